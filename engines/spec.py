@@ -1,0 +1,55 @@
+"""What an engine is told about the model to run, and what it can tell from the files' headers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+Kind = Literal["completer", "chat"]
+Precision = Literal["float32", "float16", "q8"]
+Device = Literal["auto", "cpu", "cuda"]
+
+DEFAULT_CONTEXT = 2048  # some models declare 131,072 tokens, which is gigabytes of KV cache
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """One model, with every file already on this machine."""
+
+    path: Path  # a weights file, or a transformers or PEFT folder
+    kind: Kind = "completer"
+    template: str | None = None  # a built-in template's name, or Jinja text
+    precision: Precision | None = None  # None: the fastest that stays true to the weights
+    device: Device = "auto"
+    context: int | None = None  # tokens per visitor
+    slots: int = 4  # visitors decoded at once
+    n_gpu_layers: int | None = None
+    tokenizer: Path | None = None  # a tokenizer file or folder, instead of the checkpoint's own
+    base: Path | None = None  # the model that a PEFT adapter sits on
+    loader: str | None = None  # "/path/model.py:function": the owner's own code
+    n_head: int | None = None  # for files that do not record it
+    gelu: Literal["erf", "tanh"] | None = None  # overrides the form that the format implies
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a checkpoint's headers say. None means that they do not."""
+
+    format: str
+    parameters: int | None = None
+    weight_bytes: int = 0  # as stored, without optimizer state
+    layers: int | None = None
+    context: int | None = None  # the model's own
+    kv_values_per_token: int = 0  # keys and values, over all layers
+    experts: int = 0  # per layer; 0 for a dense model
+    active_experts: int = 0
+    kind: Kind | None = None
+    step: int | None = None
+    loss: float | None = None
+    needs_tokenizer: str | None = None  # a Hub repository to fetch into ModelSpec.tokenizer
+    needs_base: str | None = None  # a Hub repository or a folder to put into ModelSpec.base
+
+
+def context_for(spec: ModelSpec, own: int | None) -> int:
+    """Tokens per visitor: what the owner asked for, but never more than the model was built for."""
+    wanted = spec.context or DEFAULT_CONTEXT
+    return min(wanted, own) if own else wanted

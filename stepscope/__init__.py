@@ -1,0 +1,1 @@
+"""See what training changed: language-model checkpoints side by side."""

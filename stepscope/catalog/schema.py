@@ -1,0 +1,70 @@
+"""The registry once it is read: defaults applied, fields inherited, local paths absolute."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from engines.spec import Kind, Precision
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Entry(_Frozen):
+    """One checkpoint on offer."""
+
+    id: str
+    label: str
+    source: str
+    run: str  # its run's id
+    stage: str | None = None  # its stage's id, which says on which curve it sits
+    kind: Kind = "completer"
+    format: str | None = None
+    step: int | None = Field(None, ge=0)
+    tokens_seen: int | None = Field(None, ge=0)
+    loss: float | None = None
+    lr: float | None = None
+    parameters: int | None = Field(None, gt=0)
+    size: int | None = None  # bytes to download, or on disk
+    note: str = ""
+    examples: tuple[str, ...] = ()
+    aliases: tuple[str, ...] = ()
+    template: str | None = None
+    precision: Precision | None = None
+    context: int | None = Field(None, ge=8)
+    n_gpu_layers: int | None = Field(None, ge=-1)
+    tokenizer: str | None = None
+    base: str | None = None
+    loader: str | None = None
+    n_head: int | None = Field(None, gt=0)
+    gelu: Literal["erf", "tanh"] | None = None
+
+
+class Stage(_Frozen):
+    """A part of a run with a log of its own, such as pretraining or a fine-tune."""
+
+    id: str
+    label: str
+    log: str | None = None  # a local file or folder, an hf:// source or a URL
+
+
+class Run(_Frozen):
+    id: str
+    label: str
+    description: str = ""
+    stages: tuple[Stage, ...] = ()
+    checkpoints: tuple[Entry, ...] = ()  # in training order
+
+
+class Registry(_Frozen):
+    runs: tuple[Run, ...]
+    title: str | None = None
+    default_model: str | None = None
+    selection: tuple[str, ...] = ()  # the panes that the page opens on
+    max_resident: int | None = Field(None, ge=1)
+    ram: int | None = Field(None, gt=0)  # bytes
+    disk: int | None = Field(None, gt=0)  # bytes that Stepscope's own downloads and conversions may take
+    idle_timeout: float | None = Field(None, ge=0)  # seconds; 0 never unloads
+    download: tuple[str, ...] = ()  # fetched at start, in the background
+    preload: tuple[str, ...] = ()  # loaded at start, in the background

@@ -1,0 +1,45 @@
+"""What a training log holds, whatever its format."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engines.errors import UserError
+
+Role = Literal["train_loss", "val_loss", "other"]
+Axis = Literal["step", "tokens"]
+
+
+class LogError(UserError):
+    """A file that cannot be read as a training log."""
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    name: str  # as the log spells it
+    role: Role
+    x_axis: Axis
+    x: NDArray[np.float64]  # rising
+    y: NDArray[np.float64]  # NaN where the log has NaN or Infinity
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A checkpoint that the log itself records."""
+
+    step: int
+    tokens_seen: int | None = None
+    loss: float | None = None
+    lr: float | None = None
+    tag: str | None = None
+    file: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    format: str
+    series: tuple[Series, ...]
+    marks: tuple[Mark, ...] = ()
+    notes: tuple[str, ...] = ()  # what a reader of the plot should know, in a sentence each
