@@ -23,6 +23,7 @@ class Series:
     x_axis: Axis
     x: NDArray[np.float64]  # rising
     y: NDArray[np.float64]  # NaN where the log has NaN or Infinity
+    run: str | None = None  # set where one log holds several runs
 
 
 @dataclass(frozen=True)
@@ -43,3 +44,13 @@ class Log:
     series: tuple[Series, ...]
     marks: tuple[Mark, ...] = ()
     notes: tuple[str, ...] = ()  # what a reader of the plot should know, in a sentence each
+    x_counts: str | None = None  # what x counts where that is neither steps nor tokens, such as "epochs"
+    tokens_per_step: float | None = None
+
+    @property
+    def main_loss(self) -> Series | None:
+        """The longest training loss, or failing that the longest validation loss."""
+        for role in ("train_loss", "val_loss"):
+            if losses := [series for series in self.series if series.role == role]:
+                return max(losses, key=lambda series: len(series.x))
+        return None

@@ -1,0 +1,124 @@
+"""From the numbers that a reader found to a Log: roles, resumed runs, gaps. It knows no file format."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from stepscope.curves import names
+from stepscope.curves.series import Axis, Log, LogError, Role, Series
+
+MAX_SERIES = 5000
+ROLES: tuple[Role, ...] = ("train_loss", "val_loss", "other")
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One metric's points, in the order in which they were written."""
+
+    name: str
+    x: ArrayLike
+    y: ArrayLike
+    metric: str | None = None  # the name to judge the role by, where `name` also holds a run's
+    run: str | None = None
+    role: Role | None = None  # set where the format itself says
+
+
+def check_series_count(count: int) -> None:
+    if count > MAX_SERIES:
+        raise LogError(f"it has more than {MAX_SERIES:,} series. Export only the ones that you want to see.")
+
+
+def assemble(
+    format: str,
+    columns: Sequence[Column],
+    *,
+    x_axis: Axis = "step",
+    x_counts: str | None = None,
+    notes: Iterable[str] = (),
+) -> Log:
+    check_series_count(len(columns))
+    columns = [column for column in columns if np.size(column.x)]
+    if not columns:
+        raise LogError("it holds no logged values yet. Try again once the run has logged a step.")
+    series, replaced = [], 0
+    for column, role in zip(columns, _roles(columns), strict=True):
+        x, y = np.asarray(column.x, dtype=np.float64), np.asarray(column.y, dtype=np.float64)
+        if not np.isfinite(x).all():
+            raise LogError(f"a point of {column.name} has NaN or Infinity as its step. Remove that point.")
+        kept = _surviving(x)
+        replaced = max(replaced, len(x) - len(kept))
+        x, y = x[kept], y[kept]
+        series.append(Series(column.name, role, x_axis, x, np.where(np.isfinite(y), y, np.nan), column.run))
+    series.sort(key=lambda one: ROLES.index(one.role))
+
+    notes = list(notes)
+    if replaced:
+        notes.append(
+            f"Some steps were logged again, as when a run is resumed: the later values replace {replaced:,} "
+            f"earlier point{'s' * (replaced > 1)}."
+        )
+    if x_counts:
+        notes.append(
+            f"The x axis counts {x_counts}, not training steps, so checkpoints cannot be placed on it."
+        )
+    elif len({one.run for one in series if one.role == series[0].role}) > 1:
+        notes.append("This log holds several runs, so checkpoints cannot be placed on it.")
+    if series[0].role == "other":
+        notes.append("No series in this log is a training or validation loss.")
+    return Log(format, tuple(series), notes=tuple(dict.fromkeys(notes)), x_counts=x_counts)
+
+
+def _surviving(x: NDArray[np.float64]) -> NDArray[np.intp]:
+    """Indices of the points to keep, by rising x."""
+    moves = np.diff(x)
+    if (moves > 0).all():
+        return np.arange(len(x))
+    order = np.argsort(x, kind="stable")
+    last_of_each = order[np.append(np.diff(x[order]) > 0, True)]
+    backward = np.count_nonzero(moves < 0)
+    if len(last_of_each) == len(x) or backward > max(3, len(x) / 3):
+        return last_of_each  # rows that were only sorted another way
+    # A run that goes back to step n abandons all that it had logged from n on.
+    lowest_later = np.minimum.accumulate(x[::-1])[::-1]
+    return np.flatnonzero(np.append(x[:-1] < lowest_later[1:], True))
+
+
+def _roles(columns: Sequence[Column]) -> list[Role]:
+    by_run = defaultdict(list)
+    for column in columns:
+        by_run[column.run].append(column)
+    roles = {column: role for run in by_run.values() for column, role in _roles_in_run(run).items()}
+    return [roles[column] for column in columns]
+
+
+def _roles_in_run(columns: list[Column]) -> dict[Column, Role]:
+    words = {column: names.words(column.metric or column.name) for column in columns}
+    roles = {column: column.role or names.role_of(column.metric or column.name) for column in columns}
+
+    def undecided(role: Role) -> list[Column]:
+        return [column for column in columns if roles[column] == role and column.role is None]
+
+    # transformers logs the whole run's average as train_loss, once, beside train_runtime.
+    summaries = sum(np.size(c.x) for c in columns if words[c][-2:] == ("train", "runtime"))
+    for column in undecided("train_loss"):
+        alone = np.size(column.x) == 1 and any(words[c] == (*words[column][:-2], "loss") for c in columns)
+        if words[column][-2:] == ("train", "loss") and (np.size(column.x) <= summaries or alone):
+            roles[column] = "other"
+
+    # Averages and parts (train_loss_epoch, aux_loss) give way to the loss itself.
+    losses = undecided("train_loss")
+    whole = [column for column in losses if set(words[column]) <= names.WHOLE]
+    whole_averages = [column for column in losses if set(words[column]) <= names.WHOLE | names.AVERAGED]
+    unaveraged = [column for column in losses if not set(words[column]) & names.AVERAGED]
+    for column in set(losses) - set(whole or whole_averages or unaveraged or losses):
+        roles[column] = "other"
+
+    # For validation it is the reverse: Lightning's val_loss_step is one batch, on a counter of its own.
+    validation = {words[column]: column for column in undecided("val_loss")}
+    for spelled, column in validation.items():
+        if spelled[-1] == "step" and (*spelled[:-1], "epoch") in validation:
+            roles[column] = "other"
+    return roles

@@ -1,0 +1,76 @@
+"""What a metric's name says about it, in any letter case and with any separators. It never sees values."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+from stepscope.curves.series import Role
+
+
+def _set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+LOSS = _set("loss losses nll xent crossentropy trainloss valloss evalloss testloss")
+VALIDATION = _set("val valid validation eval evaluation test dev heldout holdout valloss evalloss testloss")
+TRAINING = _set("train training trainer tr")
+# Beside "loss", each of these names something else: loss_scale, best_val_loss, loss_std.
+NOT_A_LOSS = _set(
+    "scale scaler scaling weight coef coeff acc accuracy bpb bpc ppl perplexity std var min max best final "
+    "time grad norm delta diff count"
+)
+AVERAGED = _set("epoch avg average mean running ema smooth smoothed")
+# A loss named with these words alone is the whole loss, not a part such as aux_loss.
+WHOLE = LOSS | TRAINING | _set("step iter batch total lm cross entropy ce metrics raw")
+
+# Best first. Prefixes such as "train/" are ignored.
+STEPS = (
+    "globalstep globalsteps currentsteps currentstep optimizerstep step steps stepnum stepnumber stepno "
+    "iter iters iteration iterations iternum numupdates update updates it"
+).split()
+TOKENS = (
+    "tokensseen numinputtokensseen seentokens consumedtokens tokensconsumed trainedtokens tokenstrained "
+    "totaltokens numtokens ntokens tokens"
+).split()
+LAST_RESORTS = ["batch", "batchidx", "epoch", "epochs"]
+BOOKKEEPING = _set("totalsteps maxsteps percentage walltime timestamp index rank")
+
+
+@lru_cache(maxsize=4096)
+def words(name: str) -> tuple[str, ...]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return tuple(re.findall(r"[^\W\d_]+|\d+", spaced.lower()))
+
+
+def key(name: str) -> str:
+    """`train/Global Step` and `global_step` both give `globalstep`."""
+    return "".join(word for word in words(name) if word not in TRAINING)
+
+
+def role_of(name: str) -> Role:
+    """The role that the name suggests by itself. Other series of the same log can still demote it."""
+    found = set(words(name))
+    if not (found & LOSS or {"cross", "entropy"} <= found) or found & NOT_A_LOSS:
+        return "other"
+    return "val_loss" if found & VALIDATION else "train_loss"
+
+
+def is_learning_rate(name: str) -> bool:
+    return "lr" in words(name) or "learningrate" in key(name)
+
+
+def is_token_count(name: str) -> bool:
+    """Plain `tokens` is left out: beside a step it is as often one batch's size as a running total."""
+    return key(name) in TOKENS[:-1]
+
+
+def is_bookkeeping(name: str) -> bool:
+    """Counters and clocks, which nobody wants as a curve."""
+    return not words(name) or key(name) in BOOKKEEPING or key(name) in STEPS or key(name) in LAST_RESORTS
+
+
+def x_candidates(names: Iterable[str]) -> list[str]:
+    """The names that could be the x axis, best first. W&B's `_step` counts logging calls, so it ranks low."""
+    order = [*STEPS, *TOKENS, "_step", *LAST_RESORTS]
+    keys = {name: name if name == "_step" else key(name) for name in names}
+    return sorted((name for name in keys if keys[name] in order), key=lambda name: order.index(keys[name]))

@@ -1,0 +1,54 @@
+"""Smoothing and thinning of a curve for the plot: arrays in, arrays out."""
+
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+
+
+def smooth(y: ArrayLike, weight: float) -> Floats:
+    """TensorBoard's debiased exponential moving average. Gaps stay gaps and do not age the average."""
+    if not 0 <= weight < 1:
+        raise ValueError(f"The smoothing weight must be at least 0 and below 1, not {weight}.")
+    values = np.asarray(y, dtype=np.float64)
+    finite = np.isfinite(values)
+    sums = values[finite] * (1 - weight)
+    # After each pass a sum covers twice as many earlier points, so a million points take 20 passes.
+    reach, decay = 1, weight
+    while reach < len(sums) and decay > 0:
+        sums[reach:] += decay * sums[:-reach]
+        reach, decay = reach * 2, decay * decay
+    smoothed = np.full(len(values), np.nan)
+    smoothed[finite] = sums / (1 - weight ** np.arange(1, len(sums) + 1))
+    return smoothed
+
+
+def downsample(x: ArrayLike, y: ArrayLike, limit: int, *, log_x: bool = False) -> tuple[Floats, Floats]:
+    """At most `limit` of the points: both ends, and the lowest, the highest and a gap of each stretch of x."""
+    if limit < 2:
+        raise ValueError(f"The first and last point are always kept, so the limit cannot be {limit}.")
+    xs, ys = np.asarray(x, dtype=np.float64), np.asarray(y, dtype=np.float64)
+    if len(xs) <= limit:
+        return xs, ys
+    gaps = ~np.isfinite(ys)
+    highs, lows = np.where(gaps, -np.inf, ys), np.where(gaps, np.inf, ys)
+    stretches = max(1, (limit - 2) // (3 if gaps.any() else 2))
+    bounds = _bounds(xs, stretches, log_x)
+    chosen = [0, len(xs) - 1]
+    for start, end in pairwise(bounds):
+        chosen += [start + highs[start:end].argmax(), start + lows[start:end].argmin()]
+        if gaps[start:end].any():
+            chosen.append(start + gaps[start:end].argmax())
+    kept = np.unique(chosen[:limit])
+    return xs[kept], ys[kept]
+
+
+def _bounds(x: Floats, stretches: int, log_x: bool) -> list[int]:
+    """Indices that cut x into stretches of equal width on the screen, without the empty ones."""
+    if log_x and x[-1] > 0:
+        edges = np.geomspace(x[np.searchsorted(x, 0, side="right")], x[-1], stretches + 1)
+    else:
+        edges = np.linspace(x[0], x[-1], stretches + 1)
+    return sorted({0, *np.searchsorted(x, edges[1:-1]).tolist(), len(x)})
