@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from engines.spec import Kind
+
 
 @dataclass(frozen=True)
 class Message:
@@ -23,10 +25,12 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Generate:
-    """Continue raw text, or answer a conversation."""
+    """Continue raw text, or answer a conversation. Entries that share weights may differ in kind and template."""
 
     prompt: str | tuple[Message, ...]
     sampling: Sampling = field(default_factory=Sampling)
+    kind: Kind = "completer"
+    template: str | None = None  # a built-in template's name, or Jinja text
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Generation, written once above the runtimes: text in, events out."""

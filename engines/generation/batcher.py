@@ -1,0 +1,84 @@
+"""Run many requests on one runtime. They share each forward pass, and join and leave between steps."""
+
+from collections.abc import Iterator
+
+from engines.errors import UserError
+from engines.events import FINAL, Done, Event, Failed, Generate, Request
+from engines.generation.reply import Reply
+from engines.generation.scoring import Scoring
+from engines.generation.slot import Slot
+from engines.runtime import Runtime
+from engines.tokenizer import Tokenizer
+
+Task = Reply | Scoring
+Tagged = tuple[int, Event]  # an event, after its request's number
+
+
+class Batcher:
+    def __init__(self, runtime: Runtime, tokenizer: Tokenizer) -> None:
+        self.runtime = runtime
+        self.tokenizer = tokenizer
+        self._free = [Slot(runtime, index) for index in range(runtime.slots)]
+        self._waiting: dict[int, Task] = {}
+        self._running: dict[int, tuple[Task, Slot]] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._waiting or self._running)
+
+    def add(self, number: int, request: Request) -> list[Tagged]:
+        try:
+            if isinstance(request, Generate):
+                self._waiting[number] = Reply(request, self.tokenizer, self.runtime.context)
+            else:
+                self._waiting[number] = Scoring(request, self.tokenizer, self.runtime.context)
+        except UserError as error:
+            return [(number, Failed(str(error)))]
+        return []
+
+    def cancel(self, number: int) -> list[Tagged]:
+        task = self._release(number) if number in self._running else self._waiting.pop(number, None)
+        if task is None:  # it had just finished
+            return []
+        return [(number, task.finish("cancelled") if isinstance(task, Reply) else Done("cancelled"))]
+
+    def step(self) -> list[Tagged]:
+        """One forward pass for every running request."""
+        events = self._admit()
+        batch = list(self._running.items())
+        # Scoring wants many rows of logits, so only one text is scored in a step.
+        scoring = [item for item in batch if isinstance(item[1][0], Scoring)]
+        batch = [item for item in batch if item not in scoring[1:]]
+        results = self.runtime.forward([task.next_chunk(slot) for _, (task, slot) in batch])
+        for (number, (task, _)), logits in zip(batch, results, strict=True):
+            try:
+                new = task.absorb(logits)
+            except UserError as error:
+                new = [Failed(str(error))]
+            events += [(number, event) for event in new]
+            if new and isinstance(new[-1], FINAL):
+                self._release(number)
+        return events
+
+    def run(self, request: Request) -> Iterator[Event]:
+        """One request alone, from start to end."""
+        yield from (event for _, event in self.add(0, request))
+        while self.busy:
+            yield from (event for _, event in self.step())
+
+    def _admit(self) -> list[Tagged]:
+        events = []
+        while self._waiting and self._free:
+            number = next(iter(self._waiting))
+            task = self._waiting.pop(number)
+            # A chat's next turn goes back to the slot that holds it; otherwise the least is overwritten.
+            slot = max(self._free, key=lambda free: (free.reusable(task.ids), -len(free.ids)))
+            self._free.remove(slot)
+            self._running[number] = task, slot
+            events += [(number, event) for event in task.begin(slot)]
+        return events
+
+    def _release(self, number: int) -> Task:
+        task, slot = self._running.pop(number)
+        self._free.append(slot)
+        return task

@@ -1,0 +1,73 @@
+"""One reply in the making: it says which ids to run next, and turns the logits into events."""
+
+import time
+from typing import Literal
+
+from engines.events import Done, Event, Generate, Started, Token
+from engines.generation import prompts
+from engines.generation.sampling import choose
+from engines.generation.slot import Slot
+from engines.generation.text_stream import TextStream
+from engines.runtime import Chunk, Logits
+from engines.tokenizer import Tokenizer
+
+PREFILL_CHUNK = 128  # a long prompt is read in steps, so that Stop and other visitors wait only for one
+
+
+class Reply:
+    def __init__(self, request: Generate, tokenizer: Tokenizer, context: int) -> None:
+        self._sampling = request.sampling
+        self._tokenizer = tokenizer
+        self._context = context
+        self._prompt = prompts.build(request, tokenizer, context)
+        self._text = TextStream(self._prompt.stop + request.sampling.stop)
+        self._seen = set(self._prompt.ids)
+        self._count = 0
+        self._first_at = self._last_at = 0.0
+        self._notes: tuple[str, ...] = ()
+        self.ids = list(self._prompt.ids)
+
+    def begin(self, slot: Slot) -> list[Event]:
+        slot.rewind(slot.reusable(self.ids))
+        exact = b"".join(map(self._tokenizer.piece, self.ids)).decode(errors="replace")
+        return [Started(exact, len(self.ids), self._prompt.notes)]
+
+    def next_chunk(self, slot: Slot) -> Chunk:
+        if len(self.ids) > self._context:
+            # Positions change, so the kept half is read again: one pause for each half window of reply.
+            self.ids = prompts.tail(self.ids, self._context // 2, self._tokenizer)
+            slot.rewind(0)
+            self._notes = (f"This model reads {self._context} tokens at once, so it lost sight of the start.",)
+        end = len(slot.ids) + PREFILL_CHUNK
+        return slot.append(self.ids[len(slot.ids) : end], rows=int(end >= len(self.ids)))
+
+    def absorb(self, logits: Logits) -> list[Event]:
+        if not len(logits):
+            return []
+        token_id = choose(logits[0, : self._tokenizer.size], self._sampling, self._count, self._seen)
+        if token_id in self._prompt.end_ids:
+            return [self.finish("stop")]
+
+        self._last_at = time.perf_counter()
+        if token_id in self._tokenizer.end_ids:
+            token = Token(token_id, self._text.finish(), end_of_text=True)
+        else:
+            piece = self._tokenizer.piece(token_id)
+            if self._prompt.conversation and not self._count:
+                piece = piece.removeprefix(b" ")  # the space after "Assistant:" is the template's
+            token = Token(token_id, self._text.feed(piece))
+        if not self._count:
+            self._first_at = self._last_at
+        self._count += 1
+        self._seen.add(token_id)
+        self.ids.append(token_id)
+
+        if self._text.stopped:
+            return [token, self.finish("stop")]
+        if self._count >= self._sampling.max_tokens:
+            return [token, self.finish("length")]
+        return [token]
+
+    def finish(self, reason: Literal["stop", "length", "cancelled"]) -> Done:
+        seconds = self._last_at - self._first_at
+        return Done(reason, self._text.finish(), (self._count - 1) / seconds if seconds else None, self._notes)

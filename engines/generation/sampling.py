@@ -1,0 +1,81 @@
+"""Choose the next id from logits.
+
+Sampling is by Gumbel-max, with noise that depends only on (seed, position in the reply, token id). Two
+models that share a seed therefore choose alike for as long as their logits agree.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engines.errors import ModelError
+from engines.events import Sampling
+from engines.runtime import Logits
+
+NOT_FINITE = "The model's output is not a number. Its weights may have diverged, or overflowed this precision."
+_MASK = 2**64 - 1
+_GOLDEN = 0x9E3779B97F4A7C15
+_STRIPES = 64
+
+
+def _mix(state: Any) -> Any:
+    """SplitMix64's output function, for an int or an array of uint64."""
+    state = ((state ^ (state >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
+    state = ((state ^ (state >> 27)) * 0x94D049BB133111EB) & _MASK
+    return state ^ (state >> 31)
+
+
+def gumbel_noise(seed: int, position: int, ids: NDArray[np.intp]) -> NDArray[np.float64]:
+    stream = _mix((_mix((seed + _GOLDEN) & _MASK) + position * _GOLDEN) & _MASK)
+    bits = _mix(ids.astype(np.uint64) * np.uint64(_GOLDEN) + np.uint64(stream))
+    uniform = ((bits >> 12) + 0.5) / 2**52  # strictly between 0 and 1
+    return -np.log(-np.log(uniform))
+
+
+def top_ids(logits: Logits, count: int) -> NDArray[np.intp]:
+    """The ids of the `count` largest logits, in no order; every id for a count of 0."""
+    if not 0 < count < len(logits):
+        return np.arange(len(logits))
+    width = len(logits) // _STRIPES
+    if count < width:
+        # At least `count` logits reach the count-th largest column maximum, and few more do. Partitioning
+        # only those is several times quicker than partitioning the vocabulary.
+        peaks = logits[: width * _STRIPES].reshape(_STRIPES, width).max(axis=0)
+        ids = np.flatnonzero(logits >= np.partition(peaks, -count)[-count])
+    else:
+        ids = np.arange(len(logits))
+    return ids[np.argpartition(logits[ids], -count)[-count:]]
+
+
+def choose(logits: Logits, sampling: Sampling, position: int, seen: Collection[int]) -> int:
+    """`logits` covers the real vocabulary; `seen` holds the ids that the repetition penalty applies to."""
+    if sampling.repetition_penalty != 1:
+        logits = logits.copy()
+        repeated = np.fromiter(seen, np.intp, len(seen))
+        values, penalty = logits[repeated], sampling.repetition_penalty
+        logits[repeated] = np.where(values < 0, values * penalty, values / penalty)
+
+    best = int(logits.argmax())  # a NaN counts as the largest
+    if not np.isfinite(logits[best]):
+        raise ModelError(NOT_FINITE)
+    if sampling.temperature < 1e-6:
+        return best
+
+    ids = top_ids(logits, sampling.top_k)
+    scores = (logits[ids].astype(np.float64) - float(logits[best])) / sampling.temperature
+    if sampling.top_p < 1:
+        order = np.argsort(-scores)
+        mass = np.cumsum(np.exp(scores[order]))
+        kept = order[: np.searchsorted(mass, sampling.top_p * mass[-1]) + 1]
+        ids, scores = ids[kept], scores[kept]
+    return int(ids[np.argmax(scores + gumbel_noise(sampling.seed, position, ids))])
+
+
+def log_softmax(logits: Logits) -> Logits:
+    """Row by row, into a new array."""
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    for row in np.atleast_2d(shifted):  # one row at a time, to keep the temporary small
+        row -= np.log(np.exp(row).sum(dtype=np.float64))
+    return shifted

@@ -1,0 +1,1 @@
+"""Runtimes: token ids in, logits out. Each is imported only by a worker that needs it."""
