@@ -38,6 +38,7 @@ class Facts:
     parameters: int | None = None
     weight_bytes: int = 0  # as stored, without optimizer state
     layers: int | None = None
+    vocab_size: int | None = None  # rows of the embedding, padding included
     context: int | None = None  # the model's own
     kv_values_per_token: int = 0  # keys and values, over all layers
     experts: int = 0  # per layer; 0 for a dense model

@@ -1,0 +1,109 @@
+"""The path that readers are shown in turn, opened at most once, and the checks that they share."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from engines.errors import ModelError
+from engines.readers.safetensors_file import load_safetensors
+from engines.readers.tensors import Tensor
+from engines.readers.torch_file import is_torch_file, load_torch
+from engines.spec import ModelSpec
+from engines.tokenizers.files import Inert, fields
+
+_WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+|(?<=\.)_orig_mod\.")  # of DDP and torch.compile
+_STATE_KEYS = ("model", "model_state_dict", "state_dict", "model_state")
+_NUMPY_SCALARS = ("f8", "f4", "f2", "i8", "i4")
+
+
+class Source:
+    def __init__(self, spec: ModelSpec) -> None:
+        self.spec = spec
+        self.path = spec.path.absolute()  # never resolved: the Hub cache's files are links into a heap
+        self.folder = self.path if self.path.is_dir() else self.path.parent
+
+    @cached_property
+    def start(self) -> bytes:
+        if not self.path.is_file():
+            return b""
+        with self.path.open("rb") as stream:
+            return stream.read(64)
+
+    @cached_property
+    def saved(self) -> dict[Any, Any]:
+        """The dict in a torch or safetensors file; empty for anything else."""
+        if is_torch_file(self.start[:32]):
+            return fields(load_torch(self.path))
+        return load_safetensors(self.path) if self.start and self.path.suffix == ".safetensors" else {}
+
+    @cached_property
+    def weights(self) -> dict[str, Tensor]:
+        """The state dict, whether it was saved bare or beside other things."""
+        for state in (*(fields(self.saved.get(key)) for key in _STATE_KEYS), self.saved):
+            if any(isinstance(value, Tensor) and value.shape for value in state.values()):
+                return state_dict(state, self.path)
+        return {}
+
+
+def state_dict(state: Mapping[Any, Any], path: Path) -> dict[str, Tensor]:
+    tensors = {}
+    for key, value in state.items():
+        if isinstance(value, Inert) and value.origin.startswith("torch._utils."):
+            raise ModelError(
+                f"{path} stores {key} as a sparse, quantised or 8-bit tensor. Save it as floats."
+            )
+        if isinstance(value, Tensor):
+            name = _WRAPPERS.sub("", str(key))
+            if name in tensors:
+                raise ModelError(f"{path} holds {name} twice, under different prefixes. Save one model.")
+            tensors[name] = value
+    return tensors
+
+
+def number(value: Any) -> float | None:
+    """A finite number that was saved plain, as a tensor or as a numpy scalar."""
+    if isinstance(value, Tensor) and value.size == 1:
+        value = value.read().item()
+    elif isinstance(value, Inert) and value.origin.endswith("multiarray.scalar"):
+        kind, data = value.args
+        value = np.frombuffer(data, "<" + kind.args[0]).item() if kind.args[0] in _NUMPY_SCALARS else None
+    return value if isinstance(value, int | float) and math.isfinite(value) else None
+
+
+def whole_number(value: Any) -> int | None:
+    found = number(value)
+    return None if found is None else int(found)
+
+
+def totals(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+    """The `parameters` and `weight_bytes` of Facts. Tied weights count once."""
+    distinct = set(tensors.values())
+    return {"parameters": sum(t.size for t in distinct), "weight_bytes": sum(t.nbytes for t in distinct)}
+
+
+def listed(names: Iterable[str]) -> str:
+    ordered = sorted(names)
+    return ", ".join(ordered[:5]) + (f" and {len(ordered) - 5} more" if len(ordered) > 5 else "")
+
+
+def refuse_mismatch(what: object, missing: Iterable[str], extra: Iterable[str], wrong: Iterable[str]) -> None:
+    faults = {"missing": listed(missing), "left over": listed(extra), "of the wrong shape": listed(wrong)}
+    found = "; ".join(f"{fault}: {names}" for fault, names in faults.items() if names)
+    if found:
+        raise ModelError(
+            f"{what} does not match its architecture. Tensors {found}. Check that the files belong "
+            "together; a model with changed code needs `loader: model.py:function`."
+        )
+
+
+def check_shapes(path: Path, tensors: Mapping[str, Tensor], shapes: Mapping[str, tuple[int, ...]]) -> None:
+    shared = tensors.keys() & shapes.keys()
+    wrong = [f"{n} is {tensors[n].shape}, not {shapes[n]}" for n in shared if tensors[n].shape != shapes[n]]
+    refuse_mismatch(path, shapes.keys() - shared, tensors.keys() - shared, wrong)
+    if integers := [name for name, tensor in tensors.items() if "float" not in tensor.dtype]:
+        raise ModelError(f"{path} stores {listed(integers)} as integers. Use the unquantised checkpoint.")

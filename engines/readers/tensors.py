@@ -1,0 +1,126 @@
+"""Tensors that stay in their file until they are asked for. Containers are parsed elsewhere."""
+
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engines.errors import ModelError
+from engines.tokenizers.files import reading
+
+# numpy has no bfloat16, so its bits are read as integers.
+NUMPY_TYPES = {
+    "float64": "<f8",
+    "float32": "<f4",
+    "float16": "<f2",
+    "bfloat16": "<u2",
+    "int64": "<i8",
+    "int32": "<i4",
+    "int16": "<i2",
+    "int8": "i1",
+    "uint8": "u1",
+    "bool": "?",
+}
+BLOCK_BYTES = 8 * 2**20
+
+
+@dataclass(frozen=True)
+class File:
+    """A file as it was when its header was read. Offsets mean nothing once it has been overwritten."""
+
+    path: Path
+    size: int
+    modified_ns: int
+
+    @classmethod
+    def at(cls, path: Path) -> "File":
+        status = path.stat()
+        return cls(path, status.st_size, status.st_mtime_ns)
+
+    def read(self, offset: int, count: int) -> NDArray[np.uint8]:
+        self.require(offset + count)
+        data = np.empty(count, np.uint8)
+        with reading(self.path), self.path.open("rb") as stream:
+            stream.seek(offset)
+            got = stream.readinto(data.data)
+            now = os.fstat(stream.fileno())
+        if (got, now.st_size, now.st_mtime_ns) != (count, self.size, self.modified_ns):
+            raise ModelError(f"{self.path} changed while it was being read. Load it again once it is saved.")
+        return data
+
+    def require(self, size: int) -> None:
+        if self.size < size:
+            raise ModelError(
+                f"{self.path} is truncated: it has {self.size:,} of {size:,} bytes. "
+                "Wait until it is fully written, or copy it again."
+            )
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """Equal tensors are the same bytes of the same file, as tied weights are."""
+
+    file: File
+    offset: int
+    shape: tuple[int, ...]
+    dtype: str  # a key of NUMPY_TYPES, or a GGUF quantisation such as "Q8_0"
+    nbytes: int
+    strides: tuple[int, ...] | None = None  # in elements, where the rows are not laid end to end
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def rows(self, start: int, stop: int) -> "Tensor":
+        """A range of the first axis, still unread."""
+        start, stop, _ = slice(start, stop).indices(self.shape[0])
+        count = max(stop - start, 0)
+        row_bytes = self.nbytes // max(self.shape[0], 1)
+        step = self.strides[0] * (self.nbytes // self.size) if self.strides else row_bytes
+        shape = (count, *self.shape[1:])
+        return replace(self, offset=self.offset + start * step, shape=shape, nbytes=count * row_bytes)
+
+    def blocks(self) -> Iterator["Tensor"]:
+        """Consecutive ranges of rows, each a few megabytes."""
+        if self.nbytes <= BLOCK_BYTES or self.strides:  # each range of a strided tensor spans all of it
+            yield self
+            return
+        step = max(1, self.shape[0] * BLOCK_BYTES // self.nbytes)
+        for start in range(0, self.shape[0], step):
+            yield self.rows(start, start + step)
+
+    def stored(self) -> NDArray[Any]:
+        """The values in the file's own type: bfloat16 as uint16, and a quantisation as flat bytes."""
+        if self.dtype not in NUMPY_TYPES:
+            return self.file.read(self.offset, self.nbytes)
+        kind = np.dtype(NUMPY_TYPES[self.dtype])
+        if self.strides is None or not self.size:
+            return self.file.read(self.offset, self.nbytes).view(kind).reshape(self.shape)
+        span = 1 + sum((n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True))
+        data = self.file.read(self.offset, span * kind.itemsize)
+        strides = [stride * kind.itemsize for stride in self.strides]
+        return np.ndarray(self.shape, kind, data.data, strides=strides).copy()
+
+    def read(self) -> NDArray[np.float32]:
+        values = self.stored()
+        if self.dtype == "bfloat16":  # the upper half of a float32
+            wide = values.astype(np.uint32)
+            wide <<= 16
+            return wide.view(np.float32)
+        if self.dtype not in NUMPY_TYPES:
+            import gguf
+
+            values = gguf.dequantize(values, gguf.GGMLQuantizationType[self.dtype]).reshape(self.shape)
+        return values.astype(np.float32, copy=False)
+
+
+def packed(file: File, offset: int, shape: tuple[int, ...], dtype: str) -> Tensor:
+    """A tensor whose values lie end to end."""
+    if not all(isinstance(n, int) and n >= 0 for n in (offset, *shape)):
+        raise ValueError(f"a tensor has the shape {shape} and the offset {offset}")
+    return Tensor(file, offset, shape, dtype, math.prod(shape) * np.dtype(NUMPY_TYPES[dtype]).itemsize)

@@ -1,0 +1,85 @@
+"""Choose a checkpoint's tokenizer, and refuse one that does not fit its vocabulary."""
+
+from dataclasses import replace
+
+from engines.errors import ModelError
+from engines.readers.checkpoint import Gguf, Gpt2, Headers, Nanochat, Peft, Transformers
+from engines.readers.gguf_model import has_vocabulary
+from engines.readers.source import Source
+from engines.spec import Facts
+from engines.tokenizer import Tokenizer
+from engines.tokenizers import load_tokenizer
+from engines.tokenizers.hub_format import chat_template_in
+
+GPT2_REPOSITORY = "openai-community/gpt2"
+GPT2_SIZE = 50257
+
+
+def _rounded_up(size: int) -> set[int]:
+    """The row counts that people pad a vocabulary to, for speed."""
+    return {-(-size // multiple) * multiple for multiple in (1, 8, 16, 32, 64, 128)}
+
+
+def _implies_gpt2(headers: Headers) -> bool:
+    rows, architecture = headers.facts.vocab_size, headers.architecture
+    if isinstance(architecture, Nanochat) or (
+        isinstance(architecture, Gguf) and has_vocabulary(architecture)
+    ):
+        return False
+    if isinstance(architecture, Peft):
+        architecture = architecture.base
+    if isinstance(architecture, Transformers) and architecture.config.get("model_type") != "gpt2":
+        return rows == GPT2_SIZE  # Pythia pads another tokenizer to the same 50,304
+    return rows in _rounded_up(GPT2_SIZE)
+
+
+def tokenizer_facts(source: Source, headers: Headers) -> Facts:
+    """Add what the tokenizer's files say, without loading it."""
+    facts = headers.facts
+    path = source.spec.tokenizer or headers.tokenizer
+    if headers.tokenizer is None and source.spec.tokenizer is None and _implies_gpt2(headers):
+        facts = replace(facts, needs_tokenizer=GPT2_REPOSITORY)
+    if isinstance(headers.architecture, Transformers | Peft):
+        folders = [source.folder, *([path if path.is_dir() else path.parent] if path else [])]
+        if any(chat_template_in(folder) for folder in folders):
+            facts = replace(facts, kind="chat")
+    return facts
+
+
+def tokenizer_for(source: Source, headers: Headers) -> tuple[Tokenizer | None, tuple[str, ...]]:
+    """The tokenizer, and what the owner should know about it."""
+    architecture, rows = headers.architecture, headers.facts.vocab_size
+    path = source.spec.tokenizer or headers.tokenizer
+    if path is None:
+        if isinstance(architecture, Gguf) and has_vocabulary(architecture):
+            return None, ()
+        vocabulary = f" for its {rows:,} ids" if rows else ""
+        guess = GPT2_REPOSITORY if _implies_gpt2(headers) else "a file, a folder or a Hub repository"
+        hint = "; a character-level run needs its meta.pkl" if isinstance(architecture, Gpt2) else ""
+        raise ModelError(f"{source.path} has no tokenizer{vocabulary}. Set `tokenizer` to {guess}{hint}.")
+
+    has_settings = isinstance(architecture, Transformers | Peft)
+    folders = [file.parent for file in headers.files if file.name == "config.json"]
+    tokenizer = load_tokenizer(path, folders[0] if has_settings and folders else None)
+    own_template = chat_template_in(source.folder) if has_settings else headers.template
+    tokenizer.chat_template = own_template or tokenizer.chat_template
+
+    size = tokenizer.size
+    if rows is None or rows == size:
+        return tokenizer, ()
+    if not isinstance(architecture, Nanochat) and (rows in _rounded_up(size) or 0.97 * rows <= size < rows):
+        return tokenizer, ()
+    if has_settings and path.parent == source.folder:  # saved with the model, so it is the model's own
+        if size < rows:
+            return tokenizer, (
+                f"The tokenizer has {size:,} ids; the model's other {rows - size:,} are unused.",
+            )
+        if set(range(rows, size)) <= set(tokenizer.special.values()):
+            tokenizer.size = rows
+            return tokenizer, (
+                f"The model has no row for the tokenizer's last {size - rows} control tokens.",
+            )
+    raise ModelError(
+        f"The tokenizer {path} has {size:,} ids, but {source.path} has a vocabulary of {rows:,}. "
+        "Set `tokenizer` to the one that the model was trained with."
+    )

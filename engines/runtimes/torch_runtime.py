@@ -1,0 +1,103 @@
+"""The torch runtime: it picks the device and the model's code, and keeps account of what each slot holds."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from engines.errors import ModelError, PromptError
+from engines.readers.checkpoint import Checkpoint, Transformers
+from engines.runtime import Chunk, Logits, Runtime
+from engines.spec import ModelSpec, context_for
+
+
+class Model(Protocol):
+    def run(self, chunks: Sequence[Chunk], held: Sequence[Sequence[int]]) -> list[torch.Tensor]:
+        """Each chunk's logits. `held` has the ids that each slot had before."""
+
+    def rewind(self, slot: int, length: int) -> int:
+        """Forget all but the first `length` ids, or more if it must; return how many are left."""
+
+
+class TorchRuntime:
+    name = "torch"
+
+    def __init__(
+        self, model: Model, precision: str, device: str, slots: int, context: int, rows: int
+    ) -> None:
+        self.precision = precision
+        self.device = device
+        self.slots = slots
+        self.context = context
+        self._model = model
+        self._rows = rows
+        self._held: list[list[int]] = [[] for _ in range(slots)]
+
+    @torch.inference_mode()
+    def forward(self, chunks: Sequence[Chunk]) -> list[Logits]:
+        self._check(chunks)
+        if not chunks:
+            return []
+        try:
+            results = [rows.float().cpu().numpy() for rows in self._model.run(chunks, self._held)]
+            if any(rows.size and not np.isfinite(rows.max()) for rows in results):  # a NaN spreads to the max
+                cure = (
+                    "Use precision float32." if self.precision == "float16" else "Did its training diverge?"
+                )
+                raise ModelError(f"The model's output is not a number in {self.precision}. {cure}")
+        except BaseException:
+            for chunk in chunks:  # some layers' caches may be ahead of others
+                self._model.rewind(chunk.slot, 0)
+                self._held[chunk.slot].clear()
+            raise
+        for chunk in chunks:
+            self._held[chunk.slot].extend(chunk.ids)
+        return results
+
+    @torch.inference_mode()
+    def rewind(self, slot: int, length: int) -> int:
+        held = self._held[slot]
+        if length < len(held):
+            del held[self._model.rewind(slot, max(length, 0)) :]
+        return len(held)
+
+    def set_threads(self, count: int) -> None:
+        if count != torch.get_num_threads():
+            torch.set_num_threads(count)
+
+    def _check(self, chunks: Sequence[Chunk]) -> None:
+        if len({chunk.slot for chunk in chunks}) < len(chunks):
+            raise ValueError("a slot was given two chunks at once")
+        for slot, ids, rows in chunks:
+            if not (0 <= slot < self.slots and 0 <= rows <= len(ids) and len(ids)):
+                raise ValueError(f"slot {slot} cannot give {rows} rows for {len(ids)} ids")
+            if len(self._held[slot]) + len(ids) > self.context:
+                raise ValueError(f"slot {slot} would hold more than {self.context} ids")
+            if min(ids) < 0 or max(ids) >= self._rows:
+                raise PromptError(f"The text has a token outside this model's {self._rows:,}. Leave it out.")
+
+
+def open_torch(checkpoint: Checkpoint, spec: ModelSpec) -> Runtime:
+    precision = spec.precision or "float32"
+    if precision == "q8":
+        raise ModelError(f"{spec.path} runs on torch, which has no q8. Use precision float16 or float32.")
+    if spec.device == "cuda" and not torch.cuda.is_available():
+        raise ModelError("The device is set to cuda, but torch finds no CUDA GPU. Set it to auto or cpu.")
+    device = "cuda" if spec.device != "cpu" and torch.cuda.is_available() else "cpu"
+    torch.set_num_threads(1)  # the pool hands out more
+    context = context_for(spec, checkpoint.facts.context)
+    model = _model(checkpoint, spec, getattr(torch, precision), device, context)
+    rows = checkpoint.facts.vocab_size or (checkpoint.tokenizer.size if checkpoint.tokenizer else 0)
+    return TorchRuntime(model, precision, device, spec.slots, context, rows)
+
+
+def _model(checkpoint: Checkpoint, spec: ModelSpec, dtype: torch.dtype, device: str, context: int) -> Model:
+    architecture = checkpoint.architecture
+    if isinstance(architecture, Transformers):
+        from engines.runtimes.torch_transformers import TransformersModel, build  # takes seconds to import
+
+        return TransformersModel(
+            build(architecture, checkpoint.tensors, dtype, spec.path), spec.slots, device
+        )
+    raise ModelError(f"{spec.path} is a GGUF, which runs on llama.cpp and not on torch.")

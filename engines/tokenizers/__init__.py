@@ -1,0 +1,37 @@
+"""Find and load a tokenizer's files. Whether it suits a model is the readers' question."""
+
+from pathlib import Path
+
+from engines.errors import ModelError
+from engines.tokenizer import Tokenizer
+from engines.tokenizers.files import reading
+from engines.tokenizers.hub_format import HubTokenizer
+from engines.tokenizers.pickled import load_pickled
+
+FILE_NAMES = ("tokenizer.json", "vocab.json", "tokenizer.pkl", "meta.pkl", "tokenizer.model")  # best first
+
+
+def find_tokenizer(*folders: Path) -> Path | None:
+    """The tokenizer file of the first folder that has one."""
+    files = (folder / name for folder in folders for name in FILE_NAMES)
+    return next((file for file in files if file.is_file()), None)
+
+
+def load_tokenizer(path: Path, model_folder: Path | None = None) -> Tokenizer:
+    """`path` is a file or a folder. `model_folder` may name more end ids, in its generation settings."""
+    beside = path.name in ("tokenizer_config.json", "merges.txt", "tokenizer.model") and path.is_file()
+    file = find_tokenizer(path.parent) if beside else find_tokenizer(path) if path.is_dir() else path
+    if file is None:
+        raise ModelError(
+            f"{path} has none of {', '.join(FILE_NAMES)}. Set `tokenizer` to a folder that does."
+        )
+    with reading(file):
+        if file.suffix == ".model":
+            raise ModelError(
+                f"{file} is a SentencePiece model, which leaves open how control tokens and spaces are "
+                "handled. Write a tokenizer.json beside it with "
+                "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)."
+            )
+        if file.suffix in (".pkl", ".pickle"):
+            return load_pickled(file)
+        return HubTokenizer(file, model_folder)
