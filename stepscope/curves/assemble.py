@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,6 +24,11 @@ class Column:
     metric: str | None = None  # the name to judge the role by, where `name` also holds a run's
     run: str | None = None
     role: Role | None = None  # set where the format itself says
+
+
+def with_roles(columns: Iterable[Column], **roles: Role) -> list[Column]:
+    """For formats whose own names, such as `trl`, would say nothing elsewhere."""
+    return [replace(column, role=roles.get(column.name.lower())) for column in columns]
 
 
 def check_series_count(count: int) -> None:

@@ -11,6 +11,10 @@ def _set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
+def _ranked(text: str) -> list[str]:
+    return text.split()
+
+
 LOSS = _set("loss losses nll xent crossentropy trainloss valloss evalloss testloss")
 VALIDATION = _set("val valid validation eval evaluation test dev heldout holdout valloss evalloss testloss")
 TRAINING = _set("train training trainer tr")
@@ -24,16 +28,16 @@ AVERAGED = _set("epoch avg average mean running ema smooth smoothed")
 WHOLE = LOSS | TRAINING | _set("step iter batch total lm cross entropy ce metrics raw")
 
 # Best first. Prefixes such as "train/" are ignored.
-STEPS = (
+STEPS = _ranked(
     "globalstep globalsteps currentsteps currentstep optimizerstep step steps stepnum stepnumber stepno "
     "iter iters iteration iterations iternum numupdates update updates it"
-).split()
-TOKENS = (
+)
+TOKENS = _ranked(
     "tokensseen numinputtokensseen seentokens consumedtokens tokensconsumed trainedtokens tokenstrained "
     "totaltokens numtokens ntokens tokens"
-).split()
+)
 LAST_RESORTS = ["batch", "batchidx", "epoch", "epochs"]
-BOOKKEEPING = _set("totalsteps maxsteps percentage walltime timestamp index rank")
+BOOKKEEPING = _set("totalsteps maxsteps percentage walltime timestamp index rank unnamed0")
 
 
 @lru_cache(maxsize=4096)
@@ -42,9 +46,11 @@ def words(name: str) -> tuple[str, ...]:
     return tuple(re.findall(r"[^\W\d_]+|\d+", spaced.lower()))
 
 
+@lru_cache(maxsize=4096)
 def key(name: str) -> str:
-    """`train/Global Step` and `global_step` both give `globalstep`."""
-    return "".join(word for word in words(name) if word not in TRAINING)
+    """`train/Global Step`, `global_step` and `Global step (count)` all give `globalstep`."""
+    without_unit = re.sub(r"(?<=.)[(\[][^()\[\]]*[)\]]$", "", name.strip())
+    return "".join(word for word in words(without_unit) if word not in TRAINING)
 
 
 def role_of(name: str) -> Role:
@@ -53,6 +59,10 @@ def role_of(name: str) -> Role:
     if not (found & LOSS or {"cross", "entropy"} <= found) or found & NOT_A_LOSS:
         return "other"
     return "val_loss" if found & VALIDATION else "train_loss"
+
+
+def is_split(label: str) -> bool:
+    return bool(set(words(label)) & (TRAINING | VALIDATION))
 
 
 def is_learning_rate(name: str) -> bool:
@@ -66,7 +76,7 @@ def is_token_count(name: str) -> bool:
 
 def is_bookkeeping(name: str) -> bool:
     """Counters and clocks, which nobody wants as a curve."""
-    return not words(name) or key(name) in BOOKKEEPING or key(name) in STEPS or key(name) in LAST_RESORTS
+    return not words(name) or name == "_runtime" or key(name) in (*BOOKKEEPING, *STEPS, *LAST_RESORTS)
 
 
 def x_candidates(names: Iterable[str]) -> list[str]:
@@ -74,3 +84,17 @@ def x_candidates(names: Iterable[str]) -> list[str]:
     order = [*STEPS, *TOKENS, "_step", *LAST_RESORTS]
     keys = {name: name if name == "_step" else key(name) for name in names}
     return sorted((name for name in keys if keys[name] in order), key=lambda name: order.index(keys[name]))
+
+
+def is_needed(name: str) -> bool:
+    """Whether a value that cannot be read would change the loss curve."""
+    return role_of(name) != "other" or key(name) in (*STEPS, *TOKENS, "value")
+
+
+def what_it_counts(x_name: str) -> str | None:
+    """None where the name is a true step or token count."""
+    if x_name == "_step":
+        return "W&B's logging calls"
+    if key(x_name) in LAST_RESORTS:
+        return "epochs" if "epoch" in key(x_name) else "batches"
+    return None

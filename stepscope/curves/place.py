@@ -19,7 +19,7 @@ class Place:
 
 
 def locate(log: Log, step: int | None, tokens_seen: int | None = None) -> Place | None:
-    """None where the log cannot tell: x counts something else, runs are mixed, or the step is off the curve."""
+    """None where the log cannot tell: x counts something else, runs are mixed, or the step is far off."""
     curve = log.main_loss
     if curve is None or log.x_counts or len({s.run for s in log.series if s.role == curve.role}) > 1:
         return None

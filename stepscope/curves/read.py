@@ -1,21 +1,170 @@
-"""From a path to the reader for its format."""
+"""From a file or folder to the reader for its format, within the size limits."""
 
-import json
-from pathlib import Path
+import gzip
+import io
+import os
+import re
+import zlib
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 
-from stepscope.curves.formats import stats
+from stepscope.curves import names
+from stepscope.curves.choose import is_event_file, rank_logs
+from stepscope.curves.formats import (
+    build_nanogpt,
+    console,
+    delimited,
+    event_runs,
+    events,
+    llmc,
+    records,
+    stats,
+    tensorboard_csv,
+    trainer_console,
+    trainer_state,
+    wandb,
+)
 from stepscope.curves.series import Log, LogError
+from stepscope.curves.table import table_log
+from stepscope.curves.text import decode, first_lines
 
 MAX_BYTES = 400_000_000
+MAX_FILES = 100_000
+MAX_TRIES = 20
+JSON_START = re.compile(r"""\s*(\{\s*["}]|\[\s*[\[\]{]|[\[{]\s*$)""")
 
 
-def read_log(path: Path) -> Log:
+def read_log(path: Path, *, max_bytes: int = MAX_BYTES) -> Log:
+    """A log in any known format, or a folder's best log. `max_bytes` bounds unpacked and merged sizes."""
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise LogError("it is larger than 400 MB.")
-        document = json.loads(path.read_bytes())
-        if not isinstance(document, dict) or "curve" not in document:
-            raise LogError('it has no "curve".')
+        return _folder(path, max_bytes) if path.is_dir() else _file(path, max_bytes)
+    except LogError as error:
+        cause = str(error)
+    except FileNotFoundError:
+        cause = "there is no such file or folder. Check the path."
+    except OSError as error:
+        cause = f"{error.strerror or error}. Check the path and its permissions."
+    raise LogError(" ".join(f"Cannot read {path.name or path} as a training log: {cause}".splitlines()))
+
+
+def _check_size(size: int, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise LogError(
+            f"it is over the limit of {max_bytes / 1e6:g} MB. Keep every tenth line, or export a CSV."
+        )
+
+
+def _file(path: Path, max_bytes: int) -> Log:
+    _check_size(path.stat().st_size, max_bytes)
+    if not path.is_file():
+        raise LogError("it is not an ordinary file. Save the log to a file first.")
+    data = path.read_bytes()
+    if data.startswith(b"\x1f\x8b"):
+        try:
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(max_bytes + 1)
+        except (EOFError, gzip.BadGzipFile, zlib.error):
+            raise LogError("it is a damaged or unfinished gzip file. Pack or copy it again.") from None
+        _check_size(len(data), max_bytes)
+    if events.recognises(data):
+        return event_runs.merge({PurePosixPath(path.name): events.read(io.BytesIO(data))})
+    text = decode(data)
+    del data  # a second copy of a large log
+    return _text(text, path.name)
+
+
+def _text(text: str, file_name: str) -> Log:
+    lines = first_lines(text)
+    if not lines:
+        raise LogError("it is empty. Try again once the run has logged a step.")
+    if len(lines) > 1 and lines[0] not in ("{", "[") and records.recognises(lines):
+        return records.read_lines(text)
+    if JSON_START.match(text):
+        return _json(text)
+    if llmc.recognises(lines):
+        return llmc.read(text)
+    if build_nanogpt.recognises(lines):
+        return build_nanogpt.read(text)
+    if trainer_console.recognises(text):
+        return trainer_console.read(text)
+    wandb.refuse_runs_table(lines[0])
+    if header := delimited.find_header(text):
+        table, notes = delimited.read_table(text, header)
+        if wandb.recognises(header.names):
+            return wandb.read(table, header.names, notes)
+        if tensorboard_csv.recognises(header.names):
+            return tensorboard_csv.read(table, file_name, notes)
+        return table_log("csv", table, notes)
+    return console.read(text)
+
+
+def _json(text: str) -> Log:
+    try:
+        document = records.parse(text)
+    except ValueError as error:
+        if any(" loss" in line or "loss:" in line for line in first_lines(text)[1:]):
+            with suppress(LogError):  # printed output that opens with a dump of its settings
+                return console.read(text)
+        cure = "If it is still being written, try again." if "EOF" in str(error) else "Correct it there."
+        raise LogError(f"it is not valid JSON: {error}. {cure}") from None
+    if isinstance(document, list):
+        return records.read_list(document)
+    keys = {names.key(name): value for name, value in document.items()}
+    if "curve" in keys:
         return stats.read(document)
-    except (OSError, ValueError, LogError) as error:
-        raise LogError(f"Cannot read {path.name} as a training log: {error}") from None
+    if "loghistory" in keys:
+        return trainer_state.read(keys["loghistory"])
+    if (
+        any(isinstance(document[name], int | float) for name in names.x_candidates(document))
+        and "\n" not in text.strip()
+    ):
+        return records.read_lines(text)  # the first line of a JSON Lines file
+    return records.read_lists(document)
+
+
+def _folder(folder: Path, max_bytes: int) -> Log:
+    files = _files_under(folder)
+    failures: list[str] = []
+    lossless = None
+    for name in rank_logs(files)[:MAX_TRIES]:
+        try:
+            if (folder / name).is_dir():
+                log = _event_files(folder / name, [folder / file for file in files], max_bytes)
+            else:
+                log = _file(folder / name, max_bytes)
+        except (LogError, OSError) as error:
+            failures.append(f"{name}: {error.strerror if isinstance(error, OSError) else error}")
+            continue
+        notes = [f"Read from {name}, after passing over {failures[0]}"] if failures else []
+        log = replace(log, notes=(*log.notes, *notes))
+        if log.main_loss:
+            return log
+        lossless = lossless or log
+    if lossless:
+        return lossless
+    raise LogError(
+        failures[0] if failures else "no file in it is named like a log. Give the log file itself."
+    )
+
+
+def _files_under(folder: Path) -> list[str]:
+    files: list[str] = []
+    for visited, (parent, children, file_names) in enumerate(os.walk(folder)):
+        children[:] = [child for child in children if not child.startswith(".")]
+        prefix = Path(parent).relative_to(folder).as_posix()
+        files += [name if prefix == "." else f"{prefix}/{name}" for name in file_names]
+        if len(files) + visited > MAX_FILES:
+            raise LogError(f"it holds more than {MAX_FILES:,} files. Give the log file itself.")
+    return files
+
+
+def _event_files(folder: Path, paths: list[Path], max_bytes: int) -> Log:
+    paths = [
+        path for path in paths if is_event_file(path.name) and path.is_relative_to(folder) and path.is_file()
+    ]
+    _check_size(sum(path.stat().st_size for path in paths), max_bytes)
+    found = {}
+    for path in paths:
+        with path.open("rb") as file:
+            found[PurePosixPath(path.relative_to(folder).as_posix())] = events.read(file)
+    return event_runs.merge(found)

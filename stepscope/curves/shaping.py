@@ -26,7 +26,7 @@ def smooth(y: ArrayLike, weight: float) -> Floats:
 
 
 def downsample(x: ArrayLike, y: ArrayLike, limit: int, *, log_x: bool = False) -> tuple[Floats, Floats]:
-    """At most `limit` of the points: both ends, and the lowest, the highest and a gap of each stretch of x."""
+    """At most `limit` points: both ends, and the lowest, the highest and a gap of each stretch of x."""
     if limit < 2:
         raise ValueError(f"The first and last point are always kept, so the limit cannot be {limit}.")
     xs, ys = np.asarray(x, dtype=np.float64), np.asarray(y, dtype=np.float64)

@@ -1,0 +1,85 @@
+"""Numbers as people and spreadsheets write them in a cell. Where a mark could mean two things, it asks."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+
+from stepscope.curves import names
+from stepscope.curves.series import LogError
+from stepscope.curves.table import Table
+
+MISSING = {"", "-", "--", "–", "—", "na", "n/a", "#n/a", "<na>", "null", "none", "nil", "no log", "\\n", "?"}
+NOT_FINITE = {"#num!", "#div/0!", "∞", "-∞"}
+WRAPPED = re.compile(r"(?:tensor|np\.float\d+)\(([^,()]+)(?:,.*)?\)|(.+?) ?%|'(.+)|=\"(.+)\"")
+GROUPED = {
+    ".": re.compile(r"[-+]?[1-9]\d{0,2}(?:(?:,\d\d)*[, '’]\d{3})+(?:\.\d*)?"),
+    ",": re.compile(r"[-+]?[1-9]\d{0,2}(?:[. '’]\d{3})+(?:,\d*)?"),
+}
+FRACTION = re.compile(r"[-+]?\d*([.,])\d+(?:[eE][-+]?\d+)?|[-+]?[\d., '’]+[., '’]\d{3}([.,])\d{1,2}")
+EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a thousand in London and about one in Berlin
+
+
+def number(cell: str, decimal: str = ".") -> float | None:
+    """None for a cell that says "no value". Raises ValueError for one that is no number."""
+    cell = cell.strip()
+    if cell.lower() in MISSING:
+        return None
+    if cell.lower() in NOT_FINITE:
+        return math.nan
+    if wrapped := WRAPPED.fullmatch(cell):
+        cell = wrapped[wrapped.lastindex or 0]
+    if GROUPED[decimal].fullmatch(cell):
+        cell = re.sub(rf"[^-+\d{decimal}]", "", cell)
+    return float(cell.replace(decimal, "."))
+
+
+def is_number(cell: str) -> bool:
+    for decimal in ".,":
+        try:
+            return number(cell, decimal) is not None
+        except ValueError:
+            continue
+    return False
+
+
+def ungrouped(cell: str) -> str:
+    return re.sub(r"[.,]", "", cell) if EITHER.fullmatch(cell.strip()) else cell
+
+
+def add_texts(
+    table: Table, name: str, rows: Sequence[int], texts: Sequence[str], decimal: str, unit: str
+) -> None:
+    """Add the numbers among `texts`. Anything else is an error only where the loss curve depends on it."""
+    needed = names.is_needed(name) and any(re.search(r"\d", text) for text in texts)
+    if not needed and not any(map(is_number, texts[:20])):
+        return  # such as a date, or the name of a loss function
+    found = {}
+    for row, text in zip(rows, texts, strict=True):
+        try:
+            found[row] = number(text, decimal)
+        except ValueError:
+            if needed:
+                raise LogError(
+                    f"{unit} {row + 1} has {text!r:.40} for {name}. Write a number there, or leave it empty."
+                ) from None
+    numbers = {row: value for row, value in found.items() if value is not None}
+    table.add(name, list(numbers), list(numbers.values()))
+
+
+def decimal_mark(values: Iterable[str], losses: Iterable[str], delimiter: str) -> str:
+    """The file's decimal mark, from a sample of its cells outside the step column."""
+    shown = {
+        found[1] or found[2]
+        for cell in map(str.strip, values)
+        if (found := FRACTION.fullmatch(cell)) and not EITHER.fullmatch(cell)
+    }
+    if len(shown) == 1:
+        return shown.pop()
+    doubtful = [cell for cell in map(str.strip, losses) if "," in cell and is_number(cell)]
+    if not doubtful:
+        return "."
+    if delimiter == ";" and not shown:
+        return ","  # semicolons are what a spreadsheet separates with where the comma is taken
+    raise LogError(
+        f'the comma in "{doubtful[0]}" could mark decimals or thousands. Save the file with decimal points.'
+    )

@@ -1,0 +1,38 @@
+"""A W&B chart export: the chart's x axis, then a "RUN - METRIC" column for each line on the chart."""
+
+import numpy as np
+
+from stepscope.curves import names
+from stepscope.curves.assemble import Column, assemble
+from stepscope.curves.series import Axis, Log, LogError
+from stepscope.curves.table import Table
+
+
+def refuse_runs_table(first_line: str) -> None:
+    """The runs table is exported under the same file name as a chart, and has loss columns too."""
+    if names.words(first_line[:40])[:2] == ("name", "state"):
+        raise LogError(
+            "it is W&B's table of runs, which has no curve. Export a chart's panel as CSV instead."
+        )
+
+
+def recognises(titles: list[str]) -> bool:
+    return any(" - " in title and title.upper().endswith("__MIN") for title in titles)
+
+
+def read(table: Table, titles: list[str], notes: list[str]) -> Log:
+    x_name = next(title for title in titles if title and " - " not in title)
+    key = names.key(x_name)
+    if not names.x_candidates([x_name]):
+        raise LogError(f"the chart's x axis is {x_name}. Set it to a step in W&B, then export again.")
+    x, found = table.dense(x_name), []
+    for name in table.parts:
+        run, _, metric = name.rpartition(" - ")
+        if run and not names.is_bookkeeping(metric):
+            rows, values = table.get(name)
+            placed = np.isfinite(x[rows])
+            found.append(Column(name, x[rows[placed]], values[placed], metric, run))
+    x_axis: Axis = "tokens" if key in names.TOKENS else "step"
+    # "Step" is W&B's own counter; a step that the run logged keeps the run's spelling.
+    x_counts = names.what_it_counts("_step" if x_name in ("Step", "STEP") else x_name)
+    return assemble("wandb_csv", found, x_axis=x_axis, x_counts=x_counts, notes=notes)

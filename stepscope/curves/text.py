@@ -1,0 +1,106 @@
+"""From a file's bytes to clean lines, however it was saved or captured. It knows no log format."""
+
+import codecs
+import re
+from collections.abc import Iterator
+
+from stepscope.curves.series import LogError
+
+CUT_SHORT = "The last line is cut short and is left out."
+ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[(][A-Z])")
+NUMBER = re.compile(r"[-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d*)?|\bnan\b|-?\binf\b", re.IGNORECASE)
+BLOCK = 1 << 18  # characters parsed at a time: enough to amortise Python's overhead, and still in cache
+
+
+def decode(data: bytes) -> str:
+    """Text with plain newlines and no colours. A progress bar's carriage return ends a line too."""
+    encoding = _encoding(data[:4096])
+    try:
+        # An incremental decoder holds back a character that a live file has only half written.
+        text = codecs.getincrementaldecoder(encoding)().decode(data)
+    except UnicodeDecodeError:
+        legacy = encoding == "utf-8-sig" and not re.search(rb"[\xc2-\xef][\x80-\xbf]", data[:BLOCK])
+        text = data.decode("cp1252" if legacy else encoding, errors="replace")
+    if len(re.findall(r"[\x00-\x06\x0e-\x1a]", text[:4096].rstrip("\0"))) > 0.02 * len(text[:4096]) + 1:
+        raise LogError("it is a binary file and no TensorBoard event file. Give a JSON, CSV or text log.")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if "\x1b" in text:
+        text = ESCAPES.sub("", text)
+    for stray, meant in (
+        ("\0", ""),
+        ("\ufeff", ""),
+        ("\u200b", ""),
+        ("\xa0", " "),
+        ("\u202f", " "),
+        ("−", "-"),
+    ):
+        text = text.replace(stray, meant)
+    return text
+
+
+def _encoding(head: bytes) -> str:
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    even, odd = head[::2].count(0), head[1::2].count(0)
+    if max(even, odd) > 0.4 * len(head) and min(even, odd) < 0.02 * len(head):
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return "utf-8-sig"
+
+
+def first_lines(text: str) -> list[str]:
+    """Enough of the start to recognise a format by."""
+    return [line.strip() for line in text[:BLOCK].split("\n") if line.strip()][:200]
+
+
+def blocks(text: str) -> Iterator[str]:
+    """The text in runs of whole lines, without the newline between one run and the next."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start + BLOCK)
+        end = len(text) if end < 0 else end
+        yield text[start:end]
+        start = end + 1
+
+
+def whole_lines(
+    text: str, *, fixed_digits: bool = False, decimal_comma: bool = False
+) -> tuple[str, list[str]]:
+    """The text without a last line that stops in the middle of a number, and a note if there was one.
+
+    Many whole files also lack the final newline, so the lines before have to show that something is missing.
+    `fixed_digits` says that the format always prints the same number of decimals.
+    """
+    tail = text[-BLOCK:].replace(",", ".") if decimal_comma else text[-BLOCK:]
+    *earlier, last = tail.split("\n")[-200:]
+    if earlier and _is_cut(last, earlier, lines_needed=1 if fixed_digits else 8):
+        return text[: -len(last)], [CUT_SHORT]
+    return text, []
+
+
+def _is_cut(last: str, earlier: list[str], lines_needed: int) -> bool:
+    if last.count('"') % 2 or re.search(r"\d(\.|[eE][-+]?|[eE][-+]0)$", last[-5:]):
+        return True
+    if not last[-1:].isdigit():
+        return False
+    outline = NUMBER.sub("#", last)
+    outlines = [NUMBER.sub("#", line.rstrip()) for line in earlier]
+    alike = [line for line, other in zip(earlier, outlines, strict=True) if other == outline]
+    if not alike:
+        return any(other.startswith(outline) for other in outlines)
+    usual = min(map(_decimals, alike))
+    return len(alike) >= lines_needed and usual >= 2 and _decimals(last) < usual
+
+
+def _decimals(line: str) -> int:
+    """Characters after the point of the line's last number, an exponent included."""
+    return len(NUMBER.findall(line)[-1].partition(".")[2])
+
+
+def skipped(line_numbers: list[int]) -> list[str]:
+    """The note that goes with leaving lines out, if any were."""
+    if len(line_numbers) > 1:
+        return [f"{len(line_numbers):,} lines cannot be read and are left out, from line {line_numbers[0]}."]
+    return [f"Line {number} cannot be read and is left out." for number in line_numbers]
