@@ -1,6 +1,6 @@
 """The registry once it is read: defaults applied, fields inherited, local paths absolute."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -55,6 +55,8 @@ class Run(_Frozen):
     description: str = ""
     stages: tuple[Stage, ...] = ()
     checkpoints: tuple[Entry, ...] = ()  # in training order
+    source: str | None = None  # set instead of checkpoints, until the catalog has discovered them
+    defaults: dict[str, Any] = {}  # the fields that those checkpoints inherit
 
 
 class Registry(_Frozen):

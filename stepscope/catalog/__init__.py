@@ -1,0 +1,37 @@
+"""The checkpoints on offer: the registry, discovery and downloads. Running them is the pool's job."""
+
+from stepscope.catalog.catalog import Catalog, scan
+from stepscope.catalog.dump import dump_registry
+from stepscope.catalog.errors import (
+    Cancelled,
+    DiskFull,
+    Gated,
+    Missing,
+    Offline,
+    RegistryError,
+    SourceError,
+    UnknownModel,
+)
+from stepscope.catalog.registry import assets_folder, load_registry, shipped_registry
+from stepscope.catalog.schema import Entry, Registry, Run, Stage
+
+__all__ = [
+    "Cancelled",
+    "Catalog",
+    "DiskFull",
+    "Entry",
+    "Gated",
+    "Missing",
+    "Offline",
+    "Registry",
+    "RegistryError",
+    "Run",
+    "SourceError",
+    "Stage",
+    "UnknownModel",
+    "assets_folder",
+    "dump_registry",
+    "load_registry",
+    "scan",
+    "shipped_registry",
+]

@@ -1,0 +1,44 @@
+"""The registry's settings that name checkpoints, resolved to ids that exist."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from stepscope.catalog.errors import quoted, suggestion
+from stepscope.catalog.schema import Entry, Registry
+
+
+def resolve(
+    stated: Registry, by_name: Mapping[str, Entry], given: Sequence[Entry]
+) -> tuple[dict[str, Any], list[str]]:
+    """The settings, and a message for each name that is unknown. `given` is what the owner's sources hold."""
+    problems = []
+
+    def ids(setting: str, names: Sequence[str]) -> tuple[str, ...]:
+        for name in names:
+            if name not in by_name:
+                problems.append(
+                    f"{setting}: no checkpoint has the id {quoted(name)}. {suggestion(name, by_name)}"
+                )
+        return tuple(by_name[name].id for name in names if name in by_name)
+
+    everything = list({entry.id: entry for entry in by_name.values()}.values())
+    chats = [entry for entry in (*given, *everything) if entry.kind == "chat"]
+    default = ids("default_model", [stated.default_model] if stated.default_model else [])
+    default += tuple(entry.id for entry in (*chats, *_early_and_late(given or everything)[::-1]))
+    selection = ids("selection", stated.selection)
+    settings = {
+        "default_model": default[0] if default else None,
+        "selection": selection or tuple(entry.id for entry in _early_and_late(given or everything)),
+        "download": ids("download", stated.download),
+        "preload": ids("preload", stated.preload),
+    }
+    return settings, problems
+
+
+def _early_and_late(entries: Sequence[Entry]) -> list[Entry]:
+    """Of the first run; or the first two checkpoints, where that run has only one."""
+    run = [entry for entry in entries if entry.run == entries[0].run]
+    if len(run) < 2:
+        return list(entries[:2])
+    trained = [entry for entry in run[:-1] if entry.step != 0]  # step 0 writes noise
+    return [(trained or run)[0], run[-1]]

@@ -1,0 +1,93 @@
+"""What headers and logs add to an entry. What the owner wrote always wins."""
+
+import dataclasses
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from engines import readers
+from engines.errors import UserError
+from engines.spec import Facts, ModelSpec
+from stepscope.catalog import files
+from stepscope.catalog.schema import Entry
+from stepscope.catalog.sources import parse_source
+from stepscope.curves import Log, locate
+
+# An entry's fields that an engine is given as they are.
+PASSED_ON = tuple(
+    field.name
+    for field in dataclasses.fields(ModelSpec)
+    if field.name in Entry.model_fields and field.name not in ("tokenizer", "base")
+)
+
+
+def spec_for(path: Path, fields: Mapping[str, Any]) -> ModelSpec:
+    """With the tokenizer and the base only where they are local paths."""
+    values = {name: fields[name] for name in PASSED_ON if fields.get(name) is not None}
+    for name in ("tokenizer", "base"):
+        if fields.get(name) and isinstance(source := parse_source(fields[name]), Path):
+            values[name] = source
+    return ModelSpec(path, **values)
+
+
+class Inspector:
+    """Reads each checkpoint's headers once, and again when its files change."""
+
+    def __init__(self) -> None:
+        self._read: dict[ModelSpec, tuple[object, Facts | UserError]] = {}
+        self._last: dict[Path, dict[str, Any]] = {}
+
+    def facts(self, spec: ModelSpec) -> Facts:
+        stamp = _stamp(spec)
+        if spec not in self._read or self._read[spec][0] != stamp:
+            try:
+                self._read[spec] = (stamp, readers.inspect(spec))
+            except UserError as error:
+                self._read[spec] = (stamp, type(error)(str(error)))  # without the frames and what they hold
+        outcome = self._read[spec][1]
+        if isinstance(outcome, UserError):
+            raise type(outcome)(str(outcome))
+        return outcome
+
+    def why_wait(self, path: Path, fields: Mapping[str, Any]) -> str | None:
+        """Why a file is not offered yet. One that was offered stays while it is being overwritten."""
+        try:
+            self.facts(spec_for(path, fields))
+        except UserError as error:
+            return None if path in self._last else str(error)
+        return None
+
+    def known(self, path: Path, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """An entry's fields from a local checkpoint, as of when it could last be read."""
+        with suppress(UserError):
+            self._last[path] = fields_of(self.facts(spec_for(path, fields))) | {
+                "size": sum(size for _, size, *_ in files.stamp(*files.weights_of(path)))
+            }
+        return self._last.get(path, {})
+
+
+def _stamp(spec: ModelSpec) -> object:
+    # A trainer writes its state after the weights, and the tokenizer may be in the folder above.
+    beside = (spec.path / "trainer_state.json", spec.path.with_name("tokenizer_config.json"))
+    companions = [files.model_stamp(path) for path in (spec.path, spec.tokenizer, spec.base) if path]
+    return companions, files.stamp(*beside)
+
+
+def fields_of(facts: Facts) -> dict[str, Any]:
+    names = ("format", "parameters", "kind", "step", "loss")
+    return {name: value for name in names if (value := getattr(facts, name)) is not None}
+
+
+def with_guesses(stated: Mapping[str, Any], guesses: Mapping[str, Any]) -> Entry:
+    """An entry whose guessed fields do not count as set, so that `enriched` may overrule them."""
+    return Entry.model_construct(set(stated), **{**guesses, **stated})
+
+
+def enriched(entry: Entry, known: Mapping[str, Any], log: Log | None) -> Entry:
+    stated = entry.model_dump(exclude_unset=True)
+    fields = entry.model_dump(exclude_defaults=True) | dict(known) | stated
+    if log and (place := locate(log, fields.get("step"), fields.get("tokens_seen"))):
+        logged = {"tokens_seen": place.tokens_seen, "loss": place.loss, "lr": place.lr}
+        fields |= {name: value for name, value in logged.items() if value is not None and name not in stated}
+    return Entry.model_construct(**fields)

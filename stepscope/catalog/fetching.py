@@ -1,0 +1,248 @@
+"""An entry to a ModelSpec whose files are all on this machine. Which files, is layouts.py's business."""
+
+import hashlib
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from engines.errors import UserError
+from engines.events import Progress
+from engines.spec import Facts, ModelSpec
+from stepscope.catalog import files, layouts
+from stepscope.catalog.disk import Disk
+from stepscope.catalog.errors import Cancelled, Missing, Offline, SourceError
+from stepscope.catalog.facts import Inspector, spec_for
+from stepscope.catalog.hub import Listing, Listings
+from stepscope.catalog.net import LONGEST_WAIT, Patience, Request, opened, retrying
+from stepscope.catalog.schema import Entry
+from stepscope.catalog.sources import Hub, Source, Url, parse_companion, parse_source
+from stepscope.catalog.transfer import Transfer, download, version_of
+
+SMALL = 20_000_000  # bytes: the most that an index or a configuration may take
+QUICKLY = Patience(attempts=2, timeout=5.0, longest_wait=2.0)  # for questions that nobody can cancel
+Role = Literal["path", "tokenizer", "base"]  # the field of ModelSpec that a part fills
+
+
+@dataclass(frozen=True)
+class Part:
+    """A model, its tokenizer or its base: where it is, or will be once `transfers` are done."""
+
+    path: Path
+    files: tuple[Path, ...] = ()  # those that came, or will come, from a server
+    transfers: tuple[Transfer, ...] = ()
+    listing: Listing | None = None
+    weights: tuple[str, ...] = ()  # by their names in the listing
+
+
+@dataclass(frozen=True)
+class Fetched:
+    spec: ModelSpec
+    facts: Facts
+    parts: dict[Role, Part]
+
+
+class _Meter:
+    """Reports the bytes on disk ten times a second, and is where a fetch notices that it is cancelled."""
+
+    def __init__(self, on_progress: Callable[[Progress], None], cancel: threading.Event) -> None:
+        self.on_progress = on_progress
+        self.cancel = cancel
+        self.transfers: dict[Path, Transfer] = {}
+        self.recent: deque[tuple[float, int]] = deque(maxlen=30)  # the speed is that of the last 3 seconds
+
+    def add(self, transfers: Iterable[Transfer]) -> None:
+        self.transfers |= {transfer.blob: transfer for transfer in transfers}
+        self.recent.clear()  # bytes that were already there are no speed
+
+    def pulse(self, note: str) -> None:
+        if self.cancel.is_set():
+            raise Cancelled
+        if (self.transfers or note) and (not self.recent or time.monotonic() - self.recent[-1][0] >= 0.1):
+            self.report(note)
+
+    def report(self, note: str = "") -> None:
+        now, done = time.monotonic(), sum(transfer.on_disk() for transfer in self.transfers.values())
+        sizes = [transfer.size for transfer in self.transfers.values()]
+        then, before = self.recent[0] if self.recent else (now, done)
+        self.recent.append((now, done))
+        speed = max(done - before, 0) / (now - then) if now > then else 0.0
+        total = 0 if None in sizes else sum(filter(None, sizes))
+        self.on_progress(Progress("downloading", done, total, speed, note))
+
+
+class Fetcher:
+    def __init__(self, home: Path, disk: Disk, inspector: Inspector) -> None:
+        self.listings = Listings(home / "listings")
+        self._disk = disk
+        self._inspector = inspector
+
+    def cached(self, entry: Entry) -> Fetched | None:
+        """With no network: None if something must be downloaded first."""
+        parts: dict[Role, Part] = {}
+        wanted = _named_parts(entry)
+        while True:
+            for role, source in wanted.items():
+                if (part := self.cached_part(source, role)) is None:
+                    return None
+                parts[role] = part
+            fetched, wanted = self._assemble(entry, parts)
+            if not wanted:
+                return fetched
+
+    def fetch(
+        self,
+        entry: Entry,
+        on_progress: Callable[[Progress], None],
+        cancel: threading.Event,
+        keep: Callable[[Iterable[Path]], None],
+    ) -> Fetched:
+        """`keep` is told of each file before it is relied on, so that no eviction takes it."""
+        meter = _Meter(on_progress, cancel)
+        patience = Patience(longest_wait=LONGEST_WAIT, pulse=meter.pulse)
+        parts: dict[Role, Part] = {}
+        wanted = _named_parts(entry)
+        while True:
+            meter.pulse("")
+            planned = {role: self.plan(source, role, patience) for role, source in wanted.items()}
+            paths = [path for part in planned.values() for path in part.files]
+            keep(paths)
+            if transfers := [transfer for part in planned.values() for transfer in part.transfers]:
+                meter.add(transfers)
+                self.download(transfers, entry.label, patience)
+                meter.report()
+            self._disk.touch(paths)
+            for part in planned.values():
+                if part.listing:
+                    part.listing.note_branch()
+            parts |= planned
+            fetched, wanted = self._assemble(entry, parts)
+            if not wanted:
+                return fetched
+
+    def _assemble(self, entry: Entry, parts: dict[Role, Part]) -> tuple[Fetched, dict[Role, Source]]:
+        """The model so far, and what its headers say that it still needs."""
+        spec = spec_for(parts["path"].path, dict(entry))
+        tokenizer, base = (parts[role].path if role in parts else None for role in ("tokenizer", "base"))
+        spec = replace(spec, tokenizer=tokenizer, base=base)
+        facts = self._inspector.facts(spec)
+        wanted: dict[Role, Source] = {}
+        if facts.needs_base and not base:
+            wanted["base"] = _base_source(facts.needs_base, parts["path"])
+        elif facts.needs_tokenizer and not tokenizer:
+            wanted["tokenizer"] = Hub(facts.needs_tokenizer)
+        if facts.kind and "kind" not in entry.model_fields_set:
+            spec = replace(spec, kind=facts.kind)
+        return Fetched(spec, facts, parts), wanted
+
+    def download(self, transfers: list[Transfer], what: str, patience: Patience) -> None:
+        with self._disk.claim(transfers, what):
+            for transfer in sorted(transfers, key=lambda transfer: transfer.size or 0):
+                download(transfer, patience, self._disk.record)
+
+    def read_small(self, listing: Listing, name: str, patience: Patience = QUICKLY) -> bytes:
+        if listing.sizes[name] > SMALL:
+            raise SourceError(
+                f"{listing.hub.at(name)} is too large to be what its name says. Save the model again."
+            )
+        if not listing.has(name):
+            self.download([listing.transfer(name)], name, patience)
+        return (listing.snapshot / name).read_bytes()
+
+    def cached_part(self, source: Source, role: Role) -> Part | None:
+        if isinstance(source, Path):
+            files.require(source)
+            return Part(source if role == "tokenizer" else files.settle(source))
+        if isinstance(source, Url):
+            paths = tuple(self._url_folder(source) / name for name in layouts.shards(source.name))
+            return Part(paths[0], paths) if all(path.is_file() for path in paths) else None
+        for listing in self.listings.known(source):
+            with suppress(UserError, OSError):  # what a partial cache lacks, the Hub may have
+                needs = _needs(
+                    listing, source, role, lambda name, at=listing.snapshot: (at / name).read_bytes()
+                )
+                if all(listing.has(name) for name in (*needs.weights, *needs.others)):
+                    return _hub_part(listing, needs)
+        return None
+
+    def plan(self, source: Source, role: Role, patience: Patience) -> Part:
+        cached = self.cached_part(source, role)
+        if not isinstance(source, Hub):
+            return cached or self._plan_url(Url(str(source)), patience)
+        try:
+            listing = self.listings.fresh(source, patience.briefly() if cached else patience)
+        except Offline:
+            if cached:
+                return cached
+            raise
+        return _hub_part(
+            listing, _needs(listing, source, role, lambda name: self.read_small(listing, name, patience))
+        )
+
+    def weight_sizes(self, source: Source) -> dict[str, int]:
+        """The size of each weights file, from listings alone."""
+        if isinstance(source, Hub):
+            names = self.listings.latest(source, QUICKLY).sizes
+            path = layouts.settle(names, source.path, str(source))
+            return {name: names[name] for name in layouts.weights_by_name(names, path) if name in names}
+        part = self.plan(source, "path", QUICKLY)
+        sizes = {name: size for name, size, *_ in files.stamp(*files.weights_of(part.path))}
+        return sizes | {transfer.path.name: transfer.size for transfer in part.transfers if transfer.size}
+
+    def _url_folder(self, url: Url) -> Path:
+        first = url.beside(layouts.shards(url.name)[0])
+        return self._disk.own_folder / "urls" / hashlib.sha256(first.address.encode()).hexdigest()[:24]
+
+    def _plan_url(self, url: Url, patience: Patience) -> Part:
+        paths = tuple(self._url_folder(url) / name for name in layouts.shards(url.name))
+        transfers = (
+            url_transfer(url.beside(path.name), path, patience) for path in paths if not path.is_file()
+        )
+        return Part(paths[0], paths, tuple(transfers))
+
+
+def url_transfer(url: Url, path: Path, patience: Patience) -> Transfer:
+    request = Request(url.address, url.shown)
+
+    def ask() -> Transfer:
+        # A GET that is left at once, since a signed address allows no HEAD.
+        with opened(request, patience) as (response, _):
+            if response.headers.get("content-type", "").startswith("text/html"):
+                raise SourceError(f"{url.shown} is a web page. Use the address of the file itself.")
+            length = (
+                "" if "content-encoding" in response.headers else response.headers.get("content-length", "")
+            )
+            size, version = int(length) if length.isdigit() else None, version_of(response.headers.get)
+        return Transfer(request, size, path, path, path.with_name(f".{path.name}.lock"), version=version)
+
+    return retrying(ask, patience)
+
+
+def _named_parts(entry: Entry) -> dict[Role, Source]:
+    named: dict[Role, str | None] = {"path": entry.source, "tokenizer": entry.tokenizer, "base": entry.base}
+    return {role: parse_source(text) for role, text in named.items() if text}
+
+
+def _base_source(named: str, adapter: Part) -> Source:
+    """An adapter names its own base, and one from the Hub may name nothing but another on the Hub."""
+    source = parse_companion(named)
+    if isinstance(source, Hub) or (isinstance(source, Path) and not adapter.files and source.exists()):
+        return source
+    raise Missing(f"This adapter was trained on {named}, which is not here. Set `base` to that model.")
+
+
+def _needs(listing: Listing, hub: Hub, role: Role, read: Callable[[str], bytes]) -> layouts.Needs:
+    if role == "tokenizer":
+        return layouts.tokenizer_needs(listing.sizes, hub.path, str(hub))
+    return layouts.needs(listing.sizes, hub.path, str(hub), read)
+
+
+def _hub_part(listing: Listing, needs: layouts.Needs) -> Part:
+    names = (*needs.others, *needs.weights)
+    paths = tuple(listing.snapshot / name for name in names)
+    transfers = tuple(listing.transfer(name) for name in names if not listing.has(name))
+    return Part(listing.snapshot / needs.path, paths, transfers, listing, needs.weights)

@@ -1,0 +1,100 @@
+"""Looking at the local disk: listings, and stamps that change when a file does. No file's content is read."""
+
+import os
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from stepscope.catalog import layouts
+from stepscope.catalog.errors import Missing, SourceError
+
+MAX_DEPTH = 6
+MAX_FILES = 50_000
+_SKIPPED = {"node_modules", "__pycache__", "site-packages", "venv", "blobs", "__MACOSX"}
+
+Stamp = tuple[tuple[str, int, int, int, int], ...]
+
+
+def walk(root: Path, depth: int = MAX_DEPTH) -> dict[str, int]:
+    """The size of each file under a folder, by relative name. Hidden files and environments are left out."""
+    sizes: dict[str, int] = {}
+    visited = set()
+    folders = [(str(root), "", 0)]
+    for folder, prefix, level in folders:
+        with suppress(OSError):  # a trainer deletes old checkpoints while we look
+            if (real := os.path.realpath(folder)) in visited:
+                continue
+            visited.add(real)
+            # Links come last, so that `latest -> checkpoint-500` does not take that folder's place.
+            for item in sorted(os.scandir(folder), key=lambda item: (item.is_symlink(), item.name)):
+                if item.name.startswith((".", "tmp-checkpoint-")) or item.name in _SKIPPED:
+                    continue
+                with suppress(OSError):
+                    if item.is_file():
+                        sizes[prefix + item.name] = item.stat().st_size
+                    elif item.is_dir() and level < depth:
+                        folders.append((item.path, f"{prefix}{item.name}/", level + 1))
+        if depth and len(sizes) + len(folders) > MAX_FILES:
+            raise SourceError(f"{root} holds over {MAX_FILES:,} files. Name the training run's own folder.")
+    return sizes
+
+
+def require(path: Path) -> None:
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        raise Missing(
+            f"{path} does not exist. Check the path; a Hub repository is hf://owner/repo."
+        ) from None
+    except OSError as error:
+        raise SourceError(
+            f"Cannot open {path}: {error.strerror}. Check the path and its permissions."
+        ) from None
+
+
+def settle(path: Path) -> Path:
+    """The one checkpoint that a local path stands for."""
+    require(path)
+    if not path.is_dir():
+        if layouts.is_folder_part(path.name) or path.name in layouts.CONFIGS:
+            return path.parent / layouts.settle(walk(path.parent, 0), path.name, str(path))
+        return path.with_name(layouts.shards(path.name)[0])
+    if layouts.folder_weights(walk(path, 0), ""):
+        return path
+    return path / layouts.settle(walk(path), "", str(path))
+
+
+def weights_of(path: Path) -> list[Path]:
+    """A checkpoint's weights files."""
+    if not path.is_dir():
+        return [path.with_name(name) for name in layouts.shards(path.name)]
+    return [path / name for name in layouts.weights_by_name(walk(path, 0), "") if name]
+
+
+def stamp(*paths: Path) -> Stamp:
+    stamps = []
+    for path in paths:
+        with suppress(OSError):
+            seen = path.stat()
+            stamps.append((path.name, seen.st_size, seen.st_mtime_ns, seen.st_ctime_ns, seen.st_ino))
+    return tuple(stamps)
+
+
+def model_stamp(path: Path) -> Stamp:
+    """Changes with the weights, the configuration or the tokenizer, but not with a log beside them."""
+    if os.path.isdir(path):  # noqa: PTH112
+        names = [name for name in walk(path, 0) if name in layouts.SIDE_FILES or layouts.is_folder_part(name)]
+        return stamp(*(path / name for name in names))
+    meta = layouts.meta_of(path.name)
+    return stamp(*(path.with_name(name) for name in (*layouts.shards(path.name), meta) if name))
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Readers in other processes see the old text or the new, never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}")
+    try:
+        draft.write_text(text, "utf-8")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,220 @@
+"""What a Hub repository holds, and where its files belong in the standard cache. No weights move here.
+
+huggingface_hub's own downloader neither resumes nor cancels, and it reads its settings once, at import.
+"""
+
+import hashlib
+import json
+import os
+import re
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from stepscope.catalog.errors import Gated, Offline, SourceError
+from stepscope.catalog.files import walk, write_whole
+from stepscope.catalog.net import Patience, Request, gated, opened, retrying
+from stepscope.catalog.sources import Hub, stays_inside
+from stepscope.catalog.transfer import Transfer
+
+FRESH_FOR = 300  # seconds before a branch is asked again where it points
+MAX_PAGES = 50  # of 1,000 files each
+MAX_ANSWER = 20_000_000
+
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+_DIGEST = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+
+
+def cache_root() -> Path:
+    for name in ("MODELS_DIR", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"):
+        if folder := os.environ.get(name):
+            return Path(folder).expanduser().absolute()
+    home = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "huggingface"
+    return Path(home).expanduser().absolute() / "hub"
+
+
+def _endpoint() -> str:
+    return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+
+
+def _request(path: str, shown: str) -> Request:
+    from huggingface_hub import get_token
+
+    token = get_token()  # HF_TOKEN, or else what `hf auth login` saved
+    if token and not re.fullmatch(r"[!-~]+", token):
+        raise Gated("HF_TOKEN holds characters that no token has. Copy it again.")
+    return Request(f"{_endpoint()}/{path}", shown, token, on_hub=True)
+
+
+def _repo_folder(repo: str) -> Path:
+    return cache_root() / f"models--{repo.replace('/', '--')}"
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A repository at one commit."""
+
+    hub: Hub
+    commit: str
+    sizes: dict[str, int]
+    digests: dict[str, str]  # absent for a file that this token may not read
+
+    @property
+    def snapshot(self) -> Path:
+        return _repo_folder(self.hub.repo) / "snapshots" / self.commit
+
+    def has(self, name: str) -> bool:
+        """Whether a file is already in the cache."""
+        try:
+            return (self.snapshot / name).stat().st_size == self.sizes[name]
+        except OSError:
+            return False
+
+    def transfer(self, name: str) -> Transfer:
+        if name not in self.digests:
+            raise gated(str(self.hub))
+        folder, digest = _repo_folder(self.hub.repo), self.digests[name]
+        return Transfer(
+            _request(f"{self.hub.repo}/resolve/{self.commit}/{quote(name)}", str(self.hub.at(name))),
+            self.sizes[name],
+            blob=folder / "blobs" / digest,
+            path=self.snapshot / name,
+            lock=folder.parent / ".locks" / folder.name / f"{digest}.lock",  # the one huggingface_hub takes
+            digest=digest,
+        )
+
+    def note_branch(self) -> None:
+        """Point the cache's copy of the branch at this commit, once its files are there."""
+        if self.hub.branch != self.commit and _cached_commit(self.hub) != self.commit:
+            with suppress(OSError):  # a read-only cache still serves
+                write_whole(_repo_folder(self.hub.repo) / "refs" / self.hub.branch, self.commit)
+
+
+class Listings:
+    """Listings and branch names, remembered on disk so that what was once seen works offline."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._seen: dict[Path, tuple[float, Listing]] = {}  # with when it goes stale
+
+    def _file(self, hub: Hub, what: str) -> Path:
+        name = hashlib.sha256(f"{_endpoint()} {hub.repo} {what}".encode()).hexdigest()[:32]
+        return self._folder / f"{name}.json"
+
+    def known(self, hub: Hub) -> list[Listing]:
+        """Without the network: the last listing, then whatever the cache holds of another commit."""
+        hub, file = hub.at(""), self._file(hub, hub.branch)
+        if file not in self._seen:
+            with suppress(OSError, ValueError, TypeError):
+                self._seen[file] = (0, Listing(hub, **json.loads(file.read_bytes())))
+        found = [self._seen[file][1]] if file in self._seen else []
+        commit = _cached_commit(hub)
+        if commit and not (found and found[0].commit == commit):
+            found.append(_listing_of_snapshot(hub, commit))
+        return [listing for listing in found if listing.sizes]
+
+    def fresh(self, hub: Hub, patience: Patience) -> Listing:
+        hub, file = hub.at(""), self._file(hub, hub.branch)
+        if file in self._seen and time.monotonic() < self._seen[file][0]:
+            return self._seen[file][1]
+        listing = _ask_listing(hub, patience)
+        self._seen[file] = (time.monotonic() + FRESH_FOR, listing)
+        if listing.digests.keys() != listing.sizes.keys():
+            self._seen[file] = (0, listing)  # access may be granted at any moment
+        with suppress(OSError):  # only the next offline start would miss it
+            fields = {"commit": listing.commit, "sizes": listing.sizes, "digests": listing.digests}
+            write_whole(file, json.dumps(fields))
+        return listing
+
+    def latest(self, hub: Hub, patience: Patience) -> Listing:
+        """The Hub's answer or, where it cannot be reached, the last one."""
+        known = self.known(hub)
+        try:
+            return self.fresh(hub, patience.briefly() if known else patience)
+        except Offline:
+            if known:
+                return known[0]
+            raise
+
+    def branches(self, hub: Hub, patience: Patience) -> list[str]:
+        file = self._file(hub, "all branches")
+        try:
+            request = _request(f"api/models/{hub.repo}/refs", f"hf://{hub.repo}")
+            answer, _ = _get_json(request, patience.briefly() if file.exists() else patience)
+            names = [str(branch["name"]) for branch in answer["branches"]]
+        except (KeyError, TypeError):
+            raise _garbled(request) from None
+        except Offline:
+            with suppress(OSError, ValueError):
+                return list(json.loads(file.read_bytes()))
+            raise
+        names = [name for name in names if stays_inside(name)]
+        with suppress(OSError):
+            write_whole(file, json.dumps(names))
+        return names
+
+
+def _cached_commit(hub: Hub) -> str | None:
+    if _COMMIT.fullmatch(hub.branch):
+        return hub.branch
+    with suppress(OSError, ValueError):
+        commit = (_repo_folder(hub.repo) / "refs" / hub.branch).read_text("ascii").strip()
+        return commit if _COMMIT.fullmatch(commit) else None
+    return None
+
+
+def _listing_of_snapshot(hub: Hub, commit: str) -> Listing:
+    """What huggingface_hub left in the cache, for a repository that Stepscope has never listed."""
+    snapshot = _repo_folder(hub.repo) / "snapshots" / commit
+    sizes = walk(snapshot)
+    targets = {name: (snapshot / name).readlink().name for name in sizes if (snapshot / name).is_symlink()}
+    return Listing(hub, commit, sizes, {name: to for name, to in targets.items() if _DIGEST.fullmatch(to)})
+
+
+def _garbled(request: Request) -> SourceError:
+    return Offline(f"The answer about {request.shown} is not the Hub's. Check the network and HF_ENDPOINT.")
+
+
+def _get_json(request: Request, patience: Patience) -> tuple[Any, str | None]:
+    """An answer, and the address of its next page."""
+
+    def attempt() -> tuple[Any, str | None]:
+        body = bytearray()
+        with opened(request, patience) as (response, chunks):
+            for chunk in chunks:
+                body += chunk
+                if len(body) > MAX_ANSWER:
+                    raise _garbled(request)
+        try:
+            return json.loads(body), response.links.get("next", {}).get("url")
+        except (ValueError, RecursionError):
+            raise _garbled(request) from None
+
+    return retrying(attempt, patience)
+
+
+def _ask_listing(hub: Hub, patience: Patience) -> Listing:
+    request = _request(f"api/models/{hub.repo}/revision/{quote(hub.branch, safe='')}", str(hub))
+    try:
+        commit = _get_json(request, patience)[0]["sha"]
+        if not _COMMIT.fullmatch(commit):
+            raise _garbled(request)
+        listing = Listing(hub, commit, {}, {})
+        first = f"{_endpoint()}/api/models/{hub.repo}/tree/{commit}"
+        query = "recursive=true&expand=false"
+        for _ in range(MAX_PAGES):
+            items, following = _get_json(replace(request, url=f"{first}?{query}"), patience)
+            for item in items:
+                if item["type"] == "file" and stays_inside(item["path"]):
+                    listing.sizes[item["path"]] = int(item["size"])
+                    if _DIGEST.fullmatch(digest := (item.get("lfs") or item)["oid"]):
+                        listing.digests[item["path"]] = digest
+            if not following:
+                return listing
+            query = urlsplit(following).query  # only the cursor: the token goes to no other address
+    except (KeyError, TypeError, ValueError):
+        raise _garbled(request) from None
+    raise SourceError(f"{hub} has too many files to list. Download the checkpoint, and name its folder.")

@@ -1,0 +1,216 @@
+"""Which names in a listing are checkpoints, and which files each one needs. No file is opened here."""
+
+import json
+import posixpath
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+
+from stepscope.catalog.errors import Missing, SourceError, listed
+from stepscope.catalog.naming import natural
+
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer.model",
+    "vocab.json",
+    "vocab.txt",
+    "tokenizer.pkl",
+    "meta.pkl",
+)
+_TOKENIZER_EXTRAS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt")
+_CHAT_TEMPLATES = ("chat_template.jinja", "chat_template.json")
+PLAIN_WEIGHTS = (".gguf", ".safetensors")  # files that hold weights and next to nothing else
+CONFIGS = ("config.json", "adapter_config.json")
+SIDE_FILES = (*CONFIGS, "generation_config.json", *TOKENIZER_FILES, *_TOKENIZER_EXTRAS, *_CHAT_TEMPLATES)
+
+# In order of preference. Only the first that is present is ever fetched.
+_FOLDER_WEIGHTS = (
+    "adapter_model.safetensors",
+    "adapter_model.bin",
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+_FOLDER_PART = re.compile(
+    r"(adapter_|pytorch_)?model(\.safetensors)?(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?"
+)
+_WEIGHTS = re.compile(r"[^.].*\.(gguf|pth?|bin|ckpt|safetensors)", re.IGNORECASE)
+_NOT_A_MODEL = re.compile(
+    r"(optim|scheduler|scaler|rng_state|random_states|training_args|token_bytes|state_\d|mmproj|imatrix).*"
+    r"|.*(optim_states|model_states|debug_state|tokenizer|imatrix)\.\w+"
+    r"|(.*_)?(train|val|test)(_\d+)?\.bin",  # token data, as nanoGPT and llm.c keep it
+    re.IGNORECASE,
+)
+_SPLIT = re.compile(r"(.*)-(\d{5})-of-(\d{5})(\.gguf)", re.IGNORECASE)
+
+Names = Collection[str]  # relative, with forward slashes
+
+
+@dataclass(frozen=True)
+class Needs:
+    path: str  # what the engine is given
+    weights: tuple[str, ...]
+    others: tuple[str, ...] = ()
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name
+
+
+def is_within(name: str, folder: str) -> bool:
+    return not folder or name == folder or name.startswith(folder + "/")
+
+
+def ancestors(folder: str) -> Iterator[str]:
+    """The folder itself, then each above it."""
+    while folder:
+        yield folder
+        folder = posixpath.dirname(folder)
+    yield ""
+
+
+def is_folder_part(name: str) -> bool:
+    """Whether a file is a transformers folder's weights, or a shard or index of them."""
+    return bool(_FOLDER_PART.fullmatch(name))
+
+
+def shards(name: str) -> tuple[str, ...]:
+    """Every file of a split GGUF, given any of them. Any other file is its own only shard."""
+    match = _SPLIT.fullmatch(name)
+    if not match or not 1 <= int(match[2]) <= int(match[3]):
+        return (name,)
+    return tuple(f"{match[1]}-{n:05}-of-{match[3]}{match[4]}" for n in range(1, int(match[3]) + 1))
+
+
+def meta_of(name: str) -> str | None:
+    """The file in which nanochat would describe these weights."""
+    match = re.fullmatch(r"(.*/)?model_(\d+)\.pt", name)
+    return f"{match[1] or ''}meta_{match[2]}.json" if match else None
+
+
+def folder_weights(names: Names, folder: str) -> str | None:
+    """The weights, or their index, of a transformers or PEFT folder."""
+    for weights in _FOLDER_WEIGHTS:
+        config = "adapter_config.json" if weights.startswith("adapter") else "config.json"
+        if join(folder, weights) in names and join(folder, config) in names:
+            return join(folder, weights)
+    return None
+
+
+def weights_by_name(names: Names, path: str) -> list[str]:
+    """A checkpoint's weights files as their names tell, with no index read."""
+    first = folder_weights(names, path)
+    if first is None or not first.endswith(".json"):
+        return [first] if first else list(shards(path))
+    extension = first.split(".")[-3]
+    inside = (name for name in names if posixpath.dirname(name) == path and "-of-" in name)
+    return sorted(
+        name for name in inside if name.endswith(extension) and is_folder_part(posixpath.basename(name))
+    )
+
+
+def checkpoints(names: Names, under: str = "") -> list[str]:
+    """The files and folders that are models, going by their names."""
+    found = set()
+    for name in names:
+        folder, base = posixpath.split(name)
+        if not is_within(name, under):
+            continue
+        if folder_weights(names, folder) and not base.lower().endswith(".gguf"):
+            found.add(folder)  # whatever else lies in it is another copy of the weights, or training state
+        elif _WEIGHTS.fullmatch(base) and not _NOT_A_MODEL.fullmatch(base):
+            in_pieces = is_folder_part(base) and "-of-" in base
+            found.add(folder if in_pieces else shards(name)[0])
+    # A transformers folder's own subfolders hold exports of it, such as original/consolidated.00.pth.
+    exports = {join(path, name) for path in found for name in ("original", "onnx", "openvino", "coreml")}
+    return sorted((path for path in found if exports.isdisjoint(ancestors(path))), key=natural)
+
+
+def settle(names: Names, path: str, shown: str) -> str:
+    """The one checkpoint that a path stands for."""
+    folder, base = posixpath.split(path)
+    if path in names:
+        of_folder = is_folder_part(base) or base in CONFIGS
+        return folder if of_folder and folder_weights(names, folder) else shards(path)[0]
+    if folder_weights(names, path):
+        return path
+    found = checkpoints(names, path)
+    if len(found) > 1:
+        choices = listed(name.removeprefix(path).lstrip("/") for name in found)
+        raise SourceError(f"{shown} holds {len(found)} checkpoints. Add one of these to its path: {choices}.")
+    if not found:
+        elsewhere = [name or "its top folder" for name in checkpoints(names)]
+        cure = (
+            f"There is: {listed(elsewhere)}."
+            if elsewhere
+            else "Name a weights file, or a folder that holds one."
+        )
+        raise Missing(f"There is no checkpoint at {shown}. {cure}")
+    return found[0]
+
+
+def needs(names: Names, path: str, shown: str, read: Callable[[str], bytes]) -> Needs:
+    """What must be fetched to run the checkpoint at `path`. Only an index of shards is ever read."""
+    path = settle(names, path, shown)
+    if first := folder_weights(names, path):
+        sharded = first.endswith(".json")
+        weights = _indexed(path, read(first), shown) if sharded else (first,)
+        configs = _present(names, path, (*CONFIGS, "generation_config.json"))
+        others = (*configs, *([first] if sharded else []), *_nearest_tokenizer(names, path))
+    elif path in names or path.lower().endswith(".gguf"):
+        weights, others = shards(path), _beside(names, path)
+    else:
+        raise Missing(
+            f"{shown} has shards of weights but lacks config.json or their index. Add the missing file."
+        )
+    if absent := [posixpath.basename(name) for name in weights if name not in names]:
+        raise Missing(f"{shown} is incomplete: it lacks {listed(absent, 3)}. Add the missing shards.")
+    return Needs(path, weights, others)
+
+
+def tokenizer_needs(names: Names, path: str, shown: str) -> Needs:
+    folder = posixpath.dirname(path) if path in names else path
+    files = _tokenizer_in(names, folder)
+    if path in names:
+        return Needs(path, (), tuple(dict.fromkeys((path, *files))))
+    if not files:
+        raise Missing(f"{shown} holds no tokenizer. Name a repository or folder that has a tokenizer.json.")
+    return Needs(path, (), (*files, *_present(names, folder, ("config.json",))))
+
+
+def _present(names: Names, folder: str, wanted: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(join(folder, name) for name in wanted if join(folder, name) in names)
+
+
+def _tokenizer_in(names: Names, folder: str) -> tuple[str, ...]:
+    files = _present(names, folder, TOKENIZER_FILES)
+    return (*files, *_present(names, folder, _TOKENIZER_EXTRAS + _CHAT_TEMPLATES)) if files else ()
+
+
+def _nearest_tokenizer(names: Names, folder: str) -> tuple[str, ...]:
+    return next((files for above in ancestors(folder) if (files := _tokenizer_in(names, above))), ())
+
+
+def _beside(names: Names, path: str) -> tuple[str, ...]:
+    """The small files that a single weights file relies on."""
+    if path.lower().endswith(".gguf"):
+        return ()
+    folder = posixpath.dirname(path)
+    meta = meta_of(path)
+    if meta and meta in names:
+        places = (
+            _present(names, above, ("tokenizer.pkl", "tokenizer/tokenizer.pkl"))
+            for above in ancestors(folder)
+        )
+        return (meta, *next(filter(None, places), ()))
+    # nanoGPT's character table is data/<dataset>/meta.pkl, and only the weights file names the dataset.
+    tables = [name for name in names if posixpath.basename(name) == "meta.pkl"]
+    return tuple(dict.fromkeys((*tables, *_tokenizer_in(names, folder))))
+
+
+def _indexed(folder: str, index: bytes, shown: str) -> tuple[str, ...]:
+    try:
+        return tuple(sorted({join(folder, str(name)) for name in json.loads(index)["weight_map"].values()}))
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise SourceError(f"The index of shards in {shown} is damaged. Save the model again.") from None

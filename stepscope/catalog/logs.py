@@ -1,0 +1,146 @@
+"""Training logs by source, read once and again when they change. Parsing is the curves package's business."""
+
+import hashlib
+import threading
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from engines.errors import UserError
+from stepscope.catalog import files, layouts
+from stepscope.catalog.errors import Missing, Offline
+from stepscope.catalog.fetching import Fetcher, url_transfer
+from stepscope.catalog.hub import Listing
+from stepscope.catalog.net import Patience
+from stepscope.catalog.sources import Hub, Url, parse_source
+from stepscope.catalog.transfer import download
+from stepscope.curves import MAX_BYTES, Log, LogError, choose_log, read_log
+from stepscope.units import show_bytes
+
+PATIENCE = Patience(attempts=2, timeout=4.0, longest_wait=1.0)
+RETRY_AFTER = 60  # seconds for which a failed download's message stands
+QUICK = 0.25  # seconds; a log that reads slower is re-read only so often that it takes a tenth of a core
+
+
+@dataclass(frozen=True)
+class _Reading:
+    stamp: object
+    outcome: Log | str  # or why it cannot be read
+    rests_until: float = 0.0
+
+
+class Logs:
+    def __init__(self, home: Path, fetcher: Fetcher) -> None:
+        self._folder = home / "logs"
+        self._fetcher = fetcher
+        self._readings: dict[str, _Reading] = {}
+        self._downloaded: dict[str, Path] = {}
+        self._failures: dict[str, tuple[float, str]] = {}
+        self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def read(self, source: str) -> Log:
+        with self._locks[source]:
+            place = parse_source(source)
+            path = place if isinstance(place, Path) else self._download(place)
+            return self._read(source, path)
+
+    def at_hand(self, source: str) -> Log | None:
+        """With no network: None for a remote log that was never fetched."""
+        place = parse_source(source)
+        if isinstance(place, Path):
+            return self.read(source)
+        path = self._downloaded.get(source) or (self._url_path(place) if isinstance(place, Url) else None)
+        return self._read(source, path) if path and path.exists() else None
+
+    def keep_only(self, sources: set[str]) -> None:
+        """A Trainer run's log is a new file at every checkpoint."""
+        for source, reading in list(self._readings.items()):
+            if source not in sources and isinstance(reading.outcome, Log):
+                self._readings.pop(source, None)
+
+    def _read(self, source: str, path: Path) -> Log:
+        last = self._readings.get(source)
+        if last is None or time.monotonic() >= last.rests_until:
+            stamp = _stamp(path)
+            if last is None or last.stamp != stamp:
+                last = self._readings[source] = _read_anew(path, stamp, last)
+        if isinstance(last.outcome, str):
+            raise LogError(last.outcome)
+        return last.outcome
+
+    def _url_path(self, url: Url) -> Path:
+        return self._folder / hashlib.sha256(url.address.encode()).hexdigest()[:24] / url.name
+
+    def _download(self, place: Hub | Url) -> Path:
+        source = str(place)
+        if source in self._downloaded and self._downloaded[source].exists():
+            return self._downloaded[source]
+        until, message = self._failures.get(source, (0.0, ""))
+        if time.monotonic() < until:
+            raise LogError(message)
+        try:
+            self._downloaded[source] = (
+                self._from_hub(place) if isinstance(place, Hub) else self._from_url(place)
+            )
+        except UserError as error:
+            self._failures[source] = (time.monotonic() + RETRY_AFTER, str(error))
+            raise LogError(str(error)) from None
+        return self._downloaded[source]
+
+    def _from_url(self, url: Url) -> Path:
+        path = self._url_path(url)
+        if not path.is_file():
+            transfer = url_transfer(url, path, PATIENCE)
+            _refuse_if_large(url.shown, transfer.size or 0)
+            download(replace(transfer, limit=MAX_BYTES), PATIENCE, lambda path: None)
+        return path
+
+    def _from_hub(self, hub: Hub) -> Path:
+        listing = self._fetcher.listings.latest(hub, PATIENCE)
+        path, names = _log_files(listing, hub)
+        _refuse_if_large(str(hub), sum(listing.sizes[name] for name in names))
+        try:
+            missing = [listing.transfer(name) for name in names if not listing.has(name)]
+            self._fetcher.download(missing, str(hub), PATIENCE)
+        except Offline:
+            for older in self._fetcher.listings.known(hub):
+                if all(name in older.sizes and older.has(name) for name in names):
+                    return older.snapshot / path
+            raise
+        return listing.snapshot / path
+
+
+def _log_files(listing: Listing, hub: Hub) -> tuple[str, list[str]]:
+    inside = [name for name in listing.sizes if layouts.is_within(name, hub.path)]
+    path = hub.path if hub.path in inside else choose_log(inside)
+    if path is None:
+        raise Missing(f"There is no training log at {hub}. Check the path.")
+    if path in inside:
+        return path, [path]
+    return path, [name for name in inside if "tfevents" in name]
+
+
+def _refuse_if_large(shown: str, size: int) -> None:
+    if size > MAX_BYTES:
+        raise LogError(f"{shown} is {show_bytes(size)}; a log may take {show_bytes(MAX_BYTES)}. Thin it out.")
+
+
+def _stamp(path: Path) -> object:
+    with suppress(UserError, OSError):
+        if path.is_dir():
+            return files.stamp(*(path / name for name in files.walk(path) if choose_log([name])))
+    return files.stamp(path)
+
+
+def _read_anew(path: Path, stamp: object, last: _Reading | None) -> _Reading:
+    started = time.monotonic()
+    outcome: Log | str
+    try:
+        outcome = read_log(path)
+    except LogError as error:
+        # A trainer that rewrites its log in place leaves it unreadable for a moment.
+        outcome = last.outcome if last and isinstance(last.outcome, Log) and stamp else str(error)
+    took = time.monotonic() - started
+    return _Reading(stamp, outcome, started + 10 * took if took > QUICK else 0.0)

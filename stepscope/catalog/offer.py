@@ -1,0 +1,122 @@
+"""Which runs are on offer, and in what order: the owner's sources first, then the registry's own."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from engines.errors import UserError
+from stepscope.catalog.discovery import Discovery, Search
+from stepscope.catalog.errors import Missing, suggestion
+from stepscope.catalog.schema import Entry, Registry, Run
+from stepscope.catalog.sources import parse_source
+
+
+@dataclass
+class Slot:
+    """A run that the registry lists, or the runs that one source holds."""
+
+    search: Search | None = None
+    runs: list[Run] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    given: bool = False  # the owner named it as a source
+
+    @property
+    def is_remote(self) -> bool:
+        return self.search is not None and not isinstance(self.search.source, Path)
+
+    def look(self, discovery: Discovery) -> None:
+        if self.search:
+            problems: list[str] = []
+            self.runs, self.problems = discovery.runs(self.search, problems.append), problems
+
+    def look_again(self, discovery: Discovery) -> None:
+        """What was found before stays on offer, so that a disk that is away for a moment costs no chat."""
+        try:
+            self.look(discovery)
+        except UserError as error:
+            self.problems = [str(error)]
+
+
+class Offer:
+    def __init__(self, registry: Registry, options: Mapping[str, Any], discovery: Discovery) -> None:
+        self._options = options
+        self._discovery = discovery
+        self._named: list[str] = []  # checkpoints that the owner gave as sources, by id
+        self.slots = [self._slot(run) for run in registry.runs]
+        for slot in self.slots:
+            if not slot.is_remote:
+                slot.look_again(discovery)
+
+    def _slot(self, run: Run) -> Slot:
+        if run.source:
+            return Slot(Search(parse_source(run.source), run.defaults | dict(self._options), run))
+        entries = tuple(entry.model_copy(update=self._options) for entry in run.checkpoints)
+        return Slot(runs=[run.model_copy(update={"checkpoints": entries})])
+
+    def runs(self) -> list[Run]:
+        return [run for slot in self.slots for run in slot.runs]
+
+    def given(self) -> set[str]:
+        whole = (
+            entry.id for slot in self.slots if slot.given for run in slot.runs for entry in run.checkpoints
+        )
+        return {*whole, *self._named}
+
+    def put_first(self, sources: Sequence[str]) -> None:
+        first: list[Slot] = []
+        for source in dict.fromkeys(sources):
+            slot, entry = self._holder(source)
+            if entry:
+                self._named.append(entry.id)
+            elif slot:
+                slot.given = True
+                slot.look(self._discovery)
+            else:
+                slot = self._searched(source, single=False)
+                slot.given = True
+            if slot and not any(slot is other or slot.search == other.search is not None for other in first):
+                first.append(slot)
+        self.slots = first + [slot for slot in self.slots if not any(slot is other for other in first)]
+
+    def find_one(self, source: str) -> tuple[Slot | None, Entry]:
+        """The one checkpoint that a source names, and its slot if that is new."""
+        slot, entry = self._holder(source)
+        if entry:
+            return None, entry
+        if slot:
+            slot.look(self._discovery)
+            entries = [entry for run in slot.runs for entry in run.checkpoints]
+            if len(entries) > 1:
+                ids = suggestion("", [entry.id for entry in entries])
+                raise Missing(f"{source} is a run of {len(entries)} checkpoints. {ids}")
+            return None, entries[0]
+        for slot in self.slots:
+            if slot.search and slot.search.single and slot.search.source == parse_source(source):
+                return None, slot.runs[0].checkpoints[0]
+        slot = self._searched(source, single=True)
+        return slot, slot.runs[0].checkpoints[0]
+
+    def _holder(self, name: str) -> tuple[Slot | None, Entry | None]:
+        """The slot that holds the checkpoint or, failing that, is the run of this id."""
+        for slot in self.slots:
+            for entry in (entry for run in slot.runs for entry in run.checkpoints):
+                if name in (entry.id, *entry.aliases):
+                    return slot, entry
+        if not os.path.exists(name):  # noqa: PTH110
+            for slot in self.slots:
+                if name in [run.id for run in [*slot.runs, slot.search and slot.search.run] if run]:
+                    return slot, None
+        return None, None
+
+    def _searched(self, text: str, single: bool) -> Slot:
+        source = parse_source(text)
+        ids = [entry.id for run in self.runs() for entry in run.checkpoints]
+        if ids and isinstance(source, Path) and text == source.name and not os.path.exists(source):  # noqa: PTH110
+            raise Missing(
+                f"{text} is neither a file, a folder nor a checkpoint's id. {suggestion(text, ids)}"
+            )
+        slot = Slot(Search(source, self._options, single=single))
+        slot.look(self._discovery)
+        return slot

@@ -1,0 +1,132 @@
+"""The registry as it stands: what the file says, what was discovered, and what headers and logs add.
+
+The catalog publishes what is built here; nothing here touches the network.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from engines.errors import UserError
+from engines.spec import ModelSpec
+from stepscope.catalog import choices, files
+from stepscope.catalog.facts import Inspector, enriched, fields_of, spec_for
+from stepscope.catalog.fetching import Fetched, Fetcher
+from stepscope.catalog.logs import Logs
+from stepscope.catalog.schema import Entry, Registry, Run
+from stepscope.catalog.sources import parse_source
+from stepscope.curves import Log, LogError
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    registry: Registry
+    by_name: dict[str, Entry]  # ids and aliases
+    plain: dict[str, Entry]  # by id, before headers and logs were added
+    problems: tuple[str, ...]
+    logs: dict[str, Log] = field(default_factory=dict)  # compared by identity
+    stamps: dict[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Learnt:
+    fields: dict[str, Any] = field(default_factory=dict)
+    spec: ModelSpec | None = None  # where its weights are on this machine
+    stamp: object = None
+    problem: str | None = None
+
+
+class Builder:
+    def __init__(self, fetcher: Fetcher, inspector: Inspector, logs: Logs) -> None:
+        self._fetcher = fetcher
+        self._inspector = inspector
+        self._logs = logs
+        self._learnt: dict[str, _Learnt] = {}
+        self._read: dict[str, Log] = {}
+        self._unread: dict[str, str] = {}  # why
+        self._made: dict[str, tuple[object, Entry]] = {}
+
+    def knows(self, entry: Entry) -> bool:
+        return entry.id in self._learnt
+
+    def specs(self) -> dict[str, ModelSpec]:
+        return {name: learnt.spec for name, learnt in list(self._learnt.items()) if learnt.spec}
+
+    def learn(self, entry: Entry, fetched: Fetched | None = None) -> None:
+        """Look at an entry's files, if they are here. Remote ones change only when they are fetched."""
+        source = parse_source(entry.source)
+        if isinstance(source, Path):
+            self._learnt[entry.id] = self._local(entry, source)
+            return
+        if fetched is None and not self.knows(entry):
+            self._learnt[entry.id] = _Learnt()
+            with suppress(UserError):  # loading it will say what is wrong
+                fetched = self._fetcher.cached(entry)
+        if fetched:
+            size = sum(size for _, size, *_ in files.stamp(*fetched.parts["path"].files))
+            self._learnt[entry.id] = _Learnt(fields_of(fetched.facts) | {"size": size}, fetched.spec)
+
+    def _local(self, entry: Entry, source: Path) -> _Learnt:
+        try:
+            path = files.settle(source)
+        except UserError as error:
+            return _Learnt(problem=f"{entry.id}: {error}")
+        problem = self._inspector.why_wait(path, dict(entry))
+        fields = self._inspector.known(path, dict(entry))
+        return _Learnt(fields, spec_for(path, dict(entry)), files.model_stamp(path), problem)
+
+    def read_log(self, source: str) -> None:
+        """As far as that needs no network."""
+        try:
+            if log := self._logs.at_hand(source):
+                self._read[source] = log
+            self._unread.pop(source, None)
+        except LogError as error:
+            self._read.pop(source, None)
+            self._unread[source] = str(error)
+
+    def build(self, stated: Registry, runs: list[Run], given: set[str]) -> Snapshot:
+        plain = {entry.id: entry for run in runs for entry in run.checkpoints}
+        sources = {stage.log for run in runs for stage in run.stages if stage.log}
+        for memory, keys in (
+            (self._learnt, plain),
+            (self._made, plain),
+            (self._read, sources),
+            (self._unread, sources),
+        ):
+            _keep_only(memory, keys)
+        runs = [run.model_copy(update={"checkpoints": self._checkpoints(run)}) for run in runs]
+        entries = [entry for run in runs for entry in run.checkpoints]
+        by_name = {name: entry for entry in entries for name in (entry.id, *entry.aliases)}
+        settings, unknown = choices.resolve(
+            stated, by_name, [entry for entry in entries if entry.id in given]
+        )
+        learnt = dict(self._learnt)
+        problems = [
+            *unknown,
+            *self._unread.values(),
+            *(item.problem for item in learnt.values() if item.problem),
+        ]
+        return Snapshot(
+            stated.model_copy(update={"runs": tuple(runs), **settings}),
+            by_name,
+            plain,
+            tuple(problems),
+            dict(self._read),
+            {name: item.stamp for name, item in learnt.items()},
+        )
+
+    def _checkpoints(self, run: Run) -> tuple[Entry, ...]:
+        logs = {stage.id: self._read.get(stage.log or "") for stage in run.stages}
+        for entry in run.checkpoints:
+            inputs = (entry, self._learnt.get(entry.id, _Learnt()).fields, logs.get(entry.stage or ""))
+            if entry.id not in self._made or self._made[entry.id][0] != inputs:
+                self._made[entry.id] = (inputs, enriched(*inputs))
+        return tuple(self._made[entry.id][1] for entry in run.checkpoints)
+
+
+def _keep_only(memory: dict[str, Any], keys: Mapping[str, Any] | set[str]) -> None:
+    for key in [key for key in list(memory) if key not in keys]:
+        del memory[key]

@@ -1,0 +1,125 @@
+"""Which entries hold the same weights. Local files are hashed in full only where a sample of them agrees."""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from engines import readers
+from engines.errors import UserError
+from engines.readers.source import Source as ReaderSource
+from engines.spec import ModelSpec
+from stepscope.catalog import files, layouts
+from stepscope.catalog.hub import Listings
+from stepscope.catalog.schema import Entry
+from stepscope.catalog.sources import Hub, Source, Url, parse_source
+
+SAMPLED_TENSORS = 8
+
+
+def canonical(source: Source) -> Source:
+    """One spelling for every way of naming a checkpoint. It needs no network."""
+    if isinstance(source, Url):
+        return source.beside(layouts.shards(source.name)[0])
+    if isinstance(source, Hub):
+        folder, _, name = source.path.rpartition("/")
+        of_folder = name in layouts.CONFIGS or layouts.is_folder_part(name)
+        return Hub(source.repo, source.branch, folder if of_folder else layouts.shards(source.path)[0])
+    with suppress(UserError):
+        source = files.settle(source)
+    return Path(os.path.realpath(source))
+
+
+class Twins:
+    def __init__(self, folder: Path, listings: Listings) -> None:
+        self._folder = folder
+        self._listings = listings
+        self._samples: dict[ModelSpec, tuple[object, str]] = {}
+        self._prints: dict[ModelSpec, tuple[object, str]] = {}
+
+    def find(self, entries: Iterable[Entry], specs: dict[str, ModelSpec]) -> dict[str, tuple[str, ...]]:
+        """Each entry's twins, from what is known already. `specs` are those on this machine."""
+        sharing: defaultdict[Hashable, list[str]] = defaultdict(list)
+        order = []
+        for entry in entries:
+            order.append(entry.id)
+            for mark in self._marks(entry, specs.get(entry.id)):
+                sharing[mark, entry.base].append(entry.id)
+        twins: defaultdict[str, set[str]] = defaultdict(set)
+        for ids in sharing.values():
+            together = set(ids).union(*(twins[name] for name in ids))
+            twins.update(dict.fromkeys(together, together))
+        return {
+            name: tuple(other for other in order if other in group and other != name)
+            for name, group in twins.items()
+            if len(group) > 1
+        }
+
+    def _marks(self, entry: Entry, spec: ModelSpec | None) -> list[Hashable]:
+        """Things that two entries share only if their weights are the same."""
+        source = canonical(parse_source(entry.source))
+        marks: list[Hashable] = [source]
+        if isinstance(source, Hub):
+            for listing in self._listings.known(source)[:1]:
+                if digests := _digests(listing.sizes, listing.digests, source):
+                    marks.append(digests)
+        if spec and spec in self._prints and self._prints[spec][0] == files.model_stamp(spec.path):
+            marks.append(self._prints[spec][1])
+        return marks
+
+    def hash_lookalikes(self, specs: Iterable[ModelSpec], stopped: Callable[[], bool]) -> None:
+        """Slow, and so for a background thread."""
+        alike: defaultdict[str, list[ModelSpec]] = defaultdict(list)
+        for spec in specs:
+            if not stopped() and (sample := _remembered(self._samples, spec, _sample)):
+                alike[sample].append(spec)
+        for group in alike.values():
+            if len({os.path.realpath(spec.path) for spec in group}) > 1:
+                for spec in group:
+                    if not stopped():
+                        _remembered(self._prints, spec, self._fingerprint)
+
+    def _fingerprint(self, spec: ModelSpec) -> str:
+        identity = (os.path.realpath(spec.path), files.model_stamp(spec.path), spec.base)
+        note = self._folder / hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+        with suppress(OSError):
+            return note.read_text("ascii")
+        fingerprint = readers.fingerprint(spec)
+        with suppress(OSError):  # it is only worked out again at the next start
+            files.write_whole(note, fingerprint)
+        return fingerprint
+
+
+def _remembered(
+    memory: dict[ModelSpec, tuple[object, str]], spec: ModelSpec, work: Callable[[ModelSpec], str]
+) -> str | None:
+    stamp = files.model_stamp(spec.path)
+    if spec not in memory or memory[spec][0] != stamp:
+        try:
+            memory[spec] = (stamp, work(spec))
+        except UserError:  # being overwritten, or damaged: loading it will say so
+            return None
+    return memory[spec][1]
+
+
+def _sample(spec: ModelSpec) -> str:
+    """A hash of the first row of a few tensors from all through the model."""
+    tensors = sorted(readers._headers(ReaderSource(spec)).tensors.items())
+    tensors = [(name, tensor) for name, tensor in tensors if len(tensor.shape) > 1 and tensor.size]
+    digest = hashlib.sha256(repr([(name, tensor.shape) for name, tensor in tensors]).encode())
+    for _, tensor in tensors[:: max(1, len(tensors) // SAMPLED_TENSORS)]:
+        digest.update(tensor.rows(0, 1).stored().tobytes())
+    return digest.hexdigest()
+
+
+def _digests(names: layouts.Names, digests: dict[str, str], hub: Hub) -> tuple[str, ...] | None:
+    try:
+        path = layouts.settle(names, hub.path, str(hub))
+    except UserError:
+        return None
+    weights = layouts.weights_by_name(names, path)
+    # An adapter is the same model only on the same base, which its configuration names.
+    weights += [name for name in [layouts.join(path, "adapter_config.json")] if name in names]
+    return tuple(digests[name] for name in weights) if weights and set(weights) <= digests.keys() else None
