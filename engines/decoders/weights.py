@@ -7,6 +7,9 @@ from torch.nn import functional
 from engines.errors import ModelError
 from engines.readers.tensors import Tensor
 
+_NARROW = {"bfloat16": torch.bfloat16, "float16": torch.float16}
+_FEW_ROWS = 4
+
 
 def load(tensor: Tensor, dtype: torch.dtype, device: str = "cpu") -> torch.Tensor:
     """A block at a time, so that no second copy of a large matrix is ever held."""
@@ -19,3 +22,54 @@ def load(tensor: Tensor, dtype: torch.dtype, device: str = "cpu") -> torch.Tenso
         flat[at : at + block.size] = values.view(torch.bfloat16) if block.dtype == "bfloat16" else values
         at += block.size
     return result
+
+
+class Embedding:
+    """A table that stays in 16 bits where the file has it so: widening a row loses nothing."""
+
+    def __init__(self, tensor: Tensor, dtype: torch.dtype, device: str) -> None:
+        self._table = load(tensor, _NARROW.get(tensor.dtype, dtype), device)
+
+    def __call__(self, ids: torch.Tensor) -> torch.Tensor:
+        return self._table[ids].float()
+
+
+class Linear(nn.Module):
+    """`weight` is (out, in), in float32 or float16; what goes in and comes out is float32."""
+
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None = None) -> None:
+        super().__init__()
+        self._weight = weight
+        self._bias = None if bias is None else bias.float()
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        weight = self._weight
+        # A CPU multiplies in float16 slowly, so past a few rows it pays to widen the matrix first.
+        if weight.dtype == torch.float32 or (x.is_cpu and x.numel() > _FEW_ROWS * x.shape[-1]):
+            return functional.linear(x, weight.float(), self._bias)
+        result = functional.linear(x.half(), weight).float()
+        return result if self._bias is None else result + self._bias
+
+
+class PackedLinear(nn.Module):
+    """FBGEMM's float16 matrix, on x86. It widens weights in registers, so activations cannot overflow."""
+
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None = None) -> None:
+        super().__init__()
+        self._packed = torch.ops.quantized.linear_prepack_fp16(
+            weight.float(), None if bias is None else bias.float()
+        )
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.ops.quantized.linear_dynamic_fp16(x, self._packed)
+
+
+def linear(weight: torch.Tensor, bias: torch.Tensor | None = None) -> nn.Module:
+    """The fastest multiplication that this machine has for the weight's type."""
+    if weight.dtype != torch.float16:
+        return Linear(weight, bias)
+    if not torch.stack(torch.aminmax(weight)).isfinite().all():  # packing would clip them in silence
+        raise ModelError("This model has weights that float16 cannot hold. Use precision float32.")
+    if weight.is_cpu and torch.backends.quantized.engine in ("x86", "fbgemm"):
+        return PackedLinear(weight, bias)
+    return Linear(weight, bias)

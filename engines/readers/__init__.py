@@ -4,9 +4,17 @@ import hashlib
 from collections.abc import Callable
 
 from engines.errors import ModelError
+from engines.readers.build_nanogpt import open_build_nanogpt
 from engines.readers.checkpoint import Checkpoint, Headers, Peft
+from engines.readers.custom import open_custom
 from engines.readers.gguf_model import open_gguf
+from engines.readers.llmc import open_llmc
+from engines.readers.nanochat import open_nanochat
+from engines.readers.nanogpt import open_nanogpt
+from engines.readers.peft_adapter import open_peft
+from engines.readers.small_finest_web import open_small_finest_web
 from engines.readers.source import Source, listed
+from engines.readers.tensors import File, Tensor, packed, refuse_pointer
 from engines.readers.transformers_folder import open_transformers
 from engines.readers.vocabulary import tokenizer_facts, tokenizer_for
 from engines.spec import Facts, ModelSpec
@@ -16,8 +24,15 @@ __all__ = ["Checkpoint", "fingerprint", "inspect", "read"]
 
 # Asked in this order. Each answers None for a format that is not its own.
 READERS: tuple[Callable[[Source], Headers | None], ...] = (
+    open_custom,
     open_gguf,
+    open_peft,
     open_transformers,
+    open_llmc,
+    open_nanochat,
+    open_small_finest_web,
+    open_build_nanogpt,
+    open_nanogpt,
 )
 
 
@@ -46,15 +61,26 @@ def fingerprint(spec: ModelSpec) -> str:
     """A hash of every weight, with its name, type and shape, and of nothing else that the files hold."""
     with reading(spec.path):
         headers = _headers(Source(spec))
-    groups = [headers.tensors]
-    if isinstance(headers.architecture, Peft):
-        groups.append(headers.architecture.base_tensors)
-    digest = hashlib.sha256()
-    for tensors in groups:
-        for name, tensor in sorted(tensors.items()):
-            digest.update(f"{name} {tensor.dtype} {tensor.shape}\n".encode())
-            for block in tensor.blocks():
-                digest.update(block.stored().reshape(-1).data)
+        tensors = dict(headers.tensors)
+        if isinstance(headers.architecture, Peft):
+            if headers.lacks:
+                raise ModelError(headers.lacks)
+            tensors |= headers.architecture.base_tensors
+        if not tensors:  # a format that only the owner's loader knows
+            files = [File.at(path) for path in headers.files]
+            tensors = {str(n): packed(file, 0, (file.size,), "uint8") for n, file in enumerate(files)}
+    hashes = {tensor: _hash(tensor) for tensor in dict.fromkeys(tensors.values())}
+    named = {name: hashes[tensor] for name, tensor in tensors.items()}
+    # A tied head may be saved as a second name, as a copy, or not at all.
+    if list(named.values()).count(named.get("lm_head.weight", "")) > 1:
+        del named["lm_head.weight"]
+    return hashlib.sha256(repr(sorted(named.items())).encode()).hexdigest()
+
+
+def _hash(tensor: Tensor) -> str:
+    digest = hashlib.sha256(f"{tensor.dtype} {tensor.shape}".encode())
+    for block in tensor.blocks():
+        digest.update(block.stored().reshape(-1).data)
     return digest.hexdigest()
 
 
@@ -62,8 +88,7 @@ def _headers(source: Source) -> Headers:
     path = source.path
     if path.stat().st_size == 0 and path.is_file():
         raise ModelError(f"{path} is empty. Wait until it is written, or copy it again.")
-    if source.start.startswith(b"version https://git-lfs"):
-        raise ModelError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull`.")
+    refuse_pointer(path, source.start)
     for reader in READERS:
         if headers := reader(source):
             return headers

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from engines.errors import ModelError
-from engines.readers.tensors import File, Tensor, packed
+from engines.readers.tensors import File, Tensor, packed, refuse_pointer
 from engines.tokenizers.files import MAX_BYTES, reading
 
 _TYPES = {
@@ -24,6 +24,7 @@ _TYPES = {
 def load_safetensors(path: Path) -> dict[str, Tensor]:
     with reading(path):
         file = File.at(path)
+        refuse_pointer(path, file.read(0, min(file.size, 32)).tobytes())
         length = int.from_bytes(file.read(0, 8).tobytes(), "little")
         if length > MAX_BYTES:
             raise ValueError("it does not start with a safetensors header")

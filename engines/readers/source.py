@@ -1,6 +1,7 @@
 """The path that readers are shown in turn, opened at most once, and the checks that they share."""
 
 import math
+import os
 import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -18,13 +19,19 @@ from engines.tokenizers.files import Inert, fields
 
 _WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+|(?<=\.)_orig_mod\.")  # of DDP and torch.compile
 _STATE_KEYS = ("model", "model_state_dict", "state_dict", "model_state")
+_WEIGHTS_FILE = re.compile(
+    r"(?!\.|optim|state_|token_bytes|.*-(?!00001)\d{5}-of-\d{5}\.gguf).*\.(pt|pth|ckpt|bin|gguf|safetensors)"
+)
 _NUMPY_SCALARS = ("f8", "f4", "f2", "i8", "i4")
 
 
 class Source:
     def __init__(self, spec: ModelSpec) -> None:
         self.spec = spec
-        self.path = spec.path.absolute()  # never resolved: the Hub cache's files are links into a heap
+        # Never resolved: the Hub cache's files are links into a heap where they have no siblings.
+        self.path = Path(os.path.abspath(spec.path))  # noqa: PTH100
+        if self.path.is_dir() and not spec.loader:
+            self.path = _only_weights(self.path) or self.path
         self.folder = self.path if self.path.is_dir() else self.path.parent
 
     @cached_property
@@ -48,6 +55,17 @@ class Source:
             if any(isinstance(value, Tensor) and value.shape for value in state.values()):
                 return state_dict(state, self.path)
         return {}
+
+
+def _only_weights(folder: Path) -> Path | None:
+    """The one checkpoint in a folder that is not transformers' own, such as nanoGPT's `out`."""
+    if (folder / "config.json").is_file() or (folder / "adapter_config.json").is_file():
+        return None
+    found = [path for path in folder.iterdir() if _WEIGHTS_FILE.fullmatch(path.name) and path.is_file()]
+    if len(found) > 1:
+        names = listed(path.name for path in found)
+        raise ModelError(f"{folder} holds several checkpoints ({names}). Name one of them.")
+    return found[0] if found else None
 
 
 def state_dict(state: Mapping[Any, Any], path: Path) -> dict[str, Tensor]:

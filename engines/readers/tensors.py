@@ -124,3 +124,8 @@ def packed(file: File, offset: int, shape: tuple[int, ...], dtype: str) -> Tenso
     if not all(isinstance(n, int) and n >= 0 for n in (offset, *shape)):
         raise ValueError(f"a tensor has the shape {shape} and the offset {offset}")
     return Tensor(file, offset, shape, dtype, math.prod(shape) * np.dtype(NUMPY_TYPES[dtype]).itemsize)
+
+
+def refuse_pointer(path: Path, start: bytes) -> None:
+    if start.startswith(b"version https://git-lfs"):
+        raise ModelError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull`.")

@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from engines.errors import ModelError
-from engines.readers.tensors import NUMPY_TYPES, File, Tensor, packed
+from engines.readers.tensors import NUMPY_TYPES, File, Tensor, packed, refuse_pointer
 from engines.tokenizers.files import MAX_BYTES, Inert, InertUnpickler, reading
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
@@ -88,6 +88,7 @@ def load_torch(path: Path) -> Any:
     with reading(path), path.open("rb") as stream:
         file = File.at(path)
         start = stream.read(32)
+        refuse_pointer(path, start)
         if not is_torch_file(start):
             raise ValueError("it does not start as torch.save's files do")
         stream.seek(0)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from engines.errors import ModelError
-from engines.readers.checkpoint import Gguf, Gpt2, Headers, Nanochat, Peft, Transformers
+from engines.readers.checkpoint import Custom, Gguf, Gpt2, Headers, Nanochat, Peft, Transformers
 from engines.readers.gguf_model import has_vocabulary
 from engines.readers.source import Source
 from engines.spec import Facts
@@ -20,6 +20,15 @@ def _rounded_up(size: int) -> set[int]:
     return {-(-size // multiple) * multiple for multiple in (1, 8, 16, 32, 64, 128)}
 
 
+def is_gpt2_size(rows: int | None) -> bool:
+    return rows in _rounded_up(GPT2_SIZE)
+
+
+def fits(size: int, rows: int) -> bool:
+    """Whether a model's rows are a tokenizer's ids, plus at most the padding that people add."""
+    return rows in _rounded_up(size) or 0.97 * rows <= size < rows
+
+
 def _implies_gpt2(headers: Headers) -> bool:
     rows, architecture = headers.facts.vocab_size, headers.architecture
     if isinstance(architecture, Nanochat) or (
@@ -30,7 +39,7 @@ def _implies_gpt2(headers: Headers) -> bool:
         architecture = architecture.base
     if isinstance(architecture, Transformers) and architecture.config.get("model_type") != "gpt2":
         return rows == GPT2_SIZE  # Pythia pads another tokenizer to the same 50,304
-    return rows in _rounded_up(GPT2_SIZE)
+    return is_gpt2_size(rows)
 
 
 def tokenizer_facts(source: Source, headers: Headers) -> Facts:
@@ -65,11 +74,11 @@ def tokenizer_for(source: Source, headers: Headers) -> tuple[Tokenizer | None, t
     tokenizer.chat_template = own_template or tokenizer.chat_template
 
     size = tokenizer.size
-    if rows is None or rows == size:
+    if rows is None or rows == size or isinstance(architecture, Custom):  # the runtime sees a module's rows
         return tokenizer, ()
-    if not isinstance(architecture, Nanochat) and (rows in _rounded_up(size) or 0.97 * rows <= size < rows):
+    if not isinstance(architecture, Nanochat) and fits(size, rows):
         return tokenizer, ()
-    if has_settings and path.parent == source.folder:  # saved with the model, so it is the model's own
+    if has_settings and path.parent in (source.folder, *folders):  # saved with the model, so its own
         if size < rows:
             return tokenizer, (
                 f"The tokenizer has {size:,} ids; the model's other {rows - size:,} are unused.",

@@ -6,9 +6,12 @@ from typing import Protocol
 import numpy as np
 import torch
 
+from engines.decoders.gpt2 import Gpt2Decoder
+from engines.decoders.nanochat import NanochatDecoder
 from engines.errors import ModelError, PromptError
-from engines.readers.checkpoint import Checkpoint, Transformers
-from engines.runtime import Chunk, Logits, Runtime
+from engines.readers.checkpoint import Checkpoint, Custom, Gguf, Gpt2, Nanochat, Peft, Transformers
+from engines.runtime import Chunk, Instruments, Logits
+from engines.runtimes.torch_custom import CustomModel
 from engines.spec import ModelSpec, context_for
 
 
@@ -26,11 +29,12 @@ class TorchRuntime:
     def __init__(
         self, model: Model, precision: str, device: str, slots: int, context: int, rows: int
     ) -> None:
+        self.instruments = Instruments()
         self.precision = precision
         self.device = device
         self.slots = slots
         self.context = context
-        self._model = model
+        self.model = model
         self._rows = rows
         self._held: list[list[int]] = [[] for _ in range(slots)]
 
@@ -40,7 +44,7 @@ class TorchRuntime:
         if not chunks:
             return []
         try:
-            results = [rows.float().cpu().numpy() for rows in self._model.run(chunks, self._held)]
+            results = [rows.float().cpu().numpy() for rows in self.model.run(chunks, self._held)]
             if any(rows.size and not np.isfinite(rows.max()) for rows in results):  # a NaN spreads to the max
                 cure = (
                     "Use precision float32." if self.precision == "float16" else "Did its training diverge?"
@@ -48,7 +52,7 @@ class TorchRuntime:
                 raise ModelError(f"The model's output is not a number in {self.precision}. {cure}")
         except BaseException:
             for chunk in chunks:  # some layers' caches may be ahead of others
-                self._model.rewind(chunk.slot, 0)
+                self.model.rewind(chunk.slot, 0)
                 self._held[chunk.slot].clear()
             raise
         for chunk in chunks:
@@ -59,7 +63,7 @@ class TorchRuntime:
     def rewind(self, slot: int, length: int) -> int:
         held = self._held[slot]
         if length < len(held):
-            del held[self._model.rewind(slot, max(length, 0)) :]
+            del held[self.model.rewind(slot, max(length, 0)) :]
         return len(held)
 
     def set_threads(self, count: int) -> None:
@@ -78,7 +82,7 @@ class TorchRuntime:
                 raise PromptError(f"The text has a token outside this model's {self._rows:,}. Leave it out.")
 
 
-def open_torch(checkpoint: Checkpoint, spec: ModelSpec) -> Runtime:
+def open_torch(checkpoint: Checkpoint, spec: ModelSpec) -> TorchRuntime:
     precision = spec.precision or "float32"
     if precision == "q8":
         raise ModelError(f"{spec.path} runs on torch, which has no q8. Use precision float16 or float32.")
@@ -86,18 +90,42 @@ def open_torch(checkpoint: Checkpoint, spec: ModelSpec) -> Runtime:
         raise ModelError("The device is set to cuda, but torch finds no CUDA GPU. Set it to auto or cpu.")
     device = "cuda" if spec.device != "cpu" and torch.cuda.is_available() else "cpu"
     torch.set_num_threads(1)  # the pool hands out more
+    dtype, architecture = getattr(torch, precision), checkpoint.architecture
+    if isinstance(architecture, Gguf) or checkpoint.tokenizer is None:
+        raise ModelError(f"{spec.path} is a GGUF, which runs on llama.cpp and not on torch.")
     context = context_for(spec, checkpoint.facts.context)
-    model = _model(checkpoint, spec, getattr(torch, precision), device, context)
-    rows = checkpoint.facts.vocab_size or (checkpoint.tokenizer.size if checkpoint.tokenizer else 0)
+    rows = checkpoint.facts.vocab_size or checkpoint.tokenizer.size
+
+    model: Model
+    if isinstance(architecture, Gpt2):
+        model = Gpt2Decoder(architecture, checkpoint.tensors, dtype, device, spec.slots, context)
+    elif isinstance(architecture, Nanochat):
+        model = NanochatDecoder(architecture, checkpoint.tensors, dtype, device, spec.slots, context)
+    elif isinstance(architecture, Custom):
+        model = custom = CustomModel(architecture, dtype, device, spec.slots, checkpoint.tokenizer.size)
+        context, rows = context_for(spec, custom.context), custom.rows
+    else:
+        model = _transformers(checkpoint, architecture, spec, dtype, device)
     return TorchRuntime(model, precision, device, spec.slots, context, rows)
 
 
-def _model(checkpoint: Checkpoint, spec: ModelSpec, dtype: torch.dtype, device: str, context: int) -> Model:
-    architecture = checkpoint.architecture
-    if isinstance(architecture, Transformers):
-        from engines.runtimes.torch_transformers import TransformersModel, build  # takes seconds to import
+def _transformers(
+    checkpoint: Checkpoint,
+    architecture: Transformers | Peft,
+    spec: ModelSpec,
+    dtype: torch.dtype,
+    device: str,
+) -> Model:
+    # Each of these libraries takes seconds to import, which our own decoders need not pay.
+    from engines.runtimes.torch_transformers import TransformersModel, build, narrow
 
-        return TransformersModel(
-            build(architecture, checkpoint.tensors, dtype, spec.path), spec.slots, device
-        )
-    raise ModelError(f"{spec.path} is a GGUF, which runs on llama.cpp and not on torch.")
+    if isinstance(architecture, Peft):
+        from engines.runtimes.torch_peft import build_adapted
+
+        model = build_adapted(architecture, checkpoint.tensors, checkpoint.facts.vocab_size, spec.path)
+    else:
+        model = build(architecture, checkpoint.tensors, dtype, spec.path)
+    model.to(device)
+    if dtype == torch.float16:
+        narrow(model)
+    return TransformersModel(model, spec.slots, device)

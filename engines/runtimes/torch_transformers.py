@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 import transformers
+from transformers.pytorch_utils import Conv1D
 
-from engines.decoders.weights import load
+from engines.decoders.weights import linear, load
 from engines.errors import ModelError, UserError
 from engines.readers.checkpoint import Transformers
 from engines.readers.source import refuse_mismatch
@@ -16,6 +17,20 @@ from engines.readers.tensors import Tensor
 from engines.runtime import Chunk
 
 _KEYS_AND_VALUES = {"full_attention", "sliding_attention", "chunked_attention"}
+
+# These only call their linear layers, and never look at a layer's weight, so the layers can be replaced.
+PLAIN_LINEAR = (
+    "gpt2",
+    "gpt_neox",
+    "llama",
+    "mistral",
+    "nanochat",
+    "olmo2",
+    "phi",
+    "qwen2",
+    "qwen3",
+    "smollm3",
+)
 
 
 class _OnDemand:
@@ -37,8 +52,9 @@ def build(architecture: Transformers, tensors: Mapping[str, Tensor], dtype: torc
     known = transformers.CONFIG_MAPPING[kind] if kind in transformers.CONFIG_MAPPING else None  # noqa: SIM401
     if known not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or architecture.config.get("is_encoder_decoder"):
         raise ModelError(
-            f"{name} is a {kind!r} model, which transformers {transformers.__version__} has no text generator "
-            "for. Code that comes with a model is never run; opt in with `loader: model.py:function`."
+            f"{name} is a {kind!r} model, which transformers {transformers.__version__} cannot "
+            "generate text with. Code that comes with a model is never run; opt in with "
+            "`loader: model.py:function`."
         )
     try:
         config = known.from_dict(copy.deepcopy(dict(architecture.config)))  # type: ignore[union-attr]
@@ -67,9 +83,30 @@ def build(architecture: Transformers, tensors: Mapping[str, Tensor], dtype: torc
     return model.eval().requires_grad_(False)
 
 
+def narrow(model: Any) -> None:
+    """Make the matrices float16. Where the architecture allows, the residual stream is float32."""
+    if model.config.model_type not in PLAIN_LINEAR or any(hasattr(m, "base_layer") for m in model.modules()):
+        for parameter in model.parameters():  # not the buffers: rotary frequencies need float32
+            if parameter.is_floating_point():
+                parameter.data = parameter.data.half()
+        return
+    for name in [
+        name for name, _ in model.named_modules()
+    ]:  # by name, so that each old layer is freed at once
+        module = model.get_submodule(name)
+        if isinstance(module, torch.nn.Linear | Conv1D):
+            weight = module.weight.data.T if isinstance(module, Conv1D) else module.weight.data
+            model.set_submodule(name, linear(weight.half().contiguous(), module.bias))
+        elif isinstance(module, torch.nn.Embedding):
+            module.half().register_forward_hook(lambda _module, _ids, rows: rows.float())
+        else:
+            for parameter in module.parameters(recurse=False):
+                parameter.data = parameter.data.float()
+
+
 class TransformersModel:
     def __init__(self, model: Any, slots: int, device: str) -> None:
-        self._model = model.to(device)
+        self.module = model
         self._device = device
         accepted = inspect.signature(model.forward).parameters
         self._trims = "logits_to_keep" in accepted
@@ -92,7 +129,7 @@ class TransformersModel:
         options: dict[str, Any] = {"cache": cache, "use_cache": True} if self._cached else {}
         if self._trims:
             options["logits_to_keep"] = max(chunk.rows, 1)  # 0 would mean all
-        output = self._model(input_ids=torch.tensor([ids], device=self._device), **options)
+        output = self.module(input_ids=torch.tensor([ids], device=self._device), **options)
         self._caches[chunk.slot] = output.get("cache")
         return output.logits[0, output.logits.shape[1] - chunk.rows :]
 

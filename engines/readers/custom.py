@@ -1,0 +1,35 @@
+"""A model that the owner's own code loads. That code runs only in the runtime; here the files are sized."""
+
+from pathlib import Path
+
+from engines.errors import ModelError
+from engines.readers.checkpoint import Custom, Headers
+from engines.readers.source import Source, number, totals, whole_number
+from engines.readers.vocabulary import is_gpt2_size
+from engines.spec import Facts
+from engines.tokenizers import find_tokenizer
+
+
+def open_custom(source: Source) -> Headers | None:
+    if not source.spec.loader:
+        return None
+    name, _, function = source.spec.loader.rpartition(":")
+    if not name or not function.isidentifier():
+        raise ModelError(f"The loader {source.spec.loader!r} names no function. Write model.py:function.")
+    code = Path(name).absolute()
+    if not code.is_file():
+        raise ModelError(f"The loader's file {code} does not exist. Check `loader`.")
+
+    path, tensors, saved = source.path, source.weights, source.saved
+    files = sorted(file for file in path.iterdir() if file.is_file()) if path.is_dir() else [path]
+    sizes = totals(tensors) if tensors else {"weight_bytes": sum(file.stat().st_size for file in files)}
+    tables = [t.shape[0] for t in tensors.values() if len(t.shape) == 2 and is_gpt2_size(t.shape[0])]
+    facts = Facts(
+        "custom",
+        **sizes,
+        vocab_size=tables[0] if tables else None,
+        step=whole_number(saved.get("step")),
+        loss=number(saved.get("loss")),
+    )
+    tokenizer = find_tokenizer(source.folder, code.parent)
+    return Headers(facts, Custom(code, function, path), tensors, (*files, code), tokenizer=tokenizer)

@@ -1,0 +1,42 @@
+"""nanoGPT's ckpt.pt, and a bare state dict with its names."""
+
+from pathlib import Path
+
+from engines.readers.checkpoint import Headers
+from engines.readers.gpt2_family import biases_of, from_karpathy_names, gpt2_headers, has_karpathy_names
+from engines.readers.source import Source, number, whole_number
+from engines.tokenizers.files import fields
+
+
+def open_nanogpt(source: Source) -> Headers | None:
+    if not has_karpathy_names(source):
+        return None
+    saved, tensors = source.saved, from_karpathy_names(source)
+    script = fields(saved.get("config"))
+    settings = fields(saved.get("model_args")) or script
+    notes: tuple[str, ...] = ()
+    if "bias" not in settings and not source.spec.gelu:  # every file since the change of form has it
+        notes = (
+            "The file does not say which form of GELU it used, so it runs with nanoGPT's present one. "
+            "For build-nanogpt, or nanoGPT before May 2023, set `gelu: tanh`.",
+        )
+    return gpt2_headers(
+        source,
+        "nanogpt",
+        tensors,
+        settings,
+        gelu="erf",
+        biased=biases_of(settings, tensors),
+        step=whole_number(saved.get("iter_num")),
+        loss=number(saved.get("best_val_loss")),
+        tokenizer=_characters(source.folder, script.get("dataset")),
+        notes=notes,
+    )
+
+
+def _characters(folder: Path, dataset: object) -> Path | None:
+    """The data set's meta.pkl, which lies under the folder that training was started from."""
+    if not isinstance(dataset, str):
+        return None
+    files = (root / "data" / Path(dataset).name / "meta.pkl" for root in [folder, *folder.parents][:4])
+    return next((file for file in files if file.is_file()), None)

@@ -1,0 +1,46 @@
+"""Checkpoints made by each upstream project's own code, against that code's own log-probabilities."""
+
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+
+from engines.readers import inspect, read
+from engines.runtime import Chunk
+from engines.runtimes.torch_runtime import open_torch
+from engines.spec import ModelSpec
+
+FORMATS = {
+    "nanogpt-bpe": "nanogpt",
+    "nanogpt-char": "nanogpt",
+    "build-nanogpt": "build-nanogpt",
+    "llmc": "llmc",
+    "small-finest-web": "small-finest-web",
+    **{f"nanochat-gen{n}": "nanochat" for n in range(1, 6)},
+}
+
+
+def test_every_reference_is_listed(shared):
+    assert {path.parent.name for path in shared.glob("checkpoints/*/expected.json")} == set(FORMATS)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("float16", 3e-2)])
+@pytest.mark.parametrize("name", FORMATS)
+def test_upstream_log_probabilities(shared, hub_model, name, precision, tolerance):
+    folder = shared / "checkpoints" / name
+    expected = json.loads((folder / "expected.json").read_text())
+    spec = ModelSpec(folder / expected["checkpoint"], precision=precision)
+    facts = inspect(spec)
+    assert facts.format == FORMATS[name]
+    if facts.needs_tokenizer:
+        spec = replace(spec, tokenizer=hub_model(facts.needs_tokenizer))
+    spec = replace(spec, **expected.get("options", {}))
+
+    checkpoint = read(spec)
+    tokenizer = checkpoint.tokenizer
+    ids = ([] if tokenizer.bos_id is None else [tokenizer.bos_id]) + tokenizer.encode(expected["text"])
+    assert ids == expected["token_ids"]
+    [logits] = open_torch(checkpoint, spec).forward([Chunk(0, ids[:-1], len(ids) - 1)])
+    logprobs = torch.from_numpy(logits)[:, : tokenizer.size].log_softmax(-1)[range(len(ids) - 1), ids[1:]]
+    assert logprobs.tolist() == pytest.approx(expected["logprobs"], abs=tolerance)
