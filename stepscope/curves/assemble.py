@@ -57,7 +57,7 @@ def assemble(
         replaced = max(replaced, len(x) - len(kept))
         x, y = x[kept], y[kept]
         series.append(Series(column.name, role, x_axis, x, np.where(np.isfinite(y), y, np.nan), column.run))
-    series.sort(key=lambda one: ROLES.index(one.role))
+    series.sort(key=lambda one: (ROLES.index(one.role), names.words(one.name)))
 
     notes = list(notes)
     if replaced:
@@ -108,9 +108,10 @@ def _roles_in_run(columns: list[Column]) -> dict[Column, Role]:
 
     # transformers logs the whole run's average as train_loss, once, beside train_runtime.
     summaries = sum(np.size(c.x) for c in columns if words[c][-2:] == ("train", "runtime"))
+    spellings = set(words.values())
     for column in undecided("train_loss"):
-        alone = np.size(column.x) == 1 and any(words[c] == (*words[column][:-2], "loss") for c in columns)
-        if words[column][-2:] == ("train", "loss") and (np.size(column.x) <= summaries or alone):
+        beside_loss = (*words[column][:-2], "loss") in spellings
+        if column.name.lower().endswith("train_loss") and np.size(column.x) <= max(summaries, beside_loss):
             roles[column] = "other"
 
     # Averages and parts (train_loss_epoch, aux_loss) give way to the loss itself.

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Sequence
 
 from stepscope.curves import names
 from stepscope.curves.series import LogError
@@ -21,7 +22,7 @@ EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a thousand in Lon
 
 def number(cell: str, decimal: str = ".") -> float | None:
     """None for a cell that says "no value". Raises ValueError for one that is no number."""
-    cell = cell.strip()
+    cell = unicodedata.normalize("NFKC", cell).strip()
     if cell.lower() in MISSING:
         return None
     if cell.lower() in NOT_FINITE:
@@ -66,20 +67,32 @@ def add_texts(
     table.add(name, list(numbers), list(numbers.values()))
 
 
-def decimal_mark(values: Iterable[str], losses: Iterable[str], delimiter: str) -> str:
-    """The file's decimal mark, from a sample of its cells outside the step column."""
-    shown = {
-        found[1] or found[2]
-        for cell in map(str.strip, values)
-        if (found := FRACTION.fullmatch(cell)) and not EITHER.fullmatch(cell)
-    }
-    if len(shown) == 1:
-        return shown.pop()
-    doubtful = [cell for cell in map(str.strip, losses) if "," in cell and is_number(cell)]
-    if not doubtful:
-        return "."
-    if delimiter == ";" and not shown:
-        return ","  # semicolons are what a spreadsheet separates with where the comma is taken
-    raise LogError(
-        f'the comma in "{doubtful[0]}" could mark decimals or thousands. Save the file with decimal points.'
+def decimal_marks(sample: dict[str, Sequence[str]], delimiter: str) -> dict[str, str]:
+    """Each column's decimal mark: the one that its own cells show, or else the one that the others show."""
+    shown = {name: _marks_shown(texts) for name, texts in sample.items()}
+    elsewhere = set().union(*shown.values())
+    # Spreadsheets separate with semicolons where the comma is taken for decimals.
+    commas = any(
+        "," in text for name, texts in sample.items() if not names.is_counter(name) for text in texts
     )
+    by_delimiter = {","} if delimiter == ";" and commas else set()
+    marks = {}
+    for name, texts in sample.items():
+        doubtful = [text for text in texts if "," in text and is_number(text)]
+        candidates = shown[name] or elsewhere or by_delimiter
+        marks[name] = min(candidates) if len(candidates) == 1 else "."
+        settled = candidates == {","} or shown[name] == {"."}
+        if doubtful and not settled and names.is_needed(name) and not names.is_counter(name):
+            raise LogError(
+                f'the comma in "{doubtful[0]}" under {name} could mark decimals or thousands. '
+                "Save the file with decimal points and no thousands marks."
+            )
+    return marks
+
+
+def _marks_shown(texts: Sequence[str]) -> set[str]:
+    return {
+        found[1] or found[2]
+        for text in map(str.strip, texts)
+        if (found := FRACTION.fullmatch(text)) and not EITHER.fullmatch(text)
+    }

@@ -16,7 +16,7 @@ from stepscope.curves.table import Table
 from stepscope.curves.text import blocks, skipped
 
 NUMBER = (
-    r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+(?![\d.])|\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?)\b)"
+    r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+(?![\d.])|\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?|(?ai:nan|inf(?:inity)?)\b)"
 )
 LONGEST_LINE = 4000  # longer ones are samples or dumps of settings
 ZEROS = bytes.maketrans(b"123456789", b"000000000")

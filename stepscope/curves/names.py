@@ -49,7 +49,7 @@ def words(name: str) -> tuple[str, ...]:
 @lru_cache(maxsize=4096)
 def key(name: str) -> str:
     """`train/Global Step`, `global_step` and `Global step (count)` all give `globalstep`."""
-    without_unit = re.sub(r"(?<=.)[(\[][^()\[\]]*[)\]]$", "", name.strip())
+    without_unit = re.sub(r"(?<=.)[(\[][^()\[\]\d]*[)\]]$", "", name.strip())
     return "".join(word for word in words(without_unit) if word not in TRAINING)
 
 
@@ -86,9 +86,14 @@ def x_candidates(names: Iterable[str]) -> list[str]:
     return sorted((name for name in keys if keys[name] in order), key=lambda name: order.index(keys[name]))
 
 
+def is_counter(name: str) -> bool:
+    """Whether the values are whole numbers of steps or tokens."""
+    return key(name) in STEPS or key(name) in TOKENS
+
+
 def is_needed(name: str) -> bool:
     """Whether a value that cannot be read would change the loss curve."""
-    return role_of(name) != "other" or key(name) in (*STEPS, *TOKENS, "value")
+    return role_of(name) != "other" or is_counter(name) or key(name) == "value"
 
 
 def what_it_counts(x_name: str) -> str | None:

@@ -32,7 +32,8 @@ from stepscope.curves.text import decode, first_lines
 MAX_BYTES = 400_000_000
 MAX_FILES = 100_000
 MAX_TRIES = 20
-JSON_START = re.compile(r"""\s*(\{\s*["}]|\[\s*[\[\]{]|[\[{]\s*$)""")
+# An object or a list, perhaps after comment lines or the opening of a Markdown code block.
+JSON_START = re.compile(r"""((?:\s*+(?://|#|```).*+)*+\s*+)(?:\{\s*["}]|\[\s*[\[\]{]|[\[{]\s*$)""")
 
 
 def read_log(path: Path, *, max_bytes: int = MAX_BYTES) -> Log:
@@ -79,8 +80,9 @@ def _text(text: str, file_name: str) -> Log:
         raise LogError("it is empty. Try again once the run has logged a step.")
     if len(lines) > 1 and lines[0] not in ("{", "[") and records.recognises(lines):
         return records.read_lines(text)
-    if JSON_START.match(text):
-        return _json(text)
+    if start := JSON_START.match(text):
+        # Blank lines stand in for the comments, so that an error names the right line.
+        return _json("\n" * start[1].count("\n") + text[start.end(1) :].rstrip("` \n"))
     if llmc.recognises(lines):
         return llmc.read(text)
     if build_nanogpt.recognises(lines):
@@ -111,7 +113,7 @@ def _json(text: str) -> Log:
         return records.read_list(document)
     keys = {names.key(name): value for name, value in document.items()}
     if "curve" in keys:
-        return stats.read(document)
+        return stats.read({name.strip().lower(): value for name, value in document.items()})
     if "loghistory" in keys:
         return trainer_state.read(keys["loghistory"])
     if (

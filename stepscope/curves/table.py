@@ -18,7 +18,7 @@ Rows = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
 # Text columns that say whose value a row holds, in a log with one row per value.
-RUN_LABELS = {"run", "runname", "runid", "model", "experiment"}
+RUN_LABELS = {"run", "runname", "runid", "model", "experiment", "seed"}
 METRIC_LABELS = {"split", "phase", "mode", "stage", "set", "dataset", "kind", "type", "event"}
 METRIC_NAMES = {"tag", "metric", "key", "name"}
 LABELS = RUN_LABELS | METRIC_LABELS | METRIC_NAMES
@@ -70,7 +70,7 @@ def table_log(format: str, table: Table, notes: Iterable[str] = ()) -> Log:
 
 
 def columns(table: Table, x_name: str, x: Floats) -> Iterator[Column]:
-    group_of_row, groups = _groups(table)
+    group_of_row, groups = _groups(table, x)
     for name in table.parts:
         if name == x_name or names.is_bookkeeping(name):
             continue
@@ -96,7 +96,7 @@ def _needs_label(name: str, label: str) -> bool:
     return validates or names.key(name) == "value"
 
 
-def _groups(table: Table) -> tuple[Rows, list[tuple[str, str]]]:
+def _groups(table: Table, x: Floats) -> tuple[Rows, list[tuple[str, str]]]:
     """For each row, an index into a list of (run, what the row's other labels say)."""
     long_form = any(names.key(name) == "value" for name in table.parts)
     runs, kinds = [], []
@@ -106,6 +106,8 @@ def _groups(table: Table) -> tuple[Rows, list[tuple[str, str]]]:
             runs.append(texts)
         elif (long_form and key not in RUN_LABELS) or any(map(names.is_split, distinct)):
             kinds.append(texts)
+        elif len(distinct) > 1 and _parts_repeated_steps(table, x, texts):
+            runs.append(texts)
     if not runs and not kinds:
         return np.zeros(table.height, dtype=np.int64), [("", "")]
     seen: dict[tuple[str | None, ...], int] = {}
@@ -117,6 +119,18 @@ def _groups(table: Table) -> tuple[Rows, list[tuple[str, str]]]:
     ]
 
 
+def _parts_repeated_steps(table: Table, x: Floats, texts: dict[int, str]) -> bool:
+    """Whether a label tells apart losses that share a step, which would otherwise replace each other."""
+    for name in table.parts:
+        if names.role_of(name) != "other":
+            rows = table.get(name)[0]
+            rows = rows[np.isfinite(x[rows])]
+            steps = x[rows].tolist()
+            if len(set(zip(steps, map(texts.get, rows.tolist()), strict=True))) > len(set(steps)):
+                return True
+    return False
+
+
 def _x(table: Table) -> tuple[str, Floats]:
     if not table.parts:
         raise LogError("it holds no logged values yet. Try again once the run has logged a step.")
@@ -124,10 +138,11 @@ def _x(table: Table) -> tuple[str, Floats]:
     if not candidates:
         listed = ", ".join(table.parts)
         raise LogError(f'none of its numbers ({listed:.120}) is a step. Add a column or key named "step".')
-    losses = [table.get(name)[0] for name in table.parts if names.role_of(name) != "other"]
-    beside_loss = (
-        name for name in candidates if any(np.isfinite(table.dense(name)[r]).any() for r in losses)
-    )
+    has_loss = np.zeros(table.height, dtype=bool)
+    for name in table.parts:
+        if names.role_of(name) != "other":
+            has_loss[table.get(name)[0]] = True
+    beside_loss = (name for name in candidates if has_loss[table.get(name)[0]].any())
     best = next(beside_loss, candidates[0])
     x = table.dense(best)
     # Training rows may say "iter" where evaluation rows say "step".

@@ -13,10 +13,11 @@ from stepscope.curves.text import whole_lines
 
 WORTH_READING = re.compile(r"loss|bpb|acc|metric|ppl|perplexity", re.IGNORECASE)
 COUNTER = re.compile(
-    r"\b(?:(global[_ ]step)|(steps?|iter(?:ation|s|_num)?)|(epoch))\b['\"]?\s*[:=#]?\s*\[?\s*"
+    r"\b(?:(global[_ ]step)|(steps?|iter(?:ation|s|_num)?)|(epoch))\b['\"]?\s*+[:=#]?\s*+\[?\s*+"
     r"(?P<count>\d{1,3}(?:,\d{3})+(?![\d.])|\d+(?:\.\d+)?)(?:\s*/\s*[\d,]*\d)?",
     re.IGNORECASE,
 )
+HEADINGS = names.VALIDATION - {"test", "dev"}  # those two are as often a script's or a machine's name
 WORD = r"[A-Za-z][\w/-]{0,60}"
 # A name of up to three words, a number that is no clock time or ratio, and its unit.
 PAIR = re.compile(
@@ -58,7 +59,8 @@ def _fields(line: str) -> list[Field]:
         return [Field(span(pairs[0], 1), span(pairs[0], 2))] if lone else []
 
     # In "[eval] step 10: loss 2.5" only the heading says that this is no training loss.
-    heading = [word for word in names.words(rest[: pairs[0].start()]) if word in names.VALIDATION]
+    before = names.words(rest[: pairs[0].start()])[-3:]
+    heading = [word for word in before if word in HEADINGS and not names.TRAINING.intersection(before)]
     fields = [
         Field(
             span(pair, 1), span(pair, 2), f"{heading[0]} " if heading and not names.is_split(pair[1]) else ""

@@ -16,6 +16,8 @@ from stepscope.curves.text import BLOCK, blocks, skipped, whole_lines
 
 DELIMITERS = "\t;,| "
 BATCH = 2048
+BAND = re.compile(r"__(min|max)$", re.IGNORECASE)  # W&B's band around each line
+SUMMARY = re.compile(r"\s*(grand |sub)?(totals?|sum|average|avg|mean)\W*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Header:
 
 
 def find_header(text: str) -> Header | None:
-    """The first line of names, one of them a step or a loss, with numbers beneath. A title may precede."""
+    """The first line of names, one of them a step or a loss, with numbers beneath. Titles may precede it."""
     lines = text[: 8 * BLOCK].split("\n", 200)[:200]
     stepless = None
     for number, line in enumerate(lines[:100]):
@@ -59,12 +61,12 @@ def find_header(text: str) -> Header | None:
 def read_table(text: str, header: Header) -> tuple[Table, list[str]]:
     """The table, with rows numbered as lines from 0, and notes on what was left out."""
     try:
-        decimal = _decimal_mark(text, header)
-        text, notes = whole_lines(text, decimal_comma=decimal == ",")
+        marks = _decimal_marks(text, header)
+        text, notes = whole_lines(text, decimal_comma=header.delimiter != "," and "," in marks.values())
         table, rows, first_row = Table(), _body(text, header), header.line + 1
         left_out: list[int] = []
         while batch := list(islice(rows, BATCH)):
-            left_out += _add_rows(table, header, batch, first_row, decimal)
+            left_out += _add_rows(table, header, batch, first_row, marks)
             first_row += len(batch)
     except csv.Error as error:
         raise LogError(f"it is not valid CSV ({error}). Look for a quote that is never closed.") from None
@@ -91,18 +93,14 @@ def _distinct(titles: list[str]) -> list[str]:
     return distinct
 
 
-def _decimal_mark(text: str, header: Header) -> str:
-    values, losses = [], []
-    sample = islice(_body(text, header), max(20, 20_000 // len(header.names)))
-    for name, column in zip(header.names, zip_longest(*sample, fillvalue=""), strict=False):
-        if names.key(name) not in (*names.STEPS, *names.TOKENS):
-            values += column
-            losses += column if names.is_needed(name) else []
-    return cells.decimal_mark(values, losses, header.delimiter)
+def _decimal_marks(text: str, header: Header) -> dict[str, str]:
+    rows = islice(_body(text, header), max(20, 20_000 // len(header.names)))
+    sample = dict(zip(header.names, zip_longest(*rows, fillvalue=""), strict=False))
+    return cells.decimal_marks({name: sample.get(name, ()) for name in header.names}, header.delimiter)
 
 
 def _add_rows(
-    table: Table, header: Header, batch: list[list[str]], first_row: int, decimal: str
+    table: Table, header: Header, batch: list[list[str]], first_row: int, marks: dict[str, str]
 ) -> list[int]:
     """Returns the numbers of the lines left out."""
     rows = list(range(first_row, first_row + len(batch)))
@@ -112,25 +110,31 @@ def _add_rows(
         left_out = [row + 1 for row, kept in zip(rows, keep, strict=True) if kept is None]
         rows, batch = list(compress(rows, keep)), list(compress(batch, keep))
     for name, column in zip(header.names, zip_longest(*batch, fillvalue=""), strict=False):
-        if not name or name.endswith(("__MIN", "__MAX")):  # W&B's band around each line
+        if not name or BAND.search(name):
             continue
         if names.key(name) in LABELS:
             table.label(name, rows, [cell.strip() for cell in column])
         elif all(column):
-            _add_cells(table, name, rows, column, decimal)
+            _add_cells(table, name, rows, column, marks[name])
         else:
-            _add_cells(table, name, list(compress(rows, column)), list(filter(None, column)), decimal)
+            _add_cells(table, name, list(compress(rows, column)), list(filter(None, column)), marks[name])
     return left_out
 
 
 def _regular(batch: list[list[str]], header: Header) -> bool:
-    if set(map(len, batch)) != {len(header.names)}:
+    if set(map(len, batch)) != {len(header.names)} or any(_sums_up(row, header) for row in batch[-3:]):
         return False
     return "".join([row[header.x] for row in batch]).replace(".", "").isdecimal()
 
 
+def _sums_up(row: list[str], header: Header) -> bool:
+    return bool(row and SUMMARY.fullmatch(row[0])) and names.key(header.names[0]) not in LABELS
+
+
 def _holds_values(row: list[str], header: Header, line: int) -> bool | None:
     """False for a blank row, a comment or the header again; None for another row without a step."""
+    if _sums_up(row, header):
+        return None
     step = row[header.x].strip() if header.x < len(row) else ""
     if step.isdecimal() or cells.is_number(step):
         if any(map(str.strip, row[len(header.names) :])):
@@ -153,7 +157,7 @@ def _holds_values(row: list[str], header: Header, line: int) -> bool | None:
 
 def _add_cells(table: Table, name: str, rows: list[int], column: Sequence[str], decimal: str) -> None:
     # Steps are whole, so a mark before three digits groups thousands, whichever mark it is.
-    if names.key(name) in (*names.STEPS, *names.TOKENS) and not "".join(column).isdecimal():
+    if names.is_counter(name) and not "".join(column).isdecimal():
         column = [cells.ungrouped(cell) for cell in column]
     try:
         if decimal == ".":

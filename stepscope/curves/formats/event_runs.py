@@ -33,7 +33,7 @@ def merge(files: dict[PurePosixPath, Events]) -> Log:
             run.scalars.setdefault(tag, []).append(points)
 
     found = []
-    for run in reversed(runs):  # the newest first
+    for run in runs:
         label = None if len(runs) == 1 else _label(run, runs)
         for tag, parts in run.scalars.items():
             x, y = (np.concatenate(part) for part in zip(*parts, strict=True))

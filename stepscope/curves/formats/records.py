@@ -87,10 +87,10 @@ def add_records(table: Table, records: list[Any], first_row: int, unit: str) -> 
 
 def _record(line: str) -> dict[str, Any] | None:
     """None for a damaged line."""
-    if not line.strip() or line.lstrip().startswith(("#", "//")):
+    if not line.strip() or line.lstrip().startswith(("#", "//", "```")):
         return {}
     try:
-        record = parse(PYTHON_FLOATS.sub("NaN", line))
+        record = parse(PYTHON_FLOATS.sub("NaN", line.rstrip(", ")))
     except ValueError:
         return None
     return record if isinstance(record, dict) else None
@@ -98,13 +98,13 @@ def _record(line: str) -> dict[str, Any] | None:
 
 def _add(table: Table, name: str, rows: Sequence[int], values: list[Any], unit: str) -> None:
     types = set(map(type, values))
-    if types <= {int, float}:
+    if types <= {int, str} and names.key(name) in LABELS:
+        table.label(name, rows, list(map(str, values)))
+    elif types <= {int, float}:
         try:
             table.add(name, rows, values)
         except OverflowError:
             raise LogError(f"{name} holds a number of more than 300 digits. Remove it.") from None
-    elif types == {str} and names.key(name) in LABELS:
-        table.label(name, rows, values)
     elif types == {dict}:
         nested = defaultdict(list)
         for row, value in zip(rows, values, strict=True):

@@ -4,6 +4,7 @@ import numpy as np
 
 from stepscope.curves import names
 from stepscope.curves.assemble import Column, assemble
+from stepscope.curves.formats.delimited import BAND
 from stepscope.curves.series import Axis, Log, LogError
 from stepscope.curves.table import Table
 
@@ -17,11 +18,16 @@ def refuse_runs_table(first_line: str) -> None:
 
 
 def recognises(titles: list[str]) -> bool:
-    return any(" - " in title and title.upper().endswith("__MIN") for title in titles)
+    lines = [title for title in titles if " - " in title]
+    if len(lines) == len(titles) or not lines:
+        return False
+    # People delete the __MIN and __MAX columns.
+    return any(map(BAND.search, lines)) or titles == ["Step", *lines]
 
 
 def read(table: Table, titles: list[str], notes: list[str]) -> Log:
-    x_name = next(title for title in titles if title and " - " not in title)
+    others = [title for title in titles if " - " not in title]
+    x_name = (names.x_candidates(others) or others)[0]
     key = names.key(x_name)
     if not names.x_candidates([x_name]):
         raise LogError(f"the chart's x axis is {x_name}. Set it to a step in W&B, then export again.")
@@ -33,6 +39,6 @@ def read(table: Table, titles: list[str], notes: list[str]) -> Log:
             placed = np.isfinite(x[rows])
             found.append(Column(name, x[rows[placed]], values[placed], metric, run))
     x_axis: Axis = "tokens" if key in names.TOKENS else "step"
-    # "Step" is W&B's own counter; a step that the run logged keeps the run's spelling.
-    x_counts = names.what_it_counts("_step" if x_name in ("Step", "STEP") else x_name)
+    # A plain "Step" is W&B's own counter, unlike train/global_step or iter.
+    x_counts = names.what_it_counts("_step" if x_name.lower() == "step" else x_name)
     return assemble("wandb_csv", found, x_axis=x_axis, x_counts=x_counts, notes=notes)
