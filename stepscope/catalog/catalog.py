@@ -3,9 +3,7 @@
 import hashlib
 import logging
 import threading
-import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -26,6 +24,7 @@ from stepscope.catalog.schema import Entry, Registry
 from stepscope.catalog.snapshots import Builder, Snapshot
 from stepscope.catalog.sources import parse_source
 from stepscope.catalog.twins import Twins, canonical
+from stepscope.catalog.watching import Watcher
 from stepscope.curves import Log, LogError
 
 logger = logging.getLogger(__name__)
@@ -47,15 +46,15 @@ class Catalog:
         self._stated = registry = registry or Registry(runs=())
         self._lock = threading.RLock()  # never held across the network or a long read
         self._searching = threading.Lock()
-        self._closed = threading.Event()
-        self._threads: list[threading.Thread] = []
-        self._failures: dict[str, str] = {}
-        self._holds: Counter[str] = Counter()
-        self._held_files: dict[str, set[Path]] = {}
+        self._watcher = Watcher(
+            {self.refresh: WATCH_EVERY, self._hash: WATCH_EVERY, self._list_remote: RETRY_EVERY}
+        )
+        self._log_failures: dict[str, str] = {}
         self._version = 0
+        self._hashed = 0  # the version whose files were last compared
 
-        inspector = Inspector()
-        self._disk = Disk(home.absolute(), disk or registry.disk, self._files_in_use)
+        home, inspector = Path(home).absolute(), Inspector()
+        self._disk = Disk(home, disk or registry.disk)
         self._fetcher = Fetcher(home, self._disk, inspector)
         self._logs = Logs(home, self._fetcher)
         self._twins = Twins(home / "fingerprints", self._fetcher.listings)
@@ -67,7 +66,7 @@ class Catalog:
         self._offer.put_first(sources)
         self._snapshot = Snapshot(registry, {}, {}, ())
         self._same: dict[str, tuple[str, ...]] = {}
-        self._learn(self._offer.given() if sources else set())
+        self._learn(self._offer.given())
 
     @property
     def registry(self) -> Registry:
@@ -81,7 +80,8 @@ class Catalog:
     @property
     def problems(self) -> list[str]:
         searches = (problem for slot in self._offer.slots for problem in slot.problems)
-        return list(dict.fromkeys([*searches, *self._snapshot.problems, *list(self._failures.values())]))
+        failures = (self._log_failures | self._watcher.failures).values()
+        return list(dict.fromkeys([*searches, *self._snapshot.problems, *failures]))
 
     @property
     def native_folder(self) -> Path:
@@ -97,7 +97,7 @@ class Catalog:
             raise UnknownModel(
                 f"There is no model called {quoted(name)}. {suggestion(name, self._snapshot.by_name)}"
             )
-        if not self._builder.knows(entry):
+        if entry.id not in self._snapshot.stamps:
             self._learn({entry.id})
         return self._snapshot.by_name.get(name, entry)
 
@@ -113,7 +113,7 @@ class Catalog:
     def key(self, entry: Entry) -> str:
         """Equal for entries that one resident copy can serve."""
         places = [entry.source, entry.tokenizer, entry.base, entry.loader and entry.loader.rpartition(":")[0]]
-        parts: list[object] = [getattr(entry, name) for name in PASSED_ON if name not in ("kind", "template")]
+        parts: list[object] = [getattr(entry, name) for name in PASSED_ON]
         for text in places:
             source = canonical(parse_source(text)) if text else None
             parts += [source, files.model_stamp(source) if isinstance(source, Path) else None]
@@ -128,7 +128,7 @@ class Catalog:
     def fetch(
         self, entry: Entry, on_progress: Callable[[Progress], None], cancel: threading.Event
     ) -> ModelSpec:
-        with self._holding(entry) as keep:
+        with self._disk.holding(entry.id) as keep:
             fetched = self._fetcher.fetch(self._as_stated(entry), on_progress, cancel, keep)
         if plain := self._snapshot.plain.get(entry.id):
             self._builder.learn(plain, fetched)
@@ -148,7 +148,7 @@ class Catalog:
     @contextmanager
     def hold(self, entry: Entry) -> Iterator[None]:
         """While this lasts, the disk cap leaves the entry's files alone."""
-        with self._holding(entry) as keep:
+        with self._disk.holding(entry.id) as keep:
             with suppress(UserError):
                 if fetched := self._fetcher.cached(entry):
                     keep(path for part in fetched.parts.values() for path in part.files)
@@ -162,9 +162,9 @@ class Catalog:
         try:
             log = self._logs.read(source)
         except LogError as error:
-            self._failures[source] = str(error)
+            self._log_failures[source] = str(error)
             raise
-        self._failures.pop(source, None)
+        self._log_failures.pop(source, None)
         if self._snapshot.logs.get(source) is not log:
             self._builder.read_log(source)
             self._publish()
@@ -180,44 +180,25 @@ class Catalog:
                 if not slot.is_remote:
                     slot.look_again(self._discovery)
         self._learn(None)
-        self._logs.keep_only({stage.log for run in self._offer.runs() for stage in run.stages if stage.log})
+        self._logs.forget_unused()
 
     def start(self) -> None:
-        """Three threads, so that neither a slow server nor a long hash delays a new checkpoint."""
-        jobs = ((self.refresh, WATCH_EVERY), (self._list_remote, RETRY_EVERY), (self._hash, WATCH_EVERY))
-        with self._lock:
-            if not self._threads:
-                self._threads = [threading.Thread(target=self._repeat, args=job, daemon=True) for job in jobs]
-                for thread in self._threads:
-                    thread.start()
+        self._watcher.start()
 
     def close(self) -> None:
-        self._closed.set()
-        for thread in self._threads:
-            thread.join(0.5)  # one that is in a long read ends after it
-
-    def _repeat(self, job: Callable[[], None], interval: float) -> None:
-        while not self._closed.is_set():
-            started = time.thread_time()
-            try:
-                job()
-                self._failures.pop(job.__name__, None)
-            except Exception as error:
-                if job.__name__ not in self._failures:
-                    logger.exception("Watching the checkpoints failed")
-                self._failures[job.__name__] = f"Watching the checkpoints failed: {error!r}"
-            # However many checkpoints there are, the models keep most of the processor.
-            self._closed.wait(max(interval, min(10 * (time.thread_time() - started), 1.5)))
+        self._watcher.close()
 
     def _list_remote(self) -> None:
         for slot in self._offer.slots:
-            if slot.is_remote and not slot.runs and not self._closed.is_set():
+            if slot.is_remote and not slot.runs and not self._watcher.closed.is_set():
                 slot.look_again(self._discovery)
                 self._publish()
 
     def _hash(self) -> None:
-        self._twins.hash_lookalikes(self._builder.specs().values(), self._closed.is_set)
-        self._publish()
+        if self._hashed != (version := self._version):
+            self._twins.hash_lookalikes(self._builder.specs().values(), self._watcher.closed.is_set)
+            self._hashed = version
+            self._publish()
 
     def _as_stated(self, entry: Entry) -> Entry:
         """Without what headers added, which an overwritten or newly fetched file may contradict."""
@@ -236,33 +217,11 @@ class Catalog:
 
     def _publish(self) -> None:
         with self._lock:
-            snapshot = self._builder.build(self._stated, self._offer.runs(), self._offer.given())
+            snapshot = self._builder.build(self._stated, self._offer)
             same = self._twins.find(snapshot.plain.values(), self._builder.specs())
             if (snapshot, same) != (self._snapshot, self._same):
                 self._snapshot, self._same = snapshot, same
                 self._version += 1
-
-    @contextmanager
-    def _holding(self, entry: Entry) -> Iterator[Callable[[Iterable[Path]], None]]:
-        """Holds of one entry share their files, so an outer hold keeps what a fetch inside it brings."""
-
-        def keep(paths: Iterable[Path]) -> None:
-            with self._lock:
-                self._held_files.setdefault(entry.id, set()).update(paths)
-
-        with self._lock:
-            self._holds[entry.id] += 1
-        try:
-            yield keep
-        finally:
-            with self._lock:
-                self._holds[entry.id] -= 1
-                if not self._holds[entry.id]:
-                    self._disk.touch(self._held_files.pop(entry.id, ()))
-
-    def _files_in_use(self) -> list[Path]:
-        with self._lock:
-            return [path for paths in self._held_files.values() for path in paths]
 
 
 def scan(source: str, *, home: Path, options: Mapping[str, str] | None = None) -> Registry:

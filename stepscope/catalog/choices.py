@@ -22,13 +22,22 @@ def resolve(
         return tuple(by_name[name].id for name in names if name in by_name)
 
     everything = list({entry.id: entry for entry in by_name.values()}.values())
-    chats = [entry for entry in (*given, *everything) if entry.kind == "chat"]
-    default = ids("default_model", [stated.default_model] if stated.default_model else [])
-    default += tuple(entry.id for entry in (*chats, *_early_and_late(given or everything)[::-1]))
+    given_ids = {entry.id for entry in given}
+    opening = [entry.id for entry in _early_and_late(given or everything)]
+    named = ids("default_model", [stated.default_model] if stated.default_model else [])
+    default = [
+        *(name for name in named if name in given_ids),
+        *(entry.id for entry in given if entry.kind == "chat"),
+        *named,
+        *(entry.id for entry in everything if entry.kind == "chat"),
+        *reversed(opening),
+    ]
     selection = ids("selection", stated.selection)
+    if given and given_ids.isdisjoint(selection):
+        selection = ()  # whoever names sources came to see those
     settings = {
         "default_model": default[0] if default else None,
-        "selection": selection or tuple(entry.id for entry in _early_and_late(given or everything)),
+        "selection": selection or tuple(opening),
         "download": ids("download", stated.download),
         "preload": ids("preload", stated.preload),
     }

@@ -2,28 +2,29 @@
 
 import itertools
 import math
-import posixpath
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stepscope.catalog import files, layouts
 from stepscope.catalog.errors import Missing, SourceError
 from stepscope.catalog.facts import Inspector, with_guesses
 from stepscope.catalog.fetching import Fetcher
-from stepscope.catalog.grouping import LOG_FOLDERS, Group, group, logs_for, step_in
-from stepscope.catalog.hub import Listing
+from stepscope.catalog.grouping import Group, group, logs_for, step_in
 from stepscope.catalog.logs import Logs
-from stepscope.catalog.naming import UNNAMED, Ids, is_generic, natural, phase_of, slug, stem, step_of
+from stepscope.catalog.naming import Ids, is_generic, natural, phase_of, slug, stem
 from stepscope.catalog.net import Patience
-from stepscope.catalog.remote_hints import branch_steps, hints_for
+from stepscope.catalog.remote_hints import BranchStep, branch_steps, hints_for
 from stepscope.catalog.schema import Entry, Run, Stage
 from stepscope.catalog.sources import Hub, Source, Url
-from stepscope.curves import LogError, Mark
+from stepscope.catalog.trees import Tree, hub_tree, local_tree
+from stepscope.curves import LogError
 
 PATIENCE = Patience(attempts=3, timeout=10.0)
 LOGS_TRIED = 6
+SMALL_LOG = 2_000_000  # bytes
+
+Report = Callable[[str], None]  # is told what was passed over, and why
 
 
 @dataclass(frozen=True)
@@ -34,18 +35,6 @@ class Search:
     single: bool = False  # one checkpoint is wanted, so no branch is looked at
 
 
-@dataclass(frozen=True)
-class _Tree:
-    """A listing, local or on the Hub, and the part of it that was asked for."""
-
-    names: Mapping[str, int]
-    top: str
-    found: list[str]
-    title: list[str]  # the names that lead to `top`
-    source_of: Callable[[str], str]
-    listing: Listing | None = None
-
-
 class Discovery:
     def __init__(self, fetcher: Fetcher, inspector: Inspector, logs: Logs, ids: Ids, run_ids: Ids) -> None:
         self._fetcher = fetcher
@@ -53,209 +42,164 @@ class Discovery:
         self._logs = logs
         self._ids = ids
         self._run_ids = run_ids
+        self._heirs: dict[str, tuple[str, ...]] = {}  # which of a source's runs has the registry's id for it
 
-    def runs(self, search: Search, report: Callable[[str], None]) -> list[Run]:
+    def runs(self, search: Search, report: Report) -> list[Run]:
         source = search.source
         if isinstance(source, Url):
             runs = [self._url_run(search, source)]
         elif isinstance(source, Hub):
             runs = self._hub_runs(search, source, report)
         else:
-            runs = self._local_runs(search, source, report)
+            tree = local_tree(
+                source, search.single, lambda path: self._inspector.why_wait(path, search.defaults), report
+            )
+            runs = self._runs_in(tree, search, report)
         if not runs:
-            layouts_known = "transformers folders, GGUF, nanoGPT, nanochat and llm.c files"
-            raise Missing(f"No checkpoint was found in {source}. Stepscope looks for {layouts_known}.")
-        return [_as_told(run, search.run, len(runs) == 1) for run in runs] if search.run else runs
+            raise Missing(
+                f"No checkpoint was found in {source}. Name a folder that holds a transformers model, "
+                "or .gguf, .pt or .bin files."
+            )
+        return [_as_told(run, search.run) for run in runs] if search.run else runs
 
     def _url_run(self, search: Search, url: Url) -> Run:
         if not url.name.lower().endswith(".gguf"):
-            raise SourceError(
-                f"{url.shown} is not a GGUF. A URL must end in .gguf; for others use hf:// or a path."
-            )
+            raise SourceError(f"{url.shown} does not end in .gguf. For other formats, use hf:// or a path.")
         name = stem(url.name)
         run = self._run_id(search, (), name)
         guesses = {"format": "gguf"} | ({"kind": "chat"} if phase_of(name).chats else {})
-        return Run(
-            id=run, label=name, checkpoints=(self._entry(search, run, None, str(url), name, name, guesses),)
-        )
+        entry = self._entry(search, guesses, id=name, label=name, source=str(url), run=run)
+        return Run(id=run, label=name, checkpoints=(entry,))
 
-    def _local_runs(self, search: Search, path: Path, report: Callable[[str], None]) -> list[Run]:
-        files.require(path)
-        is_stats = path.is_file() and path.name.endswith("stats.json")
-        one = files.settle(path) if search.single or (path.is_file() and not is_stats) else None
-        path = one or (path.parent if is_stats else path)
-        top = path if path.is_dir() else path.parent
-        looked_at = {top: files.MAX_DEPTH if path == top and not one else 0}
-        for folder in (top, top.parent) if is_generic(top.name) or step_of(top.name) is not None else (top,):
-            looked_at = {folder: 0, **{folder / name: 3 for name in LOG_FOLDERS}} | looked_at
-        anchor = Path(path.anchor)
-
-        def name_of(file: Path) -> str:
-            return "/".join(file.parts[1:])
-
-        names = {
-            layouts.join(name_of(folder), name): size
-            for folder, depth in looked_at.items()
-            for name, size in files.walk(folder, depth).items()
-        }
-        found = [name_of(one)] if one else layouts.checkpoints(names, name_of(top))
-        waiting = {name: self._inspector.why_wait(anchor / name, search.defaults) for name in found}
-        if found != [name_of(path)]:  # a model named outright stays, to tell its fault in its own pane
-            found = [name for name in found if not waiting[name]]
-        for reason in filter(None, waiting.values()):
-            if not found:
-                raise Missing(f"No checkpoint in {path} can be read. {reason}")
-            report(reason)
-        tree = _Tree(names, name_of(top), found, list(top.parts[1:]), lambda name: str(anchor / name))
-        return self._runs_in(tree, search)
-
-    def _hub_runs(self, search: Search, hub: Hub, report: Callable[[str], None]) -> list[Run]:
-        tree = self._hub_tree(hub, search.single)
-        runs = self._runs_in(tree, search)
+    def _hub_runs(self, search: Search, hub: Hub, report: Report) -> list[Run]:
+        listings = self._fetcher.listings
+        tree = hub_tree(listings.latest(hub, PATIENCE), hub, search.single)
+        runs = self._runs_in(tree, search, report)
         if search.single or hub.revision or hub.path or len(tree.found) > 1:
             return runs
         try:
-            steps = branch_steps(self._fetcher.listings.branches(hub, PATIENCE))
+            steps = branch_steps(listings.branches(hub, PATIENCE))
         except SourceError as error:
-            report(
-                f"Only the main branch of {hub} is offered, since its branches could not be listed. {error}"
-            )
+            report(f"Only the main branch of {hub} is offered: its branches could not be listed. {error}")
             return runs
-        if not steps:
-            return runs
-        if not tree.found:  # main may hold no more than a README
-            tree = self._hub_tree(Hub(hub.repo, steps[-1].branch), single=True)
-        name = hub.repo.partition("/")[2]
+        return [self._branch_run(search, hub, steps, runs[0] if runs else None)] if steps else runs
+
+    def _branch_run(self, search: Search, hub: Hub, steps: list[BranchStep], main: Run | None) -> Run:
+        """No branch is listed until it is loaded: 150 of them would use up the Hub's rate limit."""
+        name = search.run.label if search.run else hub.repo.partition("/")[2]
         run = self._run_id(search, (), name)
-        main = runs[0].checkpoints[0] if runs else None
-        shared = {"format": main.format, **({"kind": "chat"} if main.kind == "chat" else {})} if main else {}
-        path = tree.found[0] if tree.found[0] not in tree.names else ""  # a file's name may carry its step
+        last = main.checkpoints[0] if main else None
+        alike = last.model_dump(include={"format", "kind"}, exclude_defaults=True) if last else {}
         entries = [
             self._entry(
                 search,
-                run,
-                step.stage.id,
-                str(Hub(hub.repo, step.branch, path)),
-                f"{run}-{step.branch}",
-                f"{name}, {step.label}",
-                shared | step.guesses,
+                alike | step.guesses,
+                id=f"{search.run.id if search.run else name}-{step.branch}",
+                label=f"{name}, {step.label}",
+                source=str(Hub(hub.repo, step.branch)),
+                run=run,
+                stage=step.stage.id,
             )
             for step in steps
         ]
         stages = list(dict.fromkeys(step.stage for step in steps))
-        if main:
+        if main and last:
             entries.append(
-                main.model_copy(update={"run": run, "stage": stages[-1].id, "label": f"{name}, final"})
+                last.model_copy(update={"run": run, "stage": stages[-1].id, "label": f"{name}, final"})
             )
-            stages[-1] = stages[-1].model_copy(update={"log": runs[0].stages[0].log})
-        return [Run(id=run, label=name, stages=tuple(stages), checkpoints=tuple(entries))]
+            stages[-1] = stages[-1].model_copy(update={"log": main.stages[0].log})
+        return Run(id=run, label=name, stages=tuple(stages), checkpoints=tuple(entries))
 
-    def _hub_tree(self, hub: Hub, single: bool) -> _Tree:
-        listing = self._fetcher.listings.latest(hub, PATIENCE)
-        names, top = listing.sizes, hub.path
-        found = layouts.checkpoints(names, top)
-        if single or top in names or (top and not found):
-            found = [layouts.settle(names, top, str(hub))]
-            top = posixpath.dirname(top) if top in names else top
-        title = [hub.repo.partition("/")[2], *filter(None, top.split("/"))]
-        return _Tree(names, top, found, title, lambda name: str(hub.at(name)), listing)
-
-    def _runs_in(self, tree: _Tree, search: Search) -> list[Run]:
-        own = [name for name in tree.title if not is_generic(name) and step_of(name) is None]
-        title = own[-1] if own else "run"
-        near = [name for index, name in enumerate(reversed(tree.title[-2:])) if not index or is_generic(name)]
-        grouped = group(tree.found, tree.top, tree.names, phase_of(*near))
+    def _runs_in(self, tree: Tree, search: Search, report: Report) -> list[Run]:
+        grouped = group(tree.found, tree.top, tree.names, tree.phase)
         everything = [stage for stages in grouped.values() for stage in stages]
         runs = []
         for key, groups in grouped.items():
             parts = [part for part in key if not is_generic(part)]
-            name = search.run.label if search.run else title
-            run = self._run_id(search, key, "-".join([search.run.id if search.run else title, *parts]))
-            label, stage_ids = " / ".join([name, *parts]), Ids()
+            if search.run:
+                wanted, label = "-".join([search.run.id, *parts]), " / ".join([search.run.label, *parts])
+            else:
+                parts = parts if parts and is_generic(tree.trail[-1]) else [tree.title, *parts]
+                wanted, label = "-".join(parts), " / ".join(parts)
+            run, stage_ids = Run(id=self._run_id(search, key, wanted), label=label), Ids()
             stages, entries = [], []
-            for stage in groups:
-                log, marks = self._log(tree, stage, groups, everything)
-                stages.append(
-                    Stage(id=stage_ids.give(id(stage), stage.phase.id), label=stage.phase.label, log=log)
+            for found in groups:
+                log, steps = self._log(tree, found, groups, everything, report)
+                stage = Stage(
+                    id=stage_ids.give(found.folder + found.phase.id, found.phase.id),
+                    label=found.phase.label,
+                    log=log,
                 )
-                made = [
-                    self._found(tree, search, run, label, stages[-1], stage, p, marks) for p in stage.paths
-                ]
+                stages.append(stage)
+                made = [self._found(tree, search, run, stage, found, path, steps) for path in found.paths]
                 entries += sorted(made, key=_training_order)
-            runs.append(Run(id=run, label=label, stages=tuple(stages), checkpoints=tuple(entries)))
+            runs.append(run.model_copy(update={"stages": tuple(stages), "checkpoints": tuple(entries)}))
         return runs
 
     def _log(
-        self, tree: _Tree, stage: Group, stages: list[Group], everything: list[Group]
-    ) -> tuple[str | None, dict[str, Mark]]:
-        """The first likely log that reads as one, and the checkpoints that it records, by file name."""
+        self, tree: Tree, stage: Group, stages: list[Group], everything: list[Group], report: Report
+    ) -> tuple[str | None, dict[str, int]]:
+        """The first likely log that reads as one, and the step that it records for each file."""
+        failures = []
         for name in itertools.islice(logs_for(stage, stages, everything, tree.names), LOGS_TRIED):
             source = tree.source_of(name)
-            if tree.listing and not (name.endswith("stats.json") and tree.names[name] < 2_000_000):
+            if tree.listing and not (name.endswith("stats.json") and tree.names[name] < SMALL_LOG):
                 return source, {}  # fetched when somebody looks at the curve
             try:
-                return source, {stem(mark.file): mark for mark in self._logs.read(source).marks if mark.file}
-            except LogError:
-                continue
+                marks = self._logs.read(source).marks
+            except LogError as error:
+                failures.append(str(error))
+            else:
+                return source, {stem(mark.file): mark.step for mark in marks if mark.file}
+        if failures:
+            report(failures[0])
         return None, {}
 
     def _found(
         self,
-        tree: _Tree,
+        tree: Tree,
         search: Search,
-        run: str,
-        run_label: str,
+        run: Run,
         stage: Stage,
-        found_in: Group,
+        found: Group,
         path: str,
-        marks: dict[str, Mark],
+        steps: dict[str, int],
     ) -> Entry:
-        source, name = tree.source_of(path), stem(path) or tree.title[0]
-        named_step = step_in(path, found_in.folder)
-        guesses: dict[str, Any] = {"step": named_step}
+        source, step = tree.source_of(path), step_in(path, found.folder)
+        guesses: dict[str, Any] = {"step": steps.get(stem(path)) if step is None else step}
         if tree.listing:
-            guesses |= hints_for(tree.listing, path, found_in.phase, self._fetcher)
+            guesses |= hints_for(tree.listing, path, found.phase, self._fetcher)
         else:
             guesses |= self._inspector.known(Path(source), search.defaults)
-        if guesses["step"] is None and name in marks:
-            guesses["step"] = marks[name].step
-
-        prefix, spoken = (
-            (f"{run}-{stage.id}", f"{run_label} {stage.id}") if found_in.phase.chats else (run, run_label)
-        )
-        if slug(stage.id) in run.split("-") or found_in.phase is UNNAMED:
-            prefix, spoken = run, run_label
-        if named_step is not None and not path.lower().endswith(".gguf"):
-            wanted, label = f"{prefix}-{named_step}", f"{spoken}, step {named_step:,}"
-        elif path == found_in.folder:
-            wanted = slug(name) if path == tree.top and not search.run else prefix
-            label = f"{spoken}, final" if len(found_in.paths) > 1 else name
-        elif not is_generic(name) and (path.lower().endswith(".gguf") or path not in tree.names):
-            wanted = label = name
-        else:
-            wanted, label = f"{prefix}-{name}", f"{spoken}, {name}"
-        return self._entry(search, run, stage.id, source, wanted, label, guesses)
+        wanted, label = _id_and_label(tree, run, stage, found, path)
+        if not search.run and path == tree.top == found.folder and wanted == run.id:
+            wanted = run.label  # the model is the source, and need not share a suffix that its run was given
+        return self._entry(search, guesses, id=wanted, label=label, source=source, run=run.id, stage=stage.id)
 
     def _run_id(self, search: Search, key: tuple[str, ...], wanted: str) -> str:
-        if search.run and all(map(is_generic, key)):
-            owner = (search.run.id, str(search.source))
-            if self._run_ids.first(owner, key):
-                return search.run.id
-        return self._run_ids.give((search.run and search.run.id, str(search.source), key), wanted)
+        told = search.run.id if search.run else None
+        if told and all(map(is_generic, key)) and self._heirs.setdefault(told, key) == key:
+            return told
+        return self._run_ids.give((told, str(search.source), search.single, key), wanted)
 
-    def _entry(
-        self,
-        search: Search,
-        run: str,
-        stage: str | None,
-        source: str,
-        wanted: str,
-        label: str,
-        guesses: dict[str, Any],
-    ) -> Entry:
-        name = self._ids.give((run, source), wanted)
-        stated = {"id": name, "label": label, "source": source, "run": run, "stage": stage}
+    def _entry(self, search: Search, guesses: dict[str, Any], **stated: str) -> Entry:
+        stated["id"] = self._ids.give((stated["run"], stated["source"]), stated["id"])
         return with_guesses(stated | dict(search.defaults), guesses)
+
+
+def _id_and_label(tree: Tree, run: Run, stage: Stage, found: Group, path: str) -> tuple[str, str]:
+    """From the path alone, so that an id means the same after a restart, whatever was saved since."""
+    prefix, spoken = run.id, run.label
+    if found.phase.chats and phase_of(run.label) != found.phase:
+        prefix, spoken = f"{prefix}-{stage.id}", f"{spoken} {stage.id}"
+    name, step, is_gguf = stem(path), step_in(path, found.folder), path.lower().endswith(".gguf")
+    if step is not None and not is_gguf:
+        return f"{prefix}-{step}", f"{spoken}, step {step:,}"
+    if path == found.folder:
+        return prefix, f"{spoken}, final" if len(found.paths) > 1 else spoken
+    if not is_generic(name) and (is_gguf or path not in tree.names):
+        return slug(name), name
+    return f"{prefix}-{name}", f"{spoken}, {name}"
 
 
 def _training_order(entry: Entry) -> tuple[float, bool, list[str]]:
@@ -264,13 +208,13 @@ def _training_order(entry: Entry) -> tuple[float, bool, list[str]]:
     return (math.inf if entry.step is None else entry.step, is_final, natural(entry.source))
 
 
-def _as_told(run: Run, told: Run, alone: bool) -> Run:
-    """With the registry's own words for it, and its log on the first stage."""
-    update: dict[str, Any] = {"description": told.description} | ({"label": told.label} if alone else {})
-    if told.stages and (alone or run.id == told.id):
+def _as_told(run: Run, told: Run) -> Run:
+    """With the registry's own words for it, and the registry's log on its first stage."""
+    update: dict[str, Any] = {"description": told.description}
+    if run.id == told.id:
+        update["label"] = told.label
+    if told.stages and (run.id == told.id or not any(stage.log for stage in run.stages)):
         first = (run.stages or told.stages)[0].model_copy(update={"log": told.stages[0].log})
-        update["stages"] = (first, *run.stages[1:])
-        update["checkpoints"] = tuple(
-            e.model_copy(update={"stage": e.stage or first.id}) for e in run.checkpoints
-        )
+        entries = (entry.model_copy(update={"stage": entry.stage or first.id}) for entry in run.checkpoints)
+        update |= {"stages": (first, *run.stages[1:]), "checkpoints": tuple(entries)}
     return run.model_copy(update=update)

@@ -4,9 +4,11 @@ The Hub cache is shared with other programs, so a file is ours only if the ledge
 """
 
 import hashlib
+import json
 import os
 import shutil
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -26,10 +28,11 @@ class _Owned:
 
 
 class Disk:
-    def __init__(self, home: Path, cap: int | None, held: Callable[[], Iterable[Path]]) -> None:
+    def __init__(self, home: Path, cap: int | None) -> None:
         self._home = home
         self._cap = cap
-        self._held = held
+        self._holders: Counter[str] = Counter()
+        self._held: dict[str, set[Path]] = {}
         self._ledger = home / "fetched"  # one note per file, touched at each use; processes need no lock
         self._claims: list[list[Transfer]] = []
         self._lock = threading.Lock()
@@ -50,12 +53,30 @@ class Disk:
         return self._ledger / hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
 
     def record(self, path: Path) -> None:
-        write_whole(self._note(path), os.path.realpath(path))
+        write_whole(self._note(path), json.dumps([os.path.realpath(path), _made(path)]))
 
     def touch(self, paths: Iterable[Path]) -> None:
         for path in paths:
             with suppress(OSError):  # no note: the file is not ours
                 os.utime(self._note(path))
+
+    @contextmanager
+    def holding(self, holder: str) -> Iterator[Callable[[Iterable[Path]], None]]:
+        """Files given to the yielded function are not evicted until the holder's last hold ends."""
+
+        def keep(paths: Iterable[Path]) -> None:
+            with self._lock:
+                self._held.setdefault(holder, set()).update(paths)
+
+        with self._lock:
+            self._holders[holder] += 1
+        try:
+            yield keep
+        finally:
+            with self._lock:
+                self._holders[holder] -= 1
+                if not self._holders[holder]:
+                    self.touch(self._held.pop(holder, ()))
 
     @contextmanager
     def claim(self, transfers: list[Transfer], what: str) -> Iterator[None]:
@@ -72,7 +93,6 @@ class Disk:
 
     def make_room(self, size: int, what: str, where: Path) -> None:
         """Room for `size` bytes and every claim. Nothing is evicted unless that makes enough."""
-        held = list(self._held()) if self._cap else []
         with self._lock:
             claimed = {transfer.blob: transfer for claim in self._claims for transfer in claim}
             size += sum(
@@ -81,7 +101,8 @@ class Disk:
             where = next(folder for folder in (where, *where.parents) if os.path.isdir(folder))  # noqa: PTH112
             free = shutil.disk_usage(where).free
             owned = self._owned() if self._cap else []
-            kept = {os.path.realpath(path) for path in (*held, *claimed, *(t.path for t in claimed.values()))}
+            busy = [path for t in claimed.values() for path in (t.path, t.blob, partial_of(t.blob))]
+            kept = {os.path.realpath(path) for paths in (busy, *self._held.values()) for path in paths}
             idle = sorted((file for file in owned if str(file.path) not in kept), key=lambda file: file.used)
             spare = sum(file.size for file in idle)
             over_cap = sum(file.size for file in owned) + size - self._cap if self._cap else 0
@@ -106,13 +127,13 @@ class Disk:
     def _owned(self) -> list[_Owned]:
         owned = []
         for note in self._ledger.glob("[!.]*"):
-            with suppress(OSError):
-                path = Path(note.read_text("utf-8"))
-                present = [file for file in (path, partial_of(path)) if file.exists()]
-                if not present:
-                    note.unlink()  # whoever downloads it next owns it
-                    continue
-                owned.append(_Owned(path, sum(file.stat().st_size for file in present), note.stat().st_mtime))
+            with suppress(OSError, ValueError):
+                name, made = json.loads(note.read_bytes())
+                path = Path(name)
+                if path.exists() and _made(path) == made:
+                    owned.append(_Owned(path, path.stat().st_size, note.stat().st_mtime))
+                else:
+                    note.unlink()
         for path in (self.own_folder / "native").glob("*.gguf"):
             with suppress(OSError):
                 owned.append(_Owned(path.resolve(), path.stat().st_size, path.stat().st_mtime))
@@ -126,5 +147,10 @@ class Disk:
                 for link in list((path.parent.parent / "snapshots").rglob("*")):
                     if link.is_symlink() and link.readlink().name == path.name:
                         link.unlink(missing_ok=True)
-            for file in (path, partial_of(path), self._note(path)):
-                file.unlink(missing_ok=True)
+            path.unlink(missing_ok=True)
+            self._note(path).unlink(missing_ok=True)
+
+
+def _made(path: Path) -> int | None:
+    """Tells our file from one that another program put in its place. A partial file keeps changing."""
+    return None if path.suffix == ".incomplete" else path.stat().st_mtime_ns

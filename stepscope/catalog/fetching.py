@@ -15,7 +15,7 @@ from engines.events import Progress
 from engines.spec import Facts, ModelSpec
 from stepscope.catalog import files, layouts
 from stepscope.catalog.disk import Disk
-from stepscope.catalog.errors import Cancelled, Missing, Offline, SourceError
+from stepscope.catalog.errors import Cancelled, Gated, Missing, Offline, SourceError
 from stepscope.catalog.facts import Inspector, spec_for
 from stepscope.catalog.hub import Listing, Listings
 from stepscope.catalog.net import LONGEST_WAIT, Patience, Request, opened, retrying
@@ -135,8 +135,6 @@ class Fetcher:
             wanted["base"] = _base_source(facts.needs_base, parts["path"])
         elif facts.needs_tokenizer and not tokenizer:
             wanted["tokenizer"] = Hub(facts.needs_tokenizer)
-        if facts.kind and "kind" not in entry.model_fields_set:
-            spec = replace(spec, kind=facts.kind)
         return Fetched(spec, facts, parts), wanted
 
     def download(self, transfers: list[Transfer], what: str, patience: Patience) -> None:
@@ -151,7 +149,7 @@ class Fetcher:
             )
         if not listing.has(name):
             self.download([listing.transfer(name)], name, patience)
-        return (listing.snapshot / name).read_bytes()
+        return listing.read(name)
 
     def cached_part(self, source: Source, role: Role) -> Part | None:
         if isinstance(source, Path):
@@ -162,9 +160,7 @@ class Fetcher:
             return Part(paths[0], paths) if all(path.is_file() for path in paths) else None
         for listing in self.listings.known(source):
             with suppress(UserError, OSError):  # what a partial cache lacks, the Hub may have
-                needs = _needs(
-                    listing, source, role, lambda name, at=listing.snapshot: (at / name).read_bytes()
-                )
+                needs = _needs(listing, source, role, listing.read)
                 if all(listing.has(name) for name in (*needs.weights, *needs.others)):
                     return _hub_part(listing, needs)
         return None
@@ -175,7 +171,7 @@ class Fetcher:
             return cached or self._plan_url(Url(str(source)), patience)
         try:
             listing = self.listings.fresh(source, patience.briefly() if cached else patience)
-        except Offline:
+        except (Offline, Gated):
             if cached:
                 return cached
             raise

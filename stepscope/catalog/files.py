@@ -1,6 +1,7 @@
 """Looking at the local disk: listings, and stamps that change when a file does. No file's content is read."""
 
 import os
+import re
 import uuid
 from contextlib import suppress
 from pathlib import Path
@@ -28,6 +29,8 @@ def walk(root: Path, depth: int = MAX_DEPTH) -> dict[str, int]:
             # Links come last, so that `latest -> checkpoint-500` does not take that folder's place.
             for item in sorted(os.scandir(folder), key=lambda item: (item.is_symlink(), item.name)):
                 if item.name.startswith((".", "tmp-checkpoint-")) or item.name in _SKIPPED:
+                    continue
+                if re.search(r"[\0-\x1f\ud800-\udfff]", item.name):  # no source can spell it
                     continue
                 with suppress(OSError):
                     if item.is_file():

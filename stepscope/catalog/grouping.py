@@ -1,5 +1,6 @@
 """Checkpoints sorted into runs and stages, each with the logs that may be its own, from names alone."""
 
+import functools
 import posixpath
 import re
 from collections import defaultdict
@@ -30,6 +31,11 @@ class Group:
     folder: str
     phase: Phase
     paths: list[str] = field(default_factory=list)
+
+
+@functools.lru_cache(maxsize=20_000)
+def is_log_name(name: str) -> bool:
+    return choose_log([name]) is not None
 
 
 def _below(path: str, folder: str) -> list[str]:
@@ -76,6 +82,7 @@ def group(found: list[str], top: str, names: Names, title: Phase) -> dict[tuple[
 
 def logs_for(stage: Group, stages: list[Group], everything: list[Group], names: Names) -> Iterator[str]:
     """The likeliest logs first: in the stage's own folder, and then above a folder such as checkpoints/."""
+    names = [name for name in names if is_log_name(posixpath.basename(name))]
     foreign = {other.folder for other in everything if not is_within(stage.folder, other.folder)}
     pools = [(stage.folder, [name for name in names if is_within(name, stage.folder)])]
     if stage.folder and is_generic(posixpath.basename(stage.folder)):

@@ -73,6 +73,9 @@ class Listing:
         except OSError:
             return False
 
+    def read(self, name: str) -> bytes:
+        return (self.snapshot / name).read_bytes()
+
     def transfer(self, name: str) -> Transfer:
         if name not in self.digests:
             raise gated(str(self.hub))

@@ -12,6 +12,7 @@ from engines.errors import UserError
 from stepscope.catalog import files, layouts
 from stepscope.catalog.errors import Missing, Offline
 from stepscope.catalog.fetching import Fetcher, url_transfer
+from stepscope.catalog.grouping import is_log_name
 from stepscope.catalog.hub import Listing
 from stepscope.catalog.net import Patience
 from stepscope.catalog.sources import Hub, Url, parse_source
@@ -36,6 +37,7 @@ class Logs:
         self._folder = home / "logs"
         self._fetcher = fetcher
         self._readings: dict[str, _Reading] = {}
+        self._used: set[str] = set()
         self._downloaded: dict[str, Path] = {}
         self._failures: dict[str, tuple[float, str]] = {}
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -54,13 +56,14 @@ class Logs:
         path = self._downloaded.get(source) or (self._url_path(place) if isinstance(place, Url) else None)
         return self._read(source, path) if path and path.exists() else None
 
-    def keep_only(self, sources: set[str]) -> None:
-        """A Trainer run's log is a new file at every checkpoint."""
-        for source, reading in list(self._readings.items()):
-            if source not in sources and isinstance(reading.outcome, Log):
-                self._readings.pop(source, None)
+    def forget_unused(self) -> None:
+        """Since the last call. A Trainer run's log is a new file at every checkpoint."""
+        used, self._used = self._used, set()
+        for source in set(self._readings) - used:
+            self._readings.pop(source, None)
 
     def _read(self, source: str, path: Path) -> Log:
+        self._used.add(source)
         last = self._readings.get(source)
         if last is None or time.monotonic() >= last.rests_until:
             stamp = _stamp(path)
@@ -130,7 +133,9 @@ def _refuse_if_large(shown: str, size: int) -> None:
 def _stamp(path: Path) -> object:
     with suppress(UserError, OSError):
         if path.is_dir():
-            return files.stamp(*(path / name for name in files.walk(path) if choose_log([name])))
+            return files.stamp(
+                *(path / name for name in files.walk(path) if is_log_name(name.rpartition("/")[2]))
+            )
     return files.stamp(path)
 
 

@@ -1,5 +1,6 @@
 """What names say: a step, a stage of training, an order. And the ids that discovered checkpoints get."""
 
+import functools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -52,6 +53,7 @@ def words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", name).lower())
 
 
+@functools.lru_cache(maxsize=20_000)  # a watched folder asks about the same names every second
 def phase_of(*names: str) -> Phase:
     """The latest stage that any of the names mentions: "base-then-sft" is a fine-tune."""
     return max((_PHASES[word] for name in names for word in words(name) if word in _PHASES), default=UNNAMED)
@@ -69,6 +71,7 @@ def without_phase(name: str) -> str:
     return "-".join(word for word in words(name) if word not in _PHASES)
 
 
+@functools.lru_cache(maxsize=20_000)
 def step_of(name: str) -> int | None:
     """The step in checkpoint-500, model_05000 or stage1-step10k. The 124 of gpt2_124M is none."""
     match = _STEP.search(name.lower()) or _NUMBERED.search(name.lower())
@@ -95,10 +98,6 @@ class Ids:
     def __init__(self, reserved: Iterable[str] = ()) -> None:
         self._taken = set(reserved)
         self._given: dict[object, str] = {}
-
-    def first(self, owner: object, claimant: object) -> bool:
-        """Whether this is the claimant that asked first for what `owner` holds."""
-        return self._given.setdefault(("first", owner), repr(claimant)) == repr(claimant)
 
     def give(self, owner: object, wanted: str) -> str:
         if owner not in self._given:

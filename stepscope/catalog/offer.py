@@ -8,7 +8,7 @@ from typing import Any
 
 from engines.errors import UserError
 from stepscope.catalog.discovery import Discovery, Search
-from stepscope.catalog.errors import Missing, suggestion
+from stepscope.catalog.errors import Missing, SourceError, listed, suggestion
 from stepscope.catalog.schema import Entry, Registry, Run
 from stepscope.catalog.sources import parse_source
 
@@ -58,6 +58,10 @@ class Offer:
     def runs(self) -> list[Run]:
         return [run for slot in self.slots for run in slot.runs]
 
+    def is_pending(self) -> bool:
+        """Whether a remote run has yet to be listed, so that more ids may come."""
+        return any(slot.is_remote and not slot.runs and not slot.problems for slot in self.slots)
+
     def given(self) -> set[str]:
         whole = (
             entry.id for slot in self.slots if slot.given for run in slot.runs for entry in run.checkpoints
@@ -89,8 +93,8 @@ class Offer:
             slot.look(self._discovery)
             entries = [entry for run in slot.runs for entry in run.checkpoints]
             if len(entries) > 1:
-                ids = suggestion("", [entry.id for entry in entries])
-                raise Missing(f"{source} is a run of {len(entries)} checkpoints. {ids}")
+                ids = listed(entry.id for entry in entries)
+                raise SourceError(f"{source} is a run of {len(entries)} checkpoints. Name one: {ids}.")
             return None, entries[0]
         for slot in self.slots:
             if slot.search and slot.search.single and slot.search.source == parse_source(source):
@@ -100,6 +104,11 @@ class Offer:
 
     def _holder(self, name: str) -> tuple[Slot | None, Entry | None]:
         """The slot that holds the checkpoint or, failing that, is the run of this id."""
+        known = [entry.id for run in self.runs() for entry in run.checkpoints]
+        if name not in known and "/" not in name and not os.path.exists(name):  # noqa: PTH110
+            for slot in self.slots:  # the id may be in a remote run that nobody has listed yet
+                if slot.is_remote and not slot.runs:
+                    slot.look_again(self._discovery)
         for slot in self.slots:
             for entry in (entry for run in slot.runs for entry in run.checkpoints):
                 if name in (entry.id, *entry.aliases):

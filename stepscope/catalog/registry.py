@@ -62,7 +62,7 @@ def _check_version(root: Node) -> None:
     version = _scalar("version", keys["version"])
     if version > VERSION:
         keys["version"].refuse(
-            f"this registry is version {version}, and this Stepscope reads version {VERSION}. Upgrade Stepscope."
+            f"this registry is version {version}, and this Stepscope reads {VERSION}. Upgrade Stepscope."
         )
     if version != VERSION:
         keys["version"].refuse(f"there is no version {version}. Write `version: {VERSION}`.")

@@ -39,6 +39,15 @@ class Entry(_Frozen):
     loader: str | None = None
     n_head: int | None = Field(None, gt=0)
     gelu: Literal["erf", "tanh"] | None = None
+    opt_in: bool = False  # offered only if the owner names it
+    expert_cache: int | None = Field(None, gt=0)  # bytes
+    expert_disk: int | None = Field(None, gt=0)
+    trust_remote_code: bool = False
+    init: Literal["random"] | None = None
+    probes: tuple[tuple[str, str], ...] = ()  # names, and attribute paths on the model
+    remote: Literal["openai", "nanochat"] | None = None  # `source` is then a server that speaks this
+    remote_model: str | None = None  # its name on that server
+    api_key_env: str | None = None  # the variable that holds that server's key
 
 
 class Stage(_Frozen):

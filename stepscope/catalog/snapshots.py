@@ -15,6 +15,7 @@ from stepscope.catalog import choices, files
 from stepscope.catalog.facts import Inspector, enriched, fields_of, spec_for
 from stepscope.catalog.fetching import Fetched, Fetcher
 from stepscope.catalog.logs import Logs
+from stepscope.catalog.offer import Offer
 from stepscope.catalog.schema import Entry, Registry, Run
 from stepscope.catalog.sources import parse_source
 from stepscope.curves import Log, LogError
@@ -27,7 +28,7 @@ class Snapshot:
     plain: dict[str, Entry]  # by id, before headers and logs were added
     problems: tuple[str, ...]
     logs: dict[str, Log] = field(default_factory=dict)  # compared by identity
-    stamps: dict[str, object] = field(default_factory=dict)
+    stamps: dict[str, object] = field(default_factory=dict)  # of the entries that have been looked at
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,6 @@ class Builder:
         self._unread: dict[str, str] = {}  # why
         self._made: dict[str, tuple[object, Entry]] = {}
 
-    def knows(self, entry: Entry) -> bool:
-        return entry.id in self._learnt
-
     def specs(self) -> dict[str, ModelSpec]:
         return {name: learnt.spec for name, learnt in list(self._learnt.items()) if learnt.spec}
 
@@ -60,13 +58,15 @@ class Builder:
         if isinstance(source, Path):
             self._learnt[entry.id] = self._local(entry, source)
             return
-        if fetched is None and not self.knows(entry):
-            self._learnt[entry.id] = _Learnt()
+        if fetched is None and entry.id not in self._learnt:
             with suppress(UserError):  # loading it will say what is wrong
                 fetched = self._fetcher.cached(entry)
         if fetched:
             size = sum(size for _, size, *_ in files.stamp(*fetched.parts["path"].files))
-            self._learnt[entry.id] = _Learnt(fields_of(fetched.facts) | {"size": size}, fetched.spec)
+            self._learnt[entry.id] = _Learnt(
+                fields_of(fetched.facts) | {"size": size}, fetched.spec, fetched.spec.path
+            )
+        self._learnt.setdefault(entry.id, _Learnt())
 
     def _local(self, entry: Entry, source: Path) -> _Learnt:
         try:
@@ -75,7 +75,11 @@ class Builder:
             return _Learnt(problem=f"{entry.id}: {error}")
         problem = self._inspector.why_wait(path, dict(entry))
         fields = self._inspector.known(path, dict(entry))
-        return _Learnt(fields, spec_for(path, dict(entry)), files.model_stamp(path), problem)
+        spec = spec_for(path, dict(entry))
+        with suppress(UserError):  # an adapter's size and kind are its base's, once that is here
+            if fields.get("format") == "peft" and (fetched := self._fetcher.cached(entry)):
+                fields, spec = fields | fields_of(fetched.facts), fetched.spec
+        return _Learnt(fields, spec, files.model_stamp(path), problem)
 
     def read_log(self, source: str) -> None:
         """As far as that needs no network."""
@@ -87,7 +91,8 @@ class Builder:
             self._read.pop(source, None)
             self._unread[source] = str(error)
 
-    def build(self, stated: Registry, runs: list[Run], given: set[str]) -> Snapshot:
+    def build(self, stated: Registry, offer: Offer) -> Snapshot:
+        runs, given = offer.runs(), offer.given()
         plain = {entry.id: entry for run in runs for entry in run.checkpoints}
         sources = {stage.log for run in runs for stage in run.stages if stage.log}
         for memory, keys in (
@@ -105,7 +110,7 @@ class Builder:
         )
         learnt = dict(self._learnt)
         problems = [
-            *unknown,
+            *(() if offer.is_pending() else unknown),
             *self._unread.values(),
             *(item.problem for item in learnt.values() if item.problem),
         ]
@@ -129,4 +134,4 @@ class Builder:
 
 def _keep_only(memory: dict[str, Any], keys: Mapping[str, Any] | set[str]) -> None:
     for key in [key for key in list(memory) if key not in keys]:
-        del memory[key]
+        memory.pop(key, None)

@@ -75,9 +75,10 @@ def download(transfer: Transfer, patience: Patience, record: Callable[[Path], No
         if not _has_size(transfer.blob, transfer.size):
             transfer.blob.parent.mkdir(parents=True, exist_ok=True)
             _start_partial(transfer)
-            record(transfer.blob)
+            record(partial_of(transfer.blob))
             _fill(transfer, patience)
             partial_of(transfer.blob).replace(transfer.blob)
+            record(transfer.blob)
         if transfer.path != transfer.blob:
             _link(transfer, record)
 

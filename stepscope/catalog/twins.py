@@ -11,6 +11,7 @@ from engines import readers
 from engines.errors import UserError
 from engines.readers.source import Source as ReaderSource
 from engines.spec import ModelSpec
+from engines.tokenizers.files import reading
 from stepscope.catalog import files, layouts
 from stepscope.catalog.hub import Listings
 from stepscope.catalog.schema import Entry
@@ -59,14 +60,21 @@ class Twins:
 
     def _marks(self, entry: Entry, spec: ModelSpec | None) -> list[Hashable]:
         """Things that two entries share only if their weights are the same."""
-        source = canonical(parse_source(entry.source))
+        source = parse_source(entry.source)
+        # A spec's path is settled already, and settling it again would list its folder.
+        source = (
+            Path(os.path.realpath(spec.path if spec else source))
+            if isinstance(source, Path)
+            else canonical(source)
+        )
         marks: list[Hashable] = [source]
         if isinstance(source, Hub):
             for listing in self._listings.known(source)[:1]:
                 if digests := _digests(listing.sizes, listing.digests, source):
                     marks.append(digests)
-        if spec and spec in self._prints and self._prints[spec][0] == files.model_stamp(spec.path):
-            marks.append(self._prints[spec][1])
+        if spec and spec in self._prints:
+            stamp, fingerprint = self._prints[spec]
+            marks += [fingerprint] if fingerprint and stamp == files.model_stamp(spec.path) else []
         return marks
 
     def hash_lookalikes(self, specs: Iterable[ModelSpec], stopped: Callable[[], bool]) -> None:
@@ -94,21 +102,26 @@ class Twins:
 
 def _remembered(
     memory: dict[ModelSpec, tuple[object, str]], spec: ModelSpec, work: Callable[[ModelSpec], str]
-) -> str | None:
+) -> str:
     stamp = files.model_stamp(spec.path)
     if spec not in memory or memory[spec][0] != stamp:
         try:
             memory[spec] = (stamp, work(spec))
         except UserError:  # being overwritten, or damaged: loading it will say so
-            return None
+            memory[spec] = (stamp, "")
     return memory[spec][1]
 
 
 def _sample(spec: ModelSpec) -> str:
     """A hash of the first row of a few tensors from all through the model."""
     tensors = sorted(readers._headers(ReaderSource(spec)).tensors.items())
-    tensors = [(name, tensor) for name, tensor in tensors if len(tensor.shape) > 1 and tensor.size]
+    # A tied head is in some copies of a model and not in others.
+    tensors = [(n, t) for n, t in tensors if len(t.shape) > 1 and t.size and n != "lm_head.weight"]
     digest = hashlib.sha256(repr([(name, tensor.shape) for name, tensor in tensors]).encode())
+    if not tensors and spec.path.is_file():  # a format that only the owner's loader knows
+        with reading(spec.path), spec.path.open("rb") as file:
+            file.seek(spec.path.stat().st_size // 2)
+            digest.update(file.read(4096))
     for _, tensor in tensors[:: max(1, len(tensors) // SAMPLED_TENSORS)]:
         digest.update(tensor.rows(0, 1).stored().tobytes())
     return digest.hexdigest()
