@@ -1,9 +1,13 @@
 """What can be asked of a model, and the events that it answers with. Every face renders these."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 from engines.spec import Kind
+
+Experts = tuple[tuple[int, ...], ...]  # for one token: per expert layer, the experts that the router chose
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,11 @@ class Generate:
     sampling: Sampling = field(default_factory=Sampling)
     kind: Kind = "completer"
     template: str | None = None  # a built-in template's name, or Jinja text
+    prompt_ids: tuple[int, ...] = ()  # given instead of `prompt`, and used as they are
+    reply_ids: tuple[int, ...] = ()  # the reply starts with these; sampling takes over after them
+    alternatives: int | None = None  # report each token's probability, with this many of the likeliest
+    routes: bool = False  # report each token's experts
+    strict: bool = False  # refuse a prompt that does not fit, and stop a completer at end-of-text
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,12 @@ class Score:
     """Measure how likely the model finds each token of a text."""
 
     text: str
+    after: Generate | None = None  # the text is the reply to this prompt; an empty one opens a new document
+    ids: tuple[int, ...] = ()  # given instead of `text`, and used as they are
+    alternatives: int = 0  # report this many of the likeliest tokens at each position
+    routes: bool = False
+    keep: Path | None = None  # write every position's whole distribution to this new file
+    against: Path | None = None  # measure KL from the distributions that another model kept
 
 
 Request = Generate | Score
@@ -76,12 +91,25 @@ class Started:
 
 
 @dataclass(frozen=True)
+class Candidate:
+    """A token, and how likely the model itself found it, before temperature and the other settings."""
+
+    id: int
+    piece: bytes  # may be part of a character
+    logprob: float
+
+
+@dataclass(frozen=True)
 class Token:
     """One sampled id. Its text is held back while it may be half a character or the start of a stop string."""
 
     id: int
     text: str
     end_of_text: bool = False  # a completer passed over the end of a document
+    chosen: Candidate | None = None  # these three come only when asked for
+    alternatives: tuple[Candidate, ...] = ()  # likeliest first
+    experts: Experts = ()  # of the forward pass that produced this token
+    probes: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -95,13 +123,26 @@ class Done:
 @dataclass(frozen=True)
 class Scored:
     token_ids: tuple[int, ...]
-    logprobs: tuple[float, ...]  # of each id after the first
+    logprobs: tuple[float, ...]  # of each id from `start` on; so are the last three fields, if asked for
+    start: int = 1  # the ids before it are the prompt, or a first token, which nothing predicts
+    pieces: tuple[bytes, ...] = ()  # of every id
+    alternatives: tuple[tuple[Candidate, ...], ...] = ()
+    kl: tuple[float, ...] | None = None  # KL(`against` ‖ this model) in nats; None if the tokens differ
+    experts: tuple[Experts, ...] = ()
+
+
+@dataclass(frozen=True)
+class Gauges:
+    """What a runtime measures of itself, such as its expert cache. It belongs to no request."""
+
+    values: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Failed:
     message: str
+    cause: Literal["prompt", "model"] = "model"  # whose fault it was
 
 
-Event = Progress | Ready | Started | Token | Done | Scored | Failed
+Event = Progress | Ready | Started | Token | Done | Scored | Gauges | Failed
 FINAL = (Done, Scored, Failed)  # a request's last event is one of these

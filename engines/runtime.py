@@ -1,7 +1,7 @@
 """The contract of a runtime: token ids in, logits out, with a KV cache. It never sees text."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,27 @@ class Chunk(NamedTuple):
     rows: int  # how many of the last positions need logits; may be 0
 
 
+class Instruments:
+    """What a runtime can report beside its logits. These defaults report nothing."""
+
+    def watch_routes(self, on: bool) -> None:
+        """Whether anyone wants the routes of the next forward pass."""
+
+    def routes(self, slot: int) -> NDArray[np.int32] | None:
+        """The experts chosen for the rows of that slot's last chunk: (rows, expert layers, active)."""
+        return None
+
+    def probes(self, slot: int) -> Mapping[str, Any] | None:
+        """The owner's named readings, as they were after that slot's last chunk."""
+        return None
+
+    def gauges(self) -> Mapping[str, Any] | None:
+        """Plain JSON values about the runtime as a whole."""
+        return None
+
+
 class Runtime(Protocol):
+    instruments: Instruments
     name: str  # "torch" or "llama.cpp"
     precision: str  # as shown to people: "float32", "float16", "Q8_0"
     device: str  # "cpu" or "cuda"

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from engines.experts.supply import Supply
 
 Kind = Literal["completer", "chat"]
 Precision = Literal["float32", "float16", "q8"]
@@ -16,8 +19,6 @@ class ModelSpec:
     """One model, with every file already on this machine."""
 
     path: Path  # a weights file, or a transformers or PEFT folder
-    kind: Kind = "completer"
-    template: str | None = None  # a built-in template's name, or Jinja text
     precision: Precision | None = None  # None: the fastest that stays true to the weights
     device: Device = "auto"
     context: int | None = None  # tokens per visitor
@@ -28,6 +29,12 @@ class ModelSpec:
     loader: str | None = None  # "/path/model.py:function": the owner's own code
     n_head: int | None = None  # for files that do not record it
     gelu: Literal["erf", "tanh"] | None = None  # overrides the form that the format implies
+    trust_remote_code: bool = False  # run the Python that comes with the checkpoint
+    init: Literal["random"] | None = None  # run a model that comes with no weights
+    probes: tuple[tuple[str, str], ...] = ()  # names, and attribute paths on the model
+    expert_cache: int | None = None  # bytes of RAM for experts, which are then fetched on demand
+    expert_disk: int | None = None  # bytes of disk for them
+    supply: "Supply | None" = None  # where they come from; set together with `expert_cache`
 
 
 @dataclass(frozen=True)

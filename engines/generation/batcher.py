@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from engines.errors import UserError
+from engines.errors import PromptError, UserError
 from engines.events import FINAL, Done, Event, Failed, Generate, Request
 from engines.generation.reply import Reply
 from engines.generation.scoring import Scoring
@@ -12,6 +12,10 @@ from engines.tokenizer import Tokenizer
 
 Task = Reply | Scoring
 Tagged = tuple[int, Event]  # an event, after its request's number
+
+
+def _failure(error: UserError) -> Failed:
+    return Failed(str(error), "prompt" if isinstance(error, PromptError) else "model")
 
 
 class Batcher:
@@ -33,7 +37,7 @@ class Batcher:
             else:
                 self._waiting[number] = Scoring(request, self.tokenizer, self.runtime.context)
         except UserError as error:
-            return [(number, Failed(str(error)))]
+            return [(number, _failure(error))]
         return []
 
     def cancel(self, number: int) -> list[Tagged]:
@@ -49,12 +53,13 @@ class Batcher:
         # Scoring wants many rows of logits, so only one text is scored in a step.
         scoring = [item for item in batch if isinstance(item[1][0], Scoring)]
         batch = [item for item in batch if item not in scoring[1:]]
+        self.runtime.instruments.watch_routes(any(task.request.routes for _, (task, _) in batch))
         results = self.runtime.forward([task.next_chunk(slot) for _, (task, slot) in batch])
         for (number, (task, _)), logits in zip(batch, results, strict=True):
             try:
                 new = task.absorb(logits)
             except UserError as error:
-                new = [Failed(str(error))]
+                new = [_failure(error)]
             events += [(number, event) for event in new]
             if new and isinstance(new[-1], FINAL):
                 self._release(number)

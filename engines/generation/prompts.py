@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from engines.errors import PromptError
-from engines.events import Generate, Message
+from engines.events import Generate, Message, Score
 from engines.generation import templates
+from engines.generation.slot import shared_length
 from engines.tokenizer import Tokenizer
 
 
@@ -22,7 +23,9 @@ class Prompt:
 
 
 def build(request: Generate, tokenizer: Tokenizer, context: int) -> Prompt:
-    if not isinstance(request.prompt, str):
+    if request.prompt_ids:
+        prompt = Prompt(known_ids(request.prompt_ids, tokenizer))
+    elif not isinstance(request.prompt, str):
         prompt = _conversation(request.prompt, request, tokenizer, context)
     elif request.kind == "chat":
         prompt = _conversation([Message("user", request.prompt)], request, tokenizer, context)
@@ -31,10 +34,42 @@ def build(request: Generate, tokenizer: Tokenizer, context: int) -> Prompt:
         prompt = Prompt(encode_text(request.prompt, tokenizer) or sorted(tokenizer.end_ids)[:1])
     if not prompt.ids:
         raise PromptError("This model needs at least one character to continue. Type a prompt.")
+    if request.strict:
+        prompt = replace(prompt, end_ids=prompt.end_ids | tokenizer.end_ids)
     if len(prompt.ids) <= context:
         return prompt
-    note = f"The prompt is longer than the {context} tokens that this model can read, so its start was dropped."
+    if request.strict:
+        raise PromptError(
+            f"This model's maximum context length is {context} tokens, and the prompt has "
+            f"{len(prompt.ids)}. Shorten it."
+        )
+    note = (
+        f"The prompt is longer than the {context} tokens that this model can read, so its start was dropped."
+    )
     return replace(prompt, ids=tail(prompt.ids, context, tokenizer), notes=(*prompt.notes, note))
+
+
+def for_scoring(request: Score, tokenizer: Tokenizer, context: int) -> tuple[list[int], int]:
+    """The ids to run, and the position of the first one to score."""
+    after = request.after
+    if after is None:
+        return known_ids(request.ids, tokenizer) or encode_text(request.text, tokenizer), 1
+    if after.kind == "completer" and after.prompt and isinstance(after.prompt, str) and not request.ids:
+        # A token may span the join, so the two are encoded as one text.
+        ids, alone = encode_text(after.prompt + request.text, tokenizer), encode_text(after.prompt, tokenizer)
+        return ids, max(1, shared_length(ids, alone))
+    if after.prompt == "" and tokenizer.bos_id is None and not tokenizer.end_ids:
+        return for_scoring(replace(request, after=None), tokenizer, context)  # nothing opens a document
+    before = build(after, tokenizer, context).ids
+    return before + (known_ids(request.ids, tokenizer) or tokenizer.encode(request.text)), len(before)
+
+
+def known_ids(ids: Sequence[int], tokenizer: Tokenizer) -> list[int]:
+    if unknown := [token_id for token_id in ids if not 0 <= token_id < tokenizer.size]:
+        raise PromptError(
+            f"There is no token {unknown[0]}: this model's ids run from 0 to {tokenizer.size - 1}."
+        )
+    return list(ids)
 
 
 def encode_text(text: str, tokenizer: Tokenizer) -> list[int]:
@@ -68,7 +103,9 @@ def _template(request: Generate, tokenizer: Tokenizer) -> str:
     return template
 
 
-def _conversation(messages: Sequence[Message], request: Generate, tokenizer: Tokenizer, context: int) -> Prompt:
+def _conversation(
+    messages: Sequence[Message], request: Generate, tokenizer: Tokenizer, context: int
+) -> Prompt:
     template = _template(request, tokenizer)
     starts = [0, *[index for index, message in enumerate(messages) if message.role == "user"][1:]]
 
@@ -80,14 +117,16 @@ def _conversation(messages: Sequence[Message], request: Generate, tokenizer: Tok
     room = context - min(request.sampling.max_tokens, context // 4)
     ids = without(0)
     notes: tuple[str, ...] = ()
-    if len(ids) > room and len(starts) > 1:
+    if len(ids) > room and len(starts) > 1 and not request.strict:
         dropped = bisect_left(range(len(starts) - 1), True, lo=1, key=lambda n: len(without(n)) <= room)
         ids = without(dropped)
         what = "The oldest turn was" if dropped == 1 else f"The oldest {dropped} turns were"
         notes = (f"{what} dropped to fit the {context} tokens that this model can read.",)
 
     separator = templates.turn_separator(template, tokenizer)
-    closing = {token_id for text, token_id in tokenizer.special.items() if separator.lstrip().startswith(text)}
+    closing = {
+        token_id for text, token_id in tokenizer.special.items() if separator.lstrip().startswith(text)
+    }
     stop = () if closing or not separator.strip() else (_first_marker(separator),)
     return Prompt(ids, tokenizer.end_ids | closing, stop, conversation=True, notes=notes)
 
@@ -104,10 +143,14 @@ def _encode_messages(template: str, messages: Sequence[Message], tokenizer: Toke
     if not typed:
         return tokenizer.encode(templates.render(template, messages, tokenizer), special=True)
 
-    control = re.compile("(" + "|".join(map(re.escape, sorted(tokenizer.special, key=len, reverse=True))) + ")")
+    control = re.compile(
+        "(" + "|".join(map(re.escape, sorted(tokenizer.special, key=len, reverse=True))) + ")"
+    )
     nonce = secrets.token_hex(8)
     hidden = [
-        replace(message, content=control.sub(lambda found: f"{nonce}{typed.index(found[0])};", message.content))
+        replace(
+            message, content=control.sub(lambda found: f"{nonce}{typed.index(found[0])};", message.content)
+        )
         for message in messages
     ]
     ids = []

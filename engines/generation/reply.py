@@ -1,11 +1,12 @@
 """One reply in the making: it says which ids to run next, and turns the logits into events."""
 
 import time
+from dataclasses import replace
 from typing import Literal
 
-from engines.events import Done, Event, Generate, Started, Token
+from engines.events import Candidate, Done, Event, Generate, Started, Token
 from engines.generation import prompts
-from engines.generation.sampling import choose
+from engines.generation.sampling import choose, likeliest, log_softmax
 from engines.generation.slot import Slot
 from engines.generation.text_stream import TextStream
 from engines.runtime import Chunk, Logits
@@ -16,7 +17,9 @@ PREFILL_CHUNK = 128  # a long prompt is read in steps, so that Stop and other vi
 
 class Reply:
     def __init__(self, request: Generate, tokenizer: Tokenizer, context: int) -> None:
+        self.request = request
         self._sampling = request.sampling
+        self._forced = prompts.known_ids(request.reply_ids, tokenizer)
         self._tokenizer = tokenizer
         self._context = context
         self._prompt = prompts.build(request, tokenizer, context)
@@ -28,6 +31,7 @@ class Reply:
         self.ids = list(self._prompt.ids)
 
     def begin(self, slot: Slot) -> list[Event]:
+        self._slot = slot
         slot.rewind(slot.reusable(self.ids))
         exact = b"".join(map(self._tokenizer.piece, self.ids)).decode(errors="replace")
         return [Started(exact, len(self.ids), self._prompt.notes)]
@@ -37,14 +41,19 @@ class Reply:
             # Positions change, so the kept half is read again: one pause for each half window of reply.
             self.ids = prompts.tail(self.ids, self._context // 2, self._tokenizer)
             slot.rewind(0)
-            self._notes = (f"This model reads {self._context} tokens at once, so it lost sight of the start.",)
+            self._notes = (
+                f"This model reads {self._context} tokens at once, so it lost sight of the start.",
+            )
         end = len(slot.ids) + PREFILL_CHUNK
         return slot.append(self.ids[len(slot.ids) : end], rows=int(end >= len(self.ids)))
 
     def absorb(self, logits: Logits) -> list[Event]:
         if not len(logits):
             return []
-        token_id = choose(logits[0, : self._tokenizer.size], self._sampling, self._count, self._seen)
+        row = logits[0, : self._tokenizer.size]
+        token_id = choose(row, self._sampling, self._count, self._seen)
+        if self._count < len(self._forced):  # run one at a time, as they first were, so the logits repeat
+            token_id = self._forced[self._count]
         if token_id in self._prompt.end_ids:
             return [self.finish("stop")]
 
@@ -56,6 +65,7 @@ class Reply:
             if self._prompt.conversation and not self._count:
                 piece = piece.removeprefix(b" ")  # the space after "Assistant:" is the template's
             token = Token(token_id, self._text.feed(piece))
+        token = self._measured(token, row)
         if not self._count:
             self._first_at = self._last_at
         self._count += 1
@@ -68,6 +78,22 @@ class Reply:
             return [token, self.finish("length")]
         return [token]
 
+    def _measured(self, token: Token, logits: Logits) -> Token:
+        if self.request.alternatives is not None:
+            logprobs = log_softmax(logits)
+            chosen = Candidate(
+                token.id, self._tokenizer.piece(token.id), max(float(logprobs[token.id]), -9999.0)
+            )
+            others = likeliest(logprobs, self.request.alternatives, self._tokenizer)
+            token = replace(token, chosen=chosen, alternatives=others)
+        if self.request.routes and (experts := self._slot.experts()):
+            token = replace(token, experts=experts[-1])
+        if probes := self._slot.probes():
+            token = replace(token, probes=probes)
+        return token
+
     def finish(self, reason: Literal["stop", "length", "cancelled"]) -> Done:
         seconds = self._last_at - self._first_at
-        return Done(reason, self._text.finish(), (self._count - 1) / seconds if seconds else None, self._notes)
+        return Done(
+            reason, self._text.finish(), (self._count - 1) / seconds if seconds else None, self._notes
+        )

@@ -11,10 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engines.errors import ModelError
-from engines.events import Sampling
+from engines.events import Candidate, Sampling
 from engines.runtime import Logits
+from engines.tokenizer import Tokenizer
 
-NOT_FINITE = "The model's output is not a number. Its weights may have diverged, or overflowed this precision."
+NOT_FINITE = (
+    "The model's output is not a number. Its weights may have diverged, or overflowed this precision."
+)
 _MASK = 2**64 - 1
 _GOLDEN = 0x9E3779B97F4A7C15
 _STRIPES = 64
@@ -79,3 +82,10 @@ def log_softmax(logits: Logits) -> Logits:
     for row in np.atleast_2d(shifted):  # one row at a time, to keep the temporary small
         row -= np.log(np.exp(row).sum(dtype=np.float64))
     return shifted
+
+
+def likeliest(logprobs: Logits, count: int, tokenizer: Tokenizer) -> tuple[Candidate, ...]:
+    ids = sorted(top_ids(logprobs, count).tolist(), key=lambda i: (-logprobs[i], i)) if count else []
+    return tuple(
+        Candidate(i, tokenizer.piece(i), float(logprobs[i])) for i in ids if np.isfinite(logprobs[i])
+    )

@@ -1,12 +1,19 @@
 """One sequence of a runtime's KV cache, and the ids that it holds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from engines.events import Experts
 from engines.runtime import Chunk, Runtime
 
 # Cached ids are reused in whole blocks. A short prompt is then always computed in the same way, whatever
 # the slot held before, and so repeats exactly.
 BLOCK = 32
+
+
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
 
 
 class Slot:
@@ -17,11 +24,7 @@ class Slot:
 
     def reusable(self, ids: Sequence[int]) -> int:
         """How many of `ids` need not be computed again. The last is left, since its logits are not kept."""
-        common = 0
-        for held, wanted in zip(self.ids, ids[:-1], strict=False):
-            if held != wanted:
-                break
-            common += 1
+        common = shared_length(self.ids, ids[:-1])
         return common - common % BLOCK
 
     def rewind(self, length: int) -> None:
@@ -30,3 +33,11 @@ class Slot:
     def append(self, ids: list[int], rows: int) -> Chunk:
         self.ids += ids
         return Chunk(self._index, ids, rows)
+
+    def experts(self) -> list[Experts]:
+        """For each row of the last chunk; none from a dense model."""
+        routes = self._runtime.instruments.routes(self._index)
+        return [] if routes is None else [tuple(map(tuple, row)) for row in routes.tolist()]
+
+    def probes(self) -> Mapping[str, Any] | None:
+        return self._runtime.instruments.probes(self._index)

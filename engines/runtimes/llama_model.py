@@ -47,12 +47,16 @@ def layer_ladder(wanted: int) -> Iterator[int]:
     yield 0
 
 
-def open_model(path: Path, spec: ModelSpec, *, layers: int, context: int, on_progress: Callable[[float], None]) -> Opened:
+def open_model(
+    path: Path, spec: ModelSpec, *, layers: int, context: int, on_progress: Callable[[float], None]
+) -> Opened:
     llama.llama_log_set(_remember_errors, ctypes.c_void_p(0))
     llama.llama_backend_init()
     has_gpu = spec.device != "cpu" and llama.llama_supports_gpu_offload()
     if spec.device == "cuda" and not has_gpu:
-        raise ModelError("CUDA was asked for, but llama.cpp finds no GPU, or was built without it. Use --device cpu.")
+        raise ModelError(
+            "CUDA was asked for, but llama.cpp finds no GPU, or was built without it. Use --device cpu."
+        )
     everything = layers + 1  # the output counts as a layer
     wanted = everything if spec.n_gpu_layers in (None, -1) else min(spec.n_gpu_layers or 0, everything)
 
@@ -66,9 +70,13 @@ def open_model(path: Path, spec: ModelSpec, *, layers: int, context: int, on_pro
 
 
 def _load_weights(path: Path, gpu_layers: int, on_progress: Callable[[float], None]) -> Any:
+    reported = 0.0
+
     @llama.llama_progress_callback
     def report(fraction: float, _: Any) -> bool:
-        on_progress(fraction)
+        nonlocal reported
+        if fraction >= reported + 0.1:  # it calls for every tensor
+            on_progress(reported := fraction)
         return True
 
     params = llama.llama_model_default_params()

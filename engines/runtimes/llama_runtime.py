@@ -6,7 +6,7 @@ import llama_cpp as llama
 import numpy as np
 
 from engines.errors import ModelError
-from engines.runtime import Chunk, Logits
+from engines.runtime import Chunk, Instruments, Logits
 from engines.runtimes.llama_model import BATCH, Opened, last_error
 
 
@@ -15,11 +15,14 @@ class LlamaRuntime:
 
     def __init__(self, opened: Opened, *, slots: int, context: int) -> None:
         file_type = llama.llama_ftype_name(llama.llama_model_ftype(opened.model)).decode()
-        self.precision = {"F16": "float16", "all F32": "float32", "BF16": "bfloat16"}.get(file_type, file_type)
+        self.precision = {"F16": "float16", "all F32": "float32", "BF16": "bfloat16"}.get(
+            file_type, file_type
+        )
         self.device = "cuda" if opened.gpu_layers else "cpu"
+        self.instruments = Instruments()
         self.slots = slots
         self.context = context
-        self._opened = opened
+        self.opened = opened
         self._memory = llama.llama_get_memory(opened.context)
         self._width = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(opened.model))
         self._capacity = slots * BATCH
@@ -43,11 +46,11 @@ class LlamaRuntime:
                 count += 1
             self._lengths[chunk.slot] += len(chunk.ids)
         batch.n_tokens = count
-        if llama.llama_decode(self._opened.context, batch):
+        if llama.llama_decode(self.opened.context, batch):
             raise ModelError(f"llama.cpp could not run the model: {last_error()}")
 
         if rows:
-            logits = np.ctypeslib.as_array(llama.llama_get_logits(self._opened.context), (rows, self._width))
+            logits = np.ctypeslib.as_array(llama.llama_get_logits(self.opened.context), (rows, self._width))
         else:
             logits = np.empty((0, self._width), np.float32)
         return [logits[first_row[chunk.slot] :][: chunk.rows] for chunk in chunks]
@@ -64,4 +67,4 @@ class LlamaRuntime:
         return length
 
     def set_threads(self, count: int) -> None:
-        llama.llama_set_n_threads(self._opened.context, count, count)
+        llama.llama_set_n_threads(self.opened.context, count, count)
