@@ -1,0 +1,114 @@
+"""The worker process: load one model, then run its batcher for as long as it is granted threads.
+
+Started as `python -m stepscope.pool.child FD`, with FD its end of a socket pair.
+"""
+
+import ctypes
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from multiprocessing.connection import Connection
+from queue import SimpleQueue
+from typing import Any
+
+from engines import loading
+from engines.errors import UserError
+from engines.events import Done, Failed, Gauges, Request, Token
+from engines.generation.batcher import Batcher
+from stepscope.pool.messages import OWN, Cancel, Run, Threads
+
+FLUSH_SECONDS = 0.04  # each message wakes the web process, which takes a core from the model for a moment
+GAUGE_SECONDS = 0.5
+_PR_SET_PDEATHSIG = 1
+
+
+def _listen(connection: Connection, inbox: SimpleQueue[Any]) -> None:
+    try:
+        while True:
+            inbox.put(connection.recv())
+    finally:
+        os._exit(0)  # the app has gone
+
+
+class Loop:
+    def __init__(self, batcher: Batcher, connection: Connection, inbox: SimpleQueue[Any]) -> None:
+        self._batcher = batcher
+        self._connection = connection
+        self._inbox = inbox
+        self._threads = 0
+        self._arrived: dict[int, Request] = {}  # even tokenizing waits for a thread
+        self._outbox: list[tuple[int, Any]] = []
+        self._flushed_at = self._gauged_at = 0.0
+
+    def run(self) -> None:
+        self._gauge()
+        while True:
+            while not (self._threads and (self._arrived or self._batcher.busy)) or not self._inbox.empty():
+                self._flush()
+                self._obey(self._inbox.get())
+            for number in list(self._arrived):
+                self._outbox += self._batcher.add(number, self._arrived.pop(number))
+            began = time.monotonic()
+            if self._batcher.busy:
+                self._outbox += self._batcher.step()
+            now = time.monotonic()
+            if now - self._gauged_at > GAUGE_SECONDS or not self._batcher.busy:
+                self._gauge()
+            only_tokens = all(isinstance(event, Token) for _, event in self._outbox)
+            if not only_tokens or now - self._flushed_at + (now - began) > FLUSH_SECONDS:
+                self._flush()
+
+    def _obey(self, message: Run | Cancel | Threads) -> None:
+        match message:
+            case Run(number, request):
+                self._arrived[number] = request
+            case Cancel(number) if self._arrived.pop(number, None):
+                self._outbox.append((number, Done("cancelled")))
+            case Cancel(number):
+                self._outbox += self._batcher.cancel(number)
+            case Threads(count):
+                if count:
+                    self._batcher.runtime.set_threads(count)
+                if count < self._threads or not count:
+                    self._outbox.append((OWN, message))
+                self._threads = count
+        self._flush()
+
+    def _gauge(self) -> None:
+        self._gauged_at = time.monotonic()
+        if values := self._batcher.runtime.instruments.gauges():
+            self._outbox.insert(0, (OWN, Gauges(values)))  # before a reply's end, so its reader finds them
+
+    def _flush(self) -> None:
+        if self._outbox:
+            self._connection.send(self._outbox)
+            self._outbox, self._flushed_at = [], time.monotonic()
+
+
+def main() -> None:
+    if sys.platform == "linux":  # the listener cannot notice the app's death while we are suspended
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    connection = Connection(int(sys.argv[1]))
+    inbox: SimpleQueue[Any] = SimpleQueue()
+    threading.Thread(target=_listen, args=(connection, inbox), daemon=True).start()
+
+    def tell(event: Any) -> None:
+        connection.send([(OWN, event)])
+
+    try:
+        batcher, ready = loading.load(inbox.get().spec, tell)
+        tell(ready)
+        Loop(batcher, connection, inbox).run()
+    except UserError as error:
+        tell(Failed(str(error)))
+    except Exception as error:
+        traceback.print_exc()
+        tell(Failed(f"The model failed with {type(error).__name__}: {str(error).strip()[:300]}"))
+    os._exit(1)  # after a failed pass, the KV cache cannot be trusted
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,9 @@
+"""The one service layer under the page, the API and the command line."""
+
+from stepscope.service.answers import Answer
+from stepscope.service.requests import Ask, make_ask, new_seed
+from stepscope.service.service import Service
+from stepscope.service.settings import Settings
+from stepscope.service.stream import Stream
+
+__all__ = ["Answer", "Ask", "Service", "Settings", "Stream", "make_ask", "new_seed"]

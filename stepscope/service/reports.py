@@ -1,0 +1,98 @@
+"""What the service can say about itself, as JSON: the checkpoints on offer, telemetry and status."""
+
+from dataclasses import asdict
+from typing import Any
+
+from stepscope.catalog.schema import Entry
+from stepscope.pool import limits
+from stepscope.pool.resident import Resident
+from stepscope.service.service import Service
+from stepscope.units import show_bytes
+
+# Sources stay private: they can be local paths, or URLs with a signature in them.
+_PUBLIC = {
+    *("id", "label", "run", "stage", "kind", "format", "step", "tokens_seen", "loss", "lr"),
+    *("parameters", "size", "note", "examples", "aliases"),
+}
+
+
+def describe(service: Service, entry: Entry) -> dict[str, Any]:
+    catalog = service.catalog
+    extra = {"downloaded": catalog.is_local(entry), "identical_to": list(catalog.twins(entry))}
+    return entry.model_dump(mode="json", include=_PUBLIC) | extra
+
+
+def states(service: Service) -> dict[str, Resident]:
+    """The resident copy behind each checkpoint that has one."""
+    residents = {resident.key: resident for resident in service.pool.residents()}
+    found = {}
+    for resident in residents.values():
+        for model in (resident.entry.id, *service.catalog.twins(resident.entry)):
+            if service.catalog.key(service.entry(model)) == resident.key:
+                found[model] = resident
+    return found
+
+
+def models(service: Service) -> list[dict[str, Any]]:
+    resident = states(service)
+    return [
+        describe(service, entry) | {"state": resident[entry.id].state if entry.id in resident else "unloaded"}
+        for run in service.catalog.registry.runs
+        for entry in run.checkpoints
+    ]
+
+
+def describe_resident(resident: Resident) -> dict[str, Any]:
+    return {
+        "id": resident.entry.id,
+        "label": resident.entry.label,
+        "pid": resident.worker and resident.worker.pid,
+        "rss_bytes": resident.rss(),
+        "state": resident.state,
+        **(asdict(resident.ready) if resident.ready else {}),
+    }
+
+
+def telemetry(service: Service, since: float = 0) -> dict[str, Any]:
+    residents, meter, caps = service.pool.residents(), service.meter, service.pool.caps
+    listed = [describe_resident(resident) for resident in residents]
+    recent = meter.history()[-1:]
+    return {
+        "ram": {
+            "used_bytes": meter.app_rss() + sum(resident["rss_bytes"] for resident in listed),
+            "limit_bytes": limits.memory(),
+            "cap_bytes": caps.ram,
+        },
+        "resident": listed,
+        "max_resident": caps.max_resident,
+        "threads": caps.threads,
+        "tokens_per_second": recent[0]["tokens_per_second"] if recent else None,
+        "last_reply_tokens_per_second": meter.last_reply_speed,
+        "time_to_first_token": meter.last_first_token,
+        "queue": sum(resident.waiting for resident in residents),
+        "evictions": service.pool.evictions,
+        "history": meter.history(since),
+    }
+
+
+def status(service: Service) -> dict[str, Any]:
+    """The single-model keys describe the model last used, or else the default one."""
+    report = telemetry(service, since=float("inf"))
+    loaded = [resident for resident in service.pool.residents() if resident.ready]
+    last = max(loaded, key=lambda resident: resident.last_used, default=None)
+    entry = last.entry if last else service.entry(None)
+    size = last.facts.weight_bytes if last and last.facts else entry.size
+    ram = report["ram"]
+    return {
+        "status": "ok",
+        "ready": True,  # a request that names an unloaded model loads it
+        "gpu": any(resident.ready and resident.ready.device == "cuda" for resident in loaded),
+        "model": entry.id,
+        "model_loaded": last is not None,
+        "mode": last and last.ready and last.ready.runtime,
+        "full_model_size": size and show_bytes(size),
+        "ram_usage": show_bytes(ram["used_bytes"]),
+        "available_ram_gb": round(max(0, ram["limit_bytes"] - ram["used_bytes"]) / 1e9, 2),
+        "active_experts": last and last.facts and last.facts.active_experts,
+        "resident": report["resident"],
+    }

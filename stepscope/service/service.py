@@ -1,0 +1,169 @@
+"""Take a face's request to the pool, and hand back its events. Nothing here renders anything."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from engines.errors import UserError
+from engines.events import Done, Event, Failed, Generate, Message, Request, Score, Token
+from stepscope.catalog import Cancelled, Catalog, load_registry
+from stepscope.catalog.schema import Entry
+from stepscope.pool.pool import Pool
+from stepscope.pool.resident import Resident
+from stepscope.service import remote
+from stepscope.service.meter import SAMPLE_SECONDS, Meter
+from stepscope.service.requests import MAX_MODELS, MAX_SCORED_CHARACTERS, Ask, checked_text
+from stepscope.service.routing import Routing
+from stepscope.service.settings import Settings, home
+from stepscope.service.stream import Stream
+
+log = logging.getLogger(__name__)
+
+Job = tuple[Entry, Request | None]  # with no request, the model is only loaded
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        registry = load_registry(settings.registry_path())
+        self.settings = settings
+        self.catalog = Catalog(
+            registry,
+            settings.sources,
+            home=home(),
+            options=settings.options,
+            disk=settings.disk or registry.disk,
+        )
+        self.pool = Pool(self.catalog, settings.caps(registry), settings.device)
+        self.meter = Meter()
+        self.routing = Routing()
+        self._closed = threading.Event()
+        self.entry(None)  # a wrong default model is the owner's mistake, so it shows now
+
+    def __enter__(self) -> "Service":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+        self.pool.close()
+        self.catalog.close()
+
+    def start(self) -> None:
+        """Begin what a server does in the background: watch, measure, and fetch what the registry asks for."""
+        self.catalog.start()
+        self.meter.sample([])
+        for job in (self._keep_house, self._prepare):
+            threading.Thread(target=job, name=job.__name__, daemon=True).start()
+
+    def entry(self, model: str | None) -> Entry:
+        """The checkpoint with this id or alias; the default one for no name."""
+        return self.catalog.get(
+            model or self.settings.default_model or self.catalog.registry.default_model or ""
+        )
+
+    def load(self, model: str | None, visitor: str = "") -> Stream:
+        """One lane, which ends with Ready or Failed."""
+        return self.launch([(self.entry(model), None)], visitor)
+
+    def unload(self, model: str | None, visitor: str = "") -> bool:
+        return self.pool.unload(self.entry(model))
+
+    def compare(self, asks: Sequence[Ask], visitor: str = "") -> Stream:
+        """A lane for each ask. Models that do not fit together take turns, the resident ones first."""
+        if not 1 <= len(asks) <= MAX_MODELS:
+            raise UserError(f"Name between 1 and {MAX_MODELS} models, not {len(asks)}.")
+        return self.launch([(self.entry(ask.model), self.request_for(ask)) for ask in asks], visitor)
+
+    def score(self, model: str | None, text: str, visitor: str = "") -> Stream:
+        request = Score(checked_text(text, "text", MAX_SCORED_CHARACTERS))
+        return self.launch([(self.entry(model), request)], visitor)
+
+    def request_for(self, ask: Ask) -> Generate:
+        """An ask in the terms of its checkpoint's kind and template."""
+        entry, prompt = self.entry(ask.model), ask.prompt
+        if isinstance(prompt, str) and entry.kind == "chat":
+            prompt = (Message("user", prompt),)
+        if ask.system and not isinstance(prompt, str):
+            prompt = (Message("system", ask.system), *prompt)
+        return Generate(
+            prompt,
+            ask.sampling,
+            entry.kind,
+            entry.template,
+            reply_ids=ask.reply_ids,
+            alternatives=ask.alternatives,
+            routes=ask.routes and self.settings.watch_experts,
+        )
+
+    def launch(self, jobs: Sequence[Job], visitor: str = "") -> Stream:
+        """A lane for each job. `visitor` is whom the work counts against; the owner has no name."""
+        stream = Stream(len(jobs))
+        leased = iter(self.pool.acquire(entry for entry, _ in jobs if not entry.remote))
+        for lane, (entry, request) in enumerate(jobs):
+            arguments = (stream, lane, entry, None if entry.remote else next(leased), request)
+            threading.Thread(target=self._run_lane, args=arguments, name="lane", daemon=True).start()
+        return stream
+
+    def _run_lane(
+        self, stream: Stream, lane: int, entry: Entry, resident: Resident | None, request: Request | None
+    ) -> None:
+        put, cancel = partial(stream.put, lane), stream.cancelled[lane]
+        try:
+            if resident is None:
+                remote.run(entry, request, put, cancel)
+                return
+            worker, ready = self.pool.wait(resident, put, cancel)
+            put(ready)
+            if request:
+                worker.run(request, self._metered(resident, put), cancel)
+        except Cancelled:
+            put(Done("cancelled"))
+        except UserError as error:
+            put(Failed(str(error)))
+        finally:
+            if resident:
+                self.pool.release(resident)
+            stream.close_lane()
+
+    def _metered(self, resident: Resident, put: Callable[[Event], None]) -> Callable[[Event], None]:
+        asked_at: float | None = time.monotonic()
+
+        def measure(event: Event) -> None:
+            nonlocal asked_at
+            if isinstance(event, Token):
+                self.meter.count_token()
+                resident.probes = event.probes or resident.probes
+                if event.experts:
+                    self.routing.observe(resident, event.experts)
+                if asked_at is not None:
+                    self.meter.last_first_token, asked_at = time.monotonic() - asked_at, None
+            elif isinstance(event, Done) and event.tokens_per_second:
+                self.meter.last_reply_speed = event.tokens_per_second
+            put(event)
+
+        return measure
+
+    def _keep_house(self) -> None:
+        while not self._closed.wait(SAMPLE_SECONDS):
+            self.pool.unload_idle()
+            self.meter.sample(self.pool.residents())
+
+    def _prepare(self) -> None:
+        if self.settings.sources:  # the owner came for those, not for the registry's opening models
+            return
+        registry = self.catalog.registry
+        for model in registry.preload[: self.pool.caps.max_resident]:
+            if self._closed.is_set():
+                return
+            for batch in self.load(model).batches(interval=1):
+                for _, event in batch:
+                    if isinstance(event, Failed) and not self._closed.is_set():
+                        log.warning("%s was not loaded at start: %s", model, event.message)
+        for model in registry.download:
+            try:
+                self.catalog.fetch(self.entry(model), lambda _: None, self._closed)
+            except Cancelled:
+                return
+            except UserError as error:
+                log.warning("%s was not downloaded at start: %s", model, error)
