@@ -1,13 +1,14 @@
 import os
-from pathlib import Path
+import shutil
 
 import pytest
 from hypothesis import settings
 
+from scripts import llama_tools
+from scripts.launching import ROOT, App
+
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
-
-ROOT = Path(__file__).parent.parent
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -31,12 +32,41 @@ def shared():
 
 @pytest.fixture(scope="session")
 def hub_model():
-    """The local folder of a real Hub model, downloaded once into the usual cache."""
-    from huggingface_hub import snapshot_download
+    """The local folder of a real Hub model, by name."""
+    return llama_tools.hub_folder
 
-    def folder(repo):
-        return Path(
-            snapshot_download(repo, allow_patterns=["*.json", "*.txt", "*.safetensors"], ignore_patterns="*/*")
-        )
 
-    return folder
+@pytest.fixture(scope="session")
+def demo_app(isolated_home, tmp_path_factory):
+    """One real server on the shipped registry, for every test that leaves it as it found it."""
+    with App(env={"STEPSCOPE_HOME": tmp_path_factory.mktemp("demo-home")}) as app:
+        yield app
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """For a module only, since Playwright keeps an event loop running in this thread."""
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=60_000)
+    found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    quiet = [
+        "--disable-gpu",
+        "--disable-quic",
+        "--disable-background-networking",
+        "--disable-component-update",
+    ]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=found, args=quiet)
+
+
+@pytest.fixture
+def page(browser):
+    """A new visitor. An uncaught error in the page fails the test."""
+    context = browser.new_context(viewport={"width": 1440, "height": 900})
+    context.set_default_timeout(60_000)
+    page, errors = context.new_page(), []
+    page.on("pageerror", lambda error: errors.append(error.stack))
+    yield page
+    context.close()
+    assert not errors

@@ -1,0 +1,52 @@
+// How a checkpoint is described: in the dropdown, and on its fact card.
+
+import { fill, h, setText, whenChanged } from "./dom.js";
+import * as format from "./format.js";
+import { term } from "./terms.js";
+
+const KINDS = { completer: "continues text", chat: "chats" };
+
+export function fillChooser(select, runs, states, chosen) {
+  const outline = runs.map((run) => [run.label, run.checkpoints.map((entry) => entry.id)]);
+  whenChanged(select, outline, () => {
+    const group = ([label, ids]) => h("optgroup", { label }, ids.map((value) => h("option", { value })));
+    fill(select, outline.map(group));
+  });
+  runs
+    .flatMap((run) => run.checkpoints)
+    .forEach((entry, index) => {
+      const parts = [entry.label, KINDS[entry.kind], entry.size && format.bytes(entry.size), states[entry.id]?.runtime && "loaded"];
+      setText(select.options[index], parts.filter(Boolean).join(" · "));
+    });
+  if (select.value !== chosen) select.value = chosen;
+}
+
+export function fillFacts(card, entry, run, resident, twins) {
+  const engine = resident?.runtime && [resident.runtime, resident.precision, resident.device === "cuda" && "GPU"];
+  const notes = resident?.notes ?? [];
+  whenChanged(card, [entry, engine, notes, twins], () => {
+    const facts = [
+      ["step", "Step", entry.step, format.whole],
+      ["tokens", "Tokens seen", entry.tokens_seen, format.count],
+      ["loss", "Loss", entry.loss, (loss) => loss.toFixed(2)],
+      ["lr", "Learning rate", entry.lr, format.small],
+      ["parameters", "Parameters", entry.parameters, format.count],
+    ];
+    const fact = ([name, label, value, show]) =>
+      h("div", {}, h("dt", {}, term(name, label)), value === null ? h("dd.unknown", {}, "not known") : h("dd", {}, show(value)));
+    fill(
+      card,
+      h(
+        "p.tags",
+        {},
+        h("span.run", {}, run.label),
+        term(entry.kind, entry.kind === "chat" ? "Chats" : "Continues text"),
+        engine && term("engine", engine.filter(Boolean).join(" · ")),
+      ),
+      h("dl", {}, facts.map(fact)),
+      entry.note && h("p.note", {}, entry.note),
+      twins.length > 0 && h("p.remark", {}, `This is the very same model as ${twins.join(", ")}: their weights are identical.`),
+      notes.map((note) => h("p.remark", {}, note)),
+    );
+  });
+}

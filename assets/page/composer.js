@@ -1,0 +1,108 @@
+// The prompt box, its examples, and the buttons that act on all panes at once.
+
+import { fill, h, whenChanged } from "./dom.js";
+
+export class Composer {
+  constructor(app, form) {
+    this.app = app;
+    this.form = form;
+    this.box = form.elements.prompt;
+    this.buttons = Object.fromEntries(["send", "stop", "retry", "clear"].map((name) => [name, form.querySelector(`.${name}`)]));
+    this.examples = form.querySelector(".examples");
+    this.round = null; // the last prompt that was sent
+    this.running = null;
+    this.untouched = true;
+
+    form.onsubmit = (event) => {
+      event.preventDefault();
+      this.submit();
+    };
+    this.box.oninput = () => (this.untouched = false);
+    this.box.onkeydown = (event) => {
+      if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+      event.preventDefault();
+      this.submit();
+    };
+    this.buttons.stop.onclick = () => this.stop();
+    this.buttons.retry.onclick = () => this.send({ prompt: this.round.prompt, retries: this.round });
+    this.buttons.clear.onclick = () => this.clear();
+
+    const fold = form.querySelector(".fold");
+    const settings = form.querySelector("#shared-settings");
+    settings.append(app.shared.element);
+    fold.onclick = () => {
+      settings.hidden = !settings.hidden;
+      fold.setAttribute("aria-expanded", !settings.hidden);
+    };
+  }
+
+  // Examples come from the chosen checkpoints, in turn, so that each kind on screen has one that suits it.
+  showExamples(defaults) {
+    const lists = this.app.panes.map(({ entry }) => (entry.examples.length ? entry.examples : defaults[entry.kind]));
+    const mixed = [0, 1, 2, 3].flatMap((index) => lists.map((list) => list[index]));
+    const examples = [...new Set(mixed.filter(Boolean))].slice(0, 4);
+    whenChanged(this.examples, examples, () => {
+      const chip = (text) => h("button.chip", { onclick: () => this.useExample(text), title: text }, text.trim());
+      fill(this.examples, h("span", {}, "Try"), examples.map(chip));
+      if (this.untouched && !this.round) this.box.value = examples[0];
+    });
+  }
+
+  useExample(text) {
+    this.box.value = text;
+    this.submit();
+  }
+
+  submit() {
+    const prompt = this.box.value;
+    if (this.running) return;
+    if (!prompt.trim()) {
+      this.box.setCustomValidity("Type a few words first, or pick an example.");
+      this.box.reportValidity();
+      this.box.setCustomValidity("");
+      return;
+    }
+    // A chat moves on to the next message; a beginning is worth keeping, to edit and try again.
+    if (this.app.panes.some((pane) => pane.entry.kind === "chat")) this.box.value = "";
+    this.send({ prompt });
+  }
+
+  async send(round) {
+    this.round = round;
+    const asks = this.app.panes.map((pane) => pane.ask(round));
+    const listeners = asks.map(({ job }) => job.listen);
+    const stream = this.app.server.stream("ask", { panes: asks.map((ask) => ask.request) }, listeners);
+    asks.forEach(({ job }, lane) => (job.stop = () => stream.stop(lane)));
+    this.running = asks.map(({ job }) => job);
+    this.showButtons();
+    this.app.say("The models are writing.");
+    await stream.finished;
+    this.running = null;
+    this.showButtons();
+    this.app.say("The replies are ready.");
+  }
+
+  stop() {
+    this.running?.forEach((job) => job.stop());
+  }
+
+  clear() {
+    this.stop();
+    this.round = null;
+    this.app.panes.forEach((pane) => pane.clear());
+    this.showButtons();
+    this.box.focus();
+  }
+
+  showButtons() {
+    const { send, stop, retry, clear } = this.buttons;
+    const busy = Boolean(this.running);
+    const focused = [send, stop, retry].includes(document.activeElement);
+    send.hidden = busy;
+    stop.hidden = !busy;
+    retry.disabled = busy || !this.round;
+    clear.disabled = !this.round;
+    this.examples.inert = busy;
+    if (focused) (busy ? stop : send).focus({ preventScroll: true });
+  }
+}

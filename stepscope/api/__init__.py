@@ -1,0 +1,1 @@
+"""The face for programs: gradio_client endpoints and HTTP routes."""

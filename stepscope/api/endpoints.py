@@ -1,0 +1,138 @@
+"""The gradio_client endpoints: plain arguments in, JSON out. The docstrings are shown on the API page."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, contextmanager
+from typing import Any
+
+import gradio as gr
+
+from engines.errors import UserError
+from engines.events import Sampling
+from stepscope.api import view_endpoints
+from stepscope.service import Answer, Ask, Service, Stream, logs, make_ask, new_seed, reports
+
+Json = dict[str, Any]
+UPDATE_SECONDS = 0.1  # each update costs Gradio and its client about a millisecond of a core
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise gr.Error(str(error), print_exception=False) from None
+
+
+async def _follow(stream: Stream, answers: list[Answer]) -> AsyncGenerator[None]:
+    """Keep `answers` up to date. Gradio notices a client that has left only between updates, so none is skipped."""
+    async with aclosing(stream.async_batches(UPDATE_SECONDS)) as batches:
+        async for batch in batches:
+            for lane, event in batch:
+                answers[lane].absorb(event)
+            yield
+
+
+class Endpoints:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def models(self) -> list[Json]:
+        """The checkpoints on offer, run by run, in training order."""
+        return reports.models(self._service)
+
+    async def load(self, model: str | None = None) -> AsyncIterator[Json]:
+        """Download and load a checkpoint. Streams its progress; the last value has status "resident"."""
+        with _plain_errors():
+            answer = Answer(self._service.entry(model).id)
+            async with aclosing(_follow(self._service.load(model), [answer])) as updates:
+                async for _ in updates:
+                    if answer.error:
+                        raise UserError(answer.error)
+                    status = "resident" if answer.ready else answer.progress and answer.progress.stage
+                    state = answer.to_json()
+                    yield {
+                        "status": status or "loading",
+                        "model": answer.model,
+                        "progress": state["progress"],
+                    } | (answer.engine_json())
+
+    def unload(self, model: str | None = None) -> Json:
+        """Free a checkpoint's memory. Refused while it is in use."""
+        with _plain_errors():
+            was_loaded = self._service.unload(model)
+            return {"status": "unloaded", "model": self._service.entry(model).id, "was_loaded": was_loaded}
+
+    async def chat(
+        self,
+        model: str | None = None,
+        messages: list[dict[str, str]] | None = None,
+        max_tokens: int = Sampling.max_tokens,
+        temperature: float = Sampling.temperature,
+        seed: int | None = None,
+        top_k: int = Sampling.top_k,
+        top_p: float = Sampling.top_p,
+        repetition_penalty: float = Sampling.repetition_penalty,
+        stop: list[str] | None = None,
+    ) -> AsyncIterator[Json]:
+        """One checkpoint answers a conversation: a list of {"role", "content"}. Streams the reply so far."""
+        settings = _settings(max_tokens, temperature, seed, top_k, top_p, repetition_penalty, stop)
+        with _plain_errors():
+            ask = make_ask(self._service.entry(model).id, messages or [], settings, seed=new_seed())
+            async with aclosing(self._results([ask])) as updates:
+                async for (result,) in updates:
+                    if result["error"]:
+                        raise UserError(result["error"])
+                    yield result
+
+    async def compare(
+        self,
+        models: list[str],
+        prompt: str,
+        max_tokens: int = Sampling.max_tokens,
+        temperature: float = Sampling.temperature,
+        seed: int | None = None,
+        top_k: int = Sampling.top_k,
+        top_p: float = Sampling.top_p,
+        repetition_penalty: float = Sampling.repetition_penalty,
+        stop: list[str] | None = None,
+        system: str | None = None,
+    ) -> AsyncIterator[Json]:
+        """One prompt through several checkpoints, with shared randomness. Streams the results so far."""
+        settings = _settings(max_tokens, temperature, seed, top_k, top_p, repetition_penalty, stop)
+        with _plain_errors():
+            if not isinstance(models, list):
+                raise UserError("models must be a list of checkpoint ids.")
+            drawn = new_seed()
+            ids = [self._service.entry(model).id for model in models]
+            asks = [make_ask(model, prompt, settings, seed=drawn, system=system) for model in ids]
+            async with aclosing(self._results(asks)) as updates:
+                async for results in updates:
+                    yield {"results": results}
+
+    def curves(self, run: str | None = None) -> Json:
+        """Every point of a run's training logs. Takes a run's id, or one of its checkpoints'."""
+        with _plain_errors():
+            return logs.curves(self._service, run)
+
+    def telemetry(self) -> Json:
+        """Memory by model over time, speed, queue and evictions."""
+        return reports.telemetry(self._service)
+
+    async def _results(self, asks: list[Ask]) -> AsyncGenerator[list[Json]]:
+        answers = [Answer(ask.model, ask.sampling.seed) for ask in asks]
+        async with aclosing(_follow(self._service.compare(asks), answers)) as updates:
+            async for _ in updates:
+                yield [answer.to_json() for answer in answers]
+
+
+def _settings(*values: Any) -> Json:
+    names = ("max_tokens", "temperature", "seed", "top_k", "top_p", "repetition_penalty", "stop")
+    return dict(zip(names, values, strict=True))
+
+
+def register(service: Service) -> None:
+    """Add the endpoints to the Blocks that is being built. The pool does the queueing, not Gradio."""
+    endpoints = Endpoints(service)
+    for name in ("models", "load", "unload", "chat", "compare", "curves", "telemetry"):
+        gr.api(getattr(endpoints, name), api_name=name, concurrency_limit=None)
+    view_endpoints.register(service)

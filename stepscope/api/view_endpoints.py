@@ -1,0 +1,5 @@
+from stepscope.service import Service
+
+
+def register(service: Service) -> None:
+    pass

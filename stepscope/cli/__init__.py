@@ -1,0 +1,38 @@
+"""The face for the owner's terminal. A mistake exits 2 with one line; progress goes to stderr."""
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from engines.errors import UserError
+from stepscope.cli import evaluate, files, models, plan, report, serve, space
+
+app = typer.Typer(
+    help="See what training changed: language-model checkpoints side by side.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+COMMANDS = {
+    "serve": serve.serve,
+    "compare": models.compare,
+    "score": models.score,
+    "scan": files.scan,
+    "curves": files.curves,
+    "plan": plan.plan,
+    "eval": evaluate.evaluate,
+    "report": report.report,
+    "space": space.space,
+}
+for name, command in COMMANDS.items():
+    app.command(name)(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="stepscope")
+    except UserError as error:
+        print(f"stepscope: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        sys.exit(2)

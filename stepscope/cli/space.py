@@ -1,0 +1,2 @@
+def space() -> None:
+    raise NotImplementedError

@@ -1,0 +1,1 @@
+"""The face for visitors: the page, and the routes that feed it. Its markup and scripts are in assets/page."""

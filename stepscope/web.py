@@ -1,0 +1,48 @@
+"""What the faces on HTTP share: reading a request, knowing whose it is, and telling of a mistake."""
+
+from collections.abc import AsyncIterator
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import JSONResponse
+
+from engines.errors import Busy, UserError
+from stepscope.service.requests import explain
+from stepscope.service.settings import on_space
+from stepscope.units import show_bytes
+
+MAX_BODY = 4_000_000
+Body = TypeVar("Body", bound=BaseModel)
+
+
+async def limited(request: Request, limit: int, content_type: str) -> AsyncIterator[bytes]:
+    # Another site's page cannot send these content types without the browser asking us first.
+    if not request.headers.get("content-type", "").startswith(content_type):
+        raise UserError(f"Send this request as {content_type}.")
+    size = 0
+    async for block in request.stream():
+        size += len(block)
+        if size > limit:
+            raise UserError(f"That is too large: the limit is {show_bytes(limit)}.")
+        yield block
+
+
+async def body(request: Request, shape: type[Body]) -> Body:
+    data = b"".join([block async for block in limited(request, MAX_BODY, "application/json")])
+    try:
+        return shape.model_validate_json(data)
+    except ValidationError as error:
+        raise explain(error) from None
+
+
+async def refusal(_: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, Busy):
+        return JSONResponse({"error": str(error)}, 429, {"Retry-After": str(error.retry_after)})
+    return JSONResponse({"error": str(error)}, 400)
+
+
+def visitor_of(request: HTTPConnection) -> str:
+    """Whom a request counts against: its address, or on a Space the one that the Space's proxy reports."""
+    forwarded = request.headers.get("x-forwarded-for", "").split(",")[0].strip()
+    return (on_space() and forwarded) or (request.client.host if request.client else "")
