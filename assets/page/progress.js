@@ -4,7 +4,7 @@ import { h, setText } from "./dom.js";
 import * as format from "./format.js";
 
 const STAGES = {
-  waiting: "Waiting for another model to finish and make room",
+  waiting: "Waiting for a turn",
   downloading: "Downloading",
   converting: "Preparing a faster copy (first time only)",
   loading: "Loading into memory",
@@ -19,12 +19,13 @@ export class ProgressBar {
     this.element = h("div.loading", { hidden: true }, h("div.row", {}, this.label, this.cancel), this.bar, this.figures);
   }
 
-  show({ stage, done, total, bytes_per_second: rate }, onCancel) {
+  show({ stage, done, total, bytes_per_second: rate, detail, position }, onCancel) {
     const figures = total ? [`${format.bytes(done)} of ${format.bytes(total)}`] : [];
     if (total && rate) {
       figures.push(`${format.bytes(rate)}/s`, `${format.seconds(Math.max(1, (total - done) / rate))} left`);
     }
-    setText(this.label, STAGES[stage]);
+    if (position) figures.push(position === 1 ? "You are next." : `You are number ${position} in the queue.`);
+    setText(this.label, detail || STAGES[stage]);
     setText(this.figures, figures.join(" · "));
     if (total) this.bar.value = done / total;
     else this.bar.removeAttribute("value");

@@ -6,6 +6,8 @@ import gradio as gr
 
 from stepscope.catalog import assets_folder
 
+_WEIGHTS = (400, 700)  # Gradio's files for weight 600 lack most Latin letters
+
 # The page patches its own DOM from the event stream. Re-rendering a component at each token would cost the
 # server about a millisecond, and would take the visitor's selection and scroll position with it.
 _START = """
@@ -22,8 +24,8 @@ def render() -> None:
 def launch_options() -> dict[str, Any]:
     folder = assets_folder() / "page"
     theme = gr.themes.Base(  # these fonts ship with Gradio, so the page needs no other host
-        font=[gr.themes.LocalFont("IBM Plex Sans"), "system-ui", "sans-serif"],
-        font_mono=[gr.themes.LocalFont("IBM Plex Mono"), "ui-monospace", "monospace"],
+        font=[gr.themes.LocalFont("IBM Plex Sans", _WEIGHTS), "system-ui", "sans-serif"],
+        font_mono=[gr.themes.LocalFont("IBM Plex Mono", _WEIGHTS), "ui-monospace", "monospace"],
     ).set(body_background_fill="#f6f5f1", body_background_fill_dark="#111318")
     styles = "".join(path.read_text(encoding="utf-8") for path in sorted(folder.rglob("*.css")))
     return {
