@@ -80,6 +80,23 @@ runs:
         size: 2.67GB
         note: Each layer has 32 small networks, called experts, and uses 8 of them for each piece of text.
 
+  - id: kimi
+    label: Kimi K2.6
+    description: A mixture of experts from Moonshot AI with about a trillion parameters, as quantised by Unsloth.
+    checkpoints:
+      - id: kimi-2.6
+        label: Kimi K2.6, 2-bit
+        source: hf://unsloth/Kimi-K2.6-GGUF/UD-Q2_K_XL # a folder of 8 shards
+        opt_in: true # offered only by `stepscope serve kimi-2.6`; see `stepscope plan kimi-2.6` first
+        kind: chat
+        size: 340GB
+        context: 1024
+        expert_cache: 2GB
+        expert_disk: 25GB
+        note: >-
+          It can run here, but it cannot chat. Its 340 GB stay on the Hub, and each piece of a word
+          needs about 7 GB of them, unless they are already cached: about a minute at 100 MB/s.
+
   - id: pythia-70m
     label: Pythia 70M
     description: A research model from EleutherAI, who published snapshots from all through its training.

@@ -11,9 +11,10 @@ from engines.errors import UserError
 from engines.events import Progress
 from engines.spec import ModelSpec
 from stepscope.catalog import files, layouts
+from stepscope.catalog.conflicts import refuse_conflict
 from stepscope.catalog.discovery import Discovery
 from stepscope.catalog.disk import Disk
-from stepscope.catalog.errors import Offline, UnknownModel, quoted, suggestion
+from stepscope.catalog.errors import Offline, SourceError, UnknownModel, quoted, suggestion
 from stepscope.catalog.facts import PASSED_ON, Inspector
 from stepscope.catalog.fetching import Fetcher
 from stepscope.catalog.fields import parse_options
@@ -42,6 +43,7 @@ class Catalog:
         home: Path,
         options: Mapping[str, str] | None = None,
         disk: int | None = None,
+        default_model: str | None = None,
     ) -> None:
         self._stated = registry = registry or Registry(runs=())
         self._lock = threading.RLock()  # never held across the network or a long read
@@ -62,8 +64,10 @@ class Catalog:
         names = (name for run in registry.runs for e in run.checkpoints for name in (e.id, *e.aliases))
         run_ids = Ids(run.id for run in registry.runs)
         self._discovery = Discovery(self._fetcher, inspector, self._logs, Ids(names), run_ids)
-        self._offer = Offer(registry, parse_options(options or {}), self._discovery)
+        self._offer = Offer(registry, parse_options(options or {}), self._discovery, bool(sources))
         self._offer.put_first(sources)
+        if default_model:  # naming it is opting in to it
+            self._offer.ask_for(default_model)
         self._snapshot = Snapshot(registry, {}, {}, ())
         self._same: dict[str, tuple[str, ...]] = {}
         self._learn(self._offer.given())
@@ -107,27 +111,38 @@ class Catalog:
             slot, entry = self._offer.find_one(source)
             if slot:
                 self._offer.slots = [*self._offer.slots, slot]
+            self._offer.ask_for(entry.id)
         self._learn({entry.id})
         return self.get(entry.id)
 
     def key(self, entry: Entry) -> str:
         """Equal for entries that one resident copy can serve."""
+        if entry.remote:
+            return hashlib.sha256(
+                repr((entry.source, entry.remote, entry.remote_model)).encode()
+            ).hexdigest()[:24]
         places = [entry.source, entry.tokenizer, entry.base, entry.loader and entry.loader.rpartition(":")[0]]
         parts: list[object] = [getattr(entry, name) for name in PASSED_ON]
         for text in places:
             source = canonical(parse_source(text)) if text else None
             parts += [source, files.model_stamp(source) if isinstance(source, Path) else None]
+            if entry.trust_remote_code and isinstance(source, Path):
+                parts.append(files.stamp(*sorted(source.glob("*.py"))))
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
     def is_local(self, entry: Entry) -> bool:
         try:
             return self._fetcher.cached(entry) is not None
         except UserError:
-            return True  # it is here, and damaged or gone: no download would mend that
+            return True  # it is on another server, or here and damaged: no download would mend that
 
     def fetch(
         self, entry: Entry, on_progress: Callable[[Progress], None], cancel: threading.Event
     ) -> ModelSpec:
+        if entry.expert_cache:
+            if fetched := self._fetcher.cached(self._as_stated(entry)):
+                return fetched.spec
+            raise SourceError(f"{entry.label} has an expert_cache, so it is never downloaded whole.")
         with self._disk.holding(entry.id) as keep:
             fetched = self._fetcher.fetch(self._as_stated(entry), on_progress, cancel, keep)
         if plain := self._snapshot.plain.get(entry.id):
@@ -137,8 +152,11 @@ class Catalog:
 
     def weight_bytes(self, entry: Entry) -> int | None:
         """None where a file's size says little, as when it may hold optimizer state."""
+        if entry.remote:
+            return None
+        refuse_conflict(dict(entry))
         try:
-            sizes = self._fetcher.weight_sizes(parse_source(entry.source))
+            sizes = self._fetcher.weight_sizes(parse_source(entry.source), layouts.Allowed.by(dict(entry)))
         except Offline:
             return None  # the fetch that follows is more patient, and can be cancelled
         self._publish()  # a listing may have shown twins
@@ -177,7 +195,7 @@ class Catalog:
         """Look once at every served folder, local checkpoint and log."""
         with self._searching:
             for slot in self._offer.slots:
-                if not slot.is_remote:
+                if not slot.is_on_hub:
                     slot.look_again(self._discovery)
         self._learn(None)
         self._logs.forget_unused()
@@ -190,7 +208,7 @@ class Catalog:
 
     def _list_remote(self) -> None:
         for slot in self._offer.slots:
-            if slot.is_remote and not slot.runs and not self._watcher.closed.is_set():
+            if slot.is_on_hub and not slot.runs and not self._watcher.closed.is_set():
                 slot.look_again(self._discovery)
                 self._publish()
 

@@ -1,6 +1,6 @@
 """The registry's settings that name checkpoints, resolved to ids that exist."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from stepscope.catalog.errors import quoted, suggestion
@@ -8,14 +8,18 @@ from stepscope.catalog.schema import Entry, Registry
 
 
 def resolve(
-    stated: Registry, by_name: Mapping[str, Entry], given: Sequence[Entry]
+    stated: Registry, by_name: Mapping[str, Entry], given: Sequence[Entry], withheld: Collection[str]
 ) -> tuple[dict[str, Any], list[str]]:
     """The settings, and a message for each name that is unknown. `given` is what the owner's sources hold."""
     problems = []
 
     def ids(setting: str, names: Sequence[str]) -> tuple[str, ...]:
         for name in names:
-            if name not in by_name:
+            if name in withheld:
+                problems.append(
+                    f"{setting}: {name} is opt_in. Name it on the command line, or remove opt_in."
+                )
+            elif name not in by_name:
                 problems.append(
                     f"{setting}: no checkpoint has the id {quoted(name)}. {suggestion(name, by_name)}"
                 )
@@ -35,10 +39,14 @@ def resolve(
     selection = ids("selection", stated.selection)
     if given and given_ids.isdisjoint(selection):
         selection = ()  # whoever names sources came to see those
+    whole = [by_name[name] for name in ids("download", stated.download)]
+    for entry in whole:
+        if entry.expert_cache:
+            problems.append(f"download: {entry.id} has an expert_cache, so it is fetched only as it is used.")
     settings = {
         "default_model": default[0] if default else None,
         "selection": selection or tuple(opening),
-        "download": ids("download", stated.download),
+        "download": tuple(entry.id for entry in whole if not (entry.expert_cache or entry.remote)),
         "preload": ids("preload", stated.preload),
     }
     return settings, problems

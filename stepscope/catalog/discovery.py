@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from stepscope.catalog.conflicts import refuse_conflict
 from stepscope.catalog.errors import Missing, SourceError
 from stepscope.catalog.facts import Inspector, with_guesses
 from stepscope.catalog.fetching import Fetcher
 from stepscope.catalog.grouping import Group, group, logs_for, step_in
+from stepscope.catalog.layouts import Allowed, weightless
 from stepscope.catalog.logs import Logs
 from stepscope.catalog.naming import Ids, is_generic, natural, phase_of, slug, stem
 from stepscope.catalog.net import Patience
@@ -45,14 +47,19 @@ class Discovery:
         self._heirs: dict[str, tuple[str, ...]] = {}  # which of a source's runs has the registry's id for it
 
     def runs(self, search: Search, report: Report) -> list[Run]:
-        source = search.source
+        source, allowed = search.source, Allowed.by(search.defaults)
+        refuse_conflict({**search.defaults, "source": str(source)})
         if isinstance(source, Url):
             runs = [self._url_run(search, source)]
         elif isinstance(source, Hub):
             runs = self._hub_runs(search, source, report)
         else:
             tree = local_tree(
-                source, search.single, lambda path: self._inspector.why_wait(path, search.defaults), report
+                source,
+                search.single,
+                allowed,
+                lambda path: self._inspector.why_wait(path, search.defaults),
+                report,
             )
             runs = self._runs_in(tree, search, report)
         if not runs:
@@ -63,25 +70,33 @@ class Discovery:
         return [_as_told(run, search.run) for run in runs] if search.run else runs
 
     def _url_run(self, search: Search, url: Url) -> Run:
-        if not url.name.lower().endswith(".gguf"):
-            raise SourceError(f"{url.shown} does not end in .gguf. For other formats, use hf:// or a path.")
-        name = stem(url.name)
+        if search.defaults.get("remote"):  # visitors see the name, so it takes nothing from the address
+            name, guesses = search.defaults.get("remote_model") or "remote", {"kind": "chat"}
+        elif url.name.lower().endswith(".gguf"):
+            name = stem(url.name)
+            guesses = {"format": "gguf"} | ({"kind": "chat"} if phase_of(name).chats else {})
+        else:
+            raise SourceError(
+                f"{url.shown} does not end in .gguf. For other formats, use hf:// or a path; "
+                "for a server, set `remote`."
+            )
         run = self._run_id(search, (), name)
-        guesses = {"format": "gguf"} | ({"kind": "chat"} if phase_of(name).chats else {})
-        entry = self._entry(search, guesses, id=name, label=name, source=str(url), run=run)
+        wanted, name = (search.run.id, search.run.label) if search.run else (name, name)
+        entry = self._entry(search, guesses, id=wanted, label=name, source=str(url), run=run)
         return Run(id=run, label=name, checkpoints=(entry,))
 
     def _hub_runs(self, search: Search, hub: Hub, report: Report) -> list[Run]:
         listings = self._fetcher.listings
-        tree = hub_tree(listings.latest(hub, PATIENCE), hub, search.single)
+        tree = hub_tree(listings.latest(hub, PATIENCE), hub, search.single, Allowed.by(search.defaults))
         runs = self._runs_in(tree, search, report)
-        if search.single or hub.revision or hub.path or len(tree.found) > 1:
-            return runs
-        try:
-            steps = branch_steps(listings.branches(hub, PATIENCE))
-        except SourceError as error:
-            report(f"Only the main branch of {hub} is offered: its branches could not be listed. {error}")
-            return runs
+        steps = []
+        if not (search.single or hub.revision or hub.path or len(tree.found) > 1):
+            try:
+                steps = branch_steps(listings.branches(hub, PATIENCE))
+            except SourceError as error:
+                report(f"Only the main branch of {hub} is offered: its branches could not be listed. {error}")
+        if not (steps or runs) and "config.json" in tree.names:
+            raise weightless(hub)
         return [self._branch_run(search, hub, steps, runs[0] if runs else None)] if steps else runs
 
     def _branch_run(self, search: Search, hub: Hub, steps: list[BranchStep], main: Run | None) -> Run:

@@ -53,6 +53,8 @@ def _cure(line: str, error: yaml.MarkedYAMLError) -> str:
         return "Indent with spaces, not tabs."
     if "escape" in (error.problem or "") or "hexdecimal" in (error.problem or ""):
         return "Put text with backslashes in single quotes."
+    if re.search(r"\{.*\w\[", line):
+        return "Inside braces, put text that contains '[' in quotes."
     if re.search(r": .*: ", line) and "{" not in line:
         return "Put text that contains ': ' in quotes."
     return "Check the indentation, the space after each colon, and that quotes and brackets are closed."

@@ -9,6 +9,8 @@ from stepscope.catalog.fields import SIZES
 from stepscope.catalog.registry import VERSION
 from stepscope.catalog.schema import Registry, Run
 
+_UNITS = {"GB": 10**9, "MB": 10**6, "B": 1}
+
 
 class _Dumper(yaml.SafeDumper):
     def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
@@ -44,8 +46,13 @@ def _stated(model: BaseModel, *without: str) -> dict[str, Any]:
 
 
 def _plain(fields: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: f"{value}B" if name in SIZES else list(value) if isinstance(value, tuple) else value
-        for name, value in fields.items()
-        if value not in (None, (), "")
-    }
+    return {name: _written(name, value) for name, value in fields.items() if value not in (None, (), "")}
+
+
+def _written(name: str, value: Any) -> Any:
+    if name in SIZES:
+        unit = next(unit for unit in _UNITS if value % _UNITS[unit] == 0)
+        return f"{value // _UNITS[unit]}{unit}"
+    if name == "probes":
+        return dict(value)
+    return list(value) if isinstance(value, tuple) else value

@@ -14,10 +14,12 @@ from engines.errors import UserError
 from engines.events import Progress
 from engines.spec import Facts, ModelSpec
 from stepscope.catalog import files, layouts
+from stepscope.catalog.conflicts import refuse_conflict, unpinned
 from stepscope.catalog.disk import Disk
 from stepscope.catalog.errors import Cancelled, Gated, Missing, Offline, SourceError
 from stepscope.catalog.facts import Inspector, spec_for
 from stepscope.catalog.hub import Listing, Listings
+from stepscope.catalog.layouts import USUAL, Allowed
 from stepscope.catalog.net import LONGEST_WAIT, Patience, Request, opened, retrying
 from stepscope.catalog.schema import Entry
 from stepscope.catalog.sources import Hub, Source, Url, parse_companion, parse_source
@@ -87,7 +89,7 @@ class Fetcher:
         wanted = _named_parts(entry)
         while True:
             for role, source in wanted.items():
-                if (part := self.cached_part(source, role)) is None:
+                if (part := self.cached_part(source, role, Allowed.by(dict(entry)))) is None:
                     return None
                 parts[role] = part
             fetched, wanted = self._assemble(entry, parts)
@@ -105,10 +107,10 @@ class Fetcher:
         meter = _Meter(on_progress, cancel)
         patience = Patience(longest_wait=LONGEST_WAIT, pulse=meter.pulse)
         parts: dict[Role, Part] = {}
-        wanted = _named_parts(entry)
+        wanted, allowed = _named_parts(entry), Allowed.by(dict(entry))
         while True:
             meter.pulse("")
-            planned = {role: self.plan(source, role, patience) for role, source in wanted.items()}
+            planned = {role: self.plan(source, role, patience, allowed) for role, source in wanted.items()}
             paths = [path for part in planned.values() for path in part.files]
             keep(paths)
             if transfers := [transfer for part in planned.values() for transfer in part.transfers]:
@@ -133,6 +135,8 @@ class Fetcher:
         wanted: dict[Role, Source] = {}
         if facts.needs_base and not base:
             wanted["base"] = _base_source(facts.needs_base, parts["path"])
+            if entry.trust_remote_code and isinstance(wanted["base"], Hub):
+                raise SourceError(unpinned("base", wanted["base"]))
         elif facts.needs_tokenizer and not tokenizer:
             wanted["tokenizer"] = Hub(facts.needs_tokenizer)
         return Fetched(spec, facts, parts), wanted
@@ -151,22 +155,22 @@ class Fetcher:
             self.download([listing.transfer(name)], name, patience)
         return listing.read(name)
 
-    def cached_part(self, source: Source, role: Role) -> Part | None:
+    def cached_part(self, source: Source, role: Role, allowed: Allowed = USUAL) -> Part | None:
         if isinstance(source, Path):
             files.require(source)
-            return Part(source if role == "tokenizer" else files.settle(source))
+            return Part(source if role == "tokenizer" else files.settle(source, allowed))
         if isinstance(source, Url):
             paths = tuple(self._url_folder(source) / name for name in layouts.shards(source.name))
             return Part(paths[0], paths) if all(path.is_file() for path in paths) else None
         for listing in self.listings.known(source):
             with suppress(UserError, OSError):  # what a partial cache lacks, the Hub may have
-                needs = _needs(listing, source, role, listing.read)
+                needs = _needs(listing, source, role, listing.read, allowed)
                 if all(listing.has(name) for name in (*needs.weights, *needs.others)):
                     return _hub_part(listing, needs)
         return None
 
-    def plan(self, source: Source, role: Role, patience: Patience) -> Part:
-        cached = self.cached_part(source, role)
+    def plan(self, source: Source, role: Role, patience: Patience, allowed: Allowed = USUAL) -> Part:
+        cached = self.cached_part(source, role, allowed)
         if not isinstance(source, Hub):
             return cached or self._plan_url(Url(str(source)), patience)
         try:
@@ -175,17 +179,16 @@ class Fetcher:
             if cached:
                 return cached
             raise
-        return _hub_part(
-            listing, _needs(listing, source, role, lambda name: self.read_small(listing, name, patience))
-        )
+        needs = _needs(listing, source, role, lambda name: self.read_small(listing, name, patience), allowed)
+        return _hub_part(listing, needs)
 
-    def weight_sizes(self, source: Source) -> dict[str, int]:
+    def weight_sizes(self, source: Source, allowed: Allowed = USUAL) -> dict[str, int]:
         """The size of each weights file, from listings alone."""
         if isinstance(source, Hub):
             names = self.listings.latest(source, QUICKLY).sizes
-            path = layouts.settle(names, source.path, str(source))
+            path = layouts.settle(names, source.path, str(source), allowed)
             return {name: names[name] for name in layouts.weights_by_name(names, path) if name in names}
-        part = self.plan(source, "path", QUICKLY)
+        part = self.plan(source, "path", QUICKLY, allowed)
         sizes = {name: size for name, size, *_ in files.stamp(*files.weights_of(part.path))}
         return sizes | {transfer.path.name: transfer.size for transfer in part.transfers if transfer.size}
 
@@ -219,6 +222,9 @@ def url_transfer(url: Url, path: Path, patience: Patience) -> Transfer:
 
 
 def _named_parts(entry: Entry) -> dict[Role, Source]:
+    refuse_conflict(dict(entry))
+    if entry.remote:
+        raise SourceError(f"{entry.label} runs on another server, so its files cannot be read here.")
     named: dict[Role, str | None] = {"path": entry.source, "tokenizer": entry.tokenizer, "base": entry.base}
     return {role: parse_source(text) for role, text in named.items() if text}
 
@@ -231,10 +237,12 @@ def _base_source(named: str, adapter: Part) -> Source:
     raise Missing(f"This adapter was trained on {named}, which is not here. Set `base` to that model.")
 
 
-def _needs(listing: Listing, hub: Hub, role: Role, read: Callable[[str], bytes]) -> layouts.Needs:
+def _needs(
+    listing: Listing, hub: Hub, role: Role, read: Callable[[str], bytes], allowed: Allowed
+) -> layouts.Needs:
     if role == "tokenizer":
         return layouts.tokenizer_needs(listing.sizes, hub.path, str(hub))
-    return layouts.needs(listing.sizes, hub.path, str(hub), read)
+    return layouts.needs(listing.sizes, hub.path, str(hub), read, allowed)
 
 
 def _hub_part(listing: Listing, needs: layouts.Needs) -> Part:

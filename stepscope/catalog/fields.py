@@ -21,7 +21,8 @@ CHECKPOINT_FIELDS = tuple(name for name in Entry.model_fields if name != "run")
 INHERITED = tuple(name for name in CHECKPOINT_FIELDS if name not in ("id", "label", "aliases"))
 SETTINGS = tuple(name for name in Registry.model_fields if name != "runs")
 LISTS = ("examples", "aliases", "selection", "download", "preload")
-SIZES = ("size", "ram", "disk")
+SIZES = ("size", "ram", "disk", "expert_cache", "expert_disk")
+MAX_PROBES = 32
 
 _COUNTS = (
     "step",
@@ -33,7 +34,14 @@ _COUNTS = (
     "max_resident",
     "version",
 )
-_CHOICES = {"kind": get_args(Kind), "precision": get_args(Precision), "gelu": ("erf", "tanh")}
+_CHOICES = {
+    "kind": get_args(Kind),
+    "precision": get_args(Precision),
+    "gelu": ("erf", "tanh"),
+    "init": ("random",),
+    "remote": ("openai", "nanochat"),
+}
+_SWITCH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
 
 
@@ -48,6 +56,18 @@ def convert(name: str, text: str, folder: Path) -> Any:
         raise ValueError(f"{quoted(text)} {error.errors()[0]['msg'].removeprefix('Input ')}.") from None
     except SourceError as error:
         raise ValueError(str(error)) from None
+
+
+def probe(name: str, path: str) -> tuple[str, str]:
+    """Only the spelling is checked. Whether the model has such an attribute shows when it loads."""
+    name, path = name.strip(), path.strip()
+    if not re.fullmatch(r"\w[\w .-]{0,63}", name):
+        raise ValueError(f"{quoted(name)} cannot be a probe's name. Use letters, digits and underscores.")
+    if not re.fullmatch(r"""\w[\w.\[\]'"-]{0,199}""", path) or path.count("[") != path.count("]"):
+        raise ValueError(
+            f"{quoted(path)} is not an attribute path. Write it like controller.levels[0], with no calls or sums."
+        )
+    return name, path
 
 
 def parse_options(options: Mapping[str, str]) -> dict[str, Any]:
@@ -88,6 +108,20 @@ def _value(name: str, text: str, folder: Path) -> Any:
     match name:
         case "id" | "aliases" if not re.fullmatch(r"\w[\w.:/@+-]{0,199}", text):
             raise ValueError(f"{quoted(text)} cannot be an id. Use letters, digits, dots and dashes.")
+        case "opt_in" | "trust_remote_code":
+            if text.lower() not in _SWITCH:
+                raise ValueError(f"{quoted(text)} is neither true nor false. Write one of them.")
+            return _SWITCH[text.lower()]
+        case "api_key_env" if not re.fullmatch(r"(?!hf_|gsk_|sk_)[A-Za-z_]\w{0,99}", text):
+            # Not quoted, since it is probably the key.
+            raise ValueError("this is the name of a variable, like MY_API_KEY. Put the key in that variable.")
+        case "probes":
+            pairs = [re.split(r"[=:]", pair, maxsplit=1) for pair in text.strip("{}").split(",")]
+            if len(pairs) > MAX_PROBES or any(len(pair) != 2 for pair in pairs):
+                raise ValueError(
+                    f"write up to {MAX_PROBES} of them, like rank=levels[index],error=pid.error."
+                )
+            return tuple(dict(probe(*pair) for pair in pairs).items())
         case "loss" | "lr":
             return _number(text)
         case "idle_timeout":

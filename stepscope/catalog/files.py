@@ -55,14 +55,14 @@ def require(path: Path) -> None:
         ) from None
 
 
-def settle(path: Path) -> Path:
+def settle(path: Path, allowed: layouts.Allowed = layouts.USUAL) -> Path:
     """The one checkpoint that a local path stands for."""
     require(path)
     if not path.is_dir():
         if layouts.is_folder_part(path.name) or path.name in layouts.CONFIGS:
-            return path.parent / layouts.settle(walk(path.parent, 0), path.name, str(path))
+            return path.parent / layouts.settle(walk(path.parent, 0), path.name, str(path), allowed)
         return path.with_name(layouts.shards(path.name)[0])
-    if layouts.folder_weights(walk(path, 0), ""):
+    if layouts.is_model_folder(walk(path, 0), "", allowed):
         return path
     return path / layouts.settle(walk(path), "", str(path))
 

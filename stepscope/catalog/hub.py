@@ -17,14 +17,13 @@ from urllib.parse import quote, urlsplit
 from stepscope.catalog.errors import Gated, Offline, SourceError
 from stepscope.catalog.files import walk, write_whole
 from stepscope.catalog.net import Patience, Request, gated, opened, retrying
-from stepscope.catalog.sources import Hub, stays_inside
+from stepscope.catalog.sources import COMMIT, Hub, stays_inside
 from stepscope.catalog.transfer import Transfer
 
 FRESH_FOR = 300  # seconds before a branch is asked again where it points
 MAX_PAGES = 50  # of 1,000 files each
 MAX_ANSWER = 20_000_000
 
-_COMMIT = re.compile(r"[0-9a-f]{40}")
 _DIGEST = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
@@ -161,11 +160,11 @@ class Listings:
 
 
 def _cached_commit(hub: Hub) -> str | None:
-    if _COMMIT.fullmatch(hub.branch):
+    if hub.is_pinned:
         return hub.branch
     with suppress(OSError, ValueError):
         commit = (_repo_folder(hub.repo) / "refs" / hub.branch).read_text("ascii").strip()
-        return commit if _COMMIT.fullmatch(commit) else None
+        return commit if COMMIT.fullmatch(commit) else None
     return None
 
 
@@ -203,7 +202,7 @@ def _ask_listing(hub: Hub, patience: Patience) -> Listing:
     request = _request(f"api/models/{hub.repo}/revision/{quote(hub.branch, safe='')}", str(hub))
     try:
         commit = _get_json(request, patience)[0]["sha"]
-        if not _COMMIT.fullmatch(commit):
+        if not COMMIT.fullmatch(commit):
             raise _garbled(request)
         listing = Listing(hub, commit, {}, {})
         first = f"{_endpoint()}/api/models/{hub.repo}/tree/{commit}"

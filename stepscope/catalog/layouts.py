@@ -3,8 +3,9 @@
 import json
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from stepscope.catalog.errors import Missing, SourceError, listed
 from stepscope.catalog.naming import natural
@@ -52,6 +53,21 @@ class Needs:
     path: str  # what the engine is given
     weights: tuple[str, ...]
     others: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Allowed:
+    """What the owner opted in to, for one checkpoint."""
+
+    code: bool = False  # the repository's Python comes with the weights
+    no_weights: bool = False  # a configuration alone is a model
+
+    @staticmethod
+    def by(fields: Mapping[str, Any]) -> "Allowed":
+        return Allowed(bool(fields.get("trust_remote_code")), fields.get("init") == "random")
+
+
+USUAL = Allowed()
 
 
 def join(folder: str, name: str) -> str:
@@ -127,18 +143,32 @@ def checkpoints(names: Names, under: str = "") -> list[str]:
     return sorted((path for path in found if exports.isdisjoint(ancestors(path))), key=natural)
 
 
-def settle(names: Names, path: str, shown: str) -> str:
+def is_model_folder(names: Names, folder: str, allowed: Allowed = USUAL) -> bool:
+    return bool(folder_weights(names, folder)) or (
+        allowed.no_weights and join(folder, "config.json") in names
+    )
+
+
+def weightless(shown: object) -> Missing:
+    return Missing(
+        f"{shown} has a config.json but no weights. Add them, or set `init: random` to run it untrained."
+    )
+
+
+def settle(names: Names, path: str, shown: str, allowed: Allowed = USUAL) -> str:
     """The one checkpoint that a path stands for."""
     folder, base = posixpath.split(path)
     if path in names:
         of_folder = is_folder_part(base) or base in CONFIGS
-        return folder if of_folder and folder_weights(names, folder) else shards(path)[0]
-    if folder_weights(names, path):
+        return folder if of_folder and is_model_folder(names, folder, allowed) else shards(path)[0]
+    if is_model_folder(names, path, allowed):
         return path
     found = checkpoints(names, path)
     if len(found) > 1:
         choices = listed(name.removeprefix(path).lstrip("/") for name in found)
         raise SourceError(f"{shown} holds {len(found)} checkpoints. Add one of these to its path: {choices}.")
+    if not found and join(path, "config.json") in names:
+        raise weightless(shown)
     if not found:
         elsewhere = [name or "its top folder" for name in checkpoints(names)]
         cure = (
@@ -150,14 +180,20 @@ def settle(names: Names, path: str, shown: str) -> str:
     return found[0]
 
 
-def needs(names: Names, path: str, shown: str, read: Callable[[str], bytes]) -> Needs:
+def needs(
+    names: Names, path: str, shown: str, read: Callable[[str], bytes], allowed: Allowed = USUAL
+) -> Needs:
     """What must be fetched to run the checkpoint at `path`. Only an index of shards is ever read."""
-    path = settle(names, path, shown)
-    if first := folder_weights(names, path):
-        sharded = first.endswith(".json")
-        weights = _indexed(path, read(first), shown) if sharded else (first,)
-        configs = _present(names, path, (*CONFIGS, "generation_config.json"))
-        others = (*configs, *([first] if sharded else []), *_nearest_tokenizer(names, path))
+    path = settle(names, path, shown, allowed)
+    if is_model_folder(names, path, allowed):
+        first = folder_weights(names, path)
+        weights: tuple[str, ...] = (first,) if first else ()
+        others = (
+            *_present(names, path, (*CONFIGS, "generation_config.json")),
+            *_nearest_tokenizer(names, path),
+        )
+        if first and first.endswith(".json"):
+            weights, others = _indexed(path, read(first), shown), (*others, first)
     elif path in names or path.lower().endswith(".gguf"):
         weights, others = shards(path), _beside(names, path)
     else:
@@ -166,7 +202,8 @@ def needs(names: Names, path: str, shown: str, read: Callable[[str], bytes]) -> 
         )
     if absent := [posixpath.basename(name) for name in weights if name not in names]:
         raise Missing(f"{shown} is incomplete: it lacks {listed(absent, 3)}. Add the missing shards.")
-    return Needs(path, weights, others)
+    code = [name for name in names if name.endswith(".py")] if allowed.code else []
+    return Needs(path, weights, (*others, *code))
 
 
 def tokenizer_needs(names: Names, path: str, shown: str) -> Needs:

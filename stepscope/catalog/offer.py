@@ -1,16 +1,17 @@
 """Which runs are on offer, and in what order: the owner's sources first, then the registry's own."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from engines.errors import UserError
+from stepscope.catalog.conflicts import refuse_conflict
 from stepscope.catalog.discovery import Discovery, Search
 from stepscope.catalog.errors import Missing, SourceError, listed, suggestion
 from stepscope.catalog.schema import Entry, Registry, Run
-from stepscope.catalog.sources import parse_source
+from stepscope.catalog.sources import Hub, parse_source
 
 
 @dataclass
@@ -23,8 +24,8 @@ class Slot:
     given: bool = False  # the owner named it as a source
 
     @property
-    def is_remote(self) -> bool:
-        return self.search is not None and not isinstance(self.search.source, Path)
+    def is_on_hub(self) -> bool:
+        return self.search is not None and isinstance(self.search.source, Hub)
 
     def look(self, discovery: Discovery) -> None:
         if self.search:
@@ -40,27 +41,52 @@ class Slot:
 
 
 class Offer:
-    def __init__(self, registry: Registry, options: Mapping[str, Any], discovery: Discovery) -> None:
+    def __init__(
+        self, registry: Registry, options: Mapping[str, Any], discovery: Discovery, has_sources: bool
+    ) -> None:
         self._options = options
+        # Options describe the sources that come with them: n_head=12 is not meant for the shipped models.
+        self._for_all = {
+            name: value for name, value in options.items() if not has_sources or name == "precision"
+        }
+        self._asked: set[str] = set()  # ids and aliases that the owner named in any other way
         self._discovery = discovery
         self._named: list[str] = []  # checkpoints that the owner gave as sources, by id
         self.slots = [self._slot(run) for run in registry.runs]
         for slot in self.slots:
-            if not slot.is_remote:
+            if not slot.is_on_hub:
                 slot.look_again(discovery)
 
     def _slot(self, run: Run) -> Slot:
         if run.source:
-            return Slot(Search(parse_source(run.source), run.defaults | dict(self._options), run))
-        entries = tuple(entry.model_copy(update=self._options) for entry in run.checkpoints)
-        return Slot(runs=[run.model_copy(update={"checkpoints": entries})])
+            return Slot(Search(parse_source(run.source), run.defaults | self._for_all, run))
+        return Slot(runs=[run])
+
+    def ask_for(self, name: str) -> None:
+        self._asked = self._asked | {name}
 
     def runs(self) -> list[Run]:
-        return [run for slot in self.slots for run in slot.runs]
+        """With the options applied, and without what the owner has yet to opt in to."""
+        named, runs = self.given() | self._asked, []
+        for run in (run for slot in self.slots for run in slot.runs):
+            entries = []
+            for entry in run.checkpoints:
+                is_named = not named.isdisjoint((entry.id, *entry.aliases))
+                if options := self._options if is_named else self._for_all:
+                    entry = entry.model_copy(update=options)
+                if is_named or not entry.opt_in:
+                    entries.append(entry)
+            if entries:
+                runs.append(run.model_copy(update={"checkpoints": tuple(entries)}))
+        return runs
+
+    def withheld(self) -> set[str]:
+        everything = (run for slot in self.slots for run in slot.runs)
+        return set(_names(everything)) - set(_names(self.runs()))
 
     def is_pending(self) -> bool:
         """Whether a remote run has yet to be listed, so that more ids may come."""
-        return any(slot.is_remote and not slot.runs and not slot.problems for slot in self.slots)
+        return any(slot.is_on_hub and not slot.runs and not slot.problems for slot in self.slots)
 
     def given(self) -> set[str]:
         whole = (
@@ -73,9 +99,12 @@ class Offer:
         for source in dict.fromkeys(sources):
             slot, entry = self._holder(source)
             if entry:
+                refuse_conflict(dict(entry) | dict(self._options))
                 self._named.append(entry.id)
             elif slot:
                 slot.given = True
+                if slot.search:
+                    slot.search = replace(slot.search, defaults={**slot.search.defaults, **self._options})
                 slot.look(self._discovery)
             else:
                 slot = self._searched(source, single=False)
@@ -104,10 +133,10 @@ class Offer:
 
     def _holder(self, name: str) -> tuple[Slot | None, Entry | None]:
         """The slot that holds the checkpoint or, failing that, is the run of this id."""
-        known = [entry.id for run in self.runs() for entry in run.checkpoints]
+        known = _names(run for slot in self.slots for run in slot.runs)
         if name not in known and "/" not in name and not os.path.exists(name):  # noqa: PTH110
             for slot in self.slots:  # the id may be in a remote run that nobody has listed yet
-                if slot.is_remote and not slot.runs:
+                if slot.is_on_hub and not slot.runs:
                     slot.look_again(self._discovery)
         for slot in self.slots:
             for entry in (entry for run in slot.runs for entry in run.checkpoints):
@@ -121,7 +150,7 @@ class Offer:
 
     def _searched(self, text: str, single: bool) -> Slot:
         source = parse_source(text)
-        ids = [entry.id for run in self.runs() for entry in run.checkpoints]
+        ids = _names(run for slot in self.slots for run in slot.runs)
         if ids and isinstance(source, Path) and text == source.name and not os.path.exists(source):  # noqa: PTH110
             raise Missing(
                 f"{text} is neither a file, a folder nor a checkpoint's id. {suggestion(text, ids)}"
@@ -129,3 +158,7 @@ class Offer:
         slot = Slot(Search(source, self._options, single=single))
         slot.look(self._discovery)
         return slot
+
+
+def _names(runs: Iterable[Run]) -> list[str]:
+    return [name for run in runs for entry in run.checkpoints for name in (entry.id, *entry.aliases)]

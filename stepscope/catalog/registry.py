@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from stepscope.catalog.conflicts import conflict
 from stepscope.catalog.document import Node, read_document
 from stepscope.catalog.errors import quoted, suggestion
-from stepscope.catalog.fields import CHECKPOINT_FIELDS, INHERITED, LISTS, SETTINGS, convert
+from stepscope.catalog.fields import CHECKPOINT_FIELDS, INHERITED, LISTS, MAX_PROBES, SETTINGS, convert, probe
 from stepscope.catalog.naming import slug, stem
 from stepscope.catalog.schema import Entry, Registry, Run, Stage
 
@@ -99,15 +100,27 @@ def _scalar(name: str, node: Node) -> Any:
         node.refuse(f"{name}: {error}")
 
 
+def _probes(node: Node) -> tuple[tuple[str, str], ...]:
+    if not isinstance(node.value, dict) or len(node.value) > MAX_PROBES:
+        node.refuse(f"probes takes up to {MAX_PROBES} lines of `name: attribute.path`, indented under it.")
+    pairs = []
+    for name, item in node.value.items():
+        try:
+            pairs.append(probe(name, item.value if isinstance(item.value, str) else ""))
+        except ValueError as error:
+            item.refuse(f"probes: {error}")
+    return tuple(pairs)
+
+
+def _field(keys: dict[str, Node], name: str) -> Any:
+    if name in LISTS:
+        return tuple(_scalar(name, item) for item in _items(keys, name, or_single=True))
+    return _probes(keys[name]) if name == "probes" else _scalar(name, keys[name])
+
+
 def _values(keys: dict[str, Node], names: Iterable[str]) -> dict[str, Any]:
     """The fields among `names` that are set. A key with no value is not set."""
-    return {
-        name: tuple(_scalar(name, item) for item in _items(keys, name, or_single=True))
-        if name in LISTS
-        else _scalar(name, keys[name])
-        for name in names
-        if name in keys and keys[name].value is not None
-    }
+    return {name: _field(keys, name) for name in names if name in keys and keys[name].value is not None}
 
 
 def _inherit(parent: dict[str, Any], keys: dict[str, Node]) -> dict[str, Any]:
@@ -122,9 +135,18 @@ def _claim(name: str, node: Node, taken: dict[str, int]) -> str:
     return name
 
 
-def _identity(node: Node, keys: dict[str, Node], source: str | None, taken: dict[str, int]) -> dict[str, Any]:
+def _check_together(node: Node, keys: dict[str, Node], fields: dict[str, Any]) -> None:
+    if found := conflict(fields):
+        keys.get(found[0], node).refuse(found[1])
+
+
+def _identity(
+    node: Node, keys: dict[str, Node], fields: dict[str, Any], taken: dict[str, int]
+) -> dict[str, Any]:
     own = _values(keys, ("id", "label"))
-    name = own.get("id") or slug(own.get("label") or stem(source or ""))
+    # Visitors see ids, and a server's address is not for them.
+    implied = fields.get("remote_model", "") if fields.get("remote") else stem(fields.get("source", ""))
+    name = own.get("id") or slug(own.get("label") or implied)
     if not name:
         node.refuse("this needs an id. Add a line such as `id: my-name`.")
     return {"id": _claim(name, keys.get("id", node), taken), "label": own.get("label", name)}
@@ -133,14 +155,14 @@ def _identity(node: Node, keys: dict[str, Node], source: str | None, taken: dict
 def _run(node: Node, run_ids: dict[str, int], names: dict[str, int]) -> Run:
     keys = _keys(node, _RUN_KEYS, "a run")
     inherited = _inherit({}, keys)
-    run = _identity(node, keys, inherited.get("source"), run_ids) | _values(keys, ("description",))
+    run = _identity(node, keys, inherited, run_ids) | _values(keys, ("description",))
     stages: list[Stage] = []
     defaults: dict[str | None, dict[str, Any]] = {}  # by stage
     listed: list[tuple[Node, str | None]] = []  # each checkpoint, and the stage that it is written under
     stage_ids: dict[str, int] = {}
     for item in _items(keys, "stages"):
         stage_keys = _keys(item, _STAGE_KEYS, "a stage")
-        stage = Stage(**_identity(item, stage_keys, None, stage_ids), **_values(stage_keys, ("log",)))
+        stage = Stage(**_identity(item, stage_keys, {}, stage_ids), **_values(stage_keys, ("log",)))
         stages.append(stage)
         defaults[stage.id] = _inherit(inherited, stage_keys)
         listed += [(checkpoint, stage.id) for checkpoint in _items(stage_keys, "checkpoints")]
@@ -160,6 +182,7 @@ def _run(node: Node, run_ids: dict[str, int], names: dict[str, int]) -> Run:
         )
     if stage_ids or "stage" in inherited:
         node.refuse("a run that is discovered finds its own stages. Use `log:`, or list its checkpoints.")
+    _check_together(node, keys, inherited)
     source = inherited.pop("source")
     return Run(**run, stages=tuple(stages), source=source, defaults=inherited)
 
@@ -181,7 +204,10 @@ def _entry(
     fields = _inherit(defaults[stage], keys) | _values(keys, ("aliases",))
     if "source" not in fields:
         node.refuse("this checkpoint has no source. Add `source:` with a path, hf://owner/repo or a URL.")
-    fields |= _identity(node, keys, fields["source"], names)
+    _check_together(node, keys, fields)
+    if fields.get("remote"):
+        fields.setdefault("kind", "chat")
+    fields |= _identity(node, keys, fields, names)
     for alias in fields.get("aliases", ()):
         _claim(alias, keys["aliases"], names)
     return Entry(**fields | {"run": run, "stage": stage})

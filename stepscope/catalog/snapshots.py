@@ -14,6 +14,7 @@ from engines.spec import ModelSpec
 from stepscope.catalog import choices, files
 from stepscope.catalog.facts import Inspector, enriched, fields_of, spec_for
 from stepscope.catalog.fetching import Fetched, Fetcher
+from stepscope.catalog.layouts import Allowed
 from stepscope.catalog.logs import Logs
 from stepscope.catalog.offer import Offer
 from stepscope.catalog.schema import Entry, Registry, Run
@@ -55,7 +56,7 @@ class Builder:
     def learn(self, entry: Entry, fetched: Fetched | None = None) -> None:
         """Look at an entry's files, if they are here. Remote ones change only when they are fetched."""
         source = parse_source(entry.source)
-        if isinstance(source, Path):
+        if isinstance(source, Path) and not entry.remote:
             self._learnt[entry.id] = self._local(entry, source)
             return
         if fetched is None and entry.id not in self._learnt:
@@ -70,7 +71,7 @@ class Builder:
 
     def _local(self, entry: Entry, source: Path) -> _Learnt:
         try:
-            path = files.settle(source)
+            path = files.settle(source, Allowed.by(dict(entry)))
         except UserError as error:
             return _Learnt(problem=f"{entry.id}: {error}")
         problem = self._inspector.why_wait(path, dict(entry))
@@ -106,7 +107,7 @@ class Builder:
         entries = [entry for run in runs for entry in run.checkpoints]
         by_name = {name: entry for entry in entries for name in (entry.id, *entry.aliases)}
         settings, unknown = choices.resolve(
-            stated, by_name, [entry for entry in entries if entry.id in given]
+            stated, by_name, [entry for entry in entries if entry.id in given], offer.withheld()
         )
         learnt = dict(self._learnt)
         problems = [

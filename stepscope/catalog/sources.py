@@ -8,6 +8,8 @@ from urllib.parse import quote, unquote, urlsplit
 
 from stepscope.catalog.errors import SourceError, quoted
 
+COMMIT = re.compile(r"[0-9a-f]{40}")
+
 _REPO = r"[A-Za-z0-9_][\w.-]*/[\w.-]+"
 _HUB = re.compile(rf"hf://({_REPO})(?:@(refs/(?:pr|convert)/[^/]+|[^/]+))?(?:/(.*))?")
 _HUB_PAGE = re.compile(
@@ -28,6 +30,10 @@ class Hub:
     @property
     def branch(self) -> str:
         return self.revision or "main"
+
+    @property
+    def is_pinned(self) -> bool:
+        return bool(COMMIT.fullmatch(self.branch))
 
     def at(self, path: str) -> "Hub":
         return replace(self, path=path)

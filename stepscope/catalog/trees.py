@@ -40,13 +40,18 @@ def _own_name(name: str) -> list[str]:
 
 
 def local_tree(
-    path: Path, single: bool, why_wait: Callable[[Path], str | None], report: Callable[[str], None]
+    path: Path,
+    single: bool,
+    allowed: layouts.Allowed,
+    why_wait: Callable[[Path], str | None],
+    report: Callable[[str], None],
 ) -> Tree:
     """Names run from the file system's root, so that a log above the source has a name too."""
     files.require(path)
     is_stats = path.is_file() and path.name.endswith("stats.json")  # it stands for the checkpoints around it
     path = path.parent if is_stats else path
-    one = files.settle(path) if single or path.is_file() else None
+    single = single or (allowed.no_weights and (path / "config.json").is_file())
+    one = files.settle(path, allowed) if single or path.is_file() else None
     path = one or path
     top, anchor = path if path.is_dir() else path.parent, Path(path.anchor)
 
@@ -60,6 +65,8 @@ def local_tree(
         for name, size in files.walk(folder, depth).items()
     }
     found = [_name_of(one)] if one else layouts.checkpoints(names, _name_of(top))
+    if not found and (top / "config.json").is_file():
+        raise layouts.weightless(top)
     if found != [_name_of(path)]:  # a model named outright stays, to tell its fault in its own pane
         waiting = {name: reason for name in found if (reason := why_wait(anchor / name))}
         found = [name for name in found if name not in waiting]
@@ -75,13 +82,14 @@ def _name_of(path: Path) -> str:
     return "/".join(path.parts[1:])
 
 
-def hub_tree(listing: Listing, hub: Hub, single: bool) -> Tree:
+def hub_tree(listing: Listing, hub: Hub, single: bool, allowed: layouts.Allowed) -> Tree:
     names, top = listing.sizes, hub.path
     if top in names and top.endswith("stats.json"):
         top = posixpath.dirname(top)
     found = layouts.checkpoints(names, top)
+    single = single or (allowed.no_weights and layouts.join(top, "config.json") in names)
     if single or top in names or (top and not found):
-        found = [layouts.settle(names, top, str(hub))]
+        found = [layouts.settle(names, top, str(hub), allowed)]
         top = posixpath.dirname(top) if top in names else top
     trail = [hub.repo.partition("/")[2], *filter(None, top.split("/")), *_own_name(hub.path)]
     return Tree(names, top, found, trail, lambda name: str(hub.at(name)), listing)

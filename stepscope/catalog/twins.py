@@ -47,7 +47,7 @@ class Twins:
         for entry in entries:
             order.append(entry.id)
             for mark in self._marks(entry, specs.get(entry.id)):
-                sharing[mark, entry.base].append(entry.id)
+                sharing[mark, entry.base, entry.init].append(entry.id)
         twins: defaultdict[str, set[str]] = defaultdict(set)
         for ids in sharing.values():
             together = set(ids).union(*(twins[name] for name in ids))
@@ -60,6 +60,8 @@ class Twins:
 
     def _marks(self, entry: Entry, spec: ModelSpec | None) -> list[Hashable]:
         """Things that two entries share only if their weights are the same."""
+        if entry.remote:  # nothing is known of another server's weights
+            return []
         source = parse_source(entry.source)
         # A spec's path is settled already, and settling it again would list its folder.
         source = (
@@ -81,7 +83,7 @@ class Twins:
         """Slow, and so for a background thread."""
         alike: defaultdict[str, list[ModelSpec]] = defaultdict(list)
         for spec in specs:
-            if not stopped() and (sample := _remembered(self._samples, spec, _sample)):
+            if not (stopped() or spec.init) and (sample := _remembered(self._samples, spec, _sample)):
                 alike[sample].append(spec)
         for group in alike.values():
             if len({os.path.realpath(spec.path) for spec in group}) > 1:

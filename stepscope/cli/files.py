@@ -20,10 +20,12 @@ def scan(
     source: Annotated[
         str, typer.Argument(metavar="SOURCE", help="A folder, a file, an hf:// source or a GGUF's URL.")
     ],
+    option: flags.Options = None,
     as_json: flags.AsJson = False,
 ) -> None:
     """Print a registry for the checkpoints that a source holds."""
-    registry = catalog.scan(source, home=home())
+    options = flags.settings(precision=None, options=option, ram=None, disk=None).options
+    registry = catalog.scan(source, home=home(), options=options)
     if as_json:
         print_json(
             {"checkpoints": [entry.model_dump() for run in registry.runs for entry in run.checkpoints]}

@@ -1,0 +1,40 @@
+"""Fields of a checkpoint that are each valid, and wrong together."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from stepscope.catalog.errors import RegistryError
+from stepscope.catalog.sources import Hub, Url, parse_source
+
+_NEED_FILES = ("expert_cache", "expert_disk", "trust_remote_code", "init", "loader", "base", "probes")
+
+
+def conflict(fields: Mapping[str, Any]) -> tuple[str, str] | None:
+    """The field at fault, and what to do about it. A server's address is never quoted."""
+    if fields.get("remote"):
+        if not isinstance(parse_source(fields["source"]), Url):
+            return "source", "with `remote`, source is a server's address, like https://host/v1."
+        for name in _NEED_FILES:
+            if fields.get(name):
+                return name, f"{name} has no meaning for a `remote` model, which runs elsewhere. Remove it."
+        return None
+    for name in ("remote_model", "api_key_env"):
+        if fields.get(name):
+            return name, f"{name} is for a model on another server. Add `remote: openai`, or remove it."
+    for name in ("source", "base") if fields.get("trust_remote_code") else ():
+        source = parse_source(fields[name]) if fields.get(name) else None
+        if isinstance(source, Hub) and not source.is_pinned:
+            return name, unpinned(name, source)
+    return None
+
+
+def unpinned(name: str, hub: Hub) -> str:
+    return (
+        f"trust_remote_code runs the Python in {hub.repo}, so {name} must pin the commit that you have read. "
+        f"Write hf://{hub.repo}@COMMIT, with all 40 characters of its hash."
+    )
+
+
+def refuse_conflict(fields: Mapping[str, Any]) -> None:
+    if found := conflict(fields):
+        raise RegistryError(found[1])
