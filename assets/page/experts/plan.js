@@ -1,0 +1,3 @@
+export async function approve(app, entry, element) {
+  return true;
+}
