@@ -7,7 +7,15 @@ _BYTE_UNITS = {"": 10**9, "b": 1} | {
     for power, letter in enumerate("kmgt", start=1)
     for suffix, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
 }
-_TIME_UNITS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+_TIME_UNITS = {"": 1} | {
+    word: seconds
+    for seconds, words in {
+        1: "s sec second seconds",
+        60: "m min minute minutes",
+        3600: "h hr hour hours",
+    }.items()
+    for word in words.split()
+}
 
 
 def _quantity(value: str | float, units: dict[str, int], example: str) -> float:

@@ -1,6 +1,5 @@
 """The one object through which the application sees checkpoints. It loads no model and draws nothing."""
 
-import hashlib
 import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,12 +9,12 @@ from pathlib import Path
 from engines.errors import UserError
 from engines.events import Progress
 from engines.spec import ModelSpec
-from stepscope.catalog import files, layouts
+from stepscope.catalog import layouts
 from stepscope.catalog.conflicts import refuse_conflict
 from stepscope.catalog.discovery import Discovery
 from stepscope.catalog.disk import Disk
 from stepscope.catalog.errors import Offline, SourceError, UnknownModel, quoted, suggestion
-from stepscope.catalog.facts import PASSED_ON, Inspector
+from stepscope.catalog.facts import Inspector
 from stepscope.catalog.fetching import Fetcher
 from stepscope.catalog.fields import parse_options
 from stepscope.catalog.logs import Logs
@@ -24,14 +23,15 @@ from stepscope.catalog.offer import Offer
 from stepscope.catalog.schema import Entry, Registry
 from stepscope.catalog.snapshots import Builder, Snapshot
 from stepscope.catalog.sources import parse_source
-from stepscope.catalog.twins import Twins, canonical
+from stepscope.catalog.twins import Twins, resident_key
 from stepscope.catalog.watching import Watcher
 from stepscope.curves import Log, LogError
 
 logger = logging.getLogger(__name__)
 
 WATCH_EVERY = 0.7  # seconds
-RETRY_EVERY = 60.0  # seconds, for a remote run that could not be listed
+LIST_EVERY = 30.0  # seconds between two turns at listing what is on the Hub
+LISTED_AT_ONCE = 12  # branches, at two requests each: half of what the Hub allows without a token
 
 
 class Catalog:
@@ -49,7 +49,7 @@ class Catalog:
         self._lock = threading.RLock()  # never held across the network or a long read
         self._searching = threading.Lock()
         self._watcher = Watcher(
-            {self.refresh: WATCH_EVERY, self._hash: WATCH_EVERY, self._list_remote: RETRY_EVERY}
+            {self.refresh: WATCH_EVERY, self.find_twins: WATCH_EVERY, self._list_remote: LIST_EVERY}
         )
         self._log_failures: dict[str, str] = {}
         self._version = 0
@@ -59,7 +59,7 @@ class Catalog:
         self._disk = Disk(home, disk or registry.disk)
         self._fetcher = Fetcher(home, self._disk, inspector)
         self._logs = Logs(home, self._fetcher)
-        self._twins = Twins(home / "fingerprints", self._fetcher.listings)
+        self._twins = Twins(home / "fingerprints" / "v1", self._fetcher.listings)
         self._builder = Builder(self._fetcher, inspector, self._logs)
         names = (name for run in registry.runs for e in run.checkpoints for name in (e.id, *e.aliases))
         run_ids = Ids(run.id for run in registry.runs)
@@ -107,34 +107,39 @@ class Catalog:
 
     def add(self, source: str) -> Entry:
         """For the owner only: a registry id, or a source that holds exactly one checkpoint."""
+        return self.add_all(source, single=True)[0]
+
+    def add_all(self, source: str, single: bool = False) -> list[Entry]:
+        """For the owner only: every checkpoint of an id, a run's id or a source, in training order."""
         with self._searching:
-            slot, entry = self._offer.find_one(source)
-            if slot:
-                self._offer.slots = [*self._offer.slots, slot]
-            self._offer.ask_for(entry.id)
-        self._learn({entry.id})
-        return self.get(entry.id)
+            ids = self._offer.add(source, single)
+        self._learn(set(ids))
+        return [self.get(name) for name in ids]
 
     def key(self, entry: Entry) -> str:
         """Equal for entries that one resident copy can serve."""
-        if entry.remote:
-            return hashlib.sha256(
-                repr((entry.source, entry.remote, entry.remote_model)).encode()
-            ).hexdigest()[:24]
-        places = [entry.source, entry.tokenizer, entry.base, entry.loader and entry.loader.rpartition(":")[0]]
-        parts: list[object] = [getattr(entry, name) for name in PASSED_ON]
-        for text in places:
-            source = canonical(parse_source(text)) if text else None
-            parts += [source, files.model_stamp(source) if isinstance(source, Path) else None]
-            if entry.trust_remote_code and isinstance(source, Path):
-                parts.append(files.stamp(*sorted(source.glob("*.py"))))
-        return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+        return resident_key(entry)
 
     def is_local(self, entry: Entry) -> bool:
         try:
             return self._fetcher.cached(entry) is not None
         except UserError:
             return True  # it is on another server, or here and damaged: no download would mend that
+
+    def local_spec(self, entry: Entry) -> ModelSpec | None:
+        """With no network: None unless every file is here and sound."""
+        with suppress(UserError):
+            if fetched := self._fetcher.cached(self._as_stated(entry)):
+                return fetched.spec
+        return None
+
+    def download_size(self, entry: Entry) -> int | None:
+        """The bytes of its weights files: 0 if they are here, None if nobody can say."""
+        if self.is_local(entry):
+            return 0
+        with suppress(UserError):
+            return sum(self._weight_sizes(entry).values()) or None
+        return None
 
     def fetch(
         self, entry: Entry, on_progress: Callable[[Progress], None], cancel: threading.Event
@@ -152,16 +157,19 @@ class Catalog:
 
     def weight_bytes(self, entry: Entry) -> int | None:
         """None where a file's size says little, as when it may hold optimizer state."""
-        if entry.remote:
-            return None
-        refuse_conflict(dict(entry))
         try:
-            sizes = self._fetcher.weight_sizes(parse_source(entry.source), layouts.Allowed.by(dict(entry)))
+            sizes = self._weight_sizes(entry)
         except Offline:
             return None  # the fetch that follows is more patient, and can be cancelled
         self._publish()  # a listing may have shown twins
         is_plain = all(name.lower().endswith(layouts.PLAIN_WEIGHTS) for name in sizes)
         return sum(sizes.values()) if sizes and is_plain else None
+
+    def _weight_sizes(self, entry: Entry) -> dict[str, int]:
+        refuse_conflict(dict(entry))
+        if entry.remote:
+            return {}
+        return self._fetcher.weight_sizes(parse_source(entry.source), layouts.Allowed.by(dict(entry)))
 
     @contextmanager
     def hold(self, entry: Entry) -> Iterator[None]:
@@ -191,6 +199,16 @@ class Catalog:
     def twins(self, entry: Entry) -> tuple[str, ...]:
         return self._same.get(entry.id, ())
 
+    def find_twins(self) -> None:
+        """Compare the weights on this machine. Slow the first time that two files look alike."""
+        if self._hashed != (version := self._version):
+            self._twins.hash_lookalikes(self._builder.specs().values(), self._watcher.closed.is_set)
+            self._hashed = version
+            self._publish()
+
+    def fingerprint(self, spec: ModelSpec) -> str:
+        return self._twins.fingerprint(spec)
+
     def refresh(self) -> None:
         """Look once at every served folder, local checkpoint and log."""
         with self._searching:
@@ -211,12 +229,12 @@ class Catalog:
             if slot.is_on_hub and not slot.runs and not self._watcher.closed.is_set():
                 slot.look_again(self._discovery)
                 self._publish()
-
-    def _hash(self) -> None:
-        if self._hashed != (version := self._version):
-            self._twins.hash_lookalikes(self._builder.specs().values(), self._watcher.closed.is_set)
-            self._hashed = version
-            self._publish()
+        # A branch's checksums show whether it repeats another, before either is downloaded.
+        found = (e.source for slot in self._offer.slots if slot.is_on_hub for e in slot.entries())
+        self._fetcher.listings.list_some(
+            map(parse_source, found), LISTED_AT_ONCE, self._watcher.closed.is_set
+        )
+        self._publish()
 
     def _as_stated(self, entry: Entry) -> Entry:
         """Without what headers added, which an overwritten or newly fetched file may contradict."""

@@ -55,6 +55,8 @@ def resolve(
 def _early_and_late(entries: Sequence[Entry]) -> list[Entry]:
     """Of the first run; or the first two checkpoints, where that run has only one."""
     run = [entry for entry in entries if entry.run == entries[0].run]
+    stage = [entry for entry in run if entry.stage == run[0].stage]
+    run = stage if len(stage) > 1 else run  # one prompt should suit both
     if len(run) < 2:
         return list(entries[:2])
     trained = [entry for entry in run[:-1] if entry.step != 0]  # step 0 writes noise

@@ -17,6 +17,8 @@ def conflict(fields: Mapping[str, Any]) -> tuple[str, str] | None:
         for name in _NEED_FILES:
             if fields.get(name):
                 return name, f"{name} has no meaning for a `remote` model, which runs elsewhere. Remove it."
+        if fields.get("template"):
+            return "template", "a `remote` server applies its own template. Remove this one."
         return None
     for name in ("remote_model", "api_key_env"):
         if fields.get(name):

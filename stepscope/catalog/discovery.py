@@ -1,6 +1,5 @@
 """A source to the runs in it. Only listings, headers and small files are read."""
 
-import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -11,8 +10,9 @@ from stepscope.catalog.conflicts import refuse_conflict
 from stepscope.catalog.errors import Missing, SourceError
 from stepscope.catalog.facts import Inspector, with_guesses
 from stepscope.catalog.fetching import Fetcher
-from stepscope.catalog.grouping import Group, group, logs_for, step_in
+from stepscope.catalog.grouping import Group, group, step_in
 from stepscope.catalog.layouts import Allowed, weightless
+from stepscope.catalog.log_search import find_log
 from stepscope.catalog.logs import Logs
 from stepscope.catalog.naming import Ids, is_generic, natural, phase_of, slug, stem
 from stepscope.catalog.net import Patience
@@ -20,11 +20,8 @@ from stepscope.catalog.remote_hints import BranchStep, branch_steps, hints_for
 from stepscope.catalog.schema import Entry, Run, Stage
 from stepscope.catalog.sources import Hub, Source, Url
 from stepscope.catalog.trees import Tree, hub_tree, local_tree
-from stepscope.curves import LogError
 
 PATIENCE = Patience(attempts=3, timeout=10.0)
-LOGS_TRIED = 6
-SMALL_LOG = 2_000_000  # bytes
 
 Report = Callable[[str], None]  # is told what was passed over, and why
 
@@ -139,7 +136,7 @@ class Discovery:
             run, stage_ids = Run(id=self._run_id(search, key, wanted), label=label), Ids()
             stages, entries = [], []
             for found in groups:
-                log, steps = self._log(tree, found, groups, everything, report)
+                log, steps = find_log(self._logs, tree, found, groups, everything, report)
                 stage = Stage(
                     id=stage_ids.give(found.folder + found.phase.id, found.phase.id),
                     label=found.phase.label,
@@ -150,25 +147,6 @@ class Discovery:
                 entries += sorted(made, key=_training_order)
             runs.append(run.model_copy(update={"stages": tuple(stages), "checkpoints": tuple(entries)}))
         return runs
-
-    def _log(
-        self, tree: Tree, stage: Group, stages: list[Group], everything: list[Group], report: Report
-    ) -> tuple[str | None, dict[str, int]]:
-        """The first likely log that reads as one, and the step that it records for each file."""
-        failures = []
-        for name in itertools.islice(logs_for(stage, stages, everything, tree.names), LOGS_TRIED):
-            source = tree.source_of(name)
-            if tree.listing and not (name.endswith("stats.json") and tree.names[name] < SMALL_LOG):
-                return source, {}  # fetched when somebody looks at the curve
-            try:
-                marks = self._logs.read(source).marks
-            except LogError as error:
-                failures.append(str(error))
-            else:
-                return source, {stem(mark.file): mark.step for mark in marks if mark.file}
-        if failures:
-            report(failures[0])
-        return None, {}
 
     def _found(
         self,

@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -33,7 +34,7 @@ class Disk:
         self._cap = cap
         self._holders: Counter[str] = Counter()
         self._held: dict[str, set[Path]] = {}
-        self._ledger = home / "fetched"  # one note per file, touched at each use; processes need no lock
+        self._ledger = home / "fetched" / "v1"  # a note per file, touched at each use; it needs no lock
         self._claims: list[list[Transfer]] = []
         self._lock = threading.Lock()
 
@@ -56,9 +57,10 @@ class Disk:
         write_whole(self._note(path), json.dumps([os.path.realpath(path), _made(path)]))
 
     def touch(self, paths: Iterable[Path]) -> None:
+        now = time.time_ns()  # finer than the file system's own clock
         for path in paths:
             with suppress(OSError):  # no note: the file is not ours
-                os.utime(self._note(path))
+                os.utime(self._note(path), ns=(now, now))
 
     @contextmanager
     def holding(self, holder: str) -> Iterator[Callable[[Iterable[Path]], None]]:
@@ -127,7 +129,7 @@ class Disk:
     def _owned(self) -> list[_Owned]:
         owned = []
         for note in self._ledger.glob("[!.]*"):
-            with suppress(OSError, ValueError):
+            with suppress(OSError, ValueError, TypeError):
                 name, made = json.loads(note.read_bytes())
                 path = Path(name)
                 if path.exists() and _made(path) == made:
@@ -141,9 +143,8 @@ class Disk:
 
     def _evict(self, path: Path) -> None:
         with writing(path.parent):
-            if (
-                path.parent.name == "blobs"
-            ):  # a dangling link would make huggingface_hub call the cache corrupt
+            # A dangling link would make huggingface_hub call the cache corrupt.
+            if path.parent.name == "blobs":
                 for link in list((path.parent.parent / "snapshots").rglob("*")):
                     if link.is_symlink() and link.readlink().name == path.name:
                         link.unlink(missing_ok=True)

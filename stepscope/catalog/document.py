@@ -49,6 +49,8 @@ def read_document(path: Path) -> Node:
 
 
 def _cure(line: str, error: yaml.MarkedYAMLError) -> str:
+    if "nesting" in (error.problem or ""):
+        return f"It is nested more than {MAX_DEPTH} deep. A registry needs 8 levels at most."
     if re.match(r" *\t", line):
         return "Indent with spaces, not tabs."
     if "escape" in (error.problem or "") or "hexdecimal" in (error.problem or ""):

@@ -1,6 +1,7 @@
 """An entry to a ModelSpec whose files are all on this machine. Which files, is layouts.py's business."""
 
 import hashlib
+import re
 import threading
 import time
 from collections import deque
@@ -16,11 +17,11 @@ from engines.spec import Facts, ModelSpec
 from stepscope.catalog import files, layouts
 from stepscope.catalog.conflicts import refuse_conflict, unpinned
 from stepscope.catalog.disk import Disk
-from stepscope.catalog.errors import Cancelled, Gated, Missing, Offline, SourceError
+from stepscope.catalog.errors import Cancelled, Missing, SourceError
 from stepscope.catalog.facts import Inspector, spec_for
 from stepscope.catalog.hub import Listing, Listings
 from stepscope.catalog.layouts import USUAL, Allowed
-from stepscope.catalog.net import LONGEST_WAIT, Patience, Request, opened, retrying
+from stepscope.catalog.net import LONGEST_WAIT, Patience, Request, opened, owners_timeout, retrying
 from stepscope.catalog.schema import Entry
 from stepscope.catalog.sources import Hub, Source, Url, parse_companion, parse_source
 from stepscope.catalog.transfer import Transfer, download, version_of
@@ -105,7 +106,7 @@ class Fetcher:
     ) -> Fetched:
         """`keep` is told of each file before it is relied on, so that no eviction takes it."""
         meter = _Meter(on_progress, cancel)
-        patience = Patience(longest_wait=LONGEST_WAIT, pulse=meter.pulse)
+        patience = Patience(longest_wait=LONGEST_WAIT, pulse=meter.pulse, first_answer=owners_timeout())
         parts: dict[Role, Part] = {}
         wanted, allowed = _named_parts(entry), Allowed.by(dict(entry))
         while True:
@@ -175,7 +176,7 @@ class Fetcher:
             return cached or self._plan_url(Url(str(source)), patience)
         try:
             listing = self.listings.fresh(source, patience.briefly() if cached else patience)
-        except (Offline, Gated):
+        except SourceError:
             if cached:
                 return cached
             raise
@@ -216,7 +217,10 @@ def url_transfer(url: Url, path: Path, patience: Patience) -> Transfer:
                 "" if "content-encoding" in response.headers else response.headers.get("content-length", "")
             )
             size, version = int(length) if length.isdigit() else None, version_of(response.headers.get)
-        return Transfer(request, size, path, path, path.with_name(f".{path.name}.lock"), version=version)
+            # The Hub and its mirrors give a large file's SHA-256 as they redirect to it.
+            linked = "".join(step.headers.get("x-linked-etag", "") for step in response.history).strip('"')
+        digest = linked if re.fullmatch(r"[0-9a-f]{64}", linked) else None
+        return Transfer(request, size, path, path, path.with_name(f".{path.name}.lock"), digest, version)
 
     return retrying(ask, patience)
 

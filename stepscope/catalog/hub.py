@@ -1,6 +1,6 @@
 """What a Hub repository holds, and where its files belong in the standard cache. No weights move here.
 
-huggingface_hub's own downloader neither resumes nor cancels, and it reads its settings once, at import.
+huggingface_hub's own downloader cannot be cancelled, and starts a file anew after a restart.
 """
 
 import hashlib
@@ -8,6 +8,7 @@ import json
 import os
 import re
 import time
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,8 +17,8 @@ from urllib.parse import quote, urlsplit
 
 from stepscope.catalog.errors import Gated, Offline, SourceError
 from stepscope.catalog.files import walk, write_whole
-from stepscope.catalog.net import Patience, Request, gated, opened, retrying
-from stepscope.catalog.sources import COMMIT, Hub, stays_inside
+from stepscope.catalog.net import Patience, Request, gated, is_set, opened, retrying
+from stepscope.catalog.sources import COMMIT, Hub, Source, stays_inside
 from stepscope.catalog.transfer import Transfer
 
 FRESH_FOR = 300  # seconds before a branch is asked again where it points
@@ -30,9 +31,9 @@ _DIGEST = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 def cache_root() -> Path:
     for name in ("MODELS_DIR", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"):
         if folder := os.environ.get(name):
-            return Path(folder).expanduser().absolute()
+            return Path(os.path.expandvars(folder)).expanduser().absolute()
     home = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "huggingface"
-    return Path(home).expanduser().absolute() / "hub"
+    return Path(os.path.expandvars(home)).expanduser().absolute() / "hub"
 
 
 def _endpoint() -> str:
@@ -42,7 +43,8 @@ def _endpoint() -> str:
 def _request(path: str, shown: str) -> Request:
     from huggingface_hub import get_token
 
-    token = get_token()  # HF_TOKEN, or else what `hf auth login` saved
+    # HF_TOKEN, or else what `hf auth login` saved.
+    token = None if is_set("HF_HUB_DISABLE_IMPLICIT_TOKEN") else get_token()
     if token and not re.fullmatch(r"[!-~]+", token):
         raise Gated("HF_TOKEN holds characters that no token has. Copy it again.")
     return Request(f"{_endpoint()}/{path}", shown, token, on_hub=True)
@@ -101,10 +103,11 @@ class Listings:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._seen: dict[Path, tuple[float, Listing]] = {}  # with when it goes stale
+        self._refused: set[Hub] = set()
 
     def _file(self, hub: Hub, what: str) -> Path:
         name = hashlib.sha256(f"{_endpoint()} {hub.repo} {what}".encode()).hexdigest()[:32]
-        return self._folder / f"{name}.json"
+        return self._folder / f"{name}.v1.json"
 
     def known(self, hub: Hub) -> list[Listing]:
         """Without the network: the last listing, then whatever the cache holds of another commit."""
@@ -136,10 +139,24 @@ class Listings:
         known = self.known(hub)
         try:
             return self.fresh(hub, patience.briefly() if known else patience)
-        except Offline:
+        except (Offline, Gated):
             if known:
                 return known[0]
             raise
+
+    def list_some(self, sources: Iterable[Source], most: int, stopped: Callable[[], bool]) -> None:
+        """List a few of those that never were. A failure is told when somebody loads that checkpoint."""
+        hubs = dict.fromkeys(source.at("") for source in sources if isinstance(source, Hub))
+        unlisted = [hub for hub in hubs if hub not in self._refused and not self.known(hub)]
+        for hub in unlisted[:most]:
+            if stopped():
+                return
+            try:
+                self.fresh(hub, Patience().briefly())
+            except Offline:
+                return
+            except SourceError:
+                self._refused.add(hub)
 
     def branches(self, hub: Hub, patience: Patience) -> list[str]:
         file = self._file(hub, "all branches")
@@ -147,9 +164,11 @@ class Listings:
             request = _request(f"api/models/{hub.repo}/refs", f"hf://{hub.repo}")
             answer, _ = _get_json(request, patience.briefly() if file.exists() else patience)
             names = [str(branch["name"]) for branch in answer["branches"]]
+            tags = (str(tag["name"]) for tag in answer.get("tags", ()))
+            names += [tag for tag in tags if "step" in tag and tag not in names]  # other tags are versions
         except (KeyError, TypeError):
             raise _garbled(request) from None
-        except Offline:
+        except (Offline, Gated):
             with suppress(OSError, ValueError):
                 return list(json.loads(file.read_bytes()))
             raise

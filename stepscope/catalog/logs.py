@@ -93,11 +93,18 @@ class Logs:
         return self._downloaded[source]
 
     def _from_url(self, url: Url) -> Path:
+        """Fetched anew at each start, since the run may have gone on. The last copy serves if that fails."""
         path = self._url_path(url)
-        if not path.is_file():
-            transfer = url_transfer(url, path, PATIENCE)
+        patience = PATIENCE.briefly() if path.is_file() else PATIENCE
+        try:
+            transfer = url_transfer(url, path.with_name(f".{path.name}.new"), patience)
             _refuse_if_large(url.shown, transfer.size or 0)
-            download(replace(transfer, limit=MAX_BYTES), PATIENCE, lambda path: None)
+            download(replace(transfer, limit=MAX_BYTES), patience, lambda path: None)
+            with suppress(FileNotFoundError):  # another Stepscope moved it first
+                transfer.path.replace(path)
+        except UserError:
+            if not path.is_file():
+                raise
         return path
 
     def _from_hub(self, hub: Hub) -> Path:

@@ -1,6 +1,7 @@
 """HTTP requests that can be left at any moment, with retries and plain errors. Nothing is written here."""
 
 import functools
+import logging
 import os
 import queue
 import re
@@ -36,6 +37,9 @@ class Patience:
     timeout: float = 20.0  # seconds of silence that count as a dropped connection
     longest_wait: float = 20.0
     pulse: Callable[[str], None] = lambda note: None  # called while waiting; it may raise to stop the wait
+    first_answer: float = (
+        0.0  # seconds, if longer than `timeout`: a mirror may fetch a file before it answers
+    )
 
     def briefly(self) -> "Patience":
         """For when there is a cached answer to fall back on."""
@@ -50,8 +54,18 @@ class Request:
     on_hub: bool = False
 
 
+def is_set(*variables: str) -> bool:
+    """Whether the first of these that has a value says yes, as huggingface_hub reads them."""
+    return next(filter(None, map(os.environ.get, variables)), "").upper() in ("1", "ON", "YES", "TRUE")
+
+
 def is_offline() -> bool:
-    return os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE")
+    return is_set("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")
+
+
+def owners_timeout() -> float:
+    seconds = os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT", "")
+    return min(int(seconds), 3600) if seconds.isdecimal() else 0
 
 
 def retrying(attempt: Callable[[], T], patience: Patience, headway: Callable[[], int] = lambda: 0) -> T:
@@ -76,6 +90,8 @@ def retrying(attempt: Callable[[], T], patience: Patience, headway: Callable[[],
 def _client() -> "httpx.Client":
     import httpx
 
+    for name in ("httpx", "httpcore"):  # below this level they log each address, signature and all
+        logging.getLogger(name).setLevel(logging.WARNING)
     # httpx drops the Authorization header when a redirect leaves the origin.
     return httpx.Client(
         follow_redirects=True, headers={"User-Agent": "stepscope", "Accept-Encoding": "identity"}
@@ -92,10 +108,11 @@ def opened(
     headers = (headers or {}) | ({"Authorization": f"Bearer {request.token}"} if request.token else {})
     arrivals: queue.Queue[Any] = queue.Queue(64)  # the response, its chunks, then None; or an exception
     left = threading.Event()
+    longest = max(patience.timeout, patience.first_answer)
 
     def read() -> None:
         try:
-            with _client().stream("GET", request.url, headers=headers, timeout=patience.timeout) as response:
+            with _client().stream("GET", request.url, headers=headers, timeout=longest) as response:
                 arrivals.put(response)
                 for chunk in response.iter_bytes():
                     if left.is_set():
@@ -105,18 +122,20 @@ def opened(
         except Exception as error:
             arrivals.put(error)
 
-    def take() -> Any:
-        while True:
+    def take(timeout: float = patience.timeout) -> Any:
+        until = time.monotonic() + timeout
+        while time.monotonic() < until or not arrivals.empty():
             patience.pulse("")
             with suppress(queue.Empty):
                 item = arrivals.get(timeout=POLL)
                 if isinstance(item, Exception):
                     raise _unreachable(request, item) from None
                 return item
+        raise _stalled(request)
 
     threading.Thread(target=read, name="stepscope-download", daemon=True).start()
     try:
-        response = take()
+        response = take(longest + 1)
         _check(response, request)
         yield response, iter(take, None)
     finally:
@@ -125,13 +144,19 @@ def opened(
             arrivals.get_nowait()
 
 
+def _stalled(request: Request) -> Transient:
+    return Transient(
+        f"Cannot download {request.shown}: the server stopped answering. Check the network and try again."
+    )
+
+
 def _unreachable(request: Request, error: Exception) -> SourceError:
     """The library's own message is left out: it can quote a header, and so the token."""
     import httpx
 
     cause = f"Cannot download {request.shown}"
     if isinstance(error, httpx.TimeoutException):
-        return Transient(f"{cause}: the server stopped answering. Check the network and try again.")
+        return _stalled(request)
     if isinstance(error, httpx.ConnectError) and "CERTIFICATE" in str(error):
         return Offline(
             f"{cause}: the server's certificate is not trusted. Set SSL_CERT_FILE if you use a proxy."
@@ -149,9 +174,12 @@ def _check(response: "httpx.Response", request: Request) -> None:
     status, code, shown = response.status_code, response.headers.get("x-error-code"), request.shown
     if status < 300:
         return
+    if code == "EgressLimitReached":
+        raise Gated(f"Cannot download {shown}: this account has used up its allowance on the Hub. Try later.")
     if status == 429:
         said = re.fullmatch(r"(\d{1,9})", response.headers.get("retry-after", ""))
-        said = said or re.search(r"\bt=(\d{1,9})", response.headers.get("ratelimit", ""))
+        # RateLimit comes with every answer, and is the reason only once nothing remains.
+        said = said or re.search(r"\br=0\s*;\s*t=(\d{1,9})", response.headers.get("ratelimit", ""))
         cure = "Wait a few minutes" + (", or set HF_TOKEN" if request.on_hub and not request.token else "")
         raise Transient(
             f"Cannot download {shown}: too many requests (429). {cure}.", int(said[1]) if said else None
@@ -162,6 +190,8 @@ def _check(response: "httpx.Response", request: Request) -> None:
         raise Transient(f"Cannot download {shown}: its download link was refused (403). Try again.", 0)
     if code == "GatedRepo":
         raise gated(shown)
+    if response.headers.get("x-error-message") == "Access to this resource is disabled.":
+        raise Missing(f"{shown} has been disabled on the Hub. Use another copy of the model.")
     if code == "RevisionNotFound":
         raise Missing(
             f"{shown} was not found: the repository has no such branch, tag or commit. Check the name."

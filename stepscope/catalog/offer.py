@@ -10,8 +10,10 @@ from engines.errors import UserError
 from stepscope.catalog.conflicts import refuse_conflict
 from stepscope.catalog.discovery import Discovery, Search
 from stepscope.catalog.errors import Missing, SourceError, listed, suggestion
+from stepscope.catalog.files import walk
 from stepscope.catalog.schema import Entry, Registry, Run
 from stepscope.catalog.sources import Hub, parse_source
+from stepscope.curves import choose_log
 
 
 @dataclass
@@ -27,10 +29,23 @@ class Slot:
     def is_on_hub(self) -> bool:
         return self.search is not None and isinstance(self.search.source, Hub)
 
+    def entries(self) -> list[Entry]:
+        return [entry for run in self.runs for entry in run.checkpoints]
+
     def look(self, discovery: Discovery) -> None:
         if self.search:
             problems: list[str] = []
             self.runs, self.problems = discovery.runs(self.search, problems.append), problems
+
+    def look_or_wait(self, discovery: Discovery) -> None:
+        """A run that has begun its log will save a checkpoint soon, so its folder may be served already."""
+        try:
+            self.look(discovery)
+        except Missing as error:
+            folder = self.search and self.search.source
+            if not (isinstance(folder, Path) and folder.is_dir() and choose_log(walk(folder))):
+                raise
+            self.problems = [str(error)]
 
     def look_again(self, discovery: Discovery) -> None:
         """What was found before stays on offer, so that a disk that is away for a moment costs no chat."""
@@ -89,9 +104,7 @@ class Offer:
         return any(slot.is_on_hub and not slot.runs and not slot.problems for slot in self.slots)
 
     def given(self) -> set[str]:
-        whole = (
-            entry.id for slot in self.slots if slot.given for run in slot.runs for entry in run.checkpoints
-        )
+        whole = (entry.id for slot in self.slots if slot.given for entry in slot.entries())
         return {*whole, *self._named}
 
     def put_first(self, sources: Sequence[str]) -> None:
@@ -107,29 +120,32 @@ class Offer:
                     slot.search = replace(slot.search, defaults={**slot.search.defaults, **self._options})
                 slot.look(self._discovery)
             else:
-                slot = self._searched(source, single=False)
+                slot = self._new_slot(source, single=False)
                 slot.given = True
+                slot.look_or_wait(self._discovery)
             if slot and not any(slot is other or slot.search == other.search is not None for other in first):
                 first.append(slot)
         self.slots = first + [slot for slot in self.slots if not any(slot is other for other in first)]
 
-    def find_one(self, source: str) -> tuple[Slot | None, Entry]:
-        """The one checkpoint that a source names, and its slot if that is new."""
+    def add(self, source: str, single: bool) -> list[str]:
+        """Put on offer what an id or a source names, and return its checkpoints' ids."""
         slot, entry = self._holder(source)
         if entry:
-            return None, entry
-        if slot:
+            ids = [entry.id]
+        elif slot:
             slot.look(self._discovery)
-            entries = [entry for run in slot.runs for entry in run.checkpoints]
-            if len(entries) > 1:
-                ids = listed(entry.id for entry in entries)
-                raise SourceError(f"{source} is a run of {len(entries)} checkpoints. Name one: {ids}.")
-            return None, entries[0]
-        for slot in self.slots:
-            if slot.search and slot.search.single and slot.search.source == parse_source(source):
-                return None, slot.runs[0].checkpoints[0]
-        slot = self._searched(source, single=True)
-        return slot, slot.runs[0].checkpoints[0]
+            runs = [run for run in slot.runs if run.id == source] or slot.runs
+            ids = [entry.id for run in runs for entry in run.checkpoints]
+        else:
+            new = self._new_slot(source, single)
+            slot = next((other for other in self.slots if other.search == new.search), new)
+            slot.look(self._discovery)
+            self.slots = [*self.slots, new] if slot is new else self.slots
+            ids = [entry.id for entry in slot.entries()]
+        if single and len(ids) > 1:
+            raise SourceError(f"{source} is a run of {len(ids)} checkpoints. Name one: {listed(ids)}.")
+        self._asked = self._asked | set(ids)
+        return ids
 
     def _holder(self, name: str) -> tuple[Slot | None, Entry | None]:
         """The slot that holds the checkpoint or, failing that, is the run of this id."""
@@ -139,7 +155,7 @@ class Offer:
                 if slot.is_on_hub and not slot.runs:
                     slot.look_again(self._discovery)
         for slot in self.slots:
-            for entry in (entry for run in slot.runs for entry in run.checkpoints):
+            for entry in slot.entries():
                 if name in (entry.id, *entry.aliases):
                     return slot, entry
         if not os.path.exists(name):  # noqa: PTH110
@@ -148,16 +164,14 @@ class Offer:
                     return slot, None
         return None, None
 
-    def _searched(self, text: str, single: bool) -> Slot:
+    def _new_slot(self, text: str, single: bool) -> Slot:
         source = parse_source(text)
         ids = _names(run for slot in self.slots for run in slot.runs)
         if ids and isinstance(source, Path) and text == source.name and not os.path.exists(source):  # noqa: PTH110
             raise Missing(
                 f"{text} is neither a file, a folder nor a checkpoint's id. {suggestion(text, ids)}"
             )
-        slot = Slot(Search(source, self._options, single=single))
-        slot.look(self._discovery)
-        return slot
+        return Slot(Search(source, self._options, single=single))
 
 
 def _names(runs: Iterable[Run]) -> list[str]:

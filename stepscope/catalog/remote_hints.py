@@ -43,7 +43,8 @@ def hints_for(listing: Listing, path: str, phase: Phase, fetcher: Fetcher) -> di
     names = listing.sizes
     first = layouts.folder_weights(names, path)
     hints: dict[str, Any] = {"format": _format(names, path, first)}
-    chats = not first and (phase.chats or phase_of(listing.hub.repo.partition("/")[2]).chats)
+    named = phase_of(listing.hub.repo.partition("/")[2]) if phase is UNNAMED else phase
+    chats = not first and named.chats
     with suppress(UserError):  # a gated or incomplete model says so when somebody loads it
         needs = layouts.needs(names, path, str(listing.hub), lambda name: fetcher.read_small(listing, name))
         hints["size"] = sum(names[name] for name in (*needs.weights, *needs.others))

@@ -103,7 +103,11 @@ def parse_companion(text: str, folder: Path | None = None) -> Source:
 
 
 def _parse_hub(text: str) -> Hub:
-    match = _HUB.fullmatch(text.rstrip("/"))
+    if other := re.match(r"hf://(datasets|spaces|buckets|kernels)/", text):
+        raise SourceError(
+            f"Only models are read from the Hub, not {other[1]}. Download it, and name its folder."
+        )
+    match = _HUB.fullmatch(re.sub(r"^hf://models/", "hf://", text).rstrip("/"))
     if match:
         hub = Hub(match[1], unquote(match[2]) if match[2] else None, match[3] or "")
         if all(stays_inside(part) for part in (hub.repo, hub.revision, hub.path) if part):

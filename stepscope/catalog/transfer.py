@@ -16,6 +16,7 @@ from stepscope.catalog.net import POLL, Patience, Request, Transient, opened, re
 from stepscope.units import show_bytes
 
 _BLOCK = 1 << 22
+_RANGES_ONLY = 50 * 10**9  # bytes; the Hub refuses a plain GET of a larger file
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,8 @@ def download(transfer: Transfer, patience: Patience, record: Callable[[Path], No
             _start_partial(transfer)
             record(partial_of(transfer.blob))
             _fill(transfer, patience)
+            with partial_of(transfer.blob).open("rb") as file:
+                os.fsync(file.fileno())  # or a power cut could leave the right name on the wrong bytes
             partial_of(transfer.blob).replace(transfer.blob)
             record(transfer.blob)
         if transfer.path != transfer.blob:
@@ -130,7 +133,7 @@ def _append(transfer: Transfer, patience: Patience) -> None:
         return
     if size is None or have > size:
         have = 0
-    headers = {"Range": f"bytes={have}-"} if have else {}
+    headers = {"Range": f"bytes={have}-"} if have or (size or 0) > _RANGES_ONLY else {}
     with opened(transfer.request, patience, headers) as (response, chunks), partial.open("r+b") as file:
         if transfer.version and version_of(response.headers.get) != transfer.version:
             raise SourceError(f"{shown} changed on its server during the download. Try again.")

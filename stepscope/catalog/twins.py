@@ -13,6 +13,7 @@ from engines.readers.source import Source as ReaderSource
 from engines.spec import ModelSpec
 from engines.tokenizers.files import reading
 from stepscope.catalog import files, layouts
+from stepscope.catalog.facts import PASSED_ON
 from stepscope.catalog.hub import Listings
 from stepscope.catalog.schema import Entry
 from stepscope.catalog.sources import Hub, Source, Url, parse_source
@@ -31,6 +32,18 @@ def canonical(source: Source) -> Source:
     with suppress(UserError):
         source = files.settle(source)
     return Path(os.path.realpath(source))
+
+
+def resident_key(entry: Entry) -> str:
+    """Equal for entries that one resident copy can serve. It changes when a local file is overwritten."""
+    parts: list[object] = [getattr(entry, name) for name in (*PASSED_ON, "remote", "remote_model")]
+    for text in (entry.source, entry.tokenizer, entry.base, entry.loader and entry.loader.rpartition(":")[0]):
+        source = canonical(parse_source(text)) if text else None
+        parts.append(source)
+        if isinstance(source, Path):
+            code = sorted(source.glob("*.py")) if entry.trust_remote_code else []
+            parts += [files.model_stamp(source), files.stamp(*code)]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
 class Twins:
@@ -89,13 +102,20 @@ class Twins:
             if len({os.path.realpath(spec.path) for spec in group}) > 1:
                 for spec in group:
                     if not stopped():
-                        _remembered(self._prints, spec, self._fingerprint)
+                        _remembered(self._prints, spec, self.fingerprint)
 
-    def _fingerprint(self, spec: ModelSpec) -> str:
-        identity = (os.path.realpath(spec.path), files.model_stamp(spec.path), spec.base)
+    def fingerprint(self, spec: ModelSpec) -> str:
+        """A hash of every weight, remembered on disk for as long as the files stay as they are."""
+        identity = (
+            os.path.realpath(spec.path),
+            files.model_stamp(spec.path),
+            spec.base,
+            spec.base and files.model_stamp(spec.base),
+        )
         note = self._folder / hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
-        with suppress(OSError):
-            return note.read_text("ascii")
+        with suppress(OSError, ValueError):
+            if len(fingerprint := note.read_text("ascii")) == 64:
+                return fingerprint
         fingerprint = readers.fingerprint(spec)
         with suppress(OSError):  # it is only worked out again at the next start
             files.write_whole(note, fingerprint)

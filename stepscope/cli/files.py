@@ -1,5 +1,6 @@
 """The commands that only read: `scan` and `curves`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from stepscope import catalog
+from engines.errors import UserError
+from stepscope.catalog import Catalog, dump_registry
 from stepscope.cli import options as flags
 from stepscope.cli.terminal import plain, print_json
 from stepscope.curves import read_log, to_json
@@ -25,13 +27,21 @@ def scan(
 ) -> None:
     """Print a registry for the checkpoints that a source holds."""
     options = flags.settings(precision=None, options=option, ram=None, disk=None).options
-    registry = catalog.scan(source, home=home(), options=options)
+    catalog = Catalog(None, [source], home=home(), options=options)
+    entries = [entry for run in catalog.registry.runs for entry in run.checkpoints]
+    if not entries:
+        raise UserError(catalog.problems[0])
+    for problem in catalog.problems:
+        print(f"stepscope: {plain(problem)}", file=sys.stderr)
+    catalog.find_twins()
     if as_json:
-        print_json(
-            {"checkpoints": [entry.model_dump() for run in registry.runs for entry in run.checkpoints]}
-        )
-    else:
-        print(catalog.dump_registry(registry), end="")
+        found = [entry.model_dump() | {"identical_to": catalog.twins(entry)} for entry in entries]
+        print_json({"checkpoints": found})
+        return
+    print(dump_registry(catalog.registry), end="")
+    for entry in entries:
+        if twins := catalog.twins(entry):
+            print(f"# {entry.id} has the same weights as {', '.join(twins)}.")
 
 
 def curves(

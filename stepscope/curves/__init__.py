@@ -2,8 +2,9 @@
 
 from stepscope.curves.choose import choose_log
 from stepscope.curves.export import to_json
+from stepscope.curves.names import metric_of
 from stepscope.curves.place import Place, locate
-from stepscope.curves.read import MAX_BYTES, read_log
+from stepscope.curves.read import MAX_BYTES, may_be_log, read_log
 from stepscope.curves.series import Log, LogError, Mark, Series
 from stepscope.curves.shaping import downsample, smooth
 
@@ -17,6 +18,8 @@ __all__ = [
     "choose_log",
     "downsample",
     "locate",
+    "may_be_log",
+    "metric_of",
     "read_log",
     "smooth",
     "to_json",

@@ -11,6 +11,7 @@ from stepscope.curves import names
 from stepscope.curves.series import Axis, Log, LogError, Role, Series
 
 MAX_SERIES = 5000
+MAX_X = 1e18
 ROLES: tuple[Role, ...] = ("train_loss", "val_loss", "other")
 
 
@@ -51,8 +52,9 @@ def assemble(
     series, replaced = [], 0
     for column, role in zip(columns, _roles(columns), strict=True):
         x, y = np.asarray(column.x, dtype=np.float64), np.asarray(column.y, dtype=np.float64)
-        if not np.isfinite(x).all():
-            raise LogError(f"a point of {column.name} has NaN or Infinity as its step. Remove that point.")
+        if not (possible := np.abs(x) <= MAX_X).all():
+            odd = x[possible.argmin()]
+            raise LogError(f"a point of {column.name:.60} has {odd:g} as its step. Remove that point.")
         kept = _surviving(x)
         replaced = max(replaced, len(x) - len(kept))
         x, y = x[kept], y[kept]

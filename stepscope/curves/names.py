@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-from stepscope.curves.series import Role
+from stepscope.curves.series import Role, Series
 
 
 def _set(text: str) -> frozenset[str]:
@@ -67,6 +67,14 @@ def is_split(label: str) -> bool:
 
 def is_learning_rate(name: str) -> bool:
     return "lr" in words(name) or "learningrate" in key(name)
+
+
+def metric_of(series: Series) -> str:
+    """What a series measures, named alike for every run and trainer, so that they can share a plot."""
+    name = series.name.removeprefix(f"{series.run} - ")
+    if is_learning_rate(name):
+        return "learning rate"
+    return "gradient norm" if key(name) in ("norm", "gradnorm", "gnorm", "gradientnorm") else name
 
 
 def is_token_count(name: str) -> bool:

@@ -33,8 +33,7 @@ def locate(log: Log, step: int | None, tokens_seen: int | None = None) -> Place 
         x = tokens_seen = _tokens_at(log, step) if tokens_seen is None else tokens_seen
     else:
         x = _step_at(log, tokens_seen) if step is None else step
-    finite = np.isfinite(curve.y)
-    if x is None or not finite.any() or not _near(curve, x):
+    if x is None or not len(curve.without_gaps[0]) or not _near(curve, x):
         return None
 
     if tokens_seen is None and (counts := _named(log, is_token_count)) and x <= counts.x[-1]:
@@ -42,7 +41,7 @@ def locate(log: Log, step: int | None, tokens_seen: int | None = None) -> Place 
         tokens_seen = None if count is None else round(count)
     return Place(
         x=float(x),
-        y=float(np.interp(x, curve.x[finite], curve.y[finite])),
+        y=float(np.interp(x, *curve.without_gaps)),
         tokens_seen=tokens_seen,
         loss=mark.loss if mark and mark.loss is not None else _value(curve, x),
         lr=mark.lr if mark and mark.lr is not None else _value(_named(log, is_learning_rate), x),
@@ -63,8 +62,7 @@ def _named(log: Log, matches: Callable[[str], bool]) -> Series | None:
 
 def _near(series: Series, x: float) -> bool:
     """A checkpoint can be saved up to one logging interval away from the first or last logged point."""
-    interval = float(np.median(np.diff(series.x))) if len(series.x) > 1 else float(series.x[0])
-    slack = max(interval, 0.01 * (series.x[-1] - series.x[0]), 1)
+    slack = max(series.interval, 0.01 * (series.x[-1] - series.x[0]), 1)
     return bool(series.x[0] - slack <= x <= series.x[-1] + slack)
 
 
@@ -93,10 +91,8 @@ def _tokens_at(log: Log, step: int | None) -> int | None:
 def _step_at(log: Log, tokens_seen: int | None) -> int | None:
     if tokens_seen is None:
         return None
-    steps, tokens = _known_pairs(log)
-    if counts := _named(log, is_token_count):
-        known = np.isfinite(counts.y)
-        steps, tokens = counts.x[known].tolist(), counts.y[known].tolist()
-    if steps and tokens[0] <= tokens_seen <= tokens[-1]:
+    counts = _named(log, is_token_count)
+    steps, tokens = counts.without_gaps if counts else _known_pairs(log)
+    if len(steps) and tokens[0] <= tokens_seen <= tokens[-1]:
         return round(float(np.interp(tokens_seen, tokens, steps)))
     return round(tokens_seen / log.tokens_per_step) if log.tokens_per_step else None

@@ -7,6 +7,7 @@ import re
 import zlib
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path, PurePosixPath
 
 from stepscope.curves import names
@@ -47,6 +48,15 @@ def read_log(path: Path, *, max_bytes: int = MAX_BYTES) -> Log:
     except OSError as error:
         cause = f"{error.strerror or error}. Check the path and its permissions."
     raise LogError(" ".join(f"Cannot read {path.name or path} as a training log: {cause}".splitlines()))
+
+
+def may_be_log(path: Path) -> bool:
+    """Whether a text file with no telling name starts as a log does. Data sets are too large to just try."""
+    if path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".ndjson", ".txt") and path.is_file():
+        with suppress(OSError, LogError), path.open("rb") as file:
+            start = decode(file.read(4096)).lower()
+            return "loss" in start and bool(re.search(r"step|iter|epoch|tokens", start))
+    return False
 
 
 def _check_size(size: int, max_bytes: int) -> None:
@@ -128,7 +138,8 @@ def _folder(folder: Path, max_bytes: int) -> Log:
     files = _files_under(folder)
     failures: list[str] = []
     lossless = None
-    for name in rank_logs(files)[:MAX_TRIES]:
+    unnamed = (name for name in sorted(files) if "/" not in name and may_be_log(folder / name))
+    for name in islice(chain(rank_logs(files), unnamed), MAX_TRIES):
         try:
             if (folder / name).is_dir():
                 log = _event_files(folder / name, [folder / file for file in files], max_bytes)

@@ -1,7 +1,9 @@
 """What a training log holds, whatever its format."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +27,17 @@ class Series:
     y: NDArray[np.float64]  # NaN where the log has NaN or Infinity
     run: str | None = None  # set where one log holds several runs
 
+    # Kept, since each of a run's checkpoints asks, and a curve may have a million points.
+    @cached_property
+    def interval(self) -> float:
+        """The usual distance between two points."""
+        return float(np.median(np.diff(self.x)) if len(self.x) > 1 else self.x[0])
+
+    @cached_property
+    def without_gaps(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        finite = np.isfinite(self.y)
+        return (self.x, self.y) if finite.all() else (self.x[finite], self.y[finite])
+
 
 @dataclass(frozen=True)
 class Mark:
@@ -46,6 +59,7 @@ class Log:
     notes: tuple[str, ...] = ()  # what a reader of the plot should know, in a sentence each
     x_counts: str | None = None  # what x counts where that is neither steps nor tokens, such as "epochs"
     tokens_per_step: float | None = None
+    header: Mapping[str, Any] = field(default_factory=dict)  # a stats JSON's keys beside its curves
 
     @property
     def main_loss(self) -> Series | None:

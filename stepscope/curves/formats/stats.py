@@ -1,13 +1,12 @@
 """Stats JSON: a `curve` of [x, loss] pairs, an optional `val_curve`, and the run's checkpoints."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from stepscope.curves import names
-from stepscope.curves.assemble import Column, assemble
+from stepscope.curves.assemble import MAX_X, Column, assemble
 from stepscope.curves.series import Axis, Log, LogError, Mark, Role
 
 
@@ -23,7 +22,8 @@ def read(document: dict[str, Any]) -> Log:
     return replace(
         log,
         marks=tuple(sorted(map(_mark, entries), key=lambda mark: mark.step)),
-        tokens_per_step=tokens / steps if steps and tokens else None,
+        tokens_per_step=tokens / steps if steps and tokens and steps >= 1 else None,
+        header={name: value for name, value in document.items() if name not in ("curve", "val_curve")},
     )
 
 
@@ -78,4 +78,4 @@ def _number(entry: dict[str, Any], name: str) -> float | None:
         value = float(entry[name])
     except (TypeError, ValueError, OverflowError):
         raise LogError(f'"{name}" must be a number or null, not {entry[name]!r:.40}.') from None
-    return value if math.isfinite(value) else None
+    return value if abs(value) <= MAX_X else None  # which NaN is not
