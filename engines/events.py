@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from engines.errors import Cause, UserError
 from engines.spec import Kind
 
 Experts = tuple[tuple[int, ...], ...]  # for one token: per expert layer, the experts that the router chose
@@ -51,8 +52,10 @@ class Score:
     ids: tuple[int, ...] = ()  # given instead of `text`, and used as they are
     alternatives: int = 0  # report this many of the likeliest tokens at each position
     routes: bool = False
+    strict: bool = False  # refuse a text that does not fit in one window
     keep: Path | None = None  # write every position's whole distribution to this new file
     against: Path | None = None  # measure KL from the distributions that another model kept
+    reverse: bool = False  # or from this model's to those
 
 
 Request = Generate | Score
@@ -66,7 +69,8 @@ class Progress:
     done: int = 0
     total: int = 0
     bytes_per_second: float = 0.0
-    detail: str = ""
+    detail: str = ""  # shown instead of the stage's name
+    position: int = 0  # in the queue, while waiting
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,8 @@ class Ready:
     context: int
     vocab_size: int
     notes: tuple[str, ...] = ()
+    check: Literal["being checked", "checked", "not checked"] | None = None  # None: we rounded nothing
+    kl: float | None = None  # the mean from float32, once it is checked
 
 
 @dataclass(frozen=True)
@@ -86,7 +92,7 @@ class Started:
     """The exact prompt that the model got."""
 
     prompt: str
-    prompt_tokens: int
+    prompt_tokens: int | None  # a remote server tells it only at the end
     notes: tuple[str, ...] = ()  # what was dropped to fit the context
 
 
@@ -118,6 +124,7 @@ class Done:
     text: str = ""  # what was still held back
     tokens_per_second: float | None = None  # after the first token
     notes: tuple[str, ...] = ()
+    usage: tuple[int, int] | None = None  # prompt and reply tokens, as a remote server counted them
 
 
 @dataclass(frozen=True)
@@ -141,7 +148,11 @@ class Gauges:
 @dataclass(frozen=True)
 class Failed:
     message: str
-    cause: Literal["prompt", "model"] = "model"  # whose fault it was
+    cause: Cause = "model"
+
+    @classmethod
+    def of(cls, error: UserError) -> "Failed":
+        return cls(str(error), error.cause)
 
 
 Event = Progress | Ready | Started | Token | Done | Scored | Gauges | Failed

@@ -1,17 +1,31 @@
-"""How much RAM a worker will need, from a checkpoint's headers."""
+"""How much RAM a worker will need, from a checkpoint's headers alone."""
 
+from engines.ladder import can_narrow
 from engines.spec import Facts, ModelSpec, context_for
 
 # Measured: the interpreter, the runtime's libraries, a tokenizer and the compute buffers.
 LLAMA_OVERHEAD = 120_000_000
 TORCH_OVERHEAD = 450_000_000
+_BYTES = {"float32": 4, "float16": 2, "q8": 34 / 32}
+
+
+def on_llama(spec: ModelSpec, facts: Facts) -> bool:
+    """Until the ladder has chosen, the likely answer."""
+    if facts.format == "gguf" or spec.runtime:
+        return facts.format == "gguf" or spec.runtime == "llama.cpp"
+    return can_narrow(spec) and facts.format not in ("nanochat", "peft")
+
+
+def weights(spec: ModelSpec, facts: Facts) -> int:
+    if spec.supply:
+        return spec.supply.resident_bytes(spec)
+    if facts.format == "gguf" or not facts.parameters:
+        return facts.weight_bytes
+    return round(facts.parameters * _BYTES[spec.precision or ("float16" if can_narrow(spec) else "float32")])
 
 
 def estimate(spec: ModelSpec, facts: Facts) -> int:
     cached_values = facts.kv_values_per_token * context_for(spec, facts.context) * spec.slots
-    if facts.format == "gguf":
-        weights = spec.supply.resident_bytes(spec) if spec.supply else facts.weight_bytes
-        return weights + 2 * cached_values + LLAMA_OVERHEAD
-    width = 2 if spec.precision == "float16" else 4
-    weights = width * facts.parameters if facts.parameters else facts.weight_bytes
-    return weights + width * cached_values + TORCH_OVERHEAD
+    if on_llama(spec, facts):
+        return weights(spec, facts) + 2 * cached_values + LLAMA_OVERHEAD
+    return weights(spec, facts) + 4 * cached_values + TORCH_OVERHEAD

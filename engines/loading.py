@@ -1,56 +1,69 @@
-"""Choose the runtime for a checkpoint, and load it. Each runtime is imported only if it is the one."""
+"""Load a checkpoint on the runtime that its spec names. Each runtime is imported only if it is the one."""
 
+import importlib
 from collections.abc import Callable
+from pathlib import Path
 
-from engines import readers
-from engines.errors import ModelError
+from engines import footprint, readers
+from engines.errors import DiskError, ModelError
 from engines.events import Progress, Ready
 from engines.generation.batcher import Batcher
+from engines.ladder import Ladder
 from engines.readers.checkpoint import Checkpoint, Gguf
 from engines.spec import ModelSpec, context_for
 
 OnProgress = Callable[[Progress], None]
 
 
+def warm_up() -> None:
+    for module in ("engines.runtimes.llama_runtime", "engines.runtimes.llama_vocabulary"):
+        importlib.import_module(module)
+
+
+def prepare(spec: ModelSpec, folder: Path, declined: str | None, on_progress: OnProgress) -> None:
+    """Fingerprint and convert, for the ladder."""
+    readers.read(spec)  # a wrong tokenizer should not wait for a conversion to be found
+    ladder = Ladder(spec, folder)
+    if declined and not ladder.declined:
+        ladder.decline(declined)
+    try:
+        ladder.prepare(on_progress)
+    except OSError as error:
+        raise DiskError(f"its files could not be written ({error.strerror})") from None
+
+
 def load(spec: ModelSpec, on_progress: OnProgress = lambda _: None) -> tuple[Batcher, Ready]:
     checkpoint = spec.supply.checkpoint(spec) if spec.supply else readers.read(spec)
-    if isinstance(checkpoint.architecture, Gguf):
-        batcher = _on_llama(checkpoint, checkpoint.architecture, spec, on_progress)
-    else:
-        batcher = _on_torch(checkpoint, spec)
+    gguf = checkpoint.architecture.path if isinstance(checkpoint.architecture, Gguf) else spec.converted
+    batcher = _on_llama(checkpoint, gguf, spec, on_progress) if gguf else _on_torch(checkpoint, spec)
     runtime = batcher.runtime
-    ready = Ready(
-        runtime.name,
-        runtime.precision,
-        runtime.device,
-        runtime.context,
-        batcher.tokenizer.size,
-        checkpoint.notes,
+    size = batcher.tokenizer.size
+    return batcher, Ready(
+        runtime.name, runtime.precision, runtime.device, runtime.context, size, checkpoint.notes
     )
-    return batcher, ready
 
 
-def _on_llama(checkpoint: Checkpoint, gguf: Gguf, spec: ModelSpec, on_progress: OnProgress) -> Batcher:
+def _on_llama(checkpoint: Checkpoint, path: Path, spec: ModelSpec, on_progress: OnProgress) -> Batcher:
     from engines.runtimes.llama_model import open_model
     from engines.runtimes.llama_runtime import LlamaRuntime
     from engines.runtimes.llama_vocabulary import LlamaVocabulary
 
     facts = checkpoint.facts
-    context = context_for(spec, facts.context)
+    context, size = context_for(spec, facts.context), footprint.weights(spec, facts)
 
     def report(fraction: float) -> None:
-        on_progress(Progress("loading", round(fraction * facts.weight_bytes), facts.weight_bytes))
+        on_progress(Progress("loading", round(fraction * size), size))
 
     if facts.experts:
         from engines.experts.opening import open_moe
 
-        runtime = open_moe(gguf.path, spec, facts, context, report)
+        runtime = open_moe(path, spec, facts, context, report)
     else:
-        opened = open_model(gguf.path, spec, layers=facts.layers or 0, context=context, on_progress=report)
+        opened = open_model(path, spec, layers=facts.layers or 0, context=context, on_progress=report)
         runtime = LlamaRuntime(opened, slots=spec.slots, context=context)
     if spec.precision and runtime.precision != {"q8": "Q8_0"}.get(spec.precision, spec.precision):
         raise ModelError(
-            f"{gguf.path.name} is stored as {runtime.precision}, and a GGUF runs as it is stored. "
+            f"{path.name} is stored as {runtime.precision}, and a GGUF runs as it is stored. "
             f"Drop the precision ({spec.precision}), or name another file."
         )
     return Batcher(runtime, checkpoint.tokenizer or LlamaVocabulary(runtime.opened.model))

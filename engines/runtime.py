@@ -1,6 +1,6 @@
 """The contract of a runtime: token ids in, logits out, with a KV cache. It never sees text."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -30,6 +30,9 @@ class Instruments:
     def probes(self, slot: int) -> Mapping[str, Any] | None:
         """The owner's named readings, as they were after that slot's last chunk."""
         return None
+
+    def while_waiting(self, attend: Callable[[], bool]) -> None:
+        """A pass that waits for weights calls `attend` often, and gives up once that returns False."""
 
     def gauges(self) -> Mapping[str, Any] | None:
         """Plain JSON values about the runtime as a whole."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from engines.errors import PromptError, UserError
+from engines.errors import UserError
 from engines.events import FINAL, Done, Event, Failed, Generate, Request
 from engines.generation.reply import Reply
 from engines.generation.scoring import Scoring
@@ -14,10 +14,6 @@ Task = Reply | Scoring
 Tagged = tuple[int, Event]  # an event, after its request's number
 
 
-def _failure(error: UserError) -> Failed:
-    return Failed(str(error), "prompt" if isinstance(error, PromptError) else "model")
-
-
 class Batcher:
     def __init__(self, runtime: Runtime, tokenizer: Tokenizer) -> None:
         self.runtime = runtime
@@ -25,10 +21,20 @@ class Batcher:
         self._free = [Slot(runtime, index) for index in range(runtime.slots)]
         self._waiting: dict[int, Task] = {}
         self._running: dict[int, tuple[Task, Slot]] = {}
+        self._passing: list[int] = []
 
     @property
     def busy(self) -> bool:
         return bool(self._waiting or self._running)
+
+    @property
+    def numbers(self) -> set[int]:
+        return {*self._waiting, *self._running}
+
+    @property
+    def pass_wanted(self) -> bool:
+        """Whether any request of the forward pass in progress is still there."""
+        return any(number in self._running for number in self._passing)
 
     def add(self, number: int, request: Request) -> list[Tagged]:
         try:
@@ -37,7 +43,7 @@ class Batcher:
             else:
                 self._waiting[number] = Scoring(request, self.tokenizer, self.runtime.context)
         except UserError as error:
-            return [(number, _failure(error))]
+            return [(number, Failed.of(error))]
         return []
 
     def cancel(self, number: int) -> list[Tagged]:
@@ -47,19 +53,24 @@ class Batcher:
         return [(number, task.finish("cancelled") if isinstance(task, Reply) else Done("cancelled"))]
 
     def step(self) -> list[Tagged]:
-        """One forward pass for every running request."""
+        """Admit the waiting requests, or else make one forward pass for every running one."""
         events = self._admit()
+        if events or not self._running:
+            return events
         batch = list(self._running.items())
         # Scoring wants many rows of logits, so only one text is scored in a step.
         scoring = [item for item in batch if isinstance(item[1][0], Scoring)]
         batch = [item for item in batch if item not in scoring[1:]]
         self.runtime.instruments.watch_routes(any(task.request.routes for _, (task, _) in batch))
+        self._passing = [number for number, _ in batch]
         results = self.runtime.forward([task.next_chunk(slot) for _, (task, slot) in batch])
         for (number, (task, _)), logits in zip(batch, results, strict=True):
+            if number not in self._running:  # cancelled during the pass
+                continue
             try:
                 new = task.absorb(logits)
             except UserError as error:
-                new = [_failure(error)]
+                new = [Failed.of(error)]
             events += [(number, event) for event in new]
             if new and isinstance(new[-1], FINAL):
                 self._release(number)
@@ -77,11 +88,16 @@ class Batcher:
             number = next(iter(self._waiting))
             task = self._waiting.pop(number)
             # A chat's next turn goes back to the slot that holds it; otherwise the least is overwritten.
-            slot = max(self._free, key=lambda free: (free.reusable(task.ids), -len(free.ids)))
+            slot = max(self._free, key=lambda free: (free.reusable(task.ids), *self._preference(free)))
             self._free.remove(slot)
             self._running[number] = task, slot
             events += [(number, event) for event in task.begin(slot)]
         return events
+
+    def _preference(self, free: Slot) -> tuple[bool, int, int]:
+        """llama.cpp batches only slots that are neighbours."""
+        beside = any(abs(slot.index - free.index) == 1 for _, slot in self._running.values())
+        return beside, -len(free.ids), -free.index
 
     def _release(self, number: int) -> Task:
         task, slot = self._running.pop(number)

@@ -37,9 +37,11 @@ class Reference:
         self._offset = 0
         self.comparable = self._read(len(expected)) == expected
 
-    def divergence(self, logprobs: Logits) -> float:
-        """KL(the reference's next row ‖ this row), in nats."""
+    def divergence(self, logprobs: Logits, reverse: bool) -> float:
+        """KL(the reference's next row ‖ this row) in nats, or the other way round."""
         reference = np.frombuffer(self._read(logprobs.nbytes), np.float32)
+        if reverse:
+            reference, logprobs = logprobs, reference
         likely = np.exp(reference, dtype=np.float64)
         held = likely > 0
         return max(0.0, float(likely[held] @ (reference[held] - logprobs[held])))

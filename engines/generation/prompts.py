@@ -39,14 +39,17 @@ def build(request: Generate, tokenizer: Tokenizer, context: int) -> Prompt:
     if len(prompt.ids) <= context:
         return prompt
     if request.strict:
-        raise PromptError(
-            f"This model's maximum context length is {context} tokens, and the prompt has "
-            f"{len(prompt.ids)}. Shorten it."
-        )
+        raise too_long(len(prompt.ids), context)
     note = (
         f"The prompt is longer than the {context} tokens that this model can read, so its start was dropped."
     )
     return replace(prompt, ids=tail(prompt.ids, context, tokenizer), notes=(*prompt.notes, note))
+
+
+def too_long(count: int, context: int) -> PromptError:
+    return PromptError(
+        f"This model's maximum context length is {context} tokens, and the prompt has {count}. Shorten it."
+    )
 
 
 def for_scoring(request: Score, tokenizer: Tokenizer, context: int) -> tuple[list[int], int]:

@@ -10,14 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.errors import ModelError
+from engines.errors import Overflow
 from engines.events import Candidate, Sampling
 from engines.runtime import Logits
 from engines.tokenizer import Tokenizer
 
-NOT_FINITE = (
-    "The model's output is not a number. Its weights may have diverged, or overflowed this precision."
-)
+NOT_FINITE = "The model's output is not a number: its training diverged, or its precision overflowed."
 _MASK = 2**64 - 1
 _GOLDEN = 0x9E3779B97F4A7C15
 _STRIPES = 64
@@ -62,7 +60,7 @@ def choose(logits: Logits, sampling: Sampling, position: int, seen: Collection[i
 
     best = int(logits.argmax())  # a NaN counts as the largest
     if not np.isfinite(logits[best]):
-        raise ModelError(NOT_FINITE)
+        raise Overflow(NOT_FINITE)
     if sampling.temperature < 1e-6:
         return best
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from engines.errors import ModelError, PromptError
+from engines.errors import Overflow, PromptError
 from engines.events import Candidate, Event, Score, Scored
 from engines.generation import distributions, prompts
 from engines.generation.sampling import NOT_FINITE, likeliest, log_softmax
@@ -26,6 +26,8 @@ class Scoring:
         self.ids, self._start = prompts.for_scoring(request, tokenizer, context)
         if len(self.ids) <= self._start:
             raise PromptError("There is nothing to score: the text must be at least two tokens long.")
+        if request.strict and len(self.ids) - 1 > context:  # the last id is scored, but not run
+            raise prompts.too_long(len(self.ids), context)
 
         header = distributions.header(tokenizer, self.ids) if request.keep or request.against else b""
         reference = distributions.Reference(request.against, header) if request.against else None
@@ -66,11 +68,11 @@ class Scoring:
     def _measure(self, logprobs: Logits) -> None:
         logprob = float(logprobs[self.ids[self._start + len(self._logprobs)]])
         if not np.isfinite(logprob):
-            raise ModelError(NOT_FINITE)
+            raise Overflow(NOT_FINITE)
         self._logprobs.append(logprob)
         if self.request.alternatives:
             self._alternatives.append(likeliest(logprobs, self.request.alternatives, self._tokenizer))
         if self._reference:
-            self._divergences.append(self._reference.divergence(logprobs))
+            self._divergences.append(self._reference.divergence(logprobs, self.request.reverse))
         if self.request.keep:
             distributions.append(self.request.keep, logprobs.tobytes())

@@ -19,7 +19,7 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
 class Slot:
     def __init__(self, runtime: Runtime, index: int) -> None:
         self._runtime = runtime
-        self._index = index
+        self.index = index
         self.ids: list[int] = []
 
     def reusable(self, ids: Sequence[int]) -> int:
@@ -28,16 +28,16 @@ class Slot:
         return common - common % BLOCK
 
     def rewind(self, length: int) -> None:
-        del self.ids[self._runtime.rewind(self._index, length) :]
+        del self.ids[self._runtime.rewind(self.index, length) :]
 
     def append(self, ids: list[int], rows: int) -> Chunk:
         self.ids += ids
-        return Chunk(self._index, ids, rows)
+        return Chunk(self.index, ids, rows)
 
     def experts(self) -> list[Experts]:
         """For each row of the last chunk; none from a dense model."""
-        routes = self._runtime.instruments.routes(self._index)
+        routes = self._runtime.instruments.routes(self.index)
         return [] if routes is None else [tuple(map(tuple, row)) for row in routes.tolist()]
 
     def probes(self) -> Mapping[str, Any] | None:
-        return self._runtime.instruments.probes(self._index)
+        return self._runtime.instruments.probes(self.index)

@@ -15,6 +15,7 @@ from engines.spec import ModelSpec
 
 BATCH = 128  # ids in one graph; the compute buffer grows with it
 MAX_ROWS = 64  # of logits in one chunk
+Adjust = Callable[[Any], None]  # changes one of llama.cpp's parameter structs before it is used
 _ERROR = 4  # ggml_log_level
 _errors: deque[str] = deque(maxlen=4)
 
@@ -48,7 +49,14 @@ def layer_ladder(wanted: int) -> Iterator[int]:
 
 
 def open_model(
-    path: Path, spec: ModelSpec, *, layers: int, context: int, on_progress: Callable[[float], None]
+    path: Path,
+    spec: ModelSpec,
+    *,
+    layers: int,
+    context: int,
+    on_progress: Callable[[float], None],
+    adjust_model: Adjust = lambda _: None,
+    adjust_context: Adjust = lambda _: None,
 ) -> Opened:
     llama.llama_log_set(_remember_errors, ctypes.c_void_p(0))
     llama.llama_backend_init()
@@ -62,14 +70,16 @@ def open_model(
 
     for gpu_layers in layer_ladder(wanted if has_gpu else 0):
         _errors.clear()
-        if model := _load_weights(path, gpu_layers, on_progress):
-            if made := llama.llama_init_from_model(model, _context_params(spec.slots, context, gpu_layers)):
+        if model := _load_weights(path, gpu_layers, on_progress, adjust_model):
+            params = _context_params(spec.slots, context, gpu_layers)
+            adjust_context(params)
+            if made := llama.llama_init_from_model(model, params):
                 return Opened(model, made, gpu_layers)
             llama.llama_model_free(model)
     raise ModelError(f"llama.cpp cannot load {path.name}: {last_error()}")
 
 
-def _load_weights(path: Path, gpu_layers: int, on_progress: Callable[[float], None]) -> Any:
+def _load_weights(path: Path, gpu_layers: int, on_progress: Callable[[float], None], adjust: Adjust) -> Any:
     reported = 0.0
 
     @llama.llama_progress_callback
@@ -84,6 +94,7 @@ def _load_weights(path: Path, gpu_layers: int, on_progress: Callable[[float], No
     params.progress_callback = report
     # Repacking keeps a second copy of quantised weights beside the mapped one, and both count as RAM.
     params.use_extra_bufts = False
+    adjust(params)
     return llama.llama_model_load_from_file(os.fsencode(path), params)
 
 

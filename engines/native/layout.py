@@ -1,0 +1,91 @@
+"""The plan of one GGUF: its settings, and where each tensor's values come from."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engines.readers.tensors import Tensor
+
+Values = NDArray[np.float32]
+Setting = int | float | bool | str
+
+
+class Unsupported(Exception):
+    """Why llama.cpp would not compute what this checkpoint means. torch then runs it, or says what is wrong."""
+
+
+@dataclass(frozen=True)
+class Part:
+    shape: tuple[int, ...]
+    blocks: Callable[[], Iterator[Values]]  # consecutive rows
+
+    def changed(self, change: Callable[[Values], Values], shape: tuple[int, ...] | None = None) -> "Part":
+        """`change` is given the whole tensor, so this is not for an embedding."""
+        return Part(shape or self.shape, lambda: iter([change(np.concatenate(list(self.blocks())))]))
+
+
+def constant(values: NDArray[Any]) -> Part:
+    return Part(values.shape, lambda: iter([values.astype(np.float32)]))
+
+
+def stacked(*parts: Part) -> Part:
+    shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
+    return Part(shape, lambda: (block for part in parts for block in part.blocks()))
+
+
+class Layout:
+    """Every tensor of the checkpoint must be taken exactly once, in the shape that its settings imply."""
+
+    def __init__(
+        self, architecture: str, tensors: Mapping[str, Tensor], settings: dict[str, Setting]
+    ) -> None:
+        self.architecture = architecture
+        self.settings = settings  # keys without the architecture's prefix
+        self.tensors: dict[str, Part] = {}
+        self._left = dict(tensors)
+
+    def has(self, name: str) -> bool:
+        return name in self._left
+
+    def take(self, name: str, *shape: int) -> Part:
+        tensor = self._left.pop(name, None)
+        if tensor is None or tensor.shape != shape or "float" not in tensor.dtype:
+            raise Unsupported(f"{name} is missing, or is not what its settings imply")
+        return Part(shape, lambda: (block.read() for block in tensor.blocks()))
+
+    def take_tables(self, embedding: str, head: str, shape: tuple[int, int], *, tied: bool) -> None:
+        if head in self._left and tied:  # files keep either name of a tied pair, or both
+            self._left.setdefault(embedding, self._left[head])
+            if self._left[head] == self._left[embedding]:
+                del self._left[head]
+        self.tensors["token_embd.weight"] = self.take(embedding, *shape)
+        if head in self._left or not tied:
+            self.tensors["output.weight"] = self.take(head, *shape)
+
+    def finished(self) -> "Layout":
+        if self._left:
+            raise Unsupported(f"llama.cpp has no place for {min(self._left)}")
+        return self
+
+
+def require(config: Mapping[str, Any], key: str, *allowed: Any) -> None:
+    """The first allowed value is also what a silent config means."""
+    if config.get(key, allowed[0]) not in allowed:
+        raise Unsupported(f"llama.cpp does not follow its {key} ({config[key]})")
+
+
+def rope_of(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The rotary settings, from the places where any version of transformers keeps them."""
+    rope = dict(config.get("rope_scaling") or config.get("rope_parameters") or {})
+    rope.setdefault("rope_type", rope.get("type", "default"))
+    rope.setdefault("rope_theta", config.get("rope_theta") or config.get("rotary_emb_base") or 10_000)
+    if share := config.get("partial_rotary_factor") or config.get("rotary_pct"):
+        rope.setdefault("partial_rotary_factor", share)
+    return rope
+
+
+# llama.cpp has one GELU for these models, the tanh form. The check measures what that costs.
+GELUS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "gelu_fast")
