@@ -1,6 +1,8 @@
 """What the faces on HTTP share: reading a request, knowing whose it is, and telling of a mistake."""
 
+import ipaddress
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -8,6 +10,7 @@ from starlette.requests import HTTPConnection, Request
 from starlette.responses import JSONResponse
 
 from engines.errors import Busy, UserError
+from stepscope.service.privacy import without_paths
 from stepscope.service.requests import explain
 from stepscope.service.settings import on_space
 from stepscope.units import show_bytes
@@ -39,10 +42,15 @@ async def body(request: Request, shape: type[Body]) -> Body:
 async def refusal(_: Request, error: Exception) -> JSONResponse:
     if isinstance(error, Busy):
         return JSONResponse({"error": str(error)}, 429, {"Retry-After": str(error.retry_after)})
-    return JSONResponse({"error": str(error)}, 400)
+    return JSONResponse({"error": without_paths(str(error))}, 400)
 
 
 def visitor_of(request: HTTPConnection) -> str:
     """Whom a request counts against: its address, or on a Space the one that the Space's proxy reports."""
-    forwarded = request.headers.get("x-forwarded-for", "").split(",")[0].strip()
-    return (on_space() and forwarded) or (request.client.host if request.client else "")
+    if on_space():
+        # From the right, since a client can write whatever it likes at the left.
+        for hop in reversed(request.headers.get("x-forwarded-for", "").split(",")):
+            with suppress(ValueError):
+                if ipaddress.ip_address(hop.strip()).is_global:
+                    return hop.strip()
+    return request.client.host if request.client else "unknown"

@@ -22,7 +22,7 @@ export function fillChooser(select, runs, states, chosen) {
 }
 
 export function fillFacts(card, entry, run, resident, twins) {
-  const engine = resident?.runtime && [resident.runtime, resident.precision, resident.device === "cuda" && "GPU"];
+  const engine = resident?.runtime && [resident.runtime, resident.precision, resident.device === "cuda" && "GPU", resident.check];
   const notes = resident?.notes ?? [];
   whenChanged(card, [entry, engine, notes, twins], () => {
     const facts = [

@@ -4,6 +4,7 @@ Started as `python -m stepscope.pool.child FD`, with FD its end of a socket pair
 """
 
 import ctypes
+import gc
 import os
 import signal
 import sys
@@ -12,16 +13,16 @@ import time
 import traceback
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, NoReturn
 
 from engines import loading
 from engines.errors import UserError
 from engines.events import Done, Failed, Gauges, Request, Token
 from engines.generation.batcher import Batcher
-from stepscope.pool.messages import OWN, Cancel, Run, Threads
+from stepscope.pool.messages import OWN, Cancel, Finished, Load, Prepare, Run, Threads, WarmUp
 
-FLUSH_SECONDS = 0.04  # each message wakes the web process, which takes a core from the model for a moment
-GAUGE_SECONDS = 0.5
+FLUSH_SECONDS = 0.05  # each message wakes the web process, which takes a core from the model for a moment
+GAUGE_SECONDS = 0.5  # also how often a busy worker shows that it is alive
 _PR_SET_PDEATHSIG = 1
 
 
@@ -40,10 +41,12 @@ class Loop:
         self._inbox = inbox
         self._threads = 0
         self._arrived: dict[int, Request] = {}  # even tokenizing waits for a thread
+        self._unheard: set[int] = set()  # a first token is never kept waiting
         self._outbox: list[tuple[int, Any]] = []
         self._flushed_at = self._gauged_at = 0.0
 
-    def run(self) -> None:
+    def run(self) -> NoReturn:
+        self._batcher.runtime.instruments.while_waiting(self._attend)
         self._gauge()
         while True:
             while not (self._threads and (self._arrived or self._batcher.busy)) or not self._inbox.empty():
@@ -52,19 +55,31 @@ class Loop:
             for number in list(self._arrived):
                 self._outbox += self._batcher.add(number, self._arrived.pop(number))
             began = time.monotonic()
-            if self._batcher.busy:
-                self._outbox += self._batcher.step()
+            events = self._batcher.step()
+            self._outbox += events
             now = time.monotonic()
             if now - self._gauged_at > GAUGE_SECONDS or not self._batcher.busy:
                 self._gauge()
-            only_tokens = all(isinstance(event, Token) for _, event in self._outbox)
-            if not only_tokens or now - self._flushed_at + (now - began) > FLUSH_SECONDS:
+            urgent = any(not isinstance(event, Token) or number in self._unheard for number, event in events)
+            self._unheard -= {number for number, event in events if isinstance(event, Token)}
+            if urgent or now - self._flushed_at + (now - began) > FLUSH_SECONDS:
                 self._flush()
+            self._unheard &= self._batcher.numbers
+
+    def _attend(self) -> bool:
+        """Within a pass that waits for weights: obey the pool, and stand still while we hold no thread."""
+        while not self._inbox.empty() or (not self._threads and self._batcher.pass_wanted):
+            self._obey(self._inbox.get())
+        if time.monotonic() - self._gauged_at > GAUGE_SECONDS:
+            self._gauge()
+            self._flush()
+        return self._batcher.pass_wanted
 
     def _obey(self, message: Run | Cancel | Threads) -> None:
         match message:
             case Run(number, request):
                 self._arrived[number] = request
+                self._unheard.add(number)
             case Cancel(number) if self._arrived.pop(number, None):
                 self._outbox.append((number, Done("cancelled")))
             case Cancel(number):
@@ -79,13 +94,31 @@ class Loop:
 
     def _gauge(self) -> None:
         self._gauged_at = time.monotonic()
-        if values := self._batcher.runtime.instruments.gauges():
-            self._outbox.insert(0, (OWN, Gauges(values)))  # before a reply's end, so its reader finds them
+        values = self._batcher.runtime.instruments.gauges() or {}
+        self._outbox.insert(0, (OWN, Gauges(values)))  # before a reply's end, so that its reader finds them
 
     def _flush(self) -> None:
         if self._outbox:
             self._connection.send(self._outbox)
             self._outbox, self._flushed_at = [], time.monotonic()
+
+
+def _work(connection: Connection, inbox: SimpleQueue[Any]) -> NoReturn:
+    def tell(event: Any) -> None:
+        connection.send([(OWN, event)])
+
+    while True:
+        match inbox.get():
+            case WarmUp():
+                loading.warm_up()
+            case Prepare(spec, folder, declined):
+                loading.prepare(spec, folder, declined, tell)
+            case Load(spec):
+                batcher, ready = loading.load(spec, tell)
+                gc.freeze()  # all of this lives as long as we do, so collections need not walk it
+                tell(ready)
+                Loop(batcher, connection, inbox).run()
+        tell(Finished())
 
 
 def main() -> None:
@@ -94,19 +127,14 @@ def main() -> None:
     connection = Connection(int(sys.argv[1]))
     inbox: SimpleQueue[Any] = SimpleQueue()
     threading.Thread(target=_listen, args=(connection, inbox), daemon=True).start()
-
-    def tell(event: Any) -> None:
-        connection.send([(OWN, event)])
-
     try:
-        batcher, ready = loading.load(inbox.get().spec, tell)
-        tell(ready)
-        Loop(batcher, connection, inbox).run()
+        _work(connection, inbox)
     except UserError as error:
-        tell(Failed(str(error)))
+        failure = Failed.of(error)
     except Exception as error:
         traceback.print_exc()
-        tell(Failed(f"The model failed with {type(error).__name__}: {str(error).strip()[:300]}"))
+        failure = Failed(f"The model failed with {type(error).__name__}: {str(error).strip()[:300]}")
+    connection.send([(OWN, failure)])
     os._exit(1)  # after a failed pass, the KV cache cannot be trusted
 
 

@@ -1,24 +1,25 @@
-"""Which models are resident. A lease keeps a model; without one, it stays until its place is needed."""
+"""Which models are resident, and whose turn it is. Filling a place with a model is the loader's job.
 
-import logging
+A lease keeps a model; without one, it stays until its place is needed.
+"""
+
 import threading
 import time
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
-from engines import footprint, readers
-from engines.errors import ModelError, UserError
-from engines.events import Event, Failed, Gauges, Progress, Ready
-from engines.spec import Device, Facts, ModelSpec
-from stepscope.catalog import Cancelled, Catalog, on_demand
+from engines.errors import Busy, ModelError, UserError
+from engines.events import Failed, Progress, Ready
+from stepscope.catalog import Cancelled
 from stepscope.catalog.schema import Entry
-from stepscope.pool.budget import ThreadBudget
-from stepscope.pool.messages import Load
-from stepscope.pool.resident import Resident
-from stepscope.pool.worker import Sink, Worker
-from stepscope.units import show_bytes
+from stepscope.pool.resident import Lease, Resident
+from stepscope.pool.worker import UNLOADED, Sink, Worker
 
-log = logging.getLogger(__name__)
+DRAIN_SECONDS = (
+    3.0  # after this long in the queue, a model gets a busy one's place as soon as its replies end
+)
+IN_USE_SECONDS = 30.0  # a visitor cannot unload what another used this recently
 
 
 @dataclass(frozen=True)
@@ -30,69 +31,89 @@ class Caps:
 
 
 class Pool:
-    def __init__(self, catalog: Catalog, caps: Caps, device: Device = "auto") -> None:
+    def __init__(self, caps: Caps, load: Callable[[Resident], None]) -> None:
+        """`load` runs in a new thread for each new resident, and ends in `publish` or `remove`."""
         self.caps = caps
         self.evictions = 0
-        self._catalog = catalog
-        self._device = device
-        self._budget = ThreadBudget(caps.threads)
+        self._load = load
         self._changed = threading.Condition()
-        self._residents: dict[str, Resident] = {}
-        self._queue: list[Resident] = []  # waiting for a place, first come first served
+        self._residents: list[Resident] = []
+        self._queue: dict[Resident, tuple[int, float]] = {}  # first come first served: bytes, and since when
+        self._lent = 0  # bytes, to processes that serve no visitor
+        self._closed = False
+
+    @property
+    def crowded(self) -> bool:
+        return bool(self._queue)
 
     def residents(self) -> list[Resident]:
         with self._changed:
-            return list(self._residents.values())
+            return list(self._residents)
 
-    def acquire(self, entries: Iterable[Entry]) -> list[Resident]:
-        """Lease these models without waiting, and start to load those that are not resident.
+    def acquire(self, wanted: Iterable[tuple[str, Entry]], visitor: str = "") -> list[Lease]:
+        """Lease these models, by key, without waiting, and start to load those that are not resident.
 
         All are leased in one go, so none is evicted to make room for another before it has had its turn.
         Release each as soon as it is done with, whatever the others are doing: then nothing can deadlock.
         """
-        keyed = [(self._catalog.key(entry), entry) for entry in entries]
+        group, leases = object(), []
         with self._changed:
-            leased = [self._residents.get(key) or self._start(key, entry) for key, entry in keyed]
-            for resident in leased:
-                resident.leases += 1
-            return leased
+            if self._closed:
+                raise Busy("Stepscope is shutting down. Try again in a moment.")
+            for key, entry in wanted:
+                same = (r for r in self._residents if r.key == key and not (r.draining or r.retired))
+                resident = next(same, None) or self._start(key, entry)
+                resident.leases.append(lease := Lease(resident, visitor, group))
+                leases.append(lease)
+        return leases
 
-    def wait(self, resident: Resident, on_progress: Sink, cancel: threading.Event) -> tuple[Worker, Ready]:
+    def wait(self, lease: Lease, on_progress: Sink, cancel: threading.Event) -> tuple[Worker, Ready]:
         """Follow a leased model's load to its end."""
+        resident = lease.resident
         with self._changed:
             resident.watchers.append(on_progress)
             try:
                 if not resident.ready:
                     on_progress(resident.progress)
-                while not resident.failure:
-                    if cancel.is_set():
-                        raise Cancelled
-                    if resident.worker and resident.ready:
-                        return resident.worker, resident.ready
-                    self._changed.wait(0.1)
-                raise ModelError(resident.failure.message)
+                while not (resident.worker and resident.ready) or resident.failure:
+                    self._pause(resident, cancel)
+                return resident.worker, resident.ready
             finally:
                 resident.watchers.remove(on_progress)
 
-    def release(self, resident: Resident) -> None:
+    def seat(self, lease: Lease, on_progress: Sink, cancel: threading.Event) -> None:
+        """Wait until the loaded model has room for one more request."""
+        resident, told = lease.resident, 0
         with self._changed:
-            resident.leases -= 1
-            resident.last_used = time.monotonic()
-            if not resident.leases and not resident.ready:  # nobody wants this load any more
-                self._remove(resident)
+            while (position := resident.line().index(lease) + 1 - resident.free_seats()) > 0:
+                if position != told:
+                    on_progress(Progress("waiting", position=(told := position)))
+                self._pause(resident, cancel)
+            lease.seated = True
+
+    def release(self, lease: Lease) -> None:
+        resident = lease.resident
+        with self._changed:
+            resident.leases.remove(lease)
+            resident.last_used, resident.last_visitor = time.monotonic(), lease.visitor
+            if not resident.leases and (
+                resident.retired or not resident.ready
+            ):  # or nobody wants this load now
+                self.remove(resident)
             self._changed.notify_all()
 
-    def unload(self, entry: Entry) -> bool:
+    def unload(self, key: str, entry: Entry, visitor: str = "") -> bool:
         """Whether there was anything to unload."""
-        key = self._catalog.key(entry)
         with self._changed:
-            found = [r for r in self._residents.values() if r.key == key or r.entry.id == entry.id]
-            if any(resident.leases for resident in found):
-                raise UserError(
-                    f"{entry.label} is in use, so it cannot be unloaded now. Try again when it is idle."
-                )
+            found = [r for r in self._residents if r.key == key or r.entry.id == entry.id]
             for resident in found:
-                self._remove(resident)
+                recent = time.monotonic() - resident.last_used < IN_USE_SECONDS
+                if resident.leases or (recent and visitor and resident.last_visitor not in ("", visitor)):
+                    raise UserError(
+                        f"{entry.label} is in use, so it cannot be unloaded now. Try again when it is idle."
+                    )
+            for resident in found:
+                self.remove(resident)
             return bool(found)
 
     def unload_idle(self) -> None:
@@ -100,124 +121,147 @@ class Pool:
         with self._changed:
             for resident in self._idle():
                 if 0 < self.caps.idle_timeout <= time.monotonic() - resident.last_used:
-                    self._remove(resident)
+                    self.remove(resident)
 
     def close(self) -> None:
         with self._changed:
+            self._closed = True
             for resident in self.residents():
-                self._remove(resident)
+                self.remove(resident)
+
+    def reserve(self, resident: Resident, needed: int) -> None:
+        """Wait for a place of this size. One that it holds already is kept if it is large enough."""
+        with self._changed:
+            if resident.failure:
+                raise Cancelled
+            if needed > resident.reserved:
+                resident.reserved = 0
+                self._queue[resident] = needed, time.monotonic()
+                self._changed.notify_all()
+                try:
+                    self._queue_up(resident)
+                finally:
+                    del self._queue[resident]
+                    self._reopen()
+            resident.reserved, resident.placed_at = needed, time.monotonic()
+            self._changed.notify_all()
+
+    def attach(self, resident: Resident, worker: Worker) -> None:
+        with self._changed:
+            resident.worker = worker
+            if resident.failure:
+                worker.stop()
+                raise Cancelled
+
+    def publish(self, resident: Resident, ready: Ready) -> None:
+        with self._changed:
+            resident.ready = ready
+            self._changed.notify_all()
+
+    def retire(self, resident: Resident) -> None:
+        """Let its replies end, and give the next request a new copy."""
+        with self._changed:
+            resident.retired = True
+            if not resident.leases:
+                self.remove(resident)
+
+    def remove(self, resident: Resident, reason: Failed = UNLOADED) -> None:
+        with self._changed:
+            if resident in self._residents:
+                self._residents.remove(resident)
+            resident.failure = resident.failure or reason
+            resident.abandoned.set()
+            if resident.worker:
+                resident.worker.stop(reason)
+            self._changed.notify_all()
+
+    @contextmanager
+    def lend(self, needed: int, sparing: Resident) -> Iterator[None]:
+        """RAM for a short job, once no model is waiting for any."""
+        with self._changed:
+            while not self._closed and (
+                self._queue or not self._make_room(needed, places=0, sparing=sparing)
+            ):
+                self._changed.wait(1)
+            if self._closed:
+                raise Cancelled
+            self._lent += needed
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._lent -= needed
+                self._changed.notify_all()
+
+    def spare_bytes(self) -> int:
+        with self._changed:
+            return self.caps.ram - self._lent - sum(resident.charge() for resident in self._residents)
+
+    def evict_one(self) -> bool:
+        with self._changed:
+            for victim in self._idle()[:1]:
+                self.remove(victim)
+                self.evictions += 1
+                return True
+            return False
 
     def _start(self, key: str, entry: Entry) -> Resident:
         for outdated in [r for r in self._idle() if r.entry.id == entry.id]:  # its file was overwritten
-            self._remove(outdated)
-        resident = self._residents[key] = Resident(key, entry)
+            self.remove(outdated)
+        self._residents.append(resident := Resident(key, entry))
         threading.Thread(target=self._load, args=(resident,), name="load", daemon=True).start()
         return resident
 
-    def _load(self, resident: Resident) -> None:
-        entry = resident.entry
-        try:
-            with self._catalog.hold(entry):
-                spec, resident.facts = self._fetch(resident)
-                spec, needed = self._fit(entry, replace(spec, device=self._device), resident.facts)
-                resident.slots = spec.slots
-                with self._changed:
-                    self._reserve(resident, needed)
-                    resident.report(Progress("loading"))
-                    resident.worker = Worker(
-                        self._budget, Load(spec), lambda event: self._hear(resident, event)
-                    )
-                resident.abandoned.wait()  # its files are held for as long as it is resident
-        except Cancelled:
-            pass
-        except UserError as error:
-            self._hear(resident, Failed(str(error)))
-        except Exception as error:
-            log.exception("Loading %s failed", entry.id)
-            self._hear(resident, Failed(f"{entry.label} could not be loaded: {error}"))
-
-    def _fetch(self, resident: Resident) -> tuple[ModelSpec, Facts]:
-        entry = resident.entry
-        if entry.expert_cache:
-            return on_demand.prepare(self._catalog, entry, resident.report, resident.abandoned)
-        if not self._catalog.is_local(entry):
-            resident.report(Progress("downloading"))
-            self._refuse_if_over_cap(entry, self._catalog.weight_bytes(entry) or 0)
-        spec = self._catalog.fetch(entry, resident.report, resident.abandoned)
-        return spec, readers.inspect(spec)
-
-    def _fit(self, entry: Entry, spec: ModelSpec, facts: Facts) -> tuple[ModelSpec, int]:
-        """The spec and its estimate, with fewer visitors at once if that is what it takes to fit."""
-        while (needed := footprint.estimate(spec, facts)) > self.caps.ram and spec.slots > 1:
-            spec = replace(spec, slots=spec.slots // 2)
-        self._refuse_if_over_cap(entry, needed)
-        return spec, needed
-
-    def _refuse_if_over_cap(self, entry: Entry, needed: int) -> None:
-        if needed > self.caps.ram:
-            raise ModelError(
-                f"{entry.label} is too large: it needs about {show_bytes(needed)} of memory, and models may use "
-                f"{show_bytes(self.caps.ram)} here. The owner can raise `ram`, or offer a smaller copy."
-            )
-
-    def _reserve(self, resident: Resident, needed: int) -> None:
-        self._queue.append(resident)
-        try:
-            while not resident.abandoned.is_set():
-                if self._queue[0] is resident and self._make_room(needed):
-                    resident.reserved = needed
-                    return
-                if resident.progress.stage != "waiting":
-                    resident.report(Progress("waiting"))
-                self._changed.wait()
+    def _pause(self, resident: Resident, cancel: threading.Event) -> None:
+        if cancel.is_set():
             raise Cancelled
-        finally:
-            self._queue.remove(resident)
-            self._changed.notify_all()
+        if resident.failure:
+            raise ModelError(resident.failure.message)
+        self._changed.wait(0.1)
 
-    def _make_room(self, needed: int) -> bool:
+    def _queue_up(self, resident: Resident) -> None:
+        needed, since = self._queue[resident]
+        while not resident.abandoned.is_set():
+            position = list(self._queue).index(resident) + 1
+            if position == 1 and self._make_room(needed, places=1):
+                return
+            if position == 1 and time.monotonic() - since > DRAIN_SECONDS:
+                self._drain(needed)
+            if resident.progress != (waiting := Progress("waiting", position=position)):
+                resident.report(waiting)
+            self._changed.wait(0.5)
+        raise Cancelled
+
+    def _fits(self, needed: int, places: int, beside: list[Resident]) -> bool:
+        used = self._lent + sum(resident.charge() for resident in beside)
+        return len(beside) + places <= self.caps.max_resident and used + needed <= self.caps.ram
+
+    def _make_room(self, needed: int, places: int, sparing: Resident | None = None) -> bool:
         """Evict idle models, least recently used first, but only if that will be enough."""
-
-        def fits(beside: list[Resident]) -> bool:
-            used = sum(resident.charge() for resident in beside)
-            return len(beside) < self.caps.max_resident and used + needed <= self.caps.ram
-
-        placed = [resident for resident in self._residents.values() if resident.reserved]
-        if not fits([resident for resident in placed if not resident.idle]):
+        placed = [resident for resident in self._residents if resident.reserved]
+        victims = [resident for resident in self._idle() if resident is not sparing]
+        if not self._fits(needed, places, [resident for resident in placed if resident not in victims]):
             return False
-        for victim in self._idle():
-            if fits(placed):
-                break
-            placed.remove(victim)
-            self._remove(victim)
+        while victims and not self._fits(needed, places, placed):
+            placed.remove(victim := victims.pop(0))
+            self.remove(victim)
             self.evictions += 1
         return True
 
-    def _idle(self) -> list[Resident]:
-        return sorted(
-            (r for r in self._residents.values() if r.idle), key=lambda resident: resident.last_used
-        )
+    def _drain(self, needed: int) -> None:
+        """Close the longest-serving models to new requests, as many as it takes to make this room."""
+        staying = [r for r in self._residents if r.reserved and r.leases and not (r.draining or r.retired)]
+        staying.sort(key=lambda resident: resident.placed_at)
+        while staying and not self._fits(needed, 1, staying):
+            staying.pop(0).draining = True
 
-    def _hear(self, resident: Resident, event: Event) -> None:
-        if isinstance(event, Progress):
-            resident.report(event)
-            return
-        if isinstance(event, Gauges):
-            resident.gauges = event.values
-            return
-        with self._changed:
-            if isinstance(event, Ready):
-                resident.ready = event
-            elif isinstance(event, Failed):
-                resident.failure = resident.failure or event
-                self._remove(resident)
-            self._changed.notify_all()
-
-    def _remove(self, resident: Resident) -> None:
-        if self._residents.get(resident.key) is resident:
-            del self._residents[resident.key]
-        resident.failure = resident.failure or Failed("The model was unloaded.")
-        resident.abandoned.set()
-        if resident.worker:
-            resident.worker.stop()
+    def _reopen(self) -> None:
+        for resident in list(self._residents):
+            replaced = any(r.key == resident.key and not (r.draining or r.retired) for r in self._residents)
+            if resident.draining and replaced:
+                self.retire(resident)
+            resident.draining = False
         self._changed.notify_all()
+
+    def _idle(self) -> list[Resident]:
+        return sorted((r for r in self._residents if r.idle), key=lambda resident: resident.last_used)

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,10 +14,20 @@ from stepscope.pool.worker import Sink, Worker
 
 
 @dataclass(eq=False)
+class Lease:
+    """One request's hold on a model. It runs once it has one of the model's seats."""
+
+    resident: "Resident"
+    visitor: str
+    group: object  # the same for leases that were taken together
+    seated: bool = False
+
+
+@dataclass(eq=False)
 class Resident:
     key: str  # entries with the same key share this copy
     entry: Entry  # the one that it was first asked for as
-    leases: int = 0
+    leases: list[Lease] = field(default_factory=list)
     reserved: int = 0  # bytes; 0 until it has a place under the caps
     facts: Facts | None = None
     slots: int = 0  # visitors that it serves at once
@@ -24,11 +35,15 @@ class Resident:
     progress: Progress = field(default_factory=lambda: Progress("loading"))
     ready: Ready | None = None
     failure: Failed | None = None
-    gauges: Mapping[str, Any] = field(default_factory=dict)  # the runtime's latest
     probes: Mapping[str, Any] = field(default_factory=dict)  # as of the latest token
+    draining: bool = False  # it takes no new requests, because another model has waited long for a place
+    retired: bool = False  # it takes none ever again
+    on_overflow: Callable[[], str | None] = lambda: None  # steps the precision down, and says so
     watchers: list[Sink] = field(default_factory=list)
     abandoned: threading.Event = field(default_factory=threading.Event)
     last_used: float = field(default_factory=time.monotonic)
+    last_visitor: str = ""
+    placed_at: float = 0.0
 
     @property
     def idle(self) -> bool:
@@ -43,7 +58,24 @@ class Resident:
     @property
     def waiting(self) -> int:
         """Requests that it cannot serve yet."""
-        return max(0, self.leases - self.slots) if self.ready else self.leases
+        return max(0, len(self.leases) - self.slots) if self.ready else len(self.leases)
+
+    @property
+    def gauges(self) -> Mapping[str, Any]:
+        return self.worker.gauges if self.worker else {}
+
+    def line(self) -> list[Lease]:
+        """The leases without a seat, next first: every visitor's first request comes before anyone's second."""
+        ahead: Counter[object] = Counter()
+        ranked = []
+        for lease in sorted(self.leases, key=lambda lease: not lease.seated):
+            if not lease.seated:
+                ranked.append((ahead[lease.visitor], ahead[lease.group], len(ranked), lease))
+            ahead.update((lease.visitor, lease.group))
+        return [lease for *_, lease in sorted(ranked)]
+
+    def free_seats(self) -> int:
+        return self.slots - sum(lease.seated for lease in self.leases)
 
     def rss(self) -> int:
         return self.worker.rss() if self.worker else 0

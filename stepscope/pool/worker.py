@@ -3,70 +3,51 @@
 import itertools
 import logging
 import multiprocessing
-import os
-import re
 import signal
-import subprocess
-import sys
 import tempfile
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
-from typing import IO, Any
+from queue import SimpleQueue
+from typing import Any
 
 import psutil
 
-import engines
-from engines.events import FINAL, Event, Failed, Gauges, Progress, Ready, Request
+from engines.events import FINAL, Done, Event, Failed, Gauges, Progress, Ready, Request
+from stepscope.pool import process
 from stepscope.pool.budget import ThreadBudget
-from stepscope.pool.messages import OWN, Cancel, Load, Run, Threads
+from stepscope.pool.messages import OWN, Cancel, Finished, Run, Task, Threads
 
 Sink = Callable[[Event], None]
 log = logging.getLogger(__name__)
 
-
-def _environment() -> dict[str, str]:
-    """No secrets, no network, and no thread pools that the budget does not know about."""
-    secret = re.compile(r"TOKEN|SECRET|PASSWORD|_KEY$")
-    environment = {name: value for name, value in os.environ.items() if not secret.search(name)}
-    paths = [str(Path(engines.__file__).parent.parent), os.environ.get("PYTHONPATH")]
-    return environment | {
-        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
-        "HF_HUB_OFFLINE": "1",
-        "HF_DEACTIVATE_ASYNC_LOAD": "1",
-        "OPENBLAS_NUM_THREADS": "1",
-        "TOKENIZERS_PARALLELISM": "false",
-    }
-
-
-def _cause_of_death(status: int) -> str:
-    if status == -signal.SIGKILL:
-        return "it was killed, perhaps for want of memory"
-    return (
-        f"it crashed with {signal.Signals(-status).name}" if status < 0 else f"it exited with status {status}"
-    )
+CANCEL_SECONDS = 0.5  # a request that was stopped ends this soon, even in the middle of a long step
+UNLOADED = Failed("The model was unloaded.", "ended")
 
 
 class Worker:
-    """`on_event` hears of the load (Progress, then Ready), and gets Failed when the process has gone."""
-
-    def __init__(self, budget: ThreadBudget, task: Load, on_event: Sink) -> None:
+    def __init__(self, budget: ThreadBudget, *, background: bool = False, network: bool = False) -> None:
+        self.background = background  # it computes only on cores that nobody else wants
+        self.failure: Failed | None = None
+        self.gauges: Mapping[str, Any] = {}
+        self.gone = threading.Event()
+        self.on_death: Callable[[Failed], None] = lambda _: None
+        self.loaded = False
+        self.most_threads: int | None = None
         self._budget = budget
-        self._on_event = on_event
         self._connection, far_end = multiprocessing.Pipe()
         self._lock = threading.Lock()  # for the requests; taken before the budget's lock, never after
-        self._sending = threading.Lock()
+        self._outbox: SimpleQueue[object] = SimpleQueue()
         self._sinks: dict[int, Sink] = {}
         self._numbers = itertools.count()
         self._serial = 0
-        self._loading = True
-        self._failure: Failed | None = None
-        self._process: subprocess.Popen[bytes] | None = None
+        self._own: SimpleQueue[Progress | Ready | Finished | Failed] = SimpleQueue()
+        self._silent_for, self._looked_at = 0.0, time.monotonic()
+        self._process: process.Process | None = None
         spawned = threading.Event()
-        # Linux ties the parent-death signal to the spawning thread, so that thread lives as long as the worker.
         threading.Thread(
-            target=self._attend, args=(far_end, task, spawned), name="worker", daemon=True
+            target=self._attend, args=(far_end, network, spawned), name="worker", daemon=True
         ).start()
         spawned.wait()
 
@@ -80,96 +61,129 @@ class Worker:
                 return psutil.Process(self._process.pid).memory_info().rss
         return 0
 
+    def silence(self) -> float:
+        """For how long it has had a core and said nothing. Ask often: this is counted in the asking."""
+        now = time.monotonic()
+        if self._budget.held(self):
+            self._silent_for += min(now - self._looked_at, 1)
+        self._looked_at = now
+        return self._silent_for
+
+    def perform(self, task: Task, on_progress: Callable[[Progress], None]) -> Ready | Finished | Failed:
+        with self._lock:
+            if self.failure:
+                return self.failure
+            self._send(task)
+            self.suspend(True)
+            self._budget.claim(self, most=1, background=self.background)
+        while isinstance(event := self._own.get(), Progress):
+            on_progress(event)
+        return event
+
     def run(self, request: Request, sink: Sink, cancel: threading.Event) -> None:
         """Stream a request's events to `sink`, and return after the last."""
-        finished = threading.Event()
+        finished, speaking = threading.Event(), threading.Lock()
 
         def deliver(event: Event) -> None:
-            sink(event)
-            if isinstance(event, FINAL):
-                finished.set()
+            with speaking:
+                if not finished.is_set():
+                    sink(event)
+                if isinstance(event, FINAL):
+                    finished.set()
 
         with self._lock:
-            if self._failure:
-                sink(self._failure)
+            if self.failure:
+                sink(self.failure)
                 return
             number = next(self._numbers)
             self._sinks[number] = deliver
-            self._send(Run(number, request))
-            self._budget.claim(self)
+            self._budget.claim(self, self.most_threads, background=self.background)
+        self._send(Run(number, request))
         while not finished.wait(0.1):
             if cancel.is_set():
                 self._send(Cancel(number))
-                finished.wait()
+                if not finished.wait(CANCEL_SECONDS):
+                    deliver(Done("cancelled"))
 
-    def stop(self) -> None:
+    def promote(self) -> None:
+        self.background = False
+        self._budget.promote(self)
+
+    def stop(self, reason: Failed = UNLOADED) -> None:
         """Return once the process, and so all of its memory, is gone."""
-        self._failure = self._failure or Failed("The model was unloaded.")
+        self.failure = self.failure or reason
         if self._process:
             self._process.kill()
             self._process.wait()
 
     def set_threads(self, count: int) -> bool:
-        if self._loading:  # a load has no steps to pause between, so it takes its turns by signal
-            if self._process:
-                self._process.send_signal(signal.SIGCONT if count else signal.SIGSTOP)
+        if not self.loaded:  # a load has no steps to pause between, so it takes its turns by signal
+            self.suspend(not count)
             return True
         self._serial += 1
         self._send(Threads(count, self._serial))
         return False
 
-    def _send(self, message: object) -> None:
-        with self._sending, suppress(OSError):  # a death is reported by _attend
-            self._connection.send(message)
+    def suspend(self, suspended: bool) -> None:
+        if self._process:
+            self._process.send_signal(signal.SIGSTOP if suspended else signal.SIGCONT)
 
-    def _attend(self, far_end: Any, task: Load, spawned: threading.Event) -> None:
+    def _send(self, message: object) -> None:
+        self._outbox.put(message)
+
+    def _write(self) -> None:
+        """In a thread of its own, since a suspended worker does not read, and its pipe may fill."""
+        with suppress(OSError):  # a death is reported by _attend
+            while (message := self._outbox.get()) is not None:
+                self._connection.send(message)
+
+    def _attend(self, far_end: Any, network: bool, spawned: threading.Event) -> None:
+        writer = threading.Thread(target=self._write, name="worker-writer", daemon=True)
+        writer.start()
         try:
             with far_end, tempfile.TemporaryFile() as output:
-                self._process = subprocess.Popen(
-                    # -P keeps the working directory, which may be a checkpoint's folder, off the import path.
-                    [sys.executable, "-P", "-m", "stepscope.pool.child", str(far_end.fileno())],
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    pass_fds=[far_end.fileno()],
-                    env=_environment(),
-                    process_group=0,  # Ctrl-C is for the app, which then stops its workers
-                )
+                self._process = process.spawn(far_end.fileno(), output, network=network)
                 far_end.close()
                 spawned.set()
-                self._send(task)
-                self.set_threads(0)
-                self._budget.claim(self, most=1)
                 self._receive()
-                self._record_death(self._process, output)
+                how, said = process.reap(self._process, output)
+            if not self.failure or "Traceback" in said:
+                log.warning("Worker %d ended: %s. %s", self._process.pid, how, said)
+            message = f"The model's process stopped: {how}. Try again, and it will be loaded afresh."
+            failure = Failed(message, "ended" if self._process.returncode == -signal.SIGKILL else "model")
         except OSError as error:
-            self._failure = self._failure or Failed(f"A process for the model could not be started: {error}")
-        finally:
-            spawned.set()
-            self._fail_all()
+            failure = Failed(f"A process for the model could not be started: {error}")
+        self.failure = self.failure or failure
+        spawned.set()
+        self._outbox.put(None)
+        writer.join()
+        self._connection.close()
+        self._fail_all(self.failure)
 
     def _receive(self) -> None:
         with suppress(EOFError, OSError):
             while True:
                 for number, event in self._connection.recv():
+                    self._silent_for = 0
                     if number == OWN:
                         self._hear(event)
                     else:
                         self._deliver(number, event)
 
-    def _hear(self, event: Threads | Progress | Ready | Gauges | Failed) -> None:
+    def _hear(self, event: Threads | Gauges | Progress | Ready | Finished | Failed) -> None:
         if isinstance(event, Threads):
             if event.serial == self._serial:
                 self._budget.confirm(self, event.count)
+        elif isinstance(event, Gauges):
+            self.gauges = event.values
         elif isinstance(event, Failed):
-            self._failure = event
-            self.stop()
+            self.stop(event)
         else:
-            if isinstance(event, Ready):
+            if not isinstance(event, Progress):
                 self._budget.release(self)
-                self.set_threads(1)  # it may have been suspended just after it spoke
-                self._loading = False
-            self._on_event(event)
+                self.suspend(False)  # it may have been suspended just after it spoke
+                self.loaded = isinstance(event, Ready)
+            self._own.put(event)
 
     def _deliver(self, number: int, event: Event) -> None:
         sink = self._sinks[number]
@@ -181,26 +195,12 @@ class Worker:
                     self.set_threads(0)  # it reads this before any later request
         sink(event)
 
-    def _record_death(self, process: subprocess.Popen[bytes], output: IO[bytes]) -> None:
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(1)
-        process.kill()
-        status = process.wait()
-        output.seek(max(0, output.seek(0, os.SEEK_END) - 4000))
-        said = output.read().decode(errors="replace").strip()
-        if not self._failure or "Traceback" in said:
-            log.warning("Worker %d ended with status %d. %s", process.pid, status, said)
-        self._failure = self._failure or Failed(
-            f"The model's process stopped: {_cause_of_death(status)}. Try again, and it will be loaded afresh."
-        )
-
-    def _fail_all(self) -> None:
-        failure = self._failure = self._failure or Failed("The model's process stopped. Try again.")
+    def _fail_all(self, failure: Failed) -> None:
         with self._lock:
             sinks, self._sinks = self._sinks, {}
             self._budget.release(self)
-        with self._sending:
-            self._connection.close()
-        self._on_event(failure)  # first, so that a retry finds the pool without this worker
+        self.on_death(failure)  # first, so that a retry finds the pool without this worker
+        self.gone.set()
+        self._own.put(failure)
         for sink in sinks.values():
             sink(failure)

@@ -45,7 +45,8 @@ class Answer:
                 self.started = event
             case Token():
                 self.text += event.text
-                self.token_ids.append(event.id)
+                if event.id >= 0:  # a remote server sends only text
+                    self.token_ids.append(event.id)
             case Done():
                 self.text += event.text
                 self.done = event
@@ -62,10 +63,13 @@ class Answer:
         return {
             "runtime": self.ready and self.ready.runtime,
             "precision": self.ready and self.ready.precision,
+            "check": self.ready and self.ready.check,
+            "kl": self.ready and self.ready.kl,
             "notes": self.notes,
         }
 
     def to_json(self) -> dict[str, Any]:
+        usage = self.done and self.done.usage
         return {
             "model": self.model,
             "text": self.text,
@@ -75,7 +79,7 @@ class Answer:
             **self.engine_json(),
             "seed": self.seed,
             "prompt": self.started and self.started.prompt,
-            "prompt_tokens": self.started and self.started.prompt_tokens,
+            "prompt_tokens": usage[0] if usage else self.started and self.started.prompt_tokens,
             "progress": self.progress and asdict(self.progress),
             "error": self.error,
         }

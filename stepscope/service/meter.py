@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import psutil
@@ -14,7 +15,8 @@ HISTORY = 180
 
 
 class Meter:
-    def __init__(self) -> None:
+    def __init__(self, others_rss: Callable[[], int]) -> None:
+        self._others_rss = others_rss
         self._lock = threading.Lock()
         self._process = psutil.Process()
         self._history: deque[dict[str, Any]] = deque(maxlen=HISTORY)
@@ -28,7 +30,8 @@ class Meter:
             self._tokens += 1
 
     def app_rss(self) -> int:
-        return self._process.memory_info().rss
+        """The web process, with the workers that hold no resident model."""
+        return self._process.memory_info().rss + self._others_rss()
 
     def sample(self, residents: list[Resident]) -> None:
         models: dict[str, int] = {}

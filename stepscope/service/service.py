@@ -4,20 +4,22 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from engines.errors import UserError
 from engines.events import Done, Event, Failed, Generate, Message, Request, Score, Token
 from stepscope.catalog import Cancelled, Catalog, load_registry
 from stepscope.catalog.schema import Entry
-from stepscope.pool.pool import Pool
-from stepscope.pool.resident import Resident
+from stepscope.pool.loader import Loader
+from stepscope.pool.resident import Lease, Resident
 from stepscope.service import remote
 from stepscope.service.meter import SAMPLE_SECONDS, Meter
+from stepscope.service.privacy import for_visitor
+from stepscope.service.quota import Quota
 from stepscope.service.requests import MAX_MODELS, MAX_SCORED_CHARACTERS, Ask, checked_text
 from stepscope.service.routing import Routing
 from stepscope.service.settings import Settings, home
 from stepscope.service.stream import Stream
+from stepscope.service.tuning import read_tuning
 
 log = logging.getLogger(__name__)
 
@@ -34,24 +36,31 @@ class Service:
             home=home(),
             options=settings.options,
             disk=settings.disk or registry.disk,
+            default_model=settings.default_model,
         )
-        self.pool = Pool(self.catalog, settings.caps(registry), settings.device)
-        self.meter = Meter()
+        self.entry(None)  # a wrong default model is the owner's mistake, so it shows now
+        tuning, caps = read_tuning(), settings.caps(registry)
+        self.loader = Loader(
+            self.catalog, caps, device=settings.device, check=tuning.check, hang_seconds=tuning.hang_timeout
+        )
+        self.pool = self.loader.pool
+        self._quota = Quota(tuning.max_queue, tuning.max_per_visitor)
+        self.meter = Meter(self.loader.crew.others_rss)
         self.routing = Routing()
         self._closed = threading.Event()
-        self.entry(None)  # a wrong default model is the owner's mistake, so it shows now
 
     def __enter__(self) -> "Service":
         return self
 
     def __exit__(self, *_: object) -> None:
         self._closed.set()
-        self.pool.close()
+        self.loader.close()
         self.catalog.close()
 
     def start(self) -> None:
         """Begin what a server does in the background: watch, measure, and fetch what the registry asks for."""
         self.catalog.start()
+        self.loader.crew.keeps_spare = self.loader.checks.in_background = True
         self.meter.sample([])
         for job in (self._keep_house, self._prepare):
             threading.Thread(target=job, name=job.__name__, daemon=True).start()
@@ -67,7 +76,8 @@ class Service:
         return self.launch([(self.entry(model), None)], visitor)
 
     def unload(self, model: str | None, visitor: str = "") -> bool:
-        return self.pool.unload(self.entry(model))
+        entry = self.entry(model)
+        return self.pool.unload(self.catalog.key(entry), entry, visitor)
 
     def compare(self, asks: Sequence[Ask], visitor: str = "") -> Stream:
         """A lane for each ask. Models that do not fit together take turns, the resident ones first."""
@@ -98,32 +108,41 @@ class Service:
 
     def launch(self, jobs: Sequence[Job], visitor: str = "") -> Stream:
         """A lane for each job. `visitor` is whom the work counts against; the owner has no name."""
-        stream = Stream(len(jobs))
-        leased = iter(self.pool.acquire(entry for entry, _ in jobs if not entry.remote))
-        for lane, (entry, request) in enumerate(jobs):
-            arguments = (stream, lane, entry, None if entry.remote else next(leased), request)
+        wanted = [(self.catalog.key(entry), entry) for entry, _ in jobs if not entry.remote]
+        self._quota.take(visitor, len(jobs))
+        stream, leases = Stream(len(jobs)), iter(self.pool.acquire(wanted, visitor))
+        for lane, job in enumerate(jobs):
+            arguments = (stream, lane, job, None if job[0].remote else next(leases), visitor)
             threading.Thread(target=self._run_lane, args=arguments, name="lane", daemon=True).start()
         return stream
 
-    def _run_lane(
-        self, stream: Stream, lane: int, entry: Entry, resident: Resident | None, request: Request | None
-    ) -> None:
-        put, cancel = partial(stream.put, lane), stream.cancelled[lane]
+    def _run_lane(self, stream: Stream, lane: int, job: Job, lease: Lease | None, visitor: str) -> None:
+        (entry, request), cancel = job, stream.cancelled[lane]
+
+        def put(event: Event) -> None:
+            stream.put(lane, for_visitor(event, entry) if visitor else event)
+
         try:
-            if resident is None:
+            if lease is None:
                 remote.run(entry, request, put, cancel)
                 return
-            worker, ready = self.pool.wait(resident, put, cancel)
+            worker, ready = self.pool.wait(lease, put, cancel)
+            if request:
+                self.pool.seat(lease, put, cancel)
             put(ready)
             if request:
-                worker.run(request, self._metered(resident, put), cancel)
+                worker.run(request, self._metered(lease.resident, put), cancel)
         except Cancelled:
             put(Done("cancelled"))
         except UserError as error:
-            put(Failed(str(error)))
+            put(Failed.of(error))
+        except Exception as error:
+            log.exception("A request to %s failed", entry.id)
+            put(Failed(f"Stepscope failed with {type(error).__name__}. Try again."))
         finally:
-            if resident:
-                self.pool.release(resident)
+            if lease:
+                self.pool.release(lease)
+            self._quota.give_back(visitor)
             stream.close_lane()
 
     def _metered(self, resident: Resident, put: Callable[[Event], None]) -> Callable[[Event], None]:
@@ -140,6 +159,8 @@ class Service:
                     self.meter.last_first_token, asked_at = time.monotonic() - asked_at, None
             elif isinstance(event, Done) and event.tokens_per_second:
                 self.meter.last_reply_speed = event.tokens_per_second
+            elif isinstance(event, Failed) and event.cause == "overflow":
+                event = Failed(resident.on_overflow() or event.message, event.cause)
             put(event)
 
         return measure

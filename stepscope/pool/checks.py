@@ -1,0 +1,128 @@
+"""Check a model that we rounded against float32, once, on a probe text.
+
+The rounded model scores the text first and keeps its distributions in a file. A short-lived float32 process
+then measures against that file, so the rounded one need not stay resident meanwhile.
+"""
+
+import os
+import secrets
+import threading
+import weakref
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+
+from engines import footprint
+from engines.events import Event, Failed, Generate, Score, Scored
+from engines.ladder import Verdict, judged
+from engines.spec import Facts, ModelSpec
+from stepscope.pool.messages import Load
+from stepscope.pool.worker import Worker
+
+# Prose, dialogue, figures and code: about 110 of GPT-2's tokens.
+PROBE = (
+    "The ferry left at half past six, when the harbour was still grey.\n\n"
+    '"Will it rain?" asked the boy. His mother looked at the hills and said that it would not, '
+    "though she had packed both their coats.\n\n"
+    "Water boils at 100 degrees at sea level, and at about 71 on the highest mountains.\n\n"
+    "def mean(values):\n    return sum(values) / len(values)\n\n"
+    "Question: What is 12 times 7?\nAnswer: It is 84."
+)
+# Letters and spaces alone, for a character-level model that lacks some of the above.
+PLAIN_PROBE = " ".join("".join(c if c.isalpha() else " " for c in PROBE.lower()).split())
+REFERENCE_CONTEXT = 512
+MAX_PENDING = 16  # each keeps a file of some tens of megabytes
+
+Outcome = Verdict | str  # or why there is none
+
+
+class Check:
+    def __init__(self, way: ModelSpec, facts: Facts, folder: Path) -> None:
+        context = min(way.context or REFERENCE_CONTEXT, REFERENCE_CONTEXT)
+        self._way = way
+        self._reference = replace(
+            way, runtime="torch", precision="float32", converted=None, slots=1, context=context
+        )
+        self._kept = folder / f"{os.getpid()}-{secrets.token_hex(4)}.kept"
+        self._text = PROBE
+        self.needed = footprint.estimate(self._reference, facts)
+
+    def probe(self, worker: Worker) -> Failed | None:
+        """Have the rounded model score the text."""
+        for leftover in self._kept.parent.glob("*.kept"):
+            with suppress(ValueError, OSError):
+                if not psutil.pid_exists(int(leftover.name.partition("-")[0])):
+                    leftover.unlink()
+        weakref.finalize(self, self._kept.unlink, missing_ok=True)  # which also runs at exit
+        for self._text in (PROBE, PLAIN_PROBE):
+            self._kept.unlink(missing_ok=True)
+            outcome = _score(worker, Score(self._text, after=Generate(""), keep=self._kept))
+            if not isinstance(outcome, Failed) or outcome.cause != "prompt":
+                break
+        return outcome if isinstance(outcome, Failed) else None
+
+    def measure(self, worker: Worker) -> Outcome:
+        """Load float32 in a new worker, compare, and end the worker."""
+        try:
+            outcome: object = worker.perform(Load(self._reference), lambda _: None)
+            if not isinstance(outcome, Failed):
+                outcome = _score(
+                    worker, Score(self._text, after=Generate(""), against=self._kept, reverse=True)
+                )
+        finally:
+            worker.stop()
+            self._kept.unlink(missing_ok=True)
+        if isinstance(outcome, Scored) and outcome.kl:
+            return judged(self._way, sum(outcome.kl) / len(outcome.kl))
+        return (
+            outcome.message.rstrip(".")
+            if isinstance(outcome, Failed)
+            else "float32 read the text differently"
+        )
+
+
+class Checks:
+    """The checks in progress. A model that is loaded again meanwhile waits for the one that it began."""
+
+    def __init__(self, *, enabled: bool) -> None:
+        self.enabled = enabled
+        self.in_background = (
+            False  # a server's first reply does not wait for the check; a command's result does
+        )
+        self.turn = threading.Lock()  # in the background, one at a time
+        self._lock = threading.Lock()
+        self._pending: dict[str, Future[Outcome]] = {}
+
+    def excuse(self, check: Check, cap: int, resident: int) -> str | None:
+        if check.needed + (resident if self.in_background else 0) > cap:
+            return "that would not fit in memory"
+        return (
+            "too many checks are waiting"
+            if len(self._pending) >= MAX_PENDING and self.in_background
+            else None
+        )
+
+    @contextmanager
+    def joined(self, name: str) -> Iterator[tuple[Future[Outcome], bool]]:
+        """A check's outcome, and whether it is the caller's to find."""
+        ours: Future[Outcome] = Future()
+        with self._lock:
+            outcome = self._pending.setdefault(name, ours) if self.in_background else ours
+        try:
+            yield outcome, outcome is ours
+        finally:
+            with self._lock:
+                if self._pending.get(name) is ours:
+                    del self._pending[name]
+            if not ours.done():
+                ours.set_result("it was interrupted")
+
+
+def _score(worker: Worker, request: Score) -> Event:
+    events: list[Event] = []
+    worker.run(request, events.append, threading.Event())
+    return events[-1]
