@@ -1,0 +1,84 @@
+"""A SQLite file with a format version. What a `with` block wrote is on disk when it ends, or none of it is."""
+
+import logging
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from engines.errors import UserError
+
+log = logging.getLogger(__name__)
+
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+class StorageError(UserError):
+    """Its message names the file but not its folder, so a visitor may see it."""
+
+
+@dataclass(frozen=True)
+class Database:
+    path: Path
+    version: int
+    tables: tuple[str, ...]  # the statements that make an empty one
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """One transaction. Other threads and processes wait for it."""
+        with self._explained("Nothing could be saved in"):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self._connect() as connection:
+                # The rollback journal needs no shared memory, which a mounted bucket may not give.
+                connection.execute("PRAGMA journal_mode = PERSIST")
+                connection.execute("PRAGMA synchronous = FULL")
+                connection.execute("BEGIN IMMEDIATE")
+                if not self._is_made(connection):
+                    self._make(connection)
+                yield connection
+                connection.execute("COMMIT")
+
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        """It makes no file: until something is written, the tables are empty ones in memory."""
+        with self._explained("Nothing could be read from"):
+            if self.path.exists():
+                with self._connect() as connection:
+                    connection.execute("BEGIN")
+                    if self._is_made(connection):
+                        yield connection
+                        return
+            with closing(sqlite3.connect(":memory:")) as connection:
+                self._make(connection)
+                yield connection
+
+    def _connect(self) -> closing[sqlite3.Connection]:
+        return closing(sqlite3.connect(self.path, timeout=60, isolation_level=None))
+
+    def _is_made(self, connection: sqlite3.Connection) -> bool:
+        (found,) = connection.execute("PRAGMA user_version").fetchone()
+        if found not in (0, self.version):
+            raise StorageError(
+                f"{self.path.name} has format {found}, and this Stepscope reads format {self.version}. "
+                "The owner can upgrade Stepscope, or move that file out of STEPSCOPE_HOME."
+            )
+        return bool(found)
+
+    def _make(self, connection: sqlite3.Connection) -> None:
+        for statement in self.tables:
+            connection.execute(statement)
+        connection.execute(f"PRAGMA user_version = {self.version:d}")
+
+    @contextmanager
+    def _explained(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.DatabaseError, OSError) as error:
+            log.info("%s: %r", self.path, error)
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGED:
+                why = "it is damaged. The owner can move it out of STEPSCOPE_HOME to start a new one"
+            else:
+                cause = error.strerror if isinstance(error, OSError) else error
+                why = f"{cause}. The owner should check that STEPSCOPE_HOME is writable and its disk has room"
+            raise StorageError(f"{what} {self.path.name}: {why}.") from None

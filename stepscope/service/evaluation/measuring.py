@@ -1,0 +1,157 @@
+"""Put a few items to one checkpoint, and say what came of each. Nothing here stores or sums."""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from engines.errors import Busy, ModelError
+from engines.events import Generate, Progress, Request, Sampling, Score, Scored, Token
+from stepscope.analysis import replies
+from stepscope.catalog import Cancelled
+from stepscope.catalog.schema import Entry
+from stepscope.service.answers import Answer
+from stepscope.service.evaluation.suites import Item
+from stepscope.service.requests import MAX_TOKENS, Ask
+from stepscope.service.service import Service
+
+TEXT_ONLY = (
+    "It runs on another server, which sends only text, so bits per byte and choices cannot be measured."
+)
+_CLINGS_LEFT = ".,;:!?)]}%'’”"
+_CLINGS_RIGHT = "([{“‘"
+
+
+@dataclass(frozen=True)
+class Result:
+    """None where the item does not ask for it, or the model cannot say."""
+
+    bits: float | None = None  # of the right answer, or of the prompt if there is none
+    size: int | None = None  # the bytes that those bits are for
+    reply: str | None = None  # or the choice that it picked
+    exact: bool | None = None
+    correct: bool | None = None  # whether it picked a right choice
+    repetition: float | None = None
+    runtime: str = ""
+    precision: str = ""
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Asker:
+    """One checkpoint, for one visitor. It holds no lease between calls, so others get their turns."""
+
+    service: Service
+    entry: Entry
+    visitor: str = ""
+    cancel: threading.Event = field(default_factory=threading.Event)
+    on_progress: Callable[[Progress], None] = lambda _: None
+
+    def run(self, requests: Sequence[Request | None]) -> list[Answer]:
+        while True:
+            if self.cancel.is_set():
+                raise Cancelled
+            try:
+                stream = self.service.launch([(self.entry, request) for request in requests], self.visitor)
+                break
+            except Busy as busy:
+                self.on_progress(Progress("waiting"))
+                self.cancel.wait(min(busy.retry_after, 2))
+        answers = [Answer(self.entry.id) for _ in requests]
+        ended: set[int] = set()
+        for batch in stream.batches(interval=0.1):
+            if self.cancel.is_set():
+                stream.cancel()
+            for lane, event in batch:
+                if isinstance(event, Progress):
+                    self.on_progress(event)
+                if lane not in ended:
+                    answers[lane].absorb(event)
+                if isinstance(event, Token) and event.end_of_text:  # what follows is another document
+                    ended.add(lane)
+                    stream.cancelled[lane].set()
+        if self.cancel.is_set():
+            raise Cancelled
+        if error := next((answer.error for answer in answers if answer.error), None):
+            raise ModelError(error)
+        return answers
+
+
+def _joined(prompt: str, answer: str, entry: Entry) -> str:
+    """An answer as it would follow the prompt: "is" and "Paris" need a space, which files rarely hold."""
+    if entry.kind == "chat":
+        return (" " if entry.template == "roles" else "") + answer.strip()
+    before, first = prompt[-1], answer[0]
+    if before.isspace() or first.isspace() or before in _CLINGS_RIGHT or first in _CLINGS_LEFT:
+        return answer
+    return answer if replies.is_unspaced(before) or replies.is_unspaced(first) else " " + answer
+
+
+def _requests(asker: Asker, item: Item, max_tokens: int) -> list[Request]:
+    """The scores first, and then the reply, for those that the item and the model allow."""
+    entry = asker.entry
+    sampling = Sampling(max_tokens, temperature=0)
+    asked = asker.service.request_for(Ask(entry.id, item.prompt, sampling, routes=False))
+    if texts := item.choices or item.expected[:1]:
+        scores = [Score(_joined(item.prompt, text, entry), after=asked) for text in texts]
+    else:
+        scores = [Score(item.prompt, after=Generate(""))]
+    if isinstance(asked.prompt, str):  # a space belongs to the token after it, which a completer has to write
+        asked = replace(asked, prompt=asked.prompt.rstrip(" "))
+    return [*([] if entry.remote else scores), *([] if item.choices else [asked])]
+
+
+def _cost(scored: Scored) -> tuple[float, int]:
+    return -math.fsum(scored.logprobs) / math.log(2), max(1, sum(map(len, scored.pieces[scored.start :])))
+
+
+def _result(asker: Asker, item: Item, requests: list[Request], answers: list[Answer]) -> Result:
+    notes = [note for answer in answers for note in answer.notes] + [TEXT_ONLY] * bool(asker.entry.remote)
+    result = Result(notes=tuple(dict.fromkeys(notes)))
+    if ready := next((answer.ready for answer in answers if answer.ready), None):
+        result = replace(result, runtime=ready.runtime, precision=ready.precision)
+    costs = [_cost(answer.scored) for answer in answers if answer.scored]
+    if costs:
+        bits, size = costs[item.choices.index(item.expected[0]) if item.choices else 0]
+        result = replace(result, bits=bits, size=size)
+    if costs and item.choices:
+        # By the byte, or a short choice would always win. A tie goes to the wrong one, wherever it stands.
+        ranked = zip(costs, item.choices, strict=True)
+        _, correct, picked = min(
+            (bits / size, choice in item.expected, choice) for (bits, size), choice in ranked
+        )
+        return replace(result, reply=picked, correct=correct)
+    if item.choices:
+        return result
+
+    asked, answer = requests[-1], answers[-1]
+    result = replace(result, reply=answer.text, repetition=replies.repetition(answer.text))
+    if not item.expected:
+        return result
+    assert isinstance(asked, Generate)
+    reply = answer.text
+    longer = [text for text in item.expected if replies.is_on_the_way(reply, text)]
+    if longer and reply.strip() and answer.done and answer.done.finish_reason == "length":
+        needed = min(MAX_TOKENS, asked.sampling.max_tokens + max(len(text.encode()) for text in longer))
+        reply = asker.run([replace(asked, sampling=replace(asked.sampling, max_tokens=needed))])[0].text
+    runs_on = asker.entry.kind == "completer"
+    exact = any(replies.matches(reply, text, runs_on=runs_on) for text in item.expected)
+    return replace(result, reply=reply, exact=exact)
+
+
+def measure(asker: Asker, items: Sequence[Item], max_tokens: int) -> list[Result]:
+    """As many requests run at once as there are items. One at a time, the figures repeat exactly."""
+    planned = [_requests(asker, item, max_tokens) for item in items]
+    flat = [request for requests in planned for request in requests]
+    order = sorted(
+        range(len(flat)), key=lambda at: isinstance(flat[at], Generate)
+    )  # replies share their steps
+    answers: dict[int, Answer] = {}
+    for start in range(0, len(order), len(items)):
+        group = order[start : start + len(items)]
+        answers.update(zip(group, asker.run([flat[at] for at in group]), strict=True))
+    in_order = (answers[at] for at in range(len(flat)))
+    return [
+        _result(asker, item, requests, [next(in_order) for _ in requests])
+        for item, requests in zip(items, planned, strict=True)
+    ]

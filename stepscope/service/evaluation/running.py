@@ -1,0 +1,146 @@
+"""Take a suite through checkpoints, one after another, keeping each result as it comes."""
+
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from engines.errors import ModelError, UserError
+from engines.events import Progress
+from stepscope.catalog.errors import quoted
+from stepscope.catalog.schema import Entry
+from stepscope.service.database import StorageError
+from stepscope.service.evaluation.measuring import Asker, Result, measure
+from stepscope.service.evaluation.store import Results, Store, item_key
+from stepscope.service.evaluation.suites import Item, Suite
+from stepscope.service.identity import identity_of
+from stepscope.service.service import Service
+
+REPLY_TOKENS = 32
+
+Step = str | None | dict[str, Result]  # first the checkpoint's identity, and then results by item key
+
+
+@dataclass(eq=False)
+class Checkpoint:
+    entry: Entry
+    identity: str | None = None
+    results: dict[str, Result] = field(default_factory=dict)  # by item key
+    reused: int = 0  # results that an earlier run left
+    progress: Progress | None = None  # while the model is on its way
+    finished: bool = False
+    error: str | None = None
+
+
+def _files_key(service: Service, entry: Entry) -> str:
+    """It changes when the entry's files or settings do, and costs no reading."""
+    return f"{service.catalog.key(entry)} {entry.kind} {entry.template}"
+
+
+def steps(
+    asker: Asker,
+    items: Mapping[str, Item],
+    max_tokens: int,
+    batch: int,
+    done: Callable[[str], Collection[str]],
+) -> Iterator[Step]:
+    """One checkpoint's whole part, here or on a Ray worker. `done` names what is stored for an identity."""
+    service, entry = asker.service, asker.entry
+    if not (entry.remote or entry.expert_cache or service.catalog.is_local(entry)):
+        asker.run([None])  # the pool downloads it, unless it is too large to run
+    files = service.catalog.key(entry)
+
+    def unchanged() -> None:
+        if service.catalog.key(entry) != files:
+            raise ModelError("Its files changed while it was being measured. Run again once they are saved.")
+
+    try:
+        identity = identity_of(service, entry)
+    except UserError:
+        asker.run([None])  # loading fails too, and says why in words that are fit for whoever asked
+        raise ModelError("Its files could not be read just now. Run again once they are saved.") from None
+    if identity is None and not entry.remote:  # its files have gone
+        asker.run([None])
+    unchanged()
+    yield identity
+    stored = done(identity) if identity else ()
+    keys = [key for key in items if key not in stored]
+    for start in range(0, len(keys), batch):
+        group = keys[start : start + batch]
+        try:
+            results = measure(asker, [items[key] for key in group], max_tokens)
+        except ModelError as error:
+            unchanged()
+            at = f" (It had reached {quoted(items[group[0]].prompt)}.)" if start else ""
+            raise ModelError(f"{error}{at}") from None
+        unchanged()
+        yield dict(zip(group, results, strict=True))
+
+
+class Evaluation:
+    def __init__(
+        self,
+        service: Service,
+        suite: Suite,
+        entries: Sequence[Entry],
+        store: Results,
+        *,
+        max_tokens: int = REPLY_TOKENS,
+        fresh: bool = False,
+    ) -> None:
+        self.service = service
+        self.suite = suite
+        self.max_tokens = max_tokens
+        self.keys = [item_key(item, max_tokens) for item in suite.items]
+        self.items = dict(zip(self.keys, suite.items, strict=True))  # an item given twice is measured once
+        self.checkpoints = [Checkpoint(entry) for entry in entries]
+        self._store = store
+        self._fresh = fresh
+        self._files = {checkpoint: _files_key(service, checkpoint.entry) for checkpoint in self.checkpoints}
+
+    def stored(self, identity: str | None) -> dict[str, Result]:
+        found = self._store.results(identity) if identity and not self._fresh else {}
+        return {key: result for key, result in found.items() if key in self.items}
+
+    def last_identity(self, checkpoint: Checkpoint) -> str | None:
+        """What these same files held when they were last measured. It reads none of them."""
+        return self._store.identity(self._files[checkpoint]) if isinstance(self._store, Store) else None
+
+    def absorb(self, checkpoint: Checkpoint, step: Step) -> None:
+        checkpoint.progress = None
+        if isinstance(step, dict):
+            if checkpoint.identity:
+                self._store.save(checkpoint.identity, step)
+            checkpoint.results.update(step)
+        elif step is None or step != checkpoint.identity:  # a second attempt may find the same checkpoint
+            checkpoint.identity, checkpoint.results = step, self.stored(step)
+            checkpoint.reused = len(checkpoint.results)
+            if step and isinstance(self._store, Store):
+                self._store.note_checkpoint(self._files[checkpoint], step)
+
+    def run(
+        self,
+        on_change: Callable[[Checkpoint], None],
+        *,
+        batch: int = 1,
+        visitor: str = "",
+        cancel: threading.Event | None = None,
+    ) -> None:
+        """A checkpoint that fails keeps its error, and the others go on."""
+        for checkpoint in self.checkpoints:
+
+            def on_progress(progress: Progress, checkpoint: Checkpoint = checkpoint) -> None:
+                checkpoint.progress = progress
+                on_change(checkpoint)
+
+            asker = Asker(self.service, checkpoint.entry, visitor, cancel or threading.Event(), on_progress)
+            on_change(checkpoint)
+            try:
+                for step in steps(asker, self.items, self.max_tokens, batch, self.stored):
+                    self.absorb(checkpoint, step)
+                    on_change(checkpoint)
+            except StorageError:
+                raise
+            except UserError as error:
+                checkpoint.error = str(error)
+            checkpoint.finished, checkpoint.progress = True, None
+            on_change(checkpoint)

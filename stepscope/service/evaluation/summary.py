@@ -1,0 +1,248 @@
+"""An evaluation's results as JSON: scores with intervals, changes with verdicts, and the items that got worse."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from itertools import pairwise
+from typing import Any, Literal
+
+import numpy as np
+
+from stepscope.analysis import bootstrap
+from stepscope.catalog.schema import Entry
+from stepscope.service.evaluation.measuring import Result
+from stepscope.service.evaluation.running import Checkpoint, Evaluation
+from stepscope.service.evaluation.store import Store
+from stepscope.service.service import Service
+
+CONFIDENCE = 0.95
+WORST = 20  # items listed for one comparison
+UNCLEAR = "no clear difference"
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    label: str
+    about: str
+    better: Literal["lower", "higher"]
+    unit: str
+    counted: Callable[[Result], tuple[float | None, float | None]]  # an item's part and whole
+    is_share: bool = False  # each item is a hit or a miss
+    noticeable: float = 0.5  # an item must change by this much to be listed as worse
+
+    def of(self, result: Result) -> float | None:
+        part, whole = self.counted(result)
+        return None if part is None or not whole else part / whole
+
+    def worsening(self, change: float) -> float:
+        return change if self.better == "lower" else -change
+
+
+METRICS = (
+    Metric(
+        "bits_per_byte",
+        "Surprise",
+        "How surprised it is by the right words, in bits for each byte (about one letter) of them.",
+        "lower",
+        "bits per byte",
+        lambda result: (result.bits, result.size),
+        noticeable=0.05,
+    ),
+    Metric(
+        "choice_accuracy",
+        "Right choice",
+        "How often it finds the right one of several endings the likeliest.",
+        "higher",
+        "%",
+        lambda result: (result.correct, 1),
+        is_share=True,
+    ),
+    Metric(
+        "exact_match",
+        "Exact answer",
+        "How often it writes the expected answer by itself.",
+        "higher",
+        "%",
+        lambda result: (result.exact, 1),
+        is_share=True,
+    ),
+    Metric(
+        "repetition",
+        "Repetition",
+        "How much of what it writes is a copy of what it has just written.",
+        "lower",
+        "%",
+        lambda result: (result.repetition, 1),
+        noticeable=0.2,
+    ),
+)
+
+
+def is_complete(evaluation: Evaluation, checkpoint: Checkpoint) -> bool:
+    return not checkpoint.error and len(checkpoint.results) == len(evaluation.items)
+
+
+def _by_category(evaluation: Evaluation) -> dict[str, list[str]]:
+    keys: dict[str, dict[str, None]] = {category: {} for category in evaluation.suite.categories}
+    for key, item in zip(evaluation.keys, evaluation.suite.items, strict=True):
+        if item.category:
+            keys[item.category][key] = None
+    return {category: list(found) for category, found in keys.items()}
+
+
+def _rows(metric: Metric, keys: Sequence[str], *checkpoints: Checkpoint) -> list[np.ndarray]:
+    """For each checkpoint, the parts and wholes of the items that all of them have a figure for."""
+    shared = [key for key in keys if all(metric.of(one.results[key]) is not None for one in checkpoints)]
+    return [np.array([metric.counted(one.results[key]) for key in shared], float) for one in checkpoints]
+
+
+def _scores(checkpoint: Checkpoint, keys: Sequence[str], confidence: float) -> Json:
+    scores = {}
+    for metric in METRICS:
+        (rows,) = _rows(metric, keys, checkpoint)
+        if not len(rows):
+            continue
+        found = (
+            bootstrap.share(rows[:, 0], confidence) if metric.is_share else bootstrap.ratio(rows, confidence)
+        )
+        scores[metric.name] = asdict(found)
+        if found.low is not None and found.high is not None:
+            most = 1.0 if metric.unit == "%" else found.high
+            scores[metric.name] |= {"low": max(0.0, found.low), "high": min(most, found.high)}
+    return scores
+
+
+def _changes(before: Checkpoint, after: Checkpoint, keys: Sequence[str], confidence: float) -> Json:
+    changes = {}
+    for metric in METRICS:
+        old, new = _rows(metric, keys, before, after)
+        if not len(old):
+            continue
+        if metric.is_share:
+            found = bootstrap.share_change(old[:, 0], new[:, 0], confidence)
+        else:
+            found = bootstrap.ratio_change(old, new, confidence)
+        verdict = UNCLEAR
+        # Rounding moves a figure a little when requests share a batch: that is never a verdict.
+        if found.low is not None and found.high is not None and (found.low > 1e-3 or found.high < -1e-3):
+            verdict = "worse" if metric.worsening(found.value) > 0 else "better"
+        figures = {"change": found.value, "low": found.low, "high": found.high, "items": found.items}
+        changes[metric.name] = figures | {"verdict": verdict}
+    return changes
+
+
+def _worse(evaluation: Evaluation, before: Checkpoint, after: Checkpoint) -> list[Json]:
+    """Lost answers first, and then by the size of the slip."""
+    found, seen = [], set()
+    for number, (key, item) in enumerate(zip(evaluation.keys, evaluation.suite.items, strict=True), start=1):
+        old, new = before.results[key], after.results[key]
+        changes, lost, slip = [], False, 0.0
+        for metric in METRICS:
+            was, now = metric.of(old), metric.of(new)
+            if was is not None and now is not None and metric.worsening(now - was) >= metric.noticeable:
+                changes.append({"metric": metric.name, "before": was, "after": now})
+                lost, slip = lost or metric.is_share, slip + abs(now - was)
+        if changes and key not in seen:
+            seen.add(key)
+            about = {"item": number, "category": item.category, "prompt": item.prompt}
+            about |= {"expected": item.expected[0] if item.expected else None, "choices": list(item.choices)}
+            found.append(
+                (not lost, -slip, about | {"changes": changes, "before": old.reply, "after": new.reply})
+            )
+    return [row for _, _, row in sorted(found, key=lambda one: one[:2])]
+
+
+def describe(evaluation: Evaluation, checkpoint: Checkpoint, confidence: float = CONFIDENCE) -> Json:
+    """It has scores only once every item is measured."""
+    entry, results = checkpoint.entry, list(checkpoint.results.values())
+    complete = is_complete(evaluation, checkpoint)
+    categories = _by_category(evaluation) if complete else {}
+    return {
+        "model": entry.id,
+        **entry.model_dump(include={"label", "run", "stage", "step", "kind"}),
+        "runtime": " and ".join(sorted({result.runtime for result in results if result.runtime})) or None,
+        "precision": " and ".join(sorted({result.precision for result in results if result.precision}))
+        or None,
+        "notes": list(dict.fromkeys(note for result in results for note in result.notes)),
+        "error": checkpoint.error,
+        "measured": len(results) - checkpoint.reused,
+        "reused": checkpoint.reused,
+        "scores": _scores(checkpoint, list(evaluation.items), confidence) if complete else {},
+        "categories": {name: _scores(checkpoint, keys, confidence) for name, keys in categories.items()},
+    }
+
+
+def compare(
+    evaluation: Evaluation,
+    before: Checkpoint,
+    after: Checkpoint,
+    confidence: float,
+    worst: int | None = WORST,
+) -> Json:
+    worse = _worse(evaluation, before, after)
+    return {
+        "baseline": before.entry.id,
+        "model": after.entry.id,
+        "identical": before.identity is not None and before.identity == after.identity,
+        "changes": _changes(before, after, list(evaluation.items), confidence),
+        "categories": {
+            name: _changes(before, after, keys, confidence) for name, keys in _by_category(evaluation).items()
+        },
+        "worse_count": len(worse),
+        "worse": worse[:worst],
+    }
+
+
+def describe_metrics(names: Sequence[str] | None = None) -> list[Json]:
+    fields = ("name", "label", "about", "better", "unit")
+    return [{name: getattr(m, name) for name in fields} for m in METRICS if names is None or m.name in names]
+
+
+def summarise(
+    evaluation: Evaluation,
+    *,
+    baseline: Checkpoint | None = None,
+    confidence: float = CONFIDENCE,
+    worst: int | None = WORST,
+) -> Json:
+    """Each checkpoint is compared with the baseline, or else with the one before it."""
+    suite = evaluation.suite
+    described = [describe(evaluation, checkpoint, confidence) for checkpoint in evaluation.checkpoints]
+    complete = [one for one in evaluation.checkpoints if is_complete(evaluation, one)]
+    pairs = list(pairwise(complete))
+    if baseline:
+        pairs = [(baseline, one) for one in complete if one is not baseline and baseline in complete]
+    return {
+        "version": 1,
+        "suite": {"name": suite.name, "items": len(suite.items), "categories": suite.categories},
+        "notes": notes_on(evaluation),
+        "max_tokens": evaluation.max_tokens,
+        "confidence": confidence,
+        "metrics": describe_metrics([name for one in described for name in one["scores"]]),
+        "checkpoints": described,
+        "comparisons": [compare(evaluation, *pair, confidence, worst) for pair in pairs],
+    }
+
+
+def notes_on(evaluation: Evaluation) -> list[str]:
+    notes = list(evaluation.suite.notes)
+    if twice := len(evaluation.keys) - len(evaluation.items):
+        notes.append(f"{twice:,} of the items repeat an earlier one. Each counts once.")
+    if len(evaluation.items) < bootstrap.MIN_ITEMS:
+        notes.append(f"With fewer than {bootstrap.MIN_ITEMS} items, no difference can be called clear.")
+    return notes
+
+
+def stored_evaluations(service: Service, entries: Sequence[Entry]) -> list[Json]:
+    """The owner's suites, newest first, over those checkpoints whose present files were measured in full."""
+    store, reports = Store(), []
+    for suite, max_tokens in store.suites():
+        evaluation = Evaluation(service, suite, entries, store, max_tokens=max_tokens)
+        for checkpoint in evaluation.checkpoints:
+            evaluation.absorb(checkpoint, evaluation.last_identity(checkpoint))
+        evaluation.checkpoints = [one for one in evaluation.checkpoints if is_complete(evaluation, one)]
+        if evaluation.checkpoints:
+            reports.append(summarise(evaluation))
+    return reports
