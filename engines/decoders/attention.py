@@ -38,7 +38,14 @@ class Cache:
         self._store = torch.empty(layers, slots, 2, 1, heads, context, head_width, device=device)
 
     def attend(
-        self, layer: int, batch: Batch, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, window: int
+        self,
+        layer: int,
+        batch: Batch,
+        q: torch.Tensor,
+        k: torch.Tensor,
+        v: torch.Tensor,
+        window: int,
+        scale: float | None = None,
     ) -> torch.Tensor:
         """q, k and v are (tokens, heads, head width). A position sees itself and `window` earlier ones."""
         q, k, v = (x.transpose(0, 1)[None] for x in (q, k, v))
@@ -60,6 +67,7 @@ class Cache:
                 values[:, :, first:end],
                 attn_mask=mask,
                 is_causal=triangle,
+                scale=scale,
                 enable_gqa=q.shape[1] != k.shape[1],
             )
             outputs.append(output[0].transpose(0, 1).reshape(count, -1))

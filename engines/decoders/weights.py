@@ -1,10 +1,12 @@
 """Bring lazy tensors into torch, and multiply by them. Activations are float32 whatever the weights are."""
 
+from functools import cached_property
+
 import torch
 from torch import nn
 from torch.nn import functional
 
-from engines.errors import ModelError
+from engines.errors import Overflow
 from engines.readers.tensors import Tensor
 
 _NARROW = {"bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -39,16 +41,22 @@ class Linear(nn.Module):
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None = None) -> None:
         super().__init__()
+        self.out_features, self.in_features = weight.shape
         self._weight = weight
-        self._bias = None if bias is None else bias.float()
+        self.bias = None if bias is None else bias.detach().float()
+
+    @cached_property
+    def weight(self) -> torch.Tensor:
+        """Only for a model that reaches into its layers."""
+        return self._weight.float()
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         weight = self._weight
         # A CPU multiplies in float16 slowly, so past a few rows it pays to widen the matrix first.
         if weight.dtype == torch.float32 or (x.is_cpu and x.numel() > _FEW_ROWS * x.shape[-1]):
-            return functional.linear(x, weight.float(), self._bias)
+            return functional.linear(x, weight.float(), self.bias)
         result = functional.linear(x.half(), weight).float()
-        return result if self._bias is None else result + self._bias
+        return result if self.bias is None else result + self.bias
 
 
 class PackedLinear(nn.Module):
@@ -56,20 +64,29 @@ class PackedLinear(nn.Module):
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None = None) -> None:
         super().__init__()
-        self._packed = torch.ops.quantized.linear_prepack_fp16(
-            weight.float(), None if bias is None else bias.float()
-        )
+        self.out_features, self.in_features = weight.shape
+        self.bias = None if bias is None else bias.detach().float()
+        self._packed = torch.ops.quantized.linear_prepack_fp16(weight.float(), self.bias)
+
+    @cached_property
+    def weight(self) -> torch.Tensor:
+        """Only for a model that reaches into its layers."""
+        return torch.ops.quantized.linear_unpack_fp16(self._packed)[0].float()
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return torch.ops.quantized.linear_dynamic_fp16(x, self._packed)
+
+
+def refuse_overflow(weight: torch.Tensor) -> None:
+    if weight.numel() and not torch.stack(torch.aminmax(weight)).isfinite().all():
+        raise Overflow("This model has weights that float16 cannot hold. Use precision float32.")
 
 
 def linear(weight: torch.Tensor, bias: torch.Tensor | None = None) -> nn.Module:
     """The fastest multiplication that this machine has for the weight's type."""
     if weight.dtype != torch.float16:
         return Linear(weight, bias)
-    if not torch.stack(torch.aminmax(weight)).isfinite().all():  # packing would clip them in silence
-        raise ModelError("This model has weights that float16 cannot hold. Use precision float32.")
+    refuse_overflow(weight)  # packing would clip them in silence
     if weight.is_cpu and torch.backends.quantized.engine in ("x86", "fbgemm"):
         return PackedLinear(weight, bias)
     return Linear(weight, bias)

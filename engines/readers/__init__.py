@@ -1,39 +1,44 @@
 """Turn a checkpoint's files into tensors, an architecture and a tokenizer, with no framework imported."""
 
 import hashlib
-from collections.abc import Callable
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping
+from functools import cache
 
 from engines.errors import ModelError
-from engines.readers.build_nanogpt import open_build_nanogpt
-from engines.readers.checkpoint import Checkpoint, Headers, Peft
-from engines.readers.custom import open_custom
-from engines.readers.gguf_model import open_gguf
-from engines.readers.llmc import open_llmc
-from engines.readers.nanochat import open_nanochat
-from engines.readers.nanogpt import open_nanogpt
-from engines.readers.peft_adapter import open_peft
-from engines.readers.small_finest_web import open_small_finest_web
+from engines.readers.checkpoint import Checkpoint, Custom, Headers, Peft, Transformers
 from engines.readers.source import Source, listed
-from engines.readers.tensors import File, Tensor, packed, refuse_pointer
-from engines.readers.transformers_folder import open_transformers
+from engines.readers.tensors import File, Tensor, packed
 from engines.readers.vocabulary import tokenizer_facts, tokenizer_for
 from engines.spec import Facts, ModelSpec
-from engines.tokenizers.files import reading
+from engines.tokenizers.files import reading, refuse_pointer
 
-__all__ = ["Checkpoint", "fingerprint", "inspect", "read"]
+__all__ = ["Checkpoint", "fingerprint", "headers", "inspect", "read", "tensors_of"]
 
-# Asked in this order. Each answers None for a format that is not its own.
-READERS: tuple[Callable[[Source], Headers | None], ...] = (
-    open_custom,
-    open_gguf,
-    open_peft,
-    open_transformers,
-    open_llmc,
-    open_nanochat,
-    open_small_finest_web,
-    open_build_nanogpt,
-    open_nanogpt,
-)
+UNTRAINED = "Untrained: its weights are random numbers (`init: random`), so what it writes means nothing."
+
+# The owner's word and a folder's settings outrank tensors' names; nanoGPT takes whatever is left with its own.
+_ORDER = {"custom": -4, "gguf_model": -3, "peft_adapter": -2, "transformers_folder": -1, "nanogpt": 1}
+
+
+@cache
+def _readers() -> list[Callable[[Source], Headers | None]]:
+    """The `READER` of each module here that has one. It answers None for a format that is not its own."""
+    names = sorted((module.name for module in pkgutil.iter_modules(__path__)), key=lambda n: _ORDER.get(n, 0))
+    modules = [importlib.import_module(f"{__name__}.{name}") for name in names]
+    return [module.READER for module in modules if hasattr(module, "READER")]
+
+
+def headers(spec: ModelSpec) -> Headers:
+    """The architecture and the tensors, with no tokenizer loaded."""
+    with reading(spec.path):
+        return _headers(Source(spec))
+
+
+def tensors_of(spec: ModelSpec) -> Mapping[str, Tensor]:
+    """Of an adapter, only its own."""
+    return headers(spec).tensors
 
 
 def inspect(spec: ModelSpec) -> Facts:
@@ -47,27 +52,26 @@ def read(spec: ModelSpec) -> Checkpoint:
     """Everything that a runtime needs. The tensors' values stay on disk until they are asked for."""
     with reading(spec.path):
         source = Source(spec)
-        headers = _headers(source)
-        if headers.lacks:
-            raise ModelError(headers.lacks)
-        tokenizer, notes = tokenizer_for(source, headers)
-        facts = tokenizer_facts(source, headers)
-    return Checkpoint(
-        facts, headers.architecture, headers.tensors, tokenizer, headers.files, headers.notes + notes
-    )
+        found = _headers(source)
+        if found.lacks:
+            raise ModelError(found.lacks)
+        tokenizer, notes = tokenizer_for(source, found)
+        facts = tokenizer_facts(source, found)
+    notes = (*([UNTRAINED] if spec.init else []), *found.notes, *notes)
+    return Checkpoint(facts, found.architecture, found.tensors, tokenizer, found.files, notes)
 
 
 def fingerprint(spec: ModelSpec) -> str:
     """A hash of every weight, with its name, type and shape, and of nothing else that the files hold."""
-    with reading(spec.path):
-        headers = _headers(Source(spec))
-        tensors = dict(headers.tensors)
-        if isinstance(headers.architecture, Peft):
-            if headers.lacks:
-                raise ModelError(headers.lacks)
-            tensors |= headers.architecture.base_tensors
-        if not tensors:  # a format that only the owner's loader knows
-            files = [File.at(path) for path in headers.files]
+    found = headers(spec)
+    tensors = dict(found.tensors)
+    if isinstance(found.architecture, Peft):
+        if found.lacks:
+            raise ModelError(found.lacks)
+        tensors |= found.architecture.base_tensors
+    if not tensors:  # a format that only the owner's loader knows, or weights that are drawn at load
+        with reading(spec.path):
+            files = [File.at(path) for path in found.files]
             tensors = {str(n): packed(file, 0, (file.size,), "uint8") for n, file in enumerate(files)}
     hashes = {tensor: _hash(tensor) for tensor in dict.fromkeys(tensors.values())}
     named = {name: hashes[tensor] for name, tensor in tensors.items()}
@@ -89,9 +93,13 @@ def _headers(source: Source) -> Headers:
     if path.stat().st_size == 0 and path.is_file():
         raise ModelError(f"{path} is empty. Wait until it is written, or copy it again.")
     refuse_pointer(path, source.start)
-    for reader in READERS:
-        if headers := reader(source):
-            return headers
+    for reader in _readers():
+        if found := reader(source):
+            if source.spec.init and not isinstance(found.architecture, Transformers | Custom):
+                raise ModelError(
+                    f"`init: random` needs a config.json or a `loader`, unlike {path}. Remove it."
+                )
+            return found
     if path.is_dir():
         raise ModelError(
             f"{path} is not a checkpoint: it has no transformers config.json. Name a weights file."

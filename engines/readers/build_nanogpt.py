@@ -3,7 +3,7 @@
 from engines.readers.checkpoint import Headers
 from engines.readers.gpt2_family import biases_of, from_karpathy_names, gpt2_headers, has_karpathy_names
 from engines.readers.source import Source, number, whole_number
-from engines.tokenizers.files import fields
+from engines.tokenizers.inert import fields
 
 
 def open_build_nanogpt(source: Source) -> Headers | None:
@@ -21,3 +21,6 @@ def open_build_nanogpt(source: Source) -> Headers | None:
         step=whole_number(saved.get("step")),
         loss=number(saved.get("val_loss")),
     )
+
+
+READER = open_build_nanogpt

@@ -48,10 +48,20 @@ class Nanochat:
 
 
 @dataclass(frozen=True)
+class OwnCode:
+    """Classes in the Python files that come with a model, each spelt "module.Class"."""
+
+    folder: Path
+    model: str
+    config: str | None  # None: the model's own `config_class`
+
+
+@dataclass(frozen=True)
 class Transformers:
-    """Tensors keep the names that they have in the files."""
+    """Tensors keep the names that they have in the files. There are none where the weights are random."""
 
     config: Mapping[str, Any]
+    code: OwnCode | None = None  # set only where the owner has opted in
 
 
 @dataclass(frozen=True)

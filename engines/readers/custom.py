@@ -17,8 +17,8 @@ def open_custom(source: Source) -> Headers | None:
     if not name or not function.isidentifier():
         raise ModelError(f"The loader {source.spec.loader!r} names no function. Write model.py:function.")
     code = Path(name).absolute()
-    if not code.is_file():
-        raise ModelError(f"The loader's file {code} does not exist. Check `loader`.")
+    if not code.is_file() or code.suffix != ".py":
+        raise ModelError(f"The loader's file {code} does not exist, or is not a .py file. Check `loader`.")
 
     path, tensors, saved = source.path, source.weights, source.saved
     files = sorted(file for file in path.iterdir() if file.is_file()) if path.is_dir() else [path]
@@ -33,3 +33,6 @@ def open_custom(source: Source) -> Headers | None:
     )
     tokenizer = find_tokenizer(source.folder, code.parent)
     return Headers(facts, Custom(code, function, path), tensors, (*files, code), tokenizer=tokenizer)
+
+
+READER = open_custom

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from engines.errors import ModelError
+from engines.readers.tensors import MAX_TENSORS
 from engines.tokenizers.files import MAX_BYTES
 
-MAX_ENTRIES = 65_536  # of metadata, and of tensors; the largest real models have about 1,500 tensors
-MAX_ARRAY = 4_000_000
+MAX_SETTINGS = 4096  # real models have under 100
+MAX_ITEMS = 4_000_000  # in all its lists together; the largest real vocabularies need 1,400,000
+MAX_KEPT = 100_000  # of those, in lists short enough to be kept
 KEPT_ARRAY = 1024  # longer arrays, such as the vocabulary, are only measured
 _STRING, _ARRAY = 8, 9
 _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
@@ -49,6 +51,7 @@ class _Cursor:
         self._stream = stream
         self._name = name
         self._data = bytearray()
+        self._items = self._kept = 0
         self.at = 0
 
     def corrupt(self, cause: str) -> ModelError:
@@ -77,7 +80,7 @@ class _Cursor:
     def count(self, code: str, limit: int, what: str) -> int:
         count = self.number(code)
         if count > limit:
-            raise self.corrupt(f"it claims {count:,} {what}")
+            raise self.corrupt(f"it claims {count:,} {what}, and the limit is {limit:,}")
         return count
 
     def value(self, kind: int) -> Any:
@@ -87,7 +90,11 @@ class _Cursor:
             return self.take(self.number("Q")).decode(errors="replace")
         if kind != _ARRAY:
             raise self.corrupt(f"a value has the unknown type {kind}")
-        kind, length = self.number("I"), self.count("Q", MAX_ARRAY, "items in one list")
+        kind, length = self.number("I"), self.count("Q", MAX_ITEMS, "items in one list")
+        self._items += length
+        self._kept += length if length <= KEPT_ARRAY else 0
+        if self._items > MAX_ITEMS or self._kept > MAX_KEPT:
+            raise self.corrupt(f"it has over {MAX_ITEMS:,} list items, or over {MAX_KEPT:,} in short lists")
         if kind not in _SCALARS and kind != _STRING:
             raise self.corrupt(f"a list has items of type {kind}")
         if length <= KEPT_ARRAY:
@@ -96,6 +103,7 @@ class _Cursor:
             self._skip_strings(length)
         else:
             self.at += length * struct.calcsize(_SCALARS[kind])
+        self.fill(self.at)
         return LongArray(length)
 
     def _skip_strings(self, count: int) -> None:
@@ -119,9 +127,9 @@ def parse_header(stream: Stream, name: str = "The file") -> GgufHeader:
         raise ModelError(f"{name} is not a GGUF: it does not start as one. Download or convert it again.")
     if (version := cursor.number("I")) not in (2, 3):
         raise ModelError(f"{name} has GGUF version {version}; only 2 and 3 can be run. Convert it again.")
-    tensor_count = cursor.count("Q", MAX_ENTRIES, "tensors")
+    tensor_count = cursor.count("Q", MAX_TENSORS, "tensors")
     metadata = {}
-    for _ in range(cursor.count("Q", MAX_ENTRIES, "settings")):
+    for _ in range(cursor.count("Q", MAX_SETTINGS, "settings")):
         key = cursor.value(_STRING)
         metadata[key] = cursor.value(cursor.number("I"))
 
@@ -131,18 +139,25 @@ def parse_header(stream: Stream, name: str = "The file") -> GgufHeader:
         shape = tuple(reversed([cursor.number("Q") for _ in range(cursor.count("I", 4, "axes in a tensor"))]))
         kind, offset = cursor.number("I"), cursor.number("Q")
         if kind not in GGML_QUANT_SIZES:
-            raise ModelError(f"{name} stores {tensor} in the unknown type {kind}. Use another quantisation.")
+            raise ModelError(
+                f"{name} stores {tensor!r} in the unknown type {kind}. Use another quantisation."
+            )
         values, block_bytes = GGML_QUANT_SIZES[kind]
         if shape and shape[-1] % values:
-            raise cursor.corrupt(f"the rows of {tensor} are not whole blocks")
+            raise cursor.corrupt(f"the rows of {tensor!r} are not whole blocks")
         nbytes = math.prod(shape) // values * block_bytes
         entries.append((tensor, GGMLQuantizationType(kind).name, shape, offset, nbytes))
 
+    if len({entry[0] for entry in entries}) < len(entries):
+        raise cursor.corrupt("two tensors have one name")
     alignment = metadata.get("general.alignment", 32)
     if not isinstance(alignment, int) or alignment <= 0:
         raise cursor.corrupt(f"its alignment is {alignment!r}")
     start = -(-cursor.at // alignment) * alignment
     tensors = tuple(TensorInfo(n, kind, shape, start + at, size) for n, kind, shape, at, size in entries)
-    return GgufHeader(
-        metadata, tensors, start, max((t.offset + t.nbytes for t in tensors), default=cursor.at)
-    )
+    end = start
+    for info in sorted(tensors, key=lambda info: (info.offset, info.nbytes)):
+        if info.offset < end or (info.offset - start) % alignment:
+            raise cursor.corrupt(f"{info.name!r} overlaps another tensor, or is not aligned")
+        end = info.offset + info.nbytes
+    return GgufHeader(metadata, tensors, start, end if tensors else cursor.at)

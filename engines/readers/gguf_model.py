@@ -22,9 +22,8 @@ def shards_of(path: Path) -> list[Path]:
     match = _SHARD.fullmatch(path.name)
     if not match:
         return [path]
-    return [path.with_name(f"{match[1]}-{n + 1:05}-of-{match[2]}.gguf") for n in range(int(match[2]))] or [
-        path
-    ]
+    numbers = range(1, max(int(match[2]), 1) + 1)
+    return [path.with_name(f"{match[1]}-{n:05}-of-{match[2]}.gguf") for n in numbers]
 
 
 def open_gguf(source: Source) -> Headers | None:
@@ -65,7 +64,11 @@ def gguf_facts(headers: Sequence[GgufHeader]) -> Facts:
     tensors = {tensor.name: tensor for header in headers for tensor in header.tensors}
 
     def setting(key: str, default: Any = None) -> Any:
-        return metadata.get(f"{metadata.get('general.architecture')}.{key}", default)
+        value = metadata.get(f"{metadata.get('general.architecture')}.{key}", default)
+        counts = value if isinstance(value, list) and key.startswith("attention.head_count") else [value]
+        if value is not None and not all(type(count) is int and count >= 0 for count in counts):
+            raise ModelError(f"The GGUF is corrupt: its {key} is not a count. Download or convert it again.")
+        return value
 
     def per_layer(value: Any) -> list[int]:
         return value if isinstance(value, list) else [value] * min(layers or 0, len(tensors))
@@ -80,10 +83,13 @@ def gguf_facts(headers: Sequence[GgufHeader]) -> Facts:
         parameters=sum(math.prod(tensor.shape) for tensor in tensors.values()),
         weight_bytes=sum(tensor.nbytes for tensor in tensors.values()),
         layers=layers,
-        vocab_size=embedding.shape[0] if embedding else setting("vocab_size"),
+        vocab_size=embedding.shape[0] if embedding and embedding.shape else setting("vocab_size"),
         context=setting("context_length"),
         kv_values_per_token=sum(per_layer(setting("attention.head_count_kv", heads))) * pair,
         experts=setting("expert_count", 0),
         active_experts=setting("expert_used_count", 0),
         kind="chat" if metadata.get("tokenizer.chat_template") else None,
     )
+
+
+READER = open_gguf

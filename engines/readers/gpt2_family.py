@@ -7,13 +7,12 @@ from typing import Any, Literal
 
 from engines.errors import ModelError
 from engines.readers.checkpoint import Gpt2, Headers
-from engines.readers.source import Source, check_shapes, refuse_mismatch, totals, whole_number
+from engines.readers.source import MAX_LAYERS, Source, check_shapes, refuse_mismatch, totals, whole_number
 from engines.readers.tensors import Tensor
 from engines.spec import Facts, Kind
 from engines.tokenizers import find_tokenizer
 
 BIASED = frozenset({"ln_1", "attn.c_attn", "attn.c_proj", "ln_2", "mlp.c_fc", "mlp.c_proj", "ln_f"})
-MAX_LAYERS = 1024
 
 
 def has_karpathy_names(source: Source) -> bool:

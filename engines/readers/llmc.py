@@ -4,9 +4,10 @@ import re
 
 from engines.errors import ModelError
 from engines.readers.checkpoint import Headers
-from engines.readers.gpt2_family import BIASED, MAX_LAYERS, gpt2_headers
-from engines.readers.source import Source
+from engines.readers.gpt2_family import BIASED, gpt2_headers
+from engines.readers.source import MAX_LAYERS, Source
 from engines.readers.tensors import File, Tensor, packed
+from engines.tokenizers.files import OverLimit
 
 _MAGIC = 20240326
 _OTHER_FILES = {
@@ -30,7 +31,9 @@ def open_llmc(source: Source) -> Headers | None:
     version, context, vocabulary, layers, heads, width, padded = file.read(4, 28).view("<i4").tolist()
     if version not in _TYPES:
         raise ModelError(f"{path} has llm.c's version {version}, not 3 or 5. Export it with a recent llm.c.")
-    if min(context, vocabulary, layers, heads, width) <= 0 or layers > MAX_LAYERS or padded < vocabulary:
+    if layers > MAX_LAYERS:
+        raise OverLimit(f"claims over {MAX_LAYERS:,} layers")
+    if min(context, vocabulary, layers, heads, width) <= 0 or padded < vocabulary:
         raise ValueError("its header has impossible sizes")
 
     tensors: dict[str, Tensor] = {}
@@ -70,3 +73,6 @@ def _layout(layers: int, width: int, context: int, rows: int) -> list[tuple[str,
         layout += [(f"h.{n}.{part}.weight", shape) for n in range(layers)]
         layout += [(f"h.{n}.{part}.bias", shape[:1]) for n in range(layers)]
     return [*layout, ("ln_f.weight", (width,)), ("ln_f.bias", (width,))]
+
+
+READER = open_llmc

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 from engines.errors import ModelError
 from engines.readers.checkpoint import Headers, Nanochat
-from engines.readers.gpt2_family import MAX_LAYERS, head_count
-from engines.readers.source import Source, check_shapes, listed, number, totals, whole_number
+from engines.readers.gpt2_family import head_count
+from engines.readers.source import MAX_LAYERS, Source, check_shapes, listed, number, totals, whole_number
 from engines.readers.tensors import Tensor
 from engines.spec import Facts, Kind
 from engines.tokenizers import find_tokenizer
 from engines.tokenizers.files import read_json
+from engines.tokenizers.inert import fields
 
 
 class _Constants(NamedTuple):
@@ -32,6 +33,7 @@ _GENERATIONS = {
     5: _Constants(1e5, 1.2, 3.0, 12, 4),
 }
 _LATEST = {"smear_gate.weight": (1, 24), "smear_lambda": (1,), "backout_lambda": (1,)}
+_TABLES = ("transformer.wte.", "lm_head.", "value_embeds.")
 _SIZES = ("sequence_len", "vocab_size", "n_layer", "n_head", "n_kv_head", "n_embd")
 _STAGES: dict[str, Kind] = {"base": "completer", "mid": "chat", "chatsft": "chat", "chatrl": "chat"}
 
@@ -49,16 +51,15 @@ def open_nanochat(source: Source) -> Headers | None:
     if not meta_path.is_file():
         raise ModelError(f"{meta_path} is missing: nanochat keeps a model's sizes there. Put it beside it.")
     meta = read_json(meta_path)
-    model = _architecture(source, meta.get("model_config") or {}, meta_path)
+    model = _architecture(source, fields(meta.get("model_config")), meta_path)
 
-    table = weights.get("transformer.wte.weight")
-    padded = math.ceil(model.vocab_size / 64) * 64
-    rows = padded if table and table.shape[:1] == (padded,) else model.vocab_size
-    check_shapes(path, weights, _shapes(model, rows))
+    padded = -(-model.vocab_size // 64) * 64  # each table began to be padded at its own date
+    weights = {
+        name: t.rows(0, model.vocab_size) if name.startswith(_TABLES) and t.shape[:1] == (padded,) else t
+        for name, t in weights.items()
+    }
+    check_shapes(path, weights, _shapes(model))
     tensors = {name.removeprefix("transformer."): tensor for name, tensor in weights.items()}
-    for name in tensors:
-        if name.startswith(("wte.", "lm_head.", "value_embeds.")):
-            tensors[name] = tensors[name].rows(0, model.vocab_size)
 
     in_name = re.fullmatch(r"model_(\d+)", path.stem)
     facts = Facts(
@@ -70,10 +71,12 @@ def open_nanochat(source: Source) -> Headers | None:
         kv_values_per_token=2 * model.layers * model.kv_heads * model.width // model.heads,
         kind=_kind(source.folder, meta),
         step=whole_number(meta.get("step", int(in_name[1]) if in_name else None)),
-        loss=number(meta.get("val_loss", (meta.get("loop_state") or {}).get("smooth_train_loss"))),
+        loss=number(meta.get("val_loss", fields(meta.get("loop_state")).get("smooth_train_loss"))),
     )
     near = [source.folder, *source.folder.parents][:3]
-    tokenizer = find_tokenizer(source.folder, *(folder / "tokenizer" for folder in near))
+    folders = [source.folder, *(folder / "tokenizer" for folder in near), *near[1:]]
+    pickles = (folder / "tokenizer.pkl" for folder in folders)  # a tokenizer.json beside one is a conversion
+    tokenizer = next((file for file in pickles if file.is_file()), None) or find_tokenizer(*folders[:4])
     note = f"Run as nanochat generation {model.generation} of 5, which its tensors' names imply."
     return Headers(facts, model, tensors, (path, meta_path), (note,), tokenizer, "nanochat")
 
@@ -90,7 +93,7 @@ def _generation(weights: Mapping[str, Tensor]) -> int:
 
 
 def _architecture(source: Source, config: Mapping[str, Any], meta_path: Path) -> Nanochat:
-    if bad := [key for key in _SIZES if not isinstance(config.get(key), int) or config[key] <= 0]:
+    if bad := [key for key in _SIZES if type(config.get(key)) is not int or not 0 < config[key] < 2**31]:
         raise ModelError(f"{meta_path} lacks {listed(bad)} in its model_config. Use the run's own file.")
     context, vocab_size, layers, heads, kv_heads, width = (config[key] for key in _SIZES)
     pattern = str(config.get("window_pattern") or "L").upper()
@@ -118,8 +121,8 @@ def _architecture(source: Source, config: Mapping[str, Any], meta_path: Path) ->
     )
 
 
-def _shapes(model: Nanochat, rows: int) -> dict[str, tuple[int, ...]]:
-    width, kv_width = model.width, model.kv_heads * model.width // model.heads
+def _shapes(model: Nanochat) -> dict[str, tuple[int, ...]]:
+    rows, width, kv_width = model.vocab_size, model.width, model.kv_heads * model.width // model.heads
     shapes: dict[str, tuple[int, ...]] = dict.fromkeys(
         ("transformer.wte.weight", "lm_head.weight"), (rows, width)
     )
@@ -147,3 +150,6 @@ def _kind(folder: Path, meta: Mapping[str, Any]) -> Kind | None:
             return kind
     # Only fine-tuning records a loss, and only reinforcement learning records no step.
     return "chat" if "val_loss" in meta or "step" not in meta else None
+
+
+READER = open_nanochat

@@ -5,7 +5,7 @@ from pathlib import Path
 from engines.readers.checkpoint import Headers
 from engines.readers.gpt2_family import biases_of, from_karpathy_names, gpt2_headers, has_karpathy_names
 from engines.readers.source import Source, number, whole_number
-from engines.tokenizers.files import fields
+from engines.tokenizers.inert import fields
 
 
 def open_nanogpt(source: Source) -> Headers | None:
@@ -40,3 +40,6 @@ def _characters(folder: Path, dataset: object) -> Path | None:
         return None
     files = (root / "data" / Path(dataset).name / "meta.pkl" for root in [folder, *folder.parents][:4])
     return next((file for file in files if file.is_file()), None)
+
+
+READER = open_nanogpt

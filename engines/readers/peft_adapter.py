@@ -24,7 +24,7 @@ def open_peft(source: Source) -> Headers | None:
     config = read_json(config_path)
     if config.get("peft_type") != "LORA" or config.get("alora_invocation_tokens"):
         raise ModelError(
-            f"{folder} is a {config.get('peft_type')} adapter of a kind that is not supported: only LoRA is. "
+            f"{folder} is a {config.get('peft_type')!r} adapter of a kind that is not supported: only LoRA is. "
             "Merge it with PEFT's merge_and_unload(), and save the whole model."
         )
     path = source.path if named else next((folder / n for n in _WEIGHTS if (folder / n).is_file()), None)
@@ -41,7 +41,9 @@ def open_peft(source: Source) -> Headers | None:
         facts = replace(facts, **trainer_progress(folder))
         return Headers(facts, unknown, tensors, files, tokenizer=tokenizer, lacks=lacks)
 
-    base = open_transformers(Source(ModelSpec(source.spec.base)))
+    base = open_transformers(
+        Source(ModelSpec(source.spec.base, trust_remote_code=source.spec.trust_remote_code))
+    )
     if base is None or not isinstance(base.architecture, Transformers):
         raise ModelError(f"{source.spec.base} is not a transformers model. Set `base` to the adapter's own.")
     # An adapter that was trained with added tokens carries a whole, longer embedding.
@@ -54,12 +56,16 @@ def open_peft(source: Source) -> Headers | None:
         **trainer_progress(folder),
     )
     architecture = Peft(config, base.architecture, base.tensors)
-    return Headers(facts, architecture, tensors, files + base.files, tokenizer=tokenizer or base.tokenizer)
+    tokenizer = tokenizer or base.tokenizer
+    return Headers(facts, architecture, tensors, files + base.files, base.notes, tokenizer, lacks=base.lacks)
 
 
-def _base_name(name: str | None, folder: Path) -> str | None:
+def _base_name(name: object, folder: Path) -> str | None:
     """A path is relative to wherever training was started, which is usually above the adapter."""
-    if not name:
+    if not name or not isinstance(name, str):
         return None
     near = (root / name for root in folder.parents[:3])
     return next((str(base) for base in near if (base / "config.json").is_file()), name)
+
+
+READER = open_peft

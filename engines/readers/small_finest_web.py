@@ -43,3 +43,6 @@ def _renamed(name: str, parts: dict[str, str]) -> str:
     for old, new in parts.items():
         dotted = dotted.replace(old, new)
     return dotted[1:]
+
+
+READER = open_small_finest_web

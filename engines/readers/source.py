@@ -15,7 +15,9 @@ from engines.readers.safetensors_file import load_safetensors
 from engines.readers.tensors import Tensor
 from engines.readers.torch_file import is_torch_file, load_torch
 from engines.spec import ModelSpec
-from engines.tokenizers.files import Inert, fields
+from engines.tokenizers.inert import Inert, fields
+
+MAX_LAYERS = 1024
 
 _WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+|(?<=\.)_orig_mod\.")  # of DDP and torch.compile
 _STATE_KEYS = ("model", "model_state_dict", "state_dict", "model_state")
@@ -50,11 +52,15 @@ class Source:
 
     @cached_property
     def weights(self) -> dict[str, Tensor]:
-        """The state dict, whether it was saved bare or beside other things."""
-        for state in (*(fields(self.saved.get(key)) for key in _STATE_KEYS), self.saved):
-            if any(isinstance(value, Tensor) and value.shape for value in state.values()):
-                return state_dict(state, self.path)
-        return {}
+        return weights_in(self.saved, self.path)
+
+
+def weights_in(saved: Mapping[Any, Any], path: Path) -> dict[str, Tensor]:
+    """The state dict, whether it was saved bare or beside other things."""
+    for state in (*(fields(saved.get(key)) for key in _STATE_KEYS), saved):
+        if any(isinstance(value, Tensor) and value.shape for value in state.values()):
+            return _state_dict(state, path)
+    return {}
 
 
 def _only_weights(folder: Path) -> Path | None:
@@ -68,17 +74,17 @@ def _only_weights(folder: Path) -> Path | None:
     return found[0] if found else None
 
 
-def state_dict(state: Mapping[Any, Any], path: Path) -> dict[str, Tensor]:
+def _state_dict(state: Mapping[Any, Any], path: Path) -> dict[str, Tensor]:
     tensors = {}
     for key, value in state.items():
         if isinstance(value, Inert) and value.origin.startswith("torch._utils."):
             raise ModelError(
-                f"{path} stores {key} as a sparse, quantised or 8-bit tensor. Save it as floats."
+                f"{path} stores {key!r} as a sparse, quantised or 8-bit tensor. Save it as floats."
             )
         if isinstance(value, Tensor):
             name = _WRAPPERS.sub("", str(key))
             if name in tensors:
-                raise ModelError(f"{path} holds {name} twice, under different prefixes. Save one model.")
+                raise ModelError(f"{path} holds {name!r} twice, under different prefixes. Save one model.")
             tensors[name] = value
     return tensors
 
@@ -105,7 +111,7 @@ def totals(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
 
 
 def listed(names: Iterable[str]) -> str:
-    ordered = sorted(names)
+    ordered = sorted(name if name.isprintable() else repr(name) for name in (n[:200] for n in names))
     return ", ".join(ordered[:5]) + (f" and {len(ordered) - 5} more" if len(ordered) > 5 else "")
 
 

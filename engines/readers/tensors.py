@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engines.errors import ModelError
-from engines.tokenizers.files import reading
+from engines.tokenizers.files import OverLimit, reading
 
 # numpy has no bfloat16, so its bits are read as integers.
 NUMPY_TYPES = {
@@ -27,6 +27,8 @@ NUMPY_TYPES = {
     "bool": "?",
 }
 BLOCK_BYTES = 8 * 2**20
+MAX_AXES = 8
+MAX_TENSORS = 65_536  # in one file, optimizer state included; the largest real ones have about 5,000
 
 
 @dataclass(frozen=True)
@@ -121,11 +123,8 @@ class Tensor:
 
 def packed(file: File, offset: int, shape: tuple[int, ...], dtype: str) -> Tensor:
     """A tensor whose values lie end to end."""
-    if not all(isinstance(n, int) and n >= 0 for n in (offset, *shape)):
-        raise ValueError(f"a tensor has the shape {shape} and the offset {offset}")
+    if len(shape) > MAX_AXES:
+        raise OverLimit(f"has a tensor with over {MAX_AXES} axes")
+    if not all(type(n) is int and 0 <= n < 2**63 for n in (offset, *shape)):
+        raise ValueError("a tensor has an impossible shape or offset")
     return Tensor(file, offset, shape, dtype, math.prod(shape) * np.dtype(NUMPY_TYPES[dtype]).itemsize)
-
-
-def refuse_pointer(path: Path, start: bytes) -> None:
-    if start.startswith(b"version https://git-lfs"):
-        raise ModelError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull`.")

@@ -12,8 +12,9 @@ from typing import IO, Any
 import numpy as np
 
 from engines.errors import ModelError
-from engines.readers.tensors import NUMPY_TYPES, File, Tensor, packed, refuse_pointer
-from engines.tokenizers.files import MAX_BYTES, Inert, InertUnpickler, reading
+from engines.readers.tensors import MAX_TENSORS, NUMPY_TYPES, File, Tensor, packed
+from engines.tokenizers.files import MAX_BYTES, OverLimit, reading, refuse_pointer
+from engines.tokenizers.inert import Inert, InertUnpickler
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _STORAGE_TYPES = {
@@ -47,23 +48,29 @@ class _Unpickler(InertUnpickler):
             "torch._utils._rebuild_tensor_v2": self._tensor,
             "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
             "torch._utils._rebuild_parameter_with_state": lambda tensor, *_: tensor,
-            "torch._tensor._rebuild_from_type_v2": lambda build, _type, args, _state: build(*args),
+            "torch._tensor._rebuild_from_type_v2": lambda build, _type, args, _state: build(*args[:8]),
         }
         super().__init__(stream, builders)
         self._file = file
         self._extents = extents
+        self._count = 0
         self.types: dict[str, str | None] = {}
 
     def persistent_load(self, saved: Any) -> Any:
         if saved[0] != "storage":  # the older format also saves the source of a module's class
             return saved[1]
-        key = str(saved[2])
+        key = saved[2] if isinstance(saved[2], str) else str(int(saved[2]))
         self.types[key] = _STORAGE_TYPES.get(saved[1].origin.rpartition(".")[2])
         return _Storage(key, self.types[key])
 
     def _tensor(self, storage: _Storage, start: int, shape: Any, strides: Any, *_: Any) -> Tensor | Inert:
         if self._extents is None or storage.dtype is None:
             return Inert()
+        self._count += 1
+        if self._count > MAX_TENSORS:
+            raise OverLimit(f"has over {MAX_TENSORS:,} tensors")
+        if not all(type(n) is int for n in (start, *strides)):
+            raise ValueError("a tensor has an impossible layout")
         offset, length = self._extents[storage.key]
         item = np.dtype(NUMPY_TYPES[storage.dtype]).itemsize
         tensor = packed(self._file, offset + start * item, tuple(shape), storage.dtype)
@@ -75,6 +82,8 @@ class _Unpickler(InertUnpickler):
             raise ValueError("a tensor reaches outside its storage")
         if all(n == 1 or stride == math.prod(shape[i + 1 :]) for i, (n, stride) in enumerate(axes)):
             return tensor
+        if tensor.nbytes > max(length, MAX_BYTES):
+            raise OverLimit(f"repeats a few values to make a tensor of over {MAX_BYTES >> 20} MB")
         return replace(tensor, strides=tuple(strides))
 
 
@@ -92,7 +101,28 @@ def load_torch(path: Path) -> Any:
         if not is_torch_file(start):
             raise ValueError("it does not start as torch.save's files do")
         stream.seek(0)
-        return _load_zip(stream, file) if start.startswith(b"PK") else _load_legacy(stream, file)
+        if not start.startswith(b"PK"):
+            return _load_legacy(stream, file)
+        with _Directory(io.FileIO(path)) as archive:
+            return _load_zip(archive, file)
+
+
+class _Directory(io.BufferedReader):
+    """zipfile reads a table of contents in one call, and then spends seconds on a long one."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size and size > 128 * MAX_TENSORS:
+            raise OverLimit(f"lists over {MAX_TENSORS:,} tensors")
+        return super().read(size)
+
+
+def _entry(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
+    if entry.file_size > MAX_BYTES:
+        raise OverLimit(f"holds over {MAX_BYTES >> 20} MB besides tensors")
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError("it is compressed in a way that torch never uses")
+    with archive.open(entry) as stream:
+        return b"".join(iter(lambda: stream.read(2**20), b""))
 
 
 def _load_zip(stream: IO[bytes], file: File) -> Any:
@@ -106,11 +136,9 @@ def _load_zip(stream: IO[bytes], file: File) -> Any:
     entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
     if "data.pkl" not in entries:
         raise ModelError(f"{file.path} is a zip archive, not a checkpoint. Unpack it and name the model.")
-    if entries["data.pkl"].file_size > MAX_BYTES:
-        raise ModelError(
-            f"{file.path} holds over {MAX_BYTES >> 20} MB besides tensors. Save the weights alone."
-        )
-    if "byteorder" in entries and archive.open(entries["byteorder"]).read(8) != b"little":
+    if "constants.pkl" in entries:
+        raise ModelError(f"{file.path} is TorchScript, not a state dict. Save the model's state_dict().")
+    if "byteorder" in entries and _entry(archive, entries["byteorder"]) != b"little":
         raise ModelError(f"{file.path} is big-endian. Load and save it with torch on this machine.")
     extents = {}
     for name, entry in entries.items():
@@ -121,7 +149,7 @@ def _load_zip(stream: IO[bytes], file: File) -> Any:
             offset = entry.header_offset + 30 + sum(struct.unpack("<HH", stream.read(4)))
             file.require(offset + entry.file_size)
             extents[name.removeprefix("data/")] = (offset, entry.file_size)
-    return _Unpickler(io.BytesIO(archive.read(entries["data.pkl"])), file, extents).load()
+    return _Unpickler(io.BytesIO(_entry(archive, entries["data.pkl"])), file, extents).load()
 
 
 def _load_legacy(stream: IO[bytes], file: File) -> Any:
@@ -134,6 +162,8 @@ def _load_legacy(stream: IO[bytes], file: File) -> Any:
     keys = InertUnpickler(stream).load()
     extents, offset = {}, stream.tell()
     for key in keys:
+        if not isinstance(key, str):
+            raise ValueError("a storage has no name")
         count = int.from_bytes(file.read(offset, 8).tobytes(), "little")
         length = count * np.dtype(NUMPY_TYPES[survey.types[key] or "an unknown storage type"]).itemsize
         extents[key] = (offset + 8, length)

@@ -1,18 +1,21 @@
 """Folders that save_pretrained wrote. transformers checks the tensors against the model as it loads them."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from engines.errors import ModelError
 from engines.readers.checkpoint import Headers, Transformers
+from engines.readers.own_code import find_code, without_code
 from engines.readers.safetensors_file import load_safetensors
-from engines.readers.source import Source, listed, number, state_dict, totals, whole_number
+from engines.readers.source import MAX_LAYERS, Source, listed, number, totals, weights_in, whole_number
 from engines.readers.tensors import Tensor
 from engines.readers.torch_file import load_torch
 from engines.spec import Facts
 from engines.tokenizers import find_tokenizer
-from engines.tokenizers.files import fields, optional_json, read_json
+from engines.tokenizers.files import optional_json, read_json, reading
+from engines.tokenizers.inert import fields
 
 _WEIGHTS = (  # in transformers' order of preference
     "model.safetensors",
@@ -26,32 +29,47 @@ _BUFFERS = re.compile(r"\.(attn|attention)\.(masked_)?bias$|\.rotary_emb\.inv_fr
 
 
 def open_transformers(source: Source) -> Headers | None:
-    path, folder = source.path, source.folder
+    path, folder, spec = source.path, source.folder, source.spec
+    if spec.trust_remote_code and path.is_file():  # such a model's weights are often in checkpoints/
+        folder = next((f for f in (folder, folder.parent) if (f / "config.json").is_file()), folder)
     named = path.suffix == ".safetensors" or path.name.startswith("pytorch_model") or path.name in _WEIGHTS
+    named = named or (spec.trust_remote_code and bool(source.weights))
     if not (folder / "config.json").is_file() or not (named or path in (folder, folder / "config.json")):
         return None
     config = read_json(folder / "config.json")
-    if "model_type" not in config:
+    if not isinstance(config.get("model_type"), str) and not config.get("auto_map"):
         return None
     if config.get("quantization_config"):
         raise ModelError(f"{folder} is quantised for a GPU library. Use the unquantised model, or a GGUF.")
-    tensors, files = _weights(path if named else _default_weights(folder))
-    tensors = {name: tensor for name, tensor in tensors.items() if not _is_buffer(name, tensor)}
-    facts = Facts("transformers", **totals(tensors), **_shape(config), **trainer_progress(folder))
-    tokenizer = find_tokenizer(folder, folder.parent)
-    return Headers(
-        facts, Transformers(config), tensors, (folder / "config.json", *files), tokenizer=tokenizer
-    )
+    shape = _shape(config)
+    if (shape["layers"] or 0) > MAX_LAYERS:
+        raise ModelError(
+            f"{folder / 'config.json'} has over {MAX_LAYERS:,} layers, Stepscope's limit. Check it."
+        )
+    code = find_code(folder, config) if spec.trust_remote_code else None
+    notes, lacks = ((), None) if spec.trust_remote_code else without_code(folder, config)
+
+    tensors: dict[str, Tensor] = {}
+    files: list[Path] = []
+    facts = Facts("transformers", **shape)
+    if not spec.init:
+        tensors, files = _weights(path if named else _default_weights(folder))
+        tensors = {name: t for name, t in tensors.items() if code or not is_constant(name, t.shape)}
+        if not tensors:
+            raise ModelError(f"{files[0]} holds no tensors. Save the model again.")
+        facts = replace(facts, **totals(tensors), **trainer_progress(folder))
+    files = [folder / "config.json", *files, *(sorted(code.folder.glob("*.py")) if code else ())]
+    tokenizer = find_tokenizer(folder, folder.parent, own_code=spec.trust_remote_code)
+    return Headers(facts, Transformers(config, code), tensors, tuple(files), notes, tokenizer, lacks=lacks)
 
 
-def _is_buffer(name: str, tensor: Tensor) -> bool:
-    return bool(_BUFFERS.search(name)) and (len(tensor.shape) != 1 or name.endswith("inv_freq"))
+def is_constant(name: str, shape: tuple[int, ...]) -> bool:
+    return bool(_BUFFERS.search(name)) and (len(shape) != 1 or name.endswith("inv_freq"))
 
 
 def load_weights_file(path: Path) -> dict[str, Tensor]:
-    return state_dict(
-        load_safetensors(path) if path.suffix == ".safetensors" else fields(load_torch(path)), path
-    )
+    saved = load_safetensors(path) if path.suffix == ".safetensors" else fields(load_torch(path))
+    return weights_in(saved, path)
 
 
 def _default_weights(folder: Path) -> Path:
@@ -60,7 +78,7 @@ def _default_weights(folder: Path) -> Path:
             return folder / name
     raise ModelError(
         f"{folder} has a config.json but no weights (model.safetensors, pytorch_model.bin or their index). "
-        "Wait until they are written, or copy them there."
+        "Wait until they are written, or copy them there. To run it untrained, set `init: random`."
     )
 
 
@@ -69,7 +87,8 @@ def _weights(path: Path) -> tuple[dict[str, Tensor], list[Path]]:
         path = path.with_name(f"{match[1]}{match[2]}.index.json")
     if path.suffix != ".json":
         return load_weights_file(path), [path]
-    shards = [path.with_name(name) for name in sorted(set(read_json(path)["weight_map"].values()))]
+    with reading(path):
+        shards = [path.with_name(name) for name in sorted(set(read_json(path)["weight_map"].values()))]
     tensors: dict[str, Tensor] = {}
     for shard in shards:
         if not shard.is_file():
@@ -87,7 +106,7 @@ def _shape(config: dict[str, Any]) -> dict[str, Any]:
     text = config.get("text_config") or config
 
     def first(*keys: str) -> int | None:
-        return next((text[key] for key in keys if isinstance(text.get(key), int) and text[key] > 0), None)
+        return next((text[key] for key in keys if type(text.get(key)) is int and text[key] > 0), None)
 
     layers = first("num_hidden_layers", "n_layer", "num_layers", "n_layers")
     heads = first("num_attention_heads", "n_head", "num_heads", "n_heads") or 0
@@ -97,7 +116,7 @@ def _shape(config: dict[str, Any]) -> dict[str, Any]:
     return {
         "layers": layers,
         "vocab_size": first("vocab_size"),
-        "context": first("max_position_embeddings", "n_positions", "max_seq_len", "n_ctx"),
+        "context": first("max_position_embeddings", "n_positions", "max_seq_len", "n_ctx", "block_size"),
         "kv_values_per_token": 2 * (layers or 0) * kv_heads * (first("head_dim") or width // max(heads, 1)),
         "experts": experts,
         "active_experts": (first("num_experts_per_tok") or 0) if experts else 0,
@@ -113,7 +132,9 @@ def trainer_progress(folder: Path) -> dict[str, Any]:
     step = whole_number(state.get("global_step"))
     if step is None and (match := re.fullmatch(r"checkpoint-(\d+)", folder.name)):
         step = int(match[1])
-    losses = [
-        row["loss"] for row in state.get("log_history") or () if isinstance(row, dict) and "loss" in row
-    ]
+    history = state["log_history"] if isinstance(state.get("log_history"), list) else []
+    losses = [row["loss"] for row in history if isinstance(row, dict) and "loss" in row]
     return {"step": step, "loss": number(losses[-1]) if losses else None}
+
+
+READER = open_transformers

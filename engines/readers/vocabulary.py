@@ -1,6 +1,7 @@
 """Choose a checkpoint's tokenizer, and refuse one that does not fit its vocabulary."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from engines.errors import ModelError
 from engines.readers.checkpoint import Custom, Gguf, Gpt2, Headers, Nanochat, Peft, Transformers
@@ -10,6 +11,7 @@ from engines.spec import Facts
 from engines.tokenizer import Tokenizer
 from engines.tokenizers import load_tokenizer
 from engines.tokenizers.hub_format import chat_template_in
+from engines.tokenizers.pickled import CharacterTokenizer
 
 GPT2_REPOSITORY = "openai-community/gpt2"
 GPT2_SIZE = 50257
@@ -55,6 +57,17 @@ def tokenizer_facts(source: Source, headers: Headers) -> Facts:
     return facts
 
 
+def _as_nanochats(tokenizer: Tokenizer, path: Path) -> None:
+    """nanochat puts its BOS before every text, whether or not a tokenizer.json says so."""
+    if "<|bos|>" not in tokenizer.special:
+        raise ModelError(
+            f"The tokenizer {path}, of {tokenizer.size:,} ids, lacks nanochat's <|bos|>. "
+            "Set `tokenizer` to the run's own tokenizer.pkl."
+        )
+    tokenizer.bos_id = tokenizer.special["<|bos|>"]
+    tokenizer.end_ids |= {tokenizer.bos_id}
+
+
 def tokenizer_for(source: Source, headers: Headers) -> tuple[Tokenizer | None, tuple[str, ...]]:
     """The tokenizer, and what the owner should know about it."""
     architecture, rows = headers.architecture, headers.facts.vocab_size
@@ -69,14 +82,22 @@ def tokenizer_for(source: Source, headers: Headers) -> tuple[Tokenizer | None, t
 
     has_settings = isinstance(architecture, Transformers | Peft)
     folders = [file.parent for file in headers.files if file.name == "config.json"]
-    tokenizer = load_tokenizer(path, folders[0] if has_settings and folders else None)
+    tokenizer = load_tokenizer(
+        path, folders[0] if has_settings and folders else None, own_code=source.spec.trust_remote_code
+    )
+    if isinstance(architecture, Nanochat):
+        _as_nanochats(tokenizer, path)
     own_template = chat_template_in(source.folder) if has_settings else headers.template
     tokenizer.chat_template = own_template or tokenizer.chat_template
 
     size = tokenizer.size
     if rows is None or rows == size or isinstance(architecture, Custom):  # the runtime sees a module's rows
         return tokenizer, ()
-    if not isinstance(architecture, Nanochat) and fits(size, rows):
+    exact = isinstance(architecture, Nanochat) or (
+        isinstance(architecture, Gpt2)
+        and isinstance(tokenizer, CharacterTokenizer)  # nanoGPT never pads these
+    )
+    if not exact and fits(size, rows):
         return tokenizer, ()
     if has_settings and path.parent in (source.folder, *folders):  # saved with the model, so its own
         if size < rows:

@@ -1,11 +1,8 @@
-"""Run the module that an owner's loader returns. This is the only place where their code runs."""
+"""Step a module whose code is not ours or transformers': a loader's, or one that came with its checkpoint."""
 
-import importlib.util
 import inspect
-import sys
-import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,105 +11,127 @@ from engines.errors import ModelError
 from engines.readers.checkpoint import Custom
 from engines.readers.vocabulary import fits
 from engines.runtime import Chunk
+from engines.runtimes.torch_state import undone
+from engines.tokenizers.importing import blaming, imported
 
 _CONTEXT_NAMES = ("context", "block_size", "max_seq_len", "sequence_len", "max_position_embeddings")
+_CACHE_NAMES = ("cache", "past_key_values", "kv_cache")
+NO_CACHE = "It has no KV cache, so it reads its whole text again for each token."
+
+
+def call_loader(loader: Custom) -> torch.nn.Module:
+    function = imported(loader.file.parent, loader.file.stem, loader.function)
+    with blaming(loader.file.parent):
+        module = function(loader.weights)
+    if not isinstance(module, torch.nn.Module):
+        raise ModelError(f"{loader.function} returned a {type(module).__name__}. Return a torch.nn.Module.")
+    return module.float().eval()
+
+
+def _field(output: Any, *names: str) -> Any:
+    found = (output.get(n) if isinstance(output, Mapping) else getattr(output, n, None) for n in names)
+    return next((value for value in found if value is not None), None)
 
 
 class CustomModel:
-    def __init__(self, loader: Custom, dtype: torch.dtype, device: str, slots: int, vocabulary: int) -> None:
-        self._loader = loader
+    """`code` is the folder of the module's Python, and `vocabulary` the tokenizer's size."""
+
+    def __init__(
+        self,
+        module: torch.nn.Module,
+        code: Path,
+        dtype: torch.dtype,
+        device: str,
+        slots: int,
+        vocabulary: int,
+    ) -> None:
+        self.module = module
+        self._code = code
         self._device = device
-        with self._blaming_the_loader():
-            module = _import(loader)(loader.weights)
-        if not isinstance(module, torch.nn.Module):
-            raise ModelError(
-                f"{loader.function} returned a {type(module).__name__}. Return a torch.nn.Module."
-            )
-        # `.to(dtype)` would also cast complex buffers, as rotary tables often are.
-        self._module = (module.half() if dtype == torch.float16 else module.float()).to(device).eval()
-        self._cached = "cache" in inspect.signature(module.forward).parameters
-        self._caches: list[Any] = [None] * slots
+        self._tolerance = 1e-3 if dtype == torch.float32 else 3e-2  # of the logits' spread
+        self._accepted = inspect.signature(module.forward).parameters
+        self._cache_name = next((name for name in _CACHE_NAMES if name in self._accepted), None)
+        self._caching = False  # until the cache has been tried
+        self._caches: list[tuple[Any, int]] = [(None, 0)] * slots  # each with the number of ids in it
         holders = (module, getattr(module, "config", None))
         sizes = (getattr(holder, name, None) for holder in holders for name in _CONTEXT_NAMES)
-        self.context = next((size for size in sizes if isinstance(size, int)), None)
-        self.rows = self._probe(vocabulary)
+        self.context = next((size for size in sizes if type(size) is int and size > 1), None)
+        with torch.inference_mode():
+            self.rows, self.notes = self._try_out(vocabulary)
 
     def run(self, chunks: Sequence[Chunk], held: Sequence[Sequence[int]]) -> list[torch.Tensor]:
-        results = []
-        for slot, new, rows in chunks:
-            ids, cache = [*held[slot], *new], self._caches[slot]
-            if not rows and not self._cached:
-                results.append(torch.empty(0, self.rows))
-                continue
-            # Many hand-written caches resume one id at a time only, so a longer chunk starts afresh.
-            resumes = cache is not None and len(new) == 1
-            logits, self._caches[slot] = self._call(new, cache) if resumes else self._call(ids, None)
-            if len(logits) < rows:  # it gives only the last position, as nanoGPT's own class does
-                ends = range(len(ids) - rows + 1, len(ids))
-                logits = torch.cat([*(self._call(ids[:end], None)[0] for end in ends), logits])
-            results.append(logits[len(logits) - rows :])
-        return results
+        return [self._run(chunk, held[chunk.slot]) for chunk in chunks]
 
     def rewind(self, slot: int, length: int) -> int:
-        self._caches[slot] = None  # its form is the owner's; the next call rebuilds it from the ids
+        self._caches[slot] = None, 0  # its form is the owner's; the next call rebuilds it from the ids
         return length
 
+    def _run(self, chunk: Chunk, before: Sequence[int]) -> torch.Tensor:
+        slot, new, rows = chunk
+        if not rows:  # these ids run with the next that need logits
+            return torch.empty(0, self.rows)
+        ids, (cache, cached) = [*before, *new], self._caches[slot]
+        # Many hand-written caches resume one id at a time only, so a longer chunk starts afresh.
+        resumes = cache is not None and cached == len(ids) - 1
+        logits, cache = self._call(ids, cache if resumes else None)
+        self._caches[slot] = cache, len(ids)
+        if len(logits) < rows:  # it gives only the last position, as nanoGPT's own class does
+            ends = range(len(ids) - rows + 1, len(ids))
+            logits = torch.cat([*(self._call(ids[:end], None)[0] for end in ends), logits])
+        return logits[len(logits) - rows :]
+
     def _call(self, ids: Sequence[int], cache: Any) -> tuple[torch.Tensor, Any]:
-        batch = torch.tensor([list(ids)], device=self._device)
-        with self._blaming_the_loader():
-            output = self._module(batch, cache=cache) if self._cached else self._module(batch)
-        if hasattr(output, "logits"):
-            output = (output.logits, getattr(output, "cache", None))
-        logits, *rest = output if isinstance(output, tuple | list) else (output,)
-        if not isinstance(logits, torch.Tensor) or logits.shape[:-1] not in ((1, len(ids)), (1, 1)):
+        """`cache` holds all of `ids` but the last."""
+        start = 0 if cache is None else len(ids) - 1
+        batch = torch.tensor([list(ids[start:])], device=self._device)
+        offered: dict[str, Any] = {"use_cache": self._caching, self._cache_name or "": cache}
+        if hasattr(self.module, "prepare_inputs_for_generation"):  # it expects what `generate` passes
+            offered["attention_mask"] = torch.ones(1, len(ids), dtype=torch.long, device=self._device)
+            offered["position_ids"] = torch.arange(start, len(ids), device=self._device)[None]
+        options = {key: value for key, value in offered.items() if key in self._accepted}
+        with blaming(self._code):
+            output = self.module(batch, **options)
+
+        if (named := _field(output, "logits")) is not None:
+            output = (named, _field(output, *_CACHE_NAMES))
+        parts = list(output) if isinstance(output, tuple | list) else [output]
+        logits, *rest = parts[1:] if len(parts) > 1 and parts[0] is None else parts  # None: a loss, first
+        count = batch.shape[1]
+        if not isinstance(logits, torch.Tensor) or logits.shape[:-1] not in ((1, count), (1, 1)):
             got = tuple(logits.shape) if isinstance(logits, torch.Tensor) else type(logits).__name__
             raise ModelError(
-                f"The module from {self._loader.file} turned ids of shape (1, {len(ids)}) into {got}. "
-                f"Return logits of shape (1, {len(ids)}, vocabulary)."
+                f"{type(self.module).__name__} turned ids of shape (1, {count}) into {got}. "
+                f"Return logits of shape (1, {count}, vocabulary)."
             )
-        return logits[0], rest[0] if rest and self._cached else None
+        return logits[0], next((part for part in rest if part is not None), None) if self._caching else None
 
-    @torch.inference_mode()
-    def _probe(self, vocabulary: int) -> int:
-        """The module's vocabulary rows, once they suit the tokenizer and its cache changes no logit."""
-        rows = self._call([0], None)[0].shape[-1]
-        if not fits(vocabulary, rows):
+    def _try_out(self, vocabulary: int) -> tuple[int, tuple[str, ...]]:
+        """The module's vocabulary rows, once they suit the tokenizer; and what became of its cache."""
+        with undone(self.module):
+            rows = self._call([0], None)[0].shape[-1]
+        if not fits(vocabulary, rows) and not (vocabulary < rows and hasattr(self.module, "save_pretrained")):
             raise ModelError(
-                f"The tokenizer has {vocabulary:,} ids, but the module from {self._loader.file} has a "
-                f"vocabulary of {rows:,}. Set `tokenizer` to the one that the model was trained with."
+                f"The tokenizer has {vocabulary:,} ids, but {type(self.module).__name__} has a vocabulary "
+                f"of {rows:,}. Set `tokenizer` to the one that the model was trained with."
             )
-        ids = [n * vocabulary // 4 for n in range(4)]
-        cache = self._call(ids[:-1], None)[1] if self._cached else None
-        if cache is not None:
-            stepped, whole = self._call(ids[-1:], cache)[0][-1], self._call(ids, None)[0][-1]
-            if (stepped - whole).abs().max() > 0.01 * whole.abs().max():
-                raise ModelError(
-                    f"The module from {self._loader.file} gives other logits with its cache than without. "
-                    "Fix the cache, or remove the `cache` argument."
-                )
-        return rows
+        ids = [n * vocabulary // 7 for n in (3, 1, 4, 2, 6, 5)][: self.context]
+        note = self._cache_fault(ids) if self._cache_name else NO_CACHE
+        self._caching = note is None
+        return rows, (note,) if note else ()
 
-    @contextmanager
-    def _blaming_the_loader(self) -> Iterator[None]:
+    def _cache_fault(self, ids: list[int]) -> str | None:
+        with undone(self.module):
+            whole = self._call(ids, None)[0][-1]
+        self._caching = True
         try:
-            yield
-        except ModelError:
-            raise
-        except (Exception, SystemExit) as error:  # a training script may parse arguments when imported
-            file = self._loader.file
-            lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(file)]
-            where = f"{file}, line {lines[-1]}" if lines else file
-            cause = " ".join(str(error).split())[:400]
-            raise ModelError(f"The loader failed at {where}: {type(error).__name__}: {cause}") from error
-
-
-def _import(loader: Custom) -> Any:
-    spec = importlib.util.spec_from_file_location("stepscope_loader", loader.file)
-    if spec is None or spec.loader is None:
-        raise ModelError(f"{loader.file} is not a Python file. Check `loader`.")
-    code = sys.modules[spec.name] = importlib.util.module_from_spec(spec)  # dataclasses look it up there
-    sys.path.insert(0, str(loader.file.parent))  # it may import its neighbours, as a script would
-    spec.loader.exec_module(code)
-    if not callable(getattr(code, loader.function, None)):
-        raise ModelError(f"{loader.file} has no function {loader.function}. Check `loader`.")
-    return getattr(code, loader.function)
+            cache = None
+            for end in range(max(len(ids) - 2, 1), len(ids) + 1):
+                with undone(self.module):
+                    stepped, cache = self._call(ids[:end], cache)
+                if cache is None:
+                    return NO_CACHE
+        except ModelError as error:
+            return f"Its KV cache is not used, so replies are slow. With it: {error}"
+        if (stepped[-1] - whole).abs().max() > self._tolerance * whole.std() + 1e-5:
+            return "Its KV cache is not used, since it gives other logits than a full pass. Replies are slow."
+        return None

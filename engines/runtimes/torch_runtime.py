@@ -1,6 +1,7 @@
 """The torch runtime: it picks the device and the model's code, and keeps account of what each slot holds."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -8,10 +9,13 @@ import torch
 
 from engines.decoders.gpt2 import Gpt2Decoder
 from engines.decoders.nanochat import NanochatDecoder
-from engines.errors import ModelError, PromptError
+from engines.errors import ModelError, Overflow, PromptError
 from engines.readers.checkpoint import Checkpoint, Custom, Gguf, Gpt2, Nanochat, Peft, Transformers
 from engines.runtime import Chunk, Instruments, Logits
-from engines.runtimes.torch_custom import CustomModel
+from engines.runtimes.torch_custom import CustomModel, call_loader
+from engines.runtimes.torch_narrow import narrow
+from engines.runtimes.torch_probes import Probes
+from engines.runtimes.torch_state import undone
 from engines.spec import ModelSpec, context_for
 
 
@@ -27,7 +31,14 @@ class TorchRuntime:
     name = "torch"
 
     def __init__(
-        self, model: Model, precision: str, device: str, slots: int, context: int, rows: int
+        self,
+        model: Model,
+        precision: str,
+        device: str,
+        slots: int,
+        context: int,
+        rows: int,
+        notes: tuple[str, ...] = (),
     ) -> None:
         self.instruments = Instruments()
         self.precision = precision
@@ -35,8 +46,21 @@ class TorchRuntime:
         self.slots = slots
         self.context = context
         self.model = model
+        self.notes = notes  # what was found only by running the model
+        self._probes: Probes | None = None
         self._rows = rows
         self._held: list[list[int]] = [[] for _ in range(slots)]
+
+    def attach(self, paths: Sequence[tuple[str, str]]) -> None:
+        """Read these probes after each chunk from now on. A wrong path is refused here."""
+        module = self.model.module  # type: ignore[attr-defined]
+        probes = Probes(paths, module)
+        with undone(module):
+            self.forward([Chunk(0, [0, self._rows // 2], 1)])
+            probes.check()
+        self.rewind(0, 0)
+        probes.read()
+        self.instruments = self._probes = probes
 
     @torch.inference_mode()
     def forward(self, chunks: Sequence[Chunk]) -> list[Logits]:
@@ -44,12 +68,11 @@ class TorchRuntime:
         if not chunks:
             return []
         try:
-            results = [rows.float().cpu().numpy() for rows in self.model.run(chunks, self._held)]
+            results = [rows.float().cpu().numpy() for rows in self._run(chunks)]
             if any(rows.size and not np.isfinite(rows.max()) for rows in results):  # a NaN spreads to the max
-                cure = (
-                    "Use precision float32." if self.precision == "float16" else "Did its training diverge?"
-                )
-                raise ModelError(f"The model's output is not a number in {self.precision}. {cure}")
+                if self.precision == "float16":
+                    raise Overflow("The model's output is not a number in float16. Use precision float32.")
+                raise ModelError("The model's output is not a number in float32. Did its training diverge?")
         except BaseException:
             for chunk in chunks:  # some layers' caches may be ahead of others
                 self.model.rewind(chunk.slot, 0)
@@ -69,6 +92,15 @@ class TorchRuntime:
     def set_threads(self, count: int) -> None:
         if count != torch.get_num_threads():
             torch.set_num_threads(count)
+
+    def _run(self, chunks: Sequence[Chunk]) -> list[torch.Tensor]:
+        if self._probes is None:
+            return self.model.run(chunks, self._held)
+        results = []
+        for chunk in chunks:  # one at a time, so that each visitor's readings are of their own pass
+            results += self.model.run([chunk], self._held)
+            self._probes.read(chunk.slot)
+        return results
 
     def _check(self, chunks: Sequence[Chunk]) -> None:
         if len({chunk.slot for chunk in chunks}) < len(chunks):
@@ -90,42 +122,56 @@ def open_torch(checkpoint: Checkpoint, spec: ModelSpec) -> TorchRuntime:
         raise ModelError("The device is set to cuda, but torch finds no CUDA GPU. Set it to auto or cpu.")
     device = "cuda" if spec.device != "cpu" and torch.cuda.is_available() else "cpu"
     torch.set_num_threads(1)  # the pool hands out more
-    dtype, architecture = getattr(torch, precision), checkpoint.architecture
-    if isinstance(architecture, Gguf) or checkpoint.tokenizer is None:
+    if isinstance(checkpoint.architecture, Gguf) or checkpoint.tokenizer is None:
         raise ModelError(f"{spec.path} is a GGUF, which runs on llama.cpp and not on torch.")
+    if spec.probes and isinstance(checkpoint.architecture, Gpt2 | Nanochat):
+        raise ModelError(
+            f"`probes` read a model's own attributes, but {checkpoint.facts.format} runs on Stepscope's "
+            "decoder, which has none. Remove them, or give a `loader`."
+        )
     context = context_for(spec, checkpoint.facts.context)
     rows = checkpoint.facts.vocab_size or checkpoint.tokenizer.size
+    model = _model(checkpoint, spec, getattr(torch, precision), device, context)
+    notes: tuple[str, ...] = ()
+    if isinstance(model, CustomModel):
+        context, rows, notes = min(context, model.context or context), model.rows, model.notes
+    runtime = TorchRuntime(model, precision, device, spec.slots, context, rows, notes)
+    if spec.probes:
+        runtime.attach(spec.probes)
+    return runtime
 
-    model: Model
+
+def _model(checkpoint: Checkpoint, spec: ModelSpec, dtype: torch.dtype, device: str, context: int) -> Model:
+    architecture, tensors = checkpoint.architecture, checkpoint.tensors
     if isinstance(architecture, Gpt2):
-        model = Gpt2Decoder(architecture, checkpoint.tensors, dtype, device, spec.slots, context)
-    elif isinstance(architecture, Nanochat):
-        model = NanochatDecoder(architecture, checkpoint.tensors, dtype, device, spec.slots, context)
-    elif isinstance(architecture, Custom):
-        model = custom = CustomModel(architecture, dtype, device, spec.slots, checkpoint.tokenizer.size)
-        context, rows = context_for(spec, custom.context), custom.rows
-    else:
-        model = _transformers(checkpoint, architecture, spec, dtype, device)
-    return TorchRuntime(model, precision, device, spec.slots, context, rows)
+        return Gpt2Decoder(architecture, tensors, dtype, device, spec.slots, context)
+    if isinstance(architecture, Nanochat):
+        return NanochatDecoder(architecture, tensors, dtype, device, spec.slots, context)
 
-
-def _transformers(
-    checkpoint: Checkpoint,
-    architecture: Transformers | Peft,
-    spec: ModelSpec,
-    dtype: torch.dtype,
-    device: str,
-) -> Model:
-    # Each of these libraries takes seconds to import, which our own decoders need not pay.
-    from engines.runtimes.torch_transformers import TransformersModel, build, narrow
-
-    if isinstance(architecture, Peft):
+    code: Path | None  # the folder of the model's own Python
+    if isinstance(architecture, Custom):
+        torch.manual_seed(0)
+        module, code = call_loader(architecture), architecture.file.parent
+    elif isinstance(architecture, Peft):
+        # Each of these libraries takes seconds to import, which our own decoders need not pay.
         from engines.runtimes.torch_peft import build_adapted
 
-        model = build_adapted(architecture, checkpoint.tensors, checkpoint.facts.vocab_size, spec.path)
+        module = build_adapted(architecture, tensors, checkpoint.facts.vocab_size, spec.path)
+        code = architecture.base.code.folder if architecture.base.code else None
     else:
-        model = build(architecture, checkpoint.tensors, dtype, spec.path)
-    model.to(device)
+        from engines.runtimes.torch_transformers import build
+
+        assert isinstance(architecture, Transformers)
+        module = build(architecture, tensors, dtype, spec.path)
+        code = architecture.code.folder if architecture.code else None
+    module.to(device)
     if dtype == torch.float16:
-        narrow(model)
-    return TransformersModel(model, spec.slots, device)
+        narrow(module, tables=not code)  # other people's code may multiply by an embedding's weight
+    if code:
+        assert checkpoint.tokenizer is not None
+        return CustomModel(module, code, dtype, device, spec.slots, checkpoint.tokenizer.size)
+
+    from engines.runtimes.torch_batched import BatchedModel, can_batch
+    from engines.runtimes.torch_transformers import TransformersModel
+
+    return (BatchedModel if can_batch(module) else TransformersModel)(module, spec.slots, device, context)

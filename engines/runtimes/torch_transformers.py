@@ -3,34 +3,23 @@
 import copy
 import inspect
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 import transformers
-from transformers.pytorch_utils import Conv1D
+from transformers.cache_utils import DynamicLayer
 
-from engines.decoders.weights import linear, load
+from engines.decoders.weights import load
 from engines.errors import ModelError, UserError
 from engines.readers.checkpoint import Transformers
+from engines.readers.own_code import needs_trust
 from engines.readers.source import refuse_mismatch
 from engines.readers.tensors import Tensor
 from engines.runtime import Chunk
+from engines.runtimes.torch_own_code import build_own
 
 _KEYS_AND_VALUES = {"full_attention", "sliding_attention", "chunked_attention"}
-
-# These only call their linear layers, and never look at a layer's weight, so the layers can be replaced.
-PLAIN_LINEAR = (
-    "gpt2",
-    "gpt_neox",
-    "llama",
-    "mistral",
-    "nanochat",
-    "olmo2",
-    "phi",
-    "qwen2",
-    "qwen3",
-    "smollm3",
-)
 
 
 class _OnDemand:
@@ -45,22 +34,32 @@ class _OnDemand:
 
 
 def build(architecture: Transformers, tensors: Mapping[str, Tensor], dtype: torch.dtype, name: object) -> Any:
-    """The model with exactly these tensors. transformers itself would fill a gap with random numbers."""
+    """The model with exactly these tensors, where transformers would fill a gap with random numbers.
+
+    With none at all, which a reader gives only under `init: random`, every weight is drawn, alike each time.
+    """
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    kind = architecture.config["model_type"]
+    if not tensors:
+        torch.manual_seed(0)
+    if architecture.code:
+        return build_own(architecture.config, architecture.code, tensors, name)
+    kind = architecture.config.get("model_type")
     known = transformers.CONFIG_MAPPING[kind] if kind in transformers.CONFIG_MAPPING else None  # noqa: SIM401
     if known not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or architecture.config.get("is_encoder_decoder"):
+        if architecture.config.get("auto_map"):
+            raise ModelError(needs_trust(name, f"a {kind!r} model"))
         raise ModelError(
-            f"{name} is a {kind!r} model, which transformers {transformers.__version__} cannot "
-            "generate text with. Code that comes with a model is never run; opt in with "
-            "`loader: model.py:function`."
+            f"{name} is a {kind!r} model, which transformers {transformers.__version__} cannot generate "
+            "text with. Run it with its own code: `trust_remote_code: true`, or `loader: model.py:function`."
         )
     try:
         config = known.from_dict(copy.deepcopy(dict(architecture.config)))  # type: ignore[union-attr]
         model_class = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[known]
         if model_class.config_class is not known:  # the text half of a model that also sees
             config = config.get_text_config()
+        if not tensors:
+            return model_class(config).eval().requires_grad_(False)
         model, report = model_class.from_pretrained(
             None,
             config=config,
@@ -83,30 +82,31 @@ def build(architecture: Transformers, tensors: Mapping[str, Tensor], dtype: torc
     return model.eval().requires_grad_(False)
 
 
-def narrow(model: Any) -> None:
-    """Make the matrices float16. Where the architecture allows, the residual stream is float32."""
-    if model.config.model_type not in PLAIN_LINEAR or any(hasattr(m, "base_layer") for m in model.modules()):
-        for parameter in model.parameters():  # not the buffers: rotary frequencies need float32
-            if parameter.is_floating_point():
-                parameter.data = parameter.data.half()
-        return
-    for name in [
-        name for name, _ in model.named_modules()
-    ]:  # by name, so that each old layer is freed at once
-        module = model.get_submodule(name)
-        if isinstance(module, torch.nn.Linear | Conv1D):
-            weight = module.weight.data.T if isinstance(module, Conv1D) else module.weight.data
-            model.set_submodule(name, linear(weight.half().contiguous(), module.bias))
-        elif isinstance(module, torch.nn.Embedding):
-            module.half().register_forward_hook(lambda _module, _ids, rows: rows.float())
-        else:
-            for parameter in module.parameters(recurse=False):
-                parameter.data = parameter.data.float()
+class _Preallocated(DynamicLayer):
+    """Writes into room for the whole context, where transformers' own layer copies all of it at each token."""
+
+    def __init__(self, context: int) -> None:
+        super().__init__()
+        self._context = context
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> tuple[Any, Any]:
+        start = self.get_seq_length()
+        if not self.is_initialized:
+            self.lazy_initialization(keys, values)
+            self._room = [x.new_empty(*x.shape[:-2], self._context, x.shape[-1]) for x in (keys, values)]
+        end = start + keys.shape[-2]
+        for room, new in zip(self._room, (keys, values), strict=True):
+            room[..., start:end, :] = new
+        self.keys, self.values = (room[..., :end, :] for room in self._room)
+        return self.keys, self.values
 
 
 class TransformersModel:
-    def __init__(self, model: Any, slots: int, device: str) -> None:
+    """Any architecture: the module is called once for each chunk, with that slot's cache."""
+
+    def __init__(self, model: Any, slots: int, device: str, context: int) -> None:
         self.module = model
+        self._context = context
         self._device = device
         accepted = inspect.signature(model.forward).parameters
         self._trims = "logits_to_keep" in accepted
@@ -124,14 +124,20 @@ class TransformersModel:
     def _run(self, chunk: Chunk, before: Sequence[int]) -> torch.Tensor:
         ids, cache = list(chunk.ids), self._caches[chunk.slot]
         if cache is None or (not self._rewinds and len(ids) > 1):  # recurrent models resume one id at a time
-            # With no config, sliding-window layers keep all their keys too, and so can be rewound.
-            ids, cache = [*before, *ids], transformers.DynamicCache() if self._rewinds else None
+            ids, cache = [*before, *ids], self._new_cache() if self._rewinds else None
         options: dict[str, Any] = {"cache": cache, "use_cache": True} if self._cached else {}
         if self._trims:
             options["logits_to_keep"] = max(chunk.rows, 1)  # 0 would mean all
         output = self.module(input_ids=torch.tensor([ids], device=self._device), **options)
         self._caches[chunk.slot] = output.get("cache")
         return output.logits[0, output.logits.shape[1] - chunk.rows :]
+
+    def _new_cache(self) -> Any:
+        cache = (
+            transformers.DynamicCache()
+        )  # with no config, a sliding window keeps all its keys, and can rewind
+        cache.layer_class_to_replicate = partial(_Preallocated, self._context)
+        return cache
 
     def rewind(self, slot: int, length: int) -> int:
         cache = self._caches[slot]

@@ -6,19 +6,27 @@ from engines.errors import ModelError
 from engines.tokenizer import Tokenizer
 from engines.tokenizers.files import reading
 from engines.tokenizers.hub_format import HubTokenizer
+from engines.tokenizers.own_class import OwnTokenizer, own_class
 from engines.tokenizers.pickled import load_pickled
 
 FILE_NAMES = ("tokenizer.json", "vocab.json", "tokenizer.pkl", "meta.pkl", "tokenizer.model")  # best first
 
 
-def find_tokenizer(*folders: Path) -> Path | None:
-    """The tokenizer file of the first folder that has one."""
-    files = (folder / name for folder in folders for name in FILE_NAMES)
-    return next((file for file in files if file.is_file()), None)
+def find_tokenizer(*folders: Path, own_code: bool = False) -> Path | None:
+    """The tokenizer file of the first folder that has one. With `own_code`, it may be a class in that folder."""
+    for folder in folders:
+        if own_code and own_class(folder):
+            return folder / "tokenizer_config.json"
+        if file := next((folder / name for name in FILE_NAMES if (folder / name).is_file()), None):
+            return file
+    return None
 
 
-def load_tokenizer(path: Path, model_folder: Path | None = None) -> Tokenizer:
+def load_tokenizer(path: Path, model_folder: Path | None = None, *, own_code: bool = False) -> Tokenizer:
     """`path` is a file or a folder. `model_folder` may name more end ids, in its generation settings."""
+    folder = path if path.is_dir() else path.parent
+    if own_code and path in (folder, folder / "tokenizer_config.json") and (name := own_class(folder)):
+        return OwnTokenizer(folder, name, model_folder)
     beside = path.name in ("tokenizer_config.json", "merges.txt", "tokenizer.model") and path.is_file()
     file = find_tokenizer(path.parent) if beside else find_tokenizer(path) if path.is_dir() else path
     if file is None:

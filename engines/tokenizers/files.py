@@ -1,15 +1,21 @@
-"""Read JSON and pickles from a checkpoint without trusting them. What they mean is up to the caller."""
+"""Read a checkpoint's small files without trusting them. What they mean is up to the caller."""
 
 import json
-import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from engines.errors import ModelError, UserError
 
-MAX_BYTES = 256 * 2**20  # of one header, JSON file or pickle; the largest real tokenizers have 35 MB
+MAX_BYTES = 128 * 2**20  # of a GGUF header, a pickle or a tokenizer; the largest real ones have 35 MB
+MAX_JSON_BYTES = 32 * 2**20  # of settings, an index or a safetensors header
+MAX_JSON_ITEMS = 2_000_000  # since each costs up to 30 times its bytes once it is parsed
+MAX_DEPTH = 64
+
+
+class OverLimit(Exception):
+    """Says what a file does that is past a stated limit. `reading` puts the file's name in front."""
 
 
 @contextmanager
@@ -19,24 +25,79 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except UserError:
         raise
+    except OverLimit as error:
+        raise ModelError(
+            f"{path} {error}, which is past Stepscope's limit. If it is not corrupt, save it with less in it."
+        ) from error
     except FileNotFoundError as error:
         raise ModelError(f"{error.filename or path} does not exist. Check the path.") from error
     except PermissionError as error:
         raise ModelError(f"{error.filename or path} may not be read. Check its permissions.") from error
     except Exception as error:  # pickle and `tokenizers` promise no narrower type
-        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:160]}"
-        raise ModelError(f"{path} is corrupt or incomplete ({cause}). Save or copy it again.") from error
+        raise ModelError(
+            f"{path} is corrupt or incomplete ({one_line(error, 160)}). Save or copy it again."
+        ) from error
 
 
-def read_small(path: Path) -> bytes:
-    if path.stat().st_size > MAX_BYTES:
-        raise ModelError(f"{path} is over {MAX_BYTES >> 20} MB, too large for a settings or tokenizer file.")
-    return path.read_bytes()
+def one_line(error: BaseException, length: int = 400) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:length]}"
+
+
+def read_small(path: Path, limit: int = MAX_BYTES) -> bytes:
+    with path.open("rb") as stream:
+        if path.stat().st_size > limit:
+            raise OverLimit(f"is over {limit >> 20} MB")
+        data = stream.read(path.stat().st_size)
+    refuse_pointer(path, data)
+    return data
+
+
+def refuse_pointer(path: Path, start: bytes) -> None:
+    if start.startswith(b"version https://git-lfs"):
+        raise ModelError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+
+
+def decoded(data: bytes) -> str:
+    """Text as editors save it: UTF-8 or UTF-16, with or without a BOM, and with any line ends."""
+    return data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path) -> str:
+    with reading(path):
+        try:
+            return decoded(read_small(path))
+        except UnicodeDecodeError as error:
+            raise ModelError(f"{path} is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from None
+
+
+def parse_json(data: bytes) -> Any:
+    if sum(map(data.count, (b",", b"[", b"{"))) > MAX_JSON_ITEMS:
+        raise OverLimit(f"has over {MAX_JSON_ITEMS:,} items")
+    too_deep = OverLimit(f"is nested over {MAX_DEPTH} levels deep")
+    try:
+        value = json.loads(data)  # from bytes, so that a BOM and UTF-16 are understood
+    except RecursionError:
+        raise too_deep from None
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        inside = (parent.values() if isinstance(parent, dict) else parent for parent in level)
+        level = [child for children in inside for child in children if isinstance(child, dict | list)]
+    if level:
+        raise too_deep
+    return value
 
 
 def read_json(path: Path) -> dict[str, Any]:
     with reading(path):
-        value = json.loads(read_small(path))  # from bytes, so that a BOM and UTF-16 are understood
+        try:
+            value = parse_json(read_small(path, MAX_JSON_BYTES))
+        except UnicodeDecodeError as error:
+            raise ModelError(f"{path} is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from None
+        except json.JSONDecodeError as error:
+            raise ModelError(
+                f"{path} is corrupt or incomplete: it is not JSON at line {error.lineno}, column "
+                f"{error.colno} ({error.msg}). Mend it there, or copy it again."
+            ) from None
     if not isinstance(value, dict):
         raise ModelError(f"{path} should hold a JSON object. Save or copy it again.")
     return value
@@ -44,72 +105,3 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def optional_json(path: Path) -> dict[str, Any]:
     return read_json(path) if path.is_file() else {}
-
-
-class Inert:
-    """Stands in for a class or function that a pickle names: it keeps what it is given and does nothing."""
-
-    origin = ""  # the dotted name in the file
-    args: tuple[Any, ...] = ()
-    state: Any = None
-
-    def __new__(cls, *args: Any, **_: Any) -> "Inert":
-        self = super().__new__(cls)
-        self.args = args
-        self.entries = {}
-        return self
-
-    entries: dict[Any, Any]  # of a dict subclass
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self.entries[key] = value
-
-    def __call__(self, *args: Any) -> "Inert":
-        return Inert(*args)
-
-    def append(self, item: Any) -> None:
-        """No checkpoint keeps anything that we need in a subclass of list."""
-
-    extend = add = append
-
-
-class PlainDict(dict[Any, Any]):
-    """Stands in for OrderedDict, and drops the attributes that torch hangs on a state dict."""
-
-    def __setstate__(self, state: Any) -> None:
-        pass
-
-
-def fields(value: Any) -> dict[Any, Any]:
-    """The entries of a dict, or the attributes of an object that was replaced by a stand-in."""
-    if isinstance(value, dict):
-        return value
-    if not isinstance(value, Inert):
-        return {}
-    parts = value.state if isinstance(value.state, tuple) else (value.state,)  # a pair, with __slots__
-    return {k: v for part in (*parts, value.entries) if isinstance(part, dict) for k, v in part.items()}
-
-
-def _latin1(text: str, _encoding: str) -> bytes:
-    return text.encode("latin-1")
-
-
-class InertUnpickler(pickle.Unpickler):
-    """Never imports: a name is one of `allowed`, or becomes a stand-in."""
-
-    def __init__(self, file: IO[bytes], allowed: Mapping[str, Any] | None = None) -> None:
-        super().__init__(file)
-        self._allowed = {"_codecs.encode": _latin1, **(allowed or {})}  # how protocol 2 spells bytes
-
-    def find_class(self, module: str, name: str) -> Any:
-        origin = f"{module}.{name}"
-        # Each answer is a new object, since a pickle can set attributes on whatever it is handed.
-        if origin == "collections.OrderedDict":
-            return type("PlainDict", (PlainDict,), {})
-        if origin in self._allowed:
-            function = self._allowed[origin]
-            return lambda *args: function(*args)
-        return type("Inert", (Inert,), {"origin": origin})

@@ -11,13 +11,13 @@ import tokenizers
 from tokenizers import AddedToken, decoders, models, pre_tokenizers
 
 from engines.errors import ModelError
-from engines.tokenizers.files import optional_json, read_small, reading
+from engines.tokenizers.files import optional_json, read_json, read_text, reading
 
 _VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _HIDDEN = [byte for byte in range(256) if byte not in _VISIBLE]
 # A byte-level vocabulary spells visible bytes as themselves, and the rest as U+0100 onwards.
 _BYTE_OF = {chr(byte): byte for byte in _VISIBLE} | {chr(256 + n): byte for n, byte in enumerate(_HIDDEN)}
-_FALLBACK_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+FALLBACK_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 # What transformers' classes assume where the settings are silent, as GPT-2's own are.
 _END_OF_TEXT = dict.fromkeys(("bos_token", "eos_token", "unk_token"), "<|endoftext|>")
@@ -32,12 +32,14 @@ _DEFAULTS = {
 def chat_template_in(folder: Path) -> str | None:
     file = folder / "chat_template.jinja"
     if file.is_file():
-        with reading(file):
-            return read_small(file).decode("utf-8-sig").replace("\r\n", "\n")
+        return read_text(file)
     template = optional_json(folder / "tokenizer_config.json").get("chat_template")
     if isinstance(template, list):
         template = {entry["name"]: entry["template"] for entry in template}
-    return (template.get("default") if isinstance(template, dict) else template) or None
+    template = template.get("default") if isinstance(template, dict) else template
+    if template and not isinstance(template, str):
+        raise ModelError(f"The chat_template in {folder / 'tokenizer_config.json'} is not text. Mend it.")
+    return template or None
 
 
 class HubTokenizer:
@@ -70,7 +72,7 @@ class HubTokenizer:
             self.bos_id = self.special.get(self.bos_token) if settings.get("add_bos_token") else None
         else:  # transformers heeds only the file's post-processor, and for GPT-NeoX not even that
             self.bos_id = None if family == "gptneox" else self._added_in_front()
-        ends = [self.special.get(self.eos_token), *_generation_ends(model_folder or folder)]
+        ends = [self.special.get(self.eos_token), *generation_ends(model_folder or folder)]
         self.end_ids = frozenset(n for n in ends if n is not None and 0 <= n < self.size)
 
     def encode(self, text: str, *, special: bool = False) -> list[int]:
@@ -112,7 +114,7 @@ def _text(token: Any) -> str:
 
 
 def _from_file(file: Path) -> tokenizers.Tokenizer:
-    return tokenizers.Tokenizer.from_buffer(read_small(file).removeprefix(b"\xef\xbb\xbf"))
+    return tokenizers.Tokenizer.from_str(read_text(file))
 
 
 def _from_merges(file: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
@@ -122,7 +124,12 @@ def _from_merges(file: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
             f"{file.parent} has vocab.json but no tokenizer.json, which is enough only for GPT-2's kind of "
             "tokenizer. Write one with AutoTokenizer.from_pretrained(folder).save_pretrained(folder)."
         )
-    backend = tokenizers.Tokenizer(models.BPE.from_file(str(file), str(file.with_name("merges.txt"))))
+    lines = read_text(file.with_name("merges.txt")).split("\n")
+    pairs = [
+        line.strip(" \t").split(" ") for line in lines if line.strip() and not line.startswith("#version")
+    ]
+    with reading(file.with_name("merges.txt")):
+        backend = tokenizers.Tokenizer(models.BPE(read_json(file), [(left, right) for left, right in pairs]))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=bool(settings.get("add_prefix_space")))
     backend.decoder = decoders.ByteLevel()
     return backend
@@ -147,7 +154,7 @@ def _add_tokens(backend: tokenizers.Tokenizer, settings: dict[str, Any]) -> None
         backend.add_special_tokens(missing)
 
 
-def _generation_ends(folder: Path) -> list[int]:
+def generation_ends(folder: Path) -> list[int]:
     settings = optional_json(folder / "generation_config.json") or optional_json(folder / "config.json")
     ends = settings.get("eos_token_id")
     return [n for n in (ends if isinstance(ends, list) else [ends]) if isinstance(n, int)]
@@ -157,6 +164,12 @@ def _steps(decoder: dict[str, Any]) -> Iterator[dict[str, Any]]:
     yield decoder
     for inner in decoder.get("decoders", ()):
         yield from _steps(inner)
+
+
+def byte_level(token: str) -> bytes:
+    if all(letter in _BYTE_OF for letter in token):
+        return bytes(_BYTE_OF[letter] for letter in token)
+    return token.encode()
 
 
 def _speller(backend: tokenizers.Tokenizer) -> Callable[[str], bytes]:
@@ -171,13 +184,8 @@ def _speller(backend: tokenizers.Tokenizer) -> Callable[[str], bytes]:
     else:
         kinds = {step["type"] for step in _steps(json.loads(decoder.__getstate__()))}
 
-    def byte_level(token: str) -> bytes:
-        if all(letter in _BYTE_OF for letter in token):
-            return bytes(_BYTE_OF[letter] for letter in token)
-        return token.encode()
-
     def in_mid_text(token: str) -> bytes:
-        if "ByteFallback" in kinds and (match := _FALLBACK_BYTE.fullmatch(token)):
+        if "ByteFallback" in kinds and (match := FALLBACK_BYTE.fullmatch(token)):
             return bytes([int(match[1], 16)])
         if decoder is None:
             return token.replace("▁", " ").encode()

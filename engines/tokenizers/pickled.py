@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from engines.errors import ModelError, PromptError
-from engines.tokenizers.files import Inert, InertUnpickler, fields, read_small
+from engines.tokenizers.files import read_small
+from engines.tokenizers.inert import Inert, InertUnpickler, fields
 
 
 class NanochatTokenizer:

@@ -23,7 +23,7 @@ from engines.readers.safetensors_file import load_safetensors
 from engines.readers.torch_file import load_torch
 from engines.spec import ModelSpec
 from engines.tokenizers import load_tokenizer
-from engines.tokenizers.files import fields
+from engines.tokenizers.inert import fields
 from tests.conftest import ROOT
 from tests.readers import builders
 

@@ -67,11 +67,10 @@ def test_each_kind_of_module(weights, arguments, body):
     [
         ("\n1 / 0", "model.py, line 2: ZeroDivisionError"),
         ("raise SystemExit(2)", "line 1: SystemExit"),
-        ("", "no function Model"),
+        ("", "no function or class Model"),
         ("Model = str", "returned a str"),
         (SUMMING.format(arguments="", body="return sums[0, 0]"), "Return logits of shape"),
         (SUMMING.format(arguments="", body="return sums[..., :100]"), "has 257 ids.*vocabulary of 100"),
-        (SUMMING.format(arguments=", cache=None", body="return sums, 1"), "other logits with its cache"),
     ],
 )
 def test_mistakes_are_named(weights, code, message):

@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from engines.errors import ModelError
 from engines.readers import fingerprint, inspect, read
-from engines.runtimes.torch_transformers import PLAIN_LINEAR
+from engines.runtimes.torch_batched import BATCHED
 from engines.spec import ModelSpec
 from tests.readers import builders
 from tests.torch_runtime.running import (
@@ -41,7 +41,7 @@ def edit_weights(path, change):
     safetensors.torch.save_file(state, path)
 
 
-@pytest.mark.parametrize("kind", sorted({*PLAIN_LINEAR, *UNUSUAL}))
+@pytest.mark.parametrize("kind", sorted({*BATCHED, *UNUSUAL}))
 def test_each_architecture(tmp_path, kind):
     model = builders.tiny_model(kind, **UNUSUAL.get(kind, {}))
     builders.transformers_folder(tmp_path, model)
@@ -104,13 +104,13 @@ def test_no_weight_is_random_or_dropped(tmp_path, change, message):
         opened(tmp_path)
 
 
-@pytest.mark.parametrize("kind", ["homemade", "t5"])
+@pytest.mark.parametrize("kind", ["homemade", "t5", "llama"])
 def test_code_in_the_folder_never_runs(tmp_path, kind):
     config = builders.transformers_folder(tmp_path) / "config.json"
     (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     own = {"model_type": kind, "auto_map": {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}}
     config.write_text(json.dumps(json.loads(config.read_text()) | own))
-    with pytest.raises(ModelError, match=f"'{kind}' model.*loader"):
+    with pytest.raises(ModelError, match="needs the code that comes with it.*trust_remote_code"):
         opened(tmp_path)
     assert not (tmp_path / "ran").exists()
 

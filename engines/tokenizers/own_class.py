@@ -1,0 +1,57 @@
+"""A tokenizer that is a class in the model's own code, behind transformers' interface."""
+
+from pathlib import Path
+
+from engines.tokenizers.files import optional_json
+from engines.tokenizers.hub_format import FALLBACK_BYTE, byte_level, chat_template_in, generation_ends
+from engines.tokenizers.importing import blaming, imported
+
+
+def own_class(folder: Path) -> str | None:
+    """As "module.Class". A tokenizer.json says everything without code, so it comes first."""
+    named = optional_json(folder / "tokenizer_config.json").get("auto_map")
+    named = named.get("AutoTokenizer") if isinstance(named, dict) else named
+    names = [name for name in (named if isinstance(named, list) else [named]) if isinstance(name, str)]
+    return names[0].rpartition("--")[2] if names and not (folder / "tokenizer.json").is_file() else None
+
+
+class OwnTokenizer:
+    def __init__(self, folder: Path, name: str, model_folder: Path | None) -> None:
+        self._folder = folder
+        module, _, attribute = name.rpartition(".")
+        with blaming(folder):
+            self._own = own = imported(folder, module, attribute).from_pretrained(str(folder))
+            self.size = len(own)
+            self.special = dict(zip(own.all_special_tokens, own.all_special_ids, strict=True))
+            self.bos_token, self.eos_token = own.bos_token or "", own.eos_token or ""
+            opens = own.encode("a")[:1] == [own.bos_token_id]
+            self.bos_id: int | None = own.bos_token_id if opens else None
+            ends = [own.eos_token_id, *generation_ends(model_folder or folder)]
+            self.end_ids = frozenset(n for n in ends if n is not None and 0 <= n < self.size)
+            self.chat_template = chat_template_in(folder)
+            self._letter = self.encode("a")
+            self._spells_bytes = "Ġ" in "".join(map(str, own.convert_ids_to_tokens(self.encode("a a"))))
+
+    def encode(self, text: str, *, special: bool = False) -> list[int]:
+        with blaming(self._folder):
+            return list(self._own.encode(text, add_special_tokens=False, split_special_tokens=not special))
+
+    def piece(self, token_id: int) -> bytes:
+        with blaming(self._folder):
+            token = self._own.convert_ids_to_tokens(token_id)
+            if isinstance(token, bytes):
+                return token
+            if token_id in self.special.values():
+                return str(token).encode()
+            if self._spells_bytes:
+                return byte_level(token)
+            if match := FALLBACK_BYTE.fullmatch(token):
+                return bytes([int(match[1], 16)])
+            # After a letter, so that no leading space is stripped.
+            before, after = (self._own.decode(self._letter + more) for more in ([], [token_id]))
+        text = after.removeprefix(before)
+        if (
+            text in ("", "\ufffd") and len(token) == 1 and ord(token) < 256
+        ):  # a byte that is no character alone
+            return bytes([ord(token)])
+        return str(text).encode()
