@@ -1,9 +1,12 @@
-"""Open a mixture of experts on llama.cpp."""
+"""Open a mixture of experts on llama.cpp: whole, or with its experts on demand."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from engines.errors import ModelError
 from engines.experts.hook import Hook
 from engines.experts.routed import RoutedRuntime
 from engines.runtimes.llama_model import open_model
@@ -18,7 +21,20 @@ def open_moe(
     def hooked(params: Any) -> None:
         params.cb_eval = hook.pointer
 
-    opened = open_model(
-        path, spec, layers=layers, context=context, on_progress=on_progress, adjust_context=hooked
+    open_hooked = partial(open_model, layers=layers, context=context, adjust_context=hooked)
+    if not spec.supply:
+        opened = open_hooked(path, spec, on_progress=on_progress)
+        return RoutedRuntime(opened, hook, layers=layers, slots=spec.slots, context=context)
+
+    from engines.experts.on_demand import OnDemandRuntime
+    from engines.experts.unmapped import parts
+
+    if spec.device == "cuda":
+        raise ModelError("Experts on demand run on the CPU. Use --device auto, or drop `expert_cache`.")
+    with parts(spec.supply, on_progress) as (first, adjust):
+        opened = open_hooked(
+            first, replace(spec, device="cpu"), on_progress=lambda _: None, adjust_model=adjust
+        )
+    return OnDemandRuntime(
+        opened, hook, spec.supply, spec.expert_cache or 0, layers=layers, slots=spec.slots, context=context
     )
-    return RoutedRuntime(opened, hook, layers=layers, slots=spec.slots, context=context)

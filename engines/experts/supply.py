@@ -1,13 +1,42 @@
-from dataclasses import dataclass
+"""What a worker is told about a model whose experts it fetches itself. It crosses the process boundary."""
 
-from engines.readers import Checkpoint
-from engines.spec import ModelSpec
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from engines.experts.layout import Layout
+from engines.experts.ranges import Origin
+from engines.experts.skeleton import Skeleton
+from engines.readers.checkpoint import Checkpoint, Gguf, Headers
+from engines.readers.source import Source
+from engines.readers.vocabulary import tokenizer_for
+from engines.spec import Facts, ModelSpec
+
+CLIENT_BYTES = 25_000_000  # measured: the HTTP client, its threads and their buffers
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Supply:
+    origins: tuple[Origin, ...]
+    layout: Layout
+    skeleton: Skeleton
+    facts: Facts
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    core: Path | None = None  # None: the worker fetches it into RAM
+    folder: Path | None = None  # of the disk cache
+    disk_room: int = 0  # bytes that experts may take there
+    notes: tuple[str, ...] = ()
+
+    @property
+    def is_local(self) -> bool:
+        return all(isinstance(origin.place, Path) for origin in self.origins)
+
     def checkpoint(self, spec: ModelSpec) -> Checkpoint:
-        raise NotImplementedError
+        architecture = Gguf(spec.path, self.metadata)
+        tokenizer, notes = tokenizer_for(Source(spec), Headers(self.facts, architecture, {}, ()))
+        return Checkpoint(self.facts, architecture, {}, tokenizer, (), self.notes + notes)
 
     def resident_bytes(self, spec: ModelSpec) -> int:
-        raise NotImplementedError
+        cache = min(spec.expert_cache or 0, self.layout.block_bytes)
+        return self.skeleton.size + cache + (0 if self.is_local else CLIENT_BYTES)

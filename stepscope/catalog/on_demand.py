@@ -1,13 +1,186 @@
+"""An entry with `expert_cache` to a ModelSpec: its headers are read by range, and only its core is fetched."""
+
+import hashlib
+import shutil
 import threading
+import time
+from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from engines.events import Progress
-from engines.spec import Facts, ModelSpec
+from engines.experts import shelf
+from engines.experts.layout import Layout, layout_of
+from engines.experts.ranges import Origin
+from engines.experts.skeleton import skeleton_of
+from engines.experts.supply import Supply
+from engines.experts.survey import Survey, survey
+from engines.readers.gguf_model import gguf_facts
+from engines.spec import Facts, ModelSpec, context_for
+from stepscope.catalog import files, layouts
 from stepscope.catalog.catalog import Catalog
+from stepscope.catalog.errors import Cancelled, Offline, SourceError
+from stepscope.catalog.facts import spec_for
+from stepscope.catalog.net import Patience, is_offline
 from stepscope.catalog.schema import Entry
+from stepscope.catalog.sources import Hub, Url, parse_source
+from stepscope.units import show_bytes
+
+DEFAULT_DISK = 10_000_000_000  # bytes, or four times `expert_cache` if that is more
+
+
+@dataclass(frozen=True)
+class Located:
+    origins: tuple[Origin, ...]
+    identity: str  # the same for every revision of the source
+    revision: str | None = None  # where a listing tells it
+
+
+def locate(catalog: Catalog, entry: Entry, patience: Patience) -> Located | None:
+    """Where a GGUF's parts are. None for any other format."""
+    source = parse_source(entry.source)
+    if isinstance(source, Url):
+        urls = [source.beside(name) for name in layouts.shards(source.name)]
+        found = Located(tuple(Origin(url.name, url.address) for url in urls), urls[0].shown)
+    elif isinstance(source, Hub):
+        listing = catalog._fetcher.listings.latest(source, patience)
+        first = layouts.settle(listing.sizes, source.path, str(source), layouts.Allowed.by(dict(entry)))
+        if not first.lower().endswith(".gguf"):
+            return None
+        names, origins = layouts.shards(first), []
+        if missing := [name for name in names if name not in listing.sizes]:
+            raise SourceError(f"{source.at(missing[0])} is missing: this GGUF has {len(names)} parts.")
+        for name in names:
+            if all(map(listing.has, names)):
+                origins.append(Origin(Path(name).name, listing.snapshot / name))
+            else:
+                request = listing.transfer(name).request
+                origins.append(Origin(Path(name).name, request.url, request.token))
+        digests = " ".join(listing.digests.get(name, listing.commit) for name in names)
+        found = Located(tuple(origins), str(source.at(first)), _digest(digests))
+    else:
+        files.require(source)
+        path = files.settle(source, layouts.Allowed.by(dict(entry)))
+        if path.suffix.lower() != ".gguf":
+            return None
+        return Located(tuple(Origin(name, path.with_name(name)) for name in layouts.shards(path.name)), "")
+    if is_offline() and not isinstance(found.origins[0].place, Path):
+        raise Offline(f"{entry.label} is read from a server, and HF_HUB_OFFLINE is set. Unset it.")
+    return found
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+def arrange(catalog: Catalog, entry: Entry, located: Located, found: Survey) -> ModelSpec:
+    """Decide what goes where. Nothing is fetched or written, so a plan says exactly what a load will do."""
+    name, cache = located.origins[0].name, entry.expert_cache or 0
+    layout = layout_of(found.headers, name)
+    if cache < (least := max(layer.block_bytes for layer in layout.layers)):
+        raise SourceError(
+            f"`expert_cache` is {show_bytes(cache)}, but one expert of {name} takes {show_bytes(least)}. "
+            f"Raise it: each token uses {show_bytes(layout.token_bytes)} of experts."
+        )
+    facts = gguf_facts(found.headers)
+    supply = Supply(found.origins, layout, skeleton_of(found, layout), facts, found.headers[0].metadata)
+    revision = located.revision or found.revision
+    if not supply.is_local and revision:
+        home = catalog.native_folder.with_name("experts") / _digest(located.identity)
+        supply = _on_disk(supply, shelf.folder_for(home, revision), _disk_cap(catalog, entry, home, revision))
+    elif not supply.is_local:
+        note = "Its server gives no ETag or date to tell versions apart, so nothing of it is kept on disk."
+        supply = replace(supply, notes=(note,))
+
+    spec = replace(spec_for(Path(name), dict(entry)), supply=supply)
+    # Each visitor's KV cache is RAM that the owner meant to save, so a small cache serves one at a time.
+    per_visitor = 2 * facts.kv_values_per_token * context_for(spec, facts.context)
+    return replace(spec, slots=max(1, min(spec.slots, cache // 4 // max(per_visitor, 1))))
+
+
+def _disk_cap(catalog: Catalog, entry: Entry, home: Path, revision: str) -> int:
+    if entry.expert_disk:
+        return entry.expert_disk
+    held = shelf.bytes_in(shelf.folder_for(home, revision))
+    spare = (shutil.disk_usage(catalog.native_folder).free + held) // 2
+    return min(max(DEFAULT_DISK, 4 * (entry.expert_cache or 0)), spare, catalog.registry.disk or spare)
+
+
+def _on_disk(supply: Supply, folder: Path, cap: int) -> Supply:
+    """The core comes first. One that the cap cannot hold is fetched into RAM at every load."""
+    core, room = folder / "core.gguf", cap - shelf.core_room(supply.skeleton)
+    if room < 0:
+        return replace(supply, folder=folder, disk_room=_useful(supply.layout, cap - shelf.OVERHEAD))
+    return replace(supply, folder=folder, core=core, disk_room=_useful(supply.layout, room))
+
+
+def _useful(layout: Layout, room: int) -> int:
+    everything = layout.experts * sum(shelf.record_room(layer.used_bytes) for layer in layout.layers)
+    return max(0, min(room, everything))
 
 
 def prepare(
-    catalog: Catalog, entry: Entry, on_progress: Callable[[Progress], None], cancel: threading.Event
+    catalog: Catalog,
+    entry: Entry,
+    on_progress: Callable[[Progress], None],
+    cancel: threading.Event,
+    admit: Callable[[ModelSpec, Facts], object] = lambda spec, facts: None,
 ) -> tuple[ModelSpec, Facts]:
-    raise NotImplementedError
+    """`admit` may refuse the model once its headers are known, before its core is fetched."""
+
+    def pulse(note: str = "") -> None:
+        if cancel.is_set():
+            raise Cancelled
+
+    patience = Patience(pulse=pulse)
+    on_progress(Progress("loading", detail="reading its headers"))
+    if not (located := locate(catalog, entry, patience)):
+        raise SourceError(
+            f"{entry.label} is not a GGUF, and only a GGUF's experts can be fetched on demand. "
+            "Drop `expert_cache`, or name a GGUF of this model."
+        )
+    found = survey(located.origins, pulse)
+    spec = arrange(catalog, entry, located, found)
+    assert spec.supply is not None
+    admit(spec, spec.supply.facts)
+    if entry.tokenizer and not spec.tokenizer:
+        part = catalog._fetcher.plan(parse_source(entry.tokenizer), "tokenizer", patience)
+        catalog._fetcher.download(list(part.transfers), entry.label, patience)
+        spec = replace(spec, tokenizer=part.path)
+    assert spec.supply is not None
+    supply = _with_core(spec.supply, found, _meter(spec.supply.skeleton.size, on_progress, pulse))
+    return replace(spec, supply=supply), supply.facts
+
+
+def _with_core(supply: Supply, found: Survey, on_bytes: Callable[[int | None], None]) -> Supply:
+    if not supply.folder:
+        return supply
+    try:
+        shelf.open_folder(supply.folder)
+        if supply.core:
+            shelf.keep_core(supply.folder, supply.skeleton, found.readers, on_bytes)
+        else:
+            shelf.drop_core(supply.folder)
+    except OSError as error:
+        shelf.drop_core(supply.folder)
+        note = f"The disk cache cannot be written ({error.strerror}), so more is downloaded than need be."
+        return replace(supply, core=None, notes=(*supply.notes, note))
+    return supply
+
+
+def _meter(
+    total: int, on_progress: Callable[[Progress], None], pulse: Callable[[], None]
+) -> Callable[[int | None], None]:
+    recent: deque[tuple[float, int]] = deque(maxlen=30)
+
+    def report(done: int | None) -> None:
+        pulse()
+        now = time.monotonic()
+        if done is not None and (not recent or now - recent[-1][0] >= 0.1 or done == total > recent[-1][1]):
+            then, before = recent[0] if recent else (now, done)
+            recent.append((now, done))
+            speed = (done - before) / (now - then) if now > then else 0.0
+            on_progress(Progress("downloading", done, total, speed, "all but the experts"))
+
+    return report
