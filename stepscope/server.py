@@ -1,60 +1,132 @@
-"""Put the faces on one port, in one Gradio app."""
+"""Put the faces on one port, behind one guard."""
 
+import logging
 import os
 import socket
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from types import SimpleNamespace
 
-# Gradio reads these as it is imported. Its server-side rendering puts Node in front, which does not
-# forward our routes.
+# Gradio reads these as it is imported. Its server-side rendering puts Node in front, which does not forward
+# our routes, and it would run pandas over its record of calls after each one, for a page that we do not serve.
 os.environ["GRADIO_SSR_MODE"] = "false"
+os.environ["GRADIO_ANALYTICS_CACHE_FREQUENCY"] = str(10**15)
 os.environ.setdefault("GRADIO_ANALYTICS_ENABLED", "False")
 
 import gradio as gr
+import uvicorn
+from fastapi import FastAPI
+from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import Route
+from starlette.types import ASGIApp
 
 from engines.errors import UserError
 from stepscope.api import endpoints
 from stepscope.api import routes as api_routes
+from stepscope.api.guard import Guard, Journal
+from stepscope.api.key import LOGIN, KeyCheck
 from stepscope.service import Service
 from stepscope.ui import page
 from stepscope.ui import routes as page_routes
 
+log = logging.getLogger(__name__)
+
 MAX_STREAMS = 256  # Gradio's limit on calls in progress; ours are coroutines that wait on the pool
+GRACE_SECONDS = 1  # for open streams to say their last, once we are told to stop
+_NAMED_IN_LOG = {
+    "/v1/chat/completions",
+    "/v1/completions",
+    "/gradio_api/queue/join",
+    "/page/ask",
+    "/page/load",
+}
 
 
-def check_port(host: str, port: int) -> None:
+def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        socket.create_server((host, port), family=family).close()
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
         raise UserError(
             f"Cannot listen on {host} port {port}: {os.strerror(error.errno) if (error.errno or 0) > 0 else error}. "
             "Choose another with --host or --port."
         ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a small write can wait 40 ms
+    return listener
 
 
-@contextmanager
-def serving(service: Service, host: str, port: int) -> Iterator[str]:
-    """Serve in background threads, and give the page's address."""
-    check_port(host, port)
+def application(service: Service, api_key: str | None = None, cors_origins: Sequence[str] = ()) -> ASGIApp:
     with gr.Blocks(title=service.catalog.registry.title or "Stepscope", fill_width=True) as blocks:
         page.render()
         endpoints.register(service)
-    _, url, _ = blocks.launch(
-        server_name=f"[{host}]" if ":" in host else host,
-        server_port=port,
+    blocks.max_threads = MAX_STREAMS
+    blocks.queue(api_open=False)
+    # Gradio prints a failed call's traceback past the log, and its text can list the call's arguments.
+    gr.queueing.traceback = SimpleNamespace(print_exc=lambda: log.exception("A gradio_client call failed"))
+
+    # Mounted rather than launched: a launched Gradio lets every origin in, and nothing can be put before it.
+    own = api_routes.routes(service)
+    paths = frozenset({LOGIN, *(route.path for route in own if isinstance(route, Route))})
+    app = FastAPI(openapi_url=None)
+    if api_key:
+        app.add_middleware(KeyCheck, key=api_key)
+    app.add_middleware(Guard, paths=paths)
+    app.add_middleware(
+        CORSMiddleware,
+        allow_origins=list(cors_origins),
+        allow_methods=["GET", "POST"],
+        allow_headers=["*"],
+        expose_headers=["Retry-After"],
+    )
+    app.add_middleware(Journal, paths=paths | _NAMED_IN_LOG)
+    mounted: ASGIApp = gr.mount_gradio_app(
+        app,
+        blocks,
+        "/",
         ssr_mode=False,
-        share=False,
-        quiet=True,
-        prevent_thread_lock=True,
-        max_threads=MAX_STREAMS,
-        max_file_size=1,  # no endpoint takes a file
+        mcp_server=False,
+        pwa=False,
+        show_error=False,
         enable_monitoring=False,
-        app_kwargs={"routes": [*api_routes.routes(service), *page_routes.routes(service)]},
+        app_kwargs={
+            "routes": [*own, *page_routes.routes(service)],
+            "exception_handlers": dict(api_routes.EXCEPTION_HANDLERS),
+        },
         **page.launch_options(),
     )
-    try:
-        service.start()
-        yield url
-    finally:
-        blocks.close(verbose=False)
+    return mounted
+
+
+@contextmanager
+def serving(
+    service: Service, host: str, port: int, api_key: str | None = None, cors_origins: Sequence[str] = ()
+) -> Iterator[str]:
+    """Serve in background threads, and give the page's address."""
+    with listen(host, port) as listener:
+        config = uvicorn.Config(
+            application(service, api_key, cors_origins),
+            ws="none",
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=GRACE_SECONDS,
+        )
+        server = uvicorn.Server(config)
+        thread = threading.Thread(target=server.run, args=([listener],), name="server", daemon=True)
+        thread.start()
+        try:
+            while not server.started:
+                if not thread.is_alive():
+                    raise UserError("The web server did not start. The log above says why.")
+                time.sleep(0.005)
+            service.start()
+            shown = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+            yield f"http://{shown}:{listener.getsockname()[1]}/"
+        finally:
+            logging.getLogger("uvicorn.error").setLevel(
+                logging.CRITICAL
+            )  # it reports each cut stream as a fault
+            server.should_exit = True
+            service.pool.close()  # every reply in progress now ends, with a message
+            thread.join(GRACE_SECONDS + 1)

@@ -10,6 +10,8 @@ from engines.errors import UserError
 from engines.events import Sampling
 from stepscope.api import view_endpoints
 from stepscope.service import Answer, Ask, Service, Stream, logs, make_ask, new_seed, reports
+from stepscope.service.requests import MAX_MODELS
+from stepscope.web import visitor_of
 
 Json = dict[str, Any]
 UPDATE_SECONDS = 0.1  # each update costs Gradio and its client about a millisecond of a core
@@ -40,11 +42,12 @@ class Endpoints:
         """The checkpoints on offer, run by run, in training order."""
         return reports.models(self._service)
 
-    async def load(self, model: str | None = None) -> AsyncIterator[Json]:
+    async def load(self, request: gr.Request, model: str | None = None) -> AsyncIterator[Json]:
         """Download and load a checkpoint. Streams its progress; the last value has status "resident"."""
         with _plain_errors():
-            answer = Answer(self._service.entry(model).id)
-            async with aclosing(_follow(self._service.load(model), [answer])) as updates:
+            answer = Answer(self._id(model))
+            stream = self._service.load(answer.model, visitor_of(request))
+            async with aclosing(_follow(stream, [answer])) as updates:
                 async for _ in updates:
                     if answer.error:
                         raise UserError(answer.error)
@@ -56,14 +59,15 @@ class Endpoints:
                         "progress": state["progress"],
                     } | (answer.engine_json())
 
-    def unload(self, model: str | None = None) -> Json:
+    def unload(self, request: gr.Request, model: str | None = None) -> Json:
         """Free a checkpoint's memory. Refused while it is in use."""
         with _plain_errors():
-            was_loaded = self._service.unload(model)
-            return {"status": "unloaded", "model": self._service.entry(model).id, "was_loaded": was_loaded}
+            was_loaded = self._service.unload(self._id(model), visitor_of(request))
+            return {"status": "unloaded", "model": self._id(model), "was_loaded": was_loaded}
 
     async def chat(
         self,
+        request: gr.Request,
         model: str | None = None,
         messages: list[dict[str, str]] | None = None,
         max_tokens: int = Sampling.max_tokens,
@@ -77,8 +81,8 @@ class Endpoints:
         """One checkpoint answers a conversation: a list of {"role", "content"}. Streams the reply so far."""
         settings = _settings(max_tokens, temperature, seed, top_k, top_p, repetition_penalty, stop)
         with _plain_errors():
-            ask = make_ask(self._service.entry(model).id, messages or [], settings, seed=new_seed())
-            async with aclosing(self._results([ask])) as updates:
+            ask = make_ask(self._id(model), messages or [], settings, seed=new_seed())
+            async with aclosing(self._results([ask], request)) as updates:
                 async for (result,) in updates:
                     if result["error"]:
                         raise UserError(result["error"])
@@ -86,6 +90,7 @@ class Endpoints:
 
     async def compare(
         self,
+        request: gr.Request,
         models: list[str],
         prompt: str,
         max_tokens: int = Sampling.max_tokens,
@@ -100,29 +105,39 @@ class Endpoints:
         """One prompt through several checkpoints, with shared randomness. Streams the results so far."""
         settings = _settings(max_tokens, temperature, seed, top_k, top_p, repetition_penalty, stop)
         with _plain_errors():
-            if not isinstance(models, list):
-                raise UserError("models must be a list of checkpoint ids.")
+            if not isinstance(models, list) or len(models) > MAX_MODELS:
+                raise UserError(f"models must be a list of 1 to {MAX_MODELS} checkpoint ids.")
             drawn = new_seed()
-            ids = [self._service.entry(model).id for model in models]
+            ids = [self._id(model) for model in models]
             asks = [make_ask(model, prompt, settings, seed=drawn, system=system) for model in ids]
-            async with aclosing(self._results(asks)) as updates:
+            async with aclosing(self._results(asks, request)) as updates:
                 async for results in updates:
                     yield {"results": results}
 
     def curves(self, run: str | None = None) -> Json:
         """Every point of a run's training logs. Takes a run's id, or one of its checkpoints'."""
         with _plain_errors():
-            return logs.curves(self._service, run)
+            return logs.curves(self._service, _name(run))
 
     def telemetry(self) -> Json:
         """Memory by model over time, speed, queue and evictions."""
         return reports.telemetry(self._service)
 
-    async def _results(self, asks: list[Ask]) -> AsyncGenerator[list[Json]]:
+    def _id(self, model: str | None) -> str:
+        return self._service.entry(_name(model)).id
+
+    async def _results(self, asks: list[Ask], request: gr.Request) -> AsyncGenerator[list[Json]]:
         answers = [Answer(ask.model, ask.sampling.seed) for ask in asks]
-        async with aclosing(_follow(self._service.compare(asks), answers)) as updates:
+        async with aclosing(_follow(self._service.compare(asks, visitor_of(request)), answers)) as updates:
             async for _ in updates:
                 yield [answer.to_json() for answer in answers]
+
+
+def _name(given: Any) -> str | None:
+    """Gradio hands on whatever JSON the client sent, whatever the annotation says."""
+    if given is not None and not isinstance(given, str):
+        raise UserError("A checkpoint or a run is named by its id, as text. /models lists them.")
+    return given
 
 
 def _settings(*values: Any) -> Json:

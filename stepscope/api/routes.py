@@ -1,14 +1,202 @@
-"""Plain HTTP routes, on the page's port."""
+"""The plain HTTP routes, on the page's port. They keep the shapes that small single-model servers made common."""
 
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from dataclasses import asdict
+from pathlib import PurePosixPath
+from typing import Any
+
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from stepscope.service import Service, reports
+from engines.errors import UserError
+from engines.events import Done, Failed, Progress, Ready, Started, Token
+from stepscope.api import openai, wire
+from stepscope.api.metadata import metadata
+from stepscope.catalog import Entry
+from stepscope.catalog.sources import Url, parse_source
+from stepscope.service import Service, Stream, make_ask, new_seed, reports
+from stepscope.service.requests import checked_text
+from stepscope.web import visitor_of
+
+SSE = "text/event-stream"
+
+
+class _Model(BaseModel):
+    model: str | None = None
+
+
+class _Generate(_Model):
+    prompt: Any
+    max_tokens: int = 100
+    temperature: float = 0.8
+    top_k: int = Field(50, validation_alias=AliasChoices("topk", "top_k"))
+    seed: int | None = None
+
+
+class _Nanochat(_Model):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    messages: list[Any]
+    max_tokens: int = 512
+    temperature: float = 0.8
+    top_k: int = 50
+    seed: int | None = None
+
+
+def _file(entry: Entry) -> str | None:
+    """The last part of the source. The rest is the owner's business."""
+    if entry.remote:
+        return None
+    source = parse_source(entry.source)
+    return source.name if isinstance(source, Url) else PurePosixPath(str(source)).name
+
+
+async def _texts(stream: Stream) -> AsyncGenerator[list[str]]:
+    """Each token's text, from the moment that the model has accepted the prompt."""
+    async with aclosing(stream.async_batches(wire.UPDATE_SECONDS)) as batches:
+        async for batch in batches:
+            events = [event for _, event in batch]
+            texts = [event.text for event in events if isinstance(event, Token | Done) and event.text]
+            last = events[-1] if events else None
+            failed = isinstance(last, Failed) or (
+                isinstance(last, Done) and last.finish_reason == "cancelled"
+            )
+            if texts or (not failed and any(isinstance(event, Started) for event in events)):
+                yield texts
+            if failed:
+                assert isinstance(last, Failed | Done)
+                raise wire.error_of(last)
+
+
+def _progress(progress: Progress) -> dict[str, Any]:
+    if progress.stage != "downloading":
+        return {"status": "loading", **asdict(progress)}
+    percent = round(100 * progress.done / progress.total, 1) if progress.total else 0
+    return {"status": "downloading", "pct": percent, **asdict(progress)}
+
+
+class _Routes:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def status(self, _: Request) -> Response:
+        return wire.Json(reports.status(self._service))
+
+    def models(self, _: Request) -> Response:
+        entries = (entry for run in self._service.catalog.registry.runs for entry in run.checkpoints)
+        return wire.Json([{"id": e.id, "kind": e.kind, "label": e.label, "file": _file(e)} for e in entries])
+
+    def metadata(self, request: Request) -> Response:
+        return wire.Json(metadata(self._service, request.query_params.get("model")))
+
+    async def load(self, request: Request) -> Response:
+        entry = self._service.entry((await wire.read(request, _Model)).model)
+        steps = self._loading(entry, visitor_of(request))
+
+        async def events() -> AsyncGenerator[str]:
+            async with aclosing(steps):
+                async for step in steps:
+                    yield wire.event(step | {"model": entry.id})
+
+        async def outcome() -> Response:
+            last = [step async for step in steps if step["status"] in ("ready", "error")][-1]
+            if last["status"] == "error":
+                return wire.Json({"error": last["message"]}, 500)
+            return wire.Json({"status": "resident", "model": entry.id})
+
+        if SSE in request.headers.get("accept", ""):
+            return await wire.streamed(request, events(), SSE)
+        return await wire.while_connected(request, outcome())
+
+    async def unload(self, request: Request) -> Response:
+        entry = self._service.entry((await wire.read(request, _Model)).model)
+        was_loaded = await run_in_threadpool(self._service.unload, entry.id, visitor_of(request))
+        return wire.Json({"status": "unloaded", "model": entry.id, "was_loaded": was_loaded})
+
+    async def generate(self, request: Request) -> Response:
+        body = await wire.read(request, _Generate)
+        settings = body.model_dump(exclude={"model", "prompt"})
+
+        async def text() -> AsyncGenerator[str]:
+            async with aclosing(
+                self._ask(request, body, checked_text(body.prompt, "prompt"), settings)
+            ) as parts:
+                async for texts in parts:
+                    yield "".join(texts)
+
+        return await wire.streamed(request, text(), "text/plain")
+
+    async def nanochat(self, request: Request) -> Response:
+        body = await wire.read(request, _Nanochat)
+        settings = {
+            "temperature": min(max(body.temperature, 0), 2),
+            "max_tokens": min(max(body.max_tokens, 1), 2048),
+            "top_k": min(max(body.top_k, 0), 200),
+            "seed": body.seed,
+        }
+
+        async def events() -> AsyncGenerator[str]:
+            begun = False
+            try:
+                async with aclosing(self._ask(request, body, body.messages, settings)) as parts:
+                    async for texts in parts:
+                        begun = True
+                        # nanochat numbers its workers, and calls them GPUs on any device.
+                        yield "".join(wire.event({"token": text, "gpu": 0}) for text in texts)
+            except UserError as error:
+                if not begun:
+                    raise
+                yield wire.event({"error": str(error)})
+            else:
+                yield wire.event({"done": True})
+
+        return await wire.streamed(request, events(), SSE)
+
+    def _ask(
+        self, request: Request, body: _Model, prompt: Any, settings: dict[str, Any]
+    ) -> AsyncGenerator[list[str]]:
+        ask = make_ask(self._service.entry(body.model).id, prompt, settings, seed=new_seed())
+        return _texts(self._service.compare([ask], visitor_of(request)))
+
+    async def _loading(self, entry: Entry, visitor: str) -> AsyncGenerator[dict[str, Any]]:
+        cached = await run_in_threadpool(self._service.catalog.is_local, entry) and not entry.remote
+        async with aclosing(self._service.load(entry.id, visitor).async_batches(1)) as batches:
+            async for batch in batches:
+                if cached:
+                    cached = False
+                    yield {"status": "cached"}
+                for _, event in batch:
+                    if isinstance(event, Progress):
+                        yield _progress(event)
+                    elif isinstance(event, Ready):
+                        yield {"status": "ready", "runtime": event.runtime, "precision": event.precision}
+                    elif isinstance(event, Failed | Done):
+                        yield {"status": "error", "message": str(wire.error_of(event))}
+
+
+async def _refuse(request: Request, error: UserError) -> Response:
+    status, headers = wire.status_of(error)
+    return wire.refusal(request.url.path, status, str(error), headers)
+
+
+EXCEPTION_HANDLERS: dict[Any, Callable[..., Any]] = {UserError: _refuse}
 
 
 def routes(service: Service) -> list[BaseRoute]:
-    def status(_: Request) -> JSONResponse:
-        return JSONResponse(reports.status(service))
-
-    return [Route("/status", status)]
+    """For an app that has EXCEPTION_HANDLERS."""
+    handlers = _Routes(service)
+    return [
+        *openai.routes(service),
+        Route("/status", handlers.status),
+        Route("/health", handlers.status),
+        Route("/models", handlers.models),
+        Route("/metadata", handlers.metadata),
+        Route("/load", handlers.load, methods=["POST"]),
+        Route("/unload", handlers.unload, methods=["POST"]),
+        Route("/generate", handlers.generate, methods=["POST"]),
+        Route("/chat/completions", handlers.nanochat, methods=["POST"]),
+    ]

@@ -1,6 +1,8 @@
 """`stepscope serve`: the page and the API, until interrupted."""
 
 import logging
+import os
+import re
 import signal
 import sys
 import time
@@ -8,9 +10,13 @@ from typing import Annotated
 
 import typer
 
+from engines.errors import UserError
+from stepscope import journal
 from stepscope.cli import options as flags
 from stepscope.service import Service
 from stepscope.service.settings import on_space
+
+log = logging.getLogger(__name__)
 
 
 def serve(
@@ -18,13 +24,45 @@ def serve(
         list[str] | None,
         typer.Argument(metavar="[SOURCE]...", help="Folders, files, hf:// sources or GGUF URLs."),
     ] = None,
+    model_path: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--model-path", metavar="SOURCE", help="Another way to give a source; so is STEPSCOPE_MODEL_PATH."
+        ),
+    ] = None,
     registry: flags.Registry = None,
     host: Annotated[
-        str | None, flags.setting("host", "Default: 127.0.0.1, or every address on a Space.")
+        str | None,
+        typer.Option(
+            envvar=["STEPSCOPE_HOST", "GRADIO_SERVER_NAME"],
+            help="Default: 127.0.0.1, or every address on a Space.",
+        ),
     ] = None,
     port: Annotated[
-        int, flags.setting("port", "The port for the page and the API.", min=1, max=65535)
+        int,
+        typer.Option(
+            envvar=["STEPSCOPE_PORT", "GRADIO_SERVER_PORT"],
+            help="The port for the page and the API.",
+            min=1,
+            max=65535,
+        ),
     ] = 7860,
+    api_key: Annotated[
+        str | None,
+        flags.setting(
+            "api-key", "Lock the page and the API. The variable keeps it out of `ps`.", metavar="KEY"
+        ),
+    ] = None,
+    cors_origins: Annotated[
+        list[str] | None,
+        flags.setting("cors-origins", "Other sites whose pages may call the API, or *.", metavar="ORIGINS"),
+    ] = None,
+    log_format: Annotated[
+        journal.Format, flags.setting("log-format", "auto is JSON, except at a terminal.")
+    ] = "auto",
+    log_level: Annotated[
+        journal.Level, flags.setting("log-level", "debug adds the text of errors, which may quote a prompt.")
+    ] = "info",
     max_resident: flags.MaxResident = None,
     ram: flags.Ram = None,
     disk: flags.Disk = None,
@@ -46,8 +84,9 @@ def serve(
     option: flags.Options = None,
 ) -> None:
     """Serve the page and the API."""
+    named = [*(sources or ()), *(model_path or ())]
     settings = flags.settings(
-        sources=tuple(sources or ()),
+        sources=tuple(named or filter(None, [os.environ.get("STEPSCOPE_MODEL_PATH")])),
         registry=registry,
         max_resident=max_resident,
         ram=ram,
@@ -60,18 +99,39 @@ def serve(
         precision=precision,
         options=option,
     )
-    logging.basicConfig(format="stepscope: %(message)s", level=logging.WARNING)
+    key, origins = _checked_key(api_key), _origins(cors_origins or [])
+    host = host or ("0.0.0.0" if on_space() else "127.0.0.1")
+    journal.start(log_format, log_level)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with Service(settings) as service:
-        from stepscope.server import (
-            serving,
-        )  # Gradio takes seconds to import; a mistake should not wait for it
+        from stepscope import server  # Gradio takes seconds to import; a mistake should not wait for it
 
-        with serving(service, host or ("0.0.0.0" if on_space() else "127.0.0.1"), port) as url:
-            print(f"Stepscope is running at {url} (Ctrl-C stops it)", flush=True)
+        with server.serving(service, host, port, key, origins) as url:
+            journal.announcements.info("Stepscope is running at %s (Ctrl-C stops it)", url)
             told: set[str] = set()
             while True:
                 for problem in [problem for problem in service.catalog.problems if problem not in told]:
                     told.add(problem)
-                    logging.warning("%s", problem)
+                    log.warning("%s", problem)
                 time.sleep(1)
+
+
+def _checked_key(key: str | None) -> str | None:
+    if key is None:
+        return None
+    key = key.strip()  # a secret pasted into a form often ends in a line break
+    if not (key and key.isascii() and key.isprintable()):
+        raise UserError(
+            "The API key must be printable ASCII, and not empty. `openssl rand -hex 24` makes one."
+        )
+    return key
+
+
+def _origins(given: list[str]) -> list[str]:
+    origins = [origin.rstrip("/").lower() for origin in " ".join(given).replace(",", " ").split()]
+    for origin in origins:
+        if not re.fullmatch(r"\*|null|[a-z][\w+.-]*://[^/*?#]+", origin):
+            raise UserError(
+                f"--cors-origins takes origins such as https://example.org, or *, not {origin!r}."
+            )
+    return origins

@@ -1,0 +1,153 @@
+"""The two protocols of a model on another server: a request to its JSON, and its stream to events.
+
+Such a server speaks text, so there are no ids, probabilities or routes. Nothing here touches the network.
+"""
+
+import json
+import time
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from engines.errors import ModelError
+from engines.events import Done, Generate, Message, Ready, Started, Token
+from engines.generation.text_stream import TextStream
+
+Protocol = Literal["openai", "nanochat"]
+Json = dict[str, Any]
+
+CANNOT_FEED = (
+    "This model runs on another server, which sends only text. So token probabilities, the token lens, "
+    "scores, experts and memory are not available for it, and it does not share the other panes' randomness."
+)
+EXTENSIONS = ("top_k", "min_p", "repetition_penalty", "repeat_penalty")  # common, but not OpenAI's own
+CHARACTERS_PER_TOKEN = 500  # far above any vocabulary's: a bound on a server that never stops
+_NANOCHAT_NOTE = "nanochat's protocol has no seed, top-p or repetition penalty, so those settings do nothing."
+
+
+@dataclass(frozen=True)
+class Call:
+    path: str  # under the server's base address
+    body: Json
+    started: Started
+
+
+def ready(protocol: Protocol, listed: Json) -> Ready:
+    """`listed` is the server's record of the model. A context or vocabulary of 0 is one that it does not tell."""
+    meta = listed["meta"] if isinstance(listed.get("meta"), dict) else {}  # llama-server's
+    sizes = (listed.get("max_model_len") or meta.get("n_ctx"), meta.get("n_vocab"))
+    context, vocabulary = (size if isinstance(size, int) else 0 for size in sizes)
+    notes = (CANNOT_FEED, _NANOCHAT_NOTE) if protocol == "nanochat" else (CANNOT_FEED,)
+    return Ready("remote", "not available", "remote", context, vocabulary, notes)
+
+
+def call(protocol: Protocol, request: Generate, model: str | None) -> Call:
+    sampling, prompt, stop = request.sampling, request.prompt, request.sampling.stop
+    body: Json = {"model": model} if model else {}
+    if protocol == "nanochat":
+        messages = _without_system((Message("user", prompt),) if isinstance(prompt, str) else prompt)
+        body |= {  # its server refuses what is out of these ranges
+            "temperature": min(sampling.temperature, 2),
+            "max_tokens": min(sampling.max_tokens, 2048),
+            "top_k": min(sampling.top_k, 200),
+        }
+        return _chat(body, messages)
+    if not isinstance(prompt, str) and request.kind == "completer":  # the `roles` template
+        prompt = "".join(f"{m.role.capitalize()}: {m.content}\n" for m in prompt) + "Assistant:"
+        stop = (*stop, "\nUser:")
+    body |= {"stream": True, "stream_options": {"include_usage": True}, **({"stop": stop} if stop else {})}
+    body |= {
+        name: getattr(sampling, name) for name in ("max_tokens", "temperature", "top_p", "seed", "top_k")
+    }
+    body["min_p"] = 0  # llama-server cuts at 0.05 unless told
+    if sampling.repetition_penalty != 1:
+        body |= dict.fromkeys(("repetition_penalty", "repeat_penalty"), sampling.repetition_penalty)
+    if isinstance(prompt, str):
+        return Call("completions", body | {"prompt": prompt}, Started(prompt, None))
+    return _chat(body, list(prompt))
+
+
+def _chat(body: Json, messages: list[Message]) -> Call:
+    sent = [{"role": message.role, "content": message.content} for message in messages]
+    shown = json.dumps(sent, ensure_ascii=False, indent=1)  # the server's template is out of our sight
+    return Call("chat/completions", body | {"messages": sent}, Started(shown, None))
+
+
+def _without_system(messages: tuple[Message, ...]) -> list[Message]:
+    """nanochat takes no system role and no empty message. It was trained with that text opening the first turn."""
+    system = "".join(f"{m.content}\n\n" for m in messages if m.role == "system")
+    turns = [m for m in messages if m.role != "system" and m.content] or [Message("user", "")]
+    return [Message(turns[0].role, system + turns[0].content), *turns[1:]]
+
+
+def error_text(document: Any) -> str:
+    """What a server said went wrong, in any of the shapes in use."""
+    for key in ("error", "detail", "message"):
+        if isinstance(document, dict) and document.get(key):
+            return error_text(document[key])
+    return document if isinstance(document, str) else json.dumps(document)
+
+
+class Said(ModelError):
+    """The server's own words, which may name things that a visitor should not see."""
+
+
+class Listener:
+    """Give it each event's data until it is `over`, or the stream ends."""
+
+    def __init__(self, protocol: Protocol, request: Generate, limit: int) -> None:
+        self._protocol = protocol
+        self._limit = limit  # tokens
+        self._text = TextStream(request.sampling.stop)  # not every server applies them
+        self._count = self._characters = 0
+        self._first_at = self._last_at = 0.0
+        self._reason: str | None = None
+        self._usage: tuple[int, int] | None = None
+        self.over = False
+
+    def hear(self, data: str) -> list[Token]:
+        if data == "[DONE]":
+            self.over = True
+            return []
+        try:
+            text = self._text_of(json.loads(data))
+            piece = text.encode(errors="replace")
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise ModelError(
+                f"The model's server does not speak the {self._protocol} protocol. The owner can check `remote`."
+            ) from None
+        if not text:
+            return []
+        self._last_at = time.perf_counter()
+        self._first_at = self._first_at or self._last_at
+        self._count += 1
+        self._characters += len(text)
+        token = Token(-1, self._text.feed(piece))
+        if self._text.stopped or self._characters > self._limit * CHARACTERS_PER_TOKEN:
+            self.over, self._reason = True, "stop" if self._text.stopped else "length"
+        return [token]
+
+    def finish(self) -> Done:
+        if not (self.over or self._reason):
+            raise ModelError("The model's server broke off its reply. Try again.")
+        count, seconds = self._usage[1] if self._usage else self._count, self._last_at - self._first_at
+        is_cut = self._reason == "length" if self._reason else count >= self._limit
+        # Tokens that arrive in one burst were not made in that time.
+        speed = (count - 1) / seconds if seconds > 0.1 else None
+        return Done("length" if is_cut else "stop", self._text.finish(), speed, usage=self._usage)
+
+    def _text_of(self, chunk: Json) -> str:
+        if chunk.get("error") or chunk.get("object") == "error":
+            raise Said(error_text(chunk))
+        if self._protocol == "nanochat":
+            self.over = bool(chunk.get("done"))
+            return "" if self.over else str(chunk["token"])
+        if usage := chunk.get("usage"):
+            self._usage = int(usage["prompt_tokens"]), int(usage["completion_tokens"])
+        elif "choices" not in chunk:
+            raise KeyError("choices")
+        if not chunk.get("choices"):
+            return ""
+        choice = chunk["choices"][0]
+        self._reason = choice.get("finish_reason") or self._reason
+        said = choice.get("delta") or choice.get("message") or {}
+        return choice.get("text") or said.get("content") or ""

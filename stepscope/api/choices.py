@@ -1,0 +1,177 @@
+"""Run an OpenAI order through the service, and tell of each choice piece by piece. Its JSON is made elsewhere."""
+
+import codecs
+import math
+import time
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from engines.errors import PromptError
+from engines.events import Candidate, Done, Event, Failed, Generate, Ready, Score, Scored, Started, Token
+from stepscope.api.openai_requests import Order
+from stepscope.api.wire import UPDATE_SECONDS, error_of
+from stepscope.service import Service
+
+AT_ONCE = 4  # choices; a model decodes this many together, and a long batch leaves room for other visitors
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A token with its probability. Nothing predicts the first one of a prompt."""
+
+    piece: bytes
+    logprob: float | None = None
+    alternatives: tuple[Candidate, ...] = ()
+
+
+@dataclass(frozen=True)
+class Piece:
+    choice: int
+    text: str = ""
+    tokens: tuple[Measured, ...] = ()  # only if probabilities were asked for
+    opens: bool = False
+    finish_reason: str | None = None
+
+
+def finite(values: Mapping[str, Any]) -> dict[str, Any]:
+    """JSON has no NaN, and a research model's gauge may read one."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [plain(part) for part in value]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    return {name: plain(value) for name, value in values.items()}
+
+
+def offsets(tokens: tuple[Measured, ...], start: int) -> tuple[list[int], int]:
+    """The character at which each token begins, and the one after the last."""
+    decoder, found = codecs.getincrementaldecoder("utf-8")("replace"), []
+    for token in tokens:
+        found.append(start)
+        start += len(decoder.decode(token.piece))
+    return found, start
+
+
+class Choices:
+    def __init__(self, service: Service, order: Order, visitor: str) -> None:
+        self._service = service
+        self._order = order
+        self._visitor = visitor
+        self._asked_at = self._started_at = time.monotonic()
+        self._prompt_tokens = [0] * len(order.requests)
+        self._reply_tokens = [0] * len(order.requests)
+        self._scores: dict[int, Scored | Failed] = {}
+        self._ended: set[int] = set()  # at an end-of-text that was reported as a token
+        self._ready: Ready | None = None
+        self._speed: float | None = None
+        self._probes: Mapping[str, Any] = {}
+
+    async def pieces(self) -> AsyncGenerator[list[Piece]]:
+        """A list, perhaps empty, at short intervals. A failure is raised after the pieces that came before it."""
+        order = self._order
+        for first in range(0, len(order.requests), AT_ONCE):
+            requests = order.requests[first : first + AT_ONCE]
+            if order.echo and requests[0].alternatives is not None:
+                async with aclosing(self._score(first, requests)) as waits:
+                    async for _ in waits:
+                        yield []
+                requests = [self._after_echo(request) for request in requests]
+            stream = self._service.launch([(order.entry, request) for request in requests], self._visitor)
+            async with aclosing(stream.async_batches(UPDATE_SECONDS)) as batches:
+                async for batch in batches:
+                    pieces: list[Piece] = []
+                    for lane, event in batch:
+                        if isinstance(event, Failed) or _is_cancelled(event):
+                            assert isinstance(event, Failed | Done)
+                            if any(not piece.opens for piece in pieces):
+                                yield pieces
+                            raise error_of(event)
+                        pieces += self._absorb(first + lane, event)
+                    yield pieces
+
+    def usage(self) -> dict[str, int]:
+        prompt, reply = sum(self._prompt_tokens[:: self._order.n]), sum(self._reply_tokens)
+        return {"prompt_tokens": prompt, "completion_tokens": reply, "total_tokens": prompt + reply}
+
+    def telemetry(self) -> dict[str, Any]:
+        now = time.monotonic()
+        overall = sum(self._reply_tokens) / max(
+            now - self._started_at, 1e-9
+        )  # one token has no speed of its own
+        return finite(self._probes) | {
+            "latency_seconds": now - self._asked_at,
+            "tokens_per_second": self._speed or overall,
+            "runtime": self._ready and self._ready.runtime,
+            "precision": self._ready and self._ready.precision,
+            "seed": self._order.requests[0].sampling.seed,
+        }
+
+    async def _score(self, first: int, requests: list[Generate]) -> AsyncGenerator[None]:
+        """Scoring comes first, so that the reply finds its prompt already in the KV cache."""
+        scores = [
+            Score(str(r.prompt), ids=r.prompt_ids, alternatives=r.alternatives or 0, strict=True)
+            for r in requests
+        ]
+        stream = self._service.launch([(self._order.entry, score) for score in scores], self._visitor)
+        async with aclosing(stream.async_batches(UPDATE_SECONDS)) as batches:
+            async for batch in batches:
+                for lane, event in batch:
+                    if isinstance(event, Scored) or (isinstance(event, Failed) and event.cause == "prompt"):
+                        self._scores[first + lane] = event
+                    elif isinstance(event, Failed | Done):
+                        raise error_of(event)
+                yield
+
+    def _after_echo(self, request: Generate) -> Generate:
+        # Evaluation harnesses ask for one token and drop the last probability, so there must be one even where
+        # that token is end-of-text, which a strict request keeps to itself. Scoring has checked the length.
+        return replace(request, strict=False) if request.sampling.max_tokens == 1 else request
+
+    def _absorb(self, choice: int, event: Event) -> Iterator[Piece]:
+        order = self._order
+        match event:
+            case Token() if not order.prompt_only:
+                self._reply_tokens[choice] += 1
+                self._probes = event.probes or self._probes
+                if event.end_of_text:
+                    self._ended.add(choice)
+                if chosen := event.chosen:
+                    yield Piece(
+                        choice, event.text, (Measured(chosen.piece, chosen.logprob, event.alternatives),)
+                    )
+                elif event.text:
+                    yield Piece(choice, event.text)
+            case Ready() if not self._ready:
+                self._ready, self._started_at = event, time.monotonic()
+            case Started():
+                self._prompt_tokens[choice] = event.prompt_tokens or 0
+                yield self._echo(choice, event) if order.echo else Piece(choice, opens=True)
+            case Done():
+                self._speed = event.tokens_per_second or self._speed
+                if event.usage:
+                    self._prompt_tokens[choice] = event.usage[0]
+                    self._reply_tokens[choice] = 0 if order.prompt_only else event.usage[1]
+                if event.text and not order.prompt_only:
+                    yield Piece(choice, event.text)
+                reason = "stop" if choice in self._ended else event.finish_reason
+                yield Piece(choice, finish_reason="length" if order.prompt_only else reason)
+
+    def _echo(self, choice: int, started: Started) -> Piece:
+        request, scored = self._order.requests[choice], self._scores.pop(choice, None)
+        text = started.prompt if request.prompt_ids else str(request.prompt)
+        if scored is None:
+            return Piece(choice, text, opens=True)
+        if isinstance(scored, Failed):
+            if started.prompt_tokens != 1:  # a lone token cannot be scored, and need not be
+                raise PromptError(scored.message)
+            return Piece(choice, text, (Measured(started.prompt.encode()),), opens=True)
+        others = scored.alternatives or [()] * len(scored.logprobs)
+        rest = map(Measured, scored.pieces[1:], scored.logprobs, others)
+        return Piece(choice, text, (Measured(scored.pieces[0]), *rest), opens=True)
+
+
+def _is_cancelled(event: Event) -> bool:
+    return isinstance(event, Done) and event.finish_reason == "cancelled"

@@ -1,0 +1,107 @@
+"""The routes under /v1, and their errors in OpenAI's shape."""
+
+import time
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Mount, Route
+
+from engines.errors import PromptError, UserError
+from stepscope.api import openai_requests, wire
+from stepscope.api.choices import Choices, finite
+from stepscope.api.openai_replies import Reply
+from stepscope.api.openai_requests import ChatBody, CompletionBody, Order, Unsupported
+from stepscope.catalog import Entry, UnknownModel
+from stepscope.service import Service, reports
+from stepscope.web import visitor_of
+
+_SERVED = "/v1/models, /v1/chat/completions, /v1/completions and /v1/telemetry"
+
+
+async def _refuse(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        cause = "That route takes another method" if error.status_code == 405 else "There is no such route"
+        body = wire.openai_error(error.status_code, f"{cause}. Stepscope serves {_SERVED}.")
+        return wire.Json(body, error.status_code, error.headers)
+    assert isinstance(error, UserError)
+    status, headers = wire.status_of(error)
+    code = param = None
+    if isinstance(error, UnknownModel):
+        status, code, param = 404, "model_not_found", "model"
+    elif isinstance(error, Unsupported):
+        code, param = "unsupported_parameter", error.param
+    elif isinstance(error, PromptError) and "maximum context length" in str(error):
+        code = "context_length_exceeded"
+    return wire.Json(wire.openai_error(status, str(error), code, param), status, headers)
+
+
+class _Routes:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._started = int(time.time())
+
+    def models(self, _: Request) -> Response:
+        entries = (entry for run in self._service.catalog.registry.runs for entry in run.checkpoints)
+        return wire.Json({"object": "list", "data": [self._model(entry) for entry in entries]})
+
+    def model(self, request: Request) -> Response:
+        return wire.Json(self._model(self._service.entry(request.path_params["name"])))
+
+    async def chat(self, request: Request) -> Response:
+        body = await wire.read(request, ChatBody)
+        return await self._answer(request, openai_requests.chat_order(self._service, body))
+
+    async def complete(self, request: Request) -> Response:
+        body = await wire.read(request, CompletionBody)
+        return await self._answer(request, openai_requests.completion_order(self._service, body))
+
+    def telemetry(self, request: Request) -> Response:
+        service = self._service
+        entry = service.entry(name) if (name := request.query_params.get("model")) else None
+        found = [reports.states(service).get(entry.id)] if entry else service.pool.residents()
+        resident = max((r for r in found if r and r.ready), key=lambda r: r.last_used, default=None)
+        if resident is None or resident.ready is None:
+            what = f"{entry.id} is not" if entry else "No model is"
+            message = f"{what} loaded here, so there is nothing to measure. Send a request, or POST /load."
+            return wire.Json(wire.openai_error(503, message, "model_not_loaded"), 503)
+        described, ready = reports.describe_resident(resident), resident.ready
+        facts = {
+            "model": (entry or resident.entry).id,
+            "device": ready.device,
+            "runtime": ready.runtime,
+            "precision": ready.precision,
+            "context": ready.context,
+            "vocab_size": ready.vocab_size,
+            "num_layers": resident.facts and resident.facts.layers,
+            "experts": described.get("experts"),
+        }
+        return wire.Json(finite(resident.probes) | facts)
+
+    def _model(self, entry: Entry) -> dict[str, Any]:
+        about = entry.model_dump(mode="json", include={"id", "label", "kind", "step", "aliases"})
+        return about | {"object": "model", "created": self._started, "owned_by": entry.run}
+
+    async def _answer(self, request: Request, order: Order) -> Response:
+        reply = Reply(order, Choices(self._service, order, visitor_of(request)))
+        if order.stream:
+            return await wire.streamed(request, reply.events(), "text/event-stream")
+        return wire.Json(await wire.while_connected(request, reply.whole()))
+
+
+def routes(service: Service) -> list[BaseRoute]:
+    handlers = _Routes(service)
+    listed = [
+        Route("/models", handlers.models),
+        Route("/models/{name:path}", handlers.model),
+        Route("/chat/completions", handlers.chat, methods=["POST"]),
+        Route("/completions", handlers.complete, methods=["POST"]),
+        Route("/telemetry", handlers.telemetry),
+    ]
+    return [
+        Mount(
+            "/v1", Starlette(routes=listed, exception_handlers={UserError: _refuse, HTTPException: _refuse})
+        )
+    ]

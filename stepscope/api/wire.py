@@ -1,0 +1,130 @@
+"""Reading a program's request and answering it, for as long as it stays connected. No route is defined here."""
+
+import asyncio
+import json
+import logging
+from collections.abc import AsyncGenerator, Coroutine, Mapping
+from contextlib import aclosing
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from engines.errors import Busy, ModelError, PromptError, UserError
+from engines.events import Done, Failed
+from stepscope.service.requests import explain
+
+log = logging.getLogger(__name__)
+
+Body = TypeVar("Body", bound=BaseModel)
+Result = TypeVar("Result")
+UPDATE_SECONDS = 0.05
+CLIENT_LEFT = 499  # nginx's status for it; only the log sees it
+
+
+class Json(Response):
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content, allow_nan=False).encode()
+
+
+def event(data: Mapping[str, Any]) -> str:
+    """A server-sent event. It is ASCII, since some clients also end a line at U+2028."""
+    return f"data: {json.dumps(data)}\n\n"
+
+
+def error_of(last: Failed | Done) -> UserError:
+    """Why a lane ended early. While its client is connected, only the server cancels one."""
+    if isinstance(last, Done):
+        return ModelError("The reply was cancelled by the server. Try again.")
+    return PromptError(last.message) if last.cause == "prompt" else ModelError(last.message)
+
+
+def status_of(error: UserError) -> tuple[int, dict[str, str]]:
+    if isinstance(error, Busy):
+        return 429, {"Retry-After": str(error.retry_after)}
+    return 500 if isinstance(error, ModelError) else 400, {}
+
+
+def refusal(path: str, status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
+    """An error in the shape that this path's clients know."""
+    is_openai = path == "/v1" or path.startswith("/v1/")
+    return Json(openai_error(status, message) if is_openai else {"error": message}, status, headers)
+
+
+def openai_error(
+    status: int, message: str, code: str | None = None, param: str | None = None
+) -> dict[str, Any]:
+    kind = (
+        "server_error" if status >= 500 else "rate_limit_error" if status == 429 else "invalid_request_error"
+    )
+    code = code or {401: "invalid_api_key", 429: "rate_limit_exceeded"}.get(status)
+    return {"error": {"message": message, "type": kind, "param": param, "code": code}}
+
+
+async def read(request: Request, shape: type[Body]) -> Body:
+    """The guard has already limited the body's size and nesting. A null takes the field's default."""
+    # `curl -d` names another type, and means no harm. A page must name this one, which makes its browser ask first.
+    if "origin" in request.headers and not request.headers.get("content-type", "").startswith(
+        "application/json"
+    ):
+        raise UserError("Send this request as application/json.")
+    try:
+        fields = json.loads(await request.body() or "{}")
+    except ValueError as error:
+        raise UserError(f"The request is not valid JSON: {error}.") from None
+    if not isinstance(fields, dict):
+        raise UserError("The request must be a JSON object.")
+    try:
+        return shape.model_validate({name: value for name, value in fields.items() if value is not None})
+    except ValidationError as error:
+        raise explain(error) from None
+
+
+async def while_connected(request: Request, work: Coroutine[Any, Any, Result]) -> Result:
+    """Cancel `work` if the client leaves. The request's body must have been read."""
+    working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait((working, leaving), return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
+    finally:
+        working.cancel()
+        leaving.cancel()
+
+
+async def streamed(request: Request, parts: AsyncGenerator[str], media_type: str) -> Response:
+    """The status waits for the first part, so that whatever is raised before it is an HTTP error."""
+
+    async def first() -> str:
+        return await anext(parts, "")
+
+    return _Streamed(await while_connected(request, first()), parts, media_type)
+
+
+class _Streamed(StreamingResponse):
+    def __init__(self, first: str, rest: AsyncGenerator[str], media_type: str) -> None:
+        async def parts() -> AsyncGenerator[str]:
+            yield first
+            async for part in rest:
+                yield part
+
+        self._rest = rest
+        headers = {
+            "Cache-Control": "no-store",
+            "X-Accel-Buffering": "no",
+            "X-Content-Type-Options": "nosniff",
+        }
+        super().__init__(parts(), media_type=media_type, headers=headers)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with aclosing(self._rest):
+            try:
+                await super().__call__(scope, receive, send)
+            except UserError:
+                # Plain text has no way to tell of a failure but to break off, which leaving it unfinished does.
+                log.warning("A plain-text reply failed, and its connection was broken off.")

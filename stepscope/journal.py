@@ -1,0 +1,61 @@
+"""How a server's log is written: for a person at a terminal, else as one JSON object a line.
+
+An unforeseen error's own text may quote a prompt or a key, so only its type and place are kept, unless the
+owner asks for `debug`.
+"""
+
+import json
+import logging
+import sys
+import threading
+import traceback
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+Format = Literal["auto", "json", "text"]
+Level = Literal["debug", "info", "warning", "error"]
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, as_json: bool, with_error_text: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+        self._with_error_text = with_error_text
+
+    def format(self, record: logging.LogRecord) -> str:
+        message, fields = record.getMessage().strip(), dict(getattr(record, "fields", {}))
+        if record.exc_info and (error := record.exc_info[1]):
+            fields |= self._describe(error)
+        if not self._as_json:
+            return " ".join([f"stepscope: {message}", *(f"{name}={value}" for name, value in fields.items())])
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        head = {"time": time, "level": record.levelname.lower(), "logger": record.name, "message": message}
+        return json.dumps(head | fields, default=str)
+
+    def _describe(self, error: BaseException) -> dict[str, Any]:
+        frames = traceback.extract_tb(error.__traceback__)[-12:]
+        return {
+            "error": repr(error) if self._with_error_text else type(error).__name__,
+            "traceback": [f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in frames],
+        }
+
+
+def start(style: Format, level: Level) -> None:
+    as_json = style == "json" or (style == "auto" and not sys.stderr.isatty())
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(as_json, with_error_text=level == "debug"))
+    # Other libraries stay at warnings: httpx, for one, tells of every address that it calls.
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("stepscope").setLevel(level.upper())
+    logging.captureWarnings(True)
+    threading.excepthook = lambda failure: logging.getLogger("stepscope").error(
+        "A thread failed", exc_info=failure.exc_value
+    )
+
+    announcer = logging.StreamHandler(sys.stdout)
+    announcer.setFormatter(handler.formatter if as_json else None)
+    announcements.handlers, announcements.propagate = [announcer], False
+    announcements.setLevel(logging.INFO)
+
+
+announcements = logging.getLogger("stepscope.server")  # on stdout, at any level: where the page is
