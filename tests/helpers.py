@@ -1,8 +1,10 @@
 import subprocess
 import sys
+import threading
 import time
 
 from scripts.launching import ROOT
+from stepscope.service import Answer, make_ask
 
 DEMO = ROOT / "assets" / "demo"
 
@@ -20,3 +22,29 @@ def until(condition, seconds=120):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
     return value
+
+
+class Following:
+    """Reads a stream in the background, as a face would."""
+
+    def __init__(self, stream):
+        self.stream = stream
+        self.events = []
+        self.answers = [Answer("") for _ in stream.cancelled]
+        self._thread = threading.Thread(target=self._read, daemon=True)
+        self._thread.start()
+
+    def _read(self):
+        for batch in self.stream.batches():
+            for lane, event in batch:
+                self.events.append(event)
+                self.answers[lane].absorb(event)
+
+    def wait(self):
+        self._thread.join()
+        return self.answers
+
+
+def ask(service, *models, prompt="ROMEO:", visitor="", **settings):
+    asks = [make_ask(model, prompt, {"max_tokens": 12} | settings, seed=1) for model in models]
+    return Following(service.compare(asks, visitor))

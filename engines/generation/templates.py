@@ -1,8 +1,12 @@
 """Chat templates: messages in, text out. A template is someone else's Jinja, so it runs in the sandbox."""
 
+import io
 import json
 import re
-from collections.abc import Sequence
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, NoReturn
@@ -13,6 +17,9 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from engines.errors import PromptError
 from engines.events import Message
 from engines.tokenizer import Tokenizer
+
+MAX_SECONDS = 2.0  # of computing, for one conversation
+MAX_CHARACTERS = 2_000_000
 
 BUILT_IN = {
     "roles": (
@@ -48,12 +55,45 @@ def _to_json(value: Any, **options: Any) -> str:
     return json.dumps(value, **{"ensure_ascii": False, **options})  # Jinja's own filter escapes HTML
 
 
+class _Sandbox(ImmutableSandboxedEnvironment):
+    """A clock cannot interrupt one enormous product or power, so those are refused beforehand."""
+
+    intercepted_binops = frozenset({"*", "**"})
+
+    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        sizes = [len(side) if hasattr(side, "__len__") else abs(side) for side in (left, right)]
+        numbers = isinstance(left, int | float) and isinstance(right, int | float)
+        if sizes[0] * sizes[1] > (2**128 if numbers else MAX_CHARACTERS) or (
+            operator == "**" and sizes[1] > 64
+        ):
+            _refuse("it computes something too large")
+        return super().call_binop(context, operator, left, right)
+
+
+@contextmanager
+def _time_limit() -> Iterator[None]:
+    """Looks at the clock on each line of a template, whose compiled code has this file name."""
+    deadline = time.thread_time() + MAX_SECONDS
+
+    def look(frame: Any, *_: Any) -> Any:
+        if frame.f_code.co_filename != "<template>":
+            return None
+        if time.thread_time() > deadline:
+            _refuse(f"it ran for more than {MAX_SECONDS:g} seconds")
+        return look
+
+    before = sys.gettrace()
+    sys.settrace(look)
+    try:
+        yield
+    finally:
+        sys.settrace(before)
+
+
 @lru_cache(maxsize=8)
 def _compile(source: str) -> Template:
     """The same dialect as transformers, for which models' templates are written."""
-    environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
+    environment = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
     environment.globals["raise_exception"] = _refuse
     environment.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
     environment.filters["tojson"] = _to_json
@@ -66,7 +106,7 @@ def _compile(source: str) -> Template:
 def render(template: str, messages: Sequence[Message], tokenizer: Tokenizer) -> str:
     """The conversation as the model reads it, up to where its answer begins."""
     try:
-        return _compile(BUILT_IN.get(template, template)).render(
+        parts = _compile(BUILT_IN.get(template, template)).generate(
             messages=[{"role": message.role, "content": message.content} for message in messages],
             add_generation_prompt=True,
             bos_token=tokenizer.bos_token,
@@ -74,6 +114,12 @@ def render(template: str, messages: Sequence[Message], tokenizer: Tokenizer) -> 
             tools=None,
             documents=None,
         )
+        text = io.StringIO()
+        with _time_limit():
+            for part in parts:
+                if text.tell() + text.write(part) > MAX_CHARACTERS:
+                    _refuse("what it writes is too large")
+        return text.getvalue()
     except Exception as error:  # a template can fail in any way that Python can
         raise PromptError(f"The chat template cannot write this conversation: {error}") from error
 

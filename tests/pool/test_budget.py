@@ -1,0 +1,144 @@
+import random
+import time
+
+import pytest
+
+from stepscope.pool import budget, limits
+from stepscope.pool.budget import ThreadBudget
+from tests.helpers import until
+
+
+class Member:
+    """Takes more threads at once, and gives them up only when it reaches the end of a step."""
+
+    def __init__(self, owner, everyone):
+        self.owner, self.everyone = owner, everyone
+        self.threads, self.asked, self.suspended, self.turns = 0, None, False, 0
+        everyone.append(self)
+
+    @property
+    def computing(self):
+        return 0 if self.suspended else self.threads
+
+    def set_threads(self, count):
+        if count > self.threads:
+            self.threads, self.turns = count, self.turns + 1
+        else:
+            self.asked = count
+        self.check()
+        return False
+
+    def suspend(self, suspended):
+        self.suspended = suspended
+        self.check()
+
+    def check(self):
+        self.owner.peak = max(self.owner.peak, sum(member.computing for member in self.everyone))
+
+    def end_step(self):
+        with self.owner._lock:
+            if self.asked is not None and not self.suspended:
+                self.threads, self.asked = self.asked, None
+                self.owner.confirm(self, self.threads)
+
+    def leave(self):
+        with self.owner._lock:
+            self.threads, self.asked = 0, None
+            self.owner.release(self)
+
+
+def crowd(cores, count):
+    owner, everyone = ThreadBudget(cores), []
+    owner.peak = 0
+    return owner, [Member(owner, everyone) for _ in range(count)]
+
+
+def test_threads_move_between_workers_as_they_start_and_stop():
+    owner, (a, b) = crowd(4, 2)
+    owner.claim(a)
+    owner.claim(b)
+    assert (a.threads, b.threads) == (4, 0)  # not before a has let go
+    a.end_step()
+    assert (a.threads, b.threads) == (2, 2)
+    a.leave()
+    assert b.threads == 4
+
+
+def test_more_workers_than_cores_all_advance():
+    owner, members = crowd(2, 5)
+    for member in members:
+        owner.claim(member)
+    until(lambda: [member.end_step() for member in members] and min(member.turns for member in members) >= 3)
+    assert owner.peak == 2
+    for member in members:
+        member.leave()
+
+
+def test_background_work_gets_only_idle_cores_until_promoted():
+    owner, (visitor, check) = crowd(2, 2)
+    owner.claim(visitor)
+    owner.claim(check, most=1, background=True)
+    visitor.end_step()
+    assert (visitor.threads, check.threads) == (2, 0)
+    owner.promote(check)
+    visitor.end_step()
+    assert (visitor.threads, check.threads) == (1, 1)
+
+
+def test_a_step_that_never_ends_does_not_keep_the_cores(monkeypatch):
+    monkeypatch.setattr(budget, "PATIENCE_SECONDS", 0.05)
+    owner, (stuck, other) = crowd(2, 2)
+    owner.claim(stuck)
+    owner.claim(other)
+    until(lambda: stuck.suspended and other.computing)
+    until(lambda: other.end_step() or stuck.computing)  # it may only be slow, so it gets its turn again
+    assert owner.peak == 2
+    stuck.leave()
+    other.leave()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_cores_are_never_oversubscribed(seed, monkeypatch):
+    monkeypatch.setattr(budget, "TURN_SECONDS", 0.0005)
+    monkeypatch.setattr(budget, "PATIENCE_SECONDS", 0.002)
+    chance = random.Random(seed)
+    owner, members = crowd(1 + seed % 4, 6)
+    for _ in range(1500):
+        member, move = chance.choice(members), chance.random()
+        if move < 0.2:
+            owner.claim(member, chance.choice([1, None]), background=move < 0.04)
+        elif move < 0.3:
+            member.leave()
+        elif move < 0.32:
+            time.sleep(0.001)
+        else:
+            member.end_step()
+    for member in members:
+        member.leave()
+    assert owner.peak == owner.cores
+    assert not any(member.suspended for member in members)
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "files"),
+    [
+        (
+            "0::/app/web",
+            {"app/cpu.max": "150000 100000", "app/web/cpu.max": "max 100000", "app/memory.max": "1000000"},
+        ),
+        (
+            "3:cpu,cpuacct:/\n4:memory:/",
+            {
+                "cpu/cpu.cfs_quota_us": "100000",
+                "cpu/cpu.cfs_period_us": "100000",
+                "memory/memory.limit_in_bytes": "1000000",
+            },
+        ),
+    ],
+)
+def test_limits_are_the_containers_and_not_the_hosts(tmp_path, cgroup, files):
+    for name, text in {"../../../proc/self/cgroup": cgroup, **files}.items():
+        path = (tmp_path / "sys/fs/cgroup" / name).resolve()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    assert (limits.cores(tmp_path), limits.memory(tmp_path)) == (1, 1_000_000)

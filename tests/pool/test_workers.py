@@ -1,0 +1,127 @@
+"""Real worker processes, under the service."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from engines.errors import Busy
+from scripts.launching import ROOT
+from tests.helpers import DEMO, ask, until
+
+
+def pid_of(service, model):
+    return next(resident.worker.pid for resident in service.pool.residents() if resident.entry.id == model)
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_three_models_take_turns_in_one_place_resident_first(service):
+    one = service(max_resident=1)
+    (alone,) = ask(one, "demo-3000").wait()
+    first = pid_of(one, "demo-3000")
+    answers = ask(one, "demo-0", "demo-300", "demo-3000").wait()
+    assert [len(answer.token_ids) for answer in answers] == [12, 12, 12]
+    assert answers[2].token_ids == alone.token_ids != answers[0].token_ids
+    assert (len(one.pool.residents()), one.pool.evictions) == (1, 2)
+    assert not psutil.pid_exists(first)
+
+
+def test_a_killed_worker_fails_its_own_pane_and_is_loaded_again(service):
+    app = service()
+    round_ = ask(app, "demo-100", "demo-3000", max_tokens=8000)
+    killed, other = round_.answers
+    until(lambda: killed.token_ids and other.token_ids)
+    survivor = pid_of(app, "demo-3000")
+    os.kill(pid_of(app, "demo-100"), signal.SIGKILL)
+    assert "it was killed" in until(lambda: killed.error)
+
+    count = len(other.token_ids)
+    until(lambda: len(other.token_ids) > count or other.done)
+    round_.stream.cancel()
+    assert round_.wait()[1].error is None
+    assert ask(app, "demo-100").wait()[0].done.finish_reason == "length"
+    assert pid_of(app, "demo-3000") == survivor
+
+
+def test_stop_frees_the_model(service):
+    app = service()
+    round_ = ask(app, "demo-3000", max_tokens=8000)
+    until(lambda: round_.answers[0].token_ids)
+    round_.stream.cancel()
+    assert round_.wait()[0].done.finish_reason == "cancelled"
+    assert [resident.state for resident in app.pool.residents()] == ["ready"]
+
+
+def test_loads_of_one_model_share_a_worker_and_more_visitors_than_seats_all_finish(service):
+    app = service()
+    answers = [round_.wait()[0] for round_ in [ask(app, "demo-3000", temperature=0) for _ in range(9)]]
+    assert len(app.pool.residents()) == 1
+    assert [len(answer.token_ids) for answer in answers] == [12] * 9
+
+
+def test_a_llama_cpp_worker_never_imports_torch(service):
+    app = service()
+    assert ask(app, "demo-3000").wait()[0].ready.runtime == "llama.cpp"
+    libraries = " ".join(region.path for region in psutil.Process(pid_of(app, "demo-3000")).memory_maps())
+    assert "libllama" in libraries and "libtorch" not in libraries
+
+
+def test_the_ram_cap_evicts_and_refuses(service):
+    app = service(ram=200_000_000)
+    assert all(answer.done for answer in ask(app, "demo-0", "demo-3000").wait())
+    assert len(app.pool.residents()) == 1
+    assert "too large" in ask(service(ram=50_000_000), "demo-0").wait()[0].error
+
+
+def test_a_hung_worker_is_ended_and_reported(service, caplog):
+    app = service(HANG_TIMEOUT=2)
+    ask(app, "demo-3000").wait()
+    os.kill(pid := pid_of(app, "demo-3000"), signal.SIGSTOP)
+    assert "did not answer" in ask(app, "demo-3000").wait()[0].error
+    assert "demo-3000 was ended" in caplog.text and is_gone(pid)
+
+
+def test_a_worker_that_outgrows_the_cap_is_ended_and_reported(service, tmp_path):
+    (tmp_path / "model.py").write_text(
+        "import time\n\ndef load(path):\n    held = b'x' * 900_000_000\n    time.sleep(600)\n"
+    )
+    options = {"loader": f"{tmp_path / 'model.py'}:load", "tokenizer": str(DEMO / "pretrain")}
+    app = service(
+        sources=(str(DEMO / "pretrain/checkpoint-0/model.safetensors"),), options=options, ram=700_000_000
+    )
+    assert "it grew to" in ask(app, app.catalog.registry.runs[0].checkpoints[0].id).wait()[0].error
+
+
+def test_a_visitor_and_the_queue_have_limits(service):
+    app = service(MAX_PER_VISITOR=2, MAX_QUEUE=3)
+    running = ask(app, "demo-0", "demo-0", visitor="a", max_tokens=8000)
+    with pytest.raises(Busy, match="One visitor"):
+        ask(app, "demo-0", visitor="a")
+    with pytest.raises(Busy, match="queue is full"):
+        ask(app, "demo-0", "demo-0", visitor="b")
+    running.stream.cancel()
+    running.wait()
+    assert all(answer.done for answer in ask(app, "demo-0", "demo-0", visitor="a").wait())
+
+
+def test_workers_die_with_the_app_even_when_suspended():
+    script = (
+        "import time; from stepscope.service import Service, Settings; from tests.helpers import ask\n"
+        "app = Service(Settings()); ask(app, 'demo-0', 'demo-30').wait()\n"
+        "print(*(resident.worker.pid for resident in app.pool.residents()), flush=True); time.sleep(600)"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], cwd=ROOT, stdout=subprocess.PIPE) as app:
+        pids = [int(pid) for pid in app.stdout.readline().split()]
+        os.kill(pids[0], signal.SIGSTOP)
+        app.kill()
+    assert len(pids) == 2
+    until(lambda: all(map(is_gone, pids)))
