@@ -1,6 +1,10 @@
 // The prompt box, its examples, and the buttons that act on all panes at once.
 
+import { examplesFor, requireText, submitOnEnter } from "./controls.js";
 import { fill, h, whenChanged } from "./dom.js";
+import { lensLegend, lensSwitch } from "./lens/switch.js";
+import { gather } from "./share/compare.js";
+import { shareButton } from "./share/dialog.js";
 
 export class Composer {
   constructor(app, form) {
@@ -18,11 +22,7 @@ export class Composer {
       this.submit();
     };
     this.box.oninput = () => (this.untouched = false);
-    this.box.onkeydown = (event) => {
-      if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-      event.preventDefault();
-      this.submit();
-    };
+    submitOnEnter(this.box, () => this.submit());
     this.buttons.stop.onclick = () => this.stop();
     this.buttons.retry.onclick = () => this.send({ prompt: this.round.prompt, retries: this.round });
     this.buttons.clear.onclick = () => this.clear();
@@ -30,17 +30,24 @@ export class Composer {
     const fold = form.querySelector(".fold");
     const settings = form.querySelector("#shared-settings");
     settings.append(app.shared.element);
+    form.querySelector(".tools").prepend(lensSwitch());
+    fold.before(shareButton(app, () => gather(app)));
+    form.after(lensLegend(h("span", {}, "◆ where the panes first part.")));
     fold.onclick = () => {
       settings.hidden = !settings.hidden;
       fold.setAttribute("aria-expanded", !settings.hidden);
     };
   }
 
-  // Examples come from the chosen checkpoints, in turn, so that each kind on screen has one that suits it.
+  // What a link brought: its prompt, and a line about it.
+  restore(prompt, words) {
+    this.box.value = prompt ?? "";
+    this.untouched = prompt === null;
+    this.form.before((this.fromLink = words));
+  }
+
   showExamples(defaults) {
-    const lists = this.app.panes.map(({ entry }) => (entry.examples.length ? entry.examples : defaults[entry.kind]));
-    const mixed = [0, 1, 2, 3].flatMap((index) => lists.map((list) => list[index]));
-    const examples = [...new Set(mixed.filter(Boolean))].slice(0, 4);
+    const examples = examplesFor(this.app.panes.map((pane) => pane.entry), defaults);
     whenChanged(this.examples, examples, () => {
       const chip = (text) => h("button.chip", { onclick: () => this.useExample(text), title: text }, text.trim());
       fill(this.examples, h("span", {}, "Try"), examples.map(chip));
@@ -55,13 +62,7 @@ export class Composer {
 
   submit() {
     const prompt = this.box.value;
-    if (this.running) return;
-    if (!prompt.trim()) {
-      this.box.setCustomValidity("Type a few words first, or pick an example.");
-      this.box.reportValidity();
-      this.box.setCustomValidity("");
-      return;
-    }
+    if (this.running || !requireText(this.box, "Type a few words first, or pick an example.")) return;
     // A chat moves on to the next message; a beginning is worth keeping, to edit and try again.
     if (this.app.panes.some((pane) => pane.entry.kind === "chat")) this.box.value = "";
     this.send({ prompt });
@@ -69,6 +70,7 @@ export class Composer {
 
   async send(round) {
     this.round = round;
+    this.fromLink?.remove();
     const asks = this.app.panes.map((pane) => pane.ask(round));
     const listeners = asks.map(({ job }) => job.listen);
     const stream = this.app.server.stream("ask", { panes: asks.map((ask) => ask.request) }, listeners);
@@ -76,14 +78,22 @@ export class Composer {
     this.running = asks.map(({ job }) => job);
     this.showButtons();
     this.app.say("The models are writing.");
+    this.revealPanes();
     await stream.finished;
     this.running = null;
     this.showButtons();
     this.app.say("The replies are ready.");
   }
 
+  // On a phone the replies begin below the screen, where a visitor would not know that anything had happened.
+  revealPanes() {
+    const { element, chat } = this.app.panes[0];
+    if (chat.getBoundingClientRect().top > innerHeight - 120) element.scrollIntoView({ behavior: "smooth" });
+  }
+
   stop() {
     this.running?.forEach((job) => job.stop());
+    this.app.panes.forEach((pane) => pane.turns.at(-1)?.ended === false && pane.job?.stop());
   }
 
   clear() {
@@ -97,7 +107,7 @@ export class Composer {
   showButtons() {
     const { send, stop, retry, clear } = this.buttons;
     const busy = Boolean(this.running);
-    const focused = [send, stop, retry].includes(document.activeElement);
+    const focused = [send, stop, retry, ...this.examples.children].includes(document.activeElement);
     send.hidden = busy;
     stop.hidden = !busy;
     retry.disabled = busy || !this.round;

@@ -1,5 +1,6 @@
 // The training curve's panel: its controls, the runs on show, and logs that the visitor adds.
 
+import { drawChart, onPick, onThemeChange } from "./chart.js";
 import { fill, h, showNotice, whenChanged } from "./dom.js";
 import { figure } from "./figure.js";
 import { UNREACHABLE } from "./server.js";
@@ -20,7 +21,8 @@ export class Curve {
 
     for (const name of ["smoothing", "log_x", "log_y", "metric"]) this.inputs[name].oninput = () => this.update();
     this.inputs.overlay.onchange = ({ target }) => this.addExtra({ label: target.selectedOptions[0].text, run: target.value });
-    new MutationObserver(() => this.draw()).observe(document.body, { attributeFilter: ["class"] }); // light and dark
+    onThemeChange(() => this.draw());
+    onPick(this.plot, (model) => this.pick(model));
     this.acceptLogs();
   }
 
@@ -129,25 +131,15 @@ export class Curve {
   async draw() {
     if (!this.plots) return;
     const plots = this.plots.filter((plot) => plot.lines?.length);
-    showNotice(this.element.querySelector(".empty"), plots.length ? null : "There is no training curve for these checkpoints. You can drop a training log here.");
+    showNotice(this.element.querySelector(".empty"), plots.length ? null : "There is no training curve for these checkpoints. Drop a training log here, or have one measured in the Timeline tab.");
     this.plot.hidden = !plots.length;
     if (!plots.length) return;
 
-    await this.plotly;
-    const styles = getComputedStyle(this.element);
-    await Plotly.react(this.plot, figure(plots, this.app.panes, this.view, (name) => styles.getPropertyValue(name).trim()));
-    this.plot.removeAllListeners("plotly_click");
-    this.plot.on("plotly_click", ({ points: [point] }) => this.pick(point));
+    await drawChart(this.app, this.plot, (color) => figure(plots, this.app.panes, this.view, color));
   }
 
-  // A click picks the nearest checkpoint of that panel, for the pane last touched.
-  pick(point) {
-    const position = (x) => point.xaxis.d2p(x);
-    const dots = this.plot.data
-      .filter((trace) => trace.customdata && trace.xaxis === point.data.xaxis)
-      .flatMap((trace) => trace.customdata.map((id, index) => ({ id, distance: Math.abs(position(trace.x[index]) - position(point.x)) })));
-    const model = point.customdata ?? dots.sort((a, b) => a.distance - b.distance)[0]?.id;
-    if (!model) return;
+  // A click picks the nearest checkpoint, for the pane last touched.
+  pick(model) {
     this.app.active.choose(model);
     this.app.say(`Pane ${this.app.active.letter} now has ${this.app.entries.get(model).label}.`);
   }

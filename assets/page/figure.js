@@ -5,7 +5,7 @@ const ROLES = { train_loss: "On its practice text", val_loss: "On unseen text" }
 const GAP = 0.04;
 
 // Plotly reads a little HTML in its labels.
-const text = (value) => value.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+export const plotText = (value) => value.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
 function panelsOf(plots) {
   const panels = new Map();
@@ -22,7 +22,7 @@ function lineTraces(plot, xaxis, style) {
     const color = style.runColor(run);
     const alike = plot.lines.filter((other) => other.role === line.role && other.run === line.run).length;
     const what = (alike === 1 && ROLES[line.role]) || line.name;
-    const name = text(style.severalRuns ? `${run}: ${what[0].toLowerCase()}${what.slice(1)}` : what);
+    const name = plotText(style.severalRuns ? `${run}: ${what[0].toLowerCase()}${what.slice(1)}` : what);
     const shown = line.smooth ?? line.raw;
     const common = { xaxis, type: "scatter", legendgroup: name, showlegend: false };
     const traces = [
@@ -64,7 +64,7 @@ function markerTraces(plot, xaxis, panes, style, logX) {
     x: markers.map((marker) => (logX && marker.x <= 0 ? first : marker.x)),
     y: markers.map((marker) => marker.y),
     customdata: markers.map((marker) => marker.id),
-    hovertext: markers.map((marker) => text(marker.label)),
+    hovertext: markers.map((marker) => plotText(marker.label)),
     hovertemplate: "%{hovertext}: loss %{y:.3f}<extra></extra>",
     showlegend: false,
     cliponaxis: false,
@@ -73,9 +73,12 @@ function markerTraces(plot, xaxis, panes, style, logX) {
   const size = plot.markers.length > 40 ? 6 : 9;
   const outline = { color: style.color("--muted"), width: 1.5 };
   const traces = [dots(plot.markers, { name: "checkpoints", mode: "markers", marker: { size, color: style.color("--card"), line: outline } })];
-  for (const marker of plot.markers) {
-    const here = panes.filter((pane) => pane.model === marker.id);
-    if (!here.length) continue;
+  const pinned = plot.markers.map((marker) => [marker, panes.filter((pane) => pane.model === marker.id)]).filter(([, here]) => here.length);
+  for (const [marker, here] of pinned.filter(([, [pin]]) => pin.quiet)) {
+    const look = { textfont: { color: style.color("--ink"), size: 10 }, marker: { size: 18, color: style.color("--card"), line: outline } };
+    traces.push(dots([marker], { name: `pin ${here[0].letter}`, mode: "markers+text", text: [here[0].letter], ...look }));
+  }
+  for (const [marker, here] of pinned.filter(([, [pin]]) => !pin.quiet)) {
     const letters = here.map((pane) => pane.letter).join("");
     traces.push(
       dots([marker], {
@@ -83,13 +86,14 @@ function markerTraces(plot, xaxis, panes, style, logX) {
         mode: "markers+text",
         text: [`<b>${letters}</b>`],
         textfont: { color: style.color("--card"), size: 11 },
-        marker: { size: 16 + 5 * here.length, color: style.color(`--pane-${here[0].letter}`), line: { color: style.color("--card"), width: 2 } },
+        marker: { size: 18 + 5 * here.length, color: style.color(here[0].color ?? `--pane-${here[0].letter}`), line: { color: style.color("--card"), width: 2 } },
       }),
     );
   }
   return traces;
 }
 
+// `panes` are pins: {model, letter}, perhaps with a `color` of their own, or `quiet` for an outline.
 export function figure(plots, panes, view, color) {
   const runs = [...new Set(plots.flatMap((plot) => plot.lines.map((line) => line.run ?? plot.run)))];
   const named = new Set();
@@ -111,7 +115,7 @@ export function figure(plots, panes, view, color) {
     showlegend: true,
     legend: { orientation: "h", x: 1, xanchor: "right", y: 1, yanchor: "bottom", maxheight: 0.3 },
     uirevision: JSON.stringify([runs, view.metric, view.log_x, view.log_y]),
-    yaxis: { ...axis, type: view.log_y ? "log" : "linear", title: { text: text(view.metric ?? "Loss"), standoff: 6 } },
+    yaxis: { ...axis, type: view.log_y ? "log" : "linear", title: { text: plotText(view.metric ?? "Loss"), standoff: 6 } },
     yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
   };
 
@@ -131,7 +135,7 @@ export function figure(plots, panes, view, color) {
       dtick: view.log_x ? 1 : undefined,
       tickangle: 0,
       domain: [start, Math.min(1, start + unit * (index ? 1 : 2))],
-      title: { text: text(panels.length > 1 && stages.size === 1 ? `${[...stages][0]} (${short})` : measure), standoff: 6, font: { size: 11 } },
+      title: { text: plotText(panels.length > 1 && stages.size === 1 ? `${[...stages][0]} (${short})` : measure), standoff: 6, font: { size: 11 } },
     };
     for (const plot of panel) {
       lines.push(...lineTraces(plot, `x${suffix}`, style));

@@ -8,6 +8,7 @@ import * as probes from "./probes.js";
 import { LETTERS, Pane } from "./pane.js";
 import { Server } from "./server.js";
 import { SettingsForm } from "./settings.js";
+import { restore } from "./share/compare.js";
 import { Telemetry } from "./telemetry.js";
 import { Views } from "./views.js";
 import { explainTerms } from "./terms.js";
@@ -45,6 +46,7 @@ class App extends EventTarget {
   }
 
   async pulse() {
+    if (this.views.secret && this.views.started) return;
     this.stale = true;
     if (this.pulsing) return;
     this.pulsing = true;
@@ -80,7 +82,8 @@ class App extends EventTarget {
     if (title) setText(this.page.querySelector("h1"), title);
     if (!entries.size) throw new Error("There are no checkpoints yet. They will appear here as they are found.");
     if (!this.panes.length) {
-      selection.slice(0, LETTERS.length).forEach((model) => this.addPane(model));
+      restore(this);
+      if (!this.panes.length) selection.slice(0, LETTERS.length).forEach((model) => this.addPane(model));
       while (this.panes.length < 2) this.addPane(this.nextModel());
     }
     this.selectionChanged();
@@ -131,5 +134,5 @@ export function start(page, root) {
   const app = new App(page, new Server(root));
   explainTerms(page);
   app.pulse();
-  setInterval(() => document.hidden || app.views.secret || app.pulse(), PULSE_MS);
+  setInterval(() => document.hidden || app.pulse(), PULSE_MS);
 }

@@ -3,6 +3,8 @@
 import { fillChooser, fillFacts } from "./checkpoint.js";
 import { fill, h, setText, showNotice } from "./dom.js";
 import * as format from "./format.js";
+import { markParting } from "./lens/parting.js";
+import { ALTERNATIVES } from "./lens/words.js";
 import { ProgressBar } from "./progress.js";
 import { SettingsForm } from "./settings.js";
 import { Turn } from "./turn.js";
@@ -138,21 +140,53 @@ export class Pane {
         { role: "assistant", content: turn.text },
       ]);
     const prompt = entry.kind === "chat" ? [...history, { role: "user", content: round.prompt }] : round.prompt;
-    const turn = new Turn(round, entry.kind);
-    turns.push(turn);
+    const form = this.own.checked ? this.form : this.app.shared;
+    const request = { model: this.model, prompt, ...form.read(), alternatives: ALTERNATIVES };
+    this.app.tell("asking", { pane: this, request });
+    return { job: this.addTurn(round, request), request };
+  }
+
+  addTurn(round, request, more = {}) {
+    const { app } = this;
+    const turn = new Turn(round, this.entry.kind, {
+      request,
+      onToken: (index) => app.tell("token", { pane: this, turn, index }),
+      onFork: (index, id) => this.fork(turn, turn.forked(index, id)),
+      onDiff: async () => (await app.views.open("diff"))?.useReply(turn),
+      ...more,
+    });
+    this.turns.push(turn);
     this.showChat();
 
     // A load in progress is let go only once this request has joined it, or it would start again.
     let loading = this.job;
-    const job = this.begin((event) => {
+    return this.begin((event) => {
       loading?.stop();
       loading = null;
       turn.hear(event);
-      this.app.tell("reply", { pane: this, turn, event });
+      markParting(app.panes, round);
+      app.tell("reply", { pane: this, turn, event });
     });
-    const form = this.own.checked ? this.form : this.app.shared;
-    const request = { model: this.model, prompt, ...form.read() };
-    this.app.tell("asking", { pane: this, request });
-    return { job, request };
+  }
+
+  // Write a turn again from a token that the visitor picked. It and the turns after it wait behind "undo".
+  fork(turn, request) {
+    const { turns, app } = this;
+    const at = turns.indexOf(turn);
+    const removed = turns.splice(at);
+    const original = turn.actions.original ?? removed;
+    const onUndo = () => {
+      this.stop();
+      turns.splice(at, Infinity, ...original);
+      this.showChat();
+      this.refresh();
+      markParting(app.panes, turn.round);
+      original[0].paragraph.focus();
+    };
+    this.stop();
+    const job = this.addTurn(turn.round, request, { original, onUndo });
+    const stream = app.server.stream("ask", { panes: [request] }, [job.listen]);
+    job.stop = () => stream.stop(0);
+    turns.at(-1).paragraph.focus({ preventScroll: true });
   }
 }

@@ -14,9 +14,10 @@ const field = (label, hint, input, output) =>
   h("label.field", {}, h("span.name", {}, label, output), input, h("span.hint", {}, hint));
 
 export class SettingsForm {
-  constructor() {
+  constructor(defaults = {}) {
     this.inputs = {};
-    const sliders = SLIDERS.map(([name, label, hint, min, max, step, value]) => {
+    const sliders = SLIDERS.map(([name, label, hint, min, max, step, usual]) => {
+      const value = defaults[name] ?? usual;
       const output = h("span.value", { "aria-hidden": "true" }, String(value));
       const oninput = (event) => (output.textContent = event.target.value);
       this.inputs[name] = h("input", { type: "range", name, min, max, step, value, oninput });
@@ -28,15 +29,25 @@ export class SettingsForm {
       "div.settings",
       {},
       sliders,
-      field("Seed", "The same number gives the same luck again.", text("seed", "New each time", { inputMode: "numeric", maxLength: 15 })),
+      field("Seed", "The same number gives the same luck again.", text("seed", "New each time", { inputMode: "numeric", maxLength: 20 })),
       field("Stop at", "End a reply at this text. Write \\n for a new line.", text("stop", "Nothing", { maxLength: 200 })),
       field("Standing instruction", "A system prompt, which only chat models read.", text("system", "None")),
     );
   }
 
   copy(other) {
+    this.write(new Map(other.values()));
+  }
+
+  // Names and values, as a link holds them. `drawn` stands in for a seed that was left empty.
+  values(drawn, prefix = "") {
+    return Object.entries(this.inputs).map(([name, { value }]) => [prefix + name, name === "seed" && !value.trim() ? (drawn ?? "") : value]);
+  }
+
+  write(values, prefix = "") {
     for (const [name, input] of Object.entries(this.inputs)) {
-      input.value = other.inputs[name].value;
+      if (!values.has(prefix + name)) continue;
+      input.value = values.get(prefix + name);
       input.dispatchEvent(new Event("input"));
     }
   }

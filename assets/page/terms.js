@@ -8,6 +8,8 @@ const TERMS = {
   chat: "It had extra training on conversations, so it answers you, and remembers what was said.",
   step: "One round of practice: the model guesses at some text, and is corrected a little.",
   tokens: "Models read and write in tokens: words or pieces of words. This is how many it had practised on.",
+  chance: "A model writes one token (a word or a piece of one) at a time, and first gives every possible token a chance of coming next.",
+  bits: "How surprised a model is by a text, for each letter of it. Lower is better, and it is fair between any two models.",
   loss: "How wrong the model's guesses at the next piece of text were. Lower is better.",
   lr: "How large a correction each step of training was making at this point.",
   parameters: "The numbers inside the model that training adjusts. More of them can hold more.",
@@ -54,6 +56,7 @@ export function explainTerms(page) {
 
   for (const type of ["pointerover", "focusin", "click"]) page.addEventListener(type, show);
   page.addEventListener("focusout", hide);
-  addEventListener("scroll", hide, { passive: true });
+  // The keyboard's focus scrolls a term into view, which must not take its tip away.
+  addEventListener("scroll", () => (owner && owner === document.activeElement ? show({ target: owner }) : hide()), { passive: true });
   addEventListener("keydown", (event) => event.key === "Escape" && hide());
 }

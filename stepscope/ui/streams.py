@@ -14,9 +14,11 @@ from starlette.types import Receive, Scope, Send
 
 from stepscope.service import Service, Stream, make_ask, new_seed
 from stepscope.service.answers import event_json
+from stepscope.service.requests import MAX_TOKENS
 from stepscope.web import body, visitor_of
 
 MAX_PANES = 4
+MAX_ALTERNATIVES = 20
 QUIET_SECONDS = 0.5  # a closed tab is noticed at the next write, so there is always one this soon
 UPDATE_SECONDS = 0.05
 
@@ -30,6 +32,8 @@ class _Pane(Model):
     system: str = ""
     settings: dict[str, Any] = {}
     routes: bool = True
+    alternatives: int | None = Field(None, ge=0, le=MAX_ALTERNATIVES)
+    reply_ids: tuple[int, ...] = Field((), max_length=MAX_TOKENS)
 
 
 class _Round(BaseModel):
@@ -41,22 +45,25 @@ class _Stop(BaseModel):
     lane: int = Field(ge=0)
 
 
-class _Events(StreamingResponse):
+_open: dict[str, Stream] = {}  # by ticket
+
+
+class Events(StreamingResponse):
     """While it is open, its ticket, which only its own page knows, can stop it."""
 
-    def __init__(self, stream: Stream, tickets: dict[str, Stream], opening: dict[str, Any]) -> None:
-        self._stream, self._tickets, self._ticket = stream, tickets, secrets.token_urlsafe()
-        lines = self._lines(opening | {"type": "ticket", "ticket": self._ticket})
+    def __init__(self, stream: Stream, opening: dict[str, Any] | None = None) -> None:
+        self._stream, self._ticket = stream, secrets.token_urlsafe()
+        lines = self._lines((opening or {}) | {"type": "ticket", "ticket": self._ticket})
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
         super().__init__(lines, media_type="application/x-ndjson", headers=headers)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._tickets[self._ticket] = self._stream
+        _open[self._ticket] = self._stream
         try:
             await super().__call__(scope, receive, send)
         finally:
             self._stream.cancel()
-            del self._tickets[self._ticket]
+            del _open[self._ticket]
 
     async def _lines(self, opening: dict[str, Any]) -> AsyncIterator[str]:
         yield json.dumps([opening]) + "\n"
@@ -73,11 +80,10 @@ class _Events(StreamingResponse):
 class Streams:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._tickets: dict[str, Stream] = {}
 
     async def load(self, request: Request) -> Response:
         model = (await body(request, Model)).model
-        return _Events(self._service.load(model, visitor_of(request)), self._tickets, {})
+        return Events(self._service.load(model, visitor_of(request)))
 
     async def ask(self, request: Request) -> Response:
         seed = new_seed()
@@ -85,13 +91,16 @@ class Streams:
         asks = [
             make_ask(pane.model, pane.prompt, pane.settings, seed=seed, system=pane.system) for pane in panes
         ]
-        asks = [replace(ask, routes=pane.routes) for ask, pane in zip(asks, panes, strict=True)]
+        asks = [
+            replace(ask, routes=pane.routes, alternatives=pane.alternatives, reply_ids=pane.reply_ids)
+            for ask, pane in zip(asks, panes, strict=True)
+        ]
         seeds = [ask.sampling.seed for ask in asks]
-        return _Events(self._service.compare(asks, visitor_of(request)), self._tickets, {"seeds": seeds})
+        return Events(self._service.compare(asks, visitor_of(request)), {"seeds": seeds})
 
     async def stop(self, request: Request) -> Response:
         wanted = await body(request, _Stop)
-        stream = self._tickets.get(wanted.ticket)
+        stream = _open.get(wanted.ticket)
         if stream and wanted.lane < len(stream.cancelled):
             stream.cancelled[wanted.lane].set()
         return JSONResponse({})

@@ -1,0 +1,110 @@
+"""How far weights moved between two checkpoints: ‖after − before‖ / ‖before‖, by layer and by part.
+
+A few megabytes of each are in memory at a time.
+"""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engines.errors import UserError
+from engines.readers.tensors import Tensor
+
+Tensors = Mapping[str, Tensor]
+BLOCK_VALUES = 2**20
+_HEADS = (
+    "lm_head.weight",
+    "output.weight",
+)  # when tied, they are in some copies of a model and not in others
+_LAYER = re.compile(r"(?:^|\.)(?:h|blk|layers?|blocks?)\.(\d+)\.")
+_PARTS = {
+    "norm": re.compile(r"norm|(?:^|[._])ln(?:[._\d]|$)"),
+    "attention": re.compile(r"attn|attention"),
+    "mlp": re.compile(r"mlp|ffn|feed_forward|moe|expert|\.fc\d"),
+    "output": re.compile(r"lm_head|embed_out|^output\."),
+    "embedding": re.compile(r"emb|wte|wpe"),
+}
+
+
+def _plainly_named(tensors: Tensors) -> dict[str, Tensor]:
+    """One model is saved with or without its wrapper's prefix."""
+    return {re.sub(r"^(transformer|model)\.", "", name): tensor for name, tensor in tensors.items()}
+
+
+def _paired(before: Tensors, after: Tensors) -> dict[str, tuple[Tensor, Tensor]]:
+    first, second = _plainly_named(before), _plainly_named(after)
+    if not first or not second:
+        raise UserError("The weights cannot be compared: only the owner's own loader can read them.")
+    if alone := sorted((first.keys() ^ second.keys()) - set(_HEADS)):
+        raise UserError(
+            f"The weights cannot be compared: only one of the two has {alone[0]}. "
+            "Choose two checkpoints of one model, saved in one format."
+        )
+    pairs = {name: (tensor, second[name]) for name, tensor in first.items() if name in second}
+    for name, (one, other) in pairs.items():
+        if one.shape != other.shape:
+            raise UserError(
+                f"The weights cannot be compared: {name} is {'×'.join(map(str, one.shape))} in one and "
+                f"{'×'.join(map(str, other.shape))} in the other. Choose two checkpoints of one model."
+            )
+    return {name: pair for name, pair in pairs.items() if name not in _HEADS or not _is_tied(pair, pairs)}
+
+
+def _is_tied(head: tuple[Tensor, Tensor], pairs: Mapping[str, tuple[Tensor, Tensor]]) -> bool:
+    return sum(pair == head for pair in pairs.values()) > 1
+
+
+def _blocks(one: Tensor, other: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    if len(one.shape) < 2 or one.strides or other.strides:  # each range of a strided tensor spans all of it
+        yield one, other
+        return
+    step = max(1, one.shape[0] * BLOCK_VALUES // max(1, one.size))
+    for start in range(0, one.shape[0], step):
+        yield one.rows(start, start + step), other.rows(start, start + step)
+
+
+def _squares(values: NDArray[np.float32]) -> float:
+    flat = values.reshape(-1)
+    return float(np.einsum("i,i", flat, flat, dtype=np.float64))  # `@` would start BLAS's threads
+
+
+def _ratio(sums: NDArray[np.float64]) -> float | None:
+    """None for weights that began at zero, or that are not numbers."""
+    moved, size = sums.tolist()
+    ratio = math.sqrt(moved / size) if size else None if moved else 0.0
+    return ratio if ratio is not None and math.isfinite(ratio) else None
+
+
+def movement(before: Tensors, after: Tensors, on_progress: Callable[[float], None]) -> dict[str, Any]:
+    """`on_progress` gets the share that is done, and may raise to stop."""
+    pairs = _paired(before, after)
+    total, done = sum(one.size for one, _ in pairs.values()), 0
+    sums: defaultdict[tuple[int | None, str], NDArray[np.float64]] = defaultdict(lambda: np.zeros(2))
+    for name, pair in pairs.items():
+        layer = _LAYER.search(name)
+        part = next((part for part, pattern in _PARTS.items() if pattern.search(name)), "other")
+        for one, other in _blocks(*pair):
+            old = one.read()
+            with np.errstate(all="ignore"):  # a diverged run holds infinities
+                sums[int(layer[1]) if layer else None, part] += _squares(other.read() - old), _squares(old)
+            done += one.size
+            on_progress(done / max(1, total))
+
+    def row(layer: int | None) -> dict[str, Any]:
+        parts = {part: value for (at, part), value in sums.items() if at == layer}
+        return {
+            "moved": _ratio(sum(parts.values(), np.zeros(2))),
+            "parts": {part: _ratio(value) for part, value in parts.items()},
+        }
+
+    layers = sorted({layer for layer, _ in sums if layer is not None})
+    return {
+        "moved": _ratio(sum(sums.values(), np.zeros(2))),
+        "layers": [{"layer": layer, **row(layer)} for layer in layers],
+        "outside": row(None)["parts"],
+    }

@@ -1,0 +1,188 @@
+"""One prompt through a run, a checkpoint at a time. Drawing it is the faces' job."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from typing import Any
+
+from engines.errors import UserError
+from engines.events import Done, Event, Failed, Generate, Progress, Request, Score, Scored, Token
+from stepscope.analysis.spread import spread
+from stepscope.catalog import assets_folder
+from stepscope.catalog.schema import Entry
+from stepscope.service.answers import Answer
+from stepscope.service.errands import Errand, checked_entries
+from stepscope.service.reply_cache import ReplyCache, weights_mark
+from stepscope.service.requests import checked_text, make_ask, new_seed
+from stepscope.service.service import Service
+from stepscope.service.settings import home
+from stepscope.service.stream import Stream
+
+SPREAD = 10  # checkpoints, unless they are named
+MAX_SAMPLES = 5
+MAX_TOKENS = 1024
+TOKENS = 64  # unless asked otherwise
+ALTERNATIVES = 5
+EXAMPLE_SEED = 1
+
+
+@dataclass(frozen=True)
+class Cached:
+    """The reply that follows was made earlier, by the same weights from the same request."""
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A checkpoint's score on the fixed text. It comes on the lane of its first sample."""
+
+    loss: float | None = None  # nats per token
+    bits_per_byte: float | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Its stream has a lane for each sample of each checkpoint, checkpoint by checkpoint."""
+
+    entries: list[Entry]
+    requests: list[list[Generate]]
+    seeded: bool  # nobody will ask again with a seed that was drawn, so those replies are not kept
+    measure: bool
+
+    @property
+    def seeds(self) -> list[int]:
+        return [request.sampling.seed for requests in self.requests for request in requests]
+
+    def only(self, index: int) -> "Timeline":
+        return replace(self, entries=[self.entries[index]], requests=[self.requests[index]])
+
+
+@dataclass
+class Sample(Answer):
+    """A lane's events, folded."""
+
+    tokens: list[Token] = field(default_factory=list)
+    cached: bool = False
+    measured: Measured | None = None
+
+    def absorb(self, event: Event | Cached | Measured) -> None:
+        if isinstance(event, Cached):
+            self.cached = True
+        elif isinstance(event, Measured):
+            self.measured = event
+        else:
+            super().absorb(event)
+            self.tokens += [event] if isinstance(event, Token) else []
+
+
+def samples_for(timeline: Timeline) -> list[Sample]:
+    pairs = zip(timeline.entries, timeline.requests, strict=True)
+    return [Sample(entry.id, request.sampling.seed) for entry, requests in pairs for request in requests]
+
+
+def spread_of(entries: Sequence[Entry], count: int = SPREAD) -> list[Entry]:
+    stages = [[entry.step for entry in group] for _, group in groupby(entries, lambda e: (e.run, e.stage))]
+    return [entries[index] for index in spread(stages, count)]
+
+
+def has_log(service: Service, entries: Sequence[Entry]) -> bool:
+    runs = {entry.run for entry in entries}
+    return any(stage.log for run in service.catalog.registry.runs if run.id in runs for stage in run.stages)
+
+
+def fixed_text() -> str:
+    return (assets_folder() / "measure.txt").read_text(encoding="utf-8")
+
+
+def plan(
+    service: Service,
+    models: Any,
+    prompt: Any,
+    settings: dict[str, Any],
+    *,
+    system: Any = "",
+    samples: Any = 1,
+    measure: bool = False,
+) -> Timeline:
+    """Check what was asked. Sample n has the seed plus n, at every checkpoint."""
+    entries = checked_entries(service, models)
+    if type(samples) is not int or not 1 <= samples <= MAX_SAMPLES:
+        raise UserError(f"samples must be a whole number from 1 to {MAX_SAMPLES}.")
+    ask = make_ask("", checked_text(prompt, "prompt"), settings, seed=new_seed(), system=system)
+    if ask.sampling.max_tokens > MAX_TOKENS:
+        raise UserError(f"A timeline's replies can have up to {MAX_TOKENS:,} tokens. Lower max_tokens.")
+    ask = replace(ask, alternatives=ALTERNATIVES, routes=False)
+    samplings = [replace(ask.sampling, seed=ask.sampling.seed + number) for number in range(samples)]
+    requests = [
+        [service.request_for(replace(ask, model=entry.id, sampling=sampling)) for sampling in samplings]
+        for entry in entries
+    ]
+    return Timeline(entries, requests, settings.get("seed") is not None, measure)
+
+
+def start(service: Service, timeline: Timeline, visitor: str = "") -> Stream:
+    def work(errand: Errand) -> None:
+        for index in range(len(timeline.entries)):
+            errand.check()
+            _visit(errand, timeline, index)
+
+    return Errand(service, len(timeline.seeds), visitor).start(work)
+
+
+def _visit(errand: Errand, timeline: Timeline, index: int) -> None:
+    entry, samples = timeline.entries[index], len(timeline.requests[index])
+    first_lane, cache = index * samples, ReplyCache(home() / "replies")
+    mark = weights_mark(errand.service, entry)
+    lanes: dict[Request, int] = {
+        request: first_lane + n for n, request in enumerate(timeline.requests[index])
+    }
+    if timeline.measure and entry.remote:
+        errand.put(first_lane, Measured(error="It runs on another server, which sends only text."))
+    elif timeline.measure:
+        lanes[Score(fixed_text())] = first_lane
+
+    def repeats(request: Request) -> bool:
+        return timeline.seeded or isinstance(request, Score)
+
+    def tell(request: Request, event: Event) -> None:
+        if isinstance(request, Generate) or isinstance(event, Progress):
+            errand.put(lanes[request], event)
+        elif isinstance(event, Scored | Failed):
+            errand.put(first_lane, _measured(event))
+
+    wanted = []
+    for request in lanes:
+        kept = cache.get(mark, request) if mark and repeats(request) else None
+        if kept is None:
+            wanted.append(request)
+        elif isinstance(request, Generate):
+            errand.put(lanes[request], Cached())
+        for event in kept or ():  # its speed was another day's
+            tell(request, replace(event, tokens_per_second=None) if isinstance(event, Done) else event)
+    if not wanted:
+        return
+
+    heard: list[list[Event]] = [[] for _ in wanted]
+
+    def hear(number: int, event: Event) -> None:
+        tell(wanted[number], event)
+        if not isinstance(event, Progress):
+            heard[number].append(event)
+        # Once this one's own download is over, the line is free for the next.
+        if (mark or not isinstance(event, Progress)) and index + 1 < len(timeline.entries):
+            errand.download(timeline.entries[index + 1], first_lane + samples)
+
+    errand.run(entry, wanted, hear)
+    now = weights_mark(errand.service, entry)
+    if now and mark in (None, now):  # or its file was overwritten meanwhile
+        for request, events in zip(wanted, heard, strict=True):
+            if repeats(request):
+                cache.put(now, request, events)
+
+
+def _measured(event: Scored | Failed) -> Measured:
+    if isinstance(event, Failed):
+        return Measured(error=event.message)
+    nats, size = -math.fsum(event.logprobs), sum(map(len, event.pieces[event.start :]))
+    return Measured(nats / len(event.logprobs), nats / math.log(2) / size)
