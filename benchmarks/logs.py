@@ -16,13 +16,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from google_crc32c import value as checksum
+from numpy.typing import NDArray
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from tensorboard.compat.proto.event_pb2 import Event
 
-from stepscope.curves import downsample, read_log, smooth
+from stepscope.catalog import Entry
+from stepscope.curves import Log, Series, read_log
 
 SMALL, LARGE = 100_000, 1_000_000
-REPEATS = 2
 Losses = list[float]
 
 
@@ -71,8 +72,8 @@ def events(losses: Losses) -> bytes:
 PEERS: dict[str, Callable[[Path], object]] = {
     "json.loads": lambda path: json.loads(path.read_bytes()),
     "pandas.read_json": lambda path: pd.read_json(path, lines=True, precise_float=True),
-    "pandas.read_csv": lambda path: pd.read_csv(path, float_precision="round_trip"),
-    "pandas.read_table": lambda path: pd.read_table(path, sep=" ", header=None, float_precision="round_trip"),
+    "pandas.read_csv": lambda path: pd.read_csv(path),
+    "pandas.read_table": lambda path: pd.read_table(path, sep=" ", header=None),
     "TensorBoard's loader": lambda path: deque(LegacyEventFileLoader(str(path)).Load(), maxlen=1),
 }
 FORMATS = {
@@ -94,10 +95,10 @@ FORMATS = {
 }
 
 
-def timed(work: Callable[[], object]) -> tuple[float, float]:
+def timed(work: Callable[[], object], repeats: int = 1) -> tuple[float, float]:
     """The least CPU time and the least wall time, in seconds."""
     runs = []
-    for _ in range(REPEATS):
+    for _ in range(repeats):
         cpu, wall = time.process_time(), time.perf_counter()
         work()
         runs.append((time.process_time() - cpu, time.perf_counter() - wall))
@@ -111,13 +112,25 @@ def row(name: str, path: Path, losses: Losses) -> str:
     for size in (SMALL, LARGE):
         path.write_bytes(write(losses[:size]))
         np.testing.assert_allclose(read_log(path).series[0].y, losses[:size], atol=1e-4)
-        cpu[size], wall = timed(partial(read_log, path))
+        cpu[size], wall = timed(partial(read_log, path), 3 if size == SMALL else 1)
         if size == peer_size:
             ratio = cpu[size] / timed(partial(PEERS[peer], path))[0]
     return (
         f"| {name} | {path.stat().st_size / 1e6:.0f} | {cpu[SMALL]:.2f} | {cpu[LARGE]:.2f} | {wall:.2f} "
         f"| {cpu[LARGE] / cpu[SMALL]:.1f}× | {peer} | {ratio:.2f} |"
     )
+
+
+def drawing(losses: NDArray[np.float64]) -> float:
+    from stepscope.ui.plots import View, plot
+
+    entries = [Entry(id=str(n), label="", source="", run="", step=n * 6000) for n in range(150)]
+
+    def draw() -> None:
+        series = Series("loss", "train_loss", "step", np.arange(LARGE, dtype=np.float64), losses)
+        assert len(plot(Log("csv", (series,)), View(smoothing=0.99), entries)["markers"]) == len(entries)
+
+    return timed(draw)[0]
 
 
 def main() -> None:
@@ -128,8 +141,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for name in sys.argv[1:] or FORMATS:
             print(row(name, Path(folder) / "log", losses.tolist()), flush=True)
-    drawing, _ = timed(lambda: downsample(steps, smooth(losses, 0.99), 2000))
-    print(f"\nSmoothing a million points and thinning them to 2,000: {drawing * 1000:.0f} ms of CPU")
+    print(
+        f"\nThe page's plot of a million points, smoothed, with 150 checkpoints: {drawing(losses) * 1000:.0f} ms"
+    )
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -172,13 +172,13 @@ class Catalog:
         return self._fetcher.weight_sizes(parse_source(entry.source), layouts.Allowed.by(dict(entry)))
 
     @contextmanager
-    def hold(self, entry: Entry) -> Iterator[None]:
-        """While this lasts, the disk cap leaves the entry's files alone."""
+    def hold(self, entry: Entry) -> Iterator[Callable[[Iterable[Path]], None]]:
+        """While this lasts, the disk cap spares the entry's files, and any given to the yielded function."""
         with self._disk.holding(entry.id) as keep:
             with suppress(UserError):
                 if fetched := self._fetcher.cached(entry):
                     keep(path for part in fetched.parts.values() for path in part.files)
-            yield
+            yield keep
 
     def log(self, run_id: str, stage_id: str | None) -> Log | None:
         stages = (stage for run in self.registry.runs if run.id == run_id for stage in run.stages)

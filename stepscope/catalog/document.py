@@ -40,7 +40,7 @@ def read_document(path: Path) -> Node:
         unclosed = any(word in (error.context or "") for word in ("quoted", "flow", "simple key"))
         mark = error.context_mark if unclosed else error.problem_mark
         number = mark.line if mark else 0
-        line = "".join(text.split("\n")[number : number + 1])
+        line = "".join(text.split("\n")[number : number + 1])[:500]
         Node(path, number + 1, None).refuse(f"this is not valid YAML ({error.problem}). {_cure(line, error)}")
     except yaml.YAMLError:
         odd = yaml.reader.Reader.NON_PRINTABLE.search(text)
@@ -81,8 +81,9 @@ def _read_text(path: Path) -> str:
             text = re.sub(r"\r+\n?", "\n", data.decode(encoding))
         except UnicodeDecodeError:
             continue
-        # Text pasted from a web page is indented with no-break spaces, which YAML takes for letters.
-        return re.sub(r"(?m)^[ \xa0]+", lambda indent: " " * len(indent[0]), text)
+        # Text pasted from a web page brings its code fence, and no-break spaces that YAML takes for letters.
+        text = re.sub(r"(?m)^```.*", "", text)
+        return re.sub(r"(?m)(?:^|(?<=[:,-]))[ \xa0]+", lambda spaces: " " * len(spaces[0]), text)
     raise RegistryError(f"{path} is not a text file. Save it as UTF-8.")
 
 

@@ -53,8 +53,8 @@ def assemble(
     for column, role in zip(columns, _roles(columns), strict=True):
         x, y = np.asarray(column.x, dtype=np.float64), np.asarray(column.y, dtype=np.float64)
         if not (possible := np.abs(x) <= MAX_X).all():
-            odd = x[possible.argmin()]
-            raise LogError(f"a point of {column.name:.60} has {odd:g} as its step. Remove that point.")
+            at = possible.argmin()
+            raise LogError(f"point {at + 1:,} of {column.name:.60} has {x[at]:g} as its step. Remove it.")
         kept = _surviving(x)
         replaced = max(replaced, len(x) - len(kept))
         x, y = x[kept], y[kept]

@@ -70,7 +70,9 @@ def add_texts(
 def decimal_marks(sample: dict[str, Sequence[str]], delimiter: str) -> dict[str, str]:
     """Each column's decimal mark: the one that its own cells show, or else the one that the others show."""
     shown = {name: _marks_shown(texts) for name, texts in sample.items()}
-    elsewhere = set().union(*shown.values())
+    # A spreadsheet that could not read 6.0e-4 leaves it as it was, so that says less of other columns.
+    plain = [text for texts in sample.values() for text in texts if "e" not in text.lower()]
+    elsewhere = _marks_shown(plain) or set().union(*shown.values())
     # Spreadsheets separate with semicolons where the comma is taken for decimals.
     commas = any(
         "," in text for name, texts in sample.items() if not names.is_counter(name) for text in texts

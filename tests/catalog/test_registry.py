@@ -74,6 +74,7 @@ def test_fields_are_inherited_overruled_and_cancelled(registry, tmp_path):
         ("runs:\n  - id: r", 3, "Give it `checkpoints:`"),
         ("title: x", 1, "Add `runs:`"),
         ("title: " + "[" * 100_000, 2, "nested more than 16 deep"),
+        ("title: @" + "{a" * 400_000, 2, "not valid YAML"),  # finding the cure once took quadratic time
         ("title: &a [*a]", 2, "Define it first"),
         (
             "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 10}]\n" for n in range(30)),
@@ -112,6 +113,11 @@ def test_however_it_was_saved(registry, tmp_path, encoding):
     text = ONE + "        note: Café “one”\n"
     (tmp_path / "r.yaml").write_bytes(f"version: 1\n{text}".replace("\n", " \r\n").encode(encoding))
     assert load_registry(tmp_path / "r.yaml") == registry(text)
+
+
+def test_pasted_from_a_web_page(registry, tmp_path):
+    (tmp_path / "r.yaml").write_text(f"```yaml\nversion: 1\n{ONE}```".replace(" ", "\xa0"), "utf-8")
+    assert load_registry(tmp_path / "r.yaml") == registry(ONE)
 
 
 @pytest.mark.parametrize(

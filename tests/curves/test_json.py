@@ -141,3 +141,10 @@ def test_a_line_broken_by_a_crash_is_named(read, curves):
 def test_faults_are_named(read, text, cause):
     with pytest.raises(LogError, match=cause):
         read(text)
+
+
+@pytest.mark.parametrize(
+    "text", ['{"curve": [[1, 3], [2, 2.5],\n],}', '{"step": 1, "loss": 3}\n{"step": 2, "loss": 2.5,}\n']
+)
+def test_a_comma_left_by_editing(read, text):
+    assert read(text).main_loss.y.tolist() == [3, 2.5]

@@ -157,3 +157,8 @@ def test_wandb_judges_the_metric_and_not_the_runs_name(read, curves):
 def test_tensorboard_csv_is_named_by_its_file(read, curves, file_name, name, role):
     log = read("Wall time,Step,Value\r\n1700000000.5,7,2.5\r\n1700000001.5,9,2\r\n", file_name)
     assert curves(log) == {name: (role, [[7, 2.5], [9, 2]])}
+
+
+def test_an_exponent_that_a_spreadsheet_left_alone_decides_no_other_column(read, curves):
+    found = curves(read("step;loss;val_loss;lr\n1;5,5;4,200;6.0e-04\n"))
+    assert [points for _, points in found.values()] == [[[1, 5.5]], [[1, 4.2]], [[1, 6e-4]]]

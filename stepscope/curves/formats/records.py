@@ -12,6 +12,7 @@ from stepscope.curves.table import LABELS, Table, table_log
 from stepscope.curves.text import CUT_SHORT, blocks, skipped
 
 BATCH = 4096
+TRAILING_COMMA = re.compile(r",(?=\s*+[}\]])")
 PYTHON_FLOATS = re.compile(r"(?<=:)\s*-?(?:nan|inf)\b")
 
 
@@ -19,7 +20,12 @@ def parse(text: str) -> Any:
     """JSON with bare NaN and Infinity, as Python writes it. Raises ValueError."""
     from pydantic_core import from_json  # about twice as fast as the json module on floats
 
-    return from_json(text)
+    try:
+        return from_json(text)
+    except ValueError as error:
+        if "trailing comma" not in str(error):
+            raise
+    return from_json(TRAILING_COMMA.sub(" ", text))  # left behind by editing the file by hand
 
 
 def recognises(lines: list[str]) -> bool:
