@@ -7,6 +7,7 @@ from typing import Any
 
 from engines.experts.layout import Layout
 from engines.experts.ranges import Origin
+from engines.experts.shelf import record_room
 from engines.experts.skeleton import Skeleton
 from engines.readers.checkpoint import Checkpoint, Gguf, Headers
 from engines.readers.source import Source
@@ -31,6 +32,11 @@ class Supply:
     @property
     def is_local(self) -> bool:
         return all(isinstance(origin.place, Path) for origin in self.origins)
+
+    @property
+    def whole_shelf(self) -> int:
+        """The bytes of disk that hold every expert."""
+        return self.layout.experts * sum(record_room(layer.used_bytes) for layer in self.layout.layers)
 
     def checkpoint(self, spec: ModelSpec) -> Checkpoint:
         architecture = Gguf(spec.path, self.metadata)

@@ -104,8 +104,9 @@ def measure(reader: Reader, pulse: Pulse = lambda: None) -> Line:
 
     def timed(length: int, count: int) -> float:
         places = ((size - length) * (index + 1) // (count + 1) for index in range(count))
+        reads = [partial(reader.read, at, [memoryview(bytearray(b"-") * length)]) for at in places]
         began = time.perf_counter()
-        errands.run((partial(reader.read, at, [memoryview(bytearray(length))]) for at in places), pulse)
+        errands.run(reads, pulse)
         return time.perf_counter() - began
 
     with closing(Errands()) as errands:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from engines.events import Progress
 from engines.experts import shelf
-from engines.experts.layout import Layout, layout_of
+from engines.experts.layout import layout_of
 from engines.experts.ranges import Origin
 from engines.experts.skeleton import skeleton_of
 from engines.experts.supply import Supply
@@ -70,6 +70,13 @@ def locate(catalog: Catalog, entry: Entry, patience: Patience) -> Located | None
     return found
 
 
+def not_gguf(entry: Entry) -> SourceError:
+    return SourceError(
+        f"{entry.label} is not a GGUF, and only a GGUF's experts can be fetched on demand. "
+        "Drop `expert_cache`, or name a GGUF of this model."
+    )
+
+
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
@@ -111,13 +118,12 @@ def _on_disk(supply: Supply, folder: Path, cap: int) -> Supply:
     """The core comes first. One that the cap cannot hold is fetched into RAM at every load."""
     core, room = folder / "core.gguf", cap - shelf.core_room(supply.skeleton)
     if room < 0:
-        return replace(supply, folder=folder, disk_room=_useful(supply.layout, cap - shelf.OVERHEAD))
-    return replace(supply, folder=folder, core=core, disk_room=_useful(supply.layout, room))
+        return replace(supply, folder=folder, disk_room=_useful(supply, cap - shelf.OVERHEAD))
+    return replace(supply, folder=folder, core=core, disk_room=_useful(supply, room))
 
 
-def _useful(layout: Layout, room: int) -> int:
-    everything = layout.experts * sum(shelf.record_room(layer.used_bytes) for layer in layout.layers)
-    return max(0, min(room, everything))
+def _useful(supply: Supply, room: int) -> int:
+    return max(0, min(room, supply.whole_shelf))
 
 
 def prepare(
@@ -136,10 +142,7 @@ def prepare(
     patience = Patience(pulse=pulse)
     on_progress(Progress("loading", detail="reading its headers"))
     if not (located := locate(catalog, entry, patience)):
-        raise SourceError(
-            f"{entry.label} is not a GGUF, and only a GGUF's experts can be fetched on demand. "
-            "Drop `expert_cache`, or name a GGUF of this model."
-        )
+        raise not_gguf(entry)
     found = survey(located.origins, pulse)
     spec = arrange(catalog, entry, located, found)
     assert spec.supply is not None

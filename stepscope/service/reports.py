@@ -19,7 +19,7 @@ _PUBLIC = {
 def describe(service: Service, entry: Entry) -> dict[str, Any]:
     catalog = service.catalog
     extra = {"downloaded": catalog.is_local(entry), "identical_to": list(catalog.twins(entry))}
-    return entry.model_dump(mode="json", include=_PUBLIC) | extra
+    return entry.model_dump(mode="json", include=_PUBLIC) | extra | {"on_demand": bool(entry.expert_cache)}
 
 
 def states(service: Service) -> dict[str, Resident]:
@@ -49,13 +49,16 @@ def describe_resident(resident: Resident) -> dict[str, Any]:
         "pid": resident.worker and resident.worker.pid,
         "rss_bytes": resident.rss(),
         "state": resident.state,
+        "probes": dict(resident.probes or resident.gauges.get("probes", {})),
         **(asdict(resident.ready) if resident.ready else {}),
     }
 
 
 def telemetry(service: Service, since: float = 0) -> dict[str, Any]:
     residents, meter, caps = service.pool.residents(), service.meter, service.pool.caps
-    listed = [describe_resident(resident) for resident in residents]
+    listed = [
+        describe_resident(found) | {"experts": service.routing.statistics(found)} for found in residents
+    ]
     recent = meter.history()[-1:]
     return {
         "ram": {
@@ -64,6 +67,7 @@ def telemetry(service: Service, since: float = 0) -> dict[str, Any]:
             "cap_bytes": caps.ram,
         },
         "resident": listed,
+        "watch_experts": service.settings.watch_experts,
         "max_resident": caps.max_resident,
         "threads": caps.threads,
         "tokens_per_second": recent[0]["tokens_per_second"] if recent else None,
@@ -94,5 +98,6 @@ def status(service: Service) -> dict[str, Any]:
         "ram_usage": show_bytes(ram["used_bytes"]),
         "available_ram_gb": round(max(0, ram["limit_bytes"] - ram["used_bytes"]) / 1e9, 2),
         "active_experts": last and last.facts and last.facts.active_experts,
+        "experts": last and service.routing.statistics(last),
         "resident": report["resident"],
     }

@@ -1,0 +1,144 @@
+"""What a model would take here, before anyone starts it: RAM, disk, download and time for each token."""
+
+import functools
+import mmap
+import shutil
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from engines import footprint
+from engines.errors import UserError
+from engines.experts import shelf
+from engines.experts.supply import Supply
+from engines.experts.survey import Line, measure
+from engines.spec import ModelSpec, context_for
+from stepscope.catalog.previewing import Preview, preview
+from stepscope.catalog.schema import Entry
+from stepscope.service.routing import active_parameters
+from stepscope.service.service import Service
+from stepscope.units import show_bytes, show_seconds
+
+TOO_SLOW_TO_CHAT = 2.0  # seconds for each token
+
+
+@functools.cache
+def memory_speed() -> float:
+    """Bytes a second that one core reads. Decoding reads each active weight once, and is bound by that."""
+    with mmap.mmap(-1, 1 << 27) as room:
+        values, times = np.frombuffer(room, np.uint64), []
+        values[:] = 1
+        for _ in range(3):
+            began = time.perf_counter()
+            values.max()
+            times.append(time.perf_counter() - began)
+        del values
+        return len(room) / min(times)
+
+
+def plan(service: Service, entry: Entry) -> dict[str, Any]:
+    if entry.remote:
+        raise UserError(f"{entry.label} runs on another server, so it takes no memory or disk here.")
+    seen, cap = preview(service.catalog, entry), service.pool.caps.ram
+    spec, facts, layout = seen.spec, seen.facts, seen.layout
+    while (ram := footprint.estimate(spec, facts)) > cap and spec.slots > 1:  # as the pool will
+        spec = replace(spec, slots=spec.slots // 2)
+    line = measure(seen.reader) if seen.reader else None
+
+    report: dict[str, Any] = {
+        "model": entry.id,
+        "label": entry.label,
+        "format": facts.format,
+        "parameters": facts.parameters,
+        "file_bytes": seen.size,
+        "context": context_for(spec, facts.context),
+        "visitors_at_once": spec.slots,
+        "ram_bytes": ram,
+        "ram_cap_bytes": cap,
+        "fits": ram <= cap,
+        "disk_bytes": seen.size + _converted_bytes(spec, seen),
+        "download_bytes": seen.missing,
+        "bandwidth_bytes_per_second": line and line.bytes_per_second,
+        "latency_seconds": line and line.latency,
+        "compute_seconds_per_token": (compute := _bytes_read(spec, seen) / memory_speed()),
+        "seconds_per_token": compute,
+        "experts": facts.experts,
+        "active_experts": facts.active_experts,
+        "on_demand": None,
+    }
+    if layout and facts.parameters:
+        counts = facts.parameters, layout.expert_parameters, layout.experts, layout.active
+        report["active_parameters"] = active_parameters(*counts)
+    if spec.supply and line:
+        report |= _on_demand(spec.supply, spec.expert_cache or 0, line, compute)
+    report["download_seconds"] = report["download_bytes"] / line.bytes_per_second if line else 0.0
+    return report | {"warnings": _warnings(service, entry, seen, report)}
+
+
+def _converted_bytes(spec: ModelSpec, seen: Preview) -> int:
+    is_converted = seen.facts.format != "gguf" and footprint.on_llama(spec, seen.facts)
+    return footprint.weights(spec, seen.facts) if is_converted else 0
+
+
+def _bytes_read(spec: ModelSpec, seen: Preview) -> float:
+    """The weights that one token passes through. Without their layout, all but experts count as a tenth."""
+    facts = seen.facts
+    if seen.layout:
+        return seen.layout.core_bytes + seen.layout.token_bytes
+    share = 0.1 + 0.9 * facts.active_experts / facts.experts if facts.active_experts and facts.experts else 1
+    return footprint.weights(spec, facts) * share
+
+
+def _on_demand(supply: Supply, cache: int, line: Line, compute: float) -> dict[str, Any]:
+    """Takes every expert to be as likely as any other. Real routers have favourites, which only helps."""
+    layout, core = supply.layout, supply.skeleton.size
+    in_ram = min(1.0, cache / layout.block_bytes)
+    kept = max(in_ram, supply.disk_room / supply.whole_shelf)
+
+    def seconds(missing: float) -> float:
+        waits = len(layout.layers) * (
+            1 - (1 - missing) ** layout.active
+        )  # layers that must ask for something
+        return compute + missing * layout.token_bytes / line.bytes_per_second + waits * line.latency
+
+    has_core = supply.is_local or bool(supply.core and supply.core.is_file())
+    return {
+        "disk_bytes": (shelf.core_room(supply.skeleton) if supply.core else 0) + supply.disk_room,
+        "download_bytes": 0 if has_core else core,
+        "seconds_per_token": seconds(1 - kept),
+        "on_demand": {
+            "source": "disk" if supply.is_local else "server",
+            "core_bytes": core,
+            "expert_bytes": layout.expert_bytes,
+            "expert_layers": len(layout.layers),
+            "ram_share": in_ram,
+            "cached_share": kept,
+            "uncached_bytes_per_token": layout.token_bytes,
+            "uncached_seconds_per_token": seconds(1),
+            "bytes_per_token": round((1 - kept) * layout.token_bytes),
+        },
+    }
+
+
+def _warnings(service: Service, entry: Entry, seen: Preview, report: dict[str, Any]) -> list[str]:
+    warnings = list(seen.spec.supply.notes) if seen.spec.supply else []
+    if not report["fits"]:
+        cure = "raise `ram`, or lower `expert_cache`" if entry.expert_cache else "raise `ram`"
+        if seen.facts.experts and not entry.expert_cache:
+            cure += ", or set `expert_cache` on its GGUF to fetch experts on demand"
+        warnings.append(
+            f"It does not fit: models may use {show_bytes(report['ram_cap_bytes'])} here. The owner can {cure}."
+        )
+    free = shutil.disk_usage(service.catalog.native_folder).free
+    if report["download_bytes"] and report["disk_bytes"] > free:
+        warnings.append(f"The disk has only {show_bytes(free)} free.")
+    if report["seconds_per_token"] > TOO_SLOW_TO_CHAT:
+        warnings.append(
+            f"It can run, but it cannot chat: a reply of 100 tokens would take about "
+            f"{show_seconds(100 * report['seconds_per_token'])}, after the prompt is read."
+        )
+    if seen.guessed:
+        warnings.append("This format's headers cannot be read from afar, so its RAM is judged from its size.")
+    return warnings
