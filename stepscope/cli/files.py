@@ -1,10 +1,12 @@
 """The commands that only read: `scan` and `curves`."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
+import pydantic_core
 import typer
 from rich.console import Console
 from rich.table import Table
@@ -49,9 +51,10 @@ def curves(
     as_json: flags.AsJson = False,
 ) -> None:
     """Show the series that a training log holds."""
+    gc.disable()  # it would spend seconds looking through a million points, and the process is about to end
     log = read_log(file)
     if as_json:
-        print_json(to_json(log))
+        sys.stdout.buffer.write(pydantic_core.to_json(to_json(log)) + b"\n")  # much faster than json
         return
     table = Table(box=None, pad_edge=False)
     for heading in ("series", "role", "x", "points", "gaps", "first", "last"):

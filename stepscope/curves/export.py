@@ -3,6 +3,8 @@
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from stepscope.curves.series import Log, Series
 
 
@@ -19,7 +21,10 @@ def to_json(log: Log) -> dict[str, Any]:
 
 
 def _points(series: Series) -> list[list[float | None]]:
-    return [
-        [int(x) if x.is_integer() else x, y if y == y else None]  # only NaN differs from itself
-        for x, y in zip(series.x.tolist(), series.y.tolist(), strict=True)
-    ]
+    points = np.empty((len(series.x), 2), dtype=object)
+    points[:, 0] = series.x.astype(np.int64)
+    fractions = series.x % 1 != 0
+    points[fractions, 0] = series.x[fractions]
+    points[:, 1] = series.y
+    points[np.isnan(series.y), 1] = None
+    return list(points.tolist())

@@ -5,9 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, compress, islice, zip_longest
-
-import numpy as np
+from itertools import chain, compress, islice, repeat, zip_longest
 
 from stepscope.curves import cells, names
 from stepscope.curves.series import LogError
@@ -18,6 +16,7 @@ DELIMITERS = "\t;,| "
 BATCH = 2048
 BAND = re.compile(r"__(min|max)$", re.IGNORECASE)  # W&B's band around each line
 SUMMARY = re.compile(r"\s*(grand |sub)?(totals?|sum|average|avg|mean)\W*", re.IGNORECASE)
+Columns = Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -63,11 +62,19 @@ def read_table(text: str, header: Header) -> tuple[Table, list[str]]:
     try:
         marks = _decimal_marks(text, header)
         text, notes = whole_lines(text, decimal_comma=header.delimiter != "," and "," in marks.values())
-        table, rows, first_row = Table(), _body(text, header), header.line + 1
+        table, first_row = Table(), header.line + 1
         left_out: list[int] = []
-        while batch := list(islice(rows, BATCH)):
-            left_out += _add_rows(table, header, batch, first_row, marks)
-            first_row += len(batch)
+        for batch, columns in _batches(text, header):
+            rows = list(range(first_row, first_row + len(columns[0] if columns else batch)))
+            first_row += len(rows)
+            if not columns:
+                keep = [_holds_values(row, header, at + 1) for at, row in zip(rows, batch, strict=True)]
+                left_out += [row + 1 for row, kept in zip(rows, keep, strict=True) if kept is None]
+                rows, columns = (
+                    list(compress(rows, keep)),
+                    list(zip_longest(*compress(batch, keep), fillvalue="")),
+                )
+            _add_columns(table, header, rows, columns, marks)
     except csv.Error as error:
         raise LogError(f"it is not valid CSV ({error}). Look for a quote that is never closed.") from None
     return table, notes + skipped(left_out)
@@ -82,6 +89,29 @@ def _rows(lines: Iterator[str] | list[str], delimiter: str) -> Iterator[list[str
 def _body(text: str, header: Header) -> Iterator[list[str]]:
     lines = chain.from_iterable(block.split("\n") for block in blocks(text))
     return _rows(islice(lines, header.line + 1, None), header.delimiter)
+
+
+def _batches(text: str, header: Header) -> Iterator[tuple[list[list[str]], Columns | None]]:
+    """Runs of rows: as columns where every row is an ordinary one, and else as rows to look at one by one."""
+    delimiter, width = header.delimiter, len(header.names)
+    if '"' in text or delimiter == " " or f"{delimiter} " in text:
+        rows = _body(text, header)
+        while batch := list(islice(rows, BATCH)):
+            is_even = set(map(len, batch)) == {width}
+            yield batch, _if_ordinary(list(zip(*batch, strict=True)), header) if is_even else None
+        return
+    # With nothing quoted, one split does for thousands of rows.
+    for block in blocks("".join(text.split("\n", header.line + 1)[header.line + 1 :]).rstrip("\n")):
+        lines, columns = block.split("\n"), None
+        if set(map(str.count, lines, repeat(delimiter))) == {width - 1}:
+            flat = delimiter.join(lines).split(delimiter)
+            columns = _if_ordinary([flat[at::width] for at in range(width)], header)
+        yield [] if columns else list(_rows(lines, delimiter)), columns
+
+
+def _if_ordinary(columns: Columns, header: Header) -> Columns | None:
+    has_steps = "".join(columns[header.x]).replace(".", "").isdecimal()
+    return columns if has_steps and not any(_sums_up([cell], header) for cell in columns[0][-3:]) else None
 
 
 def _distinct(titles: list[str]) -> list[str]:
@@ -99,17 +129,10 @@ def _decimal_marks(text: str, header: Header) -> dict[str, str]:
     return cells.decimal_marks({name: sample.get(name, ()) for name in header.names}, header.delimiter)
 
 
-def _add_rows(
-    table: Table, header: Header, batch: list[list[str]], first_row: int, marks: dict[str, str]
-) -> list[int]:
-    """Returns the numbers of the lines left out."""
-    rows = list(range(first_row, first_row + len(batch)))
-    left_out = []
-    if not _regular(batch, header):
-        keep = [_holds_values(row, header, first_row + index + 1) for index, row in enumerate(batch)]
-        left_out = [row + 1 for row, kept in zip(rows, keep, strict=True) if kept is None]
-        rows, batch = list(compress(rows, keep)), list(compress(batch, keep))
-    for name, column in zip(header.names, zip_longest(*batch, fillvalue=""), strict=False):
+def _add_columns(
+    table: Table, header: Header, rows: list[int], columns: Columns, marks: dict[str, str]
+) -> None:
+    for name, column in zip(header.names, columns, strict=False):
         if not name or BAND.search(name):
             continue
         if names.key(name) in LABELS:
@@ -118,13 +141,6 @@ def _add_rows(
             _add_cells(table, name, rows, column, marks[name])
         else:
             _add_cells(table, name, list(compress(rows, column)), list(filter(None, column)), marks[name])
-    return left_out
-
-
-def _regular(batch: list[list[str]], header: Header) -> bool:
-    if set(map(len, batch)) != {len(header.names)} or any(_sums_up(row, header) for row in batch[-3:]):
-        return False
-    return "".join([row[header.x] for row in batch]).replace(".", "").isdecimal()
 
 
 def _sums_up(row: list[str], header: Header) -> bool:
@@ -161,7 +177,7 @@ def _add_cells(table: Table, name: str, rows: list[int], column: Sequence[str], 
         column = [cells.ungrouped(cell) for cell in column]
     try:
         if decimal == ".":
-            return table.add(name, rows, np.fromiter(map(float, column), np.float64, len(column)))
+            return table.add(name, rows, cells.floats(column))
         if "." not in "".join(column):
             return table.add(name, rows, [float(cell.replace(",", ".")) for cell in column])
     except ValueError:

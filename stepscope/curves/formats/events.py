@@ -46,17 +46,15 @@ def read(file: BinaryIO) -> Events:
             ) from None
         events.started = events.started or event.wall_time
         for value in event.summary.value:
-            kind, tag = value.WhichOneof("value"), value.tag
-            if kind == "simple_value":
-                number = value.simple_value
-            elif kind == "tensor" and tag not in not_scalars:
+            number, tag = value.simple_value, value.tag
+            if not number and (kind := value.WhichOneof("value")) != "simple_value":  # asking is slow
+                if kind != "tensor" or tag in not_scalars:
+                    continue
                 # A writer may name the plugin only the first time that it uses a tag.
                 if value.metadata.plugin_data.plugin_name not in ("", "scalars"):
                     not_scalars.add(tag)
                     continue
                 number = _scalar(value.tensor)
-            else:
-                continue
             if number is not None:
                 steps, values = events.scalars[tag]
                 steps.append(event.step)
@@ -71,9 +69,9 @@ def _records(file: BinaryIO, notes: list[str]) -> Iterator[bytes]:
     lengths: dict[bytes, int] = {}  # few distinct heads occur, so each is checked once
     damaged = 0
     while head := file.read(HEAD.size):
-        if head not in lengths and recognises(head) and HEAD.unpack(head)[0] <= LARGEST_RECORD:
-            lengths[head] = HEAD.unpack(head)[0]
         length = lengths.get(head)
+        if length is None and recognises(head) and HEAD.unpack(head)[0] <= LARGEST_RECORD:
+            length = lengths[head] = HEAD.unpack(head)[0]
         if length is None and len(head) == HEAD.size:
             notes.append(
                 f"An event file is damaged at byte {file.tell() - len(head):,}; the rest is left out."
