@@ -12,6 +12,7 @@ from stepscope.catalog import Cancelled
 from stepscope.catalog.schema import Entry
 from stepscope.service.answers import Answer
 from stepscope.service.evaluation.suites import Item
+from stepscope.service.privacy import without_paths
 from stepscope.service.requests import MAX_TOKENS, Ask
 from stepscope.service.service import Service
 
@@ -107,7 +108,7 @@ def _cost(scored: Scored) -> tuple[float, int]:
 
 def _result(asker: Asker, item: Item, requests: list[Request], answers: list[Answer]) -> Result:
     notes = [note for answer in answers for note in answer.notes] + [TEXT_ONLY] * bool(asker.entry.remote)
-    result = Result(notes=tuple(dict.fromkeys(notes)))
+    result = Result(notes=[without_paths(note, asker.entry) for note in dict.fromkeys(notes)])  # they are shared
     if ready := next((answer.ready for answer in answers if answer.ready), None):
         result = replace(result, runtime=ready.runtime, precision=ready.precision)
     costs = [_cost(answer.scored) for answer in answers if answer.scored]
