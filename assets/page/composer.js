@@ -1,6 +1,6 @@
 // The prompt box, its examples, and the buttons that act on all panes at once.
 
-import { examplesFor, requireText, submitOnEnter } from "./controls.js";
+import { examplesFor, requireText, reveal, submitOnEnter } from "./controls.js";
 import { fill, h, whenChanged } from "./dom.js";
 import { lensLegend, lensSwitch } from "./lens/switch.js";
 import { gather } from "./share/compare.js";
@@ -78,17 +78,11 @@ export class Composer {
     this.running = asks.map(({ job }) => job);
     this.showButtons();
     this.app.say("The models are writing.");
-    this.revealPanes();
+    reveal(this.app.panes[0].element, 300);
     await stream.finished;
     this.running = null;
     this.showButtons();
     this.app.say("The replies are ready.");
-  }
-
-  // On a phone the replies begin below the screen, where a visitor would not know that anything had happened.
-  revealPanes() {
-    const { element, chat } = this.app.panes[0];
-    if (chat.getBoundingClientRect().top > innerHeight - 120) element.scrollIntoView({ behavior: "smooth" });
   }
 
   stop() {

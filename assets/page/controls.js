@@ -36,6 +36,12 @@ export function submitOnEnter(box, submit) {
   };
 }
 
+// On a phone a result begins below the screen, where a visitor would not know that anything had happened.
+export function reveal(element, needed = 200) {
+  const calm = matchMedia("(prefers-reduced-motion)").matches;
+  if (element.getBoundingClientRect().top > innerHeight - needed) element.scrollIntoView({ behavior: calm ? "instant" : "smooth" });
+}
+
 export function requireText(box, message) {
   if (box.value.trim()) return true;
   box.setCustomValidity(message);

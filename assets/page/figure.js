@@ -1,5 +1,7 @@
 // The server's plots as a plotly figure: a panel for each stage, with runs that share an axis overlaid.
 
+import * as format from "./format.js";
+
 const AXES = { step: "Steps of training", tokens: "Tokens seen" };
 const ROLES = { train_loss: "On its practice text", val_loss: "On unseen text" };
 const GAP = 0.04;
@@ -14,6 +16,15 @@ function panelsOf(plots) {
     panels.set(key, [...(panels.get(key) ?? []), plot]);
   }
   return [...panels.values()];
+}
+
+// A logarithmic axis has no zero, so step 0 stands just before the first point that it can show.
+function withoutZero(plot) {
+  const first = Math.min(...plot.lines.map((line) => line.raw.x.find((x) => x > 0) ?? Infinity));
+  const shown = (x) => (x > 0 ? x : first / 2);
+  const moved = (points) => points && { ...points, x: points.x.map(shown), text: points.x.map(format.whole) };
+  const lines = plot.lines.map((line) => ({ ...line, raw: moved(line.raw), smooth: moved(line.smooth) }));
+  return { ...plot, lines, markers: plot.markers.map((marker) => ({ ...marker, x: shown(marker.x) })) };
 }
 
 function lineTraces(plot, xaxis, style) {
@@ -33,7 +44,7 @@ function lineTraces(plot, xaxis, style) {
         showlegend: style.firstNamed(name),
         mode: shown.x.length < 3 ? "lines+markers" : "lines",
         line: { color, width: 1.7, dash: line.role === "val_loss" ? "dot" : "solid" },
-        hovertemplate: "%{y:.4~g} at %{x:,}<extra>%{fullData.name}</extra>",
+        hovertemplate: `%{y:.4~g} at ${shown.text ? "%{text}" : "%{x:,}"}<extra>%{fullData.name}</extra>`,
       },
     ];
     if (line.smooth) traces.unshift({ ...common, ...line.raw, mode: "lines", line: { color, width: 1 }, opacity: 0.22, hoverinfo: "skip" });
@@ -55,17 +66,15 @@ function lineTraces(plot, xaxis, style) {
   });
 }
 
-function markerTraces(plot, xaxis, panes, style, logX) {
-  // A logarithmic axis has no zero, so step 0 stands at the first point that it can show.
-  const first = Math.min(...plot.lines.map((line) => line.raw.x.find((x) => x > 0) ?? Infinity));
+function markerTraces(plot, xaxis, panes, style) {
   const dots = (markers, more) => ({
     xaxis,
     type: "scatter",
-    x: markers.map((marker) => (logX && marker.x <= 0 ? first : marker.x)),
+    x: markers.map((marker) => marker.x),
     y: markers.map((marker) => marker.y),
     customdata: markers.map((marker) => marker.id),
     hovertext: markers.map((marker) => plotText(marker.label)),
-    hovertemplate: "%{hovertext}: loss %{y:.3f}<extra></extra>",
+    hovertemplate: "%{hovertext}: %{y:.3f}<extra></extra>",
     showlegend: false,
     cliponaxis: false,
     ...more,
@@ -119,7 +128,7 @@ export function figure(plots, panes, view, color) {
     yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
   };
 
-  const panels = panelsOf(plots);
+  const panels = panelsOf(view.log_x ? plots.map(withoutZero) : plots);
   const unit = (1 - GAP * (panels.length - 1)) / (panels.length + 1); // the first panel is twice as wide
   const lines = [];
   const markers = [];
@@ -139,7 +148,7 @@ export function figure(plots, panes, view, color) {
     };
     for (const plot of panel) {
       lines.push(...lineTraces(plot, `x${suffix}`, style));
-      markers.push(...markerTraces(plot, `x${suffix}`, panes, style, view.log_x));
+      markers.push(...markerTraces(plot, `x${suffix}`, panes, style));
     }
   });
   return { data: [...lines, ...markers], layout, config: { displayModeBar: false, responsive: true } };

@@ -12,6 +12,7 @@ from engines.errors import UserError
 from engines.events import Done, Failed, Progress, Sampling
 from stepscope.catalog.schema import Entry
 from stepscope.service import Service, diff, logs, timeline
+from stepscope.service.privacy import without_paths
 from stepscope.web import visitor_of
 
 Json = dict[str, Any]
@@ -19,11 +20,11 @@ UPDATE_SECONDS = 0.1
 
 
 @contextmanager
-def _plain_errors() -> Iterator[None]:
+def plain_errors() -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        raise gr.Error(str(error), print_exception=False) from None
+        raise gr.Error(without_paths(str(error)), print_exception=False) from None
 
 
 def _result(entry: Entry, samples: list[timeline.Sample]) -> Json:
@@ -63,12 +64,14 @@ class ViewEndpoints:
         settings |= {"top_p": top_p, "repetition_penalty": repetition_penalty}
 
         def plan() -> timeline.Timeline:
+            if not isinstance(run, str | None):  # Gradio hands on whatever the client sent
+                raise UserError("run must be a run's id, as text. To name checkpoints, use models.")
             spread = () if models else timeline.spread_of(logs.find_run(self._service, run).checkpoints)
             chosen = models or [entry.id for entry in spread]
             more: Json = {"system": system, "samples": samples, "measure": bool(measure)}
             return timeline.plan(self._service, chosen, prompt, {**settings, "stop": stop}, **more)
 
-        with _plain_errors():
+        with plain_errors():
             planned = await run_in_threadpool(plan)
             lanes = timeline.samples_for(planned)
             stream = timeline.start(self._service, planned, visitor_of(request))
@@ -86,7 +89,7 @@ class ViewEndpoints:
 
         With a prompt, the text is scored as the answer to it. Streams progress; the last value has "results".
         """
-        with _plain_errors():
+        with plain_errors():
             chosen = [models] if isinstance(models, str) else models
             planned = await run_in_threadpool(diff.plan, self._service, chosen, text, prompt)
             stream = diff.start(self._service, planned, visitor_of(request))

@@ -6,12 +6,14 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from engines.errors import Busy, UserError
 from engines.events import FINAL, Done, Event, Failed, Progress, Request
 from stepscope.catalog import Cancelled
 from stepscope.catalog.schema import Entry
+from stepscope.service.privacy import without_paths
 from stepscope.service.service import Service
 from stepscope.service.stream import Stream
 
@@ -21,6 +23,8 @@ MAX_CHECKPOINTS = 24  # in one timeline or diff
 MAX_EACH = 4  # errands at once for one visitor
 MAX_ALL = 32
 TICK = 0.05  # seconds between looks at whether the visitor has left
+
+Listener = Callable[[int, Event], None]
 
 _lock = threading.Lock()
 _running: Counter[str] = Counter()  # by visitor
@@ -32,6 +36,10 @@ def checked_entries(service: Service, models: Any) -> list[Entry]:
     if not 1 <= len(models) <= MAX_CHECKPOINTS:
         raise UserError(f"Choose between 1 and {MAX_CHECKPOINTS} checkpoints, not {len(models)}.")
     return [service.entry(model) for model in models]
+
+
+def _as_index(hear: Listener, index: int, _: int, event: Event) -> None:
+    hear(index, event)
 
 
 class Errand:
@@ -68,7 +76,7 @@ class Errand:
         self,
         entry: Entry,
         requests: Sequence[Request],
-        hear: Callable[[int, Event], None],
+        hear: Listener,
         give_up: Callable[[], bool] = lambda: False,
     ) -> None:
         """Return once the model has finished with every request. `hear` gets each event after its index."""
@@ -77,6 +85,10 @@ class Errand:
             self.check()
             download.join(TICK)
         inner = self._launch(entry, requests, hear)
+        if inner is None:
+            for index, request in enumerate(requests):
+                self.run(entry, [request], partial(_as_index, hear, index), give_up)
+            return
         for batch in inner.batches(TICK):
             for index, event in batch:
                 hear(index, event)
@@ -102,14 +114,15 @@ class Errand:
     def _stopped(self) -> bool:
         return any(cancelled.is_set() for cancelled in self.stream.cancelled)
 
-    def _launch(
-        self, entry: Entry, requests: Sequence[Request], hear: Callable[[int, Event], None]
-    ) -> Stream:
+    def _launch(self, entry: Entry, requests: Sequence[Request], hear: Listener) -> Stream | None:
+        """None if there is no room for them all together. One alone waits: half a timeline is worth it."""
         while True:
             self.check()
             try:
                 return self.service.launch([(entry, request) for request in requests], self._visitor)
-            except Busy:  # what is half done is worth waiting for
+            except Busy:
+                if len(requests) > 1:
+                    return None
                 hear(0, Progress("waiting"))
                 time.sleep(10 * TICK)
 
@@ -120,7 +133,7 @@ class Errand:
         except Cancelled:
             ending = Done("cancelled")
         except UserError as error:
-            ending = Failed(str(error))
+            ending = Failed(without_paths(str(error)))
         except Exception:
             log.exception("A timeline or diff failed")
             ending = Failed("Something went wrong on the server. Try again.")

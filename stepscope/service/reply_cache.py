@@ -14,7 +14,11 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
+from engines import readers
+from engines.errors import UserError
 from engines.events import Done, Event, Ready, Request, Scored, Started, Token
+from engines.ladder import Ladder, can_narrow
+from engines.spec import ModelSpec
 from stepscope.catalog import files
 from stepscope.catalog.schema import Entry
 from stepscope.service.service import Service
@@ -44,18 +48,30 @@ def _versions() -> list[str | None]:
     return [version(package) for package in ("stepscope", "llama-cpp-python", "torch", "transformers")]
 
 
+def _engine(service: Service, spec: ModelSpec) -> object:
+    """A model that is found to stray in float16 runs another way from then on."""
+    if not can_narrow(spec) or readers.inspect(spec).format == "gguf":
+        return None
+    way, _ = Ladder(spec, service.catalog.native_folder).choose()
+    return way.runtime, way.precision
+
+
 def weights_mark(service: Service, entry: Entry) -> str | None:
     """Changes with a checkpoint's files, its precision, its context or the code that runs it. None where
     that cannot be told: before a download, on another server, or with weights that are drawn at each load."""
     spec = None if entry.remote or entry.init else service.catalog.local_spec(entry)
     if spec is None:
         return None
+    try:
+        engine = _engine(service, spec)
+    except (UserError, OSError):  # loading it will say what is wrong
+        return None
     # A Hub snapshot's path names its commit. A tokenizer or a template may be in the folder above.
     places = [
         place for path in (spec.path, spec.tokenizer, spec.base) if path for place in (path, path.parent)
     ]
     stamps = [(str(place), files.model_stamp(place)) for place in places]
-    parts = (FORMAT, _versions(), service.catalog.key(entry), service.settings.device, stamps)
+    parts = (FORMAT, _versions(), service.catalog.key(entry), service.settings.device, engine, stamps)
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 

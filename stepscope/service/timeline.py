@@ -13,6 +13,7 @@ from stepscope.catalog import assets_folder
 from stepscope.catalog.schema import Entry
 from stepscope.service.answers import Answer
 from stepscope.service.errands import Errand, checked_entries
+from stepscope.service.privacy import for_visitor
 from stepscope.service.reply_cache import ReplyCache, weights_mark
 from stepscope.service.requests import checked_text, make_ask, new_seed
 from stepscope.service.service import Service
@@ -158,8 +159,8 @@ def _visit(errand: Errand, timeline: Timeline, index: int) -> None:
             wanted.append(request)
         elif isinstance(request, Generate):
             errand.put(lanes[request], Cached())
-        for event in kept or ():  # its speed was another day's
-            tell(request, replace(event, tokens_per_second=None) if isinstance(event, Done) else event)
+        for event in kept or ():
+            tell(request, _replayed(event, entry))
     if not wanted:
         return
 
@@ -179,6 +180,11 @@ def _visit(errand: Errand, timeline: Timeline, index: int) -> None:
         for request, events in zip(wanted, heard, strict=True):
             if repeats(request):
                 cache.put(now, request, events)
+
+
+def _replayed(event: Event, entry: Entry) -> Event:
+    """Without its speed, which was another day's, or the paths that a note for the owner may hold."""
+    return replace(event, tokens_per_second=None) if isinstance(event, Done) else for_visitor(event, entry)
 
 
 def _measured(event: Scored | Failed) -> Measured:

@@ -58,7 +58,8 @@ def _x_axis(values: Sequence[float], stretched: bool) -> tuple[Scale, list[tuple
     if not stretched:
         linear = _linear(low, high, 4, 96)
         return linear, [(linear(value), _short(value)) for value in _round_values(low, high)]
-    low = min(value for value in values if value > 0)  # a logarithmic axis has no zero, so step 0 stands here
+    if low <= 0:  # a logarithmic axis has no zero, so step 0 stands just before the first point
+        low = min(value for value in values if value > 0) / 2
     powers = _linear(math.log10(low), math.log10(high), 4, 96)
     decades = range(math.ceil(math.log10(low)), math.floor(math.log10(high)) + 1)
     return lambda value: powers(math.log10(max(value, low))), [(powers(n), _short(10**n)) for n in decades]

@@ -1,7 +1,7 @@
 // One-click examples for the Diff tab: the demo run's own, general ones, and the replies in the panes.
 
 const DEMO = [
-  { label: "A speech from a play", models: ["demo-0", "demo-3000"], text: "ROMEO:\nBut soft, what light through yonder window breaks?\nIt is the east, and Juliet is the sun." },
+  { label: "A speech from a play", models: ["demo-0", "demo-3000"], text: "ROMEO:\nBut soft, what light through yonder window breaks?\nIt is the east, and Juliet is the sun.\nArise, fair sun, and kill the envious moon,\nWho is already sick and pale with grief." },
   { label: "When did it learn a name?", models: ["demo-0", "demo-3000"], prompt: "KING RICHARD", text: "III:" },
   { label: "What did chat training cost?", models: ["demo-3000", "demo-chat-400"], text: "First Citizen:\nBefore we proceed any further, hear me speak.\n\nAll:\nSpeak, speak." },
 ];

@@ -24,12 +24,14 @@ function verdict({ results }, answering) {
 
 export function summary(diff, answering) {
   const most = Math.max(...diff.results.map((result) => result.bits_per_byte ?? 0));
+  const engine = ({ runtime, precision }) => `${runtime} · ${precision}`;
+  const engines = new Set(diff.results.map(engine));
   const cell = (value, show, absent = "not available") => (value === null ? h("td.absent", {}, absent) : h("td", {}, show(value)));
   const row = (result, index) =>
     h(
       "tr",
       {},
-      h("th", { scope: "row" }, result.label, h("small", {}, `${result.runtime} · ${result.precision}`)),
+      h("th", { scope: "row" }, result.label, engines.size > 1 && h("small", {}, engine(result))),
       answering && cell(result.logprob, chance),
       cell(result.bits_per_byte, (bits) => h("span.measure", {}, bits.toFixed(2), bar(bits / most))),
       cell(result.perplexity, (value) => (value < 1000 ? value.toPrecision(3) : value < 1e15 ? format.count(value) : value.toExponential(1))),
@@ -38,14 +40,16 @@ export function summary(diff, answering) {
     );
   const columns = ["Checkpoint", answering && "Answer’s chance", term("bits", "Bits per byte"), term("perplexity", "Perplexity"), term("kl", "KL from Before"), term("agreement", "Same first guess")];
   const head = h("tr", {}, columns.filter(Boolean).map((column) => h("th", { scope: "col" }, column)));
-  const notes = [...diff.notes, ...diff.results.flatMap(({ label, notes }) => notes.map((note) => `${label}: ${note}`))];
+  const forAll = (note) => diff.results.every(({ notes }) => notes.includes(note));
+  const notes = new Set([...diff.notes, ...diff.results.flatMap(({ label, notes }) => notes.map((note) => (forAll(note) ? note : `${label}: ${note}`)))]);
   return h(
     "section.card.summary",
     {},
     h("p.verdict", {}, verdict(diff, answering)),
     scroller("Figures for each checkpoint", h("table", {}, h("thead", {}, head), h("tbody", {}, diff.results.map(row)))),
     diff.failed.map(({ label, error }) => h("p.notice", { role: "alert" }, `${label} is left out. ${error}`)),
-    notes.map((note) => h("p.remark", {}, note)),
+    engines.size === 1 && h("p.aside", {}, "All ran on ", term("engine", [...engines][0]), "."),
+    [...notes].map((note) => h("p.remark", {}, note)),
   );
 }
 
@@ -75,7 +79,7 @@ export function answerPlot(app, { results }) {
       plot_bgcolor: "transparent",
       font: { family: color("--font"), size: 11, color: color("--muted") },
       dragmode: false,
-      xaxis: { tickvals: x, ticktext: results.map(({ label }) => plotText(label)), automargin: true, showgrid: false, zeroline: false },
+      xaxis: { tickvals: x, ticktext: results.map(({ label }) => plotText(label)), tickangle: -30, automargin: true, showgrid: false, zeroline: false },
       yaxis: { tickvals, ticktext: tickvals.map((power) => (power ? chance(power * Math.LN10 + 1e-9) : "certain")), range: [tickvals.at(-1) - 0.1 * gap, 0.25 * gap], automargin: true, gridcolor: color("--grid"), zeroline: false },
     },
     config: { displayModeBar: false, responsive: true },

@@ -22,7 +22,7 @@ function describe({ results, spans }, index) {
 }
 
 export function colouredText(diff) {
-  const text = h("p.scored", {}, h("span.unscored", { title: "Nothing comes before the start, so it is not predicted." }, visible(diff.opening)));
+  const text = h("p.scored", {}, h("span.unscored", { title: "This part is given, not predicted." }, visible(diff.opening)));
   diff.spans.forEach((span, index) => text.append(h("span.token", { "data-index": index, "data-shift": shift(span.change) }, visible(span.text))));
   inspectable(text, { label: "The scored text", describe: (index) => describe(diff, index) });
   const key = (value, words) => h("span.token", { "data-shift": value }, words);

@@ -1,6 +1,7 @@
 // The Diff tab: one text, read by several checkpoints.
 
 import { onThemeChange } from "../chart.js";
+import { reveal } from "../controls.js";
 import { fill, h, setText, showNotice } from "../dom.js";
 import { ProgressBar } from "../progress.js";
 import { linked, linkedModels } from "../share/link.js";
@@ -21,6 +22,12 @@ defineTerms({
   mlp: "The part of a layer that works on each token alone. Much of what a model knows is kept here.",
   norm: "A few numbers that keep a layer's signals at a steady size.",
 });
+
+// The end of a prompt, to stand before its answer.
+function lastWords(prompt, { spans }) {
+  const end = prompt.length > 200 ? `…${prompt.slice(-200)}` : prompt;
+  return /\s$/.test(end) || /^\s/.test(spans[0]?.text) ? end : `${end} → `;
+}
 
 class Diff {
   constructor(app, element) {
@@ -80,9 +87,10 @@ class Diff {
       if (["done", "failed"].includes(event.type) && (turn = lane + 1) < asked.models.length) announce();
     };
     announce();
+    reveal(this.results);
     const stream = app.server.stream("diff", asked, asked.models.map((_, lane) => listener(lane)));
     await form.go.follow(stream, [form.scope, form.chips, form.examples]);
-    if (result) return this.show(result, Boolean(asked.prompt));
+    if (result) return this.show(asked.prompt ? { ...result, opening: lastWords(asked.prompt, result) } : result, Boolean(asked.prompt));
     this.invite();
     showNotice(this.notice, stopped ? null : problem);
   }

@@ -32,21 +32,24 @@ export class Moment {
     this.copies = this.copies.filter((copy) => copy.element !== element);
   }
 
-  drawHead({ head }) {
+  drawHead({ element, head }) {
     const { label, run, stage, loss, tokens_seen: seen } = this.entry;
     const stages = this.app.runs.find(({ id }) => id === run)?.stages ?? {};
     const bits = this.measured?.bits_per_byte;
+    const ready = this.samples[0]?.events.find(({ type }) => type === "ready");
     const facts = [
       Object.keys(stages).length > 1 && stages[stage],
-      seen && `${format.count(seen)} tokens seen`,
+      seen && element !== this.element && `${format.count(seen)} tokens seen`,
       loss !== null && `loss ${loss.toFixed(2)}`,
       bits && `measured: ${bits.toFixed(2)} bits per byte`,
+      ready && (element === this.element ? ready.precision : `${ready.runtime} · ${ready.precision}`),
     ];
+    const notes = element === this.element ? [] : (ready?.notes ?? []).map((note) => h("p.aside", {}, note));
     const cached = this.samples.length > 0 && this.samples.every(({ events }) => events.some(({ type }) => type === "cached"));
     fill(
       head,
       h("span.number", { "aria-hidden": "true" }, this.number),
-      h("div", {}, h("h3", {}, label), h("p.aside", {}, facts.filter(Boolean).join(" · "))),
+      h("div", {}, h("h3", {}, label), h("p.aside", {}, facts.filter(Boolean).join(" · ")), notes),
       cached && h("span.badge", {}, term("cached", "Cached")),
     );
   }
@@ -108,7 +111,7 @@ export class Moment {
     else if (event.type !== "progress") sample.events.push(event);
     const index = this.samples.indexOf(sample);
     for (const copy of this.copies) {
-      if (event.type === "measured" || event.type === "cached") this.drawHead(copy);
+      if (["measured", "cached", "ready"].includes(event.type)) this.drawHead(copy);
       if (index < 0) continue;
       if (event.type === "progress" && !copy.turns[index].ended) copy.progress.show(event, stop);
       else if (event.type !== "seed") copy.progress.hide();

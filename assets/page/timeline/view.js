@@ -1,6 +1,6 @@
 // The Timeline tab: one prompt through a whole run.
 
-import { checkbox, checkpointChips, DownloadNote, examplesFor, fold, GoButton, requireText, submitOnEnter } from "../controls.js";
+import { checkbox, checkpointChips, DownloadNote, examplesFor, fold, GoButton, requireText, reveal, submitOnEnter } from "../controls.js";
 import { fill, h, setText, showNotice, whenChanged } from "../dom.js";
 import { lensLegend, lensSwitch } from "../lens/switch.js";
 import { ALTERNATIVES } from "../lens/words.js";
@@ -153,9 +153,7 @@ class Timeline {
     if (!fits) return;
     this.fromLink?.remove();
     const request = { prompt: this.box.value, ...this.settings.read(), alternatives: ALTERNATIVES };
-    const isExample = this.suggested.includes(request.prompt);
-    // Asked twice in a row, an example gets new luck, as any other words do.
-    if (isExample && !(this.asked?.prompt === request.prompt && this.asked.samples === this.samples)) request.settings.seed ??= EXAMPLE_SEED;
+    if (this.suggested.includes(request.prompt)) request.settings.seed ??= EXAMPLE_SEED;
     const { samples } = this;
     const measure = !this.course.logged?.length && this.measure.input.checked;
     const asked = (this.asked = { prompt: request.prompt, samples, measure });
@@ -171,6 +169,7 @@ class Timeline {
     );
     const stream = app.server.stream("timeline", { ...request, models: moments.map(({ entry }) => entry.id), samples, measure }, listeners);
     app.say("The checkpoints are writing, one after another.");
+    reveal(this.course.element, 420);
     await this.go.follow(stream, [this.scope, this.chips, this.examples]);
     if (asked.refusal) await this.rebuild();
     showNotice(this.notice, asked.refusal);
