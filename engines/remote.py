@@ -17,7 +17,7 @@ Json = dict[str, Any]
 
 CANNOT_FEED = (
     "This model runs on another server, which sends only text. So token probabilities, the token lens, "
-    "scores, experts and memory are not available for it, and it does not share the other panes' randomness."
+    "scores, experts and memory are not available for it, and it may not share the other panes' randomness."
 )
 EXTENSIONS = ("top_k", "min_p", "repetition_penalty", "repeat_penalty")  # common, but not OpenAI's own
 CHARACTERS_PER_TOKEN = 500  # far above any vocabulary's: a bound on a server that never stops

@@ -62,7 +62,13 @@ def application(service: Service, api_key: str | None = None, cors_origins: Sequ
         page.render()
         endpoints.register(service)
     blocks.max_threads = MAX_STREAMS
+    blocks.state_session_capacity = 32  # each keeps its last arguments, which we never read again
     blocks.queue(api_open=False)
+    # Its queue looks for work a thousand times a second, and each look takes a core from a model for a moment.
+    blocks._queue.sleep_when_free, blocks._queue.progress_update_sleep_when_free = (
+        0.02,
+        60,
+    )  # we use no gr.Progress
     # Gradio prints a failed call's traceback past the log, and its text can list the call's arguments.
     gr.queueing.traceback = SimpleNamespace(print_exc=lambda: log.exception("A gradio_client call failed"))
 

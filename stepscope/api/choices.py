@@ -67,6 +67,7 @@ class Choices:
         self._ended: set[int] = set()  # at an end-of-text that was reported as a token
         self._ready: Ready | None = None
         self._speed: float | None = None
+        self._notes: dict[str, None] = {}
         self._probes: Mapping[str, Any] = {}
 
     async def pieces(self) -> AsyncGenerator[list[Piece]]:
@@ -106,6 +107,7 @@ class Choices:
             "tokens_per_second": self._speed or overall,
             "runtime": self._ready and self._ready.runtime,
             "precision": self._ready and self._ready.precision,
+            "notes": list(self._notes),
             "seed": self._order.requests[0].sampling.seed,
         }
 
@@ -132,6 +134,8 @@ class Choices:
 
     def _absorb(self, choice: int, event: Event) -> Iterator[Piece]:
         order = self._order
+        if isinstance(event, Started | Done):
+            self._notes |= dict.fromkeys(event.notes)
         match event:
             case Token() if not order.prompt_only:
                 self._reply_tokens[choice] += 1

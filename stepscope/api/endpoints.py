@@ -10,6 +10,7 @@ from engines.errors import UserError
 from engines.events import Sampling
 from stepscope.api import view_endpoints
 from stepscope.service import Answer, Ask, Service, Stream, logs, make_ask, new_seed, reports
+from stepscope.service.privacy import without_paths
 from stepscope.service.requests import MAX_MODELS
 from stepscope.web import visitor_of
 
@@ -22,7 +23,7 @@ def _plain_errors() -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        raise gr.Error(str(error), print_exception=False) from None
+        raise gr.Error(without_paths(str(error)), print_exception=False) from None
 
 
 async def _follow(stream: Stream, answers: list[Answer]) -> AsyncGenerator[None]:

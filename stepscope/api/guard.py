@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import time
+from typing import Any
 
 import numpy as np
 from starlette.datastructures import Headers
@@ -60,6 +61,21 @@ async def _checked_body(headers: Headers, receive: Receive) -> bytes:
     return text
 
 
+def _refuse_files(body: bytes) -> None:
+    """Gradio fetches the path or URL of any file object among a call's arguments, whatever the endpoint takes."""
+
+    def look(fields: dict[str, Any]) -> None:
+        if fields.get("_type") == "gradio.FileData":
+            raise _Refused(
+                400, "No endpoint takes a file. Name a checkpoint by its id, and send text as text."
+            )
+
+    try:
+        json.loads(body or "{}", object_hook=look)
+    except ValueError:
+        raise _Refused(400, "That request is not valid JSON.") from None
+
+
 def _replaying(body: bytes, receive: Receive) -> Receive:
     waiting = [{"type": "http.request", "body": body, "more_body": False}]
 
@@ -86,7 +102,10 @@ class Guard:
                 raise _Refused(404, "There is no such route.")
             # The page's uploads are read as a stream, each under its own limit.
             if scope["method"] not in ("GET", "HEAD") and not (is_upload and path.startswith("/page/")):
-                receive = _replaying(await _checked_body(headers, receive), receive)
+                body = await _checked_body(headers, receive)
+                if path.startswith("/gradio_api/"):
+                    _refuse_files(body)
+                receive = _replaying(body, receive)
         except _Refused as refused:
             return await refusal(path, *refused.args)(scope, receive, send)
         return await self._app(scope, receive, send)

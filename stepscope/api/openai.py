@@ -16,6 +16,7 @@ from stepscope.api.openai_replies import Reply
 from stepscope.api.openai_requests import ChatBody, CompletionBody, Order, Unsupported
 from stepscope.catalog import Entry, UnknownModel
 from stepscope.service import Service, reports
+from stepscope.service.privacy import without_paths
 from stepscope.web import visitor_of
 
 _SERVED = "/v1/models, /v1/chat/completions, /v1/completions and /v1/telemetry"
@@ -35,7 +36,7 @@ async def _refuse(_: Request, error: Exception) -> Response:
         code, param = "unsupported_parameter", error.param
     elif isinstance(error, PromptError) and "maximum context length" in str(error):
         code = "context_length_exceeded"
-    return wire.Json(wire.openai_error(status, str(error), code, param), status, headers)
+    return wire.Json(wire.openai_error(status, without_paths(str(error)), code, param), status, headers)
 
 
 class _Routes:
@@ -78,7 +79,7 @@ class _Routes:
             "num_layers": resident.facts and resident.facts.layers,
             "experts": described.get("experts"),
         }
-        return wire.Json(finite(resident.probes) | facts)
+        return wire.Json(finite(resident.probes or resident.gauges.get("probes", {})) | facts)
 
     def _model(self, entry: Entry) -> dict[str, Any]:
         about = entry.model_dump(mode="json", include={"id", "label", "kind", "step", "aliases"})

@@ -19,6 +19,7 @@ from stepscope.api.metadata import metadata
 from stepscope.catalog import Entry
 from stepscope.catalog.sources import Url, parse_source
 from stepscope.service import Service, Stream, make_ask, new_seed, reports
+from stepscope.service.privacy import without_paths
 from stepscope.service.requests import checked_text
 from stepscope.web import visitor_of
 
@@ -180,7 +181,7 @@ class _Routes:
 
 async def _refuse(request: Request, error: UserError) -> Response:
     status, headers = wire.status_of(error)
-    return wire.refusal(request.url.path, status, str(error), headers)
+    return wire.refusal(request.url.path, status, without_paths(str(error)), headers)
 
 
 EXCEPTION_HANDLERS: dict[Any, Callable[..., Any]] = {UserError: _refuse}

@@ -131,7 +131,7 @@ class _Server:
             raise self._refusal(response, document)
         data = document.get("data") if isinstance(document, dict) else None
         models = [m for m in data if isinstance(m, dict) and "id" in m] if isinstance(data, list) else []
-        if not models:
+        if not models or self._protocol == "nanochat":
             return {"id": wanted}
         if not wanted and len(models) == 1:
             return models[0]
@@ -143,7 +143,7 @@ class _Server:
                 return model
         raise ModelError(
             f"The server of {self._entry.label} does not offer it under that name. "
-            "The owner can set `remote_model` to an id from that server's /v1/models."
+            "The owner can set `remote_model` to an id from that server's list of models."
         )
 
     async def _ask(self, request: Generate, listed: dict[str, Any]) -> None:

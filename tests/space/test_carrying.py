@@ -1,0 +1,158 @@
+"""Each format arrives in a Space as the same model, without its training state or this machine's paths."""
+
+import argparse
+import pickle
+import shutil
+import zipfile
+from collections import OrderedDict
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from engines import readers
+from engines.readers.torch_file import load_torch
+from scripts.launching import ROOT
+from stepscope.catalog import Catalog, load_registry
+from stepscope.cli import main
+from stepscope.space import pickles, slimming
+from tests.readers import builders
+
+
+def published(tmp_path, *arguments):
+    """The written Space's catalog, after it has been moved, and the names of its runs' files."""
+    main_quietly("space", *arguments, "--out", tmp_path / "written")
+    folder = (tmp_path / "written").rename(tmp_path / "moved")
+    assert str(tmp_path) not in (folder / "registry.yaml").read_text()
+    names = sorted(path.name for path in (folder / "runs").rglob("*") if path.is_file())
+    return Catalog(load_registry(folder / "registry.yaml"), home=tmp_path / "home"), names
+
+
+def main_quietly(*arguments):
+    with pytest.raises(SystemExit) as ended:
+        main(list(map(str, arguments)))
+    assert not ended.value.code
+
+
+def essence(catalog):
+    found = {}
+    for entry in (entry for run in catalog.registry.runs for entry in run.checkpoints):
+        spec = catalog.local_spec(entry)
+        tokenizer = readers.read(spec).tokenizer
+        text = tokenizer and (tokenizer.encode("to be or not"), tokenizer.chat_template)
+        found[entry.id] = (
+            readers.fingerprint(spec),
+            text,
+            catalog.get(entry.id).kind,
+            catalog.get(entry.id).step,
+        )
+    return found
+
+
+def test_every_format_is_the_same_model_there(tmp_path):
+    runs = tmp_path / "runs"
+    builders.nanogpt(builders.made(runs / "nanogpt" / "out") / "ckpt.pt")
+    builders.nanochat(runs / "nanochat", stage="chatsft")
+    trainer = builders.transformers_folder(runs / "trainer" / "checkpoint-20", max_shard_size="20KB")
+    for name in ("optimizer.pt", "scheduler.pt", "rng_state.pth", "training_args.bin", ".env", "train.py"):
+        (trainer / name).write_text("private")
+    base = builders.transformers_folder(tmp_path / "elsewhere" / "base")
+    builders.lora_adapter(runs / "lora" / "checkpoint-5", base)
+    before = essence(Catalog(None, [str(runs)], home=tmp_path / "home"))
+    catalog, names = published(tmp_path, runs)
+    shutil.rmtree(runs)
+    shutil.rmtree(base)
+    assert len(before) == 4 and essence(catalog) == before
+    assert not {
+        "optimizer.pt",
+        "scheduler.pt",
+        "rng_state.pth",
+        "training_args.bin",
+        ".env",
+        "train.py",
+    } & set(names)
+    assert "optimizer" not in torch.load(next((tmp_path / "moved").rglob("ckpt.pt")))
+
+
+def test_a_model_with_its_own_code_brings_it(tmp_path):
+    registry = ROOT / "examples" / "tensor_train" / "registry.yaml"
+    catalog, names = published(tmp_path, registry)
+    original = Catalog(load_registry(registry), home=tmp_path / "home")
+    for name in ("tensor-train", "tensor-train-untrained"):
+        there, here = (one.local_spec(one.get(name)) for one in (catalog, original))
+        assert (
+            replace(there, path=here.path) == here and readers.read(there).facts == readers.read(here).facts
+        )
+    assert "loss.jsonl" in names and "train.py" not in names
+
+
+def test_a_loader_brings_only_the_modules_that_it_imports(tmp_path):
+    code = builders.made(tmp_path / "code")
+    builders.byte_tokenizer(code)
+    for name, text in {
+        "model": "import layers, torch",
+        "layers": "from norms import x",
+        "norms": "",
+        "keys": "",
+    }.items():
+        (code / f"{name}.py").write_text(text)
+    torch.save({"w": torch.ones(3, 3)}, tmp_path / "weights.pt")
+    catalog, names = published(tmp_path, tmp_path / "weights.pt", "--option", f"loader={code}/model.py:load")
+    assert [name for name in names if name.endswith(".py")] == ["layers.py", "model.py", "norms.py"]
+    (entry,) = catalog.registry.runs[0].checkpoints
+    assert readers.read(catalog.local_spec(entry)).tokenizer.encode("a")
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_a_torch_file_loses_its_optimizer_and_nothing_else(tmp_path, protocol):
+    model = torch.nn.Sequential(OrderedDict(scaler=torch.nn.Linear(64, 64), head=torch.nn.Linear(64, 64)))
+    model.head.weight = model.scaler.weight
+    optimizer = torch.optim.AdamW(model.parameters())
+    model(torch.ones(64)).sum().backward()
+    optimizer.step()
+    kept = {
+        "model": model.state_dict(),
+        "args": argparse.Namespace(optimizer="adamw"),
+        "optimizer_name": "adamw",
+    }
+    old, new = tmp_path / "old.pt", tmp_path / "new.pt"
+    # First, so that it is what defines the names that the rest refers back to.
+    torch.save(
+        {"optimizer": optimizer.state_dict(), **kept, "both": [optimizer.state_dict()]},
+        old,
+        pickle_protocol=protocol,
+    )
+    slimming.copy_without(old, new, slimming.training_keys(old))
+    loaded = torch.load(new, weights_only=False, mmap=True)
+    assert loaded.keys() == kept.keys() and loaded["args"] == kept["args"]
+    assert all(torch.equal(loaded["model"][name], tensor) for name, tensor in kept["model"].items())
+    assert loaded["model"]["head.weight"].data_ptr() == loaded["model"]["scaler.weight"].data_ptr()
+    assert new.stat().st_size < old.stat().st_size / 2 and zipfile.ZipFile(new).testzip() is None
+    assert all(tensor.offset % 64 == 0 for tensor in load_torch(new)["model"].values())
+    torch.save(kept["model"], old)
+    assert slimming.training_keys(old) == []
+
+
+_VALUES = st.recursive(
+    st.none()
+    | st.integers()
+    | st.text(max_size=3)
+    | st.binary(max_size=3)
+    | st.sets(st.integers(), max_size=2),
+    lambda inner: (
+        st.lists(inner, max_size=4) | st.tuples(inner, inner) | st.dictionaries(st.text(max_size=2), inner)
+    ),
+    max_leaves=12,
+)
+
+
+@given(
+    st.dictionaries(st.sampled_from("abcd"), _VALUES), st.sampled_from([dict, OrderedDict]), st.integers(2, 5)
+)
+def test_a_pickle_without_a_key_is_the_dict_without_it(fields, kind, protocol):
+    whole = kind(fields, again=list(fields.values()))
+    pickled, _ = pickles.without(pickle.dumps(whole, protocol), ["a"])
+    whole.pop("a", None)
+    assert pickle.loads(pickled) == whole

@@ -1,0 +1,111 @@
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+from deploy import rehearse_space
+from engines.errors import UserError
+from scripts.launching import ROOT
+from stepscope.catalog import load_registry
+from stepscope.cli.space import space
+from tests.helpers import DEMO, stepscope
+from tests.space.uploads import UploadStandin
+
+
+@pytest.fixture
+def hub():
+    with UploadStandin() as hub:
+        hub.env = os.environ | {"HF_ENDPOINT": hub.url, "HF_TOKEN": hub.token, "HF_HUB_DISABLE_XET": "1"}
+        yield hub
+
+
+def refused(done, words):
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1), done.stderr
+    assert words in done.stderr
+
+
+def test_the_manuals_commands_make_a_space_that_runs_on_its_own(hub, tmp_path):
+    (tmp_path / "out").symlink_to(DEMO / "pretrain")
+    manual = (ROOT / "docs" / "deployment.md").read_text()
+    commands = [
+        shlex.split(line, comments=True) for line in re.findall(r"^stepscope (space .*)", manual, re.M)
+    ]
+    assert len(commands) == 3
+    for command in commands:
+        done = stepscope(*command, cwd=tmp_path, env=hub.env)
+        assert done.returncode == 0, done.stderr
+    app, report = hub.spaces["you/my-run"], hub.spaces["you/my-report"]
+    assert (app["private"], app["sdk"], report["private"], report["sdk"]) == (True, "gradio", False, "static")
+    assert (
+        sorted(report["files"]) == ["README.md", "index.html"]
+        and b"sdk: static" in report["files"]["README.md"]
+    )
+
+    written, clone = tmp_path / "my-space", tmp_path / "clone"
+    for name, content in app["files"].items():
+        assert not name.startswith("runs/") or content == (written / name).read_bytes()
+        (clone / name).parent.mkdir(parents=True, exist_ok=True)
+        (clone / name).write_bytes(content)
+    front = rehearse_space.front_matter(clone)
+    pins = [line for line in (clone / "requirements.txt").read_text().splitlines() if line[0].isalpha()]
+    assert f"gradio=={front['sdk_version']}" in pins
+    pinned = {Requirement(line).name for line in pins if re.fullmatch(r"\S+==[\d.]+", line)}
+    assert {"torch", "transformers", "llama-cpp-python"} <= pinned and "pydantic" not in pinned
+    (tmp_path / "out").unlink()
+    outcome = rehearse_space.run_as_space(
+        Path(sys.executable), clone / "app.py", tmp_path, None, STEPSCOPE_CHECK="0"
+    )
+    assert outcome["exit_status"] == 0 and len(outcome["gradio_client"]) == 2
+    assert outcome["v1"].items() <= outcome["gradio_client"].items()
+
+
+def test_a_push_is_never_more_public_than_asked_and_leaves_nothing_stale(hub):
+    hub.spaces["you/old"] = old = {"private": False, "files": {"runs/gone/model.pt": b"", "notes.txt": b""}}
+    command = ("space", "demo-0", "--push", "you/old")
+    refused(stepscope(*command, env=hub.env), "is public")
+    assert len(old["files"]) == 2
+    old["private"] = True
+    assert stepscope(*command, "--public", env=hub.env).returncode == 0
+    assert not old["private"] and "notes.txt" in old["files"] and "runs/gone/model.pt" not in old["files"]
+    refused(wrong := stepscope(*command, env=hub.env | {"HF_TOKEN": "hf_wrong"}), "hf auth login")
+    assert "hf_wrong" not in wrong.stderr
+    hub.may_create = False
+    refused(stepscope("space", "demo-0", "--push", "you/new", env=hub.env), "--static")
+
+
+def test_the_whole_registry_is_published_and_only_our_own_files_are_replaced(tmp_path):
+    space(registry=ROOT / "registry.yaml", out=tmp_path)
+    there, here = load_registry(tmp_path / "registry.yaml"), load_registry(ROOT / "registry.yaml")
+    assert there.runs[1:] == here.runs[1:] and there.selection == here.selection
+    (tmp_path / "mine.txt").write_text("mine")
+    with pytest.raises(UserError, match="would be published"):
+        space([str(tmp_path / "registry.yaml")], out=tmp_path)
+    space(["demo-0"], out=tmp_path)
+    assert (tmp_path / "mine.txt").exists() and len(list(tmp_path.rglob("*.safetensors"))) == 1
+    with pytest.raises(UserError, match="did not write it"):
+        space(out=tmp_path / "runs")
+
+
+def test_secrets_are_named_and_never_written(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("FAR", "sk-1x")
+    arguments = {"option": ["remote=openai", "api_key_env=FAR"], "out": tmp_path / "space"}
+    with pytest.raises(UserError, match="holds a password"):
+        space(["http://me:hunter2@127.0.0.1:9/v1"], **arguments)
+    assert not list(tmp_path.iterdir())
+    space(["http://127.0.0.1:9/v1"], **arguments)
+    told = capsys.readouterr().err
+    assert "Add the secret FAR" in told and "cannot reach" in told
+    assert "sk-1x" not in (tmp_path / "space" / "registry.yaml").read_text()
+
+
+def test_this_repository_has_a_spaces_front_matter(tmp_path):
+    front = rehearse_space.front_matter(ROOT)
+    assert f"gradio=={front['sdk_version']}\n" in (ROOT / "requirements.txt").read_text()
+    (tmp_path / "app.py").touch()
+    (tmp_path / "README.md").write_text("---\nsdk: static\napp_file: app.py\ncolorTo: orange\n---\n")
+    with pytest.raises(ValueError, match="colorTo"):
+        rehearse_space.front_matter(tmp_path)
