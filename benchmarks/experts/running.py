@@ -1,6 +1,5 @@
 """Load a model as a worker would, but in this process, where its logits can be read."""
 
-import gc
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -35,8 +34,8 @@ def loaded(spec: ModelSpec, threads: int = 1, **changes: Any) -> Iterator[Batche
     finally:
         llama.llama_free(runtime.opened.context)
         llama.llama_model_free(runtime.opened.model)
-        vars(runtime).clear()  # its cache's memory, and its hold on the disk cache
-        gc.collect()
+        for part in (runtime.instruments, runtime):  # their cache's memory, and its hold on the disk cache
+            vars(part).clear()
 
 
 def logits_of(batcher: Batcher, prompt: Sequence[int], more: Sequence[int]) -> Logits:

@@ -20,6 +20,7 @@ from engines.experts.ranges import Reader
 from engines.experts.skeleton import Skeleton, write_core
 
 FORMAT = 1
+SYNC_SECONDS = 2
 Key = tuple[int, int]  # an index into the layout's layers, and an expert
 _RECORD = re.compile(r"(\d+)-(\d+)\.expert")
 OVERHEAD = 1 << 15  # bytes for the folders, the locks and the core's checksum
@@ -113,7 +114,7 @@ def _synced(noted: Path) -> int:
 
 def _syncing(file: IO[bytes], noted: Path, on_bytes: Callable[[int], None]) -> Callable[[int], None]:
     """Notes now and then how much of the file is surely on the disk, for a later run to resume from."""
-    due = time.monotonic() + 2
+    due = time.monotonic() + SYNC_SECONDS
 
     def report(done: int) -> None:
         nonlocal due
@@ -121,7 +122,7 @@ def _syncing(file: IO[bytes], noted: Path, on_bytes: Callable[[int], None]) -> C
             file.flush()
             os.fsync(file.fileno())
             noted.write_text(str(done))
-            due = time.monotonic() + 2
+            due = time.monotonic() + SYNC_SECONDS
         on_bytes(done)
 
     return report

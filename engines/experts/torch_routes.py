@@ -23,8 +23,11 @@ def _expert_blocks(model: torch.nn.Module) -> Iterator[tuple[int, torch.nn.Modul
     """Each module that holds routed experts, after the number of its layer."""
     for name, module in model.named_modules():
         children = dict(module.named_children())
-        stacked = "input_linear" in children and "router" in children and "attention" not in name
-        if ("experts" in children or stacked) and (number := re.search(r"\.(\d+)(\.|$)", name)):
+        stacked = "input_linear" in children and "router" in children
+        number = re.search(r"\.(\d+)(\.|$)", name)
+        if (
+            ("experts" in children or stacked) and number and "attention" not in name
+        ):  # JetMoE routes that too
             yield int(number[1]), module
 
 
@@ -85,7 +88,8 @@ class TorchRoutes(Instruments):
             self._chosen = {}
             results += run([chunk], held)
             shapes = {ids.shape for ids in self._chosen.values()}
-            if chunk.rows and len(self._chosen) == len(self._blocks) and len(shapes) == 1:
+            whole = len(self._chosen) == len(self._blocks) and len(shapes) == 1
+            if whole and 0 < chunk.rows <= shapes.pop()[0]:
                 layers = [self._chosen[layer][-chunk.rows :] for layer in self._blocks]
                 self._by_slot[chunk.slot] = torch.stack(layers, dim=1).to("cpu", torch.int32).numpy()
         return results

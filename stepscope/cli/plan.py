@@ -55,7 +55,8 @@ def _rows(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
     demand, speed = report["on_demand"], report["bandwidth_bytes_per_second"]
     yield "Disk", show_bytes(report["disk_bytes"]) + (" at most, for its cache" if demand else "")
-    wait = f"{show_bytes(report['download_bytes'])} before the first prompt, about {show_seconds(report['download_seconds'])}"
+    size, seconds = show_bytes(report["download_bytes"]), show_seconds(report["download_seconds"])
+    wait = f"{size} before the first prompt, about {seconds}"
     yield "Download", wait if report["download_bytes"] else "nothing before the first prompt"
     if speed:
         yield (

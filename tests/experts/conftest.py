@@ -1,0 +1,27 @@
+import pytest
+
+from benchmarks.experts import generated
+from benchmarks.experts.range_server import RangeServer
+from benchmarks.experts.running import loaded, logits_of
+from engines.experts import ranges
+from engines.spec import ModelSpec
+from tests.experts.small import DESIGN, MORE, PROMPT
+
+
+@pytest.fixture(scope="session")
+def small_moe(tmp_path_factory):
+    return generated.write(DESIGN, tmp_path_factory.mktemp("moe"))
+
+
+@pytest.fixture(scope="session")
+def expected(small_moe):
+    """The logits of the fully loaded model."""
+    with loaded(ModelSpec(small_moe)) as batcher:
+        return logits_of(batcher, PROMPT, MORE)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr(ranges, "FIRST_WAIT", 0.01)
+    with RangeServer(generated.shards(DESIGN)) as serving:
+        yield serving
