@@ -16,7 +16,7 @@ from engines.tokenizers.files import reading, refuse_pointer
 
 __all__ = ["Checkpoint", "fingerprint", "headers", "inspect", "read", "tensors_of"]
 
-UNTRAINED = "Untrained: its weights are random numbers (`init: random`), so what it writes means nothing."
+UNTRAINED = "Untrained: its weights are random numbers, so what it writes means nothing."
 
 # The owner's word and a folder's settings outrank tensors' names; nanoGPT takes whatever is left with its own.
 _ORDER = {"custom": -4, "gguf_model": -3, "peft_adapter": -2, "transformers_folder": -1, "nanogpt": 1}

@@ -101,7 +101,7 @@ def number(value: Any) -> float | None:
 
 def whole_number(value: Any) -> int | None:
     found = number(value)
-    return None if found is None else int(found)
+    return int(found) if found is not None and 0 <= found < 2**63 else None
 
 
 def totals(tensors: Mapping[str, Tensor]) -> dict[str, Any]:

@@ -88,7 +88,10 @@ def _weights(path: Path) -> tuple[dict[str, Tensor], list[Path]]:
     if path.suffix != ".json":
         return load_weights_file(path), [path]
     with reading(path):
-        shards = [path.with_name(name) for name in sorted(set(read_json(path)["weight_map"].values()))]
+        names = sorted(set(read_json(path)["weight_map"].values()))
+        if not all(name.isprintable() and len(name) < 256 for name in names):
+            raise ValueError("it lists something that is no file's name")
+        shards = [path.with_name(name) for name in names]
     tensors: dict[str, Tensor] = {}
     for shard in shards:
         if not shard.is_file():

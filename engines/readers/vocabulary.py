@@ -104,11 +104,11 @@ def tokenizer_for(source: Source, headers: Headers) -> tuple[Tokenizer | None, t
             return tokenizer, (
                 f"The tokenizer has {size:,} ids; the model's other {rows - size:,} are unused.",
             )
-        if set(range(rows, size)) <= set(tokenizer.special.values()):
+        if len({n for n in tokenizer.special.values() if n >= rows}) == size - rows:
             tokenizer.size = rows
-            return tokenizer, (
-                f"The model has no row for the tokenizer's last {size - rows} control tokens.",
-            )
+            tokenizer.end_ids = frozenset(n for n in tokenizer.end_ids if n < rows)
+            tokenizer.special = {text: n for text, n in tokenizer.special.items() if n < rows}
+            return tokenizer, (f"The model has no row for {size - rows} of the tokenizer's control tokens.",)
     raise ModelError(
         f"The tokenizer {path} has {size:,} ids, but {source.path} has a vocabulary of {rows:,}. "
         "Set `tokenizer` to the one that the model was trained with."

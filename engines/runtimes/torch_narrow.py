@@ -48,7 +48,7 @@ def _narrow_experts(module: Any) -> None:
     def unstacked(name: str) -> list[nn.Module]:
         stack = getattr(module, name).data
         biases = getattr(module, f"{name}_bias").data if module.has_bias else [None] * len(stack)
-        setattr(module, name, nn.Parameter(torch.empty(len(stack), 0, 0), requires_grad=False))
+        setattr(module, name, nn.Parameter(torch.empty(stack.shape, device="meta"), requires_grad=False))
         stack = stack.mT if module.is_transposed else stack
         return [linear(weight.half().contiguous(), bias) for weight, bias in zip(stack, biases, strict=True)]
 

@@ -4,7 +4,7 @@
 for transformers 4, such as rotary tables, full of whatever was in memory.
 """
 
-import copy
+import json
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -20,6 +20,17 @@ from engines.readers.transformers_folder import is_constant
 from engines.tokenizers.importing import blaming, imported
 
 
+class _WasListed(dict[str, str]):
+    """An empty mapping of tied weights, in place of the list that transformers 5 would fail on."""
+
+
+def config_values(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy for a config class to use up. transformers spells an infinity as {"__float__": "Infinity"}."""
+    return json.loads(
+        json.dumps(dict(settings)), object_hook=lambda o: float(o["__float__"]) if "__float__" in o else o
+    )
+
+
 def build_own(settings: Mapping[str, Any], code: OwnCode, tensors: Mapping[str, Tensor], name: object) -> Any:
     """In float32. With no tensors, it keeps the weights that its own code draws."""
     model_class = imported(code.folder, *code.model.rsplit(".", 1))
@@ -32,11 +43,11 @@ def build_own(settings: Mapping[str, Any], code: OwnCode, tensors: Mapping[str, 
             f"{name} does not name its config's class. Add AutoConfig to config.json's auto_map."
         )
     # transformers 4 listed the weights that may be tied, and tied the head unless told not to.
-    listed = isinstance(getattr(model_class, "_tied_weights_keys", None), list)
+    listed = isinstance(getattr(model_class, "_tied_weights_keys", None), list | _WasListed)
     if listed:
-        model_class._tied_weights_keys = None
+        model_class._tied_weights_keys = _WasListed()
     with blaming(code.folder):
-        config = config_class.from_dict(copy.deepcopy(dict(settings)))
+        config = config_class.from_dict(config_values(settings))
         model = model_class(config).float().eval().requires_grad_(False)
         if settings.get("tie_word_embeddings", listed):
             _tie_the_head(model, tensors)

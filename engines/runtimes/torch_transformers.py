@@ -1,6 +1,5 @@
 """Build a transformers model from a checkpoint's tensors, and step it with one KV cache per slot."""
 
-import copy
 import inspect
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -17,7 +16,7 @@ from engines.readers.own_code import needs_trust
 from engines.readers.source import refuse_mismatch
 from engines.readers.tensors import Tensor
 from engines.runtime import Chunk
-from engines.runtimes.torch_own_code import build_own
+from engines.runtimes.torch_own_code import build_own, config_values
 
 _KEYS_AND_VALUES = {"full_attention", "sliding_attention", "chunked_attention"}
 
@@ -54,7 +53,7 @@ def build(architecture: Transformers, tensors: Mapping[str, Tensor], dtype: torc
             "text with. Run it with its own code: `trust_remote_code: true`, or `loader: model.py:function`."
         )
     try:
-        config = known.from_dict(copy.deepcopy(dict(architecture.config)))  # type: ignore[union-attr]
+        config = known.from_dict(config_values(architecture.config))  # type: ignore[union-attr]
         model_class = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[known]
         if model_class.config_class is not known:  # the text half of a model that also sees
             config = config.get_text_config()
@@ -123,6 +122,9 @@ class TransformersModel:
 
     def _run(self, chunk: Chunk, before: Sequence[int]) -> torch.Tensor:
         ids, cache = list(chunk.ids), self._caches[chunk.slot]
+        if not chunk.rows and not self._rewinds:  # the next chunk would run these ids again
+            self._caches[chunk.slot] = None
+            return torch.empty(0, self.module.config.get_text_config().vocab_size)
         if cache is None or (not self._rewinds and len(ids) > 1):  # recurrent models resume one id at a time
             ids, cache = [*before, *ids], self._new_cache() if self._rewinds else None
         options: dict[str, Any] = {"cache": cache, "use_cache": True} if self._cached else {}

@@ -33,7 +33,9 @@ def reading(path: Path) -> Iterator[None]:
         raise ModelError(f"{error.filename or path} does not exist. Check the path.") from error
     except PermissionError as error:
         raise ModelError(f"{error.filename or path} may not be read. Check its permissions.") from error
-    except Exception as error:  # pickle and `tokenizers` promise no narrower type
+    except BaseException as error:  # pickle promises no narrower type, and a panic in Rust is no Exception
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
         raise ModelError(
             f"{path} is corrupt or incomplete ({one_line(error, 160)}). Save or copy it again."
         ) from error

@@ -61,9 +61,9 @@ class HubTokenizer:
 
         self._added = self._backend.get_added_tokens_decoder()
         self._spell = _speller(self._backend)
-        self.size = max(self._backend.get_vocab_size(False), max(self._added, default=-1) + 1)
-        while self._backend.id_to_token(self.size) is not None:  # ids may have gaps
-            self.size += 1
+        self.size = self._backend.get_vocab_size()
+        if any(self._backend.id_to_token(n) is None for n in range(self.size)):  # its ids have gaps
+            self.size = max(self._backend.get_vocab().values()) + 1
         self.special = {token.content: n for n, token in self._added.items() if token.special}
         self.bos_token = _text(settings.get("bos_token"))
         self.eos_token = _text(settings.get("eos_token"))

@@ -6,7 +6,7 @@ from typing import IO, Any
 
 from engines.tokenizers.files import MAX_BYTES, OverLimit
 
-MAX_STEPS = 2_000_000  # a checkpoint takes about 30 for each tensor, a tokenizer 3 for each id
+MAX_STEPS = 5_000_000  # about 30 for each tensor, 3 for each id of a tokenizer, 1 for each number in a list
 MAX_NAMES = 1000  # of classes and functions
 MAX_PARTS = 64  # of a call's arguments, and of a dict's key
 
@@ -20,7 +20,7 @@ class Inert:
     entries: dict[Any, Any]  # of a dict subclass
 
     def __new__(cls, *args: Any, **_: Any) -> "Inert":
-        self = super().__new__(cls)
+        self = object.__new__(cls if isinstance(cls, type) else Inert)  # a nested class is a call's result
         self.args = args
         self.entries = {}
         return self

@@ -14,10 +14,15 @@ class NanochatTokenizer:
         import tiktoken  # only nanochat's workers pay for the import
 
         self.special: dict[str, int] = dict(state["special_tokens"])
+        ranks = state["mergeable_ranks"]
+        ids = sorted([*ranks.values(), *self.special.values()])
+        # tiktoken would accept either fault, and panic at the first text that met it.
+        if ids != list(range(len(ids))) or not all(bytes([byte]) in ranks for byte in range(256)):
+            raise ValueError("it lacks a byte, or its ids have gaps or repeats")
         self._encoding = tiktoken.Encoding(
             "nanochat",
             pat_str=state["pat_str"],
-            mergeable_ranks=state["mergeable_ranks"],
+            mergeable_ranks=ranks,
             special_tokens=self.special,
         )
         self.size = self._encoding.n_vocab
@@ -74,6 +79,8 @@ def load_pickled(file: Path) -> NanochatTokenizer | CharacterTokenizer:
         return NanochatTokenizer(value.state)
     ids = fields(fields(value).get("stoi"))
     if ids and all(isinstance(key, str) and len(key) == 1 for key in ids):
+        if not all(type(n) is int for n in ids.values()) or sorted(ids.values()) != list(range(len(ids))):
+            raise ValueError("the ids in its `stoi` have gaps or repeats")
         return CharacterTokenizer(ids)
     raise ModelError(
         f"{file} holds neither nanochat's tokenizer nor a `stoi` table of single characters. "

@@ -1,6 +1,6 @@
 # stepscope serve --registry examples/tensor_train/registry.yaml
 version: 1
-selection: [tensor-train-untrained, tensor-train]
+selection: [tensor-train, tensor-train-untrained]
 default_model: tensor-train
 
 runs:

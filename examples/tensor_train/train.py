@@ -1,4 +1,4 @@
-"""Train the example model, in about a minute and a half of one core, and save it into model/.
+"""Train the example model, in about 70 s of one core, and save it into model/.
 
     python examples/tensor_train/train.py
 

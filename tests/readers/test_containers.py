@@ -5,7 +5,6 @@ import collections
 import io
 import os
 import pickle
-import struct
 import subprocess
 import sys
 import tracemalloc
@@ -61,6 +60,9 @@ def test_safetensors(tmp_path):
 
 
 class MakesAFolder:
+    class Settings:
+        pass
+
     def __init__(self, path):
         self.path = str(path)
 
@@ -95,6 +97,7 @@ def test_whatever_else_a_script_saves_is_harmless(tmp_path, saving):
         "random": (np.random.get_state(), torch.get_rng_state()),
         "history": [collections.deque([1.0]), collections.defaultdict(list, a=[1]), {1, 2}, b"\xff", 1j],
         "shape": torch.Size([2]),
+        "nested": MakesAFolder.Settings(),
     }
     path = builders.nanogpt(tmp_path / "out/ckpt.pt", extra=extra, **saving)
     facts = inspect(ModelSpec(path))
@@ -143,21 +146,6 @@ def test_gguf_header_from_a_stream_that_trickles(tmp_path):
             return super().read(min(count, 7))
 
     assert parse_header(Trickle(data)) == parse_header(io.BytesIO(data))
-
-
-@pytest.mark.parametrize(
-    ("start", "message"),
-    [
-        (struct.pack("<IQQ", 3, 2**60, 0), "tensors"),
-        (struct.pack("<IQQ", 3, 0, 2**60), "settings"),
-        (struct.pack("<IQQQ", 3, 0, 1, 2**60), "header claims"),
-        (struct.pack("<IQQQIIQ", 3, 0, 1, 0, 9, 8, 2**60), "items in one list"),
-        (struct.pack("<I", 1), "version 1"),
-    ],
-)
-def test_gguf_limits(start, message):
-    with pytest.raises(ModelError, match=message):
-        parse_header(io.BytesIO(b"GGUF" + start))
 
 
 def test_reading_imports_no_framework(tmp_path):

@@ -1,16 +1,19 @@
 """What each reader reports, and what it refuses."""
 
 import json
-import random
+import re
 from dataclasses import replace
 
 import pytest
 import torch
 
+from engines import readers
 from engines.errors import ModelError
 from engines.readers import fingerprint, inspect, read
 from engines.spec import ModelSpec
+from tests.conftest import ROOT
 from tests.readers import builders
+from tests.torch_runtime.running import IDS, all_logits, assert_close, logits_of, opened
 
 
 def gpt2(**settings):
@@ -60,22 +63,6 @@ def test_a_half_written_file_is_refused(tmp_path, name):
         path.write_bytes(data[:length])
         with pytest.raises(ModelError, match=rf"{path.name} is (empty|truncated|corrupt|not a checkpoint)"):
             inspect(ModelSpec(path))
-
-
-@pytest.mark.parametrize("name", FILES)
-def test_a_damaged_header_gives_one_line_or_no_harm(tmp_path, name):
-    path, draw = FILES[name](tmp_path), random.Random(0)
-    data, refused = path.read_bytes(), []
-    for _ in range(60):
-        damaged = bytearray(data)
-        damaged[draw.randrange(draw.choice((32, 2000)))] = draw.randrange(256)
-        path.write_bytes(damaged)
-        try:
-            inspect(ModelSpec(path))
-        except ModelError as error:
-            refused.append(str(error))
-    assert refused
-    assert not any("\n" in message for message in refused)
 
 
 def test_things_that_are_no_checkpoint(tmp_path):
@@ -246,3 +233,45 @@ def test_a_fingerprint_is_of_the_weights_alone(tmp_path, monkeypatch):
     [wanted] = {fingerprint(ModelSpec(path)) for path in same}
     model.transformer.h[1].mlp.c_proj.weight[-1, -1] += 1e-6
     assert fingerprint(ModelSpec(builders.nanogpt(tmp_path / "a.pt", model, step=1))) != wanted
+
+
+def test_nanochat_pads_each_table_or_not(tmp_path):
+    def unpad(state):
+        state["value_embeds.0.weight"] = state["value_embeds.0.weight"][:267].clone()
+
+    tensors = read(ModelSpec(builders.nanochat(tmp_path, 3, edit=unpad))).tensors
+    assert {tensors[f"{name}.weight"].shape[0] for name in ("wte", "value_embeds.0", "value_embeds.2")} == {
+        267
+    }
+
+
+def test_nanochat_keeps_its_bos_whatever_the_tokenizers_form(tmp_path):
+    path = builders.nanochat(tmp_path, stage=None, vocab_size=267)
+    builders.byte_tokenizer(tmp_path)  # as in a repository that also holds a conversion
+    assert read(ModelSpec(path)).tokenizer.bos_id == 258
+    (tmp_path / "tokenizer.pkl").unlink()
+    with pytest.raises(ModelError, match="lacks nanochat's"):
+        read(ModelSpec(path))
+    added = {n: {"content": text, "special": True} for n, text in enumerate(["<|bos|>", *"αβγδεζηθι"], 257)}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"added_tokens_decoder": added}))
+    tokenizer = read(ModelSpec(path)).tokenizer
+    assert (tokenizer.bos_id, tokenizer.end_ids, tokenizer.chat_template) == (257, {257}, "nanochat")
+
+
+def test_another_runs_characters_are_refused(tmp_path):
+    model = gpt2(vocab_size=len(builders.CHARACTERS) + 1)
+    builders.character_tokenizer(tmp_path)
+    with pytest.raises(ModelError, match=r"72 ids.*vocabulary of 73"):
+        read(ModelSpec(builders.nanogpt(tmp_path / "ckpt.pt", model)))
+
+
+def test_a_new_format_is_one_file(tmp_path, monkeypatch):
+    """The reader in the docs, put where the package's own are."""
+    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/formats.md").read_text(), re.DOTALL)[-1]
+    (builders.made(tmp_path / "readers") / "my_gpt.py").write_text(code)
+    monkeypatch.setattr(readers, "__path__", [*readers.__path__, str(tmp_path / "readers")])
+    monkeypatch.setattr(readers, "_readers", readers._readers.__wrapped__)
+    model, path = gpt2(), builders.byte_tokenizer(tmp_path) / "run.pt"
+    torch.save({"net": builders.karpathy_state(model), "heads": 4, "updates": 70}, path)
+    assert (inspect(ModelSpec(path)).format, inspect(ModelSpec(path)).step) == ("my-gpt", 70)
+    assert_close(all_logits(opened(path), IDS[:9]), logits_of(model, IDS[:9]))

@@ -59,6 +59,23 @@ def test_vocab_and_merges(hub_model, tmp_path):
     assert assert_as_transformers(tmp_path).bos_id == 50256
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("whole", [True, False])
+def test_files_as_windows_saves_them(tmp_path, encoding, whole):
+    builders.byte_tokenizer(tmp_path, "é\n{{ messages }}")
+    if not whole:
+        (tmp_path / "tokenizer.json").unlink()
+        (tmp_path / "tokenizer_config.json").write_text("{}")
+        (tmp_path / "vocab.json").write_text('{"Ġ": 0, "a": 1, "Ġa": 2}')
+        (tmp_path / "merges.txt").write_text("#version: 0.2\nĠ a\n\n")
+    clean = load_tokenizer(tmp_path)
+    for file in tmp_path.iterdir():
+        file.write_bytes(file.read_text().replace("\n", "\r\n").encode(encoding))
+    ours = load_tokenizer(tmp_path)
+    assert (ours.encode("a a"), ours.chat_template) == (clean.encode("a a"), "é\n{{ messages }}")
+    assert whole or ours.encode("a a") == [1, 2]
+
+
 def sentencepiece_style(folder, bos, **settings):
     """Llama 2's kind: ▁ for a space, and bytes for what the vocabulary lacks."""
     pieces = [

@@ -1,6 +1,9 @@
 """The owner's own loader, starting with the example in the docs."""
 
+import json
+import os
 import re
+import shlex
 
 import pytest
 import torch
@@ -9,6 +12,7 @@ from engines.errors import ModelError
 from engines.readers import fingerprint, inspect, read
 from engines.spec import ModelSpec
 from tests.conftest import ROOT
+from tests.helpers import stepscope
 from tests.readers import builders
 from tests.torch_runtime.running import IDS, all_logits, assert_cache_changes_nothing, assert_close, opened
 
@@ -40,15 +44,21 @@ def loader(weights, code, function="Model"):
 
 
 def test_the_example_in_the_docs(tmp_path):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/formats.md").read_text(), re.DOTALL)[1]
+    page = (ROOT / "docs/formats.md").read_text()
+    code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
     assert len([line for line in code.splitlines() if line]) <= 10
     model = torch.nn.Sequential(torch.nn.Embedding(73, 64), torch.nn.Tanh(), torch.nn.Linear(64, 73))
     torch.save(model.state_dict(), tmp_path / "bigram.pt")
-    tokenizer = builders.character_tokenizer(tmp_path / "data")
-    runtime = opened(
-        tmp_path / "bigram.pt", loader=loader(tmp_path / "bigram.pt", code, "load"), tokenizer=tokenizer
+    builders.character_tokenizer(tmp_path / "data")
+    (tmp_path / "model.py").write_text(code)
+    command = shlex.split(re.search(r"^stepscope (compare bigram.*)", page, re.MULTILINE)[1])
+    done = stepscope(
+        *command, "--temperature=0", "--json", cwd=tmp_path, env=os.environ | {"PYTHONPATH": ROOT}
     )
-    assert_close(all_logits(runtime, IDS[:9]), model(torch.tensor(IDS[:9])).detach().numpy())
+    assert done.returncode == 0, done.stderr
+    ids = [builders.CHARACTERS.index("e"), *json.loads(done.stdout)["results"][0]["token_ids"]]
+    assert len(ids) > 9
+    assert model(torch.tensor(ids[:-1])).argmax(-1).tolist() == ids[1:]
 
 
 @pytest.mark.parametrize(
@@ -76,6 +86,19 @@ def test_each_kind_of_module(weights, arguments, body):
 def test_mistakes_are_named(weights, code, message):
     with pytest.raises(ModelError, match=message):
         opened(weights, loader=loader(weights, code))
+
+
+def test_a_cache_that_changes_the_logits_is_left_unused(weights):
+    code = SUMMING.format(arguments=", cache=None", body="return sums, 1")
+    runtime = opened(weights, loader=loader(weights, code))
+    assert "other logits" in runtime.notes[0]
+    assert_cache_changes_nothing(runtime)
+
+
+def test_a_file_may_have_any_name_and_import_its_neighbours(weights):
+    weights.with_name("my_layers.py").write_text(SUMMING.format(arguments="", body="return sums"))
+    weights.with_name("my-model.v2.py").write_text("from my_layers import Model")
+    assert opened(weights, loader=f"{weights.with_name('my-model.v2.py')}:Model").context == 64
 
 
 def test_reading_runs_no_code_and_takes_any_file(weights):

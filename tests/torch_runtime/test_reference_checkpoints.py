@@ -10,6 +10,7 @@ from engines.readers import inspect, read
 from engines.runtime import Chunk
 from engines.runtimes.torch_runtime import open_torch
 from engines.spec import ModelSpec
+from tests.helpers import stepscope
 
 FORMATS = {
     "nanogpt-bpe": "nanogpt",
@@ -44,3 +45,17 @@ def test_upstream_log_probabilities(shared, hub_model, name, precision, toleranc
     [logits] = open_torch(checkpoint, spec).forward([Chunk(0, ids[:-1], len(ids) - 1)])
     logprobs = torch.from_numpy(logits)[:, : tokenizer.size].log_softmax(-1)[range(len(ids) - 1), ids[1:]]
     assert logprobs.tolist() == pytest.approx(expected["logprobs"], abs=tolerance)
+
+
+@pytest.mark.parametrize("name", ["small-finest-web", "nanochat-gen5"])
+def test_through_the_command(shared, tmp_path, name):
+    folder = shared / "checkpoints" / name
+    expected = json.loads((folder / "expected.json").read_text())
+    (tmp_path / "text.txt").write_text(expected["text"])
+    options = [f"--option={key}={value}" for key, value in expected.get("options", {}).items()]
+    arguments = ["--text-file", tmp_path / "text.txt", "--precision", "float32", "--json", *options]
+    done = stepscope("score", folder / expected["checkpoint"], *arguments)
+    assert done.returncode == 0, done.stderr
+    scored = json.loads(done.stdout)
+    assert scored["token_ids"] == expected["token_ids"]
+    assert scored["logprobs"] == pytest.approx(expected["logprobs"], abs=1e-4)

@@ -8,8 +8,9 @@ import safetensors.torch
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from engines.errors import ModelError
+from engines.errors import ModelError, Overflow
 from engines.readers import fingerprint, inspect, read
+from engines.runtime import Chunk
 from engines.runtimes.torch_batched import BATCHED
 from engines.spec import ModelSpec
 from tests.readers import builders
@@ -30,7 +31,12 @@ UNUSUAL = {
     "gemma2": {"sliding_window": 8, "head_dim": 8},
     "granitemoe": {"num_local_experts": 4, "num_experts_per_tok": 2},
     "mixtral": {"num_local_experts": 4, "num_experts_per_tok": 2},
+    "gpt_oss": {"num_local_experts": 4, "num_experts_per_tok": 2, "head_dim": 8, "sliding_window": 8},
     "mamba": {"state_size": 4},
+    "mamba2": {"num_heads": 8, "head_dim": 8, "n_groups": 1, "state_size": 4},  # its config holds an infinity
+    "qwen2": {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1},
+    "olmo3": {"sliding_window": 8},
+    "gpt2": {"scale_attn_by_inverse_layer_idx": True},
     "opt": {"ffn_dim": 48, "word_embed_proj_dim": 32},
 }
 
@@ -47,9 +53,49 @@ def test_each_architecture(tmp_path, kind):
     builders.transformers_folder(tmp_path, model)
     runtime, wanted = opened(tmp_path), logits_of(model, IDS[:24])
     assert_close(all_logits(runtime, IDS[:24]), wanted)
-    assert assert_cache_changes_nothing(runtime, 24) == (0 if kind == "mamba" else 19)
+    assert assert_cache_changes_nothing(runtime, 24) == (0 if "mamba" in kind else 19)
     narrow = all_logits(opened(tmp_path, precision="float16"), IDS[:24])
     assert 0 < abs(narrow - wanted).mean() < 5e-3
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+@pytest.mark.parametrize(
+    ("kind", "settings", "passes"),
+    [
+        ("llama", {}, [2]),
+        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}, [1, 1]),
+        ("granitemoe", UNUSUAL["granitemoe"], [1, 1]),
+        ("mamba", UNUSUAL["mamba"], [1, 1]),
+    ],
+)
+def test_a_step_runs_only_the_new_ids_and_visitors_share_a_pass(tmp_path, kind, settings, passes, precision):
+    builders.transformers_folder(tmp_path, builders.tiny_model(kind, **settings))
+    runtime, embedded, projected = opened(tmp_path, precision=precision), [], []
+    module = runtime.model.module
+    module.lm_head.register_forward_hook(lambda _, inputs, __: projected.append(inputs[0].shape[1]))
+    runtime.forward([Chunk(0, IDS[:20], 1), Chunk(3, IDS[5:12], 1)])
+    assert projected == passes
+    module.get_input_embeddings().register_forward_hook(lambda _, ids, __: embedded.append(ids[0].numel()))
+    runtime.forward([Chunk(0, [7], 1), Chunk(3, [8], 1)])
+    assert embedded == passes
+
+
+def test_the_cache_is_written_in_place(tmp_path):
+    runtime = opened(builders.transformers_folder(tmp_path, builders.tiny_model("opt", **UNUSUAL["opt"])))
+    places = set()
+    for token in IDS[:9]:
+        runtime.forward([Chunk(0, [token], 1)])
+        places.add(runtime.model._caches[0].layers[0].keys.data_ptr())
+    assert len(places) == 1
+
+
+@pytest.mark.parametrize("name", ["model.embed_tokens.weight", "model.layers.0.mlp.up_proj.weight"])
+def test_float16_says_when_it_overflows(tmp_path, name):
+    edit_weights(
+        builders.transformers_folder(tmp_path) / "model.safetensors", lambda s: s[name][9].fill_(1e6)
+    )
+    with pytest.raises(Overflow):
+        opened(tmp_path, precision="float16")
 
 
 @pytest.mark.parametrize("repository", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
@@ -110,7 +156,7 @@ def test_code_in_the_folder_never_runs(tmp_path, kind):
     (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     own = {"model_type": kind, "auto_map": {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}}
     config.write_text(json.dumps(json.loads(config.read_text()) | own))
-    with pytest.raises(ModelError, match="needs the code that comes with it.*trust_remote_code"):
+    with pytest.raises(ModelError, match=r"needs the code that comes with it.*trust_remote_code"):
         opened(tmp_path)
     assert not (tmp_path / "ran").exists()
 

@@ -61,7 +61,7 @@ class PidController(nn.Module):
         integral = max(-top, min(top, before.integral + error))  # or it winds up at an unreachable budget
         terms = (error, integral, error - before.error)
         push = sum(gain * term for gain, term in zip(self.gains, terms, strict=True))
-        index = max(0, min(top, round(top / 2 + push + before.doubt)))
+        index = max(0, min(top, round(top / 2 + push + min(before.doubt, 1.5))))
         self.active_rank_idx.fill_(index)
         self.prev_err.fill_(error)
         self.integral_err.fill_(integral)

@@ -1,0 +1,127 @@
+"""The tensor-train example: its controller, and its gauges on the way to a client and to the page."""
+
+import json
+import re
+import shutil
+import statistics
+
+import httpx
+import pytest
+import yaml
+from playwright.sync_api import expect
+
+from engines import loading
+from engines.events import Generate, Sampling, Score, Token
+from engines.spec import ModelSpec
+from scripts.launching import ROOT, App
+from stepscope.catalog import load_registry
+
+EXAMPLE = ROOT / "examples/tensor_train"
+PROBES = yaml.safe_load((EXAMPLE / "registry.yaml").read_text())["runs"][0]["probes"]
+STORY = r"A \w+ \w+ walked to the \w+, found an? \w+, and [\w ]+\."
+ASK = Generate("Tell me a story.", Sampling(max_tokens=90, temperature=0), "chat", "roles")
+
+
+def example(folder=EXAMPLE / "model", **options):
+    return loading.load(ModelSpec(folder, trust_remote_code=True, probes=tuple(PROBES.items()), **options))
+
+
+def tokens(batcher):
+    return [event for event in batcher.run(ASK) if isinstance(event, Token)]
+
+
+def test_it_was_trained_and_its_rank_moves():
+    batcher, ready = example()
+    reply = tokens(batcher)
+    assert (ready.notes, batcher.runtime.notes) == ((), ())
+    assert re.fullmatch(STORY, "".join(token.text for token in reply))
+    assert len({token.probes["active_tt_rank"] for token in reply}) >= 3
+    assert tokens(batcher) == reply
+
+
+def test_the_controller_holds_the_budget_and_the_rank_changes_the_logits():
+    batcher, _ = example()
+    scores = set()
+    for budget in (0.2, 0.4, 0.7):
+        batcher.runtime.model.module.model.pid_controller.target_budget = budget
+        ranks = [token.probes["active_tt_rank"] for token in tokens(batcher)]
+        assert statistics.mean(ranks) / 16 == pytest.approx(budget, abs=0.05)
+        scores.add(list(batcher.run(Score("User: Hello!\n")))[-1].logprobs)
+    assert len(scores) == 3
+
+
+def test_the_entries_in_the_docs(tmp_path):
+    """The real model cannot be had, so its entry is checked as far as the example can stand in for it."""
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/research-models.md").read_text(), re.DOTALL)
+    (tmp_path / "registry.yaml").write_text(blocks[-1].replace("COMMIT", "0123456789" * 4))
+    [entry] = load_registry(tmp_path / "registry.yaml").runs[0].checkpoints
+    assert (entry.id, entry.template, entry.init, entry.trust_remote_code) == (
+        "qtensorformer",
+        "roles",
+        "random",
+        True,
+    )
+    assert dict(entry.probes) == PROBES == yaml.safe_load(blocks[0])["probes"]
+
+
+@pytest.fixture(scope="module")
+def app(tmp_path_factory):
+    folder = shutil.copytree(EXAMPLE, tmp_path_factory.mktemp("example") / "copy")
+    registry = yaml.safe_load((folder / "registry.yaml").read_text())
+    registry["runs"].append(
+        {
+            "id": "plain",
+            "checkpoints": [
+                {"id": f"toy-{n}", "source": str(ROOT / f"assets/demo/pretrain/checkpoint-{n}")}
+                for n in (0, 30)
+            ],
+        }
+    )
+    registry["selection"] = ["toy-0", "toy-30"]
+    (folder / "registry.yaml").write_text(yaml.safe_dump(registry, sort_keys=False))
+    with (folder / "model/modeling_tensor_train.py").open("a") as code:
+        code.write(
+            f"\nimport json, os\njson.dump(dict(os.environ), open({str(folder.parent / 'seen')!r}, 'w'))\n"
+        )
+    secrets = {"HF_TOKEN": "made-up-secret", "OTHER_API_KEY": "made-up-secret"}
+    with App("--registry", folder / "registry.yaml", env=secrets) as running:
+        running.seen = folder.parent / "seen"
+        yield running
+
+
+def test_clients_get_the_gauges_and_the_code_gets_no_secrets(app):
+    body = {
+        "model": "tensor-train",
+        "messages": [{"role": "user", "content": "Who are you?"}],
+        "temperature": 0,
+    }
+    reply = httpx.post(f"{app.url}/v1/chat/completions", json=body, timeout=300).json()
+    assert reply["choices"][0]["message"]["content"] == "I am a small model whose rank changes as I write."
+    telemetry = httpx.get(f"{app.url}/v1/telemetry").json()
+    assert {name: reply["telemetry"][name] for name in PROBES}.items() <= telemetry.items()
+    assert (telemetry["target_budget"], telemetry["vocab_size"], telemetry["num_layers"]) == (0.4, 256, 2)
+    assert telemetry["active_tt_rank"] in (1, 2, 4, 8, 16)
+    environment = json.loads(app.seen.read_text())
+    assert environment["HF_HUB_OFFLINE"] == "1"
+    assert "made-up-secret" not in environment.values()
+
+
+def test_the_page_plots_them_once_a_model_has_them(app, page):
+    page.goto(app.url)
+    panel = page.locator(".probes")
+    page.get_by_label("Checkpoint in pane A").wait_for()
+    expect(panel).to_be_hidden()
+    page.get_by_label("Checkpoint in pane A").select_option("tensor-train")
+    page.get_by_label("Your words").fill("Who are you?")
+    page.locator(".send").click()
+    expect(page.locator(".turn .ending")).to_have_count(2)
+    expect(panel.locator("h3")).to_have_text([name.replace("_", " ") for name in PROBES])
+    expect(panel.locator("[data-probe=target_budget] li")).to_have_text(["A0.4"])
+    expect(panel.locator(".place")).to_have_text(re.compile(r"Token (\d\d) of \1"))
+    line = panel.locator("[data-probe=active_tt_rank] .chart path").get_attribute("d")
+    assert len(set(re.findall(r"V([\d.]+)", line))) >= 2
+
+    panel.get_by_label("Look at a token").press("Home")
+    expect(panel.locator("mark")).to_have_text("I")
+    page.get_by_label("Checkpoint in pane A").select_option("toy-0")
+    expect(panel).to_be_hidden()
