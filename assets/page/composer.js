@@ -2,6 +2,7 @@
 
 import { examplesFor, requireText, reveal, submitOnEnter } from "./controls.js";
 import { fill, h, whenChanged } from "./dom.js";
+import { dismiss } from "./experts/plan.js";
 import { lensLegend, lensSwitch } from "./lens/switch.js";
 import { gather } from "./share/compare.js";
 import { shareButton } from "./share/dialog.js";
@@ -69,19 +70,34 @@ export class Composer {
   }
 
   async send(round) {
+    let stopped = false;
+    const panes = [...this.app.panes];
+    const stop = () => {
+      stopped = true;
+      panes.forEach((pane) => dismiss(pane.plan));
+    };
+    this.running = [{ stop }];
+    this.showButtons();
+    reveal(panes[0].element, 300);
+    const approved = await Promise.all(panes.map((pane) => pane.approve()));
+    const going = panes.filter((pane, index) => approved[index] && this.app.panes.includes(pane) && !stopped);
+    if (going.length) await this.follow(round, going);
+    else this.box.value ||= round.prompt;
+    this.running = null;
+    this.showButtons();
+  }
+
+  async follow(round, panes) {
     this.round = round;
     this.fromLink?.remove();
-    const asks = this.app.panes.map((pane) => pane.ask(round));
+    const asks = panes.map((pane) => pane.ask(round));
     const listeners = asks.map(({ job }) => job.listen);
     const stream = this.app.server.stream("ask", { panes: asks.map((ask) => ask.request) }, listeners);
     asks.forEach(({ job }, lane) => (job.stop = () => stream.stop(lane)));
     this.running = asks.map(({ job }) => job);
     this.showButtons();
     this.app.say("The models are writing.");
-    reveal(this.app.panes[0].element, 300);
     await stream.finished;
-    this.running = null;
-    this.showButtons();
     this.app.say("The replies are ready.");
   }
 

@@ -1,6 +1,7 @@
 // The small controls that the views' forms have in common.
 
 import { h, setText } from "./dom.js";
+import { approve } from "./experts/plan.js";
 import * as format from "./format.js";
 
 let folds = 0;
@@ -84,7 +85,7 @@ export class DownloadNote {
   async show(entries) {
     this.entries = entries;
     this.draw();
-    const models = entries.filter(({ id, downloaded, size }) => !downloaded && !size && !this.sizes.has(id)).map(({ id }) => id);
+    const models = entries.filter(({ id, downloaded, size, on_demand }) => !downloaded && !on_demand && !size && !this.sizes.has(id)).map(({ id }) => id);
     if (!models.length) return;
     models.forEach((id) => this.sizes.set(id, undefined));
     const found = await this.app.server.json("sizes", { models }).catch(() => ({}));
@@ -93,17 +94,26 @@ export class DownloadNote {
   }
 
   draw() {
-    const sizes = this.entries.filter((entry) => !entry.downloaded).map((entry) => entry.size ?? this.sizes.get(entry.id));
+    const sizes = this.entries.filter((entry) => !entry.downloaded).map((entry) => (entry.on_demand ? 0 : (entry.size ?? this.sizes.get(entry.id))));
     const total = sizes.reduce((sum, size) => sum + (size ?? 0), 0);
     const unknown = sizes.filter((size) => size === null).length;
-    const parts = [total && format.bytes(total), unknown && `${unknown} of unknown size`].filter(Boolean);
+    const onDemand = this.entries.some((entry) => entry.on_demand && !entry.downloaded);
+    const parts = [total && format.bytes(total), unknown && `${unknown} of unknown size`, onDemand && "part of a very large model"].filter(Boolean);
     const words = sizes.includes(undefined) ? "finding the download size…" : `the server must first download ${parts.join(", and ")}`;
     setText(this.element, parts.length || sizes.includes(undefined) ? words : "nothing to download");
     this.element.classList.toggle("needed", parts.length > 0);
   }
 }
 
-// A chip for each of these entries, under its stage's name. `chosen` is a Set of ids, which the chips change.
+// A model whose experts are fetched on demand says in `element` what it needs, and may wait for a yes.
+export async function approveAll(app, entries, element) {
+  for (const entry of entries.filter((entry) => entry?.on_demand)) {
+    if (!(await approve(app, entry, element))) return false;
+  }
+  return true;
+}
+
+// A checkbox for each of these entries, under its stage's name. `chosen` is a Set of ids, which they change.
 export function checkpointChips(app, entries, chosen, onChange) {
   const chip = (entry) => {
     const onchange = ({ target }) => {

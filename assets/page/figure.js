@@ -35,6 +35,9 @@ function lineTraces(plot, xaxis, style) {
     const what = (alike === 1 && ROLES[line.role]) || line.name;
     const name = plotText(style.severalRuns ? `${run}: ${what[0].toLowerCase()}${what.slice(1)}` : what);
     const shown = line.smooth ?? line.raw;
+    // A point with a gap on each side has no line to be seen on.
+    const alone = (index) => (shown.y[index - 1] ?? null) === null && (shown.y[index + 1] ?? null) === null;
+    const sizes = shown.y.map((y, index) => (y !== null && (shown.y.length < 3 || alone(index)) ? 5 : 0));
     const common = { xaxis, type: "scatter", legendgroup: name, showlegend: false };
     const traces = [
       {
@@ -42,7 +45,8 @@ function lineTraces(plot, xaxis, style) {
         ...shown,
         name,
         showlegend: style.firstNamed(name),
-        mode: shown.x.length < 3 ? "lines+markers" : "lines",
+        mode: sizes.some(Boolean) ? "lines+markers" : "lines",
+        marker: { size: sizes, opacity: 1, line: { width: 0 } },
         line: { color, width: 1.7, dash: line.role === "val_loss" ? "dot" : "solid" },
         hovertemplate: `%{y:.4~g} at ${shown.text ? "%{text}" : "%{x:,}"}<extra>%{fullData.name}</extra>`,
       },

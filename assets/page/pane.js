@@ -2,6 +2,7 @@
 
 import { fillChooser, fillFacts } from "./checkpoint.js";
 import { fill, h, setText, showNotice } from "./dom.js";
+import { approve, dismiss } from "./experts/plan.js";
 import * as format from "./format.js";
 import { markParting } from "./lens/parting.js";
 import { ALTERNATIVES } from "./lens/words.js";
@@ -23,6 +24,7 @@ export class Pane {
     this.loadButton = h("button.button.load", { onclick: () => this.load() });
     this.removeButton = h("button.remove", { "aria-label": `Remove pane ${letter}`, title: "Remove this pane", onclick: () => app.removePane(this) }, "×");
     this.facts = h("div.facts");
+    this.plan = h("div");
     this.progress = new ProgressBar();
     this.notice = h("p.notice", { role: "alert", hidden: true });
     this.chat = h("div.chat", { tabIndex: 0, role: "group", "aria-label": `Replies in pane ${letter}` });
@@ -34,7 +36,7 @@ export class Pane {
       { "data-letter": letter, "aria-label": `Pane ${letter}`, onpointerdown: () => (app.active = this) },
       h("div.top", {}, h("span.letter", { "aria-hidden": "true" }, letter), this.select, this.loadButton, this.removeButton),
       this.facts,
-      h("div.body", {}, this.progress.element, this.notice, this.chat),
+      h("div.body", {}, this.plan, this.progress.element, this.notice, this.chat),
       h("label.own", {}, this.own, "Own settings for this pane"),
       this.form.element,
     );
@@ -78,8 +80,8 @@ export class Pane {
       this.chat.scrollTop = this.chat.scrollHeight;
       return;
     }
-    const { kind, downloaded, size } = this.entry;
-    const fetching = downloaded || this.app.states[this.model] ? "" : ` It will be downloaded first${size ? ` (${format.bytes(size)})` : ""}.`;
+    const { kind, downloaded, size, on_demand: onDemand } = this.entry;
+    const fetching = downloaded || onDemand || this.app.states[this.model] ? "" : ` It will be downloaded first${size ? ` (${format.bytes(size)})` : ""}.`;
     const hint = `Press Compare, and this checkpoint will ${kind === "chat" ? "answer you" : "carry on from your words"}.${fetching}`;
     if (this.chat.textContent !== hint) fill(this.chat, h("p.hint", {}, hint));
   }
@@ -90,12 +92,19 @@ export class Pane {
   }
 
   clear() {
+    dismiss(this.plan);
     this.chats.clear();
     showNotice(this.notice, null);
     this.showChat();
   }
 
+  // Resolves to whether to go ahead: a very large model first says what it needs.
+  approve() {
+    return approve(this.app, this.entry, this.plan);
+  }
+
   stop() {
+    dismiss(this.plan);
     this.job?.stop?.();
     this.job = null;
     this.progress.hide();
@@ -119,7 +128,8 @@ export class Pane {
     return job;
   }
 
-  load() {
+  async load() {
+    if (!(await this.approve()) || this.job) return;
     let settled = false;
     const job = this.begin((event) => {
       if (!settled && event.message && this.job === job) showNotice(this.notice, event.message);

@@ -1,7 +1,7 @@
 // The Diff tab: one text, read by several checkpoints.
 
 import { onThemeChange } from "../chart.js";
-import { reveal } from "../controls.js";
+import { approveAll, reveal } from "../controls.js";
 import { fill, h, setText, showNotice } from "../dom.js";
 import { ProgressBar } from "../progress.js";
 import { linked, linkedModels } from "../share/link.js";
@@ -34,13 +34,14 @@ class Diff {
     this.app = app;
     this.form = new DiffForm(app, () => this.start());
     this.notice = h("p.notice", { role: "alert", hidden: true });
+    this.plan = h("div");
     this.doing = h("p");
     this.progress = new ProgressBar();
     this.waiting = h("div.waiting.card", {}, this.doing, this.progress.element);
     this.results = h("div.results");
     const intro = h("p.intro", {}, h("strong", {}, "See what it learnt."), " Two ", term("checkpoint", "checkpoints"), " read the same text, and you see which words each saw coming.");
     element.classList.add("diff");
-    fill(element, intro, this.form.element, this.notice, this.results);
+    fill(element, intro, this.form.element, this.plan, this.notice, this.results);
     this.invite();
     onThemeChange(() => this.answer?.draw());
 
@@ -70,7 +71,7 @@ class Diff {
   async start() {
     const { app, form } = this;
     const asked = !form.go.stream && form.read();
-    if (!asked) return;
+    if (!asked || !(await approveAll(app, asked.models.map((id) => app.entries.get(id)), this.plan)) || form.go.stream) return;
     this.fromLink?.remove();
     this.weights?.stop();
     this.answer = null;

@@ -61,7 +61,7 @@ export class Moment {
     fill(
       copy.body,
       copy.turns.length ? copy.turns.map((turn) => turn.element) : h("p.aside", {}, hint),
-      twins.length > 0 && h("p.remark", {}, `Its weights are identical to those of ${twins.join(", ")}.`),
+      twins.length > 0 && h("p.remark", {}, `Its weights are identical to those of ${twins.slice(0, 3).join("; ")}${twins.length > 3 ? ` and ${twins.length - 3} more` : ""}.`),
     );
   }
 

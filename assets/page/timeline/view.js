@@ -1,6 +1,6 @@
 // The Timeline tab: one prompt through a whole run.
 
-import { checkbox, checkpointChips, DownloadNote, examplesFor, fold, GoButton, requireText, reveal, submitOnEnter } from "../controls.js";
+import { approveAll, checkbox, checkpointChips, DownloadNote, examplesFor, fold, GoButton, requireText, reveal, submitOnEnter } from "../controls.js";
 import { fill, h, setText, showNotice, whenChanged } from "../dom.js";
 import { lensLegend, lensSwitch } from "../lens/switch.js";
 import { ALTERNATIVES } from "../lens/words.js";
@@ -36,6 +36,7 @@ class Timeline {
     this.measuring = h("span.option", { hidden: true }, this.measure.element, term("measure", "What?"));
     this.settings = new SettingsForm({ max_tokens: 64 });
     this.notice = h("p.notice", { role: "alert", hidden: true });
+    this.plan = h("div");
     this.course = new Course(app, (moment) => this.choose(moment, true));
     this.spotlight = h("div.spotlight.card", { tabIndex: 0, role: "group", "aria-label": "The chosen checkpoint" });
     this.cards = h("div.moments");
@@ -51,7 +52,7 @@ class Timeline {
     );
     const intro = h("p.intro", {}, h("strong", {}, "Watch a model learn."), " The same words go to each ", term("checkpoint", "checkpoint"), " of one training run, from its first step to its last.");
     element.classList.add("timeline");
-    fill(element, intro, this.form, this.notice, lensLegend(), h("div.theatre", {}, this.course.element, this.spotlight), this.cards);
+    fill(element, intro, this.form, this.plan, this.notice, lensLegend(), h("div.theatre", {}, this.course.element, this.spotlight), this.cards);
     app.on("catalog", () => this.refresh());
   }
 
@@ -150,7 +151,7 @@ class Timeline {
     const { app, moments } = this;
     const fits = moments.length > 0 && moments.length <= this.most;
     showNotice(this.notice, fits ? null : `Choose between 1 and ${this.most} checkpoints.`);
-    if (!fits) return;
+    if (!fits || !(await approveAll(app, this.entries, this.plan)) || this.go.stream) return;
     this.fromLink?.remove();
     const request = { prompt: this.box.value, ...this.settings.read(), alternatives: ALTERNATIVES };
     if (this.suggested.includes(request.prompt)) request.settings.seed ??= EXAMPLE_SEED;
