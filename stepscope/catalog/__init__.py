@@ -1,6 +1,6 @@
 """The checkpoints on offer: the registry, discovery and downloads. Running them is the pool's job."""
 
-from stepscope.catalog.catalog import Catalog, scan
+from stepscope.catalog.catalog import Catalog
 from stepscope.catalog.dump import dump_registry
 from stepscope.catalog.errors import (
     Cancelled,
@@ -32,6 +32,5 @@ __all__ = [
     "assets_folder",
     "dump_registry",
     "load_registry",
-    "scan",
     "shipped_registry",
 ]

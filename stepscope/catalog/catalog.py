@@ -1,7 +1,7 @@
 """The one object through which the application sees checkpoints. It loads no model and draws nothing."""
 
-import logging
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -24,12 +24,11 @@ from stepscope.catalog.schema import Entry, Registry
 from stepscope.catalog.snapshots import Builder, Snapshot
 from stepscope.catalog.sources import parse_source
 from stepscope.catalog.twins import Twins, resident_key
-from stepscope.catalog.watching import Watcher
+from stepscope.catalog.watching import Watcher, glance
 from stepscope.curves import Log, LogError
 
-logger = logging.getLogger(__name__)
-
 WATCH_EVERY = 0.7  # seconds
+REFRESH_EVERY = 20.0  # seconds, for the rare change that a glance misses
 LIST_EVERY = 30.0  # seconds between two turns at listing what is on the Hub
 LISTED_AT_ONCE = 12  # branches, at two requests each: half of what the Hub allows without a token
 
@@ -49,11 +48,13 @@ class Catalog:
         self._lock = threading.RLock()  # never held across the network or a long read
         self._searching = threading.Lock()
         self._watcher = Watcher(
-            {self.refresh: WATCH_EVERY, self.find_twins: WATCH_EVERY, self._list_remote: LIST_EVERY}
+            {self._watch: WATCH_EVERY, self.find_twins: WATCH_EVERY, self._list_remote: LIST_EVERY}
         )
         self._log_failures: dict[str, str] = {}
         self._version = 0
         self._hashed = 0  # the version whose files were last compared
+        self._seen: object = None
+        self._refreshed = 0.0
 
         home, inspector = Path(home).absolute(), Inspector()
         self._disk = Disk(home, disk or registry.disk)
@@ -121,10 +122,7 @@ class Catalog:
         return resident_key(entry)
 
     def is_local(self, entry: Entry) -> bool:
-        try:
-            return self._fetcher.cached(entry) is not None
-        except UserError:
-            return True  # it is on another server, or here and damaged: no download would mend that
+        return self._fetcher.is_local(entry)
 
     def local_spec(self, entry: Entry) -> ModelSpec | None:
         """With no network: None unless every file is here and sound."""
@@ -224,6 +222,15 @@ class Catalog:
     def close(self) -> None:
         self._watcher.close()
 
+    def _watch(self) -> None:
+        """Searching 150 checkpoints takes a third of a second, so that waits for a sign of change."""
+        seen = glance(self._offer.local_sources())
+        if seen != self._seen or time.monotonic() > self._refreshed + REFRESH_EVERY:
+            self.refresh()
+            self._seen, self._refreshed = seen, time.monotonic()
+        elif [s for run in self.registry.runs for s in run.stages if s.log and self._builder.read_log(s.log)]:
+            self._publish()
+
     def _list_remote(self) -> None:
         for slot in self._offer.slots:
             if slot.is_on_hub and not slot.runs and not self._watcher.closed.is_set():
@@ -258,11 +265,3 @@ class Catalog:
             if (snapshot, same) != (self._snapshot, self._same):
                 self._snapshot, self._same = snapshot, same
                 self._version += 1
-
-
-def scan(source: str, *, home: Path, options: Mapping[str, str] | None = None) -> Registry:
-    """What a source holds. Whatever was passed over is logged as a warning."""
-    catalog = Catalog(None, [source], home=home, options=options)
-    for problem in catalog.problems:
-        logger.warning("%s", problem)
-    return catalog.registry

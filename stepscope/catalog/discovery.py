@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from stepscope.catalog.conflicts import refuse_conflict
-from stepscope.catalog.errors import Missing, SourceError
+from stepscope.catalog.errors import Missing, Offline, SourceError
 from stepscope.catalog.facts import Inspector, with_guesses
 from stepscope.catalog.fetching import Fetcher
 from stepscope.catalog.grouping import Group, group, step_in
@@ -91,7 +91,8 @@ class Discovery:
             try:
                 steps = branch_steps(listings.branches(hub, PATIENCE))
             except SourceError as error:
-                report(f"Only the main branch of {hub} is offered: its branches could not be listed. {error}")
+                cure = error if isinstance(error, Offline) else f"Name another as {hub}@BRANCH."
+                report(f"Only the main branch of {hub} is offered: its branches could not be listed. {cure}")
         if not (steps or runs) and "config.json" in tree.names:
             raise weightless(hub)
         return [self._branch_run(search, hub, steps, runs[0] if runs else None)] if steps else runs

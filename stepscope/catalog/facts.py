@@ -50,6 +50,11 @@ class Inspector:
             raise type(outcome)(str(outcome))
         return outcome
 
+    def needed_nothing(self, spec: ModelSpec) -> bool:
+        """Whether it had its own tokenizer and base when it was last read. No file is looked at."""
+        facts = self._read.get(spec, (None, None))[1]
+        return isinstance(facts, Facts) and not (facts.needs_tokenizer or facts.needs_base)
+
     def why_wait(self, path: Path, fields: Mapping[str, Any]) -> str | None:
         """Why a file is not offered yet. One that was offered stays while it is being overwritten."""
         try:

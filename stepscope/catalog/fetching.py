@@ -3,8 +3,6 @@
 import hashlib
 import re
 import threading
-import time
-from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,10 +15,11 @@ from engines.spec import Facts, ModelSpec
 from stepscope.catalog import files, layouts
 from stepscope.catalog.conflicts import refuse_conflict, unpinned
 from stepscope.catalog.disk import Disk
-from stepscope.catalog.errors import Cancelled, Missing, SourceError
+from stepscope.catalog.errors import Missing, SourceError
 from stepscope.catalog.facts import Inspector, spec_for
 from stepscope.catalog.hub import Listing, Listings
 from stepscope.catalog.layouts import USUAL, Allowed
+from stepscope.catalog.metering import Meter
 from stepscope.catalog.net import LONGEST_WAIT, Patience, Request, opened, owners_timeout, retrying
 from stepscope.catalog.schema import Entry
 from stepscope.catalog.sources import Hub, Source, Url, parse_companion, parse_source
@@ -49,40 +48,20 @@ class Fetched:
     parts: dict[Role, Part]
 
 
-class _Meter:
-    """Reports the bytes on disk ten times a second, and is where a fetch notices that it is cancelled."""
-
-    def __init__(self, on_progress: Callable[[Progress], None], cancel: threading.Event) -> None:
-        self.on_progress = on_progress
-        self.cancel = cancel
-        self.transfers: dict[Path, Transfer] = {}
-        self.recent: deque[tuple[float, int]] = deque(maxlen=30)  # the speed is that of the last 3 seconds
-
-    def add(self, transfers: Iterable[Transfer]) -> None:
-        self.transfers |= {transfer.blob: transfer for transfer in transfers}
-        self.recent.clear()  # bytes that were already there are no speed
-
-    def pulse(self, note: str) -> None:
-        if self.cancel.is_set():
-            raise Cancelled
-        if (self.transfers or note) and (not self.recent or time.monotonic() - self.recent[-1][0] >= 0.1):
-            self.report(note)
-
-    def report(self, note: str = "") -> None:
-        now, done = time.monotonic(), sum(transfer.on_disk() for transfer in self.transfers.values())
-        sizes = [transfer.size for transfer in self.transfers.values()]
-        then, before = self.recent[0] if self.recent else (now, done)
-        self.recent.append((now, done))
-        speed = max(done - before, 0) / (now - then) if now > then else 0.0
-        total = 0 if None in sizes else sum(filter(None, sizes))
-        self.on_progress(Progress("downloading", done, total, speed, note))
-
-
 class Fetcher:
     def __init__(self, home: Path, disk: Disk, inspector: Inspector) -> None:
         self.listings = Listings(home / "listings")
         self._disk = disk
         self._inspector = inspector
+
+    def is_local(self, entry: Entry) -> bool:
+        named = entry.tokenizer or entry.base
+        if not named and self._inspector.needed_nothing(spec_for(Path(entry.source), dict(entry))):
+            return True  # the page asks this of every checkpoint whenever a log grows
+        try:
+            return self.cached(entry) is not None
+        except UserError:
+            return True  # it is on another server, or here and damaged: no download would mend that
 
     def cached(self, entry: Entry) -> Fetched | None:
         """With no network: None if something must be downloaded first."""
@@ -105,7 +84,7 @@ class Fetcher:
         keep: Callable[[Iterable[Path]], None],
     ) -> Fetched:
         """`keep` is told of each file before it is relied on, so that no eviction takes it."""
-        meter = _Meter(on_progress, cancel)
+        meter = Meter(on_progress, cancel)
         patience = Patience(longest_wait=LONGEST_WAIT, pulse=meter.pulse, first_answer=owners_timeout())
         parts: dict[Role, Part] = {}
         wanted, allowed = _named_parts(entry), Allowed.by(dict(entry))

@@ -18,7 +18,11 @@ Stamp = tuple[tuple[str, int, int, int, int], ...]
 
 def walk(root: Path, depth: int = MAX_DEPTH) -> dict[str, int]:
     """The size of each file under a folder, by relative name. Hidden files and environments are left out."""
-    sizes: dict[str, int] = {}
+    return {name: seen.st_size for name, seen in stats(root, depth).items()}
+
+
+def stats(root: Path, depth: int) -> dict[str, os.stat_result]:
+    found: dict[str, os.stat_result] = {}
     visited = set()
     folders = [(str(root), "", 0)]
     for folder, prefix, level in folders:
@@ -34,12 +38,12 @@ def walk(root: Path, depth: int = MAX_DEPTH) -> dict[str, int]:
                     continue
                 with suppress(OSError):
                     if item.is_file():
-                        sizes[prefix + item.name] = item.stat().st_size
+                        found[prefix + item.name] = item.stat()
                     elif item.is_dir() and level < depth:
                         folders.append((item.path, f"{prefix}{item.name}/", level + 1))
-        if depth and len(sizes) + len(folders) > MAX_FILES:
+        if depth and len(found) + len(folders) > MAX_FILES:
             raise SourceError(f"{root} holds over {MAX_FILES:,} files. Name the training run's own folder.")
-    return sizes
+    return found
 
 
 def require(path: Path) -> None:

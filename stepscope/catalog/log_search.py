@@ -1,6 +1,7 @@
 """Which of the files around a stage's checkpoints is its log. grouping.py ranks the names; this tries them."""
 
 import itertools
+import math
 import posixpath
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -11,7 +12,7 @@ from stepscope.catalog.layouts import join
 from stepscope.catalog.logs import Logs
 from stepscope.catalog.naming import natural, stem
 from stepscope.catalog.trees import Tree
-from stepscope.curves import LogError, may_be_log
+from stepscope.curves import LogError, Series, locate, may_be_log
 
 LOGS_TRIED = 6
 SMALL_LOG = 2_000_000  # bytes
@@ -36,6 +37,13 @@ def find_log(
         except LogError as error:
             failures.append(str(error))
             continue
+        if log.main_loss and log.format == "trainer_state":
+            others = [other for other in tree.names if not other.endswith("trainer_state.json")]
+            rest = {other for other in tree.names if other != name}
+            rivals = (next(logs_for(stage, stages, everything, names), None) for names in (others, rest))
+            return _furthest(
+                logs, source, log.main_loss, [tree.source_of(rival) for rival in rivals if rival]
+            ), {}
         if log.main_loss:
             return source, {stem(mark.file): mark.step for mark in log.marks if mark.file}
         lossless = lossless or source
@@ -47,6 +55,18 @@ def find_log(
     if failures and not lossless:
         report(failures[0])
     return lossless, {}
+
+
+def _furthest(logs: Logs, source: str, curve: Series, rivals: list[str]) -> str:
+    """Trainer's state ends where it was saved. Another log takes over if it agrees with it and goes on."""
+    for rival in rivals:
+        with suppress(LogError):
+            log = logs.read(rival)
+            if log.main_loss and log.main_loss.x_axis == "step" and log.main_loss.x[-1] > curve.x[-1]:
+                place = locate(log, int(curve.x[-1]))
+                if place and math.isclose(place.y, curve.y[-1], rel_tol=1e-3):
+                    source, curve = rival, log.main_loss
+    return source
 
 
 def _by_content(tree: Tree, stage: Group) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Which runs are on offer, and in what order: the owner's sources first, then the registry's own."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from engines.errors import UserError
 from stepscope.catalog.conflicts import refuse_conflict
 from stepscope.catalog.discovery import Discovery, Search
 from stepscope.catalog.errors import Missing, SourceError, listed, suggestion
-from stepscope.catalog.files import walk
+from stepscope.catalog.files import MAX_DEPTH, walk
 from stepscope.catalog.schema import Entry, Registry, Run
 from stepscope.catalog.sources import Hub, parse_source
 from stepscope.curves import choose_log
@@ -98,6 +98,13 @@ class Offer:
     def withheld(self) -> set[str]:
         everything = (run for slot in self.slots for run in slot.runs)
         return set(_names(everything)) - set(_names(self.runs()))
+
+    def local_sources(self) -> Iterator[tuple[Path, int]]:
+        """What there is to watch, and how many folders deep."""
+        for slot in self.slots:
+            places = [slot.search.source] if slot.search else [parse_source(e.source) for e in slot.entries()]
+            depth = MAX_DEPTH if slot.search and not slot.search.single else 0
+            yield from ((place, depth) for place in places if isinstance(place, Path))
 
     def is_pending(self) -> bool:
         """Whether a remote run has yet to be listed, so that more ids may come."""

@@ -82,8 +82,9 @@ class Builder:
                 fields, spec = fields | fields_of(fetched.facts), fetched.spec
         return _Learnt(fields, spec, files.model_stamp(path), problem)
 
-    def read_log(self, source: str) -> None:
-        """As far as that needs no network."""
+    def read_log(self, source: str) -> bool:
+        """As far as that needs no network. True if it reads differently now."""
+        before = self._read.get(source), self._unread.get(source)
         try:
             if log := self._logs.at_hand(source):
                 self._read[source] = log
@@ -91,6 +92,7 @@ class Builder:
         except LogError as error:
             self._read.pop(source, None)
             self._unread[source] = str(error)
+        return before != (self._read.get(source), self._unread.get(source))
 
     def build(self, stated: Registry, offer: Offer) -> Snapshot:
         runs, given = offer.runs(), offer.given()

@@ -39,6 +39,11 @@ def _own_name(name: str) -> list[str]:
     return [stem(name)] if name.lower().endswith(".gguf") else []
 
 
+def belongs_above(folder: Path) -> bool:
+    """Whether a folder, such as checkpoints/ or step-500/, is only a part of its run."""
+    return is_generic(folder.name) or step_of(folder.name) is not None
+
+
 def local_tree(
     path: Path,
     single: bool,
@@ -56,8 +61,7 @@ def local_tree(
     top, anchor = path if path.is_dir() else path.parent, Path(path.anchor)
 
     depths = {top: 0 if one else files.MAX_DEPTH}
-    belongs_above = is_generic(top.name) or step_of(top.name) is not None
-    for folder in (top, top.parent) if belongs_above else (top,):
+    for folder in (top, top.parent) if belongs_above(top) else (top,):
         depths = {folder: 0, **{folder / name: 3 for name in LOG_FOLDERS}} | depths
     names = {
         layouts.join(_name_of(folder), name): size

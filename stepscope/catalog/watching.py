@@ -1,16 +1,46 @@
-"""Jobs that repeat in the background, each in its own thread so that a slow one delays no other."""
+"""Jobs that repeat in the background, and a cheap look at whether anything on disk has changed."""
 
 import logging
+import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from engines.errors import UserError
+from stepscope.catalog import files
+from stepscope.catalog.grouping import is_log_name
+from stepscope.catalog.trees import belongs_above
 
 logger = logging.getLogger(__name__)
 
 LONGEST_REST = 1.5  # seconds that a costly job may add to its interval
+YOUNG_LOG = 20_000  # bytes; a shorter one may not read as a log yet
+
+
+def glance(sources: Iterable[tuple[Path, int]]) -> dict[str, object]:
+    """Differs from the last one if a file came, went or changed, unless only a long log grew.
+
+    Each source comes with the depth to look to.
+    """
+    places = set()
+    for path, depth in sources:
+        folder, depth = (path, depth) if os.path.isdir(path) else (path.parent, 0)  # noqa: PTH112
+        places |= {(folder, depth), *([(folder.parent, 0)] if belongs_above(folder) else [])}
+    seen: dict[str, object] = {}
+    for folder, depth in places:
+        with suppress(UserError):  # too many files, which discovery reports
+            for name, stat in files.stats(folder, depth).items():
+                base = name.rpartition("/")[2]
+                grows = stat.st_size > YOUNG_LOG and not base.endswith(".json") and is_log_name(base)
+                seen[f"{folder}/{name}"] = None if grows else (stat.st_size, stat.st_ctime_ns, stat.st_ino)
+    return seen
 
 
 class Watcher:
+    """Each job has its own thread, so that a slow one delays no other."""
+
     def __init__(self, intervals: dict[Callable[[], None], float]) -> None:
         self.closed = threading.Event()
         self.failures: dict[str, str] = {}  # of each job's last turn

@@ -51,11 +51,14 @@ def curves(
     as_json: flags.AsJson = False,
 ) -> None:
     """Show the series that a training log holds."""
-    gc.disable()  # it would spend seconds looking through a million points, and the process is about to end
-    log = read_log(file)
-    if as_json:
-        sys.stdout.buffer.write(pydantic_core.to_json(to_json(log)) + b"\n")  # much faster than json
-        return
+    gc.disable()  # it would spend seconds looking through a million points
+    try:
+        log = read_log(file)
+        if as_json:
+            sys.stdout.buffer.write(pydantic_core.to_json(to_json(log)) + b"\n")  # much faster than json
+            return
+    finally:
+        gc.enable()
     table = Table(box=None, pad_edge=False)
     for heading in ("series", "role", "x", "points", "gaps", "first", "last"):
         table.add_column(

@@ -47,6 +47,8 @@ def read_log(path: Path, *, max_bytes: int = MAX_BYTES) -> Log:
         cause = "there is no such file or folder. Check the path."
     except OSError as error:
         cause = f"{error.strerror or error}. Check the path and its permissions."
+    if len(cause) > 500:  # it quotes a name from the file; the cure is at its end
+        cause = f"{cause[:250]}...{cause[-250:]}"
     raise LogError(" ".join(f"Cannot read {path.name or path} as a training log: {cause}".splitlines()))
 
 

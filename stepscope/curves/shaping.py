@@ -38,9 +38,9 @@ def downsample(x: ArrayLike, y: ArrayLike, limit: int, *, log_x: bool = False) -
     bounds = _bounds(xs, stretches, log_x)
     chosen = [0, len(xs) - 1]
     for start, end in pairwise(bounds):
-        chosen += [start + highs[start:end].argmax(), start + lows[start:end].argmin()]
+        chosen += [start + int(highs[start:end].argmax()), start + int(lows[start:end].argmin())]
         if gaps[start:end].any():
-            chosen.append(start + gaps[start:end].argmax())
+            chosen.append(start + int(gaps[start:end].argmax()))
     kept = np.unique(chosen[:limit])
     return xs[kept], ys[kept]
 

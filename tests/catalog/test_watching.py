@@ -12,6 +12,7 @@ from tests.catalog.making import (
     ids,
     model,
     trainer_checkpoint,
+    trainer_state,
     values,
     weights,
     write,
@@ -35,6 +36,34 @@ def test_a_run_is_followed_from_before_its_first_checkpoint(catalog, tmp_path):
     until(lambda: opened.get("out-10").loss == 5)
     assert opened.version > version
     assert last_step(opened) == 10
+
+
+@pytest.mark.parametrize(
+    ("more", "last"),
+    [
+        ({"trainer_log.jsonl": '{"step": 20, "loss": 50}\n{"step": 30, "loss": 33}\n'}, 30),
+        ({"trainer_log.jsonl": '{"step": 20, "loss": 7}\n{"step": 30, "loss": 6}\n'}, 20),  # another run's
+        ({"trainer_state.json": trainer_state(10)}, 20),  # from before it was resumed
+    ],
+)
+def test_the_curve_goes_as_far_as_any_of_the_runs_logs(catalog, tmp_path, more, last):
+    assert last_step(catalog(write(tmp_path / "out", trainer_checkpoint(20) | more))) == last
+
+
+def test_a_long_log_that_grows_is_followed_without_a_new_search(catalog, tmp_path, monkeypatch):
+    monkeypatch.setattr("stepscope.catalog.catalog.REFRESH_EVERY", 1e9)
+    log = "".join(f"{step} train 9.000000\n" for step in range(2000))
+    folder = write(tmp_path / "out", model(under="step-3000/") | {"log.txt": log})
+    opened, searches = catalog(folder), []
+    monkeypatch.setattr(opened, "refresh", lambda search=opened.refresh: searches.append(search()))
+    opened.start()
+    until(lambda: searches)
+    with (folder / "log.txt").open("a") as file:
+        file.write("3000 train 2.000000\n")
+    until(lambda: opened.get("out-3000").loss == 2)
+    assert len(searches) == 1
+    write(folder, model(1, under="step-4000/"))
+    until(lambda: len(ids(opened)) == 2)
 
 
 def test_checkpoints_come_and_go_and_the_log_follows(catalog, tmp_path):

@@ -82,6 +82,12 @@ def test_files_that_are_no_log(read, content, cause):
         read(content)
 
 
+def test_a_long_name_does_not_make_a_long_message(read):
+    with pytest.raises(LogError, match=r"leave it empty\.$") as error:
+        read(f"step,loss {'x' * 50_000}\n1,2.5\n2,3.1.4\n")
+    assert len(str(error.value)) < 600
+
+
 def test_size_limits(tmp_path, read):
     with (tmp_path / "huge").open("wb") as file:
         file.truncate(MAX_BYTES + 1)

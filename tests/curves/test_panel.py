@@ -1,0 +1,127 @@
+"""A real server and browser, on a run that is still training and on a repository of 150 branches."""
+
+import gzip
+import json
+import os
+import shutil
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from scripts.launching import App
+from tests.helpers import DEMO, until
+from tests.hub_standin import HubStandin
+
+OTHER = "step;loss;learning_rate\n1;7,5;0,1\n2;NaN;0,2\n3;6,5;0,3\n4;6,25;0,4\n"
+
+
+def save(out, step):
+    shutil.copytree(DEMO / f"pretrain/checkpoint-{step}", out / f"checkpoint-{step}")
+    with (out / "metrics.jsonl").open("a") as log:
+        log.writelines(
+            json.dumps({"step": n, "loss": 900 / n, "lr": n / 1e5}) + "\n" for n in (step - 5, step)
+        )
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("served")
+    out, tokenizer = folder / "out", {path.name: path for path in DEMO.glob("pretrain/tokenizer*")}
+    for step in (30, 100):
+        save(out, step)
+    for path in tokenizer.values():
+        shutil.copy(path, out)
+    with HubStandin() as hub:
+        last = {path.name: path for path in DEMO.glob("pretrain/checkpoint-3000/*")}
+        for branch in ("main", *(f"step{n}000" for n in range(1, 151))):
+            hub.add("a/suite", last | tokenizer, revision=branch)
+        env = {"HF_ENDPOINT": hub.url, "MODELS_DIR": folder / "models", "STEPSCOPE_HOME": folder / "home"}
+        with App(out, "hf://a/suite", env=env) as app:
+            yield app, out, hub
+
+
+def lines(page):
+    """The plot's named traces."""
+    traces = page.evaluate(
+        "(document.querySelector('.curve .plot')?.data ?? []).map(t => [t.name, t.x, t.y])"
+    )
+    return {name: list(zip(x, y, strict=True)) for name, x, y in traces if name}
+
+
+def picture(page, name):
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/{name}.png", full_page=True)
+
+
+def test_a_run_grows_on_the_open_page(served, page):
+    app, out, _ = served
+    page.goto(app.url)
+    assert until(lambda: lines(page).get("checkpoints")) == [(30, 30), (100, 9)]
+    save(out, 300)
+    until(lambda: lines(page)["checkpoints"][-1] == (300, 3))
+    expect(page.get_by_label("Checkpoint in pane A").locator("option[value=out-300]")).to_have_count(1)
+    expect(page.get_by_label("Checkpoint in pane B")).to_have_value("out-100")
+
+
+def test_a_dropped_log_overlays_with_its_gaps_for_its_sender_only(served, page, browser):
+    app = served[0]
+    page.goto(app.url)
+    until(lambda: lines(page))
+
+    def drop(name, text):
+        make = "([name, text]) => { const d = new DataTransfer(); d.items.add(new File([text], name)); return d }"
+        page.dispatch_event(".curve", "drop", {"dataTransfer": page.evaluate_handle(make, [name, text])})
+
+    drop("notes.txt", "no numbers")
+    expect(page.locator(".curve .notice")).to_contain_text("Cannot read notes.txt as a training log")
+    drop("mine.csv", OTHER)
+    assert until(lambda: lines(page).get("mine.csv: on its practice text")) == [
+        (1, 7.5),
+        (2, None),
+        (3, 6.5),
+        (4, 6.25),
+    ]
+    assert [x for x, _ in lines(page)["No valid number (NaN)"]] == [2]
+    page.get_by_label("Overlay another run").select_option("demo")
+    until(lambda: any("Shakespeare" in name for name in lines(page)))
+    picture(page, "overlay")
+    page.get_by_label("What to draw").select_option("learning rate")
+    until(lambda: {"out: lr", "mine.csv: learning_rate"} <= lines(page).keys())
+
+    with browser.new_context() as context:
+        other = context.new_page()
+        other.goto(app.url)
+        assert not [name for name in until(lambda: lines(other)) if "mine" in name]
+
+
+def test_one_of_150_branches_is_picked_and_only_then_downloaded(served, page):
+    app, _, hub = served
+    page.goto(app.url)
+    chooser = page.get_by_label("Checkpoint in pane A")
+    options = chooser.locator("optgroup[label=suite] option")
+    expect(options).to_have_count(151)
+    expect(options.nth(9)).to_contain_text("step 10,000")
+    chooser.select_option("suite-step77000")
+    assert "model.safetensors" not in hub.downloaded()
+    pane = page.get_by_role("region", name="Pane A")
+    pane.get_by_role("button", name="Load", exact=True).click()
+    expect(pane.get_by_role("button", name="Loaded")).to_be_visible()
+    assert hub.downloaded().count("model.safetensors") == 1
+    expect(pane).to_contain_text("their weights are identical")
+    picture(page, "branches")
+
+
+def test_uploads_are_limited(served):
+    url = served[0].url
+
+    def upload(content, name="a.csv"):
+        headers = {"content-type": "application/octet-stream"}
+        return httpx.post(
+            f"{url}/page/log", params={"name": name}, content=content, headers=headers, timeout=120
+        )
+
+    assert "over the limit of 100 MB" in upload(gzip.compress(bytes(101_000_000), 1)).json()["error"]
+    assert upload(b"?", "../../b.csv").json()["error"].startswith("Cannot read b.csv as")
+    forged = httpx.post(f"{url}/page/curves", json={"uploads": ["guess"]}).json()["plots"]
+    assert "no longer kept" in forged[0]["error"]

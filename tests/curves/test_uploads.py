@@ -1,0 +1,64 @@
+"""What a stranger's log may cost."""
+
+import asyncio
+
+import pytest
+from starlette.requests import Request
+
+from engines.errors import Busy, UserError
+from stepscope.curves import LogError, apart, read_log
+from stepscope.ui import uploads
+
+CSV = b"step,loss\n1,3\n2,2\n"
+
+
+def request(visitor, arrived=None, length=b"18"):
+    async def receive():
+        if arrived:
+            await arrived.wait()
+        return {"type": "http.request", "body": CSV}
+
+    headers = [(b"content-type", b"application/octet-stream"), (b"content-length", length)]
+    return Request({"type": "http", "headers": headers, "client": (visitor, 1), "query_string": b""}, receive)
+
+
+@pytest.fixture
+def store(monkeypatch):
+    monkeypatch.setattr(uploads, "read_apart", lambda path, limit: read_log(path))
+    return uploads.Uploads()
+
+
+def test_a_log_that_needs_too_much_memory_or_time_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "a.json").write_text("[" + "[]," * 10_000_000 + "[]]")
+    monkeypatch.setattr(apart, "MAX_MEMORY", 300_000_000)
+    with pytest.raises(LogError, match=r"within 0\.3 GB of memory"):
+        apart.read_apart(tmp_path / "a.json", 10**8)
+    monkeypatch.setattr(apart, "MAX_SECONDS", 0.01)
+    with pytest.raises(LogError, match="seconds to read"):
+        apart.read_apart(tmp_path / "a.json", 10**8)
+
+
+def test_refusals_come_before_the_body(store):
+    async def crowd():
+        arrived = asyncio.Event()
+        with pytest.raises(UserError, match="the limit is 100 MB"):
+            await store.add(request("a", arrived, b"100000001"))
+        slow = [asyncio.create_task(store.add(request("a", arrived))) for _ in range(2)]
+        await asyncio.sleep(0)
+        with pytest.raises(Busy):
+            await store.add(request("a", arrived))
+        await store.add(request("b"))
+        arrived.set()
+        await asyncio.gather(*slow)
+
+    asyncio.run(crowd())
+    assert [upload.visitor for upload in store.kept.values()] == ["b", "a", "a"]
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "kept"), [("KEPT", 64, 9), ("KEPT", 4, 4), ("KEPT_POINTS", 10, 5)]
+)
+def test_one_visitor_cannot_push_out_anothers_log(store, monkeypatch, limit, value, kept):
+    monkeypatch.setattr(uploads, limit, value)
+    keys = [asyncio.run(store.add(request(visitor))) for visitor in "a" + "b" * 12]
+    assert list(store.kept) == [keys[0], *keys[1 - kept :]]
