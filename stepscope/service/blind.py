@@ -34,10 +34,12 @@ Vote = Literal["a", "b", "tie", "both_bad"]
 _TABLES = (
     """CREATE TABLE rounds (
         id TEXT PRIMARY KEY, at REAL NOT NULL, seed INTEGER NOT NULL,
-        a TEXT NOT NULL, a_weights TEXT NOT NULL, b TEXT NOT NULL, b_weights TEXT NOT NULL,
+        a TEXT NOT NULL, a_weights TEXT NOT NULL, a_engine TEXT NOT NULL,
+        b TEXT NOT NULL, b_weights TEXT NOT NULL, b_engine TEXT NOT NULL,
         vote TEXT CHECK (vote IN ('a', 'b', 'tie', 'both_bad')))""",
     "CREATE INDEX unvoted ON rounds (at) WHERE vote IS NULL",
 )
+_REVEALED = ("a", "b", "a_engine", "b_engine", "seed", "vote")
 
 log = logging.getLogger(__name__)
 
@@ -108,10 +110,12 @@ class BlindTest:
             raise UserError(FAILED) from None
         a, b = self._random.sample([0, 1], 2)
         key, now = secrets.token_urlsafe(), time.time()
-        row = (key, now, played.seed, played.pair[a].id, weights[a], played.pair[b].id, weights[b])
+        engines = [f"{one.ready.runtime} · {one.ready.precision}" if one.ready else "" for one in answers]
+        sides = [(answer.model, *rest) for answer, *rest in zip(answers, weights, engines, strict=True)]
+        row = (key, now, played.seed, *sides[a], *sides[b])
         with self._database.writing() as connection:
             connection.execute("DELETE FROM rounds WHERE vote IS NULL AND at < ?", (now - OPEN_SECONDS,))
-            connection.execute("INSERT INTO rounds VALUES (?, ?, ?, ?, ?, ?, ?, NULL)", row)
+            connection.execute("INSERT INTO rounds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)", row)
         # A completer's reply starts with a space, and a chat model's does not.
         return {"round": key, "a": answers[a].text.strip(), "b": answers[b].text.strip()}
 
@@ -121,11 +125,12 @@ class BlindTest:
             changed = connection.execute(
                 "UPDATE rounds SET vote = ? WHERE id = ? AND vote IS NULL", (vote, key)
             )
-            row = connection.execute("SELECT a, b, seed, vote FROM rounds WHERE id = ?", (key,)).fetchone()
+            row = connection.execute(
+                f"SELECT {', '.join(_REVEALED)} FROM rounds WHERE id = ?", (key,)
+            ).fetchone()
         if row is None:
             raise UserError("That round is not known here, or is more than a day old. Start a new one.")
-        a, b, seed, kept = row
-        return {"a": a, "b": b, "seed": seed, "vote": kept, "counted": bool(changed.rowcount)}
+        return dict(zip(_REVEALED, row, strict=True)) | {"counted": bool(changed.rowcount)}
 
     def ratings(self) -> dict[str, Any]:
         """A checkpoint whose weights were replaced starts again: the old votes were for another model."""

@@ -8,7 +8,7 @@ export class Ratings {
   constructor(app) {
     this.app = app;
     this.count = h("span");
-    this.body = h("div.body");
+    this.body = h("div.lists");
     const words = h("p.aside", {}, this.count, "A higher ", term("rating", "rating"), " wins more often. Where two bars overlap, the order is not settled.");
     this.element = h("section.ratings.card", { "aria-label": "Ratings" }, h("div.title", {}, h("h2", {}, "Everyone's votes so far"), words), this.body);
   }

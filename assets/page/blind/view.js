@@ -5,12 +5,11 @@ import { fill, h, setText, showNotice, whenChanged } from "../dom.js";
 import { visible } from "../evaluate/figures.js";
 import { Picker } from "../evaluate/picker.js";
 import { follow } from "../evaluate/working.js";
-import * as format from "../format.js";
 import { defineTerms, term } from "../terms.js";
 import { Ratings } from "./ratings.js";
 
 const VOTES = { a: "A is better", b: "B is better", tie: "It's a tie", both_bad: "Both are bad" };
-const KINDS = { completer: "continues text", chat: "chats" };
+const KINDS = { completer: "Continues text", chat: "Chats" };
 
 defineTerms({
   rating: "Like a chess rating, worked out from who beat whom (a Bradley-Terry model). The average is 1,000, and a lead of 200 points means winning about three rounds in four.",
@@ -45,10 +44,12 @@ class Side {
     this.words.scrollTop = 0;
   }
 
-  reveal(id, entry, picked) {
-    const facts = entry && [KINDS[entry.kind], entry.tokens_seen !== null && `${format.count(entry.tokens_seen)} tokens seen`];
-    this.mark.hidden = !picked;
-    fill(this.name, h("h2", {}, entry?.label ?? id), h("p.aside", {}, facts ? `It ${facts.filter(Boolean).join(" · ")}` : "It is no longer on offer."));
+  reveal(revealed, entry) {
+    const side = this.letter.toLowerCase();
+    const engine = revealed[`${side}_engine`];
+    this.mark.hidden = revealed.vote !== side;
+    const facts = h("p.aside", {}, entry ? term(entry.kind, KINDS[entry.kind]) : "No longer on offer", engine && [" · ", term("engine", engine)]);
+    fill(this.name, h("h2", {}, entry?.label ?? revealed[side]), facts);
   }
 }
 
@@ -145,7 +146,7 @@ class Blind {
       const entries = ids.map((id) => this.app.entries.get(id));
       this.round = null;
       showNotice(this.notice, null);
-      this.sides.forEach((side, at) => side.reveal(ids[at], entries[at], revealed.vote === side.letter.toLowerCase()));
+      this.sides.forEach((side, at) => side.reveal(revealed, entries[at]));
       this.ask(`Your vote is counted. ${this.remark(entries, revealed.vote)}`, { cast: revealed.vote });
       this.again.focus({ preventScroll: true });
       this.app.say(`Your vote is counted. A was ${entries[0]?.label ?? ids[0]}, and B was ${entries[1]?.label ?? ids[1]}.`);

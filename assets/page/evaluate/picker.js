@@ -53,12 +53,17 @@ export class Picker {
     const options = offered.map(({ id, label }) => [id, label]);
     whenChanged(this.runs, options, () => fill(this.runs, options.map(([value, label]) => h("option", { value }, label))));
     this.runs.value = run.id;
-    const entries = [run, ...offered.filter((other) => other !== run)].flatMap((one) => one.checkpoints);
+    const runs = [run, ...offered.filter((other) => other !== run)];
     const byHand = () => {
       this.touched = true;
       this.describe();
     };
-    whenChanged(this.chips, entries.map(({ id }) => id), () => fill(this.chips, checkpointChips(this.app, entries, chosen, byHand)));
+    const chips = ({ label, checkpoints }) => {
+      const groups = checkpointChips(this.app, checkpoints, chosen, byHand);
+      for (const legend of groups.map((group) => group.querySelector("legend"))) if (legend.textContent !== label) legend.prepend(`${label}: `);
+      return groups;
+    };
+    whenChanged(this.chips, runs.map((one) => one.checkpoints.map(({ id }) => id)), () => fill(this.chips, runs.flatMap(chips)));
     for (const box of this.chips.querySelectorAll("input")) box.checked = chosen.has(box.value);
     this.describe();
   }

@@ -27,7 +27,7 @@ export class Results {
     this.category = h("select", { "aria-label": "Which questions to count", onchange: () => this.draw() });
     this.toScale = checkbox("Space steps to scale", { onchange: () => this.draw() });
     this.pair = h("div.pair", {}, h("span", {}, "From"), this.ends[0], h("span", {}, "to"), this.ends[1]);
-    this.bar = h("div.bar", {}, this.pair, this.category, this.toScale.element, h("span.aside.key", {}, h("span.band"), term("interval", "Room for luck")));
+    const toolbar = h("div.toolbar", {}, this.pair, this.category, this.toScale.element, h("span.aside.key", {}, h("span.band"), term("interval", "Room for luck")));
     [this.changes, this.worse, this.worseCount, this.scores, this.notes] = [h("div"), h("div"), h("span"), h("div"), h("div.notes")];
     this.more = h("button.link.more", { onclick: () => ((this.all = !this.all), this.drawComparison()) });
     this.comparing = h(
@@ -38,7 +38,7 @@ export class Results {
     );
     const download = ([what, label, name]) => h("button.button", { onclick: () => this.download(what, name) }, label);
     this.everything = card("scores", "Every score", ["Each with its ", term("interval", "room for luck"), "."], this.scores, this.notes, h("div.downloads", { role: "group", "aria-label": "Download" }, h("span.aside", {}, "Download"), DOWNLOADS.map(download)));
-    this.element = h("div.results", {}, this.bar, h("div.measures", {}, this.cards.map(({ element }) => element)), this.comparing, this.everything);
+    this.element = h("div.results", {}, toolbar, h("div.measures", {}, this.cards.map(({ element }) => element)), this.comparing, this.everything);
     onThemeChange(() => this.draw());
     this.begin([], { categories: [] });
   }
@@ -115,7 +115,7 @@ export class Results {
     const count = comparison.worse_count;
     whenChanged(this.changes, comparison, () => fill(this.changes, comparison.identical && h("p.remark", {}, "These two are the very same model."), changesTable(used, comparison)));
     whenChanged(this.worse, [comparison, all], () => fill(this.worse, worseList(used, comparison, all ? Infinity : FEW)));
-    setText(this.worseCount, count ? `${format.whole(count)} of the questions. A few always do, even as a model improves.` : "");
+    setText(this.worseCount, count ? `${format.whole(count)} of the questions. A few usually do, even as a model improves.` : "");
     this.more.hidden = count <= FEW;
     this.more.setAttribute("aria-expanded", all);
     setText(this.more, all ? "Show fewer" : `Show ${comparison.worse.length - FEW} more`);

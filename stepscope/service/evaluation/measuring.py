@@ -83,6 +83,8 @@ def _joined(prompt: str, answer: str, entry: Entry) -> str:
     if entry.kind == "chat":
         return (" " if entry.template == "roles" else "") + answer.strip()
     before, first = prompt[-1], answer[0]
+    if before == " ":
+        return answer.lstrip(" ")
     if before.isspace() or first.isspace() or before in _CLINGS_RIGHT or first in _CLINGS_LEFT:
         return answer
     return answer if replies.is_unspaced(before) or replies.is_unspaced(first) else " " + answer
@@ -92,13 +94,14 @@ def _requests(asker: Asker, item: Item, max_tokens: int) -> list[Request]:
     """The scores first, and then the reply, for those that the item and the model allow."""
     entry = asker.entry
     sampling = Sampling(max_tokens, temperature=0)
-    asked = asker.service.request_for(Ask(entry.id, item.prompt, sampling, routes=False))
+    # A space belongs to the token after it, so a completer has to write a prompt's last one itself.
+    prompt = item.prompt.rstrip(" ") if entry.kind == "completer" else item.prompt
+    asked = asker.service.request_for(Ask(entry.id, prompt, sampling, routes=False))
     if texts := item.choices or item.expected[:1]:
-        scores = [Score(_joined(item.prompt, text, entry), after=asked) for text in texts]
+        gap = item.prompt[len(prompt) :]
+        scores = [Score(gap + _joined(item.prompt, text, entry), after=asked) for text in texts]
     else:
         scores = [Score(item.prompt, after=Generate(""))]
-    if isinstance(asked.prompt, str):  # a space belongs to the token after it, which a completer has to write
-        asked = replace(asked, prompt=asked.prompt.rstrip(" "))
     return [*([] if entry.remote else scores), *([] if item.choices else [asked])]
 
 
@@ -108,7 +111,9 @@ def _cost(scored: Scored) -> tuple[float, int]:
 
 def _result(asker: Asker, item: Item, requests: list[Request], answers: list[Answer]) -> Result:
     notes = [note for answer in answers for note in answer.notes] + [TEXT_ONLY] * bool(asker.entry.remote)
-    result = Result(notes=[without_paths(note, asker.entry) for note in dict.fromkeys(notes)])  # they are shared
+    result = Result(
+        notes=[without_paths(note, asker.entry) for note in dict.fromkeys(notes)]
+    )  # they are shared
     if ready := next((answer.ready for answer in answers if answer.ready), None):
         result = replace(result, runtime=ready.runtime, precision=ready.precision)
     costs = [_cost(answer.scored) for answer in answers if answer.scored]

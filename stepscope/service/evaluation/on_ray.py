@@ -3,8 +3,10 @@
 import importlib
 import logging
 import socket
+import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -72,11 +74,12 @@ def _connect(address: str) -> Any:
 def run_on_ray(
     evaluation: Evaluation, on_change: Callable[[Checkpoint], None], address: str, *, batch: int = 1
 ) -> None:
-    ray = _connect(address)
-    try:
-        _Sweep(ray, evaluation, on_change, batch).run()
-    finally:
-        ray.shutdown()
+    with redirect_stdout(sys.stderr):  # Ray prints the cluster's troubles, which are no part of the results
+        ray = _connect(address)
+        try:
+            _Sweep(ray, evaluation, on_change, batch).run()
+        finally:
+            ray.shutdown()
 
 
 class _Sweep:

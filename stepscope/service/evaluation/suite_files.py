@@ -12,6 +12,7 @@ from typing import Any
 from engines.errors import UserError
 
 MAX_NESTING = 16
+MAX_FIELDS = 200
 HEADER_WITHIN = 20  # rows: a title may stand above the header
 
 Record = tuple[str, dict[str, Any]]  # where it is, such as "line 3", and its fields by plain name
@@ -20,7 +21,7 @@ IsHeader = Callable[[list[str], bool], bool]  # of a row's plain names, and whet
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"  # in a table of one column, a comma is the prompt's own
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
-_BETWEEN = re.compile(r"[\s,\ufeff]*")
+_BETWEEN = re.compile(r"(?:[\s,\ufeff]++|(?:#|//).*+)*+")  # JSON values may have comments between them
 _LISTS = ("items", "data", "examples", "questions", "prompts", "rows")
 csv.field_size_limit(max(csv.field_size_limit(), 2**30))  # a long cell is refused later, with its line
 
@@ -58,8 +59,13 @@ def decode(data: bytes) -> tuple[str, list[str]]:
         notes = ["The file is not UTF-8, so it was read as Windows-1252. Check any accented letters."]
     text = text.rstrip("\0\x1a")
     if "\0" in text:
-        raise binary
-    return text.replace("\r\n", "\n").replace("\r", "\n"), notes
+        raise SuiteError("it holds a NUL character, so it is not a text file. Save it as CSV, JSONL or text.")
+    if "\xa0" in text:  # pasted from a web page, and unlike any space that the model has seen
+        notes.append("No-break spaces were read as ordinary ones.")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
+    if (fence := re.match(r"\s*+```\w*\n", text)) and text.rstrip().endswith("\n```"):  # pasted from a chat
+        text = "\n" * fence[0].count("\n") + text.rstrip()[fence.end() : -3]
+    return text, notes
 
 
 def records(text: str, name: str, is_header: IsHeader) -> Iterator[Record]:
@@ -84,8 +90,8 @@ def _header(text: str, is_header: IsHeader, is_table: bool) -> tuple[int, str] |
     In a file that is not called a table, "Question, what is love?" is a prompt, so every heading must be known.
     """
     found = []
-    lines = islice(io.StringIO(text[:1_000_000]), HEADER_WITHIN if is_table else 1)
-    for skip, line in enumerate(lines):
+    lines = ((skip, line) for skip, line in enumerate(io.StringIO(text[:100_000])) if line.strip())
+    for skip, line in islice(lines, HEADER_WITHIN if is_table else 1):
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
             if is_header(names := [plain_name(cell) for cell in cells], not is_table):
@@ -103,9 +109,12 @@ def _rows(text: str, skip: int, delimiter: str) -> Iterator[Record]:
     line = skip + 1
     try:
         for row in reader:
-            cells = [cell.strip(" \t\xa0\ufeff") for cell in row]
+            cells = [cell.strip(" \t\ufeff") for cell in row]
             if not names:
                 names = [plain_name(cell) for cell in cells]
+                while not names[-1]:
+                    names.pop()
+                _refuse_wide(f"line {line}", len(names))
                 if twice := [name for name in names if name and names.count(name) > 1]:
                     raise SuiteError(f"line {line} has two columns called {twice[0]}. Rename one.")
             elif any(cells[len(names) :]):
@@ -113,13 +122,26 @@ def _rows(text: str, skip: int, delimiter: str) -> Iterator[Record]:
                     f"line {line} has {len(cells)} cells under {len(names)} headings. "
                     f"Put quotes around a cell that holds {delimiter!r}."
                 )
-            elif any(cells) and [plain_name(cell[:50]) for cell in cells] != names:  # files may be joined
+            elif any(cells) and not _repeats(cells, names):  # files may be joined
                 yield f"line {line}", dict(zip(names, cells, strict=False))
             line = skip + reader.line_num + 1
     except csv.Error:
         raise SuiteError(
             f'line {line} has a quote that is not closed where its cell ends. Inside quotes, write " as "".'
         ) from None
+
+
+def _repeats(cells: list[str], names: list[str]) -> bool:
+    return len(cells) >= len(names) and all(
+        plain_name(c[:50]) == n for c, n in zip(cells, names, strict=False)
+    )
+
+
+def _refuse_wide(where: str, fields: int) -> None:
+    if fields > MAX_FIELDS:
+        raise SuiteError(
+            f"{where} has {fields:,} fields, and the limit is {MAX_FIELDS}. Drop the unused ones."
+        )
 
 
 def _refuse_deep(text: str) -> None:
@@ -160,4 +182,5 @@ def _json_records(text: str) -> Iterator[Record]:
             if not isinstance(one, dict | str):
                 raise SuiteError(f'{where} should be like {{"prompt": "…", "expected": "…"}}.')
             fields = {"prompt": one} if isinstance(one, str) else one
+            _refuse_wide(where, len(fields))
             yield where, {plain_name(name): field for name, field in fields.items()}

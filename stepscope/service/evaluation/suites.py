@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -113,7 +114,7 @@ def _text(value: Any, what: str) -> str:
 def _texts(value: Any, what: str) -> tuple[str, ...]:
     values = value if isinstance(value, list) else [value]
     if len(values) > MAX_CHOICES:
-        raise SuiteError(f"has {len(values):,} {what}s, and the limit is {MAX_CHOICES}. Drop some.")
+        raise SuiteError(f"has more than {MAX_CHOICES} {what}s. Drop some.")
     return tuple(text for one in values if (text := _text(one, what)).strip())
 
 
@@ -136,7 +137,8 @@ def _choices(fields: dict[str, Any]) -> tuple[str, ...]:
 def _listed(cell: str) -> list[Any]:
     """Choices in one cell."""
     if cell.startswith("[") and cell.endswith("]"):
-        quoted_ones = re.findall(r""""(?:[^"\\]|\\.)*+"|'[^']*+'|[^\s,][^,]*+""", cell[1:-1])
+        found = re.finditer(r""""(?:[^"\\]|\\.)*+"|'[^']*+'|[^\s,][^,]*+""", cell[1:-1])
+        quoted_ones = [one[0] for one in islice(found, MAX_CHOICES + 1)]
         try:
             return [json.loads(one) if one[0] == '"' else one.strip().strip("'") for one in quoted_ones]
         except ValueError:

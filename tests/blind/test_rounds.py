@@ -1,0 +1,196 @@
+import re
+import resource
+import shutil
+import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from engines.errors import UserError
+from scripts.launching import App
+from stepscope.service import Service, Settings, make_ask
+from stepscope.service.blind import FAILED, FILE, REPLY_TOKENS, BlindTest
+from stepscope.service.database import StorageError
+from tests.evaluate.visiting import MARKUP, check_access, messages, open_tab, post, press
+from tests.helpers import DEMO, until
+
+PAIR = ["demo-100", "demo-3000"]
+TELLING = re.compile(r"demo-|Toy|step \d|llama|torch|float|completer|loading|\d MB", re.IGNORECASE)
+
+
+@pytest.fixture
+def service(tmp_path, monkeypatch):
+    monkeypatch.setenv("STEPSCOPE_HOME", str(tmp_path))
+    with Service(Settings(threads=1)) as service:
+        yield service
+
+
+@pytest.fixture
+def copy(service, tmp_path):
+    shutil.copytree(DEMO / "pretrain" / "checkpoint-30", tmp_path / "model")
+    shutil.copy(DEMO / "pretrain" / "tokenizer.json", tmp_path / "model")
+    return service.catalog.add(str(tmp_path / "model"))
+
+
+def play(test, entries):
+    return test.finish(test.start(entries, "ROMEO:", "someone"))
+
+
+def deal(app, **pool):
+    (replies,) = messages(post(app, "blind/round", prompt="ROMEO:", **pool or {"models": PAIR}))
+    return replies
+
+
+def ratings(app):
+    return httpx.get(f"{app.url}/page/blind/ratings", timeout=60).json()
+
+
+def test_sides_are_random_the_reveal_is_true_and_the_votes_make_the_ratings(service):
+    test, entries = BlindTest(service), [service.entry("demo-0"), service.entry("demo-chat-400")]
+    sides, rounds = set(), 0
+    while len(sides) < 2 or rounds < 6:
+        replies, rounds = play(test, entries), rounds + 1
+        revealed = test.vote(replies["round"], "both_bad")
+        side = "a" if revealed["a"] == "demo-chat-400" else "b"
+        sides.add(side)
+        assert rounds < 40
+    ask = make_ask("demo-chat-400", "ROMEO:", {"max_tokens": REPLY_TOKENS}, seed=revealed["seed"])
+    events = [event for batch in service.compare([ask]).batches() for _, event in batch]
+    assert "".join(getattr(event, "text", "") for event in events).strip()[:10] == replies[side][:10]
+
+    assert [row["value"] for row in test.ratings()["ratings"]] == pytest.approx([1000, 1000])
+    revealed = test.vote(play(test, entries)["round"], "b")
+    best, worst = test.ratings()["ratings"]
+    assert (best["model"], best["won"], worst["lost"], best["both_bad"]) == (revealed["b"], 1, 1, rounds)
+    assert best["low"] < worst["value"] < best["value"] < best["high"]
+
+
+def test_a_round_takes_one_vote_however_many_are_sent_at_once(service):
+    test = BlindTest(service)
+    key = play(test, [service.entry(model) for model in PAIR])["round"]
+    with ThreadPoolExecutor(8) as threads:
+        outcomes = list(threads.map(lambda vote: test.vote(key, vote), ["a", "b", "tie", "both_bad"] * 2))
+    assert sum(outcome["counted"] for outcome in outcomes) == test.ratings()["votes"] == 1
+    assert len({outcome["vote"] for outcome in outcomes}) == 1
+    with pytest.raises(UserError, match="not known here"):
+        test.vote("another", "a")
+
+
+def test_replaced_weights_start_again_and_a_failure_names_nobody(service, copy, tmp_path):
+    test, entries = BlindTest(service), [copy, service.entry("demo-100")]
+    test.vote(play(test, entries)["round"], "a")
+    shutil.copy(DEMO / "pretrain" / "checkpoint-3000" / "model.safetensors", tmp_path / "model")
+    test.vote(play(test, entries)["round"], "tie")
+    assert [(row["won"] + row["lost"], row["tie"]) for row in test.ratings()["ratings"]] == [(0, 1), (0, 1)]
+
+    (tmp_path / "model" / "model.safetensors").write_bytes(b"broken")
+    with pytest.raises(UserError) as failure:
+        play(test, entries)
+    assert str(failure.value) == FAILED
+
+
+def test_a_model_does_not_play_its_own_copy(service, copy):
+    entries = [copy, service.entry("demo-30")]
+    service.catalog.find_twins()
+    with pytest.raises(UserError, match="two checkpoints that differ"):
+        BlindTest(service).start(entries, "ROMEO:")
+
+
+def test_a_damaged_file_of_votes_is_reported_and_kept(service, tmp_path):
+    (tmp_path / FILE).write_bytes(b"not a database" * 100)
+    with pytest.raises(StorageError, match=r"^Nothing could be saved in votes\.sqlite: it is damaged"):
+        BlindTest(service).vote("any", "a")
+    assert (tmp_path / FILE).read_bytes() == b"not a database" * 100
+
+
+def test_a_full_disk_and_a_kill_in_mid_vote_lose_no_acknowledged_vote(service, tmp_path):
+    acknowledged = {}
+    with App("--threads", 1, env={"STEPSCOPE_HOME": tmp_path}) as app:
+        first, *keys, spare = [deal(app)["round"] for _ in range(12)]
+        limits = resource.prlimit(app.process.pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(
+            app.process.pid, resource.RLIMIT_FSIZE, (5000, limits[1])
+        )  # the journal is cut short
+        refused = post(app, "blind/vote", round=first, vote="b")
+        assert refused.status_code == 400 and "Nothing could be saved" in refused.text
+        assert not TELLING.search(refused.text) and str(tmp_path) not in refused.text
+        resource.prlimit(app.process.pid, resource.RLIMIT_FSIZE, limits)
+        acknowledged[first] = post(app, "blind/vote", round=first, vote="a").json()
+        assert acknowledged[first]["counted"]
+
+        def vote(some):
+            with suppress(httpx.TransportError):
+                for key in some:
+                    acknowledged[key] = post(app, "blind/vote", round=key, vote="a").json()
+
+        voters = [threading.Thread(target=vote, args=(keys[n::4],)) for n in range(4)]
+        for voter in voters:
+            voter.start()
+        until(lambda: len(acknowledged) > 2)
+        app.process.kill()
+        for voter in voters:
+            voter.join()
+
+    restarted = BlindTest(service)
+    assert restarted.ratings()["votes"] >= len(acknowledged)
+    for key, revealed in acknowledged.items():
+        assert restarted.vote(key, "b") == revealed | {"counted": False}
+    assert restarted.vote(spare, "tie")["counted"]
+    with closing(sqlite3.connect(tmp_path / FILE)) as connection:
+        assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+    assert b"ROMEO" not in (tmp_path / FILE).read_bytes()
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"models": ["demo-0", "demo-0"]},
+        {"models": ["demo-0", "assets/demo"]},
+        {"run": "none"},
+        {"prompt": "x" * 2001},
+        {"prompt": " "},
+    ],
+)
+def test_a_bad_round_is_refused(demo_app, wrong):
+    assert post(demo_app, "blind/round", **{"prompt": "Hi", "run": "demo"} | wrong).status_code == 400
+
+
+def test_a_round_is_played_by_keyboard_and_nothing_names_the_players_before_the_vote(demo_app, page):
+    view = open_tab(page, demo_app, "blind")
+    votes = view.locator(".votes button")
+    press(page, view.locator(".chip").first)
+    expect(votes.first).to_be_enabled()
+    press(page, votes.nth(2))
+    expect(view.locator(".ratings table").first).to_contain_text("Toy")
+    expect(view.get_by_role("button", name="Play again")).to_be_focused()
+    check_access(page, "blind")
+
+    requests = []
+    page.on("request", lambda request: requests.append(request))
+    view.get_by_label("Your words").fill(MARKUP)
+    page.keyboard.press("Enter")
+    expect(votes.first).to_be_enabled()
+    page.wait_for_timeout(1500)  # longer than the pulse, which names the models in memory
+    (request,) = [one for one in requests if "/page/" in one.url]
+    assert request.post_data_json == {"prompt": MARKUP, "run": "demo"}
+    assert deal(demo_app, run="demo").keys() == {"type", "round", "a", "b"}
+    view.locator(".reply").evaluate_all("replies => replies.forEach((reply) => reply.remove())")
+    assert not TELLING.search(
+        view.locator(".sides, .ballot, .ratings").evaluate_all(
+            "all => all.map((one) => one.outerHTML).join()"
+        )
+    )
+    assert "step" not in view.inner_text()
+    expect(view.locator(".prompt")).to_have_text([MARKUP] * 2)
+    assert (view.locator("script, img").count(), page.evaluate("window.hit")) == (0, None)
+
+    before = ratings(demo_app)["votes"]
+    press(page, votes.nth(1))
+    expect(view.locator(".side h2")).to_contain_text(["Toy", "Toy"])
+    expect(view.locator('.side[data-letter="B"] .mark')).to_be_visible()
+    expect(votes.first).to_be_disabled()
+    assert ratings(demo_app)["votes"] == before + 1
