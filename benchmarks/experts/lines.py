@@ -77,9 +77,8 @@ def main() -> None:
         remote = ", ".join(
             f"{speed:.2f} at {line / 1e6:.0f} MB/s" for speed, line in zip(speeds, LINES, strict=True)
         )
-        print(
-            f"expert_cache={cache}: {hits:.0%} hits, peak RSS {peak / 1e6:.0f} MB; tokens/s {local:.1f} from disk, {remote}"
-        )
+        print(f"expert_cache={cache}: {hits:.0%} hits, peak RSS {peak / 1e6:.0f} MB")
+        print(f"  tokens/s: {local:.1f} from disk, {remote}")
         if arguments.limit_with:
             print(f"  plain mmap within that RSS: {run_plain(path, arguments.limit_with.format(bytes=peak))}")
     return None

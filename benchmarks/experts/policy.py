@@ -5,6 +5,7 @@ python -m benchmarks.experts.policy
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -110,7 +111,7 @@ def hit_rate(steps: Sequence[Step], misses: Misses) -> float:
 def prefetching(learnt: Sequence[Step], steps: Sequence[Step], room: int) -> None:
     """How often a guess at an uncached expert of the next layer is right. A wrong one wastes the line."""
     together, seen = np.zeros((LAYERS, EXPERTS, EXPERTS)), np.ones((LAYERS, EXPERTS, 1))
-    for (layer, used, tokens), (following, then, _) in zip(learnt, learnt[1:], strict=False):
+    for (layer, used, tokens), (following, then, _) in pairwise(learnt):
         if tokens == 1 and following:
             together[layer][np.ix_(used, then)] += 1
             seen[layer, used] += 1

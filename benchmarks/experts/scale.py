@@ -22,9 +22,8 @@ def run(design: Design, *, decode: bool) -> None:
         began = time.perf_counter()
         model.load()
         seconds, size = time.perf_counter() - began, sum(shard.size for shard in files.values())
-        print(
-            f"{size / 1e9:.0f} GB in {len(files)} shards: ready in {seconds:.1f} s after {server.bytes_sent / 1e9:.2f} GB"
-        )
+        print(f"{size / 1e9:.0f} GB in {len(files)} shards")
+        print(f"  ready in {seconds:.1f} s after {server.bytes_sent / 1e9:.2f} GB")
         if decode:
             speed = model.speed("A", TOKENS)
             print(

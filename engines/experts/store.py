@@ -71,6 +71,7 @@ class Store:
         if len(here) * size <= QUICK:
             for errand in errands:
                 errand(Gate())
+            pulse()
         else:
             self._errands.run(errands, pulse)
         for expert in unsound:

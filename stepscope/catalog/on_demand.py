@@ -140,7 +140,7 @@ def prepare(
             raise Cancelled
 
     patience = Patience(pulse=pulse)
-    on_progress(Progress("loading", detail="reading its headers"))
+    on_progress(Progress("loading", detail="Reading its headers"))
     if not (located := locate(catalog, entry, patience)):
         raise not_gguf(entry)
     found = survey(located.origins, pulse)
@@ -184,6 +184,6 @@ def _meter(
             then, before = recent[0] if recent else (now, done)
             recent.append((now, done))
             speed = (done - before) / (now - then) if now > then else 0.0
-            on_progress(Progress("downloading", done, total, speed, "all but the experts"))
+            on_progress(Progress("downloading", done, total, speed, "Downloading all but the experts"))
 
     return report

@@ -22,7 +22,7 @@ export class Card {
   constructor(pane) {
     this.pane = pane;
     this.title = h("strong");
-    this.scope = h("select", { "aria-label": "Whose tokens to count", onchange: () => this.draw() }, h("option", { value: "reply" }, "This reply"), h("option", { value: "all" }, "Everyone, since loading"));
+    this.scope = h("select", { "aria-label": "Whose tokens to count", onchange: () => this.draw() }, h("option", { value: "reply" }, "This reply"), h("option", { value: "all" }, "All visitors"));
     this.grid = new Grid(`How often each expert was picked in pane ${pane.letter}`);
     this.caption = h("span.token");
     this.picks = h("ol.picks-by-layer");
@@ -81,10 +81,11 @@ export class Card {
 
   words(token, route) {
     if (!this.watching) return "the owner has switched watching off";
-    if (!token) return "picked for the newest token";
+    if (!token) return "for the newest token";
     if (!route) return "this model's routes are not available";
-    const text = token.text.trim() ? `“${token.text.trim()}”` : "a space or a mark";
-    return this.index === undefined ? `picked for ${text} (click any word)` : `picked for ${text}, token ${this.index + 1}`;
+    const piece = (token.chosen?.piece ?? token.text).trim(); // its text may still be held back
+    const text = piece ? `“${piece}”` : "a space";
+    return this.index === undefined ? `for ${text} (click any word)` : `for ${text}, token ${this.index + 1}`;
   }
 
   drawCache(cache, layers, width) {

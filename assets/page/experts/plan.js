@@ -12,7 +12,7 @@ const pending = new WeakMap(); // by element: ends the question that it shows
 function summary(plan) {
   const { on_demand: demand, bandwidth_bytes_per_second: speed } = plan;
   const row = (label, value, more) => h("div", {}, h("dt", {}, label), h("dd", {}, value), more && h("dd.more", {}, more));
-  const cold = demand && `${format.seconds(demand.uncached_seconds_per_token)} at first`;
+  const cold = demand?.uncached_seconds_per_token > 1.2 * plan.seconds_per_token && `${format.seconds(demand.uncached_seconds_per_token)} at first`;
   return [
     h(
       "dl",

@@ -111,7 +111,7 @@ class Experts {
     await this.go.follow({ finished: stream.finished, stop }, [this.fields]);
     this.progress.hide();
     setText(this.doing, INVITATION);
-    if (!stopped) showNotice(this.notice, problem ?? (await this.show(readings)));
+    if (!stopped) showNotice(this.notice, problem ?? (await this.present(readings)));
   }
 
   async shapeOf(model) {
@@ -122,7 +122,7 @@ class Experts {
   }
 
   // Returns what is wrong, if these cannot be compared.
-  async show(readings) {
+  async present(readings) {
     const shapes = await Promise.all(readings.map(({ shape }) => shape));
     const label = ({ model }) => this.app.entries.get(model)?.label;
     const silent = readings.findIndex(({ routes }) => !routes.length);

@@ -1,0 +1,152 @@
+import json
+from dataclasses import replace
+
+import httpx
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+from gradio_client import Client
+from playwright.sync_api import expect
+
+from benchmarks.experts import generated
+from benchmarks.experts.range_server import RangeServer
+from scripts.launching import App
+from tests.experts.small import DESIGN
+from tests.helpers import DEMO
+
+
+@pytest.fixture(scope="module")
+def site(small_moe, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    giant = generated.shards(replace(generated.KIMI_STYLE, layers=61), "giant")
+    with RangeServer(generated.shards(DESIGN) | giant, 200e6) as server:
+        checkpoints = {
+            "demand": {"source": server.url, "expert_cache": "3MB"},
+            "dense": {"source": DEMO / "pretrain" / "checkpoint-100"},
+            "whole": {"source": small_moe},
+            "other": {"source": generated.write(replace(DESIGN, seed=1), folder / "other")},
+            "narrow": {"source": generated.write(replace(DESIGN, experts=8), folder / "narrow")},
+            "giant": {
+                "source": server.url.replace("generated.gguf", next(iter(giant))),
+                "expert_cache": "1GB",
+            },
+        }
+        listed = [{"id": name, "label": name.title(), **fields} for name, fields in checkpoints.items()]
+        registry = {
+            "version": 1,
+            "selection": ["demand", "dense"],
+            "runs": [{"id": "all", "checkpoints": listed}],
+        }
+        (folder / "registry.yaml").write_text(json.dumps(registry, default=str))
+        with App("--registry", folder / "registry.yaml", env={"STEPSCOPE_HOME": folder}) as app:
+            app.server = server
+            yield app
+
+
+def violations(page, selector):
+    return [found["id"] for found in Axe().run(page, context=selector).response["violations"]]
+
+
+def test_the_panel_shows_the_routes_that_the_reply_took(site, page):
+    page.goto(site.url)
+    expect(page.locator(".examples .chip").first).to_be_visible()
+    page.get_by_label("Your words").fill("Hello")
+    with page.expect_request("**/page/ask") as asked:
+        page.locator(".composer .send").click()
+    expect(page.locator(".turn:not(.writing)")).to_have_count(2)
+    card = page.locator(".routing")
+    expect(card.get_by_role("heading")).to_have_text("A4 of 16 experts active")
+    expect(page.locator(".no-experts")).to_have_text("B is a dense model: it has no experts.")
+
+    pane = asked.value.post_data_json["panes"][0]
+    pane["settings"]["seed"] = int(page.locator(".pane [data-term=seed]").first.text_content().split()[-1])
+    lines = httpx.post(f"{site.url}/page/ask", json={"panes": [pane]}, timeout=120).text.splitlines()
+    routes = [event["experts"] for line in lines for event in json.loads(line) if event["type"] == "token"]
+
+    def listed(route):
+        return [f"Layer {row + 1}: {', '.join(map(str, picked))}" for row, picked in enumerate(route)]
+
+    card.get_by_text("as a list").click()
+    expect(card.locator("li")).to_have_text(listed(routes[-1]))
+    token = page.locator(".pane").first.locator(".token:not(:empty)").nth(2)
+    token.dispatch_event("click")
+    expect(card.locator("li")).to_have_text(listed(routes[int(token.get_attribute("data-index"))]))
+
+    card.locator("canvas").first.press("ArrowRight")
+    count = sum(0 in route[0] for route in routes)
+    expect(card.locator(".readout").first).to_contain_text(
+        f"Layer 1, expert 0: {count} of {len(routes)} tokens"
+    )
+    expect(card.locator(".cache .key")).to_contain_text("14 in memory")
+    assert not violations(page, ".experts.live")
+
+    by_id = {resident["id"]: resident["experts"] for resident in site.status()["resident"]}
+    assert by_id["dense"]["has_experts"] is False
+    assert (by_id["demand"]["last_token"], by_id["demand"]["counts"][0][0]) == (routes[-1], 2 * count)
+    told = Client(site.url, verbose=False).predict(api_name="/telemetry")["resident"]
+    assert {resident["id"]: resident["experts"] for resident in told} == by_id
+
+
+def test_the_tab_compares_topics_prompts_and_checkpoints(site, page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(f"{site.url}/?tab=experts")
+    view = page.locator("[data-view=experts]")
+    first, second = view.locator("select").first, view.locator("select").last
+    go, overlaps = view.get_by_role("button", name="Compare routing"), view.locator(".verdict dd:not(.more)")
+    first.select_option("whole")
+    go.click()
+    expect(view.locator(".reading h2")).to_have_text(["Code", "Maths", "Prose"])
+    assert all(0 < int(text.rstrip("%")) < 100 for text in overlaps.all_text_contents())
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert not violations(page, "[data-view=experts]")
+
+    view.get_by_label("Two prompts").check()
+    for name in ("Prompt 1", "Prompt 2"):
+        view.get_by_label(name).fill("The same <b>words</b>")
+    go.click()
+    expect(overlaps).to_have_text(["100%"])
+    expect(view.locator(".by-token .text")).to_contain_text("<b>words</b")
+
+    view.get_by_label("Two checkpoints").check()
+    view.get_by_label("The text that both read").fill("A short text")
+    second.select_option("other")
+    go.click()
+    expect(view.locator(".reading h2")).to_have_text(["Whole", "Other"])
+    expect(overlaps).not_to_have_text(["100%"])
+    for model, message in {
+        "narrow": "Narrow has 3 layers of 8 experts",
+        "dense": "Dense is a dense model",
+    }.items():
+        second.select_option(model)
+        go.click()
+        expect(view.get_by_role("alert")).to_contain_text(message)
+
+
+def test_a_very_large_model_waits_for_a_yes(site, page):
+    page.goto(site.url)
+    pane, before = page.locator(".pane").first, site.server.bytes_sent
+    pane.locator("select").first.select_option("giant")
+    pane.get_by_role("button", name="Load", exact=True).click()
+    expect(pane.locator(".plan")).to_contain_text("It can run, but it cannot chat")
+    expect(pane.locator(".plan")).to_contain_text("Each token needs 6.94 GB of experts")
+    pane.get_by_role("button", name="Not now").click()
+    expect(pane.locator(".plan")).to_have_count(0)
+    assert site.server.bytes_sent - before < 40e6
+    assert "giant" not in [resident["id"] for resident in site.status()["resident"]]
+
+    site.server.bytes_per_second = 5e6
+    pane.get_by_role("button", name="Load", exact=True).click()
+    pane.get_by_role("button", name="Load it").click()
+    expect(pane.locator(".loading")).to_contain_text("of 5.97 GB")
+    pane.get_by_role("button", name="Cancel").click()
+    expect(pane.locator(".loading")).to_be_hidden()
+
+
+def test_the_routes_refuse_bad_input(site):
+    def refusal(path, body):
+        response = httpx.post(f"{site.url}/page/experts/{path}", json=body)
+        assert response.status_code == 400
+        return response.json()["error"]
+
+    assert "no model called" in refusal("plan", {"model": str(DEMO)})
+    assert "limit is 4,000" in refusal("route", {"texts": [{"model": "whole", "text": "a" * 4001}]})
+    assert "at most 4" in refusal("route", {"texts": [{"model": "whole", "text": "ab"}] * 5})
