@@ -37,10 +37,8 @@ def load(spec: ModelSpec, on_progress: OnProgress = lambda _: None) -> tuple[Bat
     gguf = checkpoint.architecture.path if isinstance(checkpoint.architecture, Gguf) else spec.converted
     batcher = _on_llama(checkpoint, gguf, spec, on_progress) if gguf else _on_torch(checkpoint, spec)
     runtime = batcher.runtime
-    size = batcher.tokenizer.size
-    return batcher, Ready(
-        runtime.name, runtime.precision, runtime.device, runtime.context, size, checkpoint.notes
-    )
+    size, notes = batcher.tokenizer.size, checkpoint.notes + runtime.notes
+    return batcher, Ready(runtime.name, runtime.precision, runtime.device, runtime.context, size, notes)
 
 
 def _on_llama(checkpoint: Checkpoint, path: Path, spec: ModelSpec, on_progress: OnProgress) -> Batcher:

@@ -46,6 +46,7 @@ class Runtime(Protocol):
     device: str  # "cpu" or "cuda"
     slots: int  # independent sequences
     context: int  # ids that each slot can hold
+    notes: tuple[str, ...]  # what a visitor should know about how it runs
 
     def forward(self, chunks: Sequence[Chunk]) -> list[Logits]:
         """Run at most one chunk per slot. Each result is (rows, vocabulary rows), valid until the next call."""

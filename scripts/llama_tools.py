@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
@@ -52,14 +53,18 @@ def source() -> Path:
     return folder
 
 
-def converted(repo: str, kind: str = "q8_0") -> Path:
-    """A Hub model as a GGUF that llama.cpp's converter wrote. `kind` is f32, f16 or q8_0."""
+def converted(repo: str, kind: str = "q8_0", folder: Callable[[], Path] | None = None) -> Path:
+    """A Hub model as a GGUF that llama.cpp's converter wrote. `kind` is f32, f16 or q8_0.
+
+    `folder` gives another copy of the model, for one that the converter cannot read as it is on the Hub.
+    """
     path = CACHE / f"{repo.rpartition('/')[2].lower()}-{kind}.gguf"
     with _lock(path.name):
         if not path.is_file():
             partial = path.with_suffix(".partial")
             converter = source() / "convert_hf_to_gguf.py"
-            _run(sys.executable, converter, hub_folder(repo), "--outtype", kind, "--outfile", partial)
+            model = folder() if folder else hub_folder(repo)
+            _run(sys.executable, converter, model, "--outtype", kind, "--outfile", partial)
             partial.rename(path)
     return path
 

@@ -12,6 +12,7 @@ from engines.runtimes.llama_model import BATCH, Opened, last_error
 
 class LlamaRuntime:
     name = "llama.cpp"
+    notes: tuple[str, ...] = ()
 
     def __init__(self, opened: Opened, *, slots: int, context: int) -> None:
         file_type = llama.llama_ftype_name(llama.llama_model_ftype(opened.model)).decode()

@@ -32,7 +32,16 @@ for name, command in COMMANDS.items():
 
 def main(arguments: Sequence[str] | None = None) -> None:
     try:
-        app(arguments, prog_name="stepscope")
+        sys.exit(app(arguments, prog_name="stepscope", standalone_mode=False))
     except UserError as error:
-        print(f"stepscope: {' '.join(str(error).splitlines())}", file=sys.stderr)
-        sys.exit(2)
+        message = str(error)
+    except typer.Abort:
+        sys.exit(130)
+    except typer.TyperException as error:
+        message = error.format_message()
+        if message.startswith("Usage:"):  # no command was given
+            print(message)
+            sys.exit(2)
+        message = f"{message.rstrip('.')}. See --help."
+    print(f"stepscope: {' '.join(message.splitlines())}", file=sys.stderr)
+    sys.exit(2)

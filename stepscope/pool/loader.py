@@ -42,7 +42,7 @@ class Loader:
                 placing = Placing(self.pool, self.crew, resident, facts)
                 if facts.format != "gguf" and can_narrow(spec):
                     ladder = Ladder(spec, self._catalog.native_folder)
-                    Climb(placing, ladder, self.checks, self._catalog.make_room, keep or list).run()
+                    Climb(placing, ladder, self.checks, self._catalog.make_room, keep).run()
                 else:
                     placing.publish(*placing.start(placing.place(spec)))
                 resident.abandoned.wait()  # its files are held for as long as it is resident
@@ -56,8 +56,12 @@ class Loader:
 
     def _fetch(self, resident: Resident) -> tuple[ModelSpec, Facts]:
         entry = resident.entry
+
+        def admit(spec: ModelSpec, facts: Facts) -> None:
+            Placing(self.pool, self.crew, resident, facts).fit(spec)
+
         if entry.expert_cache:
-            return on_demand.prepare(self._catalog, entry, resident.report, resident.abandoned)
+            return on_demand.prepare(self._catalog, entry, resident.report, resident.abandoned, admit)
         if not self._catalog.is_local(entry):
             resident.report(Progress("downloading"))
             is_gguf = entry.format == "gguf" or ".gguf" in entry.source.lower()

@@ -35,8 +35,8 @@ class Placing:
         self.resident = resident
         self.facts = facts
 
-    def place(self, spec: ModelSpec) -> ModelSpec:
-        """Wait for room, with fewer visitors at once if that is what it takes to fit."""
+    def fit(self, spec: ModelSpec) -> ModelSpec:
+        """With fewer visitors at once, if that is what it takes to be under the RAM cap."""
         cap = self.pool.caps.ram
         while (needed := footprint.estimate(spec, self.facts)) > cap and spec.slots > 1:
             spec = replace(spec, slots=spec.slots // 2)
@@ -44,7 +44,11 @@ class Placing:
             raise too_large(
                 self.resident, f"about {show_bytes(needed)}", cap, may_have_experts=self.facts.experts > 0
             )
-        self.pool.reserve(self.resident, needed)
+        return spec
+
+    def place(self, spec: ModelSpec) -> ModelSpec:
+        spec = self.fit(spec)
+        self.pool.reserve(self.resident, footprint.estimate(spec, self.facts))
         self.resident.slots = spec.slots
         return spec
 

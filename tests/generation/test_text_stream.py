@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -9,7 +11,7 @@ LETTERS = "ab\né日🙂"
 def streamed(data, cuts, stop=()):
     stream = TextStream(stop)
     edges = [0, *sorted(cut % (len(data) + 1) for cut in cuts), len(data)]
-    parts = [stream.feed(data[start:end]) for start, end in zip(edges, edges[1:], strict=False)]
+    parts = [stream.feed(data[start:end]) for start, end in pairwise(edges)]
     return [*parts, stream.finish()], stream.stopped
 
 

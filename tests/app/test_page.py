@@ -1,0 +1,90 @@
+"""The first screen, on the demo run."""
+
+import httpx
+from playwright.sync_api import expect
+
+from tests.helpers import until
+
+
+def is_busy(app):
+    return any(resident["state"] == "busy" for resident in app.status()["resident"])
+
+
+def start_long_replies(page, app):
+    def lengthen(route):
+        body = route.request.post_data_json
+        for pane in body["panes"]:
+            pane["settings"]["max_tokens"] = 8192
+        route.continue_(post_data=body)
+
+    page.route("**/page/ask", lengthen)
+    page.goto(app.url)
+    expect(page.locator(".pane")).to_have_count(2)
+    page.locator(".composer .send").click()
+    for reply in page.locator(".pane .reply").all():
+        expect(reply).not_to_be_empty()
+
+
+def test_it_opens_ready_to_compare_and_asks_no_other_host(demo_app, page, browser):
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    page.goto(demo_app.url)
+    expect(page.locator(".pane")).to_have_count(2)
+    page.locator(".composer .send").click()
+    expect(page.locator(".pane .ending")).to_have_text(["Reached the length limit"] * 2)
+    early, late = page.locator(".pane .reply").all_inner_texts()
+    assert early != late
+    assert len(set(page.locator("[data-term=seed]:visible").all_inner_texts())) == 1
+    expect(page.locator(".residents")).to_contain_text("Toy, step 3,000")
+    assert [url for url in asked if not url.startswith((demo_app.url, "data:", "blob:"))] == []
+
+    other = browser.new_page()
+    other.goto(demo_app.url)
+    expect(other.locator(".pane .hint:visible")).to_have_count(2)
+    other.close()
+
+    page.get_by_role("button", name="Clear").click()
+    expect(page.locator(".pane .turn")).to_have_count(0)
+
+
+def test_stop_ends_every_reply(demo_app, page):
+    start_long_replies(page, demo_app)
+    page.locator(".composer .stop").click()
+    expect(page.locator(".pane .ending")).to_have_text(["Stopped"] * 2)
+    until(lambda: not is_busy(demo_app))
+
+
+def test_a_closed_tab_frees_its_models(demo_app, page):
+    def last_speed():
+        return httpx.get(f"{demo_app.url}/page/pulse").json()["history"]
+
+    since = last_speed()[-1]["time"]
+    start_long_replies(page, demo_app)
+    page.close()
+    until(lambda: not is_busy(demo_app))
+    until(lambda: last_speed()[-1]["tokens_per_second"] == 0)
+    assert sum(sample["tokens_per_second"] for sample in last_speed() if sample["time"] > since) < 8192
+
+
+def test_the_curve_marks_the_panes_and_picks_a_checkpoint(demo_app, page):
+    page.goto(demo_app.url)
+    plot = page.locator(".curve .plot")
+    expect(plot.locator(".textpoint")).to_have_text(["A", "B"])
+    page.locator(".curve [name=log_x]").check()
+    page.wait_for_function("document.querySelector('.curve .plot').layout.xaxis.type === 'log'")
+
+    page.locator(".pane select").first.focus()
+    plot.scroll_into_view_if_needed()
+    x, y = plot.evaluate(
+        """(plot) => {
+          const trace = plot.data.find((trace) => trace.customdata?.includes("demo-1000"));
+          const index = trace.customdata.indexOf("demo-1000"), { xaxis, yaxis } = plot._fullLayout;
+          const box = plot.getBoundingClientRect();
+          return [box.x + xaxis._offset + xaxis.d2p(trace.x[index]), box.y + yaxis._offset + yaxis.d2p(trace.y[index])];
+        }"""
+    )
+    page.mouse.move(x, y)
+    expect(plot.locator(".hovertext")).to_be_visible()
+    page.mouse.click(x, y)
+    expect(page.locator(".pane select").first).to_have_value("demo-1000")
+    expect(page.locator(".pane .facts").first).to_contain_text("3.07 million")
