@@ -49,9 +49,9 @@ def listen(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server((host, port), family=family)
     except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
         raise UserError(
-            f"Cannot listen on {host} port {port}: {os.strerror(error.errno) if (error.errno or 0) > 0 else error}. "
-            "Choose another with --host or --port."
+            f"Cannot listen on {host} port {port}: {cause}. Choose another with --host or --port."
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a small write can wait 40 ms
     return listener

@@ -149,7 +149,9 @@ class Choices:
                 elif event.text:
                     yield Piece(choice, event.text)
             case Ready() if not self._ready:
-                self._ready, self._started_at = event, time.monotonic()
+                self._ready = event
+                # A remote server may have done all of its work by the time that it first answers.
+                self._started_at = self._asked_at if order.entry.remote else time.monotonic()
             case Started():
                 self._prompt_tokens[choice] = event.prompt_tokens or 0
                 yield self._echo(choice, event) if order.echo else Piece(choice, opens=True)

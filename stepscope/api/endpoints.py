@@ -1,7 +1,7 @@
 """The gradio_client endpoints: plain arguments in, JSON out. The docstrings are shown on the API page."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
 from typing import Any
 
 import gradio as gr
@@ -9,21 +9,13 @@ import gradio as gr
 from engines.errors import UserError
 from engines.events import Sampling
 from stepscope.api import view_endpoints
+from stepscope.api.view_endpoints import plain_errors
 from stepscope.service import Answer, Ask, Service, Stream, logs, make_ask, new_seed, reports
-from stepscope.service.privacy import without_paths
 from stepscope.service.requests import MAX_MODELS
 from stepscope.web import visitor_of
 
 Json = dict[str, Any]
 UPDATE_SECONDS = 0.1  # each update costs Gradio and its client about a millisecond of a core
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        raise gr.Error(without_paths(str(error)), print_exception=False) from None
 
 
 async def _follow(stream: Stream, answers: list[Answer]) -> AsyncGenerator[None]:
@@ -45,7 +37,7 @@ class Endpoints:
 
     async def load(self, request: gr.Request, model: str | None = None) -> AsyncIterator[Json]:
         """Download and load a checkpoint. Streams its progress; the last value has status "resident"."""
-        with _plain_errors():
+        with plain_errors():
             answer = Answer(self._id(model))
             stream = self._service.load(answer.model, visitor_of(request))
             async with aclosing(_follow(stream, [answer])) as updates:
@@ -62,7 +54,7 @@ class Endpoints:
 
     def unload(self, request: gr.Request, model: str | None = None) -> Json:
         """Free a checkpoint's memory. Refused while it is in use."""
-        with _plain_errors():
+        with plain_errors():
             was_loaded = self._service.unload(self._id(model), visitor_of(request))
             return {"status": "unloaded", "model": self._id(model), "was_loaded": was_loaded}
 
@@ -81,7 +73,7 @@ class Endpoints:
     ) -> AsyncIterator[Json]:
         """One checkpoint answers a conversation: a list of {"role", "content"}. Streams the reply so far."""
         settings = _settings(max_tokens, temperature, seed, top_k, top_p, repetition_penalty, stop)
-        with _plain_errors():
+        with plain_errors():
             ask = make_ask(self._id(model), messages or [], settings, seed=new_seed())
             async with aclosing(self._results([ask], request)) as updates:
                 async for (result,) in updates:
@@ -105,7 +97,7 @@ class Endpoints:
     ) -> AsyncIterator[Json]:
         """One prompt through several checkpoints, with shared randomness. Streams the results so far."""
         settings = _settings(max_tokens, temperature, seed, top_k, top_p, repetition_penalty, stop)
-        with _plain_errors():
+        with plain_errors():
             if not isinstance(models, list) or len(models) > MAX_MODELS:
                 raise UserError(f"models must be a list of 1 to {MAX_MODELS} checkpoint ids.")
             drawn = new_seed()
@@ -117,7 +109,7 @@ class Endpoints:
 
     def curves(self, run: str | None = None) -> Json:
         """Every point of a run's training logs. Takes a run's id, or one of its checkpoints'."""
-        with _plain_errors():
+        with plain_errors():
             return logs.curves(self._service, _name(run))
 
     def telemetry(self) -> Json:

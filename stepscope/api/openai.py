@@ -68,7 +68,7 @@ class _Routes:
             what = f"{entry.id} is not" if entry else "No model is"
             message = f"{what} loaded here, so there is nothing to measure. Send a request, or POST /load."
             return wire.Json(wire.openai_error(503, message, "model_not_loaded"), 503)
-        described, ready = reports.describe_resident(resident), resident.ready
+        ready = resident.ready
         facts = {
             "model": (entry or resident.entry).id,
             "device": ready.device,
@@ -77,7 +77,7 @@ class _Routes:
             "context": ready.context,
             "vocab_size": ready.vocab_size,
             "num_layers": resident.facts and resident.facts.layers,
-            "experts": described.get("experts"),
+            "experts": service.routing.statistics(resident),
         }
         return wire.Json(finite(resident.probes or resident.gauges.get("probes", {})) | facts)
 

@@ -27,7 +27,7 @@ def _parse(data: bytes) -> tuple[bytes, _Step]:
     """The protocol's header, and the value."""
     header, marks = b"", list[int]()
     stack: list[_Step] = []
-    memo: dict[int, _Step] = {}
+    memo: dict[Any, _Step] = {}
     stream = io.BytesIO(data)
     for opcode, argument, at in pickletools.genops(stream):
         name, code = opcode.name, data[at : stream.tell()]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from ipaddress import ip_address
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from engines.errors import UserError
@@ -27,11 +28,8 @@ def of_registry(catalog: Catalog, stated: Registry, options: Mapping[str, str]) 
     """All of it. A folder's checkpoints are listed; a Hub repository is still searched when the Space starts."""
     fields = parse_options(options)
     offered = {entry.id for run in catalog.registry.runs for entry in run.checkpoints}
-    found: dict[str, list[Run]] = {}  # by stated run; one folder may hold several
-    owner = ""
-    for run in catalog.registry.runs:
-        owner = run.id if any(run.id == other.id for other in stated.runs) else owner
-        found.setdefault(owner, []).append(run.model_copy(update={"source": None}))
+    listed = {run.id for run in stated.runs if run.checkpoints}
+    discovered = [run for run in catalog.registry.runs if run.id not in listed and run.checkpoints]
 
     def settled(entry: Entry) -> Entry:
         """With the step and kind that files which stay behind, such as trainer_state.json, tell."""
@@ -42,10 +40,11 @@ def of_registry(catalog: Catalog, stated: Registry, options: Mapping[str, str]) 
     for run in stated.runs:
         if not run.source:
             runs.append(run.model_copy(update={"checkpoints": tuple(map(settled, run.checkpoints))}))
-        elif not local(run.source):
+        elif not (folder := local(run.source)):
             runs.append(run.model_copy(update={"defaults": run.defaults | fields}))
-        elif any(one.checkpoints for one in found.get(run.id, ())):
-            runs += found[run.id]
+        elif found := [one for one in discovered if Path(one.checkpoints[0].source).is_relative_to(folder)]:
+            taken = {one.id for one in runs}  # a folder may hold several runs, and another stated folder too
+            runs += [one.model_copy(update={"source": None}) for one in found if one.id not in taken]
         else:
             raise UserError(
                 f"The run {run.id} has no checkpoint in {run.source}. Check it, or remove the run."

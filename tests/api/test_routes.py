@@ -46,6 +46,7 @@ def test_load_telemetry_and_unload(http, events):
         512,
         4,
     ]
+    assert not telemetry["experts"]["has_experts"]
     assert http.post("/unload", json=model).json()["was_loaded"]
     assert http.get("/v1/telemetry", params=model).status_code == 503
 

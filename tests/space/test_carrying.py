@@ -76,6 +76,19 @@ def test_every_format_is_the_same_model_there(tmp_path):
     assert "optimizer" not in torch.load(next((tmp_path / "moved").rglob("ckpt.pt")))
 
 
+def test_a_registrys_folders_are_listed_and_its_hub_repositories_stay_to_be_searched(tmp_path):
+    for name in ("first", "second"):
+        builders.transformers_folder(tmp_path / "runs" / name / "checkpoint-1")
+    runs = "[{id: hub, source: hf://owner/repo}, {id: mine, source: runs}]"
+    (tmp_path / "registry.yaml").write_text(f"version: 1\nruns: {runs}")
+    published(tmp_path, "--registry", tmp_path / "registry.yaml")
+    found = [
+        (run.id, run.source, len(run.checkpoints))
+        for run in load_registry(tmp_path / "moved" / "registry.yaml").runs
+    ]
+    assert found == [("hub", "hf://owner/repo", 0), ("mine-first", None, 1), ("mine-second", None, 1)]
+
+
 def test_a_model_with_its_own_code_brings_it(tmp_path):
     registry = ROOT / "examples" / "tensor_train" / "registry.yaml"
     catalog, names = published(tmp_path, registry)
