@@ -15,7 +15,7 @@ export function fillChooser(select, runs, states, chosen) {
   runs
     .flatMap((run) => run.checkpoints)
     .forEach((entry, index) => {
-      const parts = [entry.label, KINDS[entry.kind], entry.size && format.bytes(entry.size), states[entry.id]?.runtime && "loaded"];
+      const parts = [entry.label, KINDS[entry.kind], entry.remote && "on another server", entry.size && format.bytes(entry.size), states[entry.id]?.runtime && "loaded"];
       setText(select.options[index], parts.filter(Boolean).join(" · "));
     });
   if (select.value !== chosen) select.value = chosen;
@@ -23,7 +23,7 @@ export function fillChooser(select, runs, states, chosen) {
 
 export function fillFacts(card, entry, run, resident, twins) {
   const engine = resident?.runtime && [resident.runtime, resident.precision, resident.device === "cuda" && "GPU", resident.check];
-  const notes = resident?.notes ?? [];
+  const notes = resident?.notes ?? entry.notes ?? [];
   whenChanged(card, [entry, engine, notes, twins], () => {
     const facts = [
       ["step", "Step", entry.step, format.whole],

@@ -30,7 +30,7 @@ def hub(hub_model):
 @pytest.fixture(scope="module")
 def app(hub, tmp_path_factory):
     folder = tmp_path_factory.mktemp("side")
-    corrupt = shutil.copytree(DEMO / "pretrain", folder / "private") / "checkpoint-0"
+    corrupt = shutil.copytree(DEMO / "pretrain", folder / "hidden-folder") / "checkpoint-0"
     (corrupt / "model.safetensors").write_bytes((corrupt / "model.safetensors").read_bytes()[:5000])
     entries = [
         {"id": "base", "source": f"hf://{BASE}", "kind": "completer"},
@@ -123,4 +123,4 @@ def test_a_model_that_cannot_run_says_why_in_its_pane(app, page):
         pane.locator("select").select_option(model)
         pane.get_by_role("button", name="Load", exact=True).click()
         expect(pane.locator(".body > .notice")).to_contain_text(words)
-        expect(pane.locator(".body > .notice")).not_to_contain_text("private")
+        expect(pane.locator(".body > .notice")).not_to_contain_text("hidden-folder")
