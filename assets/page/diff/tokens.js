@@ -23,7 +23,7 @@ function describe({ results, spans }, index) {
 
 export function colouredText(diff) {
   const text = h("p.scored", {}, h("span.unscored", { title: "This part is given, not predicted." }, visible(diff.opening)));
-  diff.spans.forEach((span, index) => text.append(h("span.token", { "data-index": index, "data-shift": shift(span.change) }, visible(span.text))));
+  diff.spans.forEach((span, index) => text.append(h(span.text.startsWith("\n") ? "span.token.break" : "span.token", { "data-index": index, "data-shift": shift(span.change) }, visible(span.text))));
   inspectable(text, { label: "The scored text", describe: (index) => describe(diff, index) });
   const key = (value, words) => h("span.token", { "data-shift": value }, words);
   const legend = h("p.legend", {}, key(3, "50× more likely"), key(2, "5×"), key(1, "1.5×"), key(0, "much the same"), key(-1, "1.5×"), key(-2, "5×"), key(-3, "50× less likely"));

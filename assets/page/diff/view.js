@@ -82,7 +82,7 @@ class Diff {
     const listener = (lane) => (event) => {
       if (event.type === "compared") result = event.result;
       if (event.type === "progress" && lane === turn) this.progress.show(event, () => stream.stop(0));
-      if (event.type === "ready") this.progress.hide();
+      if (event.type === "ready") this.progress.show({ detail: "Reading" }, () => stream.stop(0));
       stopped ||= event.finish_reason === "cancelled";
       problem ??= event.message;
       if (["done", "failed"].includes(event.type) && (turn = lane + 1) < asked.models.length) announce();

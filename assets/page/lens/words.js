@@ -39,6 +39,7 @@ export class Words {
     const give = (token, part) => {
       token.text += part;
       token.span.textContent = visible(token.text);
+      token.span.classList.toggle("break", token.text.startsWith("\n"));
       text = text.slice(part.length);
     };
     while (text && this.owing.length) {

@@ -44,13 +44,12 @@ export class Moment {
       bits && `measured: ${bits.toFixed(2)} bits per byte`,
       ready && (element === this.element ? ready.precision : `${ready.runtime} · ${ready.precision}`),
     ];
-    const notes = element === this.element ? [] : (ready?.notes ?? []).map((note) => h("p.aside", {}, note));
+    const notes = element === this.element ? [] : [this.entry.note, ...(ready?.notes ?? [])].filter(Boolean).map((note) => h("p.aside", {}, note));
     const cached = this.samples.length > 0 && this.samples.every(({ events }) => events.some(({ type }) => type === "cached"));
     fill(
       head,
       h("span.number", { "aria-hidden": "true" }, this.number),
-      h("div", {}, h("h3", {}, label), h("p.aside", {}, facts.filter(Boolean).join(" · ")), notes),
-      cached && h("span.badge", {}, term("cached", "Cached")),
+      h("div", {}, cached && h("span.badge", {}, term("cached", "Cached")), h("h3", {}, label), h("p.aside", {}, facts.filter(Boolean).join(" · ")), notes),
     );
   }
 

@@ -1,0 +1,63 @@
+import json
+
+import httpx
+from playwright.sync_api import expect
+
+from tests.helpers import stepscope
+from tests.views.making import MARKUP, copy_of
+from tests.views.visiting import open_offline, replies, serious_findings, stayed_text
+
+
+def test_a_run_and_its_evaluation_become_one_page_that_works_offline(page, tmp_path):
+    run = tmp_path / "my run"
+    for step in (30, 3000):
+        copy_of(step, run / f"checkpoint-{step}")
+    rows = (f"{step},{'nan' if step == 900 else 6 - step / 1000}" for step in range(0, 3001, 10))
+    (run / "log.csv").write_text("\n".join(["step,loss", *rows]))
+    items = (
+        {"prompt": f"ROMEO {n}:", "expected": " my lord", "category": [MARKUP, "b"][n % 2]} for n in range(12)
+    )
+    (tmp_path / "suite.jsonl").write_text("\n".join(map(json.dumps, items)))
+    assert stepscope("eval", run, "--suite", tmp_path / "suite.jsonl", "--max-tokens", 4).returncode == 0
+
+    out = tmp_path / "new folder" / "report.html"
+    made = stepscope(
+        "report", run, "--prompt", "ROMEO:", "--prompt", MARKUP, "--seed", 9, "--max-tokens", 16, "--out", out
+    )
+    assert made.returncode == 0, made.stderr
+    assert str(tmp_path) not in out.read_text()
+    compared = stepscope(
+        "compare", run / "checkpoint-3000", "--prompt", "ROMEO:", "--seed", 9, "--max-tokens", 16, "--json"
+    )
+    last = json.loads(compared.stdout)["results"][0]["text"]
+
+    open_offline(page, out)
+    section = page.locator(".timeline").first
+    assert len(replies(page)) == 4 and replies(page)[1] == last
+    assert section.locator("path").get_attribute("d").count("M") == 2  # the gap in the log stays a gap
+    assert (
+        len({*section.locator(".moment .token").evaluate_all("(all) => all.map((t) => t.dataset.sure)")}) > 2
+    )
+    section.get_by_role("slider").fill("1")
+    assert section.locator(".spotlight .reply").text_content() == last
+    section.locator(".area").click(position={"x": 90, "y": 150})
+    expect(section.get_by_role("slider")).to_have_value("0")
+    expect(page.locator(".evaluation table").first.locator("tr")).to_have_count(3)
+    expect(page.locator(".evaluation [data-verdict=worse]").first).to_be_visible()  # no speech opens so
+    expect(page.locator(".evaluation")).to_contain_text(MARKUP)
+    assert stayed_text(page) and serious_findings(page) == []
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_a_checkpoint_that_cannot_run_leaves_the_last_report_as_it_was(lab_registry, tmp_path):
+    out = tmp_path / "report.html"
+    out.write_text("yesterday's")
+    made = stepscope("report", "broken", "--registry", lab_registry, "--out", out)
+    assert made.returncode == 2 and "truncated" in made.stderr and out.read_text() == "yesterday's"
+
+
+def test_the_pages_report_takes_only_checkpoints_on_offer(demo_app):
+    sections = [{"prompt": "Hi", "cards": [{"model": "assets/demo/pretrain/checkpoint-0", "replies": []}]}]
+    answer = httpx.post(f"{demo_app.url}/page/report", json={"view": "compare", "sections": sections})
+    assert answer.status_code == 400 and "no model called" in answer.json()["error"]
