@@ -94,7 +94,7 @@ def _generation(weights: Mapping[str, Tensor]) -> int:
 
 def _architecture(source: Source, config: Mapping[str, Any], meta_path: Path) -> Nanochat:
     if bad := [key for key in _SIZES if type(config.get(key)) is not int or not 0 < config[key] < 2**31]:
-        raise ModelError(f"{meta_path} lacks {listed(bad)} in its model_config. Use the run's own file.")
+        raise ModelError(f"{meta_path} has no whole number for {listed(bad)}. Use the run's own file.")
     context, vocab_size, layers, heads, kv_heads, width = (config[key] for key in _SIZES)
     pattern = str(config.get("window_pattern") or "L").upper()
     if set(pattern) - {"S", "L"} or heads % kv_heads or width % (2 * heads) or layers > MAX_LAYERS:

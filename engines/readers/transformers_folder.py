@@ -41,7 +41,7 @@ def open_transformers(source: Source) -> Headers | None:
         return None
     if config.get("quantization_config"):
         raise ModelError(f"{folder} is quantised for a GPU library. Use the unquantised model, or a GGUF.")
-    shape = _shape(config)
+    shape = _shape(config, folder / "config.json")
     if (shape["layers"] or 0) > MAX_LAYERS:
         raise ModelError(
             f"{folder / 'config.json'} has over {MAX_LAYERS:,} layers, Stepscope's limit. Check it."
@@ -105,10 +105,14 @@ def _weights(path: Path) -> tuple[dict[str, Tensor], list[Path]]:
     return tensors, [path, *shards]
 
 
-def _shape(config: dict[str, Any]) -> dict[str, Any]:
-    text = config.get("text_config") or config
+def _shape(config: dict[str, Any], file: Path) -> dict[str, Any]:
+    text = fields(config.get("text_config")) or config
 
     def first(*keys: str) -> int | None:
+        if bad := [key for key in keys if isinstance(text.get(key), str | float)]:
+            raise ModelError(
+                f"{file} has {bad[0]} as {text[bad[0]]!r:.40}. Write a whole number, without quotes."
+            )
         return next((text[key] for key in keys if type(text.get(key)) is int and text[key] > 0), None)
 
     layers = first("num_hidden_layers", "n_layer", "num_layers", "n_layers")

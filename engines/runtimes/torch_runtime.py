@@ -1,5 +1,6 @@
 """The torch runtime: it picks the device and the model's code, and keeps account of what each slot holds."""
 
+import ctypes
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
@@ -138,6 +139,8 @@ def open_torch(checkpoint: Checkpoint, spec: ModelSpec) -> TorchRuntime:
     runtime = TorchRuntime(model, precision, device, spec.slots, context, rows, notes)
     if spec.probes:
         runtime.attach(spec.probes)
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)  # glibc would keep the space in which the weights were converted, a fifth of their size
     return runtime
 
 

@@ -129,7 +129,10 @@ def _from_merges(file: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
         line.strip(" \t").split(" ") for line in lines if line.strip() and not line.startswith("#version")
     ]
     with reading(file.with_name("merges.txt")):
-        backend = tokenizers.Tokenizer(models.BPE(read_json(file), [(left, right) for left, right in pairs]))
+        vocabulary = read_json(file)
+        if not pairs and any(len(token) > 1 and token.isalpha() for token in vocabulary):
+            raise ValueError("it is empty, though the vocabulary has merged tokens")
+        backend = tokenizers.Tokenizer(models.BPE(vocabulary, [(left, right) for left, right in pairs]))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=bool(settings.get("add_prefix_space")))
     backend.decoder = decoders.ByteLevel()
     return backend

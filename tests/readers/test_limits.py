@@ -83,6 +83,8 @@ def test_a_safetensors_header_is_not_read_on_its_own_word(tmp_path):
         (lambda: " " * (2**25 + 1), "over 32 MB"),
         (lambda: '{"model_type": "gpt2", "n_layer": 1025}', "over 1,024 layers"),
         (lambda: '{\n"model_type": "gpt2",\n}', "not JSON at line 3"),
+        (lambda: '{"model_type": "gpt2", "n_layer": "2"}', "n_layer as '2'. Write a whole number"),
+        (lambda: '{"model_type": "gpt2", "n_layer": 2.0}', "n_layer as 2.0. Write a whole number"),
         (lambda: "version https://git-lfs.github.com/spec/v1", "git lfs pull"),
     ],
 )
