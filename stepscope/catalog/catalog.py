@@ -8,7 +8,7 @@ from pathlib import Path
 
 from engines.errors import UserError
 from engines.events import Progress
-from engines.spec import ModelSpec
+from engines.spec import Facts, ModelSpec
 from stepscope.catalog import layouts
 from stepscope.catalog.conflicts import refuse_conflict
 from stepscope.catalog.discovery import Discovery
@@ -89,6 +89,10 @@ class Catalog:
         return list(dict.fromkeys([*searches, *self._snapshot.problems, *failures]))
 
     @property
+    def fetcher(self) -> Fetcher:
+        return self._fetcher
+
+    @property
     def native_folder(self) -> Path:
         return self._disk.native_folder
 
@@ -152,6 +156,11 @@ class Catalog:
             self._builder.learn(plain, fetched)
             self._publish()
         return fetched.spec
+
+    def learn_facts(self, entry: Entry, facts: Facts, size: int) -> None:
+        """What an entry's headers said, when they were read by range and its files stay on their server."""
+        self._builder.take_facts(entry, facts, size)
+        self._publish()
 
     def weight_bytes(self, entry: Entry) -> int | None:
         """None where a file's size says little, as when it may hold optimizer state."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from engines.errors import UserError
-from engines.spec import ModelSpec
+from engines.spec import Facts, ModelSpec
 from stepscope.catalog import choices, files
 from stepscope.catalog.facts import Inspector, enriched, fields_of, spec_for
 from stepscope.catalog.fetching import Fetched, Fetcher
@@ -68,6 +68,10 @@ class Builder:
                 fields_of(fetched.facts) | {"size": size}, fetched.spec, fetched.spec.path
             )
         self._learnt.setdefault(entry.id, _Learnt())
+
+    def take_facts(self, entry: Entry, facts: Facts, size: int) -> None:
+        if not self._learnt.get(entry.id, _Learnt()).spec:  # files on this machine speak for themselves
+            self._learnt[entry.id] = _Learnt(fields_of(facts) | {"size": size})
 
     def _local(self, entry: Entry, source: Path) -> _Learnt:
         try:

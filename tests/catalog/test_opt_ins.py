@@ -2,6 +2,7 @@
 
 import pytest
 
+from engines.spec import Facts
 from stepscope.catalog import (
     Catalog,
     Missing,
@@ -68,6 +69,13 @@ def test_a_model_with_an_expert_cache_is_never_downloaded(catalog, hub, by_url):
         with pytest.raises(SourceError, match="never downloaded whole"):
             fetch(opened, source)
     assert hub.downloaded() == []
+
+
+def test_facts_read_by_range_reach_the_entry(catalog):
+    opened = catalog(yaml="runs: [{id: r, checkpoints: [{source: hf://a/m, expert_cache: 1}]}]")
+    opened.learn_facts(opened.get("m"), Facts("gguf", parameters=7, kind="chat"), 99)
+    opened.refresh()
+    assert (opened.get("m").parameters, opened.get("m").kind, opened.get("m").size) == (7, "chat", 99)
 
 
 def test_download_at_start_passes_over_an_expert_cache(catalog):

@@ -104,3 +104,9 @@ def test_separate_runs_stay_separate(tmp_path, curves):
 def test_a_file_with_no_scalars(tmp_path):
     with pytest.raises(LogError, match="no logged values"):
         read_log(write(tmp_path, {}))
+
+
+def test_records_read_by_position_agree_with_protobuf(tmp_path, curves):
+    steps = [0, 1, *(2**bits + more for bits in (7, 14, 21, 28, 35) for more in (-1, 0, 77))]
+    scalars = {tag: [[step, n / 4] for n, step in enumerate(steps)] for tag in ("a", "b", "ends in \x15")}
+    assert curves(read_log(write(tmp_path, scalars))) == {tag: ("other", xy) for tag, xy in scalars.items()}
