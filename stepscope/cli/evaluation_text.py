@@ -1,5 +1,7 @@
 """An evaluation in a terminal: its progress on stderr, and its summary as tables."""
 
+import io
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -14,7 +16,7 @@ from stepscope.service.evaluation.summary import Json
 from stepscope.units import show_bytes
 
 WORSE_SHOWN = 5
-_BAR = 24  # characters
+_BAR = 12  # characters
 _COLOURS = {"better": "green", "worse": "bold red"}
 
 
@@ -71,6 +73,7 @@ def _short(text: str | None) -> str:
 
 def _print_metric(console: Console, report: Json, metric: Json) -> None:
     name, unit = metric["name"], metric["unit"]
+    block = "#" if console.options.ascii_only else "█"
     scored = [one for one in report["checkpoints"] if name in one["scores"]]
     top = 1 if unit == "%" else max(one["scores"][name]["value"] for one in scored) or 1
     comparisons = {one["model"]: one["changes"].get(name) for one in report["comparisons"]}
@@ -78,7 +81,7 @@ def _print_metric(console: Console, report: Json, metric: Json) -> None:
     for one in scored:
         score, change = one["scores"][name], comparisons.get(one["model"])
         cells = [plain(one["model"]), "" if one["step"] is None else f"{one['step']:,}"]
-        cells += ["█" * round(_BAR / 2 * score["value"] / top), _with_interval(score, "value", unit)]
+        cells += [block * round(_BAR * score["value"] / top), _with_interval(score, "value", unit)]
         row = [Text(cell) for cell in cells]
         if change:
             verdict = Text(change["verdict"], _COLOURS.get(change["verdict"], "dim"))
@@ -124,6 +127,8 @@ def _print_worse(console: Console, report: Json, comparison: Json) -> None:
 
 
 def print_summary(report: Json, baseline: str | None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipeline's locale may not hold a prompt's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = 160  # a pipeline's log should not fold

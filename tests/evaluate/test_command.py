@@ -65,6 +65,13 @@ def test_a_regression_exits_1_and_names_the_prompts_and_the_same_weights_are_not
     assert "'I thank you, my good'" in output
 
 
+def test_the_summary_prints_in_an_ascii_locale(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    (tmp_path / "s.csv").write_text("prompt,category\nAy,Café\n", encoding="utf-8")
+    status, output, _ = finish(tmp_path, "demo-30", "--suite", tmp_path / "s.csv", as_json=False)
+    assert status == 0 and "Caf\\xe9" in output and "####" in output
+
+
 def test_a_checkpoint_against_itself_shows_no_difference(swept):
     folder, suite, _ = swept
     report = evaluate(folder / "home", "demo-30", "demo-30", "--suite", suite, "--fail-on-regression")

@@ -16,7 +16,13 @@ ITEMS = (
     Item("Two and two make", ("four",), ("five", "four"), "Sums"),
     Item('He said:\n"Go"', (), (), "Words"),
 )
-CSV = 'prompt,expected,choices,category\n"Well, the café is",open,,Words\nTwo and two make,four,five|four,Sums\n"He said:\n""Go""",,,Words\n'
+CSV = """\
+prompt,expected,choices,category
+"Well, the café is",open,,Words
+Two and two make,four,five|four,Sums
+"He said:
+""Go""\",,,Words
+"""
 RECORDS = [
     {"prompt": "Well, the café is", "expected": "open", "category": "Words"},
     {"prompt": "Two and two make", "choices": ["five", "four"], "expected": "four", "category": "Sums"},
