@@ -122,6 +122,8 @@ def test_a_visitor_enters_the_key_once_and_keeps_their_link(app, page):
             expect(page.get_by_role("alert")).to_contain_text("not the key")
     expect(page.locator("#stepscope select").first).to_contain_text("endless")
     assert page.url.endswith("/?from=mail#here")
+    page.locator("#stepscope select").first.select_option("endless")
+    expect(page.get_by_text("which sends only text").first).to_be_visible()
     (cookie,) = page.context.cookies()
     assert cookie["httpOnly"] and KEY not in cookie["value"]
     headers = {"Cookie": f"{cookie['name']}={cookie['value']}", "Sec-Fetch-Site": "cross-site"}
