@@ -20,7 +20,7 @@ from benchmarks.experts.serving import peak_rss, served
 from scripts import llama_tools
 from stepscope.pool import limits
 
-CACHES = ("200MB", "650MB", "1000MB")
+CACHES = ("200MB", "675MB", "1000MB")
 LINES = (400e6, 100e6)  # bytes a second
 LATENCY = 0.01
 PROMPT = "The bicycle was invented in Germany in 1817, and within a century it had changed how people"

@@ -150,7 +150,7 @@ def prefetching(learnt: Sequence[Step], steps: Sequence[Step], room: int) -> Non
 def main() -> None:
     replies = traces()
     learnt, steps = steps_of(replies[: len(replies) // 2]), steps_of(replies[len(replies) // 2 :])
-    rooms = (64, 119, 256, 384, 576)
+    rooms = (64, 101, 256, 384, 576)
     print(f"{'experts cached, of 768':<24}" + "".join(f"{room:>7}" for room in rooms))
     for name, policy in POLICIES.items():
         print(f"{name:<24}" + "".join(f"{hit_rate(steps, policy(steps, room)):>7.1%}" for room in rooms))

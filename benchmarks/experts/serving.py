@@ -26,7 +26,7 @@ def disk_use(folder: Path) -> int:
 class Served:
     def __init__(self, service: Service, home: Path) -> None:
         self._service = service
-        self._model = service.entry(None).id
+        self._model = service.catalog.registry.runs[0].checkpoints[0].id
         self.home = home
 
     def _follow(self, stream: Stream, on_token: Callable[[], object] = lambda: None) -> Answer:

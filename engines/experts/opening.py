@@ -36,5 +36,11 @@ def open_moe(
             first, replace(spec, device="cpu"), on_progress=lambda _: None, adjust_model=adjust
         )
     return OnDemandRuntime(
-        opened, hook, spec.supply, spec.expert_cache or 0, layers=layers, slots=spec.slots, context=context
+        opened,
+        hook,
+        spec.supply,
+        spec.supply.ram_room(spec),
+        layers=layers,
+        slots=spec.slots,
+        context=context,
     )

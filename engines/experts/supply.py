@@ -14,7 +14,8 @@ from engines.readers.source import Source
 from engines.readers.vocabulary import tokenizer_for
 from engines.spec import Facts, ModelSpec
 
-CLIENT_BYTES = 25_000_000  # measured: the HTTP client, its threads and their buffers
+WORKING_BYTES = 30_000_000  # for the HTTP client, its threads, and what passes through them
+WORKING_SHARE = 0.15  # the most of a small `expert_cache` that they are charged
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,5 +45,12 @@ class Supply:
         return Checkpoint(self.facts, architecture, {}, tokenizer, (), self.notes + notes)
 
     def resident_bytes(self, spec: ModelSpec) -> int:
-        cache = min(spec.expert_cache or 0, self.layout.block_bytes)
-        return self.skeleton.size + cache + (0 if self.is_local else CLIENT_BYTES)
+        return self.skeleton.size + self.ram_room(spec) + WORKING_BYTES
+
+    def ram_room(self, spec: ModelSpec) -> int:
+        """For the experts themselves. `expert_cache` also pays for fetching them, unless it holds them all."""
+        cache, layout = spec.expert_cache or 0, self.layout
+        if cache >= layout.block_bytes:
+            return layout.block_bytes
+        room = cache - min(WORKING_BYTES, round(WORKING_SHARE * cache))
+        return max(room, *(layer.block_bytes for layer in layout.layers))

@@ -33,7 +33,7 @@ DEFAULT_DISK = 10_000_000_000  # bytes, or four times `expert_cache` if that is 
 @dataclass(frozen=True)
 class Located:
     origins: tuple[Origin, ...]
-    identity: str  # the same for every revision of the source
+    identity: str  # the same for every revision of the source; empty for a path
     revision: str | None = None  # where a listing tells it
 
 
@@ -44,7 +44,7 @@ def locate(catalog: Catalog, entry: Entry, patience: Patience) -> Located | None
         urls = [source.beside(name) for name in layouts.shards(source.name)]
         found = Located(tuple(Origin(url.name, url.address) for url in urls), urls[0].shown)
     elif isinstance(source, Hub):
-        listing = catalog._fetcher.listings.latest(source, patience)
+        listing = catalog.fetcher.listings.latest(source, patience)
         first = layouts.settle(listing.sizes, source.path, str(source), layouts.Allowed.by(dict(entry)))
         if not first.lower().endswith(".gguf"):
             return None
@@ -146,10 +146,12 @@ def prepare(
     found = survey(located.origins, pulse)
     spec = arrange(catalog, entry, located, found)
     assert spec.supply is not None
+    if located.identity:
+        catalog.learn_facts(entry, spec.supply.facts, found.size)
     admit(spec, spec.supply.facts)
     if entry.tokenizer and not spec.tokenizer:
-        part = catalog._fetcher.plan(parse_source(entry.tokenizer), "tokenizer", patience)
-        catalog._fetcher.download(list(part.transfers), entry.label, patience)
+        part = catalog.fetcher.plan(parse_source(entry.tokenizer), "tokenizer", patience)
+        catalog.fetcher.download(list(part.transfers), entry.label, patience)
         spec = replace(spec, tokenizer=part.path)
     assert spec.supply is not None
     supply = _with_core(spec.supply, found, _meter(spec.supply.skeleton.size, on_progress, pulse))

@@ -70,7 +70,7 @@ def _gguf(catalog: Catalog, entry: Entry, located: on_demand.Located) -> Preview
 
 
 def _on_hub(catalog: Catalog, entry: Entry, source: Hub) -> Preview:
-    part = catalog._fetcher.plan(source, "path", QUICKLY, layouts.Allowed.by(dict(entry)))
+    part = catalog.fetcher.plan(source, "path", QUICKLY, layouts.Allowed.by(dict(entry)))
     listing = part.listing
     assert listing is not None
     names = [path.relative_to(listing.snapshot).as_posix() for path in part.files]
@@ -106,7 +106,7 @@ def _imitate(catalog: Catalog, listing: Listing, name: str, path: Path) -> None:
     if listing.has(name):
         path.symlink_to(listing.snapshot / name)
     elif path.name.endswith(("config.json", ".index.json")):
-        path.write_bytes(catalog._fetcher.read_small(listing, name))
+        path.write_bytes(catalog.fetcher.read_small(listing, name))
     elif path.suffix == ".safetensors" and listing.sizes[name] > 8:
         reader, length = _reader(listing, name), bytearray(8)
         reader.read(0, [memoryview(length)], Gate())

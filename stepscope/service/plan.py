@@ -72,7 +72,7 @@ def plan(service: Service, entry: Entry) -> dict[str, Any]:
         counts = facts.parameters, layout.expert_parameters, layout.experts, layout.active
         report["active_parameters"] = active_parameters(*counts)
     if spec.supply and line:
-        report |= _on_demand(spec.supply, spec.expert_cache or 0, line, compute)
+        report |= _on_demand(spec.supply, spec.supply.ram_room(spec), line, compute)
     report["download_seconds"] = report["download_bytes"] / line.bytes_per_second if line else 0.0
     return report | {"warnings": _warnings(service, entry, seen, report)}
 
@@ -94,7 +94,7 @@ def _bytes_read(spec: ModelSpec, seen: Preview) -> float:
 def _on_demand(supply: Supply, cache: int, line: Line, compute: float) -> dict[str, Any]:
     """Takes every expert to be as likely as any other. Real routers have favourites, which only helps."""
     layout, core = supply.layout, supply.skeleton.size
-    in_ram = min(1.0, cache / layout.block_bytes)
+    in_ram = cache / layout.block_bytes
     kept = max(in_ram, supply.disk_room / supply.whole_shelf)
 
     def seconds(missing: float) -> float:

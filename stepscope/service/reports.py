@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
+from engines import remote
 from stepscope.catalog.schema import Entry
 from stepscope.pool import limits
 from stepscope.pool.resident import Resident
@@ -19,7 +20,9 @@ _PUBLIC = {
 def describe(service: Service, entry: Entry) -> dict[str, Any]:
     catalog = service.catalog
     extra = {"downloaded": catalog.is_local(entry), "identical_to": list(catalog.twins(entry))}
-    return entry.model_dump(mode="json", include=_PUBLIC) | extra | {"on_demand": bool(entry.expert_cache)}
+    notes = list(remote.ready(entry.remote, {}).notes) if entry.remote else []  # it is never resident
+    how = {"on_demand": bool(entry.expert_cache), "remote": bool(entry.remote), "notes": notes}
+    return entry.model_dump(mode="json", include=_PUBLIC) | extra | how
 
 
 def states(service: Service) -> dict[str, Resident]:

@@ -60,6 +60,8 @@ def test_it_runs_in_500_mb_after_fetching_a_tenth(granite, tmp_path, monkeypatch
 
             ask = make_ask("granite", "The capital of France is", {"max_tokens": 4, "temperature": 0}, seed=0)
             assert "Paris" in answer_of(service.compare([ask])).text
+            text = "The keeper climbed the stairs of the lighthouse, and lit the lamp again. " * 4
+            assert len(answer_of(service.score("granite", text)).scored.logprobs) >= 64  # the largest buffers
             status = reports.status(service)
             state = Path(f"/proc/{status['resident'][0]['pid']}/status").read_text()
         assert int(re.search(r"VmHWM:\s*(\d+)", state)[1]) * 1024 <= 500e6
@@ -69,4 +71,4 @@ def test_it_runs_in_500_mb_after_fetching_a_tenth(granite, tmp_path, monkeypatch
     assert (status["active_experts"], experts["summary"], experts["tokens"]) == (8, "8 of 32 active", 4)
     assert np.array(experts["counts"]).sum(axis=1).tolist() == [4 * 8] * 24
     assert round(experts["active_parameters"] / 1e6) == 429
-    assert experts["cache"]["in_ram"] == 119
+    assert experts["cache"]["in_ram"] == 101

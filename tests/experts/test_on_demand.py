@@ -18,7 +18,7 @@ from tests.helpers import DEMO
 from tests.hub_standin import HubStandin
 
 
-@pytest.mark.parametrize("cache", ["220kB", "1MB", "7.5MB", "50MB"])  # one expert; part of a layer; two; all
+@pytest.mark.parametrize("cache", ["220kB", "1MB", "8.5MB", "50MB"])  # one expert; part of a layer; two; all
 @pytest.mark.parametrize("changes", [{}, {"expert_type": "Q4_K", "shards": 3}], ids=["single", "split"])
 def test_logits_are_those_of_the_whole_model(cache, changes, tmp_path):
     design = replace(DESIGN, **changes)

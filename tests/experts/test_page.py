@@ -76,7 +76,7 @@ def test_the_panel_shows_the_routes_that_the_reply_took(site, page):
     expect(card.locator(".readout").first).to_contain_text(
         f"Layer 1, expert 0: {count} of {len(routes)} tokens"
     )
-    expect(card.locator(".cache .key")).to_contain_text("14 in memory")
+    expect(card.locator(".cache .key")).to_contain_text("11 in memory")
     assert not violations(page, ".experts.live")
 
     by_id = {resident["id"]: resident["experts"] for resident in site.status()["resident"]}
