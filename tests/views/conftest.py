@@ -38,10 +38,12 @@ def lab_registry(tmp_path_factory):
             entry("broken", broken),
             entry("far", far.url, remote="openai", kind="chat"),
         ]
+        away = [entry(f"away-{n}", f"hf://owner/away@step{n}", step=n, size="100MB") for n in range(40)]
         runs = [
             {"id": "bare", "label": "No log", "checkpoints": bare},
             {"id": "markup", "label": MARKUP, "description": MARKUP, "checkpoints": markup},
             {"id": "odd", "label": "Odd ones", "checkpoints": odd},
+            {"id": "away", "label": "Not downloaded", "checkpoints": away},
         ]
         (folder / "registry.yaml").write_text(json.dumps({"version": 1, "runs": runs}))
         yield folder / "registry.yaml"
@@ -49,6 +51,6 @@ def lab_registry(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def lab_app(isolated_home, lab_registry):
-    home = {"STEPSCOPE_HOME": lab_registry.parent / "home"}
-    with App("--registry", lab_registry, "--max-resident", 1, env=home) as app:
+    env = {"STEPSCOPE_HOME": lab_registry.parent / "home", "HF_HUB_OFFLINE": 1}
+    with App("--registry", lab_registry, "--max-resident", 1, env=env) as app:
         yield app

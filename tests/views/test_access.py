@@ -65,6 +65,9 @@ def test_no_view_has_a_serious_finding_or_spills_off_the_screen(browser, demo_ap
             expect(view.locator(".verdict" if tab == "diff" else ".reply").first).to_be_in_viewport()
             expect(view.locator(".weights table" if tab == "diff" else ".plot .point").first).to_be_attached()
             finished(view, 0 if tab == "diff" else 2)
+            if tab == "timeline" and width < 500:
+                view.locator(".nsewdrag").first.tap(position={"x": 4, "y": 4})
+                expect(view.locator(".spotlight h3")).to_have_text("Toy, step 100")
             for fold in view.locator(".fold").all():
                 fold.click()
             token = view.locator(":is(.reply, .scored) .token", has_text="e").first

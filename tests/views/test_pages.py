@@ -146,6 +146,16 @@ def test_a_run_with_no_log_gets_a_measured_curve_and_five_samples(page, lab_app,
     expect(page.locator(".course")).to_contain_text("Measured, not logged")
 
 
+def test_a_long_run_opens_on_a_spread_with_its_download_size(page, lab_app):
+    view = visit(page, lab_app, "timeline")
+    view.get_by_label("Training run").select_option("away")
+    expect(view).to_contain_text("10 of 40 checkpoints: the server must first download 1 GB")
+    expect(view.locator(".moment h3").last).to_have_text("away-39")
+    view.get_by_role("button", name="Choose checkpoints").click()
+    view.get_by_role("checkbox", name="away-39").uncheck()
+    expect(view).to_contain_text("9 of 40 checkpoints: the server must first download 900 MB")
+
+
 def test_a_timeline_can_be_stopped_and_tells_of_a_refusal(page, lab_app):
     view = visit(
         page,

@@ -46,6 +46,8 @@ def test_a_run_and_its_evaluation_become_one_page_that_works_offline(page, tmp_p
     expect(page.locator(".evaluation [data-verdict=worse]").first).to_be_visible()  # no speech opens so
     expect(page.locator(".evaluation")).to_contain_text(MARKUP)
     assert stayed_text(page) and serious_findings(page) == []
+    page.add_style_tag(content="h1 { color: #eee !important }")
+    assert [finding[0] for finding in serious_findings(page)] == ["color-contrast"]  # so axe is looking
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 
