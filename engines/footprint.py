@@ -27,7 +27,7 @@ def weights(spec: ModelSpec, facts: Facts) -> int:
 def estimate(spec: ModelSpec, facts: Facts) -> int:
     cached_values = facts.kv_values_per_token * context_for(spec, facts.context) * spec.slots
     if on_llama(spec, facts):
-        return weights(spec, facts) + 2 * cached_values + LLAMA_OVERHEAD
+        return weights(spec, facts) + (3 if spec.wide_keys else 2) * cached_values + LLAMA_OVERHEAD
     # torch's cache is float32, and in float16 a tied head is a second, packed copy of the embedding.
     head = 0 if spec.precision == "float32" else weights(spec, facts) // 4
     return weights(spec, facts) + head + 4 * cached_values + TORCH_OVERHEAD

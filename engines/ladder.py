@@ -129,7 +129,8 @@ class Ladder:
     def _ways(self) -> Iterator[ModelSpec]:
         spec = self.spec
         if self._layout:
-            way = replace(spec, runtime="llama.cpp", precision=spec.precision or "float16")
+            precision, wide_keys = spec.precision or "float16", self._layout.wide_keys
+            way = replace(spec, runtime="llama.cpp", precision=precision, wide_keys=wide_keys)
             yield replace(way, converted=self.folder / f"{self.name(way)}.gguf")
         if spec.precision == "q8":
             reason = self.declined or "its architecture is not one that Stepscope converts"

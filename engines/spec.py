@@ -20,8 +20,9 @@ class ModelSpec:
 
     path: Path  # a weights file, or a transformers or PEFT folder
     precision: Precision | None = None  # None: the fastest that stays true to the weights
-    runtime: Literal["llama.cpp", "torch"] | None = None  # set by the ladder, as is the next
+    runtime: Literal["llama.cpp", "torch"] | None = None  # set by the ladder, as are the next two
     converted: Path | None = None  # our GGUF of it, which llama.cpp runs in its place
+    wide_keys: bool = False  # llama.cpp caches attention's keys in float32
     device: Device = "auto"
     context: int | None = None  # tokens per visitor
     slots: int = 4  # visitors decoded at once

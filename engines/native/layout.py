@@ -45,6 +45,7 @@ class Layout:
         self.architecture = architecture
         self.settings = settings  # keys without the architecture's prefix
         self.tensors: dict[str, Part] = {}
+        self.wide_keys = False
         self._left = dict(tensors)
 
     def has(self, name: str) -> bool:

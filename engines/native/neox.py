@@ -29,6 +29,8 @@ def layout(config: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Layout:
             "rope.freq_base": float(rope["rope_theta"]),
         },
     )
+    # Pythia's keys are large and differ little. In float16 they cost pythia-70m a KL of 3e-3; in float32, 1e-6.
+    plan.wide_keys = True
 
     def ungroup(values: Values) -> Values:
         """From q, k and v for each head in turn, to every head's q, then k, then v."""

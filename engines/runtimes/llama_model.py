@@ -72,6 +72,11 @@ def open_model(
         _errors.clear()
         if model := _load_weights(path, gpu_layers, on_progress, adjust_model):
             params = _context_params(spec.slots, context, gpu_layers)
+            if spec.wide_keys:  # flash attention would narrow them again
+                params.type_k, params.flash_attn_type = (
+                    llama.GGML_TYPE_F32,
+                    llama.LLAMA_FLASH_ATTN_TYPE_DISABLED,
+                )
             adjust_context(params)
             if made := llama.llama_init_from_model(model, params):
                 return Opened(model, made, gpu_layers)

@@ -102,3 +102,11 @@ def test_with_no_room_for_a_conversion_torch_runs_it(service, home, monkeypatch)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1000))
     (answer,) = ask(service(HOME=home), "demo-3000").wait()
     assert answer.ready.runtime == "torch" and "no room on the disk" in answer.notes[0]
+
+
+def test_real_pythia_passes_on_llama_cpp(service, home, hub_model):
+    app = service(HOME=home, CHECK=1, sources=(str(hub_model("EleutherAI/pythia-70m")),))
+    (answer,) = ask(app, app.catalog.registry.runs[0].checkpoints[0].id).wait()
+    assert (answer.ready.runtime, answer.ready.check) == ("llama.cpp", "checked")
+    assert answer.ready.kl < 1e-4
+    shutil.rmtree(home)
