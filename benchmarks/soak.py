@@ -1,0 +1,272 @@
+"""A crowd on loopback: python -m benchmarks.soak [--minutes 10] [--clients 32]
+
+Page, gradio_client and OpenAI clients share six models and two places. Some walk away in mid-reply, and a
+worker is killed now and then. It exits 1 if any promise is broken. Linux only.
+"""
+
+import argparse
+import json
+import random
+import statistics
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import httpx
+import openai
+import psutil
+from gradio_client import Client
+from gradio_client.exceptions import AppError
+
+from scripts.launching import App
+
+MODELS = ["demo-100", "demo-1000", "demo-3000", "demo-0", "smollm2-135m", "pythia-70m-143000"]
+MAX_RESIDENT, RAM = 2, 1_500_000_000
+HANG_SECONDS = 120
+CLEAR = ("The model's process stopped", "queue is full", "requests in progress")
+
+
+@dataclass(frozen=True)
+class Wish:
+    model: str
+    prompt: str
+    seed: int
+    tokens: int
+    leaves: bool
+
+
+class Refused(Exception):
+    pass
+
+
+# Each gives the prompt that the server says it ran and the reply, or None if it walked away.
+Asker = Callable[[Wish], tuple[str, str] | None]
+
+
+def _http(number: int) -> httpx.Client:
+    """From a loopback address of its own, so that it counts as a visitor of its own."""
+    return httpx.Client(
+        transport=httpx.HTTPTransport(local_address=f"127.0.1.{number + 1}"), timeout=HANG_SECONDS
+    )
+
+
+def page_client(url: str, number: int) -> Asker:
+    http = _http(number)
+
+    def ask(wish: Wish) -> tuple[str, str] | None:
+        http.get(f"{url}/page/pulse", params={"since": time.time()}).raise_for_status()
+        pane = {
+            "model": wish.model,
+            "prompt": wish.prompt,
+            "settings": {"max_tokens": wish.tokens, "seed": wish.seed},
+        }
+        events: list[dict[str, Any]] = []
+        with http.stream("POST", f"{url}/page/ask", json={"panes": [pane]}) as response:
+            if response.is_error:
+                raise Refused(json.loads(response.read())["error"])
+            for line in response.iter_lines():
+                events += json.loads(line)
+                if wish.leaves and len(events) > wish.tokens % 7:
+                    return None
+        if events[-1]["type"] != "done":
+            raise Refused(events[-1]["message"])
+        return next(e["prompt"] for e in events if e["type"] == "started"), "".join(
+            e.get("text", "") for e in events
+        )
+
+    return ask
+
+
+def gradio_client(url: str, number: int) -> Asker:
+    client = Client(url, verbose=False)
+
+    def ask(wish: Wish) -> tuple[str, str] | None:
+        job = client.submit(
+            [wish.model], wish.prompt, max_tokens=wish.tokens, seed=wish.seed, api_name="/compare"
+        )
+        if wish.leaves:
+            time.sleep(wish.tokens / 100)
+            job.cancel()
+            return None
+        try:
+            (result,) = job.result(timeout=HANG_SECONDS)["results"]
+        except AppError as error:
+            raise Refused(str(error)) from None
+        if result["error"]:
+            raise Refused(result["error"])
+        return result["prompt"], result["text"]
+
+    return ask
+
+
+def openai_client(url: str, number: int) -> Asker:
+    client = openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0, timeout=HANG_SECONDS)
+
+    def ask(wish: Wish) -> tuple[str, str] | None:
+        text = ""
+        options: dict[str, Any] = {
+            "max_tokens": wish.tokens,
+            "seed": wish.seed,
+            "temperature": 0.8,
+            "extra_body": {"top_k": 50},
+        }
+        try:
+            with client.completions.create(
+                model=wish.model, prompt=wish.prompt, echo=True, stream=True, **options
+            ) as chunks:
+                for chunk in chunks:
+                    text += chunk.choices[0].text
+                    if wish.leaves:
+                        return None
+        except openai.APIError as error:
+            raise Refused(error.message) from None
+        return text[: len(wish.prompt)], text[len(wish.prompt) :]
+
+    return ask
+
+
+@dataclass
+class Record:
+    outcomes: Counter[str] = field(default_factory=Counter)
+    faults: list[str] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
+    openings: dict[tuple[str, int], Counter[str]] = field(default_factory=dict)  # by model and client
+    web: list[tuple[int, int, int]] = field(default_factory=list)  # RSS, threads and descriptors
+    most_models: int = 0
+    most_ram: int = 0
+
+
+def visit(ask: Asker, number: int, record: Record, end: float) -> None:
+    chance = random.Random(number)
+    while time.monotonic() < end:
+        wish = Wish(
+            chance.choice(MODELS),
+            f"Visitor {number} said:",
+            number,
+            chance.randint(24, 64),
+            chance.random() < 0.15,
+        )
+        began = time.monotonic()
+        try:
+            answer = ask(wish)
+            record.outcomes["answered" if answer else "walked away"] += 1
+            if answer:
+                record.seconds.append(time.monotonic() - began)
+                record.openings.setdefault((wish.model, number), Counter())[answer[1][:24]] += 1
+            if answer and answer[0] != wish.prompt:
+                record.faults.append(f"client {number} was given the prompt {answer[0]!r}")
+        except Refused as refusal:
+            reason = next((reason for reason in CLEAR if reason in str(refusal)), None)
+            record.outcomes[f"refused: {reason}"] += 1
+            record.faults += [] if reason else [f"client {number}: {refusal}"]
+        except Exception as error:
+            record.faults.append(f"client {number}: {error!r}")
+        time.sleep(chance.uniform(0, 3))
+
+
+def watch(app: App, record: Record, end: float) -> None:
+    """From the operating system, and not from the app's own account."""
+    web, chance = psutil.Process(app.process.pid), random.Random(0)
+    while time.monotonic() < end:
+        serving, ram = [], 0
+        with suppress(psutil.Error, OSError):
+            for worker in (workers := web.children()):
+                ram += worker.memory_info().rss
+                serving += [worker] * (".gguf" in Path(f"/proc/{worker.pid}/maps").read_text())
+            if all(worker.is_running() for worker in workers):  # so these were all there at one moment
+                record.most_models, record.most_ram = (
+                    max(record.most_models, len(serving)),
+                    max(record.most_ram, ram),
+                )
+            if serving and chance.random() < 0.01:
+                chance.choice(serving).kill()
+                record.outcomes["workers killed"] += 1
+        record.web.append((web.memory_info().rss, web.num_threads(), web.num_fds()))
+        time.sleep(0.2)
+
+
+def survivors(app: App, end: Callable[[], None]) -> int:
+    for model in MODELS[:2]:
+        httpx.post(f"{app.url}/load", json={"model": model}, timeout=HANG_SECONDS).raise_for_status()
+    workers = psutil.Process(app.process.pid).children(recursive=True)
+    end()
+    app.process.wait(10)
+    return sum(worker.status() != psutil.STATUS_ZOMBIE for worker in psutil.wait_procs(workers, timeout=3)[1])
+
+
+def report(record: Record) -> None:
+    for (model, number), openings in record.openings.items():
+        # A client's seed and prompt are its own, so its replies open alike, bar a near tie that batching tips.
+        others = {
+            o.most_common(1)[0][0] for (m, n), o in record.openings.items() if n != number and o.total() > 2
+        }
+        strays = [text for text, _ in openings.most_common()[1:] if text in others and len(text) == 24]
+        record.faults += [f"client {number} got another's text from {model}: {text!r}" for text in strays]
+    if record.most_models > MAX_RESIDENT or record.most_ram > RAM:
+        record.faults.append("a cap was broken")
+    print(dict(record.outcomes))
+    print(
+        f"seconds to a whole answer: median {statistics.median(record.seconds):.1f}, most {max(record.seconds):.1f}"
+    )
+    print(
+        f"at most {record.most_models} models of {MAX_RESIDENT}, and {record.most_ram / 1e6:.0f} MB of {RAM / 1e6:.0f}"
+    )
+    quarter = len(record.web) // 4
+    for column, (name, unit) in enumerate((("RSS in MB", 1e6), ("threads", 1), ("descriptors", 1))):
+        means = [
+            statistics.mean(row[column] for row in record.web[n * quarter :][:quarter]) / unit
+            for n in range(4)
+        ]
+        print(f"the web process's {name}, by quarter: {', '.join(f'{mean:.0f}' for mean in means)}")
+        record.faults += [f"the web process's {name} grew"] * (means[3] > 1.15 * means[1])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--clients", type=int, default=32)
+    arguments, record = parser.parse_args(), Record()
+    flags = ("--max-resident", MAX_RESIDENT, "--ram", f"{RAM}B")
+    with tempfile.TemporaryDirectory() as home:
+        with App(*flags, env={"STEPSCOPE_HOME": home}) as app:
+            kinds = (page_client, gradio_client, openai_client)
+            askers = [kinds[number % 3](app.url, number) for number in range(arguments.clients)]
+            end = time.monotonic() + 60 * arguments.minutes
+            visits = [
+                threading.Thread(target=visit, args=(ask, n, record, end), daemon=True)
+                for n, ask in enumerate(askers)
+            ]
+            for thread in visits:
+                thread.start()
+            watch(app, record, end)
+            for thread in visits:
+                thread.join(max(0, end + HANG_SECONDS - time.monotonic()))
+            record.faults += ["a request hung" for thread in visits if thread.is_alive()]
+            time.sleep(2)
+            record.faults += [
+                f"{r['id']} is still busy" for r in app.status()["resident"] if r["state"] == "busy"
+            ]
+            record.faults += [
+                f"the app logged: {line[:300]}" for line in app.output.splitlines() if "Traceback" in line
+            ]
+            left = [survivors(app, app.process.terminate)]
+        with App(*flags, env={"STEPSCOPE_HOME": home}) as app:
+            left.append(survivors(app, app.process.kill))
+    report(record)
+    print(f"processes left after SIGTERM: {left[0]}; after SIGKILL: {left[1]}")
+    print(
+        "\n".join(f"FAULT ({count}): {fault}" for fault, count in Counter(record.faults).items())
+        or "No faults."
+    )
+    sys.exit(bool(record.faults or any(left)))
+
+
+if __name__ == "__main__":
+    main()

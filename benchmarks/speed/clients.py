@@ -1,0 +1,56 @@
+"""What a client sees: when each piece of a reply reaches it."""
+
+import json
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+from gradio_client import Client
+
+from benchmarks.speed.peers import SAMPLING
+
+
+@dataclass(frozen=True)
+class Seen:
+    first: float  # seconds from asking to the first text
+    last: float
+    tokens: int
+
+    @property
+    def speed(self) -> float:
+        return (self.tokens - 1) / (self.last - self.first)
+
+
+def over_http(client: httpx.Client, url: str, body: dict[str, Any]) -> Seen:
+    """OpenAI's streaming routes, which Stepscope and llama-server both serve."""
+    path = "chat/completions" if "messages" in body else "completions"
+    body = SAMPLING | {"stream": True, "stream_options": {"include_usage": True}} | body
+    times, tokens, began = [], 0, time.perf_counter()
+    with client.stream("POST", f"{url}/v1/{path}", json=body) as response:
+        response.raise_for_status()
+        for line in response.iter_lines():
+            chunk = json.loads(line[6:]) if line.startswith("data: {") else {}
+            if any(c.get("text") or c.get("delta", {}).get("content") for c in chunk.get("choices", ())):
+                times.append(time.perf_counter() - began)
+            tokens = (chunk.get("usage") or {}).get("completion_tokens", tokens)
+    return Seen(times[0], times[-1], tokens)
+
+
+def over_gradio(client: Client, models: list[str], prompt: str, count: int) -> tuple[float, float]:
+    """Tokens a second after the first update that has any, and the seconds that it all took."""
+    began = time.perf_counter()
+    job = client.submit(models, prompt, max_tokens=count, **SAMPLING, api_name="/compare")
+    seen: list[tuple[float, int]] = []
+    while not (finished := job.done()) or not seen or seen[-1][1] < count * len(models):
+        outputs = job.outputs()
+        tokens = sum(len(result["token_ids"]) for result in outputs[-1]["results"]) if outputs else 0
+        if tokens > (seen[-1][1] if seen else 0):
+            seen.append((time.perf_counter(), tokens))
+        elif finished:
+            raise RuntimeError(f"The replies ended early: {job.result()}")
+        else:
+            time.sleep(
+                0.02 if 0 < tokens < count * len(models) - 24 else 0.002
+            )  # polling costs the model a core
+    return (seen[-1][1] - seen[0][1]) / (seen[-1][0] - seen[0][0]), seen[-1][0] - began

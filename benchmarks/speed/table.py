@@ -1,0 +1,38 @@
+"""Take turns between contenders, and print medians with their spread."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+Samples = dict[str, list[float]]
+
+
+def in_turns(contenders: Mapping[str, Callable[[], float]], rounds: int) -> Samples:
+    """After a round to warm up. Every other round runs backwards, so that drift favours nobody."""
+    samples: Samples = {name: [] for name in contenders}
+    for number in range(rounds + 1):
+        for name in list(contenders)[:: -1 if number % 2 else 1]:
+            time.sleep(0.05)  # for the last contender's threads to stop spinning
+            samples[name].append(contenders[name]())
+    return {name: values[1:] for name, values in samples.items()}
+
+
+def spread(values: list[float]) -> str:
+    return f"{statistics.median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
+
+
+def show(samples: Samples, unit: str) -> None:
+    for name, values in samples.items():
+        print(f"  {name}, {unit}: {spread(values)}", flush=True)
+
+
+def judge(what: str, values: list[float], *, least: float | None = None, most: float | None = None) -> None:
+    median = statistics.median(values)
+    holds = (least is None or median >= least) and (most is None or median <= most)
+    target = f"at least {least:g}" if least is not None else f"at most {most:g}"
+    print(f"* {what}: {spread(values)}; target {target}: {'holds' if holds else 'FALLS SHORT'}", flush=True)
+
+
+def ratios(samples: Samples, ours: str, theirs: str) -> list[float]:
+    """Round by round."""
+    return [a / b for a, b in zip(samples[ours], samples[theirs], strict=True)]
