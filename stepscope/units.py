@@ -21,7 +21,7 @@ _TIME_UNITS = {"": 1} | {
 def _quantity(value: str | float, units: dict[str, int], example: str) -> float:
     match = re.fullmatch(r"(\d{1,18}(?:\.\d*)?|\.\d+)\s*([a-z]*)", str(value).strip().lower())
     if not match or match[2] not in units:
-        raise ValueError(f"{value!r} is not {example}")
+        raise ValueError(f"{value!r:.60} is not {example}")
     return float(match[1]) * units[match[2]]
 
 

@@ -29,6 +29,8 @@ class Node:
     weight: int = 1  # values in it, aliases written out
 
     def refuse(self, message: str) -> NoReturn:
+        if len(message) > 700:  # it quotes the file; the cure is at its end
+            message = f"{message[:350]}...{message[-350:]}"
         raise RegistryError(f"{self.file}, line {self.line}: {message}")
 
 

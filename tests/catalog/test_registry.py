@@ -46,6 +46,8 @@ def test_fields_are_inherited_overruled_and_cancelled(registry, tmp_path):
         (ONE + "        step: -1", 7, "greater than or equal to 0"),
         (ONE + "        expert_cache: lots", 7, "write it like 12GB"),
         (ONE + "        expert_cache: 400000000", 7, "a bare number means GB"),
+        (ONE + "        expert_cache: 4" + "-" * 9000, 7, "write it like 12GB"),
+        (ONE + "        note: *" + "a" * 9000, 7, "Define it first"),
         (ONE + "        opt_in: maybe", 7, "neither true nor false"),
         (ONE + "        loader: model.py", 7, "like model.py:load"),
         (ONE + "        stage: sft", 7, "has no stage 'sft'"),
@@ -89,6 +91,7 @@ def test_a_mistake_names_its_line_and_the_fix(registry, text, line, words):
         registry(text)
     assert f"registry.yaml, line {line}: " in str(mistake.value)
     assert words in str(mistake.value)
+    assert len(str(mistake.value)) < 1000
     assert not [word for word in ("\n", "secret") if word in str(mistake.value)]
 
 
