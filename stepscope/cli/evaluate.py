@@ -167,7 +167,7 @@ def evaluate(
     if as_json:
         print_json(report | {"regressions": regressions, "results": list(export.item_rows(evaluation))})
     elif report["metrics"]:
-        print_summary(report, first and first.entry.id)
+        print_summary(report, first.entry.id if first else None)
     if errors := [f"{one.entry.id}: {one.error}" for one in evaluation.checkpoints if one.error]:
         raise UserError(plain(" ".join(errors)))
     if fail_on_regression and regressions:

@@ -22,7 +22,7 @@ def _spec(service: Service, entry: Entry) -> ModelSpec | None:
 
 def weights_of(service: Service, entry: Entry) -> str | None:
     spec = _spec(service, entry)
-    return spec and service.catalog.fingerprint(spec)
+    return service.catalog.fingerprint(spec) if spec else None
 
 
 def identity_of(service: Service, entry: Entry) -> str | None:
