@@ -68,7 +68,7 @@ class Plot {
     const [low, high] = [Math.min, Math.max].map((pick) => numbers.reduce((a, b) => pick(a, b), Number(numbers[0])));
     const y = (value) => (high > low ? 4 + ((HEIGHT - 8) * (high - value)) / (high - low) : HEIGHT / 2);
     const cursor = at !== null && svg("rect", { x: (WIDTH * at) / span, width: Math.max(WIDTH / span, 1), height: HEIGHT });
-    fill(this.picture, cursor, series.map(({ letter, values }) => stroke(letter, steps(values, span, y))));
+    fill(this.picture, cursor, series.toReversed().map(({ letter, values }) => stroke(letter, steps(values, span, y))));
     const range = numbers.length ? `from ${shown(low)} to ${shown(high)}` : "nothing to plot yet";
     this.picture.setAttribute("aria-label", `${this.name} at each token: ${range}`);
     setText(this.high, numbers.length ? shown(high) : "");

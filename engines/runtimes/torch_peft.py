@@ -31,7 +31,7 @@ def build_adapted(architecture: Peft, tensors: Mapping[str, Tensor], rows: int |
         with warnings.catch_warnings(action="ignore"):  # advice for those who train
             config = peft.PeftConfig.from_peft_type(**{**architecture.config, "inference_mode": True})
             adapted = peft.PeftModel(model, config, adapter_name=_ADAPTER)
-            report = peft.set_peft_model_state_dict(adapted, state, adapter_name=_ADAPTER)
+            report: Any = peft.set_peft_model_state_dict(adapted, state, adapter_name=_ADAPTER)
     except (ValueError, RuntimeError, KeyError, TypeError) as error:
         cause = " ".join(str(error).replace(f".{_ADAPTER}", "").split())[:400]
         raise ModelError(f"{name} does not fit its base model: {cause} Check `base`.") from error

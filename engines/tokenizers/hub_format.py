@@ -3,7 +3,7 @@
 import json
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +64,9 @@ class HubTokenizer:
         self.size = self._backend.get_vocab_size()
         if any(self._backend.id_to_token(n) is None for n in range(self.size)):  # its ids have gaps
             self.size = max(self._backend.get_vocab().values()) + 1
-        self.special = {token.content: n for n, token in self._added.items() if token.special}
+        self.special: Mapping[str, int] = {
+            token.content: n for n, token in self._added.items() if token.special
+        }
         self.bos_token = _text(settings.get("bos_token"))
         self.eos_token = _text(settings.get("eos_token"))
         self.chat_template = chat_template_in(folder)

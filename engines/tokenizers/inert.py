@@ -140,7 +140,7 @@ class InertUnpickler(pickle._Unpickler):
 
     def __init__(self, file: IO[bytes], allowed: Mapping[str, Any] | None = None) -> None:
         self._stream = _Rationed(file)
-        super().__init__(self._stream, encoding="latin-1")  # type: ignore[arg-type]
+        super().__init__(self._stream, encoding="latin-1")
         self.steps = 0
         self._named = {
             "_codecs.encode": self._bytes,

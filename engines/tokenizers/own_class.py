@@ -1,5 +1,6 @@
 """A tokenizer that is a class in the model's own code, behind transformers' interface."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from engines.tokenizers.files import optional_json
@@ -22,7 +23,9 @@ class OwnTokenizer:
         with blaming(folder):
             self._own = own = imported(folder, module, attribute).from_pretrained(str(folder))
             self.size = len(own)
-            self.special = dict(zip(own.all_special_tokens, own.all_special_ids, strict=True))
+            self.special: Mapping[str, int] = dict(
+                zip(own.all_special_tokens, own.all_special_ids, strict=True)
+            )
             self.bos_token, self.eos_token = own.bos_token or "", own.eos_token or ""
             opens = own.encode("a")[:1] == [own.bos_token_id]
             self.bos_id: int | None = own.bos_token_id if opens else None

@@ -1,6 +1,7 @@
 """The two tokenizers that come as pickles: nanochat's tiktoken encoding and nanoGPT's characters."""
 
 import io
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ class NanochatTokenizer:
     def __init__(self, state: dict[str, Any]) -> None:
         import tiktoken  # only nanochat's workers pay for the import
 
-        self.special: dict[str, int] = dict(state["special_tokens"])
+        self.special: Mapping[str, int] = dict(state["special_tokens"])
         ranks = state["mergeable_ranks"]
         ids = sorted([*ranks.values(), *self.special.values()])
         # tiktoken would accept either fault, and panic at the first text that met it.
@@ -23,7 +24,7 @@ class NanochatTokenizer:
             "nanochat",
             pat_str=state["pat_str"],
             mergeable_ranks=ranks,
-            special_tokens=self.special,
+            special_tokens=dict(self.special),
         )
         self.size = self._encoding.n_vocab
         self.bos_token = "<|bos|>"
@@ -47,7 +48,7 @@ class CharacterTokenizer:
         self._ids = ids
         self._pieces = {n: character.encode() for character, n in ids.items()}
         self.size = max(self._pieces) + 1
-        self.special: dict[str, int] = {}
+        self.special: Mapping[str, int] = {}
         self.bos_id: int | None = None
         self.end_ids: frozenset[int] = frozenset()
         self.bos_token = self.eos_token = ""

@@ -117,11 +117,13 @@ def test_the_page_plots_them_once_a_model_has_them(app, page):
     expect(page.locator(".turn .ending")).to_have_count(2)
     expect(panel.locator("h3")).to_have_text([name.replace("_", " ") for name in PROBES])
     expect(panel.locator("[data-probe=target_budget] li")).to_have_text(["A0.4"])
-    expect(panel.locator(".place")).to_have_text(re.compile(r"Token (\d\d) of \1"))
+    expect(panel.locator(".place")).to_have_text(re.compile(r"Token (\d+) of \1"))
     line = panel.locator("[data-probe=active_tt_rank] .chart path").get_attribute("d")
     assert len(set(re.findall(r"V([\d.]+)", line))) >= 2
 
     panel.get_by_label("Look at a token").press("Home")
-    expect(panel.locator("mark")).to_have_text("I")
+    panel.get_by_label("Look at a token").press("ArrowRight")  # the first token is the template's space
+    expect(panel.locator(".place")).to_contain_text("Token 2 of")
+    expect(panel.locator("mark")).to_have_text(page.locator(".turn .words").first.inner_text().strip()[0])
     page.get_by_label("Checkpoint in pane A").select_option("toy-0")
     expect(panel).to_be_hidden()
