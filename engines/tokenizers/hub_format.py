@@ -132,6 +132,8 @@ def _from_merges(file: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
     ]
     with reading(file.with_name("merges.txt")):
         vocabulary = read_json(file)
+        if bad := [token for token, n in vocabulary.items() if type(n) is not int or n < 0]:
+            raise ModelError(f"{file} has no whole number as the id of {bad[0]!r:.40}. Copy it again.")
         if not pairs and any(len(token) > 1 and token.isalpha() for token in vocabulary):
             raise ValueError("it is empty, though the vocabulary has merged tokens")
         backend = tokenizers.Tokenizer(models.BPE(vocabulary, [(left, right) for left, right in pairs]))

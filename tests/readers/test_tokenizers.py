@@ -158,10 +158,13 @@ def test_typed_text_is_never_a_control_token(lossless):
         assert spelled(tokenizer, tokenizer.encode("a\ud83d")) == "a\ufffd"
 
 
-def test_merges_that_were_lost(tmp_path):
+def test_a_fault_in_vocab_or_merges_names_its_own_file(tmp_path):
     (tmp_path / "vocab.json").write_text('{"h": 0, "e": 1, "he": 2}')
     (tmp_path / "merges.txt").touch()
     with pytest.raises(ModelError, match=r"merges\.txt.*it is empty"):
+        load_tokenizer(tmp_path)
+    (tmp_path / "vocab.json").write_text('{"h": 0, "e": "1"}')
+    with pytest.raises(ModelError, match=r"vocab\.json has no whole number as the id of 'e'"):
         load_tokenizer(tmp_path)
 
 
