@@ -6,6 +6,8 @@ import { term } from "./terms.js";
 
 const KINDS = { completer: "continues text", chat: "chats" };
 
+const some = (names) => (names.length > 4 ? `${names.slice(0, 3).join(", ")} and ${names.length - 3} others` : names.join(", "));
+
 export function fillChooser(select, runs, states, chosen) {
   const outline = runs.map((run) => [run.label, run.checkpoints.map((entry) => entry.id)]);
   whenChanged(select, outline, () => {
@@ -45,7 +47,7 @@ export function fillFacts(card, entry, run, resident, twins) {
       ),
       h("dl", {}, facts.map(fact)),
       entry.note && h("p.note", {}, entry.note),
-      twins.length > 0 && h("p.remark", {}, `This is the very same model as ${twins.join(", ")}: their weights are identical.`),
+      twins.length > 0 && h("p.remark", {}, `This is the very same model as ${some(twins)}: their weights are identical.`),
       notes.map((note) => h("p.remark", {}, note)),
     );
   });

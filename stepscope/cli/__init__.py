@@ -1,5 +1,6 @@
 """The face for the owner's terminal. A mistake exits 2 with one line; progress goes to stderr."""
 
+import io
 import sys
 from collections.abc import Sequence
 
@@ -31,6 +32,8 @@ for name, command in COMMANDS.items():
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a model may write what the terminal's encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(app(arguments, prog_name="stepscope", standalone_mode=False))
     except UserError as error:

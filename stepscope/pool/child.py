@@ -20,6 +20,7 @@ from engines.errors import UserError
 from engines.events import Done, Failed, Gauges, Request, Token
 from engines.generation.batcher import Batcher
 from stepscope.pool.messages import OWN, Cancel, Finished, Load, Prepare, Run, Threads, WarmUp
+from stepscope.pool.pace import Pace
 
 FLUSH_SECONDS = 0.05  # each message wakes the web process, which takes a core from the model for a moment
 GAUGE_SECONDS = 0.5  # also how often a busy worker shows that it is alive
@@ -40,6 +41,7 @@ class Loop:
         self._connection = connection
         self._inbox = inbox
         self._threads = 0
+        self._pace = Pace()
         self._arrived: dict[int, Request] = {}  # even tokenizing waits for a thread
         self._unheard: set[int] = set()  # a first token is never kept waiting
         self._outbox: list[tuple[int, Any]] = []
@@ -54,6 +56,7 @@ class Loop:
                 self._obey(self._inbox.get())
             for number in list(self._arrived):
                 self._outbox += self._batcher.add(number, self._arrived.pop(number))
+            self._batcher.runtime.set_threads(self._pace.threads(self._threads))
             began = time.monotonic()
             events = self._batcher.step()
             self._outbox += events

@@ -40,7 +40,7 @@ class Pool:
         self._residents: list[Resident] = []
         self._queue: dict[Resident, tuple[int, float]] = {}  # first come first served: bytes, and since when
         self._lent = 0  # bytes, to processes that serve no visitor
-        self._closed = False
+        self.closed = False
 
     @property
     def crowded(self) -> bool:
@@ -58,7 +58,7 @@ class Pool:
         """
         group, leases = object(), []
         with self._changed:
-            if self._closed:
+            if self.closed:
                 raise Busy("Stepscope is shutting down. Try again in a moment.")
             for key, entry in wanted:
                 same = (r for r in self._residents if r.key == key and not (r.draining or r.retired))
@@ -125,7 +125,7 @@ class Pool:
 
     def close(self) -> None:
         with self._changed:
-            self._closed = True
+            self.closed = True
             for resident in self.residents():
                 self.remove(resident)
 
@@ -179,11 +179,9 @@ class Pool:
     def lend(self, needed: int, sparing: Resident) -> Iterator[None]:
         """RAM for a short job, once no model is waiting for any."""
         with self._changed:
-            while not self._closed and (
-                self._queue or not self._make_room(needed, places=0, sparing=sparing)
-            ):
+            while not self.closed and (self._queue or not self._make_room(needed, places=0, sparing=sparing)):
                 self._changed.wait(1)
-            if self._closed:
+            if self.closed:
                 raise Cancelled
             self._lent += needed
         try:

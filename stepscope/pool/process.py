@@ -31,7 +31,7 @@ def environment(*, network: bool) -> dict[str, str]:
         kept |= {name: value for name, value in os.environ.items() if name.upper().endswith("_PROXY")}
     paths = [str(Path(engines.__file__).parent.parent), os.environ.get("PYTHONPATH")]
     # OpenMP's threads otherwise spin for milliseconds at each barrier, which is ruinous beside any other program.
-    kept.setdefault("GOMP_SPINCOUNT", "10000")
+    kept.setdefault("GOMP_SPINCOUNT", "40000")
     return kept | {
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),
         "HF_HUB_OFFLINE": "1",

@@ -175,11 +175,11 @@ class Service:
             return
         registry = self.catalog.registry
         for model in registry.preload[: self.pool.caps.max_resident]:
-            if self._closed.is_set():
+            if self.pool.closed:
                 return
             for batch in self.load(model).batches(interval=1):
                 for _, event in batch:
-                    if isinstance(event, Failed) and not self._closed.is_set():
+                    if isinstance(event, Failed) and not self.pool.closed:
                         log.warning("%s was not loaded at start: %s", model, event.message)
         for model in registry.download:
             try:

@@ -5,6 +5,7 @@ import pytest
 
 from stepscope.pool import budget, limits
 from stepscope.pool.budget import ThreadBudget
+from stepscope.pool.pace import Pace
 from tests.helpers import until
 
 
@@ -142,3 +143,14 @@ def test_limits_are_the_containers_and_not_the_hosts(tmp_path, cgroup, files):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
     assert (limits.cores(tmp_path), limits.memory(tmp_path)) == (1, 1_000_000)
+
+
+def test_a_worker_backs_off_beside_another_program_and_comes_back():
+    now = waited = 0.0
+    pace, used = Pace(lambda: waited, lambda: now), []
+    for step in range(2000):  # for ten seconds another program has one of the two cores
+        used.append(pace.threads(2))
+        now += 0.01
+        waited += 0.01 * (0.7 if used[-1] == 2 and step < 1000 else 0.05)
+    assert used[:1000].count(2) < 200
+    assert set(used[1850:]) == {2}
