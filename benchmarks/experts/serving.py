@@ -57,7 +57,7 @@ class Served:
     @property
     def peak_rss(self) -> int:
         worker = self._service.pool.residents()[0].worker
-        return peak_rss(worker and worker.pid)
+        return peak_rss(worker.pid if worker else None)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from engines import remote
 from stepscope.catalog.schema import Entry
 from stepscope.pool import limits
 from stepscope.pool.resident import Resident
+from stepscope.service.privacy import for_visitor
 from stepscope.service.service import Service
 from stepscope.units import show_bytes
 
@@ -53,13 +54,13 @@ def describe_resident(resident: Resident) -> dict[str, Any]:
         "rss_bytes": resident.rss(),
         "state": resident.state,
         "probes": dict(resident.probes or resident.gauges.get("probes", {})),
-        **(asdict(resident.ready) if resident.ready else {}),
+        **(asdict(for_visitor(resident.ready, resident.entry)) if resident.ready else {}),
     }
 
 
 def telemetry(service: Service, since: float = 0) -> dict[str, Any]:
     residents, meter, caps = service.pool.residents(), service.meter, service.pool.caps
-    listed = [
+    listed: list[dict[str, Any]] = [
         describe_resident(found) | {"experts": service.routing.statistics(found)} for found in residents
     ]
     recent = meter.history()[-1:]

@@ -64,7 +64,9 @@ def test_it_runs_in_500_mb_after_fetching_a_tenth(granite, tmp_path, monkeypatch
             assert len(answer_of(service.score("granite", text)).scored.logprobs) >= 64  # the largest buffers
             status = reports.status(service)
             state = Path(f"/proc/{status['resident'][0]['pid']}/status").read_text()
-        assert int(re.search(r"VmHWM:\s*(\d+)", state)[1]) * 1024 <= 500e6
+        peak = int(re.search(r"VmHWM:\s*(\d+)", state)[1]) * 1024
+        print(f"peak RSS {peak / 1e6:.0f} MB")
+        assert peak <= 500e6
     assert 550e6 < disk_use(tmp_path) <= 600e6
 
     experts = status["experts"]

@@ -2,12 +2,15 @@ import numpy as np
 import pytest
 
 from benchmarks.experts.running import loaded
+from engines import loading
 from engines.events import Generate, Sampling, Score
 from engines.experts import hook
 from engines.runtime import Chunk
 from engines.spec import ModelSpec
+from engines.tokenizers import find_tokenizer
 from stepscope.service.routing import balance
 from tests.experts.small import MORE, PROMPT
+from tests.helpers import DEMO
 
 
 def routed(runtime, *chunks):
@@ -118,3 +121,26 @@ def test_on_torch_the_routes_are_the_top_of_the_routers_logits(family):
     assert shape["expert_parameters"] == pytest.approx(len(routers) * 6 * 3 * 32 * 32, rel=0.04)  # and biases
     narrow(model, tables=True)
     assert watched(model).instruments.gauges() == shape
+
+
+def test_a_converted_checkpoint_routes_as_it_does_on_torch(tmp_path):
+    import torch
+    import transformers
+
+    demo, folder = DEMO / "pretrain" / "checkpoint-100", tmp_path / "model"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(find_tokenizer(demo, demo.parent).parent)
+    sizes = SMALL | HEADS | {"vocab_size": len(tokenizer), "hidden_size": 64, "initializer_range": 0.1}
+    torch.manual_seed(0)
+    config = transformers.GraniteMoeConfig(**sizes, num_local_experts=8, num_experts_per_tok=2)
+    transformers.GraniteMoeForCausalLM(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+    request = Score("To be, or not to be, that is the question.", routes=True)
+    on_torch, _ = loading.load(ModelSpec(folder, precision="float32"))
+    (theirs,) = on_torch.run(request)
+    loading.prepare(ModelSpec(folder), tmp_path, None, lambda _: None)
+    with loaded(ModelSpec(folder, runtime="llama.cpp", converted=next(tmp_path.glob("*.gguf")))) as batcher:
+        (ours,) = batcher.run(request)
+        assert batcher.runtime.instruments.gauges() == on_torch.runtime.instruments.gauges()
+    assert np.shape(ours.experts) == (len(ours.logprobs), 3, 2)
+    assert (np.sort(ours.experts) == np.sort(theirs.experts)).mean() > 0.97

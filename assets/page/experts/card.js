@@ -9,7 +9,7 @@ import { Loads, percent } from "./loads.js";
 const PLACES = {
   r: { words: "in memory", cell: { colour: "--good", strength: 1 } },
   d: { words: "on disk", cell: { colour: "--run-2", strength: 1, height: 0.45 } },
-  ".": { words: "not downloaded", cell: {} },
+  ".": { words: "remote", cell: {} },
 };
 
 function figures(...items) {
