@@ -52,6 +52,7 @@ def _on_llama(checkpoint: Checkpoint, path: Path, spec: ModelSpec, on_progress: 
     def report(fraction: float) -> None:
         on_progress(Progress("loading", round(fraction * size), size))
 
+    runtime: LlamaRuntime
     if facts.experts:
         from engines.experts.opening import open_moe
 

@@ -110,17 +110,27 @@ export class Pane {
     this.progress.hide();
   }
 
+  // Once a frame: measuring at every token would lay the whole reply out again, and a fast model would freeze the page.
+  keepAtEnd() {
+    if (this.frame) return;
+    const { chat } = this;
+    const follows = chat.scrollHeight - chat.scrollTop - chat.clientHeight < 40;
+    this.frame = requestAnimationFrame(() => {
+      this.frame = null;
+      if (follows) chat.scrollTop = chat.scrollHeight;
+    });
+  }
+
   // Listen for a new job. Whoever starts its stream sets `job.stop`.
   begin(onEvent) {
     const job = (this.job = {});
     showNotice(this.notice, null);
     job.listen = (event) => {
-      const follow = this.chat.scrollHeight - this.chat.scrollTop - this.chat.clientHeight < 40;
+      this.keepAtEnd();
       onEvent(event);
       if (this.job !== job) return;
       if (event.type === "progress") this.progress.show(event, () => job.stop());
       else if (event.type !== "seed") this.progress.hide();
-      if (follow) this.chat.scrollTop = this.chat.scrollHeight;
       if (["done", "failed", "closed"].includes(event.type)) this.job = null;
       if (["ready", "done", "failed", "closed"].includes(event.type)) this.app.pulse();
     };

@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import httpx
 import psutil
@@ -67,10 +68,10 @@ class Bench:
 
 def decode(bench: Bench) -> None:
     folder, gguf, threads = hub_folder(bench.repo), peers.stock_gguf(bench.repo), bench.threads
-    makers = {
+    makers: dict[str, tuple[Any, ...]] = {
         **{
             f"transformers {p}": (peers.transformers_generate, folder, p, threads)
-            for p in ("float32", "float16")
+            for p in ("float32", "float16", "bfloat16")
         },
         "bare loop": (peers.bare_loop, gguf, threads, False),
         "bare loop, flash attention": (peers.bare_loop, gguf, threads, True),

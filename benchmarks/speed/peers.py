@@ -113,7 +113,7 @@ def llama_server(gguf: Path, threads: int, client: httpx.Client) -> Iterator[str
     """With its defaults. It gives its address as soon as it answers."""
     port = free_port()
     flags = {"--model": gguf, "--threads": threads, "--host": "127.0.0.1", "--port": port}
-    command = [llama_tools.native_server(), *(str(part) for pair in flags.items() for part in pair)]
+    command = [str(llama_tools.native_server()), *(str(part) for pair in flags.items() for part in pair)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             while server.poll() is None:

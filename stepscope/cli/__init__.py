@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import typer
 
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-COMMANDS = {
+COMMANDS: dict[str, Callable[..., None]] = {
     "serve": serve.serve,
     "compare": models.compare,
     "score": models.score,
@@ -35,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a model may write what the terminal's encoding lacks
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        sys.exit(app(arguments, prog_name="stepscope", standalone_mode=False))
+        sys.exit(app(arguments, prog_name="stepscope", standalone_mode=False) or 0)
     except UserError as error:
         message = str(error)
     except typer.Abort:

@@ -1,7 +1,5 @@
 """An evaluation in a terminal: its progress on stderr, and its summary as tables."""
 
-import io
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -127,8 +125,6 @@ def _print_worse(console: Console, report: Json, comparison: Json) -> None:
 
 
 def print_summary(report: Json, baseline: str | None) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipeline's locale may not hold a prompt's letters
-        sys.stdout.reconfigure(errors="backslashreplace")
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = 160  # a pipeline's log should not fold

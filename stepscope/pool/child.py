@@ -135,7 +135,8 @@ def main() -> None:
     except UserError as error:
         failure = Failed.of(error)
     except Exception as error:
-        traceback.print_exc()
+        # This reaches the log, so it gives the place but not the text, which may quote a prompt.
+        print("Traceback:\n", *traceback.format_tb(error.__traceback__), type(error).__name__, flush=True)
         failure = Failed(f"The model failed with {type(error).__name__}: {str(error).strip()[:300]}")
     connection.send([(OWN, failure)])
     os._exit(1)  # after a failed pass, the KV cache cannot be trusted

@@ -67,7 +67,7 @@ class Resident:
     def line(self) -> list[Lease]:
         """The leases without a seat, next first: every visitor's first request comes before anyone's second."""
         ahead: Counter[object] = Counter()
-        ranked = []
+        ranked: list[tuple[int, int, int, Lease]] = []
         for lease in sorted(self.leases, key=lambda lease: not lease.seated):
             if not lease.seated:
                 ranked.append((ahead[lease.visitor], ahead[lease.group], len(ranked), lease))

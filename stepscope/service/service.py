@@ -17,7 +17,7 @@ from stepscope.service.privacy import for_visitor
 from stepscope.service.quota import Quota
 from stepscope.service.requests import MAX_MODELS, MAX_SCORED_CHARACTERS, Ask, checked_text
 from stepscope.service.routing import Routing
-from stepscope.service.settings import Settings, home
+from stepscope.service.settings import SPACE_DISK, Settings, home, on_space
 from stepscope.service.stream import Stream
 from stepscope.service.tuning import read_tuning
 
@@ -35,7 +35,7 @@ class Service:
             settings.sources,
             home=home(),
             options=settings.options,
-            disk=settings.disk or registry.disk,
+            disk=settings.disk or registry.disk or (SPACE_DISK if on_space() else None),
             default_model=settings.default_model,
         )
         self.entry(None)  # a wrong default model is the owner's mistake, so it shows now

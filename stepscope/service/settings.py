@@ -14,6 +14,7 @@ from stepscope.pool import limits
 from stepscope.pool.pool import Caps
 
 RAM_SHARE = 0.8  # the rest is for the web process, and for estimates that fall short
+SPACE_DISK = 40_000_000_000  # of a Space's 50 GB
 
 
 def on_space() -> bool:

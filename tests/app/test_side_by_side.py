@@ -39,10 +39,14 @@ def app(hub, tmp_path_factory):
         {"id": "missing", "source": "hf://someone/nothing"},
         {"id": "gated", "source": "hf://someone/gated"},
         {"id": "corrupt", "source": str(corrupt)},
-        {"id": "huge", "source": str(shutil.copytree(DEMO / "pretrain", folder / "huge") / "checkpoint-0")},
+        {
+            "id": "huge",
+            "source": str(shutil.copytree(DEMO / "pretrain", folder / "huge") / "checkpoint-0"),
+            "context": 9000000,
+        },
     ]
     config = folder / "huge/checkpoint-0/config.json"
-    config.write_text(config.read_text().replace('"n_layer": 4', '"n_layer": 400000'))
+    config.write_text(config.read_text().replace('"n_positions": 256', '"n_positions": 9000000'))
     registry = {
         "version": 1,
         "selection": ["base", "chat", "gguf"],

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 
 import httpx
 import pytest
@@ -85,7 +86,8 @@ def test_an_evaluation_lets_others_through_and_stops_when_its_visitor_leaves(app
 def test_the_example_runs_by_keyboard_and_shows_what_training_changed(app, page):
     view = open_tab(page, app, "evaluate")
     press(page, view.locator(".chip"))
-    expect(view.locator(".status")).to_contain_text("Finished: 6 of 6", timeout=400_000)
+    expect(view.locator(".status")).to_contain_text(re.compile("Finished|Stopped"), timeout=120_000)
+    assert "Finished: 6 of 6" in view.inner_text()
     surprise = view.locator('[data-metric="bits_per_byte"]')
     expect(surprise.locator(".headline")).to_have_text("4.15→2.42✓ Better")
     expect(surprise.locator(".xtick")).to_have_text(["0", "30", "100", "300", "1K", "3K"])
