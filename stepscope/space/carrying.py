@@ -58,7 +58,7 @@ def _imported(file: Path) -> set[Path]:
 
 
 class Carrier:
-    """With `link`, files are hard-linked where they can be: for a folder that lasts only until it is uploaded."""
+    """With `link`, files are linked where they can be: for a folder that lasts only until it is uploaded."""
 
     def __init__(self, folder: Path, link: bool = False) -> None:
         self._folder = folder
@@ -154,7 +154,7 @@ class Carrier:
             self.bytes_left_out += max(0, source.stat().st_size - target.stat().st_size)
             return
         if self._link:
-            with suppress(OSError):  # another disk
-                target.hardlink_to(source.resolve())
+            with suppress(OSError):  # not a hard link, which a server would see as a change to the file
+                target.symlink_to(source.resolve())
                 return
         shutil.copyfile(source, target)
