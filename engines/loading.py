@@ -10,12 +10,14 @@ from engines.events import Progress, Ready
 from engines.generation.batcher import Batcher
 from engines.ladder import Ladder
 from engines.readers.checkpoint import Checkpoint, Gguf
+from engines.runtimes import huge_pages
 from engines.spec import ModelSpec, context_for
 
 OnProgress = Callable[[Progress], None]
 
 
 def warm_up() -> None:
+    huge_pages.allow(False)
     for module in ("engines.runtimes.llama_runtime", "engines.runtimes.llama_vocabulary"):
         importlib.import_module(module)
 

@@ -54,7 +54,13 @@ def transformers_generate(folder: Path, precision: str, threads: int) -> Decode:
         }  # a short text, which favours it
         given = tokenizer(prompt, return_tensors="pt")
         model.generate(
-            **given, **lengths, **SAMPLING, do_sample=True, stopping_criteria=[clock], pad_token_id=0
+            **given,
+            **lengths,
+            **SAMPLING,
+            do_sample=True,
+            max_time=2,
+            stopping_criteria=[clock],
+            pad_token_id=0,
         )
         return (len(times) - 1) / (times[-1] - times[0])
 

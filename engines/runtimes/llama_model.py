@@ -11,6 +11,7 @@ from typing import Any
 import llama_cpp as llama
 
 from engines.errors import ModelError
+from engines.runtimes import huge_pages
 from engines.spec import ModelSpec
 
 BATCH = 128  # ids in one graph; the compute buffer grows with it
@@ -78,7 +79,9 @@ def open_model(
                     llama.LLAMA_FLASH_ATTN_TYPE_DISABLED,
                 )
             adjust_context(params)
-            if made := llama.llama_init_from_model(model, params):
+            with huge_pages.allowed():
+                made = llama.llama_init_from_model(model, params)
+            if made:
                 return Opened(model, made, gpu_layers)
             llama.llama_model_free(model)
     raise ModelError(f"llama.cpp cannot load {path.name}: {last_error()}")

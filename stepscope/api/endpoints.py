@@ -15,7 +15,7 @@ from stepscope.service.requests import MAX_MODELS
 from stepscope.web import visitor_of
 
 Json = dict[str, Any]
-UPDATE_SECONDS = 0.1  # each update costs Gradio and its client about a millisecond of a core
+UPDATE_SECONDS = 0.2  # each update costs Gradio and its client about three milliseconds of a core
 
 
 async def _follow(stream: Stream, answers: list[Answer]) -> AsyncGenerator[None]:

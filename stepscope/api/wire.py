@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 Body = TypeVar("Body", bound=BaseModel)
 Result = TypeVar("Result")
-UPDATE_SECONDS = 0.05
+UPDATE_SECONDS = 0.08
 CLIENT_LEFT = 499  # nginx's status for it; only the log sees it
 
 

@@ -27,7 +27,7 @@ from stepscope.catalog.twins import Twins, resident_key
 from stepscope.catalog.watching import Watcher, glance
 from stepscope.curves import Log, LogError
 
-WATCH_EVERY = 0.7  # seconds
+WATCH_EVERY = 1.5  # seconds
 REFRESH_EVERY = 20.0  # seconds, for the rare change that a glance misses
 LIST_EVERY = 30.0  # seconds between two turns at listing what is on the Hub
 LISTED_AT_ONCE = 12  # branches, at two requests each: half of what the Hub allows without a token

@@ -62,7 +62,7 @@ class Discovery:
         if not runs:
             raise Missing(
                 f"No checkpoint was found in {source}. Name a folder that holds a transformers model, "
-                "or .gguf, .pt or .bin files."
+                "or .gguf, .pt or .bin files. For a run that has only just begun, wait for its first checkpoint or log."
             )
         return [_as_told(run, search.run) for run in runs] if search.run else runs
 

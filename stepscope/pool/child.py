@@ -17,12 +17,12 @@ from typing import Any, NoReturn
 
 from engines import loading
 from engines.errors import UserError
-from engines.events import Done, Failed, Gauges, Request, Token
+from engines.events import FINAL, Done, Failed, Gauges, Request, Token
 from engines.generation.batcher import Batcher
 from stepscope.pool.messages import OWN, Cancel, Finished, Load, Prepare, Run, Threads, WarmUp
 from stepscope.pool.pace import Pace
 
-FLUSH_SECONDS = 0.05  # each message wakes the web process, which takes a core from the model for a moment
+FLUSH_SECONDS = 0.08  # each message wakes the web process, which takes a core from the model for a moment
 GAUGE_SECONDS = 0.5  # also how often a busy worker shows that it is alive
 _PR_SET_PDEATHSIG = 1
 
@@ -63,8 +63,9 @@ class Loop:
             now = time.monotonic()
             if now - self._gauged_at > GAUGE_SECONDS or not self._batcher.busy:
                 self._gauge()
-            urgent = any(not isinstance(event, Token) or number in self._unheard for number, event in events)
-            self._unheard -= {number for number, event in events if isinstance(event, Token)}
+            spoke = {number for number, event in events if isinstance(event, Token)}
+            urgent = spoke & self._unheard or any(isinstance(event, FINAL) for _, event in events)
+            self._unheard -= spoke
             if urgent or now - self._flushed_at + (now - began) > FLUSH_SECONDS:
                 self._flush()
             self._unheard &= self._batcher.numbers
@@ -83,6 +84,8 @@ class Loop:
             case Run(number, request):
                 self._arrived[number] = request
                 self._unheard.add(number)
+                if not self._batcher.busy:  # so that nothing is sent while the prompt is being read
+                    self._flushed_at = self._gauged_at = time.monotonic()
             case Cancel(number) if self._arrived.pop(number, None):
                 self._outbox.append((number, Done("cancelled")))
             case Cancel(number):

@@ -112,7 +112,7 @@ class Crew:
                 and (not self._spare or self._spare.failure)
                 and not self._closed.is_set()
             ):
-                self._warming = Worker(self._budget, background=True)
+                self._warming = Worker(self._budget, background=True, spare=True)
                 threading.Thread(target=warm, args=(self._warming,), name="spare", daemon=True).start()
 
     def _dismiss_spare_if_crowded(self) -> None:

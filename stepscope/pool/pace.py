@@ -28,6 +28,7 @@ class Pace:
     ) -> None:
         self._waited, self._clock = waited, clock
         self._looked_at, self._before = clock(), waited()
+        self._crowded = False
         self._limit, self._until, self._retry = 0, 0.0, RETRY_SECONDS[0]
 
     def threads(self, granted: int) -> int:
@@ -40,9 +41,10 @@ class Pace:
         crowding = (waited - self._before) / (now - self._looked_at)
         had_all = self._looked_at >= self._until
         self._looked_at, self._before = now, waited
-        if using > 1 and crowding > CROWDED:
+        was_crowded, self._crowded = self._crowded, using > 1 and crowding > CROWDED
+        if self._crowded and (was_crowded or self._retry > RETRY_SECONDS[0]):  # once may be a hiccup
             using = self._limit = max(1, using - max(1, round(crowding)))
             self._until, self._retry = now + self._retry, min(2 * self._retry, RETRY_SECONDS[1])
-        elif had_all:
+        elif had_all and not self._crowded:
             self._retry = RETRY_SECONDS[0]
         return using

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO
 
 import engines
+from engines.runtimes import huge_pages
 
 Process = subprocess.Popen[bytes]
 _SECRET = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|KEY$|_AUTH|PROXY$", re.IGNORECASE)
@@ -42,7 +43,7 @@ def environment(*, network: bool) -> dict[str, str]:
     }
 
 
-def spawn(descriptor: int, output: IO[bytes], *, network: bool) -> Process:
+def spawn(descriptor: int, output: IO[bytes], *, network: bool, spare: bool) -> Process:
     """Linux ties the parent-death signal to the calling thread, so that thread must outlive the process."""
     return subprocess.Popen(
         # -P keeps the working directory, which may be a checkpoint's folder, off the import path.
@@ -51,7 +52,7 @@ def spawn(descriptor: int, output: IO[bytes], *, network: bool) -> Process:
         stdout=output,
         stderr=output,
         pass_fds=[descriptor],
-        env=environment(network=network),
+        env=environment(network=network) | (huge_pages.TUNABLES if spare else {}),
         process_group=0,  # Ctrl-C is for the app, which then stops its workers
     )
 

@@ -22,12 +22,14 @@ from stepscope.pool.messages import OWN, Cancel, Finished, Run, Task, Threads
 Sink = Callable[[Event], None]
 log = logging.getLogger(__name__)
 
-CANCEL_SECONDS = 0.5  # a request that was stopped ends this soon, even in the middle of a long step
+CANCEL_SECONDS = 0.4  # a request that was stopped ends this soon, even in the middle of a long step
 UNLOADED = Failed("The model was unloaded.", "ended")
 
 
 class Worker:
-    def __init__(self, budget: ThreadBudget, *, background: bool = False, network: bool = False) -> None:
+    def __init__(
+        self, budget: ThreadBudget, *, background: bool = False, network: bool = False, spare: bool = False
+    ) -> None:
         self.background = background  # it computes only on cores that nobody else wants
         self.failure: Failed | None = None
         self.gauges: Mapping[str, Any] = {}
@@ -45,9 +47,10 @@ class Worker:
         self._own: SimpleQueue[Progress | Ready | Finished | Failed] = SimpleQueue()
         self._silent_for, self._looked_at = 0.0, time.monotonic()
         self._process: process.Process | None = None
+        self._watched: psutil.Process | None = None
         spawned = threading.Event()
         threading.Thread(
-            target=self._attend, args=(far_end, network, spawned), name="worker", daemon=True
+            target=self._attend, args=(far_end, network, spare, spawned), name="worker", daemon=True
         ).start()
         spawned.wait()
 
@@ -58,7 +61,8 @@ class Worker:
     def rss(self) -> int:
         with suppress(psutil.Error):
             if self._process and self._process.returncode is None:
-                return psutil.Process(self._process.pid).memory_info().rss
+                self._watched = self._watched or psutil.Process(self._process.pid)
+                return self._watched.memory_info().rss
         return 0
 
     def silence(self) -> float:
@@ -99,7 +103,7 @@ class Worker:
             self._sinks[number] = deliver
             self._budget.claim(self, self.most_threads, background=self.background)
         self._send(Run(number, request))
-        while not finished.wait(0.1):
+        while not finished.wait(0.2):
             if cancel.is_set():
                 self._send(Cancel(number))
                 if not finished.wait(CANCEL_SECONDS):
@@ -137,12 +141,12 @@ class Worker:
             while (message := self._outbox.get()) is not None:
                 self._connection.send(message)
 
-    def _attend(self, far_end: Any, network: bool, spawned: threading.Event) -> None:
+    def _attend(self, far_end: Any, network: bool, spare: bool, spawned: threading.Event) -> None:
         writer = threading.Thread(target=self._write, name="worker-writer", daemon=True)
         writer.start()
         try:
             with far_end, tempfile.TemporaryFile() as output:
-                self._process = process.spawn(far_end.fileno(), output, network=network)
+                self._process = process.spawn(far_end.fileno(), output, network=network, spare=spare)
                 far_end.close()
                 spawned.set()
                 self._receive()
@@ -161,7 +165,7 @@ class Worker:
         self._fail_all(self.failure)
 
     def _receive(self) -> None:
-        with suppress(EOFError, OSError):
+        try:
             while True:
                 for number, event in self._connection.recv():
                     self._silent_for = 0
@@ -169,6 +173,10 @@ class Worker:
                         self._hear(event)
                     else:
                         self._deliver(number, event)
+        except (EOFError, OSError):
+            pass
+        except Exception:  # its requests must still be ended
+            log.exception("A worker's message could not be handled")
 
     def _hear(self, event: Threads | Gauges | Progress | Ready | Finished | Failed) -> None:
         if isinstance(event, Threads):
