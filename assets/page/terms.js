@@ -15,7 +15,7 @@ const TERMS = {
   parameters: "The numbers inside the model that training adjusts. More of them can hold more.",
   engine:
     "The program that runs the model, and how exactly its numbers are kept: float32 is exact, float16 " +
-    "very nearly so, and names with a Q are compressed.",
+    "very nearly so, and names with a Q are compressed. “Checked” means that its answers were compared with float32’s.",
   seed: "Models roll dice to choose each token. All panes share the rolls, which this number sets, so a difference between them comes from the models.",
   speed: "Tokens are words or pieces of words. This is how many are written each second.",
   first: "How long the latest reply took to start, once its model was loaded.",
