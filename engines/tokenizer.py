@@ -8,13 +8,10 @@ class Tokenizer(Protocol):
     size: int  # ids below this are real; a model may have padding rows above it
     bos_id: int | None  # the id that this model expects before every text, if any
     end_ids: frozenset[int]  # ids that end a text or a turn
+    special: Mapping[str, int]  # control tokens, by their text
     bos_token: str  # as chat templates spell them; empty where there is none
     eos_token: str
     chat_template: str | None  # Jinja text, or a built-in template's name
-
-    @property
-    def special(self) -> Mapping[str, int]:
-        """Control tokens, by their text."""
 
     def __hash__(self) -> int: ...
 

@@ -1,6 +1,7 @@
 """The tokenizer that a GGUF carries, run by llama.cpp."""
 
 import ctypes
+from collections.abc import Mapping
 from typing import Any
 
 import llama_cpp as llama
@@ -24,7 +25,7 @@ class LlamaVocabulary:
         self.size = len(attributes)
         self.bos_id: int | None = bos if bos >= 0 and llama.llama_vocab_get_add_bos(vocab) else None
         self.end_ids = frozenset(i for i in (*control, eos) if i >= 0 and llama.llama_vocab_is_eog(vocab, i))
-        self.special = {text: i for i in control if (text := self._text(i))}
+        self.special: Mapping[str, int] = {text: i for i in control if (text := self._text(i))}
         self.bos_token, self.eos_token = self._text(bos), self._text(eos)
         self.chat_template: str | None = template.decode() if template else None
 

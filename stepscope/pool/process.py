@@ -45,6 +45,7 @@ def environment(*, network: bool) -> dict[str, str]:
 
 def spawn(descriptor: int, output: IO[bytes], *, network: bool, spare: bool) -> Process:
     """Linux ties the parent-death signal to the calling thread, so that thread must outlive the process."""
+    variables = environment(network=network) | (huge_pages.TUNABLES if spare else {})
     return subprocess.Popen(
         # -P keeps the working directory, which may be a checkpoint's folder, off the import path.
         [sys.executable, "-P", "-m", "stepscope.pool.child", str(descriptor)],
@@ -52,7 +53,7 @@ def spawn(descriptor: int, output: IO[bytes], *, network: bool, spare: bool) -> 
         stdout=output,
         stderr=output,
         pass_fds=[descriptor],
-        env=environment(network=network) | (huge_pages.TUNABLES if spare else {}),
+        env=variables,
         process_group=0,  # Ctrl-C is for the app, which then stops its workers
     )
 
