@@ -46,7 +46,7 @@ def transformers_generate(folder: Path, precision: str, threads: int) -> Decode:
 
         def clock(*_: object, **__: object) -> bool:
             times.append(time.perf_counter())
-            return False
+            return times[-1] - times[0] > 2  # seconds; some precisions are very slow on some processors
 
         lengths = {
             "min_new_tokens": count // 3,
@@ -58,7 +58,6 @@ def transformers_generate(folder: Path, precision: str, threads: int) -> Decode:
             **lengths,
             **SAMPLING,
             do_sample=True,
-            max_time=2,
             stopping_criteria=[clock],
             pad_token_id=0,
         )
