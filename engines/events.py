@@ -26,6 +26,9 @@ class Sampling:
     repetition_penalty: float = 1.0
     seed: int = 0
     stop: tuple[str, ...] = ()
+    frequency_penalty: float = 0.0  # taken from a token's logit for each time that the reply has used it
+    presence_penalty: float = 0.0  # and this once
+    logit_bias: tuple[tuple[int, float], ...] = ()  # ids, and what is added to their logits
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ CANNOT_FEED = (
 )
 EXTENSIONS = ("top_k", "min_p", "repetition_penalty", "repeat_penalty")  # common, but not OpenAI's own
 CHARACTERS_PER_TOKEN = 500  # far above any vocabulary's: a bound on a server that never stops
-_NANOCHAT_NOTE = "nanochat's protocol has no seed, top-p or repetition penalty, so those settings do nothing."
+_NANOCHAT_NOTE = "nanochat's protocol has no seed, top-p, penalties or bias, so those settings do nothing."
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,12 @@ def call(protocol: Protocol, request: Generate, model: str | None) -> Call:
     body["min_p"] = 0  # llama-server cuts at 0.05 unless told
     if sampling.repetition_penalty != 1:
         body |= dict.fromkeys(("repetition_penalty", "repeat_penalty"), sampling.repetition_penalty)
+    steering = {
+        "frequency_penalty": sampling.frequency_penalty,
+        "presence_penalty": sampling.presence_penalty,
+        "logit_bias": {str(token_id): bias for token_id, bias in sampling.logit_bias},
+    }
+    body |= {name: value for name, value in steering.items() if value}
     if isinstance(prompt, str):
         return Call("completions", body | {"prompt": prompt}, Started(prompt, None))
     return _chat(body, list(prompt))

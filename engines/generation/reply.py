@@ -6,7 +6,7 @@ from typing import Literal
 
 from engines.events import Candidate, Done, Event, Generate, Started, Token
 from engines.generation import prompts
-from engines.generation.sampling import choose, likeliest, log_softmax
+from engines.generation.sampling import choose, likeliest, log_softmax, steered
 from engines.generation.slot import Slot
 from engines.generation.text_stream import TextStream
 from engines.runtime import Chunk, Logits
@@ -20,12 +20,12 @@ class Reply:
         self.request = request
         self._sampling = request.sampling
         self._forced = prompts.known_ids(request.reply_ids, tokenizer)
+        prompts.known_ids([token_id for token_id, _ in request.sampling.logit_bias], tokenizer)
         self._tokenizer = tokenizer
         self._context = context
         self._prompt = prompts.build(request, tokenizer, context)
         self._text = TextStream(self._prompt.stop + request.sampling.stop)
-        self._seen = set(self._prompt.ids)
-        self._count = 0
+        self._written: list[int] = []
         self._first_at = self._last_at = 0.0
         self._notes: tuple[str, ...] = ()
         self.ids = list(self._prompt.ids)
@@ -51,9 +51,12 @@ class Reply:
         if not len(logits):
             return []
         row = logits[0, : self._tokenizer.size]
-        token_id = choose(row, self._sampling, self._count, self._seen)
-        if self._count < len(self._forced):  # run one at a time, as they first were, so the logits repeat
-            token_id = self._forced[self._count]
+        position = len(self._written)
+        token_id = choose(
+            steered(row, self._sampling, self._prompt.ids, self._written), self._sampling, position
+        )
+        if position < len(self._forced):  # run one at a time, as they first were, so the logits repeat
+            token_id = self._forced[position]
         if token_id in self._prompt.end_ids:
             return [self.finish("stop")]
 
@@ -62,19 +65,18 @@ class Reply:
             token = Token(token_id, self._text.finish(), end_of_text=True)
         else:
             piece = self._tokenizer.piece(token_id)
-            if self._prompt.conversation and not self._count:
+            if self._prompt.conversation and not position:
                 piece = piece.removeprefix(b" ")  # the space after "Assistant:" is the template's
             token = Token(token_id, self._text.feed(piece))
         token = self._measured(token, row)
-        if not self._count:
+        if not position:
             self._first_at = self._last_at
-        self._count += 1
-        self._seen.add(token_id)
+        self._written.append(token_id)
         self.ids.append(token_id)
 
         if self._text.stopped:
             return [token, self.finish("stop")]
-        if self._count >= self._sampling.max_tokens:
+        if len(self._written) >= self._sampling.max_tokens:
             return [token, self.finish("length")]
         return [token]
 
@@ -94,6 +96,5 @@ class Reply:
 
     def finish(self, reason: Literal["stop", "length", "cancelled"]) -> Done:
         seconds = self._last_at - self._first_at
-        return Done(
-            reason, self._text.finish(), (self._count - 1) / seconds if seconds else None, self._notes
-        )
+        speed = (len(self._written) - 1) / seconds if seconds else None
+        return Done(reason, self._text.finish(), speed, self._notes)

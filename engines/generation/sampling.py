@@ -4,7 +4,7 @@ Sampling is by Gumbel-max, with noise that depends only on (seed, position in th
 models that share a seed therefore choose alike for as long as their logits agree.
 """
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -50,14 +50,26 @@ def top_ids(logits: Logits, count: int) -> NDArray[np.intp]:
     return ids[np.argpartition(logits[ids], -count)[-count:]]
 
 
-def choose(logits: Logits, sampling: Sampling, position: int, seen: Collection[int]) -> int:
-    """`logits` covers the real vocabulary; `seen` holds the ids that the repetition penalty applies to."""
+def steered(logits: Logits, sampling: Sampling, prompt: Sequence[int], reply: Sequence[int]) -> Logits:
+    """The repetition penalty counts the prompt too, as in transformers. OpenAI's two count the reply alone."""
+    counted = sampling.frequency_penalty or sampling.presence_penalty
+    if sampling.repetition_penalty == 1 and not counted and not sampling.logit_bias:
+        return logits
+    logits = logits.copy()
     if sampling.repetition_penalty != 1:
-        logits = logits.copy()
-        repeated = np.fromiter(seen, np.intp, len(seen))
-        values, penalty = logits[repeated], sampling.repetition_penalty
-        logits[repeated] = np.where(values < 0, values * penalty, values / penalty)
+        seen = np.array([*prompt, *reply], np.intp)
+        values, penalty = logits[seen], sampling.repetition_penalty
+        logits[seen] = np.where(values < 0, values * penalty, values / penalty)
+    if counted:
+        used, times = np.unique(np.array(reply, np.intp), return_counts=True)
+        logits[used] -= times * sampling.frequency_penalty + sampling.presence_penalty
+    for token_id, bias in sampling.logit_bias:
+        logits[token_id] += bias
+    return logits
 
+
+def choose(logits: Logits, sampling: Sampling, position: int) -> int:
+    """`logits` covers the real vocabulary."""
     best = int(logits.argmax())  # a NaN counts as the largest
     if not np.isfinite(logits[best]):
         raise Overflow(NOT_FINITE)

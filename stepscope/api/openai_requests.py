@@ -1,12 +1,12 @@
 """OpenAI's two request bodies, turned into the engine's requests. What we cannot honour is refused by name."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from engines.errors import UserError
-from engines.events import Generate
+from engines.events import Generate, Sampling
 from stepscope.catalog.schema import Entry
 from stepscope.service import Service, make_ask, new_seed
 from stepscope.service.requests import MAX_CHARACTERS, MAX_TOKENS
@@ -26,9 +26,6 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "modalities": (["text"],),
     "audio": (),
     "web_search_options": (),
-    "logit_bias": ({},),
-    "frequency_penalty": (0,),
-    "presence_penalty": (0,),
     "best_of": (1,),
     "suffix": ("",),
 }
@@ -55,6 +52,9 @@ class _Body(BaseModel):
     top_p: float = 1.0
     top_k: int = Field(0, ge=-1)  # vLLM's clients write -1 for no limit
     repetition_penalty: float = 1.0
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+    logit_bias: dict[int, float] | None = None
     seed: int | None = None
     stop: Any = None
 
@@ -118,13 +118,14 @@ def completion_order(service: Service, body: CompletionBody) -> Order:
 def _entry(service: Service, body: _Body) -> Entry:
     for name, value in (body.model_extra or {}).items():
         if name in _UNSUPPORTED and value not in _UNSUPPORTED[name] and (name, value) != ("best_of", body.n):
-            cure = "Use repetition_penalty." if name.endswith("_penalty") else "Leave it out."
-            raise Unsupported(name, f"Stepscope does not support {name}: it serves plain text only. {cure}")
+            raise Unsupported(
+                name, f"Stepscope does not support {name}: it serves plain text only. Leave it out."
+            )
     return service.entry(body.model)
 
 
 def _settings(body: _Body, max_tokens: int) -> dict[str, Any]:
-    given = body.model_dump(include={"temperature", "top_p", "repetition_penalty", "seed", "stop"})
+    given = body.model_dump(include={field.name for field in fields(Sampling)})
     settings = given | {"max_tokens": max_tokens, "top_k": max(0, body.top_k)}
     return settings | {"top_p": 1, "top_k": 1} if body.top_p == 0 else settings  # only the likeliest is left
 

@@ -13,6 +13,7 @@ MAX_CHARACTERS = 200_000  # in a prompt, or in all of a conversation's messages
 MAX_SCORED_CHARACTERS = 5_000_000
 MAX_MESSAGES = 1000
 MAX_TOKENS = 8192
+MAX_BIASES = 1024
 MAX_MODELS = 16  # in one comparison
 
 
@@ -33,6 +34,13 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _as_pairs(value: Any) -> Any:
+    return list(value.items()) if isinstance(value, dict) else value
+
+
+_Bias = tuple[Annotated[int, Field(ge=0)], Annotated[float, Field(ge=-100, le=100)]]
+
+
 class _Sampling(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
@@ -45,6 +53,9 @@ class _Sampling(BaseModel):
     stop: Annotated[tuple[Annotated[str, Field(max_length=200)], ...], BeforeValidator(_as_list)] = Field(
         (), max_length=16
     )
+    frequency_penalty: float = Field(0.0, ge=-2, le=2)
+    presence_penalty: float = Field(0.0, ge=-2, le=2)
+    logit_bias: Annotated[tuple[_Bias, ...], BeforeValidator(_as_pairs)] = Field((), max_length=MAX_BIASES)
 
 
 def _join_parts(content: Any) -> Any:

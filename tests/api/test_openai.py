@@ -43,6 +43,16 @@ def test_the_sdks_own_accumulator_and_a_reply_that_ends_by_itself(sdk):
     assert choice.finish_reason == "stop" and choice.message.content and "<|" not in choice.message.content
 
 
+def test_a_bias_and_the_penalties_steer_the_reply(sdk):
+    def text(**steering):
+        return sdk.completions.create(**TEXT, max_tokens=60, **steering).choices[0].text
+
+    assert text(logit_bias={str(TOKENIZER.token_to_id("z")): 100}) == "z" * 60
+    plain = len(set(text().split()))
+    assert len(set(text(frequency_penalty=-2).split())) < plain
+    assert text(presence_penalty=2) != text()
+
+
 def test_parts_and_system_messages(sdk):
     def reply(*messages):
         answer = sdk.chat.completions.create(
@@ -134,7 +144,9 @@ def test_a_harness_finds_one_new_token_even_where_it_is_end_of_text(sdk, http):
         ({"messages": [{"role": "user", "content": [IMAGE]}]}, "images"),
         ({"messages": [{"role": "tool", "content": "4", "tool_call_id": "1"}]}, "tools"),
         ({"response_format": {"type": "json_object"}}, "response_format"),
-        ({"frequency_penalty": 0.5}, "repetition_penalty"),
+        ({"frequency_penalty": 3}, "frequency_penalty"),
+        ({"logit_bias": {"99999": 1}}, "no token 99999"),
+        ({"logit_bias": {"the": 1}}, "logit_bias"),
         ({"messages": []}, "messages"),
         ({"messages": [{"role": "user"}]}, "content"),
         ({"max_tokens": 10**6}, "max_tokens"),

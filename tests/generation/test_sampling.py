@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from engines.errors import Overflow
 from engines.events import Sampling
-from engines.generation.sampling import choose, top_ids
+from engines.generation.sampling import choose, steered, top_ids
 
 LOGITS = np.array([2.0, 1.0, 0.5, 0.0, -1.0, -3.0], np.float32)
 DRAWS = 6000
@@ -27,7 +27,6 @@ def test_frequencies_match_the_softmax(settings, kept, varied):
             LOGITS,
             Sampling(seed=n if varied == "seed" else 5, **settings),
             n if varied == "position" else 0,
-            (),
         )
 
     counts = np.bincount([draw(n) for n in range(DRAWS)], minlength=6)
@@ -46,10 +45,7 @@ def test_models_that_nearly_agree_nearly_always_choose_alike():
 
     def agreement(seed):
         return np.mean(
-            [
-                choose(first, Sampling(seed=1), n, ()) == choose(second, Sampling(seed=seed), n, ())
-                for n in range(300)
-            ]
+            [choose(first, Sampling(seed=1), n) == choose(second, Sampling(seed=seed), n) for n in range(300)]
         )
 
     assert agreement(1) > 0.9
@@ -63,13 +59,17 @@ def test_the_shortlist_holds_the_largest_logits(size, count, seed):
 
 
 def test_the_repetition_penalty_lowers_seen_tokens_of_either_sign():
-    greedy = Sampling(temperature=0, repetition_penalty=3)
-    assert choose(LOGITS, greedy, 0, {0}) == 1
-    assert choose(LOGITS - 3, greedy, 0, {0}) == 1
+    assert steered(LOGITS, Sampling(repetition_penalty=2), [0, 0], [4]).tolist() == [1, 1, 0.5, 0, -2, -3]
     assert LOGITS[0] == 2
+
+
+def test_openais_penalties_count_the_reply_alone():
+    sampling = Sampling(frequency_penalty=0.5, presence_penalty=0.25, logit_bias=((5, 10.0),))
+    assert (steered(LOGITS, sampling, [0], [1, 2, 1]) - LOGITS).tolist() == [0, -1.25, -0.75, 0, 0, 10]
+    assert (steered(LOGITS, sampling, [0], []) - LOGITS).tolist() == [0, 0, 0, 0, 0, 10]
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_logit_that_is_no_number_is_an_error(value):
     with pytest.raises(Overflow):
-        choose(np.array([0, value, 1], np.float32), Sampling(), 0, ())
+        choose(np.array([0, value, 1], np.float32), Sampling(), 0)

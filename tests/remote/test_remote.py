@@ -84,6 +84,8 @@ def test_a_real_llama_server(monkeypatch):
         assert "Paris" in answer.text and answer.done.usage[0] > 10
         raw = run(url, "One, two, three,", api_key_env="FAR", kind="completer", sampling=Sampling(2, 0))
         assert (raw.text, raw.done.finish_reason) == (" four,", "length")
+        biased = Sampling(3, 0, logit_bias=((ord("z") - 16, 100.0),))  # that is its id in SmolLM2
+        assert run(url, "One,", api_key_env="FAR", kind="completer", sampling=biased).text == "zzz"
         assert "context" in run(url, "word " * 400, api_key_env="FAR", kind="completer").error
         assert "refused our key" in run(url).error
         # It would answer to any name.
