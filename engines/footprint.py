@@ -19,9 +19,10 @@ def on_llama(spec: ModelSpec, facts: Facts) -> bool:
 def weights(spec: ModelSpec, facts: Facts) -> int:
     if spec.supply:
         return spec.supply.resident_bytes(spec)
-    if facts.format == "gguf" or not facts.parameters:
+    parameters = facts.parameters or facts.rough_parameters
+    if facts.format == "gguf" or not parameters:
         return facts.weight_bytes
-    return round(facts.parameters * _BYTES[spec.precision or ("float16" if can_narrow(spec) else "float32")])
+    return round(parameters * _BYTES[spec.precision or ("float16" if can_narrow(spec) else "float32")])
 
 
 def estimate(spec: ModelSpec, facts: Facts) -> int:

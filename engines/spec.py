@@ -47,6 +47,7 @@ class Facts:
     format: str
     parameters: int | None = None
     weight_bytes: int = 0  # as stored, without optimizer state
+    rough_parameters: int = 0  # from its configuration, where there are no weights to count
     layers: int | None = None
     vocab_size: int | None = None  # rows of the embedding, padding included
     context: int | None = None  # the model's own

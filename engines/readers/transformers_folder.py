@@ -120,7 +120,11 @@ def _shape(config: dict[str, Any], file: Path) -> dict[str, Any]:
     width = first("hidden_size", "n_embd", "d_model") or 0
     kv_heads = 1 if text.get("multi_query") else first("num_key_value_heads", "num_kv_heads") or heads
     experts = first("num_local_experts", "num_experts", "n_routed_experts") or 0
+    hidden = first("moe_intermediate_size", "intermediate_size", "n_inner", "ffn_dim") or 4 * width
+    tables = (first("vocab_size") or 0) * (1 if config.get("tie_word_embeddings", True) else 2)
     return {
+        # Errs high: whole attention matrices, and a gated MLP.
+        "rough_parameters": width * (tables + (layers or 0) * (4 * width + 3 * hidden * max(experts, 1))),
         "layers": layers,
         "vocab_size": first("vocab_size"),
         "context": first("max_position_embeddings", "n_positions", "max_seq_len", "n_ctx", "block_size"),

@@ -7,6 +7,7 @@ import pytest
 import safetensors.torch
 import torch
 
+from engines import footprint
 from engines.errors import ModelError
 from engines.readers import UNTRAINED, fingerprint, inspect, read
 from engines.runtime import Chunk
@@ -201,6 +202,14 @@ def test_a_model_without_weights_runs_only_as_untrained(tmp_path, own):
     first, second = (all_logits(opened(folder, **options), IDS[:9]) for _ in range(2))
     assert first.std() > 0
     assert_close(first, second, 0)
+
+
+def test_untrained_weights_count_against_the_ram_cap(tmp_path):
+    trained = ModelSpec(builders.transformers_folder(tmp_path), precision="float32")
+    untrained = ModelSpec(tmp_path, init="random")
+    real, guessed = (footprint.weights(spec, inspect(spec)) for spec in (trained, untrained))
+    assert 0.9 * real < guessed < 1.5 * real
+    assert inspect(untrained).parameters is None  # a guess is never shown as a fact
 
 
 def test_init_is_refused_where_it_would_be_ignored(tmp_path):
