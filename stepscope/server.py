@@ -65,10 +65,8 @@ def application(service: Service, api_key: str | None = None, cors_origins: Sequ
     blocks.state_session_capacity = 32  # each keeps its last arguments, which we never read again
     blocks.queue(api_open=False)
     # Its queue looks for work a thousand times a second, and each look takes a core from a model for a moment.
-    blocks._queue.sleep_when_free, blocks._queue.progress_update_sleep_when_free = (
-        0.02,
-        60,
-    )  # we use no gr.Progress
+    blocks._queue.sleep_when_free = 0.02
+    blocks._queue.progress_update_sleep_when_free = 60  # we use no gr.Progress
     # Gradio prints a failed call's traceback past the log, and its text can list the call's arguments.
     gr.queueing.traceback = SimpleNamespace(print_exc=lambda: log.exception("A gradio_client call failed"))
 
@@ -130,9 +128,8 @@ def serving(
             shown = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
             yield f"http://{shown}:{listener.getsockname()[1]}/"
         finally:
-            logging.getLogger("uvicorn.error").setLevel(
-                logging.CRITICAL
-            )  # it reports each cut stream as a fault
+            # It reports each cut stream as a fault.
+            logging.getLogger("uvicorn.error").setLevel(logging.CRITICAL)
             server.should_exit = True
             service.pool.close()  # every reply in progress now ends, with a message
             thread.join(GRACE_SECONDS + 1)

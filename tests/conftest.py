@@ -18,9 +18,8 @@ def isolated_home(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith("STEPSCOPE_")] + ["MODELS_DIR"]:
             patch.delenv(name, raising=False)
         patch.setenv("STEPSCOPE_HOME", str(tmp_path_factory.mktemp("home")))
-        patch.setenv(
-            "STEPSCOPE_CHECK", "0"
-        )  # it imports transformers for each model; its own tests turn it on
+        # The check imports transformers for each model; its own tests turn it on.
+        patch.setenv("STEPSCOPE_CHECK", "0")
         patch.setenv("GRADIO_ANALYTICS_ENABLED", "False")
         yield
 

@@ -50,7 +50,6 @@ def over_gradio(client: Client, models: list[str], prompt: str, count: int) -> t
         elif finished:
             raise RuntimeError(f"The replies ended early: {job.result()}")
         else:
-            time.sleep(
-                0.05 if 0 < tokens < count * len(models) - 24 else 0.004
-            )  # polling costs the model a core
+            # Polling costs the model a core.
+            time.sleep(0.05 if 0 < tokens < count * len(models) - 24 else 0.004)
     return (seen[-1][1] - seen[0][1]) / (seen[-1][0] - seen[0][0]), seen[-1][0] - began

@@ -36,9 +36,8 @@ def transformers_generate(folder: Path, precision: str, threads: int) -> Decode:
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=getattr(torch, precision))
     for module in model.modules():
-        if precision == "float16" and isinstance(
-            module, transformers.Conv1D
-        ):  # stored (out, in), it is far faster
+        # Stored (out, in), it is far faster.
+        if precision == "float16" and isinstance(module, transformers.Conv1D):
             module.weight.data = module.weight.data.T.contiguous().T
 
     def decode(prompt: str, count: int) -> float:
@@ -48,10 +47,8 @@ def transformers_generate(folder: Path, precision: str, threads: int) -> Decode:
             times.append(time.perf_counter())
             return times[-1] - times[0] > 2  # seconds; some precisions are very slow on some processors
 
-        lengths = {
-            "min_new_tokens": count // 3,
-            "max_new_tokens": count // 3,
-        }  # a short text, which favours it
+        # A short text, which favours it.
+        lengths = {"min_new_tokens": count // 3, "max_new_tokens": count // 3}
         given = tokenizer(prompt, return_tensors="pt")
         model.generate(
             **given,

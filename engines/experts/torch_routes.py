@@ -25,9 +25,8 @@ def _expert_blocks(model: torch.nn.Module) -> Iterator[tuple[int, torch.nn.Modul
         children = dict(module.named_children())
         stacked = "input_linear" in children and "router" in children
         number = re.search(r"\.(\d+)(\.|$)", name)
-        if (
-            ("experts" in children or stacked) and number and "attention" not in name
-        ):  # JetMoE routes that too
+        # JetMoE routes its attention too.
+        if ("experts" in children or stacked) and number and "attention" not in name:
             yield int(number[1]), module
 
 

@@ -44,9 +44,8 @@ def layout(config: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Layout:
     head = "lm_head.weight" if plan.has("lm_head.weight") else "embed_out.weight"
     tied = config.get("tie_word_embeddings", False)
     plan.take_tables("gpt_neox.embed_in.weight", head, (config["vocab_size"], width), tied=tied)
-    plan.tensors.setdefault(
-        "output.weight", plan.tensors["token_embd.weight"]
-    )  # llama.cpp does not tie these
+    # llama.cpp does not tie these.
+    plan.tensors.setdefault("output.weight", plan.tensors["token_embd.weight"])
     add("output_norm", "final_layer_norm", width)
     for n in range(config["num_hidden_layers"]):
         add(f"blk.{n}.attn_norm", f"layers.{n}.input_layernorm", width)

@@ -18,9 +18,8 @@ def narrow(model: nn.Module, *, tables: bool) -> None:
         elif getattr(module, "has_gate", False) and not getattr(module, "has_post_expert_norm", True):
             _narrow_experts(module)
         elif tables and isinstance(module, nn.Embedding):
-            module.weight = nn.Parameter(
-                module.weight.data.half(), requires_grad=False
-            )  # a tied head keeps its own
+            # A tied head keeps its own.
+            module.weight = nn.Parameter(module.weight.data.half(), requires_grad=False)
             refuse_overflow(module.weight)
             module.register_forward_hook(lambda _module, _ids, rows: rows.float())
         else:

@@ -135,9 +135,8 @@ class TransformersModel:
         return output.logits[0, output.logits.shape[1] - chunk.rows :]
 
     def _new_cache(self) -> Any:
-        cache = (
-            transformers.DynamicCache()
-        )  # with no config, a sliding window keeps all its keys, and can rewind
+        # With no config, a sliding window keeps all its keys, and can rewind.
+        cache = transformers.DynamicCache()
         cache.layer_class_to_replicate = partial(_Preallocated, self._context)
         return cache
 

@@ -53,8 +53,7 @@ class OwnTokenizer:
             # After a letter, so that no leading space is stripped.
             before, after = (self._own.decode(self._letter + more) for more in ([], [token_id]))
         text = after.removeprefix(before)
-        if (
-            text in ("", "\ufffd") and len(token) == 1 and ord(token) < 256
-        ):  # a byte that is no character alone
+        # A byte that is no character alone.
+        if text in ("", "\ufffd") and len(token) == 1 and ord(token) < 256:
             return bytes([ord(token)])
         return str(text).encode()

@@ -17,10 +17,8 @@ from engines.readers.tensors import Tensor
 
 Tensors = Mapping[str, Tensor]
 BLOCK_VALUES = 2**20
-_HEADS = (
-    "lm_head.weight",
-    "output.weight",
-)  # when tied, they are in some copies of a model and not in others
+# When tied, they are in some copies of a model and not in others.
+_HEADS = ("lm_head.weight", "output.weight")
 _LAYER = re.compile(r"(?:^|\.)(?:h|blk|layers?|blocks?)\.(\d+)\.")
 _PARTS = {
     "norm": re.compile(r"norm|(?:^|[._])ln(?:[._\d]|$)"),

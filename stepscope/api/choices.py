@@ -99,9 +99,8 @@ class Choices:
 
     def telemetry(self) -> dict[str, Any]:
         now = time.monotonic()
-        overall = sum(self._reply_tokens) / max(
-            now - self._started_at, 1e-9
-        )  # one token has no speed of its own
+        # One token has no speed of its own.
+        overall = sum(self._reply_tokens) / max(now - self._started_at, 1e-9)
         return finite(self._probes) | {
             "latency_seconds": now - self._asked_at,
             "tokens_per_second": self._speed or overall,

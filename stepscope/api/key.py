@@ -48,10 +48,8 @@ class KeyCheck:
             if _same(re.sub(r"(?i)^bearer +", "", headers.get(name, "")), self._key):
                 return True
         is_foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site")
-        if is_foreign and (request.method, request.scope["path"]) != (
-            "GET",
-            "/",
-        ):  # a link to the page is fine
+        # A link to the page is fine.
+        if is_foreign and (request.method, request.scope["path"]) != ("GET", "/"):
             return False
         return _same(request.cookies.get(self._cookie, ""), self._pass)
 

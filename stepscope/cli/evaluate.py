@@ -58,9 +58,8 @@ def _entries(service: Service, models: list[str], baseline: str | None) -> list[
         for entry in entries
         if service.catalog.key(entry) != service.catalog.key(first) or entry.kind != first.kind
     ]
-    same = next(
-        (entry for entry in entries if entry not in others), first
-    )  # it may have its run's name there
+    # It may have its run's name there.
+    same = next((entry for entry in entries if entry not in others), first)
     return [same, *(others or entries)]
 
 

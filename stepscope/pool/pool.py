@@ -16,9 +16,7 @@ from stepscope.catalog.schema import Entry
 from stepscope.pool.resident import Lease, Resident
 from stepscope.pool.worker import UNLOADED, Sink, Worker
 
-DRAIN_SECONDS = (
-    3.0  # after this long in the queue, a model gets a busy one's place as soon as its replies end
-)
+DRAIN_SECONDS = 3.0  # after this long in the queue, a model gets a busy one's place when its replies end
 IN_USE_SECONDS = 30.0  # a visitor cannot unload what another used this recently
 
 
@@ -96,9 +94,8 @@ class Pool:
         with self._changed:
             resident.leases.remove(lease)
             resident.last_used, resident.last_visitor = time.monotonic(), lease.visitor
-            if not resident.leases and (
-                resident.retired or not resident.ready
-            ):  # or nobody wants this load now
+            # A load that nobody waits for is dropped too.
+            if not resident.leases and (resident.retired or not resident.ready):
                 self.remove(resident)
             self._changed.notify_all()
 

@@ -98,9 +98,8 @@ def _on_demand(supply: Supply, cache: int, line: Line, compute: float) -> dict[s
     kept = max(in_ram, supply.disk_room / supply.whole_shelf)
 
     def seconds(missing: float) -> float:
-        waits = len(layout.layers) * (
-            1 - (1 - missing) ** layout.active
-        )  # layers that must ask for something
+        # The layers that must ask for something.
+        waits = len(layout.layers) * (1 - (1 - missing) ** layout.active)
         return compute + missing * layout.token_bytes / line.bytes_per_second + waits * line.latency
 
     has_core = supply.is_local or bool(supply.core and supply.core.is_file())

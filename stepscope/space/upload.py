@@ -8,12 +8,8 @@ from pathlib import Path
 from engines.errors import UserError
 from stepscope.space.carrying import TOP
 
-_OURS = [
-    f"{TOP}/*",
-    "stepscope/*",
-    "engines/*",
-    "assets/*",
-]  # left over from an earlier push, they are deleted
+# Left over from an earlier push, they are deleted.
+_OURS = [f"{TOP}/*", "stepscope/*", "engines/*", "assets/*"]
 
 
 @contextmanager

@@ -95,9 +95,8 @@ def test_nothing_is_open_without_the_key(app, http):
     assert http.get("/health").json()["model"]
     with pytest.raises(openai.AuthenticationError, match="needs its API key"):
         openai.OpenAI(base_url=f"{app.url}/v1", api_key="wrong").models.list()
-    assert (
-        openai.OpenAI(base_url=f"{app.url}/v1", api_key=KEY).models.list().data[0].step == 100
-    )  # --model-path
+    # This one came by --model-path.
+    assert openai.OpenAI(base_url=f"{app.url}/v1", api_key=KEY).models.list().data[0].step == 100
 
 
 def test_gradio_client_brings_the_key_in_a_header_or_logs_in(app):

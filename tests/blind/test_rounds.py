@@ -112,9 +112,8 @@ def test_a_full_disk_and_a_kill_in_mid_vote_lose_no_acknowledged_vote(service, t
     with App("--threads", 1, env={"STEPSCOPE_HOME": tmp_path}) as app:
         first, *keys, spare = [deal(app)["round"] for _ in range(12)]
         limits = resource.prlimit(app.process.pid, resource.RLIMIT_FSIZE)
-        resource.prlimit(
-            app.process.pid, resource.RLIMIT_FSIZE, (5000, limits[1])
-        )  # the journal is cut short
+        # The journal is cut short.
+        resource.prlimit(app.process.pid, resource.RLIMIT_FSIZE, (5000, limits[1]))
         refused = post(app, "blind/vote", round=first, vote="b")
         assert refused.status_code == 400 and "Nothing could be saved" in refused.text
         assert not TELLING.search(refused.text) and str(tmp_path) not in refused.text

@@ -111,9 +111,8 @@ def _cost(scored: Scored) -> tuple[float, int]:
 
 def _result(asker: Asker, item: Item, requests: list[Request], answers: list[Answer]) -> Result:
     notes = [note for answer in answers for note in answer.notes] + [TEXT_ONLY] * bool(asker.entry.remote)
-    result = Result(
-        notes=[without_paths(note, asker.entry) for note in dict.fromkeys(notes)]
-    )  # they are shared
+    # Every visitor sees these notes.
+    result = Result(notes=[without_paths(note, asker.entry) for note in dict.fromkeys(notes)])
     if ready := next((answer.ready for answer in answers if answer.ready), None):
         result = replace(result, runtime=ready.runtime, precision=ready.precision)
     costs = [_cost(answer.scored) for answer in answers if answer.scored]
@@ -149,9 +148,8 @@ def measure(asker: Asker, items: Sequence[Item], max_tokens: int) -> list[Result
     """As many requests run at once as there are items. One at a time, the figures repeat exactly."""
     planned = [_requests(asker, item, max_tokens) for item in items]
     flat = [request for requests in planned for request in requests]
-    order = sorted(
-        range(len(flat)), key=lambda at: isinstance(flat[at], Generate)
-    )  # replies share their steps
+    # Replies share their steps.
+    order = sorted(range(len(flat)), key=lambda at: isinstance(flat[at], Generate))
     answers: dict[int, Answer] = {}
     for start in range(0, len(order), len(items)):
         group = order[start : start + len(items)]
