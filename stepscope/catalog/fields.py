@@ -47,6 +47,8 @@ _SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
 
 def convert(name: str, text: str, folder: Path) -> Any:
     """The value of a field, or of one item of a list field. Relative paths start from `folder`."""
+    if name in ("title", "label", "note", "description"):  # pasted from a web page, they would never wrap
+        text = text.replace("\xa0", " ")
     if name in ("examples", "note", "description"):
         return text
     try:

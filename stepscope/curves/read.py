@@ -103,6 +103,7 @@ def _text(text: str, file_name: str) -> Log:
         return trainer_console.read(text)
     wandb.refuse_runs_table(lines[0])
     if header := delimited.find_header(text):
+        header = replace(header, names=wandb.respelt(header.names))
         table, notes = delimited.read_table(text, header)
         if wandb.recognises(header.names):
             return wandb.read(table, header.names, notes)

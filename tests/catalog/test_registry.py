@@ -119,8 +119,9 @@ def test_however_it_was_saved(registry, tmp_path, encoding):
 
 
 def test_pasted_from_a_web_page(registry, tmp_path):
-    (tmp_path / "r.yaml").write_text(f"```yaml\nversion: 1\n{ONE}```".replace(" ", "\xa0"), "utf-8")
-    assert load_registry(tmp_path / "r.yaml") == registry(ONE)
+    text = ONE + "        label: The first one\n        note: Not words yet.\n"
+    (tmp_path / "r.yaml").write_text(f"```yaml\nversion: 1\n{text}```".replace(" ", "\xa0"), "utf-8")
+    assert load_registry(tmp_path / "r.yaml") == registry(text)
 
 
 @pytest.mark.parametrize(

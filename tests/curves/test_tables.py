@@ -145,6 +145,12 @@ def test_wandb_judges_the_metric_and_not_the_runs_name(read, curves):
     assert locate(read(text.replace('"Step"', '"train/global_step"')), 1).y == 2
 
 
+def test_a_wandb_export_whose_titles_were_tidied_into_words(read, curves):
+    log = read("Step,Test   Loss,Test   Loss Min,Test   Loss Max\n0,3,3,3\n1,2,2,2\n")
+    assert curves(log) == {"Test - Loss": ("train_loss", [[0, 3], [1, 2]])}
+    assert len(read("step,loss,loss min,loss max\n0,3,2,4\n").series) == 3
+
+
 @pytest.mark.parametrize(
     ("file_name", "name", "role"),
     [

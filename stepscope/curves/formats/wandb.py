@@ -8,6 +8,8 @@ from stepscope.curves.formats.delimited import BAND
 from stepscope.curves.series import Axis, Log, LogError
 from stepscope.curves.table import Table
 
+_BANDS = {"": "", " min": "__MIN", " max": "__MAX"}
+
 
 def refuse_runs_table(first_line: str) -> None:
     """The runs table is exported under the same file name as a chart, and has loss columns too."""
@@ -15,6 +17,17 @@ def refuse_runs_table(first_line: str) -> None:
         raise LogError(
             "it is W&B's table of runs, which has no curve. Export a chart's panel as CSV instead."
         )
+
+
+def respelt(titles: list[str]) -> list[str]:
+    """Titles that were tidied into words, "Run   Loss Min" for "Run - Loss__MIN", as W&B wrote them."""
+    known = {title.lower() for title in titles}
+    spelt = {}
+    for title in titles:
+        if "   " in title and {f"{title.lower()} min", f"{title.lower()} max"} <= known:
+            line = " - ".join(title.rsplit("   ", 1))
+            spelt |= {f"{title}{a}".lower(): line + b for a, b in _BANDS.items()}
+    return [spelt.get(title.lower(), title) for title in titles]
 
 
 def recognises(titles: list[str]) -> bool:
