@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from engines.errors import Overflow
 from engines.native.layout import Layout, Part, Values
+from engines.runtimes import huge_pages
 
 _FLOAT16_MAX = 65504
 
@@ -58,13 +59,16 @@ def write(layout: Layout, path: Path, *, quantised: bool, on_progress: Callable[
     finally:
         writer.close()
 
-    done, total = 0, sum(sizes.values())
-    with path.open("ab") as file:  # the writer itself would want each tensor whole
+    def pieces() -> Iterator[Any]:  # the writer itself would want each tensor whole
+        done, total = 0, sum(sizes.values())
+        yield bytes(-path.stat().st_size % writer.data_alignment)
         for name, part in layout.tensors.items():
-            writer.write_padding(file, file.tell())
             for block in part.blocks():
-                done += file.write(_stored(name, block, kinds[name]).data)
-                on_progress(done, total)
-        writer.write_padding(file, file.tell())
+                yield (stored := _stored(name, block, kinds[name])).data
+                on_progress(done := done + stored.nbytes, total)
+            yield bytes(-sizes[name] % writer.data_alignment)
+
+    with path.open("ab") as file:
+        huge_pages.write(file, pieces())
         file.flush()
         os.fsync(file.fileno())

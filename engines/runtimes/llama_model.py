@@ -69,6 +69,8 @@ def open_model(
     everything = layers + 1  # the output counts as a layer
     wanted = everything if spec.n_gpu_layers in (None, -1) else min(spec.n_gpu_layers or 0, everything)
 
+    if not spec.supply:
+        huge_pages.read_ahead(path)
     for gpu_layers in layer_ladder(wanted if has_gpu else 0):
         _errors.clear()
         if model := _load_weights(path, gpu_layers, on_progress, adjust_model):
@@ -103,7 +105,8 @@ def _load_weights(path: Path, gpu_layers: int, on_progress: Callable[[float], No
     # Repacking keeps a second copy of quantised weights beside the mapped one, and both count as RAM.
     params.use_extra_bufts = False
     adjust(params)
-    return llama.llama_model_load_from_file(os.fsencode(path), params)
+    with huge_pages.allowed():
+        return llama.llama_model_load_from_file(os.fsencode(path), params)
 
 
 def _context_params(slots: int, context: int, gpu_layers: int) -> Any:
