@@ -23,6 +23,7 @@ from stepscope.pool.messages import OWN, Cancel, Finished, Load, Prepare, Run, T
 from stepscope.pool.pace import Pace
 
 FLUSH_SECONDS = 0.08  # each message wakes the web process, which takes a core from the model for a moment
+MAKE_WAY_SECONDS = 0.002  # for a first token, which otherwise waits for a core at each hop to its visitor
 GAUGE_SECONDS = 0.5  # also how often a busy worker shows that it is alive
 _PR_SET_PDEATHSIG = 1
 
@@ -64,10 +65,13 @@ class Loop:
             if now - self._gauged_at > GAUGE_SECONDS or not self._batcher.busy:
                 self._gauge()
             spoke = {number for number, event in events if isinstance(event, Token)}
-            urgent = spoke & self._unheard or any(isinstance(event, FINAL) for _, event in events)
+            first = spoke & self._unheard
             self._unheard -= spoke
+            urgent = first or any(isinstance(event, FINAL) for _, event in events)
             if urgent or now - self._flushed_at + (now - began) > FLUSH_SECONDS:
                 self._flush()
+            if first:
+                time.sleep(MAKE_WAY_SECONDS)
             self._unheard &= self._batcher.numbers
 
     def _attend(self) -> bool:
