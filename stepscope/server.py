@@ -9,12 +9,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import SimpleNamespace
 
-# Gradio reads these as it is imported. Its server-side rendering puts Node in front, which does not forward
-# our routes, and it would run pandas over its record of calls after each one, for a page that we do not serve.
-os.environ["GRADIO_SSR_MODE"] = "false"
-os.environ["GRADIO_ANALYTICS_CACHE_FREQUENCY"] = str(10**15)
-os.environ.setdefault("GRADIO_ANALYTICS_ENABLED", "False")
+import stepscope.gradio_import  # noqa: F401
 
+# isort: split
 import gradio as gr
 import uvicorn
 from fastapi import FastAPI

@@ -22,7 +22,7 @@ def refuse_runs_table(first_line: str) -> None:
 def respelt(titles: list[str]) -> list[str]:
     """Titles that were tidied into words, "Run   Loss Min" for "Run - Loss__MIN", as W&B wrote them."""
     known = {title.lower() for title in titles}
-    spelt = {}
+    spelt: dict[str, str] = {}
     for title in titles:
         if "   " in title and {f"{title.lower()} min", f"{title.lower()} max"} <= known:
             line = " - ".join(title.rsplit("   ", 1))
