@@ -34,18 +34,21 @@ export function fillFacts(card, entry, run, resident, twins) {
       ["lr", "Learning rate", entry.lr, format.small],
       ["parameters", "Parameters", entry.parameters, format.count],
     ];
-    const fact = ([name, label, value, show]) =>
-      h("div", {}, h("dt", {}, term(name, label)), value === null ? h("dd.unknown", {}, "not known") : h("dd", {}, show(value)));
+    const fact = ([name, label, value, show]) => value !== null && h("div", {}, h("dt", {}, term(name, label)), h("dd", {}, show(value)));
+    const unknown = facts
+      .filter(([, , value]) => value === null)
+      .flatMap(([name, label], place) => (place ? [", ", term(name, label.toLowerCase())] : [term(name, label)]));
     fill(
       card,
       h(
         "p.tags",
         {},
         h("span.run", {}, run.label),
+        h("span.name", {}, entry.label),
         term(entry.kind, entry.kind === "chat" ? "Chats" : "Continues text"),
         engine && term("engine", engine.filter(Boolean).join(" · ")),
       ),
-      h("dl", {}, facts.map(fact)),
+      h("dl", {}, facts.map(fact), unknown.length > 0 && h("div", {}, h("dt", {}, unknown), h("dd.unknown", {}, "not known"))),
       entry.note && h("p.note", {}, entry.note),
       twins.length > 0 && h("p.remark", {}, `This is the very same model as ${some(twins)}: their weights are identical.`),
       notes.map((note) => h("p.remark", {}, note)),
