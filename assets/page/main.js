@@ -86,6 +86,7 @@ class App extends EventTarget {
       if (!this.panes.length) selection.slice(0, LETTERS.length).forEach((model) => this.addPane(model));
       while (this.panes.length < 2) this.addPane(this.nextModel());
     }
+    this.composer.form.inert = false; // until now, sending would have reloaded the page or asked no pane
     this.selectionChanged();
     this.views.start();
     this.tell("catalog");

@@ -47,6 +47,31 @@ def test_it_opens_ready_to_compare_and_asks_no_other_host(demo_app, page, browse
     expect(page.locator(".pane .turn")).to_have_count(0)
 
 
+def test_four_panes_name_their_checkpoints_in_full_and_say_once_what_is_unknown(demo_app, page):
+    page.goto(demo_app.url)
+    for _ in range(2):
+        page.locator(".add-pane").click()
+    page.locator(".pane select").last.select_option("smollm2-135m-instruct")
+    facts = page.locator(".pane .facts").last
+    expect(facts.locator(".name:visible")).to_have_text("SmolLM2 135M Instruct")
+    expect(facts.locator("dt").last).to_have_text("Step, tokens seen, loss, learning rate")
+    expect(facts.locator(".unknown")).to_have_count(1)
+    expect(page.locator(".pane .facts").first.locator(".unknown")).to_have_count(0)
+
+
+def test_on_a_slow_line_nothing_can_be_sent_before_the_script_has_come(demo_app, page):
+    held = []
+    page.route("**/page/static/main.js", lambda route: held.append(route))
+    page.goto(demo_app.url, wait_until="commit")
+    box = page.locator(".composer .send").bounding_box()
+    page.mouse.click(box["x"] + 5, box["y"] + 5)
+    while not held:
+        page.wait_for_timeout(50)
+    held[0].continue_()
+    expect(page.locator(".pane")).to_have_count(2)
+    assert (len(held), "prompt=" in page.url) == (1, False)
+
+
 def test_stop_ends_every_reply(demo_app, page):
     start_long_replies(page, demo_app)
     page.locator(".composer .stop").click()
