@@ -2,15 +2,17 @@
 
 python -m benchmarks.experts.lines [--limit-with "systemd-run --user --scope -q -p MemoryMax={bytes}"]
 
-With --limit-with, plain mmap also runs under each peak that the worker reached. Only a cgroup limits
-mapped pages, and making one is the machine's owner's business, so the command for it must be given.
+With --limit-with, both ways also run from a cold disk, held to each peak that the worker reached. Only a cgroup
+limits mapped and cached pages, and making one is the machine's owner's business, so its command must be given.
 """
 
 import argparse
 import os
 import shlex
+import shutil
 import subprocess
 import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -23,27 +25,32 @@ from stepscope.pool import limits
 CACHES = ("200MB", "675MB", "1000MB")
 LINES = (400e6, 100e6)  # bytes a second
 LATENCY = 0.01
+ROOM = 50_000_000  # in a limit, beyond the worker's peak: for this script, and for reads on their way
 PROMPT = "The bicycle was invented in Germany in 1817, and within a century it had changed how people"
 LOCAL_TOKENS, REMOTE_TOKENS = 96, 12
 
 
-def plain_mmap(path: Path) -> None:
-    from benchmarks.experts.running import loaded
+def decode_here(path: Path, cache: str | None) -> None:
+    from benchmarks.experts.running import loaded, on_demand_spec
     from engines.events import Done, Generate, Sampling
     from engines.spec import ModelSpec
 
-    with loaded(ModelSpec(path, context=1024, slots=1), limits.cores()) as batcher:
-        *_, done = batcher.run(Generate(PROMPT, Sampling(LOCAL_TOKENS + 1, seed=1)))
-        assert isinstance(done, Done)
-        print(f"{done.tokens_per_second:.1f} tokens/s, peak RSS {peak_rss() / 1e6:.0f} MB")
+    with tempfile.TemporaryDirectory() as home:
+        spec = on_demand_spec(path, Path(home), expert_cache=cache) if cache else ModelSpec(path)
+        with loaded(spec, limits.cores(), context=1024, slots=1) as batcher:
+            *_, done = batcher.run(Generate(PROMPT, Sampling(LOCAL_TOKENS + 1, seed=1)))
+    assert isinstance(done, Done)
+    print(f"{done.tokens_per_second:.1f} tokens/s, peak RSS {peak_rss() / 1e6:.0f} MB")
 
 
-def run_plain(path: Path, limiter: str = "") -> str:
-    if limiter:
-        with path.open("rb") as file:  # pages that are cached already would be charged to nobody
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    command = [*shlex.split(limiter), sys.executable, "-m", "benchmarks.experts.lines", "--plain"]
-    done = subprocess.run(command, capture_output=True, text=True)
+def decode_apart(path: Path, limiter: str = "", *cache: str) -> str:
+    """On a cold copy: pages that are cached already escape the limit, and mapped ones cannot be dropped."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".gguf") as copy:
+        shutil.copyfile(path, copy.name)
+        os.fsync(copy.fileno())
+        os.posix_fadvise(copy.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        command = [sys.executable, "-m", "benchmarks.experts.lines", "--here", copy.name, *cache]
+        done = subprocess.run([*shlex.split(limiter), *command], capture_output=True, text=True)
     return done.stdout.strip() or f"failed with status {done.returncode}"
 
 
@@ -64,12 +71,12 @@ def over_lines(path: Path, cache: str) -> tuple[list[float], int]:
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--limit-with", default="", help="a command prefix, in which {bytes} is filled in")
-    parser.add_argument("--plain", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--here", nargs="+", help=argparse.SUPPRESS)
     arguments, path = parser.parse_args(), llama_tools.converted(GRANITE)
-    if arguments.plain:
-        return plain_mmap(path)
+    if arguments.here:
+        return decode_here(Path(arguments.here[0]), next(iter(arguments.here[1:]), None))
 
-    print(f"plain mmap, no limit: {run_plain(path)}")
+    print(f"plain mmap, no limit: {decode_apart(path)}")
     for cache in CACHES:
         with served(path, expert_cache=cache, context=1024) as model:
             local, hits = model.speed(PROMPT, LOCAL_TOKENS), model.cache["hit_rate"]
@@ -80,7 +87,9 @@ def main() -> None:
         print(f"expert_cache={cache}: {hits:.0%} hits, peak RSS {peak / 1e6:.0f} MB")
         print(f"  tokens/s: {local:.1f} from disk, {remote}")
         if arguments.limit_with:
-            print(f"  plain mmap within that RSS: {run_plain(path, arguments.limit_with.format(bytes=peak))}")
+            limiter = arguments.limit_with.format(bytes=peak + ROOM)
+            print(f"  within {(peak + ROOM) / 1e6:.0f} MB, on demand: {decode_apart(path, limiter, cache)}")
+            print(f"  within the same, plain mmap: {decode_apart(path, limiter)}")
     return None
 
 
