@@ -74,12 +74,7 @@ def open_model(
     for gpu_layers in layer_ladder(wanted if has_gpu else 0):
         _errors.clear()
         if model := _load_weights(path, gpu_layers, on_progress, adjust_model):
-            params = _context_params(spec.slots, context, gpu_layers)
-            if spec.wide_keys:  # flash attention would narrow them again
-                params.type_k, params.flash_attn_type = (
-                    llama.GGML_TYPE_F32,
-                    llama.LLAMA_FLASH_ATTN_TYPE_DISABLED,
-                )
+            params = _context_params(spec, context, gpu_layers)
             adjust_context(params)
             with huge_pages.allowed():
                 made = llama.llama_init_from_model(model, params)
@@ -109,8 +104,8 @@ def _load_weights(path: Path, gpu_layers: int, on_progress: Callable[[float], No
         return llama.llama_model_load_from_file(os.fsencode(path), params)
 
 
-def _context_params(slots: int, context: int, gpu_layers: int) -> Any:
-    params = llama.llama_context_default_params()
+def _context_params(spec: ModelSpec, context: int, gpu_layers: int) -> Any:
+    params, slots = llama.llama_context_default_params(), spec.slots
     params.n_ctx = slots * context  # llama.cpp divides it among the sequences
     params.n_seq_max = slots
     params.n_batch = slots * BATCH
@@ -120,4 +115,7 @@ def _context_params(slots: int, context: int, gpu_layers: int) -> Any:
     params.offload_kqv = params.op_offload = gpu_layers > 0
     params.kv_unified = False  # a visitor's logits then owe nothing to where the others' cells lie
     params.no_perf = True
+    if spec.wide_keys:
+        params.type_k = llama.GGML_TYPE_F32
+        params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED  # it would narrow them again
     return params
