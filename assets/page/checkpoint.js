@@ -6,6 +6,8 @@ import { term } from "./terms.js";
 
 const KINDS = { completer: "continues text", chat: "chats" };
 
+export const kindTerm = ({ kind }) => term(kind, kind === "chat" ? "Chats" : "Continues text");
+
 const some = (names) => (names.length > 4 ? `${names.slice(0, 3).join(", ")} and ${names.length - 3} others` : names.join(", "));
 
 export function fillChooser(select, runs, states, chosen) {
@@ -45,7 +47,7 @@ export function fillFacts(card, entry, run, resident, twins) {
         {},
         h("span.run", {}, run.label),
         h("span.name", {}, entry.label),
-        term(entry.kind, entry.kind === "chat" ? "Chats" : "Continues text"),
+        kindTerm(entry),
         engine && term("engine", engine.filter(Boolean).join(" · ")),
       ),
       h("dl", {}, facts.map(fact), unknown.length > 0 && h("div", {}, h("dt", {}, unknown), h("dd.unknown", {}, "not known"))),

@@ -1,5 +1,6 @@
 // The Blind test tab: two unnamed checkpoints answer, the visitor votes, and only then do the names arrive.
 
+import { kindTerm } from "../checkpoint.js";
 import { examplesFor, GoButton, requireText, submitOnEnter } from "../controls.js";
 import { fill, h, setText, showNotice, whenChanged } from "../dom.js";
 import { visible } from "../evaluate/figures.js";
@@ -9,7 +10,6 @@ import { defineTerms, term } from "../terms.js";
 import { Ratings } from "./ratings.js";
 
 const VOTES = { a: "A is better", b: "B is better", tie: "It's a tie", both_bad: "Both are bad" };
-const KINDS = { completer: "Continues text", chat: "Chats" };
 
 defineTerms({
   rating: "Like a chess rating, worked out from who beat whom (a Bradley-Terry model). The average is 1,000, and a lead of 200 points means winning about three rounds in four.",
@@ -48,7 +48,7 @@ class Side {
     const side = this.letter.toLowerCase();
     const engine = revealed[`${side}_engine`];
     this.mark.hidden = revealed.vote !== side;
-    const facts = h("p.aside", {}, entry ? term(entry.kind, KINDS[entry.kind]) : "No longer on offer", engine && [" · ", term("engine", engine)]);
+    const facts = h("p.aside", {}, entry ? kindTerm(entry) : "No longer on offer", engine && [" · ", term("engine", engine)]);
     fill(this.name, h("h2", {}, entry?.label ?? revealed[side]), facts);
   }
 }
