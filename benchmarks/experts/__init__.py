@@ -2,6 +2,8 @@
 
 import os
 
-os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # as in a worker, for models that run in this process
+from stepscope.pool.process import SPIN_COUNT
+
+os.environ.setdefault("GOMP_SPINCOUNT", SPIN_COUNT)  # as in a worker, for models that run in this process
 
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"

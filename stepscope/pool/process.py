@@ -13,6 +13,8 @@ import engines
 from engines.runtimes import huge_pages
 
 Process = subprocess.Popen[bytes]
+# OpenMP's threads otherwise spin for milliseconds at each barrier, which is ruinous beside any other program.
+SPIN_COUNT = "40000"
 _SECRET = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|KEY$|_AUTH|PROXY$", re.IGNORECASE)
 # The owner's own code gets only these. A secret can have any name, so a list of the forbidden would not do.
 _HARMLESS = re.compile(
@@ -31,8 +33,7 @@ def environment(*, network: bool) -> dict[str, str]:
     if network:  # only to fetch experts, which runs nobody's code
         kept |= {name: value for name, value in os.environ.items() if name.upper().endswith("_PROXY")}
     paths = [str(Path(engines.__file__).parent.parent), os.environ.get("PYTHONPATH")]
-    # OpenMP's threads otherwise spin for milliseconds at each barrier, which is ruinous beside any other program.
-    kept.setdefault("GOMP_SPINCOUNT", "40000")
+    kept.setdefault("GOMP_SPINCOUNT", SPIN_COUNT)
     return kept | {
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),
         "HF_HUB_OFFLINE": "1",
