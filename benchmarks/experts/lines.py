@@ -18,8 +18,9 @@ from pathlib import Path
 
 from benchmarks.experts import GRANITE
 from benchmarks.experts.range_server import OnDisk, RangeServer
-from benchmarks.experts.serving import peak_rss, served
+from benchmarks.experts.serving import served
 from scripts import llama_tools
+from scripts.launching import peak_rss
 from stepscope.pool import limits
 
 CACHES = ("200MB", "675MB", "1000MB")

@@ -1,7 +1,6 @@
 """Run a model on demand as the app does, in a worker process, and read that worker's peak memory."""
 
 import os
-import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,14 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from engines.events import Token
+from scripts.launching import peak_rss
 from stepscope.service import Answer, Service, Settings, Stream, make_ask
-
-
-def peak_rss(pid: int | str | None = "self") -> int:
-    """Since the process began, so its load is included. Linux only."""
-    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
-    assert found
-    return int(found[1]) * 1024
 
 
 def disk_use(folder: Path) -> int:

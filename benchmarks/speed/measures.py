@@ -17,11 +17,11 @@ import psutil
 from gradio_client import Client
 
 from benchmarks.speed import peers
-from benchmarks.speed.clients import over_gradio, over_http
+from benchmarks.speed.clients import Seen, over_gradio, over_http
 from benchmarks.speed.table import in_turns, judge, ratios, show
 from engines import readers
 from engines.spec import ModelSpec, context_for
-from scripts.launching import App
+from scripts.launching import App, peak_rss
 from scripts.llama_tools import hub_folder
 
 TOKENS = 128
@@ -49,15 +49,21 @@ class Bench:
     threads: int
     rounds: int
 
-    def completion(self, url: str, tokens: int) -> float:
-        """Decode speed; or for one token, the milliseconds until it comes."""
+    def speed(self, url: str) -> float:
+        return self._completion(url, TOKENS).speed
+
+    def first_token_ms(self, url: str) -> float:
+        return 1000 * self._completion(url, 4).first
+
+    def _completion(self, url: str, tokens: int) -> Seen:
+        """Asked again until the reply has that length."""
         while True:
             with suppress(IndexError):  # it ended at once
                 seen = over_http(
                     self.http, url, {"model": self.model, "prompt": fresh_prompt(), "max_tokens": tokens}
                 )
                 if seen.tokens == tokens:
-                    return seen.speed if tokens > 4 else 1000 * seen.first
+                    return seen
 
     def worker(self) -> psutil.Process:
         return psutil.Process(next(r["pid"] for r in self.app.status()["resident"] if r["id"] == self.model))
@@ -89,14 +95,14 @@ def decode(bench: Bench) -> None:
                 "ours, gradio_client": lambda: over_gradio(
                     bench.gradio, [bench.model], fresh_prompt(), TOKENS
                 )[0],
-                "ours, /v1": lambda: bench.completion(bench.app.url, TOKENS),
-                "llama-server": lambda: bench.completion(server, TOKENS),
+                "ours, /v1": lambda: bench.speed(bench.app.url),
+                "llama-server": lambda: bench.speed(server),
             },
             bench.rounds,
         )
         urls = {"ours": bench.app.url, "llama-server": server}
         waits = in_turns(
-            {name: partial(bench.completion, url, 4) for name, url in urls.items()}, 3 * bench.rounds
+            {name: partial(bench.first_token_ms, url) for name, url in urls.items()}, 3 * bench.rounds
         )
     show(speeds, "tokens/s")
     show(waits, "ms to the first token")
@@ -166,22 +172,17 @@ def switching(bench: Bench) -> None:
     def ours() -> float:
         bench.unload()
         time.sleep(1.5)  # a visitor's pause, in which the spare worker is made ready
-        return bench.completion(bench.app.url, 4)
+        return bench.first_token_ms(bench.app.url)
 
     def theirs() -> float:
         time.sleep(1.5)
         began = time.perf_counter()
         with peers.llama_server(gguf, bench.threads, bench.http) as url:
-            return 1000 * (time.perf_counter() - began) + bench.completion(url, 4)
+            return 1000 * (time.perf_counter() - began) + bench.first_token_ms(url)
 
     waits = in_turns({"ours": ours, "starting llama-server": theirs}, bench.rounds)
     show(waits, "ms to the first token of an unloaded model")
     judge("switching, against starting llama-server", ratios(waits, "ours", "starting llama-server"), most=1)
-
-
-def _peak(process: psutil.Process) -> int:
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
 
 
 def memory(bench: Bench) -> None:
@@ -193,10 +194,9 @@ def memory(bench: Bench) -> None:
     converted = next(Path(region.path) for region in worker.memory_maps() if region.path.endswith(".gguf"))
     weights = converted.stat().st_size
     cache = 2 * facts.kv_values_per_token * context_for(spec, facts.context) * spec.slots
-    print(
-        f"  weights {weights / 1e6:.0f} MB, KV cache {cache / 1e6:.0f} MB, peak RSS {_peak(worker) / 1e6:.0f} MB"
-    )
-    judge("the worker's MB beyond weights and KV cache", [(_peak(worker) - weights - cache) / 1e6], most=120)
+    peak = peak_rss(worker.pid)
+    print(f"  weights {weights / 1e6:.0f} MB, KV cache {cache / 1e6:.0f} MB, peak RSS {peak / 1e6:.0f} MB")
+    judge("the worker's MB beyond weights and KV cache", [(peak - weights - cache) / 1e6], most=120)
     (resident,) = (r for r in bench.app.status()["resident"] if r["id"] == bench.model)
     judge("mean KL from float32", [resident["kl"]], most=1e-3)
 

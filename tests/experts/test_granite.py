@@ -1,6 +1,5 @@
 """The real mixture of experts, as llama.cpp's converter writes it, behind a range server."""
 
-import re
 import subprocess
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from benchmarks.experts.range_server import OnDisk, RangeServer
 from benchmarks.experts.running import loaded, logits_of, on_demand_spec
 from engines.spec import ModelSpec
 from scripts import llama_tools
+from scripts.launching import peak_rss
 from stepscope.service import Service, Settings, make_ask, reports
 from tests.experts.small import answer_of, disk_use
 
@@ -63,8 +63,7 @@ def test_it_runs_in_500_mb_after_fetching_a_tenth(granite, tmp_path, monkeypatch
             text = "The keeper climbed the stairs of the lighthouse, and lit the lamp again. " * 4
             assert len(answer_of(service.score("granite", text)).scored.logprobs) >= 64  # the largest buffers
             status = reports.status(service)
-            state = Path(f"/proc/{status['resident'][0]['pid']}/status").read_text()
-        peak = int(re.search(r"VmHWM:\s*(\d+)", state)[1]) * 1024
+            peak = peak_rss(status["resident"][0]["pid"])
         print(f"peak RSS {peak / 1e6:.0f} MB")
         assert peak <= 500e6
     assert 550e6 < disk_use(tmp_path) <= 600e6
