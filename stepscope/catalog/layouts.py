@@ -61,10 +61,15 @@ class Allowed:
 
     code: bool = False  # the repository's Python comes with the weights
     no_weights: bool = False  # a configuration alone is a model
+    loader: bool = False  # the owner's function expects the very file that was named
 
     @staticmethod
     def by(fields: Mapping[str, Any]) -> "Allowed":
-        return Allowed(bool(fields.get("trust_remote_code")), fields.get("init") == "random")
+        return Allowed(
+            code=bool(fields.get("trust_remote_code")),
+            no_weights=fields.get("init") == "random",
+            loader=bool(fields.get("loader")),
+        )
 
 
 USUAL = Allowed()
@@ -159,7 +164,8 @@ def settle(names: Names, path: str, shown: str, allowed: Allowed = USUAL) -> str
     """The one checkpoint that a path stands for."""
     folder, base = posixpath.split(path)
     if path in names:
-        of_folder = is_folder_part(base) or base in CONFIGS
+        is_whole = base in _FOLDER_WEIGHTS and not base.endswith(".json")
+        of_folder = (is_folder_part(base) or base in CONFIGS) and not (allowed.loader and is_whole)
         return folder if of_folder and is_model_folder(names, folder, allowed) else shards(path)[0]
     if is_model_folder(names, path, allowed):
         return path
@@ -196,6 +202,8 @@ def needs(
             weights, others = _indexed(path, read(first), shown), (*others, first)
     elif path in names or path.lower().endswith(".gguf"):
         weights, others = shards(path), _beside(names, path)
+        if allowed.loader:
+            others += _present(names, posixpath.dirname(path), CONFIGS)
     else:
         raise Missing(
             f"{shown} has shards of weights but lacks config.json or their index. Add the missing file."

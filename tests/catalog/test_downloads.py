@@ -14,7 +14,7 @@ import pytest
 
 from scripts.launching import ROOT
 from stepscope.catalog import Cancelled, DiskFull, Gated, Missing, Offline, SourceError, net
-from tests.catalog.making import CONFIG, entries, fetch, gguf_files, model, weights
+from tests.catalog.making import CONFIG, entries, fetch, gguf_files, model, weights, write
 from tests.helpers import until
 
 FILES = model(rows=10_000)
@@ -306,3 +306,24 @@ def test_an_adapter_brings_its_base(catalog, hub):
         fetch(catalog("hf://a/nosy"))
     spec = fetch(catalog("hf://a/lora"))
     assert arrived(replace(spec, path=spec.base))
+
+
+@pytest.mark.parametrize("on_hub", [False, True])
+@pytest.mark.parametrize("in_registry", [False, True])
+def test_a_loader_gets_what_was_named_with_its_config_beside_it(catalog, tmp_path, on_hub, in_registry):
+    loader = f"{write(tmp_path, {'own.py': ''})}/own.py:load"
+    top = SOURCE if on_hub else write(tmp_path / "local", FILES)
+
+    def given(source):
+        if not in_registry:
+            return fetch(catalog(source, options={"loader": loader})).path
+        return fetch(
+            catalog(
+                yaml=f"runs: [{{id: r, checkpoints: [{{id: c, source: '{source}', loader: '{loader}'}}]}}]"
+            )
+        ).path
+
+    file = given(f"{top}/model.safetensors")
+    assert (file.name, file.with_name("config.json").read_text()) == ("model.safetensors", CONFIG)
+    assert given(top) == file.parent
+    assert fetch(catalog(f"{top}/model.safetensors")).path == file.parent
