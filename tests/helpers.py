@@ -2,6 +2,7 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 
 from scripts.launching import ROOT
 from stepscope.service import Answer, make_ask
@@ -47,4 +48,14 @@ class Following:
 
 def ask(service, *models, prompt="ROMEO:", visitor="", **settings):
     asks = [make_ask(model, prompt, {"max_tokens": 12} | settings, seed=1) for model in models]
+    return Following(service.compare(asks, visitor))
+
+
+def endless(request):
+    """An Ask or a Generate whose reply never ends by itself. No face lets so long a one through."""
+    return replace(request, sampling=replace(request.sampling, max_tokens=10**9))
+
+
+def ask_endlessly(service, *models, visitor=""):
+    asks = [endless(make_ask(model, "ROMEO:", {}, seed=1)) for model in models]
     return Following(service.compare(asks, visitor))

@@ -17,6 +17,7 @@ from scripts.launching import App
 from tests.helpers import DEMO, until
 from tests.hub_standin import HubStandin
 from tests.remote.standin import ModelStandin
+from tests.slow import slow_entry
 
 KEY, FAR_KEY, PRIVATE = "open sesame-1", "far-key-2", "my-private-words"
 BEARER = {"Authorization": f"Bearer {KEY}"}
@@ -40,6 +41,7 @@ runs:
       - {{id: endless, source: "{far.url}", remote: openai, kind: chat, api_key_env: FAR}}
       - {{id: fetched, source: "hf://owner/toy"}}
       - {{id: absent, source: "hf://owner/absent"}}
+      - {json.dumps(slow_entry("slow"))}
 """)
     with HubStandin(bytes_per_second=2_000_000) as hub:
         hub.add(
@@ -104,7 +106,7 @@ def test_gradio_client_brings_the_key_in_a_header_or_logs_in(app):
         gradio_client.Client(app.url, analytics_enabled=False)
     for way in ({"headers": BEARER}, {"auth": ("", KEY)}):
         client = gradio_client.Client(app.url, analytics_enabled=False, **way)
-        assert len(client.predict(api_name="/models")) == 4
+        assert len(client.predict(api_name="/models")) == 5
         with pytest.raises(AppError, match="no model called"):
             client.predict(str(DEMO), api_name="/load")
         client.close()
@@ -159,7 +161,7 @@ def test_load_tells_of_a_download_and_of_a_failure(http, events):
 
 @pytest.mark.parametrize("route", ["/v1/completions", "/chat/completions", "/generate"])
 def test_a_worker_that_dies_in_mid_stream_is_an_error(http, route):
-    ask = ENDLESS | {"model": "fetched", "max_tokens": 8192, "temperature": 0, "stream": True}
+    ask = ENDLESS | {"model": "slow", "max_tokens": 1024, "stream": True}
     with http.stream("POST", route, json=ask) as reply:
         parts = reply.iter_text()
         next(parts)

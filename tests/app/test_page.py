@@ -1,28 +1,6 @@
 """The first screen, on the demo run."""
 
-import httpx
 from playwright.sync_api import expect
-
-from tests.helpers import until
-
-
-def is_busy(app):
-    return any(resident["state"] == "busy" for resident in app.status()["resident"])
-
-
-def start_long_replies(page, app):
-    def lengthen(route):
-        body = route.request.post_data_json
-        for pane in body["panes"]:
-            pane["settings"]["max_tokens"] = 8192
-        route.continue_(post_data=body)
-
-    page.route("**/page/ask", lengthen)
-    page.goto(app.url)
-    expect(page.locator(".pane")).to_have_count(2)
-    page.locator(".composer .send").click()
-    for reply in page.locator(".pane .reply").all():
-        expect(reply).not_to_be_empty()
 
 
 def test_it_opens_ready_to_compare_and_asks_no_other_host(demo_app, page, browser):
@@ -70,25 +48,6 @@ def test_on_a_slow_line_nothing_can_be_sent_before_the_script_has_come(demo_app,
     held[0].continue_()
     expect(page.locator(".pane")).to_have_count(2)
     assert (len(held), "prompt=" in page.url) == (1, False)
-
-
-def test_stop_ends_every_reply(demo_app, page):
-    start_long_replies(page, demo_app)
-    page.locator(".composer .stop").click()
-    expect(page.locator(".pane .ending")).to_have_text(["Stopped"] * 2)
-    until(lambda: not is_busy(demo_app))
-
-
-def test_a_closed_tab_frees_its_models(demo_app, page):
-    def last_speed():
-        return httpx.get(f"{demo_app.url}/page/pulse").json()["history"]
-
-    since = last_speed()[-1]["time"]
-    start_long_replies(page, demo_app)
-    page.close()
-    until(lambda: not is_busy(demo_app))
-    until(lambda: last_speed()[-1]["tokens_per_second"] == 0)
-    assert sum(sample["tokens_per_second"] for sample in last_speed() if sample["time"] > since) < 8192
 
 
 def test_the_curve_marks_the_panes_and_picks_a_checkpoint(demo_app, page):

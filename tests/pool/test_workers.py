@@ -10,7 +10,7 @@ import pytest
 
 from engines.errors import Busy
 from scripts.launching import ROOT
-from tests.helpers import DEMO, ask, until
+from tests.helpers import DEMO, ask, ask_endlessly, until
 
 
 def pid_of(service, model):
@@ -37,7 +37,7 @@ def test_three_models_take_turns_in_one_place_resident_first(service):
 
 def test_a_killed_worker_fails_its_own_pane_and_is_loaded_again(service):
     app = service()
-    round_ = ask(app, "demo-100", "demo-3000", max_tokens=8000)
+    round_ = ask_endlessly(app, "demo-100", "demo-3000")
     killed, other = round_.answers
     until(lambda: killed.token_ids and other.token_ids)
     survivor = pid_of(app, "demo-3000")
@@ -45,7 +45,7 @@ def test_a_killed_worker_fails_its_own_pane_and_is_loaded_again(service):
     assert "it was killed" in until(lambda: killed.error)
 
     count = len(other.token_ids)
-    until(lambda: len(other.token_ids) > count or other.done)
+    until(lambda: len(other.token_ids) > count)
     round_.stream.cancel()
     assert round_.wait()[1].error is None
     assert ask(app, "demo-100").wait()[0].done.finish_reason == "length"
@@ -54,11 +54,13 @@ def test_a_killed_worker_fails_its_own_pane_and_is_loaded_again(service):
 
 def test_stop_frees_the_model(service):
     app = service()
-    round_ = ask(app, "demo-3000", max_tokens=8000)
+    round_ = ask_endlessly(app, "demo-3000")
     until(lambda: round_.answers[0].token_ids)
     round_.stream.cancel()
     assert round_.wait()[0].done.finish_reason == "cancelled"
     assert [resident.state for resident in app.pool.residents()] == ["ready"]
+    worker = psutil.Process(pid_of(app, "demo-3000"))
+    until(lambda: worker.cpu_percent(0.2) == 0)
 
 
 def test_loads_of_one_model_share_a_worker_and_more_visitors_than_seats_all_finish(service):
@@ -103,7 +105,7 @@ def test_a_worker_that_outgrows_the_cap_is_ended_and_reported(service, tmp_path)
 
 def test_a_visitor_and_the_queue_have_limits(service):
     app = service(MAX_PER_VISITOR=2, MAX_QUEUE=3)
-    running = ask(app, "demo-0", "demo-0", visitor="a", max_tokens=8000)
+    running = ask_endlessly(app, "demo-0", "demo-0", visitor="a")
     with pytest.raises(Busy, match="One visitor"):
         ask(app, "demo-0", visitor="a")
     with pytest.raises(Busy, match="queue is full"):

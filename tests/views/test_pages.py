@@ -156,25 +156,16 @@ def test_a_long_run_opens_on_a_spread_with_its_download_size(page, lab_app):
     expect(view).to_contain_text("9 of 40 checkpoints: the server must first download 900 MB")
 
 
-def test_a_timeline_can_be_stopped_and_tells_of_a_refusal(page, lab_app):
-    view = visit(
-        page,
-        lab_app,
-        "timeline",
-        model=["bare-0", "bare-3000"],
-        prompt="A",
-        seed="abc",
-        samples=5,
-        max_tokens=1024,
-    )
+def test_a_timeline_tells_of_a_refusal_and_runs_once_it_is_put_right(page, lab_app):
+    view = visit(page, lab_app, "timeline", model=["bare-0", "bare-3000"], prompt="A", seed="abc")
     view.get_by_role("button", name="Run the timeline").click()
     expect(view.get_by_role("alert")).to_contain_text("seed")
     view.get_by_role("button", name="Settings").click()
     view.locator("[name=seed]").fill("")
     view.get_by_role("button", name="Run the timeline").click()
-    view.get_by_role("button", name="Stop").click()
-    finished(view, 10)
-    expect(view.locator(".moment").last).to_contain_text("Stopped")
+    finished(view, 2)
+    assert all(replies(view))
+    expect(view.get_by_role("alert")).to_have_count(0)
 
 
 def test_diff_shows_every_panel_from_one_click(page, demo_app):

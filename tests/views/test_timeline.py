@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -7,7 +8,7 @@ from engines.events import Done, Generate, Ready, Token
 from stepscope.service import Answer, errands, make_ask, timeline
 from stepscope.service.reply_cache import ReplyCache, weights_mark
 from stepscope.service.settings import home
-from tests.helpers import until
+from tests.helpers import endless, until
 from tests.hub_standin import HubStandin
 from tests.views.making import copy_of, events_of, run_diff, run_timeline
 
@@ -88,7 +89,6 @@ def test_the_next_is_downloaded_while_this_one_speaks_and_leaving_ends_it_all(se
             "HF_HUB_OFFLINE": 0,
         }.items():
             monkeypatch.setenv(name, str(value))
-        monkeypatch.setattr(timeline, "MAX_TOKENS", 8192)
         sources = {f"s{step}": f"hf://owner/step{step}" for step in (100, 300, 1000)}
         made = service(registry=registry_of(tmp_path, **sources), max_resident=1)
         assert (
@@ -96,13 +96,14 @@ def test_the_next_is_downloaded_while_this_one_speaks_and_leaving_ends_it_all(se
             == (tmp_path / "300/model.safetensors").stat().st_size
         )
 
-        plan = timeline.plan(made, list(sources), "ROMEO:", {"max_tokens": 8192}, samples=5)
+        plan = timeline.plan(made, list(sources), "ROMEO:", {}, samples=5)
+        plan = replace(plan, requests=[list(map(endless, requests)) for requests in plan.requests])
         stream = timeline.start(made, plan, "someone")
         until(lambda: made.catalog.is_local(made.entry("s300")))
         assert [resident.entry.id for resident in made.pool.residents()] == ["s100"]
         stream.cancelled[0].set()
         endings = {lane: event.finish_reason for lane, event in events_of(stream) if isinstance(event, Done)}
-        assert [endings[lane] for lane in range(4, 15)] == ["cancelled"] * 11
+        assert endings == dict.fromkeys(range(15), "cancelled")
         assert not any("step1000" in seen.path for seen in hub.requests)
 
 

@@ -1,0 +1,58 @@
+"""A visitor ends replies that would go on for minutes."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from scripts.launching import App
+from tests.helpers import until
+from tests.slow import slow_entry
+from tests.views.visiting import finished, visit
+
+MODELS = {"early": 300, "late": 3000}
+
+
+@pytest.fixture(scope="module")
+def app(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stopping")
+    run = {"id": "slow", "checkpoints": [slow_entry(name, step) for name, step in MODELS.items()]}
+    (folder / "registry.yaml").write_text(json.dumps({"version": 1, "runs": [run]}))
+    with App("--registry", folder / "registry.yaml", env={"STEPSCOPE_HOME": folder}) as app:
+        yield app
+
+
+def states(app):
+    return [resident["state"] for resident in app.status()["resident"]]
+
+
+def start_replies(page, app):
+    view = visit(page, app, "compare", model=list(MODELS), prompt="ROMEO:", max_tokens=1024)
+    view.get_by_role("button", name="Compare").click()
+    for pane in (view.locator(".pane").first, view.locator(".pane").last):
+        expect(pane.locator(".token").first).to_be_attached()
+    assert states(app) == ["busy", "busy"]
+    return view
+
+
+def test_stop_ends_every_reply(app, page):
+    view = start_replies(page, app)
+    view.locator(".composer .stop").click()
+    expect(view.locator(".pane .ending")).to_have_text(["Stopped"] * 2)
+    until(lambda: states(app) == ["ready", "ready"])
+
+
+def test_a_closed_tab_frees_its_models(app, page):
+    start_replies(page, app)
+    page.close()
+    until(lambda: states(app) == ["ready", "ready"])
+
+
+def test_stop_ends_a_timeline_and_the_checkpoints_still_to_come(app, page):
+    view = visit(page, app, "timeline", model=list(MODELS), prompt="ROMEO:", max_tokens=1024)
+    view.get_by_role("button", name="Run the timeline").click()
+    expect(view.locator(".moment .token").first).to_be_attached()
+    view.get_by_role("button", name="Stop").click()
+    finished(view, 2)
+    expect(view.locator(".moment .ending")).to_have_text(["Stopped", "Stopped before it wrote anything"])
+    until(lambda: "busy" not in states(app))
