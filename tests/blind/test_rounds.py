@@ -15,7 +15,8 @@ from scripts.launching import App
 from stepscope.service import Service, Settings, make_ask
 from stepscope.service.blind import FAILED, FILE, REPLY_TOKENS, BlindTest
 from stepscope.service.database import StorageError
-from tests.evaluate.visiting import MARKUP, check_access, messages, open_tab, post, press
+from tests.browsing import visit
+from tests.evaluate.visiting import MARKUP, check_access, messages, post, press
 from tests.helpers import DEMO, until
 
 PAIR = ["demo-100", "demo-3000"]
@@ -159,7 +160,7 @@ def test_a_bad_round_is_refused(demo_app, wrong):
 
 
 def test_a_round_is_played_by_keyboard_and_nothing_names_the_players_before_the_vote(demo_app, page):
-    view = open_tab(page, demo_app, "blind")
+    view = visit(page, demo_app, "blind")
     votes = view.locator(".votes button")
     press(page, view.locator(".chip").first)
     expect(votes.first).to_be_enabled()

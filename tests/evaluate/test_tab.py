@@ -8,7 +8,8 @@ from playwright.sync_api import expect
 
 from scripts.launching import App
 from stepscope.service.evaluation.store import FILE
-from tests.evaluate.visiting import MARKUP, check_access, messages, open_tab, post, press
+from tests.browsing import visit
+from tests.evaluate.visiting import MARKUP, check_access, messages, post, press
 
 SMALL = "prompt,expected\nAy my,lord\nI thank you,sir\nGood,morrow\n"
 
@@ -84,7 +85,7 @@ def test_an_evaluation_lets_others_through_and_stops_when_its_visitor_leaves(app
 
 
 def test_the_example_runs_by_keyboard_and_shows_what_training_changed(app, page):
-    view = open_tab(page, app, "evaluate")
+    view = visit(page, app, "evaluate")
     press(page, view.locator(".chip"))
     expect(view.locator(".status")).to_contain_text(re.compile("Finished|Stopped"), timeout=120_000)
     assert "Finished: 6 of 6" in view.inner_text()
@@ -107,7 +108,7 @@ def test_the_example_runs_by_keyboard_and_shows_what_training_changed(app, page)
 
 
 def test_markup_in_a_visitors_file_stays_text_and_downloads_hold_no_formula(app, page):
-    view = open_tab(page, app, "evaluate")
+    view = visit(page, app, "evaluate")
     choose = view.locator("input[type=file]").set_input_files
     choose({"name": "bad.csv", "mimeType": "text/csv", "buffer": b"a,b\n1,2"})
     expect(view.get_by_role("alert")).to_contain_text("it has no column called prompt")

@@ -3,7 +3,8 @@
 import json
 
 import httpx
-from axe_playwright_python.sync_playwright import Axe
+
+from tests.browsing import axe_findings, tab_to
 
 MARKUP = '<script>window.hit = 1</script><img src=x onerror="window.hit = 1">'
 
@@ -18,21 +19,9 @@ def messages(response):
     return [message for message in map(json.loads, response.text.splitlines()) if message]
 
 
-def open_tab(page, app, name):
-    page.goto(f"{app.url}/?tab={name}")
-    view = page.locator(f'[data-view="{name}"]')
-    view.locator(".chip").first.wait_for()
-    return view
-
-
-def press(page, target, key="Enter"):
-    """Reach it with the Tab key alone."""
-    target.wait_for()
-    for _ in range(150):
-        if target.evaluate("element => element === document.activeElement"):
-            return page.keyboard.press(key)
-        page.keyboard.press("Tab")
-    raise AssertionError(f"the keyboard never reaches {target}")
+def press(page, target):
+    tab_to(page, target)
+    page.keyboard.press("Enter")
 
 
 def check_access(page, name):
@@ -43,7 +32,4 @@ def check_access(page, name):
         page.wait_for_function(
             "document.documentElement.scrollWidth <= innerWidth && !document.getAnimations().length"
         )
-        found = Axe().run(page, context=f'[data-view="{name}"]').response["violations"]
-        assert not [
-            (one["id"], one["nodes"][0]["html"]) for one in found if one["impact"] in ("serious", "critical")
-        ]
+        assert axe_findings(page, f"[data-view={name}]") == []

@@ -3,15 +3,17 @@ from dataclasses import replace
 
 import httpx
 import pytest
-from axe_playwright_python.sync_playwright import Axe
 from gradio_client import Client
 from playwright.sync_api import expect
 
 from benchmarks.experts import generated
 from benchmarks.experts.range_server import RangeServer
 from scripts.launching import App
+from tests.browsing import axe_findings
 from tests.experts.small import DESIGN
 from tests.helpers import DEMO
+
+ANY_IMPACT = ("minor", "moderate", "serious", "critical")
 
 
 @pytest.fixture(scope="module")
@@ -40,10 +42,6 @@ def site(small_moe, tmp_path_factory):
         with App("--registry", folder / "registry.yaml", env={"STEPSCOPE_HOME": folder}) as app:
             app.server = server
             yield app
-
-
-def violations(page, selector):
-    return [found["id"] for found in Axe().run(page, context=selector).response["violations"]]
 
 
 def test_the_panel_shows_the_routes_that_the_reply_took(site, page):
@@ -77,7 +75,7 @@ def test_the_panel_shows_the_routes_that_the_reply_took(site, page):
         f"Layer 1, expert 0: {count} of {len(routes)} tokens"
     )
     expect(card.locator(".cache .key")).to_contain_text("11 in memory")
-    assert not violations(page, ".experts.live")
+    assert not axe_findings(page, ".experts.live", ANY_IMPACT)
 
     by_id = {resident["id"]: resident["experts"] for resident in site.status()["resident"]}
     assert by_id["dense"]["has_experts"] is False
@@ -97,7 +95,7 @@ def test_the_tab_compares_topics_prompts_and_checkpoints(site, page):
     expect(view.locator(".reading h2")).to_have_text(["Code", "Maths", "Prose"])
     assert all(0 < int(text.rstrip("%")) < 100 for text in overlaps.all_text_contents())
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    assert not violations(page, "[data-view=experts]")
+    assert not axe_findings(page, "[data-view=experts]", ANY_IMPACT)
 
     view.get_by_label("Two prompts").check()
     for name in ("Prompt 1", "Prompt 2"):

@@ -3,17 +3,10 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.views.visiting import finished, serious_findings, visit
+from tests.browsing import axe_findings, tab_to, visit
+from tests.views.visiting import finished
 
 TWO = ["demo-100", "demo-3000"]
-
-
-def tab_to(page, target):
-    for _ in range(80):
-        page.keyboard.press("Tab")
-        if target.evaluate("(element) => element === document.activeElement"):
-            return
-    raise AssertionError("the keyboard never reached it")
 
 
 def test_everything_is_within_the_keyboards_reach(page, demo_app):
@@ -73,7 +66,7 @@ def test_no_view_has_a_serious_finding_or_spills_off_the_screen(browser, demo_ap
             token = view.locator(":is(.reply, .scored) .token", has_text="e").first
             token.tap() if width < 500 else token.click()
             expect(page.locator(".token-card")).to_be_in_viewport(ratio=0.99)
-            assert serious_findings(page) == [], tab
+            assert axe_findings(page) == [], tab
             assert page.evaluate("document.documentElement.scrollWidth") == width, tab
         view.get_by_role("button", name="Share").click()
-        assert serious_findings(page) == []
+        assert axe_findings(page) == []

@@ -4,6 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
+from tests.browsing import visit
 from tests.views.making import MARKUP, SPEECH
 from tests.views.visiting import (
     click_curve,
@@ -13,7 +14,6 @@ from tests.views.visiting import (
     saved_page,
     shared_link,
     stayed_text,
-    visit,
 )
 
 CHOSEN = re.compile(r"\bchosen\b")

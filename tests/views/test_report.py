@@ -3,9 +3,10 @@ import json
 import httpx
 from playwright.sync_api import expect
 
+from tests.browsing import axe_findings
 from tests.helpers import stepscope
 from tests.views.making import MARKUP, copy_of
-from tests.views.visiting import open_offline, replies, serious_findings, stayed_text
+from tests.views.visiting import open_offline, replies, stayed_text
 
 
 def test_a_run_and_its_evaluation_become_one_page_that_works_offline(page, tmp_path):
@@ -45,9 +46,9 @@ def test_a_run_and_its_evaluation_become_one_page_that_works_offline(page, tmp_p
     expect(page.locator(".evaluation table").first.locator("tr")).to_have_count(3)
     expect(page.locator(".evaluation [data-verdict=worse]").first).to_be_visible()  # no speech opens so
     expect(page.locator(".evaluation")).to_contain_text(MARKUP)
-    assert stayed_text(page) and serious_findings(page) == []
+    assert stayed_text(page) and axe_findings(page) == []
     page.add_style_tag(content="h1 { color: #eee !important }")
-    assert [finding[0] for finding in serious_findings(page)] == ["color-contrast"]  # so axe is looking
+    assert [finding[0] for finding in axe_findings(page)] == ["color-contrast"]  # so axe is looking
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 

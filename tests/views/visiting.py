@@ -1,17 +1,6 @@
-"""What the browser tests have in common."""
+"""What the browser tests of Compare, Timeline and Diff have in common."""
 
-from urllib.parse import urlencode
-
-from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
-
-
-def visit(page, app, tab, **linked):
-    """Open a tab, from a link if anything is given, and return the tab's element once it can be used."""
-    page.goto(f"{app.url}/?tab={tab}#{urlencode(linked, doseq=True)}")
-    view = page.locator(f"[data-view={tab}]")
-    expect(view.locator(".examples .chip").first).to_be_visible()
-    return view
 
 
 def finished(view, turns):
@@ -62,13 +51,3 @@ def open_offline(page, path):
 
 def stayed_text(page):
     return page.evaluate("window.hacked") is None and not page.locator("#stepscope :is(img, script)").count()
-
-
-def serious_findings(page):
-    found = Axe().run(page, "#stepscope", {"resultTypes": ["violations"]}).response["violations"]
-    return [
-        (finding["id"], node["html"][:200], node.get("failureSummary"))
-        for finding in found
-        if finding["impact"] in ("serious", "critical")
-        for node in finding["nodes"][:3]
-    ]
