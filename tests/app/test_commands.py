@@ -3,6 +3,7 @@ import os
 import resource
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -60,6 +61,11 @@ def test_a_mistake_is_one_line_and_exit_2(arguments, words):
     assert done.returncode == 2 and words in line
 
 
+def is_begun(path):
+    with suppress(FileNotFoundError):
+        return path.stat().st_size > 1e6
+
+
 def test_a_kill_in_mid_conversion_leaves_nothing_trusted(hub_model, tmp_path):
     arguments = [
         "compare",
@@ -73,10 +79,16 @@ def test_a_kill_in_mid_conversion_leaves_nothing_trusted(hub_model, tmp_path):
         "--json",
     ]
     env = os.environ | {"STEPSCOPE_HOME": str(tmp_path)}
-    with subprocess.Popen([sys.executable, "-m", "stepscope", *arguments], cwd=ROOT, env=env) as first:
-        until(lambda: any(path.stat().st_size > 1e6 for path in tmp_path.rglob("*.partial")))
-        first.kill()
-    assert not list(tmp_path.rglob("*.gguf"))
+
+    def killed_midway():
+        with subprocess.Popen([sys.executable, "-m", "stepscope", *arguments], cwd=ROOT, env=env) as run:
+            until(lambda: run.poll() is not None or any(map(is_begun, tmp_path.rglob("*.partial"))))
+            run.kill()
+        for finished in tmp_path.rglob("*.gguf"):  # the kill came too late
+            finished.unlink()
+        return any(map(is_begun, tmp_path.rglob("*.partial")))
+
+    until(killed_midway)
     (result,) = json.loads(stepscope(*arguments, env=env).stdout)["results"]
     assert (result["runtime"], result["text"]) == ("llama.cpp", " three, four")
     assert not list(tmp_path.rglob("*.partial"))

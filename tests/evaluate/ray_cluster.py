@@ -1,11 +1,12 @@
-"""A Ray cluster of two nodes on loopback, run as a script. It prints its address, and lasts until stdin closes.
+"""A Ray cluster on loopback, run as a script: a head and two nodes. It prints its address, and lasts until killed.
 
-Told "lose", it kills the second node as soon as a model is running there.
+One task stalls in mid-checkpoint (see ray_site/), and its node is then killed.
 """
 
-import sys
+import os
+import signal
 import time
-from contextlib import suppress
+from pathlib import Path
 
 import psutil
 from ray._private.node import Node
@@ -15,30 +16,23 @@ from ray.cluster_utils import Cluster
 Node.start_api_server = lambda *_, **__: None
 
 
-def runs_a_model(node):
-    with suppress(psutil.Error):
-        raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
-        return any("stepscope.pool.child" in child.cmdline() for child in raylet.children(recursive=True))
-    return False
-
-
 def main():
+    stalled = Path("stalled-task").absolute()
+    os.environ |= {"STALLED_TASK": str(stalled), "PYTHONPATH": str(Path(__file__).with_name("ray_site"))}
     cluster = Cluster(enable_token_auth=False)
-    small = {
-        "num_cpus": 1,
-        "resources": {"TPU": 0},
-        "node_ip_address": "127.0.0.1",
-        "object_store_memory": 80 << 20,
-    }
+    small = {"resources": {"TPU": 0}, "node_ip_address": "127.0.0.1", "object_store_memory": 80 << 20}
     try:
-        cluster.add_node(include_dashboard=False, no_monitor=True, include_log_monitor=False, **small)
-        second = cluster.add_node(**small)
+        cluster.add_node(
+            num_cpus=0, include_dashboard=False, no_monitor=True, include_log_monitor=False, **small
+        )
+        nodes = [cluster.add_node(num_cpus=1, **small) for _ in range(2)]
         print(cluster.address, flush=True)
-        for _ in sys.stdin:
-            while not runs_a_model(second):
-                time.sleep(0.02)
-            cluster.remove_node(second, allow_graceful=False)
-            print("lost", flush=True)
+        while not stalled.is_symlink():
+            time.sleep(0.05)
+        above = {parent.pid for parent in psutil.Process(int(stalled.readlink().name)).parents()}
+        (doomed,) = [node for node in nodes if node.all_processes["raylet"][0].process.pid in above]
+        cluster.remove_node(doomed, allow_graceful=False)
+        signal.pause()
     finally:
         cluster.shutdown()
 

@@ -16,18 +16,10 @@ def write_suite(folder, every):
     return folder / "suite.jsonl"
 
 
-def start(home, *arguments, as_json=True, **options):
-    command = [
-        sys.executable,
-        "-m",
-        "stepscope",
-        "eval",
-        "--threads",
-        "1",
-        "--max-tokens",
-        "16",
-        *map(str, arguments),
-    ]
+def start(home, *arguments, as_json=True, mishap=None, **options):
+    module = ["tests.evaluate.mishap", mishap] if mishap else ["stepscope"]
+    command = [sys.executable, "-m", *module, "eval", "--threads", "1", "--max-tokens", "16"]
+    command += map(str, arguments)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     env = os.environ | {"STEPSCOPE_HOME": str(home)}
     return subprocess.Popen(command + ["--json"] * as_json, cwd=ROOT, env=env, **pipes, **options)

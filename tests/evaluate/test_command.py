@@ -1,7 +1,7 @@
 import csv
 import json
-import resource
 import shutil
+import signal
 import sqlite3
 from contextlib import closing
 
@@ -9,8 +9,8 @@ import pytest
 
 from stepscope.service import Service, Settings
 from stepscope.service.evaluation import store, stored_evaluations
-from tests.evaluate.running import evaluate, finish, start, stored, write_suite
-from tests.helpers import DEMO, until
+from tests.evaluate.running import evaluate, finish, stored, write_suite
+from tests.helpers import DEMO
 
 
 @pytest.fixture(scope="module")
@@ -95,20 +95,14 @@ def test_a_report_finds_what_was_stored(swept, monkeypatch):
 def test_a_killed_run_and_a_full_disk_lose_nothing_and_end_in_the_same_results(swept, tmp_path):
     folder, suite, report = swept
     arguments = (folder / "run", "--suite", suite)
-    run = start(tmp_path, *arguments)
-    until(lambda: len(stored(tmp_path)) >= 3)
-    run.kill()
-    run.communicate()
+    assert finish(tmp_path, *arguments, mishap="kill")[0] == -signal.SIGKILL
     after_kill = stored(tmp_path)
-    assert len(after_kill) < 72
+    assert 3 <= len(after_kill) < 72
 
-    run = start(tmp_path, *arguments)
-    until(lambda: len(stored(tmp_path)) > len(after_kill))
-    resource.prlimit(run.pid, resource.RLIMIT_FSIZE, (1, 1))
-    _, said = run.communicate()
-    assert run.returncode == 2 and "Nothing could be saved in evaluations.sqlite" in said
+    status, _, said = finish(tmp_path, *arguments, mishap="fill")
+    assert status == 2 and "Nothing could be saved in evaluations.sqlite" in said
     kept = stored(tmp_path)
-    assert after_kill < kept
+    assert after_kill < kept and len(kept) < 72
 
     resumed = evaluate(tmp_path, *arguments)
     assert sum(one["reused"] for one in resumed["checkpoints"]) == len(kept)
