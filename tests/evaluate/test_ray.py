@@ -21,6 +21,7 @@ ON_LOOPBACK = {
     "RAY_AUTH_MODE": "disabled",
     "RAY_memory_monitor_refresh_ms": "0",
     "RAY_health_check_period_ms": "500",
+    "RAY_worker_niceness": "0",  # or they hardly run beside the other tests
 }
 
 
