@@ -10,14 +10,14 @@ def visit(page, app, tab, **linked):
     """Open a tab, from a link if anything is given, and return the tab's element once it can be used."""
     page.goto(f"{app.url}/?tab={tab}#{urlencode(linked, doseq=True)}")
     view = page.locator(f"[data-view={tab}]")
-    expect(view.locator(".chip").first).to_be_visible()
+    expect(view.locator(".examples .chip").first).to_be_visible()
     return view
 
 
-def tab_to(page, target):
+def tab_to(page, target, most=80):
     """Reach it with the Tab key alone."""
     target.wait_for()
-    for _ in range(150):
+    for _ in range(most):
         if target.evaluate("element => element === document.activeElement"):
             return
         page.keyboard.press("Tab")

@@ -84,11 +84,14 @@ def test_a_kill_in_mid_conversion_leaves_nothing_trusted(hub_model, tmp_path):
         with subprocess.Popen([sys.executable, "-m", "stepscope", *arguments], cwd=ROOT, env=env) as run:
             until(lambda: run.poll() is not None or any(map(is_begun, tmp_path.rglob("*.partial"))))
             run.kill()
+        if any(map(is_begun, tmp_path.rglob("*.partial"))):
+            return True
         for finished in tmp_path.rglob("*.gguf"):  # the kill came too late
             finished.unlink()
-        return any(map(is_begun, tmp_path.rglob("*.partial")))
+        return False
 
     until(killed_midway)
+    assert not list(tmp_path.rglob("*.gguf"))
     (result,) = json.loads(stepscope(*arguments, env=env).stdout)["results"]
     assert (result["runtime"], result["text"]) == ("llama.cpp", " three, four")
     assert not list(tmp_path.rglob("*.partial"))

@@ -2,6 +2,7 @@
 
 import json
 
+import httpx
 import pytest
 from playwright.sync_api import expect
 
@@ -47,13 +48,16 @@ def test_a_closed_tab_frees_its_models(app, page):
     start_replies(page, app)
     page.close()
     until(lambda: states(app) == ["ready", "ready"])
+    until(lambda: httpx.get(f"{app.url}/page/pulse").json()["history"][-1]["tokens_per_second"] == 0)
 
 
 def test_stop_ends_a_timeline_and_the_checkpoints_still_to_come(app, page):
-    view = visit(page, app, "timeline", model=list(MODELS), prompt="ROMEO:", max_tokens=1024)
+    view = visit(page, app, "timeline", model=list(MODELS), prompt="ROMEO:", samples=5, max_tokens=1024)
     view.get_by_role("button", name="Run the timeline").click()
     expect(view.locator(".moment .token").first).to_be_attached()
     view.get_by_role("button", name="Stop").click()
-    finished(view, 2)
-    expect(view.locator(".moment .ending")).to_have_text(["Stopped", "Stopped before it wrote anything"])
+    finished(view, 10)
+    first, last = view.locator(".moment").all()
+    expect(first.locator(".ending")).to_contain_text(["Stopped"] * 5)
+    expect(last.locator(".ending")).to_have_text(["Stopped before it wrote anything"] * 5)
     until(lambda: "busy" not in states(app))

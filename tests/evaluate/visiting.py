@@ -20,7 +20,7 @@ def messages(response):
 
 
 def press(page, target):
-    tab_to(page, target)
+    tab_to(page, target, most=150)
     page.keyboard.press("Enter")
 
 
