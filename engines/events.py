@@ -44,6 +44,7 @@ class Generate:
     alternatives: int | None = None  # report each token's probability, with this many of the likeliest
     routes: bool = False  # report each token's experts
     strict: bool = False  # refuse a prompt that does not fit, and stop a completer at end-of-text
+    by_owner: bool = False  # control tokens in the user's and the system's turns are then read as such
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ class Score:
     keep: Path | None = None  # write every position's whole distribution to this new file
     against: Path | None = None  # measure KL from the distributions that another model kept
     reverse: bool = False  # or from this model's to those
+    stepwise: int = 0  # run this many of the last tokens one at a time, as a reply is run
+    filler: int = 0  # put this many unscored tokens before the text, so that it stands late in the context
 
 
 Request = Generate | Score
@@ -88,6 +91,8 @@ class Ready:
     notes: tuple[str, ...] = ()
     check: Literal["being checked", "checked", "not checked"] | None = None  # None: we rounded nothing
     kl: float | None = None  # the mean from float32, once it is checked
+    check_id: str = ""  # while it is being checked: what the verdict will be known by
+    stamp: str = ""  # of the files that it was loaded from
 
 
 @dataclass(frozen=True)
@@ -133,12 +138,12 @@ class Done:
 @dataclass(frozen=True)
 class Scored:
     token_ids: tuple[int, ...]
-    logprobs: tuple[float, ...]  # of each id from `start` on; so are the last three fields, if asked for
+    logprobs: tuple[float, ...]  # of each id from `start` on; so are `alternatives` and `kl`, if asked for
     start: int = 1  # the ids before it are the prompt, or a first token, which nothing predicts
     pieces: tuple[bytes, ...] = ()  # of every id
     alternatives: tuple[tuple[Candidate, ...], ...] = ()
     kl: tuple[float, ...] | None = None  # KL(`against` ‖ this model) in nats; None if the tokens differ
-    experts: tuple[Experts, ...] = ()
+    experts: tuple[Experts, ...] = ()  # that read each id, from the one before `start` to the last
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,10 @@ def _on_llama(checkpoint: Checkpoint, path: Path, spec: ModelSpec, on_progress: 
             f"{path.name} is stored as {runtime.precision}, and a GGUF runs as it is stored. "
             f"Drop the precision ({spec.precision}), or name another file."
         )
-    return Batcher(runtime, checkpoint.tokenizer or LlamaVocabulary(runtime.opened.model))
+    if checkpoint.tokenizer:
+        return Batcher(runtime, checkpoint.tokenizer)
+    assert isinstance(checkpoint.architecture, Gguf)  # nothing else carries its own
+    return Batcher(runtime, LlamaVocabulary(runtime.opened.model, checkpoint.architecture.metadata))
 
 
 def _on_torch(checkpoint: Checkpoint, spec: ModelSpec) -> Batcher:

@@ -54,5 +54,8 @@ class Runtime(Protocol):
     def rewind(self, slot: int, length: int) -> int:
         """Keep at most a slot's first `length` ids, and return how many were kept."""
 
+    def announce(self, slot: int, text: Sequence[int]) -> None:
+        """The whole prompt or text that a slot is about to be given in chunks, for a model that must know it."""
+
     def set_threads(self, count: int) -> None:
         """Compute with this many threads from the next call on."""

@@ -23,6 +23,7 @@ class ModelSpec:
     runtime: Literal["llama.cpp", "torch"] | None = None  # set by the ladder, as are the next two
     converted: Path | None = None  # our GGUF of it, which llama.cpp runs in its place
     wide_keys: bool = False  # llama.cpp caches attention's keys in float32
+    reference: bool = False  # it only scores a check's probe, in transformers' plainest way
     device: Device = "auto"
     context: int | None = None  # tokens per visitor
     slots: int = 4  # visitors decoded at once
@@ -54,11 +55,13 @@ class Facts:
     kv_values_per_token: int = 0  # keys and values, over all layers
     experts: int = 0  # per layer; 0 for a dense model
     active_experts: int = 0
+    changes_at: tuple[int, ...] = ()  # positions past which a window or a scaled rotation begins to tell
     kind: Kind | None = None
     step: int | None = None
     loss: float | None = None
     needs_tokenizer: str | None = None  # a Hub repository to fetch into ModelSpec.tokenizer
     needs_base: str | None = None  # a Hub repository or a folder to put into ModelSpec.base
+    base_revision: str | None = None  # of that repository
 
 
 def context_for(spec: ModelSpec, own: int | None) -> int:

@@ -1,22 +1,29 @@
 """The contract of a tokenizer: text to ids, and ids to bytes."""
 
-from collections.abc import Mapping
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 
 
-class Tokenizer(Protocol):
+class Tokenizer(ABC):
     size: int  # ids below this are real; a model may have padding rows above it
-    bos_id: int | None  # the id that this model expects before every text, if any
-    end_ids: frozenset[int]  # ids that end a text or a turn
-    special: Mapping[str, int]  # control tokens, by their text
-    bos_token: str  # as chat templates spell them; empty where there is none
-    eos_token: str
-    chat_template: str | None  # Jinja text, or a built-in template's name
+    leading: tuple[int, ...] = ()  # what transformers' tokenizer call puts before a text, such as a BOS
+    trailing: tuple[int, ...] = ()  # and after it
+    end_ids: frozenset[int] = frozenset()  # ids that end a text or a turn
+    special: Mapping[str, int] = {}  # control tokens, by their text
+    variables: Mapping[str, str] = {}  # the tokens that a chat template can name, such as eos_token
+    chat_template: str | None = None  # Jinja text, or a built-in template's name
 
-    def __hash__(self) -> int: ...
-
+    @abstractmethod
     def encode(self, text: str, *, special: bool = False) -> list[int]:
-        """Ids for `text`, with no BOS added. Control tokens' text stays ordinary text unless `special`."""
+        """Ids for `text`, with nothing added. Control tokens' text stays ordinary text unless `special`."""
 
+    @abstractmethod
     def piece(self, token_id: int) -> bytes:
         """The bytes that an id adds to a text, which may be part of a character; a control token's name."""
+
+    def encode_parts(self, parts: Sequence[str | int]) -> list[int]:
+        """Ids for one text that is given as ordinary text and control tokens' ids."""
+        return [n for part in parts for n in (self.encode(part) if isinstance(part, str) else [part])]
+
+    def use_template(self, template: str | None) -> None:
+        self.chat_template = template

@@ -10,7 +10,7 @@ from engines.errors import Overflow
 from engines.readers.tensors import Tensor
 
 _NARROW = {"bfloat16": torch.bfloat16, "float16": torch.float16}
-_FEW_ROWS = 4
+_BLOCK = 1 << 18  # weights widened at a time: a megabyte, which stays in the core's cache
 
 
 def load(tensor: Tensor, dtype: torch.dtype, device: str = "cpu") -> torch.Tensor:
@@ -52,10 +52,13 @@ class Linear(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         weight = self._weight
-        # A CPU multiplies in float16 slowly, so past a few rows it pays to widen the matrix first.
-        if weight.dtype == torch.float32 or (x.is_cpu and x.numel() > _FEW_ROWS * x.shape[-1]):
-            return functional.linear(x, weight.float(), self.bias)
-        result = functional.linear(x.half(), weight).float()
+        if weight.dtype == torch.float32:
+            return functional.linear(x, weight, self.bias)
+        if x.is_cpu:  # rounding the activations too would move a small model's answers
+            blocks = weight.split(max(1, _BLOCK // self.in_features))
+            result = torch.cat([functional.linear(x, block.float()) for block in blocks], dim=-1)
+        else:
+            result = functional.linear(x.half(), weight).float()
         return result if self.bias is None else result + self.bias
 
 

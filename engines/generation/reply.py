@@ -9,6 +9,7 @@ from engines.generation import prompts
 from engines.generation.sampling import choose, likeliest, log_softmax, steered
 from engines.generation.slot import Slot
 from engines.generation.text_stream import TextStream
+from engines.generation.turn_end import TurnEnd
 from engines.runtime import Chunk, Logits
 from engines.tokenizer import Tokenizer
 
@@ -24,7 +25,10 @@ class Reply:
         self._tokenizer = tokenizer
         self._context = context
         self._prompt = prompts.build(request, tokenizer, context)
-        self._text = TextStream(self._prompt.stop + request.sampling.stop)
+        self._end = TurnEnd(self._prompt, tokenizer)
+        self._text = TextStream(self._end.stop + request.sampling.stop)
+        self._held: list[Token] = []  # written, but perhaps the start of the next turn
+        self._is_first = True
         self._written: list[int] = []
         self._first_at = self._last_at = 0.0
         self._notes: tuple[str, ...] = ()
@@ -32,7 +36,7 @@ class Reply:
 
     def begin(self, slot: Slot) -> list[Event]:
         self._slot = slot
-        slot.rewind(slot.reusable(self.ids))
+        slot.open(self.ids, slot.reusable(self.ids))
         exact = b"".join(map(self._tokenizer.piece, self.ids)).decode(errors="replace")
         return [Started(exact, len(self.ids), self._prompt.notes)]
 
@@ -40,7 +44,7 @@ class Reply:
         if len(self.ids) > self._context:
             # Positions change, so the kept half is read again: one pause for each half window of reply.
             self.ids = prompts.tail(self.ids, self._context // 2, self._tokenizer)
-            slot.rewind(0)
+            slot.open(self.ids, 0)
             self._notes = (
                 f"This model reads {self._context} tokens at once, so it lost sight of the start.",
             )
@@ -57,28 +61,35 @@ class Reply:
         )
         if position < len(self._forced):  # run one at a time, as they first were, so the logits repeat
             token_id = self._forced[position]
-        if token_id in self._prompt.end_ids:
+        verdict = self._end.judge(token_id)
+        if verdict == "stop":
             return [self.finish("stop")]
 
         self._last_at = time.perf_counter()
-        if token_id in self._tokenizer.end_ids:
-            token = Token(token_id, self._text.finish(), end_of_text=True)
-        else:
-            piece = self._tokenizer.piece(token_id)
-            if self._prompt.conversation and not position:
-                piece = piece.removeprefix(b" ")  # the space after "Assistant:" is the template's
-            token = Token(token_id, self._text.feed(piece))
-        token = self._measured(token, row)
         if not position:
             self._first_at = self._last_at
+        self._held.append(self._measured(Token(token_id, ""), row))
         self._written.append(token_id)
         self.ids.append(token_id)
+        is_full = len(self._written) >= self._sampling.max_tokens
+        if verdict == "hold" and not is_full:
+            return []
 
-        if self._text.stopped:
-            return [token, self.finish("stop")]
-        if len(self._written) >= self._sampling.max_tokens:
-            return [token, self.finish("length")]
-        return [token]
+        events: list[Event] = []
+        while self._held:
+            events.append(self._spelt(self._held.pop(0)))
+            if self._text.stopped:
+                return [*events, self.finish("stop")]
+        return [*events, self.finish("length")] if is_full else events
+
+    def _spelt(self, token: Token) -> Token:
+        is_first, self._is_first = self._is_first, False
+        if token.id in self._tokenizer.end_ids:
+            return replace(token, text=self._text.finish(), end_of_text=True)
+        piece = self._tokenizer.piece(token.id)
+        if is_first and self._prompt.separator is not None:
+            piece = piece.removeprefix(b" ")  # the space after "Assistant:" is the template's
+        return replace(token, text=self._text.feed(piece))
 
     def _measured(self, token: Token, logits: Logits) -> Token:
         if self.request.alternatives is not None:

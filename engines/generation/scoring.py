@@ -1,5 +1,7 @@
 """One text being scored: the log-probability of each token, in windows that overlap by half."""
 
+import random
+
 import numpy as np
 
 from engines.errors import Overflow, PromptError
@@ -24,10 +26,16 @@ class Scoring:
         self._experts: list[tuple[tuple[int, ...], ...]] = []
         self._lead_in: list[int] = []  # ids that a new window reads again, for context only
         self.ids, self._start = prompts.for_scoring(request, tokenizer, context)
-        if len(self.ids) <= self._start:
+        if (count := min(request.filler, context - len(self.ids))) > 0:
+            filler = random.Random(0).choices(self.ids[self._start :], k=count)
+            self.ids[self._start : self._start] = filler
+            self._start += count
+        if len(self.ids) + request.routes <= self._start:
             raise PromptError("There is nothing to score: the text must be at least two tokens long.")
         if request.strict and len(self.ids) - 1 > context:  # the last id is scored, but not run
             raise prompts.too_long(len(self.ids), context)
+        self._next = self._start - 1  # the position of the next id to run
+        self._end = len(self.ids) - (not request.routes)  # the last id predicts nothing here, but it has experts
 
         header = distributions.header(tokenizer, self.ids) if request.keep or request.against else b""
         reference = distributions.Reference(request.against, header) if request.against else None
@@ -38,27 +46,30 @@ class Scoring:
     def begin(self, slot: Slot) -> list[Event]:
         self._slot = slot
         lead_in = prompts.tail(self.ids[: self._start], self._context, self._tokenizer)
-        slot.rewind(slot.reusable(lead_in))  # the choices of one question share its prompt
+        # The choices of one question share its prompt.
+        slot.open(lead_in + self.ids[self._start :], slot.reusable(lead_in))
         self._lead_in = lead_in[len(slot.ids) : -1]
         return []
 
     def next_chunk(self, slot: Slot) -> Chunk:
-        at = self._start - 1 + len(self._logprobs)  # the position of the next id to run
+        at = self._next
         if len(slot.ids) == self._context:
             self._lead_in = prompts.tail(slot.ids, self._context // 2, self._tokenizer)
-            slot.rewind(0)
+            slot.open(self._lead_in + self.ids[at:], 0)
         if self._lead_in:
             ids, self._lead_in = self._lead_in[:ROWS], self._lead_in[ROWS:]
             return slot.append(ids, rows=0)
-        rows = min(ROWS, self._context - len(slot.ids), len(self.ids) - 1 - at)
+        together = max(1, self._end - at - self.request.stepwise)
+        rows = min(ROWS, self._context - len(slot.ids), together)
         return slot.append(self.ids[at : at + rows], rows)
 
     def absorb(self, logits: Logits) -> list[Event]:
-        for row in logits:
+        for row in logits[: len(self.ids) - self._start - len(self._logprobs)]:
             self._measure(log_softmax(row[: self._tokenizer.size]))
         if self.request.routes and len(logits):
             self._experts += self._slot.experts()
-        if self._start + len(self._logprobs) < len(self.ids):
+        self._next += len(logits)
+        if self._next < self._end:
             return []
         pieces = tuple(map(self._tokenizer.piece, self.ids))
         divergences = tuple(self._divergences) if self._reference else None

@@ -27,8 +27,10 @@ class Slot:
         common = shared_length(self.ids, ids[:-1])
         return common - common % BLOCK
 
-    def rewind(self, length: int) -> None:
-        del self.ids[self._runtime.rewind(self.index, length) :]
+    def open(self, text: Sequence[int], keep: int) -> None:
+        """Begin on a text, keeping at most the first `keep` ids that the slot holds."""
+        del self.ids[self._runtime.rewind(self.index, keep) :]
+        self._runtime.announce(self.index, text[: self._runtime.context])
 
     def append(self, ids: list[int], rows: int) -> Chunk:
         self.ids += ids

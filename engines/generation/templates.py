@@ -51,8 +51,11 @@ def _refuse(message: str) -> NoReturn:
     raise TemplateError(message)
 
 
-def _to_json(value: Any, **options: Any) -> str:
-    return json.dumps(value, **{"ensure_ascii": False, **options})  # Jinja's own filter escapes HTML
+def _to_json(
+    value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
+) -> str:
+    """Jinja's own filter escapes HTML."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -98,19 +101,17 @@ def _compile(source: str) -> Template:
     environment.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
     environment.filters["tojson"] = _to_json
     # {% generation %} only marks spans for training.
-    source = re.sub(r"(\{%-?\s*)generation(\s*-?%\})", r"\1if true\2", source)
-    source = re.sub(r"(\{%-?\s*)endgeneration(\s*-?%\})", r"\1endif\2", source)
+    source = re.sub(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})", r"\1with\2", source)
     return environment.from_string(source)
 
 
-def render(template: str, messages: Sequence[Message], tokenizer: Tokenizer) -> str:
-    """The conversation as the model reads it, up to where its answer begins."""
+def render(template: str, messages: Sequence[Message], tokenizer: Tokenizer, *, to_answer: bool = True) -> str:
+    """The conversation as the model reads it; with `to_answer`, up to where its next answer begins."""
     try:
         parts = _compile(BUILT_IN.get(template, template)).generate(
+            tokenizer.variables,
             messages=[{"role": message.role, "content": message.content} for message in messages],
-            add_generation_prompt=True,
-            bos_token=tokenizer.bos_token,
-            eos_token=tokenizer.eos_token,
+            add_generation_prompt=to_answer,
             tools=None,
             documents=None,
         )

@@ -7,13 +7,18 @@ from pathlib import Path
 from engines.errors import ModelError
 from engines.readers.checkpoint import Headers, Peft, Transformers
 from engines.readers.source import Source, totals
-from engines.readers.transformers_folder import load_weights_file, open_transformers, trainer_progress
+from engines.readers.tensors import Tensor
+from engines.readers.trainer_state import trainer_progress
+from engines.readers.transformers_folder import has_weights, load_weights_file, open_transformers
 from engines.spec import Facts, ModelSpec
 from engines.tokenizers import find_tokenizer
 from engines.tokenizers.files import read_json
 
 _WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
-_TABLE = re.compile(r"\.(embed_tokens|embed_in|wte|lm_head)(\.base_layer)?\.weight$")
+_TABLE = re.compile(r"\.(embed_tokens|embed_in|wte|lm_head)(\.token_adapter)?(\.base_layer)?\.weight$")
+# These take something out of the base before training that a later load cannot work out again: it came
+# from random numbers, or from the training data.
+_UNREPEATABLE = re.compile(r"pissa_niter_.*|corda|astra|lora_ga")
 
 
 def open_peft(source: Source) -> Headers | None:
@@ -22,23 +27,33 @@ def open_peft(source: Source) -> Headers | None:
     if not named and not (source.path in (folder, config_path) and config_path.is_file()):
         return None
     config = read_json(config_path)
-    if config.get("peft_type") != "LORA" or config.get("alora_invocation_tokens"):
+    wanted = _base_name(config.get("base_model_name_or_path"), folder)
+    is_its_own_base = has_weights(folder) and _names(wanted, folder)
+    if has_weights(folder) and not (named or is_its_own_base):
+        return None  # a merged model with its adapter beside it, as torchtune saves them
+    if config.get("peft_type") != "LORA":
         raise ModelError(
             f"{folder} is a {config.get('peft_type')!r} adapter of a kind that is not supported: only LoRA is. "
             "Merge it with PEFT's merge_and_unload(), and save the whole model."
         )
-    path = source.path if named else next((folder / n for n in _WEIGHTS if (folder / n).is_file()), None)
-    if path is None:
-        raise ModelError(f"{folder} has no {_WEIGHTS[0]}. Wait until it is written, or copy it there.")
+    if _UNREPEATABLE.fullmatch(start := str(config.get("init_lora_weights"))):
+        raise ModelError(
+            f"{folder} was started with init_lora_weights={start!r:.40}, which changed its base in a way that "
+            "cannot be rebuilt from these files. Convert it to a plain LoRA as you save it, with PEFT's "
+            "save_pretrained(folder, path_initial_model_for_weight_conversion=THE_ADAPTER_BEFORE_TRAINING), "
+            "or save the merged model."
+        )
+    path = source.path if named else _weights_file(folder)
     tensors, files = load_weights_file(path), (config_path, path)
+    progress = trainer_progress(folder, _tensors_in)
     tokenizer = find_tokenizer(folder, folder.parent)
 
     if source.spec.base is None:
-        wanted = _base_name(config.get("base_model_name_or_path"), folder)
-        facts = Facts("peft", weight_bytes=totals(tensors)["weight_bytes"], needs_base=wanted)
+        revision = config["revision"] if isinstance(config.get("revision"), str) else None
+        size = totals(tensors)["weight_bytes"]
+        facts = Facts("peft", weight_bytes=size, needs_base=wanted, base_revision=revision, **progress)
         lacks = f"{folder} is an adapter. Set `base` to {wanted or 'the model that it was trained on'}."
         unknown = Peft(config, Transformers({}), {})
-        facts = replace(facts, **trainer_progress(folder))
         return Headers(facts, unknown, tensors, files, tokenizer=tokenizer, lacks=lacks)
 
     base = open_transformers(
@@ -53,11 +68,30 @@ def open_peft(source: Source) -> Headers | None:
         format="peft",
         weight_bytes=base.facts.weight_bytes + totals(tensors)["weight_bytes"],
         vocab_size=tables[0] if tables else base.facts.vocab_size,
-        **trainer_progress(folder),
+        **progress,
     )
     architecture = Peft(config, base.architecture, base.tensors)
     tokenizer = tokenizer or base.tokenizer
-    return Headers(facts, architecture, tensors, files + base.files, base.notes, tokenizer, lacks=base.lacks)
+    notes = () if is_its_own_base else base.notes
+    return Headers(facts, architecture, tensors, files + base.files, notes, tokenizer, lacks=base.lacks)
+
+
+def _weights_file(folder: Path) -> Path:
+    for name in _WEIGHTS:
+        if (folder / name).is_file():
+            return folder / name
+    raise ModelError(f"{folder} has no {_WEIGHTS[0]}. Wait until it is written, or copy it there.")
+
+
+def _tensors_in(folder: Path) -> dict[str, Tensor]:
+    return load_weights_file(_weights_file(folder))
+
+
+def _names(base: str | None, folder: Path) -> bool:
+    """Whether a base's name is this very folder, or the Hub repository that it is a snapshot of."""
+    if not base:
+        return False
+    return Path(base).resolve() == folder.resolve() or folder.parent.parent.name == f"models--{base.replace('/', '--')}"
 
 
 def _base_name(name: object, folder: Path) -> str | None:

@@ -9,12 +9,13 @@ from engines.errors import ModelError
 from engines.readers.checkpoint import Headers, Transformers
 from engines.readers.own_code import find_code, without_code
 from engines.readers.safetensors_file import load_safetensors
-from engines.readers.source import MAX_LAYERS, Source, listed, number, totals, weights_in, whole_number
+from engines.readers.source import MAX_LAYERS, Source, listed, totals, weights_in
 from engines.readers.tensors import Tensor
 from engines.readers.torch_file import load_torch
+from engines.readers.trainer_state import trainer_progress
 from engines.spec import Facts
 from engines.tokenizers import find_tokenizer
-from engines.tokenizers.files import optional_json, read_json, reading
+from engines.tokenizers.files import read_json, reading
 from engines.tokenizers.inert import fields
 
 _WEIGHTS = (  # in transformers' order of preference
@@ -23,6 +24,7 @@ _WEIGHTS = (  # in transformers' order of preference
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
+_SCALING_SHOWS = 512  # positions; a scaled rotation moves the slow waves, which a short text hardly turns
 _SHARD = re.compile(r"(.*)-\d+-of-\d+(\.safetensors|\.bin)")
 # Constants that older versions saved beside the weights, and that every version computes anew.
 _BUFFERS = re.compile(r"\.(attn|attention)\.(masked_)?bias$|\.rotary_emb\.inv_freq$|\.attn\.causal_mask$")
@@ -57,7 +59,9 @@ def open_transformers(source: Source) -> Headers | None:
         tensors = {name: t for name, t in tensors.items() if code or not is_constant(name, t.shape)}
         if not tensors:
             raise ModelError(f"{files[0]} holds no tensors. Save the model again.")
-        facts = replace(facts, **totals(tensors), **trainer_progress(folder))
+        facts = replace(facts, **totals(tensors), **trainer_progress(folder, lambda f: _weights(_default_weights(f))[0]))
+    if (folder / "adapter_config.json").is_file():
+        notes += ("Its folder also holds an adapter, which is taken to be merged into these weights.",)
     files = [folder / "config.json", *files, *(sorted(code.folder.glob("*.py")) if code else ())]
     tokenizer = find_tokenizer(folder, folder.parent, own_code=spec.trust_remote_code)
     return Headers(facts, Transformers(config, code), tensors, tuple(files), notes, tokenizer, lacks=lacks)
@@ -129,23 +133,24 @@ def _shape(config: dict[str, Any], file: Path) -> dict[str, Any]:
         "vocab_size": first("vocab_size"),
         "context": first("max_position_embeddings", "n_positions", "max_seq_len", "n_ctx", "block_size"),
         "kv_values_per_token": 2 * (layers or 0) * kv_heads * (first("head_dim") or width // max(heads, 1)),
+        "changes_at": _changes_at(text),
         "experts": experts,
         "active_experts": (first("num_experts_per_tok") or 0) if experts else 0,
     }
 
 
-def trainer_progress(folder: Path) -> dict[str, Any]:
-    """The `step` and `loss` of Facts, where Trainer left them."""
-    try:
-        state = optional_json(folder / "trainer_state.json")
-    except ModelError:  # a log that is still being written does not make the weights unusable
-        state = {}
-    step = whole_number(state.get("global_step"))
-    if step is None and (match := re.fullmatch(r"checkpoint-(\d+)", folder.name)):
-        step = int(match[1])
-    history = state["log_history"] if isinstance(state.get("log_history"), list) else []
-    losses = [row["loss"] for row in history if isinstance(row, dict) and "loss" in row]
-    return {"step": step, "loss": number(losses[-1]) if losses else None}
+def _changes_at(text: dict[str, Any]) -> tuple[int, ...]:
+    rope = fields(text.get("rope_parameters") or text.get("rope_scaling"))
+    rules = [rope, *map(fields, rope.values())]  # there may be one for each type of layer
+    limits = [text.get(key) for key in ("sliding_window", "attention_chunk_size", "window_size")]
+    limits += [rule.get("original_max_position_embeddings") for rule in (text, *rules)]
+    if any(rule.get("rope_type", rule.get("type", "default")) != "default" for rule in rules):
+        limits.append(_SCALING_SHOWS)
+    return tuple(sorted({limit for limit in limits if type(limit) is int and limit > 0}))
+
+
+def has_weights(folder: Path) -> bool:
+    return (folder / "config.json").is_file() and any((folder / name).is_file() for name in _WEIGHTS)
 
 
 READER = open_transformers

@@ -64,8 +64,8 @@ def _as_nanochats(tokenizer: Tokenizer, path: Path) -> None:
             f"The tokenizer {path}, of {tokenizer.size:,} ids, lacks nanochat's <|bos|>. "
             "Set `tokenizer` to the run's own tokenizer.pkl."
         )
-    tokenizer.bos_id = tokenizer.special["<|bos|>"]
-    tokenizer.end_ids |= {tokenizer.bos_id}
+    tokenizer.leading = (tokenizer.special["<|bos|>"],)
+    tokenizer.end_ids |= set(tokenizer.leading)
 
 
 def tokenizer_for(source: Source, headers: Headers) -> tuple[Tokenizer | None, tuple[str, ...]]:
@@ -88,7 +88,7 @@ def tokenizer_for(source: Source, headers: Headers) -> tuple[Tokenizer | None, t
     if isinstance(architecture, Nanochat):
         _as_nanochats(tokenizer, path)
     own_template = chat_template_in(source.folder) if has_settings else headers.template
-    tokenizer.chat_template = own_template or tokenizer.chat_template
+    tokenizer.use_template(own_template or tokenizer.chat_template)
 
     size = tokenizer.size
     if rows is None or rows == size or isinstance(architecture, Custom):  # the runtime sees a module's rows

@@ -67,5 +67,8 @@ class LlamaRuntime:
         self._lengths[slot] = length
         return length
 
+    def announce(self, slot: int, text: Sequence[int]) -> None:
+        """llama.cpp computes a position alike, whatever follows it."""
+
     def set_threads(self, count: int) -> None:
         llama.llama_set_n_threads(self.opened.context, count, count)

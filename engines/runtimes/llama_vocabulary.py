@@ -7,10 +7,13 @@ from typing import Any
 import llama_cpp as llama
 
 from engines.errors import ModelError
+from engines.tokenizer import Tokenizer
+
+_ROLES = {"unk": "unknown", "pad": "padding", "sep": "seperator", "mask": "mask"}  # as GGUF spells them
 
 
-class LlamaVocabulary:
-    def __init__(self, model: Any) -> None:
+class LlamaVocabulary(Tokenizer):
+    def __init__(self, model: Any, metadata: Mapping[str, Any]) -> None:
         self._vocab = vocab = llama.llama_model_get_vocab(model)
         if llama.llama_vocab_type(vocab) == llama.LLAMA_VOCAB_TYPE_NONE:
             raise ModelError("This GGUF has no vocabulary. Name its tokenizer with the `tokenizer` option.")
@@ -23,11 +26,15 @@ class LlamaVocabulary:
         template = llama.llama_model_chat_template(model, None)
 
         self.size = len(attributes)
-        self.bos_id: int | None = bos if bos >= 0 and llama.llama_vocab_get_add_bos(vocab) else None
+        self.leading = (bos,) if bos >= 0 and llama.llama_vocab_get_add_bos(vocab) else ()
+        self.trailing = (eos,) if eos >= 0 and llama.llama_vocab_get_add_eos(vocab) else ()
         self.end_ids = frozenset(i for i in (*control, eos) if i >= 0 and llama.llama_vocab_is_eog(vocab, i))
-        self.special: Mapping[str, int] = {text: i for i in control if (text := self._text(i))}
-        self.bos_token, self.eos_token = self._text(bos), self._text(eos)
-        self.chat_template: str | None = template.decode() if template else None
+        self.special = {text: i for i in control if (text := self._text(i))}
+        named = {"bos_token": bos, "eos_token": eos} | {
+            f"{role}_token": int(metadata.get(f"tokenizer.ggml.{key}_token_id", -1)) for role, key in _ROLES.items()
+        }
+        self.variables = {name: self._text(n) for name, n in named.items() if 0 <= n < self.size}
+        self.chat_template = template.decode() if template else None
 
     def encode(self, text: str, *, special: bool = False) -> list[int]:
         data = text.encode()

@@ -15,6 +15,7 @@ BATCHED = (
     "gpt_neox",
     "granite",
     "llama",
+    "ministral",
     "mistral",
     "nanochat",
     "olmo",
@@ -33,6 +34,7 @@ def can_batch(model: Any) -> bool:
     config = model.config
     # These rotary rules depend on the longest text in the pass, which would be another visitor's.
     by_length = any(kind in str(getattr(config, "rope_parameters", "")) for kind in ("dynamic", "longrope"))
+    by_length |= hasattr(model, "activated_lora")  # as does where this adapter starts to act
     return config.model_type in BATCHED and getattr(config, "is_causal", True) and not by_length
 
 

@@ -14,8 +14,16 @@ from engines.readers.checkpoint import Peft
 from engines.readers.source import refuse_mismatch
 from engines.readers.tensors import Tensor
 from engines.runtimes.torch_transformers import build
+from engines.runtimes.torch_whole_text import ActivatedLora
 
 _ADAPTER = "stepscope_adapter"  # PEFT puts this name into the name of each tensor that it adds
+# With these, merging gives the same function as PEFT's own forward pass. Any other option keeps its layers.
+_MERGEABLE = {
+    *("r", "lora_alpha", "lora_dropout", "use_rslora", "rank_pattern", "alpha_pattern", "use_dora", "bias"),
+    *("target_modules", "exclude_modules", "layers_to_transform", "layers_pattern", "fan_in_fan_out"),
+    *("modules_to_save", "init_lora_weights", "eva_config", "loftq_config", "target_parameters"),
+    *("task_type", "base_model_name_or_path", "revision", "auto_mapping", "peft_version", "inference_mode"),
+}
 
 
 def build_adapted(architecture: Peft, tensors: Mapping[str, Tensor], rows: int | None, name: object) -> Any:
@@ -38,7 +46,12 @@ def build_adapted(architecture: Peft, tensors: Mapping[str, Tensor], rows: int |
     missing = [key.replace(f".{_ADAPTER}", "") for key in report.missing_keys if _ADAPTER in key]
     refuse_mismatch(name, missing, [key.replace(f".{_ADAPTER}", "") for key in report.unexpected_keys], ())
 
-    model = adapted.get_base_model() if _adapts_a_tied_weight(adapted) else adapted.merge_and_unload()
+    usual = peft.LoraConfig().to_dict()
+    options = {key for key, value in config.to_dict().items() if value != usual.get(key)}
+    can_merge = options <= _MERGEABLE and not _adapts_a_tied_weight(adapted)
+    model = adapted.merge_and_unload() if can_merge else adapted.get_base_model()
+    if invocation := architecture.config.get("alora_invocation_tokens"):
+        model.activated_lora = ActivatedLora(adapted, invocation)
     if rows != base_rows:
         unfilled = [key for key, value in model.named_parameters() if value.isnan().any()]
         refuse_mismatch(name, [f"the added rows of {key}" for key in unfilled], (), ())

@@ -90,6 +90,10 @@ class TorchRuntime:
             del held[self.model.rewind(slot, max(length, 0)) :]
         return len(held)
 
+    def announce(self, slot: int, text: Sequence[int]) -> None:
+        if hasattr(self.model, "texts"):
+            self.model.texts[slot] = text
+
     def set_threads(self, count: int) -> None:
         if count != torch.get_num_threads():
             torch.set_num_threads(count)
@@ -175,6 +179,8 @@ def _model(checkpoint: Checkpoint, spec: ModelSpec, dtype: torch.dtype, device: 
         return CustomModel(module, code, dtype, device, spec.slots, checkpoint.tokenizer.size)
 
     from engines.runtimes.torch_batched import BatchedModel, can_batch
-    from engines.runtimes.torch_transformers import TransformersModel
+    from engines.runtimes.torch_transformers import ReferenceModel, TransformersModel
 
+    if spec.reference:
+        return ReferenceModel(module, spec.slots, device, context)
     return (BatchedModel if can_batch(module) else TransformersModel)(module, spec.slots, device, context)

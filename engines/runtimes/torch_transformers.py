@@ -1,8 +1,12 @@
 """Build a transformers model from a checkpoint's tensors, and step it with one KV cache per slot."""
 
 import inspect
+import json
+import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,7 +20,8 @@ from engines.readers.own_code import needs_trust
 from engines.readers.source import refuse_mismatch
 from engines.readers.tensors import Tensor
 from engines.runtime import Chunk
-from engines.runtimes.torch_own_code import build_own, config_values
+from engines.runtimes.torch_own_code import build_own
+from engines.runtimes.torch_whole_text import rules_for
 
 _KEYS_AND_VALUES = {"full_attention", "sliding_attention", "chunked_attention"}
 
@@ -53,9 +58,9 @@ def build(architecture: Transformers, tensors: Mapping[str, Tensor], dtype: torc
             "text with. Run it with its own code: `trust_remote_code: true`, or `loader: model.py:function`."
         )
     try:
-        config = known.from_dict(config_values(architecture.config))  # type: ignore[union-attr]
-        model_class = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[known]
-        if model_class.config_class is not known:  # the text half of a model that also sees
+        config = _auto_config(architecture.config)
+        model_class = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+        if model_class.config_class is not type(config):  # the text half of a model that also sees
             config = config.get_text_config()
         if not tensors:
             return model_class(config).eval().requires_grad_(False)
@@ -79,6 +84,13 @@ def build(architecture: Transformers, tensors: Mapping[str, Tensor], dtype: torc
     if getattr(config, "is_decoder", None) is False and known in transformers.MODEL_FOR_MASKED_LM_MAPPING:
         raise ModelError(f"{name} fills in masked words and cannot continue a text. Name a causal model.")
     return model.eval().requires_grad_(False)
+
+
+def _auto_config(values: Mapping[str, Any]) -> Any:
+    """AutoConfig may read a file as another type than it names. It reads only folders, and this one has no code."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(json.dumps(values), encoding="utf-8")
+        return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
 
 
 class _Preallocated(DynamicLayer):
@@ -116,6 +128,9 @@ class TransformersModel:
             self._cached and kinds <= _KEYS_AND_VALUES and not getattr(model, "_is_stateful", False)
         )
         self._caches: list[Any] = [None] * slots
+        self._rules = rules_for(model)
+        self._modes: list[list[Any]] = [[]] * slots  # in which each cache was filled
+        self.texts: list[Sequence[int]] = [()] * slots  # as announced
 
     def run(self, chunks: Sequence[Chunk], held: Sequence[Sequence[int]]) -> list[torch.Tensor]:
         return [self._run(chunk, held[chunk.slot]) for chunk in chunks]
@@ -125,12 +140,19 @@ class TransformersModel:
         if not chunk.rows and not self._rewinds:  # the next chunk would run these ids again
             self._caches[chunk.slot] = None
             return torch.empty(0, self.module.config.get_text_config().vocab_size)
+        end = len(before) + len(ids)
+        modes = [rule.mode(self.texts[chunk.slot], end) for rule in self._rules]
+        if modes != self._modes[chunk.slot]:
+            cache, self._modes[chunk.slot] = None, modes
         if cache is None or (not self._rewinds and len(ids) > 1):  # recurrent models resume one id at a time
             ids, cache = [*before, *ids], self._new_cache() if self._rewinds else None
         options: dict[str, Any] = {"cache": cache, "use_cache": True} if self._cached else {}
         if self._trims:
             options["logits_to_keep"] = max(chunk.rows, 1)  # 0 would mean all
-        output = self.module(input_ids=torch.tensor([ids], device=self._device), **options)
+        with ExitStack() as stack:
+            for rule, mode in zip(self._rules, modes, strict=True):
+                stack.enter_context(rule.applied(mode, end, len(ids)))
+            output = self.module(input_ids=torch.tensor([ids], device=self._device), **options)
         self._caches[chunk.slot] = output.get("cache")
         return output.logits[0, output.logits.shape[1] - chunk.rows :]
 
@@ -147,3 +169,24 @@ class TransformersModel:
             return length
         self._caches[slot] = None
         return 0
+
+
+class ReferenceModel(TransformersModel):
+    """What a check compares with: one plain pass over the announced text, with none of our caches or chunks."""
+
+    _logits: tuple[Sequence[int], int, torch.Tensor] | None = None  # the text, the first row's position, the rows
+
+    def _run(self, chunk: Chunk, before: Sequence[int]) -> torch.Tensor:
+        text, end = self.texts[chunk.slot], len(before) + len(chunk.ids)
+        if not chunk.rows:
+            return torch.empty(0, self.module.config.get_text_config().vocab_size)
+        if self._logits is None or self._logits[0] is not text:
+            count = len(text) - (end - chunk.rows)
+            options = {"logits_to_keep": count} if self._trims else {}
+            with ExitStack() as stack:
+                for rule in self._rules:
+                    stack.enter_context(rule.applied(rule.mode(text, len(text)), len(text), len(text)))
+                output = self.module(input_ids=torch.tensor([text], device=self._device), **options)
+            self._logits = text, len(text) - count, output.logits[0, -count:]
+        _, first, rows = self._logits
+        return rows[end - chunk.rows - first : end - first]

@@ -1,16 +1,19 @@
-"""Tokenizers as transformers saves them, run by the `tokenizers` library alone."""
+"""Tokenizers as transformers saves them, run by the `tokenizers` library."""
 
 import json
 import re
+import secrets
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import tokenizers
-from tokenizers import AddedToken, decoders, models, pre_tokenizers
+from tokenizers import AddedToken, models
 
 from engines.errors import ModelError
+from engines.tokenizer import Tokenizer
+from engines.tokenizers import classes
 from engines.tokenizers.files import optional_json, read_json, read_text, reading
 
 _VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -18,82 +21,109 @@ _HIDDEN = [byte for byte in range(256) if byte not in _VISIBLE]
 # A byte-level vocabulary spells visible bytes as themselves, and the rest as U+0100 onwards.
 _BYTE_OF = {chr(byte): byte for byte in _VISIBLE} | {chr(256 + n): byte for n, byte in enumerate(_HIDDEN)}
 FALLBACK_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
-_ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
-# What transformers' classes assume where the settings are silent, as GPT-2's own are.
-_END_OF_TEXT = dict.fromkeys(("bos_token", "eos_token", "unk_token"), "<|endoftext|>")
-_DEFAULTS = {
-    "gpt2": _END_OF_TEXT,
-    "gptneox": _END_OF_TEXT,
-    "qwen2": {"eos_token": "<|endoftext|>"},
-    "llama": {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
-}
+_FLAGS = ("single_word", "lstrip", "rstrip", "normalized")
+_MARKER = re.compile(r"<.+>|\[.+\]")
+_TEMPLATE_SETTINGS = ("tokenizer_config.json", "chat_template.json")  # the second is a processor's
 
 
 def chat_template_in(folder: Path) -> str | None:
-    file = folder / "chat_template.jinja"
-    if file.is_file():
-        return read_text(file)
-    template = optional_json(folder / "tokenizer_config.json").get("chat_template")
-    if isinstance(template, list):
-        template = {entry["name"]: entry["template"] for entry in template}
-    template = template.get("default") if isinstance(template, dict) else template
-    if template and not isinstance(template, str):
-        raise ModelError(f"The chat_template in {folder / 'tokenizer_config.json'} is not text. Mend it.")
-    return template or None
+    if (folder / "chat_template.jinja").is_file():
+        return read_text(folder / "chat_template.jinja")
+    for file in (folder / name for name in _TEMPLATE_SETTINGS):
+        template = optional_json(file).get("chat_template")
+        if isinstance(template, list):
+            template = {entry["name"]: entry["template"] for entry in template}
+        template = template.get("default") if isinstance(template, dict) else template
+        if template and not isinstance(template, str):
+            raise ModelError(f"The chat_template in {file} is not text. Mend it.")
+        if template:
+            return str(template)
+    return None
 
 
-class HubTokenizer:
+class HubTokenizer(Tokenizer):
     """`file` is a tokenizer.json, or a vocab.json beside its merges.txt."""
 
     def __init__(self, file: Path, model_folder: Path | None = None) -> None:
         folder = file.parent
         settings = _settings(folder)
-        whole = file.name != "vocab.json"
-        self._backend = _from_file(file) if whole else _from_merges(file, settings)
+        self._backend, self.variables = _opened(file, settings)
         self._backend.no_truncation()
         self._backend.no_padding()
         self._lock = threading.Lock()
-        family = _family(settings, folder) or ("" if whole else "gpt2")
-        for role, text in _DEFAULTS.get(family, {}).items():
-            if self._backend.token_to_id(text) is not None:
-                settings.setdefault(role, text)
-        _add_tokens(self._backend, settings)
-
+        self._never_special = bool(settings.get("split_special_tokens"))
+        self._aliases: dict[int, str] = {}
         self._added = self._backend.get_added_tokens_decoder()
         self._spell = _speller(self._backend)
+
         self.size = self._backend.get_vocab_size()
         if any(self._backend.id_to_token(n) is None for n in range(self.size)):  # its ids have gaps
             self.size = max(self._backend.get_vocab().values()) + 1
-        self.special: Mapping[str, int] = {
-            token.content: n for n, token in self._added.items() if token.special
-        }
-        self.bos_token = _text(settings.get("bos_token"))
-        self.eos_token = _text(settings.get("eos_token"))
-        self.chat_template = chat_template_in(folder)
-        if not whole:
-            self.bos_id = self.special.get(self.bos_token) if settings.get("add_bos_token") else None
-        else:  # transformers heeds only the file's post-processor, and for GPT-NeoX not even that
-            self.bos_id = None if family == "gptneox" else self._added_in_front()
-        ends = [self.special.get(self.eos_token), *generation_ends(model_folder or folder)]
+        self.special = {token.content: n for n, token in self._added.items() if token.special}
+        bos, eos = (self._backend.token_to_id(self.variables.get(r, "")) for r in ("bos_token", "eos_token"))
+        if file.name == "vocab.json":
+            self.leading = (bos,) if bos is not None and settings.get("add_bos_token") else ()
+            self.trailing = (eos,) if eos is not None and settings.get("add_eos_token") else ()
+        else:  # transformers then heeds only the post-processor
+            self.leading, self.trailing = self._added_around()
+        ends = [eos, *generation_ends(model_folder or folder)]
         self.end_ids = frozenset(n for n in ends if n is not None and 0 <= n < self.size)
+        self.use_template(chat_template_in(folder))
+
+    def use_template(self, template: str | None) -> None:
+        """An added marker that the template writes is a control token, even if it was not saved as one."""
+        self.chat_template = template
+        for n, token in self._added.items():
+            if not token.special and _MARKER.fullmatch(token.content) and token.content in (template or ""):
+                self._backend.add_special_tokens([_like(token, token.content, special=True)])
+                self.special = {**self.special, token.content: n}
 
     def encode(self, text: str, *, special: bool = False) -> list[int]:
         # Half a surrogate pair, which JSON can carry, is no character and the library refuses it.
         text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         with self._lock:
-            self._backend.encode_special_tokens = not special
+            self._backend.encode_special_tokens = self._never_special or not special
             return self._backend.encode(text, add_special_tokens=False).ids
+
+    def encode_parts(self, parts: Sequence[str | int]) -> list[int]:
+        """In one go, since a part alone may gain a leading space. Secret aliases stand for the control tokens."""
+        with self._lock:
+            for n in {part for part in parts if isinstance(part, int)} - self._aliases.keys():
+                self._aliases[n] = f"<{secrets.token_hex(16)}>"
+                self._backend.add_tokens([_like(self._added[n], self._aliases[n], special=False)])
+            real = {self._backend.token_to_id(alias): n for n, alias in self._aliases.items()}
+        text = "".join(part if isinstance(part, str) else self._aliases[part] for part in parts)
+        return [real.get(n, n) for n in self.encode(text)]
 
     def piece(self, token_id: int) -> bytes:
         if token_id in self._added:
-            token = self._added[token_id]
-            return (token.content if token.special else token.content.replace("▁", " ")).encode()
+            text = self._added[token_id].content
+            return (text if text in self.special else text.replace("▁", " ")).encode()
         return self._spell(self._backend.id_to_token(token_id) or "")
 
-    def _added_in_front(self) -> int | None:
+    def _added_around(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         probe = next(text for n in range(self.size) if (text := self._backend.id_to_token(n)))
         encoding = self._backend.encode(probe, add_special_tokens=True)
-        return encoding.ids[0] if encoding.special_tokens_mask[:1] == [1] else None
+        own = [at for at, sequence in enumerate(encoding.sequence_ids) if sequence is not None]
+        return (tuple(encoding.ids[: own[0]]), tuple(encoding.ids[own[-1] + 1 :])) if own else ((), ())
+
+
+def _opened(file: Path, settings: dict[str, Any]) -> tuple[tokenizers.Tokenizer, dict[str, str]]:
+    """The backend with all of its added tokens, and the tokens that have names."""
+    has_rules = file.name != "vocab.json"
+    saved = tokenizers.Tokenizer.from_str(read_text(file)) if has_rules else _from_merges(file)
+    is_theirs = file.name in ("tokenizer.json", "vocab.json")
+    name = classes.class_of(settings, file.parent) if is_theirs else classes.AS_SAVED
+    if name is None:
+        return classes.from_transformers(file.parent)
+    if name == classes.AS_SAVED and not has_rules:
+        name = "GPT2Tokenizer"  # whose format the two files are
+    for role, text in classes.DEFAULT_TOKENS.get(name, {}).items():
+        if saved.token_to_id(text) is not None:
+            settings.setdefault(role, text)
+    added = saved.get_added_tokens_decoder()
+    backend = classes.rebuilt(name, saved, settings)
+    return backend, _add_tokens(backend, added, settings)
 
 
 def _settings(folder: Path) -> dict[str, Any]:
@@ -105,27 +135,15 @@ def _settings(folder: Path) -> dict[str, Any]:
     return settings
 
 
-def _family(settings: dict[str, Any], folder: Path) -> str:
-    name = settings.get("tokenizer_class") or optional_json(folder / "config.json").get("model_type") or ""
-    name = name.lower().replace("_", "").removesuffix("fast").removesuffix("tokenizer")
-    return {"gptneo": "gpt2", "gptj": "gpt2"}.get(name, name)
-
-
 def _text(token: Any) -> str:
     return (token.get("content") if isinstance(token, dict) else token) or ""
 
 
-def _from_file(file: Path) -> tokenizers.Tokenizer:
-    return tokenizers.Tokenizer.from_str(read_text(file))
+def _like(token: AddedToken, content: str, *, special: bool) -> AddedToken:
+    return AddedToken(content, special=special, **{flag: getattr(token, flag) for flag in _FLAGS})
 
 
-def _from_merges(file: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
-    # These two files do not say how text is split before merging; only the class's name does.
-    if _family(settings, file.parent) not in ("", "gpt2"):
-        raise ModelError(
-            f"{file.parent} has vocab.json but no tokenizer.json, which is enough only for GPT-2's kind of "
-            "tokenizer. Write one with AutoTokenizer.from_pretrained(folder).save_pretrained(folder)."
-        )
+def _from_merges(file: Path) -> tokenizers.Tokenizer:
     lines = read_text(file.with_name("merges.txt")).split("\n")
     pairs = [
         line.strip(" \t").split(" ") for line in lines if line.strip() and not line.startswith("#version")
@@ -136,29 +154,28 @@ def _from_merges(file: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
             raise ModelError(f"{file} has no whole number as the id of {bad[0]!r:.40}. Copy it again.")
         if not pairs and any(len(token) > 1 and token.isalpha() for token in vocabulary):
             raise ValueError("it is empty, though the vocabulary has merged tokens")
-        backend = tokenizers.Tokenizer(models.BPE(vocabulary, [(left, right) for left, right in pairs]))
-    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=bool(settings.get("add_prefix_space")))
-    backend.decoder = decoders.ByteLevel()
-    return backend
+        return tokenizers.Tokenizer(models.BPE(vocabulary, [(left, right) for left, right in pairs]))
 
 
-def _add_tokens(backend: tokenizers.Tokenizer, settings: dict[str, Any]) -> None:
-    """Add the tokens that the settings name and the vocabulary file lacks, in the order of their ids."""
+def _add_tokens(
+    backend: tokenizers.Tokenizer, saved: dict[int, AddedToken], settings: dict[str, Any]
+) -> dict[str, str]:
+    """Add the file's and the settings' tokens in the order of their ids, and give those that have names."""
     extra = settings.get("extra_special_tokens") or settings.get("additional_special_tokens") or []
-    named = [settings.get(role) for role in _ROLES] + list(
-        extra.values() if isinstance(extra, dict) else extra
-    )
-    control = dict.fromkeys(_text(token) for token in named if _text(token))
-    known = {token.content: token for token in backend.get_added_tokens_decoder().values()}
-    for _, entry in sorted(settings["added_tokens_decoder"].items(), key=lambda item: int(item[0])):
-        if entry["content"] not in known:
-            flags = {k: entry[k] for k in ("single_word", "lstrip", "rstrip", "normalized") if k in entry}
-            special = bool(entry.get("special")) or entry["content"] in control
-            known[entry["content"]] = AddedToken(entry["content"], special=special, **flags)
-            backend.add_tokens([known[entry["content"]]])
-    missing = [known.get(text, text) for text in control if text not in known or not known[text].special]
-    if missing:
-        backend.add_special_tokens(missing)
+    named = {k: v for k, v in settings.items() if k.endswith("_token") and isinstance(v, str | dict)}
+    named |= extra if isinstance(extra, dict) else {}
+    variables = {name: _text(token) for name, token in named.items() if _text(token)}
+    control = dict.fromkeys([*variables.values(), *([] if isinstance(extra, dict) else map(_text, extra))])
+
+    tokens = {token.content: (n, token) for n, token in saved.items()}
+    for n, entry in settings["added_tokens_decoder"].items():
+        text, flags = entry["content"], {flag: entry[flag] for flag in _FLAGS if flag in entry}
+        if flags or text not in tokens:
+            tokens[text] = int(n), AddedToken(text, special=bool(entry.get("special")) or text in control, **flags)
+    ordered = [token for _, token in sorted(tokens.values(), key=lambda item: item[0])]
+    backend.add_tokens([_like(t, t.content, special=t.special or t.content in control) for t in ordered])
+    backend.add_special_tokens([text for text in control if text and text not in tokens])
+    return variables
 
 
 def generation_ends(folder: Path) -> list[int]:

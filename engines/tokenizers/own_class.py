@@ -1,8 +1,8 @@
 """A tokenizer that is a class in the model's own code, behind transformers' interface."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
+from engines.tokenizer import Tokenizer
 from engines.tokenizers.files import optional_json
 from engines.tokenizers.hub_format import FALLBACK_BYTE, byte_level, chat_template_in, generation_ends
 from engines.tokenizers.importing import blaming, imported
@@ -16,23 +16,21 @@ def own_class(folder: Path) -> str | None:
     return names[0].rpartition("--")[2] if names and not (folder / "tokenizer.json").is_file() else None
 
 
-class OwnTokenizer:
+class OwnTokenizer(Tokenizer):
     def __init__(self, folder: Path, name: str, model_folder: Path | None) -> None:
         self._folder = folder
         module, _, attribute = name.rpartition(".")
         with blaming(folder):
             self._own = own = imported(folder, module, attribute).from_pretrained(str(folder))
             self.size = len(own)
-            self.special: Mapping[str, int] = dict(
-                zip(own.all_special_tokens, own.all_special_ids, strict=True)
-            )
-            self.bos_token, self.eos_token = own.bos_token or "", own.eos_token or ""
-            opens = own.encode("a")[:1] == [own.bos_token_id]
-            self.bos_id: int | None = own.bos_token_id if opens else None
+            self.special = dict(zip(own.all_special_tokens, own.all_special_ids, strict=True))
+            self.variables = dict(own.special_tokens_map)
+            self._letter, whole = self.encode("a"), tuple(own.encode("a"))
+            at = whole.index(self._letter[0])
+            self.leading, self.trailing = whole[:at], whole[at + len(self._letter) :]
             ends = [own.eos_token_id, *generation_ends(model_folder or folder)]
             self.end_ids = frozenset(n for n in ends if n is not None and 0 <= n < self.size)
             self.chat_template = chat_template_in(folder)
-            self._letter = self.encode("a")
             self._spells_bytes = "Ġ" in "".join(map(str, own.convert_ids_to_tokens(self.encode("a a"))))
 
     def encode(self, text: str, *, special: bool = False) -> list[int]:

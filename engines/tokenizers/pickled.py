@@ -1,20 +1,20 @@
 """The two tokenizers that come as pickles: nanochat's tiktoken encoding and nanoGPT's characters."""
 
 import io
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from engines.errors import ModelError, PromptError
+from engines.tokenizer import Tokenizer
 from engines.tokenizers.files import read_small
 from engines.tokenizers.inert import Inert, InertUnpickler, fields
 
 
-class NanochatTokenizer:
+class NanochatTokenizer(Tokenizer):
     def __init__(self, state: dict[str, Any]) -> None:
         import tiktoken  # only nanochat's workers pay for the import
 
-        self.special: Mapping[str, int] = dict(state["special_tokens"])
+        self.special = dict(state["special_tokens"])
         ranks = state["mergeable_ranks"]
         ids = sorted([*ranks.values(), *self.special.values()])
         # tiktoken would accept either fault, and panic at the first text that met it.
@@ -27,12 +27,11 @@ class NanochatTokenizer:
             special_tokens=dict(self.special),
         )
         self.size = self._encoding.n_vocab
-        self.bos_token = "<|bos|>"
-        self.eos_token = "<|assistant_end|>"
-        self.bos_id: int | None = self.special[self.bos_token]
+        self.variables = {"bos_token": "<|bos|>", "eos_token": "<|assistant_end|>"}
+        self.leading = (self.special["<|bos|>"],)
         # nanochat has no end-of-text: the next document's BOS ends the one before.
-        self.end_ids = frozenset({self.special[self.bos_token], self.special[self.eos_token]})
-        self.chat_template: str | None = "nanochat"
+        self.end_ids = frozenset(self.special[text] for text in self.variables.values())
+        self.chat_template = "nanochat"
 
     def encode(self, text: str, *, special: bool = False) -> list[int]:
         if special:
@@ -43,16 +42,11 @@ class NanochatTokenizer:
         return self._encoding.decode_single_token_bytes(token_id)
 
 
-class CharacterTokenizer:
+class CharacterTokenizer(Tokenizer):
     def __init__(self, ids: dict[str, int]) -> None:
         self._ids = ids
         self._pieces = {n: character.encode() for character, n in ids.items()}
         self.size = max(self._pieces) + 1
-        self.special: Mapping[str, int] = {}
-        self.bos_id: int | None = None
-        self.end_ids: frozenset[int] = frozenset()
-        self.bos_token = self.eos_token = ""
-        self.chat_template: str | None = None
 
     def encode(self, text: str, *, special: bool = False) -> list[int]:
         unknown = [character for character in dict.fromkeys(text) if character not in self._ids]

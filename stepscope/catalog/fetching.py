@@ -114,7 +114,7 @@ class Fetcher:
         facts = self._inspector.facts(spec)
         wanted: dict[Role, Source] = {}
         if facts.needs_base and not base:
-            wanted["base"] = _base_source(facts.needs_base, parts["path"])
+            wanted["base"] = _base_source(facts, parts["path"])
             if entry.trust_remote_code and isinstance(wanted["base"], Hub):
                 raise SourceError(unpinned("base", wanted["base"]))
         elif facts.needs_tokenizer and not tokenizer:
@@ -212,9 +212,17 @@ def _named_parts(entry: Entry) -> dict[Role, Source]:
     return {role: parse_source(text) for role, text in named.items() if text}
 
 
-def _base_source(named: str, adapter: Part) -> Source:
-    """An adapter names its own base, and one from the Hub may name nothing but another on the Hub."""
-    source = parse_companion(named)
+def base_of(facts: Facts) -> Source:
+    """The base that an adapter names, at the revision that it was trained on."""
+    source = parse_companion(facts.needs_base or "")
+    if isinstance(source, Hub) and facts.base_revision:
+        return parse_source(str(replace(source, revision=facts.base_revision)))  # which checks its spelling
+    return source
+
+
+def _base_source(facts: Facts, adapter: Part) -> Source:
+    """An adapter from the Hub may name no base but another on the Hub."""
+    source, named = base_of(facts), facts.needs_base
     if isinstance(source, Hub) or (isinstance(source, Path) and not adapter.files and source.exists()):
         return source
     raise Missing(f"This adapter was trained on {named}, which is not here. Set `base` to that model.")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepscope.catalog.errors import Missing, SourceError, listed
-from stepscope.catalog.naming import natural
+from stepscope.catalog.naming import natural, step_of
 
 TOKENIZER_FILES = (
     "tokenizer.json",
@@ -24,14 +24,14 @@ PLAIN_WEIGHTS = (".gguf", ".safetensors")  # files that hold weights and next to
 CONFIGS = ("config.json", "adapter_config.json")
 SIDE_FILES = (*CONFIGS, "generation_config.json", *TOKENIZER_FILES, *_TOKENIZER_EXTRAS, *_CHAT_TEMPLATES)
 
-# In order of preference. Only the first that is present is ever fetched.
+_ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+# In order of preference. A whole model beside its adapter has that adapter merged into it.
 _FOLDER_WEIGHTS = (
-    "adapter_model.safetensors",
-    "adapter_model.bin",
     "model.safetensors",
     "model.safetensors.index.json",
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
+    *_ADAPTER_WEIGHTS,
 )
 _FOLDER_PART = re.compile(
     r"(adapter_|pytorch_)?model(\.safetensors)?(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?"
@@ -43,6 +43,7 @@ _NOT_A_MODEL = re.compile(
     r"|(.*_)?(train|val|test)(_\d+)?\.bin",  # token data, as nanoGPT and llm.c keep it
     re.IGNORECASE,
 )
+_FROZEN = re.compile(r"ref(erence)?([_-](model|adapter|policy))?")  # what TRL and others name the start
 _SPLIT = re.compile(r"(.*)-(\d{5})-of-(\d{5})(\.gguf)", re.IGNORECASE)
 
 Names = Collection[str]  # relative, with forward slashes
@@ -145,6 +146,11 @@ def checkpoints(names: Names, under: str = "") -> list[str]:
             found.add(folder if in_pieces else shards(name)[0])
     # A transformers folder's own subfolders hold exports of it, such as original/consolidated.00.pth.
     exports = {join(path, name) for path in found for name in ("original", "onnx", "openvino", "coreml")}
+    # Preference training saves its frozen reference adapter inside each checkpoint.
+    for path in found - {under}:
+        folder, base = posixpath.split(path)
+        if _FROZEN.fullmatch(base) and (folder in found or step_of(posixpath.basename(folder)) is not None):
+            exports.add(path)
     return sorted((path for path in found if exports.isdisjoint(ancestors(path))), key=natural)
 
 
@@ -197,7 +203,10 @@ def needs(
         others = (
             *_present(names, path, (*CONFIGS, "generation_config.json")),
             *_nearest_tokenizer(names, path),
+            *_present(names, path, _CHAT_TEMPLATES),
+            *(name for name in _present(names, path, _ADAPTER_WEIGHTS)[:1] if name != first),
         )
+        others = tuple(dict.fromkeys(others))
         if first and first.endswith(".json"):
             weights, others = _indexed(path, read(first), shown), (*others, first)
     elif path in names or path.lower().endswith(".gguf"):

@@ -52,7 +52,7 @@ def _vocabulary(tokenizer: Tokenizer) -> object:
     pieces = [tokenizer.piece(token_id) for token_id in range(tokenizer.size)]
     return (
         pieces,
-        tokenizer.bos_id,
+        tokenizer.leading,
         sorted(tokenizer.end_ids),
         tokenizer.chat_template,
         tokenizer.encode(_PROBE),
