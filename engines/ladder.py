@@ -1,12 +1,13 @@
 """The ways to run one checkpoint, fastest first, and what is on record about each.
 
 A way is kept until it is shown to stray from float32. The records and the converted files lie in one folder,
-named after the weights' fingerprint. Nothing here runs a model.
+named after the hash of the weights. Nothing here runs a model.
 """
 
-import hashlib
+import errno
 import json
-import os
+import platform
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -14,13 +15,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from engines import native, readers
+from engines.disk import write_whole
 from engines.errors import ModelError, Overflow
 from engines.events import Progress
-from engines.readers.checkpoint import Architecture, Peft
+from engines.identity import Identity, described, digest, living_weights
 from engines.spec import ModelSpec, context_for
 
-VERSION = 1  # part of every name: raise it when a conversion or the check changes
+VERSION = 2  # part of every name: raise it when a conversion or the check changes
 MAX_KL = 1e-3
+_NAME = re.compile(r"([0-9a-f]{24})[0-9a-f]{8}[-.].*")  # it starts with the hash of the weights
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,13 @@ class Ladder:
     def __init__(self, spec: ModelSpec, folder: Path) -> None:
         self.spec = spec
         self.folder = folder
+        self.identity = Identity(spec, folder)
         self._headers = readers.headers(spec)
-        self._stamp = self._stamp_path()
+        context = context_for(spec, self._headers.facts.context)
+        change = max((at for at in self._headers.facts.changes_at if at < context), default=0)
+        self.filler = change + min(
+            change, 256
+        )  # tokens before the check's probe, so that it stands past that
         self.declined: str | None = None
         self._layout = None
         self._verdicts: dict[str, Verdict] = {}  # in case the disk takes no more
@@ -62,9 +70,7 @@ class Ladder:
             self._layout = native.layout_of(self._headers.architecture, self._headers.tensors)
         except native.Unsupported as reason:
             self.declined = str(reason)
-        if self._layout and context_for(spec, self._headers.facts.context) > int(
-            self._layout.settings["context_length"]
-        ):
+        if self._layout and context > int(self._layout.settings["context_length"]):
             self.decline("llama.cpp does not follow its sliding window")
 
     def decline(self, reason: str) -> None:
@@ -90,26 +96,24 @@ class Ladder:
     def is_prepared(self, way: ModelSpec) -> bool:
         if way.precision == "float32":
             return True
-        return self._identity() is not None and (way.converted is None or way.converted.is_file())
+        return bool(self.identity.known_weights()) and (way.converted is None or way.converted.is_file())
 
     def prepare(self, on_progress: Callable[[Progress], None]) -> None:
         """Fingerprint the weights, and convert them unless that is done. It reads them all: use a worker."""
-        if self._identity() is None:
-            weights = readers.fingerprint(self.spec)
-            if self._stamp_path() != self._stamp:
-                raise ModelError(
-                    "The checkpoint changed while it was being read. Load it again once it is saved."
-                )
-            _write_whole(self._stamp, _digest(weights, _settings(self._headers.architecture)))
+        self.identity.weights()
+        if not Identity(self.spec, self.folder).known_weights():
+            self.identity.verify()
+            raise OSError(errno.EIO, "the hash of the weights could not be kept")
         way, _ = self.choose()
         if way.converted and self._layout and not way.converted.is_file():
             try:
-                _convert(self._layout, way.converted, way.precision == "q8", on_progress)
+                _convert(self._layout, way.converted, way.precision == "q8", on_progress, self.identity)
             except Overflow as error:
                 self.record(way, Verdict(failure=str(error)))
 
     def name(self, way: ModelSpec) -> str:
-        return f"{self._identity()}-{'native' if way.runtime == 'llama.cpp' else 'torch'}-{way.precision}"
+        """Of a check. The same weights may be rounded otherwise on another device, or tried further in."""
+        return f"{self._stem(way)}-{digest(self.spec.device, platform.machine(), self.filler)[:8]}"
 
     def verdict(self, way: ModelSpec) -> Verdict:
         name = self.name(way)
@@ -120,18 +124,25 @@ class Ladder:
         return Verdict()
 
     def record(self, way: ModelSpec, verdict: Verdict) -> None:
+        """Not for later loads if the files have changed, since it may then be about other weights."""
         self._verdicts[self.name(way)] = verdict
         with suppress(OSError):
-            if verdict.failure and way.converted:
-                way.converted.unlink(missing_ok=True)
-            _write_whole(self.folder / f"{self.name(way)}.json", json.dumps(vars(verdict)))
+            if self.identity.is_current():
+                if verdict.failure and way.converted:
+                    way.converted.unlink(missing_ok=True)
+                write_whole(self.folder / f"{self.name(way)}.json", json.dumps(vars(verdict)))
+
+    def _stem(self, way: ModelSpec) -> str:
+        weights, settings = self.identity.known_weights(), described(self._headers.architecture)
+        runtime = "native" if way.runtime == "llama.cpp" else "torch"
+        return f"{weights!s:.24}{digest(VERSION, settings):.8}-{runtime}-{way.precision}"
 
     def _ways(self) -> Iterator[ModelSpec]:
         spec = self.spec
         if self._layout:
             precision, wide_keys = spec.precision or "float16", self._layout.wide_keys
             way = replace(spec, runtime="llama.cpp", precision=precision, wide_keys=wide_keys)
-            yield replace(way, converted=self.folder / f"{self.name(way)}.gguf")
+            yield replace(way, converted=self.folder / f"{self._stem(way)}.gguf")
         if spec.precision == "q8":
             reason = self.declined or "its architecture is not one that Stepscope converts"
             raise ModelError(
@@ -140,38 +151,16 @@ class Ladder:
         yield replace(spec, runtime="torch", precision="float16")
         yield replace(spec, runtime="torch", precision="float32")
 
-    def _stamp_path(self) -> Path:
-        """Remembers the fingerprint of these very files, so that the next load need not read them twice."""
-        statuses = [(str(path), path.stat()) for path in self._headers.files]
-        files = [(path, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in statuses]
-        return self.folder / f"{_digest(files, _settings(self._headers.architecture))}.stamp"
 
-    def _identity(self) -> str | None:
-        with suppress(OSError, ValueError):
-            identity = self._stamp.read_text()
-            return identity if len(bytes.fromhex(identity)) == 16 else None
-        return None
-
-
-def _settings(architecture: Architecture) -> object:
-    return (architecture.config, architecture.base) if isinstance(architecture, Peft) else architecture
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr((VERSION, *parts)).encode()).hexdigest()[:32]
-
-
-def _write_whole(path: Path, text: str) -> None:
-    partial = path.with_name(f"{path.name}.{os.getpid()}-{time.monotonic_ns()}")
-    try:
-        partial.write_text(text)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def orphans(folder: Path) -> list[Path]:
+    """Conversions and verdicts whose weights are no longer anywhere that they were seen."""
+    found = [(path, _NAME.fullmatch(path.name)) for path in folder.glob("*") if path.suffix != ".weights"]
+    living = {weights[:24] for weights in living_weights(folder)}  # second, as a note is written first
+    return [path for path, name in found if name and name[1] not in living]
 
 
 def _convert(
-    layout: native.Layout, path: Path, quantised: bool, on_progress: Callable[[Progress], None]
+    layout: native.Layout, path: Path, quantised: bool, on_progress: Callable[[Progress], None], of: Identity
 ) -> None:
     from filelock import FileLock, Timeout
 
@@ -193,6 +182,7 @@ def _convert(
         try:
             if not path.is_file():
                 write(layout, partial, quantised=quantised, on_progress=report)
+                of.verify()
                 partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

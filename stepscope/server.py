@@ -1,5 +1,6 @@
 """Put the faces on one port, behind one guard."""
 
+import ipaddress
 import logging
 import os
 import socket
@@ -22,8 +23,9 @@ from starlette.types import ASGIApp
 from engines.errors import UserError
 from stepscope.api import endpoints
 from stepscope.api import routes as api_routes
-from stepscope.api.guard import Guard, Journal
+from stepscope.api.guard import Guard, HostCheck, Journal
 from stepscope.api.key import LOGIN, KeyCheck
+from stepscope.api.wire import CHECK_HEADER
 from stepscope.service import Service
 from stepscope.ui import page
 from stepscope.ui import routes as page_routes
@@ -54,7 +56,10 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def application(service: Service, api_key: str | None = None, cors_origins: Sequence[str] = ()) -> ASGIApp:
+def application(
+    service: Service, api_key: str | None, cors_origins: Sequence[str], hosts: Sequence[str]
+) -> ASGIApp:
+    """It answers to localhost, to bare addresses, and to names that match `hosts`."""
     with gr.Blocks(title=service.catalog.registry.title or "Stepscope", fill_width=True) as blocks:
         page.render()
         endpoints.register(service)
@@ -71,16 +76,17 @@ def application(service: Service, api_key: str | None = None, cors_origins: Sequ
     own = api_routes.routes(service)
     paths = frozenset({LOGIN, *(route.path for route in own if isinstance(route, Route))})
     app = FastAPI(openapi_url=None)
+    app.add_middleware(Guard, paths=paths)  # the last one added is the first that a request meets
     if api_key:
         app.add_middleware(KeyCheck, key=api_key)
-    app.add_middleware(Guard, paths=paths)
     app.add_middleware(
         CORSMiddleware,
         allow_origins=list(cors_origins),
         allow_methods=["GET", "POST"],
         allow_headers=["*"],
-        expose_headers=["Retry-After"],
+        expose_headers=["Retry-After", CHECK_HEADER],
     )
+    app.add_middleware(HostCheck, allowed=hosts)
     app.add_middleware(Journal, paths=paths | _NAMED_IN_LOG)
     mounted: ASGIApp = gr.mount_gradio_app(
         app,
@@ -102,12 +108,19 @@ def application(service: Service, api_key: str | None = None, cors_origins: Sequ
 
 @contextmanager
 def serving(
-    service: Service, host: str, port: int, api_key: str | None = None, cors_origins: Sequence[str] = ()
+    service: Service,
+    host: str,
+    port: int,
+    api_key: str | None = None,
+    cors_origins: Sequence[str] = (),
+    allowed_hosts: Sequence[str] = (),
 ) -> Iterator[str]:
     """Serve in background threads, and give the page's address."""
     with listen(host, port) as listener:
+        is_local = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+        hosts = [host, *allowed_hosts] if is_local or allowed_hosts else ["*"]
         config = uvicorn.Config(
-            application(service, api_key, cors_origins),
+            application(service, api_key, cors_origins, hosts),
             ws="none",
             log_config=None,
             access_log=False,

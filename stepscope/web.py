@@ -52,5 +52,13 @@ def visitor_of(request: HTTPConnection) -> str:
         for hop in reversed(request.headers.get("x-forwarded-for", "").split(",")):
             with suppress(ValueError):
                 if ipaddress.ip_address(hop.strip()).is_global:
-                    return hop.strip()
-    return request.client.host if request.client else "unknown"
+                    return _subscriber(hop.strip())
+    return _subscriber(request.client.host) if request.client else "unknown"
+
+
+def _subscriber(address: str) -> str:
+    """With IPv6, one home has a whole /64 to choose addresses from."""
+    with suppress(ValueError):
+        parsed = ipaddress.IPv6Address(address)
+        return str(parsed.ipv4_mapped or ipaddress.IPv6Network((int(parsed), 64), strict=False))
+    return address

@@ -10,6 +10,7 @@ import { Server } from "./server.js";
 import { SettingsForm } from "./settings.js";
 import { restore } from "./share/compare.js";
 import { Telemetry } from "./telemetry.js";
+import { markFailedChecks } from "./turn.js";
 import { Views } from "./views.js";
 import { explainTerms } from "./terms.js";
 
@@ -58,6 +59,7 @@ class App extends EventTarget {
         this.states = report.states;
         if (report.version !== this.version) this.takeCatalog(await this.server.json("catalog"));
         this.panes.forEach((pane) => pane.refresh());
+        markFailedChecks(this.page, report.failed_checks);
         this.telemetry.show(report);
         this.tell("pulse", report);
       }
@@ -69,7 +71,8 @@ class App extends EventTarget {
     this.pulsing = false;
   }
 
-  takeCatalog({ version, title, selection, runs, examples }) {
+  takeCatalog({ version, title, selection, runs, examples, waiting }) {
+    if (waiting && !this.panes.length) throw new Error("Training has not saved a checkpoint yet. This page will open by itself when it does.");
     const entries = new Map(runs.flatMap((run) => run.checkpoints).map((entry) => [entry.id, entry]));
     for (const pane of this.panes) {
       // A run in training may delete its old checkpoints. The pane keeps its place and its chat.

@@ -6,6 +6,7 @@ import * as format from "./format.js";
 const SECONDS = 180; // the width of the history, as in its viewBox
 const HEIGHT = 60;
 const APP = ""; // stands where a model's id would, for Stepscope's own process
+const BLIND = " "; // and for the models that only blind rounds have used
 const STATES = { ready: "idle", busy: "in use" };
 
 export class Telemetry {
@@ -27,6 +28,7 @@ export class Telemetry {
   // A model on screen has its pane's colour.
   color(id) {
     if (id === APP) return "var(--faint)";
+    if (id === BLIND) return "var(--muted)";
     const pane = this.app.panes.find(({ model }) => model === id || this.app.states[model]?.id === id);
     if (pane) return `var(--pane-${pane.letter})`;
     return `var(--run-${1 + ([...id].reduce((sum, letter) => sum + letter.codePointAt(0), 0) % 7)})`;
@@ -35,9 +37,9 @@ export class Telemetry {
   show(report) {
     const since = this.since;
     this.history = [...this.history, ...report.history.filter((sample) => sample.time > since)].slice(-SECONDS);
-    const { used_bytes: used, limit_bytes: limit } = report.ram;
+    const { used_bytes: used, limit_bytes: limit, blind_bytes: blind } = report.ram;
     const models = report.resident.reduce((sum, resident) => sum + resident.rss_bytes, 0);
-    const rows = [...report.resident, { id: APP, label: "Stepscope itself", rss_bytes: used - models }];
+    const rows = [...report.resident, ...(blind ? [{ id: BLIND, label: "Players in blind tests", rss_bytes: blind }] : []), { id: APP, label: "Stepscope itself", rss_bytes: used - models - blind }];
     setText(this.part(".used"), `${format.bytes(used)} of ${format.bytes(limit)}`);
     const share = (row) => h("span", { style: `width:${(100 * row.rss_bytes) / limit}%;background:${this.color(row.id)}` });
     fill(this.part(".gauge"), rows.toReversed().map(share));
@@ -56,7 +58,7 @@ export class Telemetry {
 
   showHistory(limit) {
     if (!this.history.length) return;
-    const samples = this.history.map((sample) => ({ x: SECONDS - (this.since - sample.time), bytes: { [APP]: sample.app, ...sample.models } }));
+    const samples = this.history.map((sample) => ({ x: SECONDS - (this.since - sample.time), bytes: { [APP]: sample.app, ...sample.models, ...(sample.blind && { [BLIND]: sample.blind }) } }));
     const peak = Math.max(...samples.map(({ bytes }) => Object.values(bytes).reduce((a, b) => a + b)));
     const top = Math.min(limit, 0.25e9 * 2 ** Math.max(0, Math.ceil(Math.log2((peak * 1.1) / 0.25e9))));
     let floor = samples.map(() => 0);
@@ -84,7 +86,7 @@ export class Telemetry {
           h("span.label", { title: label }, label),
           h("span.state"),
           h("span.size"),
-          id === APP ? h("span") : h("button.link", { "aria-label": `Unload ${label}`, onclick: () => this.unload(id) }, "Unload"),
+          id === APP || id === BLIND ? h("span") : h("button.link", { "aria-label": `Unload ${label}`, onclick: () => this.unload(id) }, "Unload"),
         );
       fill(list, rows.map(item));
     });

@@ -1,12 +1,34 @@
 // One prompt and its reply, in one pane. A model's words are shown exactly as it wrote them.
 
-import { fill, h } from "./dom.js";
+import { fill, h, setText } from "./dom.js";
 import * as format from "./format.js";
 import { Words } from "./lens/words.js";
 import { term } from "./terms.js";
 
 const ENDINGS = { stop: "Finished", length: "Reached the length limit", cancelled: "Stopped" };
 const AFTER_FORK = 32; // tokens, at least, that follow one picked near the length limit
+
+// A model may answer before its check against float32 is over.
+const PENDING = "Given before the model’s check against float32 was over.";
+const FAILED = "Do not trust this: the model then failed its check against float32. Ask again, and it runs in a truer way.";
+let failed = [];
+
+function mark(element) {
+  const hasFailed = failed.includes(element.dataset.check);
+  element.className = hasFailed ? "notice" : "remark";
+  setText(element, element.dataset.subject + (hasFailed ? FAILED : PENDING));
+  return element;
+}
+
+// `ready` is the event that came with the reply.
+export const checkRemark = (ready, subject = "") => ready?.check_id && mark(h("p", { "data-check": ready.check_id, "data-subject": subject }));
+
+export const checkNotes = (ready) => (ready?.check_id ? [failed.includes(ready.check_id) ? FAILED : PENDING] : []);
+
+export function markFailedChecks(page, ids) {
+  failed = ids;
+  page.querySelectorAll("[data-check]").forEach(mark);
+}
 
 export class Turn {
   // `actions` may have: request (what was asked), onToken(index), onFork(index, id), onUndo() and onDiff().
@@ -73,6 +95,7 @@ export class Turn {
     fill(
       this.footer,
       error && h("p.notice", { role: "alert" }, error),
+      this.tokens > 0 && checkRemark(this.ready),
       this.notes.map((note) => h("p.remark", {}, note)),
       onUndo && h("p.remark", {}, "You picked the outlined token. ", h("button.link.undo", { onclick: onUndo }, "Back to the original")),
       h(

@@ -3,6 +3,7 @@
 Nothing here is trusted until its checksum agrees, so a kill or a power cut can only cost a download.
 """
 
+import errno
 import fcntl
 import os
 import re
@@ -14,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from engines.disk import spare_bytes
 from engines.experts.errands import POLL
 from engines.experts.layout import Layout, aligned
 from engines.experts.ranges import Reader
@@ -21,6 +23,7 @@ from engines.experts.skeleton import Skeleton, write_core
 
 FORMAT = 1
 SYNC_SECONDS = 2
+OWN_CAP = "own-cap"  # marks a folder whose size the owner chose, which no shared cap then removes
 Key = tuple[int, int]  # an index into the layout's layers, and an expert
 _RECORD = re.compile(r"(\d+)-(\d+)\.expert")
 OVERHEAD = 1 << 15  # bytes for the folders, the locks and the core's checksum
@@ -31,9 +34,13 @@ def folder_for(home: Path, revision: str) -> Path:
     return home / f"{FORMAT}-{revision}"
 
 
-def open_folder(folder: Path) -> None:
+def open_folder(folder: Path, has_own_cap: bool) -> None:
     """Make a revision's folder, and drop the others of its source."""
     folder.mkdir(parents=True, exist_ok=True)
+    if has_own_cap:
+        (folder / OWN_CAP).touch()
+    else:
+        (folder / OWN_CAP).unlink(missing_ok=True)
     for other in folder.parent.iterdir():
         if other != folder:
             shutil.rmtree(other, ignore_errors=True)
@@ -177,6 +184,8 @@ class Shelf:
         data, path = block[: self._layout.layers[key[0]].used_bytes], self._path(key)
         writing = path.with_suffix(".writing")
         try:
+            if spare_bytes(self._folder) < len(data):
+                raise OSError(errno.ENOSPC, "the rest of the disk is left to others")
             with writing.open("wb") as file:
                 file.write(data)
                 file.write(self._seal(key, data))

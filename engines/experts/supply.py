@@ -25,6 +25,7 @@ class Supply:
     skeleton: Skeleton
     facts: Facts
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    revision: str = ""  # tells this version of a file on a server from any other
     core: Path | None = None  # None: the worker fetches it into RAM
     folder: Path | None = None  # of the disk cache
     disk_room: int = 0  # bytes that experts may take there

@@ -73,7 +73,9 @@ class Conversation:
         tokenizer = self._tokenizer
         if self._typed:
             parts = enumerate(self._control.split(text))
-            ids = tokenizer.encode_parts([tokenizer.special[p] if at % 2 else self._shown(p) for at, p in parts if p])
+            ids = tokenizer.encode_parts(
+                [tokenizer.special[p] if at % 2 else self._shown(p) for at, p in parts if p]
+            )
         else:
             ids = tokenizer.encode(text, special=True)
         # A model's own template writes all that it wants. Ours know nothing of its BOS.

@@ -16,7 +16,9 @@ from engines.tokenizer import Tokenizer
 class Prompt:
     ids: list[int]
     end_ids: frozenset[int] = frozenset()  # empty for raw text, which runs on past the end of a document
-    separator: str | None = None  # in a conversation: what the template writes from an answer to the next question
+    separator: str | None = (
+        None  # in a conversation: what the template writes from an answer to the next question
+    )
     notes: tuple[str, ...] = ()
 
 
@@ -29,7 +31,9 @@ def build(request: Generate, tokenizer: Tokenizer, context: int) -> Prompt:
         prompt = Prompt(ids, tokenizer.end_ids, separator, notes)
     else:
         # An end-of-text that the tokenizer appends would close the very text that is to be continued.
-        ids = _opened(str(request.prompt), tokenizer) + [n for n in tokenizer.trailing if n not in tokenizer.end_ids]
+        ids = _opened(str(request.prompt), tokenizer) + [
+            n for n in tokenizer.trailing if n not in tokenizer.end_ids
+        ]
         # With nothing to continue, a model starts a new document, which follows the end of the last.
         prompt = Prompt(ids or sorted(tokenizer.end_ids)[:1])
     if not prompt.ids:
@@ -56,7 +60,10 @@ def for_scoring(request: Score, tokenizer: Tokenizer, context: int) -> tuple[lis
     """The ids to run, and the position of the first one to score. A prompt and its answer are one text."""
     after = request.after
     if after is None or (after == Generate("") and not tokenizer.leading and not tokenizer.end_ids):
-        return known_ids(request.ids, tokenizer) or [*_opened(request.text, tokenizer), *tokenizer.trailing], 1
+        return known_ids(request.ids, tokenizer) or [
+            *_opened(request.text, tokenizer),
+            *tokenizer.trailing,
+        ], 1
     if not (request.ids or after.prompt_ids):
         if conversation := _conversation(after, tokenizer):
             return conversation.with_answer(_fitted(conversation, after, context)[0], request.text)
@@ -64,7 +71,9 @@ def for_scoring(request: Score, tokenizer: Tokenizer, context: int) -> tuple[lis
             ids = _opened(prompt + request.text, tokenizer)
             return ids, max(1, shared_length(ids, _opened(prompt, tokenizer)))
     before = build(after, tokenizer, context).ids
-    return before + (known_ids(request.ids, tokenizer) or tokenizer.encode(request.text, special=True)), len(before)
+    return before + (known_ids(request.ids, tokenizer) or tokenizer.encode(request.text, special=True)), len(
+        before
+    )
 
 
 def known_ids(ids: Sequence[int], tokenizer: Tokenizer) -> list[int]:
@@ -91,7 +100,11 @@ def _opened(text: str, tokenizer: Tokenizer) -> list[int]:
 def _conversation(request: Generate, tokenizer: Tokenizer) -> Conversation | None:
     if not isinstance(request.prompt, str):
         return Conversation(request.prompt, request, tokenizer)
-    return Conversation([Message("user", request.prompt)], request, tokenizer) if request.kind == "chat" else None
+    return (
+        Conversation([Message("user", request.prompt)], request, tokenizer)
+        if request.kind == "chat"
+        else None
+    )
 
 
 def _fitted(

@@ -35,7 +35,9 @@ class Scoring:
         if request.strict and len(self.ids) - 1 > context:  # the last id is scored, but not run
             raise prompts.too_long(len(self.ids), context)
         self._next = self._start - 1  # the position of the next id to run
-        self._end = len(self.ids) - (not request.routes)  # the last id predicts nothing here, but it has experts
+        self._end = len(self.ids) - (
+            not request.routes
+        )  # the last id predicts nothing here, but it has experts
 
         header = distributions.header(tokenizer, self.ids) if request.keep or request.against else b""
         reference = distributions.Reference(request.against, header) if request.against else None

@@ -52,10 +52,16 @@ def _refuse(message: str) -> NoReturn:
 
 
 def _to_json(
-    value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
+    value: Any,
+    ensure_ascii: bool = False,
+    indent: Any = None,
+    separators: Any = None,
+    sort_keys: bool = False,
 ) -> str:
     """Jinja's own filter escapes HTML."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
+    return json.dumps(
+        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+    )
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -105,7 +111,9 @@ def _compile(source: str) -> Template:
     return environment.from_string(source)
 
 
-def render(template: str, messages: Sequence[Message], tokenizer: Tokenizer, *, to_answer: bool = True) -> str:
+def render(
+    template: str, messages: Sequence[Message], tokenizer: Tokenizer, *, to_answer: bool = True
+) -> str:
     """The conversation as the model reads it; with `to_answer`, up to where its next answer begins."""
     try:
         parts = _compile(BUILT_IN.get(template, template)).generate(

@@ -1,5 +1,7 @@
 """A model that the owner's own code loads. That code runs only in the runtime; here the files are sized."""
 
+import ast
+from contextlib import suppress
 from pathlib import Path
 
 from engines.errors import ModelError
@@ -33,6 +35,23 @@ def open_custom(source: Source) -> Headers | None:
     )
     tokenizer = find_tokenizer(source.folder, code.parent)
     return Headers(facts, Custom(code, function, path), tensors, (*files, code), tokenizer=tokenizer)
+
+
+def imported_by(file: Path) -> set[Path]:
+    """A loader, and the modules beside it that it imports."""
+    found, waiting = {file}, [file]
+    for module in waiting:
+        with suppress(SyntaxError, ValueError, OSError):  # running it will say so
+            nodes = list(ast.walk(ast.parse(module.read_bytes())))
+            names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+            for node in nodes:
+                if isinstance(node, ast.ImportFrom):
+                    names += [node.module] if node.module else [alias.name for alias in node.names]
+            for top in {name.partition(".")[0] for name in names}:
+                near = [file.with_name(f"{top}.py"), *file.with_name(top).rglob("*.py")]
+                waiting += [path for path in near if path.is_file() and path not in found]
+                found.update(waiting)
+    return found
 
 
 READER = open_custom

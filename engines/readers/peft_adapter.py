@@ -6,7 +6,7 @@ from pathlib import Path
 
 from engines.errors import ModelError
 from engines.readers.checkpoint import Headers, Peft, Transformers
-from engines.readers.source import Source, totals
+from engines.readers.source import ADAPTER_WEIGHTS, Source, totals
 from engines.readers.tensors import Tensor
 from engines.readers.trainer_state import trainer_progress
 from engines.readers.transformers_folder import has_weights, load_weights_file, open_transformers
@@ -14,7 +14,6 @@ from engines.spec import Facts, ModelSpec
 from engines.tokenizers import find_tokenizer
 from engines.tokenizers.files import read_json
 
-_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 _TABLE = re.compile(r"\.(embed_tokens|embed_in|wte|lm_head)(\.token_adapter)?(\.base_layer)?\.weight$")
 # These take something out of the base before training that a later load cannot work out again: it came
 # from random numbers, or from the training data.
@@ -23,7 +22,7 @@ _UNREPEATABLE = re.compile(r"pissa_niter_.*|corda|astra|lora_ga")
 
 def open_peft(source: Source) -> Headers | None:
     folder, config_path = source.folder, source.folder / "adapter_config.json"
-    named = source.path.name in _WEIGHTS
+    named = source.path.name in ADAPTER_WEIGHTS
     if not named and not (source.path in (folder, config_path) and config_path.is_file()):
         return None
     config = read_json(config_path)
@@ -77,10 +76,10 @@ def open_peft(source: Source) -> Headers | None:
 
 
 def _weights_file(folder: Path) -> Path:
-    for name in _WEIGHTS:
+    for name in ADAPTER_WEIGHTS:
         if (folder / name).is_file():
             return folder / name
-    raise ModelError(f"{folder} has no {_WEIGHTS[0]}. Wait until it is written, or copy it there.")
+    raise ModelError(f"{folder} has no {ADAPTER_WEIGHTS[0]}. Wait until it is written, or copy it there.")
 
 
 def _tensors_in(folder: Path) -> dict[str, Tensor]:
@@ -91,7 +90,10 @@ def _names(base: str | None, folder: Path) -> bool:
     """Whether a base's name is this very folder, or the Hub repository that it is a snapshot of."""
     if not base:
         return False
-    return Path(base).resolve() == folder.resolve() or folder.parent.parent.name == f"models--{base.replace('/', '--')}"
+    return (
+        Path(base).resolve() == folder.resolve()
+        or folder.parent.parent.name == f"models--{base.replace('/', '--')}"
+    )
 
 
 def _base_name(name: object, folder: Path) -> str | None:

@@ -18,6 +18,27 @@ from engines.spec import ModelSpec
 from engines.tokenizers.inert import Inert, fields
 
 MAX_LAYERS = 1024
+# The names that transformers, PEFT and the trainers that we know give to a checkpoint's files.
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer.model",
+    "vocab.json",
+    "vocab.txt",
+    "tokenizer.pkl",
+    "meta.pkl",
+)
+TOKENIZER_EXTRAS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt")
+CHAT_TEMPLATES = ("chat_template.jinja", "chat_template.json")
+CONFIGS = ("config.json", "adapter_config.json")
+SIDE_FILES = (*CONFIGS, "generation_config.json", *TOKENIZER_FILES, *TOKENIZER_EXTRAS, *CHAT_TEMPLATES)
+ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+MODEL_WEIGHTS = (  # in transformers' order of preference
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+WEIGHTS_FILES = (*MODEL_WEIGHTS, *ADAPTER_WEIGHTS)  # a whole model beside its adapter has that merged into it
 
 _WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+|(?<=\.)_orig_mod\.")  # of DDP and torch.compile
 _STATE_KEYS = ("model", "model_state_dict", "state_dict", "model_state")

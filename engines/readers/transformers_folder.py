@@ -9,7 +9,7 @@ from engines.errors import ModelError
 from engines.readers.checkpoint import Headers, Transformers
 from engines.readers.own_code import find_code, without_code
 from engines.readers.safetensors_file import load_safetensors
-from engines.readers.source import MAX_LAYERS, Source, listed, totals, weights_in
+from engines.readers.source import MAX_LAYERS, MODEL_WEIGHTS, Source, listed, totals, weights_in
 from engines.readers.tensors import Tensor
 from engines.readers.torch_file import load_torch
 from engines.readers.trainer_state import trainer_progress
@@ -18,12 +18,6 @@ from engines.tokenizers import find_tokenizer
 from engines.tokenizers.files import read_json, reading
 from engines.tokenizers.inert import fields
 
-_WEIGHTS = (  # in transformers' order of preference
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-)
 _SCALING_SHOWS = 512  # positions; a scaled rotation moves the slow waves, which a short text hardly turns
 _SHARD = re.compile(r"(.*)-\d+-of-\d+(\.safetensors|\.bin)")
 # Constants that older versions saved beside the weights, and that every version computes anew.
@@ -34,7 +28,9 @@ def open_transformers(source: Source) -> Headers | None:
     path, folder, spec = source.path, source.folder, source.spec
     if spec.trust_remote_code and path.is_file():  # such a model's weights are often in checkpoints/
         folder = next((f for f in (folder, folder.parent) if (f / "config.json").is_file()), folder)
-    named = path.suffix == ".safetensors" or path.name.startswith("pytorch_model") or path.name in _WEIGHTS
+    named = (
+        path.suffix == ".safetensors" or path.name.startswith("pytorch_model") or path.name in MODEL_WEIGHTS
+    )
     named = named or (spec.trust_remote_code and bool(source.weights))
     if not (folder / "config.json").is_file() or not (named or path in (folder, folder / "config.json")):
         return None
@@ -59,7 +55,9 @@ def open_transformers(source: Source) -> Headers | None:
         tensors = {name: t for name, t in tensors.items() if code or not is_constant(name, t.shape)}
         if not tensors:
             raise ModelError(f"{files[0]} holds no tensors. Save the model again.")
-        facts = replace(facts, **totals(tensors), **trainer_progress(folder, lambda f: _weights(_default_weights(f))[0]))
+        facts = replace(
+            facts, **totals(tensors), **trainer_progress(folder, lambda f: _weights(_default_weights(f))[0])
+        )
     if (folder / "adapter_config.json").is_file():
         notes += ("Its folder also holds an adapter, which is taken to be merged into these weights.",)
     files = [folder / "config.json", *files, *(sorted(code.folder.glob("*.py")) if code else ())]
@@ -77,7 +75,7 @@ def load_weights_file(path: Path) -> dict[str, Tensor]:
 
 
 def _default_weights(folder: Path) -> Path:
-    for name in _WEIGHTS:
+    for name in MODEL_WEIGHTS:
         if (folder / name).is_file():
             return folder / name
     raise ModelError(
@@ -150,7 +148,7 @@ def _changes_at(text: dict[str, Any]) -> tuple[int, ...]:
 
 
 def has_weights(folder: Path) -> bool:
-    return (folder / "config.json").is_file() and any((folder / name).is_file() for name in _WEIGHTS)
+    return (folder / "config.json").is_file() and any((folder / name).is_file() for name in MODEL_WEIGHTS)
 
 
 READER = open_transformers

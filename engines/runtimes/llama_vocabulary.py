@@ -31,7 +31,8 @@ class LlamaVocabulary(Tokenizer):
         self.end_ids = frozenset(i for i in (*control, eos) if i >= 0 and llama.llama_vocab_is_eog(vocab, i))
         self.special = {text: i for i in control if (text := self._text(i))}
         named = {"bos_token": bos, "eos_token": eos} | {
-            f"{role}_token": int(metadata.get(f"tokenizer.ggml.{key}_token_id", -1)) for role, key in _ROLES.items()
+            f"{role}_token": int(metadata.get(f"tokenizer.ggml.{key}_token_id", -1))
+            for role, key in _ROLES.items()
         }
         self.variables = {name: self._text(n) for name, n in named.items() if 0 <= n < self.size}
         self.chat_template = template.decode() if template else None

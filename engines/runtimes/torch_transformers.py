@@ -174,7 +174,9 @@ class TransformersModel:
 class ReferenceModel(TransformersModel):
     """What a check compares with: one plain pass over the announced text, with none of our caches or chunks."""
 
-    _logits: tuple[Sequence[int], int, torch.Tensor] | None = None  # the text, the first row's position, the rows
+    _logits: tuple[Sequence[int], int, torch.Tensor] | None = (
+        None  # the text, the first row's position, the rows
+    )
 
     def _run(self, chunk: Chunk, before: Sequence[int]) -> torch.Tensor:
         text, end = self.texts[chunk.slot], len(before) + len(chunk.ids)

@@ -48,12 +48,16 @@ class LongRope:
         self._is_long = mode
         yield
 
-    def _rotations(self, forward: Callable[..., Any], x: Any, position_ids: Any, *more: Any, **named: Any) -> Any:
+    def _rotations(
+        self, forward: Callable[..., Any], x: Any, position_ids: Any, *more: Any, **named: Any
+    ) -> Any:
         """transformers chooses by the highest position that it is shown, so it is shown one more."""
         if not self._is_long:
             return forward(x, position_ids, *more, **named)
         far = torch.full_like(position_ids[..., :1], self._original)
-        return tuple(table[..., :-1, :] for table in forward(x, torch.cat([position_ids, far], -1), *more, **named))
+        return tuple(
+            table[..., :-1, :] for table in forward(x, torch.cat([position_ids, far], -1), *more, **named)
+        )
 
 
 class ActivatedLora:
@@ -65,7 +69,9 @@ class ActivatedLora:
 
     def mode(self, text: Sequence[int], length: int) -> int | None:
         size = len(self._invocation)
-        return max((at for at in range(len(text)) if list(text[at : at + size]) == self._invocation), default=None)
+        return max(
+            (at for at in range(len(text)) if list(text[at : at + size]) == self._invocation), default=None
+        )
 
     def applied(self, mode: int | None, end: int, count: int) -> AbstractContextManager[None]:
         offset = min(end - mode, count) if mode is not None and mode < end else None

@@ -50,7 +50,9 @@ _READ_BY_TRANSFORMERS = (
 def class_of(settings: Settings, folder: Path) -> str | None:
     """The class that AutoTokenizer would pick, or None where only it can tell."""
     config = optional_json(folder / "config.json")
-    declared = str(settings.get("tokenizer_class") or config.get("tokenizer_class") or "").removesuffix("Fast")
+    declared = str(settings.get("tokenizer_class") or config.get("tokenizer_class") or "").removesuffix(
+        "Fast"
+    )
     declared = AS_SAVED if declared == "PreTrainedTokenizer" else declared
     model_type = str(config.get("model_type") or "")
     if model_type not in _CLASS_OF_MODEL:
@@ -99,7 +101,9 @@ def _llama(backend: tokenizers.Tokenizer, settings: Settings) -> None:
     spaced = "always" if settings.get("legacy") else "first"
     scheme = "never" if settings.get("add_prefix_space") is False else spaced
     backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
-    backend.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()])
+    backend.decoder = decoders.Sequence(
+        [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    )
 
 
 _RULES: dict[str, Callable[[tokenizers.Tokenizer, Settings], None]] = {

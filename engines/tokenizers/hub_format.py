@@ -171,7 +171,10 @@ def _add_tokens(
     for n, entry in settings["added_tokens_decoder"].items():
         text, flags = entry["content"], {flag: entry[flag] for flag in _FLAGS if flag in entry}
         if flags or text not in tokens:
-            tokens[text] = int(n), AddedToken(text, special=bool(entry.get("special")) or text in control, **flags)
+            tokens[text] = (
+                int(n),
+                AddedToken(text, special=bool(entry.get("special")) or text in control, **flags),
+            )
     ordered = [token for _, token in sorted(tokens.values(), key=lambda item: item[0])]
     backend.add_tokens([_like(t, t.content, special=t.special or t.content in control) for t in ordered])
     backend.add_special_tokens([text for text in control if text and text not in tokens])

@@ -18,12 +18,17 @@ class Inert:
     args: tuple[Any, ...] = ()
     state: Any = None
     entries: dict[Any, Any]  # of a dict subclass
+    items: list[Any]  # of a list subclass
+    was_called = False  # rather than made by `__new__` alone
 
     def __new__(cls, *args: Any, **_: Any) -> "Inert":
         self = object.__new__(cls if isinstance(cls, type) else Inert)  # a nested class is a call's result
         self.args = args
-        self.entries = {}
+        self.entries, self.items = {}, []
         return self
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        self.was_called = True
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.entries[key] = value
@@ -32,9 +37,12 @@ class Inert:
         return Inert(*args)
 
     def append(self, item: Any) -> None:
-        """No checkpoint keeps anything that we need in a subclass of list."""
+        self.items.append(item)
 
-    extend = add = append
+    def extend(self, items: Iterable[Any]) -> None:
+        self.items.extend(items)
+
+    add = append
 
 
 def fields(value: Any) -> dict[Any, Any]:

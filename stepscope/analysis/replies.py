@@ -21,6 +21,11 @@ def is_unspaced(character: str) -> bool:
     return unicodedata.name(character, "").startswith(_UNSPACED)
 
 
+def length_in_words(text: str) -> float:
+    """Two characters count as a word where there are no spaces."""
+    return len(text.split()) + sum(map(is_unspaced, text)) / 2
+
+
 def matches(reply: str, expected: str, *, runs_on: bool) -> bool:
     """Case, spacing and closing punctuation aside. A reply that `runs_on` need only begin with the answer."""
     wanted, said = _bare(expected), _normal(reply)

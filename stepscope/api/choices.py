@@ -14,7 +14,7 @@ from stepscope.api.openai_requests import Order
 from stepscope.api.wire import UPDATE_SECONDS, error_of
 from stepscope.service import Service
 
-AT_ONCE = 4  # choices; a model decodes this many together, and a long batch leaves room for other visitors
+AT_ONCE = 3  # choices; a model decodes four together, and one place is left for other visitors
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,10 @@ class Choices:
                         pieces += self._absorb(first + lane, event)
                     yield pieces
 
+    @property
+    def ready(self) -> Ready | None:
+        return self._ready
+
     def usage(self) -> dict[str, int]:
         prompt, reply = sum(self._prompt_tokens[:: self._order.n]), sum(self._reply_tokens)
         return {"prompt_tokens": prompt, "completion_tokens": reply, "total_tokens": prompt + reply}
@@ -106,6 +110,7 @@ class Choices:
             "tokens_per_second": self._speed or overall,
             "runtime": self._ready and self._ready.runtime,
             "precision": self._ready and self._ready.precision,
+            "check": self._ready and self._ready.check,
             "notes": list(self._notes),
             "seed": self._order.requests[0].sampling.seed,
         }
@@ -133,7 +138,7 @@ class Choices:
 
     def _absorb(self, choice: int, event: Event) -> Iterator[Piece]:
         order = self._order
-        if isinstance(event, Started | Done):
+        if isinstance(event, Started | Done) or (isinstance(event, Ready) and event.check_id):
             self._notes |= dict.fromkeys(event.notes)
         match event:
             case Token() if not order.prompt_only:
@@ -174,8 +179,8 @@ class Choices:
                 raise PromptError(scored.message)
             return Piece(choice, text, (Measured(started.prompt.encode()),), opens=True)
         others = scored.alternatives or [()] * len(scored.logprobs)
-        rest = map(Measured, scored.pieces[1:], scored.logprobs, others)
-        return Piece(choice, text, (Measured(scored.pieces[0]), *rest), opens=True)
+        rest = map(Measured, scored.pieces[scored.start :], scored.logprobs, others)
+        return Piece(choice, text, (*map(Measured, scored.pieces[: scored.start]), *rest), opens=True)
 
 
 def _is_cancelled(event: Event) -> bool:

@@ -1,9 +1,14 @@
-"""What every request on the port passes first, Gradio's own included: closed routes, and limits on its body."""
+"""What every request on the port passes first, Gradio's own included: its host, closed routes, and its body."""
 
+import asyncio
+import ipaddress
 import json
 import logging
 import re
 import time
+from collections.abc import Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -18,6 +23,8 @@ from stepscope.web import MAX_BODY
 log = logging.getLogger("stepscope.requests")
 
 MAX_NESTING = 32
+BODY_SECONDS = 10  # for a body to arrive, and then as long as it takes at the slowest speed
+SLOWEST = 50_000  # bytes a second
 # Gradio also brings routes that read, upload and proxy files, or edit code. A list of what we use keeps
 # them shut, and those of its next version too.
 _OPEN = re.compile(
@@ -28,7 +35,7 @@ _OPEN = re.compile(
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 
-class _Refused(Exception):
+class Refused(Exception):
     """With a status and a message."""
 
 
@@ -39,25 +46,31 @@ def nesting(text: bytes) -> int:
     return int(np.cumsum(np.where(np.isin(brackets, list(b"[{")), 1, -1)).max(initial=0))
 
 
-async def _checked_body(headers: Headers, receive: Receive) -> bytes:
-    too_large = _Refused(413, f"That request is too large: the limit is {show_bytes(MAX_BODY)}.")
-    if int(headers.get("content-length", 0)) > MAX_BODY:
+async def checked_body(headers: Headers, receive: Receive, limit: int = MAX_BODY) -> bytes:
+    too_large = Refused(413, f"That request is too large: the limit is {show_bytes(limit)}.")
+    if int(headers.get("content-length", 0)) > limit:
         raise too_large
-    body, more = bytearray(), True
+    body, more, due = bytearray(), True, asyncio.get_running_loop().time() + BODY_SECONDS
     while more:
-        message = await receive()
+        try:
+            async with asyncio.timeout_at(due + len(body) / SLOWEST):
+                message = await receive()
+        except TimeoutError:
+            raise Refused(
+                408, "That request's body did not arrive in time.", {"Connection": "close"}
+            ) from None
         if message["type"] == "http.disconnect":
             raise ClientDisconnect
         body += message.get("body", b"")
         more = message.get("more_body", False)
-        if len(body) > MAX_BODY:
+        if len(body) > limit:
             raise too_large
     try:  # a file from PowerShell has a BOM, or is UTF-16
         text = body.decode(json.detect_encoding(body)).encode()
     except UnicodeError:
-        raise _Refused(400, "That request is not valid text. Send it as UTF-8.") from None
+        raise Refused(400, "That request is not valid text. Send it as UTF-8.") from None
     if text.count(b"[") + text.count(b"{") > MAX_NESTING and nesting(text) > MAX_NESTING:
-        raise _Refused(400, f"That request is nested too deeply: the limit is {MAX_NESTING} levels.")
+        raise Refused(400, f"That request is nested too deeply: the limit is {MAX_NESTING} levels.")
     return text
 
 
@@ -66,14 +79,14 @@ def _refuse_files(body: bytes) -> None:
 
     def look(fields: dict[str, Any]) -> None:
         if fields.get("_type") == "gradio.FileData":
-            raise _Refused(
+            raise Refused(
                 400, "No endpoint takes a file. Name a checkpoint by its id, and send text as text."
             )
 
     try:
         json.loads(body or "{}", object_hook=look)
     except ValueError:
-        raise _Refused(400, "That request is not valid JSON.") from None
+        raise Refused(400, "That request is not valid JSON.") from None
 
 
 def _replaying(body: bytes, receive: Receive) -> Receive:
@@ -99,16 +112,36 @@ class Guard:
         is_upload = headers.get("content-type", "").startswith("application/octet-stream")
         try:
             if path not in self._paths and not _OPEN.fullmatch(path):
-                raise _Refused(404, "There is no such route.")
+                raise Refused(404, "There is no such route.")
             # The page's uploads are read as a stream, each under its own limit.
             if scope["method"] not in ("GET", "HEAD") and not (is_upload and path.startswith("/page/")):
-                body = await _checked_body(headers, receive)
+                body = await checked_body(headers, receive)
                 if path.startswith("/gradio_api/"):
                     _refuse_files(body)
                 receive = _replaying(body, receive)
-        except _Refused as refused:
+        except Refused as refused:
             return await refusal(path, *refused.args)(scope, receive, send)
         return await self._app(scope, receive, send)
+
+
+class HostCheck:
+    """For a server on loopback, which a page elsewhere could reach by pointing its own name at 127.0.0.1."""
+
+    def __init__(self, app: ASGIApp, allowed: Sequence[str]) -> None:
+        self._app = app
+        self._allowed = ("localhost", "*.localhost", *allowed)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or self._admits(Headers(scope=scope).get("host", "localhost")):
+            return await self._app(scope, receive, send)
+        message = "This server does not answer to that host name. The owner can add it with --allowed-hosts."
+        return await refusal(scope["path"], 400, message, {"Connection": "close"})(scope, receive, send)
+
+    def _admits(self, host: str) -> bool:
+        name = re.sub(r":\d+$", "", host).lower().removesuffix(".")
+        with suppress(ValueError):
+            return bool(ipaddress.ip_address(name.strip("[]")))
+        return any(fnmatchcase(name, pattern) for pattern in self._allowed)
 
 
 class Journal:

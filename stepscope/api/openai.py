@@ -62,8 +62,8 @@ class _Routes:
     def telemetry(self, request: Request) -> Response:
         service = self._service
         entry = service.entry(name) if (name := request.query_params.get("model")) else None
-        found = [reports.states(service).get(entry.id)] if entry else service.pool.residents()
-        resident = max((r for r in found if r and r.ready), key=lambda r: r.last_used, default=None)
+        found = [reports.states(service).get(entry.id)] if entry else service.pool.visible()
+        resident = max((r for r in found if r and r.ready), key=lambda r: r.last_seen or 0, default=None)
         if resident is None or resident.ready is None:
             what = f"{entry.id} is not" if entry else "No model is"
             message = f"{what} loaded here, so there is nothing to measure. Send a request, or POST /load."
@@ -74,6 +74,7 @@ class _Routes:
             "device": ready.device,
             "runtime": ready.runtime,
             "precision": ready.precision,
+            "check": ready.check,
             "context": ready.context,
             "vocab_size": ready.vocab_size,
             "num_layers": resident.facts and resident.facts.layers,
@@ -86,10 +87,15 @@ class _Routes:
         return about | {"object": "model", "created": self._started, "owned_by": entry.run}
 
     async def _answer(self, request: Request, order: Order) -> Response:
-        reply = Reply(order, Choices(self._service, order, visitor_of(request)))
+        choices = Choices(self._service, order, visitor_of(request))
+        reply = Reply(order, choices)
         if order.stream:
-            return await wire.streamed(request, reply.events(), "text/event-stream")
-        return wire.Json(await wire.while_connected(request, reply.whole()))
+            response = await wire.streamed(request, reply.events(), "text/event-stream")
+        else:
+            response = Response(
+                await wire.while_connected(request, reply.whole()), media_type="application/json"
+            )
+        return wire.with_check(response, choices.ready)
 
 
 def routes(service: Service) -> list[BaseRoute]:

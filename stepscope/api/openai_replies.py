@@ -1,7 +1,9 @@
 """The pieces of a reply in OpenAI's JSON, whole or as a stream."""
 
+import json
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
@@ -51,20 +53,26 @@ class Reply:
             "model": order.entry.id,
         }
 
-    async def whole(self) -> Json:
-        heard: list[list[Piece]] = [[] for _ in self._order.requests]
+    async def whole(self) -> str:
+        """As JSON. Each choice is written as soon as it ends, since its objects are ten times its text."""
+        heard: defaultdict[int, list[Piece]] = defaultdict(list)
+        written = [""] * len(self._order.requests)
         async with aclosing(self._choices.pieces()) as batches:
             async for pieces in batches:
                 for piece in pieces:
                     heard[piece.choice].append(piece)
-        choices = []
-        for index, pieces in enumerate(heard):
-            text, tokens = "".join(p.text for p in pieces), tuple(t for p in pieces for t in p.tokens)
-            message = {"message": {"role": "assistant", "content": text, "refusal": None}}
-            choice = self._choice(message if self._order.is_chat else {"text": text}, index, tokens)
-            choices.append(choice | {"finish_reason": pieces[-1].finish_reason})
-        totals = {"usage": self._choices.usage(), "telemetry": self._choices.telemetry()}
-        return self._head | {"choices": choices} | totals
+                    if piece.finish_reason:
+                        written[piece.choice] = json.dumps(
+                            self._finished(heard.pop(piece.choice)), allow_nan=False
+                        )
+        rest = self._head | {"usage": self._choices.usage(), "telemetry": self._choices.telemetry()}
+        return f'{{"choices": [{", ".join(written)}], {json.dumps(rest, allow_nan=False)[1:]}'
+
+    def _finished(self, pieces: list[Piece]) -> Json:
+        text, tokens = "".join(p.text for p in pieces), tuple(t for p in pieces for t in p.tokens)
+        message = {"message": {"role": "assistant", "content": text, "refusal": None}}
+        choice = self._choice(message if self._order.is_chat else {"text": text}, pieces[0].choice, tokens)
+        return choice | {"finish_reason": pieces[-1].finish_reason}
 
     async def events(self) -> AsyncGenerator[str]:
         """An event for each token, and one write for all that came together."""

@@ -13,6 +13,7 @@ from stepscope.service.requests import MAX_CHARACTERS, MAX_TOKENS
 
 MAX_CHOICES = 128  # prompts times `n`
 MAX_ALTERNATIVES = 20
+MAX_PROBABILITIES = 250_000  # in one call's reply
 CHAT_TOKENS = 512  # OpenAI's default is the whole context, which on two cores is minutes
 COMPLETION_TOKENS = 16  # OpenAI's own
 
@@ -96,6 +97,7 @@ def chat_order(service: Service, body: ChatBody) -> Order:
     settings = _settings(body, body.max_completion_tokens or body.max_tokens)
     request = service.request_for(make_ask(entry.id, messages, settings, seed=new_seed()))
     requests = _choices(entry, [request], body.n, body.top_logprobs if body.logprobs else None)
+    _limit_probabilities(requests, echo=False)
     return Order(entry, requests, body.n, body.stream, bool(body.stream_options.include_usage), is_chat=True)
 
 
@@ -111,6 +113,7 @@ def completion_order(service: Service, body: CompletionBody) -> Order:
     if entry.remote and any(request.prompt_ids for request in requests):
         raise Unsupported("prompt", f"{entry.id} runs on another server, so send it text and not token ids.")
     requests = _choices(entry, requests, body.n, body.logprobs)
+    _limit_probabilities(requests, body.echo)
     usage = bool(body.stream_options.include_usage)
     return Order(entry, requests, body.n, body.stream, usage, False, body.echo, not body.max_tokens)
 
@@ -142,6 +145,21 @@ def _choices(entry: Entry, requests: list[Generate], n: int, alternatives: int |
             sampling = replace(request.sampling, seed=(seed + offset) % 2**64 if offset else seed)
             choices.append(replace(request, sampling=sampling, alternatives=alternatives, strict=True))
     return choices
+
+
+def _limit_probabilities(requests: list[Generate], echo: bool) -> None:
+    """An echoed text is counted at a token for every two bytes."""
+    total = sum(
+        (r.sampling.max_tokens + echo * (len(r.prompt_ids) or len(str(r.prompt).encode()) // 2))
+        * (1 + r.alternatives)
+        for r in requests
+        if r.alternatives is not None
+    )
+    if total > MAX_PROBABILITIES:
+        raise UserError(
+            f"That asks for up to {total:,} probabilities, and the limit is {MAX_PROBABILITIES:,} in one call. "
+            "Lower n, max_tokens or the number of logprobs, or send fewer prompts."
+        )
 
 
 def _message(message: dict[str, Any], place: int) -> dict[str, Any]:

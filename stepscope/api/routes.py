@@ -56,11 +56,13 @@ def _file(entry: Entry) -> str | None:
     return source.name if isinstance(source, Url) else PurePosixPath(str(source)).name
 
 
-async def _texts(stream: Stream) -> AsyncGenerator[list[str]]:
+async def _texts(request: Request, stream: Stream) -> AsyncGenerator[list[str]]:
     """Each token's text, from the moment that the model has accepted the prompt."""
     async with aclosing(stream.async_batches(wire.UPDATE_SECONDS)) as batches:
         async for batch in batches:
             events = [event for _, event in batch]
+            for ready in (event for event in events if isinstance(event, Ready)):
+                request.state.ready = ready
             texts = [event.text for event in events if isinstance(event, Token | Done) and event.text]
             last = events[-1] if events else None
             failed = isinstance(last, Failed) or (
@@ -71,6 +73,11 @@ async def _texts(stream: Stream) -> AsyncGenerator[list[str]]:
             if failed:
                 assert isinstance(last, Failed | Done)
                 raise wire.error_of(last)
+
+
+async def _reply(request: Request, parts: AsyncGenerator[str], media_type: str) -> Response:
+    response = await wire.streamed(request, parts, media_type)
+    return wire.with_check(response, getattr(request.state, "ready", None))
 
 
 def _progress(progress: Progress) -> dict[str, Any]:
@@ -129,7 +136,7 @@ class _Routes:
                 async for texts in parts:
                     yield "".join(texts)
 
-        return await wire.streamed(request, text(), "text/plain")
+        return await _reply(request, text(), "text/plain")
 
     async def nanochat(self, request: Request) -> Response:
         body = await wire.read(request, _Nanochat)
@@ -155,13 +162,13 @@ class _Routes:
             else:
                 yield wire.event({"done": True})
 
-        return await wire.streamed(request, events(), SSE)
+        return await _reply(request, events(), SSE)
 
     def _ask(
         self, request: Request, body: _Model, prompt: Any, settings: dict[str, Any]
     ) -> AsyncGenerator[list[str]]:
         ask = make_ask(self._service.entry(body.model).id, prompt, settings, seed=new_seed())
-        return _texts(self._service.compare([ask], visitor_of(request)))
+        return _texts(request, self._service.compare([ask], visitor_of(request)))
 
     async def _loading(self, entry: Entry, visitor: str) -> AsyncGenerator[dict[str, Any]]:
         cached = await run_in_threadpool(self._service.catalog.is_local, entry) and not entry.remote
@@ -174,7 +181,12 @@ class _Routes:
                     if isinstance(event, Progress):
                         yield _progress(event)
                     elif isinstance(event, Ready):
-                        yield {"status": "ready", "runtime": event.runtime, "precision": event.precision}
+                        yield {
+                            "status": "ready",
+                            "runtime": event.runtime,
+                            "precision": event.precision,
+                            "check": event.check,
+                        }
                     elif isinstance(event, Failed | Done):
                         yield {"status": "error", "message": str(wire.error_of(event))}
 

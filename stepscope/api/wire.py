@@ -13,7 +13,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from engines.errors import Busy, ModelError, PromptError, UserError
-from engines.events import Done, Failed
+from engines.events import Done, Failed, Ready
 from stepscope.service.requests import explain
 
 log = logging.getLogger(__name__)
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 Body = TypeVar("Body", bound=BaseModel)
 Result = TypeVar("Result")
 UPDATE_SECONDS = 0.08
+CHECK_HEADER = "X-Stepscope-Check"
 CLIENT_LEFT = 499  # nginx's status for it; only the log sees it
 
 
@@ -34,6 +35,13 @@ class Json(Response):
 def event(data: Mapping[str, Any]) -> str:
     """A server-sent event. It is ASCII, since some clients also end a line at U+2028."""
     return f"data: {json.dumps(data)}\n\n"
+
+
+def with_check(response: Response, ready: Ready | None) -> Response:
+    """For replies whose body has no place to say that the model is still being checked."""
+    if ready and ready.check:
+        response.headers[CHECK_HEADER] = ready.check
+    return response
 
 
 def error_of(last: Failed | Done) -> UserError:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from engines.errors import UserError
 from engines.events import Progress
+from engines.identity import Identity, stamp_of
 from engines.spec import Facts, ModelSpec
-from stepscope.catalog import layouts
+from stepscope.catalog import layouts, order
 from stepscope.catalog.conflicts import refuse_conflict
 from stepscope.catalog.discovery import Discovery
 from stepscope.catalog.disk import Disk
@@ -43,6 +44,7 @@ class Catalog:
         options: Mapping[str, str] | None = None,
         disk: int | None = None,
         default_model: str | None = None,
+        wait: bool = False,
     ) -> None:
         self._stated = registry = registry or Registry(runs=())
         self._lock = threading.RLock()  # never held across the network or a long read
@@ -60,13 +62,13 @@ class Catalog:
         self._disk = Disk(home, disk or registry.disk)
         self._fetcher = Fetcher(home, self._disk, inspector)
         self._logs = Logs(home, self._fetcher)
-        self._twins = Twins(home / "fingerprints" / "v1", self._fetcher.listings)
+        self._twins = Twins(self._disk.conversions, self._fetcher.listings)
         self._builder = Builder(self._fetcher, inspector, self._logs)
         names = (name for run in registry.runs for e in run.checkpoints for name in (e.id, *e.aliases))
         run_ids = Ids(run.id for run in registry.runs)
         self._discovery = Discovery(self._fetcher, inspector, self._logs, Ids(names), run_ids)
         self._offer = Offer(registry, parse_options(options or {}), self._discovery, bool(sources))
-        self._offer.put_first(sources)
+        self._offer.put_first(sources, wait)
         if default_model:  # naming it is opting in to it
             self._offer.ask_for(default_model)
         self._snapshot = Snapshot(registry, {}, {}, ())
@@ -89,6 +91,11 @@ class Catalog:
         return list(dict.fromkeys([*searches, *self._snapshot.problems, *failures]))
 
     @property
+    def is_waiting(self) -> bool:
+        """Whether the owner's sources have yet to save their first checkpoint."""
+        return self._offer.is_waiting()
+
+    @property
     def fetcher(self) -> Fetcher:
         return self._fetcher
 
@@ -96,8 +103,15 @@ class Catalog:
     def native_folder(self) -> Path:
         return self._disk.native_folder
 
-    def make_room(self, size: int) -> None:
-        self._disk.make_room(size, "Converting the model", self.native_folder)
+    def make_room(self, entry: Entry, size: int) -> None:
+        """For its conversion. A run on this machine may be about to save another checkpoint as large."""
+        source = parse_source(entry.source)
+        saved = [*source.glob("*"), source] if isinstance(source, Path) else []
+        leaving = sum(size for _, size, *_ in stamp_of(*saved))
+        self._disk.make_room(size, "Converting the model", self.native_folder, leaving)
+
+    def tidy(self) -> None:
+        self._disk.tidy()
 
     def get(self, name: str) -> Entry:
         """By id or alias. The name may come from a visitor, so it is never taken for a path."""
@@ -120,6 +134,13 @@ class Catalog:
             ids = self._offer.add(source, single)
         self._learn(set(ids))
         return [self.get(name) for name in ids]
+
+    def ranks(self) -> dict[str, int]:
+        """Each checkpoint's place in training order, over all runs."""
+        return order.ranks(self.registry, self._builder.specs(), self._offer.given())
+
+    def in_training_order(self, entries: Sequence[Entry]) -> list[Entry]:
+        return order.in_training_order(entries, self.registry, self._builder.specs())
 
     def key(self, entry: Entry) -> str:
         """Equal for entries that one resident copy can serve."""
@@ -213,8 +234,8 @@ class Catalog:
             self._hashed = version
             self._publish()
 
-    def fingerprint(self, spec: ModelSpec) -> str:
-        return self._twins.fingerprint(spec)
+    def identify(self, spec: ModelSpec) -> Identity:
+        return Identity(spec, self._disk.conversions)
 
     def refresh(self) -> None:
         """Look once at every served folder, local checkpoint and log."""
@@ -224,6 +245,7 @@ class Catalog:
                     slot.look_again(self._discovery)
         self._learn(None)
         self._logs.forget_unused()
+        self._disk.tidy()
 
     def start(self) -> None:
         self._watcher.start()

@@ -15,10 +15,16 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from engines.disk import spare_bytes, write_whole
+from engines.errors import UserError
+from engines.experts import shelf
+from engines.ladder import orphans
 from stepscope.catalog.errors import DiskFull
-from stepscope.catalog.files import write_whole
 from stepscope.catalog.transfer import Transfer, partial_of, writing
 from stepscope.units import show_bytes
+
+CACHE_BYTES = 10_000_000_000  # for conversions and experts where no cap is set; less on a small disk
+CACHE_SHARE = 0.25  # of the room that they could take
 
 
 @dataclass(frozen=True)
@@ -44,8 +50,13 @@ class Disk:
         return Path(os.environ.get("MODELS_DIR") or self._home / "models").expanduser().absolute()
 
     @property
+    def conversions(self) -> Path:
+        return self.own_folder / "native"
+
+    @property
     def native_folder(self) -> Path:
-        folder = self.own_folder / "native"
+        """The folder of conversions, made if need be."""
+        folder = self.conversions
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
         return folder
@@ -60,7 +71,10 @@ class Disk:
         now = time.time_ns()  # finer than the file system's own clock
         for path in paths:
             with suppress(OSError):  # no note: the file is not ours
-                os.utime(self._note(path), ns=(now, now))
+                if path.parent == self.conversions:
+                    os.utime(path, ns=(now, path.stat().st_mtime_ns))
+                else:
+                    os.utime(path if path.is_dir() else self._note(path), ns=(now, now))
 
     @contextmanager
     def holding(self, holder: str) -> Iterator[Callable[[Iterable[Path]], None]]:
@@ -93,16 +107,17 @@ class Disk:
             with self._lock:
                 self._claims.remove(transfers)
 
-    def make_room(self, size: int, what: str, where: Path) -> None:
-        """Room for `size` bytes and every claim. Nothing is evicted unless that makes enough."""
+    def make_room(self, size: int, what: str, where: Path, leaving: int = 0) -> None:
+        """Room for `size` bytes and every claim, `leaving` more free. Nothing is evicted unless that is enough."""
+        if not self._cap:
+            self.tidy(size)
         with self._lock:
             claimed = {transfer.blob: transfer for claim in self._claims for transfer in claim}
             size += sum(
                 (transfer.size or 0) - transfer.on_disk() for transfer in claimed.values() if transfer.size
             )
-            where = next(folder for folder in (where, *where.parents) if os.path.isdir(folder))  # noqa: PTH112
-            free = shutil.disk_usage(where).free
-            owned = self._owned() if self._cap else []
+            free = spare_bytes(where) - leaving
+            owned = self._cached() + (self._downloaded() if self._cap else [])
             busy = [path for t in claimed.values() for path in (t.path, t.blob, partial_of(t.blob))]
             kept = {os.path.realpath(path) for paths in (busy, *self._held.values()) for path in paths}
             idle = sorted((file for file in owned if str(file.path) not in kept), key=lambda file: file.used)
@@ -116,7 +131,8 @@ class Disk:
                 )
             if size - free > spare:
                 raise DiskFull(
-                    f"{what} needs {show_bytes(size)} of disk, but {where} has {show_bytes(free)} free. "
+                    f"{what} needs {show_bytes(size)} of disk, but the disk of {where.parent} "
+                    f"has {show_bytes(max(0, free))} free, beyond what is always left to other programs. "
                     "Free some space, or set MODELS_DIR to a larger disk."
                 )
             short = max(over_cap, size - free)
@@ -126,7 +142,35 @@ class Disk:
                 self._evict(file.path)
                 short -= file.size
 
-    def _owned(self) -> list[_Owned]:
+    def tidy(self, coming: int = 0) -> None:
+        """Drop conversions of weights that are gone, and what was used longest ago if there is too much."""
+        with self._lock, suppress(OSError, UserError):
+            held = {os.path.realpath(path) for paths in self._held.values() for path in paths}
+            for path in orphans(self.conversions):
+                if os.path.realpath(path) not in held:
+                    path.unlink(missing_ok=True)
+            cached = sorted(self._cached(), key=lambda file: file.used)
+            size = sum(file.size for file in cached)
+            cap = self._cap or min(CACHE_BYTES, CACHE_SHARE * (spare_bytes(self.own_folder) + size))
+            for file in cached if coming else cached[:-1]:  # the latest is worth its room, however large
+                if size + coming > cap and str(file.path) not in held:
+                    self._evict(file.path)
+                    size -= file.size
+
+    def _cached(self) -> list[_Owned]:
+        """Conversions, and the folders of experts."""
+        cached = []
+        for path in self.conversions.glob("*.gguf"):
+            with suppress(OSError):
+                seen = path.stat()
+                cached.append(_Owned(path.resolve(), seen.st_size, max(seen.st_atime, seen.st_mtime)))
+        for folder in self.own_folder.glob("experts/*/*/"):
+            with suppress(OSError):
+                if not (folder / shelf.OWN_CAP).exists():
+                    cached.append(_Owned(folder.resolve(), shelf.bytes_in(folder), folder.stat().st_mtime))
+        return cached
+
+    def _downloaded(self) -> list[_Owned]:
         owned = []
         for note in self._ledger.glob("[!.]*"):
             with suppress(OSError, ValueError, TypeError):
@@ -136,12 +180,12 @@ class Disk:
                     owned.append(_Owned(path, path.stat().st_size, note.stat().st_mtime))
                 else:
                     note.unlink()
-        for path in (self.own_folder / "native").glob("*.gguf"):
-            with suppress(OSError):
-                owned.append(_Owned(path.resolve(), path.stat().st_size, path.stat().st_mtime))
         return owned
 
     def _evict(self, path: Path) -> None:
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+            return
         with writing(path.parent):
             # A dangling link would make huggingface_hub call the cache corrupt.
             if path.parent.name == "blobs":

@@ -11,6 +11,7 @@ from typing import Literal
 
 from engines.errors import UserError
 from engines.events import Progress
+from engines.identity import stamp_of
 from engines.spec import Facts, ModelSpec
 from stepscope.catalog import files, layouts
 from stepscope.catalog.conflicts import refuse_conflict, unpinned
@@ -169,7 +170,7 @@ class Fetcher:
             path = layouts.settle(names, source.path, str(source), allowed)
             return {name: names[name] for name in layouts.weights_by_name(names, path) if name in names}
         part = self.plan(source, "path", QUICKLY, allowed)
-        sizes = {name: size for name, size, *_ in files.stamp(*files.weights_of(part.path))}
+        sizes = {name: size for name, size, *_ in stamp_of(*files.weights_of(part.path))}
         return sizes | {transfer.path.name: transfer.size for transfer in part.transfers if transfer.size}
 
     def _url_folder(self, url: Url) -> Path:

@@ -2,18 +2,17 @@
 
 import os
 import re
-import uuid
 from contextlib import suppress
 from pathlib import Path
 
+from engines.identity import Stamp, stamp_of
+from engines.readers.source import CONFIGS, SIDE_FILES
 from stepscope.catalog import layouts
 from stepscope.catalog.errors import Missing, SourceError
 
 MAX_DEPTH = 6
 MAX_FILES = 50_000
 _SKIPPED = {"node_modules", "__pycache__", "site-packages", "venv", "blobs", "__MACOSX"}
-
-Stamp = tuple[tuple[str, int, int, int, int], ...]
 
 
 def walk(root: Path, depth: int = MAX_DEPTH) -> dict[str, int]:
@@ -63,7 +62,7 @@ def settle(path: Path, allowed: layouts.Allowed = layouts.USUAL) -> Path:
     """The one checkpoint that a local path stands for."""
     require(path)
     if not path.is_dir():
-        if layouts.is_folder_part(path.name) or path.name in layouts.CONFIGS:
+        if layouts.is_folder_part(path.name) or path.name in CONFIGS:
             return path.parent / layouts.settle(walk(path.parent, 0), path.name, str(path), allowed)
         return path.with_name(layouts.shards(path.name)[0])
     if layouts.is_model_folder(walk(path, 0), "", allowed):
@@ -78,30 +77,10 @@ def weights_of(path: Path) -> list[Path]:
     return [path / name for name in layouts.weights_by_name(walk(path, 0), "") if name]
 
 
-def stamp(*paths: Path) -> Stamp:
-    stamps = []
-    for path in paths:
-        with suppress(OSError):
-            seen = path.stat()
-            stamps.append((path.name, seen.st_size, seen.st_mtime_ns, seen.st_ctime_ns, seen.st_ino))
-    return tuple(stamps)
-
-
 def model_stamp(path: Path) -> Stamp:
-    """Changes with the weights, the configuration or the tokenizer, but not with a log beside them."""
+    """Tells when headers must be read again. It needs none itself, so it serves for a damaged file too."""
     if os.path.isdir(path):  # noqa: PTH112
-        names = [name for name in walk(path, 0) if name in layouts.SIDE_FILES or layouts.is_folder_part(name)]
-        return stamp(*(path / name for name in names))
+        names = [name for name in walk(path, 0) if name in SIDE_FILES or layouts.is_folder_part(name)]
+        return stamp_of(*(path / name for name in names))
     meta = layouts.meta_of(path.name)
-    return stamp(*(path.with_name(name) for name in (*layouts.shards(path.name), meta) if name))
-
-
-def write_whole(path: Path, text: str) -> None:
-    """Readers in other processes see the old text or the new, never a part."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}")
-    try:
-        draft.write_text(text, "utf-8")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    return stamp_of(*(path.with_name(name) for name in (*layouts.shards(path.name), meta) if name))

@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+from engines.disk import write_whole
 from stepscope.catalog.errors import Gated, Offline, SourceError
-from stepscope.catalog.files import walk, write_whole
+from stepscope.catalog.files import walk
 from stepscope.catalog.net import Patience, Request, gated, is_set, opened, retrying
 from stepscope.catalog.sources import COMMIT, Hub, Source, stays_inside
 from stepscope.catalog.transfer import Transfer

@@ -7,32 +7,18 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from engines.readers.source import (
+    ADAPTER_WEIGHTS,
+    CHAT_TEMPLATES,
+    CONFIGS,
+    TOKENIZER_EXTRAS,
+    TOKENIZER_FILES,
+    WEIGHTS_FILES,
+)
 from stepscope.catalog.errors import Missing, SourceError, listed
 from stepscope.catalog.naming import natural, step_of
 
-TOKENIZER_FILES = (
-    "tokenizer.json",
-    "tokenizer.model",
-    "vocab.json",
-    "vocab.txt",
-    "tokenizer.pkl",
-    "meta.pkl",
-)
-_TOKENIZER_EXTRAS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt")
-_CHAT_TEMPLATES = ("chat_template.jinja", "chat_template.json")
 PLAIN_WEIGHTS = (".gguf", ".safetensors")  # files that hold weights and next to nothing else
-CONFIGS = ("config.json", "adapter_config.json")
-SIDE_FILES = (*CONFIGS, "generation_config.json", *TOKENIZER_FILES, *_TOKENIZER_EXTRAS, *_CHAT_TEMPLATES)
-
-_ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
-# In order of preference. A whole model beside its adapter has that adapter merged into it.
-_FOLDER_WEIGHTS = (
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-    *_ADAPTER_WEIGHTS,
-)
 _FOLDER_PART = re.compile(
     r"(adapter_|pytorch_)?model(\.safetensors)?(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?"
 )
@@ -113,7 +99,7 @@ def meta_of(name: str) -> str | None:
 
 def folder_weights(names: Names, folder: str) -> str | None:
     """The weights, or their index, of a transformers or PEFT folder."""
-    for weights in _FOLDER_WEIGHTS:
+    for weights in WEIGHTS_FILES:
         config = "adapter_config.json" if weights.startswith("adapter") else "config.json"
         if join(folder, weights) in names and join(folder, config) in names:
             return join(folder, weights)
@@ -170,7 +156,7 @@ def settle(names: Names, path: str, shown: str, allowed: Allowed = USUAL) -> str
     """The one checkpoint that a path stands for."""
     folder, base = posixpath.split(path)
     if path in names:
-        is_whole = base in _FOLDER_WEIGHTS and not base.endswith(".json")
+        is_whole = base in WEIGHTS_FILES and not base.endswith(".json")
         of_folder = (is_folder_part(base) or base in CONFIGS) and not (allowed.loader and is_whole)
         return folder if of_folder and is_model_folder(names, folder, allowed) else shards(path)[0]
     if is_model_folder(names, path, allowed):
@@ -203,8 +189,8 @@ def needs(
         others = (
             *_present(names, path, (*CONFIGS, "generation_config.json")),
             *_nearest_tokenizer(names, path),
-            *_present(names, path, _CHAT_TEMPLATES),
-            *(name for name in _present(names, path, _ADAPTER_WEIGHTS)[:1] if name != first),
+            *_present(names, path, CHAT_TEMPLATES),
+            *(name for name in _present(names, path, ADAPTER_WEIGHTS)[:1] if name != first),
         )
         others = tuple(dict.fromkeys(others))
         if first and first.endswith(".json"):
@@ -239,7 +225,7 @@ def _present(names: Names, folder: str, wanted: tuple[str, ...]) -> tuple[str, .
 
 def _tokenizer_in(names: Names, folder: str) -> tuple[str, ...]:
     files = _present(names, folder, TOKENIZER_FILES)
-    return (*files, *_present(names, folder, _TOKENIZER_EXTRAS + _CHAT_TEMPLATES)) if files else ()
+    return (*files, *_present(names, folder, TOKENIZER_EXTRAS + CHAT_TEMPLATES)) if files else ()
 
 
 def _nearest_tokenizer(names: Names, folder: str) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from engines.errors import UserError
+from engines.identity import stamp_of
 from stepscope.catalog import files, layouts
 from stepscope.catalog.errors import Missing, Offline
 from stepscope.catalog.fetching import Fetcher, url_transfer
@@ -140,10 +141,10 @@ def _refuse_if_large(shown: str, size: int) -> None:
 def _stamp(path: Path) -> object:
     with suppress(UserError, OSError):
         if path.is_dir():
-            return files.stamp(
+            return stamp_of(
                 *(path / name for name in files.walk(path) if is_log_name(name.rpartition("/")[2]))
             )
-    return files.stamp(path)
+    return stamp_of(path)
 
 
 def _read_anew(path: Path, stamp: object, last: _Reading | None) -> _Reading:

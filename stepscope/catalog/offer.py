@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from engines.errors import UserError
+from stepscope.catalog import layouts
 from stepscope.catalog.conflicts import refuse_conflict
 from stepscope.catalog.discovery import Discovery, Search
 from stepscope.catalog.errors import Missing, SourceError, listed, suggestion
@@ -37,15 +38,19 @@ class Slot:
             problems: list[str] = []
             self.runs, self.problems = discovery.runs(self.search, problems.append), problems
 
-    def look_or_wait(self, discovery: Discovery) -> None:
+    def look_or_wait(self, discovery: Discovery, even_if_empty: bool) -> None:
         """A run that has begun its log will save a checkpoint soon, so its folder may be served already."""
         try:
             self.look(discovery)
         except Missing as error:
             folder = self.search and self.search.source
-            if not (isinstance(folder, Path) and folder.is_dir() and choose_log(walk(folder))):
+            if not (isinstance(folder, Path) and folder.is_dir()):
                 raise
-            self.problems = [str(error)]
+            names = walk(folder)
+            is_empty = not (layouts.checkpoints(names) or "config.json" in names)
+            if not (choose_log(names) or (even_if_empty and is_empty)):
+                raise
+            self.problems = [f"Waiting for a first checkpoint in {folder}." if is_empty else str(error)]
 
     def look_again(self, discovery: Discovery) -> None:
         """What was found before stays on offer, so that a disk that is away for a moment costs no chat."""
@@ -110,11 +115,14 @@ class Offer:
         """Whether a remote run has yet to be listed, so that more ids may come."""
         return any(slot.is_on_hub and not slot.runs and not slot.problems for slot in self.slots)
 
+    def is_waiting(self) -> bool:
+        return any(slot.given for slot in self.slots) and not self.given()
+
     def given(self) -> set[str]:
         whole = (entry.id for slot in self.slots if slot.given for entry in slot.entries())
         return {*whole, *self._named}
 
-    def put_first(self, sources: Sequence[str]) -> None:
+    def put_first(self, sources: Sequence[str], wait: bool) -> None:
         first: list[Slot] = []
         for source in dict.fromkeys(sources):
             slot, entry = self._holder(source)
@@ -129,7 +137,7 @@ class Offer:
             else:
                 slot = self._new_slot(source, single=False)
                 slot.given = True
-                slot.look_or_wait(self._discovery)
+                slot.look_or_wait(self._discovery, wait)
             if slot and not any(slot is other or slot.search == other.search is not None for other in first):
                 first.append(slot)
         self.slots = first + [slot for slot in self.slots if not any(slot is other for other in first)]

@@ -1,7 +1,7 @@
 """An entry with `expert_cache` to a ModelSpec: its headers are read by range, and only its core is fetched."""
 
 import hashlib
-import shutil
+import secrets
 import threading
 import time
 from collections import deque
@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from engines.disk import spare_bytes
 from engines.events import Progress
 from engines.experts import shelf
 from engines.experts.layout import layout_of
@@ -20,14 +21,13 @@ from engines.readers.gguf_model import gguf_facts
 from engines.spec import Facts, ModelSpec, context_for
 from stepscope.catalog import files, layouts
 from stepscope.catalog.catalog import Catalog
+from stepscope.catalog.disk import CACHE_BYTES
 from stepscope.catalog.errors import Cancelled, Offline, SourceError
 from stepscope.catalog.facts import spec_for
 from stepscope.catalog.net import Patience, is_offline
 from stepscope.catalog.schema import Entry
 from stepscope.catalog.sources import Hub, Url, parse_source
 from stepscope.units import show_bytes
-
-DEFAULT_DISK = 10_000_000_000  # bytes, or four times `expert_cache` if that is more
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,8 @@ def arrange(catalog: Catalog, entry: Entry, located: Located, found: Survey) -> 
     facts = gguf_facts(found.headers)
     supply = Supply(found.origins, layout, skeleton_of(found, layout), facts, found.headers[0].metadata)
     revision = located.revision or found.revision
+    if not supply.is_local:
+        supply = replace(supply, revision=f"{located.identity} {revision or secrets.token_hex()}")
     if not supply.is_local and revision:
         home = catalog.native_folder.with_name("experts") / _digest(located.identity)
         supply = _on_disk(supply, shelf.folder_for(home, revision), _disk_cap(catalog, entry, home, revision))
@@ -110,8 +112,8 @@ def _disk_cap(catalog: Catalog, entry: Entry, home: Path, revision: str) -> int:
     if entry.expert_disk:
         return entry.expert_disk
     held = shelf.bytes_in(shelf.folder_for(home, revision))
-    spare = (shutil.disk_usage(catalog.native_folder).free + held) // 2
-    return min(max(DEFAULT_DISK, 4 * (entry.expert_cache or 0)), spare, catalog.registry.disk or spare)
+    spare = (spare_bytes(catalog.native_folder) + held) // 2
+    return min(max(CACHE_BYTES, 4 * (entry.expert_cache or 0)), spare, catalog.registry.disk or spare)
 
 
 def _on_disk(supply: Supply, folder: Path, cap: int) -> Supply:
@@ -154,15 +156,19 @@ def prepare(
         catalog.fetcher.download(list(part.transfers), entry.label, patience)
         spec = replace(spec, tokenizer=part.path)
     assert spec.supply is not None
-    supply = _with_core(spec.supply, found, _meter(spec.supply.skeleton.size, on_progress, pulse))
+    supply = _with_core(
+        spec.supply, found, bool(entry.expert_disk), _meter(spec.supply.skeleton.size, on_progress, pulse)
+    )
     return replace(spec, supply=supply), supply.facts
 
 
-def _with_core(supply: Supply, found: Survey, on_bytes: Callable[[int | None], None]) -> Supply:
+def _with_core(
+    supply: Supply, found: Survey, has_own_cap: bool, on_bytes: Callable[[int | None], None]
+) -> Supply:
     if not supply.folder:
         return supply
     try:
-        shelf.open_folder(supply.folder)
+        shelf.open_folder(supply.folder, has_own_cap)
         if supply.core:
             shelf.keep_core(supply.folder, supply.skeleton, found.readers, on_bytes)
         else:

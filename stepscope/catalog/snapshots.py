@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from engines.errors import UserError
+from engines.identity import stamp_of
 from engines.spec import Facts, ModelSpec
 from stepscope.catalog import choices, files
 from stepscope.catalog.facts import Inspector, enriched, fields_of, spec_for
@@ -63,7 +64,7 @@ class Builder:
             with suppress(UserError):  # loading it will say what is wrong
                 fetched = self._fetcher.cached(entry)
         if fetched:
-            size = sum(size for _, size, *_ in files.stamp(*fetched.parts["path"].files))
+            size = sum(size for _, size, *_ in stamp_of(*fetched.parts["path"].files))
             self._learnt[entry.id] = _Learnt(
                 fields_of(fetched.facts) | {"size": size}, fetched.spec, fetched.spec.path
             )
@@ -115,6 +116,8 @@ class Builder:
         settings, unknown = choices.resolve(
             stated, by_name, [entry for entry in entries if entry.id in given], offer.withheld()
         )
+        if offer.is_waiting():  # no other model stands in for the one that the owner came to see
+            settings |= {"default_model": None, "selection": ()}
         learnt = dict(self._learnt)
         problems = [
             *(() if offer.is_pending() else unknown),

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from engines import readers
 from engines.errors import UserError
-from engines.readers.source import Source as ReaderSource
+from engines.identity import Identity
+from engines.readers.source import CONFIGS
 from engines.spec import ModelSpec
 from engines.tokenizers.files import reading
 from stepscope.catalog import files, layouts
@@ -27,7 +28,7 @@ def canonical(source: Source) -> Source:
         return source.beside(layouts.shards(source.name)[0])
     if isinstance(source, Hub):
         folder, _, name = source.path.rpartition("/")
-        of_folder = name in layouts.CONFIGS or layouts.is_folder_part(name)
+        of_folder = name in CONFIGS or layouts.is_folder_part(name)
         return Hub(source.repo, source.branch, folder if of_folder else layouts.shards(source.path)[0])
     with suppress(UserError):
         source = files.settle(source)
@@ -35,14 +36,10 @@ def canonical(source: Source) -> Source:
 
 
 def resident_key(entry: Entry) -> str:
-    """Equal for entries that one resident copy can serve. It changes when a local file is overwritten."""
+    """Equal for entries that one resident copy can serve, for as long as its files stay as they are."""
     parts: list[object] = [getattr(entry, name) for name in (*PASSED_ON, "remote", "remote_model")]
     for text in (entry.source, entry.tokenizer, entry.base, entry.loader and entry.loader.rpartition(":")[0]):
-        source = canonical(parse_source(text)) if text else None
-        parts.append(source)
-        if isinstance(source, Path):
-            code = sorted(source.glob("*.py")) if entry.trust_remote_code else []
-            parts += [files.model_stamp(source), files.stamp(*code)]
+        parts.append(canonical(parse_source(text)) if text else None)
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
@@ -51,7 +48,7 @@ class Twins:
         self._folder = folder
         self._listings = listings
         self._samples: dict[ModelSpec, tuple[object, str]] = {}
-        self._prints: dict[ModelSpec, tuple[object, str]] = {}
+        self._hashed: dict[ModelSpec, Identity] = {}
 
     def find(self, entries: Iterable[Entry], specs: dict[str, ModelSpec]) -> dict[str, tuple[str, ...]]:
         """Each entry's twins, from what is known already. `specs` are those on this machine."""
@@ -87,56 +84,36 @@ class Twins:
             for listing in self._listings.known(source)[:1]:
                 if digests := _digests(listing.sizes, listing.digests, source):
                     marks.append(digests)
-        if spec and spec in self._prints:
-            stamp, fingerprint = self._prints[spec]
-            marks += [fingerprint] if fingerprint and stamp == files.model_stamp(spec.path) else []
+        if spec and (identity := self._hashed.get(spec)) and identity.is_current():
+            marks.append(identity.weights())
         return marks
 
     def hash_lookalikes(self, specs: Iterable[ModelSpec], stopped: Callable[[], bool]) -> None:
         """Slow, and so for a background thread."""
         alike: defaultdict[str, list[ModelSpec]] = defaultdict(list)
         for spec in specs:
-            if not (stopped() or spec.init) and (sample := _remembered(self._samples, spec, _sample)):
+            if not (stopped() or spec.init) and (sample := self._sample(spec)):
                 alike[sample].append(spec)
         for group in alike.values():
             if len({os.path.realpath(spec.path) for spec in group}) > 1:
                 for spec in group:
-                    if not stopped():
-                        _remembered(self._prints, spec, self.fingerprint)
+                    if not (stopped() or (spec in self._hashed and self._hashed[spec].is_current())):
+                        with suppress(UserError):  # being overwritten, or damaged: loading it will say so
+                            (identity := Identity(spec, self._folder)).weights()
+                            self._hashed[spec] = identity
 
-    def fingerprint(self, spec: ModelSpec) -> str:
-        """A hash of every weight, remembered on disk for as long as the files stay as they are."""
-        identity = (
-            os.path.realpath(spec.path),
-            files.model_stamp(spec.path),
-            spec.base,
-            spec.base and files.model_stamp(spec.base),
-        )
-        note = self._folder / hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
-        with suppress(OSError, ValueError):
-            if len(fingerprint := note.read_text("ascii")) == 64:
-                return fingerprint
-        fingerprint = readers.fingerprint(spec)
-        with suppress(OSError):  # it is only worked out again at the next start
-            files.write_whole(note, fingerprint)
-        return fingerprint
-
-
-def _remembered(
-    memory: dict[ModelSpec, tuple[object, str]], spec: ModelSpec, work: Callable[[ModelSpec], str]
-) -> str:
-    stamp = files.model_stamp(spec.path)
-    if spec not in memory or memory[spec][0] != stamp:
-        try:
-            memory[spec] = (stamp, work(spec))
-        except UserError:  # being overwritten, or damaged: loading it will say so
-            memory[spec] = (stamp, "")
-    return memory[spec][1]
+    def _sample(self, spec: ModelSpec) -> str:
+        stamp = files.model_stamp(spec.path)
+        if self._samples.get(spec, (None,))[0] != stamp:
+            self._samples[spec] = stamp, ""
+            with suppress(UserError, OSError):
+                self._samples[spec] = stamp, _sample(spec)
+        return self._samples[spec][1]
 
 
 def _sample(spec: ModelSpec) -> str:
     """A hash of the first row of a few tensors from all through the model."""
-    tensors = sorted(readers._headers(ReaderSource(spec)).tensors.items())
+    tensors = sorted(readers.tensors_of(spec).items())
     # A tied head is in some copies of a model and not in others.
     tensors = [(n, t) for n, t in tensors if len(t.shape) > 1 and t.size and n != "lm_head.weight"]
     digest = hashlib.sha256(repr([(name, tensor.shape) for name, tensor in tensors]).encode())

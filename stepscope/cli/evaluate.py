@@ -2,12 +2,12 @@
 
 import os
 import sys
-import uuid
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from engines.disk import write_whole
 from engines.errors import UserError
 from stepscope.catalog import Entry
 from stepscope.catalog.errors import quoted, suggestion
@@ -34,22 +34,21 @@ def _check_output(path: Path, suite: Path) -> None:
 
 
 def _write(path: Path, data: bytes) -> None:
-    draft = path.with_name(f".{uuid.uuid4().hex}")
     try:
         if path.exists() and not path.is_file():  # a pipe or a device
             path.write_bytes(data)
         else:
-            draft.write_bytes(data)
-            draft.replace(path)
+            write_whole(path, data)
     except OSError as error:
-        draft.unlink(missing_ok=True)
         raise UserError(
             f"Cannot write {path}: {error.strerror}. The results are stored; run again."
         ) from None
 
 
-def _entries(service: Service, models: list[str], baseline: str | None) -> list[Entry]:
+def _entries(service: Service, models: list[str], baseline: str | None, gated: bool) -> list[Entry]:
+    """A gate takes the order as given: it may be asked whether going back to an earlier one is safe."""
     entries = [entry for model in models for entry in service.catalog.add_all(model)]
+    entries = entries if gated else service.catalog.in_training_order(entries)
     if not baseline:
         return entries
     first = service.catalog.add(baseline)
@@ -78,7 +77,8 @@ def _refuse_blind_gate(report: Json, gates: list[str]) -> None:
         if all(change["low"] is None for name, change in comparison["changes"].items() if name in gates):
             raise UserError(
                 f"--fail-on-regression cannot judge {comparison['model']}: the suite has fewer than 3 items "
-                f"that measure {' or '.join(gates)}. Add some."
+                f"that measure {' or '.join(gates)}. Add some. "
+                "A chat model's short answers do not count in bits_per_byte."
             )
 
 
@@ -145,7 +145,7 @@ def evaluate(
     )
 
     with Service(settings) as service:
-        entries, store = _entries(service, models, baseline), Store()
+        entries, store = _entries(service, models, baseline, fail_on_regression), Store()
         if fail_on_regression and len(entries) < 2:
             raise UserError("--fail-on-regression needs two checkpoints. Name the older one first.")
         store.note_suite(items, max_tokens)
@@ -158,7 +158,8 @@ def evaluate(
 
     first = evaluation.checkpoints[0] if baseline else None
     report = summarise(evaluation, baseline=first, confidence=confidence, worst=None)
-    regressions = _regressions(report, gate or names)
+    gates = gate or [metric.name for metric in METRICS if metric.decides]
+    regressions = _regressions(report, gates)
     if csv:
         _write(csv, export.to_csv(export.item_rows(evaluation)))
     if scores_csv:
@@ -173,4 +174,4 @@ def evaluate(
         print(plain(f"stepscope: regression: {'; '.join(regressions)}."), file=sys.stderr)
         raise typer.Exit(1)
     if fail_on_regression:
-        _refuse_blind_gate(report, gate or names)
+        _refuse_blind_gate(report, gates)

@@ -82,7 +82,10 @@ def _print_metric(console: Console, report: Json, metric: Json) -> None:
         cells += [block * round(_BAR * score["value"] / top), _with_interval(score, "value", unit)]
         row = [Text(cell) for cell in cells]
         if change:
-            verdict = Text(change["verdict"], _COLOURS.get(change["verdict"], "dim"))
+            verdict = Text(
+                change["verdict"] if change["judged"] else "not judged",
+                _COLOURS.get(change["verdict"], "dim"),
+            )
             row += [Text(_with_interval(change, "change", unit, "+")), verdict]
         table.add_row(*row)
     console.print(

@@ -3,6 +3,7 @@
 import codecs
 import math
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -65,7 +66,10 @@ def compare(
     with Service(settings) as service:
         ids = [service.catalog.add(model).id for model in models]
         asks = [
-            make_ask(model, prompt, {**sampling, "stop": stop}, seed=drawn, system=system) for model in ids
+            replace(
+                make_ask(model, prompt, {**sampling, "stop": stop}, seed=drawn, system=system), by_owner=True
+            )
+            for model in ids
         ]
         answers = [Answer(model, ask.sampling.seed) for model, ask in zip(models, asks, strict=True)]
         follow(service.compare(asks), answers)

@@ -9,9 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
+from engines.disk import write_whole
 from engines.errors import UserError
 from engines.events import Sampling
-from stepscope.catalog import assets_folder, files
+from stepscope.catalog import assets_folder
 from stepscope.catalog.schema import Entry
 from stepscope.cli import options as flags
 from stepscope.cli.terminal import follow, plain
@@ -27,11 +28,8 @@ def _chosen(service: Service, sources: Sequence[str], count: int) -> list[Entry]
     if not sources:
         return timeline.spread_of(logs.find_run(service, None).checkpoints, count)
     found = [timeline.spread_of(service.catalog.add_all(source), count) for source in sources]
-    entries = list({entry.id: entry for entries in found for entry in entries}.values())
-    siblings = len({Path(entry.source).parent for entry in entries}) == 1
-    if siblings and len(entries) == len(sources) and all(entry.step is not None for entry in entries):
-        entries.sort(key=lambda entry: entry.step or 0)  # a shell puts checkpoint-1000 before checkpoint-300
-    return entries
+    entries = {entry.id: entry for entries in found for entry in entries}
+    return service.catalog.in_training_order(list(entries.values()))
 
 
 def _examples(entries: Sequence[Entry]) -> list[str]:
@@ -62,7 +60,9 @@ def build_report(
     measure = not timeline.has_log(service, entries)
     ids = [entry.id for entry in entries]
     plans = {
-        prompt: timeline.plan(service, ids, prompt, settings, system=system, samples=samples, measure=measure)
+        prompt: timeline.plan(
+            service, ids, prompt, settings, system=system, samples=samples, measure=measure, by_owner=True
+        )
         for prompt in prompts or _examples(entries)
     }
     if size := sum(service.catalog.download_size(entry) or 0 for entry in entries):
@@ -154,7 +154,7 @@ def report(
         )
     out = out / "index.html" if out.is_dir() else out
     try:
-        files.write_whole(out, html)
+        write_whole(out, html)
     except OSError as error:
         raise UserError(f"Cannot write {out}: {error.strerror}. Choose another place with --out.") from None
     print(f"Wrote {plain(str(out))} ({show_bytes(len(html.encode()))}). Open it in any browser.")

@@ -6,6 +6,7 @@ import re
 import signal
 import sys
 import time
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -57,6 +58,12 @@ def serve(
         list[str] | None,
         flags.setting("cors-origins", "Other sites whose pages may call the API, or *.", metavar="ORIGINS"),
     ] = None,
+    allowed_hosts: Annotated[
+        list[str] | None,
+        flags.setting(
+            "allowed-hosts", "Names besides localhost that it answers to, such as a proxy's.", metavar="NAMES"
+        ),
+    ] = None,
     log_format: Annotated[
         journal.Format, flags.setting("log-format", "auto is JSON, except at a terminal.")
     ] = "auto",
@@ -103,10 +110,11 @@ def serve(
     host = host or ("0.0.0.0" if on_space() else "127.0.0.1")
     journal.start(log_format, log_level)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with Service(settings) as service:
+    hosts = " ".join(allowed_hosts or ()).replace(",", " ").lower().split()
+    with Service(replace(settings, wait=True)) as service:
         from stepscope import server  # Gradio takes seconds to import; a mistake should not wait for it
 
-        with server.serving(service, host, port, key, origins) as url:
+        with server.serving(service, host, port, key, origins, hosts) as url:
             journal.announcements.info("Stepscope is running at %s (Ctrl-C stops it)", url)
             told: set[str] = set()
             while True:

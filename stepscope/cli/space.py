@@ -43,7 +43,7 @@ def space(
     option: flags.Options = None,
 ) -> None:
     """Write a Hugging Face Space, or upload one."""
-    from stepscope.space import folder, selection, upload  # only this command needs them
+    from stepscope.space import folder, selection, updating, upload  # only this command needs them
 
     if not (out or push):
         raise UserError("Say where the Space goes: --out DIR writes it, and --push owner/name uploads it.")
@@ -55,7 +55,7 @@ def space(
     if push:
         upload.check(push)
     if out:
-        folder.ours_in(out := out.resolve())
+        updating.earlier_in(out := out.resolve())
     settings = flags.settings(
         sources=tuple(named), registry=registry, precision=precision, options=option, ram=None, disk=None
     )
@@ -79,15 +79,21 @@ def space(
                     f"{out} holds files that would be published. Write the Space outside the run."
                 )
             if carrier.bytes_left_out:
-                notes.append(f"Left out {show_bytes(carrier.bytes_left_out)} of optimizer state.")
+                notes.append(
+                    f"Left out {show_bytes(carrier.bytes_left_out)} of optimizer state and settings."
+                )
         size = show_bytes(sum(path.stat().st_size for path in draft.rglob("*") if path.is_file()))
         for note in notes:
             _say(note)
+        print(plain("\n  ".join(["Published:", *folder.contents(draft)])))
         try:
             if push:
-                address = upload.push(draft, push, public=public, static=static)
+                address, kept = upload.push(draft, push, public=public, static=static)
+                for note in kept:
+                    _say(note)
                 print(f"Uploaded {size} to the {'public' if public else 'private'} Space at {address}")
         finally:  # a failed upload does not cost the folder
             if out:
-                folder.move_into(draft, out)
+                for note in updating.move_into(draft, out):
+                    _say(note)
                 print(plain(f"Wrote {size} to {out}"))

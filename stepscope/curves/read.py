@@ -20,6 +20,7 @@ from stepscope.curves.formats import (
     events,
     llmc,
     records,
+    series_json,
     stats,
     tensorboard_csv,
     trainer_console,
@@ -124,6 +125,8 @@ def _json(text: str) -> Log:
         raise LogError(f"it is not valid JSON: {error}. {cure}") from None
     if isinstance(document, list):
         return records.read_list(document)
+    if series_json.KEY in document:
+        return series_json.read(document)
     keys = {names.key(name): value for name, value in document.items()}
     if "curve" in keys:
         return stats.read({name.strip().lower(): value for name, value in document.items()})

@@ -17,9 +17,9 @@ from pathlib import Path
 import psutil
 
 from engines import footprint
-from engines.events import Event, Failed, Generate, Score, Scored
+from engines.events import Event, Failed, Generate, Ready, Score, Scored
 from engines.ladder import Verdict, judged
-from engines.spec import Facts, ModelSpec
+from engines.spec import Facts, ModelSpec, context_for
 from stepscope.pool.messages import Load
 from stepscope.pool.worker import Worker
 
@@ -35,21 +35,33 @@ PROBE = (
 # Letters and spaces alone, for a character-level model that lacks some of the above.
 PLAIN_PROBE = " ".join("".join(c if c.isalpha() else " " for c in PROBE.lower()).split())
 REFERENCE_CONTEXT = 512
+STEPWISE = 32  # of its last tokens are run one at a time, since a reply may take another path than a prompt
+REMEMBERED = 256  # verdicts, for replies that were given before them
 MAX_PENDING = 16  # each keeps a file of some tens of megabytes
 
 Outcome = Verdict | str  # or why there is none
 
 
 class Check:
-    def __init__(self, way: ModelSpec, facts: Facts, folder: Path) -> None:
-        context = min(way.context or REFERENCE_CONTEXT, REFERENCE_CONTEXT)
+    def __init__(self, way: ModelSpec, facts: Facts, folder: Path, filler: int) -> None:
+        context = min(context_for(way, facts.context), filler + REFERENCE_CONTEXT)
         self._way = way
+        self._filler = filler
         self._reference = replace(
-            way, runtime="torch", precision="float32", converted=None, slots=1, context=context
+            way,
+            runtime="torch",
+            precision="float32",
+            converted=None,
+            reference=True,
+            slots=1,
+            context=context,
         )
         self._kept = folder / f"{os.getpid()}-{secrets.token_hex(4)}.kept"
         self._text = PROBE
         self.needed = footprint.estimate(self._reference, facts)
+
+    def _request(self) -> Score:
+        return Score(self._text, after=Generate(""), filler=self._filler)
 
     def probe(self, worker: Worker) -> Failed | None:
         """Have the rounded model score the text."""
@@ -60,7 +72,7 @@ class Check:
         weakref.finalize(self, self._kept.unlink, missing_ok=True)  # which also runs at exit
         for self._text in (PROBE, PLAIN_PROBE):
             self._kept.unlink(missing_ok=True)
-            outcome = _score(worker, Score(self._text, after=Generate(""), keep=self._kept))
+            outcome = _score(worker, replace(self._request(), keep=self._kept, stepwise=STEPWISE))
             if not isinstance(outcome, Failed) or outcome.cause != "prompt":
                 break
         return outcome if isinstance(outcome, Failed) else None
@@ -70,14 +82,13 @@ class Check:
         try:
             outcome: object = worker.perform(Load(self._reference), lambda _: None)
             if not isinstance(outcome, Failed):
-                outcome = _score(
-                    worker, Score(self._text, after=Generate(""), against=self._kept, reverse=True)
-                )
+                outcome = _score(worker, replace(self._request(), against=self._kept, reverse=True))
         finally:
             worker.stop()
             self._kept.unlink(missing_ok=True)
         if isinstance(outcome, Scored) and outcome.kl:
-            return judged(self._way, sum(outcome.kl) / len(outcome.kl))
+            parts = outcome.kl[:-STEPWISE], outcome.kl[-STEPWISE:]
+            return judged(self._way, max(sum(part) / len(part) for part in parts if part))
         return (
             outcome.message.rstrip(".")
             if isinstance(outcome, Failed)
@@ -96,6 +107,26 @@ class Checks:
         self.turn = threading.Lock()  # in the background, one at a time
         self._lock = threading.Lock()
         self._pending: dict[str, Future[Outcome]] = {}
+        self._verdicts: dict[str, Future[Ready | None]] = {}
+
+    def expect(self) -> tuple[str, Future[Ready | None]]:
+        """The `check_id` for a model that answers before its verdict, and where to put that verdict."""
+        name, verdict = secrets.token_hex(8), Future[Ready | None]()
+        with self._lock:
+            self._verdicts[name] = verdict
+            for old in [old for old, known in self._verdicts.items() if known.done()][:-REMEMBERED]:
+                del self._verdicts[old]
+        return name, verdict
+
+    def settled(self, ready: Ready) -> Future[Ready | None]:
+        """How a model ran, once its check is over. None if it failed: what it said must then not be kept."""
+        known = Future[Ready | None]()
+        known.set_result(None if ready.check_id else ready)
+        return self._verdicts.get(ready.check_id, known)
+
+    def failed(self) -> list[str]:
+        with self._lock:
+            return [name for name, known in self._verdicts.items() if known.done() and not known.result()]
 
     def excuse(self, check: Check, cap: int, resident: int) -> str | None:
         if check.needed + (resident if self.in_background else 0) > cap:

@@ -21,6 +21,8 @@ from stepscope.pool.worker import Worker
 
 log = logging.getLogger(__name__)
 
+BEING_CHECKED = "Still being checked against float32, so this answer may yet turn out to be wrong."
+
 OVERFLOWED = Verdict(failure="its numbers overflowed float16")
 
 
@@ -56,7 +58,9 @@ class Climb:
                 return self._placing.publish(worker, ready, notes)
             if isinstance(ready, Failed):
                 self._step_down(way, ready)
-            elif self._open(way, worker, replace(ready, notes=ready.notes + notes)):
+            elif self._open(
+                way, worker, replace(ready, notes=ready.notes + notes, stamp=self._ladder.identity.stamp)
+            ):
                 return None
             worker.stop()
 
@@ -77,7 +81,7 @@ class Climb:
             ladder.decline(outcome.message)
         elif isinstance(outcome, Failed):
             raise ModelError(outcome.message)
-        elif not ladder.is_prepared(ladder.choose()[0]):
+        elif not (ladder.identity.is_current() and ladder.is_prepared(ladder.choose()[0])):
             raise ModelError(f"{self._resident.entry.label} changed while it was being loaded. Try again.")
 
     def _step_down(self, way: ModelSpec, failure: Failed) -> None:
@@ -97,7 +101,7 @@ class Climb:
         if way.precision == "float16":
             self._resident.on_overflow = lambda: self._overflowed(way)
         verdict, name = self._ladder.verdict(way), self._ladder.name(way)
-        check = Check(way, self._placing.facts, self._ladder.folder)
+        check = Check(way, self._placing.facts, self._ladder.folder, self._ladder.filler)
         excuse = self._unchecked or self._checks.excuse(check, self._pool.caps.ram, self._resident.reserved)
         if verdict.kl is not None or excuse:
             self._placing.publish(
@@ -117,35 +121,49 @@ class Climb:
                 self._resident.report(
                     Progress("loading", detail="Checking against float32 (first time only)")
                 )
-                self._settle(way, outcome, measured := check.measure(self._placing.hire()))
-                self._unchecked = measured if isinstance(measured, str) else None
+                self._settle(way, outcome, check.measure(self._placing.hire()))
+                self._unchecked = measured if isinstance(measured := outcome.result(), str) else None
                 return False
-            self._placing.publish(worker, replace(ready, check="being checked"))
-            if not outcome.done() and is_ours:
-                with self._checks.turn, self._pool.lend(check.needed, sparing=self._resident):
-                    self._settle(
-                        way, outcome, check.measure(self._placing.crew.hire(check.needed, background=True))
-                    )
-        self._conclude(ready, outcome.result())
+            if outcome.done() and isinstance(why := outcome.result(), str):
+                self._placing.publish(worker, _labelled(ready, why))
+                return True
+            check_id, settled = self._checks.expect()
+            try:
+                early = replace(ready, check="being checked", check_id=check_id)
+                self._placing.publish(worker, replace(early, notes=(*ready.notes, BEING_CHECKED)))
+                if is_ours:
+                    with self._checks.turn, self._pool.lend(check.needed, sparing=self._resident):
+                        reference = self._placing.crew.hire(check.needed, background=True)
+                        self._settle(way, outcome, check.measure(reference))
+                settled.set_result(self._conclude(ready, outcome.result()))
+            finally:
+                if not settled.done():
+                    settled.set_result(None)
         return True
 
     def _settle(self, way: ModelSpec, outcome: Future[Outcome], measured: Outcome) -> None:
+        if not self._ladder.identity.is_current():  # float32 may have been loaded from other weights
+            measured = "its files changed during the check"
         if isinstance(measured, Verdict):
             self._ladder.record(way, measured)
         outcome.set_result(measured)
 
-    def _conclude(self, ready: Ready, outcome: Outcome) -> None:
+    def _conclude(self, ready: Ready, outcome: Outcome) -> Ready | None:
         if not (isinstance(outcome, Verdict) and outcome.failure):
-            self._pool.publish(self._resident, _labelled(ready, outcome))
-        elif not self._resident.abandoned.is_set():
+            self._pool.publish(self._resident, ready := _labelled(ready, outcome))
+            return ready
+        if not self._resident.abandoned.is_set():
             log.warning("%s failed its check: %s.", self._resident.entry.id, outcome.failure)
             self._pool.retire(self._resident)
             threading.Thread(target=self._load_again, name="reload", daemon=True).start()
+        return None
 
     def _load_again(self) -> None:
         """So that its pane says why, without waiting for the next prompt."""
         with suppress(UserError, Cancelled):
-            (lease,) = self._pool.acquire([(self._resident.key, self._resident.entry)])
+            (lease,) = self._pool.acquire(
+                [(self._resident.key, self._resident.entry)], blind=self._resident.is_hidden
+            )
             try:
                 self._pool.wait(lease, lambda _: None, threading.Event())
             finally:

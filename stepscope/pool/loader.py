@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 
 from engines import readers
 from engines.errors import UserError
@@ -42,9 +43,14 @@ class Loader:
                 placing = Placing(self.pool, self.crew, resident, facts)
                 if facts.format != "gguf" and can_narrow(spec):
                     ladder = Ladder(spec, self._catalog.native_folder)
-                    Climb(placing, ladder, self.checks, self._catalog.make_room, keep).run()
+                    resident.identity = ladder.identity
+                    make_room = partial(self._catalog.make_room, resident.entry)
+                    Climb(placing, ladder, self.checks, make_room, keep).run()
                 else:
+                    resident.identity = self._catalog.identify(spec)
+                    keep([spec.supply.folder] if spec.supply and spec.supply.folder else [])
                     placing.publish(*placing.start(placing.place(spec)))
+                self._catalog.tidy()
                 resident.abandoned.wait()  # its files are held for as long as it is resident
         except Cancelled:
             self.pool.remove(resident)

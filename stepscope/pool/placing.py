@@ -73,4 +73,7 @@ class Placing:
         worker.on_death = lambda failure: self.pool.remove(self.resident, failure)
         if isinstance(outcome := worker.failure or ready, Failed):
             raise ModelError(outcome.message)
-        self.pool.publish(self.resident, replace(outcome, notes=outcome.notes + notes))
+        assert self.resident.identity is not None
+        self.resident.identity.verify()
+        stamp = self.resident.identity.stamp
+        self.pool.publish(self.resident, replace(outcome, notes=outcome.notes + notes, stamp=stamp))

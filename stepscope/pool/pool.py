@@ -48,7 +48,13 @@ class Pool:
         with self._changed:
             return list(self._residents)
 
-    def acquire(self, wanted: Iterable[tuple[str, Entry]], visitor: str = "") -> list[Lease]:
+    def visible(self) -> list[Resident]:
+        """Those that visitors may know of."""
+        return [resident for resident in self.residents() if not resident.is_hidden]
+
+    def acquire(
+        self, wanted: Iterable[tuple[str, Entry]], visitor: str = "", blind: bool = False
+    ) -> list[Lease]:
         """Lease these models, by key, without waiting, and start to load those that are not resident.
 
         All are leased in one go, so none is evicted to make room for another before it has had its turn.
@@ -59,9 +65,11 @@ class Pool:
             if self.closed:
                 raise Busy("Stepscope is shutting down. Try again in a moment.")
             for key, entry in wanted:
+                self.retire_outdated(key)
                 same = (r for r in self._residents if r.key == key and not (r.draining or r.retired))
                 resident = next(same, None) or self._start(key, entry)
-                resident.leases.append(lease := Lease(resident, visitor, group))
+                resident.leases.append(lease := Lease(resident, visitor, group, blind))
+                resident.last_seen = resident.last_seen if blind else time.monotonic()
                 leases.append(lease)
         return leases
 
@@ -83,7 +91,7 @@ class Pool:
         """Wait until the loaded model has room for one more request."""
         resident, told = lease.resident, 0
         with self._changed:
-            while (position := resident.line().index(lease) + 1 - resident.free_seats()) > 0:
+            while (position := resident.line().index(lease) + 1 - resident.free_seats(lease)) > 0:
                 if position != told:
                     on_progress(Progress("waiting", position=(told := position)))
                 self._pause(resident, cancel)
@@ -93,7 +101,9 @@ class Pool:
         resident = lease.resident
         with self._changed:
             resident.leases.remove(lease)
-            resident.last_used, resident.last_visitor = time.monotonic(), lease.visitor
+            resident.last_used = time.monotonic()
+            if not lease.blind:
+                resident.last_seen, resident.last_visitor = resident.last_used, lease.visitor
             # A load that nobody waits for is dropped too.
             if not resident.leases and (resident.retired or not resident.ready):
                 self.remove(resident)
@@ -102,16 +112,26 @@ class Pool:
     def unload(self, key: str, entry: Entry, visitor: str = "") -> bool:
         """Whether there was anything to unload."""
         with self._changed:
-            found = [r for r in self._residents if r.key == key or r.entry.id == entry.id]
+            found = [r for r in self.visible() if r.key == key or r.entry.id == entry.id]
             for resident in found:
-                recent = time.monotonic() - resident.last_used < IN_USE_SECONDS
-                if resident.leases or (recent and visitor and resident.last_visitor not in ("", visitor)):
+                recent = time.monotonic() - (resident.last_seen or 0) < IN_USE_SECONDS
+                if resident.open_leases or (
+                    recent and visitor and resident.last_visitor not in ("", visitor)
+                ):
                     raise UserError(
                         f"{entry.label} is in use, so it cannot be unloaded now. Try again when it is idle."
                     )
             for resident in found:
-                self.remove(resident)
+                resident.last_seen = None
+                self.retire(resident)
             return bool(found)
+
+    def retire_outdated(self, key: str | None = None) -> None:
+        """Close the models whose files have changed or gone since they were loaded."""
+        with self._changed:
+            for resident in self.residents():
+                if key in (None, resident.key) and not resident.retired and resident.is_outdated():
+                    self.retire(resident)
 
     def unload_idle(self) -> None:
         """Unload what nobody has used for the idle timeout."""
@@ -201,7 +221,7 @@ class Pool:
             return False
 
     def _start(self, key: str, entry: Entry) -> Resident:
-        for outdated in [r for r in self._idle() if r.entry.id == entry.id]:  # its file was overwritten
+        for outdated in [r for r in self._idle() if r.entry.id == entry.id]:  # its link leads elsewhere now
             self.remove(outdated)
         self._residents.append(resident := Resident(key, entry))
         threading.Thread(target=self._load, args=(resident,), name="load", daemon=True).start()

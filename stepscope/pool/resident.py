@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from engines.events import Failed, Progress, Ready
+from engines.identity import Identity
 from engines.spec import Facts
 from stepscope.catalog.schema import Entry
 from stepscope.pool.worker import Sink, Worker
@@ -20,6 +21,7 @@ class Lease:
     resident: "Resident"
     visitor: str
     group: object  # the same for leases that were taken together
+    blind: bool = False  # nothing that visitors can see may tell that it holds this model
     seated: bool = False
 
 
@@ -29,6 +31,7 @@ class Resident:
     entry: Entry  # the one that it was first asked for as
     leases: list[Lease] = field(default_factory=list)
     reserved: int = 0  # bytes; 0 until it has a place under the caps
+    identity: Identity | None = None  # of the files that it is loaded from
     facts: Facts | None = None
     slots: int = 0  # visitors that it serves at once
     worker: Worker | None = None
@@ -42,6 +45,7 @@ class Resident:
     watchers: list[Sink] = field(default_factory=list)
     abandoned: threading.Event = field(default_factory=threading.Event)
     last_used: float = field(default_factory=time.monotonic)
+    last_seen: float | None = None  # the same, but for blind rounds; None if only they have used it
     last_visitor: str = ""
     placed_at: float = 0.0
 
@@ -50,10 +54,18 @@ class Resident:
         return self.ready is not None and not self.leases
 
     @property
+    def is_hidden(self) -> bool:
+        return self.last_seen is None
+
+    @property
+    def open_leases(self) -> list[Lease]:
+        return [lease for lease in self.leases if not lease.blind]
+
+    @property
     def state(self) -> str:
         if not self.ready:
             return self.progress.stage
-        return "busy" if self.leases else "ready"
+        return "busy" if self.open_leases else "ready"
 
     @property
     def waiting(self) -> int:
@@ -74,8 +86,14 @@ class Resident:
             ahead.update((lease.visitor, lease.group))
         return [lease for *_, lease in sorted(ranked)]
 
-    def free_seats(self) -> int:
-        return self.slots - sum(lease.seated for lease in self.leases)
+    def free_seats(self, lease: Lease) -> int:
+        """A visitor's call that has a seat leaves the last one for somebody else."""
+        seated = [other for other in self.leases if other.seated]
+        spared = bool(lease.visitor) and any(other.group is lease.group for other in seated)
+        return max(0, self.slots - len(seated) - spared)
+
+    def is_outdated(self) -> bool:
+        return self.identity is not None and not self.identity.is_current()
 
     def rss(self) -> int:
         return self.worker.rss() if self.worker else 0

@@ -19,7 +19,7 @@ def event_json(event: Event) -> dict[str, Any]:
         return value
 
     return {"type": type(event).__name__.lower()} | {
-        name: plain(value) for name, value in vars(event).items()
+        name: plain(value) for name, value in vars(event).items() if name != "stamp"
     }
 
 

@@ -5,23 +5,24 @@ import random
 import secrets
 import threading
 import time
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from engines.errors import Busy, UserError
 from engines.events import Token
-from stepscope.analysis.ratings import bradley_terry
+from engines.identity import digest
 from stepscope.catalog import Cancelled
 from stepscope.catalog.schema import Entry
 from stepscope.service.answers import Answer
 from stepscope.service.database import Database
-from stepscope.service.identity import weights_of
+from stepscope.service.identity import identify
 from stepscope.service.requests import checked_text, make_ask, new_seed
 from stepscope.service.service import Service
 from stepscope.service.settings import home
+from stepscope.service.standings import Votes, standings
 from stepscope.service.stream import Stream
+from stepscope.service.verdicts import WAYS, settle
 
 FILE = "votes.sqlite"
 REPLY_TOKENS = 96
@@ -39,6 +40,7 @@ _TABLES = (
         vote TEXT CHECK (vote IN ('a', 'b', 'tie', 'both_bad')))""",
     "CREATE INDEX unvoted ON rounds (at) WHERE vote IS NULL",
 )
+_MIGRATIONS = ("ALTER TABLE rounds ADD COLUMN voter TEXT",)
 _REVEALED = ("a", "b", "a_engine", "b_engine", "seed", "vote")
 
 log = logging.getLogger(__name__)
@@ -47,8 +49,9 @@ log = logging.getLogger(__name__)
 class Round:
     """Two replies in the making. Sides are drawn only when both are whole, so no timing can point to one."""
 
-    def __init__(self, pair: Sequence[Entry], seed: int, stream: Stream) -> None:
-        self.pair, self.seed, self.stream = pair, seed, stream
+    def __init__(self, pair: Sequence[Entry], seed: int, visitor: str, ask: Callable[[], Stream]) -> None:
+        self.pair, self.seed, self.visitor, self.ask = pair, seed, visitor, ask
+        self.stream = ask()
         self.left = threading.Event()  # the visitor has gone
 
     def answers(self) -> list[Answer]:
@@ -73,7 +76,8 @@ class Round:
 class BlindTest:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._database = Database(home() / FILE, 1, _TABLES)
+        self._database = Database(home() / FILE, _TABLES, _MIGRATIONS)
+        self._salt = secrets.token_hex()  # never stored, so no address can be worked out from the file
         self._random = random.SystemRandom()
 
     def start(self, candidates: Sequence[Entry], prompt: str, visitor: str = "") -> Round:
@@ -81,12 +85,16 @@ class BlindTest:
             raise UserError("Type a few words first, or pick an example.")
         pair, seed = self._draw(candidates), new_seed()
         asks = [make_ask(entry.id, prompt, {"max_tokens": REPLY_TOKENS}, seed=seed) for entry in pair]
-        try:
-            return Round(pair, seed, self._service.compare([replace(a, routes=False) for a in asks], visitor))
-        except Busy as busy:  # these messages may name a model
-            raise Busy("The server is busy. Try again in a moment.", busy.retry_after) from None
-        except UserError:
-            raise UserError(FAILED) from None
+
+        def ask() -> Stream:
+            try:
+                return self._service.compare([replace(a, routes=False) for a in asks], visitor, blind=True)
+            except Busy as busy:  # these messages may name a model
+                raise Busy("The server is busy. Try again in a moment.", busy.retry_after) from None
+            except UserError:
+                raise UserError(FAILED) from None
+
+        return Round(pair, seed, visitor, ask)
 
     def _draw(self, candidates: Sequence[Entry]) -> list[Entry]:
         def same(one: Entry, other: Entry) -> bool:
@@ -103,21 +111,35 @@ class BlindTest:
 
     def finish(self, played: Round) -> dict[str, str]:
         """Wait for both replies. The round is on disk before anyone can vote on it."""
-        answers = played.answers()
+        for _ in range(WAYS):
+            if settle(self._service, answers := played.answers(), played.left):
+                break
+            played.stream = played.ask()
+        else:
+            raise UserError(FAILED)
         try:
-            weights = [weights_of(self._service, entry) or "" for entry in played.pair]
+            weights = [self._weights(*side) for side in zip(played.pair, answers, strict=True)]
         except UserError:
             raise UserError(FAILED) from None
         a, b = self._random.sample([0, 1], 2)
         key, now = secrets.token_urlsafe(), time.time()
         engines = [f"{one.ready.runtime} · {one.ready.precision}" if one.ready else "" for one in answers]
         sides = [(answer.model, *rest) for answer, *rest in zip(answers, weights, engines, strict=True)]
-        row = (key, now, played.seed, *sides[a], *sides[b])
+        row = (key, now, played.seed, *sides[a], *sides[b], digest(self._salt, played.visitor)[:16])
         with self._database.writing() as connection:
             connection.execute("DELETE FROM rounds WHERE vote IS NULL AND at < ?", (now - OPEN_SECONDS,))
-            connection.execute("INSERT INTO rounds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)", row)
+            connection.execute("INSERT INTO rounds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)", row)
         # A completer's reply starts with a space, and a chat model's does not.
         return {"round": key, "a": answers[a].text.strip(), "b": answers[b].text.strip()}
+
+    def _weights(self, entry: Entry, answer: Answer) -> str:
+        """Those that gave the answer; empty where they cannot be read through."""
+        if entry.remote or entry.expert_cache:
+            return ""
+        identity = identify(self._service, entry)
+        if not (identity and answer.ready and identity.stamp == answer.ready.stamp):
+            raise UserError(FAILED)
+        return identity.weights()
 
     def vote(self, key: str, vote: Vote) -> dict[str, Any]:
         """Only a round's first vote counts. Sending it again is harmless, in case its answer was lost."""
@@ -133,30 +155,9 @@ class BlindTest:
         return dict(zip(_REVEALED, row, strict=True)) | {"counted": bool(changed.rowcount)}
 
     def ratings(self) -> dict[str, Any]:
-        """A checkpoint whose weights were replaced starts again: the old votes were for another model."""
         with self._database.reading() as connection:
             rows = connection.execute(
-                "SELECT a, a_weights, b, b_weights, vote, COUNT(*) FROM rounds WHERE vote IS NOT NULL "
-                "GROUP BY 1, 2, 3, 4, 5 ORDER BY MAX(rowid)"
+                "SELECT a, a_weights, b, b_weights, vote, voter, COUNT(*) FROM rounds WHERE vote IS NOT NULL "
+                "GROUP BY 1, 2, 3, 4, 5, 6"
             ).fetchall()
-        latest = {model: weights for row in rows for model, weights in (row[:2], row[2:4])}
-        wins: defaultdict[tuple[str, str], float] = defaultdict(float)
-        records: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        votes = 0
-        for a, a_weights, b, b_weights, vote, count in rows:
-            if (a_weights, b_weights) != (latest[a], latest[b]):
-                continue
-            votes += count
-            for side, model, rival in (("a", a, b), ("b", b, a)):
-                outcome = vote if vote in ("tie", "both_bad") else "won" if vote == side else "lost"
-                records[model][outcome] += count
-                wins[model, rival] += count * {"won": 1, "lost": 0}.get(outcome, 0.5)
-        labels = {e.id: e.label for run in self._service.catalog.registry.runs for e in run.checkpoints}
-        ranked = sorted(bradley_terry(wins).items(), key=lambda one: (one[1].group, -one[1].value))
-        table = [
-            {"model": model, "label": labels[model], **asdict(rating)}
-            | {outcome: records[model][outcome] for outcome in ("won", "lost", "tie", "both_bad")}
-            for model, rating in ranked
-            if model in labels  # what is no longer on offer may never have been meant for these visitors
-        ]
-        return {"votes": votes, "ratings": table}
+        return standings(self._service, [Votes(row[:2], row[2:4], *row[4:]) for row in rows])

@@ -21,8 +21,8 @@ class StorageError(UserError):
 @dataclass(frozen=True)
 class Database:
     path: Path
-    version: int
-    tables: tuple[str, ...]  # the statements that make an empty one
+    tables: tuple[str, ...]  # the statements that make an empty one of format 1
+    migrations: tuple[str, ...] = ()  # one statement for each format after that
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
@@ -34,41 +34,45 @@ class Database:
                 connection.execute("PRAGMA journal_mode = PERSIST")
                 connection.execute("PRAGMA synchronous = FULL")
                 connection.execute("BEGIN IMMEDIATE")
-                if not self._is_made(connection):
-                    self._make(connection)
+                self._upgrade(connection)
                 yield connection
                 connection.execute("COMMIT")
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
-        """It makes no file: until something is written, the tables are empty ones in memory."""
-        with self._explained("Nothing could be read from"):
+        """It changes nothing on disk: a file that is missing or of an older format is made up in memory."""
+        with self._explained("Nothing could be read from"), closing(sqlite3.connect(":memory:")) as memory:
             if self.path.exists():
                 with self._connect() as connection:
                     connection.execute("BEGIN")
-                    if self._is_made(connection):
+                    if self._format(connection) == self.format:
                         yield connection
                         return
-            with closing(sqlite3.connect(":memory:")) as connection:
-                self._make(connection)
-                yield connection
+                    connection.backup(memory)
+            self._upgrade(memory)
+            yield memory
+
+    @property
+    def format(self) -> int:
+        return 1 + len(self.migrations)
 
     def _connect(self) -> closing[sqlite3.Connection]:
         return closing(sqlite3.connect(self.path, timeout=60, isolation_level=None))
 
-    def _is_made(self, connection: sqlite3.Connection) -> bool:
+    def _format(self, connection: sqlite3.Connection) -> int:
         (found,) = connection.execute("PRAGMA user_version").fetchone()
-        if found not in (0, self.version):
+        if not 0 <= found <= self.format:
             raise StorageError(
-                f"{self.path.name} has format {found}, and this Stepscope reads format {self.version}. "
+                f"{self.path.name} has format {found}, and this Stepscope reads format {self.format}. "
                 "The owner can upgrade Stepscope, or move that file out of STEPSCOPE_HOME."
             )
-        return bool(found)
+        return int(found)
 
-    def _make(self, connection: sqlite3.Connection) -> None:
-        for statement in self.tables:
-            connection.execute(statement)
-        connection.execute(f"PRAGMA user_version = {self.version:d}")
+    def _upgrade(self, connection: sqlite3.Connection) -> None:
+        if (found := self._format(connection)) < self.format:
+            for statement in (*(() if found else self.tables), *self.migrations[max(found, 1) - 1 :]):
+                connection.execute(statement)
+            connection.execute(f"PRAGMA user_version = {self.format:d}")
 
     @contextmanager
     def _explained(self, what: str) -> Iterator[None]:

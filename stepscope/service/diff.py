@@ -1,12 +1,12 @@
 """One text scored by several checkpoints in turn. The arithmetic is in analysis/token_diff.py."""
 
 import re
-import shutil
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from engines.disk import spare_bytes
 from engines.errors import UserError
 from engines.events import Done, Event, Failed, Progress, Sampling, Score, Scored
 from stepscope.analysis import token_diff
@@ -21,7 +21,6 @@ from stepscope.units import show_bytes
 
 MAX_TEXT = 50_000  # characters
 MAX_SCRATCH = 4_000_000_000  # bytes of one model's distributions: 4 for each token and vocabulary entry
-SPARE_DISK = 500_000_000
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ def start(service: Service, diff: Diff, visitor: str = "") -> Stream:
 
 def _too_large(kept: Path) -> bool:
     with suppress(OSError):
-        return kept.stat().st_size > MAX_SCRATCH or shutil.disk_usage(kept).free < SPARE_DISK
+        return kept.stat().st_size > MAX_SCRATCH or not spare_bytes(kept)
     return False
 
 
@@ -122,6 +121,7 @@ def _result(diff: Diff, answers: list[Answer], notes: list[str]) -> dict[str, An
     result = token_diff.compare(scores, whole=request.after is not None)
     result["results"] = [
         {"model": entry.id, "label": entry.label, "step": entry.step, **answer.engine_json(), **figures}
+        | ({"check_id": answer.ready.check_id} if answer.ready and answer.ready.check_id else {})
         for (entry, answer), figures in zip(measured, result["results"], strict=True)
     ]
     unlike = [entry.label for entry, answer in measured[1:] if answer.scored and answer.scored.kl is None]

@@ -1,59 +1,38 @@
-"""What a checkpoint is, whatever it is called and wherever it lies, so that stored results are never another's."""
-
-import hashlib
-from dataclasses import replace
+"""The names under which a checkpoint's results are stored. What a checkpoint is, is engines/identity.py's to say."""
 
 from engines import readers
-from engines.readers.checkpoint import Custom, Gguf, Peft
-from engines.spec import ModelSpec
-from engines.tokenizer import Tokenizer
-from engines.tokenizers.files import reading
-from stepscope.catalog.facts import PASSED_ON
+from engines.events import Ready
+from engines.identity import Identity, digest
+from engines.ladder import Ladder, can_narrow
 from stepscope.catalog.schema import Entry
 from stepscope.service.service import Service
 
-_PROBE = "Don't  stop:\n\t1234.5 naïve 日本語 CamelCase_words!"  # shows how a tokenizer splits and merges
+
+def identify(service: Service, entry: Entry) -> Identity | None:
+    """None where there is no telling: on another server, before a download, or on demand and not loaded."""
+    if entry.expert_cache:
+        key = service.catalog.key(entry)
+        loaded = (resident.identity for resident in service.pool.residents() if resident.key == key)
+        return next((identity for identity in loaded if identity and identity.is_current()), None)
+    spec = None if entry.remote else service.catalog.local_spec(entry)
+    return service.catalog.identify(spec) if spec else None
 
 
-def _spec(service: Service, entry: Entry) -> ModelSpec | None:
-    """None where the weights cannot be read through: on another server, or fetched an expert at a time."""
-    return None if entry.remote or entry.expert_cache else service.catalog.local_spec(entry)
+def results_key(identity: Identity, entry: Entry) -> str:
+    """It reads the weights, the first time. Copies of one model share it."""
+    return digest(identity.content(), entry.kind, entry.template)
 
 
-def weights_of(service: Service, entry: Entry) -> str | None:
-    spec = _spec(service, entry)
-    return service.catalog.fingerprint(spec) if spec else None
+def key_as_run(key: str, ready: Ready) -> str:
+    """What a rounded model says unchecked holds for that rounding alone, which a later check may reject."""
+    precision = "q8" if ready.precision == "Q8_0" else ready.precision
+    return f"{key} {ready.runtime} {precision}" if ready.check == "not checked" else key
 
 
-def identity_of(service: Service, entry: Entry) -> str | None:
-    """The weights, and all else that decides what they write. None if there is no telling."""
-    spec = _spec(service, entry)
-    if spec is None:
-        return service.catalog.key(entry) + f"{entry.kind} {entry.template}" if entry.expert_cache else None
-    checkpoint = readers.read(spec)
-    architecture: object = checkpoint.architecture
-    if isinstance(architecture, Custom):
-        with reading(architecture.file):
-            architecture = architecture.file.read_bytes(), architecture.function
-    elif isinstance(architecture, Gguf):
-        architecture = architecture.metadata
-    elif isinstance(architecture, Peft):
-        architecture = replace(architecture, base_tensors={})
-    parts = (
-        service.catalog.fingerprint(spec),
-        architecture,
-        checkpoint.tokenizer and _vocabulary(checkpoint.tokenizer),
-        [getattr(entry, name) for name in ("kind", "template", *PASSED_ON) if name != "loader"],
-    )
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
-
-
-def _vocabulary(tokenizer: Tokenizer) -> object:
-    pieces = [tokenizer.piece(token_id) for token_id in range(tokenizer.size)]
-    return (
-        pieces,
-        tokenizer.leading,
-        sorted(tokenizer.end_ids),
-        tokenizer.chat_template,
-        tokenizer.encode(_PROBE),
-    )
+def key_if_unchecked(key: str, service: Service, identity: Identity) -> str:
+    """`key_as_run`, if the model were loaded now and not checked."""
+    spec = identity.spec
+    if spec.supply or not can_narrow(spec) or readers.inspect(spec).format == "gguf":
+        return key
+    way, _ = Ladder(spec, service.catalog.native_folder).choose()
+    return key if way.precision == "float32" else f"{key} {way.runtime} {way.precision}"

@@ -35,15 +35,22 @@ class Meter:
 
     def sample(self, residents: list[Resident]) -> None:
         models: dict[str, int] = {}
+        blind = sum(resident.rss() for resident in residents if resident.is_hidden)
         for resident in residents:
-            if rss := resident.rss():
+            if not resident.is_hidden and (rss := resident.rss()):
                 models[resident.entry.id] = models.get(resident.entry.id, 0) + rss
         app, now = self.app_rss(), time.monotonic()
         with self._lock:
             speed = self._tokens / (now - self._sampled_at)
             self._tokens, self._sampled_at = 0, now
             self._history.append(
-                {"time": time.time(), "app": app, "models": models, "tokens_per_second": speed}
+                {
+                    "time": time.time(),
+                    "app": app,
+                    "blind": blind,
+                    "models": models,
+                    "tokens_per_second": speed,
+                }
             )
 
     def history(self, since: float = 0) -> list[dict[str, Any]]:

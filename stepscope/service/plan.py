@@ -2,7 +2,6 @@
 
 import functools
 import mmap
-import shutil
 import time
 from dataclasses import replace
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from engines import footprint
+from engines.disk import spare_bytes
 from engines.errors import UserError
 from engines.experts import shelf
 from engines.experts.supply import Supply
@@ -130,7 +130,7 @@ def _warnings(service: Service, entry: Entry, seen: Preview, report: dict[str, A
         warnings.append(
             f"It does not fit: models may use {show_bytes(report['ram_cap_bytes'])} here. The owner can {cure}."
         )
-    free = shutil.disk_usage(service.catalog.native_folder).free
+    free = spare_bytes(service.catalog.native_folder)
     if report["download_bytes"] and report["disk_bytes"] > free:
         warnings.append(f"The disk has only {show_bytes(free)} free.")
     if report["seconds_per_token"] > TOO_SLOW_TO_CHAT:

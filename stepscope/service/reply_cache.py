@@ -4,7 +4,6 @@ so it is found only by someone who already has the prompt, the settings and the 
 import gzip
 import hashlib
 import os
-import uuid
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,16 +13,12 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-from engines import readers
-from engines.errors import UserError
+from engines.disk import write_whole
 from engines.events import Done, Event, Ready, Request, Scored, Started, Token
-from engines.ladder import Ladder, can_narrow
-from engines.spec import ModelSpec
-from stepscope.catalog import files
-from stepscope.catalog.schema import Entry
+from engines.identity import Identity, digest
 from stepscope.service.service import Service
 
-FORMAT = 1  # rises when a recording's shape, or the way that replies are made, changes
+FORMAT = 2  # rises when a recording's shape, or the way that replies are made, changes
 MAX_BYTES = 64_000_000
 MAX_FILES = 4000
 
@@ -48,31 +43,9 @@ def _versions() -> list[str | None]:
     return [version(package) for package in ("stepscope", "llama-cpp-python", "torch", "transformers")]
 
 
-def _engine(service: Service, spec: ModelSpec) -> object:
-    """A model that is found to stray in float16 runs another way from then on."""
-    if not can_narrow(spec) or readers.inspect(spec).format == "gguf":
-        return None
-    way, _ = Ladder(spec, service.catalog.native_folder).choose()
-    return way.runtime, way.precision
-
-
-def weights_mark(service: Service, entry: Entry) -> str | None:
-    """Changes with a checkpoint's files, its precision, its context or the code that runs it. None where
-    that cannot be told: before a download, on another server, or with weights that are drawn at each load."""
-    spec = None if entry.remote or entry.init else service.catalog.local_spec(entry)
-    if spec is None:
-        return None
-    try:
-        engine = _engine(service, spec)
-    except (UserError, OSError):  # loading it will say what is wrong
-        return None
-    # A Hub snapshot's path names its commit. A tokenizer or a template may be in the folder above.
-    places = [
-        place for path in (spec.path, spec.tokenizer, spec.base) if path for place in (path, path.parent)
-    ]
-    stamps = [(str(place), files.model_stamp(place)) for place in places]
-    parts = (FORMAT, _versions(), service.catalog.key(entry), service.settings.device, engine, stamps)
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
+def replies_key(service: Service, identity: Identity) -> str:
+    """It costs no reading, so a reply from the cache comes at once."""
+    return digest(FORMAT, _versions(), identity.stamp, identity.settings(), service.settings.device)
 
 
 class ReplyCache:
@@ -101,14 +74,9 @@ class ReplyCache:
         recording = _Recording.model_validate(
             single | {"tokens": [e for e in events if isinstance(e, Token)]}
         )
-        draft = self._folder / f"{uuid.uuid4().hex}.part"  # one that a kill leaves ages out like any other
         with suppress(OSError, ValueError):
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            try:
-                draft.write_bytes(gzip.compress(recording.model_dump_json().encode(), 3))
-                draft.replace(self._path(mark, request))
-            finally:
-                draft.unlink(missing_ok=True)
+            write_whole(self._path(mark, request), gzip.compress(recording.model_dump_json().encode(), 3))
             self._trim()
 
     def _path(self, mark: str, request: Request) -> Path:

@@ -1,9 +1,11 @@
 """What the service can say about itself, as JSON: the checkpoints on offer, telemetry and status."""
 
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
 from engines import remote
+from stepscope.catalog import UnknownModel
 from stepscope.catalog.schema import Entry
 from stepscope.pool import limits
 from stepscope.pool.resident import Resident
@@ -28,12 +30,13 @@ def describe(service: Service, entry: Entry) -> dict[str, Any]:
 
 def states(service: Service) -> dict[str, Resident]:
     """The resident copy behind each checkpoint that has one."""
-    residents = {resident.key: resident for resident in service.pool.residents()}
+    residents = {resident.key: resident for resident in service.pool.visible() if not resident.retired}
     found = {}
     for resident in residents.values():
         for model in (resident.entry.id, *service.catalog.twins(resident.entry)):
-            if service.catalog.key(service.entry(model)) == resident.key:
-                found[model] = resident
+            with suppress(UnknownModel):  # a trainer deletes its old checkpoints
+                if service.catalog.key(service.entry(model)) == resident.key:
+                    found[model] = resident
     return found
 
 
@@ -47,6 +50,7 @@ def models(service: Service) -> list[dict[str, Any]]:
 
 
 def describe_resident(resident: Resident) -> dict[str, Any]:
+    ready = asdict(for_visitor(resident.ready, resident.entry)) if resident.ready else {}
     return {
         "id": resident.entry.id,
         "label": resident.entry.label,
@@ -54,19 +58,21 @@ def describe_resident(resident: Resident) -> dict[str, Any]:
         "rss_bytes": resident.rss(),
         "state": resident.state,
         "probes": dict(resident.probes or resident.gauges.get("probes", {})),
-        **(asdict(for_visitor(resident.ready, resident.entry)) if resident.ready else {}),
+        **{name: value for name, value in ready.items() if name not in ("stamp", "check_id")},
     }
 
 
 def telemetry(service: Service, since: float = 0) -> dict[str, Any]:
-    residents, meter, caps = service.pool.residents(), service.meter, service.pool.caps
+    blind = sum(resident.rss() for resident in service.pool.residents() if resident.is_hidden)
+    residents, meter, caps = service.pool.visible(), service.meter, service.pool.caps
     listed: list[dict[str, Any]] = [
         describe_resident(found) | {"experts": service.routing.statistics(found)} for found in residents
     ]
     recent = meter.history()[-1:]
     return {
         "ram": {
-            "used_bytes": meter.app_rss() + sum(resident["rss_bytes"] for resident in listed),
+            "used_bytes": meter.app_rss() + blind + sum(resident["rss_bytes"] for resident in listed),
+            "blind_bytes": blind,
             "limit_bytes": limits.memory(),
             "cap_bytes": caps.ram,
         },
@@ -86,16 +92,18 @@ def telemetry(service: Service, since: float = 0) -> dict[str, Any]:
 def status(service: Service) -> dict[str, Any]:
     """The single-model keys describe the model last used, or else the default one."""
     report = telemetry(service, since=float("inf"))
-    loaded = [resident for resident in service.pool.residents() if resident.ready]
-    last = max(loaded, key=lambda resident: resident.last_used, default=None)
-    entry = last.entry if last else service.entry(None)
-    size = last.facts.weight_bytes if last and last.facts else entry.size
+    loaded = [resident for resident in service.pool.visible() if resident.ready]
+    last = max(loaded, key=lambda resident: resident.last_seen or 0, default=None)
+    entry = last.entry if last else None
+    with suppress(UnknownModel):  # there may be none yet, or none any more
+        entry = entry or service.entry(None)
+    size = last.facts.weight_bytes if last and last.facts else entry and entry.size
     ram = report["ram"]
     return {
         "status": "ok",
         "ready": True,  # a request that names an unloaded model loads it
         "gpu": any(resident.ready and resident.ready.device == "cuda" for resident in loaded),
-        "model": entry.id,
+        "model": entry and entry.id,
         "model_loaded": last is not None,
         "mode": last and last.ready and last.ready.runtime,
         "full_model_size": size and show_bytes(size),

@@ -25,9 +25,10 @@ class Ask:
     prompt: str | tuple[Message, ...]
     sampling: Sampling
     system: str = ""  # for a chat model that is given plain text
-    reply_ids: tuple[int, ...] = ()  # these three are as in Generate
+    reply_ids: tuple[int, ...] = ()  # these four are as in Generate
     alternatives: int | None = None
     routes: bool = True
+    by_owner: bool = False
 
 
 def _as_list(value: Any) -> Any:

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 
 from engines.errors import UserError
 from engines.events import Done, Event, Failed, Generate, Message, Request, Score, Token
-from stepscope.catalog import Cancelled, Catalog, load_registry
+from stepscope.catalog import Cancelled, Catalog, UnknownModel, load_registry
 from stepscope.catalog.schema import Entry
 from stepscope.pool.loader import Loader
-from stepscope.pool.resident import Lease, Resident
+from stepscope.pool.resident import Lease
 from stepscope.service import remote
 from stepscope.service.meter import SAMPLE_SECONDS, Meter
 from stepscope.service.privacy import for_visitor
@@ -37,8 +37,10 @@ class Service:
             options=settings.options,
             disk=settings.disk or registry.disk or (SPACE_DISK if on_space() else None),
             default_model=settings.default_model,
+            wait=settings.wait,
         )
-        self.entry(None)  # a wrong default model is the owner's mistake, so it shows now
+        if settings.default_model or not self.catalog.is_waiting:
+            self.entry(None)  # a wrong default model is the owner's mistake, so it shows now
         tuning, caps = read_tuning(), settings.caps(registry)
         self.loader = Loader(
             self.catalog, caps, device=settings.device, check=tuning.check, hang_seconds=tuning.hang_timeout
@@ -67,9 +69,10 @@ class Service:
 
     def entry(self, model: str | None) -> Entry:
         """The checkpoint with this id or alias; the default one for no name."""
-        return self.catalog.get(
-            model or self.settings.default_model or self.catalog.registry.default_model or ""
-        )
+        name = model or self.settings.default_model or self.catalog.registry.default_model
+        if not name and self.catalog.is_waiting:
+            raise UnknownModel("No checkpoint has been saved yet. Try again after the first one.")
+        return self.catalog.get(name or "")
 
     def load(self, model: str | None, visitor: str = "") -> Stream:
         """One lane, which ends with Ready or Failed."""
@@ -79,11 +82,11 @@ class Service:
         entry = self.entry(model)
         return self.pool.unload(self.catalog.key(entry), entry, visitor)
 
-    def compare(self, asks: Sequence[Ask], visitor: str = "") -> Stream:
+    def compare(self, asks: Sequence[Ask], visitor: str = "", blind: bool = False) -> Stream:
         """A lane for each ask. Models that do not fit together take turns, the resident ones first."""
         if not 1 <= len(asks) <= MAX_MODELS:
             raise UserError(f"Name between 1 and {MAX_MODELS} models, not {len(asks)}.")
-        return self.launch([(self.entry(ask.model), self.request_for(ask)) for ask in asks], visitor)
+        return self.launch([(self.entry(ask.model), self.request_for(ask)) for ask in asks], visitor, blind)
 
     def score(self, model: str | None, text: str, visitor: str = "") -> Stream:
         request = Score(checked_text(text, "text", MAX_SCORED_CHARACTERS))
@@ -104,13 +107,14 @@ class Service:
             reply_ids=ask.reply_ids,
             alternatives=ask.alternatives,
             routes=ask.routes and self.settings.watch_experts,
+            by_owner=ask.by_owner,
         )
 
-    def launch(self, jobs: Sequence[Job], visitor: str = "") -> Stream:
+    def launch(self, jobs: Sequence[Job], visitor: str = "", blind: bool = False) -> Stream:
         """A lane for each job. `visitor` is whom the work counts against; the owner has no name."""
         wanted = [(self.catalog.key(entry), entry) for entry, _ in jobs if not entry.remote]
         self._quota.take(visitor, len(jobs))
-        stream, leases = Stream(len(jobs)), iter(self.pool.acquire(wanted, visitor))
+        stream, leases = Stream(len(jobs)), iter(self.pool.acquire(wanted, visitor, blind))
         for lane, job in enumerate(jobs):
             arguments = (stream, lane, job, None if job[0].remote else next(leases), visitor)
             threading.Thread(target=self._run_lane, args=arguments, name="lane", daemon=True).start()
@@ -131,7 +135,7 @@ class Service:
                 self.pool.seat(lease, put, cancel)
             put(ready)
             if request:
-                worker.run(request, self._metered(lease.resident, put), cancel)
+                worker.run(request, self._metered(lease, put), cancel)
         except Cancelled:
             put(Done("cancelled"))
         except UserError as error:
@@ -145,19 +149,20 @@ class Service:
             self._quota.give_back(visitor)
             stream.close_lane()
 
-    def _metered(self, resident: Resident, put: Callable[[Event], None]) -> Callable[[Event], None]:
+    def _metered(self, lease: Lease, put: Callable[[Event], None]) -> Callable[[Event], None]:
+        resident = lease.resident
         asked_at: float | None = time.monotonic()
 
         def measure(event: Event) -> None:
             nonlocal asked_at
-            if isinstance(event, Token):
+            if isinstance(event, Token) and not lease.blind:  # a speed would tell which model it is
                 self.meter.count_token()
                 resident.probes = event.probes or resident.probes
                 if event.experts:
                     self.routing.observe(resident, event.experts)
                 if asked_at is not None:
                     self.meter.last_first_token, asked_at = time.monotonic() - asked_at, None
-            elif isinstance(event, Done) and event.tokens_per_second:
+            elif isinstance(event, Done) and event.tokens_per_second and not lease.blind:
                 self.meter.last_reply_speed = event.tokens_per_second
             elif isinstance(event, Failed) and event.cause == "overflow":
                 event = Failed(resident.on_overflow() or event.message, event.cause)
@@ -168,6 +173,7 @@ class Service:
     def _keep_house(self) -> None:
         while not self._closed.wait(SAMPLE_SECONDS):
             self.pool.unload_idle()
+            self.pool.retire_outdated()
             self.meter.sample(self.pool.residents())
 
     def _prepare(self) -> None:

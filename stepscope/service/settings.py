@@ -42,6 +42,7 @@ class Settings:
     idle_timeout: float | None = None
     device: Device = "auto"
     watch_experts: bool = True
+    wait: bool = False  # for the first checkpoint in a folder that has none yet
 
     def registry_path(self) -> Path:
         here = Path("registry.yaml")

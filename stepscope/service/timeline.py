@@ -2,19 +2,24 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import groupby
 from typing import Any
 
 from engines.errors import UserError
-from engines.events import Done, Event, Failed, Generate, Progress, Request, Score, Scored, Token
+from engines.events import Done, Event, Failed, Generate, Progress, Ready, Request, Score, Scored, Token
+from engines.identity import Identity
 from stepscope.analysis.spread import spread
 from stepscope.catalog import assets_folder
 from stepscope.catalog.schema import Entry
 from stepscope.service.answers import Answer
 from stepscope.service.errands import Errand, checked_entries
+from stepscope.service.identity import identify, key_as_run, key_if_unchecked
 from stepscope.service.privacy import for_visitor
-from stepscope.service.reply_cache import ReplyCache, weights_mark
+from stepscope.service.reply_cache import ReplyCache, replies_key
 from stepscope.service.requests import checked_text, make_ask, new_seed
 from stepscope.service.service import Service
 from stepscope.service.settings import home
@@ -105,6 +110,7 @@ def plan(
     system: Any = "",
     samples: Any = 1,
     measure: bool = False,
+    by_owner: bool = False,
 ) -> Timeline:
     """Check what was asked. Sample n has the seed plus n, at every checkpoint."""
     entries = checked_entries(service, models)
@@ -113,7 +119,7 @@ def plan(
     ask = make_ask("", checked_text(prompt, "prompt"), settings, seed=new_seed(), system=system)
     if ask.sampling.max_tokens > MAX_TOKENS:
         raise UserError(f"A timeline's replies can have up to {MAX_TOKENS:,} tokens. Lower max_tokens.")
-    ask = replace(ask, alternatives=ALTERNATIVES, routes=False)
+    ask = replace(ask, alternatives=ALTERNATIVES, routes=False, by_owner=by_owner)
     samplings = [replace(ask.sampling, seed=ask.sampling.seed + number) for number in range(samples)]
     requests = [
         [service.request_for(replace(ask, model=entry.id, sampling=sampling)) for sampling in samplings]
@@ -134,7 +140,7 @@ def start(service: Service, timeline: Timeline, visitor: str = "") -> Stream:
 def _visit(errand: Errand, timeline: Timeline, index: int) -> None:
     entry, samples = timeline.entries[index], len(timeline.requests[index])
     first_lane, cache = index * samples, ReplyCache(home() / "replies")
-    mark = weights_mark(errand.service, entry)
+    marks = _marks(errand.service, entry)
     lanes: dict[Request, int] = {
         request: first_lane + n for n, request in enumerate(timeline.requests[index])
     }
@@ -154,7 +160,7 @@ def _visit(errand: Errand, timeline: Timeline, index: int) -> None:
 
     wanted = []
     for request in lanes:
-        kept = cache.get(mark, request) if mark and repeats(request) else None
+        kept = next(filter(None, (cache.get(mark, request) for mark in marks if repeats(request))), None)
         if kept is None:
             wanted.append(request)
         elif isinstance(request, Generate):
@@ -171,15 +177,41 @@ def _visit(errand: Errand, timeline: Timeline, index: int) -> None:
         if not isinstance(event, Progress):
             heard[number].append(event)
         # Once this one's own download is over, the line is free for the next.
-        if (mark or not isinstance(event, Progress)) and index + 1 < len(timeline.entries):
+        if (marks or not isinstance(event, Progress)) and index + 1 < len(timeline.entries):
             errand.download(timeline.entries[index + 1], first_lane + samples)
 
     errand.run(entry, wanted, hear)
-    now = weights_mark(errand.service, entry)
-    if now and mark in (None, now):  # or its file was overwritten meanwhile
-        for request, events in zip(wanted, heard, strict=True):
-            if repeats(request):
-                cache.put(now, request, events)
+    for request, events in zip(wanted, heard, strict=True):
+        if repeats(request):
+            _keep(errand.service, entry, cache, request, events)
+
+
+def _identity(service: Service, entry: Entry) -> Identity | None:
+    """None also for weights that are drawn at each load."""
+    with suppress(UserError, OSError):  # loading it will say what is wrong
+        return None if entry.init else identify(service, entry)
+    return None
+
+
+def _marks(service: Service, entry: Entry) -> list[str]:
+    """The keys under which its replies may be in the cache."""
+    with suppress(UserError, OSError):
+        if identity := _identity(service, entry):
+            key = replies_key(service, identity)
+            return [key, key_if_unchecked(key, service, identity)]
+    return []
+
+
+def _keep(service: Service, entry: Entry, cache: ReplyCache, request: Request, events: list[Event]) -> None:
+    """Once the model has passed its check, and only if it was loaded from the files that are there now."""
+    ready, identity = next((e for e in events if isinstance(e, Ready)), None), _identity(service, entry)
+
+    def put(key: str, verdict: Future[Ready | None]) -> None:
+        if settled := verdict.result():
+            cache.put(key_as_run(key, settled), request, [settled if e is ready else e for e in events])
+
+    if ready and identity and ready.stamp == identity.stamp:
+        service.loader.checks.settled(ready).add_done_callback(partial(put, replies_key(service, identity)))
 
 
 def _replayed(event: Event, entry: Entry) -> Event:

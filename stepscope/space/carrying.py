@@ -3,27 +3,34 @@
 Only what a reader opens is taken. It keeps its layout, since tokenizers and settings are found by their place.
 """
 
-import ast
 import os
 import re
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from engines import readers
-from engines.errors import UserError
+from engines.disk import write_whole
+from engines.readers.custom import imported_by
+from engines.readers.source import SIDE_FILES
+from engines.readers.transformers_folder import has_weights
 from engines.spec import ModelSpec
-from stepscope.catalog import Entry, Registry, Run, files, layouts
+from stepscope.catalog import Entry, Registry, Run, files
 from stepscope.catalog.facts import spec_for
+from stepscope.catalog.fetching import base_of
 from stepscope.catalog.grouping import is_log_name
 from stepscope.catalog.naming import slug
-from stepscope.catalog.sources import parse_companion, parse_source
-from stepscope.space import slimming
+from stepscope.catalog.sources import parse_source
+from stepscope.curves import Log, read_log
+from stepscope.curves.formats import series_json
+from stepscope.space import redaction, slimming
+from stepscope.space.redaction import redacted
 
 TOP = "runs"
+_HEADER = ("kind", "x_axis", "total_steps", "total_tokens")
 _TRAINING_FILE = re.compile(
     r"(optim|scheduler|scaler|rng_state|random_states|training_args|\.).*|.*optim_states.*"
 )
@@ -35,26 +42,37 @@ def local(text: str | None) -> Path | None:
 
 
 def _beside(folder: Path, with_code: bool) -> list[Path]:
-    settings = [folder / name for name in layouts.SIDE_FILES if (folder / name).is_file()]
+    settings = [folder / name for name in SIDE_FILES if name != "adapter_config.json"]
+    settings = [path for path in settings if path.is_file()]
     packages = [path for marker in folder.glob("*/__init__.py") for path in marker.parent.rglob("*.py")]
     return settings + ([*folder.glob("*.py"), *packages] if with_code else [])
 
 
-def _imported(file: Path) -> set[Path]:
-    """A loader, and the modules beside it that it imports. The rest of the owner's code is not ours to publish."""
-    found, waiting = {file}, [file]
-    for module in waiting:
-        try:
-            nodes = list(ast.walk(ast.parse(module.read_bytes())))
-        except SyntaxError as error:
-            raise UserError(f"{module} is not valid Python (line {error.lineno}). Mend it first.") from None
-        names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-        names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module]
-        for top in {name.partition(".")[0] for name in names}:
-            near = [file.with_name(f"{top}.py"), *file.with_name(top).rglob("*.py")]
-            waiting += [path for path in near if path.is_file() and path not in found]
-            found.update(waiting)
-    return found
+def _published(log: Log) -> Log:
+    """Its figures. A note may quote the file, and a header may hold anything."""
+    series = (replace(s, name=redacted(s.name), run=s.run and redacted(s.run)) for s in log.series)
+    marks = (
+        replace(mark, tag=mark.tag and redacted(mark.tag), file=mark.file and PureWindowsPath(mark.file).name)
+        for mark in log.marks
+    )
+    notes = (note for note in log.notes if not re.search(r"""^Read from|["“/]|(?<!\w)'""", note))
+    header = {name: value for name, value in log.header.items() if name in _HEADER}
+    return replace(log, series=tuple(series), marks=tuple(marks), notes=tuple(notes), header=header)
+
+
+def _copy_redacted(source: Path, target: Path, for_own_loader: bool) -> bool:
+    """False if it can go as it is."""
+    match source.suffix.lower():
+        case ".json":
+            # An adapter that lies in its own base's folder must still name that folder.
+            is_in_base = source.name == "adapter_config.json" and has_weights(source.parent)
+            changes = {"base_model_name_or_path": target.parent.name} if is_in_base else {}
+            return redaction.copy_json(source, target, changes)
+        case ".safetensors":
+            return redaction.copy_safetensors(source, target, for_own_loader)
+        case ".gguf":
+            return redaction.copy_gguf(source, target)
+    return slimming.copy_torch(source, target, for_own_loader)
 
 
 class Carrier:
@@ -74,7 +92,9 @@ class Carrier:
         home = Path(TOP, slug(run.id) or "run")
         entries = tuple(self._entry(entry, home) for entry in run.checkpoints)
         stages = tuple(
-            stage.model_copy(update={"log": self._log(path, home)}) if (path := local(stage.log)) else stage
+            stage.model_copy(update={"log": self._log(path, home / f"{slug(stage.id)}.log.json")})
+            if (path := local(stage.log))
+            else stage
             for stage in run.stages
         )
         defaults = run.defaults | self._companions(run.defaults, home)
@@ -88,8 +108,8 @@ class Carrier:
             spec = spec_for(source if entry.init or entry.loader else files.settle(source), named)
             headers = readers.headers(replace(spec, base=None))
             # What was found near the weights here would not be found there, so the registry names it.
-            if not entry.base and (base := headers.facts.needs_base):
-                named["base"] = moved["base"] = str(parse_companion(base))
+            if not entry.base and headers.facts.needs_base:
+                named["base"] = moved["base"] = str(base_of(headers.facts))
             if entry.loader and headers.tokenizer and not entry.tokenizer:
                 named["tokenizer"] = str(headers.tokenizer)
             moved |= {"source": self._model(spec, home), "size": None}
@@ -106,7 +126,7 @@ class Carrier:
         if named.get("loader"):
             file, _, function = named["loader"].rpartition(":")
             files.require(Path(file))
-            moved["loader"] = f"{self._carry(Path(file), _imported(Path(file)), home)}:{function}"
+            moved["loader"] = f"{self._carry(Path(file), imported_by(Path(file)), home)}:{function}"
         return moved
 
     def _model(self, spec: ModelSpec, home: Path) -> str:
@@ -115,21 +135,21 @@ class Carrier:
             path for path in headers.files if path == spec.path or not _TRAINING_FILE.fullmatch(path.name)
         ]
         if spec.loader:
-            needed = [path for path in needed if path.suffix != ".py"]
+            needed = [p for p in needed if p == spec.path or not (p.suffix == ".py" or is_log_name(p.name))]
         elif headers.tokenizer and not spec.tokenizer:
             needed.append(headers.tokenizer)
         if spec.path.suffix.lower() != ".gguf":
             for folder in {path.parent for path in needed}:
                 needed += _beside(folder, spec.trust_remote_code)
-        return self._carry(spec.path, needed, home)
+        return self._carry(spec.path, needed, home, for_own_loader=bool(spec.loader))
 
-    def _log(self, path: Path, home: Path) -> str:
+    def _log(self, path: Path, place: Path) -> str:
         files.require(path)
-        names = files.walk(path) if path.is_dir() else {}
-        logs = [path / name for name in names if is_log_name(name.rpartition("/")[2])]
-        return self._carry(path, logs if path.is_dir() else [path], home)
+        self.sources.add(path)
+        write_whole(self._folder / place, series_json.write(_published(read_log(path))))
+        return place.as_posix()
 
-    def _carry(self, named: Path, needed: Iterable[Path], home: Path) -> str:
+    def _carry(self, named: Path, needed: Iterable[Path], home: Path, for_own_loader: bool = False) -> str:
         """Copy the files, and give the new place of `named`."""
         paths = sorted(set(needed))
         root = Path(
@@ -143,14 +163,13 @@ class Carrier:
         for path in paths:
             target = self._folder / self._roots[root] / path.relative_to(root)
             if not target.exists():
-                self._copy(path, target)
+                self._copy(path, target, for_own_loader)
         return (self._roots[root] / named.relative_to(root)).as_posix()
 
-    def _copy(self, source: Path, target: Path) -> None:
+    def _copy(self, source: Path, target: Path, for_own_loader: bool) -> None:
         self.sources.add(source)
         target.parent.mkdir(parents=True, exist_ok=True)
-        if keys := slimming.training_keys(source):
-            slimming.copy_without(source, target, keys)
+        if _copy_redacted(source, target, for_own_loader):
             self.bytes_left_out += max(0, source.stat().st_size - target.stat().st_size)
             return
         if self._link:

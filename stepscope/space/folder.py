@@ -1,6 +1,5 @@
 """Write a Space's folder. Stepscope is not on PyPI, so the folder carries its code."""
 
-import json
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -12,10 +11,9 @@ import stepscope
 from engines.errors import UserError
 from stepscope.catalog import Registry, assets_folder, dump_registry, load_registry
 from stepscope.space import card
-from stepscope.space.carrying import Carrier
+from stepscope.space.carrying import TOP, Carrier
+from stepscope.units import show_bytes
 
-MARKER = ".stepscope-space.json"  # names what we wrote, which alone may be replaced
-FORMAT = 1
 APP = '''"""The Space's entry point. Settings come from STEPSCOPE_* variables and registry.yaml."""
 
 import sys
@@ -58,21 +56,6 @@ def _write(path: Path, text: str) -> None:
     path.write_text(text, encoding="utf-8")
 
 
-def ours_in(out: Path) -> list[str]:
-    """What an earlier run wrote there. Any other folder with files in it is refused, but for a bare clone."""
-    if not out.exists() or (
-        out.is_dir() and {path.name for path in out.iterdir()} <= {".git", ".gitattributes"}
-    ):
-        return []
-    try:
-        marker = json.loads((out / MARKER).read_bytes())
-        if marker["format"] == FORMAT:
-            return [path.name for path in out.iterdir() if path.name in marker["names"]]
-    except (OSError, ValueError, LookupError, TypeError):
-        pass
-    raise UserError(f"{out} exists, and `stepscope space` did not write it. Name a new or empty folder.")
-
-
 @contextmanager
 def drafting(out: Path | None) -> Iterator[Path]:
     """A folder to write in, on the same disk as `out`, and gone afterwards."""
@@ -89,19 +72,13 @@ def drafting(out: Path | None) -> Iterator[Path]:
         ) from None
 
 
-def move_into(draft: Path, out: Path) -> None:
-    """Only renames, so a failure while writing has left the earlier Space whole."""
-    names, earlier = sorted(path.name for path in draft.iterdir()), ours_in(out)
-    out.mkdir(exist_ok=True)
-    if foreign := [n for n in names if (out / n).exists() and n not in (*earlier, ".gitattributes")]:
-        raise UserError(
-            f"{out / foreign[0]} is not from `stepscope space`, and would be replaced. Move it away."
-        )
-    _write(
-        marker := draft.with_name(MARKER), json.dumps({"format": FORMAT, "names": sorted({*names, *earlier})})
-    )
-    marker.replace(out / MARKER)
-    for name in earlier:
-        (out / name).rename(draft.with_name(f"old-{name}"))
-    for name in names:
-        (draft / name).replace(out / name)
+def contents(draft: Path) -> list[str]:
+    """A line for each folder of the owner's files, and one for the rest."""
+    lines = []
+    for folder in sorted({path.parent for path in (draft / TOP).rglob("*") if path.is_file()}):
+        files = sorted(path for path in folder.iterdir() if path.is_file())
+        size = show_bytes(sum(path.stat().st_size for path in files))
+        lines.append(f"{folder.relative_to(draft)}/ ({size}): {', '.join(path.name for path in files)}")
+    suites = [f"assets/suites/{path.name}" for path in sorted(draft.glob("assets/suites/*"))]
+    rest = [path.name + "/" * path.is_dir() for path in sorted(draft.iterdir()) if path.name != TOP]
+    return [*lines, ", ".join([*rest, *suites])]

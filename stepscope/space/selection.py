@@ -12,16 +12,27 @@ from stepscope.space.carrying import local
 
 
 def of_sources(catalog: Catalog, sources: Sequence[str]) -> Registry:
-    """Only what the sources hold."""
-    ids = {entry.id for source in sources for entry in catalog.add_all(source)}
+    """Only what the sources hold. An `opt_in` entry must be named itself, and not only by its run."""
+    found = (entry for source in sources for entry in catalog.add_all(source))
+    ids = {entry.id for entry in found if not entry.opt_in or {entry.id, *entry.aliases} & set(sources)}
     known, runs = catalog.registry, []
     for run in known.runs:
-        if entries := tuple(entry for entry in run.checkpoints if entry.id in ids):
+        if entries := tuple(_offered(entry) for entry in run.checkpoints if entry.id in ids):
             stages = tuple(stage for stage in run.stages if any(e.stage == stage.id for e in entries))
             runs.append(run.model_copy(update={"checkpoints": entries, "stages": stages, "source": None}))
     opening = tuple(name for name in known.selection if name in ids)
     preload = tuple(name for name in opening if local(catalog.get(name).source))
     return Registry(runs=tuple(runs), selection=opening, preload=preload)
+
+
+def _offered(entry: Entry) -> Entry:
+    return entry.model_copy(update={"opt_in": False}) if entry.opt_in else entry
+
+
+def _is_withheld(entry: Entry) -> bool:
+    """An `opt_in` entry on the Hub stays as it is: it brings no file."""
+    parts = (entry.source, entry.tokenizer, entry.base)
+    return entry.opt_in and bool(entry.loader or any(map(local, parts)))
 
 
 def of_registry(catalog: Catalog, stated: Registry, options: Mapping[str, str]) -> Registry:
@@ -39,17 +50,31 @@ def of_registry(catalog: Catalog, stated: Registry, options: Mapping[str, str]) 
     runs: list[Run] = []
     for run in stated.runs:
         if not run.source:
-            runs.append(run.model_copy(update={"checkpoints": tuple(map(settled, run.checkpoints))}))
+            if entries := tuple(settled(entry) for entry in run.checkpoints if not _is_withheld(entry)):
+                stages = tuple(s for s in run.stages if any(e.stage in (s.id, None) for e in entries))
+                runs.append(run.model_copy(update={"checkpoints": entries, "stages": stages}))
         elif not (folder := local(run.source)):
             runs.append(run.model_copy(update={"defaults": run.defaults | fields}))
         elif found := [one for one in discovered if Path(one.checkpoints[0].source).is_relative_to(folder)]:
             taken = {one.id for one in runs}  # a folder may hold several runs, and another stated folder too
             runs += [one.model_copy(update={"source": None}) for one in found if one.id not in taken]
-        else:
+        elif not run.defaults.get("opt_in"):
             raise UserError(
                 f"The run {run.id} has no checkpoint in {run.source}. Check it, or remove the run."
             )
-    return stated.model_copy(update={"runs": tuple(runs)})
+    if not runs:
+        raise UserError("Every checkpoint in the registry is opt_in. Name those that the Space should offer.")
+    gone = {
+        name for run in stated.runs for e in run.checkpoints if _is_withheld(e) for name in (e.id, *e.aliases)
+    }
+    lists = {
+        key: getattr(stated, key) for key in ("selection", "download", "preload") if getattr(stated, key)
+    }
+    settings: dict[str, object] = {
+        key: tuple(n for n in names if n not in gone) for key, names in lists.items()
+    }
+    settings |= {"default_model": None} if stated.default_model in gone else {}
+    return stated.model_copy(update={"runs": tuple(runs), **settings})
 
 
 def advice(registry: Registry) -> list[str]:

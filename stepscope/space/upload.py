@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 from engines.errors import UserError
+from stepscope.space import updating
 from stepscope.space.carrying import TOP
-
-# Left over from an earlier push, they are deleted.
-_OURS = [f"{TOP}/*", "stepscope/*", "engines/*", "assets/*"]
+from stepscope.space.updating import MARKER
 
 
 @contextmanager
@@ -47,9 +48,25 @@ def check(repo: str) -> None:
         raise UserError("Pushing needs a token that may write. Log in with `hf auth login`, or set HF_TOKEN.")
 
 
-def push(folder: Path, repo: str, *, public: bool, static: bool) -> str:
-    """The Space's address."""
-    from huggingface_hub import HfApi
+def _remote_state(api: Any, repo: str) -> tuple[updating.Hashes, dict[str, str]]:
+    """What we wrote there, and what is there now."""
+    from huggingface_hub import RepoFile
+    from huggingface_hub.errors import EntryNotFoundError, RepositoryNotFoundError
+
+    listed = api.list_repo_tree(repo, recursive=True, repo_type="space")
+    present = {f.path: f.lfs.sha256 if f.lfs else f.blob_id for f in listed if isinstance(f, RepoFile)}
+    with suppress(ValueError, EntryNotFoundError, RepositoryNotFoundError), TemporaryDirectory() as scratch:
+        marker = MARKER in present and api.hf_hub_download(repo, MARKER, repo_type="space", cache_dir=scratch)
+        if marker and (earlier := updating.read_marker(Path(marker).read_bytes())) is not None:
+            return earlier, present
+    # With no hashes to go by, the folders that we fill are taken for ours. The Space's history keeps the rest.
+    ours = {name: [found] for name, found in present.items() if name.startswith((f"{TOP}/", *updating.CODE))}
+    return ours, {name: present[name] for name in ours}
+
+
+def push(folder: Path, repo: str, *, public: bool, static: bool) -> tuple[str, list[str]]:
+    """The Space's address, and what to tell its owner."""
+    from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
     from huggingface_hub.errors import HfHubHTTPError
 
     api, existed = HfApi(), False
@@ -70,13 +87,13 @@ def push(folder: Path, repo: str, *, public: bool, static: bool) -> str:
             raise UserError(
                 f"{repo} exists and is public. Add --public to update it, or choose another name."
             )
-        api.upload_folder(
-            repo_id=repo,
-            repo_type="space",
-            folder_path=folder,
-            commit_message="Publish with Stepscope",
-            delete_patterns=_OURS if existed else None,
-        )
+        update = updating.plan(folder, *(_remote_state(api, repo) if existed else ({}, {})))
+        operations: list[CommitOperationAdd | CommitOperationDelete] = [
+            *(CommitOperationDelete(name) for name in update.removes),
+            *(CommitOperationAdd(place, folder / name) for name, place in update.writes.items()),
+            CommitOperationAdd(MARKER, update.marker.encode()),
+        ]
+        api.create_commit(repo, operations, commit_message="Publish with Stepscope", repo_type="space")
         if public and was_private:
             api.update_repo_settings(repo, private=False, repo_type="space")
-    return f"{api.endpoint}/spaces/{repo}"
+    return f"{api.endpoint}/spaces/{repo}", update.notes

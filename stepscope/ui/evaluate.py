@@ -48,6 +48,8 @@ class _Compare(BaseModel):
 class _Export(BaseModel):
     evaluation: str
     what: Literal["scores", "items", "json"]
+    baseline: str | None = None  # the pair that is on screen
+    model: str | None = None
 
 
 class _Kept(Generic[Value]):
@@ -103,13 +105,22 @@ def _work(evaluation: Evaluation, visitor: str, left: threading.Event, say: Say)
     evaluation.run(on_change, visitor=visitor, cancel=left)
 
 
-def _exported(evaluation: Evaluation, what: str) -> Response:
+def _pair(evaluation: Evaluation, baseline: str, model: str) -> tuple[Checkpoint, Checkpoint]:
+    done = {one.entry.id: one for one in evaluation.checkpoints if summary.is_complete(evaluation, one)}
+    if not {baseline, model} <= done.keys():
+        raise UserError("Only checkpoints that have finished the test can be compared.")
+    return done[baseline], done[model]
+
+
+def _exported(evaluation: Evaluation, wanted: _Export) -> Response:
+    what = wanted.what
     if what == "items":
         return Response(export.to_csv(export.item_rows(evaluation)), media_type="text/csv")
-    report = summary.summarise(evaluation, worst=None)
+    pairs = [_pair(evaluation, wanted.baseline, wanted.model)] if wanted.baseline and wanted.model else []
+    report = summary.summarise(evaluation, pairs=pairs, worst=None)
     if what == "scores":
         return Response(export.to_csv(export.score_rows(report)), media_type="text/csv")
-    whole = report | {"results": list(export.item_rows(evaluation))}
+    whole = report | {"drops": summary.drops(evaluation), "results": list(export.item_rows(evaluation))}
     return Response(json.dumps(whole), media_type="application/json")
 
 
@@ -140,7 +151,9 @@ class _Tab:
 
         def prepare() -> Evaluation:
             entries = {entry.id: entry for entry in map(self._service.catalog.get, wanted.models)}
-            return Evaluation(self._service, suite, list(entries.values()), store)
+            order = self._service.catalog.ranks()
+            ordered = sorted(entries.values(), key=lambda entry: order.get(entry.id, 0))
+            return Evaluation(self._service, suite, ordered, store)
 
         evaluation, left = await run_in_threadpool(prepare), threading.Event()
         await self._take_place(visitor)
@@ -171,15 +184,18 @@ class _Tab:
     async def compare(self, request: Request) -> Response:
         wanted = await body(request, _Compare)
         evaluation = self._evaluations.get(wanted.evaluation)
-        done = {one.entry.id: one for one in evaluation.checkpoints if summary.is_complete(evaluation, one)}
-        if not {wanted.baseline, wanted.model} <= done.keys():
-            raise UserError("Only checkpoints that have finished the test can be compared.")
-        pair = done[wanted.baseline], done[wanted.model]
-        return JSONResponse(await run_in_threadpool(summary.compare, evaluation, *pair, summary.CONFIDENCE))
+        pair = _pair(evaluation, wanted.baseline, wanted.model)
+
+        def compared() -> Message:
+            return summary.compare(evaluation, *pair, summary.CONFIDENCE) | {
+                "drops": summary.drops(evaluation)
+            }
+
+        return JSONResponse(await run_in_threadpool(compared))
 
     async def export(self, request: Request) -> Response:
         wanted = await body(request, _Export)
-        return await run_in_threadpool(_exported, self._evaluations.get(wanted.evaluation), wanted.what)
+        return await run_in_threadpool(_exported, self._evaluations.get(wanted.evaluation), wanted)
 
 
 def routes(service: Service) -> list[BaseRoute]:

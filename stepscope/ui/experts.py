@@ -68,7 +68,7 @@ class _Experts:
             with suppress(UserError):
                 if spec := catalog.local_spec(entry):
                     found[entry.id] = readers.inspect(spec).experts
-        residents = self._service.pool.residents()
+        residents = self._service.pool.visible()
         return JSONResponse(found | {r.entry.id: r.facts.experts for r in residents if r.facts})
 
     async def route(self, request: Request) -> Response:

@@ -16,6 +16,7 @@ from stepscope.catalog import assets_folder
 from stepscope.service import Service
 from stepscope.service.errands import MAX_CHECKPOINTS
 from stepscope.service.evaluation import stored_evaluations
+from stepscope.service.privacy import without_paths
 from stepscope.service.timeline import Sample
 from stepscope.ui import report_plots
 
@@ -72,7 +73,12 @@ def card_of(samples: Sequence[Sample], settings: str) -> Card:
     def reply(sample: Sample) -> Reply:
         held = [Piece(text=sample.done.text)] if sample.done and sample.done.text else []
         pieces = [*map(_piece, sample.tokens), *held]
-        return Reply(pieces=pieces, seed=sample.seed, notes=sample.notes, error=sample.error)
+        return Reply(
+            pieces=pieces,
+            seed=sample.seed,
+            notes=[without_paths(note) for note in sample.notes],
+            error=sample.error,
+        )
 
     first = samples[0]
     return Card(

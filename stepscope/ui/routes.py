@@ -48,7 +48,7 @@ def routes(service: Service) -> list[BaseRoute]:
 
     def catalog(_: Request) -> Response:
         version = service.catalog.version  # read first: a change after this is seen at the next pulse
-        registry = service.catalog.registry
+        registry, order = service.catalog.registry, service.catalog.ranks()
         runs = [
             {
                 "id": run.id,
@@ -56,12 +56,17 @@ def routes(service: Service) -> list[BaseRoute]:
                 "description": run.description,
                 "stages": {stage.id: stage.label for stage in run.stages},
                 "has_log": any(stage.log for stage in run.stages),
-                "checkpoints": [reports.describe(service, entry) for entry in run.checkpoints],
+                "checkpoints": [
+                    reports.describe(service, entry) | {"order": order.get(entry.id)}
+                    for entry in run.checkpoints
+                ],
             }
             for run in registry.runs
         ]
         about = {"version": version, "title": registry.title, "selection": registry.selection}
-        return JSONResponse(about | {"runs": runs, "examples": examples})
+        return JSONResponse(
+            about | {"runs": runs, "examples": examples, "waiting": service.catalog.is_waiting}
+        )
 
     def pulse(request: Request) -> Response:
         try:
@@ -69,9 +74,8 @@ def routes(service: Service) -> list[BaseRoute]:
         except ValidationError as error:
             raise explain(error) from None
         states = {model: reports.describe_resident(found) for model, found in reports.states(service).items()}
-        return JSONResponse(
-            reports.telemetry(service, since) | {"version": service.catalog.version, "states": states}
-        )
+        news = {"version": service.catalog.version, "failed_checks": service.loader.checks.failed()}
+        return JSONResponse(reports.telemetry(service, since) | news | {"states": states})
 
     async def unload(request: Request) -> Response:
         await run_in_threadpool(service.unload, (await body(request, Model)).model, visitor_of(request))

@@ -64,7 +64,9 @@ export class DiffForm {
 
   get models() {
     const others = [...this.app.entries.keys()].filter((id) => this.others.has(id) && !this.ends.includes(id));
-    return [this.ends[0], ...others, this.ends[1]];
+    const order = (id) => this.app.entries.get(id)?.order ?? 0;
+    const backwards = order(this.ends[0]) > order(this.ends[1]);
+    return [this.ends[0], ...others, this.ends[1]].sort((a, b) => (order(a) - order(b)) * (backwards ? -1 : 1));
   }
 
   refresh() {
@@ -74,13 +76,20 @@ export class DiffForm {
     const offered = [...app.entries.values()].filter(({ id }) => !ends.includes(id));
     const runs = this.models.map((id) => app.entries.get(id)?.run);
     const ordered = offered.toSorted((a, b) => runs.includes(b.run) - runs.includes(a.run));
-    whenChanged(this.chips, [this.choices, offered.map(({ id }) => id)], () => fill(this.chips, checkpointChips(app, ordered, this.others, () => this.showCount())));
+    whenChanged(this.chips, [this.choices, offered.map(({ id }) => id)], () => fill(this.chips, checkpointChips(app, ordered, this.others, () => this.tick())));
     this.showCount();
     const examples = examplesFor(app, ends);
     whenChanged(this.examples, examples, () => {
       const chip = (example) => h("button.chip", { title: example.text, onclick: () => this.use(example) }, example.label);
       fill(this.examples, h("span", {}, "Try"), examples.map(chip));
     });
+  }
+
+  // One that was trained before Before, or after After, takes that end.
+  tick() {
+    const { models, ends } = this;
+    if (models[0] === ends[0] && models.at(-1) === ends[1]) this.showCount();
+    else this.select(models, { exactly: true });
   }
 
   showCount() {

@@ -6,6 +6,7 @@ import { plotText } from "../figure.js";
 import * as format from "../format.js";
 import { chance } from "../lens/colours.js";
 import { term } from "../terms.js";
+import { checkRemark } from "../turn.js";
 import { bar, panel, scroller } from "./parts.js";
 
 const SAME = 0.005; // bits per byte: the table would show no difference
@@ -41,7 +42,7 @@ export function summary(diff, answering) {
   const columns = ["Checkpoint", answering && "Answer’s chance", term("bits", "Bits per byte"), term("perplexity", "Perplexity"), term("kl", "KL from Before"), term("agreement", "Same first guess")];
   const head = h("tr", {}, columns.filter(Boolean).map((column) => h("th", { scope: "col" }, column)));
   const forAll = (note) => diff.results.every(({ notes }) => notes.includes(note));
-  const notes = new Set([...diff.notes, ...diff.results.flatMap(({ label, notes }) => notes.map((note) => (forAll(note) ? note : `${label}: ${note}`)))]);
+  const notes = new Set([...diff.notes, ...diff.results.flatMap(({ label, notes }) => notes.filter((note) => !note.startsWith("Still being checked")).map((note) => (forAll(note) ? note : `${label}: ${note}`)))]);
   return h(
     "section.card.summary",
     {},
@@ -49,6 +50,7 @@ export function summary(diff, answering) {
     scroller("Figures for each checkpoint", h("table", {}, h("thead", {}, head), h("tbody", {}, diff.results.map(row)))),
     diff.failed.map(({ label, error }) => h("p.notice", { role: "alert" }, `${label} is left out. ${error}`)),
     engines.size === 1 && h("p.aside", {}, "All ran on ", term("engine", [...engines][0]), "."),
+    diff.results.map((result) => checkRemark(result, `${result.label}: `)),
     [...notes].map((note) => h("p.remark", {}, note)),
   );
 }

@@ -13,7 +13,7 @@ export function signed(metric, value) {
 
 export const range = (metric, { low, high }, show = amount) => (low === null ? "too few to say" : `${show(metric, low)} to ${show(metric, high)}`);
 
-export const verdict = (change) => h("span.verdict", { "data-verdict": change.verdict }, MARKS[change.verdict]);
+export const verdict = (change) => h("span.verdict", { "data-verdict": change.verdict }, change.judged ? MARKS[change.verdict] : "Not judged");
 
 // Control characters are invisible, and an untrained model writes many: draw them as their symbols.
 export const visible = (text) => text.replace(/[\x00-\x08\x0b-\x1f]/g, (character) => String.fromCharCode(0x2400 + character.charCodeAt(0)));

@@ -5,7 +5,7 @@ import { fill, h, setText } from "../dom.js";
 import * as format from "../format.js";
 import { amount, range, verdict } from "./figures.js";
 
-const NEEDS = { choice_accuracy: "No question here offers choices.", exact_match: "No question here asks for a written answer.", repetition: "No question here asks it to write." };
+const NEEDS = { correct: "No question here asks for a written answer.", choice_accuracy: "No question here offers choices.", exact_match: "No question here asks for a written answer.", repetition: "No question here asks it to write." };
 
 // Plotly reads a little HTML in its labels.
 const text = (value) => value.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");

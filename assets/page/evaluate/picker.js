@@ -31,7 +31,7 @@ export class Picker {
   }
 
   get entries() {
-    return this.offered.flatMap((run) => run.checkpoints).filter(({ id }) => this.chosen.has(id));
+    return this.offered.flatMap((run) => run.checkpoints).filter(({ id }) => this.chosen.has(id)).sort((a, b) => a.order - b.order);
   }
 
   useRun(id) {

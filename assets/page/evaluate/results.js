@@ -7,7 +7,7 @@ import * as format from "../format.js";
 import { term } from "../terms.js";
 import { within } from "./figures.js";
 import { canScale, MeasureCard } from "./measure.js";
-import { changesTable, scoresTable, worseList } from "./tables.js";
+import { changesTable, dropsList, scoresTable, worseList } from "./tables.js";
 
 const FEW = 3; // questions that got worse, until the visitor asks for more
 const DOWNLOADS = [
@@ -113,7 +113,8 @@ export class Results {
     this.comparing.hidden = !comparison;
     if (!comparison) return;
     const count = comparison.worse_count;
-    whenChanged(this.changes, comparison, () => fill(this.changes, comparison.identical && h("p.remark", {}, "These two are the very same model."), changesTable(used, comparison)));
+    const drops = comparison.drops.filter(({ baseline, model }) => baseline !== comparison.baseline || model !== comparison.model);
+    whenChanged(this.changes, comparison, () => fill(this.changes, comparison.identical && h("p.remark", {}, "These two are the very same model."), dropsList(used, this.entries, { drops }), changesTable(used, comparison)));
     whenChanged(this.worse, [comparison, all], () => fill(this.worse, worseList(used, comparison, all ? Infinity : FEW)));
     setText(this.worseCount, count ? `${format.whole(count)} of the questions. A few usually do, even as a model improves.` : "");
     this.more.hidden = count <= FEW;
@@ -123,7 +124,7 @@ export class Results {
 
   async download(what, name) {
     try {
-      const file = await (await this.app.server.send("evaluate/export", { evaluation: this.key, what })).blob();
+      const file = await (await this.app.server.send("evaluate/export", { evaluation: this.key, what, baseline: this.comparison?.baseline, model: this.comparison?.model })).blob();
       const href = URL.createObjectURL(file);
       h("a", { href, download: name }).click();
       setTimeout(() => URL.revokeObjectURL(href), 60_000);

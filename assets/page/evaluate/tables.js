@@ -22,11 +22,21 @@ export function changesTable(metrics, comparison) {
     metrics.map((metric) => {
       const change = changes[metric.name];
       const unit = metric.unit === "%" ? " points" : "";
-      return change && [verdict(change), h("span.aside", {}, `${signed(metric, change.change)}${unit} (${range(metric, change, signed)})`)];
+      return change && [verdict(change), h("span.aside", {}, `${signed(metric, change.change)}${unit} ` + (change.judged ? `(${range(metric, change, signed)})` : ""))];
     }),
   ];
   const categories = Object.entries(comparison.categories).map(([name, changes]) => row(name, changes));
   return table("What changed", "Questions", metrics, [row("All together", comparison.changes), ...categories]);
+}
+
+export function dropsList(metrics, entries, { drops }) {
+  const label = (id) => h("b", {}, entries.find((entry) => entry.id === id)?.label ?? id);
+  const line = (drop) => {
+    const metric = metrics.find(({ name }) => name === drop.metric);
+    const size = `${signed(metric, drop.change)}${metric.unit === "%" ? " points" : ""}`;
+    return h("p.remark.drop", {}, `On the way, “${metric.label}” got clearly worse (${size}) from `, label(drop.baseline), " to ", label(drop.model), ".");
+  };
+  return drops.map(line);
 }
 
 export function scoresTable(metrics, entries, results, category) {
@@ -49,7 +59,7 @@ export const question = ({ prompt, expected, choices }) => [
 
 const SLIPS = {
   choice_accuracy: () => "It no longer picks the right choice.",
-  exact_match: () => "It no longer writes the expected answer.",
+  correct: () => "It no longer gives the right answer.",
   bits_per_byte: (was, now) => `It is more surprised: ${was} → ${now}.`,
   repetition: (was, now) => `It repeats itself more: ${was} → ${now}.`,
 };

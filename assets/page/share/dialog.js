@@ -1,6 +1,7 @@
 // The Share dialog: a link, and what is on screen as one file.
 
 import { h, setText, showNotice } from "../dom.js";
+import { checkNotes } from "../turn.js";
 
 async function download(app, report, notice) {
   showNotice(notice, null);
@@ -64,7 +65,7 @@ export function reportCard(model, turns, more = {}) {
   const reply = (turn) => {
     const picked = turn.actions.request.reply_ids?.length;
     const notes = [picked && `Token ${picked} was picked by hand.`, (turn.cutShort || !turn.ended) && "This reply was cut short."];
-    return { pieces: turn.words.pieces, seed: turn.seed, error: turn.error, notes: [...turn.notes, ...notes.filter(Boolean)] };
+    return { pieces: turn.words.pieces, seed: turn.seed, error: turn.error, notes: [...checkNotes(turn.ready), ...turn.notes, ...notes.filter(Boolean)] };
   };
   const engine = ready ? `${ready.runtime} · ${ready.precision}` : "";
   return { model, engine, settings: settings.filter(Boolean).join(" · "), replies: turns.map(reply), ...more };

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from engines.errors import Busy, ModelError
-from engines.events import Generate, Progress, Request, Sampling, Score, Scored, Token
-from stepscope.analysis import replies
+from engines.events import Generate, Progress, Ready, Request, Sampling, Score, Scored, Token
+from stepscope.analysis import grading, replies
 from stepscope.catalog import Cancelled
 from stepscope.catalog.schema import Entry
 from stepscope.service.answers import Answer
@@ -15,6 +15,7 @@ from stepscope.service.evaluation.suites import Item
 from stepscope.service.privacy import without_paths
 from stepscope.service.requests import MAX_TOKENS, Ask
 from stepscope.service.service import Service
+from stepscope.service.verdicts import WAYS, settle
 
 TEXT_ONLY = (
     "It runs on another server, which sends only text, so bits per byte and choices cannot be measured."
@@ -31,6 +32,7 @@ class Result:
     size: int | None = None  # the bytes that those bits are for
     reply: str | None = None  # or the choice that it picked
     exact: bool | None = None
+    found: bool | None = None  # whether a reader would find the answer in the reply
     correct: bool | None = None  # whether it picked a right choice
     repetition: float | None = None
     runtime: str = ""
@@ -47,8 +49,19 @@ class Asker:
     visitor: str = ""
     cancel: threading.Event = field(default_factory=threading.Event)
     on_progress: Callable[[Progress], None] = lambda _: None
+    by_owner: bool = True  # the suite is the owner's, so control tokens in it are read as such
+    heard: list[Ready] = field(default_factory=list)  # each copy of the model that has answered
 
     def run(self, requests: Sequence[Request | None]) -> list[Answer]:
+        """Answers that may be kept: from a model whose check, if it has one, is over and has not failed."""
+        for _ in range(WAYS):
+            answers = self._ask(requests)
+            if settle(self.service, answers, self.cancel, self.on_progress):
+                self.heard.extend({answer.ready for answer in answers if answer.ready} - set(self.heard))
+                return answers
+        raise ModelError("Its check against float32 did not end. Try again.")
+
+    def _ask(self, requests: Sequence[Request | None]) -> list[Answer]:
         while True:
             if self.cancel.is_set():
                 raise Cancelled
@@ -81,7 +94,7 @@ class Asker:
 def _joined(prompt: str, answer: str, entry: Entry) -> str:
     """An answer as it would follow the prompt: "is" and "Paris" need a space, which files rarely hold."""
     if entry.kind == "chat":
-        return (" " if entry.template == "roles" else "") + answer.strip()
+        return answer.strip()
     before, first = prompt[-1], answer[0]
     if before == " ":
         return answer.lstrip(" ")
@@ -96,7 +109,7 @@ def _requests(asker: Asker, item: Item, max_tokens: int) -> list[Request]:
     sampling = Sampling(max_tokens, temperature=0)
     # A space belongs to the token after it, so a completer has to write a prompt's last one itself.
     prompt = item.prompt.rstrip(" ") if entry.kind == "completer" else item.prompt
-    asked = asker.service.request_for(Ask(entry.id, prompt, sampling, routes=False))
+    asked = asker.service.request_for(Ask(entry.id, prompt, sampling, routes=False, by_owner=asker.by_owner))
     if texts := item.choices or item.expected[:1]:
         gap = item.prompt[len(prompt) :]
         scores = [Score(gap + _joined(item.prompt, text, entry), after=asked) for text in texts]
@@ -141,7 +154,8 @@ def _result(asker: Asker, item: Item, requests: list[Request], answers: list[Ans
         reply = asker.run([replace(asked, sampling=replace(asked.sampling, max_tokens=needed))])[0].text
     runs_on = asker.entry.kind == "completer"
     exact = any(replies.matches(reply, text, runs_on=runs_on) for text in item.expected)
-    return replace(result, reply=reply, exact=exact)
+    found = grading.is_correct(reply, item.expected, item.prompt, runs_on=runs_on)
+    return replace(result, reply=reply, exact=exact, found=found)
 
 
 def measure(asker: Asker, items: Sequence[Item], max_tokens: int) -> list[Result]:

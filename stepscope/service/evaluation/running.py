@@ -2,22 +2,24 @@
 
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from engines.errors import ModelError, UserError
 from engines.events import Progress
+from engines.identity import Identity
 from stepscope.catalog.errors import quoted
 from stepscope.catalog.schema import Entry
 from stepscope.service.database import StorageError
 from stepscope.service.evaluation.measuring import Asker, Result, measure
 from stepscope.service.evaluation.store import Results, Store, item_key
 from stepscope.service.evaluation.suites import Item, Suite
-from stepscope.service.identity import identity_of
+from stepscope.service.identity import identify, key_as_run, key_if_unchecked, results_key
 from stepscope.service.service import Service
 
 REPLY_TOKENS = 32
 
-Step = str | None | dict[str, Result]  # first the checkpoint's identity, and then results by item key
+Step = str | None | dict[str, Result]  # the key that what follows is stored under, or results by item key
 
 
 @dataclass(eq=False)
@@ -31,9 +33,18 @@ class Checkpoint:
     error: str | None = None
 
 
-def _files_key(service: Service, entry: Entry) -> str:
-    """It changes when the entry's files or settings do, and costs no reading."""
+def _address(service: Service, entry: Entry) -> str:
     return f"{service.catalog.key(entry)} {entry.kind} {entry.template}"
+
+
+def _identified(asker: Asker) -> tuple[Identity, str]:
+    """With the key of its results."""
+    for _ in range(2):
+        with suppress(UserError):
+            if identity := identify(asker.service, asker.entry):
+                return identity, results_key(identity, asker.entry)
+        asker.run([None])  # this downloads it, or says what is wrong in words that are fit for whoever asked
+    raise ModelError("Its files could not be read just now. Run again once they are saved.")
 
 
 def steps(
@@ -45,24 +56,23 @@ def steps(
 ) -> Iterator[Step]:
     """One checkpoint's whole part, here or on a Ray worker. `done` names what is stored for an identity."""
     service, entry = asker.service, asker.entry
-    if not (entry.remote or entry.expert_cache or service.catalog.is_local(entry)):
-        asker.run([None])  # the pool downloads it, unless it is too large to run
-    files = service.catalog.key(entry)
+    identity, name = (None, None) if entry.remote else _identified(asker)
+    plain = name
+    if identity and name and not items.keys() <= set(done(name)):
+        if service.loader.checks.enabled:
+            (loaded,) = asker.run([None])
+            name = key_as_run(name, loaded.ready) if loaded.ready else name
+        else:
+            name = key_if_unchecked(name, service, identity)
 
     def unchanged() -> None:
-        if service.catalog.key(entry) != files:
+        if identity and not (identity.is_current() and all(r.stamp == identity.stamp for r in asker.heard)):
             raise ModelError("Its files changed while it was being measured. Run again once they are saved.")
 
-    try:
-        identity = identity_of(service, entry)
-    except UserError:
-        asker.run([None])  # loading fails too, and says why in words that are fit for whoever asked
-        raise ModelError("Its files could not be read just now. Run again once they are saved.") from None
-    if identity is None and not entry.remote:  # its files have gone
-        asker.run([None])
     unchanged()
-    yield identity
-    stored = done(identity) if identity else ()
+    yield name
+    stored = done(name) if name else ()
+    asker.heard.clear()
     keys = [key for key in items if key not in stored]
     for start in range(0, len(keys), batch):
         group = keys[start : start + batch]
@@ -73,6 +83,8 @@ def steps(
             at = f" (It had reached {quoted(items[group[0]].prompt)}.)" if start else ""
             raise ModelError(f"{error}{at}") from None
         unchanged()
+        if plain and any(key_as_run(plain, ready) not in (plain, name) for ready in asker.heard):
+            raise ModelError("It had to be loaded in another way while it was being measured. Run again.")
         yield dict(zip(group, results, strict=True))
 
 
@@ -95,15 +107,18 @@ class Evaluation:
         self.checkpoints = [Checkpoint(entry) for entry in entries]
         self._store = store
         self._fresh = fresh
-        self._files = {checkpoint: _files_key(service, checkpoint.entry) for checkpoint in self.checkpoints}
 
     def stored(self, identity: str | None) -> dict[str, Result]:
         found = self._store.results(identity) if identity and not self._fresh else {}
         return {key: result for key, result in found.items() if key in self.items}
 
     def last_identity(self, checkpoint: Checkpoint) -> str | None:
-        """What these same files held when they were last measured. It reads none of them."""
-        return self._store.identity(self._files[checkpoint]) if isinstance(self._store, Store) else None
+        """A guess, for a source that only a Ray worker can read: what it held when it was last measured."""
+        return (
+            self._store.identity(_address(self.service, checkpoint.entry))
+            if isinstance(self._store, Store)
+            else None
+        )
 
     def absorb(self, checkpoint: Checkpoint, step: Step) -> None:
         checkpoint.progress = None
@@ -115,7 +130,7 @@ class Evaluation:
             checkpoint.identity, checkpoint.results = step, self.stored(step)
             checkpoint.reused = len(checkpoint.results)
             if step and isinstance(self._store, Store):
-                self._store.note_checkpoint(self._files[checkpoint], step)
+                self._store.note_checkpoint(_address(self.service, checkpoint.entry), step)
 
     def run(
         self,
@@ -132,7 +147,8 @@ class Evaluation:
                 checkpoint.progress = progress
                 on_change(checkpoint)
 
-            asker = Asker(self.service, checkpoint.entry, visitor, cancel or threading.Event(), on_progress)
+            stop, by_owner = cancel or threading.Event(), isinstance(self._store, Store)
+            asker = Asker(self.service, checkpoint.entry, visitor, stop, on_progress, by_owner)
             on_change(checkpoint)
             try:
                 for step in steps(asker, self.items, self.max_tokens, batch, self.stored):

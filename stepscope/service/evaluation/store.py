@@ -13,11 +13,11 @@ from stepscope.service.evaluation.suites import Item, Suite
 from stepscope.service.settings import home
 
 FILE = "evaluations.sqlite"
-METHOD = 1  # raise it when a measure changes its meaning, and older results are measured again
+METHOD = 2  # raise it when a measure changes its meaning, and older results are measured again
 
 _TABLES = (
     "CREATE TABLE results (identity TEXT, item TEXT, result TEXT NOT NULL, PRIMARY KEY (identity, item))",
-    # For reports: the owner's latest suite of each name, and what each checkpoint's files held.
+    # For reports: the owner's latest suite of each name. For Ray: what a source held when last seen.
     "CREATE TABLE suites (name TEXT PRIMARY KEY, items TEXT NOT NULL, max_tokens INTEGER NOT NULL, at REAL NOT NULL)",
     "CREATE TABLE checkpoints (files TEXT PRIMARY KEY, identity TEXT NOT NULL)",
 )
@@ -50,7 +50,7 @@ class InMemory:
 
 class Store:
     def __init__(self) -> None:
-        self._database = Database(home() / FILE, 1, _TABLES)
+        self._database = Database(home() / FILE, _TABLES)
 
     def results(self, identity: str) -> dict[str, Result]:
         with self._database.reading() as connection:

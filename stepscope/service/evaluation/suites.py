@@ -172,7 +172,6 @@ def _items(found: Iterable[Record], limits: Limits) -> tuple[list[Item], list[st
     items: list[tuple[str, Item]] = []
     names: dict[str, None] = {}
     categories: dict[str, str] = {}  # the first spelling of each
-    typed = False
     for where, fields in found:
         if len(items) == limits.items:
             raise SuiteError(f"it has more than {limits.items:,} items. Split it.")
@@ -186,10 +185,9 @@ def _items(found: Iterable[Record], limits: Limits) -> tuple[list[Item], list[st
             raise SuiteError(f"it has more than {limits.categories} categories. Merge some.")
         items.append((where, item))
         names |= dict.fromkeys(fields)
-        typed |= bool(item.choices) and type(_first(fields, (*_EXPECTED, *_POSITION))) is int
     if not items:
         raise SuiteError("it has no prompts. Put one on each line.")
-    start = _counts_from([item for _, item in items], typed)
+    start = _counts_from([item for _, item in items])
     unsorted = categories.get(UNSORTED, UNSORTED) if categories else ""
     settled = [
         replace(item, expected=_right(where, item, start), category=item.category or unsorted)
@@ -210,7 +208,7 @@ def _number(answer: str) -> int | None:
     return int(found[1]) if (found := re.fullmatch(r"\s*([0-9]{1,2})(\.0)?\s*", answer)) else None
 
 
-def _counts_from(items: list[Item], typed: bool) -> int | None:
+def _counts_from(items: list[Item]) -> int | None:
     """Where numbered answers start counting the choices; None if they are the choices themselves.
 
     The whole file decides, since among the choices 0, 4, 2 and 6 the answer 2 could be either.
@@ -223,8 +221,6 @@ def _counts_from(items: list[Item], typed: bool) -> int | None:
         return 0
     if any(number >= len(choices) for number, _, choices in numbers):
         return 1
-    if typed:  # a program wrote it
-        return 0
     raise SuiteError(
         "its answers are numbers, and nothing shows whether the first choice is 0 or 1. "
         "Write each right answer out, or give its letter."

@@ -1,22 +1,31 @@
 """An evaluation's results as JSON: scores with intervals, changes with verdicts, and the items that got worse."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cache
 from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 
-from stepscope.analysis import bootstrap
+from engines.errors import UserError
+from stepscope.analysis import bootstrap, replies
 from stepscope.catalog.schema import Entry
 from stepscope.service.evaluation.measuring import Result
 from stepscope.service.evaluation.running import Checkpoint, Evaluation
 from stepscope.service.evaluation.store import Store
+from stepscope.service.evaluation.suites import Item
+from stepscope.service.identity import identify, key_if_unchecked, results_key
 from stepscope.service.service import Service
 
 CONFIDENCE = 0.95
 WORST = 20  # items listed for one comparison
 UNCLEAR = "no clear difference"
+SHORT_ANSWER = 8  # words
+NOT_JUDGED = (
+    "Surprise at a short answer decides nothing about a chat model: it falls when it merely gets terser."
+)
 
 Json = dict[str, Any]
 
@@ -31,6 +40,7 @@ class Metric:
     counted: Callable[[Result], tuple[float | None, float | None]]  # an item's part and whole
     is_share: bool = False  # each item is a hit or a miss
     noticeable: float = 0.5  # an item must change by this much to be listed as worse
+    decides: bool = True  # it counts in the gate and in the list of what got worse, without being asked for
 
     def of(self, result: Result) -> float | None:
         part, whole = self.counted(result)
@@ -41,6 +51,15 @@ class Metric:
 
 
 METRICS = (
+    Metric(
+        "correct",
+        "Correct",
+        "How often its reply gives the right answer, in whatever words.",
+        "higher",
+        "%",
+        lambda result: (result.found, 1),
+        is_share=True,
+    ),
     Metric(
         "bits_per_byte",
         "Surprise",
@@ -62,11 +81,12 @@ METRICS = (
     Metric(
         "exact_match",
         "Exact answer",
-        "How often it writes the expected answer by itself.",
+        "How often it writes the expected answer and nothing else.",
         "higher",
         "%",
         lambda result: (result.exact, 1),
         is_share=True,
+        decides=False,
     ),
     Metric(
         "repetition",
@@ -114,22 +134,38 @@ def _scores(checkpoint: Checkpoint, keys: Sequence[str], confidence: float) -> J
     return scores
 
 
-def _changes(before: Checkpoint, after: Checkpoint, keys: Sequence[str], confidence: float) -> Json:
+def _is_evidence(metric: Metric, item: Item, *checkpoints: Checkpoint) -> bool:
+    """A chat model would put a short answer in a sentence, so the bare one's bits measure its manner."""
+    if metric.name != "bits_per_byte" or not item.expected:
+        return True
+    return replies.length_in_words(item.expected[0]) > SHORT_ANSWER or all(
+        one.entry.kind == "completer" for one in checkpoints
+    )
+
+
+def _changes(
+    evaluation: Evaluation, before: Checkpoint, after: Checkpoint, keys: Sequence[str], confidence: float
+) -> Json:
     changes = {}
     for metric in METRICS:
-        old, new = _rows(metric, keys, before, after)
+        telling = [key for key in keys if _is_evidence(metric, evaluation.items[key], before, after)]
+        old, new = _rows(metric, telling or keys, before, after)
         if not len(old):
             continue
         if metric.is_share:
             found = bootstrap.share_change(old[:, 0], new[:, 0], confidence)
         else:
             found = bootstrap.ratio_change(old, new, confidence)
+        if not telling:
+            found = replace(found, low=None, high=None)
+        elif metric.unit == "%" and found.low is not None and found.high is not None:
+            found = replace(found, low=max(-1.0, found.low), high=min(1.0, found.high))
         verdict = UNCLEAR
         # Rounding moves a figure a little when requests share a batch: that is never a verdict.
         if found.low is not None and found.high is not None and (found.low > 1e-3 or found.high < -1e-3):
             verdict = "worse" if metric.worsening(found.value) > 0 else "better"
         figures = {"change": found.value, "low": found.low, "high": found.high, "items": found.items}
-        changes[metric.name] = figures | {"verdict": verdict}
+        changes[metric.name] = figures | {"verdict": verdict, "judged": bool(telling)}
     return changes
 
 
@@ -139,7 +175,7 @@ def _worse(evaluation: Evaluation, before: Checkpoint, after: Checkpoint) -> lis
     for number, (key, item) in enumerate(zip(evaluation.keys, evaluation.suite.items, strict=True), start=1):
         old, new = before.results[key], after.results[key]
         changes, lost, slip = [], False, 0.0
-        for metric in METRICS:
+        for metric in (m for m in METRICS if m.decides and _is_evidence(m, item, before, after)):
             was, now = metric.of(old), metric.of(new)
             if was is not None and now is not None and metric.worsening(now - was) >= metric.noticeable:
                 changes.append({"metric": metric.name, "before": was, "after": now})
@@ -186,9 +222,10 @@ def compare(
         "baseline": before.entry.id,
         "model": after.entry.id,
         "identical": before.identity is not None and before.identity == after.identity,
-        "changes": _changes(before, after, list(evaluation.items), confidence),
+        "changes": _changes(evaluation, before, after, list(evaluation.items), confidence),
         "categories": {
-            name: _changes(before, after, keys, confidence) for name, keys in _by_category(evaluation).items()
+            name: _changes(evaluation, before, after, keys, confidence)
+            for name, keys in _by_category(evaluation).items()
         },
         "worse_count": len(worse),
         "worse": worse[:worst],
@@ -204,14 +241,15 @@ def summarise(
     evaluation: Evaluation,
     *,
     baseline: Checkpoint | None = None,
+    pairs: Sequence[tuple[Checkpoint, Checkpoint]] = (),
     confidence: float = CONFIDENCE,
     worst: int | None = WORST,
 ) -> Json:
-    """Each checkpoint is compared with the baseline, or else with the one before it."""
+    """It compares the given pairs; or each checkpoint with the baseline, or else with the one before it."""
     suite = evaluation.suite
     described = [describe(evaluation, checkpoint, confidence) for checkpoint in evaluation.checkpoints]
     complete = [one for one in evaluation.checkpoints if is_complete(evaluation, one)]
-    pairs = list(pairwise(complete))
+    pairs = pairs or list(pairwise(complete))
     if baseline:
         pairs = [(baseline, one) for one in complete if one is not baseline and baseline in complete]
     return {
@@ -230,18 +268,61 @@ def notes_on(evaluation: Evaluation) -> list[str]:
     notes = list(evaluation.suite.notes)
     if twice := len(evaluation.keys) - len(evaluation.items):
         notes.append(f"{twice:,} of the items repeat an earlier one. Each counts once.")
+    items = evaluation.items.values()
+    if len(evaluation.checkpoints) > 1 and not all(
+        _is_evidence(metric, item, *evaluation.checkpoints) for metric in METRICS for item in items
+    ):
+        notes.append(NOT_JUDGED)
     if len(evaluation.items) < bootstrap.MIN_ITEMS:
         notes.append(f"With fewer than {bootstrap.MIN_ITEMS} items, no difference can be called clear.")
     return notes
 
 
+def drops(evaluation: Evaluation) -> list[Json]:
+    """Each clear fall between two checkpoints, which a comparison of the first with the last may hide.
+
+    A fall that comes by degrees is found too: each checkpoint is also held against the best before it.
+    """
+    complete, found = [one for one in evaluation.checkpoints if is_complete(evaluation, one)], []
+    keys = list(evaluation.items)
+    scores = {one: _scores(one, keys, CONFIDENCE) for one in complete}
+    changes = cache(lambda before, after: _changes(evaluation, before, after, keys, CONFIDENCE))
+    for metric in (metric for metric in METRICS if metric.decides):
+        cost = {c: metric.worsening(s[metric.name]["value"]) for c, s in scores.items() if metric.name in s}
+        since: list[Checkpoint] = []
+        for after in cost:
+            for before in dict.fromkeys([since[-1], min(since, key=cost.__getitem__)] if since else []):
+                if (change := changes(before, after).get(metric.name)) and change["verdict"] == "worse":
+                    found.append(
+                        {"baseline": before.entry.id, "model": after.entry.id, "metric": metric.name}
+                    )
+                    found[-1] |= change
+                    since = []
+                    break
+            since.append(after)
+    return found
+
+
+def _stored_under(service: Service, entry: Entry) -> list[str]:
+    with suppress(UserError):
+        if identity := identify(service, entry):
+            name = results_key(identity, entry)
+            return [name, key_if_unchecked(name, service, identity)]
+    return []
+
+
 def stored_evaluations(service: Service, entries: Sequence[Entry]) -> list[Json]:
     """The owner's suites, newest first, over those checkpoints whose present files were measured in full."""
     store, reports = Store(), []
-    for suite, max_tokens in store.suites():
+    suites = store.suites()
+    names = {entry.id: _stored_under(service, entry) for entry in entries} if suites else {}
+    for suite, max_tokens in suites:
         evaluation = Evaluation(service, suite, entries, store, max_tokens=max_tokens)
         for checkpoint in evaluation.checkpoints:
-            evaluation.absorb(checkpoint, evaluation.last_identity(checkpoint))
+            for name in names[checkpoint.entry.id]:
+                if not is_complete(evaluation, checkpoint):
+                    checkpoint.identity, checkpoint.results = name, evaluation.stored(name)
+                    checkpoint.reused = len(checkpoint.results)
         evaluation.checkpoints = [one for one in evaluation.checkpoints if is_complete(evaluation, one)]
         if evaluation.checkpoints:
             reports.append(summarise(evaluation))

@@ -1,0 +1,187 @@
+"""What a checkpoint is, whatever it is called and wherever it lies. Nothing else decides that.
+
+- Its `stamp` changes whenever a file that it is loaded from does, and costs no reading. A loaded model is
+  current for as long as the stamp holds.
+- Its `weights` are a hash of the tensors alone. Conversions, votes and identical copies go by that.
+- Its `content` is a hash of all that decides what it writes. Stored scores go by that.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from engines import readers
+from engines.disk import write_whole
+from engines.errors import ModelError
+from engines.readers.checkpoint import Architecture, Custom, Gguf, Headers, Peft, Transformers
+from engines.readers.custom import imported_by
+from engines.readers.source import CONFIGS, SIDE_FILES, TOKENIZER_FILES, WEIGHTS_FILES
+from engines.spec import ModelSpec
+from engines.tokenizers.files import reading
+
+NOTE_FORMAT = 1
+_SETTINGS = ("precision", "context", "n_gpu_layers", "n_head", "gelu", "trust_remote_code", "init", "probes")
+_PROVENANCE = (
+    "_name_or_path",
+    "base_model_name_or_path",
+    "transformers_version",
+    "peft_version",
+    "use_cache",
+)
+
+Stamp = tuple[tuple[str, int, int, int, int], ...]
+
+
+def stamp_of(*paths: Path) -> Stamp:
+    """The name, size, times and inode of those that exist."""
+    stamps = []
+    for path in paths:
+        with suppress(OSError):
+            seen = path.stat()
+            stamps.append((path.name, seen.st_size, seen.st_mtime_ns, seen.st_ctime_ns, seen.st_ino))
+    return tuple(stamps)
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+
+class Identity:
+    """Of a checkpoint's files as they are when it is made. Hashes are remembered in the folder `notes`."""
+
+    def __init__(self, spec: ModelSpec, notes: Path) -> None:
+        self.spec = spec
+        self._revision = spec.supply.revision if spec.supply else ""
+        if spec.supply:
+            self._weights_files = [o.place for o in spec.supply.origins if isinstance(o.place, Path)]
+            self._side_files = _beside(spec.tokenizer) if spec.tokenizer else []
+        else:
+            headers = readers.headers(spec)
+            self._weights_files, self._side_files = list(headers.files), _side_files(spec, headers)
+        # A file that appears may take the place of one that was read.
+        folders = [folder for folder in (spec.path, spec.base) if folder and folder.is_dir()]
+        rivals = [folder / name for folder in folders for name in WEIGHTS_FILES]
+        self._watched = list(dict.fromkeys([*self._weights_files, *self._side_files, *rivals]))
+        self.stamp = self._stamp_now()
+        self._weights_stamp = digest(stamp_of(*self._weights_files))
+        self._note = notes / f"{digest(self._weights_stamp, spec.init)[:32]}.weights"
+        self._weights: str | None = None
+
+    def _stamp_now(self) -> str:
+        return digest(stamp_of(*self._watched), self._revision)[:32]
+
+    def is_current(self) -> bool:
+        return self._stamp_now() == self.stamp
+
+    def verify(self) -> None:
+        if not self.is_current():
+            raise ModelError("Its files changed while they were being read. Try again once they are saved.")
+
+    def known_weights(self) -> str | None:
+        """Without reading them."""
+        self._weights = self._weights or _read_note(self._note).get("weights")
+        return self._weights
+
+    def weights(self) -> str:
+        """Slow the first time that these files are seen."""
+        if known := self.known_weights():
+            return known
+        weights = self.stamp if self.spec.supply else readers.fingerprint(self.spec)
+        self.verify()
+        self._weights = weights
+        files = [str(path.absolute()) for path in self._weights_files]
+        note = {"format": NOTE_FORMAT, "weights": weights, "files": files, "stamp": self._weights_stamp}
+        with suppress(OSError):  # it is only worked out again next time
+            write_whole(self._note, json.dumps(note))
+        return weights
+
+    def settings(self) -> str:
+        """What the owner set that changes how the weights are run."""
+        function = (self.spec.loader or "").rpartition(":")[2]
+        return digest(function, *(getattr(self.spec, name) for name in _SETTINGS))
+
+    def content(self) -> str:
+        architecture = None if self.spec.supply else described(readers.headers(self.spec).architecture)
+        sides = _hashes(path for path in self._side_files if path.name not in CONFIGS)
+        found = digest(self.weights(), architecture, sides, self.settings())
+        self.verify()
+        return found
+
+
+def described(architecture: Architecture) -> object:
+    """With no path in it, and nothing that only tells who saved it."""
+
+    def settings(config: Mapping[str, object]) -> str:
+        kept = {name: value for name, value in config.items() if name not in _PROVENANCE}
+        if isinstance(modules := kept.get("target_modules"), list):  # PEFT saves a set
+            kept["target_modules"] = sorted(map(str, modules))
+        return json.dumps(kept, sort_keys=True)
+
+    match architecture:
+        case Transformers(config, code):
+            return settings(config), code and replace(code, folder=Path())
+        case Peft(config, base):
+            return settings(config), described(base)
+        case Gguf(_, metadata):
+            return metadata
+        case Custom():
+            return None
+    return architecture
+
+
+def living_weights(notes: Path) -> set[str]:
+    """The hashes of weights that are still where they were seen. The notes on all others are dropped."""
+    living = set()
+    for path in notes.glob("*.weights"):
+        note = _read_note(path)
+        if note and digest(stamp_of(*map(Path, note["files"]))) == note["stamp"]:
+            living.add(note["weights"])
+        else:
+            with suppress(OSError):
+                path.unlink()
+    return living
+
+
+def _read_note(path: Path) -> dict:
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        note = json.loads(path.read_bytes())
+        if note["format"] == NOTE_FORMAT and {"weights", "files", "stamp"} <= note.keys():
+            return dict(note)
+    return {}
+
+
+def _beside(path: Path) -> list[Path]:
+    if path.is_dir():
+        return [path / name for name in SIDE_FILES]
+    return [path, *(path.with_name(name) for name in SIDE_FILES)]
+
+
+def _side_files(spec: ModelSpec, headers: Headers) -> list[Path]:
+    """Where the tokenizer, the templates and the code are looked for, whether or not anything is there."""
+    architecture, tokenizer = headers.architecture, spec.tokenizer or headers.tokenizer
+    files = _beside(tokenizer) if tokenizer else []
+    if isinstance(architecture, Gguf):
+        return files
+    own = spec.path if spec.path.is_dir() else spec.path.parent
+    folders = [own, *(file.parent for file in headers.files if file.name in CONFIGS)]
+    files += [folder / name for folder in folders for name in SIDE_FILES]
+    if isinstance(architecture, Peft) and not (tokenizer and tokenizer.parent == own):
+        files += [own.parent / name for name in TOKENIZER_FILES]
+    if isinstance(architecture, Custom):
+        files += sorted(imported_by(architecture.file))
+    if spec.trust_remote_code:
+        for folder in dict.fromkeys(file.parent for file in (*files, *headers.files)):
+            packages = (path for mark in folder.glob("*/__init__.py") for path in mark.parent.rglob("*.py"))
+            files += sorted([*folder.glob("*.py"), *packages])
+    return list(dict.fromkeys(files))
+
+
+def _hashes(paths: Iterable[Path]) -> list[tuple[str, str]]:
+    found: dict[tuple[str, str], None] = {}
+    for path in filter(Path.is_file, paths):
+        with reading(path), path.open("rb") as file:
+            found[path.name, hashlib.file_digest(file, "sha256").hexdigest()] = None
+    return sorted(found, key=lambda named: named[0])  # of two with one name, the order tells which counts
