@@ -11,7 +11,10 @@ from engines.decoders.weights import linear, refuse_overflow
 def narrow(model: nn.Module, *, tables: bool) -> None:
     """Embeddings are narrowed only with `tables`."""
     # By name, so that each old layer is freed at once.
-    for name in [name for name, _ in model.named_modules(remove_duplicate=False)]:
+    modules = {name: type(module) for name, module in model.named_modules(remove_duplicate=False)}
+    # An adapter that could not be merged reads its layer's weights itself.
+    adapted = tuple(f"{name}." for name, kind in modules.items() if kind.__module__.startswith("peft."))
+    for name in [name for name in modules if not name.startswith(adapted)]:
         module: Any = model.get_submodule(name)
         if name and (weight := _matrix(module)) is not None:
             model.set_submodule(name, linear(weight.half().contiguous(), module.bias))

@@ -1,5 +1,6 @@
 """Put a LoRA adapter onto its base model, by PEFT's own rules."""
 
+import re
 import warnings
 from collections import Counter
 from collections.abc import Mapping
@@ -43,8 +44,17 @@ def build_adapted(architecture: Peft, tensors: Mapping[str, Tensor], rows: int |
     except (ValueError, RuntimeError, KeyError, TypeError) as error:
         cause = " ".join(str(error).replace(f".{_ADAPTER}", "").split())[:400]
         raise ModelError(f"{name} does not fit its base model: {cause} Check `base`.") from error
-    missing = [key.replace(f".{_ADAPTER}", "") for key in report.missing_keys if _ADAPTER in key]
-    refuse_mismatch(name, missing, [key.replace(f".{_ADAPTER}", "") for key in report.unexpected_keys], ())
+    except ImportError as error:  # LoftQ's start, for one, quantises the base with another library
+        raise ModelError(f"{name} needs a package that is not here: {error} Or save it merged.") from error
+    # A tied tensor is saved under one of its names, and a resized table under two.
+    parameters = dict(adapted.named_parameters(remove_duplicate=False))
+    filled = {id(value) for key, value in parameters.items() if key not in report.missing_keys}
+    missing = [
+        key for key in report.missing_keys if _ADAPTER in key and id(parameters.get(key)) not in filled
+    ]
+    extra = [key for key in report.unexpected_keys if not _is_a_copy(key, tensors)]
+    missing, extra = ([key.replace(f".{_ADAPTER}", "") for key in keys] for keys in (missing, extra))
+    refuse_mismatch(name, missing, extra, ())
 
     usual = peft.LoraConfig().to_dict()
     options = {key for key, value in config.to_dict().items() if value != usual.get(key)}
@@ -56,6 +66,11 @@ def build_adapted(architecture: Peft, tensors: Mapping[str, Tensor], rows: int |
         unfilled = [key for key, value in model.named_parameters() if value.isnan().any()]
         refuse_mismatch(name, [f"the added rows of {key}" for key in unfilled], (), ())
     return model.eval().requires_grad_(False)
+
+
+def _is_a_copy(key: str, tensors: Mapping[str, Tensor]) -> bool:
+    plain = re.sub(rf"\.(modules_to_save(\.{_ADAPTER})?|original_module)\.", ".", key)
+    return plain != key and plain in tensors
 
 
 def _adapts_a_tied_weight(adapted: Any) -> bool:

@@ -14,7 +14,7 @@ from stepscope.api.openai_requests import Order
 from stepscope.api.wire import UPDATE_SECONDS, error_of
 from stepscope.service import Service
 
-AT_ONCE = 3  # choices; a model decodes four together, and one place is left for other visitors
+AT_ONCE = 4  # choices; a model decodes this many together
 
 
 @dataclass(frozen=True)
@@ -73,8 +73,9 @@ class Choices:
     async def pieces(self) -> AsyncGenerator[list[Piece]]:
         """A list, perhaps empty, at short intervals. A failure is raised after the pieces that came before it."""
         order = self._order
-        for first in range(0, len(order.requests), AT_ONCE):
-            requests = order.requests[first : first + AT_ONCE]
+        at_once = AT_ONCE if order.entry.remote else AT_ONCE - 1  # one slot is left for other visitors
+        for first in range(0, len(order.requests), at_once):
+            requests = order.requests[first : first + at_once]
             if order.echo and requests[0].alternatives is not None:
                 async with aclosing(self._score(first, requests)) as waits:
                     async for _ in waits:

@@ -30,6 +30,7 @@ from stepscope.curves import Log, LogError
 
 WATCH_EVERY = 1.5  # seconds
 REFRESH_EVERY = 20.0  # seconds, for the rare change that a glance misses
+REFRESH_SHARE = 0.005  # of a core, at most, for that
 LIST_EVERY = 30.0  # seconds between two turns at listing what is on the Hub
 LISTED_AT_ONCE = 12  # branches, at two requests each: half of what the Hub allows without a token
 
@@ -56,7 +57,7 @@ class Catalog:
         self._version = 0
         self._hashed = 0  # the version whose files were last compared
         self._seen: object = None
-        self._refreshed = 0.0
+        self._refresh_at = 0.0
 
         home, inspector = Path(home).absolute(), Inspector()
         self._disk = Disk(home, disk or registry.disk)
@@ -256,9 +257,11 @@ class Catalog:
     def _watch(self) -> None:
         """Searching 150 checkpoints takes a third of a second, so that waits for a sign of change."""
         seen = glance(self._offer.local_sources())
-        if seen != self._seen or time.monotonic() > self._refreshed + REFRESH_EVERY:
+        if seen != self._seen or time.monotonic() > self._refresh_at:
+            began = time.thread_time()
             self.refresh()
-            self._seen, self._refreshed = seen, time.monotonic()
+            rest = max(REFRESH_EVERY, (time.thread_time() - began) / REFRESH_SHARE)
+            self._seen, self._refresh_at = seen, time.monotonic() + rest
         elif [s for run in self.registry.runs for s in run.stages if s.log and self._builder.read_log(s.log)]:
             self._publish()
 

@@ -20,7 +20,8 @@ def walk(root: Path, depth: int = MAX_DEPTH) -> dict[str, int]:
     return {name: seen.st_size for name, seen in stats(root, depth).items()}
 
 
-def stats(root: Path, depth: int) -> dict[str, os.stat_result]:
+def stats(root: Path, depth: int, newest: int | None = None) -> dict[str, os.stat_result]:
+    """With `newest`, only so many of each folder's folders are entered, and the others are listed as they are."""
     found: dict[str, os.stat_result] = {}
     visited = set()
     folders = [(str(root), "", 0)]
@@ -29,6 +30,7 @@ def stats(root: Path, depth: int) -> dict[str, os.stat_result]:
             if (real := os.path.realpath(folder)) in visited:
                 continue
             visited.add(real)
+            below = []
             # Links come last, so that `latest -> checkpoint-500` does not take that folder's place.
             for item in sorted(os.scandir(folder), key=lambda item: (item.is_symlink(), item.name)):
                 if item.name.startswith((".", "tmp-checkpoint-")) or item.name in _SKIPPED:
@@ -39,7 +41,11 @@ def stats(root: Path, depth: int) -> dict[str, os.stat_result]:
                     if item.is_file():
                         found[prefix + item.name] = item.stat()
                     elif item.is_dir() and level < depth:
-                        folders.append((item.path, f"{prefix}{item.name}/", level + 1))
+                        below.append((item, item.stat()))
+            older = sorted(below, key=lambda pair: pair[1].st_mtime_ns)[:-newest] if newest else []
+            found |= {prefix + item.name: seen for item, seen in older}
+            entered = (item for item, _ in below if prefix + item.name not in found)
+            folders += [(item.path, f"{prefix}{item.name}/", level + 1) for item in entered]
         if depth and len(found) + len(folders) > MAX_FILES:
             raise SourceError(f"{root} holds over {MAX_FILES:,} files. Name the training run's own folder.")
     return found

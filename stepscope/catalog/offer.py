@@ -50,7 +50,7 @@ class Slot:
             is_empty = not (layouts.checkpoints(names) or "config.json" in names)
             if not (choose_log(names) or (even_if_empty and is_empty)):
                 raise
-            self.problems = [f"Waiting for a first checkpoint in {folder}." if is_empty else str(error)]
+            self.problems = [f"No checkpoint has been saved in {folder} yet." if is_empty else str(error)]
 
     def look_again(self, discovery: Discovery) -> None:
         """What was found before stays on offer, so that a disk that is away for a moment costs no chat."""

@@ -16,6 +16,7 @@ from stepscope.catalog.trees import belongs_above
 logger = logging.getLogger(__name__)
 
 LONGEST_REST = 1.5  # seconds that a costly job may add to its interval
+NEWEST = 32  # folders of a run in which files are watched; in older ones, only whether any comes or goes
 YOUNG_LOG = 20_000  # bytes; a shorter one may not read as a log yet
 
 
@@ -31,7 +32,7 @@ def glance(sources: Iterable[tuple[Path, int]]) -> dict[str, object]:
     seen: dict[str, object] = {}
     for folder, depth in places:
         with suppress(UserError):  # too many files, which discovery reports
-            for name, stat in files.stats(folder, depth).items():
+            for name, stat in files.stats(folder, depth, NEWEST).items():
                 base = name.rpartition("/")[2]
                 grows = stat.st_size > YOUNG_LOG and not base.endswith(".json") and is_log_name(base)
                 seen[f"{folder}/{name}"] = None if grows else (stat.st_size, stat.st_ctime_ns, stat.st_ino)

@@ -91,7 +91,7 @@ def push(folder: Path, repo: str, *, public: bool, static: bool) -> tuple[str, l
         operations: list[CommitOperationAdd | CommitOperationDelete] = [
             *(CommitOperationDelete(name) for name in update.removes),
             *(CommitOperationAdd(place, folder / name) for name, place in update.writes.items()),
-            CommitOperationAdd(MARKER, update.marker.encode()),
+            *([] if static else [CommitOperationAdd(MARKER, update.marker.encode())]),
         ]
         api.create_commit(repo, operations, commit_message="Publish with Stepscope", repo_type="space")
         if public and was_private:

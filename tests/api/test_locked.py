@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import gradio_client
@@ -58,7 +59,7 @@ runs:
             "HF_ENDPOINT": hub.url,
             "FAR": FAR_KEY,
         }
-        env |= {"STEPSCOPE_MAX_PER_VISITOR": 4}
+        env |= {"STEPSCOPE_MAX_PER_VISITOR": 4, "STEPSCOPE_ALLOWED_HOSTS": "proxy.example"}
         with App("--registry", folder / "registry.yaml", "--model-path", checkpoint, env=env) as app:
             yield app
 
@@ -74,7 +75,7 @@ def http(app, far):
 def asking(app, path, body):
     """A request whose connection is dropped at the end, whether or not its answer has begun."""
     data = json.dumps(body)
-    head = f"POST {path} HTTP/1.1\r\nHost: a\r\nX-API-Key: {KEY}\r\nContent-Length: {len(data)}\r\n"
+    head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nX-API-Key: {KEY}\r\nContent-Length: {len(data)}\r\n"
     with socket.create_connection(("127.0.0.1", httpx.URL(app.url).port)) as connection:
         connection.sendall(f"{head}Content-Type: application/json\r\n\r\n{data}".encode())
         yield connection
@@ -86,7 +87,6 @@ def test_nothing_is_open_without_the_key(app, http):
     posts += " /gradio_api/queue/join /gradio_api/call/chat /gradio_api/cancel"
     for headers in (
         {},
-        {"Authorization": "Bearer wrong"},
         {"Authorization": b"Bearer \xe9"},
         {"X-API-Key": ""},
     ):
@@ -99,6 +99,32 @@ def test_nothing_is_open_without_the_key(app, http):
         openai.OpenAI(base_url=f"{app.url}/v1", api_key="wrong").models.list()
     # This one came by --model-path.
     assert openai.OpenAI(base_url=f"{app.url}/v1", api_key=KEY).models.list().data[0].step == 100
+
+
+def test_wrong_keys_are_logged_and_a_burst_of_them_is_cut_off(app):
+    def guess(key):
+        return httpx.get(f"{app.url}/status", headers={"X-API-Key": key}, timeout=60).status_code
+
+    with ThreadPoolExecutor(40) as threads:
+        assert set(threads.map(guess, [f"guess-{n}" for n in range(40)])) == {401, 429}
+    assert "wrong API key" in app.output and "guess-" not in app.output
+    assert guess(KEY) == 200
+
+
+def test_a_body_is_not_waited_for_without_the_key_or_for_ever(app):
+    for key, status in (("", b"401"), (f"X-API-Key: {KEY}\r\n", b"408")):
+        with socket.create_connection(("127.0.0.1", httpx.URL(app.url).port), timeout=60) as connection:
+            connection.sendall(
+                f"POST /load HTTP/1.1\r\nHost: localhost\r\n{key}Content-Length: 99\r\n\r\n{{".encode()
+            )
+            assert connection.makefile("rb").read().split()[1] == status  # it was closed, too
+
+
+def test_it_answers_only_to_its_own_names(http):
+    hosts = ("localhost:1", "127.0.0.1", "[::1]:80", "proxy.example", "other.example", "localhost.example")
+    assert [http.get("/status", headers={"Host": host}).status_code for host in hosts] == [200] * 4 + [
+        400
+    ] * 2
 
 
 def test_gradio_client_brings_the_key_in_a_header_or_logs_in(app):

@@ -178,3 +178,9 @@ def test_an_unknown_model_or_route_is_a_404(sdk):
     assert (caught.value.code, caught.value.param) == ("model_not_found", "model")
     with pytest.raises(openai.NotFoundError, match="Stepscope serves"):
         sdk.embeddings.create(model="demo-0", input="a")
+
+
+def test_a_call_for_millions_of_probabilities_is_refused(sdk):
+    asked = {"messages": [{"role": "user", "content": "Hi"}], "n": 128, "logprobs": True, "top_logprobs": 20}
+    with pytest.raises(openai.BadRequestError, match="probabilities, and the limit is"):
+        sdk.chat.completions.create(model="demo-chat-400", **asked)

@@ -1,3 +1,4 @@
+import json
 import re
 import resource
 import shutil
@@ -12,9 +13,10 @@ from playwright.sync_api import expect
 
 from engines.errors import UserError
 from scripts.launching import App
-from stepscope.service import Service, Settings, make_ask
+from stepscope.service import Service, Settings, make_ask, reports
 from stepscope.service.blind import FAILED, FILE, REPLY_TOKENS, BlindTest
 from stepscope.service.database import StorageError
+from stepscope.service.settings import home
 from tests.browsing import visit
 from tests.evaluate.visiting import MARKUP, check_access, messages, post, press
 from tests.helpers import DEMO, until
@@ -81,17 +83,67 @@ def test_a_round_takes_one_vote_however_many_are_sent_at_once(service):
         test.vote("another", "a")
 
 
-def test_replaced_weights_start_again_and_a_failure_names_nobody(service, copy, tmp_path):
+def test_votes_follow_the_weights_and_a_failure_names_nobody(service, copy, tmp_path):
     test, entries = BlindTest(service), [copy, service.entry("demo-100")]
     test.vote(play(test, entries)["round"], "a")
     shutil.copy(DEMO / "pretrain" / "checkpoint-3000" / "model.safetensors", tmp_path / "model")
     test.vote(play(test, entries)["round"], "tie")
-    assert [(row["won"] + row["lost"], row["tie"]) for row in test.ratings()["ratings"]] == [(0, 1), (0, 1)]
+    found = {row["model"]: (row["won"] + row["lost"], row["tie"]) for row in test.ratings()["ratings"]}
+    assert found == {"demo-30": (1, 0), "demo-100": (1, 1), copy.id: (0, 1)}
 
     (tmp_path / "model" / "model.safetensors").write_bytes(b"broken")
     with pytest.raises(UserError) as failure:
         play(test, entries)
     assert str(failure.value) == FAILED
+
+
+def test_two_projects_with_one_name_share_no_ratings(service, tmp_path):
+    def project(name, steps):
+        for place, step in zip((1, 2), steps, strict=True):
+            folder = shutil.copytree(
+                DEMO / f"pretrain/checkpoint-{step}", tmp_path / name / f"out/checkpoint-{place}"
+            )
+            shutil.copy(DEMO / "pretrain" / "tokenizer.json", folder)
+        (tmp_path / "none.yaml").write_text(
+            "version: 1\nruns: [{id: x, checkpoints: [{id: x, source: hf://a/b}]}]"
+        )
+        return Service(Settings(sources=(str(tmp_path / name / "out"),), registry=tmp_path / "none.yaml"))
+
+    with project("first", (30, 100)) as first, project("second", (300, 1000)) as second:
+        test = BlindTest(first)
+        test.vote(play(test, [first.entry("out-1"), first.entry("out-2")])["round"], "a")
+        assert (test.ratings()["votes"], BlindTest(second).ratings()) == (1, {"votes": 0, "ratings": []})
+
+
+def test_one_visitor_cannot_outvote_many(service):
+    test, entries = BlindTest(service), [service.entry(model) for model in PAIR]
+    key = play(test, entries)["round"]
+    with closing(sqlite3.connect(home() / FILE)) as connection, connection:
+        (row,) = connection.execute("SELECT * FROM rounds WHERE id = ?", (key,))
+        votes = [("a", row[-1])] * 50 + [("b", f"visitor {n}") for n in range(6)]
+        rows = [(str(n), *row[1:-2], *vote) for n, vote in enumerate(votes)]
+        connection.executemany(f"INSERT INTO rounds VALUES ({', '.join('?' * len(row))})", rows)
+    best, worst = test.ratings()["ratings"]
+    assert (best["won"], worst["won"]) == (6, 50)
+
+
+def test_nothing_that_the_server_reports_names_a_rounds_players(service):
+    play(BlindTest(service), [service.entry(model) for model in PAIR])
+    service.meter.sample(service.pool.residents())
+    told = [reports.status(service), reports.telemetry(service)]
+    assert len(service.pool.residents()) == 2 and told[1]["ram"]["blind_bytes"] > 0
+    assert not any(f'"{model}"' in json.dumps(told) for model in PAIR)
+    assert {entry["state"] for entry in reports.models(service)} == {"unloaded"}
+    assert not service.unload(PAIR[0], "another")
+
+
+def test_the_released_votes_give_the_released_ratings(service, shared):
+    released = shared / "released" / "147aa1b"
+    shutil.copyfile(next(released.rglob(FILE)), home() / FILE)
+    test, wanted = BlindTest(service), json.loads(next(released.rglob("ratings.json")).read_text())
+    for _ in ("as it was stored", "once it is migrated"):
+        assert test.ratings()["ratings"] == [pytest.approx(row) for row in wanted["ratings"]]
+        play(test, [service.entry(model) for model in PAIR])
 
 
 def test_a_model_does_not_play_its_own_copy(service, copy):

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 import pytest
 
+from engines.disk import RESERVE
 from scripts.launching import ROOT
 from stepscope.catalog import Cancelled, DiskFull, Gated, Missing, Offline, SourceError, net
 from tests.catalog.making import CONFIG, entries, fetch, gguf_files, model, weights, write
@@ -257,7 +258,7 @@ def test_a_kill_in_mid_download(catalog, hub, tmp_path):
 
 
 def test_the_disk_is_checked_first(catalog, hub, monkeypatch):
-    usage = shutil.disk_usage("/")._replace(free=1000)
+    usage = shutil.disk_usage("/")._replace(free=RESERVE + 1000, total=10**12)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
     with pytest.raises(DiskFull, match=r"needs 320 kB of disk.*1 kB free"):
         fetch(catalog(SOURCE))

@@ -108,13 +108,13 @@ def test_an_overwritten_checkpoint_is_never_stale(catalog, tmp_path):
     path = builders.nanogpt(tmp_path / "out/ckpt.pt", step=250)
     opened = catalog(tmp_path / "out")
     entry, before = entries(opened)[0], path.stat()
-    key = opened.key(entry)
+    identity = opened.identify(opened.local_spec(entry))
     path.write_bytes(b"PK")
     opened.refresh()
     assert entries(opened) == [entry]  # its pane keeps its place meanwhile
     builders.nanogpt(path, step=251)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))  # as cp -p and rsync leave it
-    assert opened.key(entry) != key  # even before the watcher looks
+    assert not identity.is_current()  # even before the watcher looks
     fetch(opened)
     assert opened.get(entry.id).step == 251
 

@@ -50,7 +50,7 @@ def test_the_csv_files_hold_the_same_figures(swept):
         items = [(row["prompt"], float(row["bits"])) for row in csv.DictReader(file)]
     assert items == [(row["prompt"], row["bits"]) for row in report["results"]]
     with (folder / "scores.csv").open(encoding="utf-8-sig", newline="") as file:
-        row = next(row for row in csv.DictReader(file) if row["baseline"])
+        row = next(row for row in csv.DictReader(file) if row["baseline"] and row["metric"][0] == "b")
     assert (row["metric"], row["verdict"]) == ("bits_per_byte", "better")
     assert float(row["change"]) == report["comparisons"][0]["changes"]["bits_per_byte"]["change"]
 

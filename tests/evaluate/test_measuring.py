@@ -10,7 +10,7 @@ from stepscope.service.evaluation import Evaluation, summarise
 from stepscope.service.evaluation.measuring import TEXT_ONLY, Asker, measure
 from stepscope.service.evaluation.store import InMemory
 from stepscope.service.evaluation.suites import Item, Suite
-from stepscope.service.identity import identity_of
+from stepscope.service.identity import identify, results_key
 from tests.helpers import DEMO
 
 SUITE = Suite("s", tuple(Item(f"Ay, {word}", ("lord",)) for word in ("my", "good", "noble", "sweet")))
@@ -96,6 +96,10 @@ def test_a_trailing_space_does_not_hurt_a_completer(service):
     assert (spaced.bits, spaced.size) == (pytest.approx(bare.bits, abs=0.02), bare.size)
 
 
+def identity_of(service, entry):
+    return results_key(identify(service, entry), entry)
+
+
 def test_an_identity_is_the_weights_and_settings_and_not_the_place(service, copy):
     entry = service.catalog.add(str(copy))
     first = identity_of(service, entry)
@@ -137,7 +141,7 @@ def test_it_holds_nothing_between_items_and_stops_when_told(service):
 
     with pytest.raises(Cancelled):
         run(service, entry, store, between, cancel=cancel)
-    assert len(store.results(identity_of(service, entry))) == 1
+    assert len(store.results(f"{identity_of(service, entry)} llama.cpp float16")) == 1
 
 
 def test_a_remote_model_feeds_only_what_text_can(demo_app, tmp_path):
@@ -151,6 +155,7 @@ def test_a_remote_model_feeds_only_what_text_can(demo_app, tmp_path):
         evaluation.run(lambda _: None)
     (far,) = summarise(evaluation)["checkpoints"]
     assert {name: score["value"] for name, score in far["scores"].items()} == {
+        "correct": 1,
         "exact_match": 1,
         "repetition": 0,
     }

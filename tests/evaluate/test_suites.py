@@ -79,6 +79,11 @@ def test_a_suite_reads_the_same_however_it_was_saved(name, content):
     assert parse(content, name).items == ITEMS
 
 
+def test_json_answers_that_may_count_from_one_are_asked_about():
+    with pytest.raises(suites.SuiteError, match="whether the first choice is 0 or 1"):
+        parse(lines(*({"prompt": "p", "choices": ["x", "y", "z"], "answer": n} for n in (1, 2))))
+
+
 def test_each_line_of_a_text_file_is_a_prompt():
     suite = parse("Question, what is love?\n\n  # a comment in code \n[sic] text", "s.txt")
     assert [item.prompt for item in suite.items] == [
@@ -96,7 +101,7 @@ def test_each_line_of_a_text_file_is_a_prompt():
         ([{"choices": ["2", "1", "0"], "answer": 2}, {"choices": ["x", "y"], "answer": 0}], ["0", "x"]),
         ([{"choices": [3, 4, 5], "expected": 4}], ["4"]),
         ([{"choices": ["x", "y"], "expected": "2"}, {"choices": ["x", "y"], "expected": "1"}], ["y", "x"]),
-        ([{"endings": ["x", "y"], "label": 1}], ["y"]),
+        ([{"endings": ["x", "y"], "label": 1}, {"endings": ["x", "y"], "label": 0}], ["y", "x"]),
         ([{"choices": {"text": ["x", "y"], "label": ["A", "B"]}, "answerKey": "B"}], ["y"]),
         ([{"A": "x", "B": "y", "C": "", "answer": "b"}], ["y"]),
         ([{"choices": ["the", "a"], "answer": "a"}], ["a"]),

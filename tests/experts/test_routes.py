@@ -37,8 +37,8 @@ def test_a_token_carries_the_routes_of_the_pass_that_made_it(small_moe):
         request = Generate("", Sampling(max_tokens=1), prompt_ids=tuple(PROMPT), routes=True)
         token = list(batcher.run(request))[1]
         (scored,) = batcher.run(Score("", ids=(*PROMPT, token.id), routes=True))
-    assert len(scored.experts) == len(PROMPT)
-    assert scored.experts[-1] == token.experts
+    assert len(scored.experts) == len(PROMPT) + 1  # the last token is read too
+    assert scored.experts[-2] == token.experts
 
 
 def test_unwatched_llama_never_calls_back(small_moe, monkeypatch):
@@ -142,5 +142,5 @@ def test_a_converted_checkpoint_routes_as_it_does_on_torch(tmp_path):
     with loaded(ModelSpec(folder, runtime="llama.cpp", converted=next(tmp_path.glob("*.gguf")))) as batcher:
         (ours,) = batcher.run(request)
         assert batcher.runtime.instruments.gauges() == on_torch.runtime.instruments.gauges()
-    assert np.shape(ours.experts) == (len(ours.logprobs), 3, 2)
+    assert np.shape(ours.experts) == (len(ours.token_ids), 3, 2)
     assert (np.sort(ours.experts) == np.sort(theirs.experts)).mean() > 0.97

@@ -6,14 +6,15 @@ import pytest
 from engines.events import Done, Failed, Generate, Message, Sampling, Score, Started, Token
 from engines.generation.batcher import Batcher
 from engines.runtime import Instruments
+from engines.tokenizer import Tokenizer
 
 BOS, END = 256, 257
 
 
-class Bytes:
-    size, bos_id, end_ids = 258, BOS, frozenset({END})
+class Bytes(Tokenizer):
+    size, leading, end_ids = 258, (BOS,), frozenset({END})
     special = {"<s>": BOS, "</s>": END}  # noqa: RUF012
-    bos_token, eos_token = "<s>", "</s>"
+    variables = {"bos_token": "<s>", "eos_token": "</s>"}  # noqa: RUF012
     chat_template = (
         "{{ bos_token }}{% for m in messages %}[{{ m.role[0] }}]{{ m.content }}</s>{% endfor %}[a]"
     )
@@ -36,6 +37,9 @@ class Script:
         self.says = iter([*says, *b"." * 999])
         self.held = [[], []]
         self.passes = []
+
+    def announce(self, slot, text):
+        pass
 
     def forward(self, chunks):
         self.passes.append(chunks)

@@ -3,10 +3,17 @@
 import shutil
 from collections import namedtuple
 
+import httpx
 import pytest
+from playwright.sync_api import expect
 from safetensors.numpy import load_file, save_file
 
 from engines.events import Progress
+from scripts.launching import App
+from stepscope.service.evaluation import Evaluation
+from stepscope.service.evaluation.store import Store
+from stepscope.service.evaluation.suites import Item, Suite
+from tests import tiny
 from tests.helpers import DEMO, ask, until
 
 
@@ -58,11 +65,53 @@ def test_a_reference_that_would_not_fit_is_not_run(service, home):
     assert answer.ready.check == "not checked" and "would not fit" in answer.notes[0]
 
 
-def test_a_conversion_that_strays_is_replaced_by_torch(service, home, tmp_path):
-    def shift_keys(tensors):  # attention ignores a shift of every key, but a float16 cache loses their digits
-        for n in range(4):
-            tensors[f"transformer.h.{n}.attn.c_attn.bias"][96:192] += 2000
+def shift_keys(tensors):
+    """Attention ignores a shift of every key, but a float16 cache loses their digits."""
+    for n in range(4):
+        tensors[f"transformer.h.{n}.attn.c_attn.bias"][96:192] += 2000
 
+
+def evaluated(app):
+    suite = Suite("s", tuple(Item(f"{name}:\nI thank you, my good", ("lord",)) for name in ("A", "B")))
+    evaluation = Evaluation(app, suite, app.catalog.registry.runs[0].checkpoints, Store(), max_tokens=4)
+    evaluation.run(lambda _: None)
+    (checkpoint,) = evaluation.checkpoints
+    return {result.runtime for result in checkpoint.results.values()}, checkpoint.reused
+
+
+def test_scores_from_before_a_failed_check_are_never_kept_or_reused(service, home, tmp_path):
+    sources = (altered(tmp_path / "model", shift_keys),)
+    assert evaluated(service(HOME=home, CHECK=0, sources=sources)) == ({"llama.cpp"}, 0)
+    app = service(HOME=home, CHECK=1, sources=sources)
+    app.loader.checks.in_background = True
+    assert evaluated(app) == ({"torch"}, 0)
+    assert evaluated(again := service(HOME=home, CHECK=1, sources=sources)) == ({"torch"}, 2)
+    assert not again.pool.residents()
+
+
+def test_an_early_reply_says_so_everywhere_and_is_marked_when_the_check_fails(home, tmp_path, page):
+    models = [altered(tmp_path / name, shift_keys) for name in ("one", "two")]
+    tiny.edit(tmp_path / "two/config.json", layer_norm_epsilon=2e-5)
+    with App(*models, env={"STEPSCOPE_HOME": home, "STEPSCOPE_CHECK": 1}) as app:
+        reply = httpx.post(f"{app.url}/v1/completions", json={"model": "one", "prompt": "a"}, timeout=120)
+        assert reply.headers["X-Stepscope-Check"] == reply.json()["telemetry"]["check"] == "being checked"
+        page.goto(app.url)
+        page.locator(".composer textarea").first.fill("ROMEO:")
+        page.keyboard.press("Enter")
+        expect(page.locator(".turn .notice").last).to_contain_text("failed its check", timeout=180_000)
+
+
+def test_saving_over_a_checkpoint_during_its_check_condemns_nothing(service, home, tmp_path):
+    app = service(HOME=home, CHECK=1, sources=(altered(tmp_path / "model", lambda _: None),))
+    app.loader.checks.in_background = True
+    with app.loader.checks.turn:  # float32 is loaded only after this
+        (answer,) = ask(app, app.catalog.registry.runs[0].checkpoints[0].id).wait()
+        shutil.copy(DEMO / "pretrain/checkpoint-30/model.safetensors", tmp_path / "model")
+    assert app.loader.checks.settled(answer.ready).result().check == "not checked"
+    assert not list(home.rglob("*float16-*.json"))
+
+
+def test_a_conversion_that_strays_is_replaced_by_torch(service, home, tmp_path):
     app = service(HOME=home, CHECK=1, sources=(altered(tmp_path / "model", shift_keys),))
     app.loader.checks.in_background = True
     model = app.catalog.registry.runs[0].checkpoints[0].id
@@ -99,7 +148,7 @@ def test_a_damaged_conversion_is_made_again(service, home):
 
 
 def test_with_no_room_for_a_conversion_torch_runs_it(service, home, monkeypatch):
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1000))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "total free")(10**12, 10**9))
     (answer,) = ask(service(HOME=home), "demo-3000").wait()
     assert answer.ready.runtime == "torch" and "no room on the disk" in answer.notes[0]
 

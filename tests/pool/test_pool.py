@@ -138,9 +138,19 @@ def test_a_model_in_constant_use_still_gives_a_waiting_one_its_turn(monkeypatch)
     until(lambda: second.resident.ready)
 
 
+def test_one_call_leaves_the_last_slot_to_others():
+    world, never = World(), threading.Event()
+    call = world.acquire("aaaa", "hog")
+    until(lambda: call[0].resident.ready)
+    world.pool.seat(call[0], pytest.fail, never)
+    (other,) = world.acquire("a", "other")
+    assert [call[0].resident.free_seats(lease) for lease in (call[1], other)] == [0, 1]
+    world.pool.seat(other, pytest.fail, never)
+
+
 def test_a_newcomer_is_seated_before_a_visitors_backlog_and_is_told_their_place():
     world, never = World(), threading.Event()
-    backlog = world.acquire("aaaaa", "hog")
+    backlog = [lease for _ in range(5) for lease in world.acquire("a", "hog")]
     until(lambda: backlog[0].resident.ready)
     for lease in backlog[:2]:
         world.pool.seat(lease, pytest.fail, never)

@@ -194,7 +194,11 @@ def test_a_split_gguf(tmp_path):
 )
 def test_nanochats_stages(tmp_path, stage, meta, kind):
     checkpoint = read(ModelSpec(builders.nanochat(tmp_path, stage=stage, meta=meta)))
-    assert (checkpoint.facts.kind, checkpoint.facts.step, checkpoint.tokenizer.bos_id) == (kind, 1000, 258)
+    assert (checkpoint.facts.kind, checkpoint.facts.step, checkpoint.tokenizer.leading) == (
+        kind,
+        1000,
+        (258,),
+    )
 
 
 @pytest.mark.parametrize(("generation", "short"), [(1, 2048), (2, 1024), (3, 1024), (4, 768), (5, 512)])
@@ -248,14 +252,14 @@ def test_nanochat_pads_each_table_or_not(tmp_path):
 def test_nanochat_keeps_its_bos_whatever_the_tokenizers_form(tmp_path):
     path = builders.nanochat(tmp_path, stage=None, vocab_size=267)
     builders.byte_tokenizer(tmp_path)  # as in a repository that also holds a conversion
-    assert read(ModelSpec(path)).tokenizer.bos_id == 258
+    assert read(ModelSpec(path)).tokenizer.leading == (258,)
     (tmp_path / "tokenizer.pkl").unlink()
     with pytest.raises(ModelError, match="lacks nanochat's"):
         read(ModelSpec(path))
     added = {n: {"content": text, "special": True} for n, text in enumerate(["<|bos|>", *"αβγδεζηθι"], 257)}
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"added_tokens_decoder": added}))
     tokenizer = read(ModelSpec(path)).tokenizer
-    assert (tokenizer.bos_id, tokenizer.end_ids, tokenizer.chat_template) == (257, {257}, "nanochat")
+    assert (tokenizer.leading, tokenizer.end_ids, tokenizer.chat_template) == ((257,), {257}, "nanochat")
 
 
 def test_another_runs_characters_are_refused(tmp_path):

@@ -22,12 +22,12 @@ def spelled(tokenizer, ids):
 
 def assert_as_transformers(folder):
     ours, theirs = load_tokenizer(folder), AutoTokenizer.from_pretrained(folder)
-    bos = [] if ours.bos_id is None else [ours.bos_id]
+    bos = list(ours.leading)
     for text in TEXTS:
         assert bos + ours.encode(text, special=True) == theirs.encode(text)
         assert bos + ours.encode(text) == theirs.encode(text, split_special_tokens=True)
     assert (ours.size, ours.chat_template) == (len(theirs), theirs.chat_template)
-    assert (ours.bos_token, ours.eos_token) == (theirs.bos_token or "", theirs.eos_token)
+    assert ours.variables == theirs.special_tokens_map
     assert theirs.eos_token_id in ours.end_ids
     assert set(theirs.all_special_tokens) <= set(ours.special)
     return ours
@@ -42,11 +42,13 @@ def test_real_tokenizers(hub_model, repository):
         assert spelled(ours, ours.encode(text, special=True)) == text
 
 
-def test_the_files_own_splitting_rule_is_kept(hub_model):
-    """transformers puts GPT-2's rule in its place, and loses the digit splitting that SmolLM2 was trained with."""
-    file = hub_model("HuggingFaceTB/SmolLM2-135M-Instruct") / "tokenizer.json"
+def test_a_tokenizer_class_splits_as_transformers_does_whatever_its_file_says(hub_model):
+    folder, text = hub_model("HuggingFaceTB/SmolLM2-135M-Instruct"), "a  1\n\n22"
+    theirs = AutoTokenizer.from_pretrained(folder).encode(text)
     assert (
-        load_tokenizer(file).encode("a  1\n\n22") == Tokenizer.from_file(str(file)).encode("a  1\n\n22").ids
+        load_tokenizer(folder).encode(text)
+        == theirs
+        != Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
     )
 
 
@@ -56,7 +58,7 @@ def test_vocab_and_merges(hub_model, tmp_path):
     (tmp_path / "added_tokens.json").write_text(json.dumps({"<|im_end|>": 50257}))
     (tmp_path / "special_tokens_map.json").write_text(json.dumps({"eos_token": {"content": "<|im_end|>"}}))
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"add_bos_token": True}))
-    assert assert_as_transformers(tmp_path).bos_id == 50256
+    assert assert_as_transformers(tmp_path).leading == (50256,)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -151,10 +153,10 @@ def test_pieces_add_up_to_the_text(lossless, text):
 
 def test_typed_text_is_never_a_control_token(lossless):
     for tokenizer in lossless:
-        end = tokenizer.special[tokenizer.eos_token]
-        assert tokenizer.encode(tokenizer.eos_token, special=True) == [end]
+        end = tokenizer.special[tokenizer.variables["eos_token"]]
+        assert tokenizer.encode(tokenizer.variables["eos_token"], special=True) == [end]
         assert end in tokenizer.end_ids
-        assert end not in tokenizer.encode(tokenizer.eos_token)
+        assert end not in tokenizer.encode(tokenizer.variables["eos_token"])
         assert spelled(tokenizer, tokenizer.encode("a\ud83d")) == "a\ufffd"
 
 

@@ -251,7 +251,7 @@ def test_a_tokenizer_that_is_code_too(tmp_path):
     settings = {"auto_map": {"AutoTokenizer": ["tokenization_own.ByteTokenizer", None]}, "eos_token": "<end>"}
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
     tokenizer, text = read(ModelSpec(tmp_path, trust_remote_code=True)).tokenizer, " naïve <end> 😀\n"
-    assert (tokenizer.size, tokenizer.end_ids, tokenizer.bos_id) == (257, {256}, None)
+    assert (tokenizer.size, tokenizer.end_ids, tokenizer.leading) == (257, {256}, ())
     assert tokenizer.encode(text) == list(text.encode())
     assert tokenizer.encode("a<end>", special=True) == [97, 256]
     assert b"".join(map(tokenizer.piece, tokenizer.encode(text))).decode() == text

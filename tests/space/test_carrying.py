@@ -1,23 +1,27 @@
 """Each format arrives in a Space as the same model, without its training state or this machine's paths."""
 
 import argparse
-import pickle
 import shutil
 import zipfile
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
+from gguf import GGUFWriter
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import load_file, save_file
 
 from engines import readers
 from engines.readers.torch_file import load_torch
 from scripts.launching import ROOT
 from stepscope.catalog import Catalog, load_registry
 from stepscope.cli import main
-from stepscope.space import pickles, slimming
+from stepscope.curves import to_json
+from stepscope.space import redaction, slimming
+from tests import tiny
 from tests.readers import builders
 
 
@@ -98,7 +102,7 @@ def test_a_model_with_its_own_code_brings_it(tmp_path):
         assert (
             replace(there, path=here.path) == here and readers.read(there).facts == readers.read(here).facts
         )
-    assert "loss.jsonl" in names and "train.py" not in names
+    assert any(name.endswith(".log.json") for name in names) and "train.py" not in names
 
 
 def test_a_loader_brings_only_the_modules_that_it_imports(tmp_path):
@@ -137,7 +141,7 @@ def test_a_torch_file_loses_its_optimizer_and_nothing_else(tmp_path, protocol):
         old,
         pickle_protocol=protocol,
     )
-    slimming.copy_without(old, new, slimming.training_keys(old))
+    assert slimming.copy_torch(old, new, for_own_loader=True)
     loaded = torch.load(new, weights_only=False, mmap=True)
     assert loaded.keys() == kept.keys() and loaded["args"] == kept["args"]
     assert all(torch.equal(loaded["model"][name], tensor) for name, tensor in kept["model"].items())
@@ -145,7 +149,7 @@ def test_a_torch_file_loses_its_optimizer_and_nothing_else(tmp_path, protocol):
     assert new.stat().st_size < old.stat().st_size / 2 and zipfile.ZipFile(new).testzip() is None
     assert all(tensor.offset % 64 == 0 for tensor in load_torch(new)["model"].values())
     torch.save(kept["model"], old)
-    assert slimming.training_keys(old) == []
+    assert not slimming.copy_torch(old, new, for_own_loader=True)
 
 
 _VALUES = st.recursive(
@@ -164,8 +168,59 @@ _VALUES = st.recursive(
 @given(
     st.dictionaries(st.sampled_from("abcd"), _VALUES), st.sampled_from([dict, OrderedDict]), st.integers(2, 5)
 )
-def test_a_pickle_without_a_key_is_the_dict_without_it(fields, kind, protocol):
-    whole = kind(fields, again=list(fields.values()))
-    pickled, _ = pickles.without(pickle.dumps(whole, protocol), ["a"])
-    whole.pop("a", None)
-    assert pickle.loads(pickled) == whole
+def test_whatever_else_a_torch_file_holds_is_written_again_as_it_was(
+    tmp_path_factory, fields, kind, protocol
+):
+    old, new = (tmp_path_factory.mktemp("torch") / "ckpt.pt" for _ in range(2))
+    whole = kind(fields, again=deque(fields.values()), args=argparse.Namespace(**fields))
+    torch.save(whole | {"optimizer": {"param_groups": []}}, old, pickle_protocol=protocol)
+    assert slimming.copy_torch(old, new, for_own_loader=True)
+    assert torch.load(new, weights_only=False) == whole
+
+
+def test_no_key_path_or_sample_is_published(tmp_path, capsys):
+    key, private = "hf_" + "x" * 30, "/home/me/private-project"
+    gpt = builders.nanogpt(builders.made(tmp_path / "runs/gpt/out") / "ckpt.pt")
+    saved = torch.load(gpt)
+    saved["config"] |= {"out_dir": f"{private}/out", "wandb_key": "0123abcd", "note": "a training sample"}
+    torch.save(saved | {"data": Path(private, "train.bin")}, gpt)
+    lines = [f"iter {n}: loss {3 - n / 10}, time 1ms\n" for n in range(9)]
+    (gpt.parent / "train.log").write_text(f"+ export HF_TOKEN={key}\na training sample\n{''.join(lines)}")
+    trainer = builders.transformers_folder(tmp_path / "runs/trainer/checkpoint-20")
+    tiny.state(trainer, 20, best_model_checkpoint=f"{private}/checkpoint-20", trial_params={"token": key})
+    tiny.edit(trainer / "config.json", _name_or_path=f"{private}/base", hub_token=key)
+    weights = trainer / "model.safetensors"
+    save_file(
+        {name: t.clone() for name, t in load_file(weights).items()}, weights, {"format": "pt", "cwd": private}
+    )
+    writer = GGUFWriter(builders.made(tmp_path / "one") / "model.gguf", "llama")
+    writer.add_string("quantize.imatrix.file", f"{private}/imatrix.dat")
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    assert redaction.copy_gguf(tmp_path / "one/model.gguf", tmp_path / "clean.gguf")
+    before = Catalog(None, [str(tmp_path / "runs")], home=tmp_path / "home")
+
+    catalog, names = published(tmp_path, tmp_path / "runs")
+    files = [tmp_path / "clean.gguf", *(p for p in (tmp_path / "moved/runs").rglob("*") if p.is_file())]
+    for secret in (key, "private-project", "0123abcd", "a training sample", str(tmp_path)):
+        assert [path for path in files if secret.encode() in path.read_bytes()] == []
+    assert essence(catalog) == essence(before)
+    for run in before.registry.runs:
+        there, here = (to_json(one.log(run.id, run.stages[0].id))["series"] for one in (catalog, before))
+        assert there == here != []
+    listed = capsys.readouterr().out
+    assert all(name in listed for name in names)
+
+
+def test_an_opt_in_entry_is_published_only_when_named(tmp_path):
+    for name in ("open", "private"):
+        builders.transformers_folder(tmp_path / name)
+    entries = "[{id: open, source: open}, {id: private, source: private, opt_in: true}]"
+    (registry := tmp_path / "registry.yaml").write_text(
+        f"version: 1\nruns: [{{id: r, checkpoints: {entries}}}]"
+    )
+    for named, wanted in (((), ["open"]), (("r",), ["open"]), (("private",), ["private"])):
+        catalog, names = published(tmp_path, *named, "--registry", registry)
+        assert list(essence(catalog)) == wanted and names.count("model.safetensors") == 1
+        shutil.rmtree(tmp_path / "moved")

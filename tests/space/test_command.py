@@ -8,6 +8,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from deploy import rehearse_space
+from engines.disk import write_whole
 from engines.errors import UserError
 from scripts.launching import ROOT
 from stepscope.catalog import load_registry
@@ -88,6 +89,40 @@ def test_the_whole_registry_is_published_and_only_our_own_files_are_replaced(tmp
     assert (tmp_path / "mine.txt").exists() and len(list(tmp_path.rglob("*.safetensors"))) == 1
     with pytest.raises(UserError, match="did not write it"):
         space(out=tmp_path / "runs")
+
+
+def test_what_the_owner_added_or_edited_outlasts_a_second_run(tmp_path):
+    space(["demo-0"], out=tmp_path)
+    own = {name: f"my {name}" for name in ("README.md", "runs/notes.txt", "assets/suites/mine.csv")}
+    for name, text in own.items():
+        (tmp_path / name).write_text(text)
+    for _ in range(2):
+        space(["demo-30"], out=tmp_path, title="Another")
+        assert {name: (tmp_path / name).read_text() for name in own} == own
+        assert "Another" in (tmp_path / "README.md.new").read_text()
+        assert [path.parent.name for path in tmp_path.rglob("*.safetensors")] == ["checkpoint-30"]
+
+
+def test_a_folder_of_format_1_loses_nothing_and_keeps_no_raw_log(tmp_path):
+    out = tmp_path / "space"
+    run = "{id: r, log: runs/r/train.log, checkpoints: [{id: m, source: hf://a/b}]}"
+    old = {"registry.yaml": f"version: 1\nruns: [{run}]", "README.md": "mine", "runs/r/train.log": "raw"}
+    old |= {"runs/notes.txt": "notes", ".stepscope-space.json": '{"format": 1, "names": ["runs"]}'}
+    for name, text in old.items():
+        write_whole(out / name, text)
+    space(["demo-0"], out=out)
+    for name, folder in (("README.md", out), ("runs/notes.txt", out), ("runs/r/train.log", f"{out}.before")):
+        assert Path(folder, name).read_text() == old[name]
+    assert not (out / "runs/r/train.log").exists()
+
+
+def test_a_second_push_keeps_what_was_changed_on_the_hub(hub):
+    assert stepscope("space", "demo-0", "--push", "you/mine", env=hub.env).returncode == 0
+    own = {"README.md": b"mine", "runs/notes.txt": b"notes"}
+    (files := hub.spaces["you/mine"]["files"]).update(own)
+    assert stepscope("space", "demo-30", "--push", "you/mine", env=hub.env).returncode == 0
+    assert own.items() <= files.items()
+    assert [name.split("/")[-2] for name in files if name.endswith(".safetensors")] == ["checkpoint-30"]
 
 
 def test_secrets_are_named_and_never_written(tmp_path, monkeypatch, capsys):

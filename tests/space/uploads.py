@@ -1,10 +1,15 @@
 """The Hub stand-in, with the routes that huggingface_hub uses to create a Space and upload to it through LFS."""
 
 import base64
+import hashlib
 import json
 import re
 
 from tests import hub_standin
+
+
+def git_hash(body):
+    return hashlib.sha1(b"blob %d\0" % len(body) + body).hexdigest()
 
 
 class UploadStandin(hub_standin.HubStandin):
@@ -20,13 +25,20 @@ class UploadStandin(hub_standin.HubStandin):
 
 class _Handler(hub_standin._Handler):
     def route(self, path):
+        if found := re.fullmatch(r"/spaces/([^/]+/[^/]+)/resolve/[^/]+/(.*)", path):
+            body = self.hub.spaces[found[1]]["files"][found[2]]
+            self.begin(200, {"ETag": git_hash(body), "X-Repo-Commit": "0" * 40, "Content-Length": len(body)})
+            return self.wfile.write(body * (self.command == "GET"))
         if not (found := re.fullmatch(r"/api/spaces/([^/]+/[^/]+)(.*)", path)):
             return super().route(path)
         name, rest = found.groups()
         if not (space := self.hub.spaces.get(name)):
             return self.refuse(404, "RepoNotFound")
         if rest.startswith("/tree"):
-            files = [{"type": "file", "path": path, "size": 0, "oid": "0" * 40} for path in space["files"]]
+            files = [
+                {"type": "file", "path": path, "size": 0, "oid": git_hash(body)}
+                for path, body in space["files"].items()
+            ]
             return self.answer(200, files)
         return self.answer(200, {"id": name, "private": space["private"]})
 

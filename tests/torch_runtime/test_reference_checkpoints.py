@@ -40,7 +40,7 @@ def test_upstream_log_probabilities(shared, hub_model, name, precision, toleranc
 
     checkpoint = read(spec)
     tokenizer = checkpoint.tokenizer
-    ids = ([] if tokenizer.bos_id is None else [tokenizer.bos_id]) + tokenizer.encode(expected["text"])
+    ids = list(tokenizer.leading) + tokenizer.encode(expected["text"])
     assert ids == expected["token_ids"]
     [logits] = open_torch(checkpoint, spec).forward([Chunk(0, ids[:-1], len(ids) - 1)])
     logprobs = torch.from_numpy(logits)[:, : tokenizer.size].log_softmax(-1)[range(len(ids) - 1), ids[1:]]

@@ -27,6 +27,7 @@ from tests.torch_runtime.running import (
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 
 UNUSUAL = {
+    "ministral": {"head_dim": 8},
     "mistral": {"sliding_window": 8},
     "gemma2": {"sliding_window": 8, "head_dim": 8},
     "granitemoe": {"num_local_experts": 4, "num_experts_per_tok": 2},
@@ -213,3 +214,12 @@ def test_an_adapter_on_the_wrong_base(adapter, tmp_path, settings, message):
     base = builders.transformers_folder(tmp_path / "base", builders.tiny_model(**settings))
     with pytest.raises(ModelError, match=message):
         opened(adapter, base=base)
+
+
+def test_without_fbgemm_a_reply_is_still_multiplied_in_float32(hub_model, monkeypatch):
+    monkeypatch.setattr(torch.backends.quantized, "engine", "qnnpack")
+    runtime, ids = opened(hub_model("EleutherAI/pythia-70m"), precision="float16"), IDS[:24]
+    together = all_logits(runtime, ids)
+    runtime.rewind(0, 0)
+    for place, token in enumerate(ids):
+        assert_close(runtime.forward([Chunk(0, [token], 1)])[0], together[place : place + 1], 0.1)

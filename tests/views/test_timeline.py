@@ -6,7 +6,8 @@ import pytest
 from engines.errors import Busy, UserError
 from engines.events import Done, Generate, Ready, Token
 from stepscope.service import Answer, errands, make_ask, timeline
-from stepscope.service.reply_cache import ReplyCache, weights_mark
+from stepscope.service.identity import identify
+from stepscope.service.reply_cache import ReplyCache, replies_key
 from stepscope.service.settings import home
 from tests.helpers import endless, until
 from tests.hub_standin import HubStandin
@@ -57,7 +58,7 @@ def test_the_cache_answers_only_for_the_same_weights_prompt_and_settings(service
     assert not any(ask(**{name: value}).cached for name, value in changes.items())
     assert not ask(service(registry=registry, options={"kind": "chat", "template": "alpaca"})).cached
     others = [service(registry=registry, options=o) for o in ({"precision": "float32"}, {"context": "16"})]
-    assert len({weights_mark(one, one.entry("mine")) for one in (made, *others)}) == 3
+    assert len({replies_key(one, identify(one, one.entry("mine"))) for one in (made, *others)}) == 3
 
     for kept in (home() / "replies").iterdir():
         assert b"ROMEO" not in kept.read_bytes()

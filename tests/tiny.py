@@ -1,0 +1,97 @@
+"""Tiny random models in the shapes that training tools save, with transformers and PEFT as the judges."""
+
+import json
+from pathlib import Path
+
+import torch
+from peft import LoraConfig, get_peft_model
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+from transformers import LlamaConfig, LlamaForCausalLM, LlamaTokenizer, PreTrainedTokenizerFast
+
+TEXT = "The ferry left the quay at six."
+TEMPLATE = (
+    "{% for m in messages %}[{{ m.role }}]\n{{ m.content }}{{ eos_token }}\n{% endfor %}"
+    "{% if add_generation_prompt %}[assistant]\n{% endif %}"
+)
+
+
+def tokenizer(leading="", **more):
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    backend = Tokenizer(models.BPE({c: n for n, c in enumerate(alphabet)}, []))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    backend.add_special_tokens(["<s>", "</s>", "<pad>", "<turn>"])  # ids 256 to 259
+    if leading:
+        named = [(text, backend.token_to_id(text)) for text in leading.split()]
+        backend.post_processor = processors.TemplateProcessing(single=f"{leading} $A", special_tokens=named)
+    names = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>"}
+    return PreTrainedTokenizerFast(tokenizer_object=backend, **names, **more)
+
+
+def sentencepiece(**more):
+    """Llama 2's kind: "Paris" alone is "▁Paris", but after a newline it is "Paris"."""
+    pieces = [
+        "<unk>",
+        "<s>",
+        "</s>",
+        "\n",
+        *map(chr, range(33, 127)),
+        "▁",
+        "Pa",
+        "ris",
+        "Paris",
+        "▁Paris",
+        "ri",
+    ]
+    merges = [("P", "a"), ("r", "i"), ("ri", "s"), ("Pa", "ris"), ("▁", "Paris")]
+    return LlamaTokenizer(vocab={text: n for n, text in enumerate(pieces)}, merges=merges, **more)
+
+
+def llama(seed=0, tied=False, rows=260):
+    torch.manual_seed(seed)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    sizes |= {"max_position_embeddings": 128, "initializer_range": 0.2, "vocab_size": rows}
+    config = LlamaConfig(**sizes, tie_word_embeddings=tied, bos_token_id=256, eos_token_id=257)
+    return LlamaForCausalLM(config).eval()
+
+
+def save(model, folder, tok=None):
+    model.save_pretrained(folder)
+    (tok or tokenizer()).save_pretrained(folder)
+    return Path(folder)
+
+
+def train(model, seed=1):
+    """Stands in for training: it moves every trainable weight."""
+    torch.manual_seed(seed)
+    for weight in model.parameters():
+        if weight.requires_grad:
+            weight.data += 0.1 * torch.randn_like(weight)
+    return model.eval()
+
+
+def lora(model, base="base", **more):
+    model.name_or_path = str(base)
+    usual = {"r": 4, "lora_alpha": 8, "target_modules": ["q_proj", "v_proj"], "task_type": "CAUSAL_LM"}
+    return get_peft_model(model, LoraConfig(**usual | more))
+
+
+def loss(model, tok=None, text=TEXT):
+    ids = torch.tensor([(tok or tokenizer())(text).input_ids])
+    with torch.no_grad():
+        return torch.nn.functional.cross_entropy(model(input_ids=ids).logits[0, :-1], ids[0, 1:]).item()
+
+
+def greedy(model, ids, count):
+    return model.generate(torch.tensor([ids]), do_sample=False, max_new_tokens=count)[0, len(ids) :].tolist()
+
+
+def edit(path, **changes):
+    Path(path).write_text(json.dumps(json.loads(Path(path).read_text()) | changes))
+
+
+def state(folder, step, **more):
+    history = [{"step": n, "loss": round(3 - n / 200, 3)} for n in range(10, step + 1, 10)]
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    written = json.dumps({"global_step": step, "log_history": history, **more}, indent=2)
+    Path(folder, "trainer_state.json").write_text(written)
