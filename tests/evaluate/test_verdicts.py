@@ -131,7 +131,7 @@ def test_the_page_exports_the_pair_on_screen(demo_app):
 def test_diff_reads_added_checkpoints_in_training_order(demo_app, page):
     view = visit(page, demo_app, "diff", model=["demo-100", "demo-3000"], text="ROMEO: Good morrow.")
     view.get_by_role("button", name="Add others").click()
-    view.locator('input[value="demo-chat-400"]').check()
+    view.locator('input[value="demo-chat-400"]').click()
     expect(view.get_by_label("After")).to_have_value("demo-chat-400")
     with page.expect_request("**/page/diff") as sent:
         view.get_by_role("button", name="Measure").click()

@@ -24,7 +24,8 @@ WORST = 20  # items listed for one comparison
 UNCLEAR = "no clear difference"
 SHORT_ANSWER = 8  # words
 NOT_JUDGED = (
-    "Surprise at a short answer decides nothing about a chat model: it falls when it merely gets terser."
+    "A chat model's surprise at a short answer falls when it merely gets terser, so a change in surprise "
+    "counts only long answers and plain text."
 )
 
 Json = dict[str, Any]
