@@ -1,5 +1,7 @@
 """How much RAM a worker will need, from a checkpoint's headers alone."""
 
+from dataclasses import replace
+
 from engines.ladder import can_narrow
 from engines.spec import Facts, ModelSpec, context_for
 
@@ -32,3 +34,10 @@ def estimate(spec: ModelSpec, facts: Facts) -> int:
     # torch's cache is float32, and in float16 a tied head is a second, packed copy of the embedding.
     head = 0 if spec.precision == "float32" else weights(spec, facts) // 4
     return weights(spec, facts) + head + 4 * cached_values + TORCH_OVERHEAD
+
+
+def fitted(spec: ModelSpec, facts: Facts, cap: int) -> ModelSpec:
+    """With fewer batch slots, if that is what it takes to be under the cap."""
+    while estimate(spec, facts) > cap and spec.slots > 1:
+        spec = replace(spec, slots=spec.slots // 2)
+    return spec

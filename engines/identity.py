@@ -56,7 +56,7 @@ class Identity:
         self.spec = spec
         self._revision = spec.supply.revision if spec.supply else ""
         if spec.supply:
-            self._weights_files = [o.place for o in spec.supply.origins if isinstance(o.place, Path)]
+            self._weights_files = spec.supply.local_files
             self._side_files = _beside(spec.tokenizer) if spec.tokenizer else []
         else:
             headers = readers.headers(spec)

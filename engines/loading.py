@@ -7,6 +7,7 @@ from pathlib import Path
 from engines import footprint, readers
 from engines.errors import DiskError, ModelError
 from engines.events import Progress, Ready
+from engines.experts.supply import Supply
 from engines.generation.batcher import Batcher
 from engines.ladder import Ladder
 from engines.readers.checkpoint import Checkpoint, Gguf
@@ -35,7 +36,7 @@ def prepare(spec: ModelSpec, folder: Path, declined: str | None, on_progress: On
 
 
 def load(spec: ModelSpec, on_progress: OnProgress = lambda _: None) -> tuple[Batcher, Ready]:
-    checkpoint = spec.supply.checkpoint(spec) if spec.supply else readers.read(spec)
+    checkpoint = spec.supply.checkpoint(spec) if isinstance(spec.supply, Supply) else readers.read(spec)
     gguf = checkpoint.architecture.path if isinstance(checkpoint.architecture, Gguf) else spec.converted
     batcher = _on_llama(checkpoint, gguf, spec, on_progress) if gguf else _on_torch(checkpoint, spec)
     runtime = batcher.runtime

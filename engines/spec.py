@@ -2,10 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
-
-if TYPE_CHECKING:
-    from engines.experts.supply import Supply
+from typing import Literal, Protocol
 
 Kind = Literal["completer", "chat"]
 Precision = Literal["float32", "float16", "q8"]
@@ -38,7 +35,22 @@ class ModelSpec:
     probes: tuple[tuple[str, str], ...] = ()  # names, and attribute paths on the model
     expert_cache: int | None = None  # bytes of RAM for experts, which are then fetched on demand
     expert_disk: int | None = None  # bytes of disk for them
-    supply: "Supply | None" = None  # where they come from; set together with `expert_cache`
+    supply: "ExpertSource | None" = None  # set together with `expert_cache`
+
+
+class ExpertSource(Protocol):
+    """Where a model's experts are fetched from. The rest of it is the experts package's business."""
+
+    @property
+    def revision(self) -> str: ...
+
+    @property
+    def folder(self) -> Path | None: ...
+
+    @property
+    def local_files(self) -> list[Path]: ...
+
+    def resident_bytes(self, spec: ModelSpec) -> int: ...
 
 
 @dataclass(frozen=True)

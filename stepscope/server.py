@@ -60,7 +60,7 @@ def application(
     service: Service, api_key: str | None, cors_origins: Sequence[str], hosts: Sequence[str]
 ) -> ASGIApp:
     """It answers to localhost, to bare addresses, and to names that match `hosts`."""
-    with gr.Blocks(title=service.catalog.registry.title or "Stepscope", fill_width=True) as blocks:
+    with gr.Blocks(title=service.registry.title or "Stepscope", fill_width=True) as blocks:
         page.render()
         endpoints.register(service)
     blocks.max_threads = MAX_STREAMS
@@ -141,5 +141,5 @@ def serving(
             # It reports each cut stream as a fault.
             logging.getLogger("uvicorn.error").setLevel(logging.CRITICAL)
             server.should_exit = True
-            service.pool.close()  # every reply in progress now ends, with a message
+            service.stop_replies()
             thread.join(GRACE_SECONDS + 1)

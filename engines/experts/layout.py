@@ -111,3 +111,8 @@ def layout_of(headers: Sequence[GgufHeader], name: str) -> Layout:
         )
     layers = tuple(Layer(number, tuple(found[number])) for number in sorted(found))
     return Layout(experts, max(active) if isinstance(active, list) else active, layers, (*core,), (*routed,))
+
+
+def record_room(used_bytes: int) -> int:
+    """What an expert's file takes: whole disk blocks, and its entry in the folder."""
+    return aligned(used_bytes + 4, 4096) + 64

@@ -9,6 +9,7 @@ from typing import Any
 from engines.errors import ModelError
 from engines.experts.hook import Hook
 from engines.experts.routed import RoutedRuntime
+from engines.experts.supply import Supply
 from engines.runtimes.llama_model import open_model
 from engines.spec import Facts, ModelSpec
 
@@ -22,7 +23,7 @@ def open_moe(
         params.cb_eval = hook.pointer
 
     open_hooked = partial(open_model, layers=layers, context=context, adjust_context=hooked)
-    if not spec.supply:
+    if not isinstance(spec.supply, Supply):
         opened = open_hooked(path, spec, on_progress=on_progress)
         return RoutedRuntime(opened, hook, layers=layers, slots=spec.slots, context=context)
 

@@ -58,14 +58,6 @@ class Reader(Protocol):
         """Fill these buffers, one after another, with the bytes from `offset` on."""
 
 
-def reader_for(origin: Origin) -> Reader:
-    if isinstance(origin.place, Path):
-        return _File(origin)
-    from engines.experts.http_ranges import Server  # a worker with a local file is spared httpx's memory
-
-    return Server(origin)
-
-
 def changed(origin: Origin) -> ModelError:
     return ModelError(
         f"{origin.name} changed while it was in use, and two versions cannot be mixed. "
@@ -73,7 +65,7 @@ def changed(origin: Origin) -> ModelError:
     )
 
 
-class _File:
+class LocalFile:
     def __init__(self, origin: Origin) -> None:
         self.origin = origin
         try:

@@ -17,7 +17,7 @@ from typing import IO
 
 from engines.disk import spare_bytes
 from engines.experts.errands import POLL
-from engines.experts.layout import Layout, aligned
+from engines.experts.layout import Layout
 from engines.experts.ranges import Reader
 from engines.experts.skeleton import Skeleton, write_core
 
@@ -56,11 +56,6 @@ def bytes_in(folder: Path) -> int:
 
 def core_room(skeleton: Skeleton) -> int:
     return skeleton.size + OVERHEAD
-
-
-def record_room(used_bytes: int) -> int:
-    """What an expert's file takes: whole disk blocks, and its entry in the folder."""
-    return aligned(used_bytes + 4, 4096) + 64
 
 
 def _locked(file: IO[bytes]) -> bool:

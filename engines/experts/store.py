@@ -7,10 +7,12 @@ from functools import partial
 import numpy as np
 
 from engines.experts.errands import Errand, Errands, Pulse
+from engines.experts.layout import record_room
 from engines.experts.policy import Policy
-from engines.experts.ranges import Gate, reader_for
-from engines.experts.shelf import Key, Shelf, record_room
+from engines.experts.ranges import Gate
+from engines.experts.shelf import Key, Shelf
 from engines.experts.supply import Supply
+from engines.experts.survey import reader_for
 
 Blocks = Mapping[int, memoryview]  # of one layer, by expert
 MAX_REQUEST = 8 << 20  # bytes up to which neighbouring experts share a request

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from engines.experts.layout import Layout
+from engines.experts.layout import Layout, record_room
 from engines.experts.ranges import Origin
-from engines.experts.shelf import record_room
 from engines.experts.skeleton import Skeleton
 from engines.readers.checkpoint import Checkpoint, Gguf, Headers
 from engines.readers.source import Source
@@ -32,8 +31,12 @@ class Supply:
     notes: tuple[str, ...] = ()
 
     @property
+    def local_files(self) -> list[Path]:
+        return [origin.place for origin in self.origins if isinstance(origin.place, Path)]
+
+    @property
     def is_local(self) -> bool:
-        return all(isinstance(origin.place, Path) for origin in self.origins)
+        return len(self.local_files) == len(self.origins)
 
     @property
     def whole_shelf(self) -> int:

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from engines.errors import ModelError
 from engines.experts.errands import Errands, Pulse
-from engines.experts.ranges import CONNECTIONS, Gate, Origin, Reader, reader_for
+from engines.experts.ranges import CONNECTIONS, Gate, LocalFile, Origin, Reader
 from engines.readers.gguf_header import GgufHeader, parse_header
 
 MAX_SHARDS = 1000
@@ -117,3 +118,11 @@ def measure(reader: Reader, pulse: Pulse = lambda: None) -> Line:
             length = min(most, int(length * 2 / seconds))
             seconds = timed(length, CONNECTIONS)
     return Line(length * CONNECTIONS / max(seconds - latency, seconds / 2), latency)
+
+
+def reader_for(origin: Origin) -> Reader:
+    if isinstance(origin.place, Path):
+        return LocalFile(origin)
+    from engines.experts.http_ranges import Server  # a worker with a local file is spared httpx's memory
+
+    return Server(origin)

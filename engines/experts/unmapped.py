@@ -16,9 +16,9 @@ from typing import IO, Any
 
 import llama_cpp as llama
 
-from engines.experts.ranges import reader_for
 from engines.experts.skeleton import write_core
 from engines.experts.supply import Supply
+from engines.experts.survey import reader_for
 from engines.runtimes import llama_model
 
 _OPENED_NOT_MAPPED = b"loading model tensors"  # the one moment between the two at which llama.cpp calls out

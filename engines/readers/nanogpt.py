@@ -1,5 +1,6 @@
-"""nanoGPT's ckpt.pt, and a bare state dict with its names."""
+"""nanoGPT's ckpt.pt, build-nanogpt's model_NNNNN.pt, and a bare state dict with their names."""
 
+from functools import partial
 from pathlib import Path
 
 from engines.readers.checkpoint import Headers
@@ -14,19 +15,21 @@ def open_nanogpt(source: Source) -> Headers | None:
     saved, tensors = source.saved, from_karpathy_names(source)
     script = fields(saved.get("config"))
     settings = fields(saved.get("model_args")) or script
+    read = partial(
+        gpt2_headers, source, tensors=tensors, settings=settings, biased=biases_of(settings, tensors)
+    )
+    if "config" in saved and not {"model_args", "iter_num"} & saved.keys():
+        step, loss = whole_number(saved.get("step")), number(saved.get("val_loss"))
+        return read("build-nanogpt", gelu="tanh", step=step, loss=loss)
     notes: tuple[str, ...] = ()
     if "bias" not in settings and not source.spec.gelu:  # every file since the change of form has it
         notes = (
             "The file does not say which form of GELU it used, so it runs with nanoGPT's present one. "
             "For build-nanogpt, or nanoGPT before May 2023, set `gelu: tanh`.",
         )
-    return gpt2_headers(
-        source,
+    return read(
         "nanogpt",
-        tensors,
-        settings,
         gelu="erf",
-        biased=biases_of(settings, tensors),
         step=whole_number(saved.get("iter_num")),
         loss=number(saved.get("best_val_loss")),
         tokenizer=_characters(source.folder, script.get("dataset")),

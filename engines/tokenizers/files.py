@@ -6,12 +6,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from engines.errors import ModelError, UserError
 
 MAX_BYTES = 128 * 2**20  # of a GGUF header, a pickle or a tokenizer; the largest real ones have 35 MB
 MAX_JSON_BYTES = 32 * 2**20  # of settings, an index or a safetensors header
 MAX_JSON_ITEMS = 2_000_000  # since each costs up to 30 times its bytes once it is parsed
 MAX_DEPTH = 64
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 
 class OverLimit(Exception):
@@ -59,34 +63,34 @@ def refuse_pointer(path: Path, start: bytes) -> None:
         raise ModelError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
 
 
-def decoded(data: bytes) -> str:
-    """Text as editors save it: UTF-8 or UTF-16, with or without a BOM, and with any line ends."""
-    return data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
+def decode(data: bytes) -> str | None:
+    """Text as people save it, with plain newlines. None for what is no text."""
+    from charset_normalizer import from_bytes  # most workers never need it
+
+    best = from_bytes(data, cp_isolation=_ENCODINGS, threshold=0.5, preemptive_behaviour=False).best()
+    return None if best is None else str(best).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path) -> str:
     with reading(path):
-        try:
-            return decoded(read_small(path))
-        except UnicodeDecodeError as error:
-            raise ModelError(f"{path} is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from None
+        if (text := decode(read_small(path))) is None:
+            raise ModelError(f"{path} is not a text file. Save it as UTF-8.")
+        return text
+
+
+def nesting(text: bytes) -> int:
+    """How deep some JSON nests, in linear time and without parsing it."""
+    outside = b"".join(text.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
+    brackets = np.frombuffer(outside.translate(None, _NOT_BRACKETS), np.uint8)
+    return int(np.cumsum(np.where(np.isin(brackets, list(b"[{")), 1, -1)).max(initial=0))
 
 
 def parse_json(data: bytes) -> Any:
     if sum(map(data.count, (b",", b"[", b"{"))) > MAX_JSON_ITEMS:
         raise OverLimit(f"has over {MAX_JSON_ITEMS:,} items")
-    too_deep = OverLimit(f"is nested over {MAX_DEPTH} levels deep")
-    try:
-        value = json.loads(data)  # from bytes, so that a BOM and UTF-16 are understood
-    except RecursionError:
-        raise too_deep from None
-    level = [value] if isinstance(value, dict | list) else []
-    for _ in range(MAX_DEPTH):
-        inside = (parent.values() if isinstance(parent, dict) else parent for parent in level)
-        level = [child for children in inside for child in children if isinstance(child, dict | list)]
-    if level:
-        raise too_deep
-    return value
+    if nesting(data) > MAX_DEPTH:
+        raise OverLimit(f"is nested over {MAX_DEPTH} levels deep")
+    return json.loads(data)  # from bytes, so that a BOM and UTF-16 are understood
 
 
 def read_json(path: Path) -> dict[str, Any]:

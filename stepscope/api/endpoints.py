@@ -8,8 +8,8 @@ import gradio as gr
 
 from engines.errors import UserError
 from engines.events import Sampling
-from stepscope.api import view_endpoints
-from stepscope.api.view_endpoints import plain_errors
+from stepscope import features
+from stepscope.api.gradio_errors import plain_errors
 from stepscope.service import Answer, Ask, Service, Stream, logs, make_ask, new_seed, reports
 from stepscope.service.requests import MAX_MODELS
 from stepscope.web import visitor_of
@@ -141,6 +141,9 @@ def _settings(*values: Any) -> Json:
 def register(service: Service) -> None:
     """Add the endpoints to the Blocks that is being built. The pool does the queueing, not Gradio."""
     endpoints = Endpoints(service)
-    for name in ("models", "load", "unload", "chat", "compare", "curves", "telemetry"):
-        gr.api(getattr(endpoints, name), api_name=name, concurrency_limit=None)
-    view_endpoints.register(service)
+    names = ("models", "load", "unload", "chat", "compare", "curves", "telemetry")
+    offered = {name: getattr(endpoints, name) for name in names}
+    for part in features.parts("endpoint"):
+        offered |= part.endpoints(service)
+    for name, function in offered.items():
+        gr.api(function, api_name=name, concurrency_limit=None)

@@ -11,11 +11,11 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
-import numpy as np
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from engines.tokenizers.files import nesting
 from stepscope.api.wire import CLIENT_LEFT, refusal
 from stepscope.units import show_bytes
 from stepscope.web import MAX_BODY
@@ -32,18 +32,10 @@ _OPEN = re.compile(
     r"|gradio_api/(info/?|openapi\.json|app_id/?|theme\.css|queue/(join|data)|cancel|reset/?|(call|heartbeat)/.+))",
     re.DOTALL,
 )
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 
 class Refused(Exception):
     """With a status and a message."""
-
-
-def nesting(text: bytes) -> int:
-    """How deep some JSON nests, in linear time and without parsing it."""
-    outside = b"".join(text.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
-    brackets = np.frombuffer(outside.translate(None, _NOT_BRACKETS), np.uint8)
-    return int(np.cumsum(np.where(np.isin(brackets, list(b"[{")), 1, -1)).max(initial=0))
 
 
 async def checked_body(headers: Headers, receive: Receive, limit: int = MAX_BODY) -> bytes:

@@ -15,11 +15,11 @@ POINTS = 300
 def metadata(service: Service, model: str | None) -> dict[str, Any]:
     """By kind; null for a kind that the run has no readable log of."""
     chosen = service.entry(model)
-    run = next(run for run in service.catalog.registry.runs if run.id == chosen.run)
+    run = next(run for run in service.registry.runs if run.id == chosen.run)
     found: dict[str, Any] = dict.fromkeys(get_args(Kind))
     for kind, stage in dict.fromkeys((entry.kind, entry.stage) for entry in (chosen, *run.checkpoints)):
         try:
-            log = None if found[kind] else service.catalog.log(run.id, stage)
+            log = None if found[kind] else service.log(run.id, stage)
         except LogError:  # the catalog tells the owner
             continue
         if log and log.main_loss:

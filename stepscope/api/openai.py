@@ -45,7 +45,7 @@ class _Routes:
         self._started = int(time.time())
 
     def models(self, _: Request) -> Response:
-        entries = (entry for run in self._service.catalog.registry.runs for entry in run.checkpoints)
+        entries = self._service.entries
         return wire.Json({"object": "list", "data": [self._model(entry) for entry in entries]})
 
     def model(self, request: Request) -> Response:
@@ -62,25 +62,11 @@ class _Routes:
     def telemetry(self, request: Request) -> Response:
         service = self._service
         entry = service.entry(name) if (name := request.query_params.get("model")) else None
-        found = [reports.states(service).get(entry.id)] if entry else service.pool.visible()
-        resident = max((r for r in found if r and r.ready), key=lambda r: r.last_seen or 0, default=None)
-        if resident is None or resident.ready is None:
+        if (found := reports.model_telemetry(service, entry)) is None:
             what = f"{entry.id} is not" if entry else "No model is"
             message = f"{what} loaded here, so there is nothing to measure. Send a request, or POST /load."
             return wire.Json(wire.openai_error(503, message, "model_not_loaded"), 503)
-        ready = resident.ready
-        facts = {
-            "model": (entry or resident.entry).id,
-            "device": ready.device,
-            "runtime": ready.runtime,
-            "precision": ready.precision,
-            "check": ready.check,
-            "context": ready.context,
-            "vocab_size": ready.vocab_size,
-            "num_layers": resident.facts and resident.facts.layers,
-            "experts": service.routing.statistics(resident),
-        }
-        return wire.Json(finite(resident.probes or resident.gauges.get("probes", {})) | facts)
+        return wire.Json(finite(found))
 
     def _model(self, entry: Entry) -> dict[str, Any]:
         about = entry.model_dump(mode="json", include={"id", "label", "kind", "step", "aliases"})

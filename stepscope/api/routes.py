@@ -95,7 +95,7 @@ class _Routes:
         return wire.Json(reports.status(self._service))
 
     def models(self, _: Request) -> Response:
-        entries = (entry for run in self._service.catalog.registry.runs for entry in run.checkpoints)
+        entries = self._service.entries
         return wire.Json([{"id": e.id, "kind": e.kind, "label": e.label, "file": _file(e)} for e in entries])
 
     def metadata(self, request: Request) -> Response:
@@ -171,7 +171,10 @@ class _Routes:
         return _texts(request, self._service.compare([ask], visitor_of(request)))
 
     async def _loading(self, entry: Entry, visitor: str) -> AsyncGenerator[dict[str, Any]]:
-        cached = await run_in_threadpool(self._service.catalog.is_local, entry) and not entry.remote
+        cached = (
+            not entry.remote
+            and (await run_in_threadpool(reports.describe, self._service, entry))["downloaded"]
+        )
         async with aclosing(self._service.load(entry.id, visitor).async_batches(1)) as batches:
             async for batch in batches:
                 if cached:

@@ -14,23 +14,3 @@ from stepscope.catalog.errors import (
 )
 from stepscope.catalog.registry import assets_folder, load_registry, shipped_registry
 from stepscope.catalog.schema import Entry, Registry, Run, Stage
-
-__all__ = [
-    "Cancelled",
-    "Catalog",
-    "DiskFull",
-    "Entry",
-    "Gated",
-    "Missing",
-    "Offline",
-    "Registry",
-    "RegistryError",
-    "Run",
-    "SourceError",
-    "Stage",
-    "UnknownModel",
-    "assets_folder",
-    "dump_registry",
-    "load_registry",
-    "shipped_registry",
-]

@@ -17,10 +17,10 @@ from stepscope.catalog.disk import Disk
 from stepscope.catalog.errors import Offline, SourceError, UnknownModel, quoted, suggestion
 from stepscope.catalog.facts import Inspector
 from stepscope.catalog.fetching import Fetcher
-from stepscope.catalog.fields import parse_options
 from stepscope.catalog.logs import Logs
 from stepscope.catalog.naming import Ids
 from stepscope.catalog.offer import Offer
+from stepscope.catalog.registry import parse_options
 from stepscope.catalog.schema import Entry, Registry
 from stepscope.catalog.snapshots import Builder, Snapshot
 from stepscope.catalog.sources import parse_source
@@ -54,20 +54,20 @@ class Catalog:
             {self._watch: WATCH_EVERY, self.find_twins: WATCH_EVERY, self._list_remote: LIST_EVERY}
         )
         self._log_failures: dict[str, str] = {}
-        self._version = 0
+        self.version = 0  # rises whenever entries, their facts, their twins or their logs change
         self._hashed = 0  # the version whose files were last compared
         self._seen: object = None
         self._refresh_at = 0.0
 
         home, inspector = Path(home).absolute(), Inspector()
-        self._disk = Disk(home, disk or registry.disk)
-        self._fetcher = Fetcher(home, self._disk, inspector)
-        self._logs = Logs(home, self._fetcher)
-        self._twins = Twins(self._disk.conversions, self._fetcher.listings)
-        self._builder = Builder(self._fetcher, inspector, self._logs)
+        self.disk = Disk(home, disk or registry.disk)
+        self.fetcher = Fetcher(home, self.disk, inspector)
+        self._logs = Logs(home, self.fetcher)
+        self._twins = Twins(self.disk.conversions, self.fetcher.listings)
+        self._builder = Builder(self.fetcher, inspector, self._logs)
         names = (name for run in registry.runs for e in run.checkpoints for name in (e.id, *e.aliases))
         run_ids = Ids(run.id for run in registry.runs)
-        self._discovery = Discovery(self._fetcher, inspector, self._logs, Ids(names), run_ids)
+        self._discovery = Discovery(self.fetcher, inspector, self._logs, Ids(names), run_ids)
         self._offer = Offer(registry, parse_options(options or {}), self._discovery, bool(sources))
         self._offer.put_first(sources, wait)
         if default_model:  # naming it is opting in to it
@@ -81,11 +81,6 @@ class Catalog:
         return self._snapshot.registry
 
     @property
-    def version(self) -> int:
-        """Rises whenever entries, their facts, their twins or their logs change."""
-        return self._version
-
-    @property
     def problems(self) -> list[str]:
         searches = (problem for slot in self._offer.slots for problem in slot.problems)
         failures = (self._log_failures | self._watcher.failures).values()
@@ -97,22 +92,15 @@ class Catalog:
         return self._offer.is_waiting()
 
     @property
-    def fetcher(self) -> Fetcher:
-        return self._fetcher
-
-    @property
     def native_folder(self) -> Path:
-        return self._disk.native_folder
+        return self.disk.native_folder
 
     def make_room(self, entry: Entry, size: int) -> None:
         """For its conversion. A run on this machine may be about to save another checkpoint as large."""
         source = parse_source(entry.source)
         saved = [*source.glob("*"), source] if isinstance(source, Path) else []
         leaving = sum(size for _, size, *_ in stamp_of(*saved))
-        self._disk.make_room(size, "Converting the model", self.native_folder, leaving)
-
-    def tidy(self) -> None:
-        self._disk.tidy()
+        self.disk.make_room(size, "Converting the model", self.native_folder, leaving)
 
     def get(self, name: str) -> Entry:
         """By id or alias. The name may come from a visitor, so it is never taken for a path."""
@@ -148,12 +136,12 @@ class Catalog:
         return resident_key(entry)
 
     def is_local(self, entry: Entry) -> bool:
-        return self._fetcher.is_local(entry)
+        return self.fetcher.is_local(entry)
 
     def local_spec(self, entry: Entry) -> ModelSpec | None:
         """With no network: None unless every file is here and sound."""
         with suppress(UserError):
-            if fetched := self._fetcher.cached(self._as_stated(entry)):
+            if fetched := self.fetcher.cached(self._as_stated(entry)):
                 return fetched.spec
         return None
 
@@ -169,11 +157,11 @@ class Catalog:
         self, entry: Entry, on_progress: Callable[[Progress], None], cancel: threading.Event
     ) -> ModelSpec:
         if entry.expert_cache:
-            if fetched := self._fetcher.cached(self._as_stated(entry)):
+            if fetched := self.fetcher.cached(self._as_stated(entry)):
                 return fetched.spec
             raise SourceError(f"{entry.label} has an expert_cache, so it is never downloaded whole.")
-        with self._disk.holding(entry.id) as keep:
-            fetched = self._fetcher.fetch(self._as_stated(entry), on_progress, cancel, keep)
+        with self.disk.holding(entry.id) as keep:
+            fetched = self.fetcher.fetch(self._as_stated(entry), on_progress, cancel, keep)
         if plain := self._snapshot.plain.get(entry.id):
             self._builder.learn(plain, fetched)
             self._publish()
@@ -198,14 +186,14 @@ class Catalog:
         refuse_conflict(dict(entry))
         if entry.remote:
             return {}
-        return self._fetcher.weight_sizes(parse_source(entry.source), layouts.Allowed.by(dict(entry)))
+        return self.fetcher.weight_sizes(parse_source(entry.source), layouts.Allowed.by(dict(entry)))
 
     @contextmanager
     def hold(self, entry: Entry) -> Iterator[Callable[[Iterable[Path]], None]]:
         """While this lasts, the disk cap spares the entry's files, and any given to the yielded function."""
-        with self._disk.holding(entry.id) as keep:
+        with self.disk.holding(entry.id) as keep:
             with suppress(UserError):
-                if fetched := self._fetcher.cached(entry):
+                if fetched := self.fetcher.cached(entry):
                     keep(path for part in fetched.parts.values() for path in part.files)
             yield keep
 
@@ -230,13 +218,13 @@ class Catalog:
 
     def find_twins(self) -> None:
         """Compare the weights on this machine. Slow the first time that two files look alike."""
-        if self._hashed != (version := self._version):
+        if self._hashed != (version := self.version):
             self._twins.hash_lookalikes(self._builder.specs().values(), self._watcher.closed.is_set)
             self._hashed = version
             self._publish()
 
     def identify(self, spec: ModelSpec) -> Identity:
-        return Identity(spec, self._disk.conversions)
+        return Identity(spec, self.disk.conversions)
 
     def refresh(self) -> None:
         """Look once at every served folder, local checkpoint and log."""
@@ -246,7 +234,7 @@ class Catalog:
                     slot.look_again(self._discovery)
         self._learn(None)
         self._logs.forget_unused()
-        self._disk.tidy()
+        self.disk.tidy()
 
     def start(self) -> None:
         self._watcher.start()
@@ -272,9 +260,7 @@ class Catalog:
                 self._publish()
         # A branch's checksums show whether it repeats another, before either is downloaded.
         found = (e.source for slot in self._offer.slots if slot.is_on_hub for e in slot.entries())
-        self._fetcher.listings.list_some(
-            map(parse_source, found), LISTED_AT_ONCE, self._watcher.closed.is_set
-        )
+        self.fetcher.listings.list_some(map(parse_source, found), LISTED_AT_ONCE, self._watcher.closed.is_set)
         self._publish()
 
     def _as_stated(self, entry: Entry) -> Entry:
@@ -298,4 +284,4 @@ class Catalog:
             same = self._twins.find(snapshot.plain.values(), self._builder.specs())
             if (snapshot, same) != (self._snapshot, self._same):
                 self._snapshot, self._same = snapshot, same
-                self._version += 1
+                self.version += 1

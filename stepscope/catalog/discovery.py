@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from engines.http import Patience
 from stepscope.catalog.conflicts import refuse_conflict
 from stepscope.catalog.errors import Missing, Offline, SourceError
 from stepscope.catalog.facts import Inspector, with_guesses
@@ -15,7 +16,6 @@ from stepscope.catalog.layouts import Allowed, weightless
 from stepscope.catalog.log_search import find_log
 from stepscope.catalog.logs import Logs
 from stepscope.catalog.naming import Ids, is_generic, natural, phase_of, slug, stem
-from stepscope.catalog.net import Patience
 from stepscope.catalog.remote_hints import BranchStep, branch_steps, hints_for
 from stepscope.catalog.schema import Entry, Run, Stage
 from stepscope.catalog.sources import Hub, Source, Url

@@ -3,15 +3,16 @@
 Scalars stay text, because YAML's own guesses misread `label: no`, `step: 021400` and `lr: 6e-4`.
 """
 
-import codecs
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, count
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import yaml
 
+from engines.tokenizers.files import decode
 from stepscope.catalog.errors import RegistryError, quoted
 
 MAX_BYTES = 1_000_000
@@ -26,7 +27,19 @@ class Node:
     file: Path
     line: int
     value: "str | list[Node] | dict[str, Node] | None"
-    weight: int = 1  # values in it, aliases written out
+
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {name: node.plain() for name, node in self.value.items()}
+        return [node.plain() for node in self.value] if isinstance(self.value, list) else self.value
+
+    def at(self, place: Sequence[str | int]) -> "Node":
+        """The deepest node on the way to where pydantic found a mistake."""
+        if not place or not isinstance(self.value, dict | list):
+            return self
+        inside = self.value if isinstance(self.value, dict) else {}
+        numbered: dict[Any, Node] = dict(enumerate(inside.values() or self.value))  # type: ignore[arg-type]
+        return (numbered | inside).get(place[0], self).at(place[1:])
 
     def refuse(self, message: str) -> NoReturn:
         if len(message) > 700:  # it quotes the file; the cure is at its end
@@ -37,7 +50,7 @@ class Node:
 def read_document(path: Path) -> Node:
     text = _read_text(path)
     try:
-        return _Builder(path, yaml.parse(text, _Loader)).document()
+        found = [_node(path, root, count()) for root in yaml.compose_all(text, _Loader)]
     except yaml.MarkedYAMLError as error:
         unclosed = any(word in (error.context or "") for word in ("quoted", "flow", "simple key"))
         mark = error.context_mark if unclosed else error.problem_mark
@@ -48,11 +61,17 @@ def read_document(path: Path) -> Node:
         odd = yaml.reader.Reader.NON_PRINTABLE.search(text)
         number = text.count("\n", 0, odd.start()) if odd else 0
         Node(path, number + 1, None).refuse("this holds a control character. Save the file as plain text.")
+    first, *others = [node for node in found if node.value is not None] or [Node(path, 1, None)]
+    if others:
+        others[0].refuse("a second YAML document starts here. Remove the `---` above it.")
+    return first
 
 
 def _cure(line: str, error: yaml.MarkedYAMLError) -> str:
     if "nesting" in (error.problem or ""):
         return f"It is nested more than {MAX_DEPTH} deep. A registry needs 8 levels at most."
+    if "alias" in (error.problem or ""):
+        return "Define it first, or put text that starts with '*' in quotes."
     if re.match(r" *\t", line):
         return "Indent with spaces, not tabs."
     if "escape" in (error.problem or "") or "hexdecimal" in (error.problem or ""):
@@ -72,71 +91,35 @@ def _read_text(path: Path) -> str:
         raise RegistryError(f"Cannot read the registry {path}: {error.strerror}. Check the path.") from None
     if len(data) > MAX_BYTES:
         raise RegistryError(f"{path} is over 1 MB. Give a long run a `source:` instead of listing it.")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in data[:2]:
-        encodings = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            text = re.sub(r"\r+\n?", "\n", data.decode(encoding))
-        except UnicodeDecodeError:
-            continue
-        # Text pasted from a web page brings its code fence, and no-break spaces that YAML takes for letters.
-        text = re.sub(r"(?m)^```.*", "", text)
-        return re.sub(r"(?m)(?:^|(?<=[:,-]))[ \xa0]+", lambda spaces: " " * len(spaces[0]), text)
-    raise RegistryError(f"{path} is not a text file. Save it as UTF-8.")
+    if (text := decode(data)) is None:
+        raise RegistryError(f"{path} is not a text file. Save it as UTF-8.")
+    # Text pasted from a web page brings its code fence, and no-break spaces that YAML takes for letters.
+    text = re.sub(r"(?m)^```.*", "", text)
+    return re.sub(r"(?m)(?:^|(?<=[:,-]))[ \xa0]+", lambda spaces: " " * len(spaces[0]), text)
 
 
-class _Builder:
-    def __init__(self, path: Path, events: Iterator[yaml.Event]) -> None:
-        self.path = path
-        self.events = events
-        self.anchors: dict[str | None, Node] = {}
-
-    def document(self) -> Node:
-        found = []
-        for event in self.events:
-            if isinstance(event, yaml.DocumentStartEvent):
-                node = self.node(next(self.events), 0)
-                if node.value is not None:
-                    found.append(node)
-                if len(found) > 1:
-                    node.refuse("a second YAML document starts here. Remove the `---` above it.")
-        return found[0] if found else Node(self.path, 1, None)
-
-    def node(self, event: yaml.Event, depth: int) -> Node:
-        node = Node(self.path, event.start_mark.line + 1 if event.start_mark else 1, None)
-        if depth > MAX_DEPTH:
-            node.refuse(f"this is nested more than {MAX_DEPTH} deep. A registry needs 8 levels at most.")
-        if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self.anchors:
-                node.refuse(
-                    f"the alias *{event.anchor} has no finished &{event.anchor} above it. Define it first."
-                )
-            return self.anchors[event.anchor]
-        if getattr(event, "tag", None) not in (None, "!", "tag:yaml.org,2002:str"):
-            node.refuse("YAML tags are not supported. Put text that starts with '!' in quotes.")
-        if isinstance(event, yaml.ScalarEvent):
-            empty = not event.style and event.value in ("", "~", "null", "Null", "NULL")
-            node.value = None if empty else event.value
-        else:
-            children = []
-            while not isinstance(inner := next(self.events), yaml.CollectionEndEvent):
-                children.append(self.node(inner, depth + 1))
-                node.weight += children[-1].weight
-                if node.weight > MAX_VALUES:
-                    node.refuse(f"this expands to over {MAX_VALUES:,} values. Use fewer aliases or entries.")
-            node.value = children if isinstance(event, yaml.SequenceStartEvent) else _mapping(children)
-        if anchor := getattr(event, "anchor", None):
-            self.anchors[anchor] = node
+def _node(path: Path, source: yaml.Node, counter: Iterator[int], depth: int = 0) -> Node:
+    """With every alias written out."""
+    node = Node(path, source.start_mark.line + 1, None)
+    if depth > MAX_DEPTH:
+        node.refuse(f"this is nested more than {MAX_DEPTH} deep. A registry needs 8 levels at most.")
+    if next(counter) > MAX_VALUES:
+        node.refuse(f"this expands to over {MAX_VALUES:,} values. Use fewer aliases or entries.")
+    if source.tag not in yaml.SafeLoader.yaml_constructors and not source.tag.endswith((":merge", ":value")):
+        node.refuse("YAML tags are not supported. Put text that starts with '!' in quotes.")
+    if isinstance(source, yaml.ScalarNode):
+        node.value = None if source.tag.endswith(":null") else source.value
         return node
+    is_list = isinstance(source, yaml.SequenceNode)
+    children = [
+        _node(path, n, counter, depth + 1) for n in (source.value if is_list else chain(*source.value))
+    ]
+    node.value = children if is_list else _mapping(children)
+    return node
 
 
 def _mapping(children: list[Node]) -> dict[str, Node]:
     own: dict[str, Node] = {}
-    merged: dict[str, Node] = {}
     for key, item in zip(children[::2], children[1::2], strict=True):
         if not isinstance(key.value, str):
             key.refuse("a key must be a plain word. Put text that starts with '{' in quotes.")
@@ -144,11 +127,10 @@ def _mapping(children: list[Node]) -> dict[str, Node]:
             key.refuse(
                 f"{quoted(key.value)} is already set on line {own[key.value].line}. Remove one of them."
             )
-        if key.value != "<<":
-            own[key.value] = Node(key.file, key.line, item.value, item.weight)
-            continue
-        for part in item.value if isinstance(item.value, list) else [item]:
+        own[key.value] = replace(key, value=item.value)
+    if merged := own.pop("<<", None):
+        for part in merged.value if isinstance(merged.value, list) else [merged]:
             if not isinstance(part.value, dict):
-                key.refuse("`<<` merges mappings only. Point it at an anchor that holds keys.")
-            merged = part.value | merged
-    return merged | own
+                merged.refuse("`<<` merges mappings only. Point it at an anchor that holds keys.")
+            own = part.value | own
+    return own

@@ -5,10 +5,10 @@ from typing import Any
 import yaml
 from pydantic import BaseModel
 
-from stepscope.catalog.fields import SIZES
 from stepscope.catalog.registry import VERSION
 from stepscope.catalog.schema import Registry, Run
 
+SIZES = ("size", "ram", "disk", "expert_cache", "expert_disk")
 _UNITS = {"GB": 10**9, "MB": 10**6, "B": 1}
 
 
@@ -42,7 +42,8 @@ def _run(run: Run) -> dict[str, Any]:
 
 def _stated(model: BaseModel, *without: str) -> dict[str, Any]:
     """What was never set stays unwritten, so that the files still decide it."""
-    return _plain(model.model_dump(exclude=set(without), exclude_unset=True))
+    fields = model.model_dump(exclude=set(without), exclude_unset=True)
+    return _plain({"id": None, "label": None} | fields)
 
 
 def _plain(fields: dict[str, Any]) -> dict[str, Any]:

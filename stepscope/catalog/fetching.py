@@ -11,6 +11,7 @@ from typing import Literal
 
 from engines.errors import UserError
 from engines.events import Progress
+from engines.http import Patience, retrying
 from engines.identity import stamp_of
 from engines.spec import Facts, ModelSpec
 from stepscope.catalog import files, layouts
@@ -21,7 +22,7 @@ from stepscope.catalog.facts import Inspector, spec_for
 from stepscope.catalog.hub import Listing, Listings
 from stepscope.catalog.layouts import USUAL, Allowed
 from stepscope.catalog.metering import Meter
-from stepscope.catalog.net import LONGEST_WAIT, Patience, Request, opened, owners_timeout, retrying
+from stepscope.catalog.net import LONGEST_WAIT, Request, opened, owners_timeout
 from stepscope.catalog.schema import Entry
 from stepscope.catalog.sources import Hub, Source, Url, parse_companion, parse_source
 from stepscope.catalog.transfer import Transfer, download, version_of
@@ -202,7 +203,7 @@ def url_transfer(url: Url, path: Path, patience: Patience) -> Transfer:
         digest = linked if re.fullmatch(r"[0-9a-f]{64}", linked) else None
         return Transfer(request, size, path, path, path.with_name(f".{path.name}.lock"), digest, version)
 
-    return retrying(ask, patience)
+    return retrying(ask, patience, request.failed)
 
 
 def _named_parts(entry: Entry) -> dict[Role, Source]:

@@ -1,30 +1,28 @@
-"""What a Hub repository holds, and where its files belong in the standard cache. No weights move here.
-
-huggingface_hub's own downloader cannot be cancelled, and starts a file anew after a restart.
-"""
+"""What a Hub repository holds, and where its files belong in the standard cache. No weights move here."""
 
 import hashlib
 import json
 import os
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from engines.disk import write_whole
+from engines.http import Patience, retrying
 from stepscope.catalog.errors import Gated, Offline, SourceError
 from stepscope.catalog.files import walk
-from stepscope.catalog.net import Patience, Request, gated, is_set, opened, retrying
+from stepscope.catalog.net import Request, gated, in_background, is_set, refuse_failure
 from stepscope.catalog.sources import COMMIT, Hub, Source, stays_inside
 from stepscope.catalog.transfer import Transfer
 
 FRESH_FOR = 300  # seconds before a branch is asked again where it points
-MAX_PAGES = 50  # of 1,000 files each
-MAX_ANSWER = 20_000_000
+MAX_FILES = 50_000
 
 _DIGEST = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
@@ -162,18 +160,17 @@ class Listings:
     def branches(self, hub: Hub, patience: Patience) -> list[str]:
         file = self._file(hub, "all branches")
         try:
-            request = _request(f"api/models/{hub.repo}/refs", f"hf://{hub.repo}")
-            answer, _ = _get_json(request, patience.briefly() if file.exists() else patience)
-            names = [str(branch["name"]) for branch in answer["branches"]]
-            tags = (str(tag["name"]) for tag in answer.get("tags", ()))
-            names += [tag for tag in tags if "step" in tag and tag not in names]  # other tags are versions
-        except (KeyError, TypeError):
-            raise _garbled(request) from None
+            (refs,) = _ask(
+                hub,
+                patience.briefly() if file.exists() else patience,
+                lambda api: [api.list_repo_refs(hub.repo)],
+            )
         except (Offline, Gated):
             with suppress(OSError, ValueError):
                 return list(json.loads(file.read_bytes()))
             raise
-        names = [name for name in names if stays_inside(name)]
+        found = (*refs.branches, *(tag for tag in refs.tags if "step" in tag.name))  # other tags are versions
+        names = list(dict.fromkeys(ref.name for ref in found if stays_inside(ref.name)))
         with suppress(OSError):
             write_whole(file, json.dumps(names))
         return names
@@ -196,47 +193,42 @@ def _listing_of_snapshot(hub: Hub, commit: str) -> Listing:
     return Listing(hub, commit, sizes, {name: to for name, to in targets.items() if _DIGEST.fullmatch(to)})
 
 
-def _garbled(request: Request) -> SourceError:
-    return Offline(f"The answer about {request.shown} is not the Hub's. Check the network and HF_ENDPOINT.")
+def _ask(hub: Hub, patience: Patience, question: Callable[[Any], Iterable[Any]]) -> list[Any]:
+    """Put a question to HfApi, under our own timeouts, retries and messages."""
+    from huggingface_hub import HfApi
+    from huggingface_hub.errors import HfHubHTTPError
 
+    request = _request("", str(hub))
+    api = HfApi(_endpoint(), token=request.token or False)
 
-def _get_json(request: Request, patience: Patience) -> tuple[Any, str | None]:
-    """An answer, and the address of its next page."""
+    def answers() -> Iterator[list[Any]]:
+        yield list(islice(question(api), MAX_FILES + 1))
 
-    def attempt() -> tuple[Any, str | None]:
-        body = bytearray()
-        with opened(request, patience) as (response, chunks):
-            for chunk in chunks:
-                body += chunk
-                if len(body) > MAX_ANSWER:
-                    raise _garbled(request)
+    def attempt() -> list[Any]:
         try:
-            return json.loads(body), response.links.get("next", {}).get("url")
-        except (ValueError, RecursionError):
-            raise _garbled(request) from None
+            with in_background(request, patience, answers) as arrivals:
+                return list(next(arrivals))
+        except HfHubHTTPError as error:
+            refuse_failure(error.response, request)
+            raise
+        except (LookupError, TypeError, ValueError, AttributeError):
+            raise Offline(
+                f"The answer about {hub} is not the Hub's. Check the network and HF_ENDPOINT."
+            ) from None
 
-    return retrying(attempt, patience)
+    return retrying(attempt, patience, request.failed)
 
 
 def _ask_listing(hub: Hub, patience: Patience) -> Listing:
-    request = _request(f"api/models/{hub.repo}/revision/{quote(hub.branch, safe='')}", str(hub))
-    try:
-        commit = _get_json(request, patience)[0]["sha"]
-        if not COMMIT.fullmatch(commit):
-            raise _garbled(request)
-        listing = Listing(hub, commit, {}, {})
-        first = f"{_endpoint()}/api/models/{hub.repo}/tree/{commit}"
-        query = "recursive=true&expand=false"
-        for _ in range(MAX_PAGES):
-            items, following = _get_json(replace(request, url=f"{first}?{query}"), patience)
-            for item in items:
-                if item["type"] == "file" and stays_inside(item["path"]):
-                    listing.sizes[item["path"]] = int(item["size"])
-                    if _DIGEST.fullmatch(digest := (item.get("lfs") or item)["oid"]):
-                        listing.digests[item["path"]] = digest
-            if not following:
-                return listing
-            query = urlsplit(following).query  # only the cursor: the token goes to no other address
-    except (KeyError, TypeError, ValueError):
-        raise _garbled(request) from None
-    raise SourceError(f"{hub} has too many files to list. Download the checkpoint, and name its folder.")
+    (commit,) = _ask(
+        hub, patience, lambda api: [COMMIT.findall(api.model_info(hub.repo, revision=hub.branch).sha)[0]]
+    )
+    found = _ask(hub, patience, lambda api: api.list_repo_tree(hub.repo, recursive=True, revision=commit))
+    if len(found) > MAX_FILES:
+        raise SourceError(f"{hub} has too many files to list. Download the checkpoint, and name its folder.")
+    files = [file for file in found if hasattr(file, "blob_id") and stays_inside(file.path)]
+    digests = {file.path: file.lfs.sha256 if file.lfs else file.blob_id for file in files}
+    sizes = {file.path: file.size for file in files}
+    return Listing(
+        hub, commit, sizes, {name: digest for name, digest in digests.items() if _DIGEST.fullmatch(digest)}
+    )

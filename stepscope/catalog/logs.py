@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from engines.errors import UserError
+from engines.http import Patience
 from engines.identity import stamp_of
 from stepscope.catalog import files, layouts
 from stepscope.catalog.errors import Missing, Offline
 from stepscope.catalog.fetching import Fetcher, url_transfer
 from stepscope.catalog.grouping import is_log_name
 from stepscope.catalog.hub import Listing
-from stepscope.catalog.net import Patience
 from stepscope.catalog.sources import Hub, Url, parse_source
 from stepscope.catalog.transfer import download
 from stepscope.curves import MAX_BYTES, Log, LogError, choose_log, read_log

@@ -17,6 +17,7 @@ from engines.experts.ranges import Origin
 from engines.experts.skeleton import skeleton_of
 from engines.experts.supply import Supply
 from engines.experts.survey import Survey, survey
+from engines.http import Patience
 from engines.readers.gguf_model import gguf_facts
 from engines.spec import Facts, ModelSpec, context_for
 from stepscope.catalog import files, layouts
@@ -24,7 +25,7 @@ from stepscope.catalog.catalog import Catalog
 from stepscope.catalog.disk import CACHE_BYTES
 from stepscope.catalog.errors import Cancelled, Offline, SourceError
 from stepscope.catalog.facts import spec_for
-from stepscope.catalog.net import Patience, is_offline
+from stepscope.catalog.net import is_offline
 from stepscope.catalog.schema import Entry
 from stepscope.catalog.sources import Hub, Url, parse_source
 from stepscope.units import show_bytes
@@ -147,7 +148,7 @@ def prepare(
         raise not_gguf(entry)
     found = survey(located.origins, pulse)
     spec = arrange(catalog, entry, located, found)
-    assert spec.supply is not None
+    assert isinstance(spec.supply, Supply)
     if located.identity:
         catalog.learn_facts(entry, spec.supply.facts, found.size)
     admit(spec, spec.supply.facts)
@@ -155,7 +156,7 @@ def prepare(
         part = catalog.fetcher.plan(parse_source(entry.tokenizer), "tokenizer", patience)
         catalog.fetcher.download(list(part.transfers), entry.label, patience)
         spec = replace(spec, tokenizer=part.path)
-    assert spec.supply is not None
+    assert isinstance(spec.supply, Supply)
     supply = _with_core(
         spec.supply, found, bool(entry.expert_disk), _meter(spec.supply.skeleton.size, on_progress, pulse)
     )

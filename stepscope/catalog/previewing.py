@@ -8,8 +8,8 @@ from pathlib import Path
 from engines import readers
 from engines.errors import ModelError, UserError
 from engines.experts.layout import Layout, layout_of
-from engines.experts.ranges import Gate, Origin, Reader, reader_for
-from engines.experts.survey import survey
+from engines.experts.ranges import Gate, Origin, Reader
+from engines.experts.survey import reader_for, survey
 from engines.readers.gguf_model import gguf_facts
 from engines.spec import Facts, ModelSpec
 from engines.tokenizers.files import MAX_JSON_BYTES

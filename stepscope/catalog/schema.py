@@ -1,53 +1,75 @@
-"""The registry once it is read: defaults applied, fields inherited, local paths absolute."""
+"""The registry's fields, for a file and for --option. Once read, they are inherited and their paths absolute."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from engines.spec import Kind, Precision
+from stepscope.catalog.values import (
+    LISTED,
+    LOWER,
+    Companion,
+    Count,
+    Id,
+    Loader,
+    Place,
+    Probes,
+    Prose,
+    Size,
+    Template,
+    Variable,
+    from_text,
+)
+from stepscope.units import parse_seconds
 
 
 class _Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class Entry(_Frozen):
+class Inherited(_Frozen):
+    """What a checkpoint may take from its stage, its run or an --option."""
+
+    source: Place | None = None
+    stage: str | None = None  # its stage's id, which says on which curve it sits
+    kind: Annotated[Kind, LOWER] = "completer"
+    format: str | None = None
+    step: Count | None = Field(None, ge=0)
+    tokens_seen: Count | None = Field(None, ge=0)
+    loss: float | None = None
+    lr: float | None = None
+    parameters: Count | None = Field(None, gt=0)
+    size: Size | None = None  # to download, or on disk
+    note: Prose = ""
+    examples: Annotated[tuple[str, ...], LISTED] = ()
+    template: Template | None = None
+    precision: Annotated[Precision, LOWER] | None = None
+    context: Count | None = Field(None, ge=8)
+    n_gpu_layers: Count | None = Field(None, ge=-1)
+    tokenizer: Companion | None = None
+    base: Companion | None = None
+    loader: Loader | None = None
+    n_head: Count | None = Field(None, gt=0)
+    gelu: Annotated[Literal["erf", "tanh"], LOWER] | None = None
+    opt_in: bool = False  # offered only if the owner names it
+    expert_cache: Size | None = Field(None, gt=0)
+    expert_disk: Size | None = Field(None, gt=0)
+    trust_remote_code: bool = False
+    init: Annotated[Literal["random"], LOWER] | None = None
+    probes: Probes = ()  # names, and attribute paths on the model
+    remote: Annotated[Literal["openai", "nanochat"], LOWER] | None = None  # `source` is then such a server
+    remote_model: str | None = None  # its name on that server
+    api_key_env: Variable | None = None  # the variable that holds that server's key
+
+
+class Entry(Inherited):
     """One checkpoint on offer."""
 
     id: str
     label: str
     source: str
     run: str  # its run's id
-    stage: str | None = None  # its stage's id, which says on which curve it sits
-    kind: Kind = "completer"
-    format: str | None = None
-    step: int | None = Field(None, ge=0)
-    tokens_seen: int | None = Field(None, ge=0)
-    loss: float | None = None
-    lr: float | None = None
-    parameters: int | None = Field(None, gt=0)
-    size: int | None = None  # bytes to download, or on disk
-    note: str = ""
-    examples: tuple[str, ...] = ()
     aliases: tuple[str, ...] = ()
-    template: str | None = None
-    precision: Precision | None = None
-    context: int | None = Field(None, ge=8)
-    n_gpu_layers: int | None = Field(None, ge=-1)
-    tokenizer: str | None = None
-    base: str | None = None
-    loader: str | None = None
-    n_head: int | None = Field(None, gt=0)
-    gelu: Literal["erf", "tanh"] | None = None
-    opt_in: bool = False  # offered only if the owner names it
-    expert_cache: int | None = Field(None, gt=0)  # bytes
-    expert_disk: int | None = Field(None, gt=0)
-    trust_remote_code: bool = False
-    init: Literal["random"] | None = None
-    probes: tuple[tuple[str, str], ...] = ()  # names, and attribute paths on the model
-    remote: Literal["openai", "nanochat"] | None = None  # `source` is then a server that speaks this
-    remote_model: str | None = None  # its name on that server
-    api_key_env: str | None = None  # the variable that holds that server's key
 
 
 class Stage(_Frozen):
@@ -68,14 +90,17 @@ class Run(_Frozen):
     defaults: dict[str, Any] = {}  # the fields that those checkpoints inherit
 
 
-class Registry(_Frozen):
+class Globals(_Frozen):
+    title: Prose | None = None
+    default_model: Id | None = None
+    selection: Annotated[tuple[Id, ...], LISTED] = ()  # the panes that the page opens on
+    max_resident: Count | None = Field(None, ge=1)
+    ram: Size | None = Field(None, gt=0)
+    disk: Size | None = Field(None, gt=0)  # that Stepscope's own downloads and conversions may take
+    idle_timeout: Annotated[float, from_text(parse_seconds)] | None = Field(None, ge=0)  # 0 never unloads
+    download: Annotated[tuple[Id, ...], LISTED] = ()  # fetched at start, in the background
+    preload: Annotated[tuple[Id, ...], LISTED] = ()  # loaded at start, in the background
+
+
+class Registry(Globals):
     runs: tuple[Run, ...]
-    title: str | None = None
-    default_model: str | None = None
-    selection: tuple[str, ...] = ()  # the panes that the page opens on
-    max_resident: int | None = Field(None, ge=1)
-    ram: int | None = Field(None, gt=0)  # bytes
-    disk: int | None = Field(None, gt=0)  # bytes that Stepscope's own downloads and conversions may take
-    idle_timeout: float | None = Field(None, ge=0)  # seconds; 0 never unloads
-    download: tuple[str, ...] = ()  # fetched at start, in the background
-    preload: tuple[str, ...] = ()  # loaded at start, in the background

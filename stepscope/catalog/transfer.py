@@ -1,4 +1,7 @@
-"""One remote file to one local file: resumed, verified, and there whole or not at all."""
+"""One remote file to one local file: resumed, verified, and there whole or not at all.
+
+huggingface_hub's own downloader cannot be cancelled, and starts a file anew after a restart.
+"""
 
 import errno
 import hashlib
@@ -11,8 +14,9 @@ from pathlib import Path
 
 import filelock
 
+from engines.http import POLL, Patience, Transient, retrying
 from stepscope.catalog.errors import DiskFull, SourceError
-from stepscope.catalog.net import POLL, Patience, Request, Transient, opened, retrying
+from stepscope.catalog.net import Request, opened
 from stepscope.units import show_bytes
 
 _BLOCK = 1 << 22
@@ -116,7 +120,12 @@ def _start_partial(transfer: Transfer) -> None:
 def _fill(transfer: Transfer, patience: Patience) -> None:
     partial = partial_of(transfer.blob)
     for _ in range(2):  # the damage may be in the part that was resumed from
-        retrying(lambda: _append(transfer, patience), patience, lambda: partial.stat().st_size)
+        retrying(
+            lambda: _append(transfer, patience),
+            patience,
+            transfer.request.failed,
+            lambda: partial.stat().st_size,
+        )
         if _is_sound(transfer, patience):
             return
         partial.write_bytes(b"")
@@ -141,7 +150,7 @@ def _append(transfer: Transfer, patience: Patience) -> None:
             have = 0  # this server ignores ranges
         elif not response.headers.get("content-range", "").startswith(f"bytes {have}-"):
             file.truncate(0)
-            raise Transient(f"Cannot download {shown}: the server sent the wrong part of it. Try again.")
+            raise Transient("the server sent the wrong part of it")
         file.truncate(have)
         file.seek(have)
         most = transfer.limit if size is None else size
@@ -155,7 +164,7 @@ def _append(transfer: Transfer, patience: Patience) -> None:
             file.write(chunk)
             file.flush()  # progress is read from the file's size
     if size is not None and have < size:
-        raise Transient(f"Cannot download {shown}: the connection dropped. Try again, and it resumes.")
+        raise Transient("the connection dropped")
 
 
 def version_of(header: Callable[[str], str | None]) -> str | None:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 import typer
 
 from engines.errors import UserError
-from stepscope.cli import evaluate, files, models, plan, report, serve, space
+from stepscope import features
+from stepscope.cli import files, serve
 
 app = typer.Typer(
     help="See what training changed: language-model checkpoints side by side.",
@@ -16,19 +17,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-COMMANDS: dict[str, Callable[..., None]] = {
-    "serve": serve.serve,
-    "compare": models.compare,
-    "score": models.score,
-    "scan": files.scan,
-    "curves": files.curves,
-    "plan": plan.plan,
-    "eval": evaluate.evaluate,
-    "report": report.report,
-    "space": space.space,
-}
-for name, command in COMMANDS.items():
-    app.command(name)(command)
+for part in (serve, files, *features.parts("command")):
+    for name, command in part.COMMANDS.items():
+        app.command(name)(command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -9,15 +10,14 @@ import typer
 
 from engines.disk import write_whole
 from engines.errors import UserError
-from stepscope.catalog import Entry
 from stepscope.catalog.errors import quoted, suggestion
 from stepscope.cli import options as flags
 from stepscope.cli.evaluation_text import following, print_summary
 from stepscope.cli.terminal import plain, print_json
-from stepscope.service import Service
+from stepscope.service import Service, Settings
 from stepscope.service.evaluation import Evaluation, export, suites, summarise
 from stepscope.service.evaluation.on_ray import run_on_ray
-from stepscope.service.evaluation.running import REPLY_TOKENS
+from stepscope.service.evaluation.running import REPLY_TOKENS, chosen_by_owner
 from stepscope.service.evaluation.store import Store
 from stepscope.service.evaluation.summary import CONFIDENCE, METRICS, Json
 from stepscope.service.requests import MAX_TOKENS
@@ -45,23 +45,6 @@ def _write(path: Path, data: bytes) -> None:
         ) from None
 
 
-def _entries(service: Service, models: list[str], baseline: str | None, gated: bool) -> list[Entry]:
-    """A gate takes the order as given: it may be asked whether going back to an earlier one is safe."""
-    entries = [entry for model in models for entry in service.catalog.add_all(model)]
-    entries = entries if gated else service.catalog.in_training_order(entries)
-    if not baseline:
-        return entries
-    first = service.catalog.add(baseline)
-    others = [
-        entry
-        for entry in entries
-        if service.catalog.key(entry) != service.catalog.key(first) or entry.kind != first.kind
-    ]
-    # It may have its run's name there.
-    same = next((entry for entry in entries if entry not in others), first)
-    return [same, *(others or entries)]
-
-
 def _regressions(report: Json, gates: list[str]) -> list[str]:
     return [
         f"{comparison['model']} is clearly worse than {comparison['baseline']} in {name.replace('_', ' ')}"
@@ -82,7 +65,9 @@ def _refuse_blind_gate(report: Json, gates: list[str]) -> None:
             )
 
 
+@flags.with_settings(*flags.TO_RUN_MODELS)
 def evaluate(
+    settings: Settings,
     models: Annotated[list[str], typer.Argument(metavar="MODEL...", help=_MODEL_HELP)],
     suite: Annotated[
         Path | None, typer.Option(help="A text, CSV or JSONL file of prompts. Default: the starter suite.")
@@ -111,13 +96,6 @@ def evaluate(
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster: HOST:PORT, or auto.")
     ] = None,
-    precision: flags.Precision = None,
-    option: flags.Options = None,
-    registry: flags.Registry = None,
-    ram: flags.Ram = None,
-    disk: flags.Disk = None,
-    threads: flags.Threads = None,
-    device: flags.Device = "auto",
     as_json: flags.AsJson = False,
 ) -> None:
     """Score checkpoints on a suite of prompts, and say which changes are clear. A stopped run resumes."""
@@ -133,19 +111,10 @@ def evaluate(
     items = suites.read_suite(path)
     for output in filter(None, (csv, scores_csv)):
         _check_output(output, path)
-    settings = flags.settings(
-        precision=precision,
-        options=option,
-        registry=registry,
-        max_resident=1,  # each is finished with before the next is loaded
-        ram=ram,
-        disk=disk,
-        threads=threads,
-        device=device,
-    )
+    settings = replace(settings, max_resident=1)  # each is finished with before the next is loaded
 
     with Service(settings) as service:
-        entries, store = _entries(service, models, baseline, fail_on_regression), Store()
+        entries, store = chosen_by_owner(service, models, baseline, fail_on_regression), Store()
         if fail_on_regression and len(entries) < 2:
             raise UserError("--fail-on-regression needs two checkpoints. Name the older one first.")
         store.note_suite(items, max_tokens)
@@ -175,3 +144,6 @@ def evaluate(
         raise typer.Exit(1)
     if fail_on_regression:
         _refuse_blind_gate(report, gates)
+
+
+COMMANDS = {"eval": evaluate}

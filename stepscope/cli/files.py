@@ -17,19 +17,20 @@ from stepscope.catalog import Catalog, dump_registry
 from stepscope.cli import options as flags
 from stepscope.cli.terminal import plain, print_json
 from stepscope.curves import read_log, to_json
+from stepscope.service import Settings
 from stepscope.service.settings import home
 
 
+@flags.with_settings("option")
 def scan(
+    settings: Settings,
     source: Annotated[
         str, typer.Argument(metavar="SOURCE", help="A folder, a file, an hf:// source or a GGUF's URL.")
     ],
-    option: flags.Options = None,
     as_json: flags.AsJson = False,
 ) -> None:
     """Print a registry for the checkpoints that a source holds."""
-    options = flags.settings(precision=None, options=option, ram=None, disk=None).options
-    catalog = Catalog(None, [source], home=home(), options=options)
+    catalog = Catalog(None, [source], home=home(), options=settings.options)
     entries = [entry for run in catalog.registry.runs for entry in run.checkpoints]
     if not entries:
         raise UserError(catalog.problems[0])
@@ -71,3 +72,6 @@ def curves(
     Console(highlight=False).print(table)
     for note in log.notes:
         print(plain(note))
+
+
+COMMANDS = {"scan": scan, "curves": curves}

@@ -1,6 +1,5 @@
 """The commands that run models: `compare` and `score`."""
 
-import codecs
 import math
 import sys
 from dataclasses import replace
@@ -11,17 +10,19 @@ import typer
 
 from engines.errors import UserError
 from engines.events import Sampling
+from engines.tokenizers.files import decode
 from stepscope.cli import options as flags
 from stepscope.cli.terminal import follow, plain, print_json
-from stepscope.service import Answer, Service, make_ask, new_seed
+from stepscope.service import Answer, Service, Settings, make_ask, new_seed
 from stepscope.service.requests import MAX_SCORED_CHARACTERS
 
-_MODEL_HELP = "A registry id, a local file or folder, hf://owner/repo[@revision][/path], or a GGUF's URL."
 _ENDINGS = {"stop": "it finished", "length": "reached --max-tokens", "cancelled": "cancelled"}
 
 
+@flags.with_settings(*flags.TO_RUN_MODELS, "max_resident")
 def compare(
-    models: Annotated[list[str], typer.Argument(metavar="MODEL...", help=_MODEL_HELP)],
+    settings: Settings,
+    models: Annotated[list[str], typer.Argument(metavar="MODEL...", help=flags.MODEL_HELP)],
     prompt: Annotated[str, typer.Option(help="A completer continues it; a chat model answers it.")],
     system: Annotated[str, typer.Option(help="A system prompt for chat models.")] = "",
     max_tokens: int = Sampling.max_tokens,
@@ -33,14 +34,6 @@ def compare(
     top_p: float = Sampling.top_p,
     repetition_penalty: float = Sampling.repetition_penalty,
     stop: Annotated[list[str] | None, typer.Option(help="End a reply at this text. May be repeated.")] = None,
-    precision: flags.Precision = None,
-    option: flags.Options = None,
-    registry: flags.Registry = None,
-    max_resident: flags.MaxResident = None,
-    ram: flags.Ram = None,
-    disk: flags.Disk = None,
-    threads: flags.Threads = None,
-    device: flags.Device = "auto",
     as_json: flags.AsJson = False,
 ) -> None:
     """Run one prompt through several models, with shared randomness."""
@@ -52,19 +45,9 @@ def compare(
         "top_p": top_p,
     }
     sampling |= {"repetition_penalty": repetition_penalty}
-    settings = flags.settings(
-        precision=precision,
-        options=option,
-        registry=registry,
-        max_resident=max_resident,
-        ram=ram,
-        disk=disk,
-        threads=threads,
-        device=device,
-    )
     drawn = new_seed()
     with Service(settings) as service:
-        ids = [service.catalog.add(model).id for model in models]
+        ids = [entry.id for entry in service.add(*models, single=True)]
         asks = [
             replace(
                 make_ask(model, prompt, {**sampling, "stop": stop}, seed=drawn, system=system), by_owner=True
@@ -96,47 +79,31 @@ def _print_reply(answer: Answer) -> None:
 
 
 def read_text(path: Path) -> str:
-    """A text file as editors save it: a byte-order mark is no part of the text, and line ends are newlines."""
     limit = 4 * MAX_SCORED_CHARACTERS
     try:
         with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
             data = file.read(limit + 1)
         if len(data) > limit:
             raise UserError(f"{path} has more than {MAX_SCORED_CHARACTERS:,} characters. Score it in parts.")
-        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return data.decode("utf-16" if utf16 else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check --text-file.") from None
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from None
+    if (text := decode(data)) is None:
+        raise UserError(f"{path} is not a text file. Save it as UTF-8.")
+    return text
 
 
+@flags.with_settings(*flags.TO_RUN_MODELS)
 def score(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL_HELP)],
+    settings: Settings,
+    model: flags.Model,
     text_file: Annotated[Path, typer.Option(help="The text to score; - for standard input.")],
-    precision: flags.Precision = None,
-    option: flags.Options = None,
-    registry: flags.Registry = None,
-    ram: flags.Ram = None,
-    disk: flags.Disk = None,
-    threads: flags.Threads = None,
-    device: flags.Device = "auto",
     as_json: flags.AsJson = False,
 ) -> None:
     """Measure how likely a model finds each token of a text."""
     text = read_text(text_file)
-    settings = flags.settings(
-        precision=precision,
-        options=option,
-        registry=registry,
-        ram=ram,
-        disk=disk,
-        threads=threads,
-        device=device,
-    )
     answer = Answer(model)
     with Service(settings) as service:
-        follow(service.score(service.catalog.add(model).id, text), [answer])
+        follow(service.score(service.add(model, single=True)[0].id, text), [answer])
     if not (answer.scored and answer.ready):
         raise UserError(answer.error)
 
@@ -156,3 +123,6 @@ def score(
         print(f"{len(scored.token_ids)} tokens, loss {loss:.4f}, perplexity {perplexity:.2f}")
         for note in answer.notes:
             print(plain(note))
+
+
+COMMANDS = {"compare": compare, "score": score}

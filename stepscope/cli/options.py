@@ -1,6 +1,9 @@
 """The flags that commands share. Each can also be given as its STEPSCOPE_* variable."""
 
+import functools
+import inspect
 from collections.abc import Callable
+from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -9,7 +12,7 @@ import typer
 from engines import spec
 from engines.errors import UserError
 from stepscope.service import Settings
-from stepscope.units import parse_bytes, parse_seconds
+from stepscope.units import parse_bytes
 
 Value = TypeVar("Value")
 
@@ -19,29 +22,30 @@ def setting(name: str, help: str, **more: Any) -> Any:
     return typer.Option(f"--{name}", envvar=variable, help=help, **more)
 
 
-Registry = Annotated[
-    Path | None, setting("registry", "The registry. Default: ./registry.yaml, or the shipped one.")
-]
-MaxResident = Annotated[int | None, setting("max-resident", "Models in memory at once.", min=1)]
-Ram = Annotated[str | None, setting("ram", "Memory for models, such as 12GB.", metavar="SIZE")]
-Disk = Annotated[
-    str | None, setting("disk", "Disk for Stepscope's own downloads, such as 40GB.", metavar="SIZE")
-]
-Threads = Annotated[int | None, setting("threads", "Threads for all models together.", min=1)]
-Device = Annotated[spec.Device, setting("device", "Where models run.")]
-Precision = Annotated[
-    spec.Precision | None, setting("precision", "Default: the fastest that is true to the weights.")
-]
-Options = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--option", metavar="KEY=VALUE", help="Any registry field of a checkpoint, such as n_head=12."
-    ),
-]
+_OPTION_HELP = "Any registry field of a checkpoint, such as n_head=12."
+_SHARED = {
+    "precision": Annotated[
+        spec.Precision | None, setting("precision", "Default: the fastest that is true to the weights.")
+    ],
+    "option": Annotated[list[str] | None, typer.Option("--option", metavar="KEY=VALUE", help=_OPTION_HELP)],
+    "registry": Annotated[
+        Path | None, setting("registry", "The registry. Default: ./registry.yaml, or the shipped one.")
+    ],
+    "ram": Annotated[str | None, setting("ram", "Memory for models, such as 12GB.", metavar="SIZE")],
+    "disk": Annotated[
+        str | None, setting("disk", "Disk for Stepscope's own files, such as 40GB.", metavar="SIZE")
+    ],
+    "threads": Annotated[int | None, setting("threads", "Threads for all models together.", min=1)],
+    "device": Annotated[spec.Device | None, setting("device", "Where models run. Default: auto.")],
+    "max_resident": Annotated[int | None, setting("max-resident", "Models in memory at once.", min=1)],
+}
+TO_RUN_MODELS = ("precision", "option", "registry", "ram", "disk", "threads", "device")
+MODEL_HELP = "A registry id, a local file or folder, hf://owner/repo[@revision][/path], or a GGUF's URL."
+Model = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-def _parsed(flag: str, text: str | None, parse: Callable[[str], Value]) -> Value | None:
+def parsed(flag: str, text: str | None, parse: Callable[[str], Value]) -> Value | None:
     try:
         return None if text is None else parse(text)
     except ValueError as error:
@@ -49,31 +53,38 @@ def _parsed(flag: str, text: str | None, parse: Callable[[str], Value]) -> Value
 
 
 def _size(flag: str, text: str | None) -> int | None:
-    size = _parsed(flag, text, parse_bytes)
+    size = parsed(flag, text, parse_bytes)
     if size == 0:
         raise UserError(f"{flag} must be more than 0. Leave it out for the default.")
     return size
 
 
-def settings(
-    *,
-    precision: str | None,
-    options: list[str] | None,
-    ram: str | None,
-    disk: str | None,
-    idle_timeout: str | None = None,
-    **plain: Any,
-) -> Settings:
+def _settings(precision: str | None = None, option: list[str] | None = None, **plain: Any) -> Settings:
     fields = {"precision": precision} if precision else {}
-    for option in options or ():
-        key, equals, value = option.partition("=")
+    for text in option or ():
+        key, equals, value = text.partition("=")
         if not equals:
-            raise UserError(f"--option takes KEY=VALUE, such as n_head=12, not {option!r}.")
+            raise UserError(f"--option takes KEY=VALUE, such as n_head=12, not {text!r}.")
         fields[key.strip()] = value
-    return Settings(
-        options=fields,
-        ram=_size("--ram", ram),
-        disk=_size("--disk", disk),
-        idle_timeout=_parsed("--idle-timeout", idle_timeout, parse_seconds),
-        **plain,
-    )
+    plain |= {name: _size(f"--{name}", plain.get(name)) for name in ("ram", "disk")}
+    return Settings(options=fields, **plain)
+
+
+def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command these shared flags. It gets them as Settings, in its first argument."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def run(*arguments: Any, **given: Any) -> None:
+            shared = {name: value for name in names if (value := given.pop(name, None)) is not None}
+            command(_settings(**shared), *arguments, **given)
+
+        _, *own = inspect.signature(command).parameters.values()
+        added = [
+            Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=_SHARED[name]) for name in names
+        ]
+        run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
+        return run
+
+    return decorate

@@ -1,33 +1,27 @@
 """The command that says what a model would take, before it is downloaded or loaded."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
 from stepscope.cli import options as flags
 from stepscope.cli.terminal import plain, print_json
-from stepscope.service import Service
+from stepscope.service import Service, Settings
 from stepscope.units import show_bytes, show_count, show_seconds
 
-_MODEL_HELP = "A registry id, a local file or folder, hf://owner/repo[@revision][/path], or a GGUF's URL."
 
-
+@flags.with_settings("precision", "option", "registry", "ram", "disk")
 def plan(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL_HELP)],
-    precision: flags.Precision = None,
-    option: flags.Options = None,
-    registry: flags.Registry = None,
-    ram: flags.Ram = None,
-    disk: flags.Disk = None,
+    settings: Settings,
+    model: flags.Model,
     as_json: flags.AsJson = False,
 ) -> None:
     """Say what RAM, disk, download and time a model needs, from its headers alone."""
     from stepscope.service import plan as planning
 
-    settings = flags.settings(precision=precision, options=option, registry=registry, ram=ram, disk=disk)
     with Service(settings) as service:
-        report = planning.plan(service, service.catalog.add(model))
+        report = planning.plan(service, service.add(model, single=True)[0])
     if as_json:
         print_json(report)
         return
@@ -74,3 +68,6 @@ def _rows(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     )
     warm = f"{show_bytes(demand['bytes_per_token'])} and {token}"
     yield "", f"{warm} once the caches hold {demand['cached_share']:.0%} of the experts"
+
+
+COMMANDS = {"plan": plan}

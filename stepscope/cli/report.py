@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,20 +16,11 @@ from stepscope.catalog import assets_folder
 from stepscope.catalog.schema import Entry
 from stepscope.cli import options as flags
 from stepscope.cli.terminal import follow, plain
-from stepscope.service import Service, logs, timeline
+from stepscope.service import Service, Settings, timeline
 from stepscope.service.errands import MAX_CHECKPOINTS
 from stepscope.units import show_bytes
 
 EXAMPLES = 3  # prompts, when none is given
-
-
-def _chosen(service: Service, sources: Sequence[str], count: int) -> list[Entry]:
-    """Checkpoints that were named one by one are all kept; a whole run gets a spread."""
-    if not sources:
-        return timeline.spread_of(logs.find_run(service, None).checkpoints, count)
-    found = [timeline.spread_of(service.catalog.add_all(source), count) for source in sources]
-    entries = {entry.id: entry for entries in found for entry in entries}
-    return service.catalog.in_training_order(list(entries.values()))
 
 
 def _examples(entries: Sequence[Entry]) -> list[str]:
@@ -55,7 +46,7 @@ def build_report(
 
     if len(prompts) > page.MAX_SECTIONS:
         raise UserError(f"A report holds up to {page.MAX_SECTIONS} prompts. For more, use `stepscope eval`.")
-    entries = _chosen(service, sources, count)
+    entries = timeline.of_sources(service, sources, count)
     settings = {"seed": timeline.EXAMPLE_SEED, "max_tokens": timeline.TOKENS, **(settings or {})}
     measure = not timeline.has_log(service, entries)
     ids = [entry.id for entry in entries]
@@ -65,7 +56,7 @@ def build_report(
         )
         for prompt in prompts or _examples(entries)
     }
-    if size := sum(service.catalog.download_size(entry) or 0 for entry in entries):
+    if size := sum(service.download_size(entry) or 0 for entry in entries):
         print(f"{len(entries)} checkpoints, with {show_bytes(size)} to download.", file=sys.stderr)
 
     # Checkpoint by checkpoint, so that each is loaded once however many prompts there are.
@@ -91,7 +82,9 @@ def _described(sampling: Sampling, system: str) -> str:
     )
 
 
+@flags.with_settings(*flags.TO_RUN_MODELS, "max_resident")
 def report(
+    settings: Settings,
     sources: Annotated[
         list[str] | None,
         typer.Argument(
@@ -114,27 +107,9 @@ def report(
     seed: int = timeline.EXAMPLE_SEED,
     top_k: int = Sampling.top_k,
     top_p: float = Sampling.top_p,
-    precision: flags.Precision = None,
-    option: flags.Options = None,
-    registry: flags.Registry = None,
-    max_resident: flags.MaxResident = None,
-    ram: flags.Ram = None,
-    disk: flags.Disk = None,
-    threads: flags.Threads = None,
-    device: flags.Device = "auto",
 ) -> None:
     """Write a run's timeline, curves and evaluations as one page that works offline."""
-    settings = flags.settings(
-        sources=tuple(sources or ()),
-        precision=precision,
-        options=option,
-        registry=registry,
-        max_resident=max_resident or 1,  # each is needed once
-        ram=ram,
-        disk=disk,
-        threads=threads,
-        device=device,
-    )
+    settings = replace(settings, sources=tuple(sources or ()), max_resident=settings.max_resident or 1)
     sampling = {
         "max_tokens": max_tokens,
         "temperature": temperature,
@@ -158,3 +133,6 @@ def report(
     except OSError as error:
         raise UserError(f"Cannot write {out}: {error.strerror}. Choose another place with --out.") from None
     print(f"Wrote {plain(str(out))} ({show_bytes(len(html.encode()))}). Open it in any browser.")
+
+
+COMMANDS = {"report": report}

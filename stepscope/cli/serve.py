@@ -14,13 +14,16 @@ import typer
 from engines.errors import UserError
 from stepscope import journal
 from stepscope.cli import options as flags
-from stepscope.service import Service
+from stepscope.service import Service, Settings
 from stepscope.service.settings import on_space
+from stepscope.units import parse_seconds
 
 log = logging.getLogger(__name__)
 
 
+@flags.with_settings(*flags.TO_RUN_MODELS, "max_resident")
 def serve(
+    settings: Settings,
     sources: Annotated[
         list[str] | None,
         typer.Argument(metavar="[SOURCE]...", help="Folders, files, hf:// sources or GGUF URLs."),
@@ -31,7 +34,6 @@ def serve(
             "--model-path", metavar="SOURCE", help="Another way to give a source; so is STEPSCOPE_MODEL_PATH."
         ),
     ] = None,
-    registry: flags.Registry = None,
     host: Annotated[
         str | None,
         typer.Option(
@@ -70,11 +72,6 @@ def serve(
     log_level: Annotated[
         journal.Level, flags.setting("log-level", "debug adds the text of errors, which may quote a prompt.")
     ] = "info",
-    max_resident: flags.MaxResident = None,
-    ram: flags.Ram = None,
-    disk: flags.Disk = None,
-    threads: flags.Threads = None,
-    device: flags.Device = "auto",
     default_model: Annotated[
         str | None, flags.setting("default-model", "For requests that name none.")
     ] = None,
@@ -87,38 +84,30 @@ def serve(
             envvar="STEPSCOPE_WATCH_EXPERTS", help="Report which experts a mixture of experts uses."
         ),
     ] = True,
-    precision: flags.Precision = None,
-    option: flags.Options = None,
 ) -> None:
     """Serve the page and the API."""
     named = [*(sources or ()), *(model_path or ())]
-    settings = flags.settings(
+    settings = replace(
+        settings,
         sources=tuple(named or filter(None, [os.environ.get("STEPSCOPE_MODEL_PATH")])),
-        registry=registry,
-        max_resident=max_resident,
-        ram=ram,
-        disk=disk,
-        threads=threads,
-        device=device,
         default_model=default_model,
-        idle_timeout=idle_timeout,
+        idle_timeout=flags.parsed("--idle-timeout", idle_timeout, parse_seconds),
         watch_experts=watch_experts,
-        precision=precision,
-        options=option,
+        wait=True,
     )
     key, origins = _checked_key(api_key), _origins(cors_origins or [])
     host = host or ("0.0.0.0" if on_space() else "127.0.0.1")
     journal.start(log_format, log_level)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     hosts = " ".join(allowed_hosts or ()).replace(",", " ").lower().split()
-    with Service(replace(settings, wait=True)) as service:
+    with Service(settings) as service:
         from stepscope import server  # Gradio takes seconds to import; a mistake should not wait for it
 
         with server.serving(service, host, port, key, origins, hosts) as url:
             journal.announcements.info("Stepscope is running at %s (Ctrl-C stops it)", url)
             told: set[str] = set()
             while True:
-                for problem in [problem for problem in service.catalog.problems if problem not in told]:
+                for problem in [problem for problem in service.problems if problem not in told]:
                     told.add(problem)
                     log.warning("%s", problem)
                 time.sleep(1)
@@ -143,3 +132,6 @@ def _origins(given: list[str]) -> list[str]:
                 f"--cors-origins takes origins such as https://example.org, or *, not {origin!r}."
             )
     return origins
+
+
+COMMANDS = {"serve": serve}

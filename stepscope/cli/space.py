@@ -1,6 +1,7 @@
 """`stepscope space`: a registry or a run, as a folder that is a Hugging Face Space."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,7 @@ from stepscope.catalog import load_registry
 from stepscope.cli import options as flags
 from stepscope.cli.report import build_report
 from stepscope.cli.terminal import plain
-from stepscope.service import Service
+from stepscope.service import Service, Settings
 from stepscope.units import show_bytes
 
 
@@ -19,14 +20,15 @@ def _say(line: str) -> None:
     print(plain(line), file=sys.stderr)
 
 
+@flags.with_settings("precision", "option", "registry")
 def space(
+    settings: Settings,
     sources: Annotated[
         list[str] | None,
         typer.Argument(
             metavar="[SOURCE]...", help="Runs, checkpoints or a registry file. Default: the registry."
         ),
     ] = None,
-    registry: flags.Registry = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the Space to this folder.")] = None,
     push: Annotated[str | None, typer.Option(metavar="OWNER/NAME", help="Upload it to the Hub.")] = None,
     public: Annotated[
@@ -39,8 +41,6 @@ def space(
     prompt: Annotated[
         list[str] | None, typer.Option(metavar="TEXT", help="For --static. Default: the run's examples.")
     ] = None,
-    precision: flags.Precision = None,
-    option: flags.Options = None,
 ) -> None:
     """Write a Hugging Face Space, or upload one."""
     from stepscope.space import folder, selection, updating, upload  # only this command needs them
@@ -51,24 +51,18 @@ def space(
         raise UserError("--prompt is for the report. Add --static, or leave it out.")
     named = list(sources or ())
     if len(named) == 1 and named[0].lower().endswith((".yaml", ".yml")):
-        registry = Path(named.pop())
+        settings = replace(settings, registry=Path(named.pop()))
     if push:
         upload.check(push)
     if out:
         updating.earlier_in(out := out.resolve())
-    settings = flags.settings(
-        sources=tuple(named), registry=registry, precision=precision, options=option, ram=None, disk=None
-    )
+    settings = replace(settings, sources=tuple(named))
     with Service(settings) as service, folder.drafting(out) as draft:
         stated = load_registry(settings.registry_path())
-        offered = (
-            selection.of_sources(service.catalog, named)
-            if named
-            else selection.of_registry(service.catalog, stated, settings.options)
-        )
+        offered = selection.of_sources(service, named) if named else selection.of_registry(service, stated)
         only = offered.runs[0].label if len(offered.runs) == 1 else "Stepscope"
         offered = offered.model_copy(update={"title": title}) if title else offered
-        heading, notes = " ".join((offered.title or only).split()), service.catalog.problems
+        heading, notes = " ".join((offered.title or only).split()), service.problems
         if static:
             folder.write_static(draft, offered, heading, build_report(service, named, prompt or ()))
         else:
@@ -97,3 +91,6 @@ def space(
                 for note in updating.move_into(draft, out):
                     _say(note)
                 print(plain(f"Wrote {size} to {out}"))
+
+
+COMMANDS = {"space": space}

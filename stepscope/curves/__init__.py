@@ -7,20 +7,3 @@ from stepscope.curves.place import Place, locate
 from stepscope.curves.read import MAX_BYTES, may_be_log, read_log
 from stepscope.curves.series import Log, LogError, Mark, Series
 from stepscope.curves.shaping import downsample, smooth
-
-__all__ = [
-    "MAX_BYTES",
-    "Log",
-    "LogError",
-    "Mark",
-    "Place",
-    "Series",
-    "choose_log",
-    "downsample",
-    "locate",
-    "may_be_log",
-    "metric_of",
-    "read_log",
-    "smooth",
-    "to_json",
-]

@@ -4,7 +4,6 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from contextlib import suppress
 
 from stepscope.curves import names
 from stepscope.curves.series import LogError
@@ -33,20 +32,6 @@ def number(cell: str, decimal: str = ".") -> float | None:
     if GROUPED[decimal].fullmatch(cell):
         cell = re.sub(rf"[^-+\d{decimal}]", "", cell)
     return float(cell.replace(decimal, "."))
-
-
-def floats(column: Sequence[str]) -> list[float]:
-    """Of cells that are all plain numbers. Raises ValueError otherwise."""
-    from pydantic_core import from_json  # several times as fast as float() on 17 digits, and as exact
-
-    joined = ",".join(column)
-    if joined.isascii() and not joined.encode().translate(None, b"0123456789.,+-eE"):
-        with suppress(ValueError):
-            if max(map(len, column), default=0) < 300 and len(values := from_json(f"[{joined}]")) == len(
-                column
-            ):
-                return list(values)
-    return list(map(float, column))
 
 
 def is_number(cell: str) -> bool:

@@ -29,7 +29,7 @@ from stepscope.curves.formats import (
 )
 from stepscope.curves.series import Log, LogError
 from stepscope.curves.table import table_log
-from stepscope.curves.text import decode, first_lines
+from stepscope.curves.text import clean_text, first_lines
 
 MAX_BYTES = 400_000_000
 MAX_FILES = 100_000
@@ -57,7 +57,7 @@ def may_be_log(path: Path) -> bool:
     """Whether a text file with no telling name starts as a log does. Data sets are too large to just try."""
     if path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".ndjson", ".txt") and path.is_file():
         with suppress(OSError, LogError), path.open("rb") as file:
-            start = decode(file.read(4096)).lower()
+            start = clean_text(file.read(4096)).lower()
             return "loss" in start and bool(re.search(r"step|iter|epoch|tokens", start))
     return False
 
@@ -82,7 +82,7 @@ def _file(path: Path, max_bytes: int) -> Log:
         _check_size(len(data), max_bytes)
     if events.recognises(data):
         return event_runs.merge({PurePosixPath(path.name): events.read(io.BytesIO(data))})
-    text = decode(data)
+    text = clean_text(data)
     del data  # a second copy of a large log
     return _text(text, path.name)
 
@@ -103,12 +103,12 @@ def _text(text: str, file_name: str) -> Log:
     if trainer_console.recognises(text):
         return trainer_console.read(text)
     wandb.refuse_runs_table(lines[0])
-    if header := delimited.find_header(text):
-        header = replace(header, names=wandb.respelt(header.names))
-        table, notes = delimited.read_table(text, header)
-        if wandb.recognises(header.names):
-            return wandb.read(table, header.names, notes)
-        if tensorboard_csv.recognises(header.names):
+    if found := delimited.find_header(text):
+        titles = wandb.respelt(found[0].names)
+        table, notes = delimited.read_table(text, *found, titles)
+        if wandb.recognises(titles):
+            return wandb.read(table, titles, notes)
+        if tensorboard_csv.recognises(titles):
             return tensorboard_csv.read(table, file_name, notes)
         return table_log("csv", table, notes)
     return console.read(text)

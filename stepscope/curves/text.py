@@ -1,53 +1,27 @@
 """From a file's bytes to clean lines, however it was saved or captured. It knows no log format."""
 
-import codecs
 import re
 from collections.abc import Iterator
 
+from engines.tokenizers.files import decode
 from stepscope.curves.series import LogError
 
 CUT_SHORT = "The last line is cut short and is left out."
 ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[(][A-Z])")
 NUMBER = re.compile(r"[-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d*)?|\bnan\b|-?\binf\b", re.IGNORECASE)
+STRAYS = str.maketrans("\xa0\u202f−", "  -", "\0\ufeff\u200b")
 BLOCK = 1 << 18  # characters parsed at a time: enough to amortise Python's overhead, and still in cache
 
 
-def decode(data: bytes) -> str:
-    """Text with plain newlines and no colours. A progress bar's carriage return ends a line too."""
-    encoding = _encoding(data[:4096])
-    try:
-        # An incremental decoder holds back a character that a live file has only half written.
-        text = codecs.getincrementaldecoder(encoding)().decode(data)
-    except UnicodeDecodeError:
-        legacy = encoding == "utf-8-sig" and not re.search(rb"[\xc2-\xef][\x80-\xbf]", data[:BLOCK])
-        text = data.decode("cp1252" if legacy else encoding, errors="replace")
-    if len(re.findall(r"[\x00-\x06\x0e-\x1a]", text[:4096].rstrip("\0"))) > 0.02 * len(text[:4096]) + 1:
-        raise LogError("it is a binary file and no TensorBoard event file. Give a JSON, CSV or text log.")
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if "\x1b" in text:
-        text = ESCAPES.sub("", text)
-    for stray, meant in (
-        ("\0", ""),
-        ("\ufeff", ""),
-        ("\u200b", ""),
-        ("\xa0", " "),
-        ("\u202f", " "),
-        ("−", "-"),
+def clean_text(data: bytes) -> str:
+    """Without colours or stray characters. A progress bar's carriage return ends a line too."""
+    text = decode(data)
+    if (
+        text is None
+        or len(re.findall(r"[\x00-\x06\x0e-\x1a]", text[:4096].rstrip("\0"))) > 0.02 * len(text[:4096]) + 1
     ):
-        text = text.replace(stray, meant)
-    return text
-
-
-def _encoding(head: bytes) -> str:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > 0.4 * len(head) and min(even, odd) < 0.02 * len(head):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8-sig"
+        raise LogError("it is a binary file and no TensorBoard event file. Give a JSON, CSV or text log.")
+    return ESCAPES.sub("", text).translate(STRAYS)
 
 
 def first_lines(text: str) -> list[str]:

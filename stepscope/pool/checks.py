@@ -12,13 +12,12 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 
 import psutil
 
 from engines import footprint
 from engines.events import Event, Failed, Generate, Ready, Score, Scored
-from engines.ladder import Verdict, judged
+from engines.ladder import Ladder, Verdict, judged
 from engines.spec import Facts, ModelSpec, context_for
 from stepscope.pool.messages import Load
 from stepscope.pool.worker import Worker
@@ -43,10 +42,10 @@ Outcome = Verdict | str  # or why there is none
 
 
 class Check:
-    def __init__(self, way: ModelSpec, facts: Facts, folder: Path, filler: int) -> None:
-        context = min(context_for(way, facts.context), filler + REFERENCE_CONTEXT)
+    def __init__(self, ladder: Ladder, way: ModelSpec, facts: Facts) -> None:
+        context = min(context_for(way, facts.context), ladder.filler + REFERENCE_CONTEXT)
         self._way = way
-        self._filler = filler
+        self._ladder = ladder
         self._reference = replace(
             way,
             runtime="torch",
@@ -56,12 +55,12 @@ class Check:
             slots=1,
             context=context,
         )
-        self._kept = folder / f"{os.getpid()}-{secrets.token_hex(4)}.kept"
+        self._kept = ladder.folder / f"{os.getpid()}-{secrets.token_hex(4)}.kept"
         self._text = PROBE
         self.needed = footprint.estimate(self._reference, facts)
 
     def _request(self) -> Score:
-        return Score(self._text, after=Generate(""), filler=self._filler)
+        return Score(self._text, after=Generate(""), filler=self._ladder.filler)
 
     def probe(self, worker: Worker) -> Failed | None:
         """Have the rounded model score the text."""
@@ -78,7 +77,7 @@ class Check:
         return outcome if isinstance(outcome, Failed) else None
 
     def measure(self, worker: Worker) -> Outcome:
-        """Load float32 in a new worker, compare, and end the worker."""
+        """Load float32 in a new worker, compare, end the worker, and record the verdict."""
         try:
             outcome: object = worker.perform(Load(self._reference), lambda _: None)
             if not isinstance(outcome, Failed):
@@ -86,14 +85,16 @@ class Check:
         finally:
             worker.stop()
             self._kept.unlink(missing_ok=True)
-        if isinstance(outcome, Scored) and outcome.kl:
-            parts = outcome.kl[:-STEPWISE], outcome.kl[-STEPWISE:]
-            return judged(self._way, max(sum(part) / len(part) for part in parts if part))
-        return (
-            outcome.message.rstrip(".")
-            if isinstance(outcome, Failed)
-            else "float32 read the text differently"
-        )
+        if not self._ladder.identity.is_current():  # float32 may have been loaded from other weights
+            return "its files changed during the check"
+        if isinstance(outcome, Failed):
+            return outcome.message.rstrip(".")
+        if not (isinstance(outcome, Scored) and outcome.kl):
+            return "float32 read the text differently"
+        parts = outcome.kl[:-STEPWISE], outcome.kl[-STEPWISE:]
+        verdict = judged(self._way, max(sum(part) / len(part) for part in parts if part))
+        self._ladder.record(self._way, verdict)
+        return verdict
 
 
 class Checks:
@@ -101,22 +102,25 @@ class Checks:
 
     def __init__(self, *, enabled: bool) -> None:
         self.enabled = enabled
-        self.in_background = (
-            False  # a server's first reply does not wait for the check; a command's result does
-        )
+        self.in_background = False  # a server's first reply does not wait for it; a command's does
         self.turn = threading.Lock()  # in the background, one at a time
         self._lock = threading.Lock()
         self._pending: dict[str, Future[Outcome]] = {}
         self._verdicts: dict[str, Future[Ready | None]] = {}
 
-    def expect(self) -> tuple[str, Future[Ready | None]]:
+    @contextmanager
+    def expecting(self) -> Iterator[tuple[str, Future[Ready | None]]]:
         """The `check_id` for a model that answers before its verdict, and where to put that verdict."""
         name, verdict = secrets.token_hex(8), Future[Ready | None]()
         with self._lock:
             self._verdicts[name] = verdict
             for old in [old for old, known in self._verdicts.items() if known.done()][:-REMEMBERED]:
                 del self._verdicts[old]
-        return name, verdict
+        try:
+            yield name, verdict
+        finally:
+            if not verdict.done():
+                verdict.set_result(None)
 
     def settled(self, ready: Ready) -> Future[Ready | None]:
         """How a model ran, once its check is over. None if it failed: what it said must then not be kept."""
@@ -129,6 +133,8 @@ class Checks:
             return [name for name, known in self._verdicts.items() if known.done() and not known.result()]
 
     def excuse(self, check: Check, cap: int, resident: int) -> str | None:
+        if not self.enabled:
+            return "the owner turned the check off"
         if check.needed + (resident if self.in_background else 0) > cap:
             return "that would not fit in memory"
         return (

@@ -5,5 +5,3 @@ from stepscope.service.requests import Ask, make_ask, new_seed
 from stepscope.service.service import Service
 from stepscope.service.settings import Settings
 from stepscope.service.stream import Stream
-
-__all__ = ["Answer", "Ask", "Service", "Settings", "Stream", "make_ask", "new_seed"]

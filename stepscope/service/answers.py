@@ -1,9 +1,11 @@
 """A lane's events, folded into the result that programs get."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from engines.events import Candidate, Done, Event, Failed, Progress, Ready, Scored, Started, Token
+from stepscope.service.stream import Stream
 
 
 def event_json(event: Event) -> dict[str, Any]:
@@ -83,3 +85,25 @@ class Answer:
             "progress": self.progress and asdict(self.progress),
             "error": self.error,
         }
+
+
+def collect(
+    stream: Stream,
+    answers: list[Answer],
+    stop: Callable[[], bool],
+    on_progress: Callable[[Progress], None] = lambda _: None,
+) -> list[Answer]:
+    """Fill in `answers`. A completer's ends with its document, since what follows is another one."""
+    ended: set[int] = set()
+    for batch in stream.batches(interval=0.1):
+        for lane, event in batch:
+            if isinstance(event, Progress):
+                on_progress(event)
+            if lane not in ended:
+                answers[lane].absorb(event)
+            if isinstance(event, Token) and event.end_of_text:
+                ended.add(lane)
+                stream.cancelled[lane].set()
+        if stop():
+            stream.cancel()
+    return answers

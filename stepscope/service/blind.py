@@ -10,11 +10,10 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from engines.errors import Busy, UserError
-from engines.events import Token
 from engines.identity import digest
 from stepscope.catalog import Cancelled
 from stepscope.catalog.schema import Entry
-from stepscope.service.answers import Answer
+from stepscope.service.answers import Answer, collect
 from stepscope.service.database import Database
 from stepscope.service.identity import identify
 from stepscope.service.requests import checked_text, make_ask, new_seed
@@ -55,16 +54,8 @@ class Round:
         self.left = threading.Event()  # the visitor has gone
 
     def answers(self) -> list[Answer]:
-        answers, ended = [Answer(entry.id) for entry in self.pair], set()
-        for batch in self.stream.batches(interval=0.1):
-            for lane, event in batch:
-                if lane not in ended:
-                    answers[lane].absorb(event)
-                if isinstance(event, Token) and event.end_of_text:  # only a completer would write on
-                    ended.add(lane)
-                    self.stream.cancelled[lane].set()
-            if self.left.is_set() or any(answer.error for answer in answers):
-                self.stream.cancel()
+        answers = [Answer(entry.id) for entry in self.pair]
+        collect(self.stream, answers, lambda: self.left.is_set() or any(answer.error for answer in answers))
         if self.left.is_set():
             raise Cancelled
         if failed := [answer.model for answer in answers if answer.error]:

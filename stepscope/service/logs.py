@@ -11,7 +11,7 @@ from stepscope.service.service import Service
 
 def find_run(service: Service, name: str | None) -> Run:
     """The run with this id, or the run of this checkpoint; with no name, the run that the page opens on."""
-    registry = service.catalog.registry
+    registry = service.registry
     runs = {run.id: run for run in registry.runs}
     if name in runs:
         return runs[name]
@@ -29,7 +29,7 @@ def curves(service: Service, name: str | None) -> dict[str, Any]:
 
     def series() -> Iterator[dict[str, Any]]:
         for stage in run.stages:
-            if log := service.catalog.log(run.id, stage.id):
+            if log := service.log(run.id, stage.id):
                 yield from (one | {"stage": stage.id} for one in to_json(log)["series"])
 
     return {"run": run.id, "series": list(series())}

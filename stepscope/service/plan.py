@@ -3,7 +3,6 @@
 import functools
 import mmap
 import time
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,9 +41,8 @@ def plan(service: Service, entry: Entry) -> dict[str, Any]:
     if entry.remote:
         raise UserError(f"{entry.label} runs on another server, so it takes no memory or disk here.")
     seen, cap = preview(service.catalog, entry), service.pool.caps.ram
-    spec, facts, layout = seen.spec, seen.facts, seen.layout
-    while (ram := footprint.estimate(spec, facts)) > cap and spec.slots > 1:  # as the pool will
-        spec = replace(spec, slots=spec.slots // 2)
+    spec, facts, layout = footprint.fitted(seen.spec, seen.facts, cap), seen.facts, seen.layout
+    ram = footprint.estimate(spec, facts)
     line = measure(seen.reader) if seen.reader else None
 
     report: dict[str, Any] = {
@@ -71,7 +69,7 @@ def plan(service: Service, entry: Entry) -> dict[str, Any]:
     if layout and facts.parameters:
         counts = facts.parameters, layout.expert_parameters, layout.experts, layout.active
         report["active_parameters"] = active_parameters(*counts)
-    if spec.supply and line:
+    if isinstance(spec.supply, Supply) and line:
         report |= _on_demand(spec.supply, spec.supply.ram_room(spec), line, compute)
     report["download_seconds"] = report["download_bytes"] / line.bytes_per_second if line else 0.0
     return report | {"warnings": _warnings(service, entry, seen, report)}
@@ -122,7 +120,7 @@ def _on_demand(supply: Supply, cache: int, line: Line, compute: float) -> dict[s
 
 
 def _warnings(service: Service, entry: Entry, seen: Preview, report: dict[str, Any]) -> list[str]:
-    warnings = list(seen.spec.supply.notes) if seen.spec.supply else []
+    warnings = list(seen.spec.supply.notes) if isinstance(seen.spec.supply, Supply) else []
     if not report["fits"]:
         cure = "raise `ram`, or lower `expert_cache`" if entry.expert_cache else "raise `ram`"
         if seen.facts.experts and not entry.expert_cache:

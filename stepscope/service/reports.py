@@ -4,7 +4,8 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
-from engines import remote
+from engines import readers, remote
+from engines.errors import UserError
 from stepscope.catalog import UnknownModel
 from stepscope.catalog.schema import Entry
 from stepscope.pool import limits
@@ -44,8 +45,7 @@ def models(service: Service) -> list[dict[str, Any]]:
     resident = states(service)
     return [
         describe(service, entry) | {"state": resident[entry.id].state if entry.id in resident else "unloaded"}
-        for run in service.catalog.registry.runs
-        for entry in run.checkpoints
+        for entry in service.entries
     ]
 
 
@@ -113,3 +113,65 @@ def status(service: Service) -> dict[str, Any]:
         "experts": last and service.routing.statistics(last),
         "resident": report["resident"],
     }
+
+
+def offer(service: Service) -> dict[str, Any]:
+    """The runs, for the page."""
+    version = service.catalog.version  # read first: a change after this is seen at the next pulse
+    registry, order = service.registry, service.catalog.ranks()
+    runs = [
+        {
+            "id": run.id,
+            "label": run.label,
+            "description": run.description,
+            "stages": {stage.id: stage.label for stage in run.stages},
+            "has_log": any(stage.log for stage in run.stages),
+            "checkpoints": [
+                describe(service, entry) | {"order": order.get(entry.id)} for entry in run.checkpoints
+            ],
+        }
+        for run in registry.runs
+    ]
+    about = {"version": version, "title": registry.title, "selection": registry.selection}
+    return about | {"runs": runs, "waiting": service.catalog.is_waiting}
+
+
+def pulse(service: Service, since: float) -> dict[str, Any]:
+    """What the page asks for every second."""
+    news = {"version": service.catalog.version, "failed_checks": service.checks.failed()}
+    return (
+        telemetry(service, since)
+        | news
+        | {"states": {model: describe_resident(found) for model, found in states(service).items()}}
+    )
+
+
+def model_telemetry(service: Service, entry: Entry | None) -> dict[str, Any] | None:
+    """Of that model, or else the one last used. None if it is not loaded."""
+    found = [states(service).get(entry.id)] if entry else service.pool.visible()
+    resident = max((r for r in found if r and r.ready), key=lambda r: r.last_seen or 0, default=None)
+    if resident is None or resident.ready is None:
+        return None
+    ready = {
+        name: getattr(resident.ready, name)
+        for name in ("device", "runtime", "precision", "check", "context", "vocab_size")
+    }
+    shape = {
+        "num_layers": resident.facts and resident.facts.layers,
+        "experts": service.routing.statistics(resident),
+    }
+    return (
+        {**(resident.probes or resident.gauges.get("probes", {})), "model": (entry or resident.entry).id}
+        | ready
+        | shape
+    )
+
+
+def expert_counts(service: Service) -> dict[str, int]:
+    """Each checkpoint's experts per layer, where its headers are at hand."""
+    found = {}
+    for entry in service.entries:
+        with suppress(UserError):
+            if spec := service.catalog.local_spec(entry):
+                found[entry.id] = readers.inspect(spec).experts
+    return found | {r.entry.id: r.facts.experts for r in service.pool.visible() if r.facts}

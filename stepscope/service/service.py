@@ -8,9 +8,13 @@ from collections.abc import Callable, Sequence
 from engines.errors import UserError
 from engines.events import Done, Event, Failed, Generate, Message, Request, Score, Token
 from stepscope.catalog import Cancelled, Catalog, UnknownModel, load_registry
-from stepscope.catalog.schema import Entry
-from stepscope.pool.loader import Loader
-from stepscope.pool.resident import Lease
+from stepscope.catalog.schema import Entry, Registry
+from stepscope.curves import Log
+from stepscope.pool.checks import Checks
+from stepscope.pool.crew import Crew
+from stepscope.pool.load_job import LoadJob
+from stepscope.pool.pool import Pool
+from stepscope.pool.resident import Lease, Resident
 from stepscope.service import remote
 from stepscope.service.meter import SAMPLE_SECONDS, Meter
 from stepscope.service.privacy import for_visitor
@@ -42,12 +46,11 @@ class Service:
         if settings.default_model or not self.catalog.is_waiting:
             self.entry(None)  # a wrong default model is the owner's mistake, so it shows now
         tuning, caps = read_tuning(), settings.caps(registry)
-        self.loader = Loader(
-            self.catalog, caps, device=settings.device, check=tuning.check, hang_seconds=tuning.hang_timeout
-        )
-        self.pool = self.loader.pool
+        self.pool = Pool(caps, self._load)
+        self.crew = Crew(self.pool, tuning.hang_timeout)
+        self.checks = Checks(enabled=tuning.check)
         self._quota = Quota(tuning.max_queue, tuning.max_per_visitor)
-        self.meter = Meter(self.loader.crew.others_rss)
+        self.meter = Meter(self.crew.others_rss)
         self.routing = Routing()
         self._closed = threading.Event()
 
@@ -56,16 +59,45 @@ class Service:
 
     def __exit__(self, *_: object) -> None:
         self._closed.set()
-        self.loader.close()
+        self.pool.close()
+        self.crew.close()
         self.catalog.close()
 
     def start(self) -> None:
         """Begin what a server does in the background: watch, measure, and fetch what the registry asks for."""
         self.catalog.start()
-        self.loader.crew.keeps_spare = self.loader.checks.in_background = True
+        self.crew.keeps_spare = self.checks.in_background = True
         self.meter.sample([])
         for job in (self._keep_house, self._prepare):
             threading.Thread(target=job, name=job.__name__, daemon=True).start()
+
+    @property
+    def registry(self) -> Registry:
+        """What is on offer at this moment."""
+        return self.catalog.registry
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [entry for run in self.registry.runs for entry in run.checkpoints]
+
+    @property
+    def problems(self) -> list[str]:
+        """With sources and logs, for the owner."""
+        return self.catalog.problems
+
+    def add(self, *sources: str, single: bool = False) -> list[Entry]:
+        """For the owner only: the checkpoints of ids, runs or sources. With `single`, each must hold just one."""
+        return [entry for source in sources for entry in self.catalog.add_all(source, single)]
+
+    def log(self, run: str, stage: str | None) -> Log | None:
+        return self.catalog.log(run, stage)
+
+    def download_size(self, entry: Entry) -> int | None:
+        return self.catalog.download_size(entry)
+
+    def stop_replies(self) -> None:
+        """Every reply in progress ends, with a message, and no other begins."""
+        self.pool.close()
 
     def entry(self, model: str | None) -> Entry:
         """The checkpoint with this id or alias; the default one for no name."""
@@ -119,6 +151,9 @@ class Service:
             arguments = (stream, lane, job, None if job[0].remote else next(leases), visitor)
             threading.Thread(target=self._run_lane, args=arguments, name="lane", daemon=True).start()
         return stream
+
+    def _load(self, resident: Resident) -> None:
+        LoadJob(resident, self.catalog, self.pool, self.crew, self.checks, self.settings.device).run()
 
     def _run_lane(self, stream: Stream, lane: int, job: Job, lease: Lease | None, visitor: str) -> None:
         (entry, request), cancel = job, stream.cancelled[lane]

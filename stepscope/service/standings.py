@@ -60,7 +60,7 @@ def _on_offer(service: Service, entries: Sequence[Entry], players: set[Player]) 
 
 
 def standings(service: Service, stored: Sequence[Votes]) -> dict[str, Any]:
-    entries = [entry for run in service.catalog.registry.runs for entry in run.checkpoints]
+    entries = service.entries
     today = _on_offer(service, entries, {player for votes in stored for player in (votes.a, votes.b)})
     # Weights that are gone still link those that met them, but are not shown.
     met = [votes for votes in stored if votes.a in today or votes.b in today]

@@ -15,6 +15,7 @@ from engines.identity import Identity
 from stepscope.analysis.spread import spread
 from stepscope.catalog import assets_folder
 from stepscope.catalog.schema import Entry
+from stepscope.service import logs
 from stepscope.service.answers import Answer
 from stepscope.service.errands import Errand, checked_entries
 from stepscope.service.identity import identify, key_as_run, key_if_unchecked
@@ -94,7 +95,7 @@ def spread_of(entries: Sequence[Entry], count: int = SPREAD) -> list[Entry]:
 
 def has_log(service: Service, entries: Sequence[Entry]) -> bool:
     runs = {entry.run for entry in entries}
-    return any(stage.log for run in service.catalog.registry.runs if run.id in runs for stage in run.stages)
+    return any(stage.log for run in service.registry.runs if run.id in runs for stage in run.stages)
 
 
 def fixed_text() -> str:
@@ -211,7 +212,7 @@ def _keep(service: Service, entry: Entry, cache: ReplyCache, request: Request, e
             cache.put(key_as_run(key, settled), request, [settled if e is ready else e for e in events])
 
     if ready and identity and ready.stamp == identity.stamp:
-        service.loader.checks.settled(ready).add_done_callback(partial(put, replies_key(service, identity)))
+        service.checks.settled(ready).add_done_callback(partial(put, replies_key(service, identity)))
 
 
 def _replayed(event: Event, entry: Entry) -> Event:
@@ -224,3 +225,12 @@ def _measured(event: Scored | Failed) -> Measured:
         return Measured(error=event.message)
     nats, size = -math.fsum(event.logprobs), sum(map(len, event.pieces[event.start :]))
     return Measured(nats / len(event.logprobs), nats / math.log(2) / size)
+
+
+def of_sources(service: Service, sources: Sequence[str], count: int) -> list[Entry]:
+    """Checkpoints that were named one by one are all kept; a whole run gets a spread."""
+    if not sources:
+        return spread_of(logs.find_run(service, None).checkpoints, count)
+    found = [spread_of(service.catalog.add_all(source), count) for source in sources]
+    entries = {entry.id: entry for entries in found for entry in entries}
+    return service.catalog.in_training_order(list(entries.values()))

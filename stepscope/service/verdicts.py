@@ -6,6 +6,7 @@ from concurrent.futures import wait
 
 from engines.events import Progress
 from stepscope.catalog import Cancelled
+from stepscope.pool.load_job import CHECKING
 from stepscope.service.answers import Answer
 from stepscope.service.service import Service
 
@@ -21,9 +22,9 @@ def settle(
     """Put the verdict into each answer. False if one failed: ask again, and the model runs in a truer way."""
     for answer in answers:
         if answer.ready:
-            verdict = service.loader.checks.settled(answer.ready)
+            verdict = service.checks.settled(answer.ready)
             while not wait([verdict], timeout=0.1).done:
-                on_progress(Progress("loading", detail="Checking against float32 (first time only)"))
+                on_progress(CHECKING)
                 if cancel.is_set():
                     raise Cancelled
             answer.ready = verdict.result()

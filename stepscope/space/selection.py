@@ -1,27 +1,28 @@
 """Which runs a Space offers, as a registry that no longer depends on searching this machine."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from engines.errors import UserError
-from stepscope.catalog import Catalog, Entry, Registry, Run
-from stepscope.catalog.fields import parse_options
+from stepscope.catalog import Entry, Registry, Run
+from stepscope.service import Service
+from stepscope.service.registry import parse_options
 from stepscope.space.carrying import local
 
 
-def of_sources(catalog: Catalog, sources: Sequence[str]) -> Registry:
+def of_sources(service: Service, sources: Sequence[str]) -> Registry:
     """Only what the sources hold. An `opt_in` entry must be named itself, and not only by its run."""
-    found = (entry for source in sources for entry in catalog.add_all(source))
+    found = service.add(*sources)
     ids = {entry.id for entry in found if not entry.opt_in or {entry.id, *entry.aliases} & set(sources)}
-    known, runs = catalog.registry, []
+    known, runs = service.registry, []
     for run in known.runs:
         if entries := tuple(_offered(entry) for entry in run.checkpoints if entry.id in ids):
             stages = tuple(stage for stage in run.stages if any(e.stage == stage.id for e in entries))
             runs.append(run.model_copy(update={"checkpoints": entries, "stages": stages, "source": None}))
     opening = tuple(name for name in known.selection if name in ids)
-    preload = tuple(name for name in opening if local(catalog.get(name).source))
+    preload = tuple(name for name in opening if local(service.entry(name).source))
     return Registry(runs=tuple(runs), selection=opening, preload=preload)
 
 
@@ -35,17 +36,17 @@ def _is_withheld(entry: Entry) -> bool:
     return entry.opt_in and bool(entry.loader or any(map(local, parts)))
 
 
-def of_registry(catalog: Catalog, stated: Registry, options: Mapping[str, str]) -> Registry:
+def of_registry(service: Service, stated: Registry) -> Registry:
     """All of it. A folder's checkpoints are listed; a Hub repository is still searched when the Space starts."""
-    fields = parse_options(options)
-    offered = {entry.id for run in catalog.registry.runs for entry in run.checkpoints}
+    fields = parse_options(service.settings.options)
+    offered = {entry.id for entry in service.entries}
     listed = {run.id for run in stated.runs if run.checkpoints}
-    discovered = [run for run in catalog.registry.runs if run.id not in listed and run.checkpoints]
+    discovered = [run for run in service.registry.runs if run.id not in listed and run.checkpoints]
 
     def settled(entry: Entry) -> Entry:
         """With the step and kind that files which stay behind, such as trainer_state.json, tell."""
         is_known = entry.id in offered and local(entry.source)
-        return catalog.get(entry.id) if is_known else entry.model_copy(update=fields)
+        return service.entry(entry.id) if is_known else entry.model_copy(update=fields)
 
     runs: list[Run] = []
     for run in stated.runs:

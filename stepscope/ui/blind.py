@@ -29,8 +29,8 @@ class _Vote(BaseModel):
 
 def _candidates(service: Service, wanted: _Round) -> list[Entry]:
     if wanted.models:
-        return list({entry.id: entry for entry in map(service.catalog.get, wanted.models)}.values())
-    for run in service.catalog.registry.runs:
+        return list({entry.id: entry for entry in map(service.entry, wanted.models)}.values())
+    for run in service.registry.runs:
         if run.id == wanted.run:
             return list(run.checkpoints)
     raise UserError("Choose at least two players.")

@@ -3,12 +3,11 @@
 import asyncio
 import json
 import logging
-import secrets
 import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Generic, Literal, TypeVar
+from typing import Literal
 
 from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
@@ -20,9 +19,11 @@ from engines.errors import Busy, UserError
 from stepscope.service import Service
 from stepscope.service.answers import event_json
 from stepscope.service.evaluation import Checkpoint, Evaluation, export, suites, summary
+from stepscope.service.evaluation.running import chosen_by_visitor
 from stepscope.service.evaluation.store import InMemory, Results, Store
 from stepscope.service.evaluation.suites import VISITOR, Suite
 from stepscope.service.requests import MAX_MODELS
+from stepscope.ui.kept import Kept
 from stepscope.ui.working import Message, Say, Working
 from stepscope.web import body, limited, visitor_of
 
@@ -30,7 +31,6 @@ MAX_RUNNING = 4  # evaluations at once, each of another visitor
 KEPT, KEPT_EACH = 32, 4  # uploads, and likewise evaluations: in all, and for one visitor
 UPDATE_SECONDS = 0.1
 
-Value = TypeVar("Value")
 log = logging.getLogger(__name__)
 
 
@@ -50,28 +50,6 @@ class _Export(BaseModel):
     what: Literal["scores", "items", "json"]
     baseline: str | None = None  # the pair that is on screen
     model: str | None = None
-
-
-class _Kept(Generic[Value]):
-    """A visitor who keeps too much loses their own oldest, before anyone else's."""
-
-    def __init__(self, gone: str) -> None:
-        self._gone = gone
-        self._values: dict[str, tuple[str, Value]] = {}
-
-    def add(self, value: Value, visitor: str) -> str:
-        own = [key for key, (owner, _) in self._values.items() if owner == visitor]
-        if len(own) >= KEPT_EACH or len(self._values) >= KEPT:
-            del self._values[(own or list(self._values))[0]]
-        key = secrets.token_urlsafe()
-        self._values[key] = visitor, value
-        return key
-
-    def get(self, key: str) -> Value:
-        if key not in self._values:
-            raise UserError(self._gone)
-        self._values[key] = self._values.pop(key)
-        return self._values[key][1]
 
 
 def _describe(key: str, suite: Suite) -> Message:
@@ -129,8 +107,12 @@ class _Tab:
         self._service = service
         self._shipped = dict(_shipped())
         self._store = Store()
-        self._uploads = _Kept[tuple[Suite, Results]]("That file is no longer kept here. Add it again.")
-        self._evaluations = _Kept[Evaluation]("These results are no longer kept here. Run the test again.")
+        self._uploads = Kept[tuple[Suite, Results]](
+            "That file is no longer kept here. Add it again.", KEPT, KEPT_EACH
+        )
+        self._evaluations = Kept[Evaluation](
+            "These results are no longer kept here. Run the test again.", KEPT, KEPT_EACH
+        )
         self._running: set[str] = set()
 
     def suites(self, _: Request) -> Response:
@@ -150,10 +132,7 @@ class _Tab:
         suite, store = (shipped, self._store) if shipped else self._uploads.get(wanted.suite)
 
         def prepare() -> Evaluation:
-            entries = {entry.id: entry for entry in map(self._service.catalog.get, wanted.models)}
-            order = self._service.catalog.ranks()
-            ordered = sorted(entries.values(), key=lambda entry: order.get(entry.id, 0))
-            return Evaluation(self._service, suite, ordered, store)
+            return Evaluation(self._service, suite, chosen_by_visitor(self._service, wanted.models), store)
 
         evaluation, left = await run_in_threadpool(prepare), threading.Event()
         await self._take_place(visitor)

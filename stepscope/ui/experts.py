@@ -2,7 +2,6 @@
 
 import threading
 import time
-from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -11,15 +10,14 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from engines import readers
 from engines.errors import Busy, UserError
 from engines.events import Score
 from stepscope.catalog.schema import Entry
-from stepscope.service import Service
+from stepscope.service import Service, reports
 from stepscope.service.plan import plan
 from stepscope.service.privacy import without_paths
 from stepscope.service.requests import checked_text
-from stepscope.ui.streams import Events, Model
+from stepscope.ui.events import Events, Model
 from stepscope.web import body, visitor_of
 
 MAX_TEXTS = 4
@@ -61,16 +59,6 @@ class _Experts:
         finally:
             self._planning.release()
 
-    def counts(self, _: Request) -> Response:
-        """Each checkpoint's experts per layer, where its headers are at hand."""
-        catalog, found = self._service.catalog, {}
-        for entry in (entry for run in catalog.registry.runs for entry in run.checkpoints):
-            with suppress(UserError):
-                if spec := catalog.local_spec(entry):
-                    found[entry.id] = readers.inspect(spec).experts
-        residents = self._service.pool.visible()
-        return JSONResponse(found | {r.entry.id: r.facts.experts for r in residents if r.facts})
-
     async def route(self, request: Request) -> Response:
         service = self._service
         if not service.settings.watch_experts:
@@ -86,6 +74,6 @@ def routes(service: Service) -> list[BaseRoute]:
     experts = _Experts(service)
     return [
         Route("/experts/plan", experts.plan, methods=["POST"]),
-        Route("/experts/counts", experts.counts),
+        Route("/experts/counts", lambda _: JSONResponse(reports.expert_counts(service))),
         Route("/experts/route", experts.route, methods=["POST"]),
     ]

@@ -83,16 +83,17 @@ class Plots:
         return JSONResponse({"key": await self._uploads.add(request)})
 
     def _plots(self, view: View) -> Iterator[dict[str, Any]]:
-        for run in self._service.catalog.registry.runs:
+        for run in self._service.registry.runs:
             for position, stage in enumerate(run.stages if run.id in view.runs else ()):
                 about = {"run": run.label, "stage": stage.label, "position": position}
                 try:
-                    if log := self._service.catalog.log(run.id, stage.id):
+                    if log := self._service.log(run.id, stage.id):
                         yield about | plot(log, view, (e for e in run.checkpoints if e.stage == stage.id))
                 except UserError as error:
                     yield about | {"error": str(error)}
         for key in view.uploads:
-            if kept := self._uploads.kept.get(key):
-                yield {"run": kept.name, "stage": "", "position": 0} | plot(kept.log, view)
-            else:
-                yield {"run": "Your log", "error": "it is no longer kept here. Add it again."}
+            try:
+                name, log = self._uploads.kept.get(key)
+                yield {"run": name, "stage": "", "position": 0} | plot(log, view)
+            except UserError as error:
+                yield {"run": "Your log", "error": str(error)}

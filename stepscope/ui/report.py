@@ -140,7 +140,7 @@ def _section(service: Service, section: Section) -> dict[str, Any]:
 
 
 def render(service: Service, report: Report) -> str:
-    folder, registry = assets_folder(), service.catalog.registry
+    folder, registry = assets_folder(), service.registry
     models = dict.fromkeys(card.model for section in report.sections for card in section.cards)
     entries = [service.entry(model) for model in models]
     runs = [run for run in registry.runs if any(entry.run == run.id for entry in entries)]

@@ -116,14 +116,14 @@ def _stage(name: str, log: Log, cards: dict[int, Entry]) -> _Stage | None:
 
 def loss_panels(service: Service, entries: Sequence[Entry]) -> tuple[list[Panel], list[str]]:
     """A panel for each stage of these checkpoints' runs, on one scale of loss; and why any is missing."""
-    runs = [run for run in service.catalog.registry.runs if any(entry.run == run.id for entry in entries)]
+    runs = [run for run in service.registry.runs if any(entry.run == run.id for entry in entries)]
     stages, problems = [], []
     for run in runs:
         for stage in run.stages:
             name = f"{run.label}: {stage.label}" if len(runs) > 1 else stage.label
             cards = {n: e for n, e in enumerate(entries) if (e.run, e.stage) == (run.id, stage.id)}
             try:
-                log = service.catalog.log(run.id, stage.id)
+                log = service.log(run.id, stage.id)
             except UserError:  # its message names the owner's files
                 problems.append(f"The training log of {name} could not be read, so it is not drawn.")
                 continue

@@ -2,10 +2,7 @@
 
 import asyncio
 import re
-import secrets
 import tempfile
-from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 
 from starlette.concurrency import run_in_threadpool
@@ -14,6 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from engines.errors import Busy, UserError
 from stepscope.curves import Log
 from stepscope.curves.apart import read_apart
+from stepscope.ui.kept import Kept
 from stepscope.units import show_bytes
 from stepscope.web import limited, visitor_of
 
@@ -24,19 +22,13 @@ KEPT, KEPT_EACH = 64, 8
 KEPT_POINTS = 20_000_000  # of 16 bytes each
 
 
-@dataclass(frozen=True)
-class Upload:
-    visitor: str
-    name: str
-    log: Log
-    points: int
-
-
 class Uploads:
     """Changed only on the event loop, so it needs no lock."""
 
     def __init__(self) -> None:
-        self.kept: dict[str, Upload] = {}  # oldest first
+        self.kept = Kept[tuple[str, Log]](
+            "it is no longer kept here. Add it again.", KEPT, KEPT_EACH, KEPT_POINTS
+        )
         self._arriving: list[str] = []
         self._reading = asyncio.Lock()  # one reader's memory at a time
 
@@ -58,10 +50,7 @@ class Uploads:
         points = sum(len(series.x) for series in log.series)
         if points > KEPT_POINTS // 2:
             raise UserError(f"{name} has over {KEPT_POINTS // 2:,} points. Keep every tenth line.")
-        key = secrets.token_urlsafe()
-        self.kept[key] = Upload(visitor, name, log, points)
-        self._trim(visitor)
-        return key
+        return self.kept.add((name, log), visitor, points)
 
     async def _receive(self, request: Request, name: str) -> Log:
         try:
@@ -77,14 +66,3 @@ class Uploads:
             raise UserError(f"{name} did not arrive whole. Try again, or send a smaller file.") from None
         except OSError as error:
             raise UserError(f"{name} cannot be taken now ({error.strerror}). Try again later.") from None
-
-    def _trim(self, visitor: str) -> None:
-        """Whoever holds the most gives way, so that one visitor cannot push out the others' logs."""
-        for key in [key for key, upload in self.kept.items() if upload.visitor == visitor][:-KEPT_EACH]:
-            del self.kept[key]
-        while len(self.kept) > KEPT or sum(upload.points for upload in self.kept.values()) > KEPT_POINTS:
-            held: Counter[str] = Counter()
-            for upload in list(self.kept.values())[:-1]:  # never the one just added
-                held[upload.visitor] += 1 if len(self.kept) > KEPT else upload.points
-            most = held.most_common(1)[0][0]
-            del self.kept[next(key for key, upload in self.kept.items() if upload.visitor == most)]

@@ -2,7 +2,8 @@ import textwrap
 
 import pytest
 
-from stepscope.catalog import Catalog, load_registry, net
+from engines import http
+from stepscope.catalog import Catalog, load_registry
 from tests.hub_standin import HubStandin
 
 
@@ -15,7 +16,7 @@ def hub(monkeypatch, tmp_path):
         monkeypatch.setattr("huggingface_hub.constants.HF_TOKEN_PATH", str(tmp_path / "no-token"))
         monkeypatch.setenv("HF_ENDPOINT", standin.url)
         monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))
-        monkeypatch.setattr(net, "FIRST_WAIT", 0.001)
+        monkeypatch.setattr(http, "FIRST_WAIT", 0.001)
         yield standin
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from scripts.launching import ROOT
 from stepscope.catalog import Catalog, RegistryError, load_registry, shipped_registry
-from stepscope.catalog.fields import CHECKPOINT_FIELDS, SETTINGS
+from stepscope.catalog.schema import Entry, Globals
 from stepscope.cli import main
 from stepscope.curves import read_log
 from tests.catalog.making import entries
@@ -38,7 +38,11 @@ def test_the_mistake(registry):
 def test_every_field_and_shipped_run_is_in_a_table():
     first_cells = " ".join(re.findall(r"(?m)^\| (.*?) \|", REGISTRY))
     runs = [run.id for run in load_registry(shipped_registry()).runs]
-    assert [name for name in (*CHECKPOINT_FIELDS, *SETTINGS, *runs) if f"`{name}`" not in first_cells] == []
+    assert [
+        name
+        for name in (*(Entry.model_fields.keys() - {"run"}), *Globals.model_fields, *runs)
+        if f"`{name}`" not in first_cells
+    ] == []
 
 
 @pytest.mark.parametrize("command", "".join(blocks(REGISTRY + LOGS, "sh")).splitlines())

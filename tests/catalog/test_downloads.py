@@ -12,6 +12,7 @@ from dataclasses import replace
 
 import pytest
 
+from engines import http
 from engines.disk import RESERVE
 from scripts.launching import ROOT
 from stepscope.catalog import Cancelled, DiskFull, Gated, Missing, Offline, SourceError, net
@@ -122,8 +123,8 @@ def test_faults_that_pass(catalog, hub, faults):
 def test_a_stalled_connection_is_left(hub):
     hub.fault("/cdn/", stall_after=10)
     request = net.Request(hub.file_url("a/m", "model.safetensors"), "it")
-    with net.opened(request, net.Patience(timeout=0.2, first_answer=60)) as (_, chunks):  # noqa: SIM117
-        with pytest.raises(Offline, match="stopped answering"):
+    with net.opened(request, http.Patience(timeout=0.2, first_answer=60)) as (_, chunks):  # noqa: SIM117
+        with pytest.raises(http.Transient, match="stopped answering"):
             list(chunks)
 
 

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from stepscope.catalog import RegistryError, SourceError, dump_registry, load_registry, shipped_registry
-from stepscope.catalog.fields import parse_options
+from stepscope.catalog.registry import parse_options
 from stepscope.catalog.sources import parse_source
 
 SHIPPED = shipped_registry().read_text("utf-8")
@@ -77,10 +77,10 @@ def test_fields_are_inherited_overruled_and_cancelled(registry, tmp_path):
         ("title: x", 1, "Add `runs:`"),
         ("title: " + "[" * 100_000, 2, "nested more than 16 deep"),
         ("title: @" + "{a" * 400_000, 2, "not valid YAML"),  # finding the cure once took quadratic time
-        ("title: &a [*a]", 2, "Define it first"),
+        ("title: &a [*a]", 2, "nested more than 16 deep"),
         (
             "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 10}]\n" for n in range(30)),
-            7,
+            2,
             "100,000",
         ),
     ],
@@ -100,7 +100,7 @@ def test_a_mistake_names_its_line_and_the_fix(registry, text, line, words):
     [
         (b"", "Start the file with `version: 1`"),
         (b"version: 2\nnew_key: 1", "Upgrade Stepscope"),
-        (b"version: 1\n\x01", "line 2: this holds a control character"),
+        (b"version: 1\ntitle: The run of last week\x01", "line 2: this holds a control character"),
         (b"#" * 1_000_001, "over 1 MB"),
     ],
     ids=lambda value: str(value[:20]),

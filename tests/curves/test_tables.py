@@ -1,10 +1,8 @@
 import gzip
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from stepscope.curves import LogError, cells, locate
+from stepscope.curves import LogError, locate
 
 CLEAN = "step,loss,val_loss\n500,3.25,\n1000,2.125,2.5\n1500,nan,\n"
 EXPECTED = [("train_loss", [[500, 3.25], [1000, 2.125], [1500, None]]), ("val_loss", [[1000, 2.5]])]
@@ -170,14 +168,3 @@ def test_tensorboard_csv_is_named_by_its_file(read, curves, file_name, name, rol
 def test_an_exponent_that_a_spreadsheet_left_alone_decides_no_other_column(read, curves):
     found = curves(read("step;loss;val_loss;lr\n1;5,5;4,200;6.0e-04\n"))
     assert [points for _, points in found.values()] == [[[1, 5.5]], [[1, 4.2]], [[1, 6e-4]]]
-
-
-@given(st.lists(st.floats(allow_nan=False, allow_infinity=False).map(repr) | st.text("01.,e+-", max_size=4)))
-def test_the_quick_way_to_numbers_agrees_with_float(column):
-    try:
-        expected = list(map(float, column))
-    except ValueError:
-        with pytest.raises(ValueError, match="could not convert"):
-            cells.floats(column)
-    else:
-        assert list(map(float, cells.floats(column))) == expected

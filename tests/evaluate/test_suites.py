@@ -118,7 +118,7 @@ def test_nothing_is_dropped_or_changed_in_silence():
     suite = parse('{"prompt": "half \\ud83d", "expcted": "x", "answer": 1.50}')
     assert suite.items == (Item("half \ufffd", ("1.50",)),)
     assert suite.notes == ("These fields are not used: expcted.",)
-    assert "Windows-1252" in parse("café".encode("cp1252"), "s.txt").notes[0]
+    assert parse("Where is the café’s door?".encode("cp1252"), "s.txt").items[0].prompt[13:19] == "café’s"
     alpaca = parse(lines({"instruction": "Add.", "input": "1 2", "output": "3"}))
     assert alpaca.items == (Item("Add.\n\n1 2", ("3",)),)
 
@@ -142,7 +142,6 @@ def test_nothing_is_dropped_or_changed_in_silence():
         ("s.jsonl", lines({"prompt": "p", "choices": ["x", "x"], "expected": "x"}), "only one choice"),
         ("s.jsonl", lines({"prompt": "p", "choices": ["x", "y"], "expected": "z"}), "none of its choices"),
         ("s.xlsx", b"PK\x03\x04 and so on", "not a text file"),
-        ("s.txt", "é\n".encode() + b"\xff", "line 2 is not valid text"),
         ("s.txt", "x" * (VISITOR.size + 1), "larger than 1 MB"),
         ("s.txt", "x\n" * 501, "more than 500 items"),
         ("s.txt", "x" * 10_001, "limit is 10,000"),
@@ -157,7 +156,7 @@ def test_nothing_is_dropped_or_changed_in_silence():
         ),
         ("s.csv", 'prompt,choices,answer\np,"[' + '""\\,' * 200_000 + ']",a', "choices that cannot be read"),
     ],
-    ids=range(26),
+    ids=range(25),
 )
 def test_a_bad_suite_is_refused_with_its_cause(name, content, cause):
     with pytest.raises(SuiteError, match=f"^{name} cannot be used as a suite: .*{cause}"):

@@ -3,7 +3,7 @@ import pytest
 from benchmarks.experts import generated
 from benchmarks.experts.range_server import RangeServer
 from benchmarks.experts.running import loaded, logits_of
-from engines.experts import http_ranges
+from engines import http
 from engines.spec import ModelSpec
 from tests.experts.small import DESIGN, MORE, PROMPT
 
@@ -22,6 +22,6 @@ def expected(small_moe):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(http_ranges, "FIRST_WAIT", 0.01)
+    monkeypatch.setattr(http, "FIRST_WAIT", 0.01)
     with RangeServer(generated.shards(DESIGN)) as serving:
         yield serving

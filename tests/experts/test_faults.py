@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 from benchmarks.experts.running import loaded, logits_of, on_demand_spec
+from engines import http
 from engines.errors import UserError
 from engines.events import Done, Started
-from engines.experts import http_ranges, shelf, skeleton
+from engines.experts import shelf, skeleton
 from stepscope.service import Service, Settings, make_ask
 from tests.experts.small import MORE, PROMPT, answer_of, run
 from tests.helpers import until
@@ -103,7 +104,7 @@ def test_a_server_without_ranges_is_refused_at_once(server, tmp_path):
 
 
 def test_a_silent_server_times_out(server, tmp_path, monkeypatch):
-    monkeypatch.setattr(http_ranges._client(), "timeout", 0.05)
+    monkeypatch.setattr(http.client(), "timeout", 0.05)
     server.fault = lambda reply: setattr(reply, "stall", True)
     with pytest.raises(UserError, match="stopped answering"):
         run(server.url, tmp_path)

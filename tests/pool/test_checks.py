@@ -36,7 +36,7 @@ def altered(folder, change):
 
 def test_a_server_answers_first_and_checks_once(service, home):
     app = service(HOME=home, CHECK=1)
-    app.loader.checks.in_background = True
+    app.checks.in_background = True
     round_ = ask(app, "demo-3000")
     (answer,) = round_.wait()
     assert (answer.ready.check, len(answer.token_ids)) == ("being checked", 12)
@@ -83,7 +83,7 @@ def test_scores_from_before_a_failed_check_are_never_kept_or_reused(service, hom
     sources = (altered(tmp_path / "model", shift_keys),)
     assert evaluated(service(HOME=home, CHECK=0, sources=sources)) == ({"llama.cpp"}, 0)
     app = service(HOME=home, CHECK=1, sources=sources)
-    app.loader.checks.in_background = True
+    app.checks.in_background = True
     assert evaluated(app) == ({"torch"}, 0)
     assert evaluated(again := service(HOME=home, CHECK=1, sources=sources)) == ({"torch"}, 2)
     assert not again.pool.residents()
@@ -103,17 +103,17 @@ def test_an_early_reply_says_so_everywhere_and_is_marked_when_the_check_fails(ho
 
 def test_saving_over_a_checkpoint_during_its_check_condemns_nothing(service, home, tmp_path):
     app = service(HOME=home, CHECK=1, sources=(altered(tmp_path / "model", lambda _: None),))
-    app.loader.checks.in_background = True
-    with app.loader.checks.turn:  # float32 is loaded only after this
+    app.checks.in_background = True
+    with app.checks.turn:  # float32 is loaded only after this
         (answer,) = ask(app, app.catalog.registry.runs[0].checkpoints[0].id).wait()
         shutil.copy(DEMO / "pretrain/checkpoint-30/model.safetensors", tmp_path / "model")
-    assert app.loader.checks.settled(answer.ready).result().check == "not checked"
+    assert app.checks.settled(answer.ready).result().check == "not checked"
     assert not list(home.rglob("*float16-*.json"))
 
 
 def test_a_conversion_that_strays_is_replaced_by_torch(service, home, tmp_path):
     app = service(HOME=home, CHECK=1, sources=(altered(tmp_path / "model", shift_keys),))
-    app.loader.checks.in_background = True
+    app.checks.in_background = True
     model = app.catalog.registry.runs[0].checkpoints[0].id
     assert ask(app, model).wait()[0].ready.runtime == "llama.cpp"
     ready = until(
@@ -130,7 +130,7 @@ def test_overflow_is_found_before_the_first_reply(service, home, tmp_path):
         tensors["transformer.h.0.attn.c_proj.weight"] /= 1e5
 
     app = service(HOME=home, CHECK=1, sources=(altered(tmp_path / "model", enlarge_values),))
-    app.loader.checks.in_background = True
+    app.checks.in_background = True
     (answer,) = ask(app, app.catalog.registry.runs[0].checkpoints[0].id).wait()
     assert (answer.ready.runtime, len(answer.token_ids)) == ("torch", 12)
     assert "overflowed" in answer.notes[0]

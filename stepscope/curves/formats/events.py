@@ -1,6 +1,5 @@
 """One TensorBoard event file: checksummed records, each a protobuf Event. Only scalars are kept."""
 
-import re
 import struct
 from array import array
 from collections import defaultdict
@@ -8,13 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
-from stepscope.curves.assemble import MAX_SERIES, check_series_count
+from stepscope.curves.assemble import check_series_count
 from stepscope.curves.series import LogError
 
 HEAD = struct.Struct("<QI")  # the payload's length, and that length's checksum
-FLOAT = struct.Struct("<f")
-# An event's time, its step, a summary up to its float, and that float.
-PLAIN = re.compile(rb"\x09.{8}\x10([\x80-\xff]{0,3}[\x00-\x7f])(\x2a.*\x15)(.{4})", re.DOTALL)
 LARGEST_RECORD = 256_000_000
 Points = tuple["array[float]", "array[float]"]
 
@@ -41,15 +37,7 @@ def read(file: BinaryIO) -> Events:
     from tensorboard.compat.proto.event_pb2 import Event
 
     events, not_scalars = Events(), set()
-    # Records of one scalar differ only in time, step and value. Protobuf reads the first of each kind,
-    # and the rest are read by position, which is what brings a million in under five seconds.
-    alike: dict[bytes, Points] = {}
     for payload in _records(file, events.notes):
-        if (plain := PLAIN.fullmatch(payload)) and (points := alike.get(plain[2])):
-            bits = int.from_bytes(plain[1], "little")  # a varint: seven bits in each byte
-            points[0].append(bits & 0x7F | bits >> 1 & 0x3F80 | bits >> 2 & 0x1FC000 | bits >> 3 & 0xFE00000)
-            points[1].append(FLOAT.unpack(plain[3])[0])
-            continue
         try:
             event = Event.FromString(payload)
         except DecodeError:
@@ -71,10 +59,6 @@ def read(file: BinaryIO) -> Events:
                 steps, values = events.scalars[tag]
                 steps.append(event.step)
                 values.append(number)
-                if plain and len(event.summary.value) == 1 and len(alike) < MAX_SERIES:
-                    only = {"value": [{"tag": tag, "simple_value": number}]}
-                    if Event(summary=only).SerializeToString() == plain[2] + plain[3]:
-                        alike[plain[2]] = steps, values
     check_series_count(len(events.scalars))
     return events
 
@@ -109,10 +93,6 @@ def _scalar(tensor: Any) -> float | None:
     """TensorFlow 2 writes a scalar as a tensor, its number either in a typed list or as raw bytes."""
     if tensor.tensor_shape.dim and any(dim.size != 1 for dim in tensor.tensor_shape.dim):
         return None
-    if tensor.dtype == 1 and len(content := tensor.tensor_content) == 4:  # float32: by far the commonest
-        return float(FLOAT.unpack(content)[0])
-    if len(tensor.float_val) == 1:
-        return float(tensor.float_val[0])
     from tensorboard.util.tensor_util import make_ndarray
 
     try:

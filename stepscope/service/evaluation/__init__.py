@@ -2,5 +2,3 @@
 
 from stepscope.service.evaluation.running import Checkpoint, Evaluation
 from stepscope.service.evaluation.summary import stored_evaluations, summarise
-
-__all__ = ["Checkpoint", "Evaluation", "stored_evaluations", "summarise"]

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from engines.errors import Busy, ModelError
-from engines.events import Generate, Progress, Ready, Request, Sampling, Score, Scored, Token
+from engines.events import Generate, Progress, Ready, Request, Sampling, Score, Scored
 from stepscope.analysis import grading, replies
 from stepscope.catalog import Cancelled
 from stepscope.catalog.schema import Entry
-from stepscope.service.answers import Answer
+from stepscope.service.answers import Answer, collect
 from stepscope.service.evaluation.suites import Item
 from stepscope.service.privacy import without_paths
 from stepscope.service.requests import MAX_TOKENS, Ask
@@ -72,18 +72,7 @@ class Asker:
                 self.on_progress(Progress("waiting"))
                 self.cancel.wait(min(busy.retry_after, 2))
         answers = [Answer(self.entry.id) for _ in requests]
-        ended: set[int] = set()
-        for batch in stream.batches(interval=0.1):
-            if self.cancel.is_set():
-                stream.cancel()
-            for lane, event in batch:
-                if isinstance(event, Progress):
-                    self.on_progress(event)
-                if lane not in ended:
-                    answers[lane].absorb(event)
-                if isinstance(event, Token) and event.end_of_text:  # what follows is another document
-                    ended.add(lane)
-                    stream.cancelled[lane].set()
+        collect(stream, answers, self.cancel.is_set, self.on_progress)
         if self.cancel.is_set():
             raise Cancelled
         if error := next((answer.error for answer in answers if answer.error), None):

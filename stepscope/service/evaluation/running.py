@@ -59,7 +59,7 @@ def steps(
     identity, name = (None, None) if entry.remote else _identified(asker)
     plain = name
     if identity and name and not items.keys() <= set(done(name)):
-        if service.loader.checks.enabled:
+        if service.checks.enabled:
             (loaded,) = asker.run([None])
             name = key_as_run(name, loaded.ready) if loaded.ready else name
         else:
@@ -160,3 +160,25 @@ class Evaluation:
                 checkpoint.error = str(error)
             checkpoint.finished, checkpoint.progress = True, None
             on_change(checkpoint)
+
+
+def chosen_by_owner(service: Service, models: list[str], baseline: str | None, gated: bool) -> list[Entry]:
+    """A gate takes the order as given: it may be asked whether going back to an earlier one is safe."""
+    entries = service.add(*models)
+    entries = entries if gated else service.catalog.in_training_order(entries)
+    if not baseline:
+        return entries
+    first = service.catalog.add(baseline)
+    others = [
+        entry
+        for entry in entries
+        if service.catalog.key(entry) != service.catalog.key(first) or entry.kind != first.kind
+    ]
+    # It may have its run's name there.
+    same = next((entry for entry in entries if entry not in others), first)
+    return [same, *(others or entries)]
+
+
+def chosen_by_visitor(service: Service, models: list[str]) -> list[Entry]:
+    entries, order = {entry.id: entry for entry in map(service.catalog.get, models)}, service.catalog.ranks()
+    return sorted(entries.values(), key=lambda entry: order.get(entry.id, 0))

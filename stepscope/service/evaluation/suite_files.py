@@ -1,15 +1,16 @@
 """A suite file's bytes to records: text, CSV or JSON, as people save them. What a field means is suites.py's job."""
 
-import codecs
-import csv
 import io
 import json
 import re
 from collections.abc import Callable, Iterator
-from itertools import islice
+from dataclasses import replace
 from typing import Any
 
 from engines.errors import UserError
+from engines.tokenizers.files import decode, nesting
+from stepscope import delimited
+from stepscope.delimited import Header
 
 MAX_NESTING = 16
 MAX_FIELDS = 200
@@ -20,10 +21,8 @@ IsHeader = Callable[[list[str], bool], bool]  # of a row's plain names, and whet
 
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"  # in a table of one column, a comma is the prompt's own
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _BETWEEN = re.compile(r"(?:[\s,\ufeff]++|(?:#|//).*+)*+")  # JSON values may have comments between them
 _LISTS = ("items", "data", "examples", "questions", "prompts", "rows")
-csv.field_size_limit(max(csv.field_size_limit(), 2**30))  # a long cell is refused later, with its line
 
 
 class SuiteError(UserError):
@@ -34,35 +33,17 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
 
 
-def decode(data: bytes) -> tuple[str, list[str]]:
-    """The text with plain newlines, and a note if its encoding had to be guessed."""
-    notes, head = [], data[:4096]
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif max(even, odd) > 0.3 * len(head) and min(even, odd) < 0.02 * len(head):
-        encoding = "utf-16-be" if even > odd else "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
-    binary = SuiteError("it is not a text file. Save it as CSV, JSONL or plain text.")
-    if head.startswith((b"PK\x03\x04", b"PAR1", b"%PDF", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise binary
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        if encoding != "utf-8-sig" or re.search(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}", data):
-            line = data.count(b"\n", 0, error.start) + 1
-            raise SuiteError(f"line {line} is not valid text. Save the file as UTF-8.") from None
-        text = data.decode("cp1252", errors="replace")
-        notes = ["The file is not UTF-8, so it was read as Windows-1252. Check any accented letters."]
+def clean_text(data: bytes) -> tuple[str, list[str]]:
+    """The text, and a note of what was changed in it."""
+    notes, text = [], decode(data)
+    if text is None or data.startswith((b"PK\x03\x04", b"PAR1", b"%PDF")):
+        raise SuiteError("it is not a text file. Save it as CSV, JSONL or plain text.")
     text = text.rstrip("\0\x1a")
     if "\0" in text:
         raise SuiteError("it holds a NUL character, so it is not a text file. Save it as CSV, JSONL or text.")
     if "\xa0" in text:  # pasted from a web page, and unlike any space that the model has seen
         notes.append("No-break spaces were read as ordinary ones.")
-    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
+    text = text.replace("\xa0", " ")
     if (fence := re.match(r"\s*+```\w*\n", text)) and text.rstrip().endswith("\n```"):  # pasted from a chat
         text = "\n" * fence[0].count("\n") + text.rstrip()[fence.end() : -3]
     return text, notes
@@ -75,7 +56,7 @@ def records(text: str, name: str, is_header: IsHeader) -> Iterator[Record]:
         return _json_records(text)
     is_table = ending in ("csv", "tsv")
     if header := _header(text, is_header, is_table):
-        return _rows(text, *header)
+        return _rows(text, header)
     if is_table and text.strip():
         raise SuiteError(
             "it has no column called prompt. Make its first row the headings, such as: prompt,expected,category"
@@ -84,57 +65,32 @@ def records(text: str, name: str, is_header: IsHeader) -> Iterator[Record]:
     return ((f"line {number}", {"prompt": line}) for number, line in lines if line)
 
 
-def _header(text: str, is_header: IsHeader, is_table: bool) -> tuple[int, str] | None:
-    """How many lines stand above the headings, and what parts them.
-
-    In a file that is not called a table, "Question, what is love?" is a prompt, so every heading must be known.
-    """
-    found = []
-    lines = ((skip, line) for skip, line in enumerate(io.StringIO(text[:100_000])) if line.strip())
-    for skip, line in islice(lines, HEADER_WITHIN if is_table else 1):
-        for delimiter in _DELIMITERS:
-            cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
-            if is_header(names := [plain_name(cell) for cell in cells], not is_table):
-                # A title may be the one word "Prompts": headings in several columns are likelier.
-                parting = delimiter if len(names) > 1 else _NO_DELIMITER
-                found.append((sum(map(bool, names)) == 1, skip, -len(names), parting))
-    best = min(found, key=lambda one: one[:3], default=None)
-    return best and (best[1], best[3])
-
-
-def _rows(text: str, skip: int, delimiter: str) -> Iterator[Record]:
-    lines = islice(io.StringIO(text), skip, None)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    names: list[str] = []
-    line = skip + 1
-    try:
-        for row in reader:
-            cells = [cell.strip(" \t\ufeff") for cell in row]
-            if not names:
-                names = [plain_name(cell) for cell in cells]
-                while not names[-1]:
-                    names.pop()
-                _refuse_wide(f"line {line}", len(names))
-                if twice := [name for name in names if name and names.count(name) > 1]:
-                    raise SuiteError(f"line {line} has two columns called {twice[0]}. Rename one.")
-            elif any(cells[len(names) :]):
-                raise SuiteError(
-                    f"line {line} has {len(cells)} cells under {len(names)} headings. "
-                    f"Put quotes around a cell that holds {delimiter!r}."
-                )
-            elif any(cells) and not _repeats(cells, names):  # files may be joined
-                yield f"line {line}", dict(zip(names, cells, strict=False))
-            line = skip + reader.line_num + 1
-    except csv.Error:
-        raise SuiteError(
-            f'line {line} has a quote that is not closed where its cell ends. Inside quotes, write " as "".'
-        ) from None
-
-
-def _repeats(cells: list[str], names: list[str]) -> bool:
-    return len(cells) >= len(names) and all(
-        plain_name(c[:50]) == n for c, n in zip(cells, names, strict=False)
+def _header(text: str, is_header: IsHeader, is_table: bool) -> Header | None:
+    """In a file that is not called a table, "Question, what is love?" is a prompt, so every heading must be known."""
+    possible = delimited.possible_headers(text, _DELIMITERS, HEADER_WITHIN if is_table else 1)
+    found = (one for one in possible if is_header([plain_name(n[:200]) for n in one.names], not is_table))
+    # A title may be the one word "Prompts": headings in several columns are likelier.
+    best = min(
+        found, key=lambda one: (sum(map(bool, one.names)) == 1, one.line, -len(one.names)), default=None
     )
+    return replace(best, delimiter=_NO_DELIMITER) if best and len(best.names) == 1 else best
+
+
+def _rows(text: str, header: Header) -> Iterator[Record]:
+    names = [plain_name(name) for name in header.names]
+    while not names[-1]:
+        names.pop()
+    _refuse_wide(f"line {header.line}", len(names))
+    if twice := [name for name in names if name and names.count(name) > 1]:
+        raise SuiteError(f"line {header.line} has two columns called {twice[0]}. Rename one.")
+    for line, row in delimited.rows(text, header):
+        cells = [cell.strip(" \t\ufeff") for cell in row]
+        if any(cells[len(names) :]):
+            raise SuiteError(
+                f"line {line} has {len(cells)} cells under {len(names)} headings. "
+                f"Put quotes around a cell that holds {header.delimiter!r}."
+            )
+        yield f"line {line}", dict(zip(names, cells, strict=False))
 
 
 def _refuse_wide(where: str, fields: int) -> None:
@@ -142,14 +98,6 @@ def _refuse_wide(where: str, fields: int) -> None:
         raise SuiteError(
             f"{where} has {fields:,} fields, and the limit is {MAX_FIELDS}. Drop the unused ones."
         )
-
-
-def _refuse_deep(text: str) -> None:
-    depth = 0
-    for bracket in re.finditer(r"[\[\]{}]", _STRING.sub("", text)):
-        depth += 1 if bracket[0] in "[{" else -1
-        if depth > MAX_NESTING:
-            raise SuiteError(f"its values are nested more than {MAX_NESTING} deep. Flatten them.")
 
 
 def _json_values(text: str) -> Iterator[tuple[int, Any]]:
@@ -172,7 +120,8 @@ def _json_values(text: str) -> Iterator[tuple[int, Any]]:
 
 
 def _json_records(text: str) -> Iterator[Record]:
-    _refuse_deep(text)
+    if nesting(text.encode(errors="replace")) > MAX_NESTING:
+        raise SuiteError(f"its values are nested more than {MAX_NESTING} deep. Flatten them.")
     for line, value in _json_values(text):
         if isinstance(value, dict) and "prompt" not in value:
             value = next((value[key] for key in _LISTS if isinstance(value.get(key), list)), value)

@@ -10,7 +10,8 @@ from typing import Any
 
 from stepscope.catalog import assets_folder
 from stepscope.catalog.errors import quoted
-from stepscope.service.evaluation.suite_files import Record, SuiteError, decode, records
+from stepscope.delimited import TableError
+from stepscope.service.evaluation.suite_files import Record, SuiteError, clean_text, records
 from stepscope.service.requests import checked_text
 from stepscope.units import show_bytes
 
@@ -81,9 +82,9 @@ def parse_suite(data: bytes, name: str, limits: Limits) -> Suite:
     try:
         if len(data) > limits.size:
             raise SuiteError(f"it is larger than {show_bytes(limits.size)}. Split it.")
-        text, notes = decode(data)
+        text, notes = clean_text(data)
         items, unused = _items(records(text, name, _is_header), limits)
-    except SuiteError as error:
+    except (SuiteError, TableError) as error:
         raise SuiteError(f"{name} cannot be used as a suite: {error}") from None
     if unused:
         notes.append(f"These fields are not used: {', '.join(unused)}.")

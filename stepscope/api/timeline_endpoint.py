@@ -1,7 +1,7 @@
-"""The gradio_client endpoints behind the Timeline and Diff tabs. The docstrings are shown on the API page."""
+"""The timeline for gradio_client. The docstring is shown on the API page."""
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
 from dataclasses import asdict
 from typing import Any
 
@@ -9,22 +9,14 @@ import gradio as gr
 from starlette.concurrency import run_in_threadpool
 
 from engines.errors import UserError
-from engines.events import Done, Failed, Progress, Sampling
+from engines.events import Sampling
+from stepscope.api.gradio_errors import plain_errors
 from stepscope.catalog.schema import Entry
-from stepscope.service import Service, diff, logs, timeline
-from stepscope.service.privacy import without_paths
+from stepscope.service import Service, logs, timeline
 from stepscope.web import visitor_of
 
 Json = dict[str, Any]
 UPDATE_SECONDS = 0.1
-
-
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        raise gr.Error(without_paths(str(error)), print_exception=False) from None
 
 
 def _result(entry: Entry, samples: list[timeline.Sample]) -> Json:
@@ -35,12 +27,8 @@ def _result(entry: Entry, samples: list[timeline.Sample]) -> Json:
     return replies[0] | place | {"samples": replies, "measured": measured and asdict(measured)}
 
 
-class ViewEndpoints:
-    def __init__(self, service: Service) -> None:
-        self._service = service
-
-    async def timeline(
-        self,
+def endpoints(service: Service) -> dict[str, Callable[..., Any]]:
+    async def run_timeline(
         request: gr.Request,
         run: str | None = None,
         prompt: str = "",
@@ -66,15 +54,15 @@ class ViewEndpoints:
         def plan() -> timeline.Timeline:
             if not isinstance(run, str | None):  # Gradio hands on whatever the client sent
                 raise UserError("run must be a run's id, as text. To name checkpoints, use models.")
-            spread = () if models else timeline.spread_of(logs.find_run(self._service, run).checkpoints)
+            spread = () if models else timeline.spread_of(logs.find_run(service, run).checkpoints)
             chosen = models or [entry.id for entry in spread]
             more: Json = {"system": system, "samples": samples, "measure": bool(measure)}
-            return timeline.plan(self._service, chosen, prompt, {**settings, "stop": stop}, **more)
+            return timeline.plan(service, chosen, prompt, {**settings, "stop": stop}, **more)
 
         with plain_errors():
             planned = await run_in_threadpool(plan)
             lanes = timeline.samples_for(planned)
-            stream = timeline.start(self._service, planned, visitor_of(request))
+            stream = timeline.start(service, planned, visitor_of(request))
             async with aclosing(stream.async_batches(UPDATE_SECONDS)) as batches:
                 async for batch in batches:
                     for lane, event in batch:
@@ -82,31 +70,4 @@ class ViewEndpoints:
                     cards = enumerate(planned.entries)
                     yield {"results": [_result(e, lanes[n * samples : (n + 1) * samples]) for n, e in cards]}
 
-    async def score(
-        self, request: gr.Request, models: list[str] | str, text: str, prompt: str | None = None
-    ) -> AsyncIterator[Json]:
-        """How likely each checkpoint finds each token of a text, with KL from the first checkpoint.
-
-        With a prompt, the text is scored as the answer to it. Streams progress; the last value has "results".
-        """
-        with plain_errors():
-            chosen = [models] if isinstance(models, str) else models
-            planned = await run_in_threadpool(diff.plan, self._service, chosen, text, prompt)
-            stream = diff.start(self._service, planned, visitor_of(request))
-            state: Json = {"scored": 0, "of": len(planned.entries), "progress": None}
-            async with aclosing(stream.async_batches(UPDATE_SECONDS)) as batches:
-                async for batch in batches:
-                    for lane, event in batch:
-                        state["progress"] = asdict(event) if isinstance(event, Progress) else None
-                        state["scored"] += isinstance(event, Done)
-                        if isinstance(event, Failed):
-                            raise UserError(f"{planned.entries[lane].id}: {event.message}")
-                        if isinstance(event, diff.Compared):
-                            state |= event.result
-                    yield dict(state)
-
-
-def register(service: Service) -> None:
-    endpoints = ViewEndpoints(service)
-    for name in ("timeline", "score"):
-        gr.api(getattr(endpoints, name), api_name=name, concurrency_limit=None)
+    return {"timeline": run_timeline}

@@ -1,0 +1,100 @@
+"""The one policy for asking a server again: which failures pass, and how long to wait after each."""
+
+import functools
+import logging
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    import httpx
+
+T = TypeVar("T")
+
+POLL = 0.05  # seconds between two heartbeats
+FIRST_WAIT = 0.5  # seconds before the first retry; each next one waits twice as long
+STALLED = "the server stopped answering"
+
+
+class Transient(Exception):
+    """A failure that another attempt may not meet. Its text is the cause."""
+
+    def __init__(self, cause: str, wait: float | None = None) -> None:
+        super().__init__(cause)
+        self.wait = wait  # seconds, where the server said
+
+
+@dataclass(frozen=True)
+class Patience:
+    attempts: int = 5
+    timeout: float = 20.0  # seconds of silence that count as a dropped connection
+    longest_wait: float = 20.0  # a server that asks for more gets no retry
+    pulse: Callable[[str], None] = lambda note: None  # called while waiting; it may raise to stop the wait
+    first_answer: float = 0.0  # seconds, if over `timeout`: a mirror may fetch a file before it answers
+
+    def briefly(self) -> "Patience":
+        """For when there is a cached answer to fall back on."""
+        return Patience(1, 3.0, 0.0, self.pulse)
+
+
+@functools.cache
+def client() -> "httpx.Client":
+    import httpx
+
+    for name in ("httpx", "httpcore"):  # below this level they log each address, signature and all
+        logging.getLogger(name).setLevel(logging.WARNING)
+    return httpx.Client(headers={"User-Agent": "stepscope", "Accept-Encoding": "identity"}, timeout=15)
+
+
+def retrying(
+    attempt: Callable[[], T],
+    patience: Patience,
+    give_up: Callable[[str], Exception],
+    headway: Callable[[], int] = lambda: 0,
+) -> T:
+    """Failures are counted afresh whenever `headway` reaches a new high, so a flaky line still finishes."""
+    failures, best = 0, headway()
+    while True:
+        try:
+            return attempt()
+        except Exception as error:
+            if (failure := error if isinstance(error, Transient) else _of_network(error)) is None:
+                raise
+        failures, best = 1 if headway() > best else failures + 1, max(best, headway())
+        wait = FIRST_WAIT * 2 ** (failures - 1) if failure.wait is None else failure.wait
+        if failures >= patience.attempts or wait > patience.longest_wait:
+            raise give_up(str(failure))
+        until = time.monotonic() + wait
+        while (left := until - time.monotonic()) > 0:
+            patience.pulse(f"trying again in {left + 0.5:.0f} s")
+            time.sleep(min(POLL, left))
+
+
+def _of_network(error: Exception) -> Transient | None:
+    """By name, since huggingface_hub has its own copy of httpx. Their messages can quote a token, so none is kept."""
+    kinds, never = {kind.__name__ for kind in type(error).__mro__}, float("inf")
+    if "TimeoutException" in kinds:
+        return Transient(STALLED)
+    if "ConnectError" in kinds and "CERTIFICATE" in str(error):
+        return Transient(
+            "the server's certificate is not trusted (set SSL_CERT_FILE if you use a proxy)", never
+        )
+    if kinds & {"ConnectError", "ProxyError"}:
+        return Transient("the server cannot be reached")
+    if kinds & {"NetworkError", "RemoteProtocolError"}:
+        return Transient("the connection dropped")
+    if kinds & {"HTTPError", "InvalidURL"}:
+        return Transient(f"its address or its answer cannot be used ({type(error).__name__})", never)
+    return None
+
+
+def raise_if_transient(response: Any) -> None:
+    status, headers = response.status_code, response.headers
+    if status in (408, 429) or status >= 500:
+        said = re.fullmatch(r"(\d{1,9})", headers.get("retry-after", ""))
+        # RateLimit comes with every answer, and is the reason only once nothing remains.
+        said = said or re.search(r"\br=0\s*;\s*t=(\d{1,9})", headers.get("ratelimit", ""))
+        cause = "too many requests (429)" if status == 429 else f"the server failed ({status})"
+        raise Transient(cause, int(said[1]) if said else None)
