@@ -122,7 +122,7 @@ def row(name: str, path: Path, losses: Losses) -> str:
 
 
 def drawing(losses: NDArray[np.float64]) -> float:
-    from stepscope.ui.plots import View, plot
+    from stepscope.features.compare.curve import View, plot
 
     entries = [Entry(id=str(n), label="", source="", run="", step=n * 6000) for n in range(150)]
 

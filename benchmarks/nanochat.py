@@ -23,7 +23,7 @@ import torch
 from transformers import NanoChatConfig, NanoChatForCausalLM
 
 from engines.events import Failed, Generate, Sampling, Token
-from stepscope.pool import limits
+from stepscope.pool.scheduling import cgroups
 from stepscope.service import Service, Settings
 
 D20 = {
@@ -147,7 +147,7 @@ def compare(title: str, measure: Callable[[Timer], float], timers: dict[str, Tim
 def main() -> None:
     rounds = int(sys.argv[1]) if sys.argv[1:] else 5
     torch.manual_seed(0)
-    torch.set_num_threads(limits.cores())
+    torch.set_num_threads(cgroups.cores())
     with tempfile.TemporaryDirectory() as scratch:
         folder, peer = Path(scratch), peer_model()
         weights = str(save_as_nanochat(peer, folder))
@@ -162,7 +162,7 @@ def main() -> None:
             for precision in ("float32", "float16"):
                 timers[f"Stepscope, {precision}"] = partial(time_ours, service, precision)
             print(
-                f"{peer.num_parameters():,} parameters, {limits.cores()} cores; median (least–most) of {rounds}"
+                f"{peer.num_parameters():,} parameters, {cgroups.cores()} cores; median (least–most) of {rounds}"
             )
             for name, timer in timers.items():
                 print(f"{name}: first token after {timer(prompt(SHORT), 2)[0]:.1f} s, any loading included")

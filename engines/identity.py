@@ -14,13 +14,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from engines import readers
-from engines.disk import write_whole
 from engines.errors import ModelError
+from engines.io.files import reading, write_whole
 from engines.readers.checkpoint import Architecture, Custom, Gguf, Headers, Peft, Transformers
-from engines.readers.custom import imported_by
+from engines.readers.own_code import imported_by
 from engines.readers.source import CONFIGS, SIDE_FILES, TOKENIZER_FILES, WEIGHTS_FILES
 from engines.spec import ModelSpec
-from engines.tokenizers.files import reading
 
 NOTE_FORMAT = 1
 _SETTINGS = ("precision", "context", "n_gpu_layers", "n_head", "gelu", "trust_remote_code", "init", "probes")

@@ -4,14 +4,14 @@ import importlib
 from collections.abc import Callable
 from pathlib import Path
 
-from engines import footprint, readers
+from engines import memory_estimate, readers
 from engines.errors import DiskError, ModelError
 from engines.events import Progress, Ready
-from engines.experts.supply import Supply
+from engines.experts.fetch.fetch_spec import Supply
 from engines.generation.batcher import Batcher
-from engines.ladder import Ladder
+from engines.io import huge_pages
+from engines.precision_plan import Ladder
 from engines.readers.checkpoint import Checkpoint, Gguf
-from engines.runtimes import huge_pages
 from engines.spec import ModelSpec, context_for
 
 OnProgress = Callable[[Progress], None]
@@ -19,7 +19,7 @@ OnProgress = Callable[[Progress], None]
 
 def warm_up() -> None:
     huge_pages.allow(False)
-    for module in ("engines.runtimes.llama_runtime", "engines.runtimes.llama_vocabulary"):
+    for module in ("engines.runtimes.llama.runtime", "engines.runtimes.llama.runtime"):
         importlib.import_module(module)
 
 
@@ -45,19 +45,18 @@ def load(spec: ModelSpec, on_progress: OnProgress = lambda _: None) -> tuple[Bat
 
 
 def _on_llama(checkpoint: Checkpoint, path: Path, spec: ModelSpec, on_progress: OnProgress) -> Batcher:
-    from engines.runtimes.llama_model import open_model
-    from engines.runtimes.llama_runtime import LlamaRuntime
-    from engines.runtimes.llama_vocabulary import LlamaVocabulary
+    from engines.runtimes.llama.model import open_model
+    from engines.runtimes.llama.runtime import LlamaRuntime, LlamaVocabulary
 
     facts = checkpoint.facts
-    context, size = context_for(spec, facts.context), footprint.weights(spec, facts)
+    context, size = context_for(spec, facts.context), memory_estimate.weights(spec, facts)
 
     def report(fraction: float) -> None:
         on_progress(Progress("loading", round(fraction * size), size))
 
     runtime: LlamaRuntime
     if facts.experts:
-        from engines.experts.opening import open_moe
+        from engines.experts.loading import open_moe
 
         runtime = open_moe(path, spec, facts, context, report)
     else:
@@ -75,12 +74,12 @@ def _on_llama(checkpoint: Checkpoint, path: Path, spec: ModelSpec, on_progress: 
 
 
 def _on_torch(checkpoint: Checkpoint, spec: ModelSpec) -> Batcher:
-    from engines.runtimes.torch_runtime import open_torch
+    from engines.runtimes.torch.runtime import open_torch
 
     assert checkpoint.tokenizer is not None  # only a GGUF carries its own
     runtime = open_torch(checkpoint, spec)
     if checkpoint.facts.experts:
-        from engines.experts.torch_routes import watch
+        from engines.experts.routing.torch_routes import watch
 
         watch(runtime, checkpoint.facts)
     return Batcher(runtime, checkpoint.tokenizer)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from engines.errors import ModelError
 from engines.events import Done, Generate, Message, Ready, Started, Token
-from engines.generation.text_stream import TextStream
+from engines.generation.reply import TextStream
 
 Protocol = Literal["openai", "nanochat"]
 Json = dict[str, Any]

@@ -21,14 +21,13 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from engines.errors import UserError
-from stepscope.api import endpoints
-from stepscope.api import routes as api_routes
-from stepscope.api.guard import Guard, HostCheck, Journal
-from stepscope.api.key import LOGIN, KeyCheck
+from stepscope.api import gradio_endpoints
+from stepscope.api import plain as api_routes
+from stepscope.api.guard import LOGIN, Guard, HostCheck, Journal, KeyCheck
 from stepscope.api.wire import CHECK_HEADER
 from stepscope.service import Service
 from stepscope.ui import page
-from stepscope.ui import routes as page_routes
+from stepscope.ui import page as page_routes
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +61,7 @@ def application(
     """It answers to localhost, to bare addresses, and to names that match `hosts`."""
     with gr.Blocks(title=service.registry.title or "Stepscope", fill_width=True) as blocks:
         page.render()
-        endpoints.register(service)
+        gradio_endpoints.register(service)
     blocks.max_threads = MAX_STREAMS
     blocks.state_session_capacity = 32  # each keeps its last arguments, which we never read again
     blocks.queue(api_open=False)

@@ -2,7 +2,7 @@
 
 import os
 
-from stepscope.pool.process import SPIN_COUNT
+from stepscope.pool.process.worker import SPIN_COUNT
 
 os.environ.setdefault("GOMP_SPINCOUNT", SPIN_COUNT)  # as in a worker, for models that run in this process
 

@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.experts import GRANITE
-from benchmarks.experts.range_server import OnDisk, RangeServer
-from benchmarks.experts.running import cache_report, loaded, on_demand_spec
 from benchmarks.experts.traces import PROMPTS
-from engines.runtime import Chunk
+from engines.runtimes.base import Chunk
 from scripts import llama_tools
-from stepscope.pool import limits
+from stepscope.pool.scheduling import cgroups
+from tests.support.range_server import OnDisk, RangeServer
+from tests.support.running_moe import cache_report, loaded, on_demand_spec
 
 
 def read_prompt(url: str, looks_ahead: bool) -> tuple[float, int]:
     with tempfile.TemporaryDirectory() as home:
         spec = on_demand_spec(url, Path(home), expert_cache="200MB", expert_disk="150MB", context=1024)
-        with loaded(spec, limits.cores()) as batcher:
+        with loaded(spec, cgroups.cores()) as batcher:
             runtime: Any = batcher.runtime
             runtime.cache.looks_ahead = looks_ahead
             ids, began = batcher.tokenizer.encode(" ".join(PROMPTS))[:128], time.perf_counter()

@@ -17,11 +17,11 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.experts import GRANITE
-from benchmarks.experts.range_server import OnDisk, RangeServer
 from benchmarks.experts.serving import served
 from scripts import llama_tools
 from scripts.launching import peak_rss
-from stepscope.pool import limits
+from stepscope.pool.scheduling import cgroups
+from tests.support.range_server import OnDisk, RangeServer
 
 CACHES = ("200MB", "675MB", "1000MB")
 LINES = (400e6, 100e6)  # bytes a second
@@ -32,13 +32,13 @@ LOCAL_TOKENS, REMOTE_TOKENS = 96, 12
 
 
 def decode_here(path: Path, cache: str | None) -> None:
-    from benchmarks.experts.running import loaded, on_demand_spec
     from engines.events import Done, Generate, Sampling
     from engines.spec import ModelSpec
+    from tests.support.running_moe import loaded, on_demand_spec
 
     with tempfile.TemporaryDirectory() as home:
         spec = on_demand_spec(path, Path(home), expert_cache=cache) if cache else ModelSpec(path)
-        with loaded(spec, limits.cores(), context=1024, slots=1) as batcher:
+        with loaded(spec, cgroups.cores(), context=1024, slots=1) as batcher:
             *_, done = batcher.run(Generate(PROMPT, Sampling(LOCAL_TOKENS + 1, seed=1)))
     assert isinstance(done, Done)
     print(f"{done.tokens_per_second:.1f} tokens/s, peak RSS {peak_rss() / 1e6:.0f} MB")

@@ -10,8 +10,8 @@ from itertools import pairwise
 import numpy as np
 
 from benchmarks.experts.traces import Reply, traces
-from engines.experts.cache import AHEAD_SHARE
-from engines.experts.policy import Policy
+from engines.experts.cache.eviction import Policy
+from engines.experts.cache.ram_cache import AHEAD_SHARE
 
 LAYERS, EXPERTS, ACTIVE = 24, 32, 8
 Key = tuple[int, int]

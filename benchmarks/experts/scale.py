@@ -8,9 +8,9 @@ Its bytes are computed by the server and never stored, and its text means nothin
 import time
 from dataclasses import replace
 
-from benchmarks.experts.generated import KIMI_STYLE, Design, shards
-from benchmarks.experts.range_server import RangeServer
 from benchmarks.experts.serving import disk_use, served
+from tests.support.generated_moe import KIMI_STYLE, Design, shards
+from tests.support.range_server import RangeServer
 
 TOKENS = 3
 

@@ -11,15 +11,15 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.experts import GRANITE
-from benchmarks.experts.range_server import OnDisk, RangeServer
-from benchmarks.experts.running import cache_report, loaded, on_demand_spec
 from engines.events import Generate, Sampling
 from engines.generation.batcher import Batcher
-from engines.runtimes.llama_model import open_model
-from engines.runtimes.llama_runtime import LlamaRuntime
+from engines.runtimes.llama.model import open_model
+from engines.runtimes.llama.runtime import LlamaRuntime
 from engines.spec import ModelSpec
 from scripts import llama_tools
-from stepscope.pool import limits
+from stepscope.pool.scheduling import cgroups
+from tests.support.range_server import OnDisk, RangeServer
+from tests.support.running_moe import cache_report, loaded, on_demand_spec
 
 TOKENS = 48
 PLAIN = "plain llama.cpp, no callback"
@@ -41,7 +41,7 @@ def step_times(ways: dict[str, tuple[Batcher, bool]]) -> dict[str, list[float]]:
 
 
 def main(rounds: int = 5) -> None:
-    path, threads = llama_tools.converted(GRANITE), limits.cores()
+    path, threads = llama_tools.converted(GRANITE), cgroups.cores()
     spec = ModelSpec(path, context=1024, slots=1)
     with ExitStack() as stack:
         server = stack.enter_context(RangeServer({"granite.gguf": OnDisk(path)}))

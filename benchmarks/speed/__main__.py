@@ -16,7 +16,7 @@ from gradio_client import Client
 from benchmarks.speed import measures
 from scripts import llama_tools
 from scripts.launching import App
-from stepscope.pool import limits
+from stepscope.pool.scheduling import cgroups
 
 MODELS = {"gpt2": "openai-community/gpt2", "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 GROUPS = {
@@ -30,7 +30,7 @@ def hardware() -> str:
     packages = ", ".join(
         f"{name} {version(name)}" for name in ("llama-cpp-python", "torch", "transformers", "gradio")
     )
-    return f"{processor}, {limits.cores()} cores, {limits.memory() / 1e9:.0f} GB; {packages}"
+    return f"{processor}, {cgroups.cores()} cores, {cgroups.memory() / 1e9:.0f} GB; {packages}"
 
 
 def main() -> None:
@@ -69,7 +69,7 @@ def main() -> None:
                     name,
                     other,
                     MODELS[name],
-                    limits.cores(),
+                    cgroups.cores(),
                     arguments.rounds,
                 )
                 for group in arguments.only:

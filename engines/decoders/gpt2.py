@@ -6,11 +6,10 @@ from functools import partial
 import torch
 from torch.nn import functional
 
-from engines.decoders.attention import Batch, Cache
-from engines.decoders.weights import Embedding, linear, load
+from engines.decoders.layers import Batch, Cache, Embedding, linear, load
 from engines.readers.checkpoint import Gpt2
 from engines.readers.tensors import Tensor
-from engines.runtime import Chunk
+from engines.runtimes.base import Chunk
 
 Layer = Callable[[torch.Tensor], torch.Tensor]
 

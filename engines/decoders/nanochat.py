@@ -7,11 +7,10 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from engines.decoders.attention import Batch, Cache
-from engines.decoders.weights import Embedding, linear, load
+from engines.decoders.layers import Batch, Cache, Embedding, linear, load
 from engines.readers.checkpoint import Nanochat
 from engines.readers.tensors import Tensor
-from engines.runtime import Chunk
+from engines.runtimes.base import Chunk
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from engines.events import FINAL, Done, Event, Failed, Generate, Request
 from engines.generation.reply import Reply
 from engines.generation.scoring import Scoring
 from engines.generation.slot import Slot
-from engines.runtime import Runtime
-from engines.tokenizer import Tokenizer
+from engines.runtimes.base import Runtime
+from engines.tokenizers.base import Tokenizer
 
 Task = Reply | Scoring
 Tagged = tuple[int, Event]  # an event, after its request's number

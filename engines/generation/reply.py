@@ -1,19 +1,103 @@
-"""One reply in the making: it says which ids to run next, and turns the logits into events."""
+"""One reply in the making: which ids to run next, the text that its tokens spell, and where it ends."""
 
+import codecs
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Literal
 
 from engines.events import Candidate, Done, Event, Generate, Started, Token
 from engines.generation import prompts
+from engines.generation.prompts import Prompt
 from engines.generation.sampling import choose, likeliest, log_softmax, steered
 from engines.generation.slot import Slot
-from engines.generation.text_stream import TextStream
-from engines.generation.turn_end import TurnEnd
-from engines.runtime import Chunk, Logits
-from engines.tokenizer import Tokenizer
+from engines.runtimes.base import Chunk, Logits
+from engines.tokenizers.base import Tokenizer
 
 PREFILL_CHUNK = 128  # a long prompt is read in steps, so that Stop and other visitors wait only for one
+
+
+class TextStream:
+    def __init__(self, stop: Iterable[str] = ()) -> None:
+        self._stop = [text for text in stop if text]
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._held = ""
+        self.stopped = False
+
+    def feed(self, piece: bytes) -> str:
+        """The text that is now certain."""
+        return self._release(self._decoder.decode(piece))
+
+    def finish(self) -> str:
+        """Whatever was held back for bytes that never came."""
+        text = self._release(self._decoder.decode(b"", final=True)) + self._held
+        self._held = ""
+        return text
+
+    def _release(self, new: str) -> str:
+        if self.stopped:
+            return ""
+        text, self._held = self._held + new, ""
+        # The stop string that ends first wins, so the result does not depend on how the text was cut up.
+        found = [(at + len(stop), at) for stop in self._stop if (at := text.find(stop)) >= 0]
+        if found:
+            self.stopped = True
+            return text[: min(found)[1]]
+        longest = max(map(len, self._stop), default=0)
+        for at in range(max(0, len(text) - longest + 1), len(text)):
+            if any(stop.startswith(text[at:]) for stop in self._stop):
+                text, self._held = text[:at], text[at:]
+                break
+        return text
+
+
+class TurnEnd:
+    """The token that closes a turn in the template ends a reply, even if the model's settings forgot it.
+
+    But a reply may be several messages, as gpt-oss's thought and answer are, each closed by that same token.
+    Such a reply shows itself by a control token of its own (`<|channel|>`). Its closer is then held back,
+    until the next tokens tell whether another message of the reply opens, or the user's turn.
+    """
+
+    def __init__(self, prompt: Prompt, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._end_ids = prompt.end_ids
+        separator = prompt.separator or ""
+        text = separator.lstrip()
+        closer = max((name for name in tokenizer.special if text.startswith(name)), key=len, default="")
+        rest = text[len(closer) :].lstrip()
+        opener = max((name for name in tokenizer.special if rest.startswith(name)), key=len, default="")
+        self._closer = tokenizer.special.get(closer)
+        self._next_turn = text.rstrip().encode()
+        self._next_message = text[: len(text) - len(rest) + len(opener)].encode() if opener else None
+        self._has_messages = False
+        self._held = b""
+        # With no token to close it, a turn ends at the separator's first line, such as "\\nUser:".
+        line = separator[: len(separator) - len(text)] + text.partition("\n")[0].rstrip()
+        self.stop = (line,) if text and not closer else ()
+
+    def judge(self, token_id: int) -> Literal["write", "hold", "stop"]:
+        """On "write", whatever was held is written too."""
+        if token_id in self._end_ids:
+            return "stop"
+        if self._closer is None:
+            return "write"
+        piece = self._tokenizer.piece(token_id)
+        if not self._held and token_id != self._closer:
+            self._has_messages |= self._is_unpaired(piece.decode(errors="replace"), token_id)
+            return "write"
+        self._held += piece
+        if not (self._has_messages and self._next_message) or self._held.startswith(self._next_turn):
+            return "stop"
+        if self._next_turn.startswith(self._held):
+            return "hold"
+        held, self._held = self._held, b""
+        return "write" if held.startswith(self._next_message) else "stop"
+
+    def _is_unpaired(self, text: str, token_id: int) -> bool:
+        """A pair, such as <think> and </think>, marks a span within one message."""
+        special = self._tokenizer.special
+        return special.get(text) == token_id and text[1:2] != "/" and f"{text[0]}/{text[1:]}" not in special
 
 
 class Reply:

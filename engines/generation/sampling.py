@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from engines.errors import Overflow
 from engines.events import Candidate, Sampling
-from engines.runtime import Logits
-from engines.tokenizer import Tokenizer
+from engines.runtimes.base import Logits
+from engines.tokenizers.base import Tokenizer
 
 NOT_FINITE = "The model's output is not a number: its training diverged, or its precision overflowed."
 _MASK = 2**64 - 1

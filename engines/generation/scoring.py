@@ -1,18 +1,73 @@
-"""One text being scored: the log-probability of each token, in windows that overlap by half."""
+"""One text being scored: each token's log-probability, in windows that fit the context.
 
+Whole distributions can be kept in a file, so that another model, at another time, can measure its KL from them.
+"""
+
+import hashlib
 import random
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 
-from engines.errors import Overflow, PromptError
+from engines.errors import ModelError, Overflow, PromptError
 from engines.events import Candidate, Event, Score, Scored
-from engines.generation import distributions, prompts
+from engines.generation import prompts
 from engines.generation.sampling import NOT_FINITE, likeliest, log_softmax
 from engines.generation.slot import Slot
-from engines.runtime import Chunk, Logits
-from engines.tokenizer import Tokenizer
+from engines.runtimes.base import Chunk, Logits
+from engines.tokenizers.base import Tokenizer
 
 ROWS = 64  # of logits at a time, so that memory does not grow with the text
+
+
+@lru_cache(maxsize=1)
+def _vocabulary_digest(tokenizer: Tokenizer) -> bytes:
+    return hashlib.sha256(repr([tokenizer.piece(i) for i in range(tokenizer.size)]).encode()).digest()
+
+
+def header(tokenizer: Tokenizer, ids: Sequence[int]) -> bytes:
+    """Equal only where rows mean the same: one vocabulary, after the same ids."""
+    return hashlib.sha256(_vocabulary_digest(tokenizer) + repr(list(ids)).encode()).digest()
+
+
+def append(path: Path, data: bytes) -> None:
+    try:
+        with path.open("ab") as file:
+            file.write(data)
+    except OSError as error:
+        raise ModelError(f"The probabilities could not be kept for comparing: {error.strerror}.") from None
+
+
+class Reference:
+    def __init__(self, path: Path, expected: bytes) -> None:
+        self._path = path
+        self._offset = 0
+        self.comparable = self._read(len(expected)) == expected
+
+    def divergence(self, logprobs: Logits, reverse: bool) -> float:
+        """KL(the reference's next row ‖ this row) in nats, or the other way round."""
+        reference = np.frombuffer(self._read(logprobs.nbytes), np.float32)
+        if reverse:
+            reference, logprobs = logprobs, reference
+        likely = np.exp(reference, dtype=np.float64)
+        held = likely > 0
+        return max(0.0, float(likely[held] @ (reference[held] - logprobs[held])))
+
+    def _read(self, count: int) -> bytes:
+        try:
+            with self._path.open("rb") as file:
+                file.seek(self._offset)
+                data = file.read(count)
+        except OSError:
+            data = b""
+        if len(data) < count:
+            raise ModelError(
+                "The other model's probabilities are no longer there to compare with. Try again."
+            )
+        self._offset += count
+        return data
 
 
 class Scoring:
@@ -39,11 +94,11 @@ class Scoring:
             not request.routes
         )  # the last id predicts nothing here, but it has experts
 
-        header = distributions.header(tokenizer, self.ids) if request.keep or request.against else b""
-        reference = distributions.Reference(request.against, header) if request.against else None
+        header = header(tokenizer, self.ids) if request.keep or request.against else b""
+        reference = Reference(request.against, header) if request.against else None
         self._reference = reference if reference and reference.comparable else None
         if request.keep:
-            distributions.append(request.keep, header)
+            append(request.keep, header)
 
     def begin(self, slot: Slot) -> list[Event]:
         self._slot = slot
@@ -88,4 +143,4 @@ class Scoring:
         if self._reference:
             self._divergences.append(self._reference.divergence(logprobs, self.request.reverse))
         if self.request.keep:
-            distributions.append(self.request.keep, logprobs.tobytes())
+            append(self.request.keep, logprobs.tobytes())

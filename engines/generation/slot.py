@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from engines.events import Experts
-from engines.runtime import Chunk, Runtime
+from engines.runtimes.base import Chunk, Runtime
 
 # Cached ids are reused in whole blocks. A short prompt is then always computed in the same way, whatever
 # the slot held before, and so repeats exactly.

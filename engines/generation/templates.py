@@ -16,7 +16,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from engines.errors import PromptError
 from engines.events import Message
-from engines.tokenizer import Tokenizer
+from engines.tokenizers.base import Tokenizer
 
 MAX_SECONDS = 2.0  # of computing, for one conversation
 MAX_CHARACTERS = 2_000_000

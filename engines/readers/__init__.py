@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping
 from functools import cache
 
 from engines.errors import ModelError
+from engines.io.files import reading, refuse_pointer
 from engines.readers.checkpoint import Checkpoint, Custom, Headers, Peft, Transformers
 from engines.readers.source import Source, listed
 from engines.readers.tensors import File, Tensor, packed
 from engines.readers.vocabulary import tokenizer_facts, tokenizer_for
 from engines.spec import Facts, ModelSpec
-from engines.tokenizers.files import reading, refuse_pointer
 
 __all__ = ["Checkpoint", "fingerprint", "headers", "inspect", "read", "tensors_of"]
 

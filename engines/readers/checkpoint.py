@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from engines.readers.tensors import Tensor
 from engines.spec import Facts
-from engines.tokenizer import Tokenizer
+from engines.tokenizers.base import Tokenizer
 
 
 @dataclass(frozen=True)

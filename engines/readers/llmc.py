@@ -3,11 +3,11 @@
 import re
 
 from engines.errors import ModelError
+from engines.io.files import OverLimit
 from engines.readers.checkpoint import Headers
 from engines.readers.gpt2_family import BIASED, gpt2_headers
 from engines.readers.source import MAX_LAYERS, Source
 from engines.readers.tensors import File, Tensor, packed
-from engines.tokenizers.files import OverLimit
 
 _MAGIC = 20240326
 _OTHER_FILES = {

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from engines.errors import ModelError
+from engines.io.files import read_json
+from engines.io.safe_pickle import fields
 from engines.readers.checkpoint import Headers, Nanochat
 from engines.readers.gpt2_family import head_count
 from engines.readers.source import MAX_LAYERS, Source, check_shapes, listed, number, totals, whole_number
 from engines.readers.tensors import Tensor
 from engines.spec import Facts, Kind
 from engines.tokenizers import find_tokenizer
-from engines.tokenizers.files import read_json
-from engines.tokenizers.inert import fields
 
 
 class _Constants(NamedTuple):

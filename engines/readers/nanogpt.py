@@ -3,10 +3,10 @@
 from functools import partial
 from pathlib import Path
 
+from engines.io.safe_pickle import fields
 from engines.readers.checkpoint import Headers
 from engines.readers.gpt2_family import biases_of, from_karpathy_names, gpt2_headers, has_karpathy_names
 from engines.readers.source import Source, number, whole_number
-from engines.tokenizers.inert import fields
 
 
 def open_nanogpt(source: Source) -> Headers | None:

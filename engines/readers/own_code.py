@@ -1,14 +1,20 @@
-"""Find the classes that a transformers folder brings with it. Its Python is only looked at here, never run."""
+"""Find a model's own Python: the classes that its folder brings, or the owner's loader. None of it is run here."""
 
+import ast
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from engines.errors import ModelError
-from engines.readers.checkpoint import OwnCode
-from engines.tokenizers.files import read_small
-from engines.tokenizers.inert import fields
+from engines.io.files import read_small
+from engines.io.safe_pickle import fields
+from engines.readers.checkpoint import Custom, Headers, OwnCode
+from engines.readers.source import Source, number, totals, whole_number
+from engines.readers.vocabulary import is_gpt2_size
+from engines.spec import Facts
+from engines.tokenizers import find_tokenizer
 
 _CLASS = re.compile(r"(?:[^\s]+--)?(\w+(?:\.\w+)+)")  # "repository--" says where the file first came from
 
@@ -63,3 +69,48 @@ def _defined_in(folder: Path, config: Mapping[str, Any]) -> str | None:
     definition = re.compile(rf"^class {names[0]}\b".encode(), re.MULTILINE)
     files = [*sorted(folder.glob("model*.py")), *sorted(folder.parent.glob("modeling_*.py"))]
     return next((f"{file.stem}.{names[0]}" for file in files if definition.search(read_small(file))), None)
+
+
+def open_custom(source: Source) -> Headers | None:
+    if not source.spec.loader:
+        return None
+    name, _, function = source.spec.loader.rpartition(":")
+    if not name or not function.isidentifier():
+        raise ModelError(f"The loader {source.spec.loader!r} names no function. Write model.py:function.")
+    code = Path(name).absolute()
+    if not code.is_file() or code.suffix != ".py":
+        raise ModelError(f"The loader's file {code} does not exist, or is not a .py file. Check `loader`.")
+
+    path, tensors, saved = source.path, source.weights, source.saved
+    files = sorted(file for file in path.iterdir() if file.is_file()) if path.is_dir() else [path]
+    sizes = totals(tensors) if tensors else {"weight_bytes": sum(file.stat().st_size for file in files)}
+    tables = [t.shape[0] for t in tensors.values() if len(t.shape) == 2 and is_gpt2_size(t.shape[0])]
+    facts = Facts(
+        "custom",
+        **sizes,
+        vocab_size=tables[0] if tables else None,
+        step=whole_number(saved.get("step")),
+        loss=number(saved.get("loss")),
+    )
+    tokenizer = find_tokenizer(source.folder, code.parent)
+    return Headers(facts, Custom(code, function, path), tensors, (*files, code), tokenizer=tokenizer)
+
+
+def imported_by(file: Path) -> set[Path]:
+    """A loader, and the modules beside it that it imports."""
+    found, waiting = {file}, [file]
+    for module in waiting:
+        with suppress(SyntaxError, ValueError, OSError):  # running it will say so
+            nodes = list(ast.walk(ast.parse(module.read_bytes())))
+            names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+            for node in nodes:
+                if isinstance(node, ast.ImportFrom):
+                    names += [node.module] if node.module else [alias.name for alias in node.names]
+            for top in {name.partition(".")[0] for name in names}:
+                near = [file.with_name(f"{top}.py"), *file.with_name(top).rglob("*.py")]
+                waiting += [path for path in near if path.is_file() and path not in found]
+                found.update(waiting)
+    return found
+
+
+READER = open_custom

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from engines.errors import ModelError
+from engines.io.files import read_json
 from engines.readers.checkpoint import Headers, Peft, Transformers
 from engines.readers.source import ADAPTER_WEIGHTS, Source, totals
 from engines.readers.tensors import Tensor
@@ -12,7 +13,6 @@ from engines.readers.trainer_state import trainer_progress
 from engines.readers.transformers_folder import has_weights, load_weights_file, open_transformers
 from engines.spec import Facts, ModelSpec
 from engines.tokenizers import find_tokenizer
-from engines.tokenizers.files import read_json
 
 _TABLE = re.compile(r"\.(embed_tokens|embed_in|wte|lm_head)(\.token_adapter)?(\.base_layer)?\.weight$")
 # These take something out of the base before training that a later load cannot work out again: it came

@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from engines.errors import ModelError
-from engines.readers.safetensors_file import load_safetensors
-from engines.readers.tensors import Tensor
+from engines.io.safe_pickle import Inert, fields
+from engines.readers.tensors import Tensor, load_safetensors
 from engines.readers.torch_file import is_torch_file, load_torch
 from engines.spec import ModelSpec
-from engines.tokenizers.inert import Inert, fields
 
 MAX_LAYERS = 1024
 # The names that transformers, PEFT and the trainers that we know give to a checkpoint's files.

@@ -1,4 +1,7 @@
-"""Tensors that stay in their file until they are asked for. Containers are parsed elsewhere."""
+"""Tensors that stay in their file until they are asked for, and the list of them in a safetensors file.
+
+The safetensors library's own reader maps the file, and without torch lacks bfloat16.
+"""
 
 import math
 import os
@@ -11,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engines.errors import ModelError
-from engines.tokenizers.files import OverLimit, reading
+from engines.io.files import MAX_JSON_BYTES, OverLimit, parse_json, reading, refuse_pointer
 
 # numpy has no bfloat16, so its bits are read as integers.
 NUMPY_TYPES = {
@@ -29,6 +32,18 @@ NUMPY_TYPES = {
 BLOCK_BYTES = 8 * 2**20
 MAX_AXES = 8
 MAX_TENSORS = 65_536  # in one file, optimizer state included; the largest real ones have about 5,000
+_TYPES = {
+    "F64": "float64",
+    "F32": "float32",
+    "F16": "float16",
+    "BF16": "bfloat16",
+    "I64": "int64",
+    "I32": "int32",
+    "I16": "int16",
+    "I8": "int8",
+    "U8": "uint8",
+    "BOOL": "bool",
+}
 
 
 @dataclass(frozen=True)
@@ -128,3 +143,38 @@ def packed(file: File, offset: int, shape: tuple[int, ...], dtype: str) -> Tenso
     if not all(type(n) is int and 0 <= n < 2**63 for n in (offset, *shape)):
         raise ValueError("a tensor has an impossible shape or offset")
     return Tensor(file, offset, shape, dtype, math.prod(shape) * np.dtype(NUMPY_TYPES[dtype]).itemsize)
+
+
+def load_safetensors(path: Path) -> dict[str, Tensor]:
+    with reading(path):
+        file = File.at(path)
+        refuse_pointer(path, file.read(0, min(file.size, 32)).tobytes())
+        length = int.from_bytes(file.read(0, 8).tobytes(), "little")
+        if file.read(8, 1).tobytes() != b"{":
+            raise ValueError("it does not start with a safetensors header")
+        if length > MAX_JSON_BYTES:
+            raise OverLimit(f"claims a header of over {MAX_JSON_BYTES >> 20} MB")
+        entries = parse_json(file.read(8, length).tobytes())
+        entries.pop("__metadata__", None)
+        if len(entries) > MAX_TENSORS:
+            raise OverLimit(f"has over {MAX_TENSORS:,} tensors")
+        tensors = {}
+        for name, entry in entries.items():
+            if entry["dtype"] not in _TYPES:
+                raise ModelError(
+                    f"{path} stores {name!r} as {entry['dtype']!r}, which is not supported. "
+                    "Use the unquantised checkpoint, or a GGUF."
+                )
+            start, end = entry["data_offsets"]
+            tensors[name] = packed(file, 8 + length + start, tuple(entry["shape"]), _TYPES[entry["dtype"]])
+            if start < 0 or tensors[name].nbytes != end - start:
+                raise ValueError(f"the bytes of {name} do not match its shape")
+        end = 8 + length
+        for offset, count in sorted((tensor.offset, tensor.nbytes) for tensor in tensors.values()):
+            if offset != end:
+                raise ValueError("its tensors overlap, or have gaps between them")
+            end += count
+        file.require(end)
+        if file.size > end:
+            raise ValueError(f"{file.size - end:,} bytes are left over after its tensors")
+        return tensors

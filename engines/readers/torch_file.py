@@ -12,9 +12,9 @@ from typing import IO, Any
 import numpy as np
 
 from engines.errors import ModelError
+from engines.io.files import MAX_BYTES, OverLimit, reading, refuse_pointer
+from engines.io.safe_pickle import Inert, InertUnpickler
 from engines.readers.tensors import MAX_TENSORS, NUMPY_TYPES, File, Tensor, packed
-from engines.tokenizers.files import MAX_BYTES, OverLimit, reading, refuse_pointer
-from engines.tokenizers.inert import Inert, InertUnpickler
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _STORAGE_TYPES = {

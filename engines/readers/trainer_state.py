@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from engines.errors import ModelError
+from engines.io.files import optional_json
+from engines.io.safe_pickle import fields
 from engines.readers.source import number, whole_number
 from engines.readers.tensors import Tensor
 from engines.readers.torch_file import load_torch
-from engines.tokenizers.files import optional_json
-from engines.tokenizers.inert import fields
 
 _END = 16_384  # bytes
 _RESUMING = ("optimizer.pt", "scheduler.pt", "rng_state.pth")  # only a save in mid-training has these

@@ -6,17 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from engines.errors import ModelError
+from engines.io.files import read_json, reading
+from engines.io.safe_pickle import fields
 from engines.readers.checkpoint import Headers, Transformers
 from engines.readers.own_code import find_code, without_code
-from engines.readers.safetensors_file import load_safetensors
 from engines.readers.source import MAX_LAYERS, MODEL_WEIGHTS, Source, listed, totals, weights_in
-from engines.readers.tensors import Tensor
+from engines.readers.tensors import Tensor, load_safetensors
 from engines.readers.torch_file import load_torch
 from engines.readers.trainer_state import trainer_progress
 from engines.spec import Facts
 from engines.tokenizers import find_tokenizer
-from engines.tokenizers.files import read_json, reading
-from engines.tokenizers.inert import fields
 
 _SCALING_SHOWS = 512  # positions; a scaled rotation moves the slow waves, which a short text hardly turns
 _SHARD = re.compile(r"(.*)-\d+-of-\d+(\.safetensors|\.bin)")

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from engines.errors import ModelError
 from engines.readers.checkpoint import Custom, Gguf, Gpt2, Headers, Nanochat, Peft, Transformers
-from engines.readers.gguf_model import has_vocabulary
+from engines.readers.gguf import has_vocabulary
 from engines.readers.source import Source
 from engines.spec import Facts
-from engines.tokenizer import Tokenizer
 from engines.tokenizers import load_tokenizer
+from engines.tokenizers.base import Tokenizer
 from engines.tokenizers.hub_format import chat_template_in
 from engines.tokenizers.pickled import CharacterTokenizer
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from engines.errors import ModelError
-from engines.tokenizer import Tokenizer
-from engines.tokenizers.files import reading
+from engines.io.files import reading
+from engines.tokenizers.base import Tokenizer
 from engines.tokenizers.hub_format import HubTokenizer
 from engines.tokenizers.own_class import OwnTokenizer, own_class
 from engines.tokenizers.pickled import load_pickled

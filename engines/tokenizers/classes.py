@@ -15,7 +15,7 @@ import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers
 
 from engines.errors import ModelError
-from engines.tokenizers.files import one_line, optional_json, read_text
+from engines.io.files import one_line, optional_json, read_text
 
 Settings = dict[str, Any]
 AS_SAVED = "TokenizersBackend"

@@ -12,9 +12,9 @@ import tokenizers
 from tokenizers import AddedToken, models
 
 from engines.errors import ModelError
-from engines.tokenizer import Tokenizer
+from engines.io.files import optional_json, read_json, read_text, reading
 from engines.tokenizers import classes
-from engines.tokenizers.files import optional_json, read_json, read_text, reading
+from engines.tokenizers.base import Tokenizer
 
 _VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _HIDDEN = [byte for byte in range(256) if byte not in _VISIBLE]

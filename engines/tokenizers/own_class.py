@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from engines.tokenizer import Tokenizer
-from engines.tokenizers.files import optional_json
+from engines.io.files import optional_json
+from engines.io.importing import blaming, imported
+from engines.tokenizers.base import Tokenizer
 from engines.tokenizers.hub_format import FALLBACK_BYTE, byte_level, chat_template_in, generation_ends
-from engines.tokenizers.importing import blaming, imported
 
 
 def own_class(folder: Path) -> str | None:

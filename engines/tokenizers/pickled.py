@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from engines.errors import ModelError, PromptError
-from engines.tokenizer import Tokenizer
-from engines.tokenizers.files import read_small
-from engines.tokenizers.inert import Inert, InertUnpickler, fields
+from engines.io.files import read_small
+from engines.io.safe_pickle import Inert, InertUnpickler, fields
+from engines.tokenizers.base import Tokenizer
 
 
 class NanochatTokenizer(Tokenizer):

@@ -1,7 +1,6 @@
 """The checkpoints on offer: the registry, discovery and downloads. Running them is the pool's job."""
 
 from stepscope.catalog.catalog import Catalog
-from stepscope.catalog.dump import dump_registry
 from stepscope.catalog.errors import (
     Cancelled,
     DiskFull,
@@ -12,5 +11,5 @@ from stepscope.catalog.errors import (
     SourceError,
     UnknownModel,
 )
-from stepscope.catalog.registry import assets_folder, load_registry, shipped_registry
-from stepscope.catalog.schema import Entry, Registry, Run, Stage
+from stepscope.catalog.registry.file import assets_folder, dump_registry, load_registry, shipped_registry
+from stepscope.catalog.registry.schema import Entry, Registry, Run, Stage

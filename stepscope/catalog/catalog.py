@@ -10,22 +10,23 @@ from engines.errors import UserError
 from engines.events import Progress
 from engines.identity import Identity, stamp_of
 from engines.spec import Facts, ModelSpec
-from stepscope.catalog import layouts, order
-from stepscope.catalog.conflicts import refuse_conflict
-from stepscope.catalog.discovery import Discovery
-from stepscope.catalog.disk import Disk
+from stepscope.catalog import checkpoint_files
+from stepscope.catalog.discovery import run_order
+from stepscope.catalog.discovery.logs import Logs
+from stepscope.catalog.discovery.run_order import Offer
+from stepscope.catalog.discovery.search import Discovery
+from stepscope.catalog.discovery.watching import Watcher, glance
+from stepscope.catalog.download.disk import Disk
+from stepscope.catalog.download.fetching import Fetcher
+from stepscope.catalog.duplicates import Twins, resident_key
 from stepscope.catalog.errors import Offline, SourceError, UnknownModel, quoted, suggestion
 from stepscope.catalog.facts import Inspector
-from stepscope.catalog.fetching import Fetcher
-from stepscope.catalog.logs import Logs
 from stepscope.catalog.naming import Ids
-from stepscope.catalog.offer import Offer
-from stepscope.catalog.registry import parse_options
-from stepscope.catalog.schema import Entry, Registry
-from stepscope.catalog.snapshots import Builder, Snapshot
+from stepscope.catalog.registry.conflicts import refuse_conflict
+from stepscope.catalog.registry.file import parse_options
+from stepscope.catalog.registry.schema import Entry, Registry
+from stepscope.catalog.registry_state import Builder, Snapshot
 from stepscope.catalog.sources import parse_source
-from stepscope.catalog.twins import Twins, resident_key
-from stepscope.catalog.watching import Watcher, glance
 from stepscope.curves import Log, LogError
 
 WATCH_EVERY = 1.5  # seconds
@@ -126,10 +127,10 @@ class Catalog:
 
     def ranks(self) -> dict[str, int]:
         """Each checkpoint's place in training order, over all runs."""
-        return order.ranks(self.registry, self._builder.specs(), self._offer.given())
+        return run_order.ranks(self.registry, self._builder.specs(), self._offer.given())
 
     def in_training_order(self, entries: Sequence[Entry]) -> list[Entry]:
-        return order.in_training_order(entries, self.registry, self._builder.specs())
+        return run_order.in_training_order(entries, self.registry, self._builder.specs())
 
     def key(self, entry: Entry) -> str:
         """Equal for entries that one resident copy can serve."""
@@ -179,14 +180,14 @@ class Catalog:
         except Offline:
             return None  # the fetch that follows is more patient, and can be cancelled
         self._publish()  # a listing may have shown twins
-        is_plain = all(name.lower().endswith(layouts.PLAIN_WEIGHTS) for name in sizes)
+        is_plain = all(name.lower().endswith(checkpoint_files.PLAIN_WEIGHTS) for name in sizes)
         return sum(sizes.values()) if sizes and is_plain else None
 
     def _weight_sizes(self, entry: Entry) -> dict[str, int]:
         refuse_conflict(dict(entry))
         if entry.remote:
             return {}
-        return self.fetcher.weight_sizes(parse_source(entry.source), layouts.Allowed.by(dict(entry)))
+        return self.fetcher.weight_sizes(parse_source(entry.source), checkpoint_files.Allowed.by(dict(entry)))
 
     @contextmanager
     def hold(self, entry: Entry) -> Iterator[Callable[[Iterable[Path]], None]]:

@@ -10,8 +10,8 @@ from engines import readers
 from engines.errors import UserError
 from engines.identity import stamp_of
 from engines.spec import Facts, ModelSpec
-from stepscope.catalog import files
-from stepscope.catalog.schema import Entry
+from stepscope.catalog import local_files
+from stepscope.catalog.registry.schema import Entry
 from stepscope.catalog.sources import parse_source
 from stepscope.curves import Log, locate
 
@@ -68,7 +68,7 @@ class Inspector:
         """An entry's fields from a local checkpoint, as of when it could last be read."""
         with suppress(UserError):
             self._last[path] = fields_of(self.facts(spec_for(path, fields))) | {
-                "size": sum(size for _, size, *_ in stamp_of(*files.weights_of(path)))
+                "size": sum(size for _, size, *_ in stamp_of(*local_files.weights_of(path)))
             }
         return self._last.get(path, {})
 
@@ -76,7 +76,7 @@ class Inspector:
 def _stamp(spec: ModelSpec) -> object:
     # A trainer writes its state after the weights, and the tokenizer may be in the folder above.
     beside = (spec.path / "trainer_state.json", spec.path.with_name("tokenizer_config.json"))
-    companions = [files.model_stamp(path) for path in (spec.path, spec.tokenizer, spec.base) if path]
+    companions = [local_files.model_stamp(path) for path in (spec.path, spec.tokenizer, spec.base) if path]
     return companions, stamp_of(*beside)
 
 

@@ -9,24 +9,24 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from engines.disk import spare_bytes
 from engines.events import Progress
-from engines.experts import shelf
-from engines.experts.layout import layout_of
-from engines.experts.ranges import Origin
-from engines.experts.skeleton import skeleton_of
-from engines.experts.supply import Supply
-from engines.experts.survey import Survey, survey
-from engines.http import Patience
-from engines.readers.gguf_model import gguf_facts
+from engines.experts.cache import disk_cache
+from engines.experts.fetch.fetch_spec import Supply
+from engines.experts.fetch.layout import layout_of
+from engines.experts.fetch.remote_probe import Survey, survey
+from engines.experts.fetch.skeleton import skeleton_of
+from engines.io.files import spare_bytes
+from engines.io.http import Patience
+from engines.io.ranges import Origin
+from engines.readers.gguf import gguf_facts
 from engines.spec import Facts, ModelSpec, context_for
-from stepscope.catalog import files, layouts
+from stepscope.catalog import checkpoint_files, local_files
 from stepscope.catalog.catalog import Catalog
-from stepscope.catalog.disk import CACHE_BYTES
+from stepscope.catalog.download.disk import CACHE_BYTES
+from stepscope.catalog.download.net import is_offline
 from stepscope.catalog.errors import Cancelled, Offline, SourceError
 from stepscope.catalog.facts import spec_for
-from stepscope.catalog.net import is_offline
-from stepscope.catalog.schema import Entry
+from stepscope.catalog.registry.schema import Entry
 from stepscope.catalog.sources import Hub, Url, parse_source
 from stepscope.units import show_bytes
 
@@ -42,14 +42,16 @@ def locate(catalog: Catalog, entry: Entry, patience: Patience) -> Located | None
     """Where a GGUF's parts are. None for any other format."""
     source = parse_source(entry.source)
     if isinstance(source, Url):
-        urls = [source.beside(name) for name in layouts.shards(source.name)]
+        urls = [source.beside(name) for name in checkpoint_files.shards(source.name)]
         found = Located(tuple(Origin(url.name, url.address) for url in urls), urls[0].shown)
     elif isinstance(source, Hub):
         listing = catalog.fetcher.listings.latest(source, patience)
-        first = layouts.settle(listing.sizes, source.path, str(source), layouts.Allowed.by(dict(entry)))
+        first = checkpoint_files.settle(
+            listing.sizes, source.path, str(source), checkpoint_files.Allowed.by(dict(entry))
+        )
         if not first.lower().endswith(".gguf"):
             return None
-        names, origins = layouts.shards(first), []
+        names, origins = checkpoint_files.shards(first), []
         if missing := [name for name in names if name not in listing.sizes]:
             raise SourceError(f"{source.at(missing[0])} is missing: this GGUF has {len(names)} parts.")
         for name in names:
@@ -61,11 +63,13 @@ def locate(catalog: Catalog, entry: Entry, patience: Patience) -> Located | None
         digests = " ".join(listing.digests.get(name, listing.commit) for name in names)
         found = Located(tuple(origins), str(source.at(first)), _digest(digests))
     else:
-        files.require(source)
-        path = files.settle(source, layouts.Allowed.by(dict(entry)))
+        local_files.require(source)
+        path = local_files.settle(source, checkpoint_files.Allowed.by(dict(entry)))
         if path.suffix.lower() != ".gguf":
             return None
-        return Located(tuple(Origin(name, path.with_name(name)) for name in layouts.shards(path.name)), "")
+        return Located(
+            tuple(Origin(name, path.with_name(name)) for name in checkpoint_files.shards(path.name)), ""
+        )
     if is_offline() and not isinstance(found.origins[0].place, Path):
         raise Offline(f"{entry.label} is read from a server, and HF_HUB_OFFLINE is set. Unset it.")
     return found
@@ -98,7 +102,9 @@ def arrange(catalog: Catalog, entry: Entry, located: Located, found: Survey) -> 
         supply = replace(supply, revision=f"{located.identity} {revision or secrets.token_hex()}")
     if not supply.is_local and revision:
         home = catalog.native_folder.with_name("experts") / _digest(located.identity)
-        supply = _on_disk(supply, shelf.folder_for(home, revision), _disk_cap(catalog, entry, home, revision))
+        supply = _on_disk(
+            supply, disk_cache.folder_for(home, revision), _disk_cap(catalog, entry, home, revision)
+        )
     elif not supply.is_local:
         note = "Its server gives no ETag or date to tell versions apart, so nothing of it is kept on disk."
         supply = replace(supply, notes=(note,))
@@ -112,16 +118,16 @@ def arrange(catalog: Catalog, entry: Entry, located: Located, found: Survey) -> 
 def _disk_cap(catalog: Catalog, entry: Entry, home: Path, revision: str) -> int:
     if entry.expert_disk:
         return entry.expert_disk
-    held = shelf.bytes_in(shelf.folder_for(home, revision))
+    held = disk_cache.bytes_in(disk_cache.folder_for(home, revision))
     spare = (spare_bytes(catalog.native_folder) + held) // 2
     return min(max(CACHE_BYTES, 4 * (entry.expert_cache or 0)), spare, catalog.registry.disk or spare)
 
 
 def _on_disk(supply: Supply, folder: Path, cap: int) -> Supply:
     """The core comes first. One that the cap cannot hold is fetched into RAM at every load."""
-    core, room = folder / "core.gguf", cap - shelf.core_room(supply.skeleton)
+    core, room = folder / "core.gguf", cap - disk_cache.core_room(supply.skeleton)
     if room < 0:
-        return replace(supply, folder=folder, disk_room=_useful(supply, cap - shelf.OVERHEAD))
+        return replace(supply, folder=folder, disk_room=_useful(supply, cap - disk_cache.OVERHEAD))
     return replace(supply, folder=folder, core=core, disk_room=_useful(supply, room))
 
 
@@ -169,13 +175,13 @@ def _with_core(
     if not supply.folder:
         return supply
     try:
-        shelf.open_folder(supply.folder, has_own_cap)
+        disk_cache.open_folder(supply.folder, has_own_cap)
         if supply.core:
-            shelf.keep_core(supply.folder, supply.skeleton, found.readers, on_bytes)
+            disk_cache.keep_core(supply.folder, supply.skeleton, found.readers, on_bytes)
         else:
-            shelf.drop_core(supply.folder)
+            disk_cache.drop_core(supply.folder)
     except OSError as error:
-        shelf.drop_core(supply.folder)
+        disk_cache.drop_core(supply.folder)
         note = f"The disk cache cannot be written ({error.strerror}), so more is downloaded than need be."
         return replace(supply, core=None, notes=(*supply.notes, note))
     return supply

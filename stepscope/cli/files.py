@@ -14,9 +14,9 @@ from rich.text import Text
 
 from engines.errors import UserError
 from stepscope.catalog import Catalog, dump_registry
-from stepscope.cli import options as flags
-from stepscope.cli.terminal import plain, print_json
 from stepscope.curves import read_log, to_json
+from stepscope.interface import flags
+from stepscope.interface.terminal import plain, print_json
 from stepscope.service import Settings
 from stepscope.service.settings import home
 

@@ -12,8 +12,8 @@ from typing import Annotated
 import typer
 
 from engines.errors import UserError
-from stepscope import journal
-from stepscope.cli import options as flags
+from stepscope.interface import flags
+from stepscope.log_format import Format, Level, announcements, start
 from stepscope.service import Service, Settings
 from stepscope.service.settings import on_space
 from stepscope.units import parse_seconds
@@ -67,10 +67,10 @@ def serve(
         ),
     ] = None,
     log_format: Annotated[
-        journal.Format, flags.setting("log-format", "auto is JSON, except at a terminal.")
+        Format, flags.setting("log-format", "auto is JSON, except at a terminal.")
     ] = "auto",
     log_level: Annotated[
-        journal.Level, flags.setting("log-level", "debug adds the text of errors, which may quote a prompt.")
+        Level, flags.setting("log-level", "debug adds the text of errors, which may quote a prompt.")
     ] = "info",
     default_model: Annotated[
         str | None, flags.setting("default-model", "For requests that name none.")
@@ -97,14 +97,14 @@ def serve(
     )
     key, origins = _checked_key(api_key), _origins(cors_origins or [])
     host = host or ("0.0.0.0" if on_space() else "127.0.0.1")
-    journal.start(log_format, log_level)
+    start(log_format, log_level)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     hosts = " ".join(allowed_hosts or ()).replace(",", " ").lower().split()
     with Service(settings) as service:
         from stepscope import server  # Gradio takes seconds to import; a mistake should not wait for it
 
         with server.serving(service, host, port, key, origins, hosts) as url:
-            journal.announcements.info("Stepscope is running at %s (Ctrl-C stops it)", url)
+            announcements.info("Stepscope is running at %s (Ctrl-C stops it)", url)
             told: set[str] = set()
             while True:
                 for problem in [problem for problem in service.problems if problem not in told]:

@@ -11,22 +11,16 @@ from itertools import chain, islice
 from pathlib import Path, PurePosixPath
 
 from stepscope.curves import names
-from stepscope.curves.choose import is_event_file, rank_logs
 from stepscope.curves.formats import (
-    build_nanogpt,
-    console,
-    delimited,
-    event_runs,
-    events,
-    llmc,
+    printed,
     records,
     series_json,
     stats,
-    tensorboard_csv,
+    tables,
+    tensorboard,
     trainer_console,
-    trainer_state,
-    wandb,
 )
+from stepscope.curves.names import is_event_file, rank_logs
 from stepscope.curves.series import Log, LogError
 from stepscope.curves.table import table_log
 from stepscope.curves.text import clean_text, first_lines
@@ -80,8 +74,8 @@ def _file(path: Path, max_bytes: int) -> Log:
         except (EOFError, gzip.BadGzipFile, zlib.error):
             raise LogError("it is a damaged or unfinished gzip file. Pack or copy it again.") from None
         _check_size(len(data), max_bytes)
-    if events.recognises(data):
-        return event_runs.merge({PurePosixPath(path.name): events.read(io.BytesIO(data))})
+    if tensorboard.recognises(data):
+        return tensorboard.merge({PurePosixPath(path.name): tensorboard.read(io.BytesIO(data))})
     text = clean_text(data)
     del data  # a second copy of a large log
     return _text(text, path.name)
@@ -96,22 +90,22 @@ def _text(text: str, file_name: str) -> Log:
     if start := JSON_START.match(text):
         # Blank lines stand in for the comments, so that an error names the right line.
         return _json("\n" * start[1].count("\n") + text[start.end(1) :].rstrip("` \n"))
-    if llmc.recognises(lines):
-        return llmc.read(text)
-    if build_nanogpt.recognises(lines):
-        return build_nanogpt.read(text)
+    if printed.is_llmc(lines):
+        return printed.read_llmc(text)
+    if printed.is_build_nanogpt(lines):
+        return printed.read_build_nanogpt(text)
     if trainer_console.recognises(text):
         return trainer_console.read(text)
-    wandb.refuse_runs_table(lines[0])
-    if found := delimited.find_header(text):
-        titles = wandb.respelt(found[0].names)
-        table, notes = delimited.read_table(text, *found, titles)
-        if wandb.recognises(titles):
-            return wandb.read(table, titles, notes)
-        if tensorboard_csv.recognises(titles):
-            return tensorboard_csv.read(table, file_name, notes)
+    tables.refuse_runs_table(lines[0])
+    if found := tables.find_header(text):
+        titles = tables.respelt(found[0].names)
+        table, notes = tables.read_table(text, *found, titles)
+        if tables.is_wandb(titles):
+            return tables.read_wandb(table, titles, notes)
+        if tables.is_tensorboard_csv(titles):
+            return tables.read_tensorboard_csv(table, file_name, notes)
         return table_log("csv", table, notes)
-    return console.read(text)
+    return printed.read_console(text)
 
 
 def _json(text: str) -> Log:
@@ -120,7 +114,7 @@ def _json(text: str) -> Log:
     except ValueError as error:
         if any(" loss" in line or "loss:" in line for line in first_lines(text)[1:]):
             with suppress(LogError):  # printed output that opens with a dump of its settings
-                return console.read(text)
+                return printed.read_console(text)
         cure = "If it is still being written, try again." if "EOF" in str(error) else "Correct it there."
         raise LogError(f"it is not valid JSON: {error}. {cure}") from None
     if isinstance(document, list):
@@ -131,7 +125,7 @@ def _json(text: str) -> Log:
     if "curve" in keys:
         return stats.read({name.strip().lower(): value for name, value in document.items()})
     if "loghistory" in keys:
-        return trainer_state.read(keys["loghistory"])
+        return records.read_trainer_state(keys["loghistory"])
     if (
         any(isinstance(document[name], int | float) for name in names.x_candidates(document))
         and "\n" not in text.strip()
@@ -185,5 +179,5 @@ def _event_files(folder: Path, paths: list[Path], max_bytes: int) -> Log:
     found = {}
     for path in paths:
         with path.open("rb") as file:
-            found[PurePosixPath(path.relative_to(folder).as_posix())] = events.read(file)
-    return event_runs.merge(found)
+            found[PurePosixPath(path.relative_to(folder).as_posix())] = tensorboard.read(file)
+    return tensorboard.merge(found)

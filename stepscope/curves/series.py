@@ -1,7 +1,7 @@
-"""What a training log holds, whatever its format."""
+"""A log as plain JSON values, with every point. Thinning is left to the caller."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -68,3 +68,25 @@ class Log:
             if losses := [series for series in self.series if series.role == role]:
                 return max(losses, key=lambda series: len(series.x))
         return None
+
+
+def to_json(log: Log) -> dict[str, Any]:
+    return {
+        "format": log.format,
+        "series": [
+            {"name": series.name, "role": series.role, "x_axis": series.x_axis, "points": _points(series)}
+            for series in log.series
+        ],
+        "checkpoints": [asdict(mark) for mark in log.marks],
+        "notes": list(log.notes),
+    }
+
+
+def _points(series: Series) -> list[list[float | None]]:
+    points = np.empty((len(series.x), 2), dtype=object)
+    points[:, 0] = series.x.astype(np.int64)
+    fractions = series.x % 1 != 0
+    points[fractions, 0] = series.x[fractions]
+    points[:, 1] = series.y
+    points[np.isnan(series.y), 1] = None
+    return list(points.tolist())

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from engines.tokenizers.files import decode
+from engines.io.files import decode
 from stepscope.curves.series import LogError
 
 CUT_SHORT = "The last line is cut short and is left out."

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from engines.events import Event, Failed, Ready
-from stepscope.catalog.schema import Entry
+from stepscope.catalog.registry.schema import Entry
 from stepscope.service.settings import home
 
 _FOLDERS = re.compile(r"(?<![\w:/.<|])/(?:[^\s/]+/)+")

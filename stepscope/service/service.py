@@ -3,31 +3,54 @@
 import logging
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 
-from engines.errors import UserError
+from engines.errors import Busy, UserError
 from engines.events import Done, Event, Failed, Generate, Message, Request, Score, Token
 from stepscope.catalog import Cancelled, Catalog, UnknownModel, load_registry
-from stepscope.catalog.schema import Entry, Registry
+from stepscope.catalog.registry.schema import Entry, Registry
 from stepscope.curves import Log
-from stepscope.pool.checks import Checks
-from stepscope.pool.crew import Crew
-from stepscope.pool.load_job import LoadJob
-from stepscope.pool.pool import Pool
-from stepscope.pool.resident import Lease, Resident
+from stepscope.pool.loading.fidelity_check import Checks
+from stepscope.pool.loading.load_job import LoadJob
+from stepscope.pool.scheduling.pool import Lease, Pool, Resident
+from stepscope.pool.scheduling.supervisor import Crew
 from stepscope.service import remote
-from stepscope.service.meter import SAMPLE_SECONDS, Meter
 from stepscope.service.privacy import for_visitor
-from stepscope.service.quota import Quota
 from stepscope.service.requests import MAX_MODELS, MAX_SCORED_CHARACTERS, Ask, checked_text
-from stepscope.service.routing import Routing
-from stepscope.service.settings import SPACE_DISK, Settings, home, on_space
-from stepscope.service.stream import Stream
-from stepscope.service.tuning import read_tuning
+from stepscope.service.results import Stream
+from stepscope.service.settings import SPACE_DISK, Settings, home, on_space, read_tuning
+from stepscope.service.telemetry import SAMPLE_SECONDS, Meter, Routing
 
 log = logging.getLogger(__name__)
 
 Job = tuple[Entry, Request | None]  # with no request, the model is only loaded
+
+
+class Quota:
+    def __init__(self, total: int, each: int) -> None:
+        self._total = total
+        self._each = each
+        self._lock = threading.Lock()
+        self._taken: Counter[str] = Counter()
+
+    def take(self, visitor: str, count: int) -> None:
+        """The owner, who has no name, is not limited."""
+        if not visitor:
+            return
+        with self._lock:
+            if self._taken[visitor] + count > self._each:
+                raise Busy(
+                    f"One visitor may have {self._each} requests in progress. Wait for some of yours to end.",
+                    2,
+                )
+            if self._taken.total() + count > self._total:
+                raise Busy("The queue is full. Try again in a few seconds.")
+            self._taken[visitor] += count
+
+    def give_back(self, visitor: str, count: int = 1) -> None:
+        with self._lock:
+            self._taken -= Counter({visitor: count})
 
 
 class Service:

@@ -6,15 +6,33 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import platformdirs
+from pydantic import BaseModel, Field, ValidationError
 
+from engines.errors import UserError
 from engines.spec import Device
 from stepscope.catalog import shipped_registry
-from stepscope.catalog.schema import Registry
-from stepscope.pool import limits
-from stepscope.pool.pool import Caps
+from stepscope.catalog.registry.schema import Registry
+from stepscope.pool.scheduling import cgroups
+from stepscope.pool.scheduling.pool import Caps
 
 RAM_SHARE = 0.8  # the rest is for the web process, and for estimates that fall short
 SPACE_DISK = 40_000_000_000  # of a Space's 50 GB
+
+
+class Tuning(BaseModel):
+    check: bool = True  # compare each float16 model with float32, once
+    max_queue: int = Field(128, ge=1)  # requests in progress; a comparison counts once for each model
+    max_per_visitor: int = Field(32, ge=1)
+    hang_timeout: float = Field(30, gt=0)  # seconds that a step may take, and as much again for each GB
+
+
+def read_tuning() -> Tuning:
+    given = {name: os.environ.get(f"STEPSCOPE_{name.upper()}") for name in Tuning.model_fields}
+    try:
+        return Tuning.model_validate({name: value for name, value in given.items() if value})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UserError(f"STEPSCOPE_{str(problem['loc'][0]).upper()}: {problem['msg']}.") from None
 
 
 def on_space() -> bool:
@@ -52,7 +70,7 @@ class Settings:
         timeouts = (self.idle_timeout, registry.idle_timeout, 900)
         return Caps(
             max_resident=self.max_resident or registry.max_resident or 4,
-            ram=self.ram or registry.ram or int(limits.memory() * RAM_SHARE),
-            threads=min(self.threads or limits.cores(), limits.cores()),
+            ram=self.ram or registry.ram or int(cgroups.memory() * RAM_SHARE),
+            threads=min(self.threads or cgroups.cores(), cgroups.cores()),
             idle_timeout=next(timeout for timeout in timeouts if timeout is not None),
         )

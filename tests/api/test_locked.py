@@ -15,10 +15,10 @@ from gradio_client.exceptions import AppError, AuthenticationError
 from playwright.sync_api import expect
 
 from scripts.launching import App
-from tests.helpers import DEMO, until
-from tests.hub_standin import HubStandin
 from tests.remote.standin import ModelStandin
 from tests.slow import slow_entry
+from tests.support.helpers import DEMO, until
+from tests.support.hub_standin import HubStandin
 
 KEY, FAR_KEY, PRIVATE = "open sesame-1", "far-key-2", "my-private-words"
 BEARER = {"Authorization": f"Bearer {KEY}"}

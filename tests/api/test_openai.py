@@ -8,7 +8,7 @@ from openai.types import Completion
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from tokenizers import Tokenizer
 
-from tests.helpers import DEMO
+from tests.support.helpers import DEMO
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the SDK says so of /v1/completions
 CHAT = {"model": "demo-chat-400", "messages": [{"role": "user", "content": "Who are you?"}]}

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from scripts.launching import ROOT
 from stepscope.api.guard import nesting
-from stepscope.web import MAX_BODY
-from tests.helpers import DEMO, stepscope
+from stepscope.interface.web import MAX_BODY
+from tests.support.helpers import DEMO, stepscope
 
 MESSAGES = [{"role": "user", "content": "Who are you?"}]
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the SDK says so of /v1/completions

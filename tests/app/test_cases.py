@@ -10,8 +10,8 @@ import torch
 from transformers import AutoModelForCausalLM, MistralConfig, MistralForCausalLM, Phi3Config, Phi3ForCausalLM
 
 from scripts.launching import ROOT
-from tests import tiny
-from tests.helpers import stepscope
+from tests.support import tiny
+from tests.support.helpers import stepscope
 
 SMALL = {"vocab_size": 260, "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2}
 SMALL |= {

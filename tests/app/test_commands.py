@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from scripts.launching import ROOT
-from tests.helpers import DEMO, stepscope, until
+from tests.support.helpers import DEMO, stepscope, until
 
 
 def test_compare_prints_json_and_shares_its_noise():

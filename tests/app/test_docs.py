@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 from scripts.launching import ROOT
-from tests.helpers import stepscope
+from tests.support.helpers import stepscope
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 COMMANDS = re.findall(r"^stepscope (.*)$", (ROOT / "docs/cli.md").read_text(), re.MULTILINE)

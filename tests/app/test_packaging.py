@@ -7,7 +7,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from scripts.launching import ROOT
-from tests.helpers import DEMO
+from tests.support.helpers import DEMO
 
 
 def test_requirements_txt_is_in_step_with_pyproject():

@@ -1,9 +1,9 @@
 import pytest
 from starlette.requests import Request
 
-from stepscope.catalog.schema import Entry
+from stepscope.catalog.registry.schema import Entry
+from stepscope.interface.web import visitor_of
 from stepscope.service.privacy import without_paths
-from stepscope.web import visitor_of
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from playwright.sync_api import expect
 
 from scripts import llama_tools
 from scripts.launching import App
-from tests.helpers import DEMO, until
-from tests.hub_standin import HubStandin
+from tests.support.helpers import DEMO, until
+from tests.support.hub_standin import HubStandin
 
 BASE, CHAT = "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = "What is the capital of France?"

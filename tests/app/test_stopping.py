@@ -7,9 +7,9 @@ import pytest
 from playwright.sync_api import expect
 
 from scripts.launching import App
-from tests.browsing import visit
-from tests.helpers import until
 from tests.slow import slow_entry
+from tests.support.browsing import visit
+from tests.support.helpers import until
 from tests.views.visiting import finished
 
 MODELS = {"early": 300, "late": 3000}

@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from stepscope.analysis.ratings import AVERAGE, POINTS, bradley_terry
+from stepscope.features.blind.ratings import AVERAGE, POINTS, bradley_terry
 
 
 def test_odds_of_ten_to_one_are_four_hundred_points():

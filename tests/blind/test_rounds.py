@@ -13,13 +13,13 @@ from playwright.sync_api import expect
 
 from engines.errors import UserError
 from scripts.launching import App
-from stepscope.service import Service, Settings, make_ask, reports
-from stepscope.service.blind import FAILED, FILE, REPLY_TOKENS, BlindTest
+from stepscope.features.blind.rounds import FAILED, FILE, REPLY_TOKENS, BlindTest
+from stepscope.service import Service, Settings, make_ask, status
 from stepscope.service.database import StorageError
 from stepscope.service.settings import home
-from tests.browsing import visit
 from tests.evaluate.visiting import MARKUP, check_access, messages, post, press
-from tests.helpers import DEMO, until
+from tests.support.browsing import visit
+from tests.support.helpers import DEMO, until
 
 PAIR = ["demo-100", "demo-3000"]
 TELLING = re.compile(r"demo-|Toy|step \d|llama|torch|float|completer|loading|\d MB", re.IGNORECASE)
@@ -130,10 +130,10 @@ def test_one_visitor_cannot_outvote_many(service):
 def test_nothing_that_the_server_reports_names_a_rounds_players(service):
     play(BlindTest(service), [service.entry(model) for model in PAIR])
     service.meter.sample(service.pool.residents())
-    told = [reports.status(service), reports.telemetry(service)]
+    told = [status.status(service), status.telemetry(service)]
     assert len(service.pool.residents()) == 2 and told[1]["ram"]["blind_bytes"] > 0
     assert not any(f'"{model}"' in json.dumps(told) for model in PAIR)
-    assert {entry["state"] for entry in reports.models(service)} == {"unloaded"}
+    assert {entry["state"] for entry in status.models(service)} == {"unloaded"}
     assert not service.unload(PAIR[0], "another")
 
 

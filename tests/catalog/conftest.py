@@ -2,9 +2,9 @@ import textwrap
 
 import pytest
 
-from engines import http
+from engines.io import http
 from stepscope.catalog import Catalog, load_registry
-from tests.hub_standin import HubStandin
+from tests.support.hub_standin import HubStandin
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from stepscope.catalog import Missing, SourceError, UnknownModel, files, load_registry
+from stepscope.catalog import Missing, SourceError, UnknownModel, load_registry, local_files
 from tests.catalog.making import entries, fetch, gguf_files, ids, model, trainer_checkpoint, weights, write
-from tests.helpers import DEMO, stepscope, until
+from tests.support.helpers import DEMO, stepscope, until
 
 CSV = "step,loss\n10,5\n1000,2\n"
 TRAINER = trainer_checkpoint(1000) | trainer_checkpoint(90) | trainer_checkpoint(500)
@@ -219,7 +219,7 @@ def test_nothing_to_find(catalog, tmp_path, monkeypatch):
         catalog(write(tmp_path / "notes", {"a.md": "", "b.md": ""}))
     with pytest.raises(Missing, match=r"can be read.*ckpt\.pt"):
         catalog(write(tmp_path / "broken", {"ckpt.pt": "no pickle"}))
-    monkeypatch.setattr(files, "MAX_FILES", 1)
+    monkeypatch.setattr(local_files, "MAX_FILES", 1)
     with pytest.raises(SourceError, match="Name the training run's own folder"):
         catalog(tmp_path / "notes")
 

@@ -7,7 +7,7 @@ import pytest
 
 from scripts.launching import ROOT
 from stepscope.catalog import Catalog, RegistryError, load_registry, shipped_registry
-from stepscope.catalog.schema import Entry, Globals
+from stepscope.catalog.registry.schema import Entry, Globals
 from stepscope.cli import main
 from stepscope.curves import read_log
 from tests.catalog.making import entries

@@ -12,12 +12,13 @@ from dataclasses import replace
 
 import pytest
 
-from engines import http
-from engines.disk import RESERVE
+from engines.io import http
+from engines.io.files import RESERVE
 from scripts.launching import ROOT
-from stepscope.catalog import Cancelled, DiskFull, Gated, Missing, Offline, SourceError, net
+from stepscope.catalog import Cancelled, DiskFull, Gated, Missing, Offline, SourceError
+from stepscope.catalog.download import net
 from tests.catalog.making import CONFIG, entries, fetch, gguf_files, model, weights, write
-from tests.helpers import until
+from tests.support.helpers import until
 
 FILES = model(rows=10_000)
 WEIGHTS = FILES["model.safetensors"]  # 320 kB

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from stepscope.catalog import RegistryError, SourceError, dump_registry, load_registry, shipped_registry
-from stepscope.catalog.registry import parse_options
+from stepscope.catalog.registry.file import parse_options
 from stepscope.catalog.sources import parse_source
 
 SHIPPED = shipped_registry().read_text("utf-8")

@@ -17,7 +17,7 @@ from tests.catalog.making import (
     weights,
     write,
 )
-from tests.helpers import until
+from tests.support.helpers import until
 
 
 def last_step(catalog):

@@ -10,8 +10,8 @@ import pytest
 from playwright.sync_api import expect
 
 from scripts.launching import App
-from tests.helpers import DEMO, until
-from tests.hub_standin import HubStandin
+from tests.support.helpers import DEMO, until
+from tests.support.hub_standin import HubStandin
 
 OTHER = "step;loss;learning_rate\n1;7,5;0,1\n2;NaN;0,2\n3;6,5;0,3\n4;6,25;0,4\n"
 

@@ -6,8 +6,8 @@ import pytest
 from starlette.requests import Request
 
 from engines.errors import Busy, UserError
-from stepscope.curves import LogError, apart, read_log
-from stepscope.ui import uploads
+from stepscope.curves import LogError, isolated_read, read_log
+from stepscope.features.compare import curve
 
 CSV = b"step,loss\n1,3\n2,2\n"
 
@@ -24,18 +24,18 @@ def request(visitor, arrived=None, length=b"18"):
 
 @pytest.fixture
 def store(monkeypatch):
-    monkeypatch.setattr(uploads, "read_apart", lambda path, limit: read_log(path))
-    return uploads.Uploads()
+    monkeypatch.setattr(curve, "read_apart", lambda path, limit: read_log(path))
+    return curve.Uploads()
 
 
 def test_a_log_that_needs_too_much_memory_or_time_is_refused(tmp_path, monkeypatch):
     (tmp_path / "a.json").write_text("[" + "[]," * 10_000_000 + "[]]")
-    monkeypatch.setattr(apart, "MAX_MEMORY", 300_000_000)
+    monkeypatch.setattr(isolated_read, "MAX_MEMORY", 300_000_000)
     with pytest.raises(LogError, match=r"within 0\.3 GB of memory"):
-        apart.read_apart(tmp_path / "a.json", 10**8)
-    monkeypatch.setattr(apart, "MAX_SECONDS", 0.01)
+        isolated_read.read_apart(tmp_path / "a.json", 10**8)
+    monkeypatch.setattr(isolated_read, "MAX_SECONDS", 0.01)
     with pytest.raises(LogError, match="seconds to read"):
-        apart.read_apart(tmp_path / "a.json", 10**8)
+        isolated_read.read_apart(tmp_path / "a.json", 10**8)
 
 
 def test_refusals_come_before_the_body(store):
@@ -59,6 +59,6 @@ def test_refusals_come_before_the_body(store):
     ("limit", "value", "kept"), [("KEPT", 64, 9), ("KEPT", 4, 4), ("KEPT_POINTS", 10, 5)]
 )
 def test_one_visitor_cannot_push_out_anothers_log(store, monkeypatch, limit, value, kept):
-    monkeypatch.setattr(uploads, limit, value)
+    monkeypatch.setattr(curve, limit, value)
     keys = [asyncio.run(store.add(request(visitor))) for visitor in "a" + "b" * 12]
     assert list(store.kept) == [keys[0], *keys[1 - kept :]]

@@ -7,7 +7,7 @@ import signal
 import sys
 
 from stepscope.cli import main
-from stepscope.service.evaluation.store import Store
+from stepscope.features.evaluate.running import Store
 
 MISHAPS = {
     "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),

@@ -6,7 +6,7 @@ import sys
 from contextlib import closing
 
 from scripts.launching import ROOT
-from stepscope.service.evaluation import store, suites
+from stepscope.features.evaluate import running, suites
 
 
 def write_suite(folder, every):
@@ -39,8 +39,8 @@ def evaluate(home, *arguments):
 
 
 def stored(home):
-    if not (home / store.FILE).exists():
+    if not (home / running.FILE).exists():
         return set()
-    with closing(sqlite3.connect(home / store.FILE, timeout=60)) as connection:
+    with closing(sqlite3.connect(home / running.FILE, timeout=60)) as connection:
         made = connection.execute("PRAGMA user_version").fetchone()[0]
         return set(connection.execute("SELECT * FROM results")) if made else set()

@@ -7,10 +7,11 @@ from contextlib import closing
 
 import pytest
 
+from stepscope.features.evaluate import running
+from stepscope.features.evaluate.summary import stored_evaluations
 from stepscope.service import Service, Settings
-from stepscope.service.evaluation import store, stored_evaluations
 from tests.evaluate.running import evaluate, finish, stored, write_suite
-from tests.helpers import DEMO
+from tests.support.helpers import DEMO
 
 
 @pytest.fixture(scope="module")
@@ -111,12 +112,12 @@ def test_a_killed_run_and_a_full_disk_lose_nothing_and_end_in_the_same_results(s
 
 
 def test_a_store_of_a_later_format_is_left_alone(tmp_path):
-    with closing(sqlite3.connect(tmp_path / store.FILE)) as connection:
+    with closing(sqlite3.connect(tmp_path / running.FILE)) as connection:
         connection.execute("PRAGMA user_version = 2")
-    before = (tmp_path / store.FILE).read_bytes()
+    before = (tmp_path / running.FILE).read_bytes()
     status, _, said = finish(tmp_path, "demo-0")
     assert status == 2 and "has format 2" in said
-    assert (tmp_path / store.FILE).read_bytes() == before
+    assert (tmp_path / running.FILE).read_bytes() == before
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,13 @@ import threading
 import pytest
 
 from stepscope.catalog import Cancelled
+from stepscope.features.evaluate.measuring import TEXT_ONLY, Asker, measure
+from stepscope.features.evaluate.running import Evaluation, InMemory
+from stepscope.features.evaluate.suites import Item, Suite
+from stepscope.features.evaluate.summary import summarise
 from stepscope.service import Service, Settings
-from stepscope.service.evaluation import Evaluation, summarise
-from stepscope.service.evaluation.measuring import TEXT_ONLY, Asker, measure
-from stepscope.service.evaluation.store import InMemory
-from stepscope.service.evaluation.suites import Item, Suite
-from stepscope.service.identity import identify, results_key
-from tests.helpers import DEMO
+from stepscope.service.storing import identify, results_key
+from tests.support.helpers import DEMO
 
 SUITE = Suite("s", tuple(Item(f"Ay, {word}", ("lord",)) for word in ("my", "good", "noble", "sweet")))
 

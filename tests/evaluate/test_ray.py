@@ -11,7 +11,7 @@ import pytest
 
 from scripts.launching import free_port
 from tests.evaluate.running import evaluate, start, stored, write_suite
-from tests.helpers import stepscope
+from tests.support.helpers import stepscope
 
 pytest.importorskip("ray")
 

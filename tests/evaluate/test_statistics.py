@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from stepscope.analysis import bootstrap, replies
+from stepscope.features.evaluate import bootstrap, wording
 
 TRIALS = 400
 
@@ -91,12 +91,12 @@ def test_two_items_give_no_interval():
     ],
 )
 def test_exact_match(reply, expected, as_completer, as_chat):
-    assert replies.matches(reply, expected, runs_on=True) == as_completer
-    assert replies.matches(reply, expected, runs_on=False) == as_chat
+    assert wording.matches(reply, expected, runs_on=True) == as_completer
+    assert wording.matches(reply, expected, runs_on=False) == as_chat
 
 
 def test_repetition_is_the_share_that_is_copied():
-    assert replies.repetition("") == 0
-    assert replies.repetition("The cat sat on the mat, and the dog on the rug.") == 0
-    assert replies.repetition("I am the king. " * 4) == 0.75
-    assert replies.repetition("e" * 100) == 0.99
+    assert wording.repetition("") == 0
+    assert wording.repetition("The cat sat on the mat, and the dog on the rug.") == 0
+    assert wording.repetition("I am the king. " * 4) == 0.75
+    assert wording.repetition("e" * 100) == 0.99

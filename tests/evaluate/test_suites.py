@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepscope.service.evaluation import export, suites
-from stepscope.service.evaluation.suite_files import SuiteError
-from stepscope.service.evaluation.suites import VISITOR, Item
+from stepscope.features.evaluate import export, suites
+from stepscope.features.evaluate.suite_files import SuiteError
+from stepscope.features.evaluate.suites import VISITOR, Item
 
 ITEMS = (
     Item("Well, the café is", ("open",), (), "Words"),

@@ -7,9 +7,9 @@ import pytest
 from playwright.sync_api import expect
 
 from scripts.launching import App
-from stepscope.service.evaluation.store import FILE
-from tests.browsing import visit
+from stepscope.features.evaluate.running import FILE
 from tests.evaluate.visiting import MARKUP, check_access, messages, post, press
+from tests.support.browsing import visit
 
 SMALL = "prompt,expected\nAy my,lord\nI thank you,sir\nGood,morrow\n"
 

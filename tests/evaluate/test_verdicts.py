@@ -6,15 +6,16 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
+from stepscope.features.evaluate import summary
+from stepscope.features.evaluate.measuring import Result
+from stepscope.features.evaluate.running import Evaluation, InMemory, Store
+from stepscope.features.evaluate.suites import Item, Suite
+from stepscope.features.evaluate.summary import stored_evaluations
 from stepscope.service import Service, Settings
-from stepscope.service.evaluation import Evaluation, stored_evaluations, summary
-from stepscope.service.evaluation.measuring import Result
-from stepscope.service.evaluation.store import InMemory, Store
-from stepscope.service.evaluation.suites import Item, Suite
-from tests import tiny
-from tests.browsing import visit
 from tests.evaluate.visiting import messages, post
-from tests.helpers import DEMO
+from tests.support import tiny
+from tests.support.browsing import visit
+from tests.support.helpers import DEMO
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import json
 
 import httpx
 
-from tests.browsing import axe_findings, tab_to
+from tests.support.browsing import axe_findings, tab_to
 
 MARKUP = '<script>window.hit = 1</script><img src=x onerror="window.hit = 1">'
 

@@ -1,16 +1,16 @@
 import pytest
 
-from benchmarks.experts import generated
-from benchmarks.experts.range_server import RangeServer
-from benchmarks.experts.running import loaded, logits_of
-from engines import http
+from engines.io import http
 from engines.spec import ModelSpec
 from tests.experts.small import DESIGN, MORE, PROMPT
+from tests.support import generated_moe
+from tests.support.range_server import RangeServer
+from tests.support.running_moe import loaded, logits_of
 
 
 @pytest.fixture(scope="session")
 def small_moe(tmp_path_factory):
-    return generated.write(DESIGN, tmp_path_factory.mktemp("moe"))
+    return generated_moe.write(DESIGN, tmp_path_factory.mktemp("moe"))
 
 
 @pytest.fixture(scope="session")
@@ -23,5 +23,5 @@ def expected(small_moe):
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setattr(http, "FIRST_WAIT", 0.01)
-    with RangeServer(generated.shards(DESIGN)) as serving:
+    with RangeServer(generated_moe.shards(DESIGN)) as serving:
         yield serving

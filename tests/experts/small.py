@@ -1,8 +1,8 @@
 """The generated model that most of these tests use: 3 expert layers of 16 experts, 4 active, 11 MB."""
 
-from benchmarks.experts.generated import Design
-from benchmarks.experts.running import cache_report, loaded, logits_of, on_demand_spec
 from stepscope.service import Answer
+from tests.support.generated_moe import Design
+from tests.support.running_moe import cache_report, loaded, logits_of, on_demand_spec
 
 DESIGN = Design()
 EXPERT_BYTES = 3 * 256 * 256 * 34 // 32

@@ -8,14 +8,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.experts.running import loaded, logits_of, on_demand_spec
-from engines import http
 from engines.errors import UserError
 from engines.events import Done, Started
-from engines.experts import shelf, skeleton
+from engines.experts.cache import disk_cache
+from engines.experts.fetch import skeleton
+from engines.io import http
 from stepscope.service import Service, Settings, make_ask
 from tests.experts.small import MORE, PROMPT, answer_of, run
-from tests.helpers import until
+from tests.support.helpers import until
+from tests.support.running_moe import loaded, logits_of, on_demand_spec
 
 
 def refuse(status, **headers):
@@ -129,7 +130,7 @@ def test_damaged_files_are_never_trusted_after_a_restart(server, tmp_path, expec
 
 def test_an_interrupted_core_is_resumed(server, tmp_path, expected, monkeypatch):
     monkeypatch.setattr(skeleton, "PIECE", 30_000)
-    monkeypatch.setattr(shelf, "SYNC_SECONDS", 0)
+    monkeypatch.setattr(disk_cache, "SYNC_SECONDS", 0)
     server.fault = lambda reply: server.bytes_sent > 1_500_000 and refuse(404)(reply)
     with pytest.raises(UserError):
         run(server.url, tmp_path)

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 
 from benchmarks.experts import GRANITE
-from benchmarks.experts.range_server import OnDisk, RangeServer
-from benchmarks.experts.running import loaded, logits_of, on_demand_spec
 from engines.spec import ModelSpec
 from scripts import llama_tools
 from scripts.launching import peak_rss
-from stepscope.service import Service, Settings, make_ask, reports
+from stepscope.service import Service, Settings, make_ask
+from stepscope.service.status import status
 from tests.experts.small import answer_of, disk_use
+from tests.support.range_server import OnDisk, RangeServer
+from tests.support.running_moe import loaded, logits_of, on_demand_spec
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +63,7 @@ def test_it_runs_in_500_mb_after_fetching_a_tenth(granite, tmp_path, monkeypatch
             assert "Paris" in answer_of(service.compare([ask])).text
             text = "The keeper climbed the stairs of the lighthouse, and lit the lamp again. " * 4
             assert len(answer_of(service.score("granite", text)).scored.logprobs) >= 64  # the largest buffers
-            status = reports.status(service)
+            status = status(service)
             peak = peak_rss(status["resident"][0]["pid"])
         print(f"peak RSS {peak / 1e6:.0f} MB")
         assert peak <= 500e6

@@ -6,27 +6,27 @@ import numpy as np
 import psutil
 import pytest
 
-from benchmarks.experts import generated
-from benchmarks.experts.range_server import RangeServer
-from benchmarks.experts.running import cache_report, loaded, logits_of, on_demand_spec
 from engines.errors import UserError
-from engines.experts.store import runs
-from engines.runtime import Chunk
+from engines.experts.cache.store import runs
+from engines.runtimes.base import Chunk
 from engines.spec import ModelSpec
 from tests.experts.small import DESIGN, EXPERT_BYTES, MORE, PROMPT, disk_use, run
-from tests.helpers import DEMO
-from tests.hub_standin import HubStandin
+from tests.support import generated_moe
+from tests.support.helpers import DEMO
+from tests.support.hub_standin import HubStandin
+from tests.support.range_server import RangeServer
+from tests.support.running_moe import cache_report, loaded, logits_of, on_demand_spec
 
 
 @pytest.mark.parametrize("cache", ["220kB", "1MB", "8.5MB", "50MB"])  # one expert; part of a layer; two; all
 @pytest.mark.parametrize("changes", [{}, {"expert_type": "Q4_K", "shards": 3}], ids=["single", "split"])
 def test_logits_are_those_of_the_whole_model(cache, changes, tmp_path):
     design = replace(DESIGN, **changes)
-    path = generated.write(design, tmp_path)
+    path = generated_moe.write(design, tmp_path)
     with loaded(ModelSpec(path)) as batcher:
         whole = logits_of(batcher, PROMPT, MORE)
     assert whole.std() > 0.1
-    with RangeServer(generated.shards(design)) as server:
+    with RangeServer(generated_moe.shards(design)) as server:
         for source in (server.url, path):
             logits, report = run(source, tmp_path / "home", cache)
             assert np.array_equal(logits, whole)
@@ -60,7 +60,7 @@ def test_a_load_fetches_no_expert_and_a_token_only_its_own(server, tmp_path):
 
 def test_a_hundred_gigabytes_of_experts_cost_a_load_nothing(tmp_path):
     vast = replace(DESIGN, layers=2, experts=512, expert_width=262_144, active=1)
-    files = generated.shards(vast)
+    files = generated_moe.shards(vast)
     with RangeServer(files) as server:
         spec = on_demand_spec(server.url, tmp_path, expert_cache="1GB", expert_disk="1kB")
         assert spec.supply.layout.expert_bytes > 100e9
@@ -107,14 +107,14 @@ def test_another_revision_uses_nothing_of_the_old(etag, server, tmp_path):
     server.etag = etag and '"first"'
     run(server.url, tmp_path / "home")
     newer = replace(DESIGN, seed=1)  # the same header and size
-    server.files, server.etag = generated.shards(newer), etag
-    with loaded(ModelSpec(generated.write(newer, tmp_path))) as batcher:
+    server.files, server.etag = generated_moe.shards(newer), etag
+    with loaded(ModelSpec(generated_moe.write(newer, tmp_path))) as batcher:
         assert np.array_equal(run(server.url, tmp_path / "home")[0], logits_of(batcher, PROMPT, MORE))
     assert len(list((tmp_path / "home").rglob("core.gguf"))) == bool(etag)
 
 
 def test_from_the_hub_it_resolves_once_and_keeps_the_token_at_home(tmp_path, expected, monkeypatch):
-    folder = generated.write(replace(DESIGN, shards=3), tmp_path / "files").parent
+    folder = generated_moe.write(replace(DESIGN, shards=3), tmp_path / "files").parent
     with HubStandin() as hub:
         commit = hub.add("owner/moe", {f"Q8/{path.name}": path for path in folder.iterdir()}, gated=True)
         for name, value in {"HF_ENDPOINT": hub.url, "HF_TOKEN": hub.token, "MODELS_DIR": tmp_path}.items():
@@ -141,12 +141,12 @@ def test_what_cannot_run_on_demand_says_why(small_moe, server, tmp_path):
         return str(raised.value)
 
     assert "one expert of generated.gguf takes 213 kB" in refusal(small_moe, "100kB")
-    assert "is a dense model" in refusal(generated.write(replace(DESIGN, layers=1), tmp_path / "dense"))
+    assert "is a dense model" in refusal(generated_moe.write(replace(DESIGN, layers=1), tmp_path / "dense"))
     assert "GGUF" in refusal(next(DEMO.rglob("config.json")).parent)
     assert "was not found" in refusal(server.url.replace("generated", "other"))
     server.files["generated.gguf"].size -= 1000
     assert "is truncated" in refusal(server.url)
-    server.files = generated.shards(replace(DESIGN, shards=3))
+    server.files = generated_moe.shards(replace(DESIGN, shards=3))
     server.files["generated.gguf"] = next(iter(server.files.values()))
     assert "parts do not all match" in refusal(server.url)
 
@@ -154,6 +154,6 @@ def test_what_cannot_run_on_demand_says_why(small_moe, server, tmp_path):
 def test_a_local_file_that_is_overwritten_is_not_mixed(small_moe, tmp_path):
     path = Path(shutil.copy(small_moe, tmp_path))
     with loaded(on_demand_spec(path, tmp_path, expert_cache="1MB")) as batcher:
-        generated.write(replace(DESIGN, seed=1), tmp_path)
+        generated_moe.write(replace(DESIGN, seed=1), tmp_path)
         with pytest.raises(UserError, match="changed while it was in use"):
             logits_of(batcher, PROMPT, MORE)

@@ -6,12 +6,12 @@ import pytest
 from gradio_client import Client
 from playwright.sync_api import expect
 
-from benchmarks.experts import generated
-from benchmarks.experts.range_server import RangeServer
 from scripts.launching import App
-from tests.browsing import axe_findings
 from tests.experts.small import DESIGN
-from tests.helpers import DEMO
+from tests.support import generated_moe
+from tests.support.browsing import axe_findings
+from tests.support.helpers import DEMO
+from tests.support.range_server import RangeServer
 
 ANY_IMPACT = ("minor", "moderate", "serious", "critical")
 
@@ -19,14 +19,14 @@ ANY_IMPACT = ("minor", "moderate", "serious", "critical")
 @pytest.fixture(scope="module")
 def site(small_moe, tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
-    giant = generated.shards(replace(generated.KIMI_STYLE, layers=61), "giant")
-    with RangeServer(generated.shards(DESIGN) | giant, 200e6) as server:
+    giant = generated_moe.shards(replace(generated_moe.KIMI_STYLE, layers=61), "giant")
+    with RangeServer(generated_moe.shards(DESIGN) | giant, 200e6) as server:
         checkpoints = {
             "demand": {"source": server.url, "expert_cache": "3MB"},
             "dense": {"source": DEMO / "pretrain" / "checkpoint-100"},
             "whole": {"source": small_moe},
-            "other": {"source": generated.write(replace(DESIGN, seed=1), folder / "other")},
-            "narrow": {"source": generated.write(replace(DESIGN, experts=8), folder / "narrow")},
+            "other": {"source": generated_moe.write(replace(DESIGN, seed=1), folder / "other")},
+            "narrow": {"source": generated_moe.write(replace(DESIGN, experts=8), folder / "narrow")},
             "giant": {
                 "source": server.url.replace("generated.gguf", next(iter(giant))),
                 "expert_cache": "1GB",

@@ -3,14 +3,14 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.experts import generated
-from benchmarks.experts.range_server import RangeServer
-from engines import footprint, readers
+from engines import memory_estimate, readers
 from engines.spec import ModelSpec
 from stepscope.cli import main
 from tests.experts.small import DESIGN, EXPERT_BYTES, disk_use, run
-from tests.helpers import DEMO
-from tests.hub_standin import HubStandin
+from tests.support import generated_moe
+from tests.support.helpers import DEMO
+from tests.support.hub_standin import HubStandin
+from tests.support.range_server import RangeServer
 
 
 @pytest.fixture
@@ -44,7 +44,9 @@ def test_a_plan_says_what_the_load_then_does(plan, server, tmp_path):
 
 
 def test_a_model_like_kimi_is_said_to_run_but_not_to_chat(plan):
-    with RangeServer(generated.shards(replace(generated.KIMI_STYLE, layers=61, shards=8)), 20e6) as server:
+    with RangeServer(
+        generated_moe.shards(replace(generated_moe.KIMI_STYLE, layers=61, shards=8)), 20e6
+    ) as server:
         options = (server.url, "--option", "expert_cache=2GB", "--option", "expert_disk=25GB", "--ram", "14")
         planned = plan(*options, "--json")
         assert server.bytes_sent < 40e6
@@ -72,7 +74,7 @@ def test_a_hub_model_is_planned_from_its_headers(plan, tmp_path, monkeypatch):
         planned = plan("hf://owner/dense", "--precision", "float32", "--json")
         assert hub.bytes_sent < facts.weight_bytes / 2
     assert planned["parameters"] == facts.parameters
-    assert planned["ram_bytes"] == footprint.estimate(ModelSpec(folder, precision="float32"), facts)
+    assert planned["ram_bytes"] == memory_estimate.estimate(ModelSpec(folder, precision="float32"), facts)
     assert planned["download_bytes"] >= facts.weight_bytes
     assert (planned["experts"], planned["warnings"]) == (0, [])
 
@@ -80,5 +82,5 @@ def test_a_hub_model_is_planned_from_its_headers(plan, tmp_path, monkeypatch):
 def test_local_models_need_no_download(plan, tmp_path):
     folder = next(DEMO.rglob("config.json")).parent
     assert "nothing before the first prompt" in plan(folder)
-    assert "4 of 16 active" in plan(generated.write(replace(DESIGN, shards=3), tmp_path))
+    assert "4 of 16 active" in plan(generated_moe.write(replace(DESIGN, shards=3), tmp_path))
     assert "GGUF" in plan(folder, "--option", "expert_cache=1GB", status=2)

@@ -1,7 +1,7 @@
 import numpy as np
 
 from benchmarks.experts import policy
-from engines.experts.policy import Policy
+from engines.experts.cache.eviction import Policy
 
 
 def test_victims_are_held_unspared_and_least_wanted_first():

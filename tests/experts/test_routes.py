@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
 
-from benchmarks.experts.running import loaded
 from engines import loading
 from engines.events import Generate, Sampling, Score
-from engines.experts import hook
-from engines.runtime import Chunk
+from engines.experts.routing import graph
+from engines.runtimes.base import Chunk
 from engines.spec import ModelSpec
 from engines.tokenizers import find_tokenizer
-from stepscope.service.routing import balance
+from stepscope.service.telemetry import balance
 from tests.experts.small import MORE, PROMPT
-from tests.helpers import DEMO
+from tests.support.helpers import DEMO
+from tests.support.running_moe import loaded
 
 
 def routed(runtime, *chunks):
@@ -42,13 +42,13 @@ def test_a_token_carries_the_routes_of_the_pass_that_made_it(small_moe):
 
 
 def test_unwatched_llama_never_calls_back(small_moe, monkeypatch):
-    calls, answerer = [], hook.Hook._answerer
+    calls, answerer = [], graph.Hook._answerer
 
     def counting(self):
         answer = answerer(self)
         return lambda node, asking: calls.append(node) or answer(node, asking)
 
-    monkeypatch.setattr(hook.Hook, "_answerer", counting)
+    monkeypatch.setattr(graph.Hook, "_answerer", counting)
     with loaded(ModelSpec(small_moe)) as batcher:
         runtime = batcher.runtime
         routed(runtime, Chunk(0, [5], 1))
@@ -83,10 +83,9 @@ def test_on_torch_the_routes_are_the_top_of_the_routers_logits(family):
     import torch
     import transformers
 
-    from engines.experts.torch_routes import watch
-    from engines.runtimes.torch_narrow import narrow
-    from engines.runtimes.torch_runtime import TorchRuntime
-    from engines.runtimes.torch_transformers import TransformersModel
+    from engines.experts.routing.torch_routes import watch
+    from engines.runtimes.torch.runtime import TorchRuntime, narrow
+    from engines.runtimes.torch.transformers_model import TransformersModel
 
     def watched(model):
         runtime = TorchRuntime(TransformersModel(model, 2, "cpu", 32), "float32", "cpu", 2, 32, 64)

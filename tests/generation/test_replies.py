@@ -5,8 +5,8 @@ import pytest
 
 from engines.events import Done, Failed, Generate, Message, Sampling, Score, Started, Token
 from engines.generation.batcher import Batcher
-from engines.runtime import Instruments
-from engines.tokenizer import Tokenizer
+from engines.runtimes.base import Instruments
+from engines.tokenizers.base import Tokenizer
 
 BOS, END = 256, 257
 

@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 from engines.events import Generate, Message, Score
 from engines.generation import prompts
 from engines.tokenizers import load_tokenizer
-from tests import tiny
+from tests.support import tiny
 
 TEMPLATES = [
     tiny.TEMPLATE,

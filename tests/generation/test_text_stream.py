@@ -3,7 +3,7 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engines.generation.text_stream import TextStream
+from engines.generation.reply import TextStream
 
 LETTERS = "ab\né日🙂"
 

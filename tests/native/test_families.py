@@ -11,9 +11,9 @@ from safetensors.torch import load_file, save_file
 
 from engines import loading, readers
 from engines.events import Score
-from engines.ladder import Ladder
+from engines.precision_plan import Ladder
 from engines.spec import ModelSpec
-from tests.helpers import DEMO
+from tests.support.helpers import DEMO
 
 SHAPE = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "max_position_embeddings": 128}
 GROUPED = SHAPE | {"num_key_value_heads": 2}

@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engines.runtimes import huge_pages
+from engines.io import huge_pages
 
 
 class Noting(io.BytesIO):

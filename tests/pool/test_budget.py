@@ -3,10 +3,11 @@ import time
 
 import pytest
 
-from stepscope.pool import budget, limits
-from stepscope.pool.budget import ThreadBudget
-from stepscope.pool.pace import Pace
-from tests.helpers import until
+from stepscope.pool.process import thread_budget
+from stepscope.pool.process.thread_budget import ThreadBudget
+from stepscope.pool.process.worker_main import Pace
+from stepscope.pool.scheduling import cgroups
+from tests.support.helpers import until
 
 
 class Member:
@@ -87,7 +88,7 @@ def test_background_work_gets_only_idle_cores_until_promoted():
 
 
 def test_a_step_that_never_ends_does_not_keep_the_cores(monkeypatch):
-    monkeypatch.setattr(budget, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(thread_budget, "PATIENCE_SECONDS", 0.05)
     owner, (stuck, other) = crowd(2, 2)
     owner.claim(stuck)
     owner.claim(other)
@@ -100,8 +101,8 @@ def test_a_step_that_never_ends_does_not_keep_the_cores(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_the_cores_are_never_oversubscribed(seed, monkeypatch):
-    monkeypatch.setattr(budget, "TURN_SECONDS", 0.0005)
-    monkeypatch.setattr(budget, "PATIENCE_SECONDS", 0.002)
+    monkeypatch.setattr(thread_budget, "TURN_SECONDS", 0.0005)
+    monkeypatch.setattr(thread_budget, "PATIENCE_SECONDS", 0.002)
     chance = random.Random(seed)
     owner, members = crowd(1 + seed % 4, 6)
     for _ in range(1500):
@@ -142,7 +143,7 @@ def test_limits_are_the_containers_and_not_the_hosts(tmp_path, cgroup, files):
         path = (tmp_path / "sys/fs/cgroup" / name).resolve()
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
-    assert (limits.cores(tmp_path), limits.memory(tmp_path)) == (1, 1_000_000)
+    assert (cgroups.cores(tmp_path), cgroups.memory(tmp_path)) == (1, 1_000_000)
 
 
 def test_a_worker_backs_off_beside_another_program_and_comes_back():

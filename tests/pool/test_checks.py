@@ -10,11 +10,10 @@ from safetensors.numpy import load_file, save_file
 
 from engines.events import Progress
 from scripts.launching import App
-from stepscope.service.evaluation import Evaluation
-from stepscope.service.evaluation.store import Store
-from stepscope.service.evaluation.suites import Item, Suite
-from tests import tiny
-from tests.helpers import DEMO, ask, until
+from stepscope.features.evaluate.running import Evaluation, Store
+from stepscope.features.evaluate.suites import Item, Suite
+from tests.support import tiny
+from tests.support.helpers import DEMO, ask, until
 
 
 @pytest.fixture

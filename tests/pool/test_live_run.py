@@ -10,10 +10,10 @@ from playwright.sync_api import expect
 from engines.errors import UserError
 from engines.readers import trainer_state
 from scripts.launching import App
-from stepscope.catalog import disk
-from stepscope.service import reports
-from tests import tiny
-from tests.helpers import DEMO, ask, until
+from stepscope.catalog.download import disk
+from stepscope.service import status
+from tests.support import tiny
+from tests.support.helpers import DEMO, ask, until
 
 
 def save(run, step):
@@ -46,7 +46,7 @@ def test_a_deleted_checkpoint_takes_only_itself_and_its_conversion(service, tmp_
     ask(app, "out-30", "out-100").wait()
     shutil.rmtree(tmp_path / "out/checkpoint-30")
     app.catalog.refresh()
-    assert list(reports.states(app)) == ["out-100"] and reports.status(app)["ready"]
+    assert list(status.states(app)) == ["out-100"] and status.status(app)["ready"]
     app.pool.retire_outdated()
     until(lambda: app.catalog.refresh() or len(list(tmp_path.rglob("*.gguf"))) == 1)
     assert ask(app, "out-100").wait()[0].text

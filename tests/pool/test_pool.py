@@ -10,10 +10,10 @@ import pytest
 from engines.errors import UserError
 from engines.events import Failed, Ready
 from stepscope.catalog import Cancelled
-from stepscope.catalog.schema import Entry
-from stepscope.pool import pool as pool_module
-from stepscope.pool.pool import Caps, Pool
-from tests.helpers import until
+from stepscope.catalog.registry.schema import Entry
+from stepscope.pool.scheduling import pool as pool_module
+from stepscope.pool.scheduling.pool import Caps, Pool
+from tests.support.helpers import until
 
 SIZES = {"a": 10, "b": 20, "c": 30, "d": 50, "e": 90}
 ENTRIES = {name: Entry(id=name, label=name, source=name, run="run") for name in SIZES}

@@ -10,7 +10,7 @@ import pytest
 
 from engines.errors import Busy
 from scripts.launching import ROOT
-from tests.helpers import DEMO, ask, ask_endlessly, until
+from tests.support.helpers import DEMO, ask, ask_endlessly, until
 
 
 def pid_of(service, model):
@@ -117,7 +117,7 @@ def test_a_visitor_and_the_queue_have_limits(service):
 
 def test_workers_die_with_the_app_even_when_suspended():
     script = (
-        "import time; from stepscope.service import Service, Settings; from tests.helpers import ask\n"
+        "import time; from stepscope.service import Service, Settings; from tests.support.helpers import ask\n"
         "app = Service(Settings()); ask(app, 'demo-0', 'demo-30').wait()\n"
         "print(*(resident.worker.pid for resident in app.pool.residents()), flush=True); time.sleep(600)"
     )

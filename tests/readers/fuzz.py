@@ -20,7 +20,7 @@ import numpy as np
 import psutil
 import safetensors
 
-from engines import footprint
+from engines import memory_estimate
 from engines.errors import ModelError, PromptError
 from engines.readers import fingerprint, inspect, read
 from engines.spec import ModelSpec
@@ -141,7 +141,7 @@ def examine(spec, file):
     began = time.process_time()
     try:
         facts = inspect(spec)
-        assert footprint.estimate(spec, facts) > 0
+        assert memory_estimate.estimate(spec, facts) > 0
         counts = [facts.parameters, facts.layers, facts.vocab_size, facts.context, facts.kv_values_per_token]
         assert all(count is None or (type(count) is int and count >= 0) for count in counts), facts
         assert facts.step is None or (type(facts.step) is int and 0 <= facts.step < 2**63), facts

@@ -16,13 +16,13 @@ import safetensors.torch
 import torch
 
 from engines.errors import ModelError
+from engines.io.safe_pickle import fields
 from engines.readers import fingerprint, inspect, read
-from engines.readers.gguf_header import parse_header
-from engines.readers.safetensors_file import load_safetensors
+from engines.readers.gguf import parse_header
+from engines.readers.tensors import load_safetensors
 from engines.readers.torch_file import load_torch
 from engines.spec import ModelSpec
 from engines.tokenizers import load_tokenizer
-from engines.tokenizers.inert import fields
 from tests.conftest import ROOT
 from tests.readers import builders
 

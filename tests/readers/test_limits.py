@@ -12,7 +12,7 @@ import torch
 
 from engines.errors import ModelError
 from engines.readers import inspect, read
-from engines.readers.gguf_header import parse_header
+from engines.readers.gguf import parse_header
 from engines.readers.torch_file import load_torch
 from engines.spec import ModelSpec
 from engines.tokenizers import load_tokenizer
@@ -126,7 +126,7 @@ def test_pickles(tmp_path, name):
 
 
 def test_a_pickle_of_too_many_steps(tmp_path, monkeypatch):
-    monkeypatch.setattr("engines.tokenizers.inert.MAX_STEPS", 1000)
+    monkeypatch.setattr("engines.io.safe_pickle.MAX_STEPS", 1000)
     (tmp_path / "meta.pkl").write_bytes(b"N" * 1001)
     with pytest.raises(ModelError, match="over 1,000 steps"):
         load_tokenizer(tmp_path)

@@ -12,8 +12,8 @@ from scripts import llama_tools
 from scripts.launching import ROOT, free_port
 from stepscope.catalog import Entry
 from stepscope.service import Answer, Service, Settings, remote
-from tests.helpers import ask, until
 from tests.remote.standin import ModelStandin, chunk
+from tests.support.helpers import ask, until
 
 HELLO = (Message("user", "Hello"),)
 KEY = "sk-a-secret-key"

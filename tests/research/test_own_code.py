@@ -7,10 +7,10 @@ import pytest
 import safetensors.torch
 import torch
 
-from engines import footprint
+from engines import memory_estimate
 from engines.errors import ModelError
 from engines.readers import UNTRAINED, fingerprint, inspect, read
-from engines.runtime import Chunk
+from engines.runtimes.base import Chunk
 from engines.spec import ModelSpec
 from tests.readers import builders
 from tests.torch_runtime.running import IDS, all_logits, assert_cache_changes_nothing, assert_close, opened
@@ -207,7 +207,7 @@ def test_a_model_without_weights_runs_only_as_untrained(tmp_path, own):
 def test_untrained_weights_count_against_the_ram_cap(tmp_path):
     trained = ModelSpec(builders.transformers_folder(tmp_path), precision="float32")
     untrained = ModelSpec(tmp_path, init="random")
-    real, guessed = (footprint.weights(spec, inspect(spec)) for spec in (trained, untrained))
+    real, guessed = (memory_estimate.weights(spec, inspect(spec)) for spec in (trained, untrained))
     assert 0.9 * real < guessed < 1.5 * real
     assert inspect(untrained).parameters is None  # a guess is never shown as a fact
 

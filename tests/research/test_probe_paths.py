@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engines.errors import ModelError
-from engines.runtimes.torch_probes import MAX_PROBES, Probes
+from engines.runtimes.torch.probes import MAX_PROBES, Probes
 
 
 def network():

@@ -6,7 +6,7 @@ This one needs longer for 1,024 tokens than any test waits, so a reply that ends
 
 from pathlib import Path
 
-from tests.helpers import DEMO
+from tests.support.helpers import DEMO
 
 
 def slow_entry(name, step=3000):

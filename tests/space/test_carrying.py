@@ -20,9 +20,9 @@ from scripts.launching import ROOT
 from stepscope.catalog import Catalog, load_registry
 from stepscope.cli import main
 from stepscope.curves import to_json
-from stepscope.space import redaction, slimming
-from tests import tiny
+from stepscope.features.space import redaction, torch_copy
 from tests.readers import builders
+from tests.support import tiny
 
 
 def published(tmp_path, *arguments):
@@ -141,7 +141,7 @@ def test_a_torch_file_loses_its_optimizer_and_nothing_else(tmp_path, protocol):
         old,
         pickle_protocol=protocol,
     )
-    assert slimming.copy_torch(old, new, for_own_loader=True)
+    assert torch_copy.copy_torch(old, new, for_own_loader=True)
     loaded = torch.load(new, weights_only=False, mmap=True)
     assert loaded.keys() == kept.keys() and loaded["args"] == kept["args"]
     assert all(torch.equal(loaded["model"][name], tensor) for name, tensor in kept["model"].items())
@@ -149,7 +149,7 @@ def test_a_torch_file_loses_its_optimizer_and_nothing_else(tmp_path, protocol):
     assert new.stat().st_size < old.stat().st_size / 2 and zipfile.ZipFile(new).testzip() is None
     assert all(tensor.offset % 64 == 0 for tensor in load_torch(new)["model"].values())
     torch.save(kept["model"], old)
-    assert not slimming.copy_torch(old, new, for_own_loader=True)
+    assert not torch_copy.copy_torch(old, new, for_own_loader=True)
 
 
 _VALUES = st.recursive(
@@ -174,7 +174,7 @@ def test_whatever_else_a_torch_file_holds_is_written_again_as_it_was(
     old, new = (tmp_path_factory.mktemp("torch") / "ckpt.pt" for _ in range(2))
     whole = kind(fields, again=deque(fields.values()), args=argparse.Namespace(**fields))
     torch.save(whole | {"optimizer": {"param_groups": []}}, old, pickle_protocol=protocol)
-    assert slimming.copy_torch(old, new, for_own_loader=True)
+    assert torch_copy.copy_torch(old, new, for_own_loader=True)
     assert torch.load(new, weights_only=False) == whole
 
 

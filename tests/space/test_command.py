@@ -8,13 +8,13 @@ import pytest
 from packaging.requirements import Requirement
 
 from deploy import rehearse_space
-from engines.disk import write_whole
 from engines.errors import UserError
+from engines.io.files import write_whole
 from scripts.launching import ROOT
 from stepscope.catalog import load_registry
-from stepscope.cli.space import space
-from tests.helpers import DEMO, stepscope
+from stepscope.features.space.command import space
 from tests.space.uploads import UploadStandin
+from tests.support.helpers import DEMO, stepscope
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import pytest
 
 from deploy import modal_app
 from scripts.launching import ROOT, free_port
-from tests.helpers import until
+from tests.support.helpers import until
 
 
 @pytest.mark.filterwarnings("ignore:The serve function is executing locally")

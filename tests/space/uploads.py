@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 
-from tests import hub_standin
+from tests.support import hub_standin
 
 
 def git_hash(body):

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from engines.readers import read
-from engines.runtime import Chunk
-from engines.runtimes.torch_runtime import open_torch
+from engines.runtimes.base import Chunk
+from engines.runtimes.torch.runtime import open_torch
 from engines.spec import ModelSpec
 
 IDS = np.random.default_rng(0).integers(0, 70, 150).tolist()

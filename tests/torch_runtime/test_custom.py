@@ -12,8 +12,8 @@ from engines.errors import ModelError
 from engines.readers import fingerprint, inspect, read
 from engines.spec import ModelSpec
 from tests.conftest import ROOT
-from tests.helpers import stepscope
 from tests.readers import builders
+from tests.support.helpers import stepscope
 from tests.torch_runtime.running import IDS, all_logits, assert_cache_changes_nothing, assert_close, opened
 
 # Each position's logits are the sum of the table's rows so far; that sum is also the cache.

@@ -5,10 +5,10 @@ import safetensors.torch
 import torch
 from transformers import AutoModelForCausalLM
 
-from engines.decoders import weights
+from engines.decoders.layers import Linear
 from engines.errors import ModelError, PromptError
 from engines.readers import read
-from engines.runtime import Chunk
+from engines.runtimes.base import Chunk
 from engines.spec import ModelSpec
 from tests.readers import builders
 from tests.torch_runtime.running import (
@@ -108,7 +108,7 @@ def test_the_cache_changes_nothing(tmp_path, precision):
 @pytest.mark.parametrize("rows", [1, 9])
 def test_float16_without_fbgemm(rows):
     weight, bias, x = torch.randn(24, 16).half(), torch.randn(24), torch.randn(rows, 16)
-    assert_close(weights.Linear(weight, bias)(x).numpy(), (x @ weight.float().T + bias).numpy(), 2e-2)
+    assert_close(Linear(weight, bias)(x).numpy(), (x @ weight.float().T + bias).numpy(), 2e-2)
 
 
 def test_float16_refuses_weights_that_it_cannot_hold(tmp_path):

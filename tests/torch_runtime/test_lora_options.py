@@ -6,7 +6,7 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
 from engines.errors import ModelError
-from tests import tiny
+from tests.support import tiny
 from tests.torch_runtime.running import IDS, all_logits, assert_close, logits_of, opened
 
 TABLES = ["embed_tokens", "lm_head"]

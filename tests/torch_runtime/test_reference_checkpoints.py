@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from engines.readers import inspect, read
-from engines.runtime import Chunk
-from engines.runtimes.torch_runtime import open_torch
+from engines.runtimes.base import Chunk
+from engines.runtimes.torch.runtime import open_torch
 from engines.spec import ModelSpec
-from tests.helpers import stepscope
+from tests.support.helpers import stepscope
 
 FORMATS = {
     "nanogpt-bpe": "nanogpt",

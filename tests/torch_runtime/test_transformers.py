@@ -10,8 +10,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from engines.errors import ModelError, Overflow
 from engines.readers import fingerprint, inspect, read
-from engines.runtime import Chunk
-from engines.runtimes.torch_batched import BATCHED
+from engines.runtimes.base import Chunk
+from engines.runtimes.torch.batched import BATCHED
 from engines.spec import ModelSpec
 from tests.readers import builders
 from tests.torch_runtime.running import (

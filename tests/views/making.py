@@ -6,8 +6,9 @@ import shutil
 from safetensors.numpy import load_file, save_file
 
 from engines.events import Failed
-from stepscope.service import diff, timeline
-from tests.helpers import DEMO
+from stepscope.features.diff import diff
+from stepscope.features.timeline import timeline
+from tests.support.helpers import DEMO
 
 MARKUP = '</script><script>window.hacked=1</script><img src=x onerror="window.hacked=1">'
 SPEECH = "ROMEO:\nBut soft, what light through yonder window breaks?\nIt is the east, and Juliet is the sun."

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.browsing import axe_findings, tab_to, visit
+from tests.support.browsing import axe_findings, tab_to, visit
 from tests.views.visiting import finished
 
 TWO = ["demo-100", "demo-3000"]

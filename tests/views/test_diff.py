@@ -7,9 +7,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from engines.errors import UserError
 from engines.events import Done, Ready
-from stepscope.service import diff, scratch, weights
+from stepscope.features.diff import diff, weight_diff
 from stepscope.service.settings import home
-from tests.helpers import DEMO, until
+from tests.support.helpers import DEMO, until
 from tests.views.making import SPEECH, events_of, run_diff
 
 
@@ -112,9 +112,9 @@ def test_leaving_removes_the_file_and_frees_the_model(service):
 
 
 def test_only_a_dead_processes_files_are_swept(service):
-    with scratch.scratch_folder() as ours:
+    with diff.scratch_folder() as ours:
         (ours.parent / f"{ours.name.partition('-')[0]}-1-earlier").mkdir()  # the same pid, before a restart
-        scratch.sweep()
+        diff.remove_old_scratch()
         assert leftovers() == [ours]
 
 
@@ -139,8 +139,8 @@ def test_weights_are_compared_without_loading_a_model(service):
     made = service()
 
     def moved(before, after):
-        events = events_of(weights.start(made, before, after))
-        return next(event.result for _, event in events if isinstance(event, weights.Moved))
+        events = events_of(weight_diff.start(made, before, after))
+        return next(event.result for _, event in events if isinstance(event, weight_diff.Moved))
 
     assert moved("demo-100", "demo-100")["moved"] == 0
     near, far = moved("demo-3000", "demo-chat-10"), moved("demo-3000", "demo-chat-400")

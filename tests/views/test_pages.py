@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.browsing import visit
+from tests.support.browsing import visit
 from tests.views.making import MARKUP, SPEECH
 from tests.views.visiting import (
     click_curve,

@@ -3,8 +3,8 @@ import json
 import httpx
 from playwright.sync_api import expect
 
-from tests.browsing import axe_findings
-from tests.helpers import stepscope
+from tests.support.browsing import axe_findings
+from tests.support.helpers import stepscope
 from tests.views.making import MARKUP, copy_of
 from tests.views.visiting import open_offline, replies, stayed_text
 

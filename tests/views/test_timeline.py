@@ -5,12 +5,13 @@ import pytest
 
 from engines.errors import Busy, UserError
 from engines.events import Done, Generate, Ready, Token
-from stepscope.service import Answer, errands, make_ask, timeline
-from stepscope.service.identity import identify
-from stepscope.service.reply_cache import ReplyCache, replies_key
+from stepscope.features.timeline import timeline
+from stepscope.features.timeline.reply_cache import ReplyCache, replies_key
+from stepscope.service import Answer, make_ask, sweep
 from stepscope.service.settings import home
-from tests.helpers import endless, until
-from tests.hub_standin import HubStandin
+from stepscope.service.storing import identify
+from tests.support.helpers import endless, until
+from tests.support.hub_standin import HubStandin
 from tests.views.making import copy_of, events_of, run_diff, run_timeline
 
 
@@ -122,9 +123,9 @@ def test_a_visitor_may_run_only_so_many_at_once(service):
     made = service()
 
     def start(visitor):
-        return errands.Errand(made, 1, visitor).start(lambda errand: until(errand.check))
+        return sweep.Errand(made, 1, visitor).start(lambda errand: until(errand.check))
 
-    streams = [start("greedy") for _ in range(errands.MAX_EACH)]
+    streams = [start("greedy") for _ in range(sweep.MAX_EACH)]
     with pytest.raises(Busy, match="You have 4"):
         start("greedy")
     for stream in [*streams, start("another")]:

@@ -1,4 +1,4 @@
-"""JSON objects as rows: JSON Lines (LLaMA-Factory's among them), a list of objects, or an object of lists."""
+"""transformers' trainer_state.json: the rows of `log_history`."""
 
 import re
 from collections import defaultdict
@@ -7,8 +7,9 @@ from operator import itemgetter
 from typing import Any
 
 from stepscope.curves import cells, names
+from stepscope.curves.assemble import assemble, with_roles
 from stepscope.curves.series import Log, LogError
-from stepscope.curves.table import LABELS, Table, table_log
+from stepscope.curves.table import LABELS, Table, columns, table_log
 from stepscope.curves.text import CUT_SHORT, blocks, skipped
 
 BATCH = 4096
@@ -126,3 +127,15 @@ def _add(table: Table, name: str, rows: Sequence[int], values: list[Any], unit: 
         for kind in types & {int, float, str, dict}:
             picked = [index for index, value in enumerate(values) if type(value) is kind]
             _add(table, name, [rows[i] for i in picked], [values[i] for i in picked], unit)
+
+
+def read_trainer_state(history: Any) -> Log:
+    if not isinstance(history, list):
+        raise LogError('"log_history" must be a list of rows. Give the file as the Trainer wrote it.')
+    table = records_table(history)
+    if "step" not in table.parts or "train_loss" not in table.parts or len(table.get("train_loss")[0]) > 1:
+        return table_log("trainer_state", table)
+    # A run too short to log a loss still ends with its average.
+    return assemble(
+        "trainer_state", with_roles(columns(table, "step", table.dense("step")), train_loss="other")
+    )

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from stepscope.curves.assemble import assemble
-from stepscope.curves.lines import NUMBER, Field, scan, span
+from stepscope.curves.formats.printed import NUMBER, Field, scan, span
 from stepscope.curves.series import Log
 from stepscope.curves.table import Floats, Rows, Table, columns, table_log
 

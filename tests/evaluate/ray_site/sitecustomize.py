@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 if any(argument.endswith("default_worker.py") for argument in sys.orig_argv[:2]):
-    from stepscope.service.evaluation import running
+    from stepscope.features.evaluate import running
 
     measure, measured = running.measure, itertools.count()
 

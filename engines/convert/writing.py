@@ -1,0 +1,74 @@
+"""Write a layout as a GGUF, a few megabytes at a time."""
+
+import math
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from gguf import GGMLQuantizationType as Type
+from numpy.typing import NDArray
+
+from engines.convert.layout import Layout, Part, Values
+from engines.errors import Overflow
+from engines.io import huge_pages
+
+_FLOAT16_MAX = 65504
+
+
+def _type_of(name: str, part: Part, quantised: bool) -> Type:
+    # Small tensors stay exact. llama.cpp requires that of most; for the router, rounding would change routes.
+    if len(part.shape) == 1 or name.endswith(("position_embd.weight", "ffn_gate_inp.weight")):
+        return Type.F32
+    return Type.Q8_0 if quantised and part.shape[-1] % 32 == 0 else Type.F16
+
+
+def _nbytes(part: Part, kind: Type) -> int:
+    values, size = gguf.GGML_QUANT_SIZES[kind]
+    return int(math.prod(part.shape) // values * size)
+
+
+def _stored(name: str, values: Values, kind: Type) -> NDArray[Any]:
+    if kind != Type.F32 and not -_FLOAT16_MAX <= values.min() <= values.max() <= _FLOAT16_MAX:
+        raise Overflow(f"{name} has values that float16 cannot hold")
+    return np.ascontiguousarray(gguf.quantize(values, kind))
+
+
+def write(layout: Layout, path: Path, *, quantised: bool, on_progress: Callable[[int, int], None]) -> None:
+    kinds = {name: _type_of(name, part, quantised) for name, part in layout.tensors.items()}
+    writer = gguf.GGUFWriter(path, layout.architecture)
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0 if quantised else gguf.LlamaFileType.MOSTLY_F16)
+    writer.add_tokenizer_model("none")
+    adders: dict[type, Callable[[str, Any], None]] = {
+        bool: writer.add_bool,
+        int: writer.add_uint32,
+        float: writer.add_float32,
+        str: writer.add_string,
+    }
+    for key, value in layout.settings.items():
+        adders[type(value)](f"{layout.architecture}.{key}", value)
+    sizes = {name: _nbytes(part, kinds[name]) for name, part in layout.tensors.items()}
+    for name, part in layout.tensors.items():
+        writer.add_tensor_info(name, part.shape, np.dtype(np.float32), sizes[name], kinds[name])
+    try:
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+    finally:
+        writer.close()
+
+    def pieces() -> Iterator[Any]:  # the writer itself would want each tensor whole
+        done, total = 0, sum(sizes.values())
+        yield bytes(-path.stat().st_size % writer.data_alignment)
+        for name, part in layout.tensors.items():
+            for block in part.blocks():
+                yield (stored := _stored(name, block, kinds[name])).data
+                on_progress(done := done + stored.nbytes, total)
+            yield bytes(-sizes[name] % writer.data_alignment)
+
+    with path.open("ab") as file:
+        huge_pages.write(file, pieces())
+        file.flush()
+        os.fsync(file.fileno())

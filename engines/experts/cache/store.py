@@ -1,0 +1,134 @@
+"""Bring experts' bytes into memory that the caller has ready: from the disk cache, or else from their file."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from engines.experts.cache.disk_cache import Key, Shelf
+from engines.experts.cache.eviction import Policy
+from engines.experts.fetch.fetch_spec import Supply
+from engines.experts.fetch.layout import record_room
+from engines.experts.fetch.remote_probe import reader_for
+from engines.io.ranges import Errand, Errands, Gate, Pulse
+
+Blocks = Mapping[int, memoryview]  # of one layer, by expert
+MAX_REQUEST = 8 << 20  # bytes up to which neighbouring experts share a request
+MAX_RUN = 256  # experts in one read; a system call takes at most 1,024 buffers
+QUICK = 8 << 20  # bytes from disk that are not worth handing to other threads
+
+
+def runs(experts: Sequence[int], longest: int) -> Iterator[list[int]]:
+    """Neighbours together, since they lie side by side in each tensor."""
+    run: list[int] = []
+    for expert in sorted(experts):
+        if run and (expert != run[-1] + 1 or len(run) >= longest):
+            yield run
+            run = []
+        run.append(expert)
+    if run:
+        yield run
+
+
+class Store:
+    def __init__(self, supply: Supply, policy: Policy) -> None:
+        layout = supply.layout
+        self._layers = layout.layers
+        self._readers = [reader_for(origin) for origin in supply.origins]
+        self._policy = policy
+        self._errands = Errands()
+        self._rooms = [record_room(layer.used_bytes) for layer in layout.layers]
+        self.is_local = supply.is_local  # its own file then serves as the disk cache
+        self.room = supply.disk_room
+        self.on_disk = np.full((len(layout.layers), layout.experts), self.is_local)
+        self.disk_reads = self.fetches = self.bytes_read = self.bytes_fetched = self.requests = 0
+        self.shelf: Shelf | None = None
+        if supply.folder:
+            with suppress(OSError):
+                self.shelf = Shelf(supply.folder, layout)
+                self.shelf.claim()
+                self._take_stock(self.shelf)
+
+    @property
+    def disk_bytes(self) -> int:
+        return int(self.on_disk.sum(axis=1) @ self._rooms) if self.shelf else 0
+
+    def read(self, layer: int, blocks: Blocks, pulse: Pulse) -> Blocks:
+        """Fill what this machine can, and return the blocks that must still be fetched."""
+        here = {expert: block for expert, block in blocks.items() if self.on_disk[layer, expert]}
+        size, unsound = self._layers[layer].expert_bytes, set()
+
+        def from_shelf(shelf: Shelf, expert: int, gate: Gate) -> None:
+            with gate:
+                if not shelf.read((layer, expert), here[expert]):
+                    unsound.add(expert)
+
+        errands: list[Errand] = (
+            [partial(from_shelf, self.shelf, expert) for expert in here]
+            if self.shelf
+            else self._ranges(layer, here)
+        )
+        if len(here) * size <= QUICK:
+            for errand in errands:
+                errand(Gate())
+            pulse()
+        else:
+            self._errands.run(errands, pulse)
+        for expert in unsound:
+            self._drop((layer, expert))
+        self.disk_reads += len(here) - len(unsound)
+        self.bytes_read += (len(here) - len(unsound)) * size
+        return {expert: block for expert, block in blocks.items() if not self.on_disk[layer, expert]}
+
+    def start_fetch(self, layer: int, blocks: Blocks) -> None:
+        errands = self._ranges(layer, blocks)
+        self.requests += len(errands)
+        self._errands.start(errands)
+
+    def finish_fetch(self, layer: int, blocks: Blocks, spared: Sequence[int], pulse: Pulse) -> None:
+        self._errands.finish(pulse)
+        self.fetches += len(blocks)
+        self.bytes_fetched += len(blocks) * self._layers[layer].expert_bytes
+        if not self.shelf:
+            return
+        if self.shelf.claim():  # another process had it until now
+            self._take_stock(self.shelf)
+        if self.shelf.writes:
+            fitting = self._make_room(layer, len(blocks), spared)
+            writes = [partial(self._write, self.shelf, (layer, e), blocks[e]) for e in list(blocks)[:fitting]]
+            self._errands.run(writes, pulse)
+
+    def _ranges(self, layer: int, blocks: Blocks) -> list[Errand]:
+        errands: list[Errand] = []
+        for matrix in self._layers[layer].matrices:
+            for run in runs(list(blocks), min(MAX_REQUEST // matrix.size, MAX_RUN)):
+                into = [blocks[expert][matrix.within : matrix.within + matrix.size] for expert in run]
+                offset = matrix.offset + run[0] * matrix.size
+                errands.append(partial(self._readers[matrix.shard].read, offset, into))
+        return errands
+
+    def _write(self, shelf: Shelf, key: Key, block: memoryview, gate: Gate) -> None:
+        with gate:
+            self.on_disk[key] = shelf.write(key, block)
+
+    def _drop(self, key: Key) -> None:
+        self.on_disk[key] = False
+        if self.shelf and self.shelf.writes:
+            self.shelf.drop(key)
+
+    def _make_room(self, layer: int, count: int, spared: Sequence[int]) -> int:
+        """How many of `count` new experts there is room for."""
+        free = self.room - self.disk_bytes
+        victims = self._policy.victims(self.on_disk, layer, spared)
+        while free < count * self._rooms[layer] and (victim := next(victims, None)):
+            self._drop(victim)
+            free += self._rooms[victim[0]]
+        return min(count, max(free, 0) // self._rooms[layer])
+
+    def _take_stock(self, shelf: Shelf) -> None:
+        self.on_disk[:] = False
+        for key in shelf.keys():  # noqa: SIM118
+            self.on_disk[key] = True
+        if shelf.writes:
+            self._make_room(0, 0, [])  # the cap may be lower than last time

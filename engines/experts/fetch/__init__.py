@@ -1,0 +1,1 @@
+"""Where each expert lies in a GGUF, here or on a server."""

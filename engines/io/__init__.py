@@ -1,0 +1,1 @@
+"""Files, pickles and byte ranges. Nothing here knows what a model is."""

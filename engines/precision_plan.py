@@ -1,0 +1,188 @@
+"""The ways to run one checkpoint, fastest first, and what is on record about each.
+
+A way is kept until it is shown to stray from float32. The records and the converted files lie in one folder,
+named after the hash of the weights. Nothing here runs a model.
+"""
+
+import errno
+import json
+import platform
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from engines import convert, readers
+from engines.errors import ModelError, Overflow
+from engines.events import Progress
+from engines.identity import Identity, described, digest, living_weights
+from engines.io.files import write_whole
+from engines.spec import ModelSpec, context_for
+
+VERSION = 2  # part of every name: raise it when a conversion or the check changes
+MAX_KL = 1e-3
+_NAME = re.compile(r"([0-9a-f]{24})[0-9a-f]{8}[-.].*")  # it starts with the hash of the weights
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kl: float | None = None  # the mean over the probe text, in nats
+    failure: str | None = None  # why this way must not be used
+
+
+def judged(spec: ModelSpec, kl: float) -> Verdict:
+    if kl <= MAX_KL or spec.precision == "q8":  # whoever asks for q8 accepts its error, and is shown it
+        return Verdict(kl)
+    return Verdict(
+        kl, f"its answers strayed from float32's (mean KL {kl:.1e}, and the limit is {MAX_KL:.0e})"
+    )
+
+
+def can_narrow(spec: ModelSpec) -> bool:
+    """The owner's own code runs as it is written."""
+    return not (
+        spec.loader or spec.trust_remote_code or spec.init or spec.probes or spec.precision == "float32"
+    )
+
+
+class Ladder:
+    """For a checkpoint that `can_narrow`, and is not a GGUF already."""
+
+    def __init__(self, spec: ModelSpec, folder: Path) -> None:
+        self.spec = spec
+        self.folder = folder
+        self.identity = Identity(spec, folder)
+        self._headers = readers.headers(spec)
+        context = context_for(spec, self._headers.facts.context)
+        change = max((at for at in self._headers.facts.changes_at if at < context), default=0)
+        self.filler = change + min(
+            change, 256
+        )  # tokens before the check's probe, so that it stands past that
+        self.declined: str | None = None
+        self._layout = None
+        self._verdicts: dict[str, Verdict] = {}  # in case the disk takes no more
+        self._disk_failed: str | None = None
+        if self._headers.lacks:
+            raise ModelError(self._headers.lacks)
+        try:
+            self._layout = convert.layout_of(self._headers.architecture, self._headers.tensors)
+        except native.Unsupported as reason:
+            self.declined = str(reason)
+        if self._layout and context > int(self._layout.settings["context_length"]):
+            self.decline("llama.cpp does not follow its sliding window")
+
+    def decline(self, reason: str) -> None:
+        """Pass over the way that was chosen, for a reason that may not last and so is not recorded."""
+        if self._layout:
+            self._layout, self.declined = None, reason
+        else:
+            self._disk_failed = reason
+
+    def choose(self) -> tuple[ModelSpec, tuple[str, ...]]:
+        """The fastest way with nothing against it, and why each faster one was passed over."""
+        notes = [f"It runs on torch, not llama.cpp: {self.declined}."] if self.declined else []
+        for way in self._ways():
+            failure = None if way.precision == "float32" else self._disk_failed or self.verdict(way).failure
+            if not failure:
+                return way, tuple(notes)
+            if way.precision == "q8":
+                raise ModelError(f"This model cannot run as q8: {failure}. Drop the precision.")
+            instead = "on torch, not llama.cpp" if way.runtime == "llama.cpp" else "in float32, not float16"
+            notes.append(f"It runs {instead}: {failure}.")
+        raise AssertionError("float32 is never passed over")
+
+    def is_prepared(self, way: ModelSpec) -> bool:
+        if way.precision == "float32":
+            return True
+        return bool(self.identity.known_weights()) and (way.converted is None or way.converted.is_file())
+
+    def prepare(self, on_progress: Callable[[Progress], None]) -> None:
+        """Fingerprint the weights, and convert them unless that is done. It reads them all: use a worker."""
+        self.identity.weights()
+        if not Identity(self.spec, self.folder).known_weights():
+            self.identity.verify()
+            raise OSError(errno.EIO, "the hash of the weights could not be kept")
+        way, _ = self.choose()
+        if way.converted and self._layout and not way.converted.is_file():
+            try:
+                _convert(self._layout, way.converted, way.precision == "q8", on_progress, self.identity)
+            except Overflow as error:
+                self.record(way, Verdict(failure=str(error)))
+
+    def name(self, way: ModelSpec) -> str:
+        """Of a check. The same weights may be rounded otherwise on another device, or tried further in."""
+        return f"{self._stem(way)}-{digest(self.spec.device, platform.machine(), self.filler)[:8]}"
+
+    def verdict(self, way: ModelSpec) -> Verdict:
+        name = self.name(way)
+        with suppress(OSError, ValueError, TypeError):
+            return self._verdicts.get(name) or Verdict(
+                **json.loads((self.folder / f"{name}.json").read_bytes())
+            )
+        return Verdict()
+
+    def record(self, way: ModelSpec, verdict: Verdict) -> None:
+        """Not for later loads if the files have changed, since it may then be about other weights."""
+        self._verdicts[self.name(way)] = verdict
+        with suppress(OSError):
+            if self.identity.is_current():
+                if verdict.failure and way.converted:
+                    way.converted.unlink(missing_ok=True)
+                write_whole(self.folder / f"{self.name(way)}.json", json.dumps(vars(verdict)))
+
+    def _stem(self, way: ModelSpec) -> str:
+        weights, settings = self.identity.known_weights(), described(self._headers.architecture)
+        runtime = "native" if way.runtime == "llama.cpp" else "torch"
+        return f"{weights!s:.24}{digest(VERSION, settings):.8}-{runtime}-{way.precision}"
+
+    def _ways(self) -> Iterator[ModelSpec]:
+        spec = self.spec
+        if self._layout:
+            precision, wide_keys = spec.precision or "float16", self._layout.wide_keys
+            way = replace(spec, runtime="llama.cpp", precision=precision, wide_keys=wide_keys)
+            yield replace(way, converted=self.folder / f"{self._stem(way)}.gguf")
+        if spec.precision == "q8":
+            reason = self.declined or "its architecture is not one that Stepscope converts"
+            raise ModelError(
+                f"q8 needs llama.cpp, and this model runs on torch: {reason}. Drop the precision."
+            )
+        yield replace(spec, runtime="torch", precision="float16")
+        yield replace(spec, runtime="torch", precision="float32")
+
+
+def orphans(folder: Path) -> list[Path]:
+    """Conversions and verdicts whose weights are no longer anywhere that they were seen."""
+    found = [(path, _NAME.fullmatch(path.name)) for path in folder.glob("*") if path.suffix != ".weights"]
+    living = {weights[:24] for weights in living_weights(folder)}  # second, as a note is written first
+    return [path for path, name in found if name and name[1] not in living]
+
+
+def _convert(
+    layout: native.Layout, path: Path, quantised: bool, on_progress: Callable[[Progress], None], of: Identity
+) -> None:
+    from filelock import FileLock, Timeout
+
+    from engines.convert.writing import write
+
+    began = told = time.monotonic()
+
+    def report(done: int, total: int) -> None:
+        nonlocal told
+        if time.monotonic() - told > 0.1 or done == total:
+            told = time.monotonic()
+            on_progress(Progress("converting", done, total, done / (told - began)))
+
+    for leftover in path.parent.glob("*.partial"):  # of a conversion that was killed
+        with suppress(Timeout), FileLock(leftover.with_suffix(".lock"), timeout=0):
+            leftover.unlink(missing_ok=True)
+    partial = path.with_suffix(".partial")
+    with FileLock(path.with_suffix(".lock")):
+        try:
+            if not path.is_file():
+                write(layout, partial, quantised=quantised, on_progress=report)
+                of.verify()
+                partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)

@@ -1,0 +1,120 @@
+"""The llama.cpp runtime, on its low-level API: one `llama_decode` for all slots, and a GGUF's own tokenizer."""
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import llama_cpp as llama
+import numpy as np
+
+from engines.errors import ModelError
+from engines.runtimes.base import Chunk, Instruments, Logits
+from engines.runtimes.llama.model import BATCH, Opened, last_error
+from engines.tokenizers.base import Tokenizer
+
+_ROLES = {"unk": "unknown", "pad": "padding", "sep": "seperator", "mask": "mask"}  # as GGUF spells them
+
+
+class LlamaRuntime:
+    name = "llama.cpp"
+    notes: tuple[str, ...] = ()
+
+    def __init__(self, opened: Opened, *, slots: int, context: int) -> None:
+        file_type = llama.llama_ftype_name(llama.llama_model_ftype(opened.model)).decode()
+        self.precision = {"F16": "float16", "all F32": "float32", "BF16": "bfloat16"}.get(
+            file_type, file_type
+        )
+        self.device = "cuda" if opened.gpu_layers else "cpu"
+        self.instruments = Instruments()
+        self.slots = slots
+        self.context = context
+        self.opened = opened
+        self._memory = llama.llama_get_memory(opened.context)
+        self._width = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(opened.model))
+        self._capacity = slots * BATCH
+        self._batch = llama.llama_batch_init(self._capacity, 0, 1)
+        self._lengths = [0] * slots
+
+    def forward(self, chunks: Sequence[Chunk]) -> list[Logits]:
+        if sum(len(chunk.ids) for chunk in chunks) > self._capacity:
+            raise ValueError(f"A step holds at most {self._capacity} ids.")
+        batch, count, rows = self._batch, 0, 0
+        first_row = {}
+        for chunk in sorted(chunks):  # llama.cpp batches sequences only in rising order
+            first_row[chunk.slot] = rows
+            rows += chunk.rows
+            for offset, token_id in enumerate(chunk.ids):
+                batch.token[count] = token_id
+                batch.pos[count] = self._lengths[chunk.slot] + offset
+                batch.n_seq_id[count] = 1
+                batch.seq_id[count][0] = chunk.slot
+                batch.logits[count] = offset >= len(chunk.ids) - chunk.rows
+                count += 1
+            self._lengths[chunk.slot] += len(chunk.ids)
+        batch.n_tokens = count
+        if llama.llama_decode(self.opened.context, batch):
+            raise ModelError(f"llama.cpp could not run the model: {last_error()}")
+
+        if rows:
+            logits = np.ctypeslib.as_array(llama.llama_get_logits(self.opened.context), (rows, self._width))
+        else:
+            logits = np.empty((0, self._width), np.float32)
+        return [logits[first_row[chunk.slot] :][: chunk.rows] for chunk in chunks]
+
+    def rewind(self, slot: int, length: int) -> int:
+        length = min(length, self._lengths[slot])
+        # A recurrent state cannot be cut, and a sliding window may have lost the start.
+        if not llama.llama_memory_seq_rm(self._memory, slot, length, -1) or (
+            llama.llama_memory_seq_pos_min(self._memory, slot) != 0
+        ):
+            llama.llama_memory_seq_rm(self._memory, slot, -1, -1)
+            length = 0
+        self._lengths[slot] = length
+        return length
+
+    def announce(self, slot: int, text: Sequence[int]) -> None:
+        """llama.cpp computes a position alike, whatever follows it."""
+
+    def set_threads(self, count: int) -> None:
+        llama.llama_set_n_threads(self.opened.context, count, count)
+
+
+class LlamaVocabulary(Tokenizer):
+    def __init__(self, model: Any, metadata: Mapping[str, Any]) -> None:
+        self._vocab = vocab = llama.llama_model_get_vocab(model)
+        if llama.llama_vocab_type(vocab) == llama.LLAMA_VOCAB_TYPE_NONE:
+            raise ModelError("This GGUF has no vocabulary. Name its tokenizer with the `tokenizer` option.")
+        self._buffer = ctypes.create_string_buffer(256)
+        attributes = [llama.llama_vocab_get_attr(vocab, i) for i in range(llama.llama_vocab_n_tokens(vocab))]
+        while attributes[-1] & llama.LLAMA_TOKEN_ATTR_UNUSED:  # the converter's padding
+            attributes.pop()
+        control = [i for i, attribute in enumerate(attributes) if attribute & llama.LLAMA_TOKEN_ATTR_CONTROL]
+        bos, eos = llama.llama_vocab_bos(vocab), llama.llama_vocab_eos(vocab)
+        template = llama.llama_model_chat_template(model, None)
+
+        self.size = len(attributes)
+        self.leading = (bos,) if bos >= 0 and llama.llama_vocab_get_add_bos(vocab) else ()
+        self.trailing = (eos,) if eos >= 0 and llama.llama_vocab_get_add_eos(vocab) else ()
+        self.end_ids = frozenset(i for i in (*control, eos) if i >= 0 and llama.llama_vocab_is_eog(vocab, i))
+        self.special = {text: i for i in control if (text := self._text(i))}
+        named = {"bos_token": bos, "eos_token": eos} | {
+            f"{role}_token": int(metadata.get(f"tokenizer.ggml.{key}_token_id", -1))
+            for role, key in _ROLES.items()
+        }
+        self.variables = {name: self._text(n) for name, n in named.items() if 0 <= n < self.size}
+        self.chat_template = template.decode() if template else None
+
+    def encode(self, text: str, *, special: bool = False) -> list[int]:
+        data = text.encode()
+        ids = (llama.llama_token * (3 * len(data) + 4))()  # at worst, a space is three byte tokens
+        return list(ids[: llama.llama_tokenize(self._vocab, data, len(data), ids, len(ids), False, special)])
+
+    def piece(self, token_id: int) -> bytes:
+        length = llama.llama_token_to_piece(self._vocab, token_id, self._buffer, len(self._buffer), 0, True)
+        if length < 0:  # the size that it needs
+            self._buffer = ctypes.create_string_buffer(-length)
+            return self.piece(token_id)
+        return self._buffer.raw[:length]
+
+    def _text(self, token_id: int) -> str:
+        return self.piece(token_id).decode(errors="replace") if token_id >= 0 else ""

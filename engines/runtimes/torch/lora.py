@@ -1,0 +1,79 @@
+"""Put a LoRA adapter onto its base model, by PEFT's own rules."""
+
+import re
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import peft
+import torch
+
+from engines.decoders.layers import load
+from engines.errors import ModelError
+from engines.readers.checkpoint import Peft
+from engines.readers.source import refuse_mismatch
+from engines.readers.tensors import Tensor
+from engines.runtimes.torch.transformers_model import ActivatedLora, build
+
+_ADAPTER = "stepscope_adapter"  # PEFT puts this name into the name of each tensor that it adds
+# With these, merging gives the same function as PEFT's own forward pass. Any other option keeps its layers.
+_MERGEABLE = {
+    *("r", "lora_alpha", "lora_dropout", "use_rslora", "rank_pattern", "alpha_pattern", "use_dora", "bias"),
+    *("target_modules", "exclude_modules", "layers_to_transform", "layers_pattern", "fan_in_fan_out"),
+    *("modules_to_save", "init_lora_weights", "eva_config", "loftq_config", "target_parameters"),
+    *("task_type", "base_model_name_or_path", "revision", "auto_mapping", "peft_version", "inference_mode"),
+}
+
+
+def build_adapted(architecture: Peft, tensors: Mapping[str, Tensor], rows: int | None, name: object) -> Any:
+    """In float32, since a small update is lost when it is added to a float16 weight."""
+    model = build(architecture.base, architecture.base_tensors, torch.float32, f"The base of {name}")
+    base_rows = model.get_input_embeddings().num_embeddings
+    if rows and rows != base_rows:
+        model.resize_token_embeddings(rows, mean_resizing=False)
+        for table in (model.get_input_embeddings(), model.get_output_embeddings()):
+            table.weight.data[base_rows:] = torch.nan  # so that rows left random are found below
+    state = {key: load(tensor, torch.float32) for key, tensor in tensors.items()}
+    try:
+        with warnings.catch_warnings(action="ignore"):  # advice for those who train
+            config = peft.PeftConfig.from_peft_type(**{**architecture.config, "inference_mode": True})
+            adapted = peft.PeftModel(model, config, adapter_name=_ADAPTER)
+            report: Any = peft.set_peft_model_state_dict(adapted, state, adapter_name=_ADAPTER)
+    except (ValueError, RuntimeError, KeyError, TypeError) as error:
+        cause = " ".join(str(error).replace(f".{_ADAPTER}", "").split())[:400]
+        raise ModelError(f"{name} does not fit its base model: {cause} Check `base`.") from error
+    except ImportError as error:  # LoftQ's start, for one, quantises the base with another library
+        raise ModelError(f"{name} needs a package that is not here: {error} Or save it merged.") from error
+    # A tied tensor is saved under one of its names, and a resized table under two.
+    parameters = dict(adapted.named_parameters(remove_duplicate=False))
+    filled = {id(value) for key, value in parameters.items() if key not in report.missing_keys}
+    missing = [
+        key for key in report.missing_keys if _ADAPTER in key and id(parameters.get(key)) not in filled
+    ]
+    extra = [key for key in report.unexpected_keys if not _is_a_copy(key, tensors)]
+    missing, extra = ([key.replace(f".{_ADAPTER}", "") for key in keys] for keys in (missing, extra))
+    refuse_mismatch(name, missing, extra, ())
+
+    usual = peft.LoraConfig().to_dict()
+    options = {key for key, value in config.to_dict().items() if value != usual.get(key)}
+    can_merge = options <= _MERGEABLE and not _adapts_a_tied_weight(adapted)
+    model = adapted.merge_and_unload() if can_merge else adapted.get_base_model()
+    if invocation := architecture.config.get("alora_invocation_tokens"):
+        model.activated_lora = ActivatedLora(adapted, invocation)
+    if rows != base_rows:
+        unfilled = [key for key, value in model.named_parameters() if value.isnan().any()]
+        refuse_mismatch(name, [f"the added rows of {key}" for key in unfilled], (), ())
+    return model.eval().requires_grad_(False)
+
+
+def _is_a_copy(key: str, tensors: Mapping[str, Tensor]) -> bool:
+    plain = re.sub(rf"\.(modules_to_save(\.{_ADAPTER})?|original_module)\.", ".", key)
+    return plain != key and plain in tensors
+
+
+def _adapts_a_tied_weight(adapted: Any) -> bool:
+    """Merging into the head would then change the embedding too, so the adapter stays a layer of its own."""
+    uses = Counter(id(value) for _, value in adapted.named_parameters(remove_duplicate=False))
+    layers = [module.base_layer for module in adapted.modules() if hasattr(module, "base_layer")]
+    return any(uses[id(value)] > 1 for layer in layers for value in layer.parameters())

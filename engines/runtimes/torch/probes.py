@@ -1,0 +1,194 @@
+"""Read the owner's named attribute paths off a model. A path is parsed and walked; nothing is evaluated."""
+
+import difflib
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from engines.errors import ModelError
+from engines.runtimes.base import Instruments
+
+MAX_PROBES = 32
+MAX_PATH = 200  # characters of a path, and of a reading that is text
+MAX_VALUES = 64  # of a reading that is a list or a tensor
+_PART = re.compile(r"""\s*(-?\d+\b|\w+|"[^"]*"|'[^']*'|\S)""")
+
+
+@dataclass(frozen=True)
+class _Name:
+    text: str
+
+
+Steps = tuple["_Name | int | str | Steps", ...]  # an inner tuple is an index that is itself a path
+
+
+def parse(path: str) -> Steps:
+    """`blocks[-1].gate.levels[index]`, `blocks.0.stats["mean"]`: names, and indexes in brackets."""
+    if len(path) > MAX_PATH:
+        raise ValueError(f"it is over {MAX_PATH} characters long")
+    parts = ["", *reversed(_PART.findall(path))]
+    steps = _steps(parts)
+    if parts[-1]:
+        raise ValueError(f"{parts[-1]!r} has no place in a path, which is only names, dots and [indexes]")
+    return steps
+
+
+def _steps(parts: list[str]) -> Steps:
+    steps: list[Any] = [_name(parts.pop())]
+    while parts[-1] in (".", "["):
+        if parts.pop() == ".":
+            steps.append(_name(parts.pop()))
+            continue
+        if re.fullmatch(r"-?\d+", parts[-1]):
+            steps.append(int(parts.pop()))
+        elif len(parts[-1]) > 1 and parts[-1][0] in "'\"":
+            steps.append(parts.pop()[1:-1])
+        else:
+            steps.append(_steps(parts))
+        if parts.pop() != "]":
+            raise ValueError("an index must be one number, quoted key or path, and then a ]")
+    return tuple(steps)
+
+
+def _name(part: str) -> _Name:
+    if not re.fullmatch(r"\w+", part):
+        raise ValueError(
+            f"a name should come where it has {part!r}" if part else "it ends where a name is due"
+        )
+    if part.startswith("__"):
+        raise ValueError(f"{part} is Python's own, not the model's")
+    return _Name(part)
+
+
+def walk(steps: Steps, model: Any, beside: Any = None) -> Any:
+    """A path in brackets starts `beside` the thing that it indexes, if its first name is found there."""
+    first = steps[0]
+    assert isinstance(first, _Name)
+    value = beside if beside is not None and _has(beside, first.text) else model
+    # People write paths as in a script, where `model` is the model itself.
+    if first.text == "model" and (not _has(value, "model") or _only_fits_the_outer(steps, value)):
+        steps = steps[1:]
+    owner = value
+    for step in steps:
+        if isinstance(step, _Name):
+            owner, value = value, _attribute(value, step.text)
+            continue
+        key = walk(step, model, owner) if isinstance(step, tuple) else step
+        key = key.item() if hasattr(key, "item") else key
+        value = value[int(key) if isinstance(key, float) and key.is_integer() else key]
+    return value
+
+
+def _only_fits_the_outer(steps: Steps, outer: Any) -> bool:
+    second = steps[1] if len(steps) > 1 else None
+    return isinstance(second, _Name) and not _has(outer.model, second.text) and _has(outer, second.text)
+
+
+def _has(holder: Any, name: str) -> bool:
+    return (isinstance(holder, Mapping) and name in holder) or hasattr(holder, name)
+
+
+def _attribute(holder: Any, name: str) -> Any:
+    if isinstance(holder, Mapping) and name in holder:
+        return holder[name]
+    if name.isdigit() and not hasattr(holder, name):
+        return holder[int(name)]
+    if not hasattr(holder, name):
+        names = [str(key) for key in holder] if isinstance(holder, Mapping) else _own_names(holder)
+        close = difflib.get_close_matches(name, names, 1)
+        hint = (
+            f"did you mean {close[0]}?" if close else f"it has {', '.join(names[:12]) or 'nothing to read'}"
+        )
+        raise LookupError(f"{type(holder).__name__} has no {name} ({hint})")
+    return getattr(holder, name)
+
+
+def _own_names(holder: Any) -> list[str]:
+    usual = set(dir(torch.nn.Module()))
+    held = [
+        *getattr(holder, "_modules", ()),
+        *getattr(holder, "_buffers", ()),
+        *getattr(holder, "_parameters", ()),
+    ]
+    return [n for n in (*held, *getattr(holder, "__dict__", ())) if n not in usual and not n.startswith("_")]
+
+
+def plain(value: Any) -> Any:
+    """As JSON can hold it. A tensor of one value is that value, and NaN is None."""
+    if hasattr(value, "shape") and hasattr(value, "tolist"):
+        size = math.prod(value.shape)
+        if size > MAX_VALUES:
+            raise ValueError(f"it leads to {size:,} values, and a probe holds {MAX_VALUES}; add an index")
+        value = value.item() if size == 1 else value.reshape(-1).tolist()
+    if isinstance(value, list | tuple):
+        if len(value) > MAX_VALUES:
+            raise ValueError(
+                f"it leads to {len(value):,} values, and a probe holds {MAX_VALUES}; add an index"
+            )
+        return [_single(item.item() if hasattr(item, "item") else item) for item in value]
+    return _single(value)
+
+
+def _single(value: Any) -> Any:
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        return int(value)  # the web process could not unpickle the model's own subclass
+    if isinstance(value, str):
+        return "".join(value[:MAX_PATH])
+    raise ValueError(f"it leads to a {type(value).__name__}, not to a number, a text or a short list")
+
+
+class Probes(Instruments):
+    def __init__(self, paths: Sequence[tuple[str, str]], module: Any) -> None:
+        if len(paths) > MAX_PROBES:
+            raise ModelError(
+                f"There are {len(paths)} probes, and a model may have {MAX_PROBES}. Remove some."
+            )
+        self._module = module
+        self._paths = dict(paths)
+        self._steps = {name: self._or_refuse(name, parse, path) for name, path in paths}
+        self._readings: dict[int, dict[str, Any]] = {}
+        self._latest: dict[str, Any] = {}
+
+    def check(self) -> None:
+        """Call after a forward pass, since some attributes come into being only then."""
+        for name, steps in self._steps.items():
+            self._or_refuse(name, self._value, steps)
+
+    def read(self, slot: int | None = None) -> None:
+        self._latest = {}
+        for name, steps in self._steps.items():
+            try:
+                self._latest[name] = self._value(steps)
+            except Exception:  # an index out of range for one token should not end the reply
+                self._latest[name] = None
+        if slot is not None:
+            self._readings[slot] = self._latest
+
+    def probes(self, slot: int) -> Mapping[str, Any] | None:
+        return self._readings.get(slot)
+
+    def gauges(self) -> Mapping[str, Any] | None:
+        return {"probes": self._latest}
+
+    def _value(self, steps: Steps) -> Any:
+        return plain(walk(steps, self._module))
+
+    def _or_refuse(self, name: str, function: Any, argument: Any) -> Any:
+        try:
+            return function(argument)
+        except Exception as error:  # a property is the owner's code
+            cause = (
+                f"there is no key {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
+            )
+            raise ModelError(
+                f"The probe {name} ({self._paths[name][:MAX_PATH]}) cannot be read: {cause[:300]}. "
+                "Correct its path under `probes`."
+            ) from error

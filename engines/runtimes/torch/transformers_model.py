@@ -1,0 +1,261 @@
+"""Build a transformers model from a checkpoint's tensors, and step it with one KV cache per slot."""
+
+import inspect
+import json
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+import transformers
+from transformers.cache_utils import DynamicLayer
+
+from engines.decoders.layers import load
+from engines.errors import ModelError, UserError
+from engines.readers.checkpoint import Transformers
+from engines.readers.own_code import needs_trust
+from engines.readers.source import refuse_mismatch
+from engines.readers.tensors import Tensor
+from engines.runtimes.base import Chunk
+from engines.runtimes.torch.own_code import build_own
+
+_KEYS_AND_VALUES = {"full_attention", "sliding_attention", "chunked_attention"}
+
+
+class Rule(Protocol):
+    def mode(self, text: Sequence[int], length: int) -> Any:
+        """For an announced text, once the slot holds `length` ids. A cache serves only the mode that filled it."""
+
+    def applied(self, mode: Any, end: int, count: int) -> AbstractContextManager[None]:
+        """Around a pass over the `count` positions before `end`."""
+
+
+def rules_for(model: Any) -> list[Rule]:
+    config = model.config.get_text_config()
+    rope = getattr(config, "rope_parameters", None) or {}
+    rules: list[Rule] = []
+    if rope.get("rope_type") == "longrope":
+        rules.append(LongRope(model, rope["original_max_position_embeddings"]))
+    if adapter := getattr(model, "activated_lora", None):
+        rules.append(adapter)
+    return rules
+
+
+class LongRope:
+    """A text longer than the original context has every position rotated by other factors, the first too."""
+
+    def __init__(self, model: Any, original: int) -> None:
+        self._original = original
+        self._is_long = False
+        for module in model.modules():
+            if hasattr(module, "inv_freq"):
+                module.forward = partial(self._rotations, module.forward)
+
+    def mode(self, text: Sequence[int], length: int) -> bool:
+        return max(len(text), length) > self._original
+
+    @contextmanager
+    def applied(self, mode: bool, end: int, count: int) -> Iterator[None]:
+        self._is_long = mode
+        yield
+
+    def _rotations(
+        self, forward: Callable[..., Any], x: Any, position_ids: Any, *more: Any, **named: Any
+    ) -> Any:
+        """transformers chooses by the highest position that it is shown, so it is shown one more."""
+        if not self._is_long:
+            return forward(x, position_ids, *more, **named)
+        far = torch.full_like(position_ids[..., :1], self._original)
+        return tuple(
+            table[..., :-1, :] for table in forward(x, torch.cat([position_ids, far], -1), *more, **named)
+        )
+
+
+class ActivatedLora:
+    """PEFT's aLoRA acts from the last place where the prompt has its invocation tokens."""
+
+    def __init__(self, adapted: Any, invocation: Sequence[int]) -> None:
+        self._adapted = adapted
+        self._invocation = list(invocation)
+
+    def mode(self, text: Sequence[int], length: int) -> int | None:
+        size = len(self._invocation)
+        return max(
+            (at for at in range(len(text)) if list(text[at : at + size]) == self._invocation), default=None
+        )
+
+    def applied(self, mode: int | None, end: int, count: int) -> AbstractContextManager[None]:
+        offset = min(end - mode, count) if mode is not None and mode < end else None
+        hooks: AbstractContextManager[None] = self._adapted._enable_peft_forward_hooks(alora_offsets=[offset])
+        return hooks
+
+
+class _OnDemand:
+    """Read when transformers slices it, as it does a safetensors entry, so that no file is ever mapped."""
+
+    def __init__(self, tensor: Tensor, dtype: torch.dtype) -> None:
+        self._tensor = tensor
+        self._dtype = dtype
+
+    def __getitem__(self, index: Any) -> torch.Tensor:
+        return load(self._tensor, self._dtype)[index]
+
+
+def build(architecture: Transformers, tensors: Mapping[str, Tensor], dtype: torch.dtype, name: object) -> Any:
+    """The model with exactly these tensors, where transformers would fill a gap with random numbers.
+
+    With none at all, which a reader gives only under `init: random`, every weight is drawn, alike each time.
+    """
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    if not tensors:
+        torch.manual_seed(0)
+    if architecture.code:
+        return build_own(architecture.config, architecture.code, tensors, name)
+    kind = architecture.config.get("model_type")
+    known = transformers.CONFIG_MAPPING[kind] if kind in transformers.CONFIG_MAPPING else None  # noqa: SIM401
+    if known not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or architecture.config.get("is_encoder_decoder"):
+        if architecture.config.get("auto_map"):
+            raise ModelError(needs_trust(name, f"a {kind!r} model"))
+        raise ModelError(
+            f"{name} is a {kind!r} model, which transformers {transformers.__version__} cannot generate "
+            "text with. Run it with its own code: `trust_remote_code: true`, or `loader: model.py:function`."
+        )
+    try:
+        config = _auto_config(architecture.config)
+        model_class = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+        if model_class.config_class is not type(config):  # the text half of a model that also sees
+            config = config.get_text_config()
+        if not tensors:
+            return model_class(config).eval().requires_grad_(False)
+        model, report = model_class.from_pretrained(
+            None,
+            config=config,
+            state_dict={key: _OnDemand(tensor, dtype) for key, tensor in tensors.items()},
+            dtype=dtype,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # so that they are reported below, by name
+        )
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:  # each architecture validates its settings in its own way
+        cause = " ".join(str(error).split())[:300]
+        raise ModelError(f"transformers cannot build {name}: {cause} Check its config.json.") from error
+    wrong = [
+        f"{key} is {tuple(found)}, not {tuple(wanted)}" for key, found, wanted in report["mismatched_keys"]
+    ]
+    refuse_mismatch(name, report["missing_keys"], report["unexpected_keys"], wrong)
+    if getattr(config, "is_decoder", None) is False and known in transformers.MODEL_FOR_MASKED_LM_MAPPING:
+        raise ModelError(f"{name} fills in masked words and cannot continue a text. Name a causal model.")
+    return model.eval().requires_grad_(False)
+
+
+def _auto_config(values: Mapping[str, Any]) -> Any:
+    """AutoConfig may read a file as another type than it names. It reads only folders, and this one has no code."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(json.dumps(values), encoding="utf-8")
+        return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+
+
+class _Preallocated(DynamicLayer):
+    """Writes into room for the whole context, where transformers' own layer copies all of it at each token."""
+
+    def __init__(self, context: int) -> None:
+        super().__init__()
+        self._context = context
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> tuple[Any, Any]:
+        start = self.get_seq_length()
+        if not self.is_initialized:
+            self.lazy_initialization(keys, values)
+            self._room = [x.new_empty(*x.shape[:-2], self._context, x.shape[-1]) for x in (keys, values)]
+        end = start + keys.shape[-2]
+        for room, new in zip(self._room, (keys, values), strict=True):
+            room[..., start:end, :] = new
+        self.keys, self.values = (room[..., :end, :] for room in self._room)
+        return self.keys, self.values
+
+
+class TransformersModel:
+    """Any architecture: the module is called once for each chunk, with that slot's cache."""
+
+    def __init__(self, model: Any, slots: int, device: str, context: int) -> None:
+        self.module = model
+        self._context = context
+        self._device = device
+        accepted = inspect.signature(model.forward).parameters
+        self._trims = "logits_to_keep" in accepted
+        self._cached = "cache" in accepted
+        kinds = set(getattr(model.config.get_text_config(), "layer_types", None) or ())
+        # A recurrent state cannot be rewound, and only its own model knows how to make one.
+        self._rewinds = (
+            self._cached and kinds <= _KEYS_AND_VALUES and not getattr(model, "_is_stateful", False)
+        )
+        self._caches: list[Any] = [None] * slots
+        self._rules = rules_for(model)
+        self._modes: list[list[Any]] = [[]] * slots  # in which each cache was filled
+        self.texts: list[Sequence[int]] = [()] * slots  # as announced
+
+    def run(self, chunks: Sequence[Chunk], held: Sequence[Sequence[int]]) -> list[torch.Tensor]:
+        return [self._run(chunk, held[chunk.slot]) for chunk in chunks]
+
+    def _run(self, chunk: Chunk, before: Sequence[int]) -> torch.Tensor:
+        ids, cache = list(chunk.ids), self._caches[chunk.slot]
+        if not chunk.rows and not self._rewinds:  # the next chunk would run these ids again
+            self._caches[chunk.slot] = None
+            return torch.empty(0, self.module.config.get_text_config().vocab_size)
+        end = len(before) + len(ids)
+        modes = [rule.mode(self.texts[chunk.slot], end) for rule in self._rules]
+        if modes != self._modes[chunk.slot]:
+            cache, self._modes[chunk.slot] = None, modes
+        if cache is None or (not self._rewinds and len(ids) > 1):  # recurrent models resume one id at a time
+            ids, cache = [*before, *ids], self._new_cache() if self._rewinds else None
+        options: dict[str, Any] = {"cache": cache, "use_cache": True} if self._cached else {}
+        if self._trims:
+            options["logits_to_keep"] = max(chunk.rows, 1)  # 0 would mean all
+        with ExitStack() as stack:
+            for rule, mode in zip(self._rules, modes, strict=True):
+                stack.enter_context(rule.applied(mode, end, len(ids)))
+            output = self.module(input_ids=torch.tensor([ids], device=self._device), **options)
+        self._caches[chunk.slot] = output.get("cache")
+        return output.logits[0, output.logits.shape[1] - chunk.rows :]
+
+    def _new_cache(self) -> Any:
+        # With no config, a sliding window keeps all its keys, and can rewind.
+        cache = transformers.DynamicCache()
+        cache.layer_class_to_replicate = partial(_Preallocated, self._context)
+        return cache
+
+    def rewind(self, slot: int, length: int) -> int:
+        cache = self._caches[slot]
+        if length and self._rewinds and cache is not None:
+            cache.crop(length - cache.get_seq_length())
+            return length
+        self._caches[slot] = None
+        return 0
+
+
+class ReferenceModel(TransformersModel):
+    """What a check compares with: one plain pass over the announced text, with none of our caches or chunks."""
+
+    _logits: tuple[Sequence[int], int, torch.Tensor] | None = (
+        None  # the text, the first row's position, the rows
+    )
+
+    def _run(self, chunk: Chunk, before: Sequence[int]) -> torch.Tensor:
+        text, end = self.texts[chunk.slot], len(before) + len(chunk.ids)
+        if not chunk.rows:
+            return torch.empty(0, self.module.config.get_text_config().vocab_size)
+        if self._logits is None or self._logits[0] is not text:
+            count = len(text) - (end - chunk.rows)
+            options = {"logits_to_keep": count} if self._trims else {}
+            with ExitStack() as stack:
+                for rule in self._rules:
+                    stack.enter_context(rule.applied(rule.mode(text, len(text)), len(text), len(text)))
+                output = self.module(input_ids=torch.tensor([text], device=self._device), **options)
+            self._logits = text, len(text) - count, output.logits[0, -count:]
+        _, first, rows = self._logits
+        return rows[end - chunk.rows - first : end - first]

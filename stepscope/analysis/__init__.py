@@ -1,1 +1,0 @@
-"""Pure functions over numbers: no files, no models."""

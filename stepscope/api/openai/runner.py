@@ -1,0 +1,308 @@
+"""Run one OpenAI call through the service, and write its choices as OpenAI's JSON, whole or as a stream."""
+
+import codecs
+import json
+import math
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from engines.errors import PromptError, UserError
+from engines.events import Candidate, Done, Event, Failed, Generate, Ready, Score, Scored, Started, Token
+from stepscope.api.openai.requests import Order
+from stepscope.api.wire import UPDATE_SECONDS, error_of, event, openai_error, status_of
+from stepscope.service import Service
+
+AT_ONCE = 4  # choices; a model decodes this many together
+Json = dict[str, Any]
+FIRST_SIGN_SECONDS = 45  # until then a failure gets its own status; proxies drop a silent request at 60
+SIGN_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A token with its probability. Nothing predicts the first one of a prompt."""
+
+    piece: bytes
+    logprob: float | None = None
+    alternatives: tuple[Candidate, ...] = ()
+
+
+@dataclass(frozen=True)
+class Piece:
+    choice: int
+    text: str = ""
+    tokens: tuple[Measured, ...] = ()  # only if probabilities were asked for
+    opens: bool = False
+    finish_reason: str | None = None
+
+
+def finite(values: Mapping[str, Any]) -> dict[str, Any]:
+    """JSON has no NaN, and a research model's gauge may read one."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [plain(part) for part in value]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    return {name: plain(value) for name, value in values.items()}
+
+
+def offsets(tokens: tuple[Measured, ...], start: int) -> tuple[list[int], int]:
+    """The character at which each token begins, and the one after the last."""
+    decoder, found = codecs.getincrementaldecoder("utf-8")("replace"), []
+    for token in tokens:
+        found.append(start)
+        start += len(decoder.decode(token.piece))
+    return found, start
+
+
+class Choices:
+    def __init__(self, service: Service, order: Order, visitor: str) -> None:
+        self._service = service
+        self._order = order
+        self._visitor = visitor
+        self._asked_at = self._started_at = time.monotonic()
+        self._prompt_tokens = [0] * len(order.requests)
+        self._reply_tokens = [0] * len(order.requests)
+        self._scores: dict[int, Scored | Failed] = {}
+        self._ended: set[int] = set()  # at an end-of-text that was reported as a token
+        self._ready: Ready | None = None
+        self._speed: float | None = None
+        self._notes: dict[str, None] = {}
+        self._probes: Mapping[str, Any] = {}
+
+    async def pieces(self) -> AsyncGenerator[list[Piece]]:
+        """A list, perhaps empty, at short intervals. A failure is raised after the pieces that came before it."""
+        order = self._order
+        at_once = AT_ONCE if order.entry.remote else AT_ONCE - 1  # one slot is left for other visitors
+        for first in range(0, len(order.requests), at_once):
+            requests = order.requests[first : first + at_once]
+            if order.echo and requests[0].alternatives is not None:
+                async with aclosing(self._score(first, requests)) as waits:
+                    async for _ in waits:
+                        yield []
+                requests = [self._after_echo(request) for request in requests]
+            stream = self._service.launch([(order.entry, request) for request in requests], self._visitor)
+            async with aclosing(stream.async_batches(UPDATE_SECONDS)) as batches:
+                async for batch in batches:
+                    pieces: list[Piece] = []
+                    for lane, event in batch:
+                        if isinstance(event, Failed) or _is_cancelled(event):
+                            assert isinstance(event, Failed | Done)
+                            if any(not piece.opens for piece in pieces):
+                                yield pieces
+                            raise error_of(event)
+                        pieces += self._absorb(first + lane, event)
+                    yield pieces
+
+    @property
+    def ready(self) -> Ready | None:
+        return self._ready
+
+    def usage(self) -> dict[str, int]:
+        prompt, reply = sum(self._prompt_tokens[:: self._order.n]), sum(self._reply_tokens)
+        return {"prompt_tokens": prompt, "completion_tokens": reply, "total_tokens": prompt + reply}
+
+    def telemetry(self) -> dict[str, Any]:
+        now = time.monotonic()
+        # One token has no speed of its own.
+        overall = sum(self._reply_tokens) / max(now - self._started_at, 1e-9)
+        return finite(self._probes) | {
+            "latency_seconds": now - self._asked_at,
+            "tokens_per_second": self._speed or overall,
+            "runtime": self._ready and self._ready.runtime,
+            "precision": self._ready and self._ready.precision,
+            "check": self._ready and self._ready.check,
+            "notes": list(self._notes),
+            "seed": self._order.requests[0].sampling.seed,
+        }
+
+    async def _score(self, first: int, requests: list[Generate]) -> AsyncGenerator[None]:
+        """Scoring comes first, so that the reply finds its prompt already in the KV cache."""
+        scores = [
+            Score(str(r.prompt), ids=r.prompt_ids, alternatives=r.alternatives or 0, strict=True)
+            for r in requests
+        ]
+        stream = self._service.launch([(self._order.entry, score) for score in scores], self._visitor)
+        async with aclosing(stream.async_batches(UPDATE_SECONDS)) as batches:
+            async for batch in batches:
+                for lane, event in batch:
+                    if isinstance(event, Scored) or (isinstance(event, Failed) and event.cause == "prompt"):
+                        self._scores[first + lane] = event
+                    elif isinstance(event, Failed | Done):
+                        raise error_of(event)
+                yield
+
+    def _after_echo(self, request: Generate) -> Generate:
+        # Evaluation harnesses ask for one token and drop the last probability, so there must be one even where
+        # that token is end-of-text, which a strict request keeps to itself. Scoring has checked the length.
+        return replace(request, strict=False) if request.sampling.max_tokens == 1 else request
+
+    def _absorb(self, choice: int, event: Event) -> Iterator[Piece]:
+        order = self._order
+        if isinstance(event, Started | Done) or (isinstance(event, Ready) and event.check_id):
+            self._notes |= dict.fromkeys(event.notes)
+        match event:
+            case Token() if not order.prompt_only:
+                self._reply_tokens[choice] += 1
+                self._probes = event.probes or self._probes
+                if event.end_of_text:
+                    self._ended.add(choice)
+                if chosen := event.chosen:
+                    yield Piece(
+                        choice, event.text, (Measured(chosen.piece, chosen.logprob, event.alternatives),)
+                    )
+                elif event.text:
+                    yield Piece(choice, event.text)
+            case Ready() if not self._ready:
+                self._ready = event
+                # A remote server may have done all of its work by the time that it first answers.
+                self._started_at = self._asked_at if order.entry.remote else time.monotonic()
+            case Started():
+                self._prompt_tokens[choice] = event.prompt_tokens or 0
+                yield self._echo(choice, event) if order.echo else Piece(choice, opens=True)
+            case Done():
+                self._speed = event.tokens_per_second or self._speed
+                if event.usage:
+                    self._prompt_tokens[choice] = event.usage[0]
+                    self._reply_tokens[choice] = 0 if order.prompt_only else event.usage[1]
+                if event.text and not order.prompt_only:
+                    yield Piece(choice, event.text)
+                reason = "stop" if choice in self._ended else event.finish_reason
+                yield Piece(choice, finish_reason="length" if order.prompt_only else reason)
+
+    def _echo(self, choice: int, started: Started) -> Piece:
+        request, scored = self._order.requests[choice], self._scores.pop(choice, None)
+        text = started.prompt if request.prompt_ids else str(request.prompt)
+        if scored is None:
+            return Piece(choice, text, opens=True)
+        if isinstance(scored, Failed):
+            if started.prompt_tokens != 1:  # a lone token cannot be scored, and need not be
+                raise PromptError(scored.message)
+            return Piece(choice, text, (Measured(started.prompt.encode()),), opens=True)
+        others = scored.alternatives or [()] * len(scored.logprobs)
+        rest = map(Measured, scored.pieces[scored.start :], scored.logprobs, others)
+        return Piece(choice, text, (*map(Measured, scored.pieces[: scored.start]), *rest), opens=True)
+
+
+def _is_cancelled(event: Event) -> bool:
+    return isinstance(event, Done) and event.finish_reason == "cancelled"
+
+
+def _spelled(piece: bytes) -> str:
+    try:
+        return piece.decode()
+    except UnicodeDecodeError:  # part of a character, as OpenAI writes it
+        return "bytes:" + "".join(f"\\x{byte:02x}" for byte in piece)
+
+
+def _chat_token(piece: bytes, logprob: float | None) -> Json:
+    return {"token": _spelled(piece), "logprob": logprob, "bytes": list(piece)}
+
+
+def _likeliest(token: Measured) -> dict[str, float] | None:
+    """With the token itself, as in OpenAI's. Where two ids are spelled alike, the likelier one stands."""
+    if token.logprob is None:
+        return None
+    found: dict[str, float] = {}
+    for other in token.alternatives:
+        found.setdefault(_spelled(other.piece), other.logprob)
+    found.setdefault(_spelled(token.piece), token.logprob)
+    return found
+
+
+class Reply:
+    def __init__(self, order: Order, choices: Choices) -> None:
+        self._order = order
+        self._choices = choices
+        self._characters = [0] * len(order.requests)
+        chat = "chat.completion.chunk" if order.stream else "chat.completion"
+        self._head = {
+            "id": f"{'chatcmpl' if order.is_chat else 'cmpl'}-{secrets.token_hex(12)}",
+            "object": chat if order.is_chat else "text_completion",
+            "created": int(time.time()),
+            "model": order.entry.id,
+        }
+
+    async def whole(self) -> str:
+        """As JSON. Each choice is written as soon as it ends, since its objects are ten times its text."""
+        heard: defaultdict[int, list[Piece]] = defaultdict(list)
+        written = [""] * len(self._order.requests)
+        async with aclosing(self._choices.pieces()) as batches:
+            async for pieces in batches:
+                for piece in pieces:
+                    heard[piece.choice].append(piece)
+                    if piece.finish_reason:
+                        written[piece.choice] = json.dumps(
+                            self._finished(heard.pop(piece.choice)), allow_nan=False
+                        )
+        rest = self._head | {"usage": self._choices.usage(), "telemetry": self._choices.telemetry()}
+        return f'{{"choices": [{", ".join(written)}], {json.dumps(rest, allow_nan=False)[1:]}'
+
+    def _finished(self, pieces: list[Piece]) -> Json:
+        text, tokens = "".join(p.text for p in pieces), tuple(t for p in pieces for t in p.tokens)
+        message = {"message": {"role": "assistant", "content": text, "refusal": None}}
+        choice = self._choice(message if self._order.is_chat else {"text": text}, pieces[0].choice, tokens)
+        return choice | {"finish_reason": pieces[-1].finish_reason}
+
+    async def events(self) -> AsyncGenerator[str]:
+        """An event for each token, and one write for all that came together."""
+        due, begun = time.monotonic() + FIRST_SIGN_SECONDS, False
+        try:
+            async with aclosing(self._choices.pieces()) as batches:
+                async for pieces in batches:
+                    if pieces or time.monotonic() > due:
+                        due, begun = time.monotonic() + SIGN_SECONDS, True
+                        yield "".join(map(self._chunk, pieces)) if pieces else ": waiting for the model\n\n"
+        except UserError as error:
+            if not begun:
+                raise
+            yield event(openai_error(status_of(error)[0], str(error)))
+            return
+        totals = {"choices": [], "usage": self._choices.usage(), "telemetry": self._choices.telemetry()}
+        yield (event(self._head | totals) if self._order.include_usage else "") + "data: [DONE]\n\n"
+
+    def _chunk(self, piece: Piece) -> str:
+        if self._order.is_chat:
+            role = {"role": "assistant"} if piece.opens else {}
+            content: Json = {"delta": {} if piece.finish_reason else role | {"content": piece.text}}
+        elif piece.opens and not self._order.echo:
+            return ""
+        else:
+            content = {"text": piece.text}
+        choice = self._choice(content, piece.choice, piece.tokens or None)
+        chunk = self._head | {"choices": [choice | {"finish_reason": piece.finish_reason}]}
+        if self._order.include_usage:
+            chunk["usage"] = None
+        if piece.finish_reason:
+            chunk["telemetry"] = self._choices.telemetry()
+        return event(chunk)
+
+    def _choice(self, content: Json, index: int, tokens: tuple[Measured, ...] | None) -> Json:
+        wanted = tokens is not None and self._order.requests[index].alternatives is not None
+        return {
+            "index": index,
+            **content,
+            "logprobs": self._logprobs(index, tokens or ()) if wanted else None,
+        }
+
+    def _logprobs(self, index: int, tokens: tuple[Measured, ...]) -> Json:
+        if self._order.is_chat:
+            content = [
+                _chat_token(token.piece, token.logprob)
+                | {"top_logprobs": [_chat_token(other.piece, other.logprob) for other in token.alternatives]}
+                for token in tokens
+            ]
+            return {"content": content, "refusal": None}
+        starts, self._characters[index] = offsets(tokens, self._characters[index])
+        return {
+            "tokens": [_spelled(token.piece) for token in tokens],
+            "token_logprobs": [token.logprob for token in tokens],
+            "top_logprobs": [_likeliest(token) for token in tokens],
+            "text_offset": starts,
+        }

@@ -1,0 +1,1 @@
+"""What a folder or a repository holds."""

@@ -1,0 +1,99 @@
+"""The listing around a source, local or on the Hub, with the names in it that look like checkpoints."""
+
+import posixpath
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from stepscope.catalog import checkpoint_files, local_files
+from stepscope.catalog.discovery.grouping import LOG_FOLDERS
+from stepscope.catalog.download.hub import Listing
+from stepscope.catalog.errors import Missing
+from stepscope.catalog.naming import Phase, is_generic, phase_of, stem, step_of
+from stepscope.catalog.sources import Hub
+
+
+@dataclass(frozen=True)
+class Tree:
+    names: Mapping[str, int]  # with sizes
+    top: str  # the folder that was asked for, or that holds the file asked for
+    found: list[str]
+    trail: list[str]  # the names that lead to `top`, and then that file if it is a GGUF
+    source_of: Callable[[str], str]
+    listing: Listing | None = None
+
+    @property
+    def title(self) -> str:
+        """The nearest name that says whose run this is: "out", for out/checkpoints/step-500."""
+        own = [name for name in self.trail if not is_generic(name) and step_of(name) is None]
+        return own[-1] if own else "run"
+
+    @property
+    def phase(self) -> Phase:
+        """What the source's own name says, or a folder such as chatsft_checkpoints just above it."""
+        return phase_of(*self.trail[-1:], *filter(is_generic, self.trail[-2:]))
+
+
+def _own_name(name: str) -> list[str]:
+    """People name a GGUF after its model, and any other weights file after its step."""
+    return [stem(name)] if name.lower().endswith(".gguf") else []
+
+
+def belongs_above(folder: Path) -> bool:
+    """Whether a folder, such as checkpoints/ or step-500/, is only a part of its run."""
+    return is_generic(folder.name) or step_of(folder.name) is not None
+
+
+def local_tree(
+    path: Path,
+    single: bool,
+    allowed: checkpoint_files.Allowed,
+    why_wait: Callable[[Path], str | None],
+    report: Callable[[str], None],
+) -> Tree:
+    """Names run from the file system's root, so that a log above the source has a name too."""
+    local_files.require(path)
+    is_stats = path.is_file() and path.name.endswith("stats.json")  # it stands for the checkpoints around it
+    path = path.parent if is_stats else path
+    single = single or (allowed.no_weights and (path / "config.json").is_file())
+    one = local_files.settle(path, allowed) if single or path.is_file() else None
+    path = one or path
+    top, anchor = path if path.is_dir() else path.parent, Path(path.anchor)
+
+    depths = {top: 0 if one else local_files.MAX_DEPTH}
+    for folder in (top, top.parent) if belongs_above(top) else (top,):
+        depths = {folder: 0, **{folder / name: 3 for name in LOG_FOLDERS}} | depths
+    names = {
+        checkpoint_files.join(_name_of(folder), name): size
+        for folder, depth in depths.items()
+        for name, size in local_files.walk(folder, depth).items()
+    }
+    found = [_name_of(one)] if one else checkpoint_files.checkpoints(names, _name_of(top))
+    if not found and (top / "config.json").is_file():
+        raise checkpoint_files.weightless(top)
+    if found != [_name_of(path)]:  # a model named outright stays, to tell its fault in its own pane
+        waiting = {name: reason for name in found if (reason := why_wait(anchor / name))}
+        found = [name for name in found if name not in waiting]
+        for reason in waiting.values():
+            if not found:
+                raise Missing(f"No checkpoint in {path} can be read. {reason}")
+            report(reason)
+    trail = [*top.parts[1:], *_own_name(path.name)]
+    return Tree(names, _name_of(top), found, trail, lambda name: str(anchor / name))
+
+
+def _name_of(path: Path) -> str:
+    return "/".join(path.parts[1:])
+
+
+def hub_tree(listing: Listing, hub: Hub, single: bool, allowed: checkpoint_files.Allowed) -> Tree:
+    names, top = listing.sizes, hub.path
+    if top in names and top.endswith("stats.json"):
+        top = posixpath.dirname(top)
+    found = checkpoint_files.checkpoints(names, top)
+    single = single or (allowed.no_weights and checkpoint_files.join(top, "config.json") in names)
+    if single or top in names or (top and not found):
+        found = [checkpoint_files.settle(names, top, str(hub), allowed)]
+        top = posixpath.dirname(top) if top in names else top
+    trail = [hub.repo.partition("/")[2], *filter(None, top.split("/")), *_own_name(hub.path)]
+    return Tree(names, top, found, trail, lambda name: str(hub.at(name)), listing)

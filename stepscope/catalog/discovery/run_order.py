@@ -1,0 +1,244 @@
+"""Which runs are on offer, with the owner's sources first, and the training order across them."""
+
+import os
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from engines.errors import UserError
+from engines.spec import ModelSpec
+from stepscope.catalog import checkpoint_files
+from stepscope.catalog.discovery.search import Discovery, Search
+from stepscope.catalog.errors import Missing, SourceError, listed, suggestion
+from stepscope.catalog.local_files import MAX_DEPTH, walk
+from stepscope.catalog.registry.conflicts import refuse_conflict
+from stepscope.catalog.registry.schema import Entry, Registry, Run
+from stepscope.catalog.sources import Hub, parse_source
+from stepscope.curves import choose_log
+
+
+@dataclass
+class Slot:
+    """A run that the registry lists, or the runs that one source holds."""
+
+    search: Search | None = None
+    runs: list[Run] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    given: bool = False  # the owner named it as a source
+
+    @property
+    def is_on_hub(self) -> bool:
+        return self.search is not None and isinstance(self.search.source, Hub)
+
+    def entries(self) -> list[Entry]:
+        return [entry for run in self.runs for entry in run.checkpoints]
+
+    def look(self, discovery: Discovery) -> None:
+        if self.search:
+            problems: list[str] = []
+            self.runs, self.problems = discovery.runs(self.search, problems.append), problems
+
+    def look_or_wait(self, discovery: Discovery, even_if_empty: bool) -> None:
+        """A run that has begun its log will save a checkpoint soon, so its folder may be served already."""
+        try:
+            self.look(discovery)
+        except Missing as error:
+            folder = self.search and self.search.source
+            if not (isinstance(folder, Path) and folder.is_dir()):
+                raise
+            names = walk(folder)
+            is_empty = not (checkpoint_files.checkpoints(names) or "config.json" in names)
+            if not (choose_log(names) or (even_if_empty and is_empty)):
+                raise
+            self.problems = [f"No checkpoint has been saved in {folder} yet." if is_empty else str(error)]
+
+    def look_again(self, discovery: Discovery) -> None:
+        """What was found before stays on offer, so that a disk that is away for a moment costs no chat."""
+        try:
+            self.look(discovery)
+        except UserError as error:
+            self.problems = [str(error)]
+
+
+class Offer:
+    def __init__(
+        self, registry: Registry, options: Mapping[str, Any], discovery: Discovery, has_sources: bool
+    ) -> None:
+        self._options = options
+        # Options describe the sources that come with them: n_head=12 is not meant for the shipped models.
+        self._for_all = {
+            name: value for name, value in options.items() if not has_sources or name == "precision"
+        }
+        self._asked: set[str] = set()  # ids and aliases that the owner named in any other way
+        self._discovery = discovery
+        self._named: list[str] = []  # checkpoints that the owner gave as sources, by id
+        self.slots = [self._slot(run) for run in registry.runs]
+        for slot in self.slots:
+            if not slot.is_on_hub:
+                slot.look_again(discovery)
+
+    def _slot(self, run: Run) -> Slot:
+        if run.source:
+            return Slot(Search(parse_source(run.source), run.defaults | self._for_all, run))
+        return Slot(runs=[run])
+
+    def ask_for(self, name: str) -> None:
+        self._asked = self._asked | {name}
+
+    def runs(self) -> list[Run]:
+        """With the options applied, and without what the owner has yet to opt in to."""
+        named, runs = self.given() | self._asked, []
+        for run in (run for slot in self.slots for run in slot.runs):
+            entries = []
+            for entry in run.checkpoints:
+                is_named = not named.isdisjoint((entry.id, *entry.aliases))
+                if options := self._options if is_named else self._for_all:
+                    entry = entry.model_copy(update=options)
+                if is_named or not entry.opt_in:
+                    entries.append(entry)
+            if entries:
+                runs.append(run.model_copy(update={"checkpoints": tuple(entries)}))
+        return runs
+
+    def withheld(self) -> set[str]:
+        everything = (run for slot in self.slots for run in slot.runs)
+        return set(_names(everything)) - set(_names(self.runs()))
+
+    def local_sources(self) -> Iterator[tuple[Path, int]]:
+        """What there is to watch, and how many folders deep."""
+        for slot in self.slots:
+            places = [slot.search.source] if slot.search else [parse_source(e.source) for e in slot.entries()]
+            depth = MAX_DEPTH if slot.search and not slot.search.single else 0
+            yield from ((place, depth) for place in places if isinstance(place, Path))
+
+    def is_pending(self) -> bool:
+        """Whether a remote run has yet to be listed, so that more ids may come."""
+        return any(slot.is_on_hub and not slot.runs and not slot.problems for slot in self.slots)
+
+    def is_waiting(self) -> bool:
+        return any(slot.given for slot in self.slots) and not self.given()
+
+    def given(self) -> set[str]:
+        whole = (entry.id for slot in self.slots if slot.given for entry in slot.entries())
+        return {*whole, *self._named}
+
+    def put_first(self, sources: Sequence[str], wait: bool) -> None:
+        first: list[Slot] = []
+        for source in dict.fromkeys(sources):
+            slot, entry = self._holder(source)
+            if entry:
+                refuse_conflict(dict(entry) | dict(self._options))
+                self._named.append(entry.id)
+            elif slot:
+                slot.given = True
+                if slot.search:
+                    slot.search = replace(slot.search, defaults={**slot.search.defaults, **self._options})
+                slot.look(self._discovery)
+            else:
+                slot = self._new_slot(source, single=False)
+                slot.given = True
+                slot.look_or_wait(self._discovery, wait)
+            if slot and not any(slot is other or slot.search == other.search is not None for other in first):
+                first.append(slot)
+        self.slots = first + [slot for slot in self.slots if not any(slot is other for other in first)]
+
+    def add(self, source: str, single: bool) -> list[str]:
+        """Put on offer what an id or a source names, and return its checkpoints' ids."""
+        slot, entry = self._holder(source)
+        if entry:
+            ids = [entry.id]
+        elif slot:
+            slot.look(self._discovery)
+            runs = [run for run in slot.runs if run.id == source] or slot.runs
+            ids = [entry.id for run in runs for entry in run.checkpoints]
+        else:
+            new = self._new_slot(source, single)
+            slot = next((other for other in self.slots if other.search == new.search), new)
+            slot.look(self._discovery)
+            self.slots = [*self.slots, new] if slot is new else self.slots
+            ids = [entry.id for entry in slot.entries()]
+        if single and len(ids) > 1:
+            raise SourceError(f"{source} is a run of {len(ids)} checkpoints. Name one: {listed(ids)}.")
+        self._asked = self._asked | set(ids)
+        return ids
+
+    def _holder(self, name: str) -> tuple[Slot | None, Entry | None]:
+        """The slot that holds the checkpoint or, failing that, is the run of this id."""
+        known = _names(run for slot in self.slots for run in slot.runs)
+        if name not in known and "/" not in name and not os.path.exists(name):  # noqa: PTH110
+            for slot in self.slots:  # the id may be in a remote run that nobody has listed yet
+                if slot.is_on_hub and not slot.runs:
+                    slot.look_again(self._discovery)
+        for slot in self.slots:
+            for entry in slot.entries():
+                if name in (entry.id, *entry.aliases):
+                    return slot, entry
+        if not os.path.exists(name):  # noqa: PTH110
+            for slot in self.slots:
+                if name in [run.id for run in [*slot.runs, slot.search and slot.search.run] if run]:
+                    return slot, None
+        return None, None
+
+    def _new_slot(self, text: str, single: bool) -> Slot:
+        source = parse_source(text)
+        ids = _names(run for slot in self.slots for run in slot.runs)
+        if ids and isinstance(source, Path) and text == source.name and not os.path.exists(source):  # noqa: PTH110
+            raise Missing(
+                f"{text} is neither a file, a folder nor a checkpoint's id. {suggestion(text, ids)}"
+            )
+        return Slot(Search(source, self._options, single=single))
+
+
+def _names(runs: Iterable[Run]) -> list[str]:
+    return [name for run in runs for entry in run.checkpoints for name in (entry.id, *entry.aliases)]
+
+
+def _places(specs: Mapping[str, ModelSpec]) -> tuple[dict[str, str], dict[str, str]]:
+    """Where each checkpoint is, and where each adapter's base is."""
+    own = {name: os.path.realpath(spec.path) for name, spec in specs.items()}
+    return own, {name: os.path.realpath(spec.base) for name, spec in specs.items() if spec.base}
+
+
+def ranks(registry: Registry, specs: Mapping[str, ModelSpec], given: Collection[str]) -> dict[str, int]:
+    """Every checkpoint's place, for a visitor who ticks some in no order at all.
+
+    Files seldom name the model that they came from, so what tends to be trained from another comes after it:
+    an adapter, a chat model, a run with steps, and the owner's own sources.
+    """
+    own, bases = _places(specs)
+
+    def lateness(run: Run) -> tuple[bool, ...]:
+        first = run.checkpoints[0]
+        return first.format == "peft", first.kind == "chat", first.step is not None, first.id in given
+
+    runs = sorted((run for run in registry.runs if run.checkpoints), key=lateness)
+    places = {entry.id: float(n) for n, entry in enumerate(e for run in runs for e in run.checkpoints)}
+    first_use = {bases[name]: place for name, place in reversed(places.items()) if name in bases}
+    places = {name: min(at, first_use.get(own.get(name, ""), at + 1) - 0.5) for name, at in places.items()}
+    return {name: rank for rank, name in enumerate(sorted(places, key=places.__getitem__))}
+
+
+def in_training_order(
+    entries: Sequence[Entry], registry: Registry, specs: Mapping[str, ModelSpec]
+) -> list[Entry]:
+    """For a list that the owner typed. Only what is surely out of order moves: a shell puts checkpoint-1000
+    before checkpoint-300, and a base comes before its adapters."""
+    own, bases = _places(specs)
+    in_run = {e.id: n for run in registry.runs if run.checkpoints[1:] for n, e in enumerate(run.checkpoints)}
+
+    def series(entry: Entry) -> Hashable:
+        is_saved_step = entry.id not in in_run and entry.step is not None and entry.id in own
+        return Path(own[entry.id]).parent if is_saved_step else entry.run
+
+    members: dict[Hashable, list[Entry]] = {}
+    for entry in sorted(entries, key=lambda entry: in_run.get(entry.id, entry.step or 0)):
+        members.setdefault(series(entry), []).append(entry)
+    ordered = [members[series(entry)].pop(0) for entry in entries]
+    for entry in list(ordered):
+        uses = (
+            n for n, other in enumerate(ordered) if entry.id in own and bases.get(other.id) == own[entry.id]
+        )
+        if (first := next(uses, len(ordered))) < ordered.index(entry):
+            ordered.insert(first, ordered.pop(ordered.index(entry)))
+    return ordered

@@ -1,0 +1,271 @@
+"""A source to the runs in it. Only listings, headers and small files are read."""
+
+import json
+import math
+import posixpath
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from engines.errors import UserError
+from engines.io.http import Patience
+from stepscope.catalog import checkpoint_files
+from stepscope.catalog.checkpoint_files import Allowed, weightless
+from stepscope.catalog.discovery.file_tree import Tree, hub_tree, local_tree
+from stepscope.catalog.discovery.grouping import Group, group, step_in
+from stepscope.catalog.discovery.logs import Logs, find_log
+from stepscope.catalog.download.fetching import Fetcher
+from stepscope.catalog.download.hub import Listing
+from stepscope.catalog.errors import Missing, Offline, SourceError
+from stepscope.catalog.facts import Inspector, with_guesses
+from stepscope.catalog.naming import UNNAMED, Ids, Phase, is_generic, natural, phase_of, slug, stem, step_of
+from stepscope.catalog.registry.conflicts import refuse_conflict
+from stepscope.catalog.registry.schema import Entry, Run, Stage
+from stepscope.catalog.sources import Hub, Source, Url
+
+PATIENCE = Patience(attempts=3, timeout=10.0)
+
+Report = Callable[[str], None]  # is told what was passed over, and why
+
+
+@dataclass(frozen=True)
+class BranchStep:
+    branch: str
+    stage: Stage
+    label: str
+    guesses: dict[str, Any]
+
+
+def branch_steps(branches: list[str]) -> list[BranchStep]:
+    """The branches that name a step, in training order: step1000, or stage2-step1000-tokens5B."""
+    steps = []
+    for branch in branches:
+        if (step := step_of(branch)) is None:
+            continue
+        lead = slug(re.split(r"(?:global_?)?step|iter|checkpoint|ckpt|^\d", branch.lower())[0]).strip("_")
+        stage = Stage(id=lead or UNNAMED.id, label=lead or UNNAMED.label)
+        guesses: dict[str, Any] = {"step": step}
+        if tokens := re.search(r"tokens(\d{1,6})([MBT])", branch):
+            guesses["tokens_seen"] = int(tokens[1]) * 1000 ** (2 + "MBT".index(tokens[2]))
+        order = (phase_of(lead).rank, natural(lead), step, branch)
+        steps.append((order, BranchStep(branch, stage, f"{lead} step {step:,}".strip(), guesses)))
+    return [step for _, step in sorted(steps, key=lambda pair: pair[0])]
+
+
+def hints_for(listing: Listing, path: str, phase: Phase, fetcher: Fetcher) -> dict[str, Any]:
+    names = listing.sizes
+    first = checkpoint_files.folder_weights(names, path)
+    hints: dict[str, Any] = {"format": _format(names, path, first)}
+    named = phase_of(listing.hub.repo.partition("/")[2]) if phase is UNNAMED else phase
+    chats = not first and named.chats
+    with suppress(UserError):  # a gated or incomplete model says so when somebody loads it
+        needs = checkpoint_files.needs(
+            names, path, str(listing.hub), lambda name: fetcher.read_small(listing, name)
+        )
+        hints["size"] = sum(names[name] for name in (*needs.weights, *needs.others))
+        for name in needs.others if first else ():
+            if posixpath.basename(name).startswith("chat_template."):
+                chats = True
+            elif posixpath.basename(name) == "tokenizer_config.json":
+                with suppress(ValueError, AttributeError, RecursionError):
+                    chats = chats or bool(json.loads(fetcher.read_small(listing, name)).get("chat_template"))
+    return hints | ({"kind": "chat"} if chats else {})
+
+
+def _format(names: checkpoint_files.Names, path: str, first: str | None) -> str | None:
+    if first:
+        return "peft" if posixpath.basename(first).startswith("adapter") else "transformers"
+    if path.lower().endswith(".gguf"):
+        return "gguf"
+    return "nanochat" if (checkpoint_files.meta_of(path) or "") in names else None
+
+
+@dataclass(frozen=True)
+class Search:
+    source: Source
+    defaults: Mapping[str, Any]  # fields that the owner set for everything found
+    run: Run | None = None  # what the registry says of it
+    single: bool = False  # one checkpoint is wanted, so no branch is looked at
+
+
+class Discovery:
+    def __init__(self, fetcher: Fetcher, inspector: Inspector, logs: Logs, ids: Ids, run_ids: Ids) -> None:
+        self._fetcher = fetcher
+        self._inspector = inspector
+        self._logs = logs
+        self._ids = ids
+        self._run_ids = run_ids
+        self._heirs: dict[str, tuple[str, ...]] = {}  # which of a source's runs has the registry's id for it
+
+    def runs(self, search: Search, report: Report) -> list[Run]:
+        source, allowed = search.source, Allowed.by(search.defaults)
+        refuse_conflict({**search.defaults, "source": str(source)})
+        if isinstance(source, Url):
+            runs = [self._url_run(search, source)]
+        elif isinstance(source, Hub):
+            runs = self._hub_runs(search, source, report)
+        else:
+            tree = local_tree(
+                source,
+                search.single,
+                allowed,
+                lambda path: self._inspector.why_wait(path, search.defaults),
+                report,
+            )
+            runs = self._runs_in(tree, search, report)
+        if not runs:
+            raise Missing(
+                f"No checkpoint was found in {source}. Name a folder that holds a transformers model, "
+                "or .gguf, .pt or .bin files. For a run that has only just begun, wait for its first checkpoint or log."
+            )
+        return [_as_told(run, search.run) for run in runs] if search.run else runs
+
+    def _url_run(self, search: Search, url: Url) -> Run:
+        if search.defaults.get("remote"):  # visitors see the name, so it takes nothing from the address
+            name, guesses = search.defaults.get("remote_model") or "remote", {"kind": "chat"}
+        elif url.name.lower().endswith(".gguf"):
+            name = stem(url.name)
+            guesses = {"format": "gguf"} | ({"kind": "chat"} if phase_of(name).chats else {})
+        else:
+            raise SourceError(
+                f"{url.shown} does not end in .gguf. For other formats, use hf:// or a path; "
+                "for a server, set `remote`."
+            )
+        run = self._run_id(search, (), name)
+        wanted, name = (search.run.id, search.run.label) if search.run else (name, name)
+        entry = self._entry(search, guesses, id=wanted, label=name, source=str(url), run=run)
+        return Run(id=run, label=name, checkpoints=(entry,))
+
+    def _hub_runs(self, search: Search, hub: Hub, report: Report) -> list[Run]:
+        listings = self._fetcher.listings
+        tree = hub_tree(listings.latest(hub, PATIENCE), hub, search.single, Allowed.by(search.defaults))
+        runs = self._runs_in(tree, search, report)
+        steps = []
+        if not (search.single or hub.revision or hub.path or len(tree.found) > 1):
+            try:
+                steps = branch_steps(listings.branches(hub, PATIENCE))
+            except SourceError as error:
+                cure = error if isinstance(error, Offline) else f"Name another as {hub}@BRANCH."
+                report(f"Only the main branch of {hub} is offered: its branches could not be listed. {cure}")
+        if not (steps or runs) and "config.json" in tree.names:
+            raise weightless(hub)
+        return [self._branch_run(search, hub, steps, runs[0] if runs else None)] if steps else runs
+
+    def _branch_run(self, search: Search, hub: Hub, steps: list[BranchStep], main: Run | None) -> Run:
+        """No branch is listed until it is loaded: 150 of them would use up the Hub's rate limit."""
+        name = search.run.label if search.run else hub.repo.partition("/")[2]
+        run = self._run_id(search, (), name)
+        last = main.checkpoints[0] if main else None
+        alike = last.model_dump(include={"format", "kind"}, exclude_defaults=True) if last else {}
+        entries = [
+            self._entry(
+                search,
+                alike | step.guesses,
+                id=f"{search.run.id if search.run else name}-{step.branch}",
+                label=f"{name}, {step.label}",
+                source=str(Hub(hub.repo, step.branch)),
+                run=run,
+                stage=step.stage.id,
+            )
+            for step in steps
+        ]
+        stages = list(dict.fromkeys(step.stage for step in steps))
+        if main and last:
+            entries.append(
+                last.model_copy(update={"run": run, "stage": stages[-1].id, "label": f"{name}, final"})
+            )
+            stages[-1] = stages[-1].model_copy(update={"log": main.stages[0].log})
+        return Run(id=run, label=name, stages=tuple(stages), checkpoints=tuple(entries))
+
+    def _runs_in(self, tree: Tree, search: Search, report: Report) -> list[Run]:
+        grouped = group(tree.found, tree.top, tree.names, tree.phase)
+        everything = [stage for stages in grouped.values() for stage in stages]
+        runs = []
+        for key, groups in grouped.items():
+            parts = [part for part in key if not is_generic(part)]
+            if search.run:
+                wanted, label = "-".join([search.run.id, *parts]), " / ".join([search.run.label, *parts])
+            else:
+                parts = parts if parts and is_generic(tree.trail[-1]) else [tree.title, *parts]
+                wanted, label = "-".join(parts), " / ".join(parts)
+            run, stage_ids = Run(id=self._run_id(search, key, wanted), label=label), Ids()
+            stages, entries = [], []
+            for found in groups:
+                log, steps = find_log(self._logs, tree, found, groups, everything, report)
+                stage = Stage(
+                    id=stage_ids.give(found.folder + found.phase.id, found.phase.id),
+                    label=found.phase.label,
+                    log=log,
+                )
+                stages.append(stage)
+                made = [self._found(tree, search, run, stage, found, path, steps) for path in found.paths]
+                entries += sorted(made, key=_training_order)
+            runs.append(run.model_copy(update={"stages": tuple(stages), "checkpoints": tuple(entries)}))
+        return runs
+
+    def _found(
+        self,
+        tree: Tree,
+        search: Search,
+        run: Run,
+        stage: Stage,
+        found: Group,
+        path: str,
+        steps: dict[str, int],
+    ) -> Entry:
+        source, step = tree.source_of(path), step_in(path, found.folder)
+        guesses: dict[str, Any] = {"step": steps.get(stem(path)) if step is None else step}
+        if tree.listing:
+            guesses |= hints_for(tree.listing, path, found.phase, self._fetcher)
+        else:
+            guesses |= self._inspector.known(Path(source), search.defaults)
+        wanted, label = _id_and_label(tree, run, stage, found, path)
+        if not search.run and path == tree.top == found.folder and wanted == run.id:
+            wanted = run.label  # the model is the source, and need not share a suffix that its run was given
+        return self._entry(search, guesses, id=wanted, label=label, source=source, run=run.id, stage=stage.id)
+
+    def _run_id(self, search: Search, key: tuple[str, ...], wanted: str) -> str:
+        told = search.run.id if search.run else None
+        if told and all(map(is_generic, key)) and self._heirs.setdefault(told, key) == key:
+            return told
+        return self._run_ids.give((told, str(search.source), search.single, key), wanted)
+
+    def _entry(self, search: Search, guesses: dict[str, Any], **stated: str) -> Entry:
+        stated["id"] = self._ids.give((stated["run"], stated["source"]), stated["id"])
+        return with_guesses(stated | dict(search.defaults), guesses)
+
+
+def _id_and_label(tree: Tree, run: Run, stage: Stage, found: Group, path: str) -> tuple[str, str]:
+    """From the path alone, so that an id means the same after a restart, whatever was saved since."""
+    prefix, spoken = run.id, run.label
+    if found.phase.chats and phase_of(run.label) != found.phase:
+        prefix, spoken = f"{prefix}-{stage.id}", f"{spoken} {stage.id}"
+    name, step, is_gguf = stem(path), step_in(path, found.folder), path.lower().endswith(".gguf")
+    if step is not None and not is_gguf:
+        return f"{prefix}-{step}", f"{spoken}, step {step:,}"
+    if path == found.folder:
+        return prefix, f"{spoken}, final" if len(found.paths) > 1 else spoken
+    if not is_generic(name) and (is_gguf or path not in tree.names):
+        return slug(name), name
+    return f"{prefix}-{name}", f"{spoken}, {name}"
+
+
+def _training_order(entry: Entry) -> tuple[float, bool, list[str]]:
+    """A checkpoint with no step is taken for a late one, and one called final for the last."""
+    is_final = "final" in stem(entry.source).lower() or entry.label.endswith("final")
+    return (math.inf if entry.step is None else entry.step, is_final, natural(entry.source))
+
+
+def _as_told(run: Run, told: Run) -> Run:
+    """With the registry's own words for it, and the registry's log on its first stage."""
+    update: dict[str, Any] = {"description": told.description}
+    if run.id == told.id:
+        update["label"] = told.label
+    if told.stages and (run.id == told.id or not any(stage.log for stage in run.stages)):
+        first = (run.stages or told.stages)[0].model_copy(update={"log": told.stages[0].log})
+        entries = (entry.model_copy(update={"stage": entry.stage or first.id}) for entry in run.checkpoints)
+        update |= {"stages": (first, *run.stages[1:]), "checkpoints": tuple(entries)}
+    return run.model_copy(update=update)

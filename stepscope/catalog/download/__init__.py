@@ -1,0 +1,1 @@
+"""Files from the Hub or a URL to this machine."""

@@ -1,0 +1,246 @@
+"""An entry to a ModelSpec whose files are all on this machine. Which files, is layouts.py's business."""
+
+import hashlib
+import re
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from engines.errors import UserError
+from engines.events import Progress
+from engines.identity import stamp_of
+from engines.io.http import Patience, retrying
+from engines.spec import Facts, ModelSpec
+from stepscope.catalog import checkpoint_files, local_files
+from stepscope.catalog.checkpoint_files import USUAL, Allowed
+from stepscope.catalog.download.disk import Disk
+from stepscope.catalog.download.hub import Listing, Listings
+from stepscope.catalog.download.net import LONGEST_WAIT, Request, opened, owners_timeout
+from stepscope.catalog.download.transfer import Meter, Transfer, download, version_of
+from stepscope.catalog.errors import Missing, SourceError
+from stepscope.catalog.facts import Inspector, spec_for
+from stepscope.catalog.registry.conflicts import refuse_conflict, unpinned
+from stepscope.catalog.registry.schema import Entry
+from stepscope.catalog.sources import Hub, Source, Url, parse_companion, parse_source
+
+SMALL = 20_000_000  # bytes: the most that an index or a configuration may take
+QUICKLY = Patience(attempts=2, timeout=5.0, longest_wait=2.0)  # for questions that nobody can cancel
+Role = Literal["path", "tokenizer", "base"]  # the field of ModelSpec that a part fills
+
+
+@dataclass(frozen=True)
+class Part:
+    """A model, its tokenizer or its base: where it is, or will be once `transfers` are done."""
+
+    path: Path
+    files: tuple[Path, ...] = ()  # those that came, or will come, from a server
+    transfers: tuple[Transfer, ...] = ()
+    listing: Listing | None = None
+    weights: tuple[str, ...] = ()  # by their names in the listing
+
+
+@dataclass(frozen=True)
+class Fetched:
+    spec: ModelSpec
+    facts: Facts
+    parts: dict[Role, Part]
+
+
+class Fetcher:
+    def __init__(self, home: Path, disk: Disk, inspector: Inspector) -> None:
+        self.listings = Listings(home / "listings")
+        self._disk = disk
+        self._inspector = inspector
+
+    def is_local(self, entry: Entry) -> bool:
+        named = entry.tokenizer or entry.base
+        if not named and self._inspector.needed_nothing(spec_for(Path(entry.source), dict(entry))):
+            return True  # the page asks this of every checkpoint whenever a log grows
+        try:
+            return self.cached(entry) is not None
+        except UserError:
+            return True  # it is on another server, or here and damaged: no download would mend that
+
+    def cached(self, entry: Entry) -> Fetched | None:
+        """With no network: None if something must be downloaded first."""
+        parts: dict[Role, Part] = {}
+        wanted = _named_parts(entry)
+        while True:
+            for role, source in wanted.items():
+                if (part := self.cached_part(source, role, Allowed.by(dict(entry)))) is None:
+                    return None
+                parts[role] = part
+            fetched, wanted = self._assemble(entry, parts)
+            if not wanted:
+                return fetched
+
+    def fetch(
+        self,
+        entry: Entry,
+        on_progress: Callable[[Progress], None],
+        cancel: threading.Event,
+        keep: Callable[[Iterable[Path]], None],
+    ) -> Fetched:
+        """`keep` is told of each file before it is relied on, so that no eviction takes it."""
+        meter = Meter(on_progress, cancel)
+        patience = Patience(longest_wait=LONGEST_WAIT, pulse=meter.pulse, first_answer=owners_timeout())
+        parts: dict[Role, Part] = {}
+        wanted, allowed = _named_parts(entry), Allowed.by(dict(entry))
+        while True:
+            meter.pulse("")
+            planned = {role: self.plan(source, role, patience, allowed) for role, source in wanted.items()}
+            paths = [path for part in planned.values() for path in part.files]
+            keep(paths)
+            if transfers := [transfer for part in planned.values() for transfer in part.transfers]:
+                meter.add(transfers)
+                self.download(transfers, entry.label, patience)
+                meter.report()
+            self._disk.touch(paths)
+            for part in planned.values():
+                if part.listing:
+                    part.listing.note_branch()
+            parts |= planned
+            fetched, wanted = self._assemble(entry, parts)
+            if not wanted:
+                return fetched
+
+    def _assemble(self, entry: Entry, parts: dict[Role, Part]) -> tuple[Fetched, dict[Role, Source]]:
+        """The model so far, and what its headers say that it still needs."""
+        spec = spec_for(parts["path"].path, dict(entry))
+        tokenizer, base = (parts[role].path if role in parts else None for role in ("tokenizer", "base"))
+        spec = replace(spec, tokenizer=tokenizer, base=base)
+        facts = self._inspector.facts(spec)
+        wanted: dict[Role, Source] = {}
+        if facts.needs_base and not base:
+            wanted["base"] = _base_source(facts, parts["path"])
+            if entry.trust_remote_code and isinstance(wanted["base"], Hub):
+                raise SourceError(unpinned("base", wanted["base"]))
+        elif facts.needs_tokenizer and not tokenizer:
+            wanted["tokenizer"] = Hub(facts.needs_tokenizer)
+        return Fetched(spec, facts, parts), wanted
+
+    def download(self, transfers: list[Transfer], what: str, patience: Patience) -> None:
+        with self._disk.claim(transfers, what):
+            for transfer in sorted(transfers, key=lambda transfer: transfer.size or 0):
+                download(transfer, patience, self._disk.record)
+
+    def read_small(self, listing: Listing, name: str, patience: Patience = QUICKLY) -> bytes:
+        if listing.sizes[name] > SMALL:
+            raise SourceError(
+                f"{listing.hub.at(name)} is too large to be what its name says. Save the model again."
+            )
+        if not listing.has(name):
+            self.download([listing.transfer(name)], name, patience)
+        return listing.read(name)
+
+    def cached_part(self, source: Source, role: Role, allowed: Allowed = USUAL) -> Part | None:
+        if isinstance(source, Path):
+            local_files.require(source)
+            return Part(source if role == "tokenizer" else local_files.settle(source, allowed))
+        if isinstance(source, Url):
+            paths = tuple(self._url_folder(source) / name for name in checkpoint_files.shards(source.name))
+            return Part(paths[0], paths) if all(path.is_file() for path in paths) else None
+        for listing in self.listings.known(source):
+            with suppress(UserError, OSError):  # what a partial cache lacks, the Hub may have
+                needs = _needs(listing, source, role, listing.read, allowed)
+                if all(listing.has(name) for name in (*needs.weights, *needs.others)):
+                    return _hub_part(listing, needs)
+        return None
+
+    def plan(self, source: Source, role: Role, patience: Patience, allowed: Allowed = USUAL) -> Part:
+        cached = self.cached_part(source, role, allowed)
+        if not isinstance(source, Hub):
+            return cached or self._plan_url(Url(str(source)), patience)
+        try:
+            listing = self.listings.fresh(source, patience.briefly() if cached else patience)
+        except SourceError:
+            if cached:
+                return cached
+            raise
+        needs = _needs(listing, source, role, lambda name: self.read_small(listing, name, patience), allowed)
+        return _hub_part(listing, needs)
+
+    def weight_sizes(self, source: Source, allowed: Allowed = USUAL) -> dict[str, int]:
+        """The size of each weights file, from listings alone."""
+        if isinstance(source, Hub):
+            names = self.listings.latest(source, QUICKLY).sizes
+            path = checkpoint_files.settle(names, source.path, str(source), allowed)
+            return {
+                name: names[name] for name in checkpoint_files.weights_by_name(names, path) if name in names
+            }
+        part = self.plan(source, "path", QUICKLY, allowed)
+        sizes = {name: size for name, size, *_ in stamp_of(*local_files.weights_of(part.path))}
+        return sizes | {transfer.path.name: transfer.size for transfer in part.transfers if transfer.size}
+
+    def _url_folder(self, url: Url) -> Path:
+        first = url.beside(checkpoint_files.shards(url.name)[0])
+        return self._disk.own_folder / "urls" / hashlib.sha256(first.address.encode()).hexdigest()[:24]
+
+    def _plan_url(self, url: Url, patience: Patience) -> Part:
+        paths = tuple(self._url_folder(url) / name for name in checkpoint_files.shards(url.name))
+        transfers = (
+            url_transfer(url.beside(path.name), path, patience) for path in paths if not path.is_file()
+        )
+        return Part(paths[0], paths, tuple(transfers))
+
+
+def url_transfer(url: Url, path: Path, patience: Patience) -> Transfer:
+    request = Request(url.address, url.shown)
+
+    def ask() -> Transfer:
+        # A GET that is left at once, since a signed address allows no HEAD.
+        with opened(request, patience) as (response, _):
+            if response.headers.get("content-type", "").startswith("text/html"):
+                raise SourceError(f"{url.shown} is a web page. Use the address of the file itself.")
+            length = (
+                "" if "content-encoding" in response.headers else response.headers.get("content-length", "")
+            )
+            size, version = int(length) if length.isdigit() else None, version_of(response.headers.get)
+            # The Hub and its mirrors give a large file's SHA-256 as they redirect to it.
+            linked = "".join(step.headers.get("x-linked-etag", "") for step in response.history).strip('"')
+        digest = linked if re.fullmatch(r"[0-9a-f]{64}", linked) else None
+        return Transfer(request, size, path, path, path.with_name(f".{path.name}.lock"), digest, version)
+
+    return retrying(ask, patience, request.failed)
+
+
+def _named_parts(entry: Entry) -> dict[Role, Source]:
+    refuse_conflict(dict(entry))
+    if entry.remote:
+        raise SourceError(f"{entry.label} runs on another server, so its files cannot be read here.")
+    named: dict[Role, str | None] = {"path": entry.source, "tokenizer": entry.tokenizer, "base": entry.base}
+    return {role: parse_source(text) for role, text in named.items() if text}
+
+
+def base_of(facts: Facts) -> Source:
+    """The base that an adapter names, at the revision that it was trained on."""
+    source = parse_companion(facts.needs_base or "")
+    if isinstance(source, Hub) and facts.base_revision:
+        return parse_source(str(replace(source, revision=facts.base_revision)))  # which checks its spelling
+    return source
+
+
+def _base_source(facts: Facts, adapter: Part) -> Source:
+    """An adapter from the Hub may name no base but another on the Hub."""
+    source, named = base_of(facts), facts.needs_base
+    if isinstance(source, Hub) or (isinstance(source, Path) and not adapter.files and source.exists()):
+        return source
+    raise Missing(f"This adapter was trained on {named}, which is not here. Set `base` to that model.")
+
+
+def _needs(
+    listing: Listing, hub: Hub, role: Role, read: Callable[[str], bytes], allowed: Allowed
+) -> checkpoint_files.Needs:
+    if role == "tokenizer":
+        return checkpoint_files.tokenizer_needs(listing.sizes, hub.path, str(hub))
+    return checkpoint_files.needs(listing.sizes, hub.path, str(hub), read, allowed)
+
+
+def _hub_part(listing: Listing, needs: checkpoint_files.Needs) -> Part:
+    names = (*needs.others, *needs.weights)
+    paths = tuple(listing.snapshot / name for name in names)
+    transfers = tuple(listing.transfer(name) for name in names if not listing.has(name))
+    return Part(listing.snapshot / needs.path, paths, transfers, listing, needs.weights)

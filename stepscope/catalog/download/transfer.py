@@ -1,0 +1,227 @@
+"""One remote file to one local file: resumed, verified, with its progress, and there whole or not at all.
+
+huggingface_hub's own downloader cannot be cancelled, and starts a file anew after a restart.
+"""
+
+import errno
+import hashlib
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+
+from engines.events import Progress
+from engines.io.http import POLL, Patience, Transient, retrying
+from stepscope.catalog.download.net import Request, opened
+from stepscope.catalog.errors import Cancelled, DiskFull, SourceError
+from stepscope.units import show_bytes
+
+_BLOCK = 1 << 22
+_RANGES_ONLY = 50 * 10**9  # bytes; the Hub refuses a plain GET of a larger file
+
+
+@dataclass(frozen=True)
+class Transfer:
+    request: Request
+    size: int | None  # None: the server does not say
+    blob: Path  # where the bytes end up
+    path: Path  # the name that engines open: the blob, or a link to it
+    lock: Path
+    digest: str | None = None  # SHA-256 of an LFS file, or git's SHA-1 of a small one
+    version: str | None = None  # without a digest: the ETag or date that partial bytes must share
+    limit: int | None = None  # bytes, for when the size is not known
+
+    def is_done(self) -> bool:
+        return _has_size(self.path, self.size)
+
+    def on_disk(self) -> int:
+        """Bytes that need not be downloaded, whoever is fetching them."""
+        for path in (self.path, partial_of(self.blob), self.blob):
+            with suppress(OSError):
+                return min(path.stat().st_size, self.size or 1 << 62)
+        return 0
+
+
+def partial_of(blob: Path) -> Path:
+    return blob.with_name(blob.name + ".incomplete")
+
+
+def _has_size(path: Path, size: int | None) -> bool:
+    try:
+        return size in (path.stat().st_size, None)
+    except OSError:
+        return False
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    """Turns the disk's refusals into plain messages."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise DiskFull(
+                f"The disk that holds {folder} is full. Free some space, or set MODELS_DIR."
+            ) from None
+        raise SourceError(
+            f"Cannot write to {folder}: {error.strerror}. "
+            "Set MODELS_DIR and STEPSCOPE_HOME to writable folders."
+        ) from None
+
+
+def download(transfer: Transfer, patience: Patience, record: Callable[[Path], None]) -> None:
+    """`record` is told of each file that this call itself writes."""
+    with writing(transfer.blob.parent), _locked(transfer.lock, patience):
+        if transfer.is_done():
+            return
+        if not _has_size(transfer.blob, transfer.size):
+            transfer.blob.parent.mkdir(parents=True, exist_ok=True)
+            _start_partial(transfer)
+            record(partial_of(transfer.blob))
+            _fill(transfer, patience)
+            with partial_of(transfer.blob).open("rb") as file:
+                os.fsync(file.fileno())  # or a power cut could leave the right name on the wrong bytes
+            partial_of(transfer.blob).replace(transfer.blob)
+            record(transfer.blob)
+        if transfer.path != transfer.blob:
+            _link(transfer, record)
+
+
+@contextmanager
+def _locked(path: Path, patience: Patience) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(path)
+    while True:
+        patience.pulse("")
+        with suppress(filelock.Timeout):
+            lock.acquire(timeout=0)
+            break
+        time.sleep(POLL)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _start_partial(transfer: Transfer) -> None:
+    """Without a digest to catch it, bytes of an older version of the file must not be built on."""
+    partial = partial_of(transfer.blob)
+    if not transfer.digest:
+        noted = transfer.lock.with_suffix(".version")
+        if not transfer.version or not noted.exists() or noted.read_text("utf-8") != transfer.version:
+            partial.unlink(missing_ok=True)
+        noted.write_text(transfer.version or "", "utf-8")
+    partial.touch()
+
+
+def _fill(transfer: Transfer, patience: Patience) -> None:
+    partial = partial_of(transfer.blob)
+    for _ in range(2):  # the damage may be in the part that was resumed from
+        retrying(
+            lambda: _append(transfer, patience),
+            patience,
+            transfer.request.failed,
+            lambda: partial.stat().st_size,
+        )
+        if _is_sound(transfer, patience):
+            return
+        partial.write_bytes(b"")
+    partial.unlink()
+    raise SourceError(
+        f"{transfer.request.shown} arrived damaged twice: its checksum is wrong. Try again later."
+    )
+
+
+def _append(transfer: Transfer, patience: Patience) -> None:
+    partial, size, shown = partial_of(transfer.blob), transfer.size, transfer.request.shown
+    have = partial.stat().st_size
+    if have == size:
+        return
+    if size is None or have > size:
+        have = 0
+    headers = {"Range": f"bytes={have}-"} if have or (size or 0) > _RANGES_ONLY else {}
+    with opened(transfer.request, patience, headers) as (response, chunks), partial.open("r+b") as file:
+        if transfer.version and version_of(response.headers.get) != transfer.version:
+            raise SourceError(f"{shown} changed on its server during the download. Try again.")
+        if response.status_code != 206:
+            have = 0  # this server ignores ranges
+        elif not response.headers.get("content-range", "").startswith(f"bytes {have}-"):
+            file.truncate(0)
+            raise Transient("the server sent the wrong part of it")
+        file.truncate(have)
+        file.seek(have)
+        most = transfer.limit if size is None else size
+        for chunk in chunks:
+            have += len(chunk)
+            if most is not None and have > most:
+                file.truncate(0)
+                raise SourceError(
+                    f"{shown} is larger than the {show_bytes(most)} expected. Check its address."
+                )
+            file.write(chunk)
+            file.flush()  # progress is read from the file's size
+    if size is not None and have < size:
+        raise Transient("the connection dropped")
+
+
+def version_of(header: Callable[[str], str | None]) -> str | None:
+    return header("etag") or header("last-modified")
+
+
+def _is_sound(transfer: Transfer, patience: Patience) -> bool:
+    if not transfer.digest:
+        return True
+    is_lfs = len(transfer.digest) == 64
+    digest = hashlib.sha256() if is_lfs else hashlib.sha1(f"blob {transfer.size}\0".encode())
+    with partial_of(transfer.blob).open("rb") as file:
+        while block := file.read(_BLOCK):
+            patience.pulse("checking the download")
+            digest.update(block)
+    return digest.hexdigest() == transfer.digest
+
+
+def _link(transfer: Transfer, record: Callable[[Path], None]) -> None:
+    transfer.path.parent.mkdir(parents=True, exist_ok=True)
+    transfer.path.unlink(missing_ok=True)
+    try:
+        transfer.path.symlink_to(os.path.relpath(transfer.blob, transfer.path.parent))
+    except FileExistsError:
+        pass  # huggingface_hub linked it in the same moment
+    except OSError:  # a disk without links keeps the file itself in the snapshot, as huggingface_hub does
+        transfer.blob.replace(transfer.path)
+        record(transfer.path)
+
+
+class Meter:
+    """Reports the bytes on disk ten times a second, and is where a fetch notices that it is cancelled."""
+
+    def __init__(self, on_progress: Callable[[Progress], None], cancel: threading.Event) -> None:
+        self.on_progress = on_progress
+        self.cancel = cancel
+        self.transfers: dict[Path, Transfer] = {}
+        self.recent: deque[tuple[float, int]] = deque(maxlen=30)  # the speed is that of the last 3 seconds
+
+    def add(self, transfers: Iterable[Transfer]) -> None:
+        self.transfers |= {transfer.blob: transfer for transfer in transfers}
+        self.recent.clear()  # bytes that were already there are no speed
+
+    def pulse(self, note: str) -> None:
+        if self.cancel.is_set():
+            raise Cancelled
+        if (self.transfers or note) and (not self.recent or time.monotonic() - self.recent[-1][0] >= 0.1):
+            self.report(note)
+
+    def report(self, note: str = "") -> None:
+        now, done = time.monotonic(), sum(transfer.on_disk() for transfer in self.transfers.values())
+        sizes = [transfer.size for transfer in self.transfers.values()]
+        then, before = self.recent[0] if self.recent else (now, done)
+        self.recent.append((now, done))
+        speed = max(done - before, 0) / (now - then) if now > then else 0.0
+        total = 0 if None in sizes else sum(filter(None, sizes))
+        self.on_progress(Progress("downloading", done, total, speed, note))

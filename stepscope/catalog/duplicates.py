@@ -1,0 +1,139 @@
+"""Which entries hold the same weights. Local files are hashed in full only where a sample of them agrees."""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from engines import readers
+from engines.errors import UserError
+from engines.identity import Identity
+from engines.io.files import reading
+from engines.readers.source import CONFIGS
+from engines.spec import ModelSpec
+from stepscope.catalog import checkpoint_files, local_files
+from stepscope.catalog.download.hub import Listings
+from stepscope.catalog.facts import PASSED_ON
+from stepscope.catalog.registry.schema import Entry
+from stepscope.catalog.sources import Hub, Source, Url, parse_source
+
+SAMPLED_TENSORS = 8
+
+
+def canonical(source: Source) -> Source:
+    """One spelling for every way of naming a checkpoint. It needs no network."""
+    if isinstance(source, Url):
+        return source.beside(checkpoint_files.shards(source.name)[0])
+    if isinstance(source, Hub):
+        folder, _, name = source.path.rpartition("/")
+        of_folder = name in CONFIGS or checkpoint_files.is_folder_part(name)
+        return Hub(
+            source.repo, source.branch, folder if of_folder else checkpoint_files.shards(source.path)[0]
+        )
+    with suppress(UserError):
+        source = local_files.settle(source)
+    return Path(os.path.realpath(source))
+
+
+def resident_key(entry: Entry) -> str:
+    """Equal for entries that one resident copy can serve, for as long as its files stay as they are."""
+    parts: list[object] = [getattr(entry, name) for name in (*PASSED_ON, "remote", "remote_model")]
+    for text in (entry.source, entry.tokenizer, entry.base, entry.loader and entry.loader.rpartition(":")[0]):
+        parts.append(canonical(parse_source(text)) if text else None)
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+
+
+class Twins:
+    def __init__(self, folder: Path, listings: Listings) -> None:
+        self._folder = folder
+        self._listings = listings
+        self._samples: dict[ModelSpec, tuple[object, str]] = {}
+        self._hashed: dict[ModelSpec, Identity] = {}
+
+    def find(self, entries: Iterable[Entry], specs: dict[str, ModelSpec]) -> dict[str, tuple[str, ...]]:
+        """Each entry's twins, from what is known already. `specs` are those on this machine."""
+        sharing: defaultdict[Hashable, list[str]] = defaultdict(list)
+        order = []
+        for entry in entries:
+            order.append(entry.id)
+            for mark in self._marks(entry, specs.get(entry.id)):
+                sharing[mark, entry.base, entry.init].append(entry.id)
+        twins: defaultdict[str, set[str]] = defaultdict(set)
+        for ids in sharing.values():
+            together = set(ids).union(*(twins[name] for name in ids))
+            twins.update(dict.fromkeys(together, together))
+        return {
+            name: tuple(other for other in order if other in group and other != name)
+            for name, group in twins.items()
+            if len(group) > 1
+        }
+
+    def _marks(self, entry: Entry, spec: ModelSpec | None) -> list[Hashable]:
+        """Things that two entries share only if their weights are the same."""
+        if entry.remote:  # nothing is known of another server's weights
+            return []
+        source = parse_source(entry.source)
+        # A spec's path is settled already, and settling it again would list its folder.
+        source = (
+            Path(os.path.realpath(spec.path if spec else source))
+            if isinstance(source, Path)
+            else canonical(source)
+        )
+        marks: list[Hashable] = [source]
+        if isinstance(source, Hub):
+            for listing in self._listings.known(source)[:1]:
+                if digests := _digests(listing.sizes, listing.digests, source):
+                    marks.append(digests)
+        if spec and (identity := self._hashed.get(spec)) and identity.is_current():
+            marks.append(identity.weights())
+        return marks
+
+    def hash_lookalikes(self, specs: Iterable[ModelSpec], stopped: Callable[[], bool]) -> None:
+        """Slow, and so for a background thread."""
+        alike: defaultdict[str, list[ModelSpec]] = defaultdict(list)
+        for spec in specs:
+            if not (stopped() or spec.init) and (sample := self._sample(spec)):
+                alike[sample].append(spec)
+        for group in alike.values():
+            if len({os.path.realpath(spec.path) for spec in group}) > 1:
+                for spec in group:
+                    if not (stopped() or (spec in self._hashed and self._hashed[spec].is_current())):
+                        with suppress(UserError):  # being overwritten, or damaged: loading it will say so
+                            (identity := Identity(spec, self._folder)).weights()
+                            self._hashed[spec] = identity
+
+    def _sample(self, spec: ModelSpec) -> str:
+        stamp = local_files.model_stamp(spec.path)
+        if self._samples.get(spec, (None,))[0] != stamp:
+            self._samples[spec] = stamp, ""
+            with suppress(UserError, OSError):
+                self._samples[spec] = stamp, _sample(spec)
+        return self._samples[spec][1]
+
+
+def _sample(spec: ModelSpec) -> str:
+    """A hash of the first row of a few tensors from all through the model."""
+    tensors = sorted(readers.tensors_of(spec).items())
+    # A tied head is in some copies of a model and not in others.
+    tensors = [(n, t) for n, t in tensors if len(t.shape) > 1 and t.size and n != "lm_head.weight"]
+    digest = hashlib.sha256(repr([(name, tensor.shape) for name, tensor in tensors]).encode())
+    if not tensors and spec.path.is_file():  # a format that only the owner's loader knows
+        with reading(spec.path), spec.path.open("rb") as file:
+            file.seek(spec.path.stat().st_size // 2)
+            digest.update(file.read(4096))
+    for _, tensor in tensors[:: max(1, len(tensors) // SAMPLED_TENSORS)]:
+        digest.update(tensor.rows(0, 1).stored().tobytes())
+    return digest.hexdigest()
+
+
+def _digests(names: checkpoint_files.Names, digests: dict[str, str], hub: Hub) -> tuple[str, ...] | None:
+    try:
+        path = checkpoint_files.settle(names, hub.path, str(hub))
+    except UserError:
+        return None
+    weights = checkpoint_files.weights_by_name(names, path)
+    # An adapter is the same model only on the same base, which its configuration names.
+    weights += [name for name in [checkpoint_files.join(path, "adapter_config.json")] if name in names]
+    return tuple(digests[name] for name in weights) if weights and set(weights) <= digests.keys() else None

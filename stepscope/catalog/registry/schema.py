@@ -1,0 +1,192 @@
+"""The registry's fields, and how the owner may write each one in a file or an --option."""
+
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+
+from engines.spec import Kind, Precision
+from stepscope.catalog.errors import SourceError, quoted, suggestion
+from stepscope.catalog.sources import parse_companion, parse_source
+from stepscope.units import parse_bytes, parse_seconds
+
+TEMPLATES = ("alpaca", "nanochat", "chatml", "roles")
+_SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
+
+
+def from_text(parse: Callable[[str], Any]) -> BeforeValidator:
+    return BeforeValidator(lambda value: parse(value.strip()) if isinstance(value, str) else value)
+
+
+def _from_folder(parse: Callable[[str, Path | None], object]) -> BeforeValidator:
+    """A relative path starts from the folder that the validation's context names."""
+
+    def validate(value: Any, info: ValidationInfo) -> Any:
+        try:
+            return str(parse(value.strip(), info.context)) if isinstance(value, str) else value
+        except SourceError as error:
+            raise ValueError(str(error)) from None
+
+    return BeforeValidator(validate)
+
+
+def _matching(pattern: str, mistake: str) -> BeforeValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(mistake.format(quoted(text)))
+        return text
+
+    return from_text(check)
+
+
+def _count(text: str) -> int:
+    plain = re.sub(r"(?<=\d)[,_ \xa0\u202f](?=\d{3}(?!\d))", "", text.lower())
+    match = re.fullmatch(r"([+-]?\d{1,18}(?:\.\d{1,18})?(?:e\+?\d{1,2})?) ?([kmbt]?)", plain)
+    # "3.000" is three to some and three thousand to others.
+    if match and not re.fullmatch(r"\d{1,3}\.\d{3}", plain):
+        value = Decimal(match[1]) * _SCALES[match[2]]
+        if value == int(value) and value < 10**18:
+            return int(value)
+    raise ValueError(f"{quoted(text)} is not a whole number. Write it like 3000 or 135M.")
+
+
+def _size(text: str) -> int:
+    size = parse_bytes(text)
+    if text.isdigit() and size >= 10**14:
+        raise ValueError(f"a bare number means GB. For bytes, write {text}B.")
+    return size
+
+
+def _template(text: str) -> str:
+    if "{{" in text or "{%" in text:
+        return text
+    if text.strip().lower() not in TEMPLATES:
+        raise ValueError(f"{quoted(text)} is unknown. {suggestion(text, TEMPLATES)}")
+    return text.strip().lower()
+
+
+def _loader(text: str, folder: Path | None) -> str:
+    file, _, function = text.rpartition(":")
+    if not file.endswith(".py") or not function.isidentifier() or "://" in file:
+        raise ValueError(f"{quoted(text)} must name a local file and a function in it, like model.py:load.")
+    return f"{parse_source(file, folder)}:{function}"
+
+
+def _pairs(value: Any) -> Any:
+    if isinstance(value, str):
+        value = [tuple(re.split(r"[=:]", pair, maxsplit=1)) for pair in value.strip("{} ").split(",")]
+    pairs = list(value.items()) if isinstance(value, dict) else value
+    if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in pairs):
+        raise ValueError(
+            "write lines of `name: attribute.path`, or in an option rank=levels[0],error=pid.error."
+        )
+    return pairs
+
+
+LOWER = from_text(str.lower)
+LISTED = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Count = Annotated[int, from_text(_count)]
+Size = Annotated[int, from_text(_size)]  # bytes
+Prose = Annotated[str, from_text(lambda text: text.replace("\xa0", " "))]  # pasted ones would never wrap
+Id = Annotated[
+    str, _matching(r"\w[\w.:/@+-]{0,199}", "{} cannot be an id. Use letters, digits, dots and dashes.")
+]
+Template = Annotated[str, BeforeValidator(lambda text: _template(text) if isinstance(text, str) else text)]
+Place = Annotated[str, _from_folder(parse_source)]
+Companion = Annotated[str, _from_folder(parse_companion)]
+Loader = Annotated[str, _from_folder(_loader)]
+# The mistake is not quoted, since it is probably the key.
+_NO_VARIABLE = "this is the name of a variable, like MY_API_KEY. Put the key in that variable."
+Variable = Annotated[str, _matching(r"(?!hf_|gsk_|sk_)[A-Za-z_]\w{0,99}", _NO_VARIABLE)]
+_NO_PATH = "{} is not an attribute path. Write it like controller.levels[0], with no calls or sums."
+_ProbeName = Annotated[
+    str, _matching(r"\w[\w .-]{0,63}", "{} cannot be a probe's name. Use letters and digits.")
+]
+_ProbePath = Annotated[str, _matching(r"""(?=.{1,200}$)\w([\w.-]|\[[\w.'"-]+\])*""", _NO_PATH)]
+Probes = Annotated[tuple[tuple[_ProbeName, _ProbePath], ...], BeforeValidator(_pairs), Field(max_length=32)]
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Inherited(_Frozen):
+    """What a checkpoint may take from its stage, its run or an --option."""
+
+    source: Place | None = None
+    stage: str | None = None  # its stage's id, which says on which curve it sits
+    kind: Annotated[Kind, LOWER] = "completer"
+    format: str | None = None
+    step: Count | None = Field(None, ge=0)
+    tokens_seen: Count | None = Field(None, ge=0)
+    loss: float | None = None
+    lr: float | None = None
+    parameters: Count | None = Field(None, gt=0)
+    size: Size | None = None  # to download, or on disk
+    note: Prose = ""
+    examples: Annotated[tuple[str, ...], LISTED] = ()
+    template: Template | None = None
+    precision: Annotated[Precision, LOWER] | None = None
+    context: Count | None = Field(None, ge=8)
+    n_gpu_layers: Count | None = Field(None, ge=-1)
+    tokenizer: Companion | None = None
+    base: Companion | None = None
+    loader: Loader | None = None
+    n_head: Count | None = Field(None, gt=0)
+    gelu: Annotated[Literal["erf", "tanh"], LOWER] | None = None
+    opt_in: bool = False  # offered only if the owner names it
+    expert_cache: Size | None = Field(None, gt=0)
+    expert_disk: Size | None = Field(None, gt=0)
+    trust_remote_code: bool = False
+    init: Annotated[Literal["random"], LOWER] | None = None
+    probes: Probes = ()  # names, and attribute paths on the model
+    remote: Annotated[Literal["openai", "nanochat"], LOWER] | None = None  # `source` is then such a server
+    remote_model: str | None = None  # its name on that server
+    api_key_env: Variable | None = None  # the variable that holds that server's key
+
+
+class Entry(Inherited):
+    """One checkpoint on offer."""
+
+    id: str
+    label: str
+    source: str
+    run: str  # its run's id
+    aliases: tuple[str, ...] = ()
+
+
+class Stage(_Frozen):
+    """A part of a run with a log of its own, such as pretraining or a fine-tune."""
+
+    id: str
+    label: str
+    log: str | None = None  # a local file or folder, an hf:// source or a URL
+
+
+class Run(_Frozen):
+    id: str
+    label: str
+    description: str = ""
+    stages: tuple[Stage, ...] = ()
+    checkpoints: tuple[Entry, ...] = ()  # in training order
+    source: str | None = None  # set instead of checkpoints, until the catalog has discovered them
+    defaults: dict[str, Any] = {}  # the fields that those checkpoints inherit
+
+
+class Globals(_Frozen):
+    title: Prose | None = None
+    default_model: Id | None = None
+    selection: Annotated[tuple[Id, ...], LISTED] = ()  # the panes that the page opens on
+    max_resident: Count | None = Field(None, ge=1)
+    ram: Size | None = Field(None, gt=0)
+    disk: Size | None = Field(None, gt=0)  # that Stepscope's own downloads and conversions may take
+    idle_timeout: Annotated[float, from_text(parse_seconds)] | None = Field(None, ge=0)  # 0 never unloads
+    download: Annotated[tuple[Id, ...], LISTED] = ()  # fetched at start, in the background
+    preload: Annotated[tuple[Id, ...], LISTED] = ()  # loaded at start, in the background
+
+
+class Registry(Globals):
+    runs: tuple[Run, ...]

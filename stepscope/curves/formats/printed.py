@@ -1,0 +1,195 @@
+"""Printed lines: llm.c's main.log, build-nanogpt's log.txt, and any console output that names a step and a loss.
+
+Lines that differ only in their digits have their numbers in the same places, so each layout is searched once.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from stepscope.curves import names
+from stepscope.curves.assemble import assemble, with_roles
+from stepscope.curves.series import Log, LogError
+from stepscope.curves.table import Table, columns, table_log
+from stepscope.curves.text import blocks, skipped, whole_lines
+
+NUMBER = (
+    r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+(?![\d.])|\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?|(?ai:nan|inf(?:inity)?)\b)"
+)
+LONGEST_LINE = 4000  # longer ones are samples or dumps of settings
+ZEROS = bytes.maketrans(b"123456789", b"000000000")
+LLMC_STEP = re.compile(r"\s*[sS]:\s*(\d+)(?=\s)")
+LLMC_PAIR = re.compile(rf"\s([A-Za-z]\w*):\s*({NUMBER})(?!\S)")
+BUILD_NANOGPT_LINE = re.compile(rf"\s*(\d+)\s+([A-Za-z][\w/]*)\s+({NUMBER})\s*")
+WORTH_READING = re.compile(r"loss|bpb|acc|metric|ppl|perplexity", re.IGNORECASE)
+COUNTER = re.compile(
+    r"\b(?:(global[_ ]step)|(steps?|iter(?:ation|s|_num)?)|(epoch))\b['\"]?\s*+[:=#]?\s*+\[?\s*+"
+    r"(?P<count>\d{1,3}(?:,\d{3})+(?![\d.])|\d+(?:\.\d+)?)(?:\s*/\s*[\d,]*\d)?",
+    re.IGNORECASE,
+)
+HEADINGS = names.VALIDATION - {"test", "dev"}  # those two are as often a script's or a machine's name
+WORD = r"[A-Za-z][\w/-]{0,60}"
+# A name of up to three words, a number that is no clock time or ratio, and its unit.
+PAIR = re.compile(
+    rf"(?<![\w/-])({WORD}(?: {WORD}){{0,2}}?)['\"]?"
+    rf"(?:\s*[:=]\s*|\s+)(?:tensor\()?((?>{NUMBER}))(?![:/,]\d)[a-zA-Z%]*"
+)
+
+
+class Field(NamedTuple):
+    name: str | slice  # a slice where the line spells it, since a name may hold digits too
+    value: slice
+    prefix: str = ""
+
+
+def span(match: re.Match[str], group: int | str) -> slice:
+    return slice(*match.span(group))
+
+
+def scan(text: str, fields_of: Callable[[str], list[Field]]) -> Table:
+    """`fields_of` gets a line with all its digits turned to 0. Rows are numbered as lines, from 0."""
+    table, first_row = Table(), 0
+    fields_of = lru_cache(maxsize=1 << 16)(fields_of)
+    for block in blocks(text):
+        lines = block.split("\n")
+        by_layout = defaultdict(list)
+        for index, layout in enumerate(block.encode().translate(ZEROS).decode().split("\n")):
+            by_layout[layout].append(index)
+        found: dict[str, tuple[list[int], list[float]]] = defaultdict(lambda: ([], []))
+        for layout, indices in by_layout.items():
+            for field in fields_of(layout) if len(layout) <= LONGEST_LINE else []:
+                for name, named in _by_name(field, layout, lines, indices).items():
+                    rows, values = found[field.prefix + name]
+                    rows += named
+                    if "," in layout[field.value]:
+                        values += [float(lines[index][field.value].replace(",", "")) for index in named]
+                    else:
+                        where = field.value
+                        values += [float(lines[index][where]) for index in named]
+        for name, (rows, values) in found.items():
+            table.add(name, np.add(rows, first_row), values)
+        first_row += len(lines)
+    return table
+
+
+def _by_name(field: Field, layout: str, lines: list[str], indices: list[int]) -> dict[str, list[int]]:
+    name = field.name if isinstance(field.name, str) else layout[field.name]
+    if isinstance(field.name, str) or "0" not in name:
+        return {name: indices}
+    spellings = defaultdict(list)  # top1 and top5 share a layout
+    for index in indices:
+        spellings[lines[index][field.name]].append(index)
+    return spellings
+
+
+def unread(text: str, table: Table) -> list[str]:
+    """A note on the lines after the first step that gave no step, for formats in which every line has one."""
+    if "step" not in table.parts:
+        return []
+    read = np.isfinite(table.dense("step"))
+    lines = text.split("\n")
+    doubtful = [*np.flatnonzero(~read).tolist(), *range(len(read), len(lines))]
+    first = int(read.argmax())
+    return skipped([row + 1 for row in doubtful if row > first and lines[row].strip()])
+
+
+def is_llmc(lines: list[str]) -> bool:
+    return sum(bool(_llmc_fields(line)) for line in lines) >= len(lines) / 3
+
+
+def read_llmc(text: str) -> Log:
+    text, notes = whole_lines(text, fixed_digits=True)
+    table = scan(text, _llmc_fields)
+    found = with_roles(columns(table, "step", table.dense("step")), trl="train_loss", tel="val_loss")
+    return assemble("llmc", found, notes=notes + unread(text, table))
+
+
+def _llmc_fields(line: str) -> list[Field]:
+    step = LLMC_STEP.match(line)
+    if step is None:
+        return []
+    pairs = [Field(span(pair, 1), span(pair, 2)) for pair in LLMC_PAIR.finditer(line, step.end())]
+    return [Field("step", span(step, 1)), *pairs] if pairs else []
+
+
+def is_build_nanogpt(lines: list[str]) -> bool:
+    kinds = [found[2].lower() for found in map(BUILD_NANOGPT_LINE.fullmatch, lines) if found]
+    return len(kinds) >= len(lines) / 3 and any(kind in ("train", "val") or "loss" in kind for kind in kinds)
+
+
+def read_build_nanogpt(text: str) -> Log:
+    text, notes = whole_lines(text, fixed_digits=True)
+    table = scan(text, _build_nanogpt_fields)
+    found = with_roles(columns(table, "step", table.dense("step")), train="train_loss", val="val_loss")
+    return assemble("build_nanogpt", found, notes=notes + unread(text, table))
+
+
+def _build_nanogpt_fields(line: str) -> list[Field]:
+    found = BUILD_NANOGPT_LINE.fullmatch(line)
+    return [Field("step", span(found, 1)), Field(span(found, 2), span(found, 3))] if found else []
+
+
+def read_console(text: str) -> Log:
+    text, notes = whole_lines(text)
+    table = scan(text, _fields)
+    if not names.x_candidates(table.parts):
+        raise LogError(
+            "no line has both a step and a loss. For a table, add a header row such as step,loss; "
+            'for printed output, print lines such as "step 10 loss 2.5".'
+        )
+    notes += _place_lone_validation(table)
+    log = table_log("console", table, notes)
+    if any(series.name == "lrm" for series in log.series) and any(s.name == "loss" for s in log.series):
+        return replace(log, notes=(*log.notes, "nanochat prints a training loss that is already smoothed."))
+    return log
+
+
+def _fields(line: str) -> list[Field]:
+    if not WORTH_READING.search(line):
+        return []
+    counters = list(COUNTER.finditer(line))
+    # Blanked, so that "step 10 loss 2.5" cannot be taken for a name or a value.
+    rest = COUNTER.sub(lambda counter: "|" * len(counter[0]), line)
+    pairs = list(PAIR.finditer(rest))
+    if not any(WORTH_READING.search(pair[1]) for pair in pairs):
+        return []
+    if not counters:
+        lone = (
+            len(pairs) == 1
+            and names.role_of(pairs[0][1]) == "val_loss"
+            and not rest[: pairs[0].start()].strip()
+        )
+        return [Field(span(pairs[0], 1), span(pairs[0], 2))] if lone else []
+
+    # In "[eval] step 10: loss 2.5" only the heading says that this is no training loss.
+    before = names.words(rest[: pairs[0].start()])[-3:]
+    heading = [word for word in before if word in HEADINGS and not names.TRAINING.intersection(before)]
+    fields = [
+        Field(
+            span(pair, 1), span(pair, 2), f"{heading[0]} " if heading and not names.is_split(pair[1]) else ""
+        )
+        for pair in pairs
+    ]
+    steps = [counter for counter in counters if counter[1]] or [counter for counter in counters if counter[2]]
+    fields += [Field("step", span(counter, "count")) for counter in steps[:1]]
+    return fields + [Field("epoch", span(counter, "count")) for counter in counters if counter[3]]
+
+
+def _place_lone_validation(table: Table) -> list[str]:
+    """build-nanogpt and llm.c print a validation loss on a line of its own, just before the next step."""
+    if "step" not in table.parts:
+        return []
+    rows, steps = table.get("step")
+    counted = np.isfinite(table.dense("step")) | np.isfinite(table.dense("epoch"))
+    notes = []
+    for name in [name for name in table.parts if names.role_of(name) == "val_loss"]:
+        lone = table.get(name)[0]
+        if len(lone := lone[~counted[lone]]):
+            table.add("step", lone, steps[np.searchsorted(rows, lone).clip(max=len(rows) - 1)])
+            notes.append(f"{name} is printed without a step, so it is drawn at the next step printed.")
+    return notes

@@ -1,0 +1,1 @@
+"""Two unnamed checkpoints answer, and visitors vote."""

@@ -1,0 +1,152 @@
+"""Blind rounds and their votes. Until the vote, nothing that leaves this module says which checkpoints played."""
+
+import logging
+import random
+import secrets
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from engines.errors import Busy, UserError
+from engines.identity import digest
+from stepscope.catalog import Cancelled
+from stepscope.catalog.registry.schema import Entry
+from stepscope.features.blind.ratings import Votes, standings
+from stepscope.service.database import Database
+from stepscope.service.requests import checked_text, make_ask, new_seed
+from stepscope.service.results import Answer, Stream, collect
+from stepscope.service.service import Service
+from stepscope.service.settings import home
+from stepscope.service.storing import WAYS, identify, settle
+
+FILE = "votes.sqlite"
+REPLY_TOKENS = 96
+MAX_PROMPT = 2000  # characters
+OPEN_SECONDS = 24 * 3600  # a round that nobody votes on is forgotten after this
+FAILED = "One of the two could not answer. Try again; the Compare tab shows what is wrong with a checkpoint."
+
+Vote = Literal["a", "b", "tie", "both_bad"]
+
+_TABLES = (
+    """CREATE TABLE rounds (
+        id TEXT PRIMARY KEY, at REAL NOT NULL, seed INTEGER NOT NULL,
+        a TEXT NOT NULL, a_weights TEXT NOT NULL, a_engine TEXT NOT NULL,
+        b TEXT NOT NULL, b_weights TEXT NOT NULL, b_engine TEXT NOT NULL,
+        vote TEXT CHECK (vote IN ('a', 'b', 'tie', 'both_bad')))""",
+    "CREATE INDEX unvoted ON rounds (at) WHERE vote IS NULL",
+)
+_MIGRATIONS = ("ALTER TABLE rounds ADD COLUMN voter TEXT",)
+_REVEALED = ("a", "b", "a_engine", "b_engine", "seed", "vote")
+
+log = logging.getLogger(__name__)
+
+
+class Round:
+    """Two replies in the making. Sides are drawn only when both are whole, so no timing can point to one."""
+
+    def __init__(self, pair: Sequence[Entry], seed: int, visitor: str, ask: Callable[[], Stream]) -> None:
+        self.pair, self.seed, self.visitor, self.ask = pair, seed, visitor, ask
+        self.stream = ask()
+        self.left = threading.Event()  # the visitor has gone
+
+    def answers(self) -> list[Answer]:
+        answers = [Answer(entry.id) for entry in self.pair]
+        collect(self.stream, answers, lambda: self.left.is_set() or any(answer.error for answer in answers))
+        if self.left.is_set():
+            raise Cancelled
+        if failed := [answer.model for answer in answers if answer.error]:
+            log.warning("A blind round failed on %s.", ", ".join(failed))
+            raise UserError(FAILED)
+        return answers
+
+
+class BlindTest:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._database = Database(home() / FILE, _TABLES, _MIGRATIONS)
+        self._salt = secrets.token_hex()  # never stored, so no address can be worked out from the file
+        self._random = random.SystemRandom()
+
+    def start(self, candidates: Sequence[Entry], prompt: str, visitor: str = "") -> Round:
+        if not checked_text(prompt, "prompt", MAX_PROMPT).strip():
+            raise UserError("Type a few words first, or pick an example.")
+        pair, seed = self._draw(candidates), new_seed()
+        asks = [make_ask(entry.id, prompt, {"max_tokens": REPLY_TOKENS}, seed=seed) for entry in pair]
+
+        def ask() -> Stream:
+            try:
+                return self._service.compare([replace(a, routes=False) for a in asks], visitor, blind=True)
+            except Busy as busy:  # these messages may name a model
+                raise Busy("The server is busy. Try again in a moment.", busy.retry_after) from None
+            except UserError:
+                raise UserError(FAILED) from None
+
+        return Round(pair, seed, visitor, ask)
+
+    def _draw(self, candidates: Sequence[Entry]) -> list[Entry]:
+        def same(one: Entry, other: Entry) -> bool:
+            twins = (one.id, *self._service.catalog.twins(one))
+            settings = {"kind", "template", "precision"}
+            return other.id in twins and one.model_dump(include=settings) == other.model_dump(
+                include=settings
+            )
+
+        shuffled = self._random.sample(candidates, len(candidates))
+        if rival := next((entry for entry in shuffled[1:] if not same(shuffled[0], entry)), None):
+            return [shuffled[0], rival]
+        raise UserError("A blind test needs two checkpoints that differ. Choose more players.")
+
+    def finish(self, played: Round) -> dict[str, str]:
+        """Wait for both replies. The round is on disk before anyone can vote on it."""
+        for _ in range(WAYS):
+            if settle(self._service, answers := played.answers(), played.left):
+                break
+            played.stream = played.ask()
+        else:
+            raise UserError(FAILED)
+        try:
+            weights = [self._weights(*side) for side in zip(played.pair, answers, strict=True)]
+        except UserError:
+            raise UserError(FAILED) from None
+        a, b = self._random.sample([0, 1], 2)
+        key, now = secrets.token_urlsafe(), time.time()
+        engines = [f"{one.ready.runtime} · {one.ready.precision}" if one.ready else "" for one in answers]
+        sides = [(answer.model, *rest) for answer, *rest in zip(answers, weights, engines, strict=True)]
+        row = (key, now, played.seed, *sides[a], *sides[b], digest(self._salt, played.visitor)[:16])
+        with self._database.writing() as connection:
+            connection.execute("DELETE FROM rounds WHERE vote IS NULL AND at < ?", (now - OPEN_SECONDS,))
+            connection.execute("INSERT INTO rounds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)", row)
+        # A completer's reply starts with a space, and a chat model's does not.
+        return {"round": key, "a": answers[a].text.strip(), "b": answers[b].text.strip()}
+
+    def _weights(self, entry: Entry, answer: Answer) -> str:
+        """Those that gave the answer; empty where they cannot be read through."""
+        if entry.remote or entry.expert_cache:
+            return ""
+        identity = identify(self._service, entry)
+        if not (identity and answer.ready and identity.stamp == answer.ready.stamp):
+            raise UserError(FAILED)
+        return identity.weights()
+
+    def vote(self, key: str, vote: Vote) -> dict[str, Any]:
+        """Only a round's first vote counts. Sending it again is harmless, in case its answer was lost."""
+        with self._database.writing() as connection:
+            changed = connection.execute(
+                "UPDATE rounds SET vote = ? WHERE id = ? AND vote IS NULL", (vote, key)
+            )
+            row = connection.execute(
+                f"SELECT {', '.join(_REVEALED)} FROM rounds WHERE id = ?", (key,)
+            ).fetchone()
+        if row is None:
+            raise UserError("That round is not known here, or is more than a day old. Start a new one.")
+        return dict(zip(_REVEALED, row, strict=True)) | {"counted": bool(changed.rowcount)}
+
+    def ratings(self) -> dict[str, Any]:
+        with self._database.reading() as connection:
+            rows = connection.execute(
+                "SELECT a, a_weights, b, b_weights, vote, voter, COUNT(*) FROM rounds WHERE vote IS NOT NULL "
+                "GROUP BY 1, 2, 3, 4, 5, 6"
+            ).fetchall()
+        return standings(self._service, [Votes(row[:2], row[2:4], *row[4:]) for row in rows])

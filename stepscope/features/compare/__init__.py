@@ -1,0 +1,1 @@
+"""One prompt through several checkpoints, side by side, beside the training curve."""

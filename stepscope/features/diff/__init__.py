@@ -1,0 +1,1 @@
+"""One text read by several checkpoints, and how far their weights moved."""

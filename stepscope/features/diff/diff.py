@@ -1,0 +1,183 @@
+"""One text scored by several checkpoints in turn. The arithmetic is in token_diff.py."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from engines.errors import UserError
+from engines.events import Done, Event, Failed, Progress, Sampling, Score, Scored
+from engines.io.files import spare_bytes
+from stepscope.catalog.registry.schema import Entry
+from stepscope.features.diff import token_diff
+from stepscope.service.requests import Ask, checked_text
+from stepscope.service.results import Answer, Stream
+from stepscope.service.service import Service
+from stepscope.service.settings import home
+from stepscope.service.sweep import Errand, checked_entries
+from stepscope.units import show_bytes
+
+MAX_TEXT = 50_000  # characters
+MAX_SCRATCH = 4_000_000_000  # bytes of one model's distributions: 4 for each token and vocabulary entry
+
+
+def _owner(pid: int | None = None) -> str:
+    """With its start time, since a container's app has the same pid after every restart."""
+    process = psutil.Process(pid)
+    return f"{process.pid}-{int(process.create_time())}-"
+
+
+def _is_alive(name: str) -> bool:
+    try:
+        return name.startswith(_owner(int(name.partition("-")[0])))
+    except (psutil.Error, ValueError):
+        return False
+
+
+def remove_old_scratch() -> None:
+    with suppress(OSError):
+        for folder in (home() / "scratch").iterdir():
+            if not _is_alive(folder.name):
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    remove_old_scratch()
+    try:
+        (home() / "scratch").mkdir(parents=True, exist_ok=True)
+        folder = tempfile.mkdtemp(prefix=_owner(), dir=home() / "scratch")
+    except OSError as error:
+        raise UserError(
+            f"The server cannot write a working file: {error.strerror}. Tell its owner."
+        ) from None
+    try:
+        yield Path(folder)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@dataclass(frozen=True)
+class Compared:
+    """The result. It comes on the first lane, once every checkpoint has had its turn."""
+
+    result: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Diff:
+    """Its stream has a lane for each checkpoint, which ends with Done or Failed."""
+
+    entries: list[Entry]
+    requests: list[Score]
+
+
+def plan(service: Service, models: Any, text: Any, prompt: Any = None, *, spaced: bool = False) -> Diff:
+    """With a prompt, the text is the answer to it. `spaced` lets a completer have a space between the two."""
+    entries = checked_entries(service, models)
+    text = checked_text(text, "answer" if prompt else "text", MAX_TEXT)
+    prompt = checked_text("" if prompt is None else prompt, "prompt", MAX_TEXT)
+    if not text:
+        raise UserError("There is nothing to score. Give some text.")
+    if remote := [entry for entry in entries if entry.remote]:
+        raise UserError(
+            f"{remote[0].label} runs on another server, which sends only text and no probabilities. "
+            "Choose another checkpoint."
+        )
+    needs_space = spaced and re.fullmatch(r"[!-~][A-Za-z0-9]", prompt[-1:] + text[0])
+
+    def request(entry: Entry) -> Score:
+        after = service.request_for(Ask(entry.id, prompt, Sampling(), routes=False)) if prompt else None
+        gap = " " if needs_space and entry.kind == "completer" else ""
+        return Score(gap + text, after, alternatives=1)
+
+    return Diff(entries, [request(entry) for entry in entries])
+
+
+def start(service: Service, diff: Diff, visitor: str = "") -> Stream:
+    def work(errand: Errand) -> None:
+        with scratch_folder() as folder:
+            answers, notes = _score_all(errand, diff, folder / "reference")
+        if any(answer.scored for answer in answers):
+            errand.put(0, Compared(_result(diff, answers, notes)))
+
+    return Errand(service, len(diff.entries), visitor).start(work)
+
+
+def _too_large(kept: Path) -> bool:
+    with suppress(OSError):
+        return kept.stat().st_size > MAX_SCRATCH or not spare_bytes(kept)
+    return False
+
+
+def _score_all(errand: Errand, diff: Diff, kept: Path) -> tuple[list[Answer], list[str]]:
+    """The first checkpoint that succeeds is the reference, and leaves its distributions in `kept`."""
+    answers: list[Answer] = []
+    notes: list[str] = []
+    for lane, request in enumerate(diff.requests):
+        if kept.exists():
+            request = replace(request, against=kept)
+        elif not any(answer.scored for answer in answers) and lane + 1 < len(diff.requests):
+            request = replace(request, keep=kept)
+        answer = _score(errand, diff, lane, request)
+        if request.keep and not answer.scored:
+            kept.unlink(missing_ok=True)
+            if not answer.error:
+                notes.append(
+                    f"KL is left out: for this text and vocabulary it needs more than {show_bytes(MAX_SCRATCH)} "
+                    "of disk, or more than the server has free. Shorten the text."
+                )
+                answer = _score(errand, diff, lane, diff.requests[lane])
+        errand.put(lane, Done("stop") if answer.scored else Failed(answer.error or "It was stopped."))
+        answers.append(answer)
+    return answers, notes
+
+
+def _score(errand: Errand, diff: Diff, lane: int, request: Score) -> Answer:
+    answer = Answer(diff.entries[lane].id)
+
+    def hear(_: int, event: Event) -> None:
+        answer.absorb(event)
+        if not isinstance(event, Scored | Done | Failed):
+            errand.put(lane, event)
+        if not isinstance(event, Progress) and lane + 1 < len(diff.entries):
+            errand.download(diff.entries[lane + 1], lane + 1)
+
+    errand.run(diff.entries[lane], [request], hear, lambda: bool(request.keep and _too_large(request.keep)))
+    return answer
+
+
+def _result(diff: Diff, answers: list[Answer], notes: list[str]) -> dict[str, Any]:
+    pairs = list(zip(diff.entries, answers, strict=True))
+    measured = [(entry, answer) for entry, answer in pairs if answer.scored]
+    scores = [answer.scored for answer in answers if answer.scored]
+    request = diff.requests[0]
+    result = token_diff.compare(scores, whole=request.after is not None)
+    result["results"] = [
+        {"model": entry.id, "label": entry.label, "step": entry.step, **answer.engine_json(), **figures}
+        | ({"check_id": answer.ready.check_id} if answer.ready and answer.ready.check_id else {})
+        for (entry, answer), figures in zip(measured, result["results"], strict=True)
+    ]
+    unlike = [entry.label for entry, answer in measured[1:] if answer.scored and answer.scored.kl is None]
+    if unlike and not notes:
+        cause = "different tokens, or a different form of the prompt" if request.after else "different tokens"
+        notes.append(
+            f"{'; '.join(unlike)}: no KL, since {measured[0][0].label} reads {cause}. "
+            "The texts are lined up by characters; compare their bits per byte."
+        )
+    shown = "".join(span["text"] for span in result["spans"])
+    opening = request.text.removesuffix(shown) if request.text.endswith(shown) and not request.after else ""
+    if len(shown) < min(len(scored.logprobs) for scored in scores) // 4 or not shown:
+        notes.append("These checkpoints read so little of the text alike that only its end is compared.")
+    if len({answer.ready and answer.ready.precision for _, answer in measured}) > 1:
+        notes.append(
+            "These checkpoints run at different precisions, which makes small differences of its own."
+        )
+    failed = [{"model": e.id, "label": e.label, "error": a.error} for e, a in pairs if not a.scored]
+    return result | {"opening": opening, "failed": failed, "notes": notes}

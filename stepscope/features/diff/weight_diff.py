@@ -1,0 +1,170 @@
+"""How far weights moved between two checkpoints: ‖after − before‖ / ‖before‖, by layer. No model is loaded."""
+
+import math
+import re
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engines import readers
+from engines.errors import ModelError, UserError
+from engines.readers.tensors import Tensor
+from stepscope.catalog.registry.schema import Entry
+from stepscope.service.results import Stream
+from stepscope.service.service import Service
+from stepscope.service.sweep import TICK, Errand, checked_entries
+
+Tensors = Mapping[str, Tensor]
+BLOCK_VALUES = 2**20
+# When tied, they are in some copies of a model and not in others.
+_HEADS = ("lm_head.weight", "output.weight")
+_LAYER = re.compile(r"(?:^|\.)(?:h|blk|layers?|blocks?)\.(\d+)\.")
+_PARTS = {
+    "norm": re.compile(r"norm|(?:^|[._])ln(?:[._\d]|$)"),
+    "attention": re.compile(r"attn|attention"),
+    "mlp": re.compile(r"mlp|ffn|feed_forward|moe|expert|\.fc\d"),
+    "output": re.compile(r"lm_head|embed_out|^output\."),
+    "embedding": re.compile(r"emb|wte|wpe"),
+}
+_reading = threading.Lock()  # one pair at a time, so that it never takes more than a core from the models
+
+
+def _plainly_named(tensors: Tensors) -> dict[str, Tensor]:
+    """One model is saved with or without its wrapper's prefix."""
+    return {re.sub(r"^(transformer|model)\.", "", name): tensor for name, tensor in tensors.items()}
+
+
+def _paired(before: Tensors, after: Tensors) -> dict[str, tuple[Tensor, Tensor]]:
+    first, second = _plainly_named(before), _plainly_named(after)
+    if not first or not second:
+        raise UserError("The weights cannot be compared: only the owner's own loader can read them.")
+    if alone := sorted((first.keys() ^ second.keys()) - set(_HEADS)):
+        raise UserError(
+            f"The weights cannot be compared: only one of the two has {alone[0]}. "
+            "Choose two checkpoints of one model, saved in one format."
+        )
+    pairs = {name: (tensor, second[name]) for name, tensor in first.items() if name in second}
+    for name, (one, other) in pairs.items():
+        if one.shape != other.shape:
+            raise UserError(
+                f"The weights cannot be compared: {name} is {'×'.join(map(str, one.shape))} in one and "
+                f"{'×'.join(map(str, other.shape))} in the other. Choose two checkpoints of one model."
+            )
+    return {name: pair for name, pair in pairs.items() if name not in _HEADS or not _is_tied(pair, pairs)}
+
+
+def _is_tied(head: tuple[Tensor, Tensor], pairs: Mapping[str, tuple[Tensor, Tensor]]) -> bool:
+    return sum(pair == head for pair in pairs.values()) > 1
+
+
+def _blocks(one: Tensor, other: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    if len(one.shape) < 2 or one.strides or other.strides:  # each range of a strided tensor spans all of it
+        yield one, other
+        return
+    step = max(1, one.shape[0] * BLOCK_VALUES // max(1, one.size))
+    for start in range(0, one.shape[0], step):
+        yield one.rows(start, start + step), other.rows(start, start + step)
+
+
+def _squares(values: NDArray[np.float32]) -> float:
+    flat = values.reshape(-1)
+    return float(np.einsum("i,i", flat, flat, dtype=np.float64))  # `@` would start BLAS's threads
+
+
+def _ratio(sums: NDArray[np.float64]) -> float | None:
+    """None for weights that began at zero, or that are not numbers."""
+    moved, size = sums.tolist()
+    ratio = math.sqrt(moved / size) if size else None if moved else 0.0
+    return ratio if ratio is not None and math.isfinite(ratio) else None
+
+
+def movement(before: Tensors, after: Tensors, on_progress: Callable[[float], None]) -> dict[str, Any]:
+    """`on_progress` gets the share that is done, and may raise to stop."""
+    pairs = _paired(before, after)
+    total, done = sum(one.size for one, _ in pairs.values()), 0
+    sums: defaultdict[tuple[int | None, str], NDArray[np.float64]] = defaultdict(lambda: np.zeros(2))
+    for name, pair in pairs.items():
+        layer = _LAYER.search(name)
+        part = next((part for part, pattern in _PARTS.items() if pattern.search(name)), "other")
+        for one, other in _blocks(*pair):
+            old = one.read()
+            with np.errstate(all="ignore"):  # a diverged run holds infinities
+                sums[int(layer[1]) if layer else None, part] += _squares(other.read() - old), _squares(old)
+            done += one.size
+            on_progress(done / max(1, total))
+
+    def row(layer: int | None) -> dict[str, Any]:
+        parts = {part: value for (at, part), value in sums.items() if at == layer}
+        return {
+            "moved": _ratio(sum(parts.values(), np.zeros(2))),
+            "parts": {part: _ratio(value) for part, value in parts.items()},
+        }
+
+    layers = sorted({layer for layer, _ in sums if layer is not None})
+    return {
+        "moved": _ratio(sum(sums.values(), np.zeros(2))),
+        "layers": [{"layer": layer, **row(layer)} for layer in layers],
+        "outside": row(None)["parts"],
+    }
+
+
+@dataclass(frozen=True)
+class Reading:
+    share: float
+
+
+@dataclass(frozen=True)
+class Moved:
+    result: dict[str, Any]
+
+
+def start(service: Service, before: str, after: str, visitor: str = "") -> Stream:
+    """One lane, which has Moved before its Done, or else ends with Failed."""
+    entries = checked_entries(service, [before, after])
+    for entry in entries:
+        if entry.remote or entry.expert_cache or entry.init:
+            raise UserError(
+                f"The weights cannot be compared: those of {entry.label} are not all on this server."
+            )
+
+    def work(errand: Errand) -> None:
+        with service.catalog.hold(entries[0]), service.catalog.hold(entries[1]):
+            try:
+                errand.put(0, Moved(_measure(errand, *(_tensors(errand, entry) for entry in entries))))
+            except ModelError:  # a reader's message names the owner's files
+                raise UserError(
+                    "The weights could not be read. They may be being saved: try again."
+                ) from None
+
+    return Errand(service, 1, visitor).start(work)
+
+
+def _tensors(errand: Errand, entry: Entry) -> Mapping[str, Tensor]:
+    spec = errand.service.catalog.local_spec(entry)
+    if spec is None:
+        raise UserError(f"The weights of {entry.label} are not on this server now. Load it, and try again.")
+    return readers.tensors_of(spec)
+
+
+def _measure(errand: Errand, before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> dict[str, Any]:
+    told = time.monotonic()
+
+    def on_progress(share: float) -> None:
+        nonlocal told
+        errand.check()
+        if time.monotonic() - told > 0.2:
+            told = time.monotonic()
+            errand.put(0, Reading(share))
+
+    while not _reading.acquire(timeout=TICK):
+        errand.check()
+    try:
+        return movement(before, after, on_progress)
+    finally:
+        _reading.release()

@@ -1,0 +1,1 @@
+"""A suite of prompts over checkpoints: read it, measure, store, sum up and export."""

@@ -1,0 +1,302 @@
+"""`stepscope eval`. It exits 1 for a regression, if asked to, and 2 if any checkpoint could not be measured."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Table
+from rich.text import Text
+
+from engines.errors import UserError
+from engines.io.files import write_whole
+from stepscope.catalog.errors import quoted, suggestion
+from stepscope.features.evaluate import export, suites
+from stepscope.features.evaluate.on_ray import run_on_ray
+from stepscope.features.evaluate.running import REPLY_TOKENS, Checkpoint, Evaluation, Store, chosen_by_owner
+from stepscope.features.evaluate.summary import CONFIDENCE, METRICS, Json, summarise
+from stepscope.interface import flags
+from stepscope.interface.terminal import plain, print_json
+from stepscope.service import Service, Settings
+from stepscope.service.requests import MAX_TOKENS
+from stepscope.units import show_bytes
+
+WORSE_SHOWN = 5
+_BAR = 12  # characters
+_COLOURS = {"better": "green", "worse": "bold red"}
+_MODEL_HELP = "A checkpoint or a whole run, oldest first: a registry id, a file, a folder or an hf:// source."
+
+
+@contextmanager
+def following(evaluation: Evaluation) -> Iterator[Callable[[Checkpoint], None]]:
+    """One bar in a terminal, and everywhere a line for each checkpoint that is done."""
+    console, each = Console(stderr=True), len(evaluation.items)
+    columns = (
+        BarColumn(),
+        TextColumn("{task.percentage:.0f}%"),
+        TextColumn("{task.description}", markup=False),
+    )
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("", total=each * len(evaluation.checkpoints))
+
+        def show(checkpoint: Checkpoint) -> None:
+            name, progress = plain(checkpoint.entry.id), checkpoint.progress
+            doing = f"{len(checkpoint.results):,} of {each:,} items"
+            if checkpoint.finished and not checkpoint.error:
+                reused = f", {checkpoint.reused:,} from an earlier run" if checkpoint.reused else ""
+                console.out(f"{name}: {doing}{reused}", highlight=False)
+            if progress:
+                sizes = (
+                    f" {show_bytes(progress.done)} of {show_bytes(progress.total)}" if progress.total else ""
+                )
+                doing = progress.stage + sizes
+            done = sum(len(one.results) for one in evaluation.checkpoints)
+            bar.update(task, completed=done, description=f"{name}: {doing}")
+
+        yield show
+
+
+def _number(value: float, unit: str, sign: str = "") -> str:
+    return f"{value:{sign}.1%}" if unit == "%" else f"{value:{sign}.3f}"
+
+
+def _with_interval(figures: Json, key: str, unit: str, sign: str = "") -> str:
+    if figures["low"] is None:
+        return _number(figures[key], unit, sign)
+    value, low, high = (_number(figures[name], unit, sign) for name in (key, "low", "high"))
+    return f"{value} ({low} to {high})"
+
+
+def _table(*headings: str) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(Text(plain(heading)), overflow="fold")
+    return table
+
+
+def _short(text: str | None) -> str:
+    return repr(text if len(text or "") <= 70 else f"{text:.69}…")
+
+
+def _print_metric(console: Console, report: Json, metric: Json) -> None:
+    name, unit = metric["name"], metric["unit"]
+    block = "#" if console.options.ascii_only else "█"
+    scored = [one for one in report["checkpoints"] if name in one["scores"]]
+    top = 1 if unit == "%" else max(one["scores"][name]["value"] for one in scored) or 1
+    comparisons = {one["model"]: one["changes"].get(name) for one in report["comparisons"]}
+    table = _table("checkpoint", "step", "", "score", *(("change", "") if comparisons else ()))
+    for one in scored:
+        score, change = one["scores"][name], comparisons.get(one["model"])
+        cells = [plain(one["model"]), "" if one["step"] is None else f"{one['step']:,}"]
+        cells += [block * round(_BAR * score["value"] / top), _with_interval(score, "value", unit)]
+        row = [Text(cell) for cell in cells]
+        if change:
+            verdict = Text(
+                change["verdict"] if change["judged"] else "not judged",
+                _COLOURS.get(change["verdict"], "dim"),
+            )
+            row += [Text(_with_interval(change, "change", unit, "+")), verdict]
+        table.add_row(*row)
+    console.print(
+        Text(f"\n{name.replace('_', ' ').capitalize()} ({metric['better']} is better)", "bold"), table
+    )
+
+
+def _print_categories(console: Console, report: Json) -> None:
+    metrics = report["metrics"]
+    verdicts = {one["model"]: one["categories"] for one in report["comparisons"]}
+    table = _table("category", "checkpoint", *(metric["name"].replace("_", " ") for metric in metrics))
+    for category in report["suite"]["categories"]:
+        for place, one in enumerate(one for one in report["checkpoints"] if one["scores"]):
+            row = [Text("" if place else plain(category)), Text(plain(one["model"]))]
+            for metric in metrics:
+                score = one["categories"][category].get(metric["name"])
+                verdict = (
+                    verdicts.get(one["model"], {}).get(category, {}).get(metric["name"], {}).get("verdict")
+                )
+                row.append(Text(_number(score["value"], metric["unit"]) if score else "-"))
+                if verdict in _COLOURS:
+                    row[-1].append(f" {verdict}", _COLOURS[verdict])
+            table.add_row(*row)
+    console.print(Text("\nBy category", "bold"), table)
+
+
+def _print_worse(console: Console, report: Json, comparison: Json) -> None:
+    units = {metric["name"]: metric["unit"] for metric in report["metrics"]}
+    title = f"Worse from {comparison['baseline']} to {comparison['model']}: {comparison['worse_count']:,} of the items"
+    console.print(Text("\n" + plain(title), "bold"))
+    for row in comparison["worse"][:WORSE_SHOWN]:
+        changes = (
+            f"{one['metric'].replace('_', ' ')} {_number(one['before'], unit)} to {_number(one['after'], unit)}"
+            for one in row["changes"]
+            for unit in [units[one["metric"]]]
+        )
+        console.out(f"  {row['item']}. {_short(row['prompt'])}: {', '.join(changes)}")
+        if row["before"] != row["after"]:
+            console.out(f"     was {_short(row['before'])}\n     now {_short(row['after'])}")
+
+
+def print_summary(report: Json, baseline: str | None) -> None:
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = 160  # a pipeline's log should not fold
+    against = f"is from {baseline}" if baseline else "is from the checkpoint above"
+    console.out(
+        plain(
+            f"{report['suite']['name']}: {report['suite']['items']:,} items. "
+            f"Intervals are {report['confidence'] * 100:g}%, and a change {against}."
+        )
+    )
+    for metric in report["metrics"]:
+        _print_metric(console, report, metric)
+    if report["suite"]["categories"] and report["metrics"]:
+        _print_categories(console, report)
+    for comparison in report["comparisons"]:
+        if comparison["worse"]:
+            _print_worse(console, report, comparison)
+
+    notes: dict[str, list[str]] = {}
+    for one in report["checkpoints"]:
+        for note in [
+            *([f"Ran on {one['runtime']}, {one['precision']}."] if one["runtime"] else []),
+            *one["notes"],
+        ]:
+            notes.setdefault(note, []).append(one["model"])
+    everyone = len(report["checkpoints"])
+    lines = [note if len(who) == everyone else f"{', '.join(who)}: {note}" for note, who in notes.items()]
+    lines += [
+        f"{one['baseline']} and {one['model']} are the same model."
+        for one in report["comparisons"]
+        if one["identical"]
+    ]
+    console.out(plain("\n".join(["", *report["notes"], *lines])))
+
+
+def _check_output(path: Path, suite: Path) -> None:
+    """Before the work, not after it."""
+    if path.is_dir() or not os.access(path.parent, os.W_OK) or not path.parent.is_dir():
+        raise UserError(f"Cannot write {path}. Name a file in a folder that exists and is writable.")
+    if path.exists() and suite.exists() and path.samefile(suite):
+        raise UserError(f"{path} is the suite itself. Name another file for the results.")
+
+
+def _write(path: Path, data: bytes) -> None:
+    try:
+        if path.exists() and not path.is_file():  # a pipe or a device
+            path.write_bytes(data)
+        else:
+            write_whole(path, data)
+    except OSError as error:
+        raise UserError(
+            f"Cannot write {path}: {error.strerror}. The results are stored; run again."
+        ) from None
+
+
+def _regressions(report: Json, gates: list[str]) -> list[str]:
+    return [
+        f"{comparison['model']} is clearly worse than {comparison['baseline']} in {name.replace('_', ' ')}"
+        for comparison in report["comparisons"]
+        for name, change in comparison["changes"].items()
+        if name in gates and change["verdict"] == "worse"
+    ]
+
+
+def _refuse_blind_gate(report: Json, gates: list[str]) -> None:
+    """A check that cannot fail must not pass."""
+    for comparison in report["comparisons"]:
+        if all(change["low"] is None for name, change in comparison["changes"].items() if name in gates):
+            raise UserError(
+                f"--fail-on-regression cannot judge {comparison['model']}: the suite has fewer than 3 items "
+                f"that measure {' or '.join(gates)}. Add some. "
+                "A chat model's short answers do not count in bits_per_byte."
+            )
+
+
+@flags.with_settings(*flags.TO_RUN_MODELS)
+def evaluate(
+    settings: Settings,
+    models: Annotated[list[str], typer.Argument(metavar="MODEL...", help=_MODEL_HELP)],
+    suite: Annotated[
+        Path | None, typer.Option(help="A text, CSV or JSONL file of prompts. Default: the starter suite.")
+    ] = None,
+    baseline: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="Compare each with this one. Default: with the one before it."),
+    ] = None,
+    fail_on_regression: Annotated[
+        bool, typer.Option("--fail-on-regression", help="Exit 1 if a checkpoint is clearly worse.")
+    ] = False,
+    gate: Annotated[
+        list[str] | None,
+        typer.Option(metavar="METRIC", help="Fail only on this, such as bits_per_byte. May be repeated."),
+    ] = None,
+    confidence: Annotated[float, typer.Option(min=0.5, max=0.995, help="Of the intervals.")] = CONFIDENCE,
+    max_tokens: Annotated[int, typer.Option(min=1, max=MAX_TOKENS, help="In each reply.")] = REPLY_TOKENS,
+    batch: Annotated[
+        int, typer.Option(min=1, max=8, help="Items at once. More is faster, but repeats less exactly.")
+    ] = 1,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Measure again what is already stored.")] = False,
+    csv: Annotated[Path | None, typer.Option(help="Write a row for each checkpoint and item.")] = None,
+    scores_csv: Annotated[
+        Path | None, typer.Option(help="Write a row for each checkpoint, category and metric.")
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster: HOST:PORT, or auto.")
+    ] = None,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Score checkpoints on a suite of prompts, and say which changes are clear. A stopped run resumes."""
+    names = [metric.name for metric in METRICS]
+    if unknown := [name for name in gate or () if name not in names]:
+        raise UserError(
+            f"--gate: there is no metric called {quoted(unknown[0])}. {suggestion(unknown[0], names)}"
+        )
+    if not confidence > 0:  # NaN passes the range check
+        raise UserError("--confidence must be a number, such as 0.95.")
+    fail_on_regression |= bool(gate)
+    path = suite or suites.shipped()[suites.DEFAULT_SUITE]
+    items = suites.read_suite(path)
+    for output in filter(None, (csv, scores_csv)):
+        _check_output(output, path)
+    settings = replace(settings, max_resident=1)  # each is finished with before the next is loaded
+
+    with Service(settings) as service:
+        entries, store = chosen_by_owner(service, models, baseline, fail_on_regression), Store()
+        if fail_on_regression and len(entries) < 2:
+            raise UserError("--fail-on-regression needs two checkpoints. Name the older one first.")
+        store.note_suite(items, max_tokens)
+        evaluation = Evaluation(service, items, entries, store, max_tokens=max_tokens, fresh=fresh)
+        with following(evaluation) as show:
+            if ray:
+                run_on_ray(evaluation, show, ray, batch=batch)
+            else:
+                evaluation.run(show, batch=batch)
+
+    first = evaluation.checkpoints[0] if baseline else None
+    report = summarise(evaluation, baseline=first, confidence=confidence, worst=None)
+    gates = gate or [metric.name for metric in METRICS if metric.decides]
+    regressions = _regressions(report, gates)
+    if csv:
+        _write(csv, export.to_csv(export.item_rows(evaluation)))
+    if scores_csv:
+        _write(scores_csv, export.to_csv(export.score_rows(report)))
+    if as_json:
+        print_json(report | {"regressions": regressions, "results": list(export.item_rows(evaluation))})
+    elif report["metrics"]:
+        print_summary(report, first.entry.id if first else None)
+    if errors := [f"{one.entry.id}: {one.error}" for one in evaluation.checkpoints if one.error]:
+        raise UserError(plain(" ".join(errors)))
+    if fail_on_regression and regressions:
+        print(plain(f"stepscope: regression: {'; '.join(regressions)}."), file=sys.stderr)
+        raise typer.Exit(1)
+    if fail_on_regression:
+        _refuse_blind_gate(report, gates)
+
+
+COMMANDS = {"eval": evaluate}

@@ -1,0 +1,71 @@
+"""An evaluation as rows, and rows as CSV that a spreadsheet opens without running any of it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+
+from stepscope.features.evaluate.running import Evaluation
+from stepscope.features.evaluate.summary import METRICS, Json
+
+_FORMULA = re.compile(r"[\t\r\n]|[\s\ufeff]*[=+\-@＝＋－＠]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+
+
+def item_rows(evaluation: Evaluation) -> Iterator[Json]:
+    """One for each checkpoint and item that was measured."""
+    for checkpoint in evaluation.checkpoints:
+        for number, (key, item) in enumerate(
+            zip(evaluation.keys, evaluation.suite.items, strict=True), start=1
+        ):
+            if result := checkpoint.results.get(key):
+                yield {
+                    "model": checkpoint.entry.id,
+                    "step": checkpoint.entry.step,
+                    "item": number,
+                    "category": item.category,
+                    "prompt": item.prompt,
+                    "expected": "|".join(item.expected),
+                    "choices": "|".join(item.choices),
+                    "reply": result.reply,
+                    **{metric.name: metric.of(result) for metric in METRICS},
+                    "bits": result.bits,
+                    "bytes": result.size,
+                }
+
+
+def score_rows(report: Json) -> Iterator[Json]:
+    """One for each checkpoint, category and metric. An empty category is the whole suite."""
+    comparisons = {comparison["model"]: comparison for comparison in report["comparisons"]}
+    for checkpoint in report["checkpoints"]:
+        against = comparisons.get(checkpoint["model"], {"baseline": None, "changes": {}, "categories": {}})
+        changes = {"": against["changes"], **against["categories"]}
+        for category, scores in {"": checkpoint["scores"], **checkpoint["categories"]}.items():
+            for metric, score in scores.items():
+                change = changes.get(category, {}).get(metric, {})
+                yield {
+                    **{name: checkpoint[name] for name in ("model", "step", "precision")},
+                    **{"category": category, "metric": metric, **score, "baseline": against["baseline"]},
+                    "change": change.get("change"),
+                    "change_low": change.get("low"),
+                    "change_high": change.get("high"),
+                    "verdict": change.get("verdict"),
+                }
+
+
+def _cell(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    text = _CONTROL.sub(lambda found: chr(0x2400 + ord(found[0])), value)  # many readers stop at these
+    return "'" + text if _FORMULA.match(text) else text
+
+
+def to_csv(rows: Iterable[Json]) -> bytes:
+    """All text is quoted, so that no semicolon starts a cell. The byte-order mark tells Excel that it is UTF-8."""
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    for number, row in enumerate(rows):
+        if not number:
+            csv.writer(text).writerow(row)
+        writer.writerow(map(_cell, row.values()))
+    return text.getvalue().encode("utf-8-sig", errors="replace")

@@ -1,0 +1,135 @@
+"""A suite file's bytes to records: text, CSV or JSON, as people save them. What a field means is suites.py's job."""
+
+import io
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from engines.errors import UserError
+from engines.io.files import decode, nesting
+from stepscope import delimited
+from stepscope.delimited import Header
+
+MAX_NESTING = 16
+MAX_FIELDS = 200
+HEADER_WITHIN = 20  # rows: a title may stand above the header
+
+Record = tuple[str, dict[str, Any]]  # where it is, such as "line 3", and its fields by plain name
+IsHeader = Callable[[list[str], bool], bool]  # of a row's plain names, and whether all must be known ones
+
+_DELIMITERS = ",;\t|"
+_NO_DELIMITER = "\x1f"  # in a table of one column, a comma is the prompt's own
+_BETWEEN = re.compile(r"(?:[\s,\ufeff]++|(?:#|//).*+)*+")  # JSON values may have comments between them
+_LISTS = ("items", "data", "examples", "questions", "prompts", "rows")
+
+
+class SuiteError(UserError):
+    """A suite that cannot be read, or that could be read in two ways."""
+
+
+def plain_name(name: str) -> str:
+    return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
+
+
+def clean_text(data: bytes) -> tuple[str, list[str]]:
+    """The text, and a note of what was changed in it."""
+    notes, text = [], decode(data)
+    if text is None or data.startswith((b"PK\x03\x04", b"PAR1", b"%PDF")):
+        raise SuiteError("it is not a text file. Save it as CSV, JSONL or plain text.")
+    text = text.rstrip("\0\x1a")
+    if "\0" in text:
+        raise SuiteError("it holds a NUL character, so it is not a text file. Save it as CSV, JSONL or text.")
+    if "\xa0" in text:  # pasted from a web page, and unlike any space that the model has seen
+        notes.append("No-break spaces were read as ordinary ones.")
+    text = text.replace("\xa0", " ")
+    if (fence := re.match(r"\s*+```\w*\n", text)) and text.rstrip().endswith("\n```"):  # pasted from a chat
+        text = "\n" * fence[0].count("\n") + text.rstrip()[fence.end() : -3]
+    return text, notes
+
+
+def records(text: str, name: str, is_header: IsHeader) -> Iterator[Record]:
+    """The name's ending decides the format. Without a known one, the first line does."""
+    ending = name.lower().rpartition(".")[2]
+    if ending in ("json", "jsonl", "ndjson") or re.match(r'\s*+(\[\s*+)?\{\s*+"', text):
+        return _json_records(text)
+    is_table = ending in ("csv", "tsv")
+    if header := _header(text, is_header, is_table):
+        return _rows(text, header)
+    if is_table and text.strip():
+        raise SuiteError(
+            "it has no column called prompt. Make its first row the headings, such as: prompt,expected,category"
+        )
+    lines = enumerate((line.strip().strip("\ufeff") for line in io.StringIO(text)), start=1)
+    return ((f"line {number}", {"prompt": line}) for number, line in lines if line)
+
+
+def _header(text: str, is_header: IsHeader, is_table: bool) -> Header | None:
+    """In a file that is not called a table, "Question, what is love?" is a prompt, so every heading must be known."""
+    possible = delimited.possible_headers(text, _DELIMITERS, HEADER_WITHIN if is_table else 1)
+    found = (one for one in possible if is_header([plain_name(n[:200]) for n in one.names], not is_table))
+    # A title may be the one word "Prompts": headings in several columns are likelier.
+    best = min(
+        found, key=lambda one: (sum(map(bool, one.names)) == 1, one.line, -len(one.names)), default=None
+    )
+    return replace(best, delimiter=_NO_DELIMITER) if best and len(best.names) == 1 else best
+
+
+def _rows(text: str, header: Header) -> Iterator[Record]:
+    names = [plain_name(name) for name in header.names]
+    while not names[-1]:
+        names.pop()
+    _refuse_wide(f"line {header.line}", len(names))
+    if twice := [name for name in names if name and names.count(name) > 1]:
+        raise SuiteError(f"line {header.line} has two columns called {twice[0]}. Rename one.")
+    for line, row in delimited.rows(text, header):
+        cells = [cell.strip(" \t\ufeff") for cell in row]
+        if any(cells[len(names) :]):
+            raise SuiteError(
+                f"line {line} has {len(cells)} cells under {len(names)} headings. "
+                f"Put quotes around a cell that holds {header.delimiter!r}."
+            )
+        yield f"line {line}", dict(zip(names, cells, strict=False))
+
+
+def _refuse_wide(where: str, fields: int) -> None:
+    if fields > MAX_FIELDS:
+        raise SuiteError(
+            f"{where} has {fields:,} fields, and the limit is {MAX_FIELDS}. Drop the unused ones."
+        )
+
+
+def _json_values(text: str) -> Iterator[tuple[int, Any]]:
+    """One value after another, each with its line. Decimals stay as they are spelt."""
+    decoder = json.JSONDecoder(strict=False, parse_float=str, parse_constant=lambda _: None)
+    at, line = 0, 1
+    while (gap := _BETWEEN.match(text, at)) and gap.end() < len(text):
+        line += gap[0].count("\n")
+        try:
+            value, at = decoder.raw_decode(text, gap.end())
+        except json.JSONDecodeError as error:
+            raise SuiteError(
+                f"line {min(error.lineno, text.rstrip().count(chr(10)) + 1)} is not valid JSON ({error.msg}). "
+                'Each line should be like {"prompt": "…", "expected": "…"}.'
+            ) from None
+        except ValueError:
+            raise SuiteError(f"line {line} has a number that is too long. Put quotes around it.") from None
+        yield line, value
+        line += text.count("\n", gap.end(), at)
+
+
+def _json_records(text: str) -> Iterator[Record]:
+    if nesting(text.encode(errors="replace")) > MAX_NESTING:
+        raise SuiteError(f"its values are nested more than {MAX_NESTING} deep. Flatten them.")
+    for line, value in _json_values(text):
+        if isinstance(value, dict) and "prompt" not in value:
+            value = next((value[key] for key in _LISTS if isinstance(value.get(key), list)), value)
+        is_list = isinstance(value, list)
+        for number, one in enumerate(value if is_list else [value], start=1):
+            where = f"item {number}" if is_list else f"line {line}"
+            if not isinstance(one, dict | str):
+                raise SuiteError(f'{where} should be like {{"prompt": "…", "expected": "…"}}.')
+            fields = {"prompt": one} if isinstance(one, str) else one
+            _refuse_wide(where, len(fields))
+            yield where, {plain_name(name): field for name, field in fields.items()}

@@ -1,0 +1,1 @@
+"""A mixture of experts' routing, and what a large model would take to run."""

@@ -1,0 +1,79 @@
+"""The page's routes for mixtures of experts: the plan before a large load, and the routing of given texts."""
+
+import threading
+import time
+from typing import Any
+
+from pydantic import BaseModel, Field
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import BaseRoute, Route
+
+from engines.errors import Busy, UserError
+from engines.events import Score
+from stepscope.catalog.registry.schema import Entry
+from stepscope.features.experts.plan import plan
+from stepscope.interface.page_streams import Events, Model
+from stepscope.interface.web import body, visitor_of
+from stepscope.service import Service, status
+from stepscope.service.privacy import without_paths
+from stepscope.service.requests import checked_text
+
+MAX_TEXTS = 4
+MAX_CHARACTERS = 4000  # in each
+PLAN_SECONDS = 120  # that a plan is reused for, since making one takes a sample of the line
+
+
+class _Text(Model):
+    text: str
+
+
+class _Texts(BaseModel):
+    texts: list[_Text] = Field(min_length=1, max_length=MAX_TEXTS)
+
+
+class _Experts:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._plans: dict[str, tuple[float, dict[str, Any] | str]] = {}
+        self._planning = threading.Lock()  # two at once would halve each other's bandwidth
+
+    async def plan(self, request: Request) -> Response:
+        entry = self._service.entry((await body(request, Model)).model)
+        outcome = await run_in_threadpool(self._plan, entry)
+        if isinstance(outcome, str):
+            raise UserError(outcome)
+        return JSONResponse(outcome)
+
+    def _plan(self, entry: Entry) -> dict[str, Any] | str:
+        if not self._planning.acquire(timeout=20):
+            raise Busy("Another model's needs are being worked out. Try again in a moment.")
+        try:
+            if self._plans.get(entry.id, (0,))[0] < time.monotonic():
+                try:
+                    self._plans[entry.id] = time.monotonic() + PLAN_SECONDS, plan(self._service, entry)
+                except UserError as error:
+                    self._plans[entry.id] = time.monotonic() + 5, without_paths(str(error), entry)
+            return self._plans[entry.id][1]
+        finally:
+            self._planning.release()
+
+    async def route(self, request: Request) -> Response:
+        service = self._service
+        if not service.settings.watch_experts:
+            raise UserError("The owner has switched off the watching of experts.")
+        jobs = [
+            (service.entry(item.model), Score(checked_text(item.text, "text", MAX_CHARACTERS), routes=True))
+            for item in (await body(request, _Texts)).texts
+        ]
+        return Events(service.launch(jobs, visitor_of(request)))
+
+
+def routes(service: Service) -> list[BaseRoute]:
+    experts = _Experts(service)
+    return [
+        Route("/experts/plan", experts.plan, methods=["POST"]),
+        Route("/experts/counts", lambda _: JSONResponse(status.expert_counts(service))),
+        Route("/experts/route", experts.route, methods=["POST"]),
+    ]

@@ -1,0 +1,1 @@
+"""Runs as a Hugging Face Space: a folder that stands alone, and its upload."""

@@ -1,0 +1,100 @@
+"""`stepscope space`: a registry or a run, as a folder that is a Hugging Face Space."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from engines.errors import UserError
+from stepscope.catalog import load_registry
+from stepscope.features.report.command import build_report
+from stepscope.interface import flags
+from stepscope.interface.terminal import plain
+from stepscope.service import Service, Settings
+from stepscope.units import show_bytes
+
+
+def _say(line: str) -> None:
+    print(plain(line), file=sys.stderr)
+
+
+@flags.with_settings("precision", "option", "registry")
+def space(
+    settings: Settings,
+    sources: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[SOURCE]...", help="Runs, checkpoints or a registry file. Default: the registry."
+        ),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the Space to this folder.")] = None,
+    push: Annotated[str | None, typer.Option(metavar="OWNER/NAME", help="Upload it to the Hub.")] = None,
+    public: Annotated[
+        bool, typer.Option("--public/--private", help="Who may open the pushed Space.")
+    ] = False,
+    static: Annotated[
+        bool, typer.Option("--static", help="Publish the report, which needs no server.")
+    ] = False,
+    title: Annotated[str | None, typer.Option(help="Default: the registry's, or the run's label.")] = None,
+    prompt: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="For --static. Default: the run's examples.")
+    ] = None,
+) -> None:
+    """Write a Hugging Face Space, or upload one."""
+    from stepscope.features.space import (
+        folder,
+        publishing,  # only this command needs them
+        selection,
+    )
+
+    if not (out or push):
+        raise UserError("Say where the Space goes: --out DIR writes it, and --push owner/name uploads it.")
+    if prompt and not static:
+        raise UserError("--prompt is for the report. Add --static, or leave it out.")
+    named = list(sources or ())
+    if len(named) == 1 and named[0].lower().endswith((".yaml", ".yml")):
+        settings = replace(settings, registry=Path(named.pop()))
+    if push:
+        publishing.check(push)
+    if out:
+        publishing.earlier_in(out := out.resolve())
+    settings = replace(settings, sources=tuple(named))
+    with Service(settings) as service, folder.drafting(out) as draft:
+        stated = load_registry(settings.registry_path())
+        offered = selection.of_sources(service, named) if named else selection.of_registry(service, stated)
+        only = offered.runs[0].label if len(offered.runs) == 1 else "Stepscope"
+        offered = offered.model_copy(update={"title": title}) if title else offered
+        heading, notes = " ".join((offered.title or only).split()), service.problems
+        if static:
+            folder.write_static(draft, offered, heading, build_report(service, named, prompt or ()))
+        else:
+            notes += selection.advice(offered)
+            carrier = folder.write_app(draft, offered, heading, link=out is None)
+            if out and any(source.resolve().is_relative_to(out) for source in carrier.sources):
+                raise UserError(
+                    f"{out} holds files that would be published. Write the Space outside the run."
+                )
+            if carrier.bytes_left_out:
+                notes.append(
+                    f"Left out {show_bytes(carrier.bytes_left_out)} of optimizer state and settings."
+                )
+        size = show_bytes(sum(path.stat().st_size for path in draft.rglob("*") if path.is_file()))
+        for note in notes:
+            _say(note)
+        print(plain("\n  ".join(["Published:", *folder.contents(draft)])))
+        try:
+            if push:
+                address, kept = publishing.push(draft, push, public=public, static=static)
+                for note in kept:
+                    _say(note)
+                print(f"Uploaded {size} to the {'public' if public else 'private'} Space at {address}")
+        finally:  # a failed upload does not cost the folder
+            if out:
+                for note in publishing.move_into(draft, out):
+                    _say(note)
+                print(plain(f"Wrote {size} to {out}"))
+
+
+COMMANDS = {"space": space}

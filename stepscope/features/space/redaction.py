@@ -1,0 +1,91 @@
+"""Take keys and this machine's paths out of the settings that trainers save beside their weights."""
+
+import json
+import re
+import shutil
+import struct
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from engines.io.files import MAX_JSON_BYTES, parse_json, read_small, reading
+from engines.readers.gguf import parse_header
+
+_SECRET_NAME = re.compile(
+    r"token|key|(.*[_.-])?(api_?key|secret(_.*)?|passw(or)?d|credentials?|authorization|wandb_\w+"
+    r"|(hf|hub|access|auth|api|github)_?(token|key))",
+    re.IGNORECASE,
+)
+_SECRET = re.compile(r"\b(hf_|sk-|gh[pousr]_|AKIA|xox[bp]-)[\w-]{16,}|(?<=://)[^/\s@]+@|(?<=\?)\w+=\S+")
+_PATH = re.compile(r"(~|[A-Za-z]:)?[/\\][\w. @+-]+[/\\].+|~/.+")
+_MODELS_OWN = re.compile(r".*_tokens?|chat_template|added_tokens_decoder|weight_map|tokenizer\..*")
+_VOCABULARIES = ("tokenizer.json", "vocab.json", "added_tokens.json", "chat_template.json")
+
+
+def is_secret(name: object) -> bool:
+    return bool(_SECRET_NAME.fullmatch(str(name)))
+
+
+def redacted(text: str) -> str:
+    """A path keeps only its last name."""
+    return PureWindowsPath(text).name if _PATH.fullmatch(text) else _SECRET.sub("", text)
+
+
+def settings(value: Any, *, with_text: bool = True) -> Any:
+    """JSON's values, without secrets; or with no text at all."""
+    if isinstance(value, list):
+        return [settings(item, with_text=with_text) for item in value]
+    if not isinstance(value, dict):
+        return (redacted(value) if with_text else "") if isinstance(value, str) else value
+    return {
+        name: item if _MODELS_OWN.fullmatch(name) else settings(item, with_text=with_text)
+        for name, item in value.items()
+        if not (isinstance(item, str) and (is_secret(name) or not with_text))
+    }
+
+
+def copy_json(source: Path, target: Path, changes: dict[str, Any]) -> bool:
+    """Each of these three writes nothing, and returns False, if the file has nothing to hide."""
+    if source.name in _VOCABULARIES:
+        return False
+    with reading(source):
+        whole = parse_json(read_small(source, MAX_JSON_BYTES))
+    kept = settings(whole)
+    if source.name.startswith("meta") and "model_config" in kept:  # nanochat saves its every setting there
+        kept = settings(whole, with_text=False) | {"model_config": kept["model_config"]}
+    if (kept := kept | changes if changes else kept) != whole:
+        target.write_text(json.dumps(kept, indent=2), encoding="utf-8")
+    return bool(kept != whole)
+
+
+def copy_safetensors(source: Path, target: Path, for_own_loader: bool) -> bool:
+    with source.open("rb") as old:
+        with reading(source):
+            header = parse_json(old.read(min(int.from_bytes(old.read(8), "little"), MAX_JSON_BYTES)))
+        metadata = header.get("__metadata__") or {}
+        kept = {name: text for name, text in settings(metadata).items() if for_own_loader or name == "format"}
+        if kept == metadata:
+            return False
+        written = json.dumps(header | {"__metadata__": kept}).encode()
+        written += b" " * (-len(written) % 8)
+        with target.open("wb") as new:
+            new.write(len(written).to_bytes(8, "little") + written)
+            shutil.copyfileobj(old, new, 1 << 20)
+    return True
+
+
+def copy_gguf(source: Path, target: Path) -> bool:
+    """The text is overwritten where it stands, so that no tensor moves."""
+    with source.open("rb") as old:
+        header = parse_header(old, str(source))
+        old.seek(0)
+        start = whole = old.read(header.data_offset)
+    texts = {name: text for name, text in header.metadata.items() if isinstance(text, str)}
+    for name, text in texts.items():
+        before, after = text.encode(), settings({name: text}).get(name, "").encode()
+        place = name.encode() + struct.pack("<IQ", 8, len(before))
+        start = start.replace(place + before, place + after.ljust(len(before)))
+    if start == whole:
+        return False
+    with shutil.copyfile(source, target).open("r+b") as new:
+        new.write(start)
+    return True

@@ -1,0 +1,1 @@
+"""One prompt through a run, a checkpoint at a time."""

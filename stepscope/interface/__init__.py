@@ -1,0 +1,1 @@
+"""What the page, the API and the commands share, for the features to build on."""

@@ -1,0 +1,1 @@
+"""From a source to a worker that is ready and checked."""

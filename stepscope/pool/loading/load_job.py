@@ -1,0 +1,261 @@
+"""One model's load, from its source to a worker that answers. Each runs in a thread of its own.
+
+It downloads the files, picks the fastest backend with nothing against it, waits for a resident slot, converts,
+starts a worker and checks it against float32. A backend that fails gives way to the next.
+"""
+
+import logging
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from engines import memory_estimate, readers
+from engines.errors import ModelError, UserError
+from engines.events import Failed, Progress, Ready
+from engines.precision_plan import Ladder, Verdict, can_narrow
+from engines.spec import Device, Facts, ModelSpec
+from stepscope.catalog import Cancelled, Catalog, on_demand
+from stepscope.pool.loading.fidelity_check import Check, Checks, Outcome
+from stepscope.pool.process.messages import Finished, Load, Prepare
+from stepscope.pool.process.worker import Worker
+from stepscope.pool.scheduling.pool import Pool, Resident
+from stepscope.pool.scheduling.supervisor import Crew
+from stepscope.units import show_bytes
+
+log = logging.getLogger(__name__)
+
+TINY = 5_000_000  # parameters; below this, threads spend more on meeting than they save
+OVERFLOWED = Verdict(failure="its numbers overflowed float16")
+BEING_CHECKED = "Still being checked against float32, so this answer may yet turn out to be wrong."
+CHECKING = Progress("loading", detail="Checking against float32 (first time only)")
+
+
+@dataclass
+class LoadJob:
+    resident: Resident
+    catalog: Catalog
+    pool: Pool
+    crew: Crew
+    checks: Checks
+    device: Device
+    unchecked: str | None = None  # why the check is left out
+    just_converted: bool = False
+
+    def run(self) -> None:
+        resident = self.resident
+        try:
+            with self.catalog.hold(resident.entry) as keep:
+                spec, resident.facts = self._download()
+                spec = replace(spec, device=self.device)
+                if resident.facts.format != "gguf" and can_narrow(spec):
+                    self._load_fastest(Ladder(spec, self.catalog.native_folder), keep)
+                else:
+                    resident.identity = self.catalog.identify(spec)
+                    keep([spec.supply.folder] if spec.supply and spec.supply.folder else [])
+                    self._publish(*self._start(self._admit(spec)))
+                self.catalog.disk.tidy()
+                resident.abandoned.wait()  # its files are held for as long as it is resident
+        except Cancelled:
+            self.pool.remove(resident)
+        except UserError as error:
+            self.pool.remove(resident, Failed(str(error)))
+        except Exception as error:
+            log.exception("Loading %s failed", resident.entry.id)
+            self.pool.remove(resident, Failed(f"{resident.entry.label} could not be loaded: {error}"))
+
+    @property
+    def facts(self) -> Facts:
+        assert self.resident.facts is not None
+        return self.resident.facts
+
+    def _download(self) -> tuple[ModelSpec, Facts]:
+        entry, report, cancel = self.resident.entry, self.resident.report, self.resident.abandoned
+        if entry.expert_cache:
+            return on_demand.prepare(self.catalog, entry, report, cancel, self._fit)
+        if not self.catalog.is_local(entry):
+            report(Progress("downloading"))
+            is_gguf = entry.format == "gguf" or ".gguf" in entry.source.lower()
+            # Other formats may be stored in float32, and then run in a half or a quarter of their size.
+            shrink = 1 if is_gguf else 4 if entry.precision == "q8" else 2
+            if (least := (self.catalog.weight_bytes(entry) or 0) // shrink) > self.pool.caps.ram:
+                raise self._too_large(f"at least {show_bytes(least)}", may_have_experts=is_gguf)
+        spec = self.catalog.fetch(entry, report, cancel)
+        return spec, readers.inspect(spec)
+
+    def _load_fastest(self, ladder: Ladder, keep: Callable[[Iterable[Path]], None]) -> None:
+        """Return once the model is open to requests and its check has ended."""
+        self.resident.identity = ladder.identity
+        while True:
+            way, notes = ladder.choose()
+            way = self._admit(way)
+            keep([way.converted] if way.converted else [])
+            if not ladder.is_prepared(way):
+                self._convert(ladder, way)
+                continue
+            worker, ready = self._start(way)
+            if isinstance(ready, Ready):
+                ready = replace(ready, notes=ready.notes + notes, stamp=ladder.identity.stamp)
+            if way.precision == "float32":
+                return self._publish(worker, ready)
+            if isinstance(ready, Failed):
+                self._fall_back(ladder, way, ready)
+            elif self._check(ladder, way, worker, ready):
+                return None
+            worker.stop()
+
+    def _admit(self, spec: ModelSpec) -> ModelSpec:
+        """Wait for a resident slot."""
+        spec = self._fit(spec, self.facts)
+        self.pool.reserve(self.resident, memory_estimate.estimate(spec, self.facts))
+        self.resident.slots = spec.slots
+        return spec
+
+    def _fit(self, spec: ModelSpec, facts: Facts) -> ModelSpec:
+        spec = memory_estimate.fitted(spec, facts, self.pool.caps.ram)
+        if (needed := memory_estimate.estimate(spec, facts)) > self.pool.caps.ram:
+            raise self._too_large(f"about {show_bytes(needed)}", may_have_experts=facts.experts > 0)
+        return spec
+
+    def _too_large(self, needs: str, *, may_have_experts: bool) -> ModelError:
+        cure = "offer a smaller copy"
+        if self.resident.entry.expert_cache:
+            cure = "lower `expert_cache`"
+        elif may_have_experts:
+            cure = (
+                "set `expert_cache` on a mixture of experts' GGUF, so that its experts are fetched on demand"
+            )
+        return ModelError(
+            f"{self.resident.entry.label} is too large: it needs {needs} of memory, and models may use "
+            f"{show_bytes(self.pool.caps.ram)} here. The owner can raise `ram`, or {cure}."
+        )
+
+    def _convert(self, ladder: Ladder, way: ModelSpec) -> None:
+        """Hash the weights and write their GGUF, in a worker that then ends."""
+        try:
+            if way.converted:
+                self.catalog.make_room(self.resident.entry, memory_estimate.weights(way, self.facts))
+        except UserError:
+            ladder.decline("there is no room on the disk for a converted copy")
+            return
+        self.resident.report(Progress("converting" if way.converted else "loading"))
+        worker, self.just_converted = self._new_worker(), True
+        outcome = worker.perform(Prepare(ladder.spec, ladder.folder, ladder.declined), self.resident.report)
+        worker.stop()
+        if isinstance(outcome, Failed) and outcome.cause == "disk":
+            ladder.decline(outcome.message)
+        elif isinstance(outcome, Failed):
+            raise ModelError(outcome.message)
+        elif not (ladder.identity.is_current() and ladder.is_prepared(ladder.choose()[0])):
+            raise ModelError(f"{self.resident.entry.label} changed while it was being loaded. Try again.")
+
+    def _new_worker(self, *, warm: bool = False, network: bool = False) -> Worker:
+        """It ends if the load is given up."""
+        worker = self.crew.hire(self.resident.reserved, warm=warm, network=network)
+        if 0 < (self.facts.parameters or 0) < TINY:
+            worker.most_threads = 1
+        self.pool.attach(self.resident, worker)
+        return worker
+
+    def _start(self, spec: ModelSpec) -> tuple[Worker, Ready | Failed]:
+        self.resident.report(Progress("loading"))
+        on_llama = bool(spec.converted) or self.facts.format == "gguf"
+        worker = self._new_worker(warm=on_llama, network=bool(spec.supply))
+        outcome = worker.perform(Load(spec), self.resident.report)
+        assert not isinstance(outcome, Finished)
+        return worker, outcome
+
+    def _publish(self, worker: Worker, ready: Ready | Failed) -> None:
+        """Open the model to requests."""
+        worker.on_death = partial(self.pool.remove, self.resident)
+        if isinstance(outcome := worker.failure or ready, Failed):
+            raise ModelError(outcome.message)
+        assert self.resident.identity is not None
+        self.resident.identity.verify()
+        self.pool.publish(self.resident, replace(outcome, stamp=self.resident.identity.stamp))
+
+    def _fall_back(self, ladder: Ladder, way: ModelSpec, failure: Failed) -> None:
+        if self.resident.abandoned.is_set():
+            raise Cancelled
+        if failure.cause == "overflow":
+            ladder.record(way, OVERFLOWED)
+        elif not way.converted or failure.cause == "ended":
+            raise ModelError(failure.message)
+        elif self.just_converted:
+            ladder.decline(failure.message.partition(". ")[0].rstrip("."))
+        else:  # an old conversion may have been damaged
+            way.converted.unlink(missing_ok=True)
+
+    def _check(self, ladder: Ladder, way: ModelSpec, worker: Worker, ready: Ready) -> bool:
+        """Publish the model with its check done, begun or excused. False if it must be loaded again."""
+        if way.precision == "float16":
+            self.resident.on_overflow = partial(self._overflowed, ladder, way)
+        verdict, check = ladder.verdict(way), Check(ladder, way, self.facts)
+        excuse = self.unchecked or self.checks.excuse(check, self.pool.caps.ram, self.resident.reserved)
+        if verdict.kl is not None or excuse:
+            self._publish(worker, _labelled(ready, verdict if verdict.kl is not None else str(excuse)))
+            return True
+        with self.checks.joined(ladder.name(way)) as (outcome, is_ours):
+            if is_ours and (failure := check.probe(worker)):
+                if failure.cause == "overflow" or worker.failure:
+                    self._fall_back(ladder, way, failure)
+                    return False
+                self._publish(worker, _labelled(ready, failure.message.rstrip(".")))
+            elif self.checks.in_background:
+                self._check_while_serving(check if is_ours else None, outcome, worker, ready)
+            else:
+                worker.stop()  # the check takes over its memory, so a command needs room for only one of them
+                self.pool.reserve(self.resident, check.needed)
+                self.resident.report(CHECKING)
+                measured = check.measure(self._new_worker())
+                self.unchecked = measured if isinstance(measured, str) else None
+                return False
+        return True
+
+    def _check_while_serving(
+        self, check: Check | None, outcome: Future[Outcome], worker: Worker, ready: Ready
+    ) -> None:
+        """With no `check`, an earlier load of these weights is making it."""
+        with self.checks.expecting() as (check_id, settled):
+            notes = (*ready.notes, BEING_CHECKED)
+            self._publish(worker, replace(ready, check="being checked", check_id=check_id, notes=notes))
+            if check:
+                with self.checks.turn, self.pool.lend(check.needed, sparing=self.resident):
+                    outcome.set_result(check.measure(self.crew.hire(check.needed, background=True)))
+            if not (isinstance(found := outcome.result(), Verdict) and found.failure):
+                self.pool.publish(self.resident, ready := _labelled(ready, found))
+                settled.set_result(ready)
+            elif not self.resident.abandoned.is_set():
+                log.warning("%s failed its check: %s.", self.resident.entry.id, found.failure)
+                self.pool.retire(self.resident)
+                threading.Thread(target=self._load_again, name="reload", daemon=True).start()
+
+    def _load_again(self) -> None:
+        """So that its pane says why, without waiting for the next prompt."""
+        with suppress(UserError, Cancelled):
+            (lease,) = self.pool.acquire(
+                [(self.resident.key, self.resident.entry)], blind=self.resident.is_hidden
+            )
+            try:
+                self.pool.wait(lease, lambda _: None, threading.Event())
+            finally:
+                self.pool.release(lease)
+
+    def _overflowed(self, ladder: Ladder, way: ModelSpec) -> str:
+        ladder.record(way, OVERFLOWED)
+        self.pool.retire(self.resident)
+        return "The model's numbers overflowed float16. Try again, and it will run in a wider precision."
+
+
+def _labelled(ready: Ready, outcome: Outcome) -> Ready:
+    if isinstance(outcome, str):
+        return replace(
+            ready, check="not checked", notes=(*ready.notes, f"Not checked against float32: {outcome}.")
+        )
+    added = [f"Rounding to 8 bits moved its answers from float32's by a mean KL of {outcome.kl:.1e}."]
+    return replace(
+        ready, check="checked", kl=outcome.kl, notes=(*ready.notes, *added * (ready.precision == "Q8_0"))
+    )

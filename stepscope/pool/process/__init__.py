@@ -1,0 +1,1 @@
+"""One worker process, from both sides. Every worker imports this file, so it stays empty."""

@@ -1,0 +1,280 @@
+"""The web process's handle on one worker process: start it, talk to it, and say why it ended."""
+
+import itertools
+import logging
+import multiprocessing
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from queue import SimpleQueue
+from typing import IO, Any
+
+import psutil
+
+import engines
+from engines.events import FINAL, Done, Event, Failed, Gauges, Progress, Ready, Request
+from engines.io import huge_pages
+from stepscope.pool.process.messages import OWN, Cancel, Finished, Run, Task, Threads
+from stepscope.pool.process.thread_budget import ThreadBudget
+
+Process = subprocess.Popen[bytes]
+# OpenMP's threads otherwise spin for milliseconds at each barrier, which is ruinous beside any other program.
+SPIN_COUNT = "40000"
+_SECRET = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|KEY$|_AUTH|PROXY$", re.IGNORECASE)
+# The owner's own code gets only these. A secret can have any name, so a list of the forbidden would not do.
+_HARMLESS = re.compile(
+    r"PATH|HOME|USER|LANG|TZ|TMPDIR|VIRTUAL_ENV|SSL_CERT_(FILE|DIR)|HF_HOME|HF_HUB_CACHE|"
+    r"(LC|LD|GLIBC|DYLD|XDG|OMP|GOMP|MKL|CUDA|NVIDIA|GGML|TORCH|PYTORCH)_.*|PYTHON.*"
+)
+Sink = Callable[[Event], None]
+log = logging.getLogger(__name__)
+
+CANCEL_SECONDS = 0.4  # a request that was stopped ends this soon, even in the middle of a long step
+UNLOADED = Failed("The model was unloaded.", "ended")
+
+
+def environment(*, network: bool) -> dict[str, str]:
+    """No secrets, and no thread pools that the budget does not know about."""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if _HARMLESS.fullmatch(name) and not _SECRET.search(name)
+    }
+    if network:  # only to fetch experts, which runs nobody's code
+        kept |= {name: value for name, value in os.environ.items() if name.upper().endswith("_PROXY")}
+    paths = [str(Path(engines.__file__).parent.parent), os.environ.get("PYTHONPATH")]
+    kept.setdefault("GOMP_SPINCOUNT", SPIN_COUNT)
+    return kept | {
+        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
+        "HF_HUB_OFFLINE": "1",
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
+        "HF_DEACTIVATE_ASYNC_LOAD": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+        "TOKENIZERS_PARALLELISM": "false",
+    }
+
+
+def spawn(descriptor: int, output: IO[bytes], *, network: bool, spare: bool) -> Process:
+    """Linux ties the parent-death signal to the calling thread, so that thread must outlive the process."""
+    variables = environment(network=network) | (huge_pages.TUNABLES if spare else {})
+    return subprocess.Popen(
+        # -P keeps the working directory, which may be a checkpoint's folder, off the import path.
+        [sys.executable, "-P", "-m", "stepscope.pool.process.worker_main", str(descriptor)],
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        pass_fds=[descriptor],
+        env=variables,
+        process_group=0,  # Ctrl-C is for the app, which then stops its workers
+    )
+
+
+def reap(process: Process, output: IO[bytes]) -> tuple[str, str]:
+    """How the process ended, and the last that it printed."""
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(1)
+    process.kill()
+    status = process.wait()
+    output.seek(max(0, output.seek(0, os.SEEK_END) - 4000))
+    said = output.read().decode(errors="replace").strip()
+    if status == -signal.SIGKILL:
+        return "it was killed, perhaps for want of memory", said
+    if status < 0:
+        return f"it crashed with {signal.Signals(-status).name}", said
+    return f"it exited with status {status}", said
+
+
+class Worker:
+    def __init__(
+        self, budget: ThreadBudget, *, background: bool = False, network: bool = False, spare: bool = False
+    ) -> None:
+        self.background = background  # it computes only on cores that nobody else wants
+        self.failure: Failed | None = None
+        self.gauges: Mapping[str, Any] = {}
+        self.gone = threading.Event()
+        self.on_death: Callable[[Failed], None] = lambda _: None
+        self.loaded = False
+        self.most_threads: int | None = None
+        self._budget = budget
+        self._connection, far_end = multiprocessing.Pipe()
+        self._lock = threading.Lock()  # for the requests; taken before the budget's lock, never after
+        self._outbox: SimpleQueue[object] = SimpleQueue()
+        self._sinks: dict[int, Sink] = {}
+        self._numbers = itertools.count()
+        self._serial = 0
+        self._own: SimpleQueue[Progress | Ready | Finished | Failed] = SimpleQueue()
+        self._silent_for, self._looked_at = 0.0, time.monotonic()
+        self._process: Process | None = None
+        self._watched: psutil.Process | None = None
+        spawned = threading.Event()
+        threading.Thread(
+            target=self._attend, args=(far_end, network, spare, spawned), name="worker", daemon=True
+        ).start()
+        spawned.wait()
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    def rss(self) -> int:
+        with suppress(psutil.Error):
+            if self._process and self._process.returncode is None:
+                self._watched = self._watched or psutil.Process(self._process.pid)
+                return self._watched.memory_info().rss
+        return 0
+
+    def silence(self) -> float:
+        """For how long it has had a core and said nothing. Ask often: this is counted in the asking."""
+        now = time.monotonic()
+        if self._budget.held(self):
+            self._silent_for += min(now - self._looked_at, 1)
+        self._looked_at = now
+        return self._silent_for
+
+    def perform(self, task: Task, on_progress: Callable[[Progress], None]) -> Ready | Finished | Failed:
+        with self._lock:
+            if self.failure:
+                return self.failure
+            self._send(task)
+            self.suspend(True)
+            self._budget.claim(self, most=1, background=self.background)
+        while isinstance(event := self._own.get(), Progress):
+            on_progress(event)
+        return event
+
+    def run(self, request: Request, sink: Sink, cancel: threading.Event) -> None:
+        """Stream a request's events to `sink`, and return after the last."""
+        finished, speaking = threading.Event(), threading.Lock()
+
+        def deliver(event: Event) -> None:
+            with speaking:
+                if not finished.is_set():
+                    sink(event)
+                if isinstance(event, FINAL):
+                    finished.set()
+
+        with self._lock:
+            if self.failure:
+                sink(self.failure)
+                return
+            number = next(self._numbers)
+            self._sinks[number] = deliver
+            self._budget.claim(self, self.most_threads, background=self.background)
+        self._send(Run(number, request))
+        while not finished.wait(0.2):
+            if cancel.is_set():
+                self._send(Cancel(number))
+                if not finished.wait(CANCEL_SECONDS):
+                    deliver(Done("cancelled"))
+
+    def promote(self) -> None:
+        self.background = False
+        self._budget.promote(self)
+
+    def stop(self, reason: Failed = UNLOADED) -> None:
+        """Return once the process, and so all of its memory, is gone."""
+        self.failure = self.failure or reason
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+
+    def set_threads(self, count: int) -> bool:
+        if not self.loaded:  # a load has no steps to pause between, so it takes its turns by signal
+            self.suspend(not count)
+            return True
+        self._serial += 1
+        self._send(Threads(count, self._serial))
+        return False
+
+    def suspend(self, suspended: bool) -> None:
+        if self._process:
+            self._process.send_signal(signal.SIGSTOP if suspended else signal.SIGCONT)
+
+    def _send(self, message: object) -> None:
+        self._outbox.put(message)
+
+    def _write(self) -> None:
+        """In a thread of its own, since a suspended worker does not read, and its pipe may fill."""
+        with suppress(OSError):  # a death is reported by _attend
+            while (message := self._outbox.get()) is not None:
+                self._connection.send(message)
+
+    def _attend(self, far_end: Any, network: bool, spare: bool, spawned: threading.Event) -> None:
+        writer = threading.Thread(target=self._write, name="worker-writer", daemon=True)
+        writer.start()
+        try:
+            with far_end, tempfile.TemporaryFile() as output:
+                self._process = spawn(far_end.fileno(), output, network=network, spare=spare)
+                far_end.close()
+                spawned.set()
+                self._receive()
+                how, said = reap(self._process, output)
+            if not self.failure or "Traceback" in said:
+                log.warning("Worker %d ended: %s. %s", self._process.pid, how, said)
+            message = f"The model's process stopped: {how}. Try again, and it will be loaded afresh."
+            failure = Failed(message, "ended" if self._process.returncode == -signal.SIGKILL else "model")
+        except OSError as error:
+            failure = Failed(f"A process for the model could not be started: {error}")
+        self.failure = self.failure or failure
+        spawned.set()
+        self._outbox.put(None)
+        writer.join()
+        self._connection.close()
+        self._fail_all(self.failure)
+
+    def _receive(self) -> None:
+        try:
+            while True:
+                for number, event in self._connection.recv():
+                    self._silent_for = 0
+                    if number == OWN:
+                        self._hear(event)
+                    else:
+                        self._deliver(number, event)
+        except (EOFError, OSError):
+            pass
+        except Exception:  # its requests must still be ended
+            log.exception("A worker's message could not be handled")
+
+    def _hear(self, event: Threads | Gauges | Progress | Ready | Finished | Failed) -> None:
+        if isinstance(event, Threads):
+            if event.serial == self._serial:
+                self._budget.confirm(self, event.count)
+        elif isinstance(event, Gauges):
+            self.gauges = event.values
+        elif isinstance(event, Failed):
+            self.stop(event)
+        else:
+            if not isinstance(event, Progress):
+                self._budget.release(self)
+                self.suspend(False)  # it may have been suspended just after it spoke
+                self.loaded = isinstance(event, Ready)
+            self._own.put(event)
+
+    def _deliver(self, number: int, event: Event) -> None:
+        sink = self._sinks[number]
+        if isinstance(event, FINAL):
+            with self._lock:
+                del self._sinks[number]
+                if not self._sinks:
+                    self._budget.release(self)
+                    self.set_threads(0)  # it reads this before any later request
+        sink(event)
+
+    def _fail_all(self, failure: Failed) -> None:
+        with self._lock:
+            sinks, self._sinks = self._sinks, {}
+            self._budget.release(self)
+        self.on_death(failure)  # first, so that a retry finds the pool without this worker
+        self.gone.set()
+        self._own.put(failure)
+        for sink in sinks.values():
+            sink(failure)

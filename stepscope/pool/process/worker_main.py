@@ -1,0 +1,194 @@
+"""The worker process: load one model, then run its batcher for as long as it is granted threads.
+
+Started as `python -m stepscope.pool.process.worker_main FD`, with FD its end of a socket pair.
+"""
+
+import ctypes
+import gc
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, NoReturn
+
+from engines import loading
+from engines.errors import UserError
+from engines.events import FINAL, Done, Failed, Gauges, Request, Token
+from engines.generation.batcher import Batcher
+from stepscope.pool.process.messages import OWN, Cancel, Finished, Load, Prepare, Run, Threads, WarmUp
+
+LOOK_SECONDS = 0.25
+RETRY_SECONDS = (1.0, 8.0)  # before all the threads are tried again: at first, and at most
+CROWDED = 0.35  # cores' worth of waiting
+FLUSH_SECONDS = 0.08  # each message wakes the web process, which takes a core from the model for a moment
+MAKE_WAY_SECONDS = 0.002  # for a first token, which otherwise waits for a core at each hop to its visitor
+GAUGE_SECONDS = 0.5  # also how often a busy worker shows that it is alive
+_PR_SET_PDEATHSIG = 1
+
+
+def seconds_kept_waiting() -> float:
+    total = 0
+    for thread in Path("/proc/self/task").glob("*"):
+        with suppress(OSError, IndexError):
+            total += int((thread / "schedstat").read_bytes().split()[1])
+    return total / 1e9
+
+
+class Pace:
+    def __init__(
+        self, waited: Callable[[], float] = seconds_kept_waiting, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._waited, self._clock = waited, clock
+        self._looked_at, self._before = clock(), waited()
+        self._crowded = False
+        self._limit, self._until, self._retry = 0, 0.0, RETRY_SECONDS[0]
+
+    def threads(self, granted: int) -> int:
+        """Ask before each step."""
+        now = self._clock()
+        using = min(granted, self._limit) if now < self._until else granted
+        if now - self._looked_at < LOOK_SECONDS:
+            return using
+        waited = self._waited()
+        crowding = (waited - self._before) / (now - self._looked_at)
+        had_all = self._looked_at >= self._until
+        self._looked_at, self._before = now, waited
+        was_crowded, self._crowded = self._crowded, using > 1 and crowding > CROWDED
+        if self._crowded and (was_crowded or self._retry > RETRY_SECONDS[0]):  # once may be a hiccup
+            using = self._limit = max(1, using - max(1, round(crowding)))
+            self._until, self._retry = now + self._retry, min(2 * self._retry, RETRY_SECONDS[1])
+        elif had_all and not self._crowded:
+            self._retry = RETRY_SECONDS[0]
+        return using
+
+
+def _listen(connection: Connection, inbox: SimpleQueue[Any]) -> None:
+    try:
+        while True:
+            inbox.put(connection.recv())
+    finally:
+        os._exit(0)  # the app has gone
+
+
+class Loop:
+    def __init__(self, batcher: Batcher, connection: Connection, inbox: SimpleQueue[Any]) -> None:
+        self._batcher = batcher
+        self._connection = connection
+        self._inbox = inbox
+        self._threads = 0
+        self._pace = Pace()
+        self._arrived: dict[int, Request] = {}  # even tokenizing waits for a thread
+        self._unheard: set[int] = set()  # a first token is never kept waiting
+        self._outbox: list[tuple[int, Any]] = []
+        self._flushed_at = self._gauged_at = 0.0
+
+    def run(self) -> NoReturn:
+        self._batcher.runtime.instruments.while_waiting(self._attend)
+        self._gauge()
+        while True:
+            while not (self._threads and (self._arrived or self._batcher.busy)) or not self._inbox.empty():
+                self._flush()
+                self._obey(self._inbox.get())
+            for number in list(self._arrived):
+                self._outbox += self._batcher.add(number, self._arrived.pop(number))
+            self._batcher.runtime.set_threads(self._pace.threads(self._threads))
+            began = time.monotonic()
+            events = self._batcher.step()
+            self._outbox += events
+            now = time.monotonic()
+            if now - self._gauged_at > GAUGE_SECONDS or not self._batcher.busy:
+                self._gauge()
+            spoke = {number for number, event in events if isinstance(event, Token)}
+            first = spoke & self._unheard
+            self._unheard -= spoke
+            urgent = first or any(isinstance(event, FINAL) for _, event in events)
+            if urgent or now - self._flushed_at + (now - began) > FLUSH_SECONDS:
+                self._flush()
+            if first:
+                time.sleep(MAKE_WAY_SECONDS)
+            self._unheard &= self._batcher.numbers
+
+    def _attend(self) -> bool:
+        """Within a pass that waits for weights: obey the pool, and stand still while we hold no thread."""
+        while not self._inbox.empty() or (not self._threads and self._batcher.pass_wanted):
+            self._obey(self._inbox.get())
+        if time.monotonic() - self._gauged_at > GAUGE_SECONDS:
+            self._gauge()
+            self._flush()
+        return self._batcher.pass_wanted
+
+    def _obey(self, message: Run | Cancel | Threads) -> None:
+        match message:
+            case Run(number, request):
+                self._arrived[number] = request
+                self._unheard.add(number)
+                if not self._batcher.busy:  # so that nothing is sent while the prompt is being read
+                    self._flushed_at = self._gauged_at = time.monotonic()
+            case Cancel(number) if self._arrived.pop(number, None):
+                self._outbox.append((number, Done("cancelled")))
+            case Cancel(number):
+                self._outbox += self._batcher.cancel(number)
+            case Threads(count):
+                if count:
+                    self._batcher.runtime.set_threads(count)
+                if count < self._threads or not count:
+                    self._outbox.append((OWN, message))
+                self._threads = count
+        self._flush()
+
+    def _gauge(self) -> None:
+        self._gauged_at = time.monotonic()
+        values = self._batcher.runtime.instruments.gauges() or {}
+        self._outbox.insert(0, (OWN, Gauges(values)))  # before a reply's end, so that its reader finds them
+
+    def _flush(self) -> None:
+        if self._outbox:
+            self._connection.send(self._outbox)
+            self._outbox, self._flushed_at = [], time.monotonic()
+
+
+def _work(connection: Connection, inbox: SimpleQueue[Any]) -> NoReturn:
+    def tell(event: Any) -> None:
+        connection.send([(OWN, event)])
+
+    while True:
+        match inbox.get():
+            case WarmUp():
+                loading.warm_up()
+            case Prepare(spec, folder, declined):
+                loading.prepare(spec, folder, declined, tell)
+            case Load(spec):
+                batcher, ready = loading.load(spec, tell)
+                gc.freeze()  # all of this lives as long as we do, so collections need not walk it
+                tell(ready)
+                Loop(batcher, connection, inbox).run()
+        tell(Finished())
+
+
+def main() -> None:
+    if sys.platform == "linux":  # the listener cannot notice the app's death while we are suspended
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    connection = Connection(int(sys.argv[1]))
+    inbox: SimpleQueue[Any] = SimpleQueue()
+    threading.Thread(target=_listen, args=(connection, inbox), daemon=True).start()
+    try:
+        _work(connection, inbox)
+    except UserError as error:
+        failure = Failed.of(error)
+    except Exception as error:
+        # This reaches the log, so it gives the place but not the text, which may quote a prompt.
+        print("Traceback:\n", *traceback.format_tb(error.__traceback__), type(error).__name__, flush=True)
+        failure = Failed(f"The model failed with {type(error).__name__}: {str(error).strip()[:300]}")
+    connection.send([(OWN, failure)])
+    os._exit(1)  # after a failed pass, the KV cache cannot be trusted
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Which models are resident, and whose turn it is."""

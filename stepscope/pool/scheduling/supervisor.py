@@ -1,0 +1,137 @@
+"""Every worker process of the app, with a spare kept warm, and the watch kept on their time and memory."""
+
+import logging
+import threading
+import time
+
+from engines import memory_estimate
+from engines.events import Failed
+from stepscope.pool.process.messages import Finished, WarmUp
+from stepscope.pool.process.thread_budget import ThreadBudget
+from stepscope.pool.process.worker import Worker
+from stepscope.pool.scheduling.pool import Pool, Resident
+from stepscope.units import show_bytes
+
+log = logging.getLogger(__name__)
+
+WATCH_SECONDS = 0.25
+BACKGROUND_SECONDS = 30.0  # how long a check gives way to visitors before it takes its share
+LOAD_PATIENCE = 10  # a load may be silent this many times longer than a step
+
+
+class Crew:
+    def __init__(self, pool: Pool, hang_seconds: float) -> None:
+        self.keeps_spare = False
+        self._pool = pool
+        self._hang_seconds = hang_seconds
+        self._budget = ThreadBudget(pool.caps.threads)
+        self._lock = threading.Lock()
+        self._hired: dict[Worker, tuple[int, float]] = {}  # the bytes that each should need, and since when
+        self._spare: Worker | None = None
+        self._warming: Worker | None = None
+        self._closed = threading.Event()
+        threading.Thread(target=self._watch, name="watch", daemon=True).start()
+
+    def hire(
+        self, estimate: int, *, warm: bool = False, background: bool = False, network: bool = False
+    ) -> Worker:
+        """`warm` takes the spare if there is one, which has llama.cpp imported already."""
+        with self._lock:
+            worker = self._spare if warm and not network and self._spare and not self._spare.failure else None
+            if worker:
+                self._spare, worker.background = None, background
+            else:
+                worker = Worker(self._budget, background=background, network=network)
+            self._hired[worker] = estimate, time.monotonic()
+        if self._closed.is_set():
+            worker.stop()
+        self._dismiss_spare_if_crowded()
+        return worker
+
+    def others_rss(self) -> int:
+        """The memory of the workers that hold no resident model: checks, and the spare."""
+        serving = {resident.worker for resident in self._pool.residents()}
+        return sum(worker.rss() for worker in self._workers() if worker not in serving)
+
+    def close(self) -> None:
+        self._closed.set()
+        for worker in self._workers():
+            worker.stop()
+
+    def _workers(self) -> list[Worker]:
+        with self._lock:
+            self._hired = {worker: terms for worker, terms in self._hired.items() if not worker.gone.is_set()}
+            return [*self._hired, *filter(None, (self._spare, self._warming))]
+
+    def _watch(self) -> None:
+        while not self._closed.wait(WATCH_SECONDS):
+            try:
+                workers, residents = self._workers(), self._pool.residents()
+                self._end_hung(residents)
+                self._keep_to_cap(workers, residents)
+                self._dismiss_spare_if_crowded()
+                if self.keeps_spare and not any(resident.leases for resident in residents):
+                    self._warm_spare()
+            except Exception:
+                log.exception("Watching the workers failed")
+
+    def _end_hung(self, residents: list[Resident]) -> None:
+        for worker, (estimate, since) in self._hired.copy().items():
+            if worker.background and (self._pool.crowded or time.monotonic() - since > BACKGROUND_SECONDS):
+                worker.promote()
+            limit = self._hang_seconds * (1 + estimate / 1e9) * (1 if worker.loaded else LOAD_PATIENCE)
+            if worker.silence() > limit:
+                _end(worker, residents, f"it did not answer for {limit:.0f} seconds")
+
+    def _keep_to_cap(self, workers: list[Worker], residents: list[Resident]) -> None:
+        """Estimates keep the cap. Where one was too low, idle models go first, and then whoever broke theirs."""
+        sizes = {worker: worker.rss() for worker in workers}
+        if sum(sizes.values()) <= self._pool.caps.ram or self._dismiss_spare() or self._pool.evict_one():
+            return
+        hired = self._hired.copy()
+        worst = max(sizes, key=lambda worker: sizes[worker] - hired.get(worker, (0,))[0])
+        cap = show_bytes(self._pool.caps.ram)
+        _end(
+            worst, residents, f"it grew to {show_bytes(sizes[worst])}, and all models together may use {cap}"
+        )
+
+    def _warm_spare(self) -> None:
+        def warm(worker: Worker) -> None:
+            outcome = worker.perform(WarmUp(), lambda _: None)
+            with self._lock:
+                self._spare, self._warming = worker if isinstance(outcome, Finished) else None, None
+            if isinstance(outcome, Failed) and "failed with" in outcome.message:
+                self.keeps_spare = False  # llama.cpp is broken here, as the first load will say
+
+        room = self._pool.spare_bytes() >= 2 * memory_estimate.LLAMA_OVERHEAD
+        with self._lock:
+            if (
+                room
+                and not self._warming
+                and (not self._spare or self._spare.failure)
+                and not self._closed.is_set()
+            ):
+                self._warming = Worker(self._budget, background=True, spare=True)
+                threading.Thread(target=warm, args=(self._warming,), name="spare", daemon=True).start()
+
+    def _dismiss_spare_if_crowded(self) -> None:
+        if (self._spare or self._warming) and self._pool.spare_bytes() < memory_estimate.LLAMA_OVERHEAD:
+            self._dismiss_spare()
+
+    def _dismiss_spare(self) -> bool:
+        with self._lock:
+            spare, self._spare = self._spare or self._warming, None
+        if spare and not spare.failure:
+            spare.stop()
+            return True
+        return False
+
+
+def _end(worker: Worker, residents: list[Resident], why: str) -> None:
+    name = next(
+        (resident.entry.id for resident in residents if resident.worker is worker), "a background job"
+    )
+    log.warning("The worker for %s was ended: %s.", name, why)
+    worker.stop(
+        Failed(f"The model's process was ended: {why}. Try again, and it will be loaded afresh.", "ended")
+    )

@@ -1,0 +1,193 @@
+"""A request's events on their way to an interface, plain or async, and the answer that they add up to."""
+
+import asyncio
+import threading
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from engines.events import Candidate, Done, Event, Failed, Progress, Ready, Scored, Started, Token
+
+Batch = list[tuple[int, Event]]  # each event after its lane
+
+
+class Stream:
+    """Leaving either loop early cancels the work, so a face that goes away frees its models."""
+
+    def __init__(self, lanes: int) -> None:
+        self.cancelled = [threading.Event() for _ in range(lanes)]
+        self._lock = threading.Lock()
+        self._open = lanes
+        self._pending: Batch = []
+        self._speaking: set[int] = set()
+        self._wake: Callable[[], object] | None = None
+        self._urgent = False
+
+    def put(self, lane: int, event: Event) -> None:
+        with self._lock:
+            self._pending.append((lane, event))
+            if not isinstance(event, Token):
+                self._hurry()
+            elif lane not in self._speaking:  # a first token is never kept waiting
+                self._speaking.add(lane)
+                self._hurry()
+
+    def cancel(self) -> None:
+        for cancelled in self.cancelled:
+            cancelled.set()
+
+    def close_lane(self) -> None:
+        with self._lock:
+            self._open -= 1
+            self._hurry()
+
+    def batches(self, interval: float = 0.05) -> Iterator[Batch]:
+        """Tokens gather for `interval`; anything else comes at once. A quiet interval gives an empty batch."""
+        woken = threading.Event()
+        try:
+            more = True
+            while more:
+                if self._can_sleep(woken.set):
+                    woken.wait(interval)
+                    woken.clear()
+                batch, more = self._take()
+                yield batch
+        finally:
+            self.cancel()
+
+    async def async_batches(self, interval: float = 0.05) -> AsyncGenerator[Batch]:
+        loop, woken = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake() -> None:
+            with suppress(RuntimeError):  # the server has shut down
+                loop.call_soon_threadsafe(woken.set)
+
+        try:
+            more = True
+            while more:
+                if self._can_sleep(wake):
+                    timer = loop.call_later(interval, woken.set)
+                    await woken.wait()
+                    timer.cancel()
+                    woken.clear()
+                batch, more = self._take()
+                yield batch
+        finally:
+            self.cancel()
+
+    def _hurry(self) -> None:
+        if self._wake and not self._urgent:
+            self._wake()
+        self._urgent = True
+
+    def _can_sleep(self, wake: Callable[[], object]) -> bool:
+        with self._lock:
+            self._wake = wake
+            return not self._urgent
+
+    def _take(self) -> tuple[Batch, bool]:
+        with self._lock:
+            batch, self._pending, self._urgent, self._wake = self._pending, [], False, None
+            return batch, self._open > 0
+
+
+def event_json(event: Event) -> dict[str, Any]:
+    """An event for the page. A token's bytes become text, with any part of a character written as \\xNN."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, bytes):
+            return value.decode(errors="backslashreplace")
+        if isinstance(value, Candidate):
+            return {name: plain(part) for name, part in vars(value).items()}
+        if isinstance(value, tuple) and value and not isinstance(value[0], int | float | str):
+            return [plain(part) for part in value]
+        return value
+
+    return {"type": type(event).__name__.lower()} | {
+        name: plain(value) for name, value in vars(event).items() if name != "stamp"
+    }
+
+
+@dataclass
+class Answer:
+    model: str
+    seed: int | None = None
+    progress: Progress | None = None  # while the model is on its way
+    ready: Ready | None = None
+    started: Started | None = None
+    text: str = ""
+    token_ids: list[int] = field(default_factory=list)
+    done: Done | None = None
+    scored: Scored | None = None
+    error: str | None = None
+
+    def absorb(self, event: Event) -> None:
+        self.progress = event if isinstance(event, Progress) else None
+        match event:
+            case Ready():
+                self.ready = event
+            case Started():
+                self.started = event
+            case Token():
+                self.text += event.text
+                if event.id >= 0:  # a remote server sends only text
+                    self.token_ids.append(event.id)
+            case Done():
+                self.text += event.text
+                self.done = event
+            case Scored():
+                self.scored = event
+            case Failed():
+                self.error = event.message
+
+    @property
+    def notes(self) -> list[str]:
+        return [note for event in (self.ready, self.started, self.done) if event for note in event.notes]
+
+    def engine_json(self) -> dict[str, Any]:
+        return {
+            "runtime": self.ready and self.ready.runtime,
+            "precision": self.ready and self.ready.precision,
+            "check": self.ready and self.ready.check,
+            "kl": self.ready and self.ready.kl,
+            "notes": self.notes,
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        usage = self.done and self.done.usage
+        return {
+            "model": self.model,
+            "text": self.text,
+            "token_ids": list(self.token_ids),
+            "finish_reason": "error" if self.error else self.done and self.done.finish_reason,
+            "tokens_per_second": self.done and self.done.tokens_per_second,
+            **self.engine_json(),
+            "seed": self.seed,
+            "prompt": self.started and self.started.prompt,
+            "prompt_tokens": usage[0] if usage else self.started and self.started.prompt_tokens,
+            "progress": self.progress and asdict(self.progress),
+            "error": self.error,
+        }
+
+
+def collect(
+    stream: Stream,
+    answers: list[Answer],
+    stop: Callable[[], bool],
+    on_progress: Callable[[Progress], None] = lambda _: None,
+) -> list[Answer]:
+    """Fill in `answers`. A completer's ends with its document, since what follows is another one."""
+    ended: set[int] = set()
+    for batch in stream.batches(interval=0.1):
+        for lane, event in batch:
+            if isinstance(event, Progress):
+                on_progress(event)
+            if lane not in ended:
+                answers[lane].absorb(event)
+            if isinstance(event, Token) and event.end_of_text:
+                ended.add(lane)
+                stream.cancelled[lane].set()
+        if stop():
+            stream.cancel()
+    return answers

@@ -1,0 +1,205 @@
+"""What the service can say about itself, as JSON: the runs on offer, their curves, telemetry and status."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+from engines import readers, remote
+from engines.errors import UserError
+from stepscope.catalog import UnknownModel
+from stepscope.catalog.registry.schema import Entry, Run
+from stepscope.curves import to_json
+from stepscope.pool.scheduling import cgroups
+from stepscope.pool.scheduling.pool import Resident
+from stepscope.service.privacy import for_visitor
+from stepscope.service.service import Service
+from stepscope.units import show_bytes
+
+# Sources stay private: they can be local paths, or URLs with a signature in them.
+_PUBLIC = {
+    *("id", "label", "run", "stage", "kind", "format", "step", "tokens_seen", "loss", "lr"),
+    *("parameters", "size", "note", "examples", "aliases"),
+}
+
+
+def describe(service: Service, entry: Entry) -> dict[str, Any]:
+    catalog = service.catalog
+    extra = {"downloaded": catalog.is_local(entry), "identical_to": list(catalog.twins(entry))}
+    notes = list(remote.ready(entry.remote, {}).notes) if entry.remote else []  # it is never resident
+    how = {"on_demand": bool(entry.expert_cache), "remote": bool(entry.remote), "notes": notes}
+    return entry.model_dump(mode="json", include=_PUBLIC) | extra | how
+
+
+def states(service: Service) -> dict[str, Resident]:
+    """The resident copy behind each checkpoint that has one."""
+    residents = {resident.key: resident for resident in service.pool.visible() if not resident.retired}
+    found = {}
+    for resident in residents.values():
+        for model in (resident.entry.id, *service.catalog.twins(resident.entry)):
+            with suppress(UnknownModel):  # a trainer deletes its old checkpoints
+                if service.catalog.key(service.entry(model)) == resident.key:
+                    found[model] = resident
+    return found
+
+
+def models(service: Service) -> list[dict[str, Any]]:
+    resident = states(service)
+    return [
+        describe(service, entry) | {"state": resident[entry.id].state if entry.id in resident else "unloaded"}
+        for entry in service.entries
+    ]
+
+
+def describe_resident(resident: Resident) -> dict[str, Any]:
+    ready = asdict(for_visitor(resident.ready, resident.entry)) if resident.ready else {}
+    return {
+        "id": resident.entry.id,
+        "label": resident.entry.label,
+        "pid": resident.worker and resident.worker.pid,
+        "rss_bytes": resident.rss(),
+        "state": resident.state,
+        "probes": dict(resident.probes or resident.gauges.get("probes", {})),
+        **{name: value for name, value in ready.items() if name not in ("stamp", "check_id")},
+    }
+
+
+def telemetry(service: Service, since: float = 0) -> dict[str, Any]:
+    blind = sum(resident.rss() for resident in service.pool.residents() if resident.is_hidden)
+    residents, meter, caps = service.pool.visible(), service.meter, service.pool.caps
+    listed: list[dict[str, Any]] = [
+        describe_resident(found) | {"experts": service.routing.statistics(found)} for found in residents
+    ]
+    recent = meter.history()[-1:]
+    return {
+        "ram": {
+            "used_bytes": meter.app_rss() + blind + sum(resident["rss_bytes"] for resident in listed),
+            "blind_bytes": blind,
+            "limit_bytes": cgroups.memory(),
+            "cap_bytes": caps.ram,
+        },
+        "resident": listed,
+        "watch_experts": service.settings.watch_experts,
+        "max_resident": caps.max_resident,
+        "threads": caps.threads,
+        "tokens_per_second": recent[0]["tokens_per_second"] if recent else None,
+        "last_reply_tokens_per_second": meter.last_reply_speed,
+        "time_to_first_token": meter.last_first_token,
+        "queue": sum(resident.waiting for resident in residents),
+        "evictions": service.pool.evictions,
+        "history": meter.history(since),
+    }
+
+
+def status(service: Service) -> dict[str, Any]:
+    """The single-model keys describe the model last used, or else the default one."""
+    report = telemetry(service, since=float("inf"))
+    loaded = [resident for resident in service.pool.visible() if resident.ready]
+    last = max(loaded, key=lambda resident: resident.last_seen or 0, default=None)
+    entry = last.entry if last else None
+    with suppress(UnknownModel):  # there may be none yet, or none any more
+        entry = entry or service.entry(None)
+    size = last.facts.weight_bytes if last and last.facts else entry and entry.size
+    ram = report["ram"]
+    return {
+        "status": "ok",
+        "ready": True,  # a request that names an unloaded model loads it
+        "gpu": any(resident.ready and resident.ready.device == "cuda" for resident in loaded),
+        "model": entry and entry.id,
+        "model_loaded": last is not None,
+        "mode": last and last.ready and last.ready.runtime,
+        "full_model_size": size and show_bytes(size),
+        "ram_usage": show_bytes(ram["used_bytes"]),
+        "available_ram_gb": round(max(0, ram["limit_bytes"] - ram["used_bytes"]) / 1e9, 2),
+        "active_experts": last and last.facts and last.facts.active_experts,
+        "experts": last and service.routing.statistics(last),
+        "resident": report["resident"],
+    }
+
+
+def offer(service: Service) -> dict[str, Any]:
+    """The runs, for the page."""
+    version = service.catalog.version  # read first: a change after this is seen at the next pulse
+    registry, order = service.registry, service.catalog.ranks()
+    runs = [
+        {
+            "id": run.id,
+            "label": run.label,
+            "description": run.description,
+            "stages": {stage.id: stage.label for stage in run.stages},
+            "has_log": any(stage.log for stage in run.stages),
+            "checkpoints": [
+                describe(service, entry) | {"order": order.get(entry.id)} for entry in run.checkpoints
+            ],
+        }
+        for run in registry.runs
+    ]
+    about = {"version": version, "title": registry.title, "selection": registry.selection}
+    return about | {"runs": runs, "waiting": service.catalog.is_waiting}
+
+
+def pulse(service: Service, since: float) -> dict[str, Any]:
+    """What the page asks for every second."""
+    news = {"version": service.catalog.version, "failed_checks": service.checks.failed()}
+    return (
+        telemetry(service, since)
+        | news
+        | {"states": {model: describe_resident(found) for model, found in states(service).items()}}
+    )
+
+
+def model_telemetry(service: Service, entry: Entry | None) -> dict[str, Any] | None:
+    """Of that model, or else the one last used. None if it is not loaded."""
+    found = [states(service).get(entry.id)] if entry else service.pool.visible()
+    resident = max((r for r in found if r and r.ready), key=lambda r: r.last_seen or 0, default=None)
+    if resident is None or resident.ready is None:
+        return None
+    ready = {
+        name: getattr(resident.ready, name)
+        for name in ("device", "runtime", "precision", "check", "context", "vocab_size")
+    }
+    shape = {
+        "num_layers": resident.facts and resident.facts.layers,
+        "experts": service.routing.statistics(resident),
+    }
+    return (
+        {**(resident.probes or resident.gauges.get("probes", {})), "model": (entry or resident.entry).id}
+        | ready
+        | shape
+    )
+
+
+def expert_counts(service: Service) -> dict[str, int]:
+    """Each checkpoint's experts per layer, where its headers are at hand."""
+    found = {}
+    for entry in service.entries:
+        with suppress(UserError):
+            if spec := service.catalog.local_spec(entry):
+                found[entry.id] = readers.inspect(spec).experts
+    return found | {r.entry.id: r.facts.experts for r in service.pool.visible() if r.facts}
+
+
+def find_run(service: Service, name: str | None) -> Run:
+    """The run with this id, or the run of this checkpoint; with no name, the run that the page opens on."""
+    registry = service.registry
+    runs = {run.id: run for run in registry.runs}
+    if name in runs:
+        return runs[name]
+    try:
+        return runs[service.entry(name or next(iter(registry.selection), None)).run]
+    except UserError:
+        raise UserError(
+            f"There is no run or checkpoint named {name!r}. The runs are: {', '.join(runs)}."
+        ) from None
+
+
+def curves(service: Service, name: str | None) -> dict[str, Any]:
+    """Every point of every stage of a run."""
+    run = find_run(service, name)
+
+    def series() -> Iterator[dict[str, Any]]:
+        for stage in run.stages:
+            if log := service.log(run.id, stage.id):
+                yield from (one | {"stage": stage.id} for one in to_json(log)["series"])
+
+    return {"run": run.id, "series": list(series())}

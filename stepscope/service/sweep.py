@@ -1,0 +1,148 @@
+"""Work that visits several checkpoints for one visitor. It leases one at a time, so others get their turns."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from engines.errors import Busy, UserError
+from engines.events import FINAL, Done, Event, Failed, Progress, Request
+from stepscope.catalog import Cancelled
+from stepscope.catalog.registry.schema import Entry
+from stepscope.service.privacy import without_paths
+from stepscope.service.results import Stream
+from stepscope.service.service import Service
+
+log = logging.getLogger(__name__)
+
+MAX_CHECKPOINTS = 24  # in one timeline or diff
+MAX_EACH = 4  # errands at once for one visitor
+MAX_ALL = 32
+TICK = 0.05  # seconds between looks at whether the visitor has left
+
+Listener = Callable[[int, Event], None]
+
+_lock = threading.Lock()
+_running: Counter[str] = Counter()  # by visitor
+
+
+def checked_entries(service: Service, models: Any) -> list[Entry]:
+    if not isinstance(models, list | tuple) or not all(isinstance(model, str) and model for model in models):
+        raise UserError("models must be a list of checkpoint ids.")
+    if not 1 <= len(models) <= MAX_CHECKPOINTS:
+        raise UserError(f"Choose between 1 and {MAX_CHECKPOINTS} checkpoints, not {len(models)}.")
+    return [service.entry(model) for model in models]
+
+
+def _as_index(hear: Listener, index: int, _: int, event: Event) -> None:
+    hear(index, event)
+
+
+class Errand:
+    """Its stream carries the engines' events and its work's own. Stopping any lane stops all of it."""
+
+    def __init__(self, service: Service, lanes: int, visitor: str) -> None:
+        self.service = service
+        self.stream = Stream(lanes)
+        self._visitor = visitor
+        self._unfinished = set(range(lanes))
+        self._over = threading.Event()
+        self._downloads: dict[str, threading.Thread] = {}
+
+    def start(self, work: Callable[["Errand"], None]) -> Stream:
+        with _lock:
+            if self._visitor and _running[self._visitor] >= MAX_EACH:
+                raise Busy(f"You have {MAX_EACH} timelines or diffs running. Let one finish, or stop it.")
+            if _running.total() >= MAX_ALL:
+                raise Busy("Many timelines and diffs are running. Try again in a moment.")
+            _running[self._visitor] += 1
+        threading.Thread(target=self._conduct, args=(work,), name="errand", daemon=True).start()
+        return self.stream
+
+    def put(self, lane: int, event: Any) -> None:
+        if isinstance(event, FINAL):
+            self._unfinished.discard(lane)
+        self.stream.put(lane, event)
+
+    def check(self) -> None:
+        if self._stopped():
+            raise Cancelled
+
+    def run(
+        self,
+        entry: Entry,
+        requests: Sequence[Request],
+        hear: Listener,
+        give_up: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """Return once the model has finished with every request. `hear` gets each event after its index."""
+        download = self._downloads.pop(entry.id, None)
+        while download and download.is_alive():
+            self.check()
+            download.join(TICK)
+        inner = self._launch(entry, requests, hear)
+        if inner is None:
+            for index, request in enumerate(requests):
+                self.run(entry, [request], partial(_as_index, hear, index), give_up)
+            return
+        for batch in inner.batches(TICK):
+            for index, event in batch:
+                hear(index, event)
+            if self._stopped() or give_up():
+                inner.cancel()
+        self.check()
+
+    def download(self, entry: Entry, lane: int) -> None:
+        """Fetch a checkpoint's files in the background, ahead of its turn."""
+        if entry.remote or entry.expert_cache or entry.id in self._downloads:
+            return
+
+        def fetch() -> None:
+            catalog = self.service.catalog
+            with suppress(Cancelled, UserError):  # its turn will meet the same error, and report it
+                if catalog.is_local(entry) or (catalog.weight_bytes(entry) or 0) > self.service.pool.caps.ram:
+                    return
+                catalog.fetch(entry, lambda progress: self.put(lane, progress), self._over)
+
+        self._downloads[entry.id] = threading.Thread(target=fetch, name="download-ahead", daemon=True)
+        self._downloads[entry.id].start()
+
+    def _stopped(self) -> bool:
+        return any(cancelled.is_set() for cancelled in self.stream.cancelled)
+
+    def _launch(self, entry: Entry, requests: Sequence[Request], hear: Listener) -> Stream | None:
+        """None if there is no room for them all together. One alone waits: half a timeline is worth it."""
+        while True:
+            self.check()
+            try:
+                return self.service.launch([(entry, request) for request in requests], self._visitor)
+            except Busy:
+                if len(requests) > 1:
+                    return None
+                hear(0, Progress("waiting"))
+                time.sleep(10 * TICK)
+
+    def _conduct(self, work: Callable[["Errand"], None]) -> None:
+        ending: Event = Done("stop")
+        try:
+            work(self)
+        except Cancelled:
+            ending = Done("cancelled")
+        except UserError as error:
+            ending = Failed(without_paths(str(error)))
+        except Exception:
+            log.exception("A timeline or diff failed")
+            ending = Failed("Something went wrong on the server. Try again.")
+        self._over.set()
+        with _lock:
+            _running[self._visitor] -= 1
+            if not _running[self._visitor]:
+                del _running[self._visitor]
+        for lane in sorted(self._unfinished):
+            self.stream.put(lane, ending)
+        for _ in self.stream.cancelled:
+            self.stream.close_lane()

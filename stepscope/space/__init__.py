@@ -1,1 +1,0 @@
-"""Turn runs into a Hugging Face Space: a folder that stands alone, and its upload."""
