@@ -47,7 +47,7 @@ class Refused(Exception):
 
 
 # Each gives the prompt that the server says it ran and the reply, or None if it walked away.
-Asker = Callable[[Wish], tuple[str, str] | None]
+Prompter = Callable[[Wish], tuple[str, str] | None]
 
 
 def _http(number: int) -> httpx.Client:
@@ -57,7 +57,7 @@ def _http(number: int) -> httpx.Client:
     )
 
 
-def page_client(url: str, number: int) -> Asker:
+def page_client(url: str, number: int) -> Prompter:
     http = _http(number)
 
     def ask(wish: Wish) -> tuple[str, str] | None:
@@ -84,7 +84,7 @@ def page_client(url: str, number: int) -> Asker:
     return ask
 
 
-def gradio_client(url: str, number: int) -> Asker:
+def gradio_client(url: str, number: int) -> Prompter:
     client = Client(url, verbose=False)
 
     def ask(wish: Wish) -> tuple[str, str] | None:
@@ -106,7 +106,7 @@ def gradio_client(url: str, number: int) -> Asker:
     return ask
 
 
-def openai_client(url: str, number: int) -> Asker:
+def openai_client(url: str, number: int) -> Prompter:
     client = openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0, timeout=HANG_SECONDS)
 
     def ask(wish: Wish) -> tuple[str, str] | None:
@@ -143,7 +143,7 @@ class Record:
     most_ram: int = 0
 
 
-def visit(ask: Asker, number: int, record: Record, end: float) -> None:
+def visit(ask: Prompter, number: int, record: Record, end: float) -> None:
     chance = random.Random(number)
     while time.monotonic() < end:
         wish = Wish(

@@ -7,7 +7,7 @@ Cause = Literal["prompt", "model", "overflow", "disk", "ended"]
 
 
 class UserError(Exception):
-    """Something that the owner or a visitor can put right. Faces show the message, never a traceback."""
+    """Something that the owner or a visitor can put right. Interfaces show the message, never a traceback."""
 
     cause: Cause = "model"
 

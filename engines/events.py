@@ -1,4 +1,4 @@
-"""What can be asked of a model, and the events that it answers with. Every face renders these."""
+"""What can be asked of a model, and the events that it answers with. Every interface renders these."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

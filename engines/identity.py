@@ -53,9 +53,9 @@ class Identity:
 
     def __init__(self, spec: ModelSpec, notes: Path) -> None:
         self.spec = spec
-        self._revision = spec.supply.revision if spec.supply else ""
-        if spec.supply:
-            self._weights_files = spec.supply.local_files
+        self._revision = spec.fetch.revision if spec.fetch else ""
+        if spec.fetch:
+            self._weights_files = spec.fetch.local_files
             self._side_files = _beside(spec.tokenizer) if spec.tokenizer else []
         else:
             headers = readers.headers(spec)
@@ -88,7 +88,7 @@ class Identity:
         """Slow the first time that these files are seen."""
         if known := self.known_weights():
             return known
-        weights = self.stamp if self.spec.supply else readers.fingerprint(self.spec)
+        weights = self.stamp if self.spec.fetch else readers.fingerprint(self.spec)
         self.verify()
         self._weights = weights
         files = [str(path.absolute()) for path in self._weights_files]
@@ -103,7 +103,7 @@ class Identity:
         return digest(function, *(getattr(self.spec, name) for name in _SETTINGS))
 
     def content(self) -> str:
-        architecture = None if self.spec.supply else described(readers.headers(self.spec).architecture)
+        architecture = None if self.spec.fetch else described(readers.headers(self.spec).architecture)
         sides = _hashes(path for path in self._side_files if path.name not in CONFIGS)
         found = digest(self.weights(), architecture, sides, self.settings())
         self.verify()

@@ -7,10 +7,10 @@ from pathlib import Path
 from engines import memory_estimate, readers
 from engines.errors import DiskError, ModelError
 from engines.events import Progress, Ready
-from engines.experts.fetch.fetch_spec import Supply
+from engines.experts.fetch.fetch_spec import FetchSpec
 from engines.generation.batcher import Batcher
 from engines.io import huge_pages
-from engines.precision_plan import Ladder
+from engines.precision_plan import PrecisionPlan
 from engines.readers.checkpoint import Checkpoint, Gguf
 from engines.spec import ModelSpec, context_for
 
@@ -24,19 +24,19 @@ def warm_up() -> None:
 
 
 def prepare(spec: ModelSpec, folder: Path, declined: str | None, on_progress: OnProgress) -> None:
-    """Fingerprint and convert, for the ladder."""
+    """Fingerprint and convert, for the precision plan."""
     readers.read(spec)  # a wrong tokenizer should not wait for a conversion to be found
-    ladder = Ladder(spec, folder)
-    if declined and not ladder.declined:
-        ladder.decline(declined)
+    plan = PrecisionPlan(spec, folder)
+    if declined and not plan.declined:
+        plan.decline(declined)
     try:
-        ladder.prepare(on_progress)
+        plan.prepare(on_progress)
     except OSError as error:
         raise DiskError(f"its files could not be written ({error.strerror})") from None
 
 
 def load(spec: ModelSpec, on_progress: OnProgress = lambda _: None) -> tuple[Batcher, Ready]:
-    checkpoint = spec.supply.checkpoint(spec) if isinstance(spec.supply, Supply) else readers.read(spec)
+    checkpoint = spec.fetch.checkpoint(spec) if isinstance(spec.fetch, FetchSpec) else readers.read(spec)
     gguf = checkpoint.architecture.path if isinstance(checkpoint.architecture, Gguf) else spec.converted
     batcher = _on_llama(checkpoint, gguf, spec, on_progress) if gguf else _on_torch(checkpoint, spec)
     runtime = batcher.runtime

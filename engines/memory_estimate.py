@@ -12,15 +12,15 @@ _BYTES = {"float32": 4, "float16": 2, "q8": 34 / 32}
 
 
 def on_llama(spec: ModelSpec, facts: Facts) -> bool:
-    """Until the ladder has chosen, the likely answer."""
+    """Until the precision plan has chosen, the likely answer."""
     if facts.format == "gguf" or spec.runtime:
         return facts.format == "gguf" or spec.runtime == "llama.cpp"
     return can_narrow(spec) and facts.format not in ("nanochat", "peft")
 
 
 def weights(spec: ModelSpec, facts: Facts) -> int:
-    if spec.supply:
-        return spec.supply.resident_bytes(spec)
+    if spec.fetch:
+        return spec.fetch.resident_bytes(spec)
     parameters = facts.parameters or facts.rough_parameters
     if facts.format == "gguf" or not parameters:
         return facts.weight_bytes

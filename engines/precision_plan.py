@@ -1,6 +1,6 @@
-"""The ways to run one checkpoint, fastest first, and what is on record about each.
+"""The backends that could run one checkpoint, fastest first, and what is on record about each.
 
-A way is kept until it is shown to stray from float32. The records and the converted files lie in one folder,
+A backend is kept until it is shown to stray from float32. The records and the converted files lie in one folder,
 named after the hash of the weights. Nothing here runs a model.
 """
 
@@ -29,7 +29,7 @@ _NAME = re.compile(r"([0-9a-f]{24})[0-9a-f]{8}[-.].*")  # it starts with the has
 @dataclass(frozen=True)
 class Verdict:
     kl: float | None = None  # the mean over the probe text, in nats
-    failure: str | None = None  # why this way must not be used
+    failure: str | None = None  # why this backend must not be used
 
 
 def judged(spec: ModelSpec, kl: float) -> Verdict:
@@ -47,7 +47,7 @@ def can_narrow(spec: ModelSpec) -> bool:
     )
 
 
-class Ladder:
+class PrecisionPlan:
     """For a checkpoint that `can_narrow`, and is not a GGUF already."""
 
     def __init__(self, spec: ModelSpec, folder: Path) -> None:
@@ -68,35 +68,41 @@ class Ladder:
             raise ModelError(self._headers.lacks)
         try:
             self._layout = convert.layout_of(self._headers.architecture, self._headers.tensors)
-        except native.Unsupported as reason:
+        except convert.Unsupported as reason:
             self.declined = str(reason)
         if self._layout and context > int(self._layout.settings["context_length"]):
             self.decline("llama.cpp does not follow its sliding window")
 
     def decline(self, reason: str) -> None:
-        """Pass over the way that was chosen, for a reason that may not last and so is not recorded."""
+        """Pass over the backend that was chosen, for a reason that may not last and so is not recorded."""
         if self._layout:
             self._layout, self.declined = None, reason
         else:
             self._disk_failed = reason
 
     def choose(self) -> tuple[ModelSpec, tuple[str, ...]]:
-        """The fastest way with nothing against it, and why each faster one was passed over."""
+        """The fastest backend with nothing against it, and why each faster one was passed over."""
         notes = [f"It runs on torch, not llama.cpp: {self.declined}."] if self.declined else []
-        for way in self._ways():
-            failure = None if way.precision == "float32" else self._disk_failed or self.verdict(way).failure
+        for backend in self._backends():
+            failure = (
+                None if backend.precision == "float32" else self._disk_failed or self.verdict(backend).failure
+            )
             if not failure:
-                return way, tuple(notes)
-            if way.precision == "q8":
+                return backend, tuple(notes)
+            if backend.precision == "q8":
                 raise ModelError(f"This model cannot run as q8: {failure}. Drop the precision.")
-            instead = "on torch, not llama.cpp" if way.runtime == "llama.cpp" else "in float32, not float16"
+            instead = (
+                "on torch, not llama.cpp" if backend.runtime == "llama.cpp" else "in float32, not float16"
+            )
             notes.append(f"It runs {instead}: {failure}.")
         raise AssertionError("float32 is never passed over")
 
-    def is_prepared(self, way: ModelSpec) -> bool:
-        if way.precision == "float32":
+    def is_prepared(self, backend: ModelSpec) -> bool:
+        if backend.precision == "float32":
             return True
-        return bool(self.identity.known_weights()) and (way.converted is None or way.converted.is_file())
+        return bool(self.identity.known_weights()) and (
+            backend.converted is None or backend.converted.is_file()
+        )
 
     def prepare(self, on_progress: Callable[[Progress], None]) -> None:
         """Fingerprint the weights, and convert them unless that is done. It reads them all: use a worker."""
@@ -104,45 +110,47 @@ class Ladder:
         if not Identity(self.spec, self.folder).known_weights():
             self.identity.verify()
             raise OSError(errno.EIO, "the hash of the weights could not be kept")
-        way, _ = self.choose()
-        if way.converted and self._layout and not way.converted.is_file():
+        backend, _ = self.choose()
+        if backend.converted and self._layout and not backend.converted.is_file():
             try:
-                _convert(self._layout, way.converted, way.precision == "q8", on_progress, self.identity)
+                _convert(
+                    self._layout, backend.converted, backend.precision == "q8", on_progress, self.identity
+                )
             except Overflow as error:
-                self.record(way, Verdict(failure=str(error)))
+                self.record(backend, Verdict(failure=str(error)))
 
-    def name(self, way: ModelSpec) -> str:
+    def name(self, backend: ModelSpec) -> str:
         """Of a check. The same weights may be rounded otherwise on another device, or tried further in."""
-        return f"{self._stem(way)}-{digest(self.spec.device, platform.machine(), self.filler)[:8]}"
+        return f"{self._stem(backend)}-{digest(self.spec.device, platform.machine(), self.filler)[:8]}"
 
-    def verdict(self, way: ModelSpec) -> Verdict:
-        name = self.name(way)
+    def verdict(self, backend: ModelSpec) -> Verdict:
+        name = self.name(backend)
         with suppress(OSError, ValueError, TypeError):
             return self._verdicts.get(name) or Verdict(
                 **json.loads((self.folder / f"{name}.json").read_bytes())
             )
         return Verdict()
 
-    def record(self, way: ModelSpec, verdict: Verdict) -> None:
+    def record(self, backend: ModelSpec, verdict: Verdict) -> None:
         """Not for later loads if the files have changed, since it may then be about other weights."""
-        self._verdicts[self.name(way)] = verdict
+        self._verdicts[self.name(backend)] = verdict
         with suppress(OSError):
             if self.identity.is_current():
-                if verdict.failure and way.converted:
-                    way.converted.unlink(missing_ok=True)
-                write_whole(self.folder / f"{self.name(way)}.json", json.dumps(vars(verdict)))
+                if verdict.failure and backend.converted:
+                    backend.converted.unlink(missing_ok=True)
+                write_whole(self.folder / f"{self.name(backend)}.json", json.dumps(vars(verdict)))
 
-    def _stem(self, way: ModelSpec) -> str:
+    def _stem(self, backend: ModelSpec) -> str:
         weights, settings = self.identity.known_weights(), described(self._headers.architecture)
-        runtime = "native" if way.runtime == "llama.cpp" else "torch"
-        return f"{weights!s:.24}{digest(VERSION, settings):.8}-{runtime}-{way.precision}"
+        runtime = "native" if backend.runtime == "llama.cpp" else "torch"
+        return f"{weights!s:.24}{digest(VERSION, settings):.8}-{runtime}-{backend.precision}"
 
-    def _ways(self) -> Iterator[ModelSpec]:
+    def _backends(self) -> Iterator[ModelSpec]:
         spec = self.spec
         if self._layout:
             precision, wide_keys = spec.precision or "float16", self._layout.wide_keys
-            way = replace(spec, runtime="llama.cpp", precision=precision, wide_keys=wide_keys)
-            yield replace(way, converted=self.folder / f"{self._stem(way)}.gguf")
+            backend = replace(spec, runtime="llama.cpp", precision=precision, wide_keys=wide_keys)
+            yield replace(backend, converted=self.folder / f"{self._stem(backend)}.gguf")
         if spec.precision == "q8":
             reason = self.declined or "its architecture is not one that Stepscope converts"
             raise ModelError(
@@ -160,7 +168,7 @@ def orphans(folder: Path) -> list[Path]:
 
 
 def _convert(
-    layout: native.Layout, path: Path, quantised: bool, on_progress: Callable[[Progress], None], of: Identity
+    layout: convert.Layout, path: Path, quantised: bool, on_progress: Callable[[Progress], None], of: Identity
 ) -> None:
     from filelock import FileLock, Timeout
 

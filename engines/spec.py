@@ -17,7 +17,7 @@ class ModelSpec:
 
     path: Path  # a weights file, or a transformers or PEFT folder
     precision: Precision | None = None  # None: the fastest that stays true to the weights
-    runtime: Literal["llama.cpp", "torch"] | None = None  # set by the ladder, as are the next two
+    runtime: Literal["llama.cpp", "torch"] | None = None  # set by the precision plan, as are the next two
     converted: Path | None = None  # our GGUF of it, which llama.cpp runs in its place
     wide_keys: bool = False  # llama.cpp caches attention's keys in float32
     reference: bool = False  # it only scores a check's probe, in transformers' plainest way
@@ -35,7 +35,7 @@ class ModelSpec:
     probes: tuple[tuple[str, str], ...] = ()  # names, and attribute paths on the model
     expert_cache: int | None = None  # bytes of RAM for experts, which are then fetched on demand
     expert_disk: int | None = None  # bytes of disk for them
-    supply: "ExpertSource | None" = None  # set together with `expert_cache`
+    fetch: "ExpertSource | None" = None  # set together with `expert_cache`
 
 
 class ExpertSource(Protocol):

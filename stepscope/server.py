@@ -1,4 +1,4 @@
-"""Put the faces on one port, behind one guard."""
+"""Put the interfaces on one port, behind one guard."""
 
 import ipaddress
 import logging
@@ -23,7 +23,7 @@ from starlette.types import ASGIApp
 from engines.errors import UserError
 from stepscope.api import gradio_endpoints
 from stepscope.api import plain as api_routes
-from stepscope.api.guard import LOGIN, Guard, HostCheck, Journal, KeyCheck
+from stepscope.api.guard import LOGIN, Guard, HostCheck, KeyCheck, RequestLog
 from stepscope.api.wire import CHECK_HEADER
 from stepscope.service import Service
 from stepscope.ui import page
@@ -86,7 +86,7 @@ def application(
         expose_headers=["Retry-After", CHECK_HEADER],
     )
     app.add_middleware(HostCheck, allowed=hosts)
-    app.add_middleware(Journal, paths=paths | _NAMED_IN_LOG)
+    app.add_middleware(RequestLog, paths=paths | _NAMED_IN_LOG)
     mounted: ASGIApp = gr.mount_gradio_app(
         app,
         blocks,

@@ -1,9 +1,7 @@
-"""Benchmarks of live routing and of experts on demand. docs/experts.md holds their figures."""
+"""Benchmarks of live routing and of experts on demand. docs/performance.md holds their figures."""
 
 import os
 
 from stepscope.pool.process.worker import SPIN_COUNT
 
 os.environ.setdefault("GOMP_SPINCOUNT", SPIN_COUNT)  # as in a worker, for models that run in this process
-
-GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"

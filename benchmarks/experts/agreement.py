@@ -5,12 +5,11 @@ python -m benchmarks.experts.agreement
 
 import numpy as np
 
-from benchmarks.experts import GRANITE
 from benchmarks.experts.traces import PROMPTS
 from engines.events import Score, Scored
 from engines.spec import ModelSpec
 from scripts import llama_tools
-from tests.support.running_moe import loaded
+from tests.support.running_moe import GRANITE, loaded
 
 
 def by_transformers(ids: list[int]) -> np.ndarray:

@@ -9,13 +9,12 @@ import time
 from pathlib import Path
 from typing import Any
 
-from benchmarks.experts import GRANITE
 from benchmarks.experts.traces import PROMPTS
 from engines.runtimes.base import Chunk
 from scripts import llama_tools
 from stepscope.pool.scheduling import cgroups
 from tests.support.range_server import OnDisk, RangeServer
-from tests.support.running_moe import cache_report, loaded, on_demand_spec
+from tests.support.running_moe import GRANITE, cache_report, loaded, on_demand_spec
 
 
 def read_prompt(url: str, looks_ahead: bool) -> tuple[float, int]:

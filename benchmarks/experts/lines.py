@@ -16,12 +16,12 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks.experts import GRANITE
 from benchmarks.experts.serving import served
 from scripts import llama_tools
 from scripts.launching import peak_rss
 from stepscope.pool.scheduling import cgroups
 from tests.support.range_server import OnDisk, RangeServer
+from tests.support.running_moe import GRANITE
 
 CACHES = ("200MB", "675MB", "1000MB")
 LINES = (400e6, 100e6)  # bytes a second

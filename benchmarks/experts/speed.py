@@ -10,7 +10,6 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.experts import GRANITE
 from engines.events import Generate, Sampling
 from engines.generation.batcher import Batcher
 from engines.runtimes.llama.model import open_model
@@ -19,7 +18,7 @@ from engines.spec import ModelSpec
 from scripts import llama_tools
 from stepscope.pool.scheduling import cgroups
 from tests.support.range_server import OnDisk, RangeServer
-from tests.support.running_moe import cache_report, loaded, on_demand_spec
+from tests.support.running_moe import GRANITE, cache_report, loaded, on_demand_spec
 
 TOKENS = 48
 PLAIN = "plain llama.cpp, no callback"

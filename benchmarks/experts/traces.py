@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
-from benchmarks.experts import GRANITE
 from engines.events import Generate, Message, Sampling
 from engines.spec import ModelSpec
 from scripts import llama_tools
+from tests.support.running_moe import GRANITE
 
 Pass = list[list[int]]  # per layer, the distinct experts that one forward pass used
 Reply = list[tuple[int, Pass]]  # each pass after its number of tokens

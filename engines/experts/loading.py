@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from engines.errors import ModelError
-from engines.experts.fetch.fetch_spec import Supply
+from engines.experts.fetch.fetch_spec import FetchSpec
 from engines.experts.routing.graph import Hook
 from engines.experts.routing.llama_routes import RoutedRuntime
 from engines.runtimes.llama.model import open_model
@@ -23,7 +23,7 @@ def open_moe(
         params.cb_eval = hook.pointer
 
     open_hooked = partial(open_model, layers=layers, context=context, adjust_context=hooked)
-    if not isinstance(spec.supply, Supply):
+    if not isinstance(spec.fetch, FetchSpec):
         opened = open_hooked(path, spec, on_progress=on_progress)
         return RoutedRuntime(opened, hook, layers=layers, slots=spec.slots, context=context)
 
@@ -32,15 +32,15 @@ def open_moe(
 
     if spec.device == "cuda":
         raise ModelError("Experts on demand run on the CPU. Use --device auto, or drop `expert_cache`.")
-    with parts(spec.supply, on_progress) as (first, adjust):
+    with parts(spec.fetch, on_progress) as (first, adjust):
         opened = open_hooked(
             first, replace(spec, device="cpu"), on_progress=lambda _: None, adjust_model=adjust
         )
     return OnDemandRuntime(
         opened,
         hook,
-        spec.supply,
-        spec.supply.ram_room(spec),
+        spec.fetch,
+        spec.fetch.ram_room(spec),
         layers=layers,
         slots=spec.slots,
         context=context,

@@ -27,12 +27,12 @@ def _vocabulary_digest(tokenizer: Tokenizer) -> bytes:
     return hashlib.sha256(repr([tokenizer.piece(i) for i in range(tokenizer.size)]).encode()).digest()
 
 
-def header(tokenizer: Tokenizer, ids: Sequence[int]) -> bytes:
+def _header(tokenizer: Tokenizer, ids: Sequence[int]) -> bytes:
     """Equal only where rows mean the same: one vocabulary, after the same ids."""
     return hashlib.sha256(_vocabulary_digest(tokenizer) + repr(list(ids)).encode()).digest()
 
 
-def append(path: Path, data: bytes) -> None:
+def _append(path: Path, data: bytes) -> None:
     try:
         with path.open("ab") as file:
             file.write(data)
@@ -94,11 +94,11 @@ class Scoring:
             not request.routes
         )  # the last id predicts nothing here, but it has experts
 
-        header = header(tokenizer, self.ids) if request.keep or request.against else b""
+        header = _header(tokenizer, self.ids) if request.keep or request.against else b""
         reference = Reference(request.against, header) if request.against else None
         self._reference = reference if reference and reference.comparable else None
         if request.keep:
-            append(request.keep, header)
+            _append(request.keep, header)
 
     def begin(self, slot: Slot) -> list[Event]:
         self._slot = slot
@@ -143,4 +143,4 @@ class Scoring:
         if self._reference:
             self._divergences.append(self._reference.divergence(logprobs, self.request.reverse))
         if self.request.keep:
-            append(self.request.keep, logprobs.tobytes())
+            _append(self.request.keep, logprobs.tobytes())

@@ -27,16 +27,18 @@ class Transient(Exception):
 
 
 @dataclass(frozen=True)
-class Patience:
+class RetryPolicy:
     attempts: int = 5
     timeout: float = 20.0  # seconds of silence that count as a dropped connection
     longest_wait: float = 20.0  # a server that asks for more gets no retry
-    pulse: Callable[[str], None] = lambda note: None  # called while waiting; it may raise to stop the wait
+    heartbeat: Callable[[str], None] = lambda note: (
+        None
+    )  # called while waiting; it may raise to stop the wait
     first_answer: float = 0.0  # seconds, if over `timeout`: a mirror may fetch a file before it answers
 
-    def briefly(self) -> "Patience":
+    def briefly(self) -> "RetryPolicy":
         """For when there is a cached answer to fall back on."""
-        return Patience(1, 3.0, 0.0, self.pulse)
+        return RetryPolicy(1, 3.0, 0.0, self.heartbeat)
 
 
 @functools.cache
@@ -50,7 +52,7 @@ def client() -> "httpx.Client":
 
 def retrying(
     attempt: Callable[[], T],
-    patience: Patience,
+    retry: RetryPolicy,
     give_up: Callable[[str], Exception],
     headway: Callable[[], int] = lambda: 0,
 ) -> T:
@@ -64,11 +66,11 @@ def retrying(
                 raise
         failures, best = 1 if headway() > best else failures + 1, max(best, headway())
         wait = FIRST_WAIT * 2 ** (failures - 1) if failure.wait is None else failure.wait
-        if failures >= patience.attempts or wait > patience.longest_wait:
+        if failures >= retry.attempts or wait > retry.longest_wait:
             raise give_up(str(failure))
         until = time.monotonic() + wait
         while (left := until - time.monotonic()) > 0:
-            patience.pulse(f"trying again in {left + 0.5:.0f} s")
+            retry.heartbeat(f"trying again in {left + 0.5:.0f} s")
             time.sleep(min(POLL, left))
 
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 import httpx
 
 from engines.errors import ModelError
-from engines.io.http import Patience, Transient, client, raise_if_transient, retrying
-from engines.io.ranges import Gate, Origin, Stopped, changed
+from engines.io.http import RetryPolicy, Transient, client, raise_if_transient, retrying
+from engines.io.ranges import Cancellation, Origin, Stopped, changed
 
 MAX_REDIRECTS = 10
 
@@ -22,20 +22,24 @@ class Server:
         self._resolving = threading.Lock()
         self._http = client()
 
-    def pin(self, gate: Gate) -> Origin:
-        self._retrying(lambda: self._get(0, [memoryview(bytearray(1))], gate), gate)
+    def pin(self, cancellation: Cancellation) -> Origin:
+        self._retrying(lambda: self._get(0, [memoryview(bytearray(1))], cancellation), cancellation)
         return self.origin
 
-    def read(self, offset: int, into: Sequence[memoryview], gate: Gate) -> None:
-        self._retrying(lambda: self._get(offset, into, gate), gate)
+    def read(self, offset: int, into: Sequence[memoryview], cancellation: Cancellation) -> None:
+        self._retrying(lambda: self._get(offset, into, cancellation), cancellation)
 
-    def _retrying(self, attempt: Callable[[], None], gate: Gate) -> None:
-        def pulse(_: str) -> None:
-            if gate.closed.is_set():
+    def _retrying(self, attempt: Callable[[], None], cancellation: Cancellation) -> None:
+        def heartbeat(_: str) -> None:
+            if cancellation.closed.is_set():
                 raise Stopped
 
         cure = "What had arrived is kept: try again later."
-        retrying(attempt, Patience(longest_wait=60, pulse=pulse), lambda cause: self._failed(cause, cure))
+        retrying(
+            attempt,
+            RetryPolicy(longest_wait=60, heartbeat=heartbeat),
+            lambda cause: self._failed(cause, cure),
+        )
 
     def _failed(self, cause: str, cure: str = "Check its address.") -> ModelError:
         return ModelError(f"Cannot fetch part of {self.origin.name}: {cause}. {cure}")
@@ -62,8 +66,8 @@ class Server:
             self._target = target = self._target or url
             return target
 
-    def _get(self, offset: int, into: Sequence[memoryview], gate: Gate) -> None:
-        with gate:
+    def _get(self, offset: int, into: Sequence[memoryview], cancellation: Cancellation) -> None:
+        with cancellation:
             length = sum(map(len, into))
         url = resolved = self._resolve()
         for _ in range(MAX_REDIRECTS):
@@ -77,7 +81,7 @@ class Server:
                         self._target = None if self._target is resolved else self._target
                     raise Transient(f"its download link was refused ({response.status_code})", 0)
                 self._check(response, offset, length)
-                return _scatter(response.iter_raw(), into, gate)
+                return _scatter(response.iter_raw(), into, cancellation)
         raise self._failed("the server redirects without end")
 
     def _check(self, response: httpx.Response, offset: int, length: int) -> None:
@@ -110,11 +114,11 @@ class Server:
             self.origin = replace(known, size=int(stated[3]), version=version)
 
 
-def _scatter(chunks: Iterable[bytes], into: Sequence[memoryview], gate: Gate) -> None:
+def _scatter(chunks: Iterable[bytes], into: Sequence[memoryview], cancellation: Cancellation) -> None:
     left = list(reversed(into))
     for chunk in chunks:
         data = memoryview(chunk)
-        with gate:
+        with cancellation:
             while data and left:
                 room = left.pop()
                 count = min(len(room), len(data))

@@ -28,7 +28,7 @@ class Stopped(Exception):
     """Nobody wants these bytes any more."""
 
 
-class Gate:
+class Cancellation:
     """Lets one read be called off. Once `close` returns, the read writes nothing more."""
 
     def __init__(self) -> None:
@@ -52,10 +52,10 @@ class Gate:
 class Reader(Protocol):
     origin: Origin
 
-    def pin(self, gate: Gate) -> Origin:
+    def pin(self, cancellation: Cancellation) -> Origin:
         """Learn the file's size and version. Later reads are of that version, or fail."""
 
-    def read(self, offset: int, into: Sequence[memoryview], gate: Gate) -> None:
+    def read(self, offset: int, into: Sequence[memoryview], cancellation: Cancellation) -> None:
         """Fill these buffers, one after another, with the bytes from `offset` on."""
 
 
@@ -87,14 +87,14 @@ class LocalFile:
         status = os.fstat(self._file.fileno())
         return status.st_size, f"{status.st_ino} {status.st_mtime_ns}"
 
-    def pin(self, gate: Gate) -> Origin:
+    def pin(self, cancellation: Cancellation) -> Origin:
         size, version = self._state()
         self.origin = replace(self.origin, size=size, version=version)
         return self.origin
 
-    def read(self, offset: int, into: Sequence[memoryview], gate: Gate) -> None:
+    def read(self, offset: int, into: Sequence[memoryview], cancellation: Cancellation) -> None:
         try:
-            with gate:
+            with cancellation:
                 count = os.preadv(self._file.fileno(), into, offset)
         except OSError as error:
             raise self._unreadable(error) from None
@@ -102,30 +102,30 @@ class LocalFile:
             raise changed(self.origin)
 
 
-Errand = Callable[[Gate], object]
-Pulse = Callable[[], None]  # called while waiting; it may raise to stop the wait
+Read = Callable[[Cancellation], object]
+Heartbeat = Callable[[], None]  # called while waiting; it may raise to stop the wait
 POLL = 0.04  # seconds
 
 
-class Errands:
+class ParallelReads:
     def __init__(self) -> None:
         self._threads = ThreadPoolExecutor(CONNECTIONS, "experts")
-        self._under_way: dict[Future[object], Gate] = {}
+        self._under_way: dict[Future[object], Cancellation] = {}
 
-    def start(self, errands: Iterable[Errand]) -> None:
-        for errand in errands:
-            gate = Gate()
-            self._under_way[self._threads.submit(errand, gate)] = gate
+    def start(self, reads: Iterable[Read]) -> None:
+        for read in reads:
+            cancellation = Cancellation()
+            self._under_way[self._threads.submit(read, cancellation)] = cancellation
 
-    def finish(self, pulse: Pulse) -> None:
-        """Whether this returns or raises, no errand writes anything afterwards."""
+    def finish(self, heartbeat: Heartbeat) -> None:
+        """Whether this returns or raises, no read writes anything afterwards."""
         try:
             left = set(self._under_way)
             while left:
                 done, left = wait(left, POLL, FIRST_EXCEPTION)
                 for future in done:
                     future.result()
-                pulse()
+                heartbeat()
         except BaseException:
             self.close()
             self._threads = ThreadPoolExecutor(CONNECTIONS, "experts")  # the old ones may be stalled
@@ -133,11 +133,11 @@ class Errands:
         finally:
             self._under_way = {}
 
-    def run(self, errands: Iterable[Errand], pulse: Pulse) -> None:
-        self.start(errands)
-        self.finish(pulse)
+    def run(self, reads: Iterable[Read], heartbeat: Heartbeat) -> None:
+        self.start(reads)
+        self.finish(heartbeat)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
-        for gate in self._under_way.values():
-            gate.close()
+        for cancellation in self._under_way.values():
+            cancellation.close()

@@ -1,1 +1,1 @@
-"""The face for programs: gradio_client endpoints and HTTP routes."""
+"""The interface for programs: gradio_client endpoints and HTTP routes."""

@@ -22,8 +22,8 @@ async def _follow(stream: Stream, answers: list[Answer]) -> AsyncGenerator[None]
     """Keep `answers` up to date. Gradio notices a client that has left only between updates, so none is skipped."""
     async with aclosing(stream.async_batches(UPDATE_SECONDS)) as batches:
         async for batch in batches:
-            for lane, event in batch:
-                answers[lane].absorb(event)
+            for channel, event in batch:
+                answers[channel].absorb(event)
             yield
 
 

@@ -39,7 +39,6 @@ _OPEN = re.compile(
     r"|gradio_api/(info/?|openapi\.json|app_id/?|theme\.css|queue/(join|data)|cancel|reset/?|(call|heartbeat)/.+))",
     re.DOTALL,
 )
-log_2 = logging.getLogger(__name__)
 
 LOGIN = "/login"  # where gradio_client's `auth=` posts, too
 COOKIE_DAYS = 30
@@ -154,7 +153,7 @@ class HostCheck:
         return any(fnmatchcase(name, pattern) for pattern in self._allowed)
 
 
-class Journal:
+class RequestLog:
     """A line of log for each request that asks for work. A path is only named where it is one of `paths`,
     since a visitor can write anything there."""
 
@@ -238,7 +237,7 @@ class KeyCheck:
         if not is_right:
             wait += PENALTY_SECONDS
             self._barred_until[address] = now + wait
-            log_2.warning("A wrong API key came from %s.", address)
+            log.warning("A wrong API key came from %s.", address)
         await asyncio.sleep(wait)
         return is_right
 

@@ -17,7 +17,7 @@ from engines.errors import UserError
 from engines.events import Done, Failed, Progress, Ready, Started, Token
 from engines.spec import Kind
 from stepscope.api import wire
-from stepscope.api.openai.routes import routes
+from stepscope.api.openai.routes import routes as openai_routes
 from stepscope.catalog import Entry
 from stepscope.catalog.sources import Url, parse_source
 from stepscope.curves import Log, LogError, Series, downsample
@@ -253,7 +253,7 @@ def routes(service: Service) -> list[BaseRoute]:
     """For an app that has EXCEPTION_HANDLERS."""
     handlers = _Routes(service)
     return [
-        *routes(service),
+        *openai_routes(service),
         Route("/status", handlers.status),
         Route("/health", handlers.status),
         Route("/models", handlers.models),

@@ -45,7 +45,7 @@ def with_check(response: Response, ready: Ready | None) -> Response:
 
 
 def error_of(last: Failed | Done) -> UserError:
-    """Why a lane ended early. While its client is connected, only the server cancels one."""
+    """Why a channel ended early. While its client is connected, only the server cancels one."""
     if isinstance(last, Done):
         return ModelError("The reply was cancelled by the server. Try again.")
     return PromptError(last.message) if last.cause == "prompt" else ModelError(last.message)

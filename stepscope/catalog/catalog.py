@@ -13,19 +13,19 @@ from engines.spec import Facts, ModelSpec
 from stepscope.catalog import checkpoint_files
 from stepscope.catalog.discovery import run_order
 from stepscope.catalog.discovery.logs import Logs
-from stepscope.catalog.discovery.run_order import Offer
+from stepscope.catalog.discovery.run_order import RunOrder
 from stepscope.catalog.discovery.search import Discovery
 from stepscope.catalog.discovery.watching import Watcher, glance
 from stepscope.catalog.download.disk import Disk
 from stepscope.catalog.download.fetching import Fetcher
-from stepscope.catalog.duplicates import Twins, resident_key
+from stepscope.catalog.duplicates import Duplicates, resident_key
 from stepscope.catalog.errors import Offline, SourceError, UnknownModel, quoted, suggestion
-from stepscope.catalog.facts import Inspector
+from stepscope.catalog.facts import HeaderCache
 from stepscope.catalog.naming import Ids
 from stepscope.catalog.registry.conflicts import refuse_conflict
 from stepscope.catalog.registry.file import parse_options
 from stepscope.catalog.registry.schema import Entry, Registry
-from stepscope.catalog.registry_state import Builder, Snapshot
+from stepscope.catalog.registry_state import RegistryState, StateBuilder
 from stepscope.catalog.sources import parse_source
 from stepscope.curves import Log, LogError
 
@@ -52,40 +52,40 @@ class Catalog:
         self._lock = threading.RLock()  # never held across the network or a long read
         self._searching = threading.Lock()
         self._watcher = Watcher(
-            {self._watch: WATCH_EVERY, self.find_twins: WATCH_EVERY, self._list_remote: LIST_EVERY}
+            {self._watch: WATCH_EVERY, self.find_duplicates: WATCH_EVERY, self._list_remote: LIST_EVERY}
         )
         self._log_failures: dict[str, str] = {}
-        self.version = 0  # rises whenever entries, their facts, their twins or their logs change
+        self.version = 0  # rises whenever entries, their facts, their duplicates or their logs change
         self._hashed = 0  # the version whose files were last compared
         self._seen: object = None
         self._refresh_at = 0.0
 
-        home, inspector = Path(home).absolute(), Inspector()
+        home, headers = Path(home).absolute(), HeaderCache()
         self.disk = Disk(home, disk or registry.disk)
-        self.fetcher = Fetcher(home, self.disk, inspector)
+        self.fetcher = Fetcher(home, self.disk, headers)
         self._logs = Logs(home, self.fetcher)
-        self._twins = Twins(self.disk.conversions, self.fetcher.listings)
-        self._builder = Builder(self.fetcher, inspector, self._logs)
+        self._duplicates = Duplicates(self.disk.conversions, self.fetcher.listings)
+        self._builder = StateBuilder(self.fetcher, headers, self._logs)
         names = (name for run in registry.runs for e in run.checkpoints for name in (e.id, *e.aliases))
         run_ids = Ids(run.id for run in registry.runs)
-        self._discovery = Discovery(self.fetcher, inspector, self._logs, Ids(names), run_ids)
-        self._offer = Offer(registry, parse_options(options or {}), self._discovery, bool(sources))
+        self._discovery = Discovery(self.fetcher, headers, self._logs, Ids(names), run_ids)
+        self._offer = RunOrder(registry, parse_options(options or {}), self._discovery, bool(sources))
         self._offer.put_first(sources, wait)
         if default_model:  # naming it is opting in to it
             self._offer.ask_for(default_model)
-        self._snapshot = Snapshot(registry, {}, {}, ())
+        self._state = RegistryState(registry, {}, {}, ())
         self._same: dict[str, tuple[str, ...]] = {}
         self._learn(self._offer.given())
 
     @property
     def registry(self) -> Registry:
-        return self._snapshot.registry
+        return self._state.registry
 
     @property
     def problems(self) -> list[str]:
-        searches = (problem for slot in self._offer.slots for problem in slot.problems)
+        searches = (problem for run_source in self._offer.run_sources for problem in run_source.problems)
         failures = (self._log_failures | self._watcher.failures).values()
-        return list(dict.fromkeys([*searches, *self._snapshot.problems, *failures]))
+        return list(dict.fromkeys([*searches, *self._state.problems, *failures]))
 
     @property
     def is_waiting(self) -> bool:
@@ -105,14 +105,14 @@ class Catalog:
 
     def get(self, name: str) -> Entry:
         """By id or alias. The name may come from a visitor, so it is never taken for a path."""
-        entry = self._snapshot.by_name.get(name)
+        entry = self._state.by_name.get(name)
         if entry is None:
             raise UnknownModel(
-                f"There is no model called {quoted(name)}. {suggestion(name, self._snapshot.by_name)}"
+                f"There is no model called {quoted(name)}. {suggestion(name, self._state.by_name)}"
             )
-        if entry.id not in self._snapshot.stamps:
+        if entry.id not in self._state.stamps:
             self._learn({entry.id})
-        return self._snapshot.by_name.get(name, entry)
+        return self._state.by_name.get(name, entry)
 
     def add(self, source: str) -> Entry:
         """For the owner only: a registry id, or a source that holds exactly one checkpoint."""
@@ -163,7 +163,7 @@ class Catalog:
             raise SourceError(f"{entry.label} has an expert_cache, so it is never downloaded whole.")
         with self.disk.holding(entry.id) as keep:
             fetched = self.fetcher.fetch(self._as_stated(entry), on_progress, cancel, keep)
-        if plain := self._snapshot.plain.get(entry.id):
+        if plain := self._state.plain.get(entry.id):
             self._builder.learn(plain, fetched)
             self._publish()
         return fetched.spec
@@ -179,7 +179,7 @@ class Catalog:
             sizes = self._weight_sizes(entry)
         except Offline:
             return None  # the fetch that follows is more patient, and can be cancelled
-        self._publish()  # a listing may have shown twins
+        self._publish()  # a listing may have shown duplicates
         is_plain = all(name.lower().endswith(checkpoint_files.PLAIN_WEIGHTS) for name in sizes)
         return sum(sizes.values()) if sizes and is_plain else None
 
@@ -209,18 +209,18 @@ class Catalog:
             self._log_failures[source] = str(error)
             raise
         self._log_failures.pop(source, None)
-        if self._snapshot.logs.get(source) is not log:
+        if self._state.logs.get(source) is not log:
             self._builder.read_log(source)
             self._publish()
         return log
 
-    def twins(self, entry: Entry) -> tuple[str, ...]:
+    def duplicates(self, entry: Entry) -> tuple[str, ...]:
         return self._same.get(entry.id, ())
 
-    def find_twins(self) -> None:
+    def find_duplicates(self) -> None:
         """Compare the weights on this machine. Slow the first time that two files look alike."""
         if self._hashed != (version := self.version):
-            self._twins.hash_lookalikes(self._builder.specs().values(), self._watcher.closed.is_set)
+            self._duplicates.hash_lookalikes(self._builder.specs().values(), self._watcher.closed.is_set)
             self._hashed = version
             self._publish()
 
@@ -230,9 +230,9 @@ class Catalog:
     def refresh(self) -> None:
         """Look once at every served folder, local checkpoint and log."""
         with self._searching:
-            for slot in self._offer.slots:
-                if not slot.is_on_hub:
-                    slot.look_again(self._discovery)
+            for run_source in self._offer.run_sources:
+                if not run_source.is_on_hub:
+                    run_source.look_again(self._discovery)
         self._learn(None)
         self._logs.forget_unused()
         self.disk.tidy()
@@ -255,19 +255,24 @@ class Catalog:
             self._publish()
 
     def _list_remote(self) -> None:
-        for slot in self._offer.slots:
-            if slot.is_on_hub and not slot.runs and not self._watcher.closed.is_set():
-                slot.look_again(self._discovery)
+        for run_source in self._offer.run_sources:
+            if run_source.is_on_hub and not run_source.runs and not self._watcher.closed.is_set():
+                run_source.look_again(self._discovery)
                 self._publish()
         # A branch's checksums show whether it repeats another, before either is downloaded.
-        found = (e.source for slot in self._offer.slots if slot.is_on_hub for e in slot.entries())
+        found = (
+            e.source
+            for run_source in self._offer.run_sources
+            if run_source.is_on_hub
+            for e in run_source.entries()
+        )
         self.fetcher.listings.list_some(map(parse_source, found), LISTED_AT_ONCE, self._watcher.closed.is_set)
         self._publish()
 
     def _as_stated(self, entry: Entry) -> Entry:
         """Without what headers added, which an overwritten or newly fetched file may contradict."""
-        is_ours = self._snapshot.by_name.get(entry.id) == entry
-        return self._snapshot.plain.get(entry.id, entry) if is_ours else entry
+        is_ours = self._state.by_name.get(entry.id) == entry
+        return self._state.plain.get(entry.id, entry) if is_ours else entry
 
     def _learn(self, ids: set[str] | None) -> None:
         for run in self._offer.runs():
@@ -281,8 +286,8 @@ class Catalog:
 
     def _publish(self) -> None:
         with self._lock:
-            snapshot = self._builder.build(self._stated, self._offer)
-            same = self._twins.find(snapshot.plain.values(), self._builder.specs())
-            if (snapshot, same) != (self._snapshot, self._same):
-                self._snapshot, self._same = snapshot, same
+            state = self._builder.build(self._stated, self._offer)
+            same = self._duplicates.find(state.plain.values(), self._builder.specs())
+            if (state, same) != (self._state, self._same):
+                self._state, self._same = state, same
                 self.version += 1

@@ -45,7 +45,7 @@ def resident_key(entry: Entry) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
-class Twins:
+class Duplicates:
     def __init__(self, folder: Path, listings: Listings) -> None:
         self._folder = folder
         self._listings = listings
@@ -53,20 +53,20 @@ class Twins:
         self._hashed: dict[ModelSpec, Identity] = {}
 
     def find(self, entries: Iterable[Entry], specs: dict[str, ModelSpec]) -> dict[str, tuple[str, ...]]:
-        """Each entry's twins, from what is known already. `specs` are those on this machine."""
+        """Each entry's duplicates, from what is known already. `specs` are those on this machine."""
         sharing: defaultdict[Hashable, list[str]] = defaultdict(list)
         order = []
         for entry in entries:
             order.append(entry.id)
             for mark in self._marks(entry, specs.get(entry.id)):
                 sharing[mark, entry.base, entry.init].append(entry.id)
-        twins: defaultdict[str, set[str]] = defaultdict(set)
+        duplicates: defaultdict[str, set[str]] = defaultdict(set)
         for ids in sharing.values():
-            together = set(ids).union(*(twins[name] for name in ids))
-            twins.update(dict.fromkeys(together, together))
+            together = set(ids).union(*(duplicates[name] for name in ids))
+            duplicates.update(dict.fromkeys(together, together))
         return {
             name: tuple(other for other in order if other in group and other != name)
-            for name, group in twins.items()
+            for name, group in duplicates.items()
             if len(group) > 1
         }
 

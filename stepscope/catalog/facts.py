@@ -32,7 +32,7 @@ def spec_for(path: Path, fields: Mapping[str, Any]) -> ModelSpec:
     return ModelSpec(path, **values)
 
 
-class Inspector:
+class HeaderCache:
     """Reads each checkpoint's headers once, and again when its files change."""
 
     def __init__(self) -> None:

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from engines.events import Progress
 from engines.experts.cache import disk_cache
-from engines.experts.fetch.fetch_spec import Supply
+from engines.experts.fetch.fetch_spec import FetchSpec
 from engines.experts.fetch.layout import layout_of
-from engines.experts.fetch.remote_probe import Survey, survey
+from engines.experts.fetch.remote_probe import RemoteProbe, probe_headers
 from engines.experts.fetch.skeleton import skeleton_of
 from engines.io.files import spare_bytes
-from engines.io.http import Patience
+from engines.io.http import RetryPolicy
 from engines.io.ranges import Origin
 from engines.readers.gguf import gguf_facts
 from engines.spec import Facts, ModelSpec, context_for
@@ -38,14 +38,14 @@ class Located:
     revision: str | None = None  # where a listing tells it
 
 
-def locate(catalog: Catalog, entry: Entry, patience: Patience) -> Located | None:
+def locate(catalog: Catalog, entry: Entry, retry: RetryPolicy) -> Located | None:
     """Where a GGUF's parts are. None for any other format."""
     source = parse_source(entry.source)
     if isinstance(source, Url):
         urls = [source.beside(name) for name in checkpoint_files.shards(source.name)]
         found = Located(tuple(Origin(url.name, url.address) for url in urls), urls[0].shown)
     elif isinstance(source, Hub):
-        listing = catalog.fetcher.listings.latest(source, patience)
+        listing = catalog.fetcher.listings.latest(source, retry)
         first = checkpoint_files.settle(
             listing.sizes, source.path, str(source), checkpoint_files.Allowed.by(dict(entry))
         )
@@ -86,7 +86,7 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
-def arrange(catalog: Catalog, entry: Entry, located: Located, found: Survey) -> ModelSpec:
+def arrange(catalog: Catalog, entry: Entry, located: Located, found: RemoteProbe) -> ModelSpec:
     """Decide what goes where. Nothing is fetched or written, so a plan says exactly what a load will do."""
     name, cache = located.origins[0].name, entry.expert_cache or 0
     layout = layout_of(found.headers, name)
@@ -96,20 +96,20 @@ def arrange(catalog: Catalog, entry: Entry, located: Located, found: Survey) -> 
             f"Raise it: each token uses {show_bytes(layout.token_bytes)} of experts."
         )
     facts = gguf_facts(found.headers)
-    supply = Supply(found.origins, layout, skeleton_of(found, layout), facts, found.headers[0].metadata)
+    fetch = FetchSpec(found.origins, layout, skeleton_of(found, layout), facts, found.headers[0].metadata)
     revision = located.revision or found.revision
-    if not supply.is_local:
-        supply = replace(supply, revision=f"{located.identity} {revision or secrets.token_hex()}")
-    if not supply.is_local and revision:
+    if not fetch.is_local:
+        fetch = replace(fetch, revision=f"{located.identity} {revision or secrets.token_hex()}")
+    if not fetch.is_local and revision:
         home = catalog.native_folder.with_name("experts") / _digest(located.identity)
-        supply = _on_disk(
-            supply, disk_cache.folder_for(home, revision), _disk_cap(catalog, entry, home, revision)
+        fetch = _on_disk(
+            fetch, disk_cache.folder_for(home, revision), _disk_cap(catalog, entry, home, revision)
         )
-    elif not supply.is_local:
+    elif not fetch.is_local:
         note = "Its server gives no ETag or date to tell versions apart, so nothing of it is kept on disk."
-        supply = replace(supply, notes=(note,))
+        fetch = replace(fetch, notes=(note,))
 
-    spec = replace(spec_for(Path(name), dict(entry)), supply=supply)
+    spec = replace(spec_for(Path(name), dict(entry)), fetch=fetch)
     # Each visitor's KV cache is RAM that the owner meant to save, so a small cache serves one at a time.
     per_visitor = 2 * facts.kv_values_per_token * context_for(spec, facts.context)
     return replace(spec, slots=max(1, min(spec.slots, cache // 4 // max(per_visitor, 1))))
@@ -123,16 +123,16 @@ def _disk_cap(catalog: Catalog, entry: Entry, home: Path, revision: str) -> int:
     return min(max(CACHE_BYTES, 4 * (entry.expert_cache or 0)), spare, catalog.registry.disk or spare)
 
 
-def _on_disk(supply: Supply, folder: Path, cap: int) -> Supply:
+def _on_disk(fetch: FetchSpec, folder: Path, cap: int) -> FetchSpec:
     """The core comes first. One that the cap cannot hold is fetched into RAM at every load."""
-    core, room = folder / "core.gguf", cap - disk_cache.core_room(supply.skeleton)
+    core, room = folder / "core.gguf", cap - disk_cache.core_room(fetch.skeleton)
     if room < 0:
-        return replace(supply, folder=folder, disk_room=_useful(supply, cap - disk_cache.OVERHEAD))
-    return replace(supply, folder=folder, core=core, disk_room=_useful(supply, room))
+        return replace(fetch, folder=folder, disk_room=_useful(fetch, cap - disk_cache.OVERHEAD))
+    return replace(fetch, folder=folder, core=core, disk_room=_useful(fetch, room))
 
 
-def _useful(supply: Supply, room: int) -> int:
-    return max(0, min(room, supply.whole_shelf))
+def _useful(fetch: FetchSpec, room: int) -> int:
+    return max(0, min(room, fetch.whole_disk_cache))
 
 
 def prepare(
@@ -144,56 +144,56 @@ def prepare(
 ) -> tuple[ModelSpec, Facts]:
     """`admit` may refuse the model once its headers are known, before its core is fetched."""
 
-    def pulse(note: str = "") -> None:
+    def heartbeat(note: str = "") -> None:
         if cancel.is_set():
             raise Cancelled
 
-    patience = Patience(pulse=pulse)
+    retry = RetryPolicy(heartbeat=heartbeat)
     on_progress(Progress("loading", detail="Reading its headers"))
-    if not (located := locate(catalog, entry, patience)):
+    if not (located := locate(catalog, entry, retry)):
         raise not_gguf(entry)
-    found = survey(located.origins, pulse)
+    found = probe_headers(located.origins, heartbeat)
     spec = arrange(catalog, entry, located, found)
-    assert isinstance(spec.supply, Supply)
+    assert isinstance(spec.fetch, FetchSpec)
     if located.identity:
-        catalog.learn_facts(entry, spec.supply.facts, found.size)
-    admit(spec, spec.supply.facts)
+        catalog.learn_facts(entry, spec.fetch.facts, found.size)
+    admit(spec, spec.fetch.facts)
     if entry.tokenizer and not spec.tokenizer:
-        part = catalog.fetcher.plan(parse_source(entry.tokenizer), "tokenizer", patience)
-        catalog.fetcher.download(list(part.transfers), entry.label, patience)
+        part = catalog.fetcher.plan(parse_source(entry.tokenizer), "tokenizer", retry)
+        catalog.fetcher.download(list(part.transfers), entry.label, retry)
         spec = replace(spec, tokenizer=part.path)
-    assert isinstance(spec.supply, Supply)
-    supply = _with_core(
-        spec.supply, found, bool(entry.expert_disk), _meter(spec.supply.skeleton.size, on_progress, pulse)
+    assert isinstance(spec.fetch, FetchSpec)
+    fetch = _with_core(
+        spec.fetch, found, bool(entry.expert_disk), _meter(spec.fetch.skeleton.size, on_progress, heartbeat)
     )
-    return replace(spec, supply=supply), supply.facts
+    return replace(spec, fetch=fetch), fetch.facts
 
 
 def _with_core(
-    supply: Supply, found: Survey, has_own_cap: bool, on_bytes: Callable[[int | None], None]
-) -> Supply:
-    if not supply.folder:
-        return supply
+    fetch: FetchSpec, found: RemoteProbe, has_own_cap: bool, on_bytes: Callable[[int | None], None]
+) -> FetchSpec:
+    if not fetch.folder:
+        return fetch
     try:
-        disk_cache.open_folder(supply.folder, has_own_cap)
-        if supply.core:
-            disk_cache.keep_core(supply.folder, supply.skeleton, found.readers, on_bytes)
+        disk_cache.open_folder(fetch.folder, has_own_cap)
+        if fetch.core:
+            disk_cache.keep_core(fetch.folder, fetch.skeleton, found.readers, on_bytes)
         else:
-            disk_cache.drop_core(supply.folder)
+            disk_cache.drop_core(fetch.folder)
     except OSError as error:
-        disk_cache.drop_core(supply.folder)
+        disk_cache.drop_core(fetch.folder)
         note = f"The disk cache cannot be written ({error.strerror}), so more is downloaded than need be."
-        return replace(supply, core=None, notes=(*supply.notes, note))
-    return supply
+        return replace(fetch, core=None, notes=(*fetch.notes, note))
+    return fetch
 
 
 def _meter(
-    total: int, on_progress: Callable[[Progress], None], pulse: Callable[[], None]
+    total: int, on_progress: Callable[[Progress], None], heartbeat: Callable[[], None]
 ) -> Callable[[int | None], None]:
     recent: deque[tuple[float, int]] = deque(maxlen=30)
 
     def report(done: int | None) -> None:
-        pulse()
+        heartbeat()
         now = time.monotonic()
         if done is not None and (not recent or now - recent[-1][0] >= 0.1 or done == total > recent[-1][1]):
             then, before = recent[0] if recent else (now, done)

@@ -15,10 +15,10 @@ from engines.spec import Facts, ModelSpec
 from stepscope.catalog import local_files
 from stepscope.catalog.checkpoint_files import Allowed
 from stepscope.catalog.discovery.logs import Logs
-from stepscope.catalog.discovery.run_order import Offer
+from stepscope.catalog.discovery.run_order import RunOrder
 from stepscope.catalog.download.fetching import Fetched, Fetcher
 from stepscope.catalog.errors import quoted, suggestion
-from stepscope.catalog.facts import Inspector, enriched, fields_of, spec_for
+from stepscope.catalog.facts import HeaderCache, enriched, fields_of, spec_for
 from stepscope.catalog.registry.schema import Entry, Registry, Run
 from stepscope.catalog.sources import parse_source
 from stepscope.curves import Log, LogError
@@ -81,7 +81,7 @@ def _early_and_late(entries: Sequence[Entry]) -> list[Entry]:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class RegistryState:
     registry: Registry
     by_name: dict[str, Entry]  # ids and aliases
     plain: dict[str, Entry]  # by id, before headers and logs were added
@@ -98,10 +98,10 @@ class _Learnt:
     problem: str | None = None
 
 
-class Builder:
-    def __init__(self, fetcher: Fetcher, inspector: Inspector, logs: Logs) -> None:
+class StateBuilder:
+    def __init__(self, fetcher: Fetcher, headers: HeaderCache, logs: Logs) -> None:
         self._fetcher = fetcher
-        self._inspector = inspector
+        self._headers = headers
         self._logs = logs
         self._learnt: dict[str, _Learnt] = {}
         self._read: dict[str, Log] = {}
@@ -136,8 +136,8 @@ class Builder:
             path = local_files.settle(source, Allowed.by(dict(entry)))
         except UserError as error:
             return _Learnt(problem=f"{entry.id}: {error}")
-        problem = self._inspector.why_wait(path, dict(entry))
-        fields = self._inspector.known(path, dict(entry))
+        problem = self._headers.why_wait(path, dict(entry))
+        fields = self._headers.known(path, dict(entry))
         spec = spec_for(path, dict(entry))
         with suppress(UserError):  # an adapter's size and kind are its base's, once that is here
             if fields.get("format") == "peft" and (fetched := self._fetcher.cached(entry)):
@@ -156,7 +156,7 @@ class Builder:
             self._unread[source] = str(error)
         return before != (self._read.get(source), self._unread.get(source))
 
-    def build(self, stated: Registry, offer: Offer) -> Snapshot:
+    def build(self, stated: Registry, offer: RunOrder) -> RegistryState:
         runs, given = offer.runs(), offer.given()
         plain = {entry.id: entry for run in runs for entry in run.checkpoints}
         sources = {stage.log for run in runs for stage in run.stages if stage.log}
@@ -181,7 +181,7 @@ class Builder:
             *self._unread.values(),
             *(item.problem for item in learnt.values() if item.problem),
         ]
-        return Snapshot(
+        return RegistryState(
             stated.model_copy(update={"runs": tuple(runs), **settings}),
             by_name,
             plain,

@@ -8,9 +8,9 @@ from pathlib import Path
 from engines import readers
 from engines.errors import ModelError, UserError
 from engines.experts.fetch.layout import Layout, layout_of
-from engines.experts.fetch.remote_probe import reader_for, survey
+from engines.experts.fetch.remote_probe import probe_headers, reader_for
 from engines.io.files import MAX_JSON_BYTES
-from engines.io.ranges import Gate, Origin, Reader
+from engines.io.ranges import Cancellation, Origin, Reader
 from engines.readers.gguf import gguf_facts
 from engines.spec import Facts, ModelSpec
 from stepscope.catalog import checkpoint_files, on_demand
@@ -55,7 +55,7 @@ def preview(catalog: Catalog, entry: Entry) -> Preview:
 
 
 def _gguf(catalog: Catalog, entry: Entry, located: on_demand.Located) -> Preview:
-    found = survey(located.origins, lambda: None)
+    found = probe_headers(located.origins, lambda: None)
     name, facts = located.origins[0].name, gguf_facts(found.headers)
     missing = sum(origin.size for origin in found.origins if not isinstance(origin.place, Path))
     largest = max(found.readers, key=lambda reader: reader.origin.size)
@@ -66,7 +66,7 @@ def _gguf(catalog: Catalog, entry: Entry, located: on_demand.Located) -> Preview
     layout = None
     with suppress(ModelError):  # a dense model
         layout = layout_of(found.headers, name)
-    return Preview(spec, facts, found.size, missing, largest if missing or spec.supply else None, layout)
+    return Preview(spec, facts, found.size, missing, largest if missing or spec.fetch else None, layout)
 
 
 def _on_hub(catalog: Catalog, entry: Entry, source: Hub) -> Preview:
@@ -96,7 +96,7 @@ def _on_hub(catalog: Catalog, entry: Entry, source: Hub) -> Preview:
 def _reader(listing: Listing, name: str) -> Reader:
     request = listing.transfer(name).request
     reader = reader_for(Origin(Path(name).name, request.url, request.token))
-    reader.pin(Gate())
+    reader.pin(Cancellation())
     return reader
 
 
@@ -109,11 +109,11 @@ def _imitate(catalog: Catalog, listing: Listing, name: str, path: Path) -> None:
         path.write_bytes(catalog.fetcher.read_small(listing, name))
     elif path.suffix == ".safetensors" and listing.sizes[name] > 8:
         reader, length = _reader(listing, name), bytearray(8)
-        reader.read(0, [memoryview(length)], Gate())
+        reader.read(0, [memoryview(length)], Cancellation())
         header = bytearray(
             max(1, min(int.from_bytes(length, "little"), MAX_JSON_BYTES, listing.sizes[name] - 8))
         )
-        reader.read(8, [memoryview(header)], Gate())
+        reader.read(8, [memoryview(header)], Cancellation())
         with path.open("wb") as file:
             file.write(length + header)
             file.truncate(listing.sizes[name])

@@ -1,4 +1,4 @@
-"""The face for the owner's terminal. A mistake exits 2 with one line; progress goes to stderr."""
+"""The interface for the owner's terminal. A mistake exits 2 with one line; progress goes to stderr."""
 
 import io
 import sys

@@ -36,15 +36,15 @@ def scan(
         raise UserError(catalog.problems[0])
     for problem in catalog.problems:
         print(f"stepscope: {plain(problem)}", file=sys.stderr)
-    catalog.find_twins()
+    catalog.find_duplicates()
     if as_json:
-        found = [entry.model_dump() | {"identical_to": catalog.twins(entry)} for entry in entries]
+        found = [entry.model_dump() | {"identical_to": catalog.duplicates(entry)} for entry in entries]
         print_json({"checkpoints": found})
         return
     print(dump_registry(catalog.registry), end="")
     for entry in entries:
-        if twins := catalog.twins(entry):
-            print(f"# {entry.id} has the same weights as {', '.join(twins)}.")
+        if duplicates := catalog.duplicates(entry):
+            print(f"# {entry.id} has the same weights as {', '.join(duplicates)}.")
 
 
 def curves(

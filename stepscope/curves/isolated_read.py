@@ -15,7 +15,7 @@ MAX_MEMORY = 2_000_000_000
 MAX_SECONDS = 60
 
 
-def read_apart(path: Path, max_bytes: int) -> Log:
+def read_isolated(path: Path, max_bytes: int) -> Log:
     root = str(Path(__file__).parents[2])
     command = [sys.executable, "-P", "-m", __name__, str(path), str(max_bytes), str(MAX_MEMORY)]
     paths = os.pathsep.join(filter(None, (root, os.environ.get("PYTHONPATH"))))

@@ -80,7 +80,7 @@ class Model(BaseModel):
 
 class _Stop(BaseModel):
     ticket: str
-    lane: int = Field(ge=0)
+    channel: int = Field(ge=0, alias="lane")
 
 
 _open: dict[str, Stream] = {}  # by ticket
@@ -110,7 +110,7 @@ class Events(StreamingResponse):
             async for batch in batches:
                 quiet += UPDATE_SECONDS
                 if batch or quiet >= QUIET_SECONDS:
-                    events = [{"lane": lane, **event_json(event)} for lane, event in batch]
+                    events = [{"lane": channel, **event_json(event)} for channel, event in batch]
                     quiet = 0
                     yield json.dumps(events) + "\n"
 
@@ -118,6 +118,6 @@ class Events(StreamingResponse):
 async def stop(request: Request) -> Response:
     wanted = await body(request, _Stop)
     stream = _open.get(wanted.ticket)
-    if stream and wanted.lane < len(stream.cancelled):
-        stream.cancelled[wanted.lane].set()
+    if stream and wanted.channel < len(stream.cancelled):
+        stream.cancelled[wanted.channel].set()
     return JSONResponse({})

@@ -24,7 +24,7 @@ def print_json(value: Any) -> None:
 
 
 def _activity(answer: Answer) -> tuple[str, float, float | None]:
-    """What a lane is doing, and how far it is out of how much."""
+    """What a channel is doing, and how far it is out of how much."""
     if answer.error or answer.done or answer.scored:
         return "failed" if answer.error else "done", 1, 1
     if not answer.progress:
@@ -42,17 +42,17 @@ def follow(stream: Stream, answers: list[Answer]) -> None:
     ) as bars:
         tasks = [bars.add_task(escape(plain(answer.model)), doing="", total=None) for answer in answers]
         for batch in stream.batches(interval=0.2):
-            for lane, event in batch:
-                answers[lane].absorb(event)
-            for lane, answer in enumerate(answers):
+            for channel, event in batch:
+                answers[channel].absorb(event)
+            for channel, answer in enumerate(answers):
                 stage, done, total = _activity(answer)
                 doing = (
                     f"{stage} {show_bytes(done)} of {show_bytes(total)}"
                     if total and answer.progress
                     else stage
                 )
-                bars.update(tasks[lane], doing=doing, completed=done, total=total)
+                bars.update(tasks[channel], doing=doing, completed=done, total=total)
                 # A mistake found at once should be the only line, so the quick stages are left out.
-                if not console.is_terminal and stage != stages[lane] and answer.progress and total:
-                    stages[lane] = stage
+                if not console.is_terminal and stage != stages[channel] and answer.progress and total:
+                    stages[channel] = stage
                     console.out(f"{plain(answer.model)}: {stage} {show_bytes(total)}", highlight=False)

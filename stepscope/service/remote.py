@@ -188,11 +188,11 @@ class _Server:
                     if response.status_code not in (502, 503, 504):
                         return response
                     await response.aclose()
-                    patience, fault = WAKE_SECONDS, f"did not wake up in {WAKE_SECONDS / 60:.0f} minutes"
+                    retry, fault = WAKE_SECONDS, f"did not wake up in {WAKE_SECONDS / 60:.0f} minutes"
                 except (httpx.ConnectError, httpx.ConnectTimeout):
-                    patience, fault = ABSENT_SECONDS, "cannot be reached"
+                    retry, fault = ABSENT_SECONDS, "cannot be reached"
                 waited = time.monotonic() - began
-                if waited > patience:
+                if waited > retry:
                     raise ModelError(
                         f"The server of {self._entry.label} {fault}. Try again, or tell the owner."
                     )

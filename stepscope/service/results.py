@@ -9,35 +9,35 @@ from typing import Any
 
 from engines.events import Candidate, Done, Event, Failed, Progress, Ready, Scored, Started, Token
 
-Batch = list[tuple[int, Event]]  # each event after its lane
+Batch = list[tuple[int, Event]]  # each event after its channel
 
 
 class Stream:
-    """Leaving either loop early cancels the work, so a face that goes away frees its models."""
+    """Leaving either loop early cancels the work, so an interface that goes away frees its models."""
 
-    def __init__(self, lanes: int) -> None:
-        self.cancelled = [threading.Event() for _ in range(lanes)]
+    def __init__(self, channels: int) -> None:
+        self.cancelled = [threading.Event() for _ in range(channels)]
         self._lock = threading.Lock()
-        self._open = lanes
+        self._open = channels
         self._pending: Batch = []
         self._speaking: set[int] = set()
         self._wake: Callable[[], object] | None = None
         self._urgent = False
 
-    def put(self, lane: int, event: Event) -> None:
+    def put(self, channel: int, event: Event) -> None:
         with self._lock:
-            self._pending.append((lane, event))
+            self._pending.append((channel, event))
             if not isinstance(event, Token):
                 self._hurry()
-            elif lane not in self._speaking:  # a first token is never kept waiting
-                self._speaking.add(lane)
+            elif channel not in self._speaking:  # a first token is never kept waiting
+                self._speaking.add(channel)
                 self._hurry()
 
     def cancel(self) -> None:
         for cancelled in self.cancelled:
             cancelled.set()
 
-    def close_lane(self) -> None:
+    def close_channel(self) -> None:
         with self._lock:
             self._open -= 1
             self._hurry()
@@ -180,14 +180,14 @@ def collect(
     """Fill in `answers`. A completer's ends with its document, since what follows is another one."""
     ended: set[int] = set()
     for batch in stream.batches(interval=0.1):
-        for lane, event in batch:
+        for channel, event in batch:
             if isinstance(event, Progress):
                 on_progress(event)
-            if lane not in ended:
-                answers[lane].absorb(event)
+            if channel not in ended:
+                answers[channel].absorb(event)
             if isinstance(event, Token) and event.end_of_text:
-                ended.add(lane)
-                stream.cancelled[lane].set()
+                ended.add(channel)
+                stream.cancelled[channel].set()
         if stop():
             stream.cancel()
     return answers

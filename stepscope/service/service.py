@@ -1,4 +1,4 @@
-"""Take a face's request to the pool, and hand back its events. Nothing here renders anything."""
+"""Take an interface's request to the pool, and hand back its events. Nothing here renders anything."""
 
 import logging
 import threading
@@ -14,13 +14,13 @@ from stepscope.curves import Log
 from stepscope.pool.loading.fidelity_check import Checks
 from stepscope.pool.loading.load_job import LoadJob
 from stepscope.pool.scheduling.pool import Lease, Pool, Resident
-from stepscope.pool.scheduling.supervisor import Crew
+from stepscope.pool.scheduling.supervisor import Supervisor
 from stepscope.service import remote
 from stepscope.service.privacy import for_visitor
 from stepscope.service.requests import MAX_MODELS, MAX_SCORED_CHARACTERS, Ask, checked_text
 from stepscope.service.results import Stream
-from stepscope.service.settings import SPACE_DISK, Settings, home, on_space, read_tuning
-from stepscope.service.telemetry import SAMPLE_SECONDS, Meter, Routing
+from stepscope.service.settings import SPACE_DISK, Settings, home, on_space, read_env_settings
+from stepscope.service.telemetry import SAMPLE_SECONDS, ExpertStats, Meter
 
 log = logging.getLogger(__name__)
 
@@ -68,13 +68,13 @@ class Service:
         )
         if settings.default_model or not self.catalog.is_waiting:
             self.entry(None)  # a wrong default model is the owner's mistake, so it shows now
-        tuning, caps = read_tuning(), settings.caps(registry)
+        env, caps = read_env_settings(), settings.caps(registry)
         self.pool = Pool(caps, self._load)
-        self.crew = Crew(self.pool, tuning.hang_timeout)
-        self.checks = Checks(enabled=tuning.check)
-        self._quota = Quota(tuning.max_queue, tuning.max_per_visitor)
-        self.meter = Meter(self.crew.others_rss)
-        self.routing = Routing()
+        self.supervisor = Supervisor(self.pool, env.hang_timeout)
+        self.checks = Checks(enabled=env.check)
+        self._quota = Quota(env.max_queue, env.max_per_visitor)
+        self.meter = Meter(self.supervisor.others_rss)
+        self.expert_stats = ExpertStats()
         self._closed = threading.Event()
 
     def __enter__(self) -> "Service":
@@ -83,13 +83,13 @@ class Service:
     def __exit__(self, *_: object) -> None:
         self._closed.set()
         self.pool.close()
-        self.crew.close()
+        self.supervisor.close()
         self.catalog.close()
 
     def start(self) -> None:
         """Begin what a server does in the background: watch, measure, and fetch what the registry asks for."""
         self.catalog.start()
-        self.crew.keeps_spare = self.checks.in_background = True
+        self.supervisor.keeps_spare = self.checks.in_background = True
         self.meter.sample([])
         for job in (self._keep_house, self._prepare):
             threading.Thread(target=job, name=job.__name__, daemon=True).start()
@@ -130,7 +130,7 @@ class Service:
         return self.catalog.get(name or "")
 
     def load(self, model: str | None, visitor: str = "") -> Stream:
-        """One lane, which ends with Ready or Failed."""
+        """One channel, which ends with Ready or Failed."""
         return self.launch([(self.entry(model), None)], visitor)
 
     def unload(self, model: str | None, visitor: str = "") -> bool:
@@ -138,7 +138,7 @@ class Service:
         return self.pool.unload(self.catalog.key(entry), entry, visitor)
 
     def compare(self, asks: Sequence[Ask], visitor: str = "", blind: bool = False) -> Stream:
-        """A lane for each ask. Models that do not fit together take turns, the resident ones first."""
+        """A channel for each ask. Models that do not fit together take turns, the resident ones first."""
         if not 1 <= len(asks) <= MAX_MODELS:
             raise UserError(f"Name between 1 and {MAX_MODELS} models, not {len(asks)}.")
         return self.launch([(self.entry(ask.model), self.request_for(ask)) for ask in asks], visitor, blind)
@@ -166,23 +166,23 @@ class Service:
         )
 
     def launch(self, jobs: Sequence[Job], visitor: str = "", blind: bool = False) -> Stream:
-        """A lane for each job. `visitor` is whom the work counts against; the owner has no name."""
+        """A channel for each job. `visitor` is whom the work counts against; the owner has no name."""
         wanted = [(self.catalog.key(entry), entry) for entry, _ in jobs if not entry.remote]
         self._quota.take(visitor, len(jobs))
         stream, leases = Stream(len(jobs)), iter(self.pool.acquire(wanted, visitor, blind))
-        for lane, job in enumerate(jobs):
-            arguments = (stream, lane, job, None if job[0].remote else next(leases), visitor)
-            threading.Thread(target=self._run_lane, args=arguments, name="lane", daemon=True).start()
+        for channel, job in enumerate(jobs):
+            arguments = (stream, channel, job, None if job[0].remote else next(leases), visitor)
+            threading.Thread(target=self._run_channel, args=arguments, name="channel", daemon=True).start()
         return stream
 
     def _load(self, resident: Resident) -> None:
-        LoadJob(resident, self.catalog, self.pool, self.crew, self.checks, self.settings.device).run()
+        LoadJob(resident, self.catalog, self.pool, self.supervisor, self.checks, self.settings.device).run()
 
-    def _run_lane(self, stream: Stream, lane: int, job: Job, lease: Lease | None, visitor: str) -> None:
-        (entry, request), cancel = job, stream.cancelled[lane]
+    def _run_channel(self, stream: Stream, channel: int, job: Job, lease: Lease | None, visitor: str) -> None:
+        (entry, request), cancel = job, stream.cancelled[channel]
 
         def put(event: Event) -> None:
-            stream.put(lane, for_visitor(event, entry) if visitor else event)
+            stream.put(channel, for_visitor(event, entry) if visitor else event)
 
         try:
             if lease is None:
@@ -190,7 +190,7 @@ class Service:
                 return
             worker, ready = self.pool.wait(lease, put, cancel)
             if request:
-                self.pool.seat(lease, put, cancel)
+                self.pool.wait_for_slot(lease, put, cancel)
             put(ready)
             if request:
                 worker.run(request, self._metered(lease, put), cancel)
@@ -205,7 +205,7 @@ class Service:
             if lease:
                 self.pool.release(lease)
             self._quota.give_back(visitor)
-            stream.close_lane()
+            stream.close_channel()
 
     def _metered(self, lease: Lease, put: Callable[[Event], None]) -> Callable[[Event], None]:
         resident = lease.resident
@@ -217,7 +217,7 @@ class Service:
                 self.meter.count_token()
                 resident.probes = event.probes or resident.probes
                 if event.experts:
-                    self.routing.observe(resident, event.experts)
+                    self.expert_stats.observe(resident, event.experts)
                 if asked_at is not None:
                     self.meter.last_first_token, asked_at = time.monotonic() - asked_at, None
             elif isinstance(event, Done) and event.tokens_per_second and not lease.blind:

@@ -25,7 +25,7 @@ _PUBLIC = {
 
 def describe(service: Service, entry: Entry) -> dict[str, Any]:
     catalog = service.catalog
-    extra = {"downloaded": catalog.is_local(entry), "identical_to": list(catalog.twins(entry))}
+    extra = {"downloaded": catalog.is_local(entry), "identical_to": list(catalog.duplicates(entry))}
     notes = list(remote.ready(entry.remote, {}).notes) if entry.remote else []  # it is never resident
     how = {"on_demand": bool(entry.expert_cache), "remote": bool(entry.remote), "notes": notes}
     return entry.model_dump(mode="json", include=_PUBLIC) | extra | how
@@ -36,7 +36,7 @@ def states(service: Service) -> dict[str, Resident]:
     residents = {resident.key: resident for resident in service.pool.visible() if not resident.retired}
     found = {}
     for resident in residents.values():
-        for model in (resident.entry.id, *service.catalog.twins(resident.entry)):
+        for model in (resident.entry.id, *service.catalog.duplicates(resident.entry)):
             with suppress(UnknownModel):  # a trainer deletes its old checkpoints
                 if service.catalog.key(service.entry(model)) == resident.key:
                     found[model] = resident
@@ -68,7 +68,7 @@ def telemetry(service: Service, since: float = 0) -> dict[str, Any]:
     blind = sum(resident.rss() for resident in service.pool.residents() if resident.is_hidden)
     residents, meter, caps = service.pool.visible(), service.meter, service.pool.caps
     listed: list[dict[str, Any]] = [
-        describe_resident(found) | {"experts": service.routing.statistics(found)} for found in residents
+        describe_resident(found) | {"experts": service.expert_stats.statistics(found)} for found in residents
     ]
     recent = meter.history()[-1:]
     return {
@@ -112,7 +112,7 @@ def status(service: Service) -> dict[str, Any]:
         "ram_usage": show_bytes(ram["used_bytes"]),
         "available_ram_gb": round(max(0, ram["limit_bytes"] - ram["used_bytes"]) / 1e9, 2),
         "active_experts": last and last.facts and last.facts.active_experts,
-        "experts": last and service.routing.statistics(last),
+        "experts": last and service.expert_stats.statistics(last),
         "resident": report["resident"],
     }
 
@@ -160,7 +160,7 @@ def model_telemetry(service: Service, entry: Entry | None) -> dict[str, Any] | N
     }
     shape = {
         "num_layers": resident.facts and resident.facts.layers,
-        "experts": service.routing.statistics(resident),
+        "experts": service.expert_stats.statistics(resident),
     }
     return (
         {**(resident.probes or resident.gauges.get("probes", {})), "model": (entry or resident.entry).id}

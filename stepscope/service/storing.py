@@ -7,14 +7,14 @@ from concurrent.futures import wait
 from engines import readers
 from engines.events import Progress, Ready
 from engines.identity import Identity, digest
-from engines.precision_plan import Ladder, can_narrow
+from engines.precision_plan import PrecisionPlan, can_narrow
 from stepscope.catalog import Cancelled
 from stepscope.catalog.registry.schema import Entry
 from stepscope.pool.loading.load_job import CHECKING
 from stepscope.service.results import Answer
 from stepscope.service.service import Service
 
-WAYS = 3  # to run a model, each tried after the one before has failed its check
+BACKENDS = 3  # to run a model, each tried after the one before has failed its check
 
 
 def identify(service: Service, entry: Entry) -> Identity | None:
@@ -41,10 +41,10 @@ def key_as_run(key: str, ready: Ready) -> str:
 def key_if_unchecked(key: str, service: Service, identity: Identity) -> str:
     """`key_as_run`, if the model were loaded now and not checked."""
     spec = identity.spec
-    if spec.supply or not can_narrow(spec) or readers.inspect(spec).format == "gguf":
+    if spec.fetch or not can_narrow(spec) or readers.inspect(spec).format == "gguf":
         return key
-    way, _ = Ladder(spec, service.catalog.native_folder).choose()
-    return key if way.precision == "float32" else f"{key} {way.runtime} {way.precision}"
+    backend, _ = PrecisionPlan(spec, service.catalog.native_folder).choose()
+    return key if backend.precision == "float32" else f"{key} {backend.runtime} {backend.precision}"
 
 
 def settle(

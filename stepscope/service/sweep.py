@@ -20,7 +20,7 @@ from stepscope.service.service import Service
 log = logging.getLogger(__name__)
 
 MAX_CHECKPOINTS = 24  # in one timeline or diff
-MAX_EACH = 4  # errands at once for one visitor
+MAX_EACH = 4  # sweeps at once for one visitor
 MAX_ALL = 32
 TICK = 0.05  # seconds between looks at whether the visitor has left
 
@@ -42,31 +42,31 @@ def _as_index(hear: Listener, index: int, _: int, event: Event) -> None:
     hear(index, event)
 
 
-class Errand:
-    """Its stream carries the engines' events and its work's own. Stopping any lane stops all of it."""
+class Sweep:
+    """Its stream carries the engines' events and its work's own. Stopping any channel stops all of it."""
 
-    def __init__(self, service: Service, lanes: int, visitor: str) -> None:
+    def __init__(self, service: Service, channels: int, visitor: str) -> None:
         self.service = service
-        self.stream = Stream(lanes)
+        self.stream = Stream(channels)
         self._visitor = visitor
-        self._unfinished = set(range(lanes))
+        self._unfinished = set(range(channels))
         self._over = threading.Event()
         self._downloads: dict[str, threading.Thread] = {}
 
-    def start(self, work: Callable[["Errand"], None]) -> Stream:
+    def start(self, work: Callable[["Sweep"], None]) -> Stream:
         with _lock:
             if self._visitor and _running[self._visitor] >= MAX_EACH:
                 raise Busy(f"You have {MAX_EACH} timelines or diffs running. Let one finish, or stop it.")
             if _running.total() >= MAX_ALL:
                 raise Busy("Many timelines and diffs are running. Try again in a moment.")
             _running[self._visitor] += 1
-        threading.Thread(target=self._conduct, args=(work,), name="errand", daemon=True).start()
+        threading.Thread(target=self._conduct, args=(work,), name="sweep", daemon=True).start()
         return self.stream
 
-    def put(self, lane: int, event: Any) -> None:
+    def put(self, channel: int, event: Any) -> None:
         if isinstance(event, FINAL):
-            self._unfinished.discard(lane)
-        self.stream.put(lane, event)
+            self._unfinished.discard(channel)
+        self.stream.put(channel, event)
 
     def check(self) -> None:
         if self._stopped():
@@ -96,7 +96,7 @@ class Errand:
                 inner.cancel()
         self.check()
 
-    def download(self, entry: Entry, lane: int) -> None:
+    def download(self, entry: Entry, channel: int) -> None:
         """Fetch a checkpoint's files in the background, ahead of its turn."""
         if entry.remote or entry.expert_cache or entry.id in self._downloads:
             return
@@ -106,7 +106,7 @@ class Errand:
             with suppress(Cancelled, UserError):  # its turn will meet the same error, and report it
                 if catalog.is_local(entry) or (catalog.weight_bytes(entry) or 0) > self.service.pool.caps.ram:
                     return
-                catalog.fetch(entry, lambda progress: self.put(lane, progress), self._over)
+                catalog.fetch(entry, lambda progress: self.put(channel, progress), self._over)
 
         self._downloads[entry.id] = threading.Thread(target=fetch, name="download-ahead", daemon=True)
         self._downloads[entry.id].start()
@@ -126,7 +126,7 @@ class Errand:
                 hear(0, Progress("waiting"))
                 time.sleep(10 * TICK)
 
-    def _conduct(self, work: Callable[["Errand"], None]) -> None:
+    def _conduct(self, work: Callable[["Sweep"], None]) -> None:
         ending: Event = Done("stop")
         try:
             work(self)
@@ -142,7 +142,7 @@ class Errand:
             _running[self._visitor] -= 1
             if not _running[self._visitor]:
                 del _running[self._visitor]
-        for lane in sorted(self._unfinished):
-            self.stream.put(lane, ending)
+        for channel in sorted(self._unfinished):
+            self.stream.put(channel, ending)
         for _ in self.stream.cancelled:
-            self.stream.close_lane()
+            self.stream.close_channel()

@@ -86,7 +86,7 @@ class _Tally:
     last: Experts = ()
 
 
-class Routing:
+class ExpertStats:
     def __init__(self) -> None:
         self._tallies: WeakKeyDictionary[Resident, _Tally] = WeakKeyDictionary()
         self._lock = threading.Lock()

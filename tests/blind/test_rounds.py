@@ -148,7 +148,7 @@ def test_the_released_votes_give_the_released_ratings(service, shared):
 
 def test_a_model_does_not_play_its_own_copy(service, copy):
     entries = [copy, service.entry("demo-30")]
-    service.catalog.find_twins()
+    service.catalog.find_duplicates()
     with pytest.raises(UserError, match="two checkpoints that differ"):
         BlindTest(service).start(entries, "ROMEO:")
 

@@ -6,7 +6,7 @@ import pytest
 
 from stepscope.catalog import Missing, SourceError, UnknownModel, load_registry, local_files
 from tests.catalog.making import entries, fetch, gguf_files, ids, model, trainer_checkpoint, weights, write
-from tests.support.helpers import DEMO, stepscope, until
+from tests.support.helpers import DEMO, REFERENCES, stepscope, until
 
 CSV = "step,loss\n10,5\n1000,2\n"
 TRAINER = trainer_checkpoint(1000) | trainer_checkpoint(90) | trainer_checkpoint(500)
@@ -133,8 +133,8 @@ def test_the_layouts_of_single_files(catalog, hub, tmp_path):
     ]
 
 
-def test_the_reference_checkpoints(catalog, shared):
-    for folder in (shared / "checkpoints").glob("*/"):
+def test_the_reference_checkpoints(catalog):
+    for folder in REFERENCES.glob("*/"):
         opened = catalog(folder)
         assert ([e.format.split("-")[0] for e in entries(opened)], opened.problems) == (
             [folder.name.split("-")[0]],

@@ -139,7 +139,11 @@ def test_a_remote_server_is_never_asked_or_named(catalog, hub):
     ]
     assert len(set(map(opened.key, found))) == 3
     for entry in found:
-        assert (opened.twins(entry), opened.weight_bytes(entry), opened.is_local(entry)) == ((), None, True)
+        assert (opened.duplicates(entry), opened.weight_bytes(entry), opened.is_local(entry)) == (
+            (),
+            None,
+            True,
+        )
     with pytest.raises(SourceError, match=r"^a runs on another server"):
         fetch(opened, "a")
     assert ids(catalog(address, options={"remote": "nanochat"})) == ["remote"]

@@ -128,11 +128,11 @@ def test_identical_weights_are_flagged_whatever_else_differs(catalog, tmp_path):
     held |= model(under="step-3/", **{"model.safetensors": weights(1, saved="later")})
     held |= model(under="step-4/", **{"model.safetensors": save({"wte.weight": almost})})
     opened = catalog(write(tmp_path / "out", held))
-    opened.find_twins()
-    assert [opened.twins(entry) for entry in entries(opened)] == [("out-3",), (), ("out-1",), ()]
+    opened.find_duplicates()
+    assert [opened.duplicates(entry) for entry in entries(opened)] == [("out-3",), (), ("out-1",), ()]
     write(tmp_path / "out", model(3, under="step-3/"))
     opened.refresh()
-    assert not any(map(opened.twins, entries(opened)))
+    assert not any(map(opened.duplicates, entries(opened)))
 
 
 def test_identical_branches_are_flagged_before_any_download(catalog, hub):
@@ -140,8 +140,8 @@ def test_identical_branches_are_flagged_before_any_download(catalog, hub):
         hub.add("a/m", model(seed), revision=branch)
     opened = catalog("hf://a/m")
     opened.start()
-    assert until(lambda: opened.twins(opened.get("m-step2"))) == ("m-step3",)
-    assert (opened.twins(opened.get("m-step1")), hub.downloaded()) == ((), [])
+    assert until(lambda: opened.duplicates(opened.get("m-step2"))) == ("m-step3",)
+    assert (opened.duplicates(opened.get("m-step1")), hub.downloaded()) == ((), [])
 
 
 def test_one_source_is_one_resident_copy(catalog, tmp_path):

@@ -22,9 +22,13 @@ def request(visitor, arrived=None, length=b"18"):
     return Request({"type": "http", "headers": headers, "client": (visitor, 1), "query_string": b""}, receive)
 
 
+@pytest.fixture(autouse=True)
+def in_this_process(monkeypatch):
+    monkeypatch.setattr(curve, "read_isolated", lambda path, limit: read_log(path))
+
+
 @pytest.fixture
-def store(monkeypatch):
-    monkeypatch.setattr(curve, "read_apart", lambda path, limit: read_log(path))
+def store():
     return curve.Uploads()
 
 
@@ -32,10 +36,10 @@ def test_a_log_that_needs_too_much_memory_or_time_is_refused(tmp_path, monkeypat
     (tmp_path / "a.json").write_text("[" + "[]," * 10_000_000 + "[]]")
     monkeypatch.setattr(isolated_read, "MAX_MEMORY", 300_000_000)
     with pytest.raises(LogError, match=r"within 0\.3 GB of memory"):
-        isolated_read.read_apart(tmp_path / "a.json", 10**8)
+        isolated_read.read_isolated(tmp_path / "a.json", 10**8)
     monkeypatch.setattr(isolated_read, "MAX_SECONDS", 0.01)
     with pytest.raises(LogError, match="seconds to read"):
-        isolated_read.read_apart(tmp_path / "a.json", 10**8)
+        isolated_read.read_isolated(tmp_path / "a.json", 10**8)
 
 
 def test_refusals_come_before_the_body(store):
@@ -49,16 +53,19 @@ def test_refusals_come_before_the_body(store):
             await store.add(request("a", arrived))
         await store.add(request("b"))
         arrived.set()
-        await asyncio.gather(*slow)
+        return await asyncio.gather(*slow)
 
-    asyncio.run(crowd())
-    assert [upload.visitor for upload in store.kept.values()] == ["b", "a", "a"]
+    assert [store.kept.get(key)[0] for key in asyncio.run(crowd())] == ["log", "log"]
 
 
 @pytest.mark.parametrize(
     ("limit", "value", "kept"), [("KEPT", 64, 9), ("KEPT", 4, 4), ("KEPT_POINTS", 10, 5)]
 )
-def test_one_visitor_cannot_push_out_anothers_log(store, monkeypatch, limit, value, kept):
+def test_one_visitor_cannot_push_out_anothers_log(monkeypatch, limit, value, kept):
     monkeypatch.setattr(curve, limit, value)
+    store = curve.Uploads()
     keys = [asyncio.run(store.add(request(visitor))) for visitor in "a" + "b" * 12]
-    assert list(store.kept) == [keys[0], *keys[1 - kept :]]
+    for key in keys[1 : 1 - kept]:
+        with pytest.raises(UserError, match="no longer kept"):
+            store.kept.get(key)
+    assert all(store.kept.get(key) for key in [keys[0], *keys[1 - kept :]])

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from stepscope.catalog import Cancelled
-from stepscope.features.evaluate.measuring import TEXT_ONLY, Asker, measure
+from stepscope.features.evaluate.measuring import TEXT_ONLY, Prompter, measure
 from stepscope.features.evaluate.running import Evaluation, InMemory
 from stepscope.features.evaluate.suites import Item, Suite
 from stepscope.features.evaluate.summary import summarise
@@ -66,7 +66,7 @@ def test_the_measures_agree_with_transformers_in_float32(service, model, folder,
         Item("I came to this", ("x",), choices),
         Item("Café au lait."),
     ]
-    answered, chosen, plain = measure(Asker(service, service.entry(model)), items, max_tokens=8)
+    answered, chosen, plain = measure(Prompter(service, service.entry(model)), items, max_tokens=8)
 
     asked = opening.format("Who are you?")
     assert answered.size == len(f"{gap}A naïve lord".encode())
@@ -85,13 +85,13 @@ def test_the_measures_agree_with_transformers_in_float32(service, model, folder,
 def test_an_answer_that_is_longer_than_the_reply_can_still_match(service):
     answer = "a poor player, sir, that learnt from Shakespeare"
     items = [Item("Who are you?", (answer,)), Item("Who are you?", ("A poor player",))]
-    whole, part = measure(Asker(service, service.entry("demo-chat-400")), items, max_tokens=4)
+    whole, part = measure(Prompter(service, service.entry("demo-chat-400")), items, max_tokens=4)
     assert (whole.exact, part.exact) == (True, False)
 
 
 def test_a_trailing_space_does_not_hurt_a_completer(service):
     items = [Item("I thank you, my good", ("Lord",)), Item("I thank you, my good ", ("Lord",))]
-    bare, spaced = measure(Asker(service, service.entry("demo-3000")), items, max_tokens=4)
+    bare, spaced = measure(Prompter(service, service.entry("demo-3000")), items, max_tokens=4)
     assert bare.exact and spaced.exact
     assert (spaced.bits, spaced.size) == (pytest.approx(bare.bits, abs=0.02), bare.size)
 

@@ -93,14 +93,14 @@ def test_a_base_comes_before_its_fine_tune_and_steps_in_their_order(tmp_path, se
         ]
 
 
-def test_a_report_finds_the_scores_of_an_identical_twin(service, tmp_path):
+def test_a_report_finds_the_scores_of_an_identical_duplicate(service, tmp_path):
     suite, store = Suite("s", (Item("I thank you, my good", ("lord",)),)), Store()
     store.note_suite(suite, 4)
     Evaluation(service, suite, [service.entry("demo-3000")], store, max_tokens=4).run(lambda _: None)
-    shutil.copytree(DEMO / "pretrain/checkpoint-3000", tmp_path / "twin")
+    shutil.copytree(DEMO / "pretrain/checkpoint-3000", tmp_path / "duplicate")
     for file in (DEMO / "pretrain").glob("tokenizer*.json"):
-        shutil.copy(file, tmp_path / "twin")
-    (report,) = stored_evaluations(service, [service.catalog.add(str(tmp_path / "twin"))])
+        shutil.copy(file, tmp_path / "duplicate")
+    (report,) = stored_evaluations(service, [service.catalog.add(str(tmp_path / "duplicate"))])
     assert report["checkpoints"][0]["scores"]["correct"]["value"] == 1
 
 

@@ -138,7 +138,7 @@ def test_an_interrupted_core_is_resumed(server, tmp_path, expected, monkeypatch)
         file.write(b"what a power cut left")
     server.fault, before = lambda reply: None, server.bytes_sent
     spec = on_demand_spec(server.url, tmp_path, expert_cache="2MB")
-    assert server.bytes_sent - before < spec.supply.layout.core_bytes - 500_000
+    assert server.bytes_sent - before < spec.fetch.layout.core_bytes - 500_000
     assert np.array_equal(run(server.url, tmp_path)[0], expected)
 
 

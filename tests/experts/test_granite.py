@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.experts import GRANITE
 from engines.spec import ModelSpec
 from scripts import llama_tools
 from scripts.launching import peak_rss
@@ -14,7 +13,7 @@ from stepscope.service import Service, Settings, make_ask
 from stepscope.service.status import status
 from tests.experts.small import answer_of, disk_use
 from tests.support.range_server import OnDisk, RangeServer
-from tests.support.running_moe import loaded, logits_of, on_demand_spec
+from tests.support.running_moe import GRANITE, loaded, logits_of, on_demand_spec
 
 
 @pytest.fixture(scope="module")
@@ -63,14 +62,14 @@ def test_it_runs_in_500_mb_after_fetching_a_tenth(granite, tmp_path, monkeypatch
             assert "Paris" in answer_of(service.compare([ask])).text
             text = "The keeper climbed the stairs of the lighthouse, and lit the lamp again. " * 4
             assert len(answer_of(service.score("granite", text)).scored.logprobs) >= 64  # the largest buffers
-            status = status(service)
-            peak = peak_rss(status["resident"][0]["pid"])
+            told = status(service)
+            peak = peak_rss(told["resident"][0]["pid"])
         print(f"peak RSS {peak / 1e6:.0f} MB")
         assert peak <= 500e6
     assert 550e6 < disk_use(tmp_path) <= 600e6
 
-    experts = status["experts"]
-    assert (status["active_experts"], experts["summary"], experts["tokens"]) == (8, "8 of 32 active", 4)
+    experts = told["experts"]
+    assert (told["active_experts"], experts["summary"], experts["tokens"]) == (8, "8 of 32 active", 4)
     assert np.array(experts["counts"]).sum(axis=1).tolist() == [4 * 8] * 24
     assert round(experts["active_parameters"] / 1e6) == 429
     assert experts["cache"]["in_ram"] == 101

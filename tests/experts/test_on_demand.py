@@ -49,7 +49,7 @@ def test_a_load_fetches_no_expert_and_a_token_only_its_own(server, tmp_path):
     spec = on_demand_spec(server.url, tmp_path, expert_cache="50MB")
     with loaded(spec) as batcher:
         before = server.bytes_sent
-        assert before < spec.supply.layout.core_bytes + 100_000
+        assert before < spec.fetch.layout.core_bytes + 100_000
         batcher.runtime.forward([Chunk(0, [5], 1)])
         assert server.bytes_sent - before == 3 * 4 * EXPERT_BYTES
         report = cache_report(batcher)
@@ -63,11 +63,11 @@ def test_a_hundred_gigabytes_of_experts_cost_a_load_nothing(tmp_path):
     files = generated_moe.shards(vast)
     with RangeServer(files) as server:
         spec = on_demand_spec(server.url, tmp_path, expert_cache="1GB", expert_disk="1kB")
-        assert spec.supply.layout.expert_bytes > 100e9
+        assert spec.fetch.layout.expert_bytes > 100e9
         before = psutil.Process().memory_info().rss
         with loaded(spec):
             grown = psutil.Process().memory_info().rss - before
-    assert grown < spec.supply.layout.core_bytes + 100e6
+    assert grown < spec.fetch.layout.core_bytes + 100e6
 
 
 def test_neighbouring_experts_share_a_request(server, tmp_path):
@@ -120,7 +120,7 @@ def test_from_the_hub_it_resolves_once_and_keeps_the_token_at_home(tmp_path, exp
         for name, value in {"HF_ENDPOINT": hub.url, "HF_TOKEN": hub.token, "MODELS_DIR": tmp_path}.items():
             monkeypatch.setenv(name, str(value))
         spec = on_demand_spec("hf://owner/moe/Q8", tmp_path, expert_cache="2MB")
-        assert hub.token not in repr(spec) + repr(spec.supply.origins)
+        assert hub.token not in repr(spec) + repr(spec.fetch.origins)
         hub.requests.clear()
         with loaded(spec) as batcher:
             batcher.runtime.forward([Chunk(0, [5], 1)])

@@ -1,7 +1,9 @@
 import json
 from dataclasses import replace
+from itertools import combinations
 
 import httpx
+import numpy as np
 import pytest
 from gradio_client import Client
 from playwright.sync_api import expect
@@ -84,6 +86,15 @@ def test_the_panel_shows_the_routes_that_the_reply_took(site, page):
     assert {resident["id"]: resident["experts"] for resident in told} == by_id
 
 
+def overlap(site, *texts):
+    """Over the layers, the mean of the load that two texts have in common."""
+    asked = {"texts": [{"model": "whole", "text": text} for text in texts]}
+    lines = httpx.post(f"{site.url}/page/experts/route", json=asked, timeout=120).text.splitlines()
+    routes = [np.array(e["experts"]) for line in lines for e in json.loads(line) if e["type"] == "scored"]
+    loads = [np.eye(DESIGN.experts)[one].mean(axis=(0, 2)) for one in routes]
+    return np.minimum(*loads).sum(axis=1).mean()
+
+
 def test_the_tab_compares_topics_prompts_and_checkpoints(site, page):
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto(f"{site.url}/?tab=experts")
@@ -93,7 +104,10 @@ def test_the_tab_compares_topics_prompts_and_checkpoints(site, page):
     first.select_option("whole")
     go.click()
     expect(view.locator(".reading h2")).to_have_text(["Code", "Maths", "Prose"])
-    assert all(0 < int(text.rstrip("%")) < 100 for text in overlaps.all_text_contents())
+    texts = view.locator("textarea").evaluate_all("boxes => boxes.map((box) => box.value)")
+    wanted = [f"{overlap(site, *pair):.0%}" for pair in combinations(texts, 2)]
+    assert overlaps.all_text_contents() == wanted
+    assert overlap(site, "I like music", "I like musk") < 1  # the last token counts too
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     assert not axe_findings(page, "[data-view=experts]", ANY_IMPACT)
 

@@ -1,11 +1,11 @@
 import numpy as np
 
-from benchmarks.experts import policy
-from engines.experts.cache.eviction import Policy
+from engines.experts.cache.eviction import EvictionPolicy
+from tests.support import eviction_replay as policy
 
 
 def test_victims_are_held_unspared_and_least_wanted_first():
-    chooser, held = Policy(2, 4, 1), np.array([[1, 1, 1, 0], [1, 0, 0, 1]], bool)
+    chooser, held = EvictionPolicy(2, 4, 1), np.array([[1, 1, 1, 0], [1, 0, 0, 1]], bool)
     for _ in range(20):
         chooser.note(0, [0])
         chooser.note(1, [3])

@@ -1,11 +1,12 @@
 import random
+import threading
 import time
 
 import pytest
 
 from stepscope.pool.process import thread_budget
 from stepscope.pool.process.thread_budget import ThreadBudget
-from stepscope.pool.process.worker_main import Pace
+from stepscope.pool.process.worker_main import CpuContention
 from stepscope.pool.scheduling import cgroups
 from tests.support.helpers import until
 
@@ -16,17 +17,19 @@ class Member:
     def __init__(self, owner, everyone):
         self.owner, self.everyone = owner, everyone
         self.threads, self.asked, self.suspended, self.turns = 0, None, False, 0
+        self.lock, self.leaving = threading.Lock(), False
         everyone.append(self)
 
     @property
     def computing(self):
-        return 0 if self.suspended else self.threads
+        return 0 if self.suspended or self.leaving else self.threads
 
     def set_threads(self, count):
-        if count > self.threads:
-            self.threads, self.turns = count, self.turns + 1
-        else:
-            self.asked = count
+        with self.lock:
+            if count > self.threads:
+                self.threads, self.turns = count, self.turns + 1
+            else:
+                self.asked = count
         self.check()
         return False
 
@@ -38,15 +41,16 @@ class Member:
         self.owner.peak = max(self.owner.peak, sum(member.computing for member in self.everyone))
 
     def end_step(self):
-        with self.owner._lock:
-            if self.asked is not None and not self.suspended:
-                self.threads, self.asked = self.asked, None
-                self.owner.confirm(self, self.threads)
+        with self.lock:
+            if (count := self.asked) is None or self.suspended:
+                return
+            self.threads, self.asked = count, None
+        self.owner.confirm(self, count)
 
     def leave(self):
-        with self.owner._lock:
-            self.threads, self.asked = 0, None
-            self.owner.release(self)
+        self.leaving = True
+        self.owner.release(self)
+        self.threads, self.asked, self.leaving = 0, None, False
 
 
 def crowd(cores, count):
@@ -148,7 +152,7 @@ def test_limits_are_the_containers_and_not_the_hosts(tmp_path, cgroup, files):
 
 def test_a_worker_backs_off_beside_another_program_and_comes_back():
     now = waited = 0.0
-    pace, used = Pace(lambda: waited, lambda: now), []
+    pace, used = CpuContention(lambda: waited, lambda: now), []
     for step in range(2000):  # for ten seconds another program has one of the two cores
         used.append(pace.threads(2))
         now += 0.01

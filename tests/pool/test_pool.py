@@ -22,30 +22,32 @@ CRASH = Failed("It crashed.")
 
 class Process:
     def __init__(self, world, resident):
-        self.world, self.resident = world, resident
+        self.world, self.resident, self.stopped = world, resident, False
 
     def rss(self):
         return 0
 
     def stop(self, reason=None):
-        if self in self.world.alive:
-            self.world.alive.remove(self)
-            if self.resident.leases and reason != CRASH:
-                self.world.faults.append(f"{self.resident.key} was stopped while it was leased")
+        with self.world.lock:
+            self.stopped = True
+            if self in self.world.alive:
+                self.world.alive.remove(self)
+                if self.resident.leases and reason != CRASH:
+                    self.world.faults.append(f"{self.resident.key} was stopped while it was leased")
 
 
 class World:
     def __init__(self, max_resident=2, ram=100, **more):
-        self.alive, self.faults = [], []
+        self.alive, self.faults, self.lock = [], [], threading.Lock()
         self.pool = Pool(Caps(max_resident, ram, 2, **more), self.load)
 
     def load(self, resident):
         with suppress(Cancelled):
             self.pool.reserve(resident, SIZES[resident.key])
-            with self.pool._changed:
-                if not resident.failure:
-                    self.alive.append(process := Process(self, resident))
-                    self.pool.attach(resident, process)
+            self.pool.attach(resident, process := Process(self, resident))
+            with self.lock:
+                if not process.stopped:
+                    self.alive.append(process)
                 keys = [process.resident.key for process in self.alive]
                 if len(keys) > self.pool.caps.max_resident or sum(map(SIZES.get, keys)) > self.pool.caps.ram:
                     self.faults.append(f"{keys} are over a cap")
@@ -142,10 +144,10 @@ def test_one_call_leaves_the_last_slot_to_others():
     world, never = World(), threading.Event()
     call = world.acquire("aaaa", "hog")
     until(lambda: call[0].resident.ready)
-    world.pool.seat(call[0], pytest.fail, never)
+    world.pool.wait_for_slot(call[0], pytest.fail, never)
     (other,) = world.acquire("a", "other")
-    assert [call[0].resident.free_seats(lease) for lease in (call[1], other)] == [0, 1]
-    world.pool.seat(other, pytest.fail, never)
+    assert [call[0].resident.free_slots(lease) for lease in (call[1], other)] == [0, 1]
+    world.pool.wait_for_slot(other, pytest.fail, never)
 
 
 def test_a_newcomer_is_seated_before_a_visitors_backlog_and_is_told_their_place():
@@ -153,7 +155,7 @@ def test_a_newcomer_is_seated_before_a_visitors_backlog_and_is_told_their_place(
     backlog = [lease for _ in range(5) for lease in world.acquire("a", "hog")]
     until(lambda: backlog[0].resident.ready)
     for lease in backlog[:2]:
-        world.pool.seat(lease, pytest.fail, never)
+        world.pool.wait_for_slot(lease, pytest.fail, never)
     newcomer, told = world.ready("a", "new"), []
     waiting = threading.Thread(target=world.pool.seat, args=(newcomer, told.append, never))
     waiting.start()

@@ -8,6 +8,7 @@ from scripts.launching import ROOT
 from stepscope.service import Answer, make_ask
 
 DEMO = ROOT / "assets" / "demo"
+REFERENCES = ROOT / "tests" / "references"  # checkpoints that each upstream project's own code made
 
 
 def stepscope(*arguments, **options):
@@ -26,7 +27,7 @@ def until(condition, seconds=120):
 
 
 class Following:
-    """Reads a stream in the background, as a face would."""
+    """Reads a stream in the background, as an interface would."""
 
     def __init__(self, stream):
         self.stream = stream
@@ -37,9 +38,9 @@ class Following:
 
     def _read(self):
         for batch in self.stream.batches():
-            for lane, event in batch:
+            for channel, event in batch:
                 self.events.append(event)
-                self.answers[lane].absorb(event)
+                self.answers[channel].absorb(event)
 
     def wait(self):
         self._thread.join()
@@ -52,7 +53,7 @@ def ask(service, *models, prompt="ROMEO:", visitor="", **settings):
 
 
 def endless(request):
-    """An Ask or a Generate whose reply never ends by itself. No face lets so long a one through."""
+    """An Ask or a Generate whose reply never ends by itself. No interface lets so long a one through."""
     return replace(request, sampling=replace(request.sampling, max_tokens=10**9))
 
 

@@ -15,6 +15,8 @@ from engines.runtimes.base import Chunk, Logits
 from engines.spec import ModelSpec
 from stepscope.catalog import Catalog, on_demand
 
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
+
 
 def on_demand_spec(source: object, home: Path, **options: object) -> ModelSpec:
     catalog = Catalog(None, [str(source)], home=home, options={k: str(v) for k, v in options.items()})

@@ -5,10 +5,10 @@ import safetensors.torch
 import torch
 from transformers import AutoModelForCausalLM
 
-from engines.decoders.layers import Linear
 from engines.errors import ModelError, PromptError
 from engines.readers import read
 from engines.runtimes.base import Chunk
+from engines.runtimes.torch.decoders.layers import Linear
 from engines.spec import ModelSpec
 from tests.readers import builders
 from tests.torch_runtime.running import (

@@ -10,7 +10,7 @@ from engines.readers import inspect, read
 from engines.runtimes.base import Chunk
 from engines.runtimes.torch.runtime import open_torch
 from engines.spec import ModelSpec
-from tests.support.helpers import stepscope
+from tests.support.helpers import REFERENCES, stepscope
 
 FORMATS = {
     "nanogpt-bpe": "nanogpt",
@@ -22,14 +22,14 @@ FORMATS = {
 }
 
 
-def test_every_reference_is_listed(shared):
-    assert {path.parent.name for path in shared.glob("checkpoints/*/expected.json")} == set(FORMATS)
+def test_every_reference_is_listed():
+    assert {path.parent.name for path in REFERENCES.glob("*/expected.json")} == set(FORMATS)
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("float16", 3e-2)])
 @pytest.mark.parametrize("name", FORMATS)
-def test_upstream_log_probabilities(shared, hub_model, name, precision, tolerance):
-    folder = shared / "checkpoints" / name
+def test_upstream_log_probabilities(hub_model, name, precision, tolerance):
+    folder = REFERENCES / name
     expected = json.loads((folder / "expected.json").read_text())
     spec = ModelSpec(folder / expected["checkpoint"], precision=precision)
     facts = inspect(spec)
@@ -48,8 +48,8 @@ def test_upstream_log_probabilities(shared, hub_model, name, precision, toleranc
 
 
 @pytest.mark.parametrize("name", ["small-finest-web", "nanochat-gen5"])
-def test_through_the_command(shared, tmp_path, name):
-    folder = shared / "checkpoints" / name
+def test_through_the_command(tmp_path, name):
+    folder = REFERENCES / name
     expected = json.loads((folder / "expected.json").read_text())
     (tmp_path / "text.txt").write_text(expected["text"])
     options = [f"--option={key}={value}" for key, value in expected.get("options", {}).items()]

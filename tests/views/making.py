@@ -50,10 +50,10 @@ def events_of(stream):
 def run_timeline(service, models, prompt="ROMEO:\n", *, system="", samples=1, measure=False, **settings):
     settings = {"max_tokens": 12} | settings
     plan = timeline.plan(service, models, prompt, settings, system=system, samples=samples, measure=measure)
-    lanes = timeline.samples_for(plan)
-    for lane, event in events_of(timeline.start(service, plan, "someone")):
-        lanes[lane].absorb(event)
-    return lanes
+    channels = timeline.samples_for(plan)
+    for channel, event in events_of(timeline.start(service, plan, "someone")):
+        channels[channel].absorb(event)
+    return channels
 
 
 def run_diff(service, models, text, prompt=None, **more):

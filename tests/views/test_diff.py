@@ -107,7 +107,7 @@ def test_leaving_removes_the_file_and_frees_the_model(service):
     stream.cancel()
     events = events_of(stream)
     assert events[-2:] == [(0, Done("cancelled")), (1, Done("cancelled"))]
-    assert not any(lane == 1 and isinstance(event, Ready) for lane, event in events)
+    assert not any(channel == 1 and isinstance(event, Ready) for channel, event in events)
     assert not leftovers() and all(resident.idle for resident in made.pool.residents())
 
 

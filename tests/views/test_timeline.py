@@ -25,22 +25,29 @@ def registry_of(folder, **sources):
 
 def test_each_checkpoint_writes_what_it_writes_alone_and_without_probabilities(service):
     made, models = service(max_resident=1), ["demo-100", "demo-chat-400", "demo-chat-400"]
-    lanes = run_timeline(made, models, "Speak as ROMEO.", max_tokens=30)
-    assert len({lane.seed for lane in lanes}) == 1 and lanes[0].text != lanes[1].text == lanes[2].text
-    assert all(token.chosen and len(token.alternatives) == 5 for lane in lanes for token in lane.tokens)
-    for lane in lanes[1::-1]:
-        alone = Answer(lane.model)
-        ask = make_ask(lane.model, "Speak as ROMEO.", {"max_tokens": 30}, seed=lane.seed)
+    channels = run_timeline(made, models, "Speak as ROMEO.", max_tokens=30)
+    assert (
+        len({channel.seed for channel in channels}) == 1
+        and channels[0].text != channels[1].text == channels[2].text
+    )
+    assert all(
+        token.chosen and len(token.alternatives) == 5 for channel in channels for token in channel.tokens
+    )
+    for channel in channels[1::-1]:
+        alone = Answer(channel.model)
+        ask = make_ask(channel.model, "Speak as ROMEO.", {"max_tokens": 30}, seed=channel.seed)
         for _, event in events_of(made.compare([ask])):
             alone.absorb(event)
-        assert (lane.text, lane.token_ids) == (alone.text, alone.token_ids)
+        assert (channel.text, channel.token_ids) == (alone.text, alone.token_ids)
     assert not (home() / "replies").exists()  # no seed was given
 
 
 def test_five_samples_differ_and_run_even_where_a_visitor_may_ask_for_only_two(service, monkeypatch):
     monkeypatch.setenv("STEPSCOPE_MAX_PER_VISITOR", "2")
-    lanes = run_timeline(service(), ["demo-300"], samples=5, seed=7)
-    assert [lane.seed for lane in lanes] == [7, 8, 9, 10, 11] and len({lane.text for lane in lanes}) == 5
+    channels = run_timeline(service(), ["demo-300"], samples=5, seed=7)
+    assert [channel.seed for channel in channels] == [7, 8, 9, 10, 11] and len(
+        {channel.text for channel in channels}
+    ) == 5
 
 
 def test_the_cache_answers_only_for_the_same_weights_prompt_and_settings(service, tmp_path):
@@ -104,7 +111,9 @@ def test_the_next_is_downloaded_while_this_one_speaks_and_leaving_ends_it_all(se
         until(lambda: made.catalog.is_local(made.entry("s300")))
         assert [resident.entry.id for resident in made.pool.residents()] == ["s100"]
         stream.cancelled[0].set()
-        endings = {lane: event.finish_reason for lane, event in events_of(stream) if isinstance(event, Done)}
+        endings = {
+            channel: event.finish_reason for channel, event in events_of(stream) if isinstance(event, Done)
+        }
         assert endings == dict.fromkeys(range(15), "cancelled")
         assert not any("step1000" in seen.path for seen in hub.requests)
 
@@ -123,7 +132,7 @@ def test_a_visitor_may_run_only_so_many_at_once(service):
     made = service()
 
     def start(visitor):
-        return sweep.Errand(made, 1, visitor).start(lambda errand: until(errand.check))
+        return sweep.Sweep(made, 1, visitor).start(lambda sweep: until(sweep.check))
 
     streams = [start("greedy") for _ in range(sweep.MAX_EACH)]
     with pytest.raises(Busy, match="You have 4"):

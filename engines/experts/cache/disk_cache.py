@@ -65,12 +65,12 @@ def _locked(file: IO[bytes]) -> bool:
     return True
 
 
-def _checksum(path: Path, pulse: Callable[[], None]) -> str:
+def _checksum(path: Path, heartbeat: Callable[[], None]) -> str:
     value = 0
     with path.open("rb") as file:
         while block := file.read(1 << 22):
             value = zlib.crc32(block, value)
-            pulse()
+            heartbeat()
         return f"{file.tell()} {value}"
 
 
@@ -129,8 +129,8 @@ def _syncing(file: IO[bytes], noted: Path, on_bytes: Callable[[int], None]) -> C
     return report
 
 
-class Shelf:
-    """Any number of processes read a shelf. One at a time writes, so that the cap holds for them all."""
+class DiskCache:
+    """Any number of processes read a disk cache. One at a time writes, so that the cap holds for them all."""
 
     def __init__(self, folder: Path, layout: Layout) -> None:
         self._folder = folder

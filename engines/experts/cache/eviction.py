@@ -13,7 +13,7 @@ _PACES = np.array([[0.5], [0.03]], np.float32)
 _WEIGHTS = np.array([0.3, 0.7], np.float32)
 
 
-class Policy:
+class EvictionPolicy:
     def __init__(self, layers: int, experts: int, active: int) -> None:
         self._rates = np.full((layers, 2, experts), active / experts, np.float32)
         self._order = np.arange(layers)

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from engines.errors import ModelError
-from engines.experts.cache.eviction import Policy
+from engines.experts.cache.eviction import EvictionPolicy
 from engines.experts.cache.store import Blocks, Store
-from engines.experts.fetch.fetch_spec import Supply
+from engines.experts.fetch.fetch_spec import FetchSpec
 from engines.experts.fetch.layout import Layout
-from engines.io.ranges import Pulse
+from engines.io.ranges import Heartbeat
 
 MAX_BLOCKS = 30_000  # each takes up to two of the 65,530 mappings that Linux allows a process
 _FIXED, _NOWHERE = 0x10, c_void_p(-1).value
@@ -77,17 +77,17 @@ class Arena:
             self.fill(new)
 
 
-class Cache:
+class RamCache:
     looks_ahead = True
 
-    def __init__(self, supply: Supply, room: int, pulse: Pulse) -> None:
-        self.layout = layout = supply.layout
+    def __init__(self, fetch: FetchSpec, room: int, heartbeat: Heartbeat) -> None:
+        self.layout = layout = fetch.layout
         self.arena = Arena(layout)
         self._sizes = [layer.block_bytes for layer in layout.layers]
         self.room = min(room, max(MAX_BLOCKS * min(self._sizes), max(self._sizes)))
-        self._policy = Policy(len(layout.layers), layout.experts, layout.active)
-        self._store = Store(supply, self._policy)
-        self._pulse = pulse
+        self._policy = EvictionPolicy(len(layout.layers), layout.experts, layout.active)
+        self._store = Store(fetch, self._policy)
+        self._heartbeat = heartbeat
         self._held = np.zeros((len(layout.layers), layout.experts), bool)
         self._sets: list[set[int]] = [set() for _ in layout.layers]  # the same, quicker to ask
         self._ahead: tuple[int, Blocks] | None = None  # being fetched while llama.cpp computes
@@ -115,7 +115,7 @@ class Cache:
             return
         blocks = self._blocks(layer, [e for e in experts if e not in self._sets[layer]], layer, experts)
         try:
-            remote = self._store.read(layer, blocks, self._pulse)
+            remote = self._store.read(layer, blocks, self._heartbeat)
         except BaseException:
             self._release(layer, blocks)
             raise
@@ -140,7 +140,7 @@ class Cache:
 
     def _finish(self, layer: int, blocks: Blocks, spared: Sequence[int]) -> None:
         try:
-            self._store.finish_fetch(layer, blocks, spared, self._pulse)
+            self._store.finish_fetch(layer, blocks, spared, self._heartbeat)
         except BaseException:
             self._release(layer, blocks)
             raise
@@ -186,7 +186,7 @@ class Cache:
             "ram_cap_bytes": self.room,
             "disk_bytes": store.disk_bytes,
             "disk_cap_bytes": store.room,
-            "disk_full": bool(store.shelf and store.shelf.is_full),
+            "disk_full": bool(store.disk_cache and store.disk_cache.is_full),
             "tokens": self.tokens,
             "uses": self.uses,
             "hits": self.hits,

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from engines.errors import ModelError
-from engines.experts.cache.ram_cache import Cache
-from engines.experts.fetch.fetch_spec import Supply
+from engines.experts.cache.ram_cache import RamCache
+from engines.experts.fetch.fetch_spec import FetchSpec
 from engines.experts.routing import graph
 from engines.experts.routing.graph import Hook, Ids
 from engines.experts.routing.llama_routes import RoutedRuntime, Routes
@@ -45,16 +45,16 @@ class _GivenUp(Exception):
     """Every request in this pass was cancelled."""
 
 
-class Supplied(Routes):
-    def __init__(self, model: Any, layers: int, supply: Supply, room: int) -> None:
+class CacheInstruments(Routes):
+    def __init__(self, model: Any, layers: int, fetch: FetchSpec, room: int) -> None:
         super().__init__(model, layers)
-        self.cache = Cache(supply, room, self._pulse)
+        self.cache = RamCache(fetch, room, self._heartbeat)
         self._attend: Callable[[], bool] = lambda: True
 
     def while_waiting(self, attend: Callable[[], bool]) -> None:
         self._attend = attend
 
-    def _pulse(self) -> None:
+    def _heartbeat(self) -> None:
         if not self._attend():
             raise _GivenUp
 
@@ -63,16 +63,24 @@ class Supplied(Routes):
 
 
 class OnDemandRuntime(RoutedRuntime):
-    instruments: Supplied
+    instruments: CacheInstruments
     always_stops = True
 
     def __init__(
-        self, opened: Opened, hook: Hook, supply: Supply, room: int, *, layers: int, slots: int, context: int
+        self,
+        opened: Opened,
+        hook: Hook,
+        fetch: FetchSpec,
+        room: int,
+        *,
+        layers: int,
+        slots: int,
+        context: int,
     ) -> None:
         super().__init__(opened, hook, layers=layers, slots=slots, context=context)
-        self.instruments = Supplied(opened.model, layers, supply, room)
+        self.instruments = CacheInstruments(opened.model, layers, fetch, room)
         self.cache = self.instruments.cache
-        self._index = {layer.number: index for index, layer in enumerate(supply.layout.layers)}
+        self._index = {layer.number: index for index, layer in enumerate(fetch.layout.layers)}
         self._weights = [self._move_to_arena(index) for index in self._index.values()]
         self._in_waves: tuple[int, list[int]] = (0, [])
         hook.on_product = self._multiply

@@ -16,7 +16,7 @@ from typing import IO, Any
 
 import llama_cpp as llama
 
-from engines.experts.fetch.fetch_spec import Supply
+from engines.experts.fetch.fetch_spec import FetchSpec
 from engines.experts.fetch.remote_probe import reader_for
 from engines.experts.fetch.skeleton import write_core
 from engines.runtimes.llama import model
@@ -36,13 +36,13 @@ def _path_of(file: IO[bytes]) -> str:
 
 
 @contextmanager
-def parts(supply: Supply, on_progress: Callable[[float], None]) -> Iterator[tuple[Path, model.Adjust]]:
+def parts(fetch: FetchSpec, on_progress: Callable[[float], None]) -> Iterator[tuple[Path, model.Adjust]]:
     """The first of the two files to load, and what must be called just before each attempt."""
-    skeleton = supply.skeleton
+    skeleton = fetch.skeleton
     with ExitStack() as stack:
-        core = supply.core
+        core = fetch.core
         if core is None:
-            file, readers = stack.enter_context(_scratch_file()), list(map(reader_for, supply.origins))
+            file, readers = stack.enter_context(_scratch_file()), list(map(reader_for, fetch.origins))
             write_core(skeleton, readers, file, lambda done: on_progress(done / skeleton.size))
             core = Path(_path_of(file))
         experts = stack.enter_context(_scratch_file())

@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from engines.experts.cache.disk_cache import Key, Shelf
-from engines.experts.cache.eviction import Policy
-from engines.experts.fetch.fetch_spec import Supply
+from engines.experts.cache.disk_cache import DiskCache, Key
+from engines.experts.cache.eviction import EvictionPolicy
+from engines.experts.fetch.fetch_spec import FetchSpec
 from engines.experts.fetch.layout import record_room
 from engines.experts.fetch.remote_probe import reader_for
-from engines.io.ranges import Errand, Errands, Gate, Pulse
+from engines.io.ranges import Cancellation, Heartbeat, ParallelReads, Read
 
 Blocks = Mapping[int, memoryview]  # of one layer, by expert
 MAX_REQUEST = 8 << 20  # bytes up to which neighbouring experts share a request
@@ -32,49 +32,49 @@ def runs(experts: Sequence[int], longest: int) -> Iterator[list[int]]:
 
 
 class Store:
-    def __init__(self, supply: Supply, policy: Policy) -> None:
-        layout = supply.layout
+    def __init__(self, fetch: FetchSpec, policy: EvictionPolicy) -> None:
+        layout = fetch.layout
         self._layers = layout.layers
-        self._readers = [reader_for(origin) for origin in supply.origins]
+        self._readers = [reader_for(origin) for origin in fetch.origins]
         self._policy = policy
-        self._errands = Errands()
+        self._reads = ParallelReads()
         self._rooms = [record_room(layer.used_bytes) for layer in layout.layers]
-        self.is_local = supply.is_local  # its own file then serves as the disk cache
-        self.room = supply.disk_room
+        self.is_local = fetch.is_local  # its own file then serves as the disk cache
+        self.room = fetch.disk_room
         self.on_disk = np.full((len(layout.layers), layout.experts), self.is_local)
         self.disk_reads = self.fetches = self.bytes_read = self.bytes_fetched = self.requests = 0
-        self.shelf: Shelf | None = None
-        if supply.folder:
+        self.disk_cache: DiskCache | None = None
+        if fetch.folder:
             with suppress(OSError):
-                self.shelf = Shelf(supply.folder, layout)
-                self.shelf.claim()
-                self._take_stock(self.shelf)
+                self.disk_cache = DiskCache(fetch.folder, layout)
+                self.disk_cache.claim()
+                self._take_stock(self.disk_cache)
 
     @property
     def disk_bytes(self) -> int:
-        return int(self.on_disk.sum(axis=1) @ self._rooms) if self.shelf else 0
+        return int(self.on_disk.sum(axis=1) @ self._rooms) if self.disk_cache else 0
 
-    def read(self, layer: int, blocks: Blocks, pulse: Pulse) -> Blocks:
+    def read(self, layer: int, blocks: Blocks, heartbeat: Heartbeat) -> Blocks:
         """Fill what this machine can, and return the blocks that must still be fetched."""
         here = {expert: block for expert, block in blocks.items() if self.on_disk[layer, expert]}
         size, unsound = self._layers[layer].expert_bytes, set()
 
-        def from_shelf(shelf: Shelf, expert: int, gate: Gate) -> None:
-            with gate:
-                if not shelf.read((layer, expert), here[expert]):
+        def from_disk_cache(disk_cache: DiskCache, expert: int, cancellation: Cancellation) -> None:
+            with cancellation:
+                if not disk_cache.read((layer, expert), here[expert]):
                     unsound.add(expert)
 
-        errands: list[Errand] = (
-            [partial(from_shelf, self.shelf, expert) for expert in here]
-            if self.shelf
+        reads: list[Read] = (
+            [partial(from_disk_cache, self.disk_cache, expert) for expert in here]
+            if self.disk_cache
             else self._ranges(layer, here)
         )
         if len(here) * size <= QUICK:
-            for errand in errands:
-                errand(Gate())
-            pulse()
+            for read in reads:
+                read(Cancellation())
+            heartbeat()
         else:
-            self._errands.run(errands, pulse)
+            self._reads.run(reads, heartbeat)
         for expert in unsound:
             self._drop((layer, expert))
         self.disk_reads += len(here) - len(unsound)
@@ -82,40 +82,42 @@ class Store:
         return {expert: block for expert, block in blocks.items() if not self.on_disk[layer, expert]}
 
     def start_fetch(self, layer: int, blocks: Blocks) -> None:
-        errands = self._ranges(layer, blocks)
-        self.requests += len(errands)
-        self._errands.start(errands)
+        reads = self._ranges(layer, blocks)
+        self.requests += len(reads)
+        self._reads.start(reads)
 
-    def finish_fetch(self, layer: int, blocks: Blocks, spared: Sequence[int], pulse: Pulse) -> None:
-        self._errands.finish(pulse)
+    def finish_fetch(self, layer: int, blocks: Blocks, spared: Sequence[int], heartbeat: Heartbeat) -> None:
+        self._reads.finish(heartbeat)
         self.fetches += len(blocks)
         self.bytes_fetched += len(blocks) * self._layers[layer].expert_bytes
-        if not self.shelf:
+        if not self.disk_cache:
             return
-        if self.shelf.claim():  # another process had it until now
-            self._take_stock(self.shelf)
-        if self.shelf.writes:
+        if self.disk_cache.claim():  # another process had it until now
+            self._take_stock(self.disk_cache)
+        if self.disk_cache.writes:
             fitting = self._make_room(layer, len(blocks), spared)
-            writes = [partial(self._write, self.shelf, (layer, e), blocks[e]) for e in list(blocks)[:fitting]]
-            self._errands.run(writes, pulse)
+            writes = [
+                partial(self._write, self.disk_cache, (layer, e), blocks[e]) for e in list(blocks)[:fitting]
+            ]
+            self._reads.run(writes, heartbeat)
 
-    def _ranges(self, layer: int, blocks: Blocks) -> list[Errand]:
-        errands: list[Errand] = []
+    def _ranges(self, layer: int, blocks: Blocks) -> list[Read]:
+        reads: list[Read] = []
         for matrix in self._layers[layer].matrices:
             for run in runs(list(blocks), min(MAX_REQUEST // matrix.size, MAX_RUN)):
                 into = [blocks[expert][matrix.within : matrix.within + matrix.size] for expert in run]
                 offset = matrix.offset + run[0] * matrix.size
-                errands.append(partial(self._readers[matrix.shard].read, offset, into))
-        return errands
+                reads.append(partial(self._readers[matrix.shard].read, offset, into))
+        return reads
 
-    def _write(self, shelf: Shelf, key: Key, block: memoryview, gate: Gate) -> None:
-        with gate:
-            self.on_disk[key] = shelf.write(key, block)
+    def _write(self, disk_cache: DiskCache, key: Key, block: memoryview, cancellation: Cancellation) -> None:
+        with cancellation:
+            self.on_disk[key] = disk_cache.write(key, block)
 
     def _drop(self, key: Key) -> None:
         self.on_disk[key] = False
-        if self.shelf and self.shelf.writes:
-            self.shelf.drop(key)
+        if self.disk_cache and self.disk_cache.writes:
+            self.disk_cache.drop(key)
 
     def _make_room(self, layer: int, count: int, spared: Sequence[int]) -> int:
         """How many of `count` new experts there is room for."""
@@ -126,9 +128,9 @@ class Store:
             free += self._rooms[victim[0]]
         return min(count, max(free, 0) // self._rooms[layer])
 
-    def _take_stock(self, shelf: Shelf) -> None:
+    def _take_stock(self, disk_cache: DiskCache) -> None:
         self.on_disk[:] = False
-        for key in shelf.keys():  # noqa: SIM118
+        for key in disk_cache.keys():  # noqa: SIM118
             self.on_disk[key] = True
-        if shelf.writes:
+        if disk_cache.writes:
             self._make_room(0, 0, [])  # the cap may be lower than last time

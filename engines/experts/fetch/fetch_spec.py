@@ -18,7 +18,7 @@ WORKING_SHARE = 0.15  # the most of a small `expert_cache` that they are charged
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Supply:
+class FetchSpec:
     origins: tuple[Origin, ...]
     layout: Layout
     skeleton: Skeleton
@@ -39,7 +39,7 @@ class Supply:
         return len(self.local_files) == len(self.origins)
 
     @property
-    def whole_shelf(self) -> int:
+    def whole_disk_cache(self) -> int:
         """The bytes of disk that hold every expert."""
         return self.layout.experts * sum(record_room(layer.used_bytes) for layer in self.layout.layers)
 

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from engines.errors import ModelError
-from engines.io.ranges import CONNECTIONS, Errands, Gate, LocalFile, Origin, Pulse, Reader
+from engines.io.ranges import CONNECTIONS, Cancellation, Heartbeat, LocalFile, Origin, ParallelReads, Reader
 from engines.readers.gguf import GgufHeader, parse_header
 
 MAX_SHARDS = 1000
@@ -17,7 +17,7 @@ SAMPLE_SHARE, MAX_SAMPLE = 0.005, 32_000_000  # of the file, and bytes: what mea
 
 
 @dataclass(frozen=True)
-class Survey:
+class RemoteProbe:
     readers: tuple[Reader, ...]  # pinned to the version that the headers are of
     headers: tuple[GgufHeader, ...]
     first_header: bytes  # as stored
@@ -42,29 +42,29 @@ class Survey:
 class Start:
     """A file from its first byte on, in growing steps, since most shards' headers are small."""
 
-    def __init__(self, reader: Reader, gate: Gate) -> None:
+    def __init__(self, reader: Reader, cancellation: Cancellation) -> None:
         self._reader = reader
-        self._gate = gate
+        self._cancellation = cancellation
         self.seen = bytearray()
 
     def read(self, count: int, /) -> bytes:
         at = len(self.seen)
         data = bytearray(min(count, max(at, 1 << 16), self._reader.origin.size - at))
         if data:
-            self._reader.read(at, [memoryview(data)], self._gate)
+            self._reader.read(at, [memoryview(data)], self._cancellation)
         self.seen += data
         return bytes(data)
 
 
-def survey(origins: Sequence[Origin], pulse: Pulse) -> Survey:
+def probe_headers(origins: Sequence[Origin], heartbeat: Heartbeat) -> RemoteProbe:
     name = origins[0].name
     if len(origins) > MAX_SHARDS:
         raise ModelError(f"{name} names {len(origins):,} parts, and at most {MAX_SHARDS:,} can be read.")
     readers = tuple(map(reader_for, origins))
     found: dict[int, tuple[GgufHeader, bytes]] = {}
 
-    def look(shard: int, gate: Gate) -> None:
-        origin, start = readers[shard].pin(gate), Start(readers[shard], gate)
+    def look(shard: int, cancellation: Cancellation) -> None:
+        origin, start = readers[shard].pin(cancellation), Start(readers[shard], cancellation)
         header = parse_header(start, origin.name)
         if header.file_size > origin.size:
             raise ModelError(
@@ -73,8 +73,8 @@ def survey(origins: Sequence[Origin], pulse: Pulse) -> Survey:
             )
         found[shard] = header, bytes(start.seen[: header.data_offset])
 
-    with closing(Errands()) as errands:
-        errands.run((partial(look, shard) for shard in range(len(readers))), pulse)
+    with closing(ParallelReads()) as reads:
+        reads.run((partial(look, shard) for shard in range(len(readers))), heartbeat)
     headers = tuple(found[shard][0] for shard in range(len(readers)))
     metadata, names = headers[0].metadata, [tensor.name for header in headers for tensor in header.tensors]
     if (
@@ -88,16 +88,16 @@ def survey(origins: Sequence[Origin], pulse: Pulse) -> Survey:
         )
     if metadata.get("general.type", "model") != "model" or not names:
         raise ModelError(f"{name} is a GGUF, but holds no language model. Name the model's own file.")
-    return Survey(readers, headers, found[0][1])
+    return RemoteProbe(readers, headers, found[0][1])
 
 
 @dataclass(frozen=True)
-class Line:
+class Bandwidth:
     bytes_per_second: float
     latency: float  # seconds until the first byte of a request
 
 
-def measure(reader: Reader, pulse: Pulse = lambda: None) -> Line:
+def measure(reader: Reader, heartbeat: Heartbeat = lambda: None) -> Bandwidth:
     """Time a small sample, read as experts are: by several ranges at once. A slow line gets a smaller one."""
     size = reader.origin.size
     most = max(min(int(size * SAMPLE_SHARE), MAX_SAMPLE), min(size // 8, 1 << 18)) // CONNECTIONS or 1
@@ -106,17 +106,17 @@ def measure(reader: Reader, pulse: Pulse = lambda: None) -> Line:
         places = ((size - length) * (index + 1) // (count + 1) for index in range(count))
         reads = [partial(reader.read, at, [memoryview(bytearray(b"-") * length)]) for at in places]
         began = time.perf_counter()
-        errands.run(reads, pulse)
+        parallel.run(reads, heartbeat)
         return time.perf_counter() - began
 
-    with closing(Errands()) as errands:
+    with closing(ParallelReads()) as parallel:
         length = min(most, 1 << 15)
         seconds = timed(length, CONNECTIONS)  # which also opens the connections
         latency = min(timed(1, 1) for _ in range(2))
         if most > length and seconds < 2:
             length = min(most, int(length * 2 / seconds))
             seconds = timed(length, CONNECTIONS)
-    return Line(length * CONNECTIONS / max(seconds - latency, seconds / 2), latency)
+    return Bandwidth(length * CONNECTIONS / max(seconds - latency, seconds / 2), latency)
 
 
 def reader_for(origin: Origin) -> Reader:

@@ -9,8 +9,8 @@ from functools import partial
 from typing import IO
 
 from engines.experts.fetch.layout import Layout, Placed, aligned
-from engines.experts.fetch.remote_probe import Survey
-from engines.io.ranges import CONNECTIONS, Errands, Pulse, Reader
+from engines.experts.fetch.remote_probe import RemoteProbe
+from engines.io.ranges import CONNECTIONS, Heartbeat, ParallelReads, Reader
 
 PIECE = 2 << 20  # bytes in one request
 _UINT16, _INT32 = 2, 5
@@ -58,7 +58,7 @@ def _header(
     return data, [len(data) + start for start in starts]
 
 
-def _settings(survey: Survey) -> bytes:
+def _settings(survey: RemoteProbe) -> bytes:
     """The first shard's metadata as it is stored, vocabulary and all, less what says how it was split."""
     header, stored = survey.headers[0], survey.first_header
     if header.tensors:
@@ -87,7 +87,7 @@ def _pieces(tensors: Sequence[Placed], starts: Sequence[int]) -> Iterator[Piece]
             yield Piece(run.shard, run.offset + at, min(PIECE, run.length - at), run.to + at)
 
 
-def skeleton_of(survey: Survey, layout: Layout) -> Skeleton:
+def skeleton_of(survey: RemoteProbe, layout: Layout) -> Skeleton:
     metadata, total = survey.headers[0].metadata, len(layout.core) + len(layout.routed)
     (count,) = struct.unpack_from("<Q", survey.first_header, 16)
     alignment = metadata.get("general.alignment", _ALIGNMENT)
@@ -104,16 +104,16 @@ def write_core(
     file.write(skeleton.header[have:])
     left = [piece for piece in skeleton.pieces if piece.to + piece.length > have]
     room = memoryview(mmap.mmap(-1, 2 * CONNECTIONS * PIECE))  # unlike a bytearray, surely given back
-    pulse: Pulse = lambda: on_bytes(file.tell())  # noqa: E731
-    with closing(Errands()) as errands:
+    heartbeat: Heartbeat = lambda: on_bytes(file.tell())  # noqa: E731
+    with closing(ParallelReads()) as parallel:
         for first in range(0, len(left), 2 * CONNECTIONS):
             batch = left[first : first + 2 * CONNECTIONS]
             views = [room[index * PIECE :][: piece.length] for index, piece in enumerate(batch)]
             reads = (partial(readers[p.shard].read, p.offset, [v]) for p, v in zip(batch, views, strict=True))
-            errands.run(reads, pulse)
+            parallel.run(reads, heartbeat)
             for piece, view in zip(batch, views, strict=True):
                 file.write(bytes(max(piece.to - file.tell(), 0)))
                 file.write(view[file.tell() - piece.to :])
     file.write(bytes(skeleton.size - file.tell()))
     file.flush()
-    pulse()
+    heartbeat()

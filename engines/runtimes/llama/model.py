@@ -41,7 +41,7 @@ class Opened:
     gpu_layers: int
 
 
-def layer_ladder(wanted: int) -> Iterator[int]:
+def gpu_layer_counts(wanted: int) -> Iterator[int]:
     """How many layers to offload, in the order to try: a quarter fewer each time, and last of all none."""
     while wanted > 0:
         yield wanted
@@ -69,9 +69,9 @@ def open_model(
     everything = layers + 1  # the output counts as a layer
     wanted = everything if spec.n_gpu_layers in (None, -1) else min(spec.n_gpu_layers or 0, everything)
 
-    if not spec.supply:
+    if not spec.fetch:
         huge_pages.read_ahead(path)
-    for gpu_layers in layer_ladder(wanted if has_gpu else 0):
+    for gpu_layers in gpu_layer_counts(wanted if has_gpu else 0):
         _errors.clear()
         if model := _load_weights(path, gpu_layers, on_progress, adjust_model):
             params = _context_params(spec, context, gpu_layers)

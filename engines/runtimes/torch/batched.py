@@ -6,8 +6,8 @@ from typing import Any
 import torch
 import transformers
 
-from engines.decoders.layers import Batch, Cache
 from engines.runtimes.base import Chunk
+from engines.runtimes.torch.decoders.layers import Batch, Cache
 
 # In these, positions meet only in the attention function, which is told everything that the mask would say.
 BATCHED = (

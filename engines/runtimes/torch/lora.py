@@ -9,11 +9,11 @@ from typing import Any
 import peft
 import torch
 
-from engines.decoders.layers import load
 from engines.errors import ModelError
 from engines.readers.checkpoint import Peft
 from engines.readers.source import refuse_mismatch
 from engines.readers.tensors import Tensor
+from engines.runtimes.torch.decoders.layers import load
 from engines.runtimes.torch.transformers_model import ActivatedLora, build
 
 _ADAPTER = "stepscope_adapter"  # PEFT puts this name into the name of each tensor that it adds

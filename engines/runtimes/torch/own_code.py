@@ -11,13 +11,13 @@ from typing import Any
 
 import torch
 
-from engines.decoders.layers import load
 from engines.errors import ModelError
 from engines.io.importing import blaming, imported
 from engines.readers.checkpoint import OwnCode
 from engines.readers.source import refuse_mismatch
 from engines.readers.tensors import Tensor
 from engines.readers.transformers_folder import is_constant
+from engines.runtimes.torch.decoders.layers import load
 
 
 class _WasListed(dict[str, str]):

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from engines.decoders.gpt2 import Gpt2Decoder
-from engines.decoders.layers import linear, refuse_overflow
-from engines.decoders.nanochat import NanochatDecoder
 from engines.errors import ModelError, Overflow, PromptError
 from engines.readers.checkpoint import Checkpoint, Custom, Gguf, Gpt2, Nanochat, Peft, Transformers
 from engines.runtimes.base import Chunk, Instruments, Logits
 from engines.runtimes.torch.custom import CustomModel, call_loader, undone
+from engines.runtimes.torch.decoders.gpt2 import Gpt2Decoder
+from engines.runtimes.torch.decoders.layers import linear, refuse_overflow
+from engines.runtimes.torch.decoders.nanochat import NanochatDecoder
 from engines.runtimes.torch.probes import Probes
 from engines.spec import ModelSpec, context_for
 

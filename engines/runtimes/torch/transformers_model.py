@@ -13,13 +13,13 @@ import torch
 import transformers
 from transformers.cache_utils import DynamicLayer
 
-from engines.decoders.layers import load
 from engines.errors import ModelError, UserError
 from engines.readers.checkpoint import Transformers
 from engines.readers.own_code import needs_trust
 from engines.readers.source import refuse_mismatch
 from engines.readers.tensors import Tensor
 from engines.runtimes.base import Chunk
+from engines.runtimes.torch.decoders.layers import load
 from engines.runtimes.torch.own_code import build_own
 
 _KEYS_AND_VALUES = {"full_attention", "sliding_attention", "chunked_attention"}

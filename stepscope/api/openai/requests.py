@@ -76,7 +76,7 @@ class CompletionBody(_Body):
 
 
 @dataclass(frozen=True)
-class Order:
+class Call:
     """What one call asks of one model."""
 
     entry: Entry
@@ -89,7 +89,7 @@ class Order:
     prompt_only: bool = False  # `max_tokens` was 0
 
 
-def chat_order(service: Service, body: ChatBody) -> Order:
+def chat_call(service: Service, body: ChatBody) -> Call:
     entry = _entry(service, body)
     if body.top_logprobs and not body.logprobs:
         raise UserError("top_logprobs needs logprobs to be true.")
@@ -98,10 +98,10 @@ def chat_order(service: Service, body: ChatBody) -> Order:
     request = service.request_for(make_ask(entry.id, messages, settings, seed=new_seed()))
     requests = _choices(entry, [request], body.n, body.top_logprobs if body.logprobs else None)
     _limit_probabilities(requests, echo=False)
-    return Order(entry, requests, body.n, body.stream, bool(body.stream_options.include_usage), is_chat=True)
+    return Call(entry, requests, body.n, body.stream, bool(body.stream_options.include_usage), is_chat=True)
 
 
-def completion_order(service: Service, body: CompletionBody) -> Order:
+def completion_call(service: Service, body: CompletionBody) -> Call:
     """The prompt is raw text to every checkpoint, a chat one too."""
     entry, seed = _entry(service, body), new_seed()
     settings = _settings(body, max(1, body.max_tokens))
@@ -115,7 +115,7 @@ def completion_order(service: Service, body: CompletionBody) -> Order:
     requests = _choices(entry, requests, body.n, body.logprobs)
     _limit_probabilities(requests, body.echo)
     usage = bool(body.stream_options.include_usage)
-    return Order(entry, requests, body.n, body.stream, usage, False, body.echo, not body.max_tokens)
+    return Call(entry, requests, body.n, body.stream, usage, False, body.echo, not body.max_tokens)
 
 
 def _entry(service: Service, body: _Body) -> Entry:

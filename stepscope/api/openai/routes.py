@@ -12,8 +12,8 @@ from starlette.routing import BaseRoute, Mount, Route
 from engines.errors import PromptError, UserError
 from stepscope.api import wire
 from stepscope.api.openai import requests
-from stepscope.api.openai.requests import ChatBody, CompletionBody, Order, Unsupported
-from stepscope.api.openai.runner import Choices, Reply, finite
+from stepscope.api.openai.requests import Call, ChatBody, CompletionBody, Unsupported
+from stepscope.api.openai.runner import Reply, Runner, finite
 from stepscope.catalog import Entry, UnknownModel
 from stepscope.interface.web import visitor_of
 from stepscope.service import Service
@@ -54,11 +54,11 @@ class _Routes:
 
     async def chat(self, request: Request) -> Response:
         body = await wire.read(request, ChatBody)
-        return await self._answer(request, requests.chat_order(self._service, body))
+        return await self._answer(request, requests.chat_call(self._service, body))
 
     async def complete(self, request: Request) -> Response:
         body = await wire.read(request, CompletionBody)
-        return await self._answer(request, requests.completion_order(self._service, body))
+        return await self._answer(request, requests.completion_call(self._service, body))
 
     def telemetry(self, request: Request) -> Response:
         service = self._service
@@ -73,10 +73,10 @@ class _Routes:
         about = entry.model_dump(mode="json", include={"id", "label", "kind", "step", "aliases"})
         return about | {"object": "model", "created": self._started, "owned_by": entry.run}
 
-    async def _answer(self, request: Request, order: Order) -> Response:
-        choices = Choices(self._service, order, visitor_of(request))
-        reply = Reply(order, choices)
-        if order.stream:
+    async def _answer(self, request: Request, call: Call) -> Response:
+        choices = Runner(self._service, call, visitor_of(request))
+        reply = Reply(call, choices)
+        if call.stream:
             response = await wire.streamed(request, reply.events(), "text/event-stream")
         else:
             response = Response(

@@ -13,8 +13,9 @@ from typing import Any
 
 from engines.errors import PromptError, UserError
 from engines.events import Candidate, Done, Event, Failed, Generate, Ready, Score, Scored, Started, Token
-from stepscope.api.openai.requests import Order
-from stepscope.api.wire import UPDATE_SECONDS, error_of, event, openai_error, status_of
+from stepscope.api import wire
+from stepscope.api.openai.requests import Call
+from stepscope.api.wire import UPDATE_SECONDS, error_of, openai_error, status_of
 from stepscope.service import Service
 
 AT_ONCE = 4  # choices; a model decodes this many together
@@ -61,14 +62,14 @@ def offsets(tokens: tuple[Measured, ...], start: int) -> tuple[list[int], int]:
     return found, start
 
 
-class Choices:
-    def __init__(self, service: Service, order: Order, visitor: str) -> None:
+class Runner:
+    def __init__(self, service: Service, call: Call, visitor: str) -> None:
         self._service = service
-        self._order = order
+        self._call = call
         self._visitor = visitor
         self._asked_at = self._started_at = time.monotonic()
-        self._prompt_tokens = [0] * len(order.requests)
-        self._reply_tokens = [0] * len(order.requests)
+        self._prompt_tokens = [0] * len(call.requests)
+        self._reply_tokens = [0] * len(call.requests)
         self._scores: dict[int, Scored | Failed] = {}
         self._ended: set[int] = set()  # at an end-of-text that was reported as a token
         self._ready: Ready | None = None
@@ -78,26 +79,26 @@ class Choices:
 
     async def pieces(self) -> AsyncGenerator[list[Piece]]:
         """A list, perhaps empty, at short intervals. A failure is raised after the pieces that came before it."""
-        order = self._order
-        at_once = AT_ONCE if order.entry.remote else AT_ONCE - 1  # one slot is left for other visitors
-        for first in range(0, len(order.requests), at_once):
-            requests = order.requests[first : first + at_once]
-            if order.echo and requests[0].alternatives is not None:
+        call = self._call
+        at_once = AT_ONCE if call.entry.remote else AT_ONCE - 1  # one slot is left for other visitors
+        for first in range(0, len(call.requests), at_once):
+            requests = call.requests[first : first + at_once]
+            if call.echo and requests[0].alternatives is not None:
                 async with aclosing(self._score(first, requests)) as waits:
                     async for _ in waits:
                         yield []
                 requests = [self._after_echo(request) for request in requests]
-            stream = self._service.launch([(order.entry, request) for request in requests], self._visitor)
+            stream = self._service.launch([(call.entry, request) for request in requests], self._visitor)
             async with aclosing(stream.async_batches(UPDATE_SECONDS)) as batches:
                 async for batch in batches:
                     pieces: list[Piece] = []
-                    for lane, event in batch:
+                    for channel, event in batch:
                         if isinstance(event, Failed) or _is_cancelled(event):
                             assert isinstance(event, Failed | Done)
                             if any(not piece.opens for piece in pieces):
                                 yield pieces
                             raise error_of(event)
-                        pieces += self._absorb(first + lane, event)
+                        pieces += self._absorb(first + channel, event)
                     yield pieces
 
     @property
@@ -105,7 +106,7 @@ class Choices:
         return self._ready
 
     def usage(self) -> dict[str, int]:
-        prompt, reply = sum(self._prompt_tokens[:: self._order.n]), sum(self._reply_tokens)
+        prompt, reply = sum(self._prompt_tokens[:: self._call.n]), sum(self._reply_tokens)
         return {"prompt_tokens": prompt, "completion_tokens": reply, "total_tokens": prompt + reply}
 
     def telemetry(self) -> dict[str, Any]:
@@ -119,7 +120,7 @@ class Choices:
             "precision": self._ready and self._ready.precision,
             "check": self._ready and self._ready.check,
             "notes": list(self._notes),
-            "seed": self._order.requests[0].sampling.seed,
+            "seed": self._call.requests[0].sampling.seed,
         }
 
     async def _score(self, first: int, requests: list[Generate]) -> AsyncGenerator[None]:
@@ -128,12 +129,12 @@ class Choices:
             Score(str(r.prompt), ids=r.prompt_ids, alternatives=r.alternatives or 0, strict=True)
             for r in requests
         ]
-        stream = self._service.launch([(self._order.entry, score) for score in scores], self._visitor)
+        stream = self._service.launch([(self._call.entry, score) for score in scores], self._visitor)
         async with aclosing(stream.async_batches(UPDATE_SECONDS)) as batches:
             async for batch in batches:
-                for lane, event in batch:
+                for channel, event in batch:
                     if isinstance(event, Scored) or (isinstance(event, Failed) and event.cause == "prompt"):
-                        self._scores[first + lane] = event
+                        self._scores[first + channel] = event
                     elif isinstance(event, Failed | Done):
                         raise error_of(event)
                 yield
@@ -144,11 +145,11 @@ class Choices:
         return replace(request, strict=False) if request.sampling.max_tokens == 1 else request
 
     def _absorb(self, choice: int, event: Event) -> Iterator[Piece]:
-        order = self._order
+        call = self._call
         if isinstance(event, Started | Done) or (isinstance(event, Ready) and event.check_id):
             self._notes |= dict.fromkeys(event.notes)
         match event:
-            case Token() if not order.prompt_only:
+            case Token() if not call.prompt_only:
                 self._reply_tokens[choice] += 1
                 self._probes = event.probes or self._probes
                 if event.end_of_text:
@@ -162,22 +163,22 @@ class Choices:
             case Ready() if not self._ready:
                 self._ready = event
                 # A remote server may have done all of its work by the time that it first answers.
-                self._started_at = self._asked_at if order.entry.remote else time.monotonic()
+                self._started_at = self._asked_at if call.entry.remote else time.monotonic()
             case Started():
                 self._prompt_tokens[choice] = event.prompt_tokens or 0
-                yield self._echo(choice, event) if order.echo else Piece(choice, opens=True)
+                yield self._echo(choice, event) if call.echo else Piece(choice, opens=True)
             case Done():
                 self._speed = event.tokens_per_second or self._speed
                 if event.usage:
                     self._prompt_tokens[choice] = event.usage[0]
-                    self._reply_tokens[choice] = 0 if order.prompt_only else event.usage[1]
-                if event.text and not order.prompt_only:
+                    self._reply_tokens[choice] = 0 if call.prompt_only else event.usage[1]
+                if event.text and not call.prompt_only:
                     yield Piece(choice, event.text)
                 reason = "stop" if choice in self._ended else event.finish_reason
-                yield Piece(choice, finish_reason="length" if order.prompt_only else reason)
+                yield Piece(choice, finish_reason="length" if call.prompt_only else reason)
 
     def _echo(self, choice: int, started: Started) -> Piece:
-        request, scored = self._order.requests[choice], self._scores.pop(choice, None)
+        request, scored = self._call.requests[choice], self._scores.pop(choice, None)
         text = started.prompt if request.prompt_ids else str(request.prompt)
         if scored is None:
             return Piece(choice, text, opens=True)
@@ -217,22 +218,22 @@ def _likeliest(token: Measured) -> dict[str, float] | None:
 
 
 class Reply:
-    def __init__(self, order: Order, choices: Choices) -> None:
-        self._order = order
+    def __init__(self, call: Call, choices: Runner) -> None:
+        self._call = call
         self._choices = choices
-        self._characters = [0] * len(order.requests)
-        chat = "chat.completion.chunk" if order.stream else "chat.completion"
+        self._characters = [0] * len(call.requests)
+        chat = "chat.completion.chunk" if call.stream else "chat.completion"
         self._head = {
-            "id": f"{'chatcmpl' if order.is_chat else 'cmpl'}-{secrets.token_hex(12)}",
-            "object": chat if order.is_chat else "text_completion",
+            "id": f"{'chatcmpl' if call.is_chat else 'cmpl'}-{secrets.token_hex(12)}",
+            "object": chat if call.is_chat else "text_completion",
             "created": int(time.time()),
-            "model": order.entry.id,
+            "model": call.entry.id,
         }
 
     async def whole(self) -> str:
         """As JSON. Each choice is written as soon as it ends, since its objects are ten times its text."""
         heard: defaultdict[int, list[Piece]] = defaultdict(list)
-        written = [""] * len(self._order.requests)
+        written = [""] * len(self._call.requests)
         async with aclosing(self._choices.pieces()) as batches:
             async for pieces in batches:
                 for piece in pieces:
@@ -247,7 +248,7 @@ class Reply:
     def _finished(self, pieces: list[Piece]) -> Json:
         text, tokens = "".join(p.text for p in pieces), tuple(t for p in pieces for t in p.tokens)
         message = {"message": {"role": "assistant", "content": text, "refusal": None}}
-        choice = self._choice(message if self._order.is_chat else {"text": text}, pieces[0].choice, tokens)
+        choice = self._choice(message if self._call.is_chat else {"text": text}, pieces[0].choice, tokens)
         return choice | {"finish_reason": pieces[-1].finish_reason}
 
     async def events(self) -> AsyncGenerator[str]:
@@ -262,29 +263,29 @@ class Reply:
         except UserError as error:
             if not begun:
                 raise
-            yield event(openai_error(status_of(error)[0], str(error)))
+            yield wire.event(openai_error(status_of(error)[0], str(error)))
             return
         totals = {"choices": [], "usage": self._choices.usage(), "telemetry": self._choices.telemetry()}
-        yield (event(self._head | totals) if self._order.include_usage else "") + "data: [DONE]\n\n"
+        yield (wire.event(self._head | totals) if self._call.include_usage else "") + "data: [DONE]\n\n"
 
     def _chunk(self, piece: Piece) -> str:
-        if self._order.is_chat:
+        if self._call.is_chat:
             role = {"role": "assistant"} if piece.opens else {}
             content: Json = {"delta": {} if piece.finish_reason else role | {"content": piece.text}}
-        elif piece.opens and not self._order.echo:
+        elif piece.opens and not self._call.echo:
             return ""
         else:
             content = {"text": piece.text}
         choice = self._choice(content, piece.choice, piece.tokens or None)
         chunk = self._head | {"choices": [choice | {"finish_reason": piece.finish_reason}]}
-        if self._order.include_usage:
+        if self._call.include_usage:
             chunk["usage"] = None
         if piece.finish_reason:
             chunk["telemetry"] = self._choices.telemetry()
-        return event(chunk)
+        return wire.event(chunk)
 
     def _choice(self, content: Json, index: int, tokens: tuple[Measured, ...] | None) -> Json:
-        wanted = tokens is not None and self._order.requests[index].alternatives is not None
+        wanted = tokens is not None and self._call.requests[index].alternatives is not None
         return {
             "index": index,
             **content,
@@ -292,7 +293,7 @@ class Reply:
         }
 
     def _logprobs(self, index: int, tokens: tuple[Measured, ...]) -> Json:
-        if self._order.is_chat:
+        if self._call.is_chat:
             content = [
                 _chat_token(token.piece, token.logprob)
                 | {"top_logprobs": [_chat_token(other.piece, other.logprob) for other in token.alternatives]}

@@ -14,7 +14,7 @@ from stepscope.catalog.sources import Hub
 
 
 @dataclass(frozen=True)
-class Tree:
+class FileTree:
     names: Mapping[str, int]  # with sizes
     top: str  # the folder that was asked for, or that holds the file asked for
     found: list[str]
@@ -50,7 +50,7 @@ def local_tree(
     allowed: checkpoint_files.Allowed,
     why_wait: Callable[[Path], str | None],
     report: Callable[[str], None],
-) -> Tree:
+) -> FileTree:
     """Names run from the file system's root, so that a log above the source has a name too."""
     local_files.require(path)
     is_stats = path.is_file() and path.name.endswith("stats.json")  # it stands for the checkpoints around it
@@ -79,14 +79,14 @@ def local_tree(
                 raise Missing(f"No checkpoint in {path} can be read. {reason}")
             report(reason)
     trail = [*top.parts[1:], *_own_name(path.name)]
-    return Tree(names, _name_of(top), found, trail, lambda name: str(anchor / name))
+    return FileTree(names, _name_of(top), found, trail, lambda name: str(anchor / name))
 
 
 def _name_of(path: Path) -> str:
     return "/".join(path.parts[1:])
 
 
-def hub_tree(listing: Listing, hub: Hub, single: bool, allowed: checkpoint_files.Allowed) -> Tree:
+def hub_tree(listing: Listing, hub: Hub, single: bool, allowed: checkpoint_files.Allowed) -> FileTree:
     names, top = listing.sizes, hub.path
     if top in names and top.endswith("stats.json"):
         top = posixpath.dirname(top)
@@ -96,4 +96,4 @@ def hub_tree(listing: Listing, hub: Hub, single: bool, allowed: checkpoint_files
         found = [checkpoint_files.settle(names, top, str(hub), allowed)]
         top = posixpath.dirname(top) if top in names else top
     trail = [hub.repo.partition("/")[2], *filter(None, top.split("/")), *_own_name(hub.path)]
-    return Tree(names, top, found, trail, lambda name: str(hub.at(name)), listing)
+    return FileTree(names, top, found, trail, lambda name: str(hub.at(name)), listing)

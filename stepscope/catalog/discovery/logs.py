@@ -14,10 +14,10 @@ from pathlib import Path
 
 from engines.errors import UserError
 from engines.identity import stamp_of
-from engines.io.http import Patience
+from engines.io.http import RetryPolicy
 from stepscope.catalog import checkpoint_files, local_files
 from stepscope.catalog.checkpoint_files import join
-from stepscope.catalog.discovery.file_tree import Tree
+from stepscope.catalog.discovery.file_tree import FileTree
 from stepscope.catalog.discovery.grouping import LOG_FOLDERS, Group, is_log_name, logs_for
 from stepscope.catalog.download.fetching import Fetcher, url_transfer
 from stepscope.catalog.download.hub import Listing
@@ -28,7 +28,7 @@ from stepscope.catalog.sources import Hub, Url, parse_source
 from stepscope.curves import MAX_BYTES, Log, LogError, Series, choose_log, locate, may_be_log, read_log
 from stepscope.units import show_bytes
 
-PATIENCE = Patience(attempts=2, timeout=4.0, longest_wait=1.0)
+RETRY = RetryPolicy(attempts=2, timeout=4.0, longest_wait=1.0)
 RETRY_AFTER = 60  # seconds for which a failed download's message stands
 QUICK = 0.25  # seconds; a log that reads slower is re-read only so often that it takes a tenth of a core
 LOGS_TRIED = 6
@@ -105,11 +105,11 @@ class Logs:
     def _from_url(self, url: Url) -> Path:
         """Fetched anew at each start, since the run may have gone on. The last copy serves if that fails."""
         path = self._url_path(url)
-        patience = PATIENCE.briefly() if path.is_file() else PATIENCE
+        retry = RETRY.briefly() if path.is_file() else RETRY
         try:
-            transfer = url_transfer(url, path.with_name(f".{path.name}.new"), patience)
+            transfer = url_transfer(url, path.with_name(f".{path.name}.new"), retry)
             _refuse_if_large(url.shown, transfer.size or 0)
-            download(replace(transfer, limit=MAX_BYTES), patience, lambda path: None)
+            download(replace(transfer, limit=MAX_BYTES), retry, lambda path: None)
             with suppress(FileNotFoundError):  # another Stepscope moved it first
                 transfer.path.replace(path)
         except UserError:
@@ -118,12 +118,12 @@ class Logs:
         return path
 
     def _from_hub(self, hub: Hub) -> Path:
-        listing = self._fetcher.listings.latest(hub, PATIENCE)
+        listing = self._fetcher.listings.latest(hub, RETRY)
         path, names = _log_files(listing, hub)
         _refuse_if_large(str(hub), sum(listing.sizes[name] for name in names))
         try:
             missing = [listing.transfer(name) for name in names if not listing.has(name)]
-            self._fetcher.download(missing, str(hub), PATIENCE)
+            self._fetcher.download(missing, str(hub), RETRY)
         except Offline:
             for older in self._fetcher.listings.known(hub):
                 if all(name in older.sizes and older.has(name) for name in names):
@@ -170,7 +170,7 @@ def _read_anew(path: Path, stamp: object, last: _Reading | None) -> _Reading:
 
 def find_log(
     logs: Logs,
-    tree: Tree,
+    tree: FileTree,
     stage: Group,
     stages: list[Group],
     everything: list[Group],
@@ -219,7 +219,7 @@ def _furthest(logs: Logs, source: str, curve: Series, rivals: list[str]) -> str:
     return source
 
 
-def _by_content(tree: Tree, stage: Group) -> Iterator[str]:
+def _by_content(tree: FileTree, stage: Group) -> Iterator[str]:
     """Files such as results.csv, whose names say nothing."""
     folders = {stage.folder, *(join(stage.folder, name) for name in LOG_FOLDERS)}
     if posixpath.basename(stage.folder) in ("checkpoints", "ckpts", "models", "weights"):

@@ -19,7 +19,7 @@ from stepscope.curves import choose_log
 
 
 @dataclass
-class Slot:
+class RunSource:
     """A run that the registry lists, or the runs that one source holds."""
 
     search: Search | None = None
@@ -61,7 +61,7 @@ class Slot:
             self.problems = [str(error)]
 
 
-class Offer:
+class RunOrder:
     def __init__(
         self, registry: Registry, options: Mapping[str, Any], discovery: Discovery, has_sources: bool
     ) -> None:
@@ -73,15 +73,15 @@ class Offer:
         self._asked: set[str] = set()  # ids and aliases that the owner named in any other way
         self._discovery = discovery
         self._named: list[str] = []  # checkpoints that the owner gave as sources, by id
-        self.slots = [self._slot(run) for run in registry.runs]
-        for slot in self.slots:
-            if not slot.is_on_hub:
-                slot.look_again(discovery)
+        self.run_sources = [self._run_source(run) for run in registry.runs]
+        for run_source in self.run_sources:
+            if not run_source.is_on_hub:
+                run_source.look_again(discovery)
 
-    def _slot(self, run: Run) -> Slot:
+    def _run_source(self, run: Run) -> RunSource:
         if run.source:
-            return Slot(Search(parse_source(run.source), run.defaults | self._for_all, run))
-        return Slot(runs=[run])
+            return RunSource(Search(parse_source(run.source), run.defaults | self._for_all, run))
+        return RunSource(runs=[run])
 
     def ask_for(self, name: str) -> None:
         self._asked = self._asked | {name}
@@ -89,7 +89,7 @@ class Offer:
     def runs(self) -> list[Run]:
         """With the options applied, and without what the owner has yet to opt in to."""
         named, runs = self.given() | self._asked, []
-        for run in (run for slot in self.slots for run in slot.runs):
+        for run in (run for run_source in self.run_sources for run in run_source.runs):
             entries = []
             for entry in run.checkpoints:
                 is_named = not named.isdisjoint((entry.id, *entry.aliases))
@@ -102,92 +102,109 @@ class Offer:
         return runs
 
     def withheld(self) -> set[str]:
-        everything = (run for slot in self.slots for run in slot.runs)
+        everything = (run for run_source in self.run_sources for run in run_source.runs)
         return set(_names(everything)) - set(_names(self.runs()))
 
     def local_sources(self) -> Iterator[tuple[Path, int]]:
         """What there is to watch, and how many folders deep."""
-        for slot in self.slots:
-            places = [slot.search.source] if slot.search else [parse_source(e.source) for e in slot.entries()]
-            depth = MAX_DEPTH if slot.search and not slot.search.single else 0
+        for run_source in self.run_sources:
+            places = (
+                [run_source.search.source]
+                if run_source.search
+                else [parse_source(e.source) for e in run_source.entries()]
+            )
+            depth = MAX_DEPTH if run_source.search and not run_source.search.single else 0
             yield from ((place, depth) for place in places if isinstance(place, Path))
 
     def is_pending(self) -> bool:
         """Whether a remote run has yet to be listed, so that more ids may come."""
-        return any(slot.is_on_hub and not slot.runs and not slot.problems for slot in self.slots)
+        return any(
+            run_source.is_on_hub and not run_source.runs and not run_source.problems
+            for run_source in self.run_sources
+        )
 
     def is_waiting(self) -> bool:
-        return any(slot.given for slot in self.slots) and not self.given()
+        return any(run_source.given for run_source in self.run_sources) and not self.given()
 
     def given(self) -> set[str]:
-        whole = (entry.id for slot in self.slots if slot.given for entry in slot.entries())
+        whole = (
+            entry.id for run_source in self.run_sources if run_source.given for entry in run_source.entries()
+        )
         return {*whole, *self._named}
 
     def put_first(self, sources: Sequence[str], wait: bool) -> None:
-        first: list[Slot] = []
+        first: list[RunSource] = []
         for source in dict.fromkeys(sources):
-            slot, entry = self._holder(source)
+            run_source, entry = self._holder(source)
             if entry:
                 refuse_conflict(dict(entry) | dict(self._options))
                 self._named.append(entry.id)
-            elif slot:
-                slot.given = True
-                if slot.search:
-                    slot.search = replace(slot.search, defaults={**slot.search.defaults, **self._options})
-                slot.look(self._discovery)
+            elif run_source:
+                run_source.given = True
+                if run_source.search:
+                    run_source.search = replace(
+                        run_source.search, defaults={**run_source.search.defaults, **self._options}
+                    )
+                run_source.look(self._discovery)
             else:
-                slot = self._new_slot(source, single=False)
-                slot.given = True
-                slot.look_or_wait(self._discovery, wait)
-            if slot and not any(slot is other or slot.search == other.search is not None for other in first):
-                first.append(slot)
-        self.slots = first + [slot for slot in self.slots if not any(slot is other for other in first)]
+                run_source = self._new_run_source(source, single=False)
+                run_source.given = True
+                run_source.look_or_wait(self._discovery, wait)
+            if run_source and not any(
+                run_source is other or run_source.search == other.search is not None for other in first
+            ):
+                first.append(run_source)
+        self.run_sources = first + [
+            run_source for run_source in self.run_sources if not any(run_source is other for other in first)
+        ]
 
     def add(self, source: str, single: bool) -> list[str]:
         """Put on offer what an id or a source names, and return its checkpoints' ids."""
-        slot, entry = self._holder(source)
+        run_source, entry = self._holder(source)
         if entry:
             ids = [entry.id]
-        elif slot:
-            slot.look(self._discovery)
-            runs = [run for run in slot.runs if run.id == source] or slot.runs
+        elif run_source:
+            run_source.look(self._discovery)
+            runs = [run for run in run_source.runs if run.id == source] or run_source.runs
             ids = [entry.id for run in runs for entry in run.checkpoints]
         else:
-            new = self._new_slot(source, single)
-            slot = next((other for other in self.slots if other.search == new.search), new)
-            slot.look(self._discovery)
-            self.slots = [*self.slots, new] if slot is new else self.slots
-            ids = [entry.id for entry in slot.entries()]
+            new = self._new_run_source(source, single)
+            run_source = next((other for other in self.run_sources if other.search == new.search), new)
+            run_source.look(self._discovery)
+            self.run_sources = [*self.run_sources, new] if run_source is new else self.run_sources
+            ids = [entry.id for entry in run_source.entries()]
         if single and len(ids) > 1:
             raise SourceError(f"{source} is a run of {len(ids)} checkpoints. Name one: {listed(ids)}.")
         self._asked = self._asked | set(ids)
         return ids
 
-    def _holder(self, name: str) -> tuple[Slot | None, Entry | None]:
-        """The slot that holds the checkpoint or, failing that, is the run of this id."""
-        known = _names(run for slot in self.slots for run in slot.runs)
+    def _holder(self, name: str) -> tuple[RunSource | None, Entry | None]:
+        """The source that holds the checkpoint or, failing that, is the run of this id."""
+        known = _names(run for run_source in self.run_sources for run in run_source.runs)
         if name not in known and "/" not in name and not os.path.exists(name):  # noqa: PTH110
-            for slot in self.slots:  # the id may be in a remote run that nobody has listed yet
-                if slot.is_on_hub and not slot.runs:
-                    slot.look_again(self._discovery)
-        for slot in self.slots:
-            for entry in slot.entries():
+            for run_source in self.run_sources:  # the id may be in a remote run that nobody has listed yet
+                if run_source.is_on_hub and not run_source.runs:
+                    run_source.look_again(self._discovery)
+        for run_source in self.run_sources:
+            for entry in run_source.entries():
                 if name in (entry.id, *entry.aliases):
-                    return slot, entry
+                    return run_source, entry
         if not os.path.exists(name):  # noqa: PTH110
-            for slot in self.slots:
-                if name in [run.id for run in [*slot.runs, slot.search and slot.search.run] if run]:
-                    return slot, None
+            for run_source in self.run_sources:
+                if name in [
+                    run.id for run in [*run_source.runs, run_source.search and run_source.search.run] if run
+                ]:
+                    return run_source, None
         return None, None
 
-    def _new_slot(self, text: str, single: bool) -> Slot:
+    def _new_run_source(self, text: str, single: bool) -> RunSource:
         source = parse_source(text)
-        ids = _names(run for slot in self.slots for run in slot.runs)
+        ids = _names(run for run_source in self.run_sources for run in run_source.runs)
         if ids and isinstance(source, Path) and text == source.name and not os.path.exists(source):  # noqa: PTH110
             raise Missing(
                 f"{text} is neither a file, a folder nor a checkpoint's id. {suggestion(text, ids)}"
             )
-        return Slot(Search(source, self._options, single=single))
+        return RunSource(Search(source, self._options, single=single))
 
 
 def _names(runs: Iterable[Run]) -> list[str]:

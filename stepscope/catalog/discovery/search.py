@@ -11,22 +11,22 @@ from pathlib import Path
 from typing import Any
 
 from engines.errors import UserError
-from engines.io.http import Patience
+from engines.io.http import RetryPolicy
 from stepscope.catalog import checkpoint_files
 from stepscope.catalog.checkpoint_files import Allowed, weightless
-from stepscope.catalog.discovery.file_tree import Tree, hub_tree, local_tree
+from stepscope.catalog.discovery.file_tree import FileTree, hub_tree, local_tree
 from stepscope.catalog.discovery.grouping import Group, group, step_in
 from stepscope.catalog.discovery.logs import Logs, find_log
 from stepscope.catalog.download.fetching import Fetcher
 from stepscope.catalog.download.hub import Listing
 from stepscope.catalog.errors import Missing, Offline, SourceError
-from stepscope.catalog.facts import Inspector, with_guesses
+from stepscope.catalog.facts import HeaderCache, with_guesses
 from stepscope.catalog.naming import UNNAMED, Ids, Phase, is_generic, natural, phase_of, slug, stem, step_of
 from stepscope.catalog.registry.conflicts import refuse_conflict
 from stepscope.catalog.registry.schema import Entry, Run, Stage
 from stepscope.catalog.sources import Hub, Source, Url
 
-PATIENCE = Patience(attempts=3, timeout=10.0)
+RETRY = RetryPolicy(attempts=3, timeout=10.0)
 
 Report = Callable[[str], None]  # is told what was passed over, and why
 
@@ -92,9 +92,9 @@ class Search:
 
 
 class Discovery:
-    def __init__(self, fetcher: Fetcher, inspector: Inspector, logs: Logs, ids: Ids, run_ids: Ids) -> None:
+    def __init__(self, fetcher: Fetcher, headers: HeaderCache, logs: Logs, ids: Ids, run_ids: Ids) -> None:
         self._fetcher = fetcher
-        self._inspector = inspector
+        self._headers = headers
         self._logs = logs
         self._ids = ids
         self._run_ids = run_ids
@@ -112,7 +112,7 @@ class Discovery:
                 source,
                 search.single,
                 allowed,
-                lambda path: self._inspector.why_wait(path, search.defaults),
+                lambda path: self._headers.why_wait(path, search.defaults),
                 report,
             )
             runs = self._runs_in(tree, search, report)
@@ -141,12 +141,12 @@ class Discovery:
 
     def _hub_runs(self, search: Search, hub: Hub, report: Report) -> list[Run]:
         listings = self._fetcher.listings
-        tree = hub_tree(listings.latest(hub, PATIENCE), hub, search.single, Allowed.by(search.defaults))
+        tree = hub_tree(listings.latest(hub, RETRY), hub, search.single, Allowed.by(search.defaults))
         runs = self._runs_in(tree, search, report)
         steps = []
         if not (search.single or hub.revision or hub.path or len(tree.found) > 1):
             try:
-                steps = branch_steps(listings.branches(hub, PATIENCE))
+                steps = branch_steps(listings.branches(hub, RETRY))
             except SourceError as error:
                 cure = error if isinstance(error, Offline) else f"Name another as {hub}@BRANCH."
                 report(f"Only the main branch of {hub} is offered: its branches could not be listed. {cure}")
@@ -180,7 +180,7 @@ class Discovery:
             stages[-1] = stages[-1].model_copy(update={"log": main.stages[0].log})
         return Run(id=run, label=name, stages=tuple(stages), checkpoints=tuple(entries))
 
-    def _runs_in(self, tree: Tree, search: Search, report: Report) -> list[Run]:
+    def _runs_in(self, tree: FileTree, search: Search, report: Report) -> list[Run]:
         grouped = group(tree.found, tree.top, tree.names, tree.phase)
         everything = [stage for stages in grouped.values() for stage in stages]
         runs = []
@@ -208,7 +208,7 @@ class Discovery:
 
     def _found(
         self,
-        tree: Tree,
+        tree: FileTree,
         search: Search,
         run: Run,
         stage: Stage,
@@ -221,7 +221,7 @@ class Discovery:
         if tree.listing:
             guesses |= hints_for(tree.listing, path, found.phase, self._fetcher)
         else:
-            guesses |= self._inspector.known(Path(source), search.defaults)
+            guesses |= self._headers.known(Path(source), search.defaults)
         wanted, label = _id_and_label(tree, run, stage, found, path)
         if not search.run and path == tree.top == found.folder and wanted == run.id:
             wanted = run.label  # the model is the source, and need not share a suffix that its run was given
@@ -238,7 +238,7 @@ class Discovery:
         return with_guesses(stated | dict(search.defaults), guesses)
 
 
-def _id_and_label(tree: Tree, run: Run, stage: Stage, found: Group, path: str) -> tuple[str, str]:
+def _id_and_label(tree: FileTree, run: Run, stage: Stage, found: Group, path: str) -> tuple[str, str]:
     """From the path alone, so that an id means the same after a restart, whatever was saved since."""
     prefix, spoken = run.id, run.label
     if found.phase.chats and phase_of(run.label) != found.phase:

@@ -12,7 +12,7 @@ from typing import Literal
 from engines.errors import UserError
 from engines.events import Progress
 from engines.identity import stamp_of
-from engines.io.http import Patience, retrying
+from engines.io.http import RetryPolicy, retrying
 from engines.spec import Facts, ModelSpec
 from stepscope.catalog import checkpoint_files, local_files
 from stepscope.catalog.checkpoint_files import USUAL, Allowed
@@ -21,13 +21,13 @@ from stepscope.catalog.download.hub import Listing, Listings
 from stepscope.catalog.download.net import LONGEST_WAIT, Request, opened, owners_timeout
 from stepscope.catalog.download.transfer import Meter, Transfer, download, version_of
 from stepscope.catalog.errors import Missing, SourceError
-from stepscope.catalog.facts import Inspector, spec_for
+from stepscope.catalog.facts import HeaderCache, spec_for
 from stepscope.catalog.registry.conflicts import refuse_conflict, unpinned
 from stepscope.catalog.registry.schema import Entry
 from stepscope.catalog.sources import Hub, Source, Url, parse_companion, parse_source
 
 SMALL = 20_000_000  # bytes: the most that an index or a configuration may take
-QUICKLY = Patience(attempts=2, timeout=5.0, longest_wait=2.0)  # for questions that nobody can cancel
+QUICKLY = RetryPolicy(attempts=2, timeout=5.0, longest_wait=2.0)  # for questions that nobody can cancel
 Role = Literal["path", "tokenizer", "base"]  # the field of ModelSpec that a part fills
 
 
@@ -50,14 +50,14 @@ class Fetched:
 
 
 class Fetcher:
-    def __init__(self, home: Path, disk: Disk, inspector: Inspector) -> None:
+    def __init__(self, home: Path, disk: Disk, headers: HeaderCache) -> None:
         self.listings = Listings(home / "listings")
         self._disk = disk
-        self._inspector = inspector
+        self._headers = headers
 
     def is_local(self, entry: Entry) -> bool:
         named = entry.tokenizer or entry.base
-        if not named and self._inspector.needed_nothing(spec_for(Path(entry.source), dict(entry))):
+        if not named and self._headers.needed_nothing(spec_for(Path(entry.source), dict(entry))):
             return True  # the page asks this of every checkpoint whenever a log grows
         try:
             return self.cached(entry) is not None
@@ -86,17 +86,19 @@ class Fetcher:
     ) -> Fetched:
         """`keep` is told of each file before it is relied on, so that no eviction takes it."""
         meter = Meter(on_progress, cancel)
-        patience = Patience(longest_wait=LONGEST_WAIT, pulse=meter.pulse, first_answer=owners_timeout())
+        retry = RetryPolicy(
+            longest_wait=LONGEST_WAIT, heartbeat=meter.heartbeat, first_answer=owners_timeout()
+        )
         parts: dict[Role, Part] = {}
         wanted, allowed = _named_parts(entry), Allowed.by(dict(entry))
         while True:
-            meter.pulse("")
-            planned = {role: self.plan(source, role, patience, allowed) for role, source in wanted.items()}
+            meter.heartbeat("")
+            planned = {role: self.plan(source, role, retry, allowed) for role, source in wanted.items()}
             paths = [path for part in planned.values() for path in part.files]
             keep(paths)
             if transfers := [transfer for part in planned.values() for transfer in part.transfers]:
                 meter.add(transfers)
-                self.download(transfers, entry.label, patience)
+                self.download(transfers, entry.label, retry)
                 meter.report()
             self._disk.touch(paths)
             for part in planned.values():
@@ -112,7 +114,7 @@ class Fetcher:
         spec = spec_for(parts["path"].path, dict(entry))
         tokenizer, base = (parts[role].path if role in parts else None for role in ("tokenizer", "base"))
         spec = replace(spec, tokenizer=tokenizer, base=base)
-        facts = self._inspector.facts(spec)
+        facts = self._headers.facts(spec)
         wanted: dict[Role, Source] = {}
         if facts.needs_base and not base:
             wanted["base"] = _base_source(facts, parts["path"])
@@ -122,18 +124,18 @@ class Fetcher:
             wanted["tokenizer"] = Hub(facts.needs_tokenizer)
         return Fetched(spec, facts, parts), wanted
 
-    def download(self, transfers: list[Transfer], what: str, patience: Patience) -> None:
+    def download(self, transfers: list[Transfer], what: str, retry: RetryPolicy) -> None:
         with self._disk.claim(transfers, what):
             for transfer in sorted(transfers, key=lambda transfer: transfer.size or 0):
-                download(transfer, patience, self._disk.record)
+                download(transfer, retry, self._disk.record)
 
-    def read_small(self, listing: Listing, name: str, patience: Patience = QUICKLY) -> bytes:
+    def read_small(self, listing: Listing, name: str, retry: RetryPolicy = QUICKLY) -> bytes:
         if listing.sizes[name] > SMALL:
             raise SourceError(
                 f"{listing.hub.at(name)} is too large to be what its name says. Save the model again."
             )
         if not listing.has(name):
-            self.download([listing.transfer(name)], name, patience)
+            self.download([listing.transfer(name)], name, retry)
         return listing.read(name)
 
     def cached_part(self, source: Source, role: Role, allowed: Allowed = USUAL) -> Part | None:
@@ -150,17 +152,17 @@ class Fetcher:
                     return _hub_part(listing, needs)
         return None
 
-    def plan(self, source: Source, role: Role, patience: Patience, allowed: Allowed = USUAL) -> Part:
+    def plan(self, source: Source, role: Role, retry: RetryPolicy, allowed: Allowed = USUAL) -> Part:
         cached = self.cached_part(source, role, allowed)
         if not isinstance(source, Hub):
-            return cached or self._plan_url(Url(str(source)), patience)
+            return cached or self._plan_url(Url(str(source)), retry)
         try:
-            listing = self.listings.fresh(source, patience.briefly() if cached else patience)
+            listing = self.listings.fresh(source, retry.briefly() if cached else retry)
         except SourceError:
             if cached:
                 return cached
             raise
-        needs = _needs(listing, source, role, lambda name: self.read_small(listing, name, patience), allowed)
+        needs = _needs(listing, source, role, lambda name: self.read_small(listing, name, retry), allowed)
         return _hub_part(listing, needs)
 
     def weight_sizes(self, source: Source, allowed: Allowed = USUAL) -> dict[str, int]:
@@ -179,20 +181,18 @@ class Fetcher:
         first = url.beside(checkpoint_files.shards(url.name)[0])
         return self._disk.own_folder / "urls" / hashlib.sha256(first.address.encode()).hexdigest()[:24]
 
-    def _plan_url(self, url: Url, patience: Patience) -> Part:
+    def _plan_url(self, url: Url, retry: RetryPolicy) -> Part:
         paths = tuple(self._url_folder(url) / name for name in checkpoint_files.shards(url.name))
-        transfers = (
-            url_transfer(url.beside(path.name), path, patience) for path in paths if not path.is_file()
-        )
+        transfers = (url_transfer(url.beside(path.name), path, retry) for path in paths if not path.is_file())
         return Part(paths[0], paths, tuple(transfers))
 
 
-def url_transfer(url: Url, path: Path, patience: Patience) -> Transfer:
+def url_transfer(url: Url, path: Path, retry: RetryPolicy) -> Transfer:
     request = Request(url.address, url.shown)
 
     def ask() -> Transfer:
         # A GET that is left at once, since a signed address allows no HEAD.
-        with opened(request, patience) as (response, _):
+        with opened(request, retry) as (response, _):
             if response.headers.get("content-type", "").startswith("text/html"):
                 raise SourceError(f"{url.shown} is a web page. Use the address of the file itself.")
             length = (
@@ -204,7 +204,7 @@ def url_transfer(url: Url, path: Path, patience: Patience) -> Transfer:
         digest = linked if re.fullmatch(r"[0-9a-f]{64}", linked) else None
         return Transfer(request, size, path, path, path.with_name(f".{path.name}.lock"), digest, version)
 
-    return retrying(ask, patience, request.failed)
+    return retrying(ask, retry, request.failed)
 
 
 def _named_parts(entry: Entry) -> dict[Role, Source]:

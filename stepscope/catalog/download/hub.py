@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import quote
 
 from engines.io.files import write_whole
-from engines.io.http import Patience, retrying
+from engines.io.http import RetryPolicy, retrying
 from stepscope.catalog.download.net import Request, gated, in_background, is_set, refuse_failure
 from stepscope.catalog.download.transfer import Transfer
 from stepscope.catalog.errors import Gated, Offline, SourceError
@@ -120,11 +120,11 @@ class Listings:
             found.append(_listing_of_snapshot(hub, commit))
         return [listing for listing in found if listing.sizes]
 
-    def fresh(self, hub: Hub, patience: Patience) -> Listing:
+    def fresh(self, hub: Hub, retry: RetryPolicy) -> Listing:
         hub, file = hub.at(""), self._file(hub, hub.branch)
         if file in self._seen and time.monotonic() < self._seen[file][0]:
             return self._seen[file][1]
-        listing = _ask_listing(hub, patience)
+        listing = _ask_listing(hub, retry)
         self._seen[file] = (time.monotonic() + FRESH_FOR, listing)
         if listing.digests.keys() != listing.sizes.keys():
             self._seen[file] = (0, listing)  # access may be granted at any moment
@@ -133,11 +133,11 @@ class Listings:
             write_whole(file, json.dumps(fields))
         return listing
 
-    def latest(self, hub: Hub, patience: Patience) -> Listing:
+    def latest(self, hub: Hub, retry: RetryPolicy) -> Listing:
         """The Hub's answer or, where it cannot be reached, the last one."""
         known = self.known(hub)
         try:
-            return self.fresh(hub, patience.briefly() if known else patience)
+            return self.fresh(hub, retry.briefly() if known else retry)
         except (Offline, Gated):
             if known:
                 return known[0]
@@ -151,18 +151,18 @@ class Listings:
             if stopped():
                 return
             try:
-                self.fresh(hub, Patience().briefly())
+                self.fresh(hub, RetryPolicy().briefly())
             except Offline:
                 return
             except SourceError:
                 self._refused.add(hub)
 
-    def branches(self, hub: Hub, patience: Patience) -> list[str]:
+    def branches(self, hub: Hub, retry: RetryPolicy) -> list[str]:
         file = self._file(hub, "all branches")
         try:
             (refs,) = _ask(
                 hub,
-                patience.briefly() if file.exists() else patience,
+                retry.briefly() if file.exists() else retry,
                 lambda api: [api.list_repo_refs(hub.repo)],
             )
         except (Offline, Gated):
@@ -193,7 +193,7 @@ def _listing_of_snapshot(hub: Hub, commit: str) -> Listing:
     return Listing(hub, commit, sizes, {name: to for name, to in targets.items() if _DIGEST.fullmatch(to)})
 
 
-def _ask(hub: Hub, patience: Patience, question: Callable[[Any], Iterable[Any]]) -> list[Any]:
+def _ask(hub: Hub, retry: RetryPolicy, question: Callable[[Any], Iterable[Any]]) -> list[Any]:
     """Put a question to HfApi, under our own timeouts, retries and messages."""
     from huggingface_hub import HfApi
     from huggingface_hub.errors import HfHubHTTPError
@@ -206,7 +206,7 @@ def _ask(hub: Hub, patience: Patience, question: Callable[[Any], Iterable[Any]])
 
     def attempt() -> list[Any]:
         try:
-            with in_background(request, patience, answers) as arrivals:
+            with in_background(request, retry, answers) as arrivals:
                 return list(next(arrivals))
         except HfHubHTTPError as error:
             refuse_failure(error.response, request)
@@ -216,14 +216,14 @@ def _ask(hub: Hub, patience: Patience, question: Callable[[Any], Iterable[Any]])
                 f"The answer about {hub} is not the Hub's. Check the network and HF_ENDPOINT."
             ) from None
 
-    return retrying(attempt, patience, request.failed)
+    return retrying(attempt, retry, request.failed)
 
 
-def _ask_listing(hub: Hub, patience: Patience) -> Listing:
+def _ask_listing(hub: Hub, retry: RetryPolicy) -> Listing:
     (commit,) = _ask(
-        hub, patience, lambda api: [COMMIT.findall(api.model_info(hub.repo, revision=hub.branch).sha)[0]]
+        hub, retry, lambda api: [COMMIT.findall(api.model_info(hub.repo, revision=hub.branch).sha)[0]]
     )
-    found = _ask(hub, patience, lambda api: api.list_repo_tree(hub.repo, recursive=True, revision=commit))
+    found = _ask(hub, retry, lambda api: api.list_repo_tree(hub.repo, recursive=True, revision=commit))
     if len(found) > MAX_FILES:
         raise SourceError(f"{hub} has too many files to list. Download the checkpoint, and name its folder.")
     files = [file for file in found if hasattr(file, "blob_id") and stays_inside(file.path)]

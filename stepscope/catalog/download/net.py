@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import chain, takewhile
 from typing import TYPE_CHECKING, Any
 
-from engines.io.http import POLL, STALLED, Patience, Transient, client, raise_if_transient
+from engines.io.http import POLL, STALLED, RetryPolicy, Transient, client, raise_if_transient
 from stepscope.catalog.errors import Gated, Missing, Offline, SourceError
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def owners_timeout() -> float:
 
 @contextmanager
 def in_background(
-    request: Request, patience: Patience, work: Callable[[], Iterator[Any]]
+    request: Request, retry: RetryPolicy, work: Callable[[], Iterator[Any]]
 ) -> Iterator[Iterator[Any]]:
     """What `work` yields. A thread does its blocking reads, so that the caller can leave even a stalled one."""
     if is_offline():
@@ -68,7 +68,7 @@ def in_background(
     def take(timeout: float) -> Any:
         until = time.monotonic() + timeout
         while time.monotonic() < until or not arrivals.empty():
-            patience.pulse("")
+            retry.heartbeat("")
             with suppress(queue.Empty):
                 if isinstance(item := arrivals.get(timeout=POLL), Exception):
                     raise item
@@ -77,8 +77,8 @@ def in_background(
 
     threading.Thread(target=read, name="stepscope-download", daemon=True).start()
     try:
-        first = take(max(patience.timeout, patience.first_answer) + 1)
-        yield chain([first], iter(lambda: take(patience.timeout), None))
+        first = take(max(retry.timeout, retry.first_answer) + 1)
+        yield chain([first], iter(lambda: take(retry.timeout), None))
     finally:
         left.set()
         while not arrivals.empty():  # the reader may be blocked on a full queue
@@ -87,20 +87,20 @@ def in_background(
 
 @contextmanager
 def opened(
-    request: Request, patience: Patience, headers: dict[str, str] | None = None
+    request: Request, retry: RetryPolicy, headers: dict[str, str] | None = None
 ) -> Iterator[tuple["httpx.Response", Iterator[bytes]]]:
     """One GET. httpx drops the token when a redirect leaves the origin."""
     headers = (headers or {}) | ({"Authorization": f"Bearer {request.token}"} if request.token else {})
 
     def get() -> Iterator[Any]:
-        timeout = max(patience.timeout, patience.first_answer)
+        timeout = max(retry.timeout, retry.first_answer)
         with client().stream(
             "GET", request.url, headers=headers, timeout=timeout, follow_redirects=True
         ) as response:
             yield response
             yield from response.iter_bytes()
 
-    with in_background(request, patience, get) as arrivals:
+    with in_background(request, retry, get) as arrivals:
         refuse_failure(response := next(arrivals), request)
         yield response, arrivals
 

@@ -17,7 +17,7 @@ from pathlib import Path
 import filelock
 
 from engines.events import Progress
-from engines.io.http import POLL, Patience, Transient, retrying
+from engines.io.http import POLL, RetryPolicy, Transient, retrying
 from stepscope.catalog.download.net import Request, opened
 from stepscope.catalog.errors import Cancelled, DiskFull, SourceError
 from stepscope.units import show_bytes
@@ -75,16 +75,16 @@ def writing(folder: Path) -> Iterator[None]:
         ) from None
 
 
-def download(transfer: Transfer, patience: Patience, record: Callable[[Path], None]) -> None:
+def download(transfer: Transfer, retry: RetryPolicy, record: Callable[[Path], None]) -> None:
     """`record` is told of each file that this call itself writes."""
-    with writing(transfer.blob.parent), _locked(transfer.lock, patience):
+    with writing(transfer.blob.parent), _locked(transfer.lock, retry):
         if transfer.is_done():
             return
         if not _has_size(transfer.blob, transfer.size):
             transfer.blob.parent.mkdir(parents=True, exist_ok=True)
             _start_partial(transfer)
             record(partial_of(transfer.blob))
-            _fill(transfer, patience)
+            _fill(transfer, retry)
             with partial_of(transfer.blob).open("rb") as file:
                 os.fsync(file.fileno())  # or a power cut could leave the right name on the wrong bytes
             partial_of(transfer.blob).replace(transfer.blob)
@@ -94,11 +94,11 @@ def download(transfer: Transfer, patience: Patience, record: Callable[[Path], No
 
 
 @contextmanager
-def _locked(path: Path, patience: Patience) -> Iterator[None]:
+def _locked(path: Path, retry: RetryPolicy) -> Iterator[None]:
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(path)
     while True:
-        patience.pulse("")
+        retry.heartbeat("")
         with suppress(filelock.Timeout):
             lock.acquire(timeout=0)
             break
@@ -120,16 +120,16 @@ def _start_partial(transfer: Transfer) -> None:
     partial.touch()
 
 
-def _fill(transfer: Transfer, patience: Patience) -> None:
+def _fill(transfer: Transfer, retry: RetryPolicy) -> None:
     partial = partial_of(transfer.blob)
     for _ in range(2):  # the damage may be in the part that was resumed from
         retrying(
-            lambda: _append(transfer, patience),
-            patience,
+            lambda: _append(transfer, retry),
+            retry,
             transfer.request.failed,
             lambda: partial.stat().st_size,
         )
-        if _is_sound(transfer, patience):
+        if _is_sound(transfer, retry):
             return
         partial.write_bytes(b"")
     partial.unlink()
@@ -138,7 +138,7 @@ def _fill(transfer: Transfer, patience: Patience) -> None:
     )
 
 
-def _append(transfer: Transfer, patience: Patience) -> None:
+def _append(transfer: Transfer, retry: RetryPolicy) -> None:
     partial, size, shown = partial_of(transfer.blob), transfer.size, transfer.request.shown
     have = partial.stat().st_size
     if have == size:
@@ -146,7 +146,7 @@ def _append(transfer: Transfer, patience: Patience) -> None:
     if size is None or have > size:
         have = 0
     headers = {"Range": f"bytes={have}-"} if have or (size or 0) > _RANGES_ONLY else {}
-    with opened(transfer.request, patience, headers) as (response, chunks), partial.open("r+b") as file:
+    with opened(transfer.request, retry, headers) as (response, chunks), partial.open("r+b") as file:
         if transfer.version and version_of(response.headers.get) != transfer.version:
             raise SourceError(f"{shown} changed on its server during the download. Try again.")
         if response.status_code != 206:
@@ -174,14 +174,14 @@ def version_of(header: Callable[[str], str | None]) -> str | None:
     return header("etag") or header("last-modified")
 
 
-def _is_sound(transfer: Transfer, patience: Patience) -> bool:
+def _is_sound(transfer: Transfer, retry: RetryPolicy) -> bool:
     if not transfer.digest:
         return True
     is_lfs = len(transfer.digest) == 64
     digest = hashlib.sha256() if is_lfs else hashlib.sha1(f"blob {transfer.size}\0".encode())
     with partial_of(transfer.blob).open("rb") as file:
         while block := file.read(_BLOCK):
-            patience.pulse("checking the download")
+            retry.heartbeat("checking the download")
             digest.update(block)
     return digest.hexdigest() == transfer.digest
 
@@ -211,7 +211,7 @@ class Meter:
         self.transfers |= {transfer.blob: transfer for transfer in transfers}
         self.recent.clear()  # bytes that were already there are no speed
 
-    def pulse(self, note: str) -> None:
+    def heartbeat(self, note: str) -> None:
         if self.cancel.is_set():
             raise Cancelled
         if (self.transfers or note) and (not self.recent or time.monotonic() - self.recent[-1][0] >= 0.1):

@@ -256,12 +256,12 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def dump_registry(registry: Registry) -> str:
-    runs = [_run_2(run) for run in registry.runs]
+    runs = [_written_run(run) for run in registry.runs]
     document = {"version": VERSION, **_stated(registry, "runs"), "runs": runs}
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
 
 
-def _run_2(run: Run) -> dict[str, Any]:
+def _written_run(run: Run) -> dict[str, Any]:
     written = _stated(run, "stages", "checkpoints", "defaults")
     if run.source:
         log = run.stages[0].log if run.stages else None

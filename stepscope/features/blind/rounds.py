@@ -19,7 +19,7 @@ from stepscope.service.requests import checked_text, make_ask, new_seed
 from stepscope.service.results import Answer, Stream, collect
 from stepscope.service.service import Service
 from stepscope.service.settings import home
-from stepscope.service.storing import WAYS, identify, settle
+from stepscope.service.storing import BACKENDS, identify, settle
 
 FILE = "votes.sqlite"
 REPLY_TOKENS = 96
@@ -87,9 +87,9 @@ class BlindTest:
 
     def _draw(self, candidates: Sequence[Entry]) -> list[Entry]:
         def same(one: Entry, other: Entry) -> bool:
-            twins = (one.id, *self._service.catalog.twins(one))
+            duplicates = (one.id, *self._service.catalog.duplicates(one))
             settings = {"kind", "template", "precision"}
-            return other.id in twins and one.model_dump(include=settings) == other.model_dump(
+            return other.id in duplicates and one.model_dump(include=settings) == other.model_dump(
                 include=settings
             )
 
@@ -100,7 +100,7 @@ class BlindTest:
 
     def finish(self, played: Round) -> dict[str, str]:
         """Wait for both replies. The round is on disk before anyone can vote on it."""
-        for _ in range(WAYS):
+        for _ in range(BACKENDS):
             if settle(self._service, answers := played.answers(), played.left):
                 break
             played.stream = played.ask()

@@ -16,7 +16,7 @@ from starlette.responses import JSONResponse, Response
 from engines.errors import Busy, UserError
 from stepscope.catalog.registry.schema import Entry
 from stepscope.curves import Log, Series, downsample, locate, metric_of, smooth
-from stepscope.curves.isolated_read import read_apart
+from stepscope.curves.isolated_read import read_isolated
 from stepscope.interface.kept import Kept
 from stepscope.interface.web import body, limited, visitor_of
 from stepscope.service import Service
@@ -70,7 +70,7 @@ class Uploads:
                         async for block in limited(request, MAX_UPLOAD, "application/octet-stream"):
                             file.write(block)
                 async with self._reading:
-                    return await run_in_threadpool(read_apart, path, MAX_UPLOAD)
+                    return await run_in_threadpool(read_isolated, path, MAX_UPLOAD)
         except (TimeoutError, ClientDisconnect):
             raise UserError(f"{name} did not arrive whole. Try again, or send a smaller file.") from None
         except OSError as error:

@@ -20,7 +20,7 @@ from stepscope.service.requests import Ask, checked_text
 from stepscope.service.results import Answer, Stream
 from stepscope.service.service import Service
 from stepscope.service.settings import home
-from stepscope.service.sweep import Errand, checked_entries
+from stepscope.service.sweep import Sweep, checked_entries
 from stepscope.units import show_bytes
 
 MAX_TEXT = 50_000  # characters
@@ -65,14 +65,14 @@ def scratch_folder() -> Iterator[Path]:
 
 @dataclass(frozen=True)
 class Compared:
-    """The result. It comes on the first lane, once every checkpoint has had its turn."""
+    """The result. It comes on the first channel, once every checkpoint has had its turn."""
 
     result: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Diff:
-    """Its stream has a lane for each checkpoint, which ends with Done or Failed."""
+    """Its stream has a channel for each checkpoint, which ends with Done or Failed."""
 
     entries: list[Entry]
     requests: list[Score]
@@ -101,13 +101,13 @@ def plan(service: Service, models: Any, text: Any, prompt: Any = None, *, spaced
 
 
 def start(service: Service, diff: Diff, visitor: str = "") -> Stream:
-    def work(errand: Errand) -> None:
+    def work(sweep: Sweep) -> None:
         with scratch_folder() as folder:
-            answers, notes = _score_all(errand, diff, folder / "reference")
+            answers, notes = _score_all(sweep, diff, folder / "reference")
         if any(answer.scored for answer in answers):
-            errand.put(0, Compared(_result(diff, answers, notes)))
+            sweep.put(0, Compared(_result(diff, answers, notes)))
 
-    return Errand(service, len(diff.entries), visitor).start(work)
+    return Sweep(service, len(diff.entries), visitor).start(work)
 
 
 def _too_large(kept: Path) -> bool:
@@ -116,16 +116,16 @@ def _too_large(kept: Path) -> bool:
     return False
 
 
-def _score_all(errand: Errand, diff: Diff, kept: Path) -> tuple[list[Answer], list[str]]:
+def _score_all(sweep: Sweep, diff: Diff, kept: Path) -> tuple[list[Answer], list[str]]:
     """The first checkpoint that succeeds is the reference, and leaves its distributions in `kept`."""
     answers: list[Answer] = []
     notes: list[str] = []
-    for lane, request in enumerate(diff.requests):
+    for channel, request in enumerate(diff.requests):
         if kept.exists():
             request = replace(request, against=kept)
-        elif not any(answer.scored for answer in answers) and lane + 1 < len(diff.requests):
+        elif not any(answer.scored for answer in answers) and channel + 1 < len(diff.requests):
             request = replace(request, keep=kept)
-        answer = _score(errand, diff, lane, request)
+        answer = _score(sweep, diff, channel, request)
         if request.keep and not answer.scored:
             kept.unlink(missing_ok=True)
             if not answer.error:
@@ -133,23 +133,23 @@ def _score_all(errand: Errand, diff: Diff, kept: Path) -> tuple[list[Answer], li
                     f"KL is left out: for this text and vocabulary it needs more than {show_bytes(MAX_SCRATCH)} "
                     "of disk, or more than the server has free. Shorten the text."
                 )
-                answer = _score(errand, diff, lane, diff.requests[lane])
-        errand.put(lane, Done("stop") if answer.scored else Failed(answer.error or "It was stopped."))
+                answer = _score(sweep, diff, channel, diff.requests[channel])
+        sweep.put(channel, Done("stop") if answer.scored else Failed(answer.error or "It was stopped."))
         answers.append(answer)
     return answers, notes
 
 
-def _score(errand: Errand, diff: Diff, lane: int, request: Score) -> Answer:
-    answer = Answer(diff.entries[lane].id)
+def _score(sweep: Sweep, diff: Diff, channel: int, request: Score) -> Answer:
+    answer = Answer(diff.entries[channel].id)
 
     def hear(_: int, event: Event) -> None:
         answer.absorb(event)
         if not isinstance(event, Scored | Done | Failed):
-            errand.put(lane, event)
-        if not isinstance(event, Progress) and lane + 1 < len(diff.entries):
-            errand.download(diff.entries[lane + 1], lane + 1)
+            sweep.put(channel, event)
+        if not isinstance(event, Progress) and channel + 1 < len(diff.entries):
+            sweep.download(diff.entries[channel + 1], channel + 1)
 
-    errand.run(diff.entries[lane], [request], hear, lambda: bool(request.keep and _too_large(request.keep)))
+    sweep.run(diff.entries[channel], [request], hear, lambda: bool(request.keep and _too_large(request.keep)))
     return answer
 
 

@@ -33,11 +33,11 @@ def endpoints(service: Service) -> dict[str, Callable[..., Any]]:
             state: Json = {"scored": 0, "of": len(planned.entries), "progress": None}
             async with aclosing(stream.async_batches(UPDATE_SECONDS)) as batches:
                 async for batch in batches:
-                    for lane, event in batch:
+                    for channel, event in batch:
                         state["progress"] = asdict(event) if isinstance(event, Progress) else None
                         state["scored"] += isinstance(event, Done)
                         if isinstance(event, Failed):
-                            raise UserError(f"{planned.entries[lane].id}: {event.message}")
+                            raise UserError(f"{planned.entries[channel].id}: {event.message}")
                         if isinstance(event, diff.Compared):
                             state |= event.result
                     yield dict(state)

@@ -18,7 +18,7 @@ from engines.readers.tensors import Tensor
 from stepscope.catalog.registry.schema import Entry
 from stepscope.service.results import Stream
 from stepscope.service.service import Service
-from stepscope.service.sweep import TICK, Errand, checked_entries
+from stepscope.service.sweep import TICK, Sweep, checked_entries
 
 Tensors = Mapping[str, Tensor]
 BLOCK_VALUES = 2**20
@@ -125,7 +125,7 @@ class Moved:
 
 
 def start(service: Service, before: str, after: str, visitor: str = "") -> Stream:
-    """One lane, which has Moved before its Done, or else ends with Failed."""
+    """One channel, which has Moved before its Done, or else ends with Failed."""
     entries = checked_entries(service, [before, after])
     for entry in entries:
         if entry.remote or entry.expert_cache or entry.init:
@@ -133,37 +133,37 @@ def start(service: Service, before: str, after: str, visitor: str = "") -> Strea
                 f"The weights cannot be compared: those of {entry.label} are not all on this server."
             )
 
-    def work(errand: Errand) -> None:
+    def work(sweep: Sweep) -> None:
         with service.catalog.hold(entries[0]), service.catalog.hold(entries[1]):
             try:
-                errand.put(0, Moved(_measure(errand, *(_tensors(errand, entry) for entry in entries))))
+                sweep.put(0, Moved(_measure(sweep, *(_tensors(sweep, entry) for entry in entries))))
             except ModelError:  # a reader's message names the owner's files
                 raise UserError(
                     "The weights could not be read. They may be being saved: try again."
                 ) from None
 
-    return Errand(service, 1, visitor).start(work)
+    return Sweep(service, 1, visitor).start(work)
 
 
-def _tensors(errand: Errand, entry: Entry) -> Mapping[str, Tensor]:
-    spec = errand.service.catalog.local_spec(entry)
+def _tensors(sweep: Sweep, entry: Entry) -> Mapping[str, Tensor]:
+    spec = sweep.service.catalog.local_spec(entry)
     if spec is None:
         raise UserError(f"The weights of {entry.label} are not on this server now. Load it, and try again.")
     return readers.tensors_of(spec)
 
 
-def _measure(errand: Errand, before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> dict[str, Any]:
+def _measure(sweep: Sweep, before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> dict[str, Any]:
     told = time.monotonic()
 
     def on_progress(share: float) -> None:
         nonlocal told
-        errand.check()
+        sweep.check()
         if time.monotonic() - told > 0.2:
             told = time.monotonic()
-            errand.put(0, Reading(share))
+            sweep.put(0, Reading(share))
 
     while not _reading.acquire(timeout=TICK):
-        errand.check()
+        sweep.check()
     try:
         return movement(before, after, on_progress)
     finally:

@@ -15,7 +15,7 @@ from stepscope.service.privacy import without_paths
 from stepscope.service.requests import MAX_TOKENS, Ask
 from stepscope.service.results import Answer, collect
 from stepscope.service.service import Service
-from stepscope.service.storing import WAYS, settle
+from stepscope.service.storing import BACKENDS, settle
 
 TEXT_ONLY = (
     "It runs on another server, which sends only text, so bits per byte and choices cannot be measured."
@@ -41,7 +41,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Asker:
+class Prompter:
     """One checkpoint, for one visitor. It holds no lease between calls, so others get their turns."""
 
     service: Service
@@ -54,7 +54,7 @@ class Asker:
 
     def run(self, requests: Sequence[Request | None]) -> list[Answer]:
         """Answers that may be kept: from a model whose check, if it has one, is over and has not failed."""
-        for _ in range(WAYS):
+        for _ in range(BACKENDS):
             answers = self._ask(requests)
             if settle(self.service, answers, self.cancel, self.on_progress):
                 self.heard.extend({answer.ready for answer in answers if answer.ready} - set(self.heard))
@@ -92,13 +92,15 @@ def _joined(prompt: str, answer: str, entry: Entry) -> str:
     return answer if wording.is_unspaced(before) or wording.is_unspaced(first) else " " + answer
 
 
-def _requests(asker: Asker, item: Item, max_tokens: int) -> list[Request]:
+def _requests(prompter: Prompter, item: Item, max_tokens: int) -> list[Request]:
     """The scores first, and then the reply, for those that the item and the model allow."""
-    entry = asker.entry
+    entry = prompter.entry
     sampling = Sampling(max_tokens, temperature=0)
     # A space belongs to the token after it, so a completer has to write a prompt's last one itself.
     prompt = item.prompt.rstrip(" ") if entry.kind == "completer" else item.prompt
-    asked = asker.service.request_for(Ask(entry.id, prompt, sampling, routes=False, by_owner=asker.by_owner))
+    asked = prompter.service.request_for(
+        Ask(entry.id, prompt, sampling, routes=False, by_owner=prompter.by_owner)
+    )
     if texts := item.choices or item.expected[:1]:
         gap = item.prompt[len(prompt) :]
         scores = [Score(gap + _joined(item.prompt, text, entry), after=asked) for text in texts]
@@ -111,10 +113,10 @@ def _cost(scored: Scored) -> tuple[float, int]:
     return -math.fsum(scored.logprobs) / math.log(2), max(1, sum(map(len, scored.pieces[scored.start :])))
 
 
-def _result(asker: Asker, item: Item, requests: list[Request], answers: list[Answer]) -> Result:
-    notes = [note for answer in answers for note in answer.notes] + [TEXT_ONLY] * bool(asker.entry.remote)
+def _result(prompter: Prompter, item: Item, requests: list[Request], answers: list[Answer]) -> Result:
+    notes = [note for answer in answers for note in answer.notes] + [TEXT_ONLY] * bool(prompter.entry.remote)
     # Every visitor sees these notes.
-    result = Result(notes=[without_paths(note, asker.entry) for note in dict.fromkeys(notes)])
+    result = Result(notes=[without_paths(note, prompter.entry) for note in dict.fromkeys(notes)])
     if ready := next((answer.ready for answer in answers if answer.ready), None):
         result = replace(result, runtime=ready.runtime, precision=ready.precision)
     costs = [_cost(answer.scored) for answer in answers if answer.scored]
@@ -140,25 +142,25 @@ def _result(asker: Asker, item: Item, requests: list[Request], answers: list[Ans
     longer = [text for text in item.expected if wording.is_on_the_way(reply, text)]
     if longer and reply.strip() and answer.done and answer.done.finish_reason == "length":
         needed = min(MAX_TOKENS, asked.sampling.max_tokens + max(len(text.encode()) for text in longer))
-        reply = asker.run([replace(asked, sampling=replace(asked.sampling, max_tokens=needed))])[0].text
-    runs_on = asker.entry.kind == "completer"
+        reply = prompter.run([replace(asked, sampling=replace(asked.sampling, max_tokens=needed))])[0].text
+    runs_on = prompter.entry.kind == "completer"
     exact = any(wording.matches(reply, text, runs_on=runs_on) for text in item.expected)
     found = grading.is_correct(reply, item.expected, item.prompt, runs_on=runs_on)
     return replace(result, reply=reply, exact=exact, found=found)
 
 
-def measure(asker: Asker, items: Sequence[Item], max_tokens: int) -> list[Result]:
+def measure(prompter: Prompter, items: Sequence[Item], max_tokens: int) -> list[Result]:
     """As many requests run at once as there are items. One at a time, the figures repeat exactly."""
-    planned = [_requests(asker, item, max_tokens) for item in items]
+    planned = [_requests(prompter, item, max_tokens) for item in items]
     flat = [request for requests in planned for request in requests]
     # Replies share their steps.
     order = sorted(range(len(flat)), key=lambda at: isinstance(flat[at], Generate))
     answers: dict[int, Answer] = {}
     for start in range(0, len(order), len(items)):
         group = order[start : start + len(items)]
-        answers.update(zip(group, asker.run([flat[at] for at in group]), strict=True))
+        answers.update(zip(group, prompter.run([flat[at] for at in group]), strict=True))
     in_order = (answers[at] for at in range(len(flat)))
     return [
-        _result(asker, item, requests, [next(in_order) for _ in requests])
+        _result(prompter, item, requests, [next(in_order) for _ in requests])
         for item, requests in zip(items, planned, strict=True)
     ]

@@ -16,7 +16,7 @@ import engines
 import stepscope
 from engines.errors import UserError
 from stepscope.catalog import Entry, Registry, Run, dump_registry
-from stepscope.features.evaluate.measuring import Asker
+from stepscope.features.evaluate.measuring import Prompter
 from stepscope.features.evaluate.running import Checkpoint, Evaluation, Step, steps
 from stepscope.features.evaluate.suites import Item
 from stepscope.service.service import Service
@@ -43,8 +43,8 @@ def _task(
         registry.write_text(dump_registry(Registry(runs=(run,))), encoding="utf-8")
         try:
             with Service(replace(settings, registry=registry, sources=(entry.id,), options={})) as service:
-                asker = Asker(service, service.entry(entry.id))
-                yield from steps(asker, items, max_tokens, batch, lambda identity: done.get(identity, ()))
+                prompter = Prompter(service, service.entry(entry.id))
+                yield from steps(prompter, items, max_tokens, batch, lambda identity: done.get(identity, ()))
         except UserError as error:
             yield UserError(str(error))
 
@@ -77,12 +77,12 @@ def run_on_ray(
     with redirect_stdout(sys.stderr):  # Ray prints the cluster's troubles, which are no part of the results
         ray = _connect(address)
         try:
-            _Sweep(ray, evaluation, on_change, batch).run()
+            _RayRun(ray, evaluation, on_change, batch).run()
         finally:
             ray.shutdown()
 
 
-class _Sweep:
+class _RayRun:
     def __init__(
         self, ray: Any, evaluation: Evaluation, on_change: Callable[[Checkpoint], None], batch: int
     ) -> None:

@@ -14,7 +14,7 @@ from engines.events import Progress
 from engines.identity import Identity
 from stepscope.catalog.errors import quoted
 from stepscope.catalog.registry.schema import Entry
-from stepscope.features.evaluate.measuring import Asker, Result, measure
+from stepscope.features.evaluate.measuring import Prompter, Result, measure
 from stepscope.features.evaluate.suites import Item, Suite
 from stepscope.service.database import Database, StorageError
 from stepscope.service.service import Service
@@ -121,53 +121,57 @@ def _address(service: Service, entry: Entry) -> str:
     return f"{service.catalog.key(entry)} {entry.kind} {entry.template}"
 
 
-def _identified(asker: Asker) -> tuple[Identity, str]:
+def _identified(prompter: Prompter) -> tuple[Identity, str]:
     """With the key of its results."""
     for _ in range(2):
         with suppress(UserError):
-            if identity := identify(asker.service, asker.entry):
-                return identity, results_key(identity, asker.entry)
-        asker.run([None])  # this downloads it, or says what is wrong in words that are fit for whoever asked
+            if identity := identify(prompter.service, prompter.entry):
+                return identity, results_key(identity, prompter.entry)
+        prompter.run(
+            [None]
+        )  # this downloads it, or says what is wrong in words that are fit for whoever asked
     raise ModelError("Its files could not be read just now. Run again once they are saved.")
 
 
 def steps(
-    asker: Asker,
+    prompter: Prompter,
     items: Mapping[str, Item],
     max_tokens: int,
     batch: int,
     done: Callable[[str], Collection[str]],
 ) -> Iterator[Step]:
     """One checkpoint's whole part, here or on a Ray worker. `done` names what is stored for an identity."""
-    service, entry = asker.service, asker.entry
-    identity, name = (None, None) if entry.remote else _identified(asker)
+    service, entry = prompter.service, prompter.entry
+    identity, name = (None, None) if entry.remote else _identified(prompter)
     plain = name
     if identity and name and not items.keys() <= set(done(name)):
         if service.checks.enabled:
-            (loaded,) = asker.run([None])
+            (loaded,) = prompter.run([None])
             name = key_as_run(name, loaded.ready) if loaded.ready else name
         else:
             name = key_if_unchecked(name, service, identity)
 
     def unchanged() -> None:
-        if identity and not (identity.is_current() and all(r.stamp == identity.stamp for r in asker.heard)):
+        if identity and not (
+            identity.is_current() and all(r.stamp == identity.stamp for r in prompter.heard)
+        ):
             raise ModelError("Its files changed while it was being measured. Run again once they are saved.")
 
     unchanged()
     yield name
     stored = done(name) if name else ()
-    asker.heard.clear()
+    prompter.heard.clear()
     keys = [key for key in items if key not in stored]
     for start in range(0, len(keys), batch):
         group = keys[start : start + batch]
         try:
-            results = measure(asker, [items[key] for key in group], max_tokens)
+            results = measure(prompter, [items[key] for key in group], max_tokens)
         except ModelError as error:
             unchanged()
             at = f" (It had reached {quoted(items[group[0]].prompt)}.)" if start else ""
             raise ModelError(f"{error}{at}") from None
         unchanged()
-        if plain and any(key_as_run(plain, ready) not in (plain, name) for ready in asker.heard):
+        if plain and any(key_as_run(plain, ready) not in (plain, name) for ready in prompter.heard):
             raise ModelError("It had to be loaded in another way while it was being measured. Run again.")
         yield dict(zip(group, results, strict=True))
 
@@ -232,10 +236,10 @@ class Evaluation:
                 on_change(checkpoint)
 
             stop, by_owner = cancel or threading.Event(), isinstance(self._store, Store)
-            asker = Asker(self.service, checkpoint.entry, visitor, stop, on_progress, by_owner)
+            prompter = Prompter(self.service, checkpoint.entry, visitor, stop, on_progress, by_owner)
             on_change(checkpoint)
             try:
-                for step in steps(asker, self.items, self.max_tokens, batch, self.stored):
+                for step in steps(prompter, self.items, self.max_tokens, batch, self.stored):
                     self.absorb(checkpoint, step)
                     on_change(checkpoint)
             except StorageError:

@@ -10,8 +10,8 @@ import numpy as np
 from engines import memory_estimate
 from engines.errors import UserError
 from engines.experts.cache import disk_cache
-from engines.experts.fetch.fetch_spec import Supply
-from engines.experts.fetch.remote_probe import Line, measure
+from engines.experts.fetch.fetch_spec import FetchSpec
+from engines.experts.fetch.remote_probe import Bandwidth, measure
 from engines.io.files import spare_bytes
 from engines.spec import ModelSpec, context_for
 from stepscope.catalog.registry.schema import Entry
@@ -69,8 +69,8 @@ def plan(service: Service, entry: Entry) -> dict[str, Any]:
     if layout and facts.parameters:
         counts = facts.parameters, layout.expert_parameters, layout.experts, layout.active
         report["active_parameters"] = active_parameters(*counts)
-    if isinstance(spec.supply, Supply) and line:
-        report |= _on_demand(spec.supply, spec.supply.ram_room(spec), line, compute)
+    if isinstance(spec.fetch, FetchSpec) and line:
+        report |= _on_demand(spec.fetch, spec.fetch.ram_room(spec), line, compute)
     report["download_seconds"] = report["download_bytes"] / line.bytes_per_second if line else 0.0
     return report | {"warnings": _warnings(service, entry, seen, report)}
 
@@ -89,24 +89,24 @@ def _bytes_read(spec: ModelSpec, seen: Preview) -> float:
     return memory_estimate.weights(spec, facts) * share
 
 
-def _on_demand(supply: Supply, cache: int, line: Line, compute: float) -> dict[str, Any]:
+def _on_demand(fetch: FetchSpec, cache: int, line: Bandwidth, compute: float) -> dict[str, Any]:
     """Takes every expert to be as likely as any other. Real routers have favourites, which only helps."""
-    layout, core = supply.layout, supply.skeleton.size
+    layout, core = fetch.layout, fetch.skeleton.size
     in_ram = cache / layout.block_bytes
-    kept = max(in_ram, supply.disk_room / supply.whole_shelf)
+    kept = max(in_ram, fetch.disk_room / fetch.whole_disk_cache)
 
     def seconds(missing: float) -> float:
         # The layers that must ask for something.
         waits = len(layout.layers) * (1 - (1 - missing) ** layout.active)
         return compute + missing * layout.token_bytes / line.bytes_per_second + waits * line.latency
 
-    has_core = supply.is_local or bool(supply.core and supply.core.is_file())
+    has_core = fetch.is_local or bool(fetch.core and fetch.core.is_file())
     return {
-        "disk_bytes": (disk_cache.core_room(supply.skeleton) if supply.core else 0) + supply.disk_room,
+        "disk_bytes": (disk_cache.core_room(fetch.skeleton) if fetch.core else 0) + fetch.disk_room,
         "download_bytes": 0 if has_core else core,
         "seconds_per_token": seconds(1 - kept),
         "on_demand": {
-            "source": "disk" if supply.is_local else "server",
+            "source": "disk" if fetch.is_local else "server",
             "core_bytes": core,
             "expert_bytes": layout.expert_bytes,
             "expert_layers": len(layout.layers),
@@ -120,7 +120,7 @@ def _on_demand(supply: Supply, cache: int, line: Line, compute: float) -> dict[s
 
 
 def _warnings(service: Service, entry: Entry, seen: Preview, report: dict[str, Any]) -> list[str]:
-    warnings = list(seen.spec.supply.notes) if isinstance(seen.spec.supply, Supply) else []
+    warnings = list(seen.spec.fetch.notes) if isinstance(seen.spec.fetch, FetchSpec) else []
     if not report["fits"]:
         cure = "raise `ram`, or lower `expert_cache`" if entry.expert_cache else "raise `ram`"
         if seen.facts.experts and not entry.expert_cache:

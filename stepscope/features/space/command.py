@@ -71,15 +71,13 @@ def space(
             folder.write_static(draft, offered, heading, build_report(service, named, prompt or ()))
         else:
             notes += selection.advice(offered)
-            carrier = folder.write_app(draft, offered, heading, link=out is None)
-            if out and any(source.resolve().is_relative_to(out) for source in carrier.sources):
+            copier = folder.write_app(draft, offered, heading, link=out is None)
+            if out and any(source.resolve().is_relative_to(out) for source in copier.sources):
                 raise UserError(
                     f"{out} holds files that would be published. Write the Space outside the run."
                 )
-            if carrier.bytes_left_out:
-                notes.append(
-                    f"Left out {show_bytes(carrier.bytes_left_out)} of optimizer state and settings."
-                )
+            if copier.bytes_left_out:
+                notes.append(f"Left out {show_bytes(copier.bytes_left_out)} of optimizer state and settings.")
         size = show_bytes(sum(path.stat().st_size for path in draft.rglob("*") if path.is_file()))
         for note in notes:
             _say(note)

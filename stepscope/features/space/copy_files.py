@@ -75,7 +75,7 @@ def _copy_redacted(source: Path, target: Path, for_own_loader: bool) -> bool:
     return torch_copy.copy_torch(source, target, for_own_loader)
 
 
-class Carrier:
+class FileCopier:
     """With `link`, files are linked where they can be: for a folder that lasts only until it is uploaded."""
 
     def __init__(self, folder: Path, link: bool = False) -> None:

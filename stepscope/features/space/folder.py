@@ -17,7 +17,7 @@ import stepscope
 from engines.errors import UserError
 from stepscope.catalog import Registry, assets_folder, dump_registry, load_registry
 from stepscope.catalog.sources import Hub, parse_source
-from stepscope.features.space.copy_files import TOP, Carrier
+from stepscope.features.space.copy_files import TOP, FileCopier
 from stepscope.units import show_bytes
 
 # A Space installs gradio[oauth,mcp] and `spaces` beside our requirements. They cap these, so a pin could clash.
@@ -88,9 +88,9 @@ def readme(registry: Registry, title: str, static: bool) -> str:
     return f"---\n{head}---\n\n# {title}\n\n{about}\n\n{runs}"
 
 
-def write_app(folder: Path, registry: Registry, title: str, link: bool) -> Carrier:
-    carrier = Carrier(folder, link)
-    _write(folder / "registry.yaml", dump_registry(carrier.registry(registry)))
+def write_app(folder: Path, registry: Registry, title: str, link: bool) -> FileCopier:
+    copier = FileCopier(folder, link)
+    _write(folder / "registry.yaml", dump_registry(copier.registry(registry)))
     load_registry(folder / "registry.yaml")  # a mistake shows here, and not as a Space that will not start
     for package in (engines, stepscope):
         ignored = shutil.ignore_patterns("__pycache__", "shipped", ".*")
@@ -105,7 +105,7 @@ def write_app(folder: Path, registry: Registry, title: str, link: bool) -> Carri
         folder / ".gitattributes",
         "".join(f"*.{end} filter=lfs diff=lfs merge=lfs -text\n" for end in _BINARY),
     )
-    return carrier
+    return copier
 
 
 def write_static(folder: Path, registry: Registry, title: str, page: str) -> None:

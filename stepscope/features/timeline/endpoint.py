@@ -61,13 +61,15 @@ def endpoints(service: Service) -> dict[str, Callable[..., Any]]:
 
         with plain_errors():
             planned = await run_in_threadpool(plan)
-            lanes = timeline.samples_for(planned)
+            channels = timeline.samples_for(planned)
             stream = timeline.start(service, planned, visitor_of(request))
             async with aclosing(stream.async_batches(UPDATE_SECONDS)) as batches:
                 async for batch in batches:
-                    for lane, event in batch:
-                        lanes[lane].absorb(event)
+                    for channel, event in batch:
+                        channels[channel].absorb(event)
                     cards = enumerate(planned.entries)
-                    yield {"results": [_result(e, lanes[n * samples : (n + 1) * samples]) for n, e in cards]}
+                    yield {
+                        "results": [_result(e, channels[n * samples : (n + 1) * samples]) for n, e in cards]
+                    }
 
     return {"timeline": run_timeline}

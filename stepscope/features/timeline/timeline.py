@@ -1,4 +1,4 @@
-"""One prompt through a run, a checkpoint at a time. Drawing it is the faces' job."""
+"""One prompt through a run, a checkpoint at a time. Drawing it is the interfaces' job."""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ from stepscope.service.results import Answer, Stream
 from stepscope.service.service import Service
 from stepscope.service.settings import home
 from stepscope.service.storing import identify, key_as_run, key_if_unchecked
-from stepscope.service.sweep import Errand, checked_entries
+from stepscope.service.sweep import Sweep, checked_entries
 
 LATER_STAGES = 0.5  # a fine-tune gets about half as many as the stage that opens the run
 EARLY_BIAS = 0.7  # models change fastest at the start, so the scale is mostly logarithmic
@@ -73,7 +73,7 @@ class Cached:
 
 @dataclass(frozen=True)
 class Measured:
-    """A checkpoint's score on the fixed text. It comes on the lane of its first sample."""
+    """A checkpoint's score on the fixed text. It comes on the channel of its first sample."""
 
     loss: float | None = None  # nats per token
     bits_per_byte: float | None = None
@@ -82,7 +82,7 @@ class Measured:
 
 @dataclass(frozen=True)
 class Timeline:
-    """Its stream has a lane for each sample of each checkpoint, checkpoint by checkpoint."""
+    """Its stream has a channel for each sample of each checkpoint, checkpoint by checkpoint."""
 
     entries: list[Entry]
     requests: list[list[Generate]]
@@ -99,7 +99,7 @@ class Timeline:
 
 @dataclass
 class Sample(Answer):
-    """A lane's events, folded."""
+    """A channel's events, folded."""
 
     tokens: list[Token] = field(default_factory=list)
     cached: bool = False
@@ -162,42 +162,42 @@ def plan(
 
 
 def start(service: Service, timeline: Timeline, visitor: str = "") -> Stream:
-    def work(errand: Errand) -> None:
+    def work(sweep: Sweep) -> None:
         for index in range(len(timeline.entries)):
-            errand.check()
-            _visit(errand, timeline, index)
+            sweep.check()
+            _visit(sweep, timeline, index)
 
-    return Errand(service, len(timeline.seeds), visitor).start(work)
+    return Sweep(service, len(timeline.seeds), visitor).start(work)
 
 
-def _visit(errand: Errand, timeline: Timeline, index: int) -> None:
+def _visit(sweep: Sweep, timeline: Timeline, index: int) -> None:
     entry, samples = timeline.entries[index], len(timeline.requests[index])
-    first_lane, cache = index * samples, ReplyCache(home() / "replies")
-    marks = _marks(errand.service, entry)
-    lanes: dict[Request, int] = {
-        request: first_lane + n for n, request in enumerate(timeline.requests[index])
+    first_channel, cache = index * samples, ReplyCache(home() / "replies")
+    marks = _marks(sweep.service, entry)
+    channels: dict[Request, int] = {
+        request: first_channel + n for n, request in enumerate(timeline.requests[index])
     }
     if timeline.measure and entry.remote:
-        errand.put(first_lane, Measured(error="It runs on another server, which sends only text."))
+        sweep.put(first_channel, Measured(error="It runs on another server, which sends only text."))
     elif timeline.measure:
-        lanes[Score(fixed_text())] = first_lane
+        channels[Score(fixed_text())] = first_channel
 
     def repeats(request: Request) -> bool:
         return timeline.seeded or isinstance(request, Score)
 
     def tell(request: Request, event: Event) -> None:
         if isinstance(request, Generate) or isinstance(event, Progress):
-            errand.put(lanes[request], event)
+            sweep.put(channels[request], event)
         elif isinstance(event, Scored | Failed):
-            errand.put(first_lane, _measured(event))
+            sweep.put(first_channel, _measured(event))
 
     wanted = []
-    for request in lanes:
+    for request in channels:
         kept = next(filter(None, (cache.get(mark, request) for mark in marks if repeats(request))), None)
         if kept is None:
             wanted.append(request)
         elif isinstance(request, Generate):
-            errand.put(lanes[request], Cached())
+            sweep.put(channels[request], Cached())
         for event in kept or ():
             tell(request, _replayed(event, entry))
     if not wanted:
@@ -211,12 +211,12 @@ def _visit(errand: Errand, timeline: Timeline, index: int) -> None:
             heard[number].append(event)
         # Once this one's own download is over, the line is free for the next.
         if (marks or not isinstance(event, Progress)) and index + 1 < len(timeline.entries):
-            errand.download(timeline.entries[index + 1], first_lane + samples)
+            sweep.download(timeline.entries[index + 1], first_channel + samples)
 
-    errand.run(entry, wanted, hear)
+    sweep.run(entry, wanted, hear)
     for request, events in zip(wanted, heard, strict=True):
         if repeats(request):
-            _keep(errand.service, entry, cache, request, events)
+            _keep(sweep.service, entry, cache, request, events)
 
 
 def _identity(service: Service, entry: Entry) -> Identity | None:

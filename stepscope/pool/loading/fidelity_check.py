@@ -17,7 +17,7 @@ import psutil
 
 from engines import memory_estimate
 from engines.events import Event, Failed, Generate, Ready, Score, Scored
-from engines.precision_plan import Ladder, Verdict, judged
+from engines.precision_plan import PrecisionPlan, Verdict, judged
 from engines.spec import Facts, ModelSpec, context_for
 from stepscope.pool.process.messages import Load
 from stepscope.pool.process.worker import Worker
@@ -42,12 +42,12 @@ Outcome = Verdict | str  # or why there is none
 
 
 class Check:
-    def __init__(self, ladder: Ladder, way: ModelSpec, facts: Facts) -> None:
-        context = min(context_for(way, facts.context), ladder.filler + REFERENCE_CONTEXT)
-        self._way = way
-        self._ladder = ladder
+    def __init__(self, plan: PrecisionPlan, backend: ModelSpec, facts: Facts) -> None:
+        context = min(context_for(backend, facts.context), plan.filler + REFERENCE_CONTEXT)
+        self._backend = backend
+        self._plan = plan
         self._reference = replace(
-            way,
+            backend,
             runtime="torch",
             precision="float32",
             converted=None,
@@ -55,12 +55,12 @@ class Check:
             slots=1,
             context=context,
         )
-        self._kept = ladder.folder / f"{os.getpid()}-{secrets.token_hex(4)}.kept"
+        self._kept = plan.folder / f"{os.getpid()}-{secrets.token_hex(4)}.kept"
         self._text = PROBE
         self.needed = memory_estimate.estimate(self._reference, facts)
 
     def _request(self) -> Score:
-        return Score(self._text, after=Generate(""), filler=self._ladder.filler)
+        return Score(self._text, after=Generate(""), filler=self._plan.filler)
 
     def probe(self, worker: Worker) -> Failed | None:
         """Have the rounded model score the text."""
@@ -85,15 +85,15 @@ class Check:
         finally:
             worker.stop()
             self._kept.unlink(missing_ok=True)
-        if not self._ladder.identity.is_current():  # float32 may have been loaded from other weights
+        if not self._plan.identity.is_current():  # float32 may have been loaded from other weights
             return "its files changed during the check"
         if isinstance(outcome, Failed):
             return outcome.message.rstrip(".")
         if not (isinstance(outcome, Scored) and outcome.kl):
             return "float32 read the text differently"
         parts = outcome.kl[:-STEPWISE], outcome.kl[-STEPWISE:]
-        verdict = judged(self._way, max(sum(part) / len(part) for part in parts if part))
-        self._ladder.record(self._way, verdict)
+        verdict = judged(self._backend, max(sum(part) / len(part) for part in parts if part))
+        self._plan.record(self._backend, verdict)
         return verdict
 
 

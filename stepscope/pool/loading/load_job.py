@@ -1,7 +1,7 @@
 """One model's load, from its source to a worker that answers. Each runs in a thread of its own.
 
 It downloads the files, picks the fastest backend with nothing against it, waits for a resident slot, converts,
-starts a worker and checks it against float32. A backend that fails gives way to the next.
+starts a worker and checks it against float32. A backend that fails gives backend to the next.
 """
 
 import logging
@@ -16,14 +16,14 @@ from pathlib import Path
 from engines import memory_estimate, readers
 from engines.errors import ModelError, UserError
 from engines.events import Failed, Progress, Ready
-from engines.precision_plan import Ladder, Verdict, can_narrow
+from engines.precision_plan import PrecisionPlan, Verdict, can_narrow
 from engines.spec import Device, Facts, ModelSpec
 from stepscope.catalog import Cancelled, Catalog, on_demand
 from stepscope.pool.loading.fidelity_check import Check, Checks, Outcome
 from stepscope.pool.process.messages import Finished, Load, Prepare
 from stepscope.pool.process.worker import Worker
 from stepscope.pool.scheduling.pool import Pool, Resident
-from stepscope.pool.scheduling.supervisor import Crew
+from stepscope.pool.scheduling.supervisor import Supervisor
 from stepscope.units import show_bytes
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class LoadJob:
     resident: Resident
     catalog: Catalog
     pool: Pool
-    crew: Crew
+    supervisor: Supervisor
     checks: Checks
     device: Device
     unchecked: str | None = None  # why the check is left out
@@ -52,10 +52,10 @@ class LoadJob:
                 spec, resident.facts = self._download()
                 spec = replace(spec, device=self.device)
                 if resident.facts.format != "gguf" and can_narrow(spec):
-                    self._load_fastest(Ladder(spec, self.catalog.native_folder), keep)
+                    self._load_fastest(PrecisionPlan(spec, self.catalog.native_folder), keep)
                 else:
                     resident.identity = self.catalog.identify(spec)
-                    keep([spec.supply.folder] if spec.supply and spec.supply.folder else [])
+                    keep([spec.fetch.folder] if spec.fetch and spec.fetch.folder else [])
                     self._publish(*self._start(self._admit(spec)))
                 self.catalog.disk.tidy()
                 resident.abandoned.wait()  # its files are held for as long as it is resident
@@ -86,24 +86,24 @@ class LoadJob:
         spec = self.catalog.fetch(entry, report, cancel)
         return spec, readers.inspect(spec)
 
-    def _load_fastest(self, ladder: Ladder, keep: Callable[[Iterable[Path]], None]) -> None:
+    def _load_fastest(self, plan: PrecisionPlan, keep: Callable[[Iterable[Path]], None]) -> None:
         """Return once the model is open to requests and its check has ended."""
-        self.resident.identity = ladder.identity
+        self.resident.identity = plan.identity
         while True:
-            way, notes = ladder.choose()
-            way = self._admit(way)
-            keep([way.converted] if way.converted else [])
-            if not ladder.is_prepared(way):
-                self._convert(ladder, way)
+            backend, notes = plan.choose()
+            backend = self._admit(backend)
+            keep([backend.converted] if backend.converted else [])
+            if not plan.is_prepared(backend):
+                self._convert(plan, backend)
                 continue
-            worker, ready = self._start(way)
+            worker, ready = self._start(backend)
             if isinstance(ready, Ready):
-                ready = replace(ready, notes=ready.notes + notes, stamp=ladder.identity.stamp)
-            if way.precision == "float32":
+                ready = replace(ready, notes=ready.notes + notes, stamp=plan.identity.stamp)
+            if backend.precision == "float32":
                 return self._publish(worker, ready)
             if isinstance(ready, Failed):
-                self._fall_back(ladder, way, ready)
-            elif self._check(ladder, way, worker, ready):
+                self._fall_back(plan, backend, ready)
+            elif self._check(plan, backend, worker, ready):
                 return None
             worker.stop()
 
@@ -133,28 +133,28 @@ class LoadJob:
             f"{show_bytes(self.pool.caps.ram)} here. The owner can raise `ram`, or {cure}."
         )
 
-    def _convert(self, ladder: Ladder, way: ModelSpec) -> None:
+    def _convert(self, plan: PrecisionPlan, backend: ModelSpec) -> None:
         """Hash the weights and write their GGUF, in a worker that then ends."""
         try:
-            if way.converted:
-                self.catalog.make_room(self.resident.entry, memory_estimate.weights(way, self.facts))
+            if backend.converted:
+                self.catalog.make_room(self.resident.entry, memory_estimate.weights(backend, self.facts))
         except UserError:
-            ladder.decline("there is no room on the disk for a converted copy")
+            plan.decline("there is no room on the disk for a converted copy")
             return
-        self.resident.report(Progress("converting" if way.converted else "loading"))
+        self.resident.report(Progress("converting" if backend.converted else "loading"))
         worker, self.just_converted = self._new_worker(), True
-        outcome = worker.perform(Prepare(ladder.spec, ladder.folder, ladder.declined), self.resident.report)
+        outcome = worker.perform(Prepare(plan.spec, plan.folder, plan.declined), self.resident.report)
         worker.stop()
         if isinstance(outcome, Failed) and outcome.cause == "disk":
-            ladder.decline(outcome.message)
+            plan.decline(outcome.message)
         elif isinstance(outcome, Failed):
             raise ModelError(outcome.message)
-        elif not (ladder.identity.is_current() and ladder.is_prepared(ladder.choose()[0])):
+        elif not (plan.identity.is_current() and plan.is_prepared(plan.choose()[0])):
             raise ModelError(f"{self.resident.entry.label} changed while it was being loaded. Try again.")
 
     def _new_worker(self, *, warm: bool = False, network: bool = False) -> Worker:
         """It ends if the load is given up."""
-        worker = self.crew.hire(self.resident.reserved, warm=warm, network=network)
+        worker = self.supervisor.start_worker(self.resident.reserved, warm=warm, network=network)
         if 0 < (self.facts.parameters or 0) < TINY:
             worker.most_threads = 1
         self.pool.attach(self.resident, worker)
@@ -163,7 +163,7 @@ class LoadJob:
     def _start(self, spec: ModelSpec) -> tuple[Worker, Ready | Failed]:
         self.resident.report(Progress("loading"))
         on_llama = bool(spec.converted) or self.facts.format == "gguf"
-        worker = self._new_worker(warm=on_llama, network=bool(spec.supply))
+        worker = self._new_worker(warm=on_llama, network=bool(spec.fetch))
         outcome = worker.perform(Load(spec), self.resident.report)
         assert not isinstance(outcome, Finished)
         return worker, outcome
@@ -177,31 +177,31 @@ class LoadJob:
         self.resident.identity.verify()
         self.pool.publish(self.resident, replace(outcome, stamp=self.resident.identity.stamp))
 
-    def _fall_back(self, ladder: Ladder, way: ModelSpec, failure: Failed) -> None:
+    def _fall_back(self, plan: PrecisionPlan, backend: ModelSpec, failure: Failed) -> None:
         if self.resident.abandoned.is_set():
             raise Cancelled
         if failure.cause == "overflow":
-            ladder.record(way, OVERFLOWED)
-        elif not way.converted or failure.cause == "ended":
+            plan.record(backend, OVERFLOWED)
+        elif not backend.converted or failure.cause == "ended":
             raise ModelError(failure.message)
         elif self.just_converted:
-            ladder.decline(failure.message.partition(". ")[0].rstrip("."))
+            plan.decline(failure.message.partition(". ")[0].rstrip("."))
         else:  # an old conversion may have been damaged
-            way.converted.unlink(missing_ok=True)
+            backend.converted.unlink(missing_ok=True)
 
-    def _check(self, ladder: Ladder, way: ModelSpec, worker: Worker, ready: Ready) -> bool:
+    def _check(self, plan: PrecisionPlan, backend: ModelSpec, worker: Worker, ready: Ready) -> bool:
         """Publish the model with its check done, begun or excused. False if it must be loaded again."""
-        if way.precision == "float16":
-            self.resident.on_overflow = partial(self._overflowed, ladder, way)
-        verdict, check = ladder.verdict(way), Check(ladder, way, self.facts)
+        if backend.precision == "float16":
+            self.resident.on_overflow = partial(self._overflowed, plan, backend)
+        verdict, check = plan.verdict(backend), Check(plan, backend, self.facts)
         excuse = self.unchecked or self.checks.excuse(check, self.pool.caps.ram, self.resident.reserved)
         if verdict.kl is not None or excuse:
             self._publish(worker, _labelled(ready, verdict if verdict.kl is not None else str(excuse)))
             return True
-        with self.checks.joined(ladder.name(way)) as (outcome, is_ours):
+        with self.checks.joined(plan.name(backend)) as (outcome, is_ours):
             if is_ours and (failure := check.probe(worker)):
                 if failure.cause == "overflow" or worker.failure:
-                    self._fall_back(ladder, way, failure)
+                    self._fall_back(plan, backend, failure)
                     return False
                 self._publish(worker, _labelled(ready, failure.message.rstrip(".")))
             elif self.checks.in_background:
@@ -224,7 +224,9 @@ class LoadJob:
             self._publish(worker, replace(ready, check="being checked", check_id=check_id, notes=notes))
             if check:
                 with self.checks.turn, self.pool.lend(check.needed, sparing=self.resident):
-                    outcome.set_result(check.measure(self.crew.hire(check.needed, background=True)))
+                    outcome.set_result(
+                        check.measure(self.supervisor.start_worker(check.needed, background=True))
+                    )
             if not (isinstance(found := outcome.result(), Verdict) and found.failure):
                 self.pool.publish(self.resident, ready := _labelled(ready, found))
                 settled.set_result(ready)
@@ -244,8 +246,8 @@ class LoadJob:
             finally:
                 self.pool.release(lease)
 
-    def _overflowed(self, ladder: Ladder, way: ModelSpec) -> str:
-        ladder.record(way, OVERFLOWED)
+    def _overflowed(self, plan: PrecisionPlan, backend: ModelSpec) -> str:
+        plan.record(backend, OVERFLOWED)
         self.pool.retire(self.resident)
         return "The model's numbers overflowed float16. Try again, and it will run in a wider precision."
 

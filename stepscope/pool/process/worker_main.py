@@ -41,7 +41,7 @@ def seconds_kept_waiting() -> float:
     return total / 1e9
 
 
-class Pace:
+class CpuContention:
     def __init__(
         self, waited: Callable[[], float] = seconds_kept_waiting, clock: Callable[[], float] = time.monotonic
     ) -> None:
@@ -83,7 +83,7 @@ class Loop:
         self._connection = connection
         self._inbox = inbox
         self._threads = 0
-        self._pace = Pace()
+        self._pace = CpuContention()
         self._arrived: dict[int, Request] = {}  # even tokenizing waits for a thread
         self._unheard: set[int] = set()  # a first token is never kept waiting
         self._outbox: list[tuple[int, Any]] = []

@@ -1,6 +1,6 @@
-"""Which models are resident, and whose turn it is. Filling a place with a model is the loader's job.
+"""Which models are resident, and whose turn it is. Filling a resident slot with a model is the loader's job.
 
-A lease keeps a model; without one, it stays until its place is needed.
+A lease keeps a model; without one, it stays until its resident slot is needed.
 """
 
 import threading
@@ -19,19 +19,21 @@ from stepscope.catalog import Cancelled
 from stepscope.catalog.registry.schema import Entry
 from stepscope.pool.process.worker import UNLOADED, Sink, Worker
 
-DRAIN_SECONDS = 3.0  # after this long in the queue, a model gets a busy one's place when its replies end
+DRAIN_SECONDS = (
+    3.0  # after this long in the queue, a model gets a busy one's resident slot when its replies end
+)
 IN_USE_SECONDS = 30.0  # a visitor cannot unload what another used this recently
 
 
 @dataclass(eq=False)
 class Lease:
-    """One request's hold on a model. It runs once it has one of the model's seats."""
+    """One request's hold on a model. It runs once it has one of the model's batch slots."""
 
     resident: "Resident"
     visitor: str
     group: object  # the same for leases that were taken together
     blind: bool = False  # nothing that visitors can see may tell that it holds this model
-    seated: bool = False
+    has_slot: bool = False
 
 
 @dataclass(eq=False)
@@ -39,7 +41,7 @@ class Resident:
     key: str  # entries with the same key share this copy
     entry: Entry  # the one that it was first asked for as
     leases: list[Lease] = field(default_factory=list)
-    reserved: int = 0  # bytes; 0 until it has a place under the caps
+    reserved: int = 0  # bytes; 0 until it has a resident slot under the caps
     identity: Identity | None = None  # of the files that it is loaded from
     facts: Facts | None = None
     slots: int = 0  # visitors that it serves at once
@@ -48,7 +50,9 @@ class Resident:
     ready: Ready | None = None
     failure: Failed | None = None
     probes: Mapping[str, Any] = field(default_factory=dict)  # as of the latest token
-    draining: bool = False  # it takes no new requests, because another model has waited long for a place
+    draining: bool = (
+        False  # it takes no new requests, because another model has waited long for a resident slot
+    )
     retired: bool = False  # it takes none ever again
     on_overflow: Callable[[], str | None] = lambda: None  # steps the precision down, and says so
     watchers: list[Sink] = field(default_factory=list)
@@ -56,7 +60,7 @@ class Resident:
     last_used: float = field(default_factory=time.monotonic)
     last_seen: float | None = None  # the same, but for blind rounds; None if only they have used it
     last_visitor: str = ""
-    placed_at: float = 0.0
+    admitted_at: float = 0.0
 
     @property
     def idle(self) -> bool:
@@ -86,20 +90,20 @@ class Resident:
         return self.worker.gauges if self.worker else {}
 
     def line(self) -> list[Lease]:
-        """The leases without a seat, next first: every visitor's first request comes before anyone's second."""
+        """The leases without a batch slot, next first: every visitor's first request comes before anyone's second."""
         ahead: Counter[object] = Counter()
         ranked: list[tuple[int, int, int, Lease]] = []
-        for lease in sorted(self.leases, key=lambda lease: not lease.seated):
-            if not lease.seated:
+        for lease in sorted(self.leases, key=lambda lease: not lease.has_slot):
+            if not lease.has_slot:
                 ranked.append((ahead[lease.visitor], ahead[lease.group], len(ranked), lease))
             ahead.update((lease.visitor, lease.group))
         return [lease for *_, lease in sorted(ranked)]
 
-    def free_seats(self, lease: Lease) -> int:
-        """A visitor's call that has a seat leaves the last one for somebody else."""
-        seated = [other for other in self.leases if other.seated]
-        spared = bool(lease.visitor) and any(other.group is lease.group for other in seated)
-        return max(0, self.slots - len(seated) - spared)
+    def free_slots(self, lease: Lease) -> int:
+        """A visitor's call that has a batch slot leaves the last one for somebody else."""
+        running = [other for other in self.leases if other.has_slot]
+        spared = bool(lease.visitor) and any(other.group is lease.group for other in running)
+        return max(0, self.slots - len(running) - spared)
 
     def is_outdated(self) -> bool:
         return self.identity is not None and not self.identity.is_current()
@@ -184,15 +188,15 @@ class Pool:
             finally:
                 resident.watchers.remove(on_progress)
 
-    def seat(self, lease: Lease, on_progress: Sink, cancel: threading.Event) -> None:
+    def wait_for_slot(self, lease: Lease, on_progress: Sink, cancel: threading.Event) -> None:
         """Wait until the loaded model has room for one more request."""
         resident, told = lease.resident, 0
         with self._changed:
-            while (position := resident.line().index(lease) + 1 - resident.free_seats(lease)) > 0:
+            while (position := resident.line().index(lease) + 1 - resident.free_slots(lease)) > 0:
                 if position != told:
                     on_progress(Progress("waiting", position=(told := position)))
                 self._pause(resident, cancel)
-            lease.seated = True
+            lease.has_slot = True
 
     def release(self, lease: Lease) -> None:
         resident = lease.resident
@@ -244,7 +248,7 @@ class Pool:
                 self.remove(resident)
 
     def reserve(self, resident: Resident, needed: int) -> None:
-        """Wait for a place of this size. One that it holds already is kept if it is large enough."""
+        """Wait for a resident slot of this size. One that it holds already is kept if it is large enough."""
         with self._changed:
             if resident.failure:
                 raise Cancelled
@@ -257,7 +261,7 @@ class Pool:
                 finally:
                     del self._queue[resident]
                     self._reopen()
-            resident.reserved, resident.placed_at = needed, time.monotonic()
+            resident.reserved, resident.admitted_at = needed, time.monotonic()
             self._changed.notify_all()
 
     def attach(self, resident: Resident, worker: Worker) -> None:
@@ -293,7 +297,7 @@ class Pool:
     def lend(self, needed: int, sparing: Resident) -> Iterator[None]:
         """RAM for a short job, once no model is waiting for any."""
         with self._changed:
-            while not self.closed and (self._queue or not self._make_room(needed, places=0, sparing=sparing)):
+            while not self.closed and (self._queue or not self._make_room(needed, slots=0, sparing=sparing)):
                 self._changed.wait(1)
             if self.closed:
                 raise Cancelled
@@ -335,7 +339,7 @@ class Pool:
         needed, since = self._queue[resident]
         while not resident.abandoned.is_set():
             position = list(self._queue).index(resident) + 1
-            if position == 1 and self._make_room(needed, places=1):
+            if position == 1 and self._make_room(needed, slots=1):
                 return
             if position == 1 and time.monotonic() - since > DRAIN_SECONDS:
                 self._drain(needed)
@@ -344,18 +348,18 @@ class Pool:
             self._changed.wait(0.5)
         raise Cancelled
 
-    def _fits(self, needed: int, places: int, beside: list[Resident]) -> bool:
+    def _fits(self, needed: int, slots: int, beside: list[Resident]) -> bool:
         used = self._lent + sum(resident.charge() for resident in beside)
-        return len(beside) + places <= self.caps.max_resident and used + needed <= self.caps.ram
+        return len(beside) + slots <= self.caps.max_resident and used + needed <= self.caps.ram
 
-    def _make_room(self, needed: int, places: int, sparing: Resident | None = None) -> bool:
+    def _make_room(self, needed: int, slots: int, sparing: Resident | None = None) -> bool:
         """Evict idle models, least recently used first, but only if that will be enough."""
-        placed = [resident for resident in self._residents if resident.reserved]
+        admitted = [resident for resident in self._residents if resident.reserved]
         victims = [resident for resident in self._idle() if resident is not sparing]
-        if not self._fits(needed, places, [resident for resident in placed if resident not in victims]):
+        if not self._fits(needed, slots, [resident for resident in admitted if resident not in victims]):
             return False
-        while victims and not self._fits(needed, places, placed):
-            placed.remove(victim := victims.pop(0))
+        while victims and not self._fits(needed, slots, admitted):
+            admitted.remove(victim := victims.pop(0))
             self.remove(victim)
             self.evictions += 1
         return True
@@ -363,7 +367,7 @@ class Pool:
     def _drain(self, needed: int) -> None:
         """Close the longest-serving models to new requests, as many as it takes to make this room."""
         staying = [r for r in self._residents if r.reserved and r.leases and not (r.draining or r.retired)]
-        staying.sort(key=lambda resident: resident.placed_at)
+        staying.sort(key=lambda resident: resident.admitted_at)
         while staying and not self._fits(needed, 1, staying):
             staying.pop(0).draining = True
 

@@ -16,23 +16,23 @@ log = logging.getLogger(__name__)
 
 WATCH_SECONDS = 0.25
 BACKGROUND_SECONDS = 30.0  # how long a check gives way to visitors before it takes its share
-LOAD_PATIENCE = 10  # a load may be silent this many times longer than a step
+LOAD_ALLOWANCE = 10  # a load may be silent this many times longer than a step
 
 
-class Crew:
+class Supervisor:
     def __init__(self, pool: Pool, hang_seconds: float) -> None:
         self.keeps_spare = False
         self._pool = pool
         self._hang_seconds = hang_seconds
         self._budget = ThreadBudget(pool.caps.threads)
         self._lock = threading.Lock()
-        self._hired: dict[Worker, tuple[int, float]] = {}  # the bytes that each should need, and since when
+        self._running: dict[Worker, tuple[int, float]] = {}  # the bytes that each should need, and since when
         self._spare: Worker | None = None
         self._warming: Worker | None = None
         self._closed = threading.Event()
         threading.Thread(target=self._watch, name="watch", daemon=True).start()
 
-    def hire(
+    def start_worker(
         self, estimate: int, *, warm: bool = False, background: bool = False, network: bool = False
     ) -> Worker:
         """`warm` takes the spare if there is one, which has llama.cpp imported already."""
@@ -42,7 +42,7 @@ class Crew:
                 self._spare, worker.background = None, background
             else:
                 worker = Worker(self._budget, background=background, network=network)
-            self._hired[worker] = estimate, time.monotonic()
+            self._running[worker] = estimate, time.monotonic()
         if self._closed.is_set():
             worker.stop()
         self._dismiss_spare_if_crowded()
@@ -60,8 +60,10 @@ class Crew:
 
     def _workers(self) -> list[Worker]:
         with self._lock:
-            self._hired = {worker: terms for worker, terms in self._hired.items() if not worker.gone.is_set()}
-            return [*self._hired, *filter(None, (self._spare, self._warming))]
+            self._running = {
+                worker: terms for worker, terms in self._running.items() if not worker.gone.is_set()
+            }
+            return [*self._running, *filter(None, (self._spare, self._warming))]
 
     def _watch(self) -> None:
         while not self._closed.wait(WATCH_SECONDS):
@@ -76,10 +78,10 @@ class Crew:
                 log.exception("Watching the workers failed")
 
     def _end_hung(self, residents: list[Resident]) -> None:
-        for worker, (estimate, since) in self._hired.copy().items():
+        for worker, (estimate, since) in self._running.copy().items():
             if worker.background and (self._pool.crowded or time.monotonic() - since > BACKGROUND_SECONDS):
                 worker.promote()
-            limit = self._hang_seconds * (1 + estimate / 1e9) * (1 if worker.loaded else LOAD_PATIENCE)
+            limit = self._hang_seconds * (1 + estimate / 1e9) * (1 if worker.loaded else LOAD_ALLOWANCE)
             if worker.silence() > limit:
                 _end(worker, residents, f"it did not answer for {limit:.0f} seconds")
 
@@ -88,8 +90,8 @@ class Crew:
         sizes = {worker: worker.rss() for worker in workers}
         if sum(sizes.values()) <= self._pool.caps.ram or self._dismiss_spare() or self._pool.evict_one():
             return
-        hired = self._hired.copy()
-        worst = max(sizes, key=lambda worker: sizes[worker] - hired.get(worker, (0,))[0])
+        running = self._running.copy()
+        worst = max(sizes, key=lambda worker: sizes[worker] - running.get(worker, (0,))[0])
         cap = show_bytes(self._pool.caps.ram)
         _end(
             worst, residents, f"it grew to {show_bytes(sizes[worst])}, and all models together may use {cap}"

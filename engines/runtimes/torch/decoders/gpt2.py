@@ -6,10 +6,10 @@ from functools import partial
 import torch
 from torch.nn import functional
 
-from engines.decoders.layers import Batch, Cache, Embedding, linear, load
 from engines.readers.checkpoint import Gpt2
 from engines.readers.tensors import Tensor
 from engines.runtimes.base import Chunk
+from engines.runtimes.torch.decoders.layers import Batch, Cache, Embedding, linear, load
 
 Layer = Callable[[torch.Tensor], torch.Tensor]
 

@@ -11,9 +11,9 @@ from safetensors.torch import load_file, save_file
 
 from engines import loading, readers
 from engines.events import Score
-from engines.precision_plan import Ladder
+from engines.precision_plan import PrecisionPlan
 from engines.spec import ModelSpec
-from tests.support.helpers import DEMO
+from tests.support.helpers import DEMO, REFERENCES
 
 SHAPE = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "max_position_embeddings": 128}
 GROUPED = SHAPE | {"num_key_value_heads": 2}
@@ -43,7 +43,7 @@ def saved(folder, kind, settings):
 
 def climbed(spec, cache):
     loading.prepare(spec, cache, None, lambda _: None)
-    return Ladder(spec, cache).choose()
+    return PrecisionPlan(spec, cache).choose()
 
 
 @pytest.mark.parametrize(
@@ -152,9 +152,9 @@ def test_a_killed_conversion_is_cleared_away(toy, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["nanogpt-bpe", "nanogpt-char", "build-nanogpt", "llmc", "small-finest-web"])
-def test_every_layout_of_the_gpt2_family_converts(shared, hub_model, tmp_path, name):
-    expected = json.loads((shared / "checkpoints" / name / "expected.json").read_text())
-    path = shared / "checkpoints" / name / expected["checkpoint"]
+def test_every_layout_of_the_gpt2_family_converts(hub_model, tmp_path, name):
+    expected = json.loads((REFERENCES / name / "expected.json").read_text())
+    path = REFERENCES / name / expected["checkpoint"]
     needs = readers.inspect(ModelSpec(path)).needs_tokenizer
     spec = ModelSpec(path, tokenizer=needs and hub_model(needs), **expected.get("options", {}))
     engine, ready = loading.load(climbed(spec, tmp_path)[0])

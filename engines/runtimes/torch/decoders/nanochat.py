@@ -7,10 +7,10 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from engines.decoders.layers import Batch, Cache, Embedding, linear, load
 from engines.readers.checkpoint import Nanochat
 from engines.readers.tensors import Tensor
 from engines.runtimes.base import Chunk
+from engines.runtimes.torch.decoders.layers import Batch, Cache, Embedding, linear, load
 
 
 @dataclass(frozen=True)
