@@ -3,6 +3,7 @@
 python -m benchmarks.experts.policy
 """
 
+from tests.support.eviction_replay import replay
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
@@ -74,7 +75,7 @@ def prefetching(learnt: Sequence[Step], steps: Sequence[Step], room: int) -> Non
             previous[layer] = used
         return policy.victims(held, layer, used)
 
-    _replay(steps, room, victims)
+    replay(steps, room, victims)
     for name in [name for name in tally if not name.endswith("right") and tally[name]]:
         print(
             f"  {name:<52}{tally[f'{name} right'] / tally[name]:5.0%} of {tally[name]:,} guesses were right"

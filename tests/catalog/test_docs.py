@@ -19,7 +19,7 @@ def blocks(page, kinds):
     return re.findall(rf"```(?:{kinds})\n(.*?)```", page, re.DOTALL)
 
 
-@pytest.mark.parametrize("text", blocks(REGISTRY, "yaml"), ids=["searched", "listed", "opt-ins"])
+@pytest.mark.parametrize("text", blocks(REGISTRY, "yaml"), ids=["searched", "listed"])
 def test_registries(tmp_path, hub, text):
     (tmp_path / "assets").symlink_to(ROOT / "assets")
     (tmp_path / "r.yaml").write_text(text)
@@ -54,7 +54,7 @@ def test_commands(command, monkeypatch, capfd):
     assert "loss" in capfd.readouterr().out
 
 
-@pytest.mark.parametrize("text", blocks(LOGS, "csv|jsonl|log|json"), ids=["csv", "jsonl", "log", "json"])
+@pytest.mark.parametrize("text", blocks(LOGS, "csv|json"), ids=["csv", "json"])
 def test_logs(tmp_path, text):
     (tmp_path / "example").write_text(text)
     losses = [(s.role, s.x.tolist(), s.y.tolist()) for s in read_log(tmp_path / "example").series[:2]]

@@ -157,7 +157,7 @@ def test_a_newcomer_is_seated_before_a_visitors_backlog_and_is_told_their_place(
     for lease in backlog[:2]:
         world.pool.wait_for_slot(lease, pytest.fail, never)
     newcomer, told = world.ready("a", "new"), []
-    waiting = threading.Thread(target=world.pool.seat, args=(newcomer, told.append, never))
+    waiting = threading.Thread(target=world.pool.wait_for_slot, args=(newcomer, told.append, never))
     waiting.start()
     assert until(lambda: told)[0].position == 1
     world.pool.release(backlog[0])

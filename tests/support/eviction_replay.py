@@ -27,7 +27,7 @@ def lru(steps: Sequence[Step], room: int, *, per_layer: bool = False) -> Misses:
     return misses
 
 
-def _replay(
+def replay(
     steps: Sequence[Step], room: int, victims: Callable[[int, np.ndarray, int, list[int]], Iterator[Key]]
 ) -> Misses:
     held, misses = np.zeros((LAYERS, EXPERTS), bool), []
@@ -53,7 +53,7 @@ def lfu(steps: Sequence[Step], room: int) -> Misses:
         counts[layer, used] += 1
         return _highest(-counts, held, layer, used)
 
-    return _replay(steps, room, victims)
+    return replay(steps, room, victims)
 
 
 def ours(steps: Sequence[Step], room: int) -> Misses:
@@ -64,7 +64,7 @@ def ours(steps: Sequence[Step], room: int) -> Misses:
             policy.note(layer, used)
         return policy.victims(held, layer, used)
 
-    return _replay(steps, room, victims)
+    return replay(steps, room, victims)
 
 
 def optimum(steps: Sequence[Step], room: int) -> Misses:
@@ -80,7 +80,7 @@ def optimum(steps: Sequence[Step], room: int) -> Misses:
         upcoming[layer, used] = next_uses[index]
         return _highest(upcoming, held, layer, used)
 
-    return _replay(steps, room, victims)
+    return replay(steps, room, victims)
 
 
 def hit_rate(steps: Sequence[Step], misses: Misses) -> float:

@@ -9,7 +9,7 @@ from engines.errors import UserError
 from stepscope.catalog import Entry, Registry, Run
 from stepscope.features.space.copy_files import local
 from stepscope.service import Service
-from stepscope.service.registry import parse_options
+from stepscope.catalog.registry.file import parse_options
 
 
 def of_sources(service: Service, sources: Sequence[str]) -> Registry:
