@@ -19,8 +19,7 @@ OnProgress = Callable[[Progress], None]
 
 def warm_up() -> None:
     huge_pages.allow(False)
-    for module in ("engines.runtimes.llama.runtime", "engines.runtimes.llama.runtime"):
-        importlib.import_module(module)
+    importlib.import_module("engines.runtimes.llama.runtime")
 
 
 def prepare(spec: ModelSpec, folder: Path, declined: str | None, on_progress: OnProgress) -> None:

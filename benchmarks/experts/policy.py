@@ -3,7 +3,6 @@
 python -m benchmarks.experts.policy
 """
 
-from tests.support.eviction_replay import replay
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
@@ -25,6 +24,7 @@ from tests.support.eviction_replay import (
     lru,
     optimum,
     ours,
+    replay,
 )
 
 

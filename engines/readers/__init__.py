@@ -19,14 +19,14 @@ __all__ = ["Checkpoint", "fingerprint", "headers", "inspect", "read", "tensors_o
 UNTRAINED = "Untrained: its weights are random numbers, so what it writes means nothing."
 
 # The owner's word and a folder's settings outrank tensors' names; nanoGPT takes whatever is left with its own.
-_ORDER = {"custom": -4, "gguf_model": -3, "peft_adapter": -2, "transformers_folder": -1, "nanogpt": 1}
+_ORDER = {"own_code": -4, "gguf": -3, "peft_adapter": -2, "transformers_folder": -1, "nanogpt": 1}
 
 
 @cache
 def _readers() -> list[Callable[[Source], Headers | None]]:
     """The `READER` of each module here that has one. It answers None for a format that is not its own."""
-    names = sorted((module.name for module in pkgutil.iter_modules(__path__)), key=lambda n: _ORDER.get(n, 0))
-    modules = [importlib.import_module(f"{__name__}.{name}") for name in names]
+    order = {module.name: 0 for module in pkgutil.iter_modules(__path__)} | _ORDER
+    modules = [importlib.import_module(f"{__name__}.{name}") for name in sorted(order, key=order.__getitem__)]
     return [module.READER for module in modules if hasattr(module, "READER")]
 
 

@@ -1,4 +1,4 @@
-"""Our errors, as gradio_client shows them."""
+"""What the interfaces on HTTP share: who the visitor is, their request's body, and how errors are told."""
 
 import ipaddress
 from collections.abc import AsyncIterator, Iterator

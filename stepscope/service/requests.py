@@ -1,4 +1,4 @@
-"""Check what an interface was sent, and say in one line what is wrong with it. The limits are all here."""
+"""Check what an interface was sent, and say in one line what is wrong with it."""
 
 import secrets
 from dataclasses import dataclass

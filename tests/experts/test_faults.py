@@ -85,7 +85,7 @@ def test_a_passing_fault_is_retried(kind, server, tmp_path, expected):
 
 
 @pytest.mark.parametrize("cause", [*PASSING, *LASTING])
-@pytest.mark.parametrize("cache", ["500kB", "50MB"])  # in waves, and looking ahead
+@pytest.mark.parametrize("cache", ["500kB", "50MB"])  # in chunks, and looking ahead
 def test_a_lasting_fault_is_named_and_leaves_no_hole(cause, cache, server, tmp_path, expected):
     with loaded(on_demand_spec(f"{server.url}?signature=secret", tmp_path, expert_cache=cache)) as batcher:
         seen = itertools.count()

@@ -44,6 +44,8 @@ def _map(address: int | None, size: int, *, usable: bool) -> int:
 
 
 class Arena:
+    """Address space for every expert. Uncached ones are unreadable, so a bug crashes and never misleads."""
+
     def __init__(self, layout: Layout) -> None:
         self._sizes = [layer.block_bytes for layer in layout.layers]
         self._starts = [_map(None, size * layout.experts, usable=False) for size in self._sizes]

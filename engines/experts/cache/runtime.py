@@ -21,9 +21,9 @@ _NONE = -1  # an id that ggml answers with zeros
 
 
 def multiply_in_chunks(
-    context: Any, node: graph.Tensor, waves: Iterable[Sequence[int]], bring: Callable[[Sequence[int]], None]
+    context: Any, node: graph.Tensor, chunks: Iterable[Sequence[int]], bring: Callable[[Sequence[int]], None]
 ) -> None:
-    """Fill `node`'s output. Each expert meets all of its rows in one wave, as it would with no waves."""
+    """Fill `node`'s output. Each expert meets all of its rows in one chunk, so the logits do not change."""
     ids = graph.chosen(graph.Tensor.from_address(node.src[_IDS]))
     shape = (*ids.shape, node.ne[0])  # rows, active, outputs
     result = np.ctypeslib.as_array(ctypes.cast(node.data, ctypes.POINTER(ctypes.c_float)), shape)
@@ -33,9 +33,9 @@ def multiply_in_chunks(
     chooser.data, chooser.nb[1] = some_ids.ctypes.data, some_ids.strides[0]
     product = graph.Tensor.from_buffer_copy(node)
     product.data, product.src[_IDS] = some_result.ctypes.data, ctypes.addressof(chooser)
-    for wave in waves:
-        bring(wave)
-        these = np.isin(ids, wave)
+    for chunk in chunks:
+        bring(chunk)
+        these = np.isin(ids, chunk)
         some_ids[:] = np.where(these, ids, _NONE)
         graph.compute(context, product)
         result[these] = some_result[these]

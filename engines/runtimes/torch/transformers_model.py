@@ -26,6 +26,8 @@ _KEYS_AND_VALUES = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
 class Rule(Protocol):
+    """For a model that depends on a text's length: we feed it chunks, so it is told the text beforehand."""
+
     def mode(self, text: Sequence[int], length: int) -> Any:
         """For an announced text, once the slot holds `length` ids. A cache serves only the mode that filled it."""
 

@@ -1,4 +1,4 @@
-"""An entry to a ModelSpec whose files are all on this machine. Which files, is layouts.py's business."""
+"""An entry to a ModelSpec whose files are all on this machine. checkpoint_files.py says which."""
 
 import hashlib
 import re

@@ -40,7 +40,10 @@ def _shared_ending(texts: Sequence[bytes]) -> int:
 
 
 def align(readings: Sequence[Sequence[bytes]], *, whole: bool = False) -> list[Span]:
-    """Spans over the ending that all readings share. With `whole`, whatever comes before is one span more."""
+    """Spans over the ending that all readings share, since their starts differ by prompt and template.
+
+    With `whole`, whatever comes before is one span more.
+    """
     texts = [b"".join(pieces) for pieces in readings]
     longest, shared = max(texts, key=len), _shared_ending(texts)
     cuts = [_cuts(pieces) for pieces in readings]

@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 
 from engines.errors import UserError
 from stepscope.catalog import Entry, Registry, Run
+from stepscope.catalog.registry.file import parse_options
 from stepscope.features.space.copy_files import local
 from stepscope.service import Service
-from stepscope.catalog.registry.file import parse_options
 
 
 def of_sources(service: Service, sources: Sequence[str]) -> Registry:

@@ -42,6 +42,8 @@ def seconds_kept_waiting() -> float:
 
 
 class CpuContention:
+    """Uses fewer threads while Linux counts them as kept waiting: one off its core stalls all the rest."""
+
     def __init__(
         self, waited: Callable[[], float] = seconds_kept_waiting, clock: Callable[[], float] = time.monotonic
     ) -> None:

@@ -1,4 +1,4 @@
-"""Which models are resident, and whose turn it is. Filling a resident slot with a model is the loader's job.
+"""Which models are resident, and whose turn it is. A LoadJob fills a resident slot.
 
 A lease keeps a model; without one, it stays until its resident slot is needed.
 """
