@@ -14,8 +14,6 @@ from engines.readers.tensors import File, Tensor, packed
 from engines.readers.vocabulary import tokenizer_facts, tokenizer_for
 from engines.spec import Facts, ModelSpec
 
-__all__ = ["Checkpoint", "fingerprint", "headers", "inspect", "read", "tensors_of"]
-
 UNTRAINED = "Untrained: its weights are random numbers, so what it writes means nothing."
 
 # The owner's word and a folder's settings outrank tensors' names; nanoGPT takes whatever is left with its own.

@@ -8,7 +8,6 @@ import re
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Protocol
 
 from engines.errors import ModelError
@@ -174,18 +173,13 @@ def parse_header(stream: Stream, name: str = "The file") -> GgufHeader:
     return GgufHeader(metadata, tensors, start, end if tensors else cursor.at)
 
 
-def shards_of(path: Path) -> list[Path]:
-    match = _SHARD.fullmatch(path.name)
-    if not match:
-        return [path]
-    numbers = range(1, max(int(match[2]), 1) + 1)
-    return [path.with_name(f"{match[1]}-{n:05}-of-{match[2]}.gguf") for n in numbers]
-
-
 def open_gguf(source: Source) -> Headers | None:
     if not source.start.startswith(b"GGUF") and not (source.start and source.path.suffix == ".gguf"):
         return None
-    paths = shards_of(source.path)
+    paths = [source.path]
+    if shard := _SHARD.fullmatch(source.path.name):
+        numbers = range(1, max(int(shard[2]), 1) + 1)
+        paths = [source.path.with_name(f"{shard[1]}-{n:05}-of-{shard[2]}.gguf") for n in numbers]
     headers, tensors = [], {}
     for path in paths:
         if not path.is_file():
@@ -208,10 +202,6 @@ def open_gguf(source: Source) -> Headers | None:
     if kind != "model" or metadata.get("general.architecture") in (None, "clip") or not tensors:
         raise ModelError(f"{source.path} is a GGUF, but holds no language model. Name the model's own file.")
     return Headers(gguf_facts(headers), Gguf(paths[0], metadata), tensors, tuple(paths))
-
-
-def has_vocabulary(architecture: Gguf) -> bool:
-    return architecture.metadata.get("tokenizer.ggml.model", "none") not in ("none", "no_vocab")
 
 
 def gguf_facts(headers: Sequence[GgufHeader]) -> Facts:

@@ -15,26 +15,8 @@ from engines.tokenizers import find_tokenizer
 BIASED = frozenset({"ln_1", "attn.c_attn", "attn.c_proj", "ln_2", "mlp.c_fc", "mlp.c_proj", "ln_f"})
 
 
-def has_karpathy_names(source: Source) -> bool:
-    return any(name.endswith("attn.c_attn.weight") for name in source.weights)
-
-
-def from_karpathy_names(source: Source) -> dict[str, Tensor]:
-    """Without the prefix, and without the causal masks that older code saved."""
-    return {
-        name.removeprefix("transformer."): tensor
-        for name, tensor in source.weights.items()
-        if not (name.endswith(".attn.bias") and len(tensor.shape) == 4)
-    }
-
-
 def _karpathy_name(name: str) -> str:
     return f"transformer.{name}" if name.startswith(("wte.", "wpe.", "h.", "ln_f.")) else name
-
-
-def biases_of(settings: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> frozenset[str]:
-    """All or none: as the settings say, or as the tensors do where there is no such setting."""
-    return BIASED if settings.get("bias", any(name.endswith(".bias") for name in tensors)) else frozenset()
 
 
 def gpt2_headers(
@@ -114,19 +96,23 @@ def head_count(source: Source, recorded: int | None, width: int) -> int:
     return heads
 
 
-def _shapes(model: Gpt2, biased: frozenset[str]) -> dict[str, tuple[int, ...]]:
-    width, table = model.width, (model.vocab_size, model.width)
-    block = {
+def block_shapes(width: int) -> dict[str, tuple[int, ...]]:
+    """Of one layer's weights, in the order that llm.c stores them."""
+    return {
         "ln_1": (width,),
         "attn.c_attn": (3 * width, width),
         "attn.c_proj": (width, width),
         "ln_2": (width,),
-        "mlp.c_fc": (model.hidden, width),
-        "mlp.c_proj": (width, model.hidden),
+        "mlp.c_fc": (4 * width, width),
+        "mlp.c_proj": (width, 4 * width),
     }
+
+
+def _shapes(model: Gpt2, biased: frozenset[str]) -> dict[str, tuple[int, ...]]:
+    width, table = model.width, (model.vocab_size, model.width)
     outer = {"wte": table, "wpe": (model.context, width), "ln_f": (width,), "lm_head": table}
     shapes: dict[str, tuple[int, ...]] = {}
-    for prefix, parts in [("", outer), *((f"h.{n}.", block) for n in range(model.layers))]:
+    for prefix, parts in [("", outer), *((f"h.{n}.", block_shapes(width)) for n in range(model.layers))]:
         for part, shape in parts.items():
             shapes[f"{prefix}{part}.weight"] = shape
             if part in biased:

@@ -1,11 +1,12 @@
 """llm.c's model_NNNNNNNN.bin: 256 integers, then raw tensors grouped by kind and not by layer."""
 
 import re
+from collections.abc import Iterator
 
 from engines.errors import ModelError
 from engines.io.files import OverLimit
 from engines.readers.checkpoint import Headers
-from engines.readers.gpt2_family import BIASED, gpt2_headers
+from engines.readers.gpt2_family import BIASED, block_shapes, gpt2_headers
 from engines.readers.source import MAX_LAYERS, Source
 from engines.readers.tensors import File, Tensor, packed
 
@@ -45,34 +46,19 @@ def open_llmc(source: Source) -> Headers | None:
     if file.size > end:
         raise ModelError(f"{path} has {file.size - end:,} bytes left over after its tensors. Copy it again.")
     tensors["wte.weight"] = tensors["lm_head.weight"] = tensors["wte.weight"].rows(0, vocabulary)
-    step = re.fullmatch(r"model_(\d+)", path.stem)
-    return gpt2_headers(
-        source,
-        "llmc",
-        tensors,
-        {"n_head": heads},
-        gelu="tanh",
-        biased=BIASED,
-        step=int(step[1]) if step else None,
-    )
+    named = re.fullmatch(r"model_(\d+)", path.stem)
+    step = int(named[1]) if named else None
+    return gpt2_headers(source, "llmc", tensors, {"n_head": heads}, gelu="tanh", biased=BIASED, step=step)
 
 
-def _layout(layers: int, width: int, context: int, rows: int) -> list[tuple[str, tuple[int, ...]]]:
-    layout: list[tuple[str, tuple[int, ...]]] = [
-        ("wte.weight", (rows, width)),
-        ("wpe.weight", (context, width)),
-    ]
-    for part, shape in (
-        ("ln_1", (width,)),
-        ("attn.c_attn", (3 * width, width)),
-        ("attn.c_proj", (width, width)),
-        ("ln_2", (width,)),
-        ("mlp.c_fc", (4 * width, width)),
-        ("mlp.c_proj", (width, 4 * width)),
-    ):
-        layout += [(f"h.{n}.{part}.weight", shape) for n in range(layers)]
-        layout += [(f"h.{n}.{part}.bias", shape[:1]) for n in range(layers)]
-    return [*layout, ("ln_f.weight", (width,)), ("ln_f.bias", (width,))]
+def _layout(layers: int, width: int, context: int, rows: int) -> Iterator[tuple[str, tuple[int, ...]]]:
+    yield "wte.weight", (rows, width)
+    yield "wpe.weight", (context, width)
+    for part, shape in block_shapes(width).items():
+        yield from ((f"h.{n}.{part}.weight", shape) for n in range(layers))
+        yield from ((f"h.{n}.{part}.bias", shape[:1]) for n in range(layers))
+    yield "ln_f.weight", (width,)
+    yield "ln_f.bias", (width,)
 
 
 READER = open_llmc

@@ -5,19 +5,24 @@ from pathlib import Path
 
 from engines.io.safe_pickle import fields
 from engines.readers.checkpoint import Headers
-from engines.readers.gpt2_family import biases_of, from_karpathy_names, gpt2_headers, has_karpathy_names
+from engines.readers.gpt2_family import BIASED, gpt2_headers
 from engines.readers.source import Source, number, whole_number
 
 
 def open_nanogpt(source: Source) -> Headers | None:
-    if not has_karpathy_names(source):
+    if not any(name.endswith("attn.c_attn.weight") for name in source.weights):
         return None
-    saved, tensors = source.saved, from_karpathy_names(source)
+    saved = source.saved
+    tensors = {
+        name.removeprefix("transformer."): tensor
+        for name, tensor in source.weights.items()
+        if not (name.endswith(".attn.bias") and len(tensor.shape) == 4)  # older code saved its causal masks
+    }
     script = fields(saved.get("config"))
     settings = fields(saved.get("model_args")) or script
-    read = partial(
-        gpt2_headers, source, tensors=tensors, settings=settings, biased=biases_of(settings, tensors)
-    )
+    has_biases = settings.get("bias", any(name.endswith(".bias") for name in tensors))  # all or none
+    biased = BIASED if has_biases else frozenset()
+    read = partial(gpt2_headers, source, tensors=tensors, settings=settings, biased=biased)
     if "config" in saved and not {"model_args", "iter_num"} & saved.keys():
         step, loss = whole_number(saved.get("step")), number(saved.get("val_loss"))
         return read("build-nanogpt", gelu="tanh", step=step, loss=loss)

@@ -8,7 +8,6 @@ from engines.errors import ModelError
 from engines.io.files import read_json
 from engines.readers.checkpoint import Headers, Peft, Transformers
 from engines.readers.source import ADAPTER_WEIGHTS, Source, totals
-from engines.readers.tensors import Tensor
 from engines.readers.trainer_state import trainer_progress
 from engines.readers.transformers_folder import has_weights, load_weights_file, open_transformers
 from engines.spec import Facts, ModelSpec
@@ -44,7 +43,7 @@ def open_peft(source: Source) -> Headers | None:
         )
     path = source.path if named else _weights_file(folder)
     tensors, files = load_weights_file(path), (config_path, path)
-    progress = trainer_progress(folder, _tensors_in)
+    progress = trainer_progress(folder, lambda place: load_weights_file(_weights_file(place)))
     tokenizer = find_tokenizer(folder, folder.parent)
 
     if source.spec.base is None:
@@ -80,10 +79,6 @@ def _weights_file(folder: Path) -> Path:
         if (folder / name).is_file():
             return folder / name
     raise ModelError(f"{folder} has no {ADAPTER_WEIGHTS[0]}. Wait until it is written, or copy it there.")
-
-
-def _tensors_in(folder: Path) -> dict[str, Tensor]:
-    return load_weights_file(_weights_file(folder))
 
 
 def _names(base: str | None, folder: Path) -> bool:

@@ -16,34 +16,23 @@ from numpy.typing import NDArray
 from engines.errors import ModelError
 from engines.io.files import MAX_JSON_BYTES, OverLimit, parse_json, reading, refuse_pointer
 
-# numpy has no bfloat16, so its bits are read as integers.
-NUMPY_TYPES = {
-    "float64": "<f8",
-    "float32": "<f4",
-    "float16": "<f2",
-    "bfloat16": "<u2",
-    "int64": "<i8",
-    "int32": "<i4",
-    "int16": "<i2",
-    "int8": "i1",
-    "uint8": "u1",
-    "bool": "?",
-}
+TYPES = [  # our name, numpy's, safetensors', and the class of torch's storage
+    ("float64", "<f8", "F64", "DoubleStorage"),
+    ("float32", "<f4", "F32", "FloatStorage"),
+    ("float16", "<f2", "F16", "HalfStorage"),
+    ("bfloat16", "<u2", "BF16", "BFloat16Storage"),  # numpy has none, so its bits are read as integers
+    ("int64", "<i8", "I64", "LongStorage"),
+    ("int32", "<i4", "I32", "IntStorage"),
+    ("int16", "<i2", "I16", "ShortStorage"),
+    ("int8", "i1", "I8", "CharStorage"),
+    ("uint8", "u1", "U8", "ByteStorage"),
+    ("bool", "?", "BOOL", "BoolStorage"),
+]
+NUMPY_TYPES = {name: np.dtype(code) for name, code, _, _ in TYPES}
+_SAFETENSORS_TYPES = {theirs: name for name, _, theirs, _ in TYPES}
 BLOCK_BYTES = 8 * 2**20
 MAX_AXES = 8
 MAX_TENSORS = 65_536  # in one file, optimizer state included; the largest real ones have about 5,000
-_TYPES = {
-    "F64": "float64",
-    "F32": "float32",
-    "F16": "float16",
-    "BF16": "bfloat16",
-    "I64": "int64",
-    "I32": "int32",
-    "I16": "int16",
-    "I8": "int8",
-    "U8": "uint8",
-    "BOOL": "bool",
-}
 
 
 @dataclass(frozen=True)
@@ -115,7 +104,7 @@ class Tensor:
         """The values in the file's own type: bfloat16 as uint16, and a quantisation as flat bytes."""
         if self.dtype not in NUMPY_TYPES:
             return self.file.read(self.offset, self.nbytes)
-        kind = np.dtype(NUMPY_TYPES[self.dtype])
+        kind = NUMPY_TYPES[self.dtype]
         if self.strides is None or not self.size:
             return self.file.read(self.offset, self.nbytes).view(kind).reshape(self.shape)
         span = 1 + sum((n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True))
@@ -142,7 +131,7 @@ def packed(file: File, offset: int, shape: tuple[int, ...], dtype: str) -> Tenso
         raise OverLimit(f"has a tensor with over {MAX_AXES} axes")
     if not all(type(n) is int and 0 <= n < 2**63 for n in (offset, *shape)):
         raise ValueError("a tensor has an impossible shape or offset")
-    return Tensor(file, offset, shape, dtype, math.prod(shape) * np.dtype(NUMPY_TYPES[dtype]).itemsize)
+    return Tensor(file, offset, shape, dtype, math.prod(shape) * NUMPY_TYPES[dtype].itemsize)
 
 
 def load_safetensors(path: Path) -> dict[str, Tensor]:
@@ -160,13 +149,13 @@ def load_safetensors(path: Path) -> dict[str, Tensor]:
             raise OverLimit(f"has over {MAX_TENSORS:,} tensors")
         tensors = {}
         for name, entry in entries.items():
-            if entry["dtype"] not in _TYPES:
+            if not (dtype := _SAFETENSORS_TYPES.get(entry["dtype"])):
                 raise ModelError(
                     f"{path} stores {name!r} as {entry['dtype']!r}, which is not supported. "
                     "Use the unquantised checkpoint, or a GGUF."
                 )
             start, end = entry["data_offsets"]
-            tensors[name] = packed(file, 8 + length + start, tuple(entry["shape"]), _TYPES[entry["dtype"]])
+            tensors[name] = packed(file, 8 + length + start, tuple(entry["shape"]), dtype)
             if start < 0 or tensors[name].nbytes != end - start:
                 raise ValueError(f"the bytes of {name} do not match its shape")
         end = 8 + length

@@ -9,26 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
-
 from engines.errors import ModelError
 from engines.io.files import MAX_BYTES, OverLimit, reading, refuse_pointer
 from engines.io.safe_pickle import Inert, InertUnpickler
-from engines.readers.tensors import MAX_TENSORS, NUMPY_TYPES, File, Tensor, packed
+from engines.readers.tensors import MAX_TENSORS, NUMPY_TYPES, TYPES, File, Tensor, packed
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
-_STORAGE_TYPES = {
-    "DoubleStorage": "float64",
-    "FloatStorage": "float32",
-    "HalfStorage": "float16",
-    "BFloat16Storage": "bfloat16",
-    "LongStorage": "int64",
-    "IntStorage": "int32",
-    "ShortStorage": "int16",
-    "CharStorage": "int8",
-    "ByteStorage": "uint8",
-    "BoolStorage": "bool",
-}
+_STORAGE_TYPES = {storage: name for name, _, _, storage in TYPES}
 
 Extents = dict[str, tuple[int, int]]  # each storage's offset and length in the file
 
@@ -72,7 +59,7 @@ class _Unpickler(InertUnpickler):
         if not all(type(n) is int for n in (start, *strides)):
             raise ValueError("a tensor has an impossible layout")
         offset, length = self._extents[storage.key]
-        item = np.dtype(NUMPY_TYPES[storage.dtype]).itemsize
+        item = NUMPY_TYPES[storage.dtype].itemsize
         tensor = packed(self._file, offset + start * item, tuple(shape), storage.dtype)
         if not tensor.size:
             return tensor
@@ -165,7 +152,7 @@ def _load_legacy(stream: IO[bytes], file: File) -> Any:
         if not isinstance(key, str):
             raise ValueError("a storage has no name")
         count = int.from_bytes(file.read(offset, 8).tobytes(), "little")
-        length = count * np.dtype(NUMPY_TYPES[survey.types[key] or "an unknown storage type"]).itemsize
+        length = count * NUMPY_TYPES[survey.types[key] or "an unknown storage type"].itemsize
         extents[key] = (offset + 8, length)
         offset += 8 + length
     file.require(offset)

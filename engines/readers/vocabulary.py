@@ -4,8 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from engines.errors import ModelError
-from engines.readers.checkpoint import Custom, Gguf, Gpt2, Headers, Nanochat, Peft, Transformers
-from engines.readers.gguf import has_vocabulary
+from engines.readers.checkpoint import Architecture, Custom, Gguf, Gpt2, Headers, Nanochat, Peft, Transformers
 from engines.readers.source import Source
 from engines.spec import Facts
 from engines.tokenizers import load_tokenizer
@@ -31,11 +30,14 @@ def fits(size: int, rows: int) -> bool:
     return rows in _rounded_up(size) or 0.97 * rows <= size < rows
 
 
+def _has_vocabulary(architecture: Architecture) -> bool:
+    metadata = architecture.metadata if isinstance(architecture, Gguf) else {}
+    return metadata.get("tokenizer.ggml.model", "none") not in ("none", "no_vocab")
+
+
 def _implies_gpt2(headers: Headers) -> bool:
     rows, architecture = headers.facts.vocab_size, headers.architecture
-    if isinstance(architecture, Nanochat) or (
-        isinstance(architecture, Gguf) and has_vocabulary(architecture)
-    ):
+    if isinstance(architecture, Nanochat) or _has_vocabulary(architecture):
         return False
     if isinstance(architecture, Peft):
         architecture = architecture.base
@@ -48,7 +50,7 @@ def tokenizer_facts(source: Source, headers: Headers) -> Facts:
     """Add what the tokenizer's files say, without loading it."""
     facts = headers.facts
     path = source.spec.tokenizer or headers.tokenizer
-    if headers.tokenizer is None and source.spec.tokenizer is None and _implies_gpt2(headers):
+    if path is None and _implies_gpt2(headers):
         facts = replace(facts, needs_tokenizer=GPT2_REPOSITORY)
     if isinstance(headers.architecture, Transformers | Peft):
         folders = [source.folder, *([path if path.is_dir() else path.parent] if path else [])]
@@ -73,7 +75,7 @@ def tokenizer_for(source: Source, headers: Headers) -> tuple[Tokenizer | None, t
     architecture, rows = headers.architecture, headers.facts.vocab_size
     path = source.spec.tokenizer or headers.tokenizer
     if path is None:
-        if isinstance(architecture, Gguf) and has_vocabulary(architecture):
+        if _has_vocabulary(architecture):
             return None, ()
         vocabulary = f" for its {rows:,} ids" if rows else ""
         guess = GPT2_REPOSITORY if _implies_gpt2(headers) else "a file, a folder or a Hub repository"
