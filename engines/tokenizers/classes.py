@@ -7,7 +7,6 @@ llama.cpp are restated here, and tested against it. AutoTokenizer decides for ev
 
 import json
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ Settings = dict[str, Any]
 AS_SAVED = "TokenizersBackend"
 
 _END_OF_TEXT = dict.fromkeys(("bos_token", "eos_token", "unk_token"), "<|endoftext|>")
-# The named tokens that each class assumes where the settings are silent, as GPT-2's own are.
+# The restated classes, and the named tokens that each assumes where the settings are silent, as GPT-2's are.
 DEFAULT_TOKENS = {
     "GPT2Tokenizer": _END_OF_TEXT,
     "GPTNeoXTokenizer": _END_OF_TEXT | {"pad_token": "<|padding|>"},
@@ -59,7 +58,7 @@ def class_of(settings: Settings, folder: Path) -> str | None:
         return None
     usual = _CLASS_OF_MODEL[model_type]
     name = usual if usual == AS_SAVED or model_type == "qwen2" else declared or usual or AS_SAVED
-    return name if name == AS_SAVED or name in _RULES else None
+    return name if name == AS_SAVED or name in DEFAULT_TOKENS else None
 
 
 def rebuilt(name: str, saved: tokenizers.Tokenizer, settings: Settings) -> tokenizers.Tokenizer:
@@ -74,44 +73,27 @@ def rebuilt(name: str, saved: tokenizers.Tokenizer, settings: Settings) -> token
     model.fuse_unk = model.byte_fallback = is_llama
     model.ignore_merges = False
     backend = tokenizers.Tokenizer(model)
-    backend.decoder = decoders.ByteLevel()
     if saved.post_processor and name != "GPTNeoXTokenizer":
         backend.post_processor = saved.post_processor
-    _RULES[name](backend, settings)
+    prefix_space = settings.get("add_prefix_space")
+    if is_llama:
+        spaced = "always" if settings.get("legacy") else "first"
+        scheme = "never" if prefix_space is False else spaced
+        backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
+        backend.decoder = decoders.Sequence(
+            [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+        )
+        return backend
+    backend.decoder = decoders.ByteLevel()
+    if name != "GPT2Tokenizer":
+        backend.normalizer = normalizers.NFC()
+    if name == "Qwen2Tokenizer":
+        words = pre_tokenizers.Split(tokenizers.Regex(_QWEN_WORDS), "isolated")
+        spelling = pre_tokenizers.ByteLevel(bool(prefix_space), use_regex=False)
+        backend.pre_tokenizer = pre_tokenizers.Sequence([words, spelling])
+    else:
+        backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=bool(prefix_space))
     return backend
-
-
-def _gpt2(backend: tokenizers.Tokenizer, settings: Settings) -> None:
-    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=bool(settings.get("add_prefix_space")))
-
-
-def _neox(backend: tokenizers.Tokenizer, settings: Settings) -> None:
-    _gpt2(backend, settings)
-    backend.normalizer = normalizers.NFC()
-
-
-def _qwen(backend: tokenizers.Tokenizer, settings: Settings) -> None:
-    words = pre_tokenizers.Split(tokenizers.Regex(_QWEN_WORDS), "isolated")
-    spelling = pre_tokenizers.ByteLevel(bool(settings.get("add_prefix_space")), use_regex=False)
-    backend.pre_tokenizer = pre_tokenizers.Sequence([words, spelling])
-    backend.normalizer = normalizers.NFC()
-
-
-def _llama(backend: tokenizers.Tokenizer, settings: Settings) -> None:
-    spaced = "always" if settings.get("legacy") else "first"
-    scheme = "never" if settings.get("add_prefix_space") is False else spaced
-    backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
-    backend.decoder = decoders.Sequence(
-        [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
-    )
-
-
-_RULES: dict[str, Callable[[tokenizers.Tokenizer, Settings], None]] = {
-    "GPT2Tokenizer": _gpt2,
-    "GPTNeoXTokenizer": _neox,
-    "Qwen2Tokenizer": _qwen,
-    "LlamaTokenizer": _llama,
-}
 
 
 def from_transformers(folder: Path) -> tuple[tokenizers.Tokenizer, dict[str, str]]:

@@ -1,10 +1,9 @@
 """Tokenizers as transformers saves them, run by the `tokenizers` library."""
 
-import json
 import re
 import secrets
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -66,8 +65,7 @@ class HubTokenizer(Tokenizer):
             self.trailing = (eos,) if eos is not None and settings.get("add_eos_token") else ()
         else:  # transformers then heeds only the post-processor
             self.leading, self.trailing = self._added_around()
-        ends = [eos, *generation_ends(model_folder or folder)]
-        self.end_ids = frozenset(n for n in ends if n is not None and 0 <= n < self.size)
+        self.end_ids = end_ids(eos, model_folder or folder, self.size)
         self.use_template(chat_template_in(folder))
 
     def use_template(self, template: str | None) -> None:
@@ -181,16 +179,11 @@ def _add_tokens(
     return variables
 
 
-def generation_ends(folder: Path) -> list[int]:
+def end_ids(eos: int | None, folder: Path, size: int) -> frozenset[int]:
     settings = optional_json(folder / "generation_config.json") or optional_json(folder / "config.json")
-    ends = settings.get("eos_token_id")
-    return [n for n in (ends if isinstance(ends, list) else [ends]) if isinstance(n, int)]
-
-
-def _steps(decoder: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    yield decoder
-    for inner in decoder.get("decoders", ()):
-        yield from _steps(inner)
+    named = settings.get("eos_token_id")
+    ends = [n for n in (named if isinstance(named, list) else [named]) if isinstance(n, int)]
+    return frozenset(n for n in (eos, *ends) if n is not None and 0 <= n < size)
 
 
 def byte_level(token: str) -> bytes:
@@ -202,14 +195,12 @@ def byte_level(token: str) -> bytes:
 def _speller(backend: tokenizers.Tokenizer) -> Callable[[str], bytes]:
     """How a vocabulary entry becomes bytes. The library's own decoder gives only whole characters."""
     decoder = backend.decoder
-    if decoder is None:  # often forgotten in a home-made tokenizer; the splitter then tells the spelling
-        splitter = backend.pre_tokenizer.__getstate__().decode() if backend.pre_tokenizer else ""
-        kinds = {kind for kind in ("ByteLevel", "Metaspace") if f'"{kind}"' in splitter}
-        if not kinds:
-            gap = " " if "Whitespace" in splitter else ""
-            return lambda token: (gap + token).encode()
-    else:
-        kinds = {step["type"] for step in _steps(json.loads(decoder.__getstate__()))}
+    # A home-made tokenizer often lacks a decoder, and its splitter then tells the spelling.
+    steps = backend.pre_tokenizer if decoder is None else decoder
+    kinds = set() if steps is None else set(re.findall(r'"type":"(\w+)"', steps.__getstate__().decode()))
+    if decoder is None and not kinds & {"ByteLevel", "Metaspace"}:
+        gap = " " if kinds & {"Whitespace", "WhitespaceSplit"} else ""
+        return lambda token: (gap + token).encode()
 
     def in_mid_text(token: str) -> bytes:
         if "ByteFallback" in kinds and (match := FALLBACK_BYTE.fullmatch(token)):

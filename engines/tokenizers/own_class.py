@@ -5,7 +5,7 @@ from pathlib import Path
 from engines.io.files import optional_json
 from engines.io.importing import blaming, imported
 from engines.tokenizers.base import Tokenizer
-from engines.tokenizers.hub_format import FALLBACK_BYTE, byte_level, chat_template_in, generation_ends
+from engines.tokenizers.hub_format import FALLBACK_BYTE, byte_level, chat_template_in, end_ids
 
 
 def own_class(folder: Path) -> str | None:
@@ -28,8 +28,7 @@ class OwnTokenizer(Tokenizer):
             self._letter, whole = self.encode("a"), tuple(own.encode("a"))
             at = whole.index(self._letter[0])
             self.leading, self.trailing = whole[:at], whole[at + len(self._letter) :]
-            ends = [own.eos_token_id, *generation_ends(model_folder or folder)]
-            self.end_ids = frozenset(n for n in ends if n is not None and 0 <= n < self.size)
+            self.end_ids = end_ids(own.eos_token_id, model_folder or folder, self.size)
             self.chat_template = chat_template_in(folder)
             self._spells_bytes = "Ġ" in "".join(map(str, own.convert_ids_to_tokens(self.encode("a a"))))
 
