@@ -57,9 +57,7 @@ class PrecisionPlan:
         self._headers = readers.headers(spec)
         context = context_for(spec, self._headers.facts.context)
         change = max((at for at in self._headers.facts.changes_at if at < context), default=0)
-        self.filler = change + min(
-            change, 256
-        )  # tokens before the check's probe, so that it stands past that
+        self.filler = change + min(change, 256)  # tokens before the check's probe, to put it past that
         self.declined: str | None = None
         self._layout = None
         self._verdicts: dict[str, Verdict] = {}  # in case the disk takes no more
@@ -83,10 +81,8 @@ class PrecisionPlan:
     def choose(self) -> tuple[ModelSpec, tuple[str, ...]]:
         """The fastest backend with nothing against it, and why each faster one was passed over."""
         notes = [f"It runs on torch, not llama.cpp: {self.declined}."] if self.declined else []
-        for backend in self._backends():
-            failure = (
-                None if backend.precision == "float32" else self._disk_failed or self.verdict(backend).failure
-            )
+        for backend in self._rounding_backends():
+            failure = self._disk_failed or self.verdict(backend).failure
             if not failure:
                 return backend, tuple(notes)
             if backend.precision == "q8":
@@ -95,7 +91,7 @@ class PrecisionPlan:
                 "on torch, not llama.cpp" if backend.runtime == "llama.cpp" else "in float32, not float16"
             )
             notes.append(f"It runs {instead}: {failure}.")
-        raise AssertionError("float32 is never passed over")
+        return replace(self.spec, runtime="torch", precision="float32"), tuple(notes)
 
     def is_prepared(self, backend: ModelSpec) -> bool:
         if backend.precision == "float32":
@@ -113,9 +109,7 @@ class PrecisionPlan:
         backend, _ = self.choose()
         if backend.converted and self._layout and not backend.converted.is_file():
             try:
-                _convert(
-                    self._layout, backend.converted, backend.precision == "q8", on_progress, self.identity
-                )
+                self._convert(self._layout, backend.converted, on_progress)
             except Overflow as error:
                 self.record(backend, Verdict(failure=str(error)))
 
@@ -145,7 +139,7 @@ class PrecisionPlan:
         runtime = "native" if backend.runtime == "llama.cpp" else "torch"
         return f"{weights!s:.24}{digest(VERSION, settings):.8}-{runtime}-{backend.precision}"
 
-    def _backends(self) -> Iterator[ModelSpec]:
+    def _rounding_backends(self) -> Iterator[ModelSpec]:
         spec = self.spec
         if self._layout:
             precision, wide_keys = spec.precision or "float16", self._layout.wide_keys
@@ -157,7 +151,32 @@ class PrecisionPlan:
                 f"q8 needs llama.cpp, and this model runs on torch: {reason}. Drop the precision."
             )
         yield replace(spec, runtime="torch", precision="float16")
-        yield replace(spec, runtime="torch", precision="float32")
+
+    def _convert(self, layout: convert.Layout, path: Path, on_progress: Callable[[Progress], None]) -> None:
+        from filelock import FileLock, Timeout
+
+        from engines.convert.writing import write
+
+        began = told = time.monotonic()
+
+        def report(done: int, total: int) -> None:
+            nonlocal told
+            if time.monotonic() - told > 0.1 or done == total:
+                told = time.monotonic()
+                on_progress(Progress("converting", done, total, done / (told - began)))
+
+        for leftover in path.parent.glob("*.partial"):  # of a conversion that was killed
+            with suppress(Timeout), FileLock(leftover.with_suffix(".lock"), timeout=0):
+                leftover.unlink(missing_ok=True)
+        partial = path.with_suffix(".partial")
+        with FileLock(path.with_suffix(".lock")):
+            try:
+                if not path.is_file():
+                    write(layout, partial, quantised=self.spec.precision == "q8", on_progress=report)
+                    self.identity.verify()
+                    partial.replace(path)
+            finally:
+                partial.unlink(missing_ok=True)
 
 
 def orphans(folder: Path) -> list[Path]:
@@ -165,32 +184,3 @@ def orphans(folder: Path) -> list[Path]:
     found = [(path, _NAME.fullmatch(path.name)) for path in folder.glob("*") if path.suffix != ".weights"]
     living = {weights[:24] for weights in living_weights(folder)}  # second, as a note is written first
     return [path for path, name in found if name and name[1] not in living]
-
-
-def _convert(
-    layout: convert.Layout, path: Path, quantised: bool, on_progress: Callable[[Progress], None], of: Identity
-) -> None:
-    from filelock import FileLock, Timeout
-
-    from engines.convert.writing import write
-
-    began = told = time.monotonic()
-
-    def report(done: int, total: int) -> None:
-        nonlocal told
-        if time.monotonic() - told > 0.1 or done == total:
-            told = time.monotonic()
-            on_progress(Progress("converting", done, total, done / (told - began)))
-
-    for leftover in path.parent.glob("*.partial"):  # of a conversion that was killed
-        with suppress(Timeout), FileLock(leftover.with_suffix(".lock"), timeout=0):
-            leftover.unlink(missing_ok=True)
-    partial = path.with_suffix(".partial")
-    with FileLock(path.with_suffix(".lock")):
-        try:
-            if not path.is_file():
-                write(layout, partial, quantised=quantised, on_progress=report)
-                of.verify()
-                partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)

@@ -11,8 +11,6 @@ from engines.convert.layout import Layout, Unsupported
 from engines.readers.checkpoint import Architecture, Gpt2, Transformers
 from engines.readers.tensors import Tensor
 
-__all__ = ["Layout", "Unsupported", "layout_of"]
-
 FAMILIES: dict[str, Callable[[Mapping[str, Any], Mapping[str, Tensor]], Layout]] = {  # by model_type
     "gpt2": gpt2.from_transformers,
     "gpt_neox": neox.layout,

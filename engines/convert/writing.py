@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +26,6 @@ def _type_of(name: str, part: Part, quantised: bool) -> Type:
     return Type.Q8_0 if quantised and part.shape[-1] % 32 == 0 else Type.F16
 
 
-def _nbytes(part: Part, kind: Type) -> int:
-    values, size = gguf.GGML_QUANT_SIZES[kind]
-    return int(math.prod(part.shape) // values * size)
-
-
 def _stored(name: str, values: Values, kind: Type) -> NDArray[Any]:
     if kind != Type.F32 and not -_FLOAT16_MAX <= values.min() <= values.max() <= _FLOAT16_MAX:
         raise Overflow(f"{name} has values that float16 cannot hold")
@@ -41,23 +37,17 @@ def write(layout: Layout, path: Path, *, quantised: bool, on_progress: Callable[
     writer = gguf.GGUFWriter(path, layout.architecture)
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0 if quantised else gguf.LlamaFileType.MOSTLY_F16)
     writer.add_tokenizer_model("none")
-    adders: dict[type, Callable[[str, Any], None]] = {
-        bool: writer.add_bool,
-        int: writer.add_uint32,
-        float: writer.add_float32,
-        str: writer.add_string,
-    }
     for key, value in layout.settings.items():
-        adders[type(value)](f"{layout.architecture}.{key}", value)
-    sizes = {name: _nbytes(part, kinds[name]) for name, part in layout.tensors.items()}
+        kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
+        writer.add_key_value(f"{layout.architecture}.{key}", value, kind)
+    sizes = {}
     for name, part in layout.tensors.items():
+        sizes[name] = math.prod(gguf.quant_shape_to_byte_shape(part.shape, kinds[name]))
         writer.add_tensor_info(name, part.shape, np.dtype(np.float32), sizes[name], kinds[name])
-    try:
+    with closing(writer):
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
-    finally:
-        writer.close()
 
     def pieces() -> Iterator[Any]:  # the writer itself would want each tensor whole
         done, total = 0, sum(sizes.values())

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import httpx
@@ -23,22 +23,18 @@ class Server:
         self._http = client()
 
     def pin(self, cancellation: Cancellation) -> Origin:
-        self._retrying(lambda: self._get(0, [memoryview(bytearray(1))], cancellation), cancellation)
+        self.read(0, [memoryview(bytearray(1))], cancellation)
         return self.origin
 
     def read(self, offset: int, into: Sequence[memoryview], cancellation: Cancellation) -> None:
-        self._retrying(lambda: self._get(offset, into, cancellation), cancellation)
-
-    def _retrying(self, attempt: Callable[[], None], cancellation: Cancellation) -> None:
         def heartbeat(_: str) -> None:
             if cancellation.closed.is_set():
                 raise Stopped
 
-        cure = "What had arrived is kept: try again later."
         retrying(
-            attempt,
+            lambda: self._get(offset, into, cancellation),
             RetryPolicy(longest_wait=60, heartbeat=heartbeat),
-            lambda cause: self._failed(cause, cure),
+            lambda cause: self._failed(cause, "What had arrived is kept: try again later."),
         )
 
     def _failed(self, cause: str, cure: str = "Check its address.") -> ModelError:

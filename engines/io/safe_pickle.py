@@ -110,11 +110,6 @@ def _check_arguments(arguments: Any) -> None:
         raise OverLimit(f"builds an object from over {MAX_PARTS} arguments")
 
 
-def _check_target(stack: list[Any]) -> None:
-    if not isinstance(stack[-2], Inert | dict):
-        raise pickle.UnpicklingError("it sets attributes on something that has none")
-
-
 _GUARDS: dict[bytes, Callable[[list[Any]], None]] = {
     pickle.SETITEM: lambda stack: _check_keys(stack[-2:-1]),
     pickle.SETITEMS: lambda stack: _check_keys(stack[::2]),
@@ -124,11 +119,12 @@ _GUARDS: dict[bytes, Callable[[list[Any]], None]] = {
     pickle.REDUCE: lambda stack: _check_arguments(stack[-1]),
     pickle.NEWOBJ: lambda stack: _check_arguments(stack[-1]),
     pickle.NEWOBJ_EX: lambda stack: _check_arguments([*stack[-2], *stack[-1]]),
-    pickle.BUILD: _check_target,
 }
 
 
 def _build(self: Any) -> None:
+    if not isinstance(self.stack[-2], Inert | dict):
+        raise pickle.UnpicklingError("it sets attributes on something that has none")
     state = self.stack.pop()
     if isinstance(self.stack[-1], Inert):  # what torch hangs on a state dict is dropped
         self.stack[-1].state = state
