@@ -84,11 +84,13 @@ def test_on_torch_the_routes_are_the_top_of_the_routers_logits(family):
     import transformers
 
     from engines.experts.routing.torch_routes import watch
+    from engines.runtimes.torch.model import Setup
     from engines.runtimes.torch.runtime import TorchRuntime, narrow
     from engines.runtimes.torch.transformers_model import TransformersModel
 
     def watched(model):
-        runtime = TorchRuntime(TransformersModel(model, 2, "cpu", 32), "float32", "cpu", 2, 32, 64)
+        setup = Setup(torch.float32, "cpu", 2, 32)
+        runtime = TorchRuntime(TransformersModel(model, setup), setup, 64)
         watch(runtime, None)
         return runtime
 

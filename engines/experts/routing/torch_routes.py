@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -43,9 +43,10 @@ def _ids_among(values: Any) -> torch.Tensor | None:
 
 
 class TorchRoutes(Instruments):
-    def __init__(self, model: torch.nn.Module, others: Instruments) -> None:
-        self._others = others
-        self._blocks = dict(_expert_blocks(model))
+    def __init__(self, runtime: TorchRuntime) -> None:
+        self._others = runtime.instruments
+        self._readers = runtime.readers
+        self._blocks = dict(_expert_blocks(runtime.model.module))  # type: ignore[attr-defined]
         self._hooks: list[Any] = []
         self._chosen: dict[int, torch.Tensor] = {}
         self._by_slot: dict[int, NDArray[np.int32]] = {}
@@ -55,9 +56,12 @@ class TorchRoutes(Instruments):
     def watch_routes(self, on: bool) -> None:
         self._by_slot = {}
         if on and not self._hooks:
+            self._readers.add(self._read)
             self._hooks = [hook for item in self._blocks.items() for hook in self._hook(*item)]
-        while self._hooks and not on:
-            self._hooks.pop().remove()
+        elif not on:
+            self._readers.discard(self._read)
+            while self._hooks:
+                self._hooks.pop().remove()
 
     def _hook(self, layer: int, block: torch.nn.Module) -> Iterator[Any]:
         """What the experts are handed is the last word; a router's own answer serves where they get no ids."""
@@ -77,21 +81,13 @@ class TorchRoutes(Instruments):
         elif (ids := _ids_among(output)) is not None:
             self._chosen[layer] = ids
 
-    def run(
-        self, run: Callable[..., list[torch.Tensor]], chunks: list[Chunk], held: Any
-    ) -> list[torch.Tensor]:
-        if not self._hooks:
-            return run(chunks, held)
-        results = []
-        for chunk in chunks:
-            self._chosen = {}
-            results += run([chunk], held)
-            shapes = {ids.shape for ids in self._chosen.values()}
-            whole = len(self._chosen) == len(self._blocks) and len(shapes) == 1
-            if whole and 0 < chunk.rows <= shapes.pop()[0]:
-                layers = [self._chosen[layer][-chunk.rows :] for layer in self._blocks]
-                self._by_slot[chunk.slot] = torch.stack(layers, dim=1).to("cpu", torch.int32).numpy()
-        return results
+    def _read(self, chunk: Chunk) -> None:
+        chosen, self._chosen = self._chosen, {}
+        shapes = {ids.shape for ids in chosen.values()}
+        whole = len(chosen) == len(self._blocks) and len(shapes) == 1
+        if whole and 0 < chunk.rows <= shapes.pop()[0]:
+            layers = [chosen[layer][-chunk.rows :] for layer in self._blocks]
+            self._by_slot[chunk.slot] = torch.stack(layers, dim=1).to("cpu", torch.int32).numpy()
 
     def routes(self, slot: int) -> NDArray[np.int32] | None:
         return self._by_slot.get(slot)
@@ -104,6 +100,4 @@ class TorchRoutes(Instruments):
 
 
 def watch(runtime: TorchRuntime, facts: Facts) -> None:
-    model: Any = runtime.model
-    runtime.instruments = routes = TorchRoutes(model.module, runtime.instruments)
-    model.run = partial(routes.run, model.run)
+    runtime.instruments = TorchRoutes(runtime)

@@ -8,6 +8,7 @@ import transformers
 
 from engines.runtimes.base import Chunk
 from engines.runtimes.torch.decoders.layers import Batch, Cache
+from engines.runtimes.torch.model import Model, Setup
 
 # In these, positions meet only in the attention function, which is told everything that the mask would say.
 BATCHED = (
@@ -50,16 +51,14 @@ def _attention(
 transformers.AttentionInterface.register(_ATTENTION, _attention)
 
 
-class BatchedModel:
-    def __init__(self, model: Any, slots: int, device: str, context: int) -> None:
+class BatchedModel(Model):
+    def __init__(self, model: Any, setup: Setup) -> None:
         self.module = model
-        self._slots = slots
-        self._device = device
-        self._context = context
+        self._setup = setup
         self._cache: Cache | None = None  # until the first keys show its shape
 
     def run(self, chunks: Sequence[Chunk], held: Sequence[Sequence[int]]) -> list[torch.Tensor]:
-        self._batch = batch = Batch(chunks, held, self._device)
+        self._batch = batch = Batch(chunks, held, self._setup.device)
         config = self.module.config
         own, config._attn_implementation = config._attn_implementation, _ATTENTION
         try:
@@ -78,10 +77,7 @@ class BatchedModel:
         self, layer: int, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, window: int | None, scale: float
     ) -> torch.Tensor:
         if self._cache is None:
-            layers = self.module.config.num_hidden_layers
-            self._cache = Cache(layers, self._slots, k.shape[1], self._context, k.shape[2], self._device)
-        earlier = window - 1 if window else self._context  # transformers counts a position in its own window
+            self._cache = Cache(self.module.config.num_hidden_layers, k.shape[1], k.shape[2], self._setup)
+        # transformers counts a position in its own window.
+        earlier = window - 1 if window else self._setup.context
         return self._cache.attend(layer, self._batch, q, k, v, earlier, scale)
-
-    def rewind(self, slot: int, length: int) -> int:
-        return length  # later entries are overwritten before they are next read

@@ -14,6 +14,7 @@ from engines.io.importing import blaming, imported
 from engines.readers.checkpoint import Custom
 from engines.readers.vocabulary import fits
 from engines.runtimes.base import Chunk
+from engines.runtimes.torch.model import Model, Setup
 
 _LARGEST = 4096  # values; state is small, and tables are not worth copying
 _CONTEXT_NAMES = ("context", "block_size", "max_seq_len", "sequence_len", "max_position_embeddings")
@@ -75,26 +76,18 @@ def _field(output: Any, *names: str) -> Any:
     return next((value for value in found if value is not None), None)
 
 
-class CustomModel:
+class CustomModel(Model):
     """`code` is the folder of the module's Python, and `vocabulary` the tokenizer's size."""
 
-    def __init__(
-        self,
-        module: torch.nn.Module,
-        code: Path,
-        dtype: torch.dtype,
-        device: str,
-        slots: int,
-        vocabulary: int,
-    ) -> None:
+    def __init__(self, module: torch.nn.Module, code: Path, vocabulary: int, setup: Setup) -> None:
         self.module = module
         self._code = code
-        self._device = device
-        self._tolerance = 1e-3 if dtype == torch.float32 else 3e-2  # of the logits' spread
+        self._device = setup.device
+        self._tolerance = 1e-3 if setup.dtype == torch.float32 else 3e-2  # of the logits' spread
         self._accepted = inspect.signature(module.forward).parameters
         self._cache_name = next((name for name in _CACHE_NAMES if name in self._accepted), None)
         self._caching = False  # until the cache has been tried
-        self._caches: list[tuple[Any, int]] = [(None, 0)] * slots  # each with the number of ids in it
+        self._caches: list[tuple[Any, int]] = [(None, 0)] * setup.slots  # each with the number of ids in it
         holders = (module, getattr(module, "config", None))
         sizes = (getattr(holder, name, None) for holder in holders for name in _CONTEXT_NAMES)
         self.context = next((size for size in sizes if type(size) is int and size > 1), None)

@@ -4,7 +4,6 @@ import difflib
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -18,9 +17,8 @@ MAX_VALUES = 64  # of a reading that is a list or a tensor
 _PART = re.compile(r"""\s*(-?\d+\b|\w+|"[^"]*"|'[^']*'|\S)""")
 
 
-@dataclass(frozen=True)
-class _Name:
-    text: str
+class _Name(str):
+    """An attribute, where a plain string is a quoted key."""
 
 
 Steps = tuple["_Name | int | str | Steps", ...]  # an inner tuple is an index that is itself a path
@@ -68,14 +66,14 @@ def walk(steps: Steps, model: Any, beside: Any = None) -> Any:
     """A path in brackets starts `beside` the thing that it indexes, if its first name is found there."""
     first = steps[0]
     assert isinstance(first, _Name)
-    value = beside if beside is not None and _has(beside, first.text) else model
+    value = beside if beside is not None and _has(beside, first) else model
     # People write paths as in a script, where `model` is the model itself.
-    if first.text == "model" and (not _has(value, "model") or _only_fits_the_outer(steps, value)):
+    if first == "model" and (not _has(value, "model") or _only_fits_the_outer(steps, value)):
         steps = steps[1:]
     owner = value
     for step in steps:
         if isinstance(step, _Name):
-            owner, value = value, _attribute(value, step.text)
+            owner, value = value, _attribute(value, step)
             continue
         key = walk(step, model, owner) if isinstance(step, tuple) else step
         key = key.item() if hasattr(key, "item") else key
@@ -85,7 +83,7 @@ def walk(steps: Steps, model: Any, beside: Any = None) -> Any:
 
 def _only_fits_the_outer(steps: Steps, outer: Any) -> bool:
     second = steps[1] if len(steps) > 1 else None
-    return isinstance(second, _Name) and not _has(outer.model, second.text) and _has(outer, second.text)
+    return isinstance(second, _Name) and not _has(outer.model, second) and _has(outer, second)
 
 
 def _has(holder: Any, name: str) -> bool:
@@ -109,28 +107,23 @@ def _attribute(holder: Any, name: str) -> Any:
 
 def _own_names(holder: Any) -> list[str]:
     usual = set(dir(torch.nn.Module()))
-    held = [
-        *getattr(holder, "_modules", ()),
-        *getattr(holder, "_buffers", ()),
-        *getattr(holder, "_parameters", ()),
-    ]
-    return [n for n in (*held, *getattr(holder, "__dict__", ())) if n not in usual and not n.startswith("_")]
+    kinds = ("_modules", "_buffers", "_parameters", "__dict__")
+    held = [name for kind in kinds for name in getattr(holder, kind, ())]
+    return [name for name in held if name not in usual and not name.startswith("_")]
 
 
 def plain(value: Any) -> Any:
     """As JSON can hold it. A tensor of one value is that value, and NaN is None."""
-    if hasattr(value, "shape") and hasattr(value, "tolist"):
-        size = math.prod(value.shape)
-        if size > MAX_VALUES:
-            raise ValueError(f"it leads to {size:,} values, and a probe holds {MAX_VALUES}; add an index")
-        value = value.item() if size == 1 else value.reshape(-1).tolist()
-    if isinstance(value, list | tuple):
-        if len(value) > MAX_VALUES:
-            raise ValueError(
-                f"it leads to {len(value):,} values, and a probe holds {MAX_VALUES}; add an index"
-            )
-        return [_single(item.item() if hasattr(item, "item") else item) for item in value]
-    return _single(value)
+    is_tensor = hasattr(value, "shape") and hasattr(value, "tolist")
+    if not is_tensor and not isinstance(value, list | tuple):
+        return _single(value)
+    size = math.prod(value.shape) if is_tensor else len(value)
+    if size > MAX_VALUES:
+        raise ValueError(f"it leads to {size:,} values, and a probe holds {MAX_VALUES}; add an index")
+    if is_tensor and size == 1:
+        return _single(value.item())
+    items = value.reshape(-1).tolist() if is_tensor else value
+    return [_single(item.item() if hasattr(item, "item") else item) for item in items]
 
 
 def _single(value: Any) -> Any:

@@ -1,21 +1,23 @@
 """The torch runtime: it picks the device, the precision and the model's code, and keeps track of the slots."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
 from engines.errors import ModelError, Overflow, PromptError
-from engines.readers.checkpoint import Checkpoint, Custom, Gguf, Gpt2, Nanochat, Peft, Transformers
+from engines.readers.checkpoint import Checkpoint, Custom, Gpt2, Nanochat, Peft, Transformers
 from engines.runtimes.base import Chunk, Instruments, Logits
 from engines.runtimes.torch.custom import CustomModel, call_loader, undone
 from engines.runtimes.torch.decoders.gpt2 import Gpt2Decoder
 from engines.runtimes.torch.decoders.layers import linear, refuse_overflow
 from engines.runtimes.torch.decoders.nanochat import NanochatDecoder
+from engines.runtimes.torch.model import Model, Setup
 from engines.runtimes.torch.probes import Probes
 from engines.spec import ModelSpec, context_for
 
@@ -79,37 +81,20 @@ def _narrow_experts(module: Any) -> None:
     module.forward = forward
 
 
-class Model(Protocol):
-    def run(self, chunks: Sequence[Chunk], held: Sequence[Sequence[int]]) -> list[torch.Tensor]:
-        """Each chunk's logits. `held` has the ids that each slot had before."""
-
-    def rewind(self, slot: int, length: int) -> int:
-        """Forget all but the first `length` ids, or more if it must; return how many are left."""
-
-
 class TorchRuntime:
     name = "torch"
 
-    def __init__(
-        self,
-        model: Model,
-        precision: str,
-        device: str,
-        slots: int,
-        context: int,
-        rows: int,
-        notes: tuple[str, ...] = (),
-    ) -> None:
+    def __init__(self, model: Model, setup: Setup, rows: int, notes: tuple[str, ...] = ()) -> None:
         self.instruments = Instruments()
-        self.precision = precision
-        self.device = device
-        self.slots = slots
-        self.context = context
+        self.precision = str(setup.dtype).removeprefix("torch.")
+        self.device = setup.device
+        self.slots = setup.slots
+        self.context = setup.context
         self.model = model
         self.notes = notes  # what was found only by running the model
-        self._probes: Probes | None = None
+        self.readers: set[Callable[[Chunk], None]] = set()  # called after each chunk's pass
         self._rows = rows
-        self._held: list[list[int]] = [[] for _ in range(slots)]
+        self._held: list[list[int]] = [[] for _ in range(setup.slots)]
 
     def attach(self, paths: Sequence[tuple[str, str]]) -> None:
         """Read these probes after each chunk from now on. A wrong path is refused here."""
@@ -120,24 +105,17 @@ class TorchRuntime:
             probes.check()
         self.rewind(0, 0)
         probes.read()
-        self.instruments = self._probes = probes
+        self.instruments = probes
+        self.readers.add(lambda chunk: probes.read(chunk.slot))
 
     @torch.inference_mode()
     def forward(self, chunks: Sequence[Chunk]) -> list[Logits]:
         self._check(chunks)
-        if not chunks:
-            return []
-        try:
-            results = [rows.float().cpu().numpy() for rows in self._run(chunks)]
-            if any(rows.size and not np.isfinite(rows.max()) for rows in results):  # a NaN spreads to the max
-                if self.precision == "float16":
-                    raise Overflow("The model's output is not a number in float16. Use precision float32.")
-                raise ModelError("The model's output is not a number in float32. Did its training diverge?")
-        except BaseException:
-            for chunk in chunks:  # some layers' caches may be ahead of others
-                self.model.rewind(chunk.slot, 0)
-                self._held[chunk.slot].clear()
-            raise
+        results = [rows.float().cpu().numpy() for rows in self._run(chunks)]
+        if any(rows.size and not np.isfinite(rows.max()) for rows in results):  # a NaN spreads to the max
+            if self.precision == "float16":
+                raise Overflow("The model's output is not a number in float16. Use precision float32.")
+            raise ModelError("The model's output is not a number in float32. Did its training diverge?")
         for chunk in chunks:
             self._held[chunk.slot].extend(chunk.ids)
         return results
@@ -158,12 +136,13 @@ class TorchRuntime:
             torch.set_num_threads(count)
 
     def _run(self, chunks: Sequence[Chunk]) -> list[torch.Tensor]:
-        if self._probes is None:
+        if not self.readers:
             return self.model.run(chunks, self._held)
         results = []
         for chunk in chunks:  # one at a time, so that each visitor's readings are of their own pass
             results += self.model.run([chunk], self._held)
-            self._probes.read(chunk.slot)
+            for read in self.readers:
+                read(chunk)
         return results
 
     def _check(self, chunks: Sequence[Chunk]) -> None:
@@ -186,20 +165,19 @@ def open_torch(checkpoint: Checkpoint, spec: ModelSpec) -> TorchRuntime:
         raise ModelError("The device is set to cuda, but torch finds no CUDA GPU. Set it to auto or cpu.")
     device = "cuda" if spec.device != "cpu" and torch.cuda.is_available() else "cpu"
     torch.set_num_threads(1)  # the pool hands out more
-    if isinstance(checkpoint.architecture, Gguf) or checkpoint.tokenizer is None:
-        raise ModelError(f"{spec.path} is a GGUF, which runs on llama.cpp and not on torch.")
+    assert checkpoint.tokenizer is not None  # only a GGUF carries its own, and it runs on llama.cpp
     if spec.probes and isinstance(checkpoint.architecture, Gpt2 | Nanochat):
         raise ModelError(
             f"`probes` read a model's own attributes, but {checkpoint.facts.format} runs on Stepscope's "
             "decoder, which has none. Remove them, or give a `loader`."
         )
-    context = context_for(spec, checkpoint.facts.context)
-    rows = checkpoint.facts.vocab_size or checkpoint.tokenizer.size
-    model = _model(checkpoint, spec, getattr(torch, precision), device, context)
-    notes: tuple[str, ...] = ()
+    setup = Setup(getattr(torch, precision), device, spec.slots, context_for(spec, checkpoint.facts.context))
+    model = _model(checkpoint, spec, checkpoint.tokenizer.size, setup)
     if isinstance(model, CustomModel):
-        context, rows, notes = min(context, model.context or context), model.rows, model.notes
-    runtime = TorchRuntime(model, precision, device, spec.slots, context, rows, notes)
+        context = min(setup.context, model.context or setup.context)
+        runtime = TorchRuntime(model, replace(setup, context=context), model.rows, model.notes)
+    else:
+        runtime = TorchRuntime(model, setup, checkpoint.facts.vocab_size or checkpoint.tokenizer.size)
     if spec.probes:
         runtime.attach(spec.probes)
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
@@ -207,12 +185,12 @@ def open_torch(checkpoint: Checkpoint, spec: ModelSpec) -> TorchRuntime:
     return runtime
 
 
-def _model(checkpoint: Checkpoint, spec: ModelSpec, dtype: torch.dtype, device: str, context: int) -> Model:
+def _model(checkpoint: Checkpoint, spec: ModelSpec, vocabulary: int, setup: Setup) -> Model:
     architecture, tensors = checkpoint.architecture, checkpoint.tensors
     if isinstance(architecture, Gpt2):
-        return Gpt2Decoder(architecture, tensors, dtype, device, spec.slots, context)
+        return Gpt2Decoder(architecture, tensors, setup)
     if isinstance(architecture, Nanochat):
-        return NanochatDecoder(architecture, tensors, dtype, device, spec.slots, context)
+        return NanochatDecoder(architecture, tensors, setup)
 
     code: Path | None  # the folder of the model's own Python
     if isinstance(architecture, Custom):
@@ -228,18 +206,17 @@ def _model(checkpoint: Checkpoint, spec: ModelSpec, dtype: torch.dtype, device: 
         from engines.runtimes.torch.transformers_model import build
 
         assert isinstance(architecture, Transformers)
-        module = build(architecture, tensors, dtype, spec.path)
+        module = build(architecture, tensors, setup.dtype, spec.path)
         code = architecture.code.folder if architecture.code else None
-    module.to(device)
-    if dtype == torch.float16:
+    module.to(setup.device)
+    if setup.dtype == torch.float16:
         narrow(module, tables=not code)  # other people's code may multiply by an embedding's weight
     if code:
-        assert checkpoint.tokenizer is not None
-        return CustomModel(module, code, dtype, device, spec.slots, checkpoint.tokenizer.size)
+        return CustomModel(module, code, vocabulary, setup)
 
     from engines.runtimes.torch.batched import BatchedModel, can_batch
     from engines.runtimes.torch.transformers_model import ReferenceModel, TransformersModel
 
     if spec.reference:
-        return ReferenceModel(module, spec.slots, device, context)
-    return (BatchedModel if can_batch(module) else TransformersModel)(module, spec.slots, device, context)
+        return ReferenceModel(module, setup)
+    return (BatchedModel if can_batch(module) else TransformersModel)(module, setup)

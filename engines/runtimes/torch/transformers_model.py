@@ -20,6 +20,7 @@ from engines.readers.source import refuse_mismatch
 from engines.readers.tensors import Tensor
 from engines.runtimes.base import Chunk
 from engines.runtimes.torch.decoders.layers import load
+from engines.runtimes.torch.model import Model, Setup
 from engines.runtimes.torch.own_code import build_own
 
 _KEYS_AND_VALUES = {"full_attention", "sliding_attention", "chunked_attention"}
@@ -35,8 +36,7 @@ class Rule(Protocol):
         """Around a pass over the `count` positions before `end`."""
 
 
-def rules_for(model: Any) -> list[Rule]:
-    config = model.config.get_text_config()
+def rules_for(model: Any, config: Any) -> list[Rule]:
     rope = getattr(config, "rope_parameters", None) or {}
     rules: list[Rule] = []
     if rope.get("rope_type") == "longrope":
@@ -181,25 +181,25 @@ class _Preallocated(DynamicLayer):
         return self.keys, self.values
 
 
-class TransformersModel:
+class TransformersModel(Model):
     """Any architecture: the module is called once for each chunk, with that slot's cache."""
 
-    def __init__(self, model: Any, slots: int, device: str, context: int) -> None:
+    def __init__(self, model: Any, setup: Setup) -> None:
         self.module = model
-        self._context = context
-        self._device = device
+        self._setup = setup
+        self._config = config = model.config.get_text_config()
         accepted = inspect.signature(model.forward).parameters
         self._trims = "logits_to_keep" in accepted
         self._cached = "cache" in accepted
-        kinds = set(getattr(model.config.get_text_config(), "layer_types", None) or ())
+        kinds = set(getattr(config, "layer_types", None) or ())
         # A recurrent state cannot be rewound, and only its own model knows how to make one.
         self._rewinds = (
             self._cached and kinds <= _KEYS_AND_VALUES and not getattr(model, "_is_stateful", False)
         )
-        self._caches: list[Any] = [None] * slots
-        self._rules = rules_for(model)
-        self._modes: list[list[Any]] = [[]] * slots  # in which each cache was filled
-        self.texts: list[Sequence[int]] = [()] * slots  # as announced
+        self._caches: list[Any] = [None] * setup.slots
+        self._rules = rules_for(model, config)
+        self._modes: list[list[Any]] = [[]] * setup.slots  # in which each cache was filled
+        self.texts: list[Sequence[int]] = [()] * setup.slots  # as announced
 
     def run(self, chunks: Sequence[Chunk], held: Sequence[Sequence[int]]) -> list[torch.Tensor]:
         return [self._run(chunk, held[chunk.slot]) for chunk in chunks]
@@ -208,7 +208,7 @@ class TransformersModel:
         ids, cache = list(chunk.ids), self._caches[chunk.slot]
         if not chunk.rows and not self._rewinds:  # the next chunk would run these ids again
             self._caches[chunk.slot] = None
-            return torch.empty(0, self.module.config.get_text_config().vocab_size)
+            return torch.empty(0, self._config.vocab_size)
         end = len(before) + len(ids)
         modes = [rule.mode(self.texts[chunk.slot], end) for rule in self._rules]
         if modes != self._modes[chunk.slot]:
@@ -216,19 +216,22 @@ class TransformersModel:
         if cache is None or (not self._rewinds and len(ids) > 1):  # recurrent models resume one id at a time
             ids, cache = [*before, *ids], self._new_cache() if self._rewinds else None
         options: dict[str, Any] = {"cache": cache, "use_cache": True} if self._cached else {}
+        output = self._call(ids, end, chunk.rows, modes, **options)
+        self._caches[chunk.slot] = output.get("cache")
+        return output.logits[0, output.logits.shape[1] - chunk.rows :]
+
+    def _call(self, ids: Sequence[int], end: int, rows: int, modes: list[Any], **options: Any) -> Any:
         if self._trims:
-            options["logits_to_keep"] = max(chunk.rows, 1)  # 0 would mean all
+            options["logits_to_keep"] = max(rows, 1)  # 0 would mean all
         with ExitStack() as stack:
             for rule, mode in zip(self._rules, modes, strict=True):
                 stack.enter_context(rule.applied(mode, end, len(ids)))
-            output = self.module(input_ids=torch.tensor([ids], device=self._device), **options)
-        self._caches[chunk.slot] = output.get("cache")
-        return output.logits[0, output.logits.shape[1] - chunk.rows :]
+            return self.module(input_ids=torch.tensor([ids], device=self._setup.device), **options)
 
     def _new_cache(self) -> Any:
         # With no config, a sliding window keeps all its keys, and can rewind.
         cache = transformers.DynamicCache()
-        cache.layer_class_to_replicate = partial(_Preallocated, self._context)
+        cache.layer_class_to_replicate = partial(_Preallocated, self._setup.context)
         return cache
 
     def rewind(self, slot: int, length: int) -> int:
@@ -243,21 +246,16 @@ class TransformersModel:
 class ReferenceModel(TransformersModel):
     """What a check compares with: one plain pass over the announced text, with none of our caches or chunks."""
 
-    _logits: tuple[Sequence[int], int, torch.Tensor] | None = (
-        None  # the text, the first row's position, the rows
-    )
+    _logits: tuple[Sequence[int], int, torch.Tensor] | None = None  # the text, the first position, its rows
 
     def _run(self, chunk: Chunk, before: Sequence[int]) -> torch.Tensor:
         text, end = self.texts[chunk.slot], len(before) + len(chunk.ids)
         if not chunk.rows:
-            return torch.empty(0, self.module.config.get_text_config().vocab_size)
+            return torch.empty(0, self._config.vocab_size)
         if self._logits is None or self._logits[0] is not text:
             count = len(text) - (end - chunk.rows)
-            options = {"logits_to_keep": count} if self._trims else {}
-            with ExitStack() as stack:
-                for rule in self._rules:
-                    stack.enter_context(rule.applied(rule.mode(text, len(text)), len(text), len(text)))
-                output = self.module(input_ids=torch.tensor([text], device=self._device), **options)
+            modes = [rule.mode(text, len(text)) for rule in self._rules]
+            output = self._call(text, len(text), count, modes)
             self._logits = text, len(text) - count, output.logits[0, -count:]
         _, first, rows = self._logits
         return rows[end - chunk.rows - first : end - first]

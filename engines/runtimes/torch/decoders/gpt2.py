@@ -10,20 +10,15 @@ from engines.readers.checkpoint import Gpt2
 from engines.readers.tensors import Tensor
 from engines.runtimes.base import Chunk
 from engines.runtimes.torch.decoders.layers import Batch, Cache, Embedding, linear, load
+from engines.runtimes.torch.model import Model, Setup
 
 Layer = Callable[[torch.Tensor], torch.Tensor]
 
 
-class Gpt2Decoder:
-    def __init__(
-        self,
-        model: Gpt2,
-        tensors: Mapping[str, Tensor],
-        dtype: torch.dtype,
-        device: str,
-        slots: int,
-        context: int,
-    ) -> None:
+class Gpt2Decoder(Model):
+    def __init__(self, model: Gpt2, tensors: Mapping[str, Tensor], setup: Setup) -> None:
+        dtype, device = setup.dtype, setup.device
+
         def vector(name: str) -> torch.Tensor | None:
             return load(tensors[name], torch.float32, device) if name in tensors else None
 
@@ -50,7 +45,7 @@ class Gpt2Decoder:
         ]
         self._final_norm = norm("ln_f")
         self._gelu = partial(functional.gelu, approximate="tanh" if model.gelu == "tanh" else "none")
-        self._cache = Cache(model.layers, slots, model.heads, context, model.width // model.heads, device)
+        self._cache = Cache(model.layers, model.heads, model.width // model.heads, setup)
 
     def run(self, chunks: Sequence[Chunk], held: Sequence[Sequence[int]]) -> list[torch.Tensor]:
         batch, model = Batch(chunks, held, self._device), self._model
@@ -60,6 +55,3 @@ class Gpt2Decoder:
             x += block["attn.c_proj"](self._cache.attend(n, batch, q, k, v, model.context))
             x += block["mlp.c_proj"](self._gelu(block["mlp.c_fc"](block["ln_2"](x))))
         return list(self._head(self._final_norm(x[batch.wanted])).split(batch.counts))
-
-    def rewind(self, slot: int, length: int) -> int:
-        return length  # later entries are overwritten before they are next read

@@ -13,6 +13,7 @@ from torch.nn import functional
 from engines.errors import Overflow
 from engines.readers.tensors import Tensor
 from engines.runtimes.base import Chunk
+from engines.runtimes.torch.model import Setup
 
 _NARROW = {"bfloat16": torch.bfloat16, "float16": torch.float16}
 _BLOCK = 1 << 18  # weights widened at a time: a megabyte, which stays in the core's cache
@@ -123,11 +124,10 @@ class Batch:
 
 
 class Cache:
-    def __init__(
-        self, layers: int, slots: int, heads: int, context: int, head_width: int, device: str
-    ) -> None:
+    def __init__(self, layers: int, heads: int, head_width: int, setup: Setup) -> None:
         # On a CPU a page costs memory only once it is written, so an idle slot is free.
-        self._store = torch.empty(layers, slots, 2, 1, heads, context, head_width, device=device)
+        shape = layers, setup.slots, 2, 1, heads, setup.context, head_width
+        self._store = torch.empty(shape, device=setup.device)
 
     def attend(
         self,

@@ -11,6 +11,7 @@ from engines.readers.checkpoint import Nanochat
 from engines.readers.tensors import Tensor
 from engines.runtimes.base import Chunk
 from engines.runtimes.torch.decoders.layers import Batch, Cache, Embedding, linear, load
+from engines.runtimes.torch.model import Model, Setup
 
 
 @dataclass(frozen=True)
@@ -37,16 +38,10 @@ def _rotary_tables(model: Nanochat, context: int) -> torch.Tensor:
     return (tables.bfloat16().float() if model.rope_bfloat16 else tables)[:, :, None]
 
 
-class NanochatDecoder:
-    def __init__(
-        self,
-        model: Nanochat,
-        tensors: Mapping[str, Tensor],
-        dtype: torch.dtype,
-        device: str,
-        slots: int,
-        context: int,
-    ) -> None:
+class NanochatDecoder(Model):
+    def __init__(self, model: Nanochat, tensors: Mapping[str, Tensor], setup: Setup) -> None:
+        dtype, device = setup.dtype, setup.device
+
         def matrix(*names: str) -> nn.Module:
             parts = [load(tensors[f"{name}.weight"], dtype, device) for name in names]
             return linear(torch.cat(parts) if len(parts) > 1 else parts[0])
@@ -77,8 +72,8 @@ class NanochatDecoder:
         self._smear_gate = small("smear_gate.weight")
         self._smear = scalars("smear_lambda")
         self._backout = scalars("backout_lambda")
-        self._rotary = _rotary_tables(model, context).to(device)
-        self._cache = Cache(model.layers, slots, model.kv_heads, context, model.width // model.heads, device)
+        self._rotary = _rotary_tables(model, setup.context).to(device)
+        self._cache = Cache(model.layers, model.kv_heads, model.width // model.heads, setup)
 
     def run(self, chunks: Sequence[Chunk], held: Sequence[Sequence[int]]) -> list[torch.Tensor]:
         batch, model = Batch(chunks, held, self._device), self._model
@@ -96,9 +91,6 @@ class NanochatDecoder:
             x = x - self._backout[0] * middle[batch.wanted]
         logits = self._head(_norm(x)).div_(model.softcap).tanh_().mul_(model.softcap)
         return list(logits.split(batch.counts))
-
-    def rewind(self, slot: int, length: int) -> int:
-        return length  # later entries are overwritten before they are next read
 
     def _embed(self, batch: Batch) -> torch.Tensor:
         x = _norm(self._tokens(batch.ids))
