@@ -25,7 +25,7 @@ def open_moe(
     open_hooked = partial(open_model, layers=layers, context=context, adjust_context=hooked)
     if not isinstance(spec.fetch, FetchSpec):
         opened = open_hooked(path, spec, on_progress=on_progress)
-        return RoutedRuntime(opened, hook, layers=layers, slots=spec.slots, context=context)
+        return RoutedRuntime(opened, hook, spec, layers, context)
 
     from engines.experts.cache.runtime import OnDemandRuntime
     from engines.experts.cache.sparse_load import parts
@@ -36,12 +36,4 @@ def open_moe(
         opened = open_hooked(
             first, replace(spec, device="cpu"), on_progress=lambda _: None, adjust_model=adjust
         )
-    return OnDemandRuntime(
-        opened,
-        hook,
-        spec.fetch,
-        spec.fetch.ram_room(spec),
-        layers=layers,
-        slots=spec.slots,
-        context=context,
-    )
+    return OnDemandRuntime(opened, hook, spec, layers, context)

@@ -74,10 +74,6 @@ def _checksum(path: Path, heartbeat: Callable[[], None]) -> str:
         return f"{file.tell()} {value}"
 
 
-def has_core(folder: Path) -> bool:
-    return (folder / "core.gguf").is_file()
-
-
 def drop_core(folder: Path) -> None:
     for name in ("core.gguf", "core.partial"):
         with suppress(OSError):

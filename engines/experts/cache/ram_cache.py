@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from engines.errors import ModelError
+from engines.experts.cache.disk_cache import Key
 from engines.experts.cache.eviction import EvictionPolicy
 from engines.experts.cache.store import Blocks, Store
 from engines.experts.fetch.fetch_spec import FetchSpec
@@ -27,7 +28,6 @@ _libc.mmap.restype, _libc.mmap.argtypes = c_void_p, (c_void_p, c_size_t, c_int, 
 if sys.platform == "linux":
     _libc.mremap.restype, _libc.mremap.argtypes = c_void_p, (c_void_p, c_size_t, c_size_t, c_int, c_void_p)
 
-Key = tuple[int, int]  # an index into the layout's layers, and an expert
 # A prompt that used this share of one layer's experts will use nearly all of the next layer's.
 AHEAD_SHARE = 0.9
 
@@ -50,9 +50,8 @@ class Arena:
         self._sizes = [layer.block_bytes for layer in layout.layers]
         self._starts = [_map(None, size * layout.experts, usable=False) for size in self._sizes]
         for start, size in zip(self._starts, self._sizes, strict=True):
-            weakref.finalize(
-                self, _libc.munmap, c_void_p(start), c_size_t(size * layout.experts)
-            ).atexit = False
+            unmap = weakref.finalize(self, _libc.munmap, c_void_p(start), c_size_t(size * layout.experts))
+            unmap.atexit = False
 
     def address(self, key: Key) -> int:
         return self._starts[key[0]] + key[1] * self._sizes[key[0]]

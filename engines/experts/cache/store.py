@@ -1,6 +1,6 @@
 """Bring experts' bytes into memory that the caller has ready: from the disk cache, or else from their file."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -9,7 +9,6 @@ import numpy as np
 from engines.experts.cache.disk_cache import DiskCache, Key
 from engines.experts.cache.eviction import EvictionPolicy
 from engines.experts.fetch.fetch_spec import FetchSpec
-from engines.experts.fetch.layout import record_room
 from engines.experts.fetch.remote_probe import reader_for
 from engines.io.ranges import Cancellation, Heartbeat, ParallelReads, Read
 
@@ -19,16 +18,14 @@ MAX_RUN = 256  # experts in one read; a system call takes at most 1,024 buffers
 QUICK = 8 << 20  # bytes from disk that are not worth handing to other threads
 
 
-def runs(experts: Sequence[int], longest: int) -> Iterator[list[int]]:
+def runs(experts: Sequence[int], longest: int) -> list[list[int]]:
     """Neighbours together, since they lie side by side in each tensor."""
-    run: list[int] = []
+    found: list[list[int]] = []
     for expert in sorted(experts):
-        if run and (expert != run[-1] + 1 or len(run) >= longest):
-            yield run
-            run = []
-        run.append(expert)
-    if run:
-        yield run
+        if not found or expert != found[-1][-1] + 1 or len(found[-1]) >= longest:
+            found.append([])
+        found[-1].append(expert)
+    return found
 
 
 class Store:
@@ -38,10 +35,10 @@ class Store:
         self._readers = [reader_for(origin) for origin in fetch.origins]
         self._policy = policy
         self._reads = ParallelReads()
-        self._rooms = [record_room(layer.used_bytes) for layer in layout.layers]
-        self.is_local = fetch.is_local  # its own file then serves as the disk cache
+        self._rooms = [layer.disk_bytes for layer in layout.layers]
         self.room = fetch.disk_room
-        self.on_disk = np.full((len(layout.layers), layout.experts), self.is_local)
+        # A local model's own file serves as the disk cache.
+        self.on_disk = np.full((len(layout.layers), layout.experts), fetch.is_local)
         self.disk_reads = self.fetches = self.bytes_read = self.bytes_fetched = self.requests = 0
         self.disk_cache: DiskCache | None = None
         if fetch.folder:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from engines.experts.fetch.layout import Layout, record_room
+from engines.experts.fetch.layout import Layout
 from engines.experts.fetch.skeleton import Skeleton
 from engines.io.ranges import Origin
 from engines.readers.checkpoint import Checkpoint, Gguf, Headers
@@ -41,7 +41,7 @@ class FetchSpec:
     @property
     def whole_disk_cache(self) -> int:
         """The bytes of disk that hold every expert."""
-        return self.layout.experts * sum(record_room(layer.used_bytes) for layer in self.layout.layers)
+        return self.layout.experts * sum(layer.disk_bytes for layer in self.layout.layers)
 
     def checkpoint(self, spec: ModelSpec) -> Checkpoint:
         architecture = Gguf(spec.path, self.metadata)

@@ -52,6 +52,11 @@ class Layer:
     def block_bytes(self) -> int:
         return aligned(self.used_bytes + 64, mmap.PAGESIZE)  # a wide load may read past the last row
 
+    @property
+    def disk_bytes(self) -> int:
+        """What an expert's file takes: whole disk blocks, and its entry in the folder."""
+        return aligned(self.used_bytes + 4, 4096) + 64
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -111,8 +116,3 @@ def layout_of(headers: Sequence[GgufHeader], name: str) -> Layout:
         )
     layers = tuple(Layer(number, tuple(found[number])) for number in sorted(found))
     return Layout(experts, max(active) if isinstance(active, list) else active, layers, (*core,), (*routed,))
-
-
-def record_room(used_bytes: int) -> int:
-    """What an expert's file takes: whole disk blocks, and its entry in the folder."""
-    return aligned(used_bytes + 4, 4096) + 64

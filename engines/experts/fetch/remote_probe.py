@@ -97,7 +97,7 @@ class Bandwidth:
     latency: float  # seconds until the first byte of a request
 
 
-def measure(reader: Reader, heartbeat: Heartbeat = lambda: None) -> Bandwidth:
+def measure(reader: Reader) -> Bandwidth:
     """Time a small sample, read as experts are: by several ranges at once. A slow line gets a smaller one."""
     size = reader.origin.size
     most = max(min(int(size * SAMPLE_SHARE), MAX_SAMPLE), min(size // 8, 1 << 18)) // CONNECTIONS or 1
@@ -106,7 +106,7 @@ def measure(reader: Reader, heartbeat: Heartbeat = lambda: None) -> Bandwidth:
         places = ((size - length) * (index + 1) // (count + 1) for index in range(count))
         reads = [partial(reader.read, at, [memoryview(bytearray(b"-") * length)]) for at in places]
         began = time.perf_counter()
-        parallel.run(reads, heartbeat)
+        parallel.run(reads, lambda: None)
         return time.perf_counter() - began
 
     with closing(ParallelReads()) as parallel:

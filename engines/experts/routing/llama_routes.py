@@ -12,48 +12,43 @@ from engines.experts.routing.graph import Hook, Ids
 from engines.runtimes.base import Chunk, Instruments, Logits
 from engines.runtimes.llama.model import Opened
 from engines.runtimes.llama.runtime import LlamaRuntime
+from engines.spec import ModelSpec
 
 
-class Routes(Instruments):
-    """The routers' choices in the latest pass, and the model's shape."""
+class RoutedRuntime(LlamaRuntime, Instruments):
+    always_stops = False  # at the routers, even when nobody watches
 
-    def __init__(self, model: Any, layers: int) -> None:
-        self.watching = False
-        self.by_slot: dict[int, Ids] = {}
+    def __init__(self, opened: Opened, hook: Hook, spec: ModelSpec, layers: int, context: int) -> None:
+        super().__init__(opened, slots=spec.slots, context=context)
+        self.instruments = self
+        self.hook = hook
+        hook.on_route = self._route
+        self._watching = False
+        self._seen: dict[int, list[Ids]] = {}
+        self._by_slot: dict[int, Ids] = {}
         sizes = {}
         for number in range(layers):
-            tensors = (graph.weight(model, f"blk.{number}.ffn_{name}_exps.weight") for name in MATRICES)
+            names = (f"blk.{number}.ffn_{matrix}_exps.weight" for matrix in MATRICES)
+            tensors = (graph.weight(opened.model, name) for name in names)
             sizes[number] = sum(math.prod(tensor.ne) for tensor in tensors if tensor)
-        self.layers = [number for number, size in sizes.items() if size]
-        self._shape = {"expert_layers": self.layers, "expert_parameters": sum(sizes.values())}
+        self._layers = [number for number, size in sizes.items() if size]
+        self._shape = {"expert_layers": self._layers, "expert_parameters": sum(sizes.values())}
 
     def watch_routes(self, on: bool) -> None:
-        self.watching = on
+        self._watching = on
 
     def routes(self, slot: int) -> Ids | None:
-        return self.by_slot.get(slot)
+        return self._by_slot.get(slot)
 
     def gauges(self) -> Mapping[str, Any]:
         return self._shape
-
-
-class RoutedRuntime(LlamaRuntime):
-    instruments: Routes
-    always_stops = False  # at the routers, even when nobody watches
-
-    def __init__(self, opened: Opened, hook: Hook, *, layers: int, slots: int, context: int) -> None:
-        super().__init__(opened, slots=slots, context=context)
-        self.instruments = Routes(opened.model, layers)
-        self.hook = hook
-        hook.on_route = self._route
-        self._seen: dict[int, list[Ids]] = {}
 
     def forward(self, chunks: Sequence[Chunk]) -> list[Logits]:
         # A router's rows say nothing of whose they are. Their order is known for one chunk, and for chunks
         # of one id each; a mix would be interleaved by llama.cpp.
         singles = sorted(chunk for chunk in chunks if len(chunk.ids) == 1)
         groups = [singles] * bool(singles) + [[chunk] for chunk in chunks if len(chunk.ids) != 1]
-        self.instruments.by_slot = {}
+        self._by_slot = {}
         results = {}
         for group in groups:
             for chunk, logits in zip(group, self._run(group), strict=True):
@@ -61,8 +56,8 @@ class RoutedRuntime(LlamaRuntime):
         return [results[chunk.slot] for chunk in chunks]
 
     def _run(self, group: list[Chunk]) -> list[Logits]:
-        watching = self.instruments.watching and any(chunk.rows for chunk in group)
-        self._seen = {number: [] for number in self.instruments.layers} if watching else {}
+        watching = self._watching and any(chunk.rows for chunk in group)
+        self._seen = {number: [] for number in self._layers} if watching else {}
         self.hook.switch(self.opened.context, watching or self.always_stops)
         try:
             logits = super().forward(group)
@@ -89,4 +84,4 @@ class RoutedRuntime(LlamaRuntime):
         if len({ids.shape for ids in layers}) == 1:
             routes = np.stack(layers, axis=1)
             for chunk in group:
-                self.instruments.by_slot[chunk.slot], routes = routes[: chunk.rows], routes[chunk.rows :]
+                self._by_slot[chunk.slot], routes = routes[: chunk.rows], routes[chunk.rows :]
