@@ -20,7 +20,7 @@ class Batcher:
         self.tokenizer = tokenizer
         self._free = [Slot(runtime, index) for index in range(runtime.slots)]
         self._waiting: dict[int, Task] = {}
-        self._running: dict[int, tuple[Task, Slot]] = {}
+        self._running: dict[int, Task] = {}
         self._passing: list[int] = []
 
     @property
@@ -57,14 +57,13 @@ class Batcher:
         events = self._admit()
         if events or not self._running:
             return events
-        batch = list(self._running.items())
         # Scoring wants many rows of logits, so only one text is scored in a step.
-        scoring = [item for item in batch if isinstance(item[1][0], Scoring)]
-        batch = [item for item in batch if item not in scoring[1:]]
-        self.runtime.instruments.watch_routes(any(task.request.routes for _, (task, _) in batch))
-        self._passing = [number for number, _ in batch]
-        results = self.runtime.forward([task.next_chunk(slot) for _, (task, slot) in batch])
-        for (number, (task, _)), logits in zip(batch, results, strict=True):
+        scoring = [number for number, task in self._running.items() if isinstance(task, Scoring)]
+        batch = {number: task for number, task in self._running.items() if number not in scoring[1:]}
+        self.runtime.instruments.watch_routes(any(task.request.routes for task in batch.values()))
+        self._passing = list(batch)
+        results = self.runtime.forward([task.next_chunk() for task in batch.values()])
+        for (number, task), logits in zip(batch.items(), results, strict=True):
             if number not in self._running:  # cancelled during the pass
                 continue
             try:
@@ -90,16 +89,16 @@ class Batcher:
             # A chat's next turn goes back to the slot that holds it; otherwise the least is overwritten.
             slot = max(self._free, key=lambda free: (free.reusable(task.ids), *self._preference(free)))
             self._free.remove(slot)
-            self._running[number] = task, slot
+            self._running[number] = task
             events += [(number, event) for event in task.begin(slot)]
         return events
 
     def _preference(self, free: Slot) -> tuple[bool, int, int]:
         """llama.cpp batches only slots that are neighbours."""
-        beside = any(abs(slot.index - free.index) == 1 for _, slot in self._running.values())
+        beside = any(abs(task.slot.index - free.index) == 1 for task in self._running.values())
         return beside, -len(free.ids), -free.index
 
     def _release(self, number: int) -> Task:
-        task, slot = self._running.pop(number)
-        self._free.append(slot)
+        task = self._running.pop(number)
+        self._free.append(task.slot)
         return task

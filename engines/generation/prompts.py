@@ -99,9 +99,7 @@ def _template(request: Generate, tokenizer: Tokenizer) -> str:
 class Prompt:
     ids: list[int]
     end_ids: frozenset[int] = frozenset()  # empty for raw text, which runs on past the end of a document
-    separator: str | None = (
-        None  # in a conversation: what the template writes from an answer to the next question
-    )
+    separator: str | None = None  # what a chat template writes from an answer to the next question
     notes: tuple[str, ...] = ()
 
 
@@ -143,10 +141,8 @@ def for_scoring(request: Score, tokenizer: Tokenizer, context: int) -> tuple[lis
     """The ids to run, and the position of the first one to score. A prompt and its answer are one text."""
     after = request.after
     if after is None or (after == Generate("") and not tokenizer.leading and not tokenizer.end_ids):
-        return known_ids(request.ids, tokenizer) or [
-            *_opened(request.text, tokenizer),
-            *tokenizer.trailing,
-        ], 1
+        ids = known_ids(request.ids, tokenizer) or [*_opened(request.text, tokenizer), *tokenizer.trailing]
+        return ids, 1
     if not (request.ids or after.prompt_ids):
         if conversation := _conversation(after, tokenizer):
             return conversation.with_answer(_fitted(conversation, after, context)[0], request.text)
@@ -154,9 +150,8 @@ def for_scoring(request: Score, tokenizer: Tokenizer, context: int) -> tuple[lis
             ids = _opened(prompt + request.text, tokenizer)
             return ids, max(1, shared_length(ids, _opened(prompt, tokenizer)))
     before = build(after, tokenizer, context).ids
-    return before + (known_ids(request.ids, tokenizer) or tokenizer.encode(request.text, special=True)), len(
-        before
-    )
+    answer = known_ids(request.ids, tokenizer) or tokenizer.encode(request.text, special=True)
+    return before + answer, len(before)
 
 
 def known_ids(ids: Sequence[int], tokenizer: Tokenizer) -> list[int]:
@@ -183,11 +178,9 @@ def _opened(text: str, tokenizer: Tokenizer) -> list[int]:
 def _conversation(request: Generate, tokenizer: Tokenizer) -> Conversation | None:
     if not isinstance(request.prompt, str):
         return Conversation(request.prompt, request, tokenizer)
-    return (
-        Conversation([Message("user", request.prompt)], request, tokenizer)
-        if request.kind == "chat"
-        else None
-    )
+    if request.kind == "chat":
+        return Conversation([Message("user", request.prompt)], request, tokenizer)
+    return None
 
 
 def _fitted(

@@ -119,30 +119,29 @@ class Reply:
         self.ids = list(self._prompt.ids)
 
     def begin(self, slot: Slot) -> list[Event]:
-        self._slot = slot
+        self.slot = slot
         slot.open(self.ids, slot.reusable(self.ids))
         exact = b"".join(map(self._tokenizer.piece, self.ids)).decode(errors="replace")
         return [Started(exact, len(self.ids), self._prompt.notes)]
 
-    def next_chunk(self, slot: Slot) -> Chunk:
+    def next_chunk(self) -> Chunk:
         if len(self.ids) > self._context:
             # Positions change, so the kept half is read again: one pause for each half window of reply.
             self.ids = prompts.tail(self.ids, self._context // 2, self._tokenizer)
-            slot.open(self.ids, 0)
+            self.slot.open(self.ids, 0)
             self._notes = (
                 f"This model reads {self._context} tokens at once, so it lost sight of the start.",
             )
-        end = len(slot.ids) + PREFILL_CHUNK
-        return slot.append(self.ids[len(slot.ids) : end], rows=int(end >= len(self.ids)))
+        end = len(self.slot.ids) + PREFILL_CHUNK
+        return self.slot.append(self.ids[len(self.slot.ids) : end], rows=int(end >= len(self.ids)))
 
     def absorb(self, logits: Logits) -> list[Event]:
         if not len(logits):
             return []
         row = logits[0, : self._tokenizer.size]
         position = len(self._written)
-        token_id = choose(
-            steered(row, self._sampling, self._prompt.ids, self._written), self._sampling, position
-        )
+        biased = steered(row, self._sampling, self._prompt.ids, self._written)
+        token_id = choose(biased, self._sampling, position)
         if position < len(self._forced):  # run one at a time, as they first were, so the logits repeat
             token_id = self._forced[position]
         verdict = self._end.judge(token_id)
@@ -152,7 +151,7 @@ class Reply:
         self._last_at = time.perf_counter()
         if not position:
             self._first_at = self._last_at
-        self._held.append(self._measured(Token(token_id, ""), row))
+        self._held.append(self._measured(token_id, row))
         self._written.append(token_id)
         self.ids.append(token_id)
         is_full = len(self._written) >= self._sampling.max_tokens
@@ -175,18 +174,16 @@ class Reply:
             piece = piece.removeprefix(b" ")  # the space after "Assistant:" is the template's
         return replace(token, text=self._text.feed(piece))
 
-    def _measured(self, token: Token, logits: Logits) -> Token:
+    def _measured(self, token_id: int, logits: Logits) -> Token:
+        token = Token(token_id, "", probes=self.slot.probes())
         if self.request.alternatives is not None:
             logprobs = log_softmax(logits)
-            chosen = Candidate(
-                token.id, self._tokenizer.piece(token.id), max(float(logprobs[token.id]), -9999.0)
-            )
+            logprob = max(float(logprobs[token_id]), -9999.0)
+            chosen = Candidate(token_id, self._tokenizer.piece(token_id), logprob)
             others = likeliest(logprobs, self.request.alternatives, self._tokenizer)
             token = replace(token, chosen=chosen, alternatives=others)
-        if self.request.routes and (experts := self._slot.experts()):
+        if self.request.routes and (experts := self.slot.experts()):
             token = replace(token, experts=experts[-1])
-        if probes := self._slot.probes():
-            token = replace(token, probes=probes)
         return token
 
     def finish(self, reason: Literal["stop", "length", "cancelled"]) -> Done:

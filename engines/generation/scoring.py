@@ -6,6 +6,7 @@ Whole distributions can be kept in a file, so that another model, at another tim
 import hashlib
 import random
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from engines.runtimes.base import Chunk, Logits
 from engines.tokenizers.base import Tokenizer
 
 ROWS = 64  # of logits at a time, so that memory does not grow with the text
+_HEADER_BYTES = 32
 
 
 @lru_cache(maxsize=1)
@@ -40,34 +42,19 @@ def _append(path: Path, data: bytes) -> None:
         raise ModelError(f"The probabilities could not be kept for comparing: {error.strerror}.") from None
 
 
-class Reference:
-    def __init__(self, path: Path, expected: bytes) -> None:
-        self._path = path
-        self._offset = 0
-        self.comparable = self._read(len(expected)) == expected
+def _read(path: Path, offset: int, count: int) -> bytes:
+    with suppress(OSError), path.open("rb") as file:
+        file.seek(offset)
+        if len(data := file.read(count)) == count:
+            return data
+    raise ModelError("The other model's probabilities are no longer there to compare with. Try again.")
 
-    def divergence(self, logprobs: Logits, reverse: bool) -> float:
-        """KL(the reference's next row ‖ this row) in nats, or the other way round."""
-        reference = np.frombuffer(self._read(logprobs.nbytes), np.float32)
-        if reverse:
-            reference, logprobs = logprobs, reference
-        likely = np.exp(reference, dtype=np.float64)
-        held = likely > 0
-        return max(0.0, float(likely[held] @ (reference[held] - logprobs[held])))
 
-    def _read(self, count: int) -> bytes:
-        try:
-            with self._path.open("rb") as file:
-                file.seek(self._offset)
-                data = file.read(count)
-        except OSError:
-            data = b""
-        if len(data) < count:
-            raise ModelError(
-                "The other model's probabilities are no longer there to compare with. Try again."
-            )
-        self._offset += count
-        return data
+def _divergence(first: Logits, second: Logits) -> float:
+    """KL(first ‖ second) in nats, from log-probabilities."""
+    likely = np.exp(first, dtype=np.float64)
+    held = likely > 0
+    return max(0.0, float(likely[held] @ (first[held] - second[held])))
 
 
 class Scoring:
@@ -90,26 +77,24 @@ class Scoring:
         if request.strict and len(self.ids) - 1 > context:  # the last id is scored, but not run
             raise prompts.too_long(len(self.ids), context)
         self._next = self._start - 1  # the position of the next id to run
-        self._end = len(self.ids) - (
-            not request.routes
-        )  # the last id predicts nothing here, but it has experts
+        self._end = len(self.ids) - (not request.routes)  # the last id predicts nothing, but has experts
 
         header = _header(tokenizer, self.ids) if request.keep or request.against else b""
-        reference = Reference(request.against, header) if request.against else None
-        self._reference = reference if reference and reference.comparable else None
+        comparable = request.against and _read(request.against, 0, _HEADER_BYTES) == header
+        self._against = request.against if comparable else None
         if request.keep:
             _append(request.keep, header)
 
     def begin(self, slot: Slot) -> list[Event]:
-        self._slot = slot
+        self.slot = slot
         lead_in = prompts.tail(self.ids[: self._start], self._context, self._tokenizer)
         # The choices of one question share its prompt.
         slot.open(lead_in + self.ids[self._start :], slot.reusable(lead_in))
         self._lead_in = lead_in[len(slot.ids) : -1]
         return []
 
-    def next_chunk(self, slot: Slot) -> Chunk:
-        at = self._next
+    def next_chunk(self) -> Chunk:
+        slot, at = self.slot, self._next
         if len(slot.ids) == self._context:
             self._lead_in = prompts.tail(slot.ids, self._context // 2, self._tokenizer)
             slot.open(self._lead_in + self.ids[at:], 0)
@@ -124,12 +109,12 @@ class Scoring:
         for row in logits[: len(self.ids) - self._start - len(self._logprobs)]:
             self._measure(log_softmax(row[: self._tokenizer.size]))
         if self.request.routes and len(logits):
-            self._experts += self._slot.experts()
+            self._experts += self.slot.experts()
         self._next += len(logits)
         if self._next < self._end:
             return []
         pieces = tuple(map(self._tokenizer.piece, self.ids))
-        divergences = tuple(self._divergences) if self._reference else None
+        divergences = tuple(self._divergences) if self._against else None
         measured = tuple(self._alternatives), divergences, tuple(self._experts)
         return [Scored(tuple(self.ids), tuple(self._logprobs), self._start, pieces, *measured)]
 
@@ -140,7 +125,10 @@ class Scoring:
         self._logprobs.append(logprob)
         if self.request.alternatives:
             self._alternatives.append(likeliest(logprobs, self.request.alternatives, self._tokenizer))
-        if self._reference:
-            self._divergences.append(self._reference.divergence(logprobs, self.request.reverse))
+        if self._against:
+            offset = _HEADER_BYTES + len(self._divergences) * logprobs.nbytes
+            theirs = np.frombuffer(_read(self._against, offset, logprobs.nbytes), np.float32)
+            pair = (logprobs, theirs) if self.request.reverse else (theirs, logprobs)
+            self._divergences.append(_divergence(*pair))
         if self.request.keep:
             _append(self.request.keep, logprobs.tobytes())

@@ -42,10 +42,8 @@ def _rows(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
         each = f", {show_count(active)} parameters for each token" if active else ""
         yield "Experts", f"{report['active_experts']} of {report['experts']} active{each}"
     visitors = f"{report['visitors_at_once']} at once with {report['context']:,} tokens of context"
-    yield (
-        "RAM",
-        f"{show_bytes(report['ram_bytes'])} of the {show_bytes(report['ram_cap_bytes'])} allowed; serves {visitors}",
-    )
+    ram, cap = show_bytes(report["ram_bytes"]), show_bytes(report["ram_cap_bytes"])
+    yield "RAM", f"{ram} of the {cap} allowed; serves {visitors}"
 
     demand, speed = report["on_demand"], report["bandwidth_bytes_per_second"]
     yield "Disk", show_bytes(report["disk_bytes"]) + (" at most, for its cache" if demand else "")
@@ -53,19 +51,15 @@ def _rows(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     wait = f"{size} before the first prompt, about {seconds}"
     yield "Download", wait if report["download_bytes"] else "nothing before the first prompt"
     if speed:
-        yield (
-            "Bandwidth",
-            f"{show_bytes(speed)}/s and {show_seconds(report['latency_seconds'])} a request, measured just now",
-        )
+        latency = show_seconds(report["latency_seconds"])
+        yield "Bandwidth", f"{show_bytes(speed)}/s and {latency} a request, measured just now"
     token = f"about {show_seconds(report['seconds_per_token'])}"
     if not demand:
         yield "Per token", f"{token}, judged by the speed of this machine's memory"
         return
     cold = f"{show_bytes(demand['uncached_bytes_per_token'])} from its {demand['source']}"
-    yield (
-        "Per token",
-        f"{cold} and about {show_seconds(demand['uncached_seconds_per_token'])} with nothing cached;",
-    )
+    cold_seconds = show_seconds(demand["uncached_seconds_per_token"])
+    yield "Per token", f"{cold} and about {cold_seconds} with nothing cached;"
     warm = f"{show_bytes(demand['bytes_per_token'])} and {token}"
     yield "", f"{warm} once the caches hold {demand['cached_share']:.0%} of the experts"
 

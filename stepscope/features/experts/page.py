@@ -33,34 +33,30 @@ class _Texts(BaseModel):
     texts: list[_Text] = Field(min_length=1, max_length=MAX_TEXTS)
 
 
-class _Experts:
-    def __init__(self, service: Service) -> None:
-        self._service = service
-        self._plans: dict[str, tuple[float, dict[str, Any] | str]] = {}
-        self._planning = threading.Lock()  # two at once would halve each other's bandwidth
+def routes(service: Service) -> list[BaseRoute]:
+    plans: dict[str, tuple[float, dict[str, Any] | str]] = {}
+    planning = threading.Lock()  # two at once would halve each other's bandwidth
 
-    async def plan(self, request: Request) -> Response:
-        entry = self._service.entry((await body(request, Model)).model)
-        outcome = await run_in_threadpool(self._plan, entry)
+    def recent_plan(entry: Entry) -> dict[str, Any] | str:
+        if not planning.acquire(timeout=20):
+            raise Busy("Another model's needs are being worked out. Try again in a moment.")
+        try:
+            if plans.get(entry.id, (0,))[0] < time.monotonic():
+                plans[entry.id] = time.monotonic() + PLAN_SECONDS, plan(service, entry)
+        except UserError as error:
+            plans[entry.id] = time.monotonic() + 5, without_paths(str(error), entry)
+        finally:
+            planning.release()
+        return plans[entry.id][1]
+
+    async def needs(request: Request) -> Response:
+        entry = service.entry((await body(request, Model)).model)
+        outcome = await run_in_threadpool(recent_plan, entry)
         if isinstance(outcome, str):
             raise UserError(outcome)
         return JSONResponse(outcome)
 
-    def _plan(self, entry: Entry) -> dict[str, Any] | str:
-        if not self._planning.acquire(timeout=20):
-            raise Busy("Another model's needs are being worked out. Try again in a moment.")
-        try:
-            if self._plans.get(entry.id, (0,))[0] < time.monotonic():
-                try:
-                    self._plans[entry.id] = time.monotonic() + PLAN_SECONDS, plan(self._service, entry)
-                except UserError as error:
-                    self._plans[entry.id] = time.monotonic() + 5, without_paths(str(error), entry)
-            return self._plans[entry.id][1]
-        finally:
-            self._planning.release()
-
-    async def route(self, request: Request) -> Response:
-        service = self._service
+    async def route(request: Request) -> Response:
         if not service.settings.watch_experts:
             raise UserError("The owner has switched off the watching of experts.")
         jobs = [
@@ -69,11 +65,8 @@ class _Experts:
         ]
         return Events(service.launch(jobs, visitor_of(request)))
 
-
-def routes(service: Service) -> list[BaseRoute]:
-    experts = _Experts(service)
     return [
-        Route("/experts/plan", experts.plan, methods=["POST"]),
+        Route("/experts/plan", needs, methods=["POST"]),
         Route("/experts/counts", lambda _: JSONResponse(status.expert_counts(service))),
-        Route("/experts/route", experts.route, methods=["POST"]),
+        Route("/experts/route", route, methods=["POST"]),
     ]
