@@ -1,15 +1,6 @@
 """The checkpoints on offer: the registry, discovery and downloads. Running them is the pool's job."""
 
 from stepscope.catalog.catalog import Catalog
-from stepscope.catalog.errors import (
-    Cancelled,
-    DiskFull,
-    Gated,
-    Missing,
-    Offline,
-    RegistryError,
-    SourceError,
-    UnknownModel,
-)
+from stepscope.catalog.errors import Cancelled, UnknownModel
 from stepscope.catalog.registry.file import assets_folder, dump_registry, load_registry, shipped_registry
-from stepscope.catalog.registry.schema import Entry, Registry, Run, Stage
+from stepscope.catalog.registry.schema import Entry, Registry, Run

@@ -18,11 +18,10 @@ from stepscope.catalog.discovery.search import Discovery
 from stepscope.catalog.discovery.watching import Watcher, glance
 from stepscope.catalog.download.disk import Disk
 from stepscope.catalog.download.fetching import Fetcher
+from stepscope.catalog.download.transfer import writing
 from stepscope.catalog.duplicates import Duplicates, resident_key
 from stepscope.catalog.errors import Offline, SourceError, UnknownModel, quoted, suggestion
 from stepscope.catalog.facts import HeaderCache
-from stepscope.catalog.naming import Ids
-from stepscope.catalog.registry.conflicts import refuse_conflict
 from stepscope.catalog.registry.file import parse_options
 from stepscope.catalog.registry.schema import Entry, Registry
 from stepscope.catalog.registry_state import RegistryState, StateBuilder
@@ -66,9 +65,7 @@ class Catalog:
         self._logs = Logs(home, self.fetcher)
         self._duplicates = Duplicates(self.disk.conversions, self.fetcher.listings)
         self._builder = StateBuilder(self.fetcher, headers, self._logs)
-        names = (name for run in registry.runs for e in run.checkpoints for name in (e.id, *e.aliases))
-        run_ids = Ids(run.id for run in registry.runs)
-        self._discovery = Discovery(self.fetcher, headers, self._logs, Ids(names), run_ids)
+        self._discovery = Discovery(self.fetcher, headers, self._logs, registry)
         self._offer = RunOrder(registry, parse_options(options or {}), self._discovery, bool(sources))
         self._offer.put_first(sources, wait)
         if default_model:  # naming it is opting in to it
@@ -94,7 +91,10 @@ class Catalog:
 
     @property
     def native_folder(self) -> Path:
-        return self.disk.native_folder
+        """The folder of conversions, made if need be."""
+        with writing(folder := self.disk.conversions):
+            folder.mkdir(parents=True, exist_ok=True)
+        return folder
 
     def make_room(self, entry: Entry, size: int) -> None:
         """For its conversion. A run on this machine may be about to save another checkpoint as large."""
@@ -151,7 +151,7 @@ class Catalog:
         if self.is_local(entry):
             return 0
         with suppress(UserError):
-            return sum(self._weight_sizes(entry).values()) or None
+            return sum(self.fetcher.weight_sizes(entry).values()) or None
         return None
 
     def fetch(
@@ -176,18 +176,12 @@ class Catalog:
     def weight_bytes(self, entry: Entry) -> int | None:
         """None where a file's size says little, as when it may hold optimizer state."""
         try:
-            sizes = self._weight_sizes(entry)
+            sizes = self.fetcher.weight_sizes(entry)
         except Offline:
             return None  # the fetch that follows is more patient, and can be cancelled
         self._publish()  # a listing may have shown duplicates
         is_plain = all(name.lower().endswith(checkpoint_files.PLAIN_WEIGHTS) for name in sizes)
         return sum(sizes.values()) if sizes and is_plain else None
-
-    def _weight_sizes(self, entry: Entry) -> dict[str, int]:
-        refuse_conflict(dict(entry))
-        if entry.remote:
-            return {}
-        return self.fetcher.weight_sizes(parse_source(entry.source), checkpoint_files.Allowed.by(dict(entry)))
 
     @contextmanager
     def hold(self, entry: Entry) -> Iterator[Callable[[Iterable[Path]], None]]:
@@ -230,9 +224,7 @@ class Catalog:
     def refresh(self) -> None:
         """Look once at every served folder, local checkpoint and log."""
         with self._searching:
-            for run_source in self._offer.run_sources:
-                if not run_source.is_on_hub:
-                    run_source.look_again(self._discovery)
+            self._offer.look_at_local()
         self._learn(None)
         self._logs.forget_unused()
         self.disk.tidy()
@@ -255,18 +247,14 @@ class Catalog:
             self._publish()
 
     def _list_remote(self) -> None:
-        for run_source in self._offer.run_sources:
-            if run_source.is_on_hub and not run_source.runs and not self._watcher.closed.is_set():
+        for run_source in self._offer.unlisted():
+            if not self._watcher.closed.is_set():
                 run_source.look_again(self._discovery)
                 self._publish()
         # A branch's checksums show whether it repeats another, before either is downloaded.
-        found = (
-            e.source
-            for run_source in self._offer.run_sources
-            if run_source.is_on_hub
-            for e in run_source.entries()
-        )
-        self.fetcher.listings.list_some(map(parse_source, found), LISTED_AT_ONCE, self._watcher.closed.is_set)
+        on_hub = (run_source for run_source in self._offer.run_sources if run_source.is_on_hub)
+        found = (parse_source(entry.source) for run_source in on_hub for entry in run_source.entries())
+        self.fetcher.listings.list_some(found, LISTED_AT_ONCE, self._watcher.closed.is_set)
         self._publish()
 
     def _as_stated(self, entry: Entry) -> Entry:
@@ -287,7 +275,7 @@ class Catalog:
     def _publish(self) -> None:
         with self._lock:
             state = self._builder.build(self._stated, self._offer)
-            same = self._duplicates.find(state.plain.values(), self._builder.specs())
+            same = self._duplicates.find(state.plain, self._builder.specs())
             if (state, same) != (self._state, self._same):
                 self._state, self._same = state, same
                 self.version += 1

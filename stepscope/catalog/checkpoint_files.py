@@ -33,33 +33,15 @@ _FROZEN = re.compile(r"ref(erence)?([_-](model|adapter|policy))?")  # what TRL a
 _SPLIT = re.compile(r"(.*)-(\d{5})-of-(\d{5})(\.gguf)", re.IGNORECASE)
 
 Names = Collection[str]  # relative, with forward slashes
+Fields = Mapping[str, Any]  # of a checkpoint, in the registry's words
+USUAL: Fields = {}
 
 
 @dataclass(frozen=True)
 class Needs:
     path: str  # what the engine is given
     weights: tuple[str, ...]
-    others: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Allowed:
-    """What the owner opted in to, for one checkpoint."""
-
-    code: bool = False  # the repository's Python comes with the weights
-    no_weights: bool = False  # a configuration alone is a model
-    loader: bool = False  # the owner's function expects the very file that was named
-
-    @staticmethod
-    def by(fields: Mapping[str, Any]) -> "Allowed":
-        return Allowed(
-            code=bool(fields.get("trust_remote_code")),
-            no_weights=fields.get("init") == "random",
-            loader=bool(fields.get("loader")),
-        )
-
-
-USUAL = Allowed()
+    others: tuple[str, ...]
 
 
 def join(folder: str, name: str) -> str:
@@ -140,10 +122,10 @@ def checkpoints(names: Names, under: str = "") -> list[str]:
     return sorted((path for path in found if exports.isdisjoint(ancestors(path))), key=natural)
 
 
-def is_model_folder(names: Names, folder: str, allowed: Allowed = USUAL) -> bool:
-    return bool(folder_weights(names, folder)) or (
-        allowed.no_weights and join(folder, "config.json") in names
-    )
+def is_model_folder(names: Names, folder: str, fields: Fields) -> bool:
+    """With `init: random`, a configuration alone is a model."""
+    is_untrained = fields.get("init") == "random" and join(folder, "config.json") in names
+    return is_untrained or bool(folder_weights(names, folder))
 
 
 def weightless(shown: object) -> Missing:
@@ -152,14 +134,15 @@ def weightless(shown: object) -> Missing:
     )
 
 
-def settle(names: Names, path: str, shown: str, allowed: Allowed = USUAL) -> str:
+def settle(names: Names, path: str, shown: str, fields: Fields = USUAL) -> str:
     """The one checkpoint that a path stands for."""
     folder, base = posixpath.split(path)
     if path in names:
-        is_whole = base in WEIGHTS_FILES and not base.endswith(".json")
-        of_folder = (is_folder_part(base) or base in CONFIGS) and not (allowed.loader and is_whole)
-        return folder if of_folder and is_model_folder(names, folder, allowed) else shards(path)[0]
-    if is_model_folder(names, path, allowed):
+        # The owner's loader expects the very file that was named.
+        for_loader = fields.get("loader") and base in WEIGHTS_FILES and not base.endswith(".json")
+        of_folder = (is_folder_part(base) or base in CONFIGS) and not for_loader
+        return folder if of_folder and is_model_folder(names, folder, fields) else shards(path)[0]
+    if is_model_folder(names, path, fields):
         return path
     found = checkpoints(names, path)
     if len(found) > 1:
@@ -178,12 +161,10 @@ def settle(names: Names, path: str, shown: str, allowed: Allowed = USUAL) -> str
     return found[0]
 
 
-def needs(
-    names: Names, path: str, shown: str, read: Callable[[str], bytes], allowed: Allowed = USUAL
-) -> Needs:
+def needs(names: Names, path: str, shown: str, read: Callable[[str], bytes], fields: Fields = USUAL) -> Needs:
     """What must be fetched to run the checkpoint at `path`. Only an index of shards is ever read."""
-    path = settle(names, path, shown, allowed)
-    if is_model_folder(names, path, allowed):
+    path = settle(names, path, shown, fields)
+    if is_model_folder(names, path, fields):
         first = folder_weights(names, path)
         weights: tuple[str, ...] = (first,) if first else ()
         others = (
@@ -197,7 +178,7 @@ def needs(
             weights, others = _indexed(path, read(first), shown), (*others, first)
     elif path in names or path.lower().endswith(".gguf"):
         weights, others = shards(path), _beside(names, path)
-        if allowed.loader:
+        if fields.get("loader"):
             others += _present(names, posixpath.dirname(path), CONFIGS)
     else:
         raise Missing(
@@ -205,18 +186,16 @@ def needs(
         )
     if absent := [posixpath.basename(name) for name in weights if name not in names]:
         raise Missing(f"{shown} is incomplete: it lacks {listed(absent, 3)}. Add the missing shards.")
-    code = [name for name in names if name.endswith(".py")] if allowed.code else []
+    code = [name for name in names if name.endswith(".py")] if fields.get("trust_remote_code") else []
     return Needs(path, weights, (*others, *code))
 
 
 def tokenizer_needs(names: Names, path: str, shown: str) -> Needs:
-    folder = posixpath.dirname(path) if path in names else path
-    files = _tokenizer_in(names, folder)
     if path in names:
-        return Needs(path, (), tuple(dict.fromkeys((path, *files))))
-    if not files:
+        return Needs(path, (), tuple(dict.fromkeys((path, *_tokenizer_in(names, posixpath.dirname(path))))))
+    if not (files := _tokenizer_in(names, path)):
         raise Missing(f"{shown} holds no tokenizer. Name a repository or folder that has a tokenizer.json.")
-    return Needs(path, (), (*files, *_present(names, folder, ("config.json",))))
+    return Needs(path, (), (*files, *_present(names, path, ("config.json",))))
 
 
 def _present(names: Names, folder: str, wanted: tuple[str, ...]) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -52,12 +52,10 @@ class Duplicates:
         self._samples: dict[ModelSpec, tuple[object, str]] = {}
         self._hashed: dict[ModelSpec, Identity] = {}
 
-    def find(self, entries: Iterable[Entry], specs: dict[str, ModelSpec]) -> dict[str, tuple[str, ...]]:
+    def find(self, entries: Mapping[str, Entry], specs: dict[str, ModelSpec]) -> dict[str, tuple[str, ...]]:
         """Each entry's duplicates, from what is known already. `specs` are those on this machine."""
         sharing: defaultdict[Hashable, list[str]] = defaultdict(list)
-        order = []
-        for entry in entries:
-            order.append(entry.id)
+        for entry in entries.values():
             for mark in self._marks(entry, specs.get(entry.id)):
                 sharing[mark, entry.base, entry.init].append(entry.id)
         duplicates: defaultdict[str, set[str]] = defaultdict(set)
@@ -65,7 +63,7 @@ class Duplicates:
             together = set(ids).union(*(duplicates[name] for name in ids))
             duplicates.update(dict.fromkeys(together, together))
         return {
-            name: tuple(other for other in order if other in group and other != name)
+            name: tuple(other for other in entries if other in group and other != name)
             for name, group in duplicates.items()
             if len(group) > 1
         }

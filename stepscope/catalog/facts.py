@@ -85,11 +85,6 @@ def fields_of(facts: Facts) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(facts, name)) is not None}
 
 
-def with_guesses(stated: Mapping[str, Any], guesses: Mapping[str, Any]) -> Entry:
-    """An entry whose guessed fields do not count as set, so that `enriched` may overrule them."""
-    return Entry.model_construct(set(stated), **{**guesses, **stated})
-
-
 def enriched(entry: Entry, known: Mapping[str, Any], log: Log | None) -> Entry:
     stated = entry.model_dump(exclude_unset=True)
     fields = entry.model_dump(exclude_defaults=True) | dict(known) | stated

@@ -64,22 +64,26 @@ def require(path: Path) -> None:
         ) from None
 
 
-def settle(path: Path, allowed: checkpoint_files.Allowed = checkpoint_files.USUAL) -> Path:
+def settle(path: Path, fields: checkpoint_files.Fields = checkpoint_files.USUAL) -> Path:
     """The one checkpoint that a local path stands for."""
     require(path)
     if not path.is_dir():
         if checkpoint_files.is_folder_part(path.name) or path.name in CONFIGS:
-            return path.parent / checkpoint_files.settle(walk(path.parent, 0), path.name, str(path), allowed)
-        return path.with_name(checkpoint_files.shards(path.name)[0])
-    if checkpoint_files.is_model_folder(walk(path, 0), "", allowed):
+            return path.parent / checkpoint_files.settle(walk(path.parent, 0), path.name, str(path), fields)
+        return shards(path)[0]
+    if checkpoint_files.is_model_folder(walk(path, 0), "", fields):
         return path
     return path / checkpoint_files.settle(walk(path), "", str(path))
+
+
+def shards(path: Path) -> list[Path]:
+    return [path.with_name(name) for name in checkpoint_files.shards(path.name)]
 
 
 def weights_of(path: Path) -> list[Path]:
     """A checkpoint's weights files."""
     if not path.is_dir():
-        return [path.with_name(name) for name in checkpoint_files.shards(path.name)]
+        return shards(path)
     return [path / name for name in checkpoint_files.weights_by_name(walk(path, 0), "") if name]
 
 

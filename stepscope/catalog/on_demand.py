@@ -3,8 +3,6 @@
 import hashlib
 import secrets
 import threading
-import time
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,7 +22,8 @@ from stepscope.catalog import checkpoint_files, local_files
 from stepscope.catalog.catalog import Catalog
 from stepscope.catalog.download.disk import CACHE_BYTES
 from stepscope.catalog.download.net import is_offline
-from stepscope.catalog.errors import Cancelled, Offline, SourceError
+from stepscope.catalog.download.transfer import Meter
+from stepscope.catalog.errors import Offline, SourceError
 from stepscope.catalog.facts import spec_for
 from stepscope.catalog.registry.schema import Entry
 from stepscope.catalog.sources import Hub, Url, parse_source
@@ -46,33 +45,26 @@ def locate(catalog: Catalog, entry: Entry, retry: RetryPolicy) -> Located | None
         found = Located(tuple(Origin(url.name, url.address) for url in urls), urls[0].shown)
     elif isinstance(source, Hub):
         listing = catalog.fetcher.listings.latest(source, retry)
-        first = checkpoint_files.settle(
-            listing.sizes, source.path, str(source), checkpoint_files.Allowed.by(dict(entry))
-        )
+        first = checkpoint_files.settle(listing.sizes, source.path, str(source), dict(entry))
         if not first.lower().endswith(".gguf"):
             return None
-        names, origins = checkpoint_files.shards(first), []
+        names = checkpoint_files.shards(first)
         if missing := [name for name in names if name not in listing.sizes]:
             raise SourceError(f"{source.at(missing[0])} is missing: this GGUF has {len(names)} parts.")
-        for name in names:
-            if all(map(listing.has, names)):
-                origins.append(Origin(Path(name).name, listing.snapshot / name))
-            else:
-                request = listing.transfer(name).request
-                origins.append(Origin(Path(name).name, request.url, request.token))
+        is_cached = all(map(listing.has, names))
+        origins = local_origins(listing.snapshot / first) if is_cached else tuple(map(listing.origin, names))
         digests = " ".join(listing.digests.get(name, listing.commit) for name in names)
-        found = Located(tuple(origins), str(source.at(first)), _digest(digests))
+        found = Located(origins, str(source.at(first)), _digest(digests))
     else:
-        local_files.require(source)
-        path = local_files.settle(source, checkpoint_files.Allowed.by(dict(entry)))
-        if path.suffix.lower() != ".gguf":
-            return None
-        return Located(
-            tuple(Origin(name, path.with_name(name)) for name in checkpoint_files.shards(path.name)), ""
-        )
+        path = local_files.settle(source, dict(entry))
+        return Located(local_origins(path), "") if path.suffix.lower() == ".gguf" else None
     if is_offline() and not isinstance(found.origins[0].place, Path):
         raise Offline(f"{entry.label} is read from a server, and HF_HUB_OFFLINE is set. Unset it.")
     return found
+
+
+def local_origins(path: Path) -> tuple[Origin, ...]:
+    return tuple(Origin(shard.name, shard) for shard in local_files.shards(path))
 
 
 def not_gguf(entry: Entry) -> SourceError:
@@ -102,9 +94,7 @@ def arrange(catalog: Catalog, entry: Entry, located: Located, found: RemoteProbe
         fetch = replace(fetch, revision=f"{located.identity} {revision or secrets.token_hex()}")
     if not fetch.is_local and revision:
         home = catalog.native_folder.with_name("experts") / _digest(located.identity)
-        fetch = _on_disk(
-            fetch, disk_cache.folder_for(home, revision), _disk_cap(catalog, entry, home, revision)
-        )
+        fetch = _on_disk(catalog, entry, fetch, disk_cache.folder_for(home, revision))
     elif not fetch.is_local:
         note = "Its server gives no ETag or date to tell versions apart, so nothing of it is kept on disk."
         fetch = replace(fetch, notes=(note,))
@@ -115,24 +105,15 @@ def arrange(catalog: Catalog, entry: Entry, located: Located, found: RemoteProbe
     return replace(spec, slots=max(1, min(spec.slots, cache // 4 // max(per_visitor, 1))))
 
 
-def _disk_cap(catalog: Catalog, entry: Entry, home: Path, revision: str) -> int:
-    if entry.expert_disk:
-        return entry.expert_disk
-    held = disk_cache.bytes_in(disk_cache.folder_for(home, revision))
-    spare = (spare_bytes(catalog.native_folder) + held) // 2
-    return min(max(CACHE_BYTES, 4 * (entry.expert_cache or 0)), spare, catalog.registry.disk or spare)
-
-
-def _on_disk(fetch: FetchSpec, folder: Path, cap: int) -> FetchSpec:
+def _on_disk(catalog: Catalog, entry: Entry, fetch: FetchSpec, folder: Path) -> FetchSpec:
     """The core comes first. One that the cap cannot hold is fetched into RAM at every load."""
-    core, room = folder / "core.gguf", cap - disk_cache.core_room(fetch.skeleton)
-    if room < 0:
-        return replace(fetch, folder=folder, disk_room=_useful(fetch, cap - disk_cache.OVERHEAD))
-    return replace(fetch, folder=folder, core=core, disk_room=_useful(fetch, room))
-
-
-def _useful(fetch: FetchSpec, room: int) -> int:
-    return max(0, min(room, fetch.whole_disk_cache))
+    if not (cap := entry.expert_disk):
+        spare = (spare_bytes(catalog.native_folder) + disk_cache.bytes_in(folder)) // 2
+        cap = min(max(CACHE_BYTES, 4 * (entry.expert_cache or 0)), spare, catalog.registry.disk or spare)
+    core_room = disk_cache.core_room(fetch.skeleton)
+    core = folder / "core.gguf" if core_room <= cap else None
+    room = cap - (core_room if core else disk_cache.OVERHEAD)
+    return replace(fetch, folder=folder, core=core, disk_room=max(0, min(room, fetch.whole_disk_cache)))
 
 
 def prepare(
@@ -143,35 +124,31 @@ def prepare(
     admit: Callable[[ModelSpec, Facts], object] = lambda spec, facts: None,
 ) -> tuple[ModelSpec, Facts]:
     """`admit` may refuse the model once its headers are known, before its core is fetched."""
-
-    def heartbeat(note: str = "") -> None:
-        if cancel.is_set():
-            raise Cancelled
-
-    retry = RetryPolicy(heartbeat=heartbeat)
+    meter = Meter(on_progress, cancel)
+    retry = RetryPolicy(heartbeat=meter.check)
     on_progress(Progress("loading", detail="Reading its headers"))
     if not (located := locate(catalog, entry, retry)):
         raise not_gguf(entry)
-    found = probe_headers(located.origins, heartbeat)
+    found = probe_headers(located.origins, meter.check)
     spec = arrange(catalog, entry, located, found)
-    assert isinstance(spec.fetch, FetchSpec)
+    fetch = spec.fetch
+    assert isinstance(fetch, FetchSpec)
     if located.identity:
-        catalog.learn_facts(entry, spec.fetch.facts, found.size)
-    admit(spec, spec.fetch.facts)
+        catalog.learn_facts(entry, fetch.facts, found.size)
+    admit(spec, fetch.facts)
     if entry.tokenizer and not spec.tokenizer:
         part = catalog.fetcher.plan(parse_source(entry.tokenizer), "tokenizer", retry)
         catalog.fetcher.download(list(part.transfers), entry.label, retry)
         spec = replace(spec, tokenizer=part.path)
-    assert isinstance(spec.fetch, FetchSpec)
-    fetch = _with_core(
-        spec.fetch, found, bool(entry.expert_disk), _meter(spec.fetch.skeleton.size, on_progress, heartbeat)
-    )
-    return replace(spec, fetch=fetch), fetch.facts
+    return replace(spec, fetch=_with_core(fetch, found, bool(entry.expert_disk), meter)), fetch.facts
 
 
-def _with_core(
-    fetch: FetchSpec, found: RemoteProbe, has_own_cap: bool, on_bytes: Callable[[int | None], None]
-) -> FetchSpec:
+def _with_core(fetch: FetchSpec, found: RemoteProbe, has_own_cap: bool, meter: Meter) -> FetchSpec:
+    def on_bytes(done: int | None) -> None:
+        meter.check()
+        if done is not None and (meter.is_due() or done == fetch.skeleton.size > meter.recent[-1][1]):
+            meter.show(done, fetch.skeleton.size, "Downloading all but the experts")
+
     if not fetch.folder:
         return fetch
     try:
@@ -185,20 +162,3 @@ def _with_core(
         note = f"The disk cache cannot be written ({error.strerror}), so more is downloaded than need be."
         return replace(fetch, core=None, notes=(*fetch.notes, note))
     return fetch
-
-
-def _meter(
-    total: int, on_progress: Callable[[Progress], None], heartbeat: Callable[[], None]
-) -> Callable[[int | None], None]:
-    recent: deque[tuple[float, int]] = deque(maxlen=30)
-
-    def report(done: int | None) -> None:
-        heartbeat()
-        now = time.monotonic()
-        if done is not None and (not recent or now - recent[-1][0] >= 0.1 or done == total > recent[-1][1]):
-            then, before = recent[0] if recent else (now, done)
-            recent.append((now, done))
-            speed = (done - before) / (now - then) if now > then else 0.0
-            on_progress(Progress("downloading", done, total, speed, "Downloading all but the experts"))
-
-    return report

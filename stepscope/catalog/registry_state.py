@@ -13,7 +13,6 @@ from engines.errors import UserError
 from engines.identity import stamp_of
 from engines.spec import Facts, ModelSpec
 from stepscope.catalog import local_files
-from stepscope.catalog.checkpoint_files import Allowed
 from stepscope.catalog.discovery.logs import Logs
 from stepscope.catalog.discovery.run_order import RunOrder
 from stepscope.catalog.download.fetching import Fetched, Fetcher
@@ -133,7 +132,7 @@ class StateBuilder:
 
     def _local(self, entry: Entry, source: Path) -> _Learnt:
         try:
-            path = local_files.settle(source, Allowed.by(dict(entry)))
+            path = local_files.settle(source, dict(entry))
         except UserError as error:
             return _Learnt(problem=f"{entry.id}: {error}")
         problem = self._headers.why_wait(path, dict(entry))
@@ -157,22 +156,16 @@ class StateBuilder:
         return before != (self._read.get(source), self._unread.get(source))
 
     def build(self, stated: Registry, offer: RunOrder) -> RegistryState:
-        runs, given = offer.runs(), offer.given()
+        found, runs, given = offer.names(), offer.runs(), offer.given()
         plain = {entry.id: entry for run in runs for entry in run.checkpoints}
         sources = {stage.log for run in runs for stage in run.stages if stage.log}
-        for memory, keys in (
-            (self._learnt, plain),
-            (self._made, plain),
-            (self._read, sources),
-            (self._unread, sources),
-        ):
-            _keep_only(memory, keys)
+        _keep_only(plain, self._learnt, self._made)
+        _keep_only(sources, self._read, self._unread)
         runs = [run.model_copy(update={"checkpoints": self._checkpoints(run)}) for run in runs]
         entries = [entry for run in runs for entry in run.checkpoints]
         by_name = {name: entry for entry in entries for name in (entry.id, *entry.aliases)}
-        settings, unknown = resolve(
-            stated, by_name, [entry for entry in entries if entry.id in given], offer.withheld()
-        )
+        owners = [entry for entry in entries if entry.id in given]
+        settings, unknown = resolve(stated, by_name, owners, set(found) - set(by_name))
         if offer.is_waiting():  # no other model stands in for the one that the owner came to see
             settings |= {"default_model": None, "selection": ()}
         learnt = dict(self._learnt)
@@ -199,6 +192,7 @@ class StateBuilder:
         return tuple(self._made[entry.id][1] for entry in run.checkpoints)
 
 
-def _keep_only(memory: dict[str, Any], keys: Mapping[str, Any] | set[str]) -> None:
-    for key in [key for key in list(memory) if key not in keys]:
-        memory.pop(key, None)
+def _keep_only(keys: Collection[str], *memories: dict[str, Any]) -> None:
+    for memory in memories:
+        for key in set(memory).difference(keys):
+            memory.pop(key, None)

@@ -10,10 +10,10 @@ from engines.errors import ModelError, UserError
 from engines.experts.fetch.layout import Layout, layout_of
 from engines.experts.fetch.remote_probe import probe_headers, reader_for
 from engines.io.files import MAX_JSON_BYTES
-from engines.io.ranges import Cancellation, Origin, Reader
+from engines.io.ranges import Cancellation, Reader
 from engines.readers.gguf import gguf_facts
 from engines.spec import Facts, ModelSpec
-from stepscope.catalog import checkpoint_files, on_demand
+from stepscope.catalog import on_demand
 from stepscope.catalog.catalog import Catalog
 from stepscope.catalog.download.fetching import QUICKLY
 from stepscope.catalog.download.hub import Listing
@@ -37,11 +37,8 @@ def preview(catalog: Catalog, entry: Entry) -> Preview:
     here = None if entry.expert_cache else catalog.local_spec(entry)
     if here and (facts := readers.inspect(here)).format != "gguf":
         return Preview(here, facts, entry.size or facts.weight_bytes)
-    if here:
-        names = checkpoint_files.shards(here.path.name) if here.path.is_file() else ()
-        origins = tuple(Origin(name, here.path.with_name(name)) for name in names)
-        if origins:
-            return _gguf(catalog, entry, on_demand.Located(origins, ""))
+    if here and here.path.is_file():
+        return _gguf(catalog, entry, on_demand.Located(on_demand.local_origins(here.path), ""))
     if located := on_demand.locate(catalog, entry, QUICKLY):
         return _gguf(catalog, entry, located)
     if entry.expert_cache:
@@ -70,15 +67,13 @@ def _gguf(catalog: Catalog, entry: Entry, located: on_demand.Located) -> Preview
 
 
 def _on_hub(catalog: Catalog, entry: Entry, source: Hub) -> Preview:
-    part = catalog.fetcher.plan(source, "path", QUICKLY, checkpoint_files.Allowed.by(dict(entry)))
+    part = catalog.fetcher.plan(source, "path", QUICKLY, dict(entry))
     listing = part.listing
     assert listing is not None
     names = [path.relative_to(listing.snapshot).as_posix() for path in part.files]
     size, missing = sum(listing.sizes[name] for name in names), sum(t.size or 0 for t in part.transfers)
-    spec, largest = (
-        spec_for(part.path, dict(entry)),
-        _reader(listing, max(names, key=listing.sizes.__getitem__)),
-    )
+    spec = spec_for(part.path, dict(entry))
+    largest = _reader(listing, max(names, key=listing.sizes.__getitem__))
     with tempfile.TemporaryDirectory(prefix="stepscope-") as scratch:
         likeness = replace(spec, path=Path(scratch) / part.path.relative_to(listing.snapshot))
         for name in names:
@@ -94,8 +89,7 @@ def _on_hub(catalog: Catalog, entry: Entry, source: Hub) -> Preview:
 
 
 def _reader(listing: Listing, name: str) -> Reader:
-    request = listing.transfer(name).request
-    reader = reader_for(Origin(Path(name).name, request.url, request.token))
+    reader = reader_for(listing.origin(name))
     reader.pin(Cancellation())
     return reader
 

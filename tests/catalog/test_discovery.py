@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from stepscope.catalog import Missing, SourceError, UnknownModel, load_registry, local_files
+from stepscope.catalog import UnknownModel, load_registry, local_files
+from stepscope.catalog.errors import Missing, SourceError
 from tests.catalog.making import entries, fetch, gguf_files, ids, model, trainer_checkpoint, weights, write
 from tests.support.helpers import DEMO, REFERENCES, stepscope, until
 

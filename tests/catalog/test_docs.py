@@ -6,7 +6,8 @@ import shlex
 import pytest
 
 from scripts.launching import ROOT
-from stepscope.catalog import Catalog, RegistryError, load_registry, shipped_registry
+from stepscope.catalog import Catalog, load_registry, shipped_registry
+from stepscope.catalog.errors import RegistryError
 from stepscope.catalog.registry.schema import Entry, Globals
 from stepscope.cli import main
 from stepscope.curves import read_log

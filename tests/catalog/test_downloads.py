@@ -15,8 +15,9 @@ import pytest
 from engines.io import http
 from engines.io.files import RESERVE
 from scripts.launching import ROOT
-from stepscope.catalog import Cancelled, DiskFull, Gated, Missing, Offline, SourceError
+from stepscope.catalog import Cancelled
 from stepscope.catalog.download import net
+from stepscope.catalog.errors import DiskFull, Gated, Missing, Offline, SourceError
 from tests.catalog.making import CONFIG, entries, fetch, gguf_files, model, weights, write
 from tests.support.helpers import until
 

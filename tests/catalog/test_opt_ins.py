@@ -3,16 +3,8 @@
 import pytest
 
 from engines.spec import Facts
-from stepscope.catalog import (
-    Catalog,
-    Missing,
-    RegistryError,
-    SourceError,
-    UnknownModel,
-    dump_registry,
-    load_registry,
-    shipped_registry,
-)
+from stepscope.catalog import Catalog, UnknownModel, dump_registry, load_registry, shipped_registry
+from stepscope.catalog.errors import Missing, RegistryError, SourceError
 from tests.catalog.making import CONFIG, entries, fetch, gguf_files, ids, model, write
 
 HUGE = """

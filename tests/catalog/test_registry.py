@@ -6,7 +6,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from stepscope.catalog import RegistryError, SourceError, dump_registry, load_registry, shipped_registry
+from stepscope.catalog import dump_registry, load_registry, shipped_registry
+from stepscope.catalog.errors import RegistryError, SourceError
 from stepscope.catalog.registry.file import parse_options
 from stepscope.catalog.sources import parse_source
 

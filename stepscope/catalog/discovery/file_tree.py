@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stepscope.catalog import checkpoint_files, local_files
+from stepscope.catalog.checkpoint_files import Fields
 from stepscope.catalog.discovery.grouping import LOG_FOLDERS
 from stepscope.catalog.download.hub import Listing
 from stepscope.catalog.errors import Missing
+from stepscope.catalog.facts import HeaderCache
 from stepscope.catalog.naming import Phase, is_generic, phase_of, stem, step_of
 from stepscope.catalog.sources import Hub
 
@@ -45,18 +47,14 @@ def belongs_above(folder: Path) -> bool:
 
 
 def local_tree(
-    path: Path,
-    single: bool,
-    allowed: checkpoint_files.Allowed,
-    why_wait: Callable[[Path], str | None],
-    report: Callable[[str], None],
+    path: Path, single: bool, fields: Fields, headers: HeaderCache, report: Callable[[str], None]
 ) -> FileTree:
     """Names run from the file system's root, so that a log above the source has a name too."""
     local_files.require(path)
     is_stats = path.is_file() and path.name.endswith("stats.json")  # it stands for the checkpoints around it
     path = path.parent if is_stats else path
-    single = single or (allowed.no_weights and (path / "config.json").is_file())
-    one = local_files.settle(path, allowed) if single or path.is_file() else None
+    single = single or (fields.get("init") == "random" and (path / "config.json").is_file())
+    one = local_files.settle(path, fields) if single or path.is_file() else None
     path = one or path
     top, anchor = path if path.is_dir() else path.parent, Path(path.anchor)
 
@@ -72,7 +70,7 @@ def local_tree(
     if not found and (top / "config.json").is_file():
         raise checkpoint_files.weightless(top)
     if found != [_name_of(path)]:  # a model named outright stays, to tell its fault in its own pane
-        waiting = {name: reason for name in found if (reason := why_wait(anchor / name))}
+        waiting = {name: reason for name in found if (reason := headers.why_wait(anchor / name, fields))}
         found = [name for name in found if name not in waiting]
         for reason in waiting.values():
             if not found:
@@ -86,14 +84,14 @@ def _name_of(path: Path) -> str:
     return "/".join(path.parts[1:])
 
 
-def hub_tree(listing: Listing, hub: Hub, single: bool, allowed: checkpoint_files.Allowed) -> FileTree:
+def hub_tree(listing: Listing, hub: Hub, single: bool, fields: Fields) -> FileTree:
     names, top = listing.sizes, hub.path
     if top in names and top.endswith("stats.json"):
         top = posixpath.dirname(top)
     found = checkpoint_files.checkpoints(names, top)
-    single = single or (allowed.no_weights and checkpoint_files.join(top, "config.json") in names)
+    single = single or (fields.get("init") == "random" and checkpoint_files.join(top, "config.json") in names)
     if single or top in names or (top and not found):
-        found = [checkpoint_files.settle(names, top, str(hub), allowed)]
+        found = [checkpoint_files.settle(names, top, str(hub), fields)]
         top = posixpath.dirname(top) if top in names else top
     trail = [hub.repo.partition("/")[2], *filter(None, top.split("/")), *_own_name(hub.path)]
     return FileTree(names, top, found, trail, lambda name: str(hub.at(name)), listing)

@@ -20,7 +20,6 @@ from stepscope.catalog.checkpoint_files import join
 from stepscope.catalog.discovery.file_tree import FileTree
 from stepscope.catalog.discovery.grouping import LOG_FOLDERS, Group, is_log_name, logs_for
 from stepscope.catalog.download.fetching import Fetcher, url_transfer
-from stepscope.catalog.download.hub import Listing
 from stepscope.catalog.download.transfer import download
 from stepscope.catalog.errors import Missing, Offline
 from stepscope.catalog.naming import natural, stem
@@ -119,7 +118,11 @@ class Logs:
 
     def _from_hub(self, hub: Hub) -> Path:
         listing = self._fetcher.listings.latest(hub, RETRY)
-        path, names = _log_files(listing, hub)
+        inside = [name for name in listing.sizes if checkpoint_files.is_within(name, hub.path)]
+        path = hub.path if hub.path in inside else choose_log(inside)
+        if path is None:
+            raise Missing(f"There is no training log at {hub}. Check the path.")
+        names = [path] if path in inside else [name for name in inside if "tfevents" in name]
         _refuse_if_large(str(hub), sum(listing.sizes[name] for name in names))
         try:
             missing = [listing.transfer(name) for name in names if not listing.has(name)]
@@ -130,16 +133,6 @@ class Logs:
                     return older.snapshot / path
             raise
         return listing.snapshot / path
-
-
-def _log_files(listing: Listing, hub: Hub) -> tuple[str, list[str]]:
-    inside = [name for name in listing.sizes if checkpoint_files.is_within(name, hub.path)]
-    path = hub.path if hub.path in inside else choose_log(inside)
-    if path is None:
-        raise Missing(f"There is no training log at {hub}. Check the path.")
-    if path in inside:
-        return path, [path]
-    return path, [name for name in inside if "tfevents" in name]
 
 
 def _refuse_if_large(shown: str, size: int) -> None:

@@ -1,7 +1,7 @@
 """Which runs are on offer, with the owner's sources first, and the training order across them."""
 
 import os
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,12 @@ from stepscope.catalog.discovery.search import Discovery, Search
 from stepscope.catalog.errors import Missing, SourceError, listed, suggestion
 from stepscope.catalog.local_files import MAX_DEPTH, walk
 from stepscope.catalog.registry.conflicts import refuse_conflict
-from stepscope.catalog.registry.schema import Entry, Registry, Run
+from stepscope.catalog.registry.schema import Entry, Registry, Run, names_in
 from stepscope.catalog.sources import Hub, parse_source
 from stepscope.curves import choose_log
 
 
-@dataclass
+@dataclass(eq=False)
 class RunSource:
     """A run that the registry lists, or the runs that one source holds."""
 
@@ -73,15 +73,21 @@ class RunOrder:
         self._asked: set[str] = set()  # ids and aliases that the owner named in any other way
         self._discovery = discovery
         self._named: list[str] = []  # checkpoints that the owner gave as sources, by id
-        self.run_sources = [self._run_source(run) for run in registry.runs]
+        self.run_sources = [
+            RunSource(Search(parse_source(run.source), run.defaults | self._for_all, run))
+            if run.source
+            else RunSource(runs=[run])
+            for run in registry.runs
+        ]
+        self.look_at_local()
+
+    def look_at_local(self) -> None:
         for run_source in self.run_sources:
             if not run_source.is_on_hub:
-                run_source.look_again(discovery)
+                run_source.look_again(self._discovery)
 
-    def _run_source(self, run: Run) -> RunSource:
-        if run.source:
-            return RunSource(Search(parse_source(run.source), run.defaults | self._for_all, run))
-        return RunSource(runs=[run])
+    def unlisted(self) -> list[RunSource]:
+        return [run_source for run_source in self.run_sources if run_source.is_on_hub and not run_source.runs]
 
     def ask_for(self, name: str) -> None:
         self._asked = self._asked | {name}
@@ -101,27 +107,21 @@ class RunOrder:
                 runs.append(run.model_copy(update={"checkpoints": tuple(entries)}))
         return runs
 
-    def withheld(self) -> set[str]:
-        everything = (run for run_source in self.run_sources for run in run_source.runs)
-        return set(_names(everything)) - set(_names(self.runs()))
+    def names(self) -> list[str]:
+        """Of all that was found, whether or not it is on offer."""
+        return names_in(run for run_source in self.run_sources for run in run_source.runs)
 
     def local_sources(self) -> Iterator[tuple[Path, int]]:
         """What there is to watch, and how many folders deep."""
         for run_source in self.run_sources:
-            places = (
-                [run_source.search.source]
-                if run_source.search
-                else [parse_source(e.source) for e in run_source.entries()]
-            )
-            depth = MAX_DEPTH if run_source.search and not run_source.search.single else 0
+            search = run_source.search
+            places = [search.source] if search else [parse_source(e.source) for e in run_source.entries()]
+            depth = MAX_DEPTH if search and not search.single else 0
             yield from ((place, depth) for place in places if isinstance(place, Path))
 
     def is_pending(self) -> bool:
         """Whether a remote run has yet to be listed, so that more ids may come."""
-        return any(
-            run_source.is_on_hub and not run_source.runs and not run_source.problems
-            for run_source in self.run_sources
-        )
+        return any(not run_source.problems for run_source in self.unlisted())
 
     def is_waiting(self) -> bool:
         return any(run_source.given for run_source in self.run_sources) and not self.given()
@@ -141,22 +141,18 @@ class RunOrder:
                 self._named.append(entry.id)
             elif run_source:
                 run_source.given = True
-                if run_source.search:
-                    run_source.search = replace(
-                        run_source.search, defaults={**run_source.search.defaults, **self._options}
-                    )
+                if search := run_source.search:
+                    run_source.search = replace(search, defaults={**search.defaults, **self._options})
                 run_source.look(self._discovery)
             else:
                 run_source = self._new_run_source(source, single=False)
                 run_source.given = True
                 run_source.look_or_wait(self._discovery, wait)
-            if run_source and not any(
-                run_source is other or run_source.search == other.search is not None for other in first
-            ):
+                if any(other.search == run_source.search for other in first):
+                    continue  # another spelling of it
+            if run_source:
                 first.append(run_source)
-        self.run_sources = first + [
-            run_source for run_source in self.run_sources if not any(run_source is other for other in first)
-        ]
+        self.run_sources = list(dict.fromkeys(first + self.run_sources))
 
     def add(self, source: str, single: bool) -> list[str]:
         """Put on offer what an id or a source names, and return its checkpoints' ids."""
@@ -180,35 +176,28 @@ class RunOrder:
 
     def _holder(self, name: str) -> tuple[RunSource | None, Entry | None]:
         """The source that holds the checkpoint or, failing that, is the run of this id."""
-        known = _names(run for run_source in self.run_sources for run in run_source.runs)
-        if name not in known and "/" not in name and not os.path.exists(name):  # noqa: PTH110
-            for run_source in self.run_sources:  # the id may be in a remote run that nobody has listed yet
-                if run_source.is_on_hub and not run_source.runs:
-                    run_source.look_again(self._discovery)
+        is_path = os.path.exists(name)  # noqa: PTH110
+        if not (is_path or "/" in name or name in self.names()):
+            for run_source in self.unlisted():  # the id may be in one of these
+                run_source.look_again(self._discovery)
         for run_source in self.run_sources:
             for entry in run_source.entries():
                 if name in (entry.id, *entry.aliases):
                     return run_source, entry
-        if not os.path.exists(name):  # noqa: PTH110
-            for run_source in self.run_sources:
-                if name in [
-                    run.id for run in [*run_source.runs, run_source.search and run_source.search.run] if run
-                ]:
-                    return run_source, None
+        for run_source in self.run_sources:
+            told = run_source.search and run_source.search.run
+            if not is_path and any(run and run.id == name for run in (*run_source.runs, told)):
+                return run_source, None
         return None, None
 
     def _new_run_source(self, text: str, single: bool) -> RunSource:
         source = parse_source(text)
-        ids = _names(run for run_source in self.run_sources for run in run_source.runs)
+        ids = self.names()
         if ids and isinstance(source, Path) and text == source.name and not os.path.exists(source):  # noqa: PTH110
             raise Missing(
                 f"{text} is neither a file, a folder nor a checkpoint's id. {suggestion(text, ids)}"
             )
         return RunSource(Search(source, self._options, single=single))
-
-
-def _names(runs: Iterable[Run]) -> list[str]:
-    return [name for run in runs for entry in run.checkpoints for name in (entry.id, *entry.aliases)]
 
 
 def _places(specs: Mapping[str, ModelSpec]) -> tuple[dict[str, str], dict[str, str]]:

@@ -4,7 +4,7 @@ import json
 import math
 import posixpath
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,17 +13,17 @@ from typing import Any
 from engines.errors import UserError
 from engines.io.http import RetryPolicy
 from stepscope.catalog import checkpoint_files
-from stepscope.catalog.checkpoint_files import Allowed, weightless
+from stepscope.catalog.checkpoint_files import weightless
 from stepscope.catalog.discovery.file_tree import FileTree, hub_tree, local_tree
 from stepscope.catalog.discovery.grouping import Group, group, step_in
 from stepscope.catalog.discovery.logs import Logs, find_log
 from stepscope.catalog.download.fetching import Fetcher
 from stepscope.catalog.download.hub import Listing
 from stepscope.catalog.errors import Missing, Offline, SourceError
-from stepscope.catalog.facts import HeaderCache, with_guesses
+from stepscope.catalog.facts import HeaderCache
 from stepscope.catalog.naming import UNNAMED, Ids, Phase, is_generic, natural, phase_of, slug, stem, step_of
 from stepscope.catalog.registry.conflicts import refuse_conflict
-from stepscope.catalog.registry.schema import Entry, Run, Stage
+from stepscope.catalog.registry.schema import Entry, Registry, Run, Stage, names_in
 from stepscope.catalog.sources import Hub, Source, Url
 
 RETRY = RetryPolicy(attempts=3, timeout=10.0)
@@ -31,28 +31,15 @@ RETRY = RetryPolicy(attempts=3, timeout=10.0)
 Report = Callable[[str], None]  # is told what was passed over, and why
 
 
-@dataclass(frozen=True)
-class BranchStep:
-    branch: str
-    stage: Stage
-    label: str
-    guesses: dict[str, Any]
+def _lead(branch: str) -> str:
+    """What a branch's name says before its step: the stage2 of stage2-step1000-tokens5B."""
+    return slug(re.split(r"(?:global_?)?step|iter|checkpoint|ckpt|^\d", branch.lower())[0]).strip("_")
 
 
-def branch_steps(branches: list[str]) -> list[BranchStep]:
-    """The branches that name a step, in training order: step1000, or stage2-step1000-tokens5B."""
-    steps = []
-    for branch in branches:
-        if (step := step_of(branch)) is None:
-            continue
-        lead = slug(re.split(r"(?:global_?)?step|iter|checkpoint|ckpt|^\d", branch.lower())[0]).strip("_")
-        stage = Stage(id=lead or UNNAMED.id, label=lead or UNNAMED.label)
-        guesses: dict[str, Any] = {"step": step}
-        if tokens := re.search(r"tokens(\d{1,6})([MBT])", branch):
-            guesses["tokens_seen"] = int(tokens[1]) * 1000 ** (2 + "MBT".index(tokens[2]))
-        order = (phase_of(lead).rank, natural(lead), step, branch)
-        steps.append((order, BranchStep(branch, stage, f"{lead} step {step:,}".strip(), guesses)))
-    return [step for _, step in sorted(steps, key=lambda pair: pair[0])]
+def _step_branches(branches: list[str]) -> list[str]:
+    """Those that name a step, in training order."""
+    steps = (branch for branch in branches if step_of(branch) is not None)
+    return sorted(steps, key=lambda b: (phase_of(_lead(b)).rank, natural(_lead(b)), step_of(b), b))
 
 
 def hints_for(listing: Listing, path: str, phase: Phase, fetcher: Fetcher) -> dict[str, Any]:
@@ -92,29 +79,23 @@ class Search:
 
 
 class Discovery:
-    def __init__(self, fetcher: Fetcher, headers: HeaderCache, logs: Logs, ids: Ids, run_ids: Ids) -> None:
+    def __init__(self, fetcher: Fetcher, headers: HeaderCache, logs: Logs, registry: Registry) -> None:
         self._fetcher = fetcher
         self._headers = headers
         self._logs = logs
-        self._ids = ids
-        self._run_ids = run_ids
+        self._ids = Ids(names_in(registry.runs))
+        self._run_ids = Ids(run.id for run in registry.runs)
         self._heirs: dict[str, tuple[str, ...]] = {}  # which of a source's runs has the registry's id for it
 
     def runs(self, search: Search, report: Report) -> list[Run]:
-        source, allowed = search.source, Allowed.by(search.defaults)
+        source = search.source
         refuse_conflict({**search.defaults, "source": str(source)})
         if isinstance(source, Url):
             runs = [self._url_run(search, source)]
         elif isinstance(source, Hub):
             runs = self._hub_runs(search, source, report)
         else:
-            tree = local_tree(
-                source,
-                search.single,
-                allowed,
-                lambda path: self._headers.why_wait(path, search.defaults),
-                report,
-            )
+            tree = local_tree(source, search.single, search.defaults, self._headers, report)
             runs = self._runs_in(tree, search, report)
         if not runs:
             raise Missing(
@@ -141,12 +122,12 @@ class Discovery:
 
     def _hub_runs(self, search: Search, hub: Hub, report: Report) -> list[Run]:
         listings = self._fetcher.listings
-        tree = hub_tree(listings.latest(hub, RETRY), hub, search.single, Allowed.by(search.defaults))
+        tree = hub_tree(listings.latest(hub, RETRY), hub, search.single, search.defaults)
         runs = self._runs_in(tree, search, report)
         steps = []
         if not (search.single or hub.revision or hub.path or len(tree.found) > 1):
             try:
-                steps = branch_steps(listings.branches(hub, RETRY))
+                steps = _step_branches(listings.branches(hub, RETRY))
             except SourceError as error:
                 cure = error if isinstance(error, Offline) else f"Name another as {hub}@BRANCH."
                 report(f"Only the main branch of {hub} is offered: its branches could not be listed. {cure}")
@@ -154,25 +135,27 @@ class Discovery:
             raise weightless(hub)
         return [self._branch_run(search, hub, steps, runs[0] if runs else None)] if steps else runs
 
-    def _branch_run(self, search: Search, hub: Hub, steps: list[BranchStep], main: Run | None) -> Run:
+    def _branch_run(self, search: Search, hub: Hub, branches: list[str], main: Run | None) -> Run:
         """No branch is listed until it is loaded: 150 of them would use up the Hub's rate limit."""
         name = search.run.label if search.run else hub.repo.partition("/")[2]
         run = self._run_id(search, (), name)
         last = main.checkpoints[0] if main else None
         alike = last.model_dump(include={"format", "kind"}, exclude_defaults=True) if last else {}
-        entries = [
-            self._entry(
-                search,
-                alike | step.guesses,
-                id=f"{search.run.id if search.run else name}-{step.branch}",
-                label=f"{name}, {step.label}",
-                source=str(Hub(hub.repo, step.branch)),
-                run=run,
-                stage=step.stage.id,
+        entries, stages = [], []
+        for branch in branches:
+            lead, step = _lead(branch), step_of(branch)
+            stage = Stage(id=lead or UNNAMED.id, label=lead or UNNAMED.label)
+            if stage not in stages:
+                stages.append(stage)
+            guesses = alike | {"step": step}
+            if tokens := re.search(r"tokens(\d{1,6})([MBT])", branch):
+                guesses["tokens_seen"] = int(tokens[1]) * 1000 ** (2 + "MBT".index(tokens[2]))
+            wanted = f"{search.run.id if search.run else name}-{branch}"
+            label = f"{name}, " + f"{lead} step {step:,}".strip()
+            source = str(Hub(hub.repo, branch))
+            entries.append(
+                self._entry(search, guesses, id=wanted, label=label, source=source, run=run, stage=stage.id)
             )
-            for step in steps
-        ]
-        stages = list(dict.fromkeys(step.stage for step in steps))
         if main and last:
             entries.append(
                 last.model_copy(update={"run": run, "stage": stages[-1].id, "label": f"{name}, final"})
@@ -201,31 +184,26 @@ class Discovery:
                     log=log,
                 )
                 stages.append(stage)
-                made = [self._found(tree, search, run, stage, found, path, steps) for path in found.paths]
-                entries += sorted(made, key=_training_order)
+                entries += sorted(self._entries(tree, search, run, stage, found, steps), key=_training_order)
             runs.append(run.model_copy(update={"stages": tuple(stages), "checkpoints": tuple(entries)}))
         return runs
 
-    def _found(
-        self,
-        tree: FileTree,
-        search: Search,
-        run: Run,
-        stage: Stage,
-        found: Group,
-        path: str,
-        steps: dict[str, int],
-    ) -> Entry:
-        source, step = tree.source_of(path), step_in(path, found.folder)
-        guesses: dict[str, Any] = {"step": steps.get(stem(path)) if step is None else step}
-        if tree.listing:
-            guesses |= hints_for(tree.listing, path, found.phase, self._fetcher)
-        else:
-            guesses |= self._headers.known(Path(source), search.defaults)
-        wanted, label = _id_and_label(tree, run, stage, found, path)
-        if not search.run and path == tree.top == found.folder and wanted == run.id:
-            wanted = run.label  # the model is the source, and need not share a suffix that its run was given
-        return self._entry(search, guesses, id=wanted, label=label, source=source, run=run.id, stage=stage.id)
+    def _entries(
+        self, tree: FileTree, search: Search, run: Run, stage: Stage, found: Group, steps: dict[str, int]
+    ) -> Iterator[Entry]:
+        for path in found.paths:
+            source, step = tree.source_of(path), step_in(path, found.folder)
+            guesses: dict[str, Any] = {"step": steps.get(stem(path)) if step is None else step}
+            if tree.listing:
+                guesses |= hints_for(tree.listing, path, found.phase, self._fetcher)
+            else:
+                guesses |= self._headers.known(Path(source), search.defaults)
+            name, label = _id_and_label(tree, run, stage, found, path)
+            if not search.run and path == tree.top == found.folder and name == run.id:
+                name = run.label  # the model is the source, and need not share a suffix given to its run
+            yield self._entry(
+                search, guesses, id=name, label=label, source=source, run=run.id, stage=stage.id
+            )
 
     def _run_id(self, search: Search, key: tuple[str, ...], wanted: str) -> str:
         told = search.run.id if search.run else None
@@ -233,9 +211,11 @@ class Discovery:
             return told
         return self._run_ids.give((told, str(search.source), search.single, key), wanted)
 
-    def _entry(self, search: Search, guesses: dict[str, Any], **stated: str) -> Entry:
+    def _entry(self, search: Search, guesses: dict[str, Any], **stated: Any) -> Entry:
+        """Its guessed fields do not count as set, so that `enriched` may overrule them."""
         stated["id"] = self._ids.give((stated["run"], stated["source"]), stated["id"])
-        return with_guesses(stated | dict(search.defaults), guesses)
+        stated |= search.defaults
+        return Entry.model_construct(set(stated), **(guesses | stated))
 
 
 def _id_and_label(tree: FileTree, run: Run, stage: Stage, found: Group, path: str) -> tuple[str, str]:

@@ -19,7 +19,7 @@ from engines.errors import UserError
 from engines.experts.cache import disk_cache
 from engines.io.files import spare_bytes, write_whole
 from engines.precision_plan import orphans
-from stepscope.catalog.download.transfer import Transfer, partial_of, writing
+from stepscope.catalog.download.transfer import Transfer, writing
 from stepscope.catalog.errors import DiskFull
 from stepscope.units import show_bytes
 
@@ -36,30 +36,15 @@ class _Owned:
 
 class Disk:
     def __init__(self, home: Path, cap: int | None) -> None:
-        self._home = home
+        # For weights that have no place in the Hub cache.
+        self.own_folder = Path(os.environ.get("MODELS_DIR") or home / "models").expanduser().absolute()
+        self.conversions = self.own_folder / "native"
         self._cap = cap
         self._holders: Counter[str] = Counter()
         self._held: dict[str, set[Path]] = {}
         self._ledger = home / "fetched" / "v1"  # a note per file, touched at each use; it needs no lock
         self._claims: list[list[Transfer]] = []
         self._lock = threading.Lock()
-
-    @property
-    def own_folder(self) -> Path:
-        """For weights that have no place in the Hub cache."""
-        return Path(os.environ.get("MODELS_DIR") or self._home / "models").expanduser().absolute()
-
-    @property
-    def conversions(self) -> Path:
-        return self.own_folder / "native"
-
-    @property
-    def native_folder(self) -> Path:
-        """The folder of conversions, made if need be."""
-        folder = self.conversions
-        with writing(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-        return folder
 
     def _note(self, path: Path) -> Path:
         return self._ledger / hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
@@ -113,12 +98,10 @@ class Disk:
             self.tidy(size)
         with self._lock:
             claimed = {transfer.blob: transfer for claim in self._claims for transfer in claim}
-            size += sum(
-                (transfer.size or 0) - transfer.on_disk() for transfer in claimed.values() if transfer.size
-            )
+            size += sum(transfer.size - transfer.on_disk() for transfer in claimed.values() if transfer.size)
             free = spare_bytes(where) - leaving
             owned = self._cached() + (self._downloaded() if self._cap else [])
-            busy = [path for t in claimed.values() for path in (t.path, t.blob, partial_of(t.blob))]
+            busy = [path for t in claimed.values() for path in (t.path, t.blob, t.partial)]
             kept = {os.path.realpath(path) for paths in (busy, *self._held.values()) for path in paths}
             idle = sorted((file for file in owned if str(file.path) not in kept), key=lambda file: file.used)
             spare = sum(file.size for file in idle)

@@ -15,7 +15,7 @@ from engines.identity import stamp_of
 from engines.io.http import RetryPolicy, retrying
 from engines.spec import Facts, ModelSpec
 from stepscope.catalog import checkpoint_files, local_files
-from stepscope.catalog.checkpoint_files import USUAL, Allowed
+from stepscope.catalog.checkpoint_files import USUAL, Fields, Needs
 from stepscope.catalog.download.disk import Disk
 from stepscope.catalog.download.hub import Listing, Listings
 from stepscope.catalog.download.net import LONGEST_WAIT, Request, opened, owners_timeout
@@ -70,7 +70,7 @@ class Fetcher:
         wanted = _named_parts(entry)
         while True:
             for role, source in wanted.items():
-                if (part := self.cached_part(source, role, Allowed.by(dict(entry)))) is None:
+                if (part := self.cached_part(source, role, dict(entry))) is None:
                     return None
                 parts[role] = part
             fetched, wanted = self._assemble(entry, parts)
@@ -90,10 +90,10 @@ class Fetcher:
             longest_wait=LONGEST_WAIT, heartbeat=meter.heartbeat, first_answer=owners_timeout()
         )
         parts: dict[Role, Part] = {}
-        wanted, allowed = _named_parts(entry), Allowed.by(dict(entry))
+        wanted = _named_parts(entry)
         while True:
             meter.heartbeat("")
-            planned = {role: self.plan(source, role, retry, allowed) for role, source in wanted.items()}
+            planned = {role: self.plan(source, role, retry, dict(entry)) for role, source in wanted.items()}
             paths = [path for part in planned.values() for path in part.files]
             keep(paths)
             if transfers := [transfer for part in planned.values() for transfer in part.transfers]:
@@ -138,22 +138,22 @@ class Fetcher:
             self.download([listing.transfer(name)], name, retry)
         return listing.read(name)
 
-    def cached_part(self, source: Source, role: Role, allowed: Allowed = USUAL) -> Part | None:
+    def cached_part(self, source: Source, role: Role, fields: Fields) -> Part | None:
         if isinstance(source, Path):
             local_files.require(source)
-            return Part(source if role == "tokenizer" else local_files.settle(source, allowed))
+            return Part(source if role == "tokenizer" else local_files.settle(source, fields))
         if isinstance(source, Url):
-            paths = tuple(self._url_folder(source) / name for name in checkpoint_files.shards(source.name))
+            paths = self._url_paths(source)
             return Part(paths[0], paths) if all(path.is_file() for path in paths) else None
         for listing in self.listings.known(source):
             with suppress(UserError, OSError):  # what a partial cache lacks, the Hub may have
-                needs = _needs(listing, source, role, listing.read, allowed)
+                needs = _needs(listing, source, role, listing.read, fields)
                 if all(listing.has(name) for name in (*needs.weights, *needs.others)):
                     return _hub_part(listing, needs)
         return None
 
-    def plan(self, source: Source, role: Role, retry: RetryPolicy, allowed: Allowed = USUAL) -> Part:
-        cached = self.cached_part(source, role, allowed)
+    def plan(self, source: Source, role: Role, retry: RetryPolicy, fields: Fields = USUAL) -> Part:
+        cached = self.cached_part(source, role, fields)
         if not isinstance(source, Hub):
             return cached or self._plan_url(Url(str(source)), retry)
         try:
@@ -162,27 +162,32 @@ class Fetcher:
             if cached:
                 return cached
             raise
-        needs = _needs(listing, source, role, lambda name: self.read_small(listing, name, retry), allowed)
+        needs = _needs(listing, source, role, lambda name: self.read_small(listing, name, retry), fields)
         return _hub_part(listing, needs)
 
-    def weight_sizes(self, source: Source, allowed: Allowed = USUAL) -> dict[str, int]:
+    def weight_sizes(self, entry: Entry) -> dict[str, int]:
         """The size of each weights file, from listings alone."""
+        refuse_conflict(fields := dict(entry))
+        if entry.remote:
+            return {}
+        source = parse_source(entry.source)
         if isinstance(source, Hub):
             names = self.listings.latest(source, QUICKLY).sizes
-            path = checkpoint_files.settle(names, source.path, str(source), allowed)
+            path = checkpoint_files.settle(names, source.path, str(source), fields)
             return {
                 name: names[name] for name in checkpoint_files.weights_by_name(names, path) if name in names
             }
-        part = self.plan(source, "path", QUICKLY, allowed)
+        part = self.plan(source, "path", QUICKLY, fields)
         sizes = {name: size for name, size, *_ in stamp_of(*local_files.weights_of(part.path))}
         return sizes | {transfer.path.name: transfer.size for transfer in part.transfers if transfer.size}
 
-    def _url_folder(self, url: Url) -> Path:
-        first = url.beside(checkpoint_files.shards(url.name)[0])
-        return self._disk.own_folder / "urls" / hashlib.sha256(first.address.encode()).hexdigest()[:24]
+    def _url_paths(self, url: Url) -> tuple[Path, ...]:
+        names = checkpoint_files.shards(url.name)
+        key = hashlib.sha256(url.beside(names[0]).address.encode()).hexdigest()[:24]
+        return tuple(self._disk.own_folder / "urls" / key / name for name in names)
 
     def _plan_url(self, url: Url, retry: RetryPolicy) -> Part:
-        paths = tuple(self._url_folder(url) / name for name in checkpoint_files.shards(url.name))
+        paths = self._url_paths(url)
         transfers = (url_transfer(url.beside(path.name), path, retry) for path in paths if not path.is_file())
         return Part(paths[0], paths, tuple(transfers))
 
@@ -231,15 +236,13 @@ def _base_source(facts: Facts, adapter: Part) -> Source:
     raise Missing(f"This adapter was trained on {named}, which is not here. Set `base` to that model.")
 
 
-def _needs(
-    listing: Listing, hub: Hub, role: Role, read: Callable[[str], bytes], allowed: Allowed
-) -> checkpoint_files.Needs:
+def _needs(listing: Listing, hub: Hub, role: Role, read: Callable[[str], bytes], fields: Fields) -> Needs:
     if role == "tokenizer":
         return checkpoint_files.tokenizer_needs(listing.sizes, hub.path, str(hub))
-    return checkpoint_files.needs(listing.sizes, hub.path, str(hub), read, allowed)
+    return checkpoint_files.needs(listing.sizes, hub.path, str(hub), read, fields)
 
 
-def _hub_part(listing: Listing, needs: checkpoint_files.Needs) -> Part:
+def _hub_part(listing: Listing, needs: Needs) -> Part:
     names = (*needs.others, *needs.weights)
     paths = tuple(listing.snapshot / name for name in names)
     transfers = tuple(listing.transfer(name) for name in names if not listing.has(name))

@@ -15,8 +15,9 @@ from urllib.parse import quote
 
 from engines.io.files import write_whole
 from engines.io.http import RetryPolicy, retrying
+from engines.io.ranges import Origin
 from stepscope.catalog.download.net import Request, gated, in_background, is_set, refuse_failure
-from stepscope.catalog.download.transfer import Transfer
+from stepscope.catalog.download.transfer import Transfer, has_size
 from stepscope.catalog.errors import Gated, Offline, SourceError
 from stepscope.catalog.local_files import walk
 from stepscope.catalog.sources import COMMIT, Hub, Source, stays_inside
@@ -68,10 +69,7 @@ class Listing:
 
     def has(self, name: str) -> bool:
         """Whether a file is already in the cache."""
-        try:
-            return (self.snapshot / name).stat().st_size == self.sizes[name]
-        except OSError:
-            return False
+        return has_size(self.snapshot / name, self.sizes[name])
 
     def read(self, name: str) -> bytes:
         return (self.snapshot / name).read_bytes()
@@ -88,6 +86,10 @@ class Listing:
             lock=folder.parent / ".locks" / folder.name / f"{digest}.lock",  # the one huggingface_hub takes
             digest=digest,
         )
+
+    def origin(self, name: str) -> Origin:
+        request = self.transfer(name).request
+        return Origin(Path(name).name, request.url, request.token)
 
     def note_branch(self) -> None:
         """Point the cache's copy of the branch at this commit, once its files are there."""

@@ -37,22 +37,25 @@ class Transfer:
     version: str | None = None  # without a digest: the ETag or date that partial bytes must share
     limit: int | None = None  # bytes, for when the size is not known
 
+    @property
+    def partial(self) -> Path:
+        return self.blob.with_name(self.blob.name + ".incomplete")
+
     def is_done(self) -> bool:
-        return _has_size(self.path, self.size)
+        return has_size(self.path, self.size)
+
+    def arrived(self) -> int:
+        return self.partial.stat().st_size
 
     def on_disk(self) -> int:
         """Bytes that need not be downloaded, whoever is fetching them."""
-        for path in (self.path, partial_of(self.blob), self.blob):
+        for path in (self.path, self.partial, self.blob):
             with suppress(OSError):
                 return min(path.stat().st_size, self.size or 1 << 62)
         return 0
 
 
-def partial_of(blob: Path) -> Path:
-    return blob.with_name(blob.name + ".incomplete")
-
-
-def _has_size(path: Path, size: int | None) -> bool:
+def has_size(path: Path, size: int | None) -> bool:
     try:
         return size in (path.stat().st_size, None)
     except OSError:
@@ -80,73 +83,56 @@ def download(transfer: Transfer, retry: RetryPolicy, record: Callable[[Path], No
     with writing(transfer.blob.parent), _locked(transfer.lock, retry):
         if transfer.is_done():
             return
-        if not _has_size(transfer.blob, transfer.size):
+        if not has_size(transfer.blob, transfer.size):
             transfer.blob.parent.mkdir(parents=True, exist_ok=True)
             _start_partial(transfer)
-            record(partial_of(transfer.blob))
+            record(transfer.partial)
             _fill(transfer, retry)
-            with partial_of(transfer.blob).open("rb") as file:
+            with transfer.partial.open("rb") as file:
                 os.fsync(file.fileno())  # or a power cut could leave the right name on the wrong bytes
-            partial_of(transfer.blob).replace(transfer.blob)
+            transfer.partial.replace(transfer.blob)
             record(transfer.blob)
         if transfer.path != transfer.blob:
             _link(transfer, record)
 
 
-@contextmanager
-def _locked(path: Path, retry: RetryPolicy) -> Iterator[None]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path)
+def _locked(path: Path, retry: RetryPolicy) -> filelock.AcquireReturnProxy:
     while True:
         retry.heartbeat("")
         with suppress(filelock.Timeout):
-            lock.acquire(timeout=0)
-            break
-        time.sleep(POLL)
-    try:
-        yield
-    finally:
-        lock.release()
+            return filelock.FileLock(path).acquire(timeout=POLL)
 
 
 def _start_partial(transfer: Transfer) -> None:
     """Without a digest to catch it, bytes of an older version of the file must not be built on."""
-    partial = partial_of(transfer.blob)
     if not transfer.digest:
         noted = transfer.lock.with_suffix(".version")
         if not transfer.version or not noted.exists() or noted.read_text("utf-8") != transfer.version:
-            partial.unlink(missing_ok=True)
+            transfer.partial.unlink(missing_ok=True)
         noted.write_text(transfer.version or "", "utf-8")
-    partial.touch()
+    transfer.partial.touch()
 
 
 def _fill(transfer: Transfer, retry: RetryPolicy) -> None:
-    partial = partial_of(transfer.blob)
     for _ in range(2):  # the damage may be in the part that was resumed from
-        retrying(
-            lambda: _append(transfer, retry),
-            retry,
-            transfer.request.failed,
-            lambda: partial.stat().st_size,
-        )
+        retrying(lambda: _append(transfer, retry), retry, transfer.request.failed, transfer.arrived)
         if _is_sound(transfer, retry):
             return
-        partial.write_bytes(b"")
-    partial.unlink()
+        transfer.partial.write_bytes(b"")
+    transfer.partial.unlink()
     raise SourceError(
         f"{transfer.request.shown} arrived damaged twice: its checksum is wrong. Try again later."
     )
 
 
 def _append(transfer: Transfer, retry: RetryPolicy) -> None:
-    partial, size, shown = partial_of(transfer.blob), transfer.size, transfer.request.shown
-    have = partial.stat().st_size
+    have, size, shown = transfer.arrived(), transfer.size, transfer.request.shown
     if have == size:
         return
     if size is None or have > size:
         have = 0
     headers = {"Range": f"bytes={have}-"} if have or (size or 0) > _RANGES_ONLY else {}
-    with opened(transfer.request, retry, headers) as (response, chunks), partial.open("r+b") as file:
+    with opened(transfer.request, retry, headers) as (response, chunks), transfer.partial.open("r+b") as file:
         if transfer.version and version_of(response.headers.get) != transfer.version:
             raise SourceError(f"{shown} changed on its server during the download. Try again.")
         if response.status_code != 206:
@@ -179,7 +165,7 @@ def _is_sound(transfer: Transfer, retry: RetryPolicy) -> bool:
         return True
     is_lfs = len(transfer.digest) == 64
     digest = hashlib.sha256() if is_lfs else hashlib.sha1(f"blob {transfer.size}\0".encode())
-    with partial_of(transfer.blob).open("rb") as file:
+    with transfer.partial.open("rb") as file:
         while block := file.read(_BLOCK):
             retry.heartbeat("checking the download")
             digest.update(block)
@@ -211,17 +197,26 @@ class Meter:
         self.transfers |= {transfer.blob: transfer for transfer in transfers}
         self.recent.clear()  # bytes that were already there are no speed
 
-    def heartbeat(self, note: str) -> None:
+    def check(self, note: str = "") -> None:
         if self.cancel.is_set():
             raise Cancelled
-        if (self.transfers or note) and (not self.recent or time.monotonic() - self.recent[-1][0] >= 0.1):
+
+    def is_due(self) -> bool:
+        return not self.recent or time.monotonic() - self.recent[-1][0] >= 0.1
+
+    def heartbeat(self, note: str) -> None:
+        self.check()
+        if (self.transfers or note) and self.is_due():
             self.report(note)
 
     def report(self, note: str = "") -> None:
-        now, done = time.monotonic(), sum(transfer.on_disk() for transfer in self.transfers.values())
         sizes = [transfer.size for transfer in self.transfers.values()]
+        total = 0 if None in sizes else sum(filter(None, sizes))
+        self.show(sum(transfer.on_disk() for transfer in self.transfers.values()), total, note)
+
+    def show(self, done: int, total: int, note: str) -> None:
+        now = time.monotonic()
         then, before = self.recent[0] if self.recent else (now, done)
         self.recent.append((now, done))
         speed = max(done - before, 0) / (now - then) if now > then else 0.0
-        total = 0 if None in sizes else sum(filter(None, sizes))
         self.on_progress(Progress("downloading", done, total, speed, note))

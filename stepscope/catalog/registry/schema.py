@@ -1,7 +1,7 @@
 """The registry's fields, and how the owner may write each one in a file or an --option."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -190,3 +190,8 @@ class Globals(_Frozen):
 
 class Registry(Globals):
     runs: tuple[Run, ...]
+
+
+def names_in(runs: Iterable[Run]) -> list[str]:
+    """Every checkpoint's id and aliases."""
+    return [name for run in runs for entry in run.checkpoints for name in (entry.id, *entry.aliases)]
