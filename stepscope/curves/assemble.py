@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stepscope.curves import names
-from stepscope.curves.series import Axis, Log, LogError, Role, Series
+from stepscope.curves.series import Axis, Floats, Log, LogError, Role, Series
 
 MAX_SERIES = 5000
 MAX_X = 1e18
@@ -25,11 +25,6 @@ class Column:
     metric: str | None = None  # the name to judge the role by, where `name` also holds a run's
     run: str | None = None
     role: Role | None = None  # set where the format itself says
-
-
-def with_roles(columns: Iterable[Column], **roles: Role) -> list[Column]:
-    """For formats whose own names, such as `trl`, would say nothing elsewhere."""
-    return [replace(column, role=roles.get(column.name.lower())) for column in columns]
 
 
 def check_series_count(count: int) -> None:
@@ -78,7 +73,7 @@ def assemble(
     return Log(format, tuple(series), notes=tuple(dict.fromkeys(notes)), x_counts=x_counts)
 
 
-def _surviving(x: NDArray[np.float64]) -> NDArray[np.intp]:
+def _surviving(x: Floats) -> NDArray[np.intp]:
     """Indices of the points to keep, by rising x."""
     moves = np.diff(x)
     if (moves > 0).all():

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import PurePosixPath
+from posixpath import commonpath
 
 from stepscope.curves.series import Role, Series
 
-EVENTS = r".*tfevents.*"
 # Best first: a format that is always a loss log, before a name that only suggests one.
 PATTERNS = [
     re.compile(pattern)
@@ -15,7 +15,7 @@ PATTERNS = [
         r"(.*[_.-])?stats\.json",
         r"trainer_state.*\.json",
         r".*trainer_log\.jsonl",
-        EVENTS,
+        r".*tfevents.*",
         r"metrics\.(csv|jsonl)|log\.txt|main\.log",
         r"wandb_export.*\.csv|run-.*-tag-.*\.csv",
         r"(.*[_. -])?(logs?|loss|losses|metrics|history|curves?)([_. -].*)?\.(csv|tsv|jsonl|ndjson|json|txt)",
@@ -145,8 +145,8 @@ def rank_logs(names: Iterable[str]) -> list[str]:
     paths = [path for path in map(PurePosixPath, names) if _kind(path) is not None]
     paths.sort(key=_numbers, reverse=True)  # checkpoint-1000 before checkpoint-500
     paths.sort(key=lambda path: (_kind(path), len(path.parts)))
-    events = [path for path in paths if is_event_file(path.name)]
-    merged = _shared_folder(events) if len(events) > 1 else None
+    folders = [path.parent for path in paths if is_event_file(path.name)]
+    merged = str(PurePosixPath(commonpath(folders))) if len(folders) > 1 else None
     return list(dict.fromkeys(merged if merged and is_event_file(p.name) else str(p) for p in paths))
 
 
@@ -160,7 +160,3 @@ def _kind(path: PurePosixPath) -> int | None:
 
 def _numbers(path: PurePosixPath) -> tuple[list[int], str]:
     return [int(digits) for digits in re.findall(r"\d{1,30}", str(path))], str(path)
-
-
-def _shared_folder(paths: list[PurePosixPath]) -> str:
-    return str(next(folder for folder in paths[0].parents if all(p.is_relative_to(folder) for p in paths)))

@@ -23,11 +23,9 @@ def locate(log: Log, step: int | None, tokens_seen: int | None = None) -> Place 
     curve = log.main_loss
     if curve is None or log.x_counts or len({s.run for s in log.series if s.role == curve.role}) > 1:
         return None
-    mark = _mark(log, step, tokens_seen)
-    if step is None:
-        step = mark.step if mark else None
-    if mark and mark.tokens_seen is not None:
-        tokens_seen = mark.tokens_seen
+    if mark := _mark(log, step, tokens_seen):
+        step = mark.step
+        tokens_seen = tokens_seen if mark.tokens_seen is None else mark.tokens_seen
 
     if curve.x_axis == "tokens":
         x = tokens_seen = _tokens_at(log, step) if tokens_seen is None else tokens_seen
@@ -51,9 +49,8 @@ def locate(log: Log, step: int | None, tokens_seen: int | None = None) -> Place 
 def _mark(log: Log, step: int | None, tokens_seen: int | None) -> Mark | None:
     if step is not None:
         return next((mark for mark in log.marks if mark.step == step), None)
-    return next(
-        (mark for mark in log.marks if tokens_seen is not None and mark.tokens_seen == tokens_seen), None
-    )
+    counted = (mark for mark in log.marks if mark.tokens_seen is not None)
+    return next((mark for mark in counted if mark.tokens_seen == tokens_seen), None)
 
 
 def _named(log: Log, matches: Callable[[str], bool]) -> Series | None:

@@ -20,10 +20,10 @@ from stepscope.curves.formats import (
     tensorboard,
     trainer_console,
 )
-from stepscope.curves.names import is_event_file, rank_logs
 from stepscope.curves.series import Log, LogError
 from stepscope.curves.table import table_log
 from stepscope.curves.text import clean_text, first_lines
+from stepscope.delimited import TableError
 
 MAX_BYTES = 400_000_000
 MAX_FILES = 100_000
@@ -36,7 +36,7 @@ def read_log(path: Path, *, max_bytes: int = MAX_BYTES) -> Log:
     """A log in any known format, or a folder's best log. `max_bytes` bounds unpacked and merged sizes."""
     try:
         return _folder(path, max_bytes) if path.is_dir() else _file(path, max_bytes)
-    except LogError as error:
+    except (LogError, TableError) as error:
         cause = str(error)
     except FileNotFoundError:
         cause = "there is no such file or folder. Check the path."
@@ -139,13 +139,13 @@ def _folder(folder: Path, max_bytes: int) -> Log:
     failures: list[str] = []
     lossless = None
     unnamed = (name for name in sorted(files) if "/" not in name and may_be_log(folder / name))
-    for name in islice(chain(rank_logs(files), unnamed), MAX_TRIES):
+    for name in islice(chain(names.rank_logs(files), unnamed), MAX_TRIES):
         try:
             if (folder / name).is_dir():
                 log = _event_files(folder / name, [folder / file for file in files], max_bytes)
             else:
                 log = _file(folder / name, max_bytes)
-        except (LogError, OSError) as error:
+        except (LogError, TableError, OSError) as error:
             failures.append(f"{name}: {error.strerror if isinstance(error, OSError) else error}")
             continue
         notes = [f"Read from {name}, after passing over {failures[0]}"] if failures else []
@@ -172,9 +172,7 @@ def _files_under(folder: Path) -> list[str]:
 
 
 def _event_files(folder: Path, paths: list[Path], max_bytes: int) -> Log:
-    paths = [
-        path for path in paths if is_event_file(path.name) and path.is_relative_to(folder) and path.is_file()
-    ]
+    paths = [p for p in paths if names.is_event_file(p.name) and p.is_relative_to(folder) and p.is_file()]
     _check_size(sum(path.stat().st_size for path in paths), max_bytes)
     found = {}
     for path in paths:

@@ -12,6 +12,7 @@ from engines.errors import UserError
 
 Role = Literal["train_loss", "val_loss", "other"]
 Axis = Literal["step", "tokens"]
+Floats = NDArray[np.float64]
 
 
 class LogError(UserError):
@@ -23,8 +24,8 @@ class Series:
     name: str  # as the log spells it
     role: Role
     x_axis: Axis
-    x: NDArray[np.float64]  # rising
-    y: NDArray[np.float64]  # NaN where the log has NaN or Infinity
+    x: Floats  # rising
+    y: Floats  # NaN where the log has NaN or Infinity
     run: str | None = None  # set where one log holds several runs
 
     # Kept, since each of a run's checkpoints asks, and a curve may have a million points.
@@ -34,7 +35,7 @@ class Series:
         return float(np.median(np.diff(self.x)) if len(self.x) > 1 else self.x[0])
 
     @cached_property
-    def without_gaps(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    def without_gaps(self) -> tuple[Floats, Floats]:
         finite = np.isfinite(self.y)
         return (self.x, self.y) if finite.all() else (self.x[finite], self.y[finite])
 

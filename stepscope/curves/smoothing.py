@@ -3,9 +3,9 @@
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Floats = NDArray[np.float64]
+from stepscope.curves.series import Floats
 
 
 def smooth(y: ArrayLike, weight: float) -> Floats:
@@ -25,24 +25,23 @@ def smooth(y: ArrayLike, weight: float) -> Floats:
     return smoothed
 
 
-def downsample(x: ArrayLike, y: ArrayLike, limit: int, *, log_x: bool = False) -> tuple[Floats, Floats]:
+def downsample(x: Floats, y: Floats, limit: int, *, log_x: bool = False) -> tuple[Floats, Floats]:
     """At most `limit` points: both ends, and the lowest, the highest and a gap of each stretch of x."""
     if limit < 2:
         raise ValueError(f"The first and last point are always kept, so the limit cannot be {limit}.")
-    xs, ys = np.asarray(x, dtype=np.float64), np.asarray(y, dtype=np.float64)
-    if len(xs) <= limit:
-        return xs, ys
-    gaps = ~np.isfinite(ys)
-    highs, lows = np.where(gaps, -np.inf, ys), np.where(gaps, np.inf, ys)
+    if len(x) <= limit:
+        return x, y
+    gaps = ~np.isfinite(y)
+    highs, lows = np.where(gaps, -np.inf, y), np.where(gaps, np.inf, y)
     stretches = max(1, (limit - 2) // (3 if gaps.any() else 2))
-    bounds = _bounds(xs, stretches, log_x)
-    chosen = [0, len(xs) - 1]
+    bounds = _bounds(x, stretches, log_x)
+    chosen = [0, len(x) - 1]
     for start, end in pairwise(bounds):
         chosen += [start + int(highs[start:end].argmax()), start + int(lows[start:end].argmin())]
         if gaps[start:end].any():
             chosen.append(start + int(gaps[start:end].argmax()))
     kept = np.unique(chosen[:limit])
-    return xs[kept], ys[kept]
+    return x[kept], y[kept]
 
 
 def _bounds(x: Floats, stretches: int, log_x: bool) -> list[int]:

@@ -4,7 +4,7 @@ It finds the step among the names and separates runs that share a column. It par
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 
 import numpy as np
@@ -12,10 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from stepscope.curves import names
 from stepscope.curves.assemble import Column, assemble, check_series_count
-from stepscope.curves.series import Axis, Log, LogError
+from stepscope.curves.series import Axis, Floats, Log, LogError, Role
 
 Rows = NDArray[np.int64]
-Floats = NDArray[np.float64]
 
 # Text columns that say whose value a row holds, in a log with one row per value.
 RUN_LABELS = {"run", "runname", "runid", "model", "experiment", "seed"}
@@ -54,19 +53,28 @@ class Table:
             filled[rows] = values
         return filled
 
+    def losses(self) -> dict[str, Rows]:
+        """The rows that each loss fills."""
+        return {name: self.get(name)[0] for name in self.parts if names.role_of(name) != "other"}
+
 
 def table_log(format: str, table: Table, notes: Iterable[str] = ()) -> Log:
     x_name, x = _x(table)
     x_counts = names.what_it_counts(x_name)
     if x_counts is None and (summed := _summed_over_epochs(table, x)) is not None:
         x, x_counts = summed, "the logged steps of each epoch laid end to end"
-    found = list(columns(table, x_name, x))
     notes = list(notes)
-    for name in table.parts:
-        if names.role_of(name) != "other" and (lost := np.isnan(x[table.get(name)[0]]).sum()):
+    for name, rows in table.losses().items():
+        if lost := np.isnan(x[rows]).sum():
             notes.append(f"Values of {name} in a row with no {x_name} are left out: {lost:,} of them.")
     x_axis: Axis = "tokens" if names.key(x_name) in names.TOKENS else "step"
-    return assemble(format, found, x_axis=x_axis, x_counts=x_counts, notes=notes)
+    return assemble(format, list(columns(table, x_name, x)), x_axis=x_axis, x_counts=x_counts, notes=notes)
+
+
+def log_with_roles(format: str, table: Table, roles: dict[str, Role], notes: Iterable[str] = ()) -> Log:
+    """For formats whose own names, such as `trl`, would say nothing elsewhere."""
+    found = columns(table, "step", table.dense("step"))
+    return assemble(format, [replace(one, role=roles.get(one.name.lower())) for one in found], notes=notes)
 
 
 def columns(table: Table, x_name: str, x: Floats) -> Iterator[Column]:
@@ -121,13 +129,11 @@ def _groups(table: Table, x: Floats) -> tuple[Rows, list[tuple[str, str]]]:
 
 def _parts_repeated_steps(table: Table, x: Floats, texts: dict[int, str]) -> bool:
     """Whether a label tells apart losses that share a step, which would otherwise replace each other."""
-    for name in table.parts:
-        if names.role_of(name) != "other":
-            rows = table.get(name)[0]
-            rows = rows[np.isfinite(x[rows])]
-            steps = x[rows].tolist()
-            if len(set(zip(steps, map(texts.get, rows.tolist()), strict=True))) > len(set(steps)):
-                return True
+    for rows in table.losses().values():
+        rows = rows[np.isfinite(x[rows])]
+        steps = x[rows].tolist()
+        if len(set(zip(steps, map(texts.get, rows.tolist()), strict=True))) > len(set(steps)):
+            return True
     return False
 
 
@@ -139,9 +145,8 @@ def _x(table: Table) -> tuple[str, Floats]:
         listed = ", ".join(table.parts)
         raise LogError(f'none of its numbers ({listed:.120}) is a step. Add a column or key named "step".')
     has_loss = np.zeros(table.height, dtype=bool)
-    for name in table.parts:
-        if names.role_of(name) != "other":
-            has_loss[table.get(name)[0]] = True
+    for rows in table.losses().values():
+        has_loss[rows] = True
     beside_loss = (name for name in candidates if has_loss[table.get(name)[0]].any())
     best = next(beside_loss, candidates[0])
     x = table.dense(best)

@@ -13,9 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from stepscope.curves import names
-from stepscope.curves.assemble import assemble, with_roles
-from stepscope.curves.series import Log, LogError
-from stepscope.curves.table import Table, columns, table_log
+from stepscope.curves.series import Log, LogError, Role
+from stepscope.curves.table import Table, log_with_roles, table_log
 from stepscope.curves.text import blocks, skipped, whole_lines
 
 NUMBER = (
@@ -87,15 +86,18 @@ def _by_name(field: Field, layout: str, lines: list[str], indices: list[int]) ->
     return spellings
 
 
-def unread(text: str, table: Table) -> list[str]:
-    """A note on the lines after the first step that gave no step, for formats in which every line has one."""
-    if "step" not in table.parts:
-        return []
-    read = np.isfinite(table.dense("step"))
-    lines = text.split("\n")
-    doubtful = [*np.flatnonzero(~read).tolist(), *range(len(read), len(lines))]
-    first = int(read.argmax())
-    return skipped([row + 1 for row in doubtful if row > first and lines[row].strip()])
+def _read_steps(
+    format: str, text: str, fields_of: Callable[[str], list[Field]], roles: dict[str, Role]
+) -> Log:
+    """For formats in which every line has a step. Lines after the first step that give none get a note."""
+    text, notes = whole_lines(text, fixed_digits=True)
+    table = scan(text, fields_of)
+    if "step" in table.parts:
+        read, lines = np.isfinite(table.dense("step")), text.split("\n")
+        doubtful = [*np.flatnonzero(~read).tolist(), *range(len(read), len(lines))]
+        first = int(read.argmax())
+        notes += skipped([row + 1 for row in doubtful if row > first and lines[row].strip()])
+    return log_with_roles(format, table, roles, notes)
 
 
 def is_llmc(lines: list[str]) -> bool:
@@ -103,10 +105,7 @@ def is_llmc(lines: list[str]) -> bool:
 
 
 def read_llmc(text: str) -> Log:
-    text, notes = whole_lines(text, fixed_digits=True)
-    table = scan(text, _llmc_fields)
-    found = with_roles(columns(table, "step", table.dense("step")), trl="train_loss", tel="val_loss")
-    return assemble("llmc", found, notes=notes + unread(text, table))
+    return _read_steps("llmc", text, _llmc_fields, {"trl": "train_loss", "tel": "val_loss"})
 
 
 def _llmc_fields(line: str) -> list[Field]:
@@ -123,13 +122,10 @@ def is_build_nanogpt(lines: list[str]) -> bool:
 
 
 def read_build_nanogpt(text: str) -> Log:
-    text, notes = whole_lines(text, fixed_digits=True)
-    table = scan(text, _build_nanogpt_fields)
-    found = with_roles(columns(table, "step", table.dense("step")), train="train_loss", val="val_loss")
-    return assemble("build_nanogpt", found, notes=notes + unread(text, table))
+    return _read_steps("build_nanogpt", text, _nanogpt_fields, {"train": "train_loss", "val": "val_loss"})
 
 
-def _build_nanogpt_fields(line: str) -> list[Field]:
+def _nanogpt_fields(line: str) -> list[Field]:
     found = BUILD_NANOGPT_LINE.fullmatch(line)
     return [Field("step", span(found, 1)), Field(span(found, 2), span(found, 3))] if found else []
 
@@ -159,12 +155,9 @@ def _fields(line: str) -> list[Field]:
     if not any(WORTH_READING.search(pair[1]) for pair in pairs):
         return []
     if not counters:
-        lone = (
-            len(pairs) == 1
-            and names.role_of(pairs[0][1]) == "val_loss"
-            and not rest[: pairs[0].start()].strip()
-        )
-        return [Field(span(pairs[0], 1), span(pairs[0], 2))] if lone else []
+        first = pairs[0]
+        lone = len(pairs) == 1 and names.role_of(first[1]) == "val_loss" and not rest[: first.start()].strip()
+        return [Field(span(first, 1), span(first, 2))] if lone else []
 
     # In "[eval] step 10: loss 2.5" only the heading says that this is no training loss.
     before = names.words(rest[: pairs[0].start()])[-3:]

@@ -1,4 +1,4 @@
-"""transformers' trainer_state.json: the rows of `log_history`."""
+"""Logs as JSON records: JSON Lines, lists, and the `log_history` of transformers' trainer_state.json."""
 
 import re
 from collections import defaultdict
@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
+from pydantic_core import from_json  # about twice as fast as the json module on floats
+
 from stepscope.curves import cells, names
-from stepscope.curves.assemble import assemble, with_roles
 from stepscope.curves.series import Log, LogError
-from stepscope.curves.table import LABELS, Table, columns, table_log
+from stepscope.curves.table import LABELS, Table, log_with_roles, table_log
 from stepscope.curves.text import CUT_SHORT, blocks, skipped
 
 BATCH = 4096
@@ -19,8 +20,6 @@ PYTHON_FLOATS = re.compile(r"(?<=:)\s*-?(?:nan|inf)\b")
 
 def parse(text: str) -> Any:
     """JSON with bare NaN and Infinity, as Python writes it. Raises ValueError."""
-    from pydantic_core import from_json  # about twice as fast as the json module on floats
-
     try:
         return from_json(text)
     except ValueError as error:
@@ -136,6 +135,4 @@ def read_trainer_state(history: Any) -> Log:
     if "step" not in table.parts or "train_loss" not in table.parts or len(table.get("train_loss")[0]) > 1:
         return table_log("trainer_state", table)
     # A run too short to log a loss still ends with its average.
-    return assemble(
-        "trainer_state", with_roles(columns(table, "step", table.dense("step")), train_loss="other")
-    )
+    return log_with_roles("trainer_state", table, {"train_loss": "other"})

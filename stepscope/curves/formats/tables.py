@@ -50,29 +50,23 @@ def find_header(text: str) -> tuple[Header, int] | None:
 def read_table(text: str, header: Header, x: int, titles: list[str]) -> tuple[Table, list[str]]:
     """The table under these titles, with rows numbered as lines from 0, and notes on what was left out."""
     table, left_out, titles = Table(), [], _distinct(titles)
-    try:
-        sample = (
-            row
-            for _, row in islice(delimited.rows(whole_lines(text)[0], header), max(20, 20_000 // len(titles)))
-        )
-        shown = dict(zip(titles, zip_longest(*sample, fillvalue=""), strict=False))
-        marks = cells.decimal_marks({name: shown.get(name, ()) for name in titles}, header.delimiter)
-        text, notes = whole_lines(text, decimal_comma=header.delimiter != "," and "," in marks.values())
-        rows = delimited.rows(text, header)
-        while batch := list(islice(rows, BATCH)):
-            keep = [_holds_values(row, titles, x, line) for line, row in batch]
-            left_out += [line for (line, _), kept in zip(batch, keep, strict=True) if kept is None]
-            lines = [line - 1 for line, _ in compress(batch, keep)]
-            columns = zip_longest(*(row for _, row in compress(batch, keep)), fillvalue="")
-            for name, column in zip(titles, columns, strict=False):
-                if names.key(name) in LABELS:
-                    table.label(name, lines, [cell.strip() for cell in column])
-                elif name and not BAND.search(name):
-                    _add_cells(
-                        table, name, list(compress(lines, column)), list(filter(None, column)), marks[name]
-                    )
-    except TableError as error:
-        raise LogError(str(error)) from None
+    sample = islice(delimited.rows(whole_lines(text)[0], header), max(20, 20_000 // len(titles)))
+    shown = dict(zip(titles, zip_longest(*(row for _, row in sample), fillvalue=""), strict=False))
+    marks = cells.decimal_marks({name: shown.get(name, ()) for name in titles}, header.delimiter)
+    text, notes = whole_lines(text, decimal_comma=header.delimiter != "," and "," in marks.values())
+    rows = delimited.rows(text, header)
+    while batch := list(islice(rows, BATCH)):
+        keep = [_holds_values(row, titles, x, line) for line, row in batch]
+        left_out += [line for (line, _), kept in zip(batch, keep, strict=True) if kept is None]
+        lines = [line - 1 for line, _ in compress(batch, keep)]
+        columns = zip_longest(*(row for _, row in compress(batch, keep)), fillvalue="")
+        for name, column in zip(titles, columns, strict=False):
+            if names.key(name) in LABELS:
+                table.label(name, lines, [cell.strip() for cell in column])
+            elif name and not BAND.search(name):
+                _add_cells(
+                    table, name, list(compress(lines, column)), list(filter(None, column)), marks[name]
+                )
     return table, notes + skipped(left_out)
 
 
@@ -151,7 +145,6 @@ def is_wandb(titles: list[str]) -> bool:
 def read_wandb(table: Table, titles: list[str], notes: list[str]) -> Log:
     others = [title for title in titles if " - " not in title]
     x_name = (names.x_candidates(others) or others)[0]
-    key = names.key(x_name)
     if not names.x_candidates([x_name]):
         raise LogError(f"the chart's x axis is {x_name}. Set it to a step in W&B, then export again.")
     x, found = table.dense(x_name), []
@@ -161,7 +154,7 @@ def read_wandb(table: Table, titles: list[str], notes: list[str]) -> Log:
             rows, values = table.get(name)
             placed = np.isfinite(x[rows])
             found.append(Column(name, x[rows[placed]], values[placed], metric, run))
-    x_axis: Axis = "tokens" if key in names.TOKENS else "step"
+    x_axis: Axis = "tokens" if names.key(x_name) in names.TOKENS else "step"
     # A plain "Step" is W&B's own counter, unlike train/global_step or iter.
     x_counts = names.what_it_counts("_step" if x_name.lower() == "step" else x_name)
     return assemble("wandb_csv", found, x_axis=x_axis, x_counts=x_counts, notes=notes)

@@ -6,8 +6,8 @@ import numpy as np
 
 from stepscope.curves.assemble import assemble
 from stepscope.curves.formats.printed import NUMBER, Field, scan, span
-from stepscope.curves.series import Log
-from stepscope.curves.table import Floats, Rows, Table, columns, table_log
+from stepscope.curves.series import Floats, Log
+from stepscope.curves.table import Rows, Table, columns, table_log
 
 PRINTED = re.compile(r"\{'(?:loss|eval_\w*loss)': [^\n]{0,2000}'epoch': ")
 DICT = re.compile(r"\{'[^{}]*\}")
