@@ -10,7 +10,7 @@ import sys
 import threading
 import traceback
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Literal
 
 Format = Literal["auto", "json", "text"]
 Level = Literal["debug", "info", "warning", "error"]
@@ -25,19 +25,14 @@ class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         message, fields = record.getMessage().strip(), dict(getattr(record, "fields", {}))
         if record.exc_info and (error := record.exc_info[1]):
-            fields |= self._describe(error)
+            frames = traceback.extract_tb(error.__traceback__)[-12:]
+            fields["error"] = repr(error) if self._with_error_text else type(error).__name__
+            fields["traceback"] = [f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in frames]
         if not self._as_json:
             return " ".join([f"stepscope: {message}", *(f"{name}={value}" for name, value in fields.items())])
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         head = {"time": time, "level": record.levelname.lower(), "logger": record.name, "message": message}
         return json.dumps(head | fields, default=str)
-
-    def _describe(self, error: BaseException) -> dict[str, Any]:
-        frames = traceback.extract_tb(error.__traceback__)[-12:]
-        return {
-            "error": repr(error) if self._with_error_text else type(error).__name__,
-            "traceback": [f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in frames],
-        }
 
 
 def start(style: Format, level: Level) -> None:

@@ -27,7 +27,6 @@ from stepscope.api.guard import LOGIN, Guard, HostCheck, KeyCheck, RequestLog
 from stepscope.api.wire import CHECK_HEADER
 from stepscope.service import Service
 from stepscope.ui import page
-from stepscope.ui import page as page_routes
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +86,7 @@ def application(
     )
     app.add_middleware(HostCheck, allowed=hosts)
     app.add_middleware(RequestLog, paths=paths | _NAMED_IN_LOG)
-    mounted: ASGIApp = gr.mount_gradio_app(
+    gr.mount_gradio_app(
         app,
         blocks,
         "/",
@@ -97,12 +96,12 @@ def application(
         show_error=False,
         enable_monitoring=False,
         app_kwargs={
-            "routes": [*own, *page_routes.routes(service)],
+            "routes": [*own, *page.routes(service)],
             "exception_handlers": dict(api_routes.EXCEPTION_HANDLERS),
         },
         **page.launch_options(),
     )
-    return mounted
+    return app
 
 
 @contextmanager
@@ -110,9 +109,9 @@ def serving(
     service: Service,
     host: str,
     port: int,
-    api_key: str | None = None,
-    cors_origins: Sequence[str] = (),
-    allowed_hosts: Sequence[str] = (),
+    api_key: str | None,
+    cors_origins: Sequence[str],
+    allowed_hosts: Sequence[str],
 ) -> Iterator[str]:
     """Serve in background threads, and give the page's address."""
     with listen(host, port) as listener:

@@ -7,14 +7,10 @@ _BYTE_UNITS = {"": 10**9, "b": 1} | {
     for power, letter in enumerate("kmgt", start=1)
     for suffix, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
 }
-_TIME_UNITS = {"": 1} | {
-    word: seconds
-    for seconds, words in {
-        1: "s sec second seconds",
-        60: "m min minute minutes",
-        3600: "h hr hour hours",
-    }.items()
-    for word in words.split()
+_TIME_UNITS = {
+    **dict.fromkeys(("", "s", "sec", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hour", "hours"), 3600),
 }
 
 

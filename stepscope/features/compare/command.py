@@ -37,25 +37,20 @@ def compare(
     as_json: flags.AsJson = False,
 ) -> None:
     """Run one prompt through several models, with shared randomness."""
+    seed = new_seed() if seed is None else seed
     sampling = {
         "max_tokens": max_tokens,
         "temperature": temperature,
-        "seed": seed,
         "top_k": top_k,
         "top_p": top_p,
+        "repetition_penalty": repetition_penalty,
+        "stop": stop,
     }
-    sampling |= {"repetition_penalty": repetition_penalty}
-    drawn = new_seed()
     with Service(settings) as service:
-        ids = [entry.id for entry in service.add(*models, single=True)]
-        asks = [
-            replace(
-                make_ask(model, prompt, {**sampling, "stop": stop}, seed=drawn, system=system), by_owner=True
-            )
-            for model in ids
-        ]
-        answers = [Answer(model, ask.sampling.seed) for model, ask in zip(models, asks, strict=True)]
-        follow(service.compare(asks), answers)
+        entries = service.add(*models, single=True)
+        asks = [make_ask(entry.id, prompt, sampling, seed=seed, system=system) for entry in entries]
+        answers = [Answer(model, seed) for model in models]
+        follow(service.compare([replace(ask, by_owner=True) for ask in asks]), answers)
 
     if as_json:
         print_json({"results": [answer.to_json() for answer in answers]})

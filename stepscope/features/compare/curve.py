@@ -11,14 +11,13 @@ import numpy as np
 from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
 
 from engines.errors import Busy, UserError
 from stepscope.catalog.registry.schema import Entry
 from stepscope.curves import Log, Series, downsample, locate, metric_of, smooth
 from stepscope.curves.isolated_read import read_isolated
 from stepscope.interface.kept import Kept
-from stepscope.interface.web import body, limited, visitor_of
+from stepscope.interface.web import limited, visitor_of
 from stepscope.service import Service
 from stepscope.units import show_bytes
 
@@ -53,16 +52,6 @@ class Uploads:
         )
         self._arriving.append(visitor)
         try:
-            log = await self._receive(request, name)
-        finally:
-            self._arriving.remove(visitor)
-        points = sum(len(series.x) for series in log.series)
-        if points > KEPT_POINTS // 2:
-            raise UserError(f"{name} has over {KEPT_POINTS // 2:,} points. Keep every tenth line.")
-        return self.kept.add((name, log), visitor, points)
-
-    async def _receive(self, request: Request, name: str) -> Log:
-        try:
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, name)
                 with path.open("wb") as file:
@@ -70,11 +59,17 @@ class Uploads:
                         async for block in limited(request, MAX_UPLOAD, "application/octet-stream"):
                             file.write(block)
                 async with self._reading:
-                    return await run_in_threadpool(read_isolated, path, MAX_UPLOAD)
+                    log = await run_in_threadpool(read_isolated, path, MAX_UPLOAD)
         except (TimeoutError, ClientDisconnect):
             raise UserError(f"{name} did not arrive whole. Try again, or send a smaller file.") from None
         except OSError as error:
             raise UserError(f"{name} cannot be taken now ({error.strerror}). Try again later.") from None
+        finally:
+            self._arriving.remove(visitor)
+        points = sum(len(series.x) for series in log.series)
+        if points > KEPT_POINTS // 2:
+            raise UserError(f"{name} has over {KEPT_POINTS // 2:,} points. Keep every tenth line.")
+        return self.kept.add((name, log), visitor, points)
 
 
 class View(BaseModel):
@@ -127,30 +122,18 @@ def plot(log: Log, view: View, entries: Iterable[Entry] = ()) -> dict[str, Any]:
     }
 
 
-class Plots:
-    def __init__(self, service: Service) -> None:
-        self._service = service
-        self._uploads = Uploads()
-
-    async def curves(self, request: Request) -> Response:
-        view = await body(request, View)
-        return JSONResponse({"plots": await run_in_threadpool(lambda: list(self._plots(view)))})
-
-    async def upload(self, request: Request) -> Response:
-        return JSONResponse({"key": await self._uploads.add(request)})
-
-    def _plots(self, view: View) -> Iterator[dict[str, Any]]:
-        for run in self._service.registry.runs:
-            for position, stage in enumerate(run.stages if run.id in view.runs else ()):
-                about = {"run": run.label, "stage": stage.label, "position": position}
-                try:
-                    if log := self._service.log(run.id, stage.id):
-                        yield about | plot(log, view, (e for e in run.checkpoints if e.stage == stage.id))
-                except UserError as error:
-                    yield about | {"error": str(error)}
-        for key in view.uploads:
+def plots(service: Service, uploads: Uploads, view: View) -> Iterator[dict[str, Any]]:
+    for run in service.registry.runs:
+        for position, stage in enumerate(run.stages if run.id in view.runs else ()):
+            about = {"run": run.label, "stage": stage.label, "position": position}
             try:
-                name, log = self._uploads.kept.get(key)
-                yield {"run": name, "stage": "", "position": 0} | plot(log, view)
+                if log := service.log(run.id, stage.id):
+                    yield about | plot(log, view, (e for e in run.checkpoints if e.stage == stage.id))
             except UserError as error:
-                yield {"run": "Your log", "error": str(error)}
+                yield about | {"error": str(error)}
+    for key in view.uploads:
+        try:
+            name, log = uploads.kept.get(key)
+            yield {"run": name, "stage": "", "position": 0} | plot(log, view)
+        except UserError as error:
+            yield {"run": "Your log", "error": str(error)}

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from stepscope.features.compare.curve import Plots
+from stepscope.features.compare.curve import Uploads, View, plots
 from stepscope.interface.page_streams import Events, Model
 from stepscope.interface.web import body, visitor_of
 from stepscope.service import Service, make_ask, new_seed
@@ -33,6 +33,8 @@ class _Round(BaseModel):
 
 
 def routes(service: Service) -> list[BaseRoute]:
+    uploads = Uploads()
+
     async def load(request: Request) -> Response:
         model = (await body(request, Model)).model
         return Events(service.load(model, visitor_of(request)))
@@ -54,6 +56,12 @@ def routes(service: Service) -> list[BaseRoute]:
         await run_in_threadpool(service.unload, (await body(request, Model)).model, visitor_of(request))
         return JSONResponse({})
 
-    plots = Plots(service)
-    posts = {"load": load, "ask": ask, "unload": unload, "curves": plots.curves, "log": plots.upload}
+    async def curves(request: Request) -> Response:
+        view = await body(request, View)
+        return JSONResponse({"plots": await run_in_threadpool(lambda: list(plots(service, uploads, view)))})
+
+    async def log(request: Request) -> Response:
+        return JSONResponse({"key": await uploads.add(request)})
+
+    posts = {"load": load, "ask": ask, "unload": unload, "curves": curves, "log": log}
     return [Route(f"/{name}", handler, methods=["POST"]) for name, handler in posts.items()]

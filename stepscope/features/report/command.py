@@ -2,10 +2,10 @@
 
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -22,6 +22,7 @@ from stepscope.service.sweep import MAX_CHECKPOINTS
 from stepscope.units import show_bytes
 
 EXAMPLES = 3  # prompts, when none is given
+SAMPLING = Sampling(max_tokens=timeline.TOKENS, seed=timeline.EXAMPLE_SEED)
 
 
 def _examples(entries: Sequence[Entry]) -> list[str]:
@@ -35,9 +36,8 @@ def _examples(entries: Sequence[Entry]) -> list[str]:
 def build_report(
     service: Service,
     sources: Sequence[str],
-    prompts: Sequence[str] = (),
-    settings: Mapping[str, Any] | None = None,
-    *,
+    prompts: Sequence[str],
+    sampling: Sampling = SAMPLING,
     system: str = "",
     samples: int = 1,
     count: int = timeline.SPREAD,
@@ -48,7 +48,7 @@ def build_report(
     if len(prompts) > page.MAX_SECTIONS:
         raise UserError(f"A report holds up to {page.MAX_SECTIONS} prompts. For more, use `stepscope eval`.")
     entries = timeline.of_sources(service, sources, count)
-    settings = {"seed": timeline.EXAMPLE_SEED, "max_tokens": timeline.TOKENS, **(settings or {})}
+    settings = asdict(sampling)
     measure = not timeline.has_log(service, entries)
     ids = [entry.id for entry in entries]
     plans = {
@@ -69,7 +69,7 @@ def build_report(
             follow(timeline.start(service, part), list(replies))
             if error := next((reply.error for reply in replies if reply.error), None):
                 raise UserError(f"{entry.id}: {error}")
-            cards[prompt].append(page.card_of(replies, _described(part.requests[0][0].sampling, system)))
+            cards[prompt].append(page.card_of(replies, _described(sampling, system)))
     sections = [page.Section(prompt=prompt, cards=cards[prompt]) for prompt in cards]
     return page.render(service, page.Report(view="timeline", sections=sections))
 
@@ -111,23 +111,9 @@ def report(
 ) -> None:
     """Write a run's timeline, curves and evaluations as one page that works offline."""
     settings = replace(settings, sources=tuple(sources or ()), max_resident=settings.max_resident or 1)
-    sampling = {
-        "max_tokens": max_tokens,
-        "temperature": temperature,
-        "seed": seed,
-        "top_k": top_k,
-        "top_p": top_p,
-    }
+    sampling = Sampling(max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed)
     with Service(settings) as service:
-        html = build_report(
-            service,
-            settings.sources,
-            prompt or (),
-            sampling,
-            system=system,
-            samples=samples,
-            count=checkpoints,
-        )
+        html = build_report(service, settings.sources, prompt or (), sampling, system, samples, checkpoints)
     out = out / "index.html" if out.is_dir() else out
     try:
         write_whole(out, html)

@@ -43,11 +43,7 @@ def space(
     ] = None,
 ) -> None:
     """Write a Hugging Face Space, or upload one."""
-    from stepscope.features.space import (
-        folder,
-        publishing,  # only this command needs them
-        selection,
-    )
+    from stepscope.features.space import folder, publishing, selection  # only this command needs them
 
     if not (out or push):
         raise UserError("Say where the Space goes: --out DIR writes it, and --push owner/name uploads it.")

@@ -15,6 +15,7 @@ from packaging.requirements import Requirement
 import engines
 import stepscope
 from engines.errors import UserError
+from engines.io.files import write_whole
 from stepscope.catalog import Registry, assets_folder, dump_registry, load_registry
 from stepscope.catalog.sources import Hub, parse_source
 from stepscope.features.space.copy_files import TOP, FileCopier
@@ -61,11 +62,10 @@ def readme(registry: Registry, title: str, static: bool) -> str:
         front |= {"sdk": "static", "app_file": "index.html"}
         about = "A report on a training run, made with Stepscope. It is one page, and needs no server."
     else:
-        pins = dict(line.split("==") for line in requirements().splitlines() if "==" in line)
         python = f"{sys.version_info.major}.{sys.version_info.minor}"
         front |= {
             "sdk": "gradio",
-            "sdk_version": pins["gradio"],
+            "sdk_version": version("gradio"),
             "python_version": python,
             "app_file": "app.py",
         }
@@ -90,18 +90,18 @@ def readme(registry: Registry, title: str, static: bool) -> str:
 
 def write_app(folder: Path, registry: Registry, title: str, link: bool) -> FileCopier:
     copier = FileCopier(folder, link)
-    _write(folder / "registry.yaml", dump_registry(copier.registry(registry)))
+    write_whole(folder / "registry.yaml", dump_registry(copier.registry(registry)))
     load_registry(folder / "registry.yaml")  # a mistake shows here, and not as a Space that will not start
     for package in (engines, stepscope):
         ignored = shutil.ignore_patterns("__pycache__", "shipped", ".*")
         shutil.copytree(package.__path__[0], folder / package.__name__, ignore=ignored)
     shutil.copytree(assets_folder(), folder / "assets", ignore=shutil.ignore_patterns("demo", ".*"))
     shutil.copyfile(assets_folder().parent / "LICENSE", folder / "LICENSE")
-    _write(folder / "app.py", APP)
-    _write(folder / "requirements.txt", requirements())
-    _write(folder / "README.md", readme(registry, title, static=False))
+    write_whole(folder / "app.py", APP)
+    write_whole(folder / "requirements.txt", requirements())
+    write_whole(folder / "README.md", readme(registry, title, static=False))
     # For an owner who pushes with git, which the Hub lets no binary file through without.
-    _write(
+    write_whole(
         folder / ".gitattributes",
         "".join(f"*.{end} filter=lfs diff=lfs merge=lfs -text\n" for end in _BINARY),
     )
@@ -109,12 +109,8 @@ def write_app(folder: Path, registry: Registry, title: str, link: bool) -> FileC
 
 
 def write_static(folder: Path, registry: Registry, title: str, page: str) -> None:
-    _write(folder / "index.html", page)
-    _write(folder / "README.md", readme(registry, title, static=True))
-
-
-def _write(path: Path, text: str) -> None:
-    path.write_text(text, encoding="utf-8")
+    write_whole(folder / "index.html", page)
+    write_whole(folder / "README.md", readme(registry, title, static=True))
 
 
 @contextmanager

@@ -11,7 +11,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, RepoFile, errors, get_token
 
 from engines.errors import UserError
 from engines.io.files import write_whole
@@ -22,9 +23,8 @@ MARKER = ".stepscope-space.json"  # the hashes of the files that we wrote, which
 FORMAT = 2
 CODE = ("stepscope/", "engines/", "assets/page/", "assets/report/")
 
-Hashes = Mapping[
-    str, list[str]
-]  # by relative name: SHA-256, and git's own, since the Hub tells one or the other
+# By relative name: SHA-256, and git's own, since the Hub tells one or the other.
+Hashes = Mapping[str, list[str]]
 
 
 @dataclass(frozen=True)
@@ -133,15 +133,13 @@ def move_into(draft: Path, out: Path) -> list[str]:
 @contextmanager
 def _plain_errors(repo: str) -> Iterator[None]:
     """The library's messages run to many lines, and can quote a header."""
-    from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
-
     try:
         yield
     except UserError:
         raise
-    except OfflineModeIsEnabled:
+    except errors.OfflineModeIsEnabled:
         raise UserError("HF_HUB_OFFLINE is set. Unset it to push.") from None
-    except HfHubHTTPError as error:
+    except errors.HfHubHTTPError as error:
         status = error.response.status_code
         cure = {
             401: "Log in with `hf auth login`, or set HF_TOKEN to a token that may write.",
@@ -157,22 +155,20 @@ def _plain_errors(repo: str) -> Iterator[None]:
 
 def check(repo: str) -> None:
     """Before any work is done."""
-    from huggingface_hub import get_token
-
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]{0,95}", repo, re.ASCII) or re.search(r"--|\.\.|[.-]$", repo):
         raise UserError(f"--push takes a Space's name as owner/name, not {repo!r}.")
     if not get_token():
         raise UserError("Pushing needs a token that may write. Log in with `hf auth login`, or set HF_TOKEN.")
 
 
-def _remote_state(api: Any, repo: str) -> tuple[Hashes, dict[str, str]]:
+def _remote_state(api: HfApi, repo: str) -> tuple[Hashes, dict[str, str]]:
     """What we wrote there, and what is there now."""
-    from huggingface_hub import RepoFile
-    from huggingface_hub.errors import EntryNotFoundError, RepositoryNotFoundError
-
     listed = api.list_repo_tree(repo, recursive=True, repo_type="space")
     present = {f.path: f.lfs.sha256 if f.lfs else f.blob_id for f in listed if isinstance(f, RepoFile)}
-    with suppress(ValueError, EntryNotFoundError, RepositoryNotFoundError), TemporaryDirectory() as scratch:
+    with (
+        suppress(ValueError, errors.EntryNotFoundError, errors.RepositoryNotFoundError),
+        TemporaryDirectory() as scratch,
+    ):
         marker = MARKER in present and api.hf_hub_download(repo, MARKER, repo_type="space", cache_dir=scratch)
         if marker and (earlier := read_marker(Path(marker).read_bytes())) is not None:
             return earlier, present
@@ -183,16 +179,13 @@ def _remote_state(api: Any, repo: str) -> tuple[Hashes, dict[str, str]]:
 
 def push(folder: Path, repo: str, *, public: bool, static: bool) -> tuple[str, list[str]]:
     """The Space's address, and what to tell its owner."""
-    from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
-    from huggingface_hub.errors import HfHubHTTPError
-
     api, existed = HfApi(), False
     with _plain_errors(repo):
         try:
             api.create_repo(
                 repo, repo_type="space", space_sdk="static" if static else "gradio", private=not public
             )
-        except HfHubHTTPError as error:
+        except errors.HfHubHTTPError as error:
             # A token that may write to one Space need not be allowed to create any.
             existed = error.response.status_code in (402, 403, 409) and api.repo_exists(
                 repo, repo_type="space"

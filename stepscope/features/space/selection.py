@@ -68,11 +68,10 @@ def of_registry(service: Service, stated: Registry) -> Registry:
     gone = {
         name for run in stated.runs for e in run.checkpoints if _is_withheld(e) for name in (e.id, *e.aliases)
     }
-    lists = {
-        key: getattr(stated, key) for key in ("selection", "download", "preload") if getattr(stated, key)
-    }
     settings: dict[str, object] = {
-        key: tuple(n for n in names if n not in gone) for key, names in lists.items()
+        key: tuple(name for name in names if name not in gone)
+        for key in ("selection", "download", "preload")
+        if (names := getattr(stated, key))
     }
     settings |= {"default_model": None} if stated.default_model in gone else {}
     return stated.model_copy(update={"runs": tuple(runs), **settings})
@@ -83,11 +82,8 @@ def advice(registry: Registry) -> list[str]:
     lines = []
     for run in registry.runs:
         addresses = [(entry.id, entry.source) for entry in run.checkpoints]
-        for name, address in [
-            *addresses,
-            *((run.id, stage.log) for stage in run.stages),
-            (run.id, run.source),
-        ]:
+        logs = [(run.id, stage.log) for stage in run.stages]
+        for name, address in [*addresses, *logs, (run.id, run.source)]:
             if not address or not address.startswith(("http://", "https://")):
                 continue
             url = urlsplit(address)
