@@ -1,13 +1,14 @@
 """Work that the page waits for, sent to it as lines of JSON. It is stopped when the page asks, or has gone."""
 
-import asyncio
 import json
 import logging
 import secrets
 import threading
 from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
+from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 from pydantic import BaseModel, Field
 from starlette.requests import Request
@@ -21,57 +22,56 @@ from stepscope.service import Stream
 from stepscope.service.results import event_json
 
 QUIET_SECONDS = 0.5  # a closed tab is noticed at the next write, so there is always one this soon
+UPDATE_SECONDS = 0.05
 
 Message = dict[str, Any]
 Say = Callable[[Message], None]
 
 log = logging.getLogger(__name__)
-UPDATE_SECONDS = 0.05
 
 
-class Working(StreamingResponse):
-    """`work` starts at once. Its last message is what it returns, or else one of type "failed"."""
-
-    def __init__(self, work: Callable[[Say], Message], left: threading.Event) -> None:
-        self._left = left
-        self._loop = asyncio.get_running_loop()
-        self._messages: asyncio.Queue[Message | None] = asyncio.Queue()
+class _Lines(StreamingResponse):
+    def __init__(self, values: AsyncIterator[object], on_end: Callable[[], None]) -> None:
+        lines = (json.dumps(value) + "\n" async for value in values)
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-        super().__init__(self._lines(), media_type="application/x-ndjson", headers=headers)
-        threading.Thread(target=self._work, args=(work,), name="working", daemon=True).start()
+        super().__init__(lines, media_type="application/x-ndjson", headers=headers)
+        self._on_end = on_end
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await super().__call__(scope, receive, send)
         finally:
-            self._left.set()
+            self._on_end()
 
-    def _say(self, message: Message | None) -> None:
-        with suppress(RuntimeError):  # the server has shut down
-            self._loop.call_soon_threadsafe(self._messages.put_nowait, message)
+
+class Working(_Lines):
+    """`work` starts at once. Its last message is what it returns, or else one of type "failed"."""
+
+    def __init__(self, work: Callable[[Say], Message], left: threading.Event) -> None:
+        self._stream = Stream(1)
+        super().__init__(self._messages(), left.set)
+        threading.Thread(target=self._work, args=(work,), name="working", daemon=True).start()
 
     def _work(self, work: Callable[[Say], Message]) -> None:
+        say: Callable[[Any], None] = partial(self._stream.put, 0)
         try:
-            self._say(work(self._say))
+            say(work(say))
         except Cancelled:
             pass
         except UserError as error:
-            self._say({"type": "failed", "message": str(error)})
+            say({"type": "failed", "message": str(error)})
         except Exception:
             log.exception("Work for the page failed")
-            self._say({"type": "failed", "message": "Something went wrong on the server. Try again."})
+            say({"type": "failed", "message": "Something went wrong on the server. Try again."})
         finally:
-            self._say(None)
+            self._stream.close_channel()
 
-    async def _lines(self) -> AsyncIterator[str]:
-        while True:
-            try:
-                message = await asyncio.wait_for(self._messages.get(), QUIET_SECONDS)
-            except TimeoutError:
-                message = {}
-            if message is None:
-                return
-            yield json.dumps(message) + "\n"
+    async def _messages(self) -> AsyncIterator[object]:
+        async for batch in self._stream.async_batches(QUIET_SECONDS):
+            if not batch:
+                yield {}
+            for _, message in batch:
+                yield message
 
 
 class Model(BaseModel):
@@ -83,36 +83,26 @@ class _Stop(BaseModel):
     channel: int = Field(ge=0, alias="lane")
 
 
-_open: dict[str, Stream] = {}  # by ticket
+_open: WeakValueDictionary[str, Stream] = WeakValueDictionary()  # by ticket
 
 
-class Events(StreamingResponse):
+class Events(_Lines):
     """While it is open, its ticket, which only its own page knows, can stop it."""
 
-    def __init__(self, stream: Stream, opening: dict[str, Any] | None = None) -> None:
-        self._stream, self._ticket = stream, secrets.token_urlsafe()
-        lines = self._lines((opening or {}) | {"type": "ticket", "ticket": self._ticket})
-        headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-        super().__init__(lines, media_type="application/x-ndjson", headers=headers)
+    def __init__(self, stream: Stream, opening: Message | None = None) -> None:
+        super().__init__(_batches(stream, opening or {}), stream.cancel)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        _open[self._ticket] = self._stream
-        try:
-            await super().__call__(scope, receive, send)
-        finally:
-            self._stream.cancel()
-            del _open[self._ticket]
 
-    async def _lines(self, opening: dict[str, Any]) -> AsyncIterator[str]:
-        yield json.dumps([opening]) + "\n"
-        quiet = 0.0
-        async with aclosing(self._stream.async_batches(UPDATE_SECONDS)) as batches:
-            async for batch in batches:
-                quiet += UPDATE_SECONDS
-                if batch or quiet >= QUIET_SECONDS:
-                    events = [{"lane": channel, **event_json(event)} for channel, event in batch]
-                    quiet = 0
-                    yield json.dumps(events) + "\n"
+async def _batches(stream: Stream, opening: Message) -> AsyncIterator[list[Message]]:
+    _open[ticket := secrets.token_urlsafe()] = stream
+    yield [opening | {"type": "ticket", "ticket": ticket}]
+    quiet = 0.0
+    async with aclosing(stream.async_batches(UPDATE_SECONDS)) as batches:
+        async for batch in batches:
+            quiet += UPDATE_SECONDS
+            if batch or quiet >= QUIET_SECONDS:
+                quiet = 0
+                yield [{"lane": channel, **event_json(event)} for channel, event in batch]
 
 
 async def stop(request: Request) -> Response:

@@ -1,14 +1,16 @@
 """What the interfaces on HTTP share: who the visitor is, their request's body, and how errors are told."""
 
 import ipaddress
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 import gradio as gr
 from pydantic import BaseModel, ValidationError
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import HTTPConnection, Request
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
 
 from engines.errors import Busy, UserError
 from stepscope.service.privacy import without_paths
@@ -38,6 +40,16 @@ async def body(request: Request, shape: type[Body]) -> Body:
         return shape.model_validate_json(data)
     except ValidationError as error:
         raise explain(error) from None
+
+
+def post(path: str, shape: type[Body], answer: Callable[[Body, str], object]) -> Route:
+    """`answer` gets the body and the visitor, in a thread. What is not a Response is sent as JSON."""
+
+    async def endpoint(request: Request) -> Response:
+        result = await run_in_threadpool(answer, await body(request, shape), visitor_of(request))
+        return result if isinstance(result, Response) else JSONResponse(result)
+
+    return Route(path, endpoint, methods=["POST"])
 
 
 async def refusal(_: Request, error: Exception) -> JSONResponse:

@@ -4,14 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from pydantic import BaseModel
-from starlette.concurrency import run_in_threadpool
-from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
-from starlette.routing import BaseRoute, Route
+from starlette.routing import BaseRoute
 
 from stepscope.features.timeline import timeline
 from stepscope.interface.page_streams import Events
-from stepscope.interface.web import body, visitor_of
+from stepscope.interface.web import post
 from stepscope.service import Service, status
 from stepscope.service.sweep import MAX_CHECKPOINTS, checked_entries
 
@@ -33,24 +30,17 @@ class _Timeline(_Models):
 
 
 def routes(service: Service) -> list[BaseRoute]:
-    async def spread(request: Request) -> Response:
-        run = await run_in_threadpool(status.find_run, service, (await body(request, _Run)).run)
-        models = [entry.id for entry in timeline.spread_of(run.checkpoints)]
-        return JSONResponse({"models": models, "most": MAX_CHECKPOINTS})
+    def spread(wanted: _Run, _: str) -> dict[str, Any]:
+        entries = timeline.spread_of(status.find_run(service, wanted.run).checkpoints)
+        return {"models": [entry.id for entry in entries], "most": MAX_CHECKPOINTS}
 
-    async def sizes(request: Request) -> Response:
-        models = (await body(request, _Models)).models
+    def sizes(wanted: _Models, _: str) -> dict[str, int | None]:
+        entries = checked_entries(service, wanted.models)
+        with ThreadPoolExecutor(6) as threads:  # each may be a question to the Hub
+            return dict(zip(wanted.models, threads.map(service.download_size, entries), strict=True))
 
-        def look_up() -> dict[str, int | None]:
-            entries = checked_entries(service, models)
-            with ThreadPoolExecutor(6) as threads:  # each may be a question to the Hub
-                return dict(zip(models, threads.map(service.download_size, entries), strict=True))
+    def run(wanted: _Timeline, visitor: str) -> Events:
+        planned = timeline.plan(service, **dict(wanted))
+        return Events(timeline.start(service, planned, visitor), {"seeds": planned.seeds})
 
-        return JSONResponse(await run_in_threadpool(look_up))
-
-    async def run_timeline(request: Request) -> Response:
-        planned = await run_in_threadpool(timeline.plan, service, **dict(await body(request, _Timeline)))
-        return Events(timeline.start(service, planned, visitor_of(request)), {"seeds": planned.seeds})
-
-    posts = {"spread": spread, "sizes": sizes, "timeline": run_timeline}
-    return [Route(f"/{name}", handler, methods=["POST"]) for name, handler in posts.items()]
+    return [post("/spread", _Run, spread), post("/sizes", _Models, sizes), post("/timeline", _Timeline, run)]
