@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import BarColumn, Progress, TextColumn
 
+from engines import events
 from stepscope.service import Answer, Stream
 from stepscope.units import show_bytes
 
@@ -21,6 +22,11 @@ def plain(text: str) -> str:
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, allow_nan=False))
+
+
+def stage_of(progress: events.Progress) -> str:
+    sizes = f" {show_bytes(progress.done)} of {show_bytes(progress.total)}" if progress.total else ""
+    return progress.stage + sizes
 
 
 def _activity(answer: Answer) -> tuple[str, float, float | None]:
@@ -46,11 +52,7 @@ def follow(stream: Stream, answers: list[Answer]) -> None:
                 answers[channel].absorb(event)
             for channel, answer in enumerate(answers):
                 stage, done, total = _activity(answer)
-                doing = (
-                    f"{stage} {show_bytes(done)} of {show_bytes(total)}"
-                    if total and answer.progress
-                    else stage
-                )
+                doing = stage_of(answer.progress) if answer.progress else stage
                 bars.update(tasks[channel], doing=doing, completed=done, total=total)
                 # A mistake found at once should be the only line, so the quick stages are left out.
                 if not console.is_terminal and stage != stages[channel] and answer.progress and total:

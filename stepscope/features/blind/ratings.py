@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ FULL_VOTES = 3  # one visitor's votes on a checkpoint together weigh at most thi
 HASHED_AT_ONCE = 2_000_000_000  # bytes read in one request, to find weights that go by a new name
 
 Player = tuple[str, str]  # an id, and the hash of the weights that it had; empty where they cannot be read
+how_it_runs = attrgetter("kind", "template", "precision")
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ def _on_offer(service: Service, entries: Sequence[Entry], players: set[Player]) 
     """The checkpoint that each player is today, if any."""
     voted, budget = {name for name, _ in players}, HASHED_AT_ONCE
     weights: dict[str, str] = {}
-    for entry in sorted(entries, key=lambda entry: entry.id not in voted) if players else ():
+    for entry in sorted(entries, key=lambda entry: entry.id not in voted):
         if entry.id not in voted and {held for _, held in players} <= {"", *weights.values()}:
             break
         with suppress(UserError):
@@ -113,8 +115,7 @@ def _on_offer(service: Service, entries: Sequence[Entry], players: set[Player]) 
     holders: dict[str, str] = {}
     standing_for = {}
     for name, held in weights.items():
-        entry = by_id[name]
-        standing_for[name] = alike.setdefault((held, entry.kind, entry.template, entry.precision), name)
+        standing_for[name] = alike.setdefault((held, how_it_runs(by_id[name])), name)
         holders.setdefault(held, name)
     found = {}
     for name, held in players:

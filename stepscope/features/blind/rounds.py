@@ -6,6 +6,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -13,7 +14,7 @@ from engines.errors import Busy, UserError
 from engines.identity import digest
 from stepscope.catalog import Cancelled
 from stepscope.catalog.registry.schema import Entry
-from stepscope.features.blind.ratings import Votes, standings
+from stepscope.features.blind.ratings import Votes, how_it_runs, standings
 from stepscope.service.database import Database
 from stepscope.service.requests import checked_text, make_ask, new_seed
 from stepscope.service.results import Answer, Stream, collect
@@ -86,16 +87,12 @@ class BlindTest:
         return Round(pair, seed, visitor, ask)
 
     def _draw(self, candidates: Sequence[Entry]) -> list[Entry]:
-        def same(one: Entry, other: Entry) -> bool:
-            duplicates = (one.id, *self._service.catalog.duplicates(one))
-            settings = {"kind", "template", "precision"}
-            return other.id in duplicates and one.model_dump(include=settings) == other.model_dump(
-                include=settings
-            )
-
         shuffled = self._random.sample(candidates, len(candidates))
-        if rival := next((entry for entry in shuffled[1:] if not same(shuffled[0], entry)), None):
-            return [shuffled[0], rival]
+        for rival in shuffled[1:]:
+            first = shuffled[0]
+            is_copy = rival.id in (first.id, *self._service.catalog.duplicates(first))
+            if not is_copy or how_it_runs(rival) != how_it_runs(first):
+                return [first, rival]
         raise UserError("A blind test needs two checkpoints that differ. Choose more players.")
 
     def finish(self, played: Round) -> dict[str, str]:
@@ -106,14 +103,9 @@ class BlindTest:
             played.stream = played.ask()
         else:
             raise UserError(FAILED)
-        try:
-            weights = [self._weights(*side) for side in zip(played.pair, answers, strict=True)]
-        except UserError:
-            raise UserError(FAILED) from None
+        sides = list(map(self._side, played.pair, answers))
         a, b = self._random.sample([0, 1], 2)
         key, now = secrets.token_urlsafe(), time.time()
-        engines = [f"{one.ready.runtime} · {one.ready.precision}" if one.ready else "" for one in answers]
-        sides = [(answer.model, *rest) for answer, *rest in zip(answers, weights, engines, strict=True)]
         row = (key, now, played.seed, *sides[a], *sides[b], digest(self._salt, played.visitor)[:16])
         with self._database.writing() as connection:
             connection.execute("DELETE FROM rounds WHERE vote IS NULL AND at < ?", (now - OPEN_SECONDS,))
@@ -121,14 +113,16 @@ class BlindTest:
         # A completer's reply starts with a space, and a chat model's does not.
         return {"round": key, "a": answers[a].text.strip(), "b": answers[b].text.strip()}
 
-    def _weights(self, entry: Entry, answer: Answer) -> str:
-        """Those that gave the answer; empty where they cannot be read through."""
+    def _side(self, entry: Entry, answer: Answer) -> tuple[str, str, str]:
+        """Its id, the weights that gave the answer (empty where they cannot be read through), and its engine."""
+        engine = f"{answer.ready.runtime} · {answer.ready.precision}" if answer.ready else ""
         if entry.remote or entry.expert_cache:
-            return ""
-        identity = identify(self._service, entry)
-        if not (identity and answer.ready and identity.stamp == answer.ready.stamp):
-            raise UserError(FAILED)
-        return identity.weights()
+            return entry.id, "", engine
+        with suppress(UserError):  # its message may name the model
+            identity = identify(self._service, entry)
+            if identity and answer.ready and identity.stamp == answer.ready.stamp:
+                return entry.id, identity.weights(), engine
+        raise UserError(FAILED)
 
     def vote(self, key: str, vote: Vote) -> dict[str, Any]:
         """Only a round's first vote counts. Sending it again is harmless, in case its answer was lost."""

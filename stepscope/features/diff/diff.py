@@ -2,11 +2,11 @@
 
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import psutil
@@ -52,15 +52,13 @@ def scratch_folder() -> Iterator[Path]:
     remove_old_scratch()
     try:
         (home() / "scratch").mkdir(parents=True, exist_ok=True)
-        folder = tempfile.mkdtemp(prefix=_owner(), dir=home() / "scratch")
+        folder = TemporaryDirectory(prefix=_owner(), dir=home() / "scratch", ignore_cleanup_errors=True)
     except OSError as error:
         raise UserError(
             f"The server cannot write a working file: {error.strerror}. Tell its owner."
         ) from None
-    try:
-        yield Path(folder)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    with folder as name:
+        yield Path(name)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import attrgetter
 from statistics import fmean
 from typing import Any
 
@@ -14,6 +15,7 @@ MOVERS = 8
 NOTICEABLE = 0.01  # a change of 1% in a probability; rounding makes smaller ones
 LEARNT = math.log(2)  # a token that has not become twice as likely has no moment of being learnt
 MOSTLY = 0.75
+_reading = attrgetter("token_ids", "pieces", "start")
 
 
 @dataclass(frozen=True)
@@ -70,24 +72,17 @@ def learnt_at(logprobs: Sequence[float]) -> int | None:
     return 1 + max(index for index, value in enumerate(logprobs) if value < logprobs[0] + MOSTLY * gain)
 
 
-def same_tokens(first: Scored, second: Scored) -> bool:
-    return (first.token_ids, first.pieces, first.start) == (second.token_ids, second.pieces, second.start)
-
-
 def _text(piece: bytes) -> str:
     return piece.decode(errors="backslashreplace")
-
-
-def _tops(scored: Scored) -> list[bytes]:
-    return [candidates[0].piece for candidates in scored.alternatives]
 
 
 def _figures(scored: Scored, reference: Scored | None) -> Json:
     total = math.fsum(scored.logprobs)
     loss = -total / len(scored.logprobs)
     agreement = None
-    if reference and same_tokens(scored, reference):
-        agreement = fmean(a == b for a, b in zip(_tops(scored), _tops(reference), strict=True))
+    if reference and _reading(scored) == _reading(reference):
+        pairs = zip(scored.alternatives, reference.alternatives, strict=True)
+        agreement = fmean(ours[0].piece == theirs[0].piece for ours, theirs in pairs)
     return {
         "token_ids": list(scored.token_ids),
         "tokens": [_text(piece) for piece in scored.pieces],

@@ -56,11 +56,8 @@ def _paired(before: Tensors, after: Tensors) -> dict[str, tuple[Tensor, Tensor]]
                 f"The weights cannot be compared: {name} is {'×'.join(map(str, one.shape))} in one and "
                 f"{'×'.join(map(str, other.shape))} in the other. Choose two checkpoints of one model."
             )
-    return {name: pair for name, pair in pairs.items() if name not in _HEADS or not _is_tied(pair, pairs)}
-
-
-def _is_tied(head: tuple[Tensor, Tensor], pairs: Mapping[str, tuple[Tensor, Tensor]]) -> bool:
-    return sum(pair == head for pair in pairs.values()) > 1
+    tied = [name for name in _HEADS if name in pairs and list(pairs.values()).count(pairs[name]) > 1]
+    return {name: pair for name, pair in pairs.items() if name not in tied}
 
 
 def _blocks(one: Tensor, other: Tensor) -> Iterator[tuple[Tensor, Tensor]]:

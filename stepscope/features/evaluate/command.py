@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from engines.errors import UserError
@@ -22,10 +22,9 @@ from stepscope.features.evaluate.on_ray import run_on_ray
 from stepscope.features.evaluate.running import REPLY_TOKENS, Checkpoint, Evaluation, Store, chosen_by_owner
 from stepscope.features.evaluate.summary import CONFIDENCE, METRICS, Json, summarise
 from stepscope.interface import flags
-from stepscope.interface.terminal import plain, print_json
+from stepscope.interface.terminal import plain, print_json, stage_of
 from stepscope.service import Service, Settings
 from stepscope.service.requests import MAX_TOKENS
-from stepscope.units import show_bytes
 
 WORSE_SHOWN = 5
 _BAR = 12  # characters
@@ -52,10 +51,7 @@ def following(evaluation: Evaluation) -> Iterator[Callable[[Checkpoint], None]]:
                 reused = f", {checkpoint.reused:,} from an earlier run" if checkpoint.reused else ""
                 console.out(f"{name}: {doing}{reused}", highlight=False)
             if progress:
-                sizes = (
-                    f" {show_bytes(progress.done)} of {show_bytes(progress.total)}" if progress.total else ""
-                )
-                doing = progress.stage + sizes
+                doing = stage_of(progress)
             done = sum(len(one.results) for one in evaluation.checkpoints)
             bar.update(task, completed=done, description=f"{name}: {doing}")
 
@@ -74,10 +70,8 @@ def _with_interval(figures: Json, key: str, unit: str, sign: str = "") -> str:
 
 
 def _table(*headings: str) -> Table:
-    table = Table(box=None, pad_edge=False)
-    for heading in headings:
-        table.add_column(Text(plain(heading)), overflow="fold")
-    return table
+    columns = (Column(Text(plain(heading)), overflow="fold") for heading in headings)
+    return Table(*columns, box=None, pad_edge=False)
 
 
 def _short(text: str | None) -> str:
@@ -163,10 +157,8 @@ def print_summary(report: Json, baseline: str | None) -> None:
 
     notes: dict[str, list[str]] = {}
     for one in report["checkpoints"]:
-        for note in [
-            *([f"Ran on {one['runtime']}, {one['precision']}."] if one["runtime"] else []),
-            *one["notes"],
-        ]:
+        ran_on = [f"Ran on {one['runtime']}, {one['precision']}."] if one["runtime"] else []
+        for note in ran_on + one["notes"]:
             notes.setdefault(note, []).append(one["model"])
     everyone = len(report["checkpoints"])
     lines = [note if len(who) == everyone else f"{', '.join(who)}: {note}" for note, who in notes.items()]
@@ -274,7 +266,7 @@ def evaluate(
         evaluation = Evaluation(service, items, entries, store, max_tokens=max_tokens, fresh=fresh)
         with following(evaluation) as show:
             if ray:
-                run_on_ray(evaluation, show, ray, batch=batch)
+                run_on_ray(evaluation, show, ray, batch)
             else:
                 evaluation.run(show, batch=batch)
 

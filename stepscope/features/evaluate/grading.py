@@ -79,9 +79,9 @@ class _Reading:
     def __init__(self, reply: _Text, prompt: _Text, wanted: list[Word], accepted: set[str]) -> None:
         self.reply, self.prompt, self.accepted = reply, prompt, accepted
         self.wanted = [word.text for word in wanted]
-        self.asked = {word.text for word in prompt.words if word.kind not in ("small", "mark")}
+        self.asked = {word.text for word in prompt.words if word.has_content}
         self.mentions = list(reply.find(self.wanted))
-        self.kind = "word" if wanted[0].kind in ("small", "mark") else wanted[0].kind
+        self.kind = wanted[0].kind if wanted[0].has_content else "word"
         # An answer may be filed in lower case, and a reply's first word has a capital anyway.
         if any(
             reply.words[start].kind == "name" and reply.at(start - 1) not in _STOPS
@@ -136,7 +136,7 @@ class _Reading:
 
     def _stands_alone(self, span: Span) -> bool:
         start, end = self.reply.phrase(span, self.kind)
-        opens = all(word.kind in ("small", "mark") for word in self.reply.words[:start])
+        opens = not any(word.has_content for word in self.reply.words[:start])
         return opens and self.reply.at(end) in _BREAKS
 
     def _fit(self, span: Span) -> float:
@@ -148,12 +148,12 @@ class _Reading:
         reply = self.reply
         sentence, clause = reply.around(span, _STOPS), reply.around(span, _BREAKS)
         said = reply.between(*sentence)
-        is_echo = len(said) > len(self.wanted) + 2 and any(self.prompt.find(said)) and self._was_asked(said)
-        is_question = reply.at(sentence[1]) == "?" and len(said) > len(self.wanted) + 2
+        is_long = len(said) > len(self.wanted) + 2
+        is_question = is_long and (reply.at(sentence[1]) == "?" or self._was_asked(said))
         before = " ".join(reply.between(clause[0], span[0])).replace("not only", "").split()
         denied = not _DENIALS.isdisjoint(before) or _WRONG.match(" ".join(reply.between(span[1], clause[1])))
         elsewhere = before[-1:] and before[-1] in _ANOTHER_PLACE and reply.words[span[0] - 1].is_capital
-        return not (is_echo or is_question or denied or elsewhere)
+        return not (is_question or denied or elsewhere)
 
     def _was_asked(self, said: list[str]) -> bool:
         """A sentence that is quoted from a passage may well be the answer; the question itself is not."""
@@ -193,11 +193,7 @@ class _Reading:
                     reply.between(first, first + len(head)) == head
                     and reply.between(last - len(tail), last) == tail
                 )
-                if (
-                    same_frame
-                    and 0 < len(middle) <= 3
-                    and all(word.kind not in ("small", "mark") for word in middle)
-                ):
+                if same_frame and 0 < len(middle) <= 3 and all(word.has_content for word in middle):
                     alike.add(tuple(word.text for word in middle if word.text not in self.accepted))
         return len(alike - {(), tuple(t for t in reply.between(*span) if t not in self.accepted)}) >= (
             1 if head or tail else 2

@@ -50,14 +50,14 @@ class Prompter:
     cancel: threading.Event = field(default_factory=threading.Event)
     on_progress: Callable[[Progress], None] = lambda _: None
     by_owner: bool = True  # the suite is the owner's, so control tokens in it are read as such
-    heard: list[Ready] = field(default_factory=list)  # each copy of the model that has answered
+    heard: set[Ready] = field(default_factory=set)  # each copy of the model that has answered
 
     def run(self, requests: Sequence[Request | None]) -> list[Answer]:
         """Answers that may be kept: from a model whose check, if it has one, is over and has not failed."""
         for _ in range(BACKENDS):
             answers = self._ask(requests)
             if settle(self.service, answers, self.cancel, self.on_progress):
-                self.heard.extend({answer.ready for answer in answers if answer.ready} - set(self.heard))
+                self.heard.update(answer.ready for answer in answers if answer.ready)
                 return answers
         raise ModelError("Its check against float32 did not end. Try again.")
 

@@ -5,6 +5,7 @@ import logging
 import socket
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import redirect_stdout
 from dataclasses import replace
@@ -17,7 +18,7 @@ import stepscope
 from engines.errors import UserError
 from stepscope.catalog import Entry, Registry, Run, dump_registry
 from stepscope.features.evaluate.measuring import Prompter
-from stepscope.features.evaluate.running import Checkpoint, Evaluation, Step, steps
+from stepscope.features.evaluate.running import Checkpoint, Evaluation, Step, Store, steps
 from stepscope.features.evaluate.suites import Item
 from stepscope.service.service import Service
 from stepscope.service.settings import Settings
@@ -72,66 +73,47 @@ def _connect(address: str) -> Any:
 
 
 def run_on_ray(
-    evaluation: Evaluation, on_change: Callable[[Checkpoint], None], address: str, *, batch: int = 1
+    evaluation: Evaluation, on_change: Callable[[Checkpoint], None], address: str, batch: int
 ) -> None:
     with redirect_stdout(sys.stderr):  # Ray prints the cluster's troubles, which are no part of the results
         ray = _connect(address)
         try:
-            _RayRun(ray, evaluation, on_change, batch).run()
+            _run(ray, evaluation, on_change, batch)
         finally:
             ray.shutdown()
 
 
-class _RayRun:
-    def __init__(
-        self, ray: Any, evaluation: Evaluation, on_change: Callable[[Checkpoint], None], batch: int
-    ) -> None:
-        self._ray, self._evaluation, self._on_change, self._batch = ray, evaluation, on_change, batch
-        self._settings = replace(
-            evaluation.service.settings, threads=evaluation.service.settings.threads or 1
-        )
-        needs = {"num_cpus": self._settings.threads, "num_gpus": int(self._settings.device == "cuda")}
-        # Ray's own retries would start a checkpoint from its first item.
-        self._task = ray.remote(max_retries=0, **needs)(_task)
-        self._items = ray.put(evaluation.items)
-        self._running: dict[Any, Checkpoint] = {}
-        self._losses = dict.fromkeys(evaluation.checkpoints, 0)
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        if not any(
-            n.get("CPU", 0) >= needs["num_cpus"] and n.get("GPU", 0) >= needs["num_gpus"] for n in nodes
-        ):
-            log.warning(
-                "No node has the CPUs and GPUs for a task (see --threads and --device). Waiting for one."
-            )
+def _run(ray: Any, evaluation: Evaluation, on_change: Callable[[Checkpoint], None], batch: int) -> None:
+    settings = replace(evaluation.service.settings, threads=evaluation.service.settings.threads or 1)
+    cpus, gpus = settings.threads, int(settings.device == "cuda")
+    # Ray's own retries would start a checkpoint from its first item.
+    task = ray.remote(max_retries=0, num_cpus=cpus, num_gpus=gpus)(_task)
+    items = ray.put(evaluation.items)
+    running: dict[Any, Checkpoint] = {}
+    losses: Counter[Checkpoint] = Counter()
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    if not any(node.get("CPU", 0) >= cpus and node.get("GPU", 0) >= gpus for node in nodes):
+        log.warning("No node has the CPUs and GPUs for a task (see --threads and --device). Waiting for one.")
 
-    def run(self) -> None:
-        for checkpoint in self._evaluation.checkpoints:
-            self._submit(checkpoint)
-        while self._running:
-            for stream in self._ray.wait(list(self._running), num_returns=1, timeout=1)[0]:
-                self._hear(stream)
-
-    def _submit(self, checkpoint: Checkpoint) -> None:
-        evaluation = self._evaluation
-        identity = checkpoint.identity or evaluation.last_identity(checkpoint)
+    def submit(checkpoint: Checkpoint) -> None:
+        identity = checkpoint.identity or Store().identity(evaluation.address(checkpoint.entry))
         done = {identity: {*evaluation.stored(identity), *checkpoint.results}} if identity else {}
-        arguments = (self._settings, self._items, evaluation.max_tokens, self._batch, done)
-        self._running[self._task.remote(checkpoint.entry, *arguments)] = checkpoint
+        stream = task.remote(checkpoint.entry, settings, items, evaluation.max_tokens, batch, done)
+        running[stream] = checkpoint
 
-    def _hear(self, stream: Any) -> None:
-        checkpoint, errors = self._running.pop(stream), self._ray.exceptions
+    def hear(stream: Any, checkpoint: Checkpoint) -> None:
         try:
-            step = self._ray.get(next(stream))
+            step = ray.get(next(stream))
         except StopIteration:
             checkpoint.finished = True
-        except (errors.RayTaskError, errors.RuntimeEnvSetupError) as error:
+        except (ray.exceptions.RayTaskError, ray.exceptions.RuntimeEnvSetupError) as error:
             cause = str(error).strip().splitlines()[-1]
             checkpoint.error = f"Its Ray task failed ({cause}). Every node needs Stepscope's dependencies."
-        except errors.RayError as error:  # the worker or its node is gone
-            self._losses[checkpoint] += 1
-            if self._losses[checkpoint] < ATTEMPTS:
+        except ray.exceptions.RayError as error:  # the worker or its node is gone
+            losses[checkpoint] += 1
+            if losses[checkpoint] < ATTEMPTS:
                 log.warning("%s: its Ray worker was lost, so another carries on.", checkpoint.entry.id)
-                self._submit(checkpoint)
+                submit(checkpoint)
             else:
                 checkpoint.error = (
                     f"{ATTEMPTS} Ray workers were lost in a row ({type(error).__name__}). Run again."
@@ -140,9 +122,15 @@ class _RayRun:
             if isinstance(step, UserError):
                 checkpoint.error = str(step)
             else:
-                self._evaluation.absorb(checkpoint, step)
-                self._running[stream] = checkpoint
+                evaluation.absorb(checkpoint, step)
+                running[stream] = checkpoint
                 if isinstance(step, dict):
-                    self._losses[checkpoint] = 0
+                    losses[checkpoint] = 0
         checkpoint.finished |= bool(checkpoint.error)
-        self._on_change(checkpoint)
+        on_change(checkpoint)
+
+    for checkpoint in evaluation.checkpoints:
+        submit(checkpoint)
+    while running:
+        for stream in ray.wait(list(running), num_returns=1, timeout=1)[0]:
+            hear(stream, running.pop(stream))

@@ -17,18 +17,11 @@ from starlette.routing import BaseRoute, Route
 
 from engines.errors import Busy, UserError
 from stepscope.features.evaluate import export, suites, summary
-from stepscope.features.evaluate.running import (
-    Checkpoint,
-    Evaluation,
-    InMemory,
-    Results,
-    Store,
-    chosen_by_visitor,
-)
+from stepscope.features.evaluate.running import Checkpoint, Evaluation, InMemory, Store
 from stepscope.features.evaluate.suites import VISITOR, Suite
 from stepscope.interface.kept import Kept
 from stepscope.interface.page_streams import Message, Say, Working
-from stepscope.interface.web import body, limited, visitor_of
+from stepscope.interface.web import body, limited, post, visitor_of
 from stepscope.service import Service
 from stepscope.service.requests import MAX_MODELS
 from stepscope.service.results import event_json
@@ -90,22 +83,10 @@ def _work(evaluation: Evaluation, visitor: str, left: threading.Event, say: Say)
 
 
 def _pair(evaluation: Evaluation, baseline: str, model: str) -> tuple[Checkpoint, Checkpoint]:
-    done = {one.entry.id: one for one in evaluation.checkpoints if summary.is_complete(evaluation, one)}
+    done = {one.entry.id: one for one in evaluation.complete}
     if not {baseline, model} <= done.keys():
         raise UserError("Only checkpoints that have finished the test can be compared.")
     return done[baseline], done[model]
-
-
-def _exported(evaluation: Evaluation, wanted: _Export) -> Response:
-    what = wanted.what
-    if what == "items":
-        return Response(export.to_csv(export.item_rows(evaluation)), media_type="text/csv")
-    pairs = [_pair(evaluation, wanted.baseline, wanted.model)] if wanted.baseline and wanted.model else []
-    report = summary.summarise(evaluation, pairs=pairs, worst=None)
-    if what == "scores":
-        return Response(export.to_csv(export.score_rows(report)), media_type="text/csv")
-    whole = report | {"drops": summary.drops(evaluation), "results": list(export.item_rows(evaluation))}
-    return Response(json.dumps(whole), media_type="application/json")
 
 
 class _Tab:
@@ -113,7 +94,7 @@ class _Tab:
         self._service = service
         self._shipped = dict(_shipped())
         self._store = Store()
-        self._uploads = Kept[tuple[Suite, Results]](
+        self._uploads = Kept[tuple[Suite, InMemory]](
             "That file is no longer kept here. Add it again.", KEPT, KEPT_EACH
         )
         self._evaluations = Kept[Evaluation](
@@ -138,7 +119,10 @@ class _Tab:
         suite, store = (shipped, self._store) if shipped else self._uploads.get(wanted.suite)
 
         def prepare() -> Evaluation:
-            return Evaluation(self._service, suite, chosen_by_visitor(self._service, wanted.models), store)
+            entries = {entry.id: entry for entry in map(self._service.catalog.get, wanted.models)}
+            order = self._service.catalog.ranks()
+            in_order = sorted(entries.values(), key=lambda entry: order.get(entry.id, 0))
+            return Evaluation(self._service, suite, in_order, store)
 
         evaluation, left = await run_in_threadpool(prepare), threading.Event()
         await self._take_place(visitor)
@@ -166,27 +150,30 @@ class _Tab:
             raise Busy(f"{MAX_RUNNING} other visitors' tests are running. Try again in a moment.", 15)
         self._running.add(visitor)
 
-    async def compare(self, request: Request) -> Response:
-        wanted = await body(request, _Compare)
+    def compare(self, wanted: _Compare, _: str) -> Message:
         evaluation = self._evaluations.get(wanted.evaluation)
         pair = _pair(evaluation, wanted.baseline, wanted.model)
+        comparison = summary.compare(evaluation, *pair, summary.CONFIDENCE, summary.WORST)
+        return comparison | {"drops": summary.drops(evaluation)}
 
-        def compared() -> Message:
-            return summary.compare(evaluation, *pair, summary.CONFIDENCE) | {
-                "drops": summary.drops(evaluation)
-            }
-
-        return JSONResponse(await run_in_threadpool(compared))
-
-    async def export(self, request: Request) -> Response:
-        wanted = await body(request, _Export)
-        return await run_in_threadpool(_exported, self._evaluations.get(wanted.evaluation), wanted)
+    def export(self, wanted: _Export, _: str) -> Response:
+        evaluation = self._evaluations.get(wanted.evaluation)
+        if wanted.what == "items":
+            return Response(export.to_csv(export.item_rows(evaluation)), media_type="text/csv")
+        pairs = [_pair(evaluation, wanted.baseline, wanted.model)] if wanted.baseline and wanted.model else []
+        report = summary.summarise(evaluation, pairs=pairs, worst=None)
+        if wanted.what == "scores":
+            return Response(export.to_csv(export.score_rows(report)), media_type="text/csv")
+        whole = report | {"drops": summary.drops(evaluation), "results": list(export.item_rows(evaluation))}
+        return Response(json.dumps(whole), media_type="application/json")
 
 
 def routes(service: Service) -> list[BaseRoute]:
     tab = _Tab(service)
-    posts = {"suite": tab.upload, "run": tab.run, "compare": tab.compare, "export": tab.export}
     return [
         Route("/evaluate/suites", tab.suites),
-        *(Route(f"/evaluate/{name}", handler, methods=["POST"]) for name, handler in posts.items()),
+        Route("/evaluate/suite", tab.upload, methods=["POST"]),
+        Route("/evaluate/run", tab.run, methods=["POST"]),
+        post("/evaluate/compare", _Compare, tab.compare),
+        post("/evaluate/export", _Export, tab.export),
     ]

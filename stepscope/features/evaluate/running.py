@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from typing import Protocol
 
 from engines.errors import ModelError, UserError
 from engines.events import Progress
@@ -38,13 +37,6 @@ Step = str | None | dict[str, Result]  # the key that what follows is stored und
 def item_key(item: Item, max_tokens: int) -> str:
     asked = [METHOD, item.prompt, item.expected, item.choices, None if item.choices else max_tokens]
     return hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:32]
-
-
-class Results(Protocol):
-    def results(self, identity: str) -> dict[str, Result]:
-        """By item key."""
-
-    def save(self, identity: str, results: Mapping[str, Result]) -> None: ...
 
 
 class InMemory:
@@ -84,10 +76,8 @@ class Store:
     def suites(self) -> list[tuple[Suite, int]]:
         """Newest first, each with its length of reply."""
         with self._database.reading() as connection:
-            rows = connection.execute(
-                "SELECT name, items, max_tokens FROM suites ORDER BY at DESC"
-            ).fetchall()
-        return [(Suite(name, _items(json.loads(items))), max_tokens) for name, items, max_tokens in rows]
+            rows = connection.execute("SELECT name, items, max_tokens FROM suites ORDER BY at DESC")
+            return [(Suite(name, _items(json.loads(items))), max_tokens) for name, items, max_tokens in rows]
 
     def note_checkpoint(self, files: str, identity: str) -> None:
         if self.identity(files) != identity:
@@ -95,6 +85,7 @@ class Store:
                 connection.execute("INSERT OR REPLACE INTO checkpoints VALUES (?, ?)", (files, identity))
 
     def identity(self, files: str) -> str | None:
+        """A guess, for a source that only a Ray worker can read: what it held when it was last measured."""
         with self._database.reading() as connection:
             row = connection.execute("SELECT identity FROM checkpoints WHERE files = ?", (files,)).fetchone()
         return row and str(row[0])
@@ -117,19 +108,14 @@ class Checkpoint:
     error: str | None = None
 
 
-def _address(service: Service, entry: Entry) -> str:
-    return f"{service.catalog.key(entry)} {entry.kind} {entry.template}"
-
-
 def _identified(prompter: Prompter) -> tuple[Identity, str]:
     """With the key of its results."""
     for _ in range(2):
         with suppress(UserError):
             if identity := identify(prompter.service, prompter.entry):
                 return identity, results_key(identity, prompter.entry)
-        prompter.run(
-            [None]
-        )  # this downloads it, or says what is wrong in words that are fit for whoever asked
+        # This downloads it, or says what is wrong in words that are fit for whoever asked.
+        prompter.run([None])
     raise ModelError("Its files could not be read just now. Run again once they are saved.")
 
 
@@ -182,7 +168,7 @@ class Evaluation:
         service: Service,
         suite: Suite,
         entries: Sequence[Entry],
-        store: Results,
+        store: Store | InMemory,
         *,
         max_tokens: int = REPLY_TOKENS,
         fresh: bool = False,
@@ -196,17 +182,16 @@ class Evaluation:
         self._store = store
         self._fresh = fresh
 
+    @property
+    def complete(self) -> list[Checkpoint]:
+        return [one for one in self.checkpoints if not one.error and len(one.results) == len(self.items)]
+
     def stored(self, identity: str | None) -> dict[str, Result]:
         found = self._store.results(identity) if identity and not self._fresh else {}
         return {key: result for key, result in found.items() if key in self.items}
 
-    def last_identity(self, checkpoint: Checkpoint) -> str | None:
-        """A guess, for a source that only a Ray worker can read: what it held when it was last measured."""
-        return (
-            self._store.identity(_address(self.service, checkpoint.entry))
-            if isinstance(self._store, Store)
-            else None
-        )
+    def address(self, entry: Entry) -> str:
+        return f"{self.service.catalog.key(entry)} {entry.kind} {entry.template}"
 
     def absorb(self, checkpoint: Checkpoint, step: Step) -> None:
         checkpoint.progress = None
@@ -218,7 +203,7 @@ class Evaluation:
             checkpoint.identity, checkpoint.results = step, self.stored(step)
             checkpoint.reused = len(checkpoint.results)
             if step and isinstance(self._store, Store):
-                self._store.note_checkpoint(_address(self.service, checkpoint.entry), step)
+                self._store.note_checkpoint(self.address(checkpoint.entry), step)
 
     def run(
         self,
@@ -265,8 +250,3 @@ def chosen_by_owner(service: Service, models: list[str], baseline: str | None, g
     # It may have its run's name there.
     same = next((entry for entry in entries if entry not in others), first)
     return [same, *(others or entries)]
-
-
-def chosen_by_visitor(service: Service, models: list[str]) -> list[Entry]:
-    entries, order = {entry.id: entry for entry in map(service.catalog.get, models)}, service.catalog.ranks()
-    return sorted(entries.values(), key=lambda entry: order.get(entry.id, 0))

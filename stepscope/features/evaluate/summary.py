@@ -100,10 +100,6 @@ METRICS = (
 )
 
 
-def is_complete(evaluation: Evaluation, checkpoint: Checkpoint) -> bool:
-    return not checkpoint.error and len(checkpoint.results) == len(evaluation.items)
-
-
 def _by_category(evaluation: Evaluation) -> dict[str, list[str]]:
     keys: dict[str, dict[str, None]] = {category: {} for category in evaluation.suite.categories}
     for key, item in zip(evaluation.keys, evaluation.suite.items, strict=True):
@@ -171,7 +167,7 @@ def _changes(
 
 def _worse(evaluation: Evaluation, before: Checkpoint, after: Checkpoint) -> list[Json]:
     """Lost answers first, and then by the size of the slip."""
-    found, seen = [], set()
+    found = {}
     for number, (key, item) in enumerate(zip(evaluation.keys, evaluation.suite.items, strict=True), start=1):
         old, new = before.results[key], after.results[key]
         changes, lost, slip = [], False, 0.0
@@ -180,20 +176,18 @@ def _worse(evaluation: Evaluation, before: Checkpoint, after: Checkpoint) -> lis
             if was is not None and now is not None and metric.worsening(now - was) >= metric.noticeable:
                 changes.append({"metric": metric.name, "before": was, "after": now})
                 lost, slip = lost or metric.is_share, slip + abs(now - was)
-        if changes and key not in seen:
-            seen.add(key)
+        if changes and key not in found:
             about = {"item": number, "category": item.category, "prompt": item.prompt}
             about |= {"expected": item.expected[0] if item.expected else None, "choices": list(item.choices)}
-            found.append(
-                (not lost, -slip, about | {"changes": changes, "before": old.reply, "after": new.reply})
-            )
-    return [row for _, _, row in sorted(found, key=lambda one: one[:2])]
+            about |= {"changes": changes, "before": old.reply, "after": new.reply}
+            found[key] = (not lost, -slip), about
+    return [row for _, row in sorted(found.values(), key=lambda one: one[0])]
 
 
 def describe(evaluation: Evaluation, checkpoint: Checkpoint, confidence: float = CONFIDENCE) -> Json:
     """It has scores only once every item is measured."""
     entry, results = checkpoint.entry, list(checkpoint.results.values())
-    complete = is_complete(evaluation, checkpoint)
+    complete = checkpoint in evaluation.complete
     categories = _by_category(evaluation) if complete else {}
     return {
         "model": entry.id,
@@ -211,11 +205,7 @@ def describe(evaluation: Evaluation, checkpoint: Checkpoint, confidence: float =
 
 
 def compare(
-    evaluation: Evaluation,
-    before: Checkpoint,
-    after: Checkpoint,
-    confidence: float,
-    worst: int | None = WORST,
+    evaluation: Evaluation, before: Checkpoint, after: Checkpoint, confidence: float, worst: int | None
 ) -> Json:
     worse = _worse(evaluation, before, after)
     return {
@@ -248,7 +238,7 @@ def summarise(
     """It compares the given pairs; or each checkpoint with the baseline, or else with the one before it."""
     suite = evaluation.suite
     described = [describe(evaluation, checkpoint, confidence) for checkpoint in evaluation.checkpoints]
-    complete = [one for one in evaluation.checkpoints if is_complete(evaluation, one)]
+    complete = evaluation.complete
     pairs = pairs or list(pairwise(complete))
     if baseline:
         pairs = [(baseline, one) for one in complete if one is not baseline and baseline in complete]
@@ -283,9 +273,8 @@ def drops(evaluation: Evaluation) -> list[Json]:
 
     A fall that comes by degrees is found too: each checkpoint is also held against the best before it.
     """
-    complete, found = [one for one in evaluation.checkpoints if is_complete(evaluation, one)], []
-    keys = list(evaluation.items)
-    scores = {one: _scores(one, keys, CONFIDENCE) for one in complete}
+    keys, found = list(evaluation.items), []
+    scores = {one: _scores(one, keys, CONFIDENCE) for one in evaluation.complete}
     changes = cache(lambda before, after: _changes(evaluation, before, after, keys, CONFIDENCE))
     for metric in (metric for metric in METRICS if metric.decides):
         cost = {c: metric.worsening(s[metric.name]["value"]) for c, s in scores.items() if metric.name in s}
@@ -293,10 +282,8 @@ def drops(evaluation: Evaluation) -> list[Json]:
         for after in cost:
             for before in dict.fromkeys([since[-1], min(since, key=cost.__getitem__)] if since else []):
                 if (change := changes(before, after).get(metric.name)) and change["verdict"] == "worse":
-                    found.append(
-                        {"baseline": before.entry.id, "model": after.entry.id, "metric": metric.name}
-                    )
-                    found[-1] |= change
+                    pair = {"baseline": before.entry.id, "model": after.entry.id}
+                    found.append({**pair, "metric": metric.name, **change})
                     since = []
                     break
             since.append(after)
@@ -320,10 +307,10 @@ def stored_evaluations(service: Service, entries: Sequence[Entry]) -> list[Json]
         evaluation = Evaluation(service, suite, entries, store, max_tokens=max_tokens)
         for checkpoint in evaluation.checkpoints:
             for name in names[checkpoint.entry.id]:
-                if not is_complete(evaluation, checkpoint):
+                if checkpoint not in evaluation.complete:
                     checkpoint.identity, checkpoint.results = name, evaluation.stored(name)
                     checkpoint.reused = len(checkpoint.results)
-        evaluation.checkpoints = [one for one in evaluation.checkpoints if is_complete(evaluation, one)]
+        evaluation.checkpoints = evaluation.complete
         if evaluation.checkpoints:
             reports.append(summarise(evaluation))
     return reports

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 STRETCH = 12  # characters: longer than most words, so that ordinary prose scores 0
@@ -102,6 +103,10 @@ class Word:
     kind: Literal["name", "number", "word", "small", "mark"]
     is_capital: bool = False
 
+    @property
+    def has_content(self) -> bool:
+        return self.kind not in ("small", "mark")
+
 
 def words(text: str) -> list[Word]:
     text = unicodedata.normalize("NFKD", text).replace("’", "'").replace("−", "-")
@@ -113,12 +118,8 @@ def words(text: str) -> list[Word]:
     text = re.sub(r"[.!。]+(?=\s|$)|。", END, text)
     text = "".join(f" {character} " if is_unspaced(character) else character for character in text)
     found = [_word(token) for token in _TOKEN.findall(text) if token.lower() not in _FILLERS]
-    found = [
-        word
-        for word, before in zip(found, [None, *found], strict=False)
-        if word.text != END or (before and before.text != END)
-    ]
-    return _with_digits(found)
+    pairs = pairwise([_word(END), *found])
+    return _with_digits([word for before, word in pairs if word.text != END or before.text != END])
 
 
 def _word(token: str) -> Word:

@@ -2,7 +2,6 @@
 so it is found only by someone who already has the prompt, the settings and the seed."""
 
 import gzip
-import hashlib
 import os
 import zlib
 from collections.abc import Sequence
@@ -80,7 +79,7 @@ class ReplyCache:
             self._trim()
 
     def _path(self, mark: str, request: Request) -> Path:
-        return self._folder / f"{hashlib.sha256(ascii((mark, request)).encode()).hexdigest()}.v{FORMAT}"
+        return self._folder / f"{digest(mark, request)}.v{FORMAT}"
 
     def _trim(self) -> None:
         found = [(item.stat(), item.path) for item in os.scandir(self._folder)]
