@@ -10,56 +10,68 @@ from engines.errors import UserError
 from engines.events import Sampling
 from stepscope import features
 from stepscope.interface.web import plain_errors, visitor_of
-from stepscope.service import Answer, Ask, Service, Stream, make_ask, new_seed
+from stepscope.service import Answer, Ask, Service, Stream, make_ask, new_seed, status
 from stepscope.service.requests import MAX_MODELS
-from stepscope.service.status import curves, models, telemetry
 
 Json = dict[str, Any]
 UPDATE_SECONDS = 0.2  # each update costs Gradio and its client about three milliseconds of a core
 
 
-async def _follow(stream: Stream, answers: list[Answer]) -> AsyncGenerator[None]:
+async def _follow(stream: Stream, answers: list[Answer]) -> AsyncGenerator[list[Json]]:
     """Keep `answers` up to date. Gradio notices a client that has left only between updates, so none is skipped."""
     async with aclosing(stream.async_batches(UPDATE_SECONDS)) as batches:
         async for batch in batches:
             for channel, event in batch:
                 answers[channel].absorb(event)
-            yield
+            yield [answer.to_json() for answer in answers]
 
 
-class Endpoints:
-    def __init__(self, service: Service) -> None:
-        self._service = service
+def _name(given: Any) -> str | None:
+    """Gradio hands on whatever JSON the client sent, whatever the annotation says."""
+    if given is not None and not isinstance(given, str):
+        raise UserError("A checkpoint or a run is named by its id, as text. /models lists them.")
+    return given
 
-    def models(self) -> list[Json]:
+
+def _settings(*values: Any) -> Json:
+    names = ("max_tokens", "temperature", "seed", "top_k", "top_p", "repetition_penalty", "stop")
+    return dict(zip(names, values, strict=True))
+
+
+def register(service: Service) -> None:
+    """Add the endpoints to the Blocks that is being built. The pool does the queueing, not Gradio."""
+
+    def id_of(model: str | None) -> str:
+        return service.entry(_name(model)).id
+
+    def answering(asks: list[Ask], request: gr.Request) -> AsyncGenerator[list[Json]]:
+        answers = [Answer(ask.model, ask.sampling.seed) for ask in asks]
+        return _follow(service.compare(asks, visitor_of(request)), answers)
+
+    def models() -> list[Json]:
         """The checkpoints on offer, run by run, in training order."""
-        return models(self._service)
+        return status.models(service)
 
-    async def load(self, request: gr.Request, model: str | None = None) -> AsyncIterator[Json]:
+    async def load(request: gr.Request, model: str | None = None) -> AsyncIterator[Json]:
         """Download and load a checkpoint. Streams its progress; the last value has status "resident"."""
         with plain_errors():
-            answer = Answer(self._id(model))
-            stream = self._service.load(answer.model, visitor_of(request))
+            answer = Answer(id_of(model))
+            stream = service.load(answer.model, visitor_of(request))
             async with aclosing(_follow(stream, [answer])) as updates:
-                async for _ in updates:
+                async for (result,) in updates:
                     if answer.error:
                         raise UserError(answer.error)
-                    status = "resident" if answer.ready else answer.progress and answer.progress.stage
-                    state = answer.to_json()
-                    yield {
-                        "status": status or "loading",
-                        "model": answer.model,
-                        "progress": state["progress"],
-                    } | (answer.engine_json())
+                    stage = "resident" if answer.ready else answer.progress and answer.progress.stage
+                    state = {"status": stage or "loading", "model": answer.model}
+                    yield state | {"progress": result["progress"]} | answer.engine_json()
 
-    def unload(self, request: gr.Request, model: str | None = None) -> Json:
+    def unload(request: gr.Request, model: str | None = None) -> Json:
         """Free a checkpoint's memory. Refused while it is in use."""
         with plain_errors():
-            was_loaded = self._service.unload(self._id(model), visitor_of(request))
-            return {"status": "unloaded", "model": self._id(model), "was_loaded": was_loaded}
+            was_loaded = service.unload(id_of(model), visitor_of(request))
+            return {"status": "unloaded", "model": id_of(model), "was_loaded": was_loaded}
 
     async def chat(
-        self,
         request: gr.Request,
         model: str | None = None,
         messages: list[dict[str, str]] | None = None,
@@ -74,15 +86,14 @@ class Endpoints:
         """One checkpoint answers a conversation: a list of {"role", "content"}. Streams the reply so far."""
         settings = _settings(max_tokens, temperature, seed, top_k, top_p, repetition_penalty, stop)
         with plain_errors():
-            ask = make_ask(self._id(model), messages or [], settings, seed=new_seed())
-            async with aclosing(self._results([ask], request)) as updates:
+            ask = make_ask(id_of(model), messages or [], settings, seed=new_seed())
+            async with aclosing(answering([ask], request)) as updates:
                 async for (result,) in updates:
                     if result["error"]:
                         raise UserError(result["error"])
                     yield result
 
     async def compare(
-        self,
         request: gr.Request,
         models: list[str],
         prompt: str,
@@ -101,48 +112,22 @@ class Endpoints:
             if not isinstance(models, list) or len(models) > MAX_MODELS:
                 raise UserError(f"models must be a list of 1 to {MAX_MODELS} checkpoint ids.")
             drawn = new_seed()
-            ids = [self._id(model) for model in models]
+            ids = [id_of(model) for model in models]
             asks = [make_ask(model, prompt, settings, seed=drawn, system=system) for model in ids]
-            async with aclosing(self._results(asks, request)) as updates:
+            async with aclosing(answering(asks, request)) as updates:
                 async for results in updates:
                     yield {"results": results}
 
-    def curves(self, run: str | None = None) -> Json:
+    def curves(run: str | None = None) -> Json:
         """Every point of a run's training logs. Takes a run's id, or one of its checkpoints'."""
         with plain_errors():
-            return curves(self._service, _name(run))
+            return status.curves(service, _name(run))
 
-    def telemetry(self) -> Json:
+    def telemetry() -> Json:
         """Memory by model over time, speed, queue and evictions."""
-        return telemetry(self._service)
+        return status.telemetry(service)
 
-    def _id(self, model: str | None) -> str:
-        return self._service.entry(_name(model)).id
-
-    async def _results(self, asks: list[Ask], request: gr.Request) -> AsyncGenerator[list[Json]]:
-        answers = [Answer(ask.model, ask.sampling.seed) for ask in asks]
-        async with aclosing(_follow(self._service.compare(asks, visitor_of(request)), answers)) as updates:
-            async for _ in updates:
-                yield [answer.to_json() for answer in answers]
-
-
-def _name(given: Any) -> str | None:
-    """Gradio hands on whatever JSON the client sent, whatever the annotation says."""
-    if given is not None and not isinstance(given, str):
-        raise UserError("A checkpoint or a run is named by its id, as text. /models lists them.")
-    return given
-
-
-def _settings(*values: Any) -> Json:
-    names = ("max_tokens", "temperature", "seed", "top_k", "top_p", "repetition_penalty", "stop")
-    return dict(zip(names, values, strict=True))
-
-
-def register(service: Service) -> None:
-    """Add the endpoints to the Blocks that is being built. The pool does the queueing, not Gradio."""
-    endpoints = Endpoints(service)
-    names = ("models", "load", "unload", "chat", "compare", "curves", "telemetry")
-    offered = {name: getattr(endpoints, name) for name in names}
+    offered = {call.__name__: call for call in (models, load, unload, chat, compare, curves, telemetry)}
     for part in features.parts("endpoint"):
         offered |= part.endpoints(service)
     for name, function in offered.items():

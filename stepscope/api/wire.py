@@ -13,7 +13,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from engines.errors import Busy, ModelError, PromptError, UserError
-from engines.events import Done, Failed, Ready
+from engines.events import Done, Event, Failed, Ready
 from stepscope.service.requests import explain
 
 log = logging.getLogger(__name__)
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 Body = TypeVar("Body", bound=BaseModel)
 Result = TypeVar("Result")
 UPDATE_SECONDS = 0.08
+SSE = "text/event-stream"
 CHECK_HEADER = "X-Stepscope-Check"
 CLIENT_LEFT = 499  # nginx's status for it; only the log sees it
 
@@ -44,11 +45,13 @@ def with_check(response: Response, ready: Ready | None) -> Response:
     return response
 
 
-def error_of(last: Failed | Done) -> UserError:
-    """Why a channel ended early. While its client is connected, only the server cancels one."""
-    if isinstance(last, Done):
+def error_of(last: Event) -> UserError | None:
+    """Why a channel ended early, if it did. While its client is connected, only the server cancels one."""
+    if isinstance(last, Failed):
+        return PromptError(last.message) if last.cause == "prompt" else ModelError(last.message)
+    if isinstance(last, Done) and last.finish_reason == "cancelled":
         return ModelError("The reply was cancelled by the server. Try again.")
-    return PromptError(last.message) if last.cause == "prompt" else ModelError(last.message)
+    return None
 
 
 def status_of(error: UserError) -> tuple[int, dict[str, str]]:
@@ -58,9 +61,12 @@ def status_of(error: UserError) -> tuple[int, dict[str, str]]:
 
 
 def refusal(path: str, status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
-    """An error in the shape that this path's clients know."""
-    is_openai = path == "/v1" or path.startswith("/v1/")
-    return Json(openai_error(status, message) if is_openai else {"error": message}, status, headers)
+    return Json(_error(path, status, message), status, headers)
+
+
+def _error(path: str, status: int, message: str) -> dict[str, Any]:
+    """In the shape that this path's clients know."""
+    return openai_error(status, message) if path == "/v1" or path.startswith("/v1/") else {"error": message}
 
 
 def openai_error(
@@ -111,26 +117,27 @@ async def streamed(request: Request, parts: AsyncGenerator[str], media_type: str
     async def first() -> str:
         return await anext(parts, "")
 
-    return _Streamed(await while_connected(request, first()), parts, media_type)
+    async def whole(opening: str) -> AsyncGenerator[str]:
+        yield opening
+        try:
+            async for part in parts:
+                yield part
+        except UserError as error:
+            if media_type != SSE:
+                raise
+            yield event(_error(request.scope["path"], status_of(error)[0], str(error)))
+
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no", "X-Content-Type-Options": "nosniff"}
+    response = _Streamed(whole(await while_connected(request, first())), 200, headers, media_type)
+    response.source = parts
+    return response
 
 
 class _Streamed(StreamingResponse):
-    def __init__(self, first: str, rest: AsyncGenerator[str], media_type: str) -> None:
-        async def parts() -> AsyncGenerator[str]:
-            yield first
-            async for part in rest:
-                yield part
-
-        self._rest = rest
-        headers = {
-            "Cache-Control": "no-store",
-            "X-Accel-Buffering": "no",
-            "X-Content-Type-Options": "nosniff",
-        }
-        super().__init__(parts(), media_type=media_type, headers=headers)
+    source: AsyncGenerator[str]  # closed however the response ends, which stops its work
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with aclosing(self._rest):
+        async with aclosing(self.source):
             try:
                 await super().__call__(scope, receive, send)
             except UserError:

@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import threading
@@ -5,11 +6,14 @@ from contextlib import suppress
 
 import httpx
 import pytest
+from starlette.applications import Starlette
+from starlette.testclient import TestClient
 
 from engines.errors import UserError
 from engines.events import Failed, Generate, Message, Progress, Ready, Sampling, Score
 from scripts import llama_tools
 from scripts.launching import ROOT, free_port
+from stepscope.api import plain
 from stepscope.catalog import Entry
 from stepscope.service import Answer, Service, Settings, remote
 from tests.remote.standin import ModelStandin, chunk
@@ -148,6 +152,21 @@ def test_a_failure_is_plain_and_names_neither_the_key_nor_the_address(status, ev
     assert server.requests[0][1]["Authorization"] == f"Bearer {KEY}"
     assert expected in error
     assert not any(secret in error for secret in (KEY, "127.0.0.1", "/srv", "sig-1234"))
+
+
+def test_a_failure_in_a_stream_of_events_is_its_last_event(tmp_path):
+    with ModelStandin([chunk("Hi"), {"error": {"message": "Bad"}}]) as server:
+        entry = {"id": "far", "source": server.url, "remote": "openai", "kind": "chat"}
+        registry = tmp_path / "registry.yaml"
+        registry.write_text(json.dumps({"version": 1, "runs": [{"id": "run", "checkpoints": [entry]}]}))
+        body = {"model": "far", "messages": [{"role": "user", "content": "Hello"}], "stream": True}
+        with Service(Settings(registry=registry)) as service:
+            client = TestClient(Starlette(routes=plain.routes(service)))
+            replies = [client.post(f"{top}/chat/completions", json=body).text for top in ("", "/v1")]
+    assert all('"Hi"' in reply for reply in replies)
+    nanochat, openai = (json.loads(reply.rpartition("data: ")[2])["error"] for reply in replies)
+    assert nanochat.endswith("failed: Bad")
+    assert (openai["message"], openai["type"]) == (nanochat, "server_error")
 
 
 def test_what_the_owner_left_out_is_named(monkeypatch):

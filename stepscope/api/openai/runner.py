@@ -11,11 +11,11 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any
 
-from engines.errors import PromptError, UserError
+from engines.errors import PromptError
 from engines.events import Candidate, Done, Event, Failed, Generate, Ready, Score, Scored, Started, Token
 from stepscope.api import wire
 from stepscope.api.openai.requests import Call
-from stepscope.api.wire import UPDATE_SECONDS, error_of, openai_error, status_of
+from stepscope.api.wire import UPDATE_SECONDS, error_of
 from stepscope.service import Service
 
 AT_ONCE = 4  # choices; a model decodes this many together
@@ -53,15 +53,6 @@ def finite(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: plain(value) for name, value in values.items()}
 
 
-def offsets(tokens: tuple[Measured, ...], start: int) -> tuple[list[int], int]:
-    """The character at which each token begins, and the one after the last."""
-    decoder, found = codecs.getincrementaldecoder("utf-8")("replace"), []
-    for token in tokens:
-        found.append(start)
-        start += len(decoder.decode(token.piece))
-    return found, start
-
-
 class Runner:
     def __init__(self, service: Service, call: Call, visitor: str) -> None:
         self._service = service
@@ -72,7 +63,7 @@ class Runner:
         self._reply_tokens = [0] * len(call.requests)
         self._scores: dict[int, Scored | Failed] = {}
         self._ended: set[int] = set()  # at an end-of-text that was reported as a token
-        self._ready: Ready | None = None
+        self.ready: Ready | None = None
         self._speed: float | None = None
         self._notes: dict[str, None] = {}
         self._probes: Mapping[str, Any] = {}
@@ -87,27 +78,26 @@ class Runner:
                 async with aclosing(self._score(first, requests)) as waits:
                     async for _ in waits:
                         yield []
-                requests = [self._after_echo(request) for request in requests]
+                # Evaluation harnesses ask for one token and drop the last probability, so there must be one even
+                # where it is end-of-text, which a strict request keeps to itself. Scoring has checked the length.
+                if requests[0].sampling.max_tokens == 1:
+                    requests = [replace(request, strict=False) for request in requests]
             stream = self._service.launch([(call.entry, request) for request in requests], self._visitor)
             async with aclosing(stream.async_batches(UPDATE_SECONDS)) as batches:
                 async for batch in batches:
                     pieces: list[Piece] = []
                     for channel, event in batch:
-                        if isinstance(event, Failed) or _is_cancelled(event):
-                            assert isinstance(event, Failed | Done)
+                        if error := error_of(event):
                             if any(not piece.opens for piece in pieces):
                                 yield pieces
-                            raise error_of(event)
+                            raise error
                         pieces += self._absorb(first + channel, event)
                     yield pieces
 
-    @property
-    def ready(self) -> Ready | None:
-        return self._ready
-
-    def usage(self) -> dict[str, int]:
+    def totals(self) -> Json:
         prompt, reply = sum(self._prompt_tokens[:: self._call.n]), sum(self._reply_tokens)
-        return {"prompt_tokens": prompt, "completion_tokens": reply, "total_tokens": prompt + reply}
+        usage = {"prompt_tokens": prompt, "completion_tokens": reply, "total_tokens": prompt + reply}
+        return {"usage": usage, "telemetry": self.telemetry()}
 
     def telemetry(self) -> dict[str, Any]:
         now = time.monotonic()
@@ -116,9 +106,9 @@ class Runner:
         return finite(self._probes) | {
             "latency_seconds": now - self._asked_at,
             "tokens_per_second": self._speed or overall,
-            "runtime": self._ready and self._ready.runtime,
-            "precision": self._ready and self._ready.precision,
-            "check": self._ready and self._ready.check,
+            "runtime": self.ready and self.ready.runtime,
+            "precision": self.ready and self.ready.precision,
+            "check": self.ready and self.ready.check,
             "notes": list(self._notes),
             "seed": self._call.requests[0].sampling.seed,
         }
@@ -135,14 +125,9 @@ class Runner:
                 for channel, event in batch:
                     if isinstance(event, Scored) or (isinstance(event, Failed) and event.cause == "prompt"):
                         self._scores[first + channel] = event
-                    elif isinstance(event, Failed | Done):
-                        raise error_of(event)
+                    elif error := error_of(event):
+                        raise error
                 yield
-
-    def _after_echo(self, request: Generate) -> Generate:
-        # Evaluation harnesses ask for one token and drop the last probability, so there must be one even where
-        # that token is end-of-text, which a strict request keeps to itself. Scoring has checked the length.
-        return replace(request, strict=False) if request.sampling.max_tokens == 1 else request
 
     def _absorb(self, choice: int, event: Event) -> Iterator[Piece]:
         call = self._call
@@ -155,13 +140,12 @@ class Runner:
                 if event.end_of_text:
                     self._ended.add(choice)
                 if chosen := event.chosen:
-                    yield Piece(
-                        choice, event.text, (Measured(chosen.piece, chosen.logprob, event.alternatives),)
-                    )
+                    measured = Measured(chosen.piece, chosen.logprob, event.alternatives)
+                    yield Piece(choice, event.text, (measured,))
                 elif event.text:
                     yield Piece(choice, event.text)
-            case Ready() if not self._ready:
-                self._ready = event
+            case Ready() if not self.ready:
+                self.ready = event
                 # A remote server may have done all of its work by the time that it first answers.
                 self._started_at = self._asked_at if call.entry.remote else time.monotonic()
             case Started():
@@ -191,10 +175,6 @@ class Runner:
         return Piece(choice, text, (*map(Measured, scored.pieces[: scored.start]), *rest), opens=True)
 
 
-def _is_cancelled(event: Event) -> bool:
-    return isinstance(event, Done) and event.finish_reason == "cancelled"
-
-
 def _spelled(piece: bytes) -> str:
     try:
         return piece.decode()
@@ -218,9 +198,9 @@ def _likeliest(token: Measured) -> dict[str, float] | None:
 
 
 class Reply:
-    def __init__(self, call: Call, choices: Runner) -> None:
+    def __init__(self, call: Call, runner: Runner) -> None:
         self._call = call
-        self._choices = choices
+        self._runner = runner
         self._characters = [0] * len(call.requests)
         chat = "chat.completion.chunk" if call.stream else "chat.completion"
         self._head = {
@@ -234,39 +214,31 @@ class Reply:
         """As JSON. Each choice is written as soon as it ends, since its objects are ten times its text."""
         heard: defaultdict[int, list[Piece]] = defaultdict(list)
         written = [""] * len(self._call.requests)
-        async with aclosing(self._choices.pieces()) as batches:
+        async with aclosing(self._runner.pieces()) as batches:
             async for pieces in batches:
                 for piece in pieces:
                     heard[piece.choice].append(piece)
                     if piece.finish_reason:
-                        written[piece.choice] = json.dumps(
-                            self._finished(heard.pop(piece.choice)), allow_nan=False
-                        )
-        rest = self._head | {"usage": self._choices.usage(), "telemetry": self._choices.telemetry()}
+                        written[piece.choice] = self._finished(heard.pop(piece.choice))
+        rest = self._head | self._runner.totals()
         return f'{{"choices": [{", ".join(written)}], {json.dumps(rest, allow_nan=False)[1:]}'
 
-    def _finished(self, pieces: list[Piece]) -> Json:
+    def _finished(self, pieces: list[Piece]) -> str:
         text, tokens = "".join(p.text for p in pieces), tuple(t for p in pieces for t in p.tokens)
         message = {"message": {"role": "assistant", "content": text, "refusal": None}}
-        choice = self._choice(message if self._call.is_chat else {"text": text}, pieces[0].choice, tokens)
-        return choice | {"finish_reason": pieces[-1].finish_reason}
+        choice = self._choice(message if self._call.is_chat else {"text": text}, pieces[-1], tokens)
+        return json.dumps(choice, allow_nan=False)
 
     async def events(self) -> AsyncGenerator[str]:
         """An event for each token, and one write for all that came together."""
-        due, begun = time.monotonic() + FIRST_SIGN_SECONDS, False
-        try:
-            async with aclosing(self._choices.pieces()) as batches:
-                async for pieces in batches:
-                    if pieces or time.monotonic() > due:
-                        due, begun = time.monotonic() + SIGN_SECONDS, True
-                        yield "".join(map(self._chunk, pieces)) if pieces else ": waiting for the model\n\n"
-        except UserError as error:
-            if not begun:
-                raise
-            yield wire.event(openai_error(status_of(error)[0], str(error)))
-            return
-        totals = {"choices": [], "usage": self._choices.usage(), "telemetry": self._choices.telemetry()}
-        yield (wire.event(self._head | totals) if self._call.include_usage else "") + "data: [DONE]\n\n"
+        due = time.monotonic() + FIRST_SIGN_SECONDS
+        async with aclosing(self._runner.pieces()) as batches:
+            async for pieces in batches:
+                if pieces or time.monotonic() > due:
+                    due = time.monotonic() + SIGN_SECONDS
+                    yield "".join(map(self._chunk, pieces)) if pieces else ": waiting for the model\n\n"
+        totals = self._head | {"choices": []} | self._runner.totals()
+        yield (wire.event(totals) if self._call.include_usage else "") + "data: [DONE]\n\n"
 
     def _chunk(self, piece: Piece) -> str:
         if self._call.is_chat:
@@ -276,21 +248,17 @@ class Reply:
             return ""
         else:
             content = {"text": piece.text}
-        choice = self._choice(content, piece.choice, piece.tokens or None)
-        chunk = self._head | {"choices": [choice | {"finish_reason": piece.finish_reason}]}
+        chunk = self._head | {"choices": [self._choice(content, piece, piece.tokens or None)]}
         if self._call.include_usage:
             chunk["usage"] = None
         if piece.finish_reason:
-            chunk["telemetry"] = self._choices.telemetry()
+            chunk["telemetry"] = self._runner.telemetry()
         return wire.event(chunk)
 
-    def _choice(self, content: Json, index: int, tokens: tuple[Measured, ...] | None) -> Json:
-        wanted = tokens is not None and self._call.requests[index].alternatives is not None
-        return {
-            "index": index,
-            **content,
-            "logprobs": self._logprobs(index, tokens or ()) if wanted else None,
-        }
+    def _choice(self, content: Json, last: Piece, tokens: tuple[Measured, ...] | None) -> Json:
+        wanted = self._call.requests[last.choice].alternatives is not None
+        logprobs = self._logprobs(last.choice, tokens) if wanted and tokens is not None else None
+        return {"index": last.choice, **content, "logprobs": logprobs, "finish_reason": last.finish_reason}
 
     def _logprobs(self, index: int, tokens: tuple[Measured, ...]) -> Json:
         if self._call.is_chat:
@@ -300,7 +268,10 @@ class Reply:
                 for token in tokens
             ]
             return {"content": content, "refusal": None}
-        starts, self._characters[index] = offsets(tokens, self._characters[index])
+        decoder, starts = codecs.getincrementaldecoder("utf-8")("replace"), []
+        for token in tokens:  # the character at which each begins
+            starts.append(self._characters[index])
+            self._characters[index] += len(decoder.decode(token.piece))
         return {
             "tokens": [_spelled(token.piece) for token in tokens],
             "token_logprobs": [token.logprob for token in tokens],
