@@ -20,7 +20,7 @@ import httpx
 
 from engines import remote
 from engines.errors import ModelError, PromptError, UserError
-from engines.events import Event, Failed, Generate, Progress, Request
+from engines.events import Event, Generate, Progress, Request
 from stepscope.catalog import Cancelled, Entry
 
 SLOW_SECONDS = 2.0  # of silence, after which a server is taken to be asleep
@@ -45,10 +45,7 @@ def run(entry: Entry, request: Request | None, put: Callable[[Event], None], can
                 raise Cancelled  # leaving the loop cancels the task, which closes its connection
         talk.result()
 
-    try:
-        asyncio.run(until_cancelled())
-    except PromptError as error:
-        put(Failed(str(error), "prompt"))
+    asyncio.run(until_cancelled())
 
 
 @cache
@@ -80,6 +77,9 @@ async def _read(response: httpx.Response) -> Any:
 
 async def _events(response: httpx.Response) -> AsyncIterator[str]:
     """The data of each server-sent event. httpx's own lines also end at U+2028, which a model may write."""
+    if response.headers.get("content-type", "").startswith("application/json"):  # it does not stream
+        yield json.dumps(await _read(response))
+        return
     rest = b""
     async for block in response.aiter_bytes():
         *lines, rest = (rest + block).split(b"\n")
@@ -149,30 +149,25 @@ class _Server:
     async def _ask(self, request: Generate, listed: dict[str, Any]) -> None:
         call = remote.call(self._protocol, request, listed["id"])
         response, started = await self._send("POST", call.path, call.body), call.started
-        if response.status_code != 200:
+        if response.status_code in (400, 422):
             document = await _read(response)
-            is_strict = any(name in json.dumps(document) for name in remote.EXTENSIONS)
-            if response.status_code not in (400, 422) or not is_strict:
+            if not any(name in json.dumps(document) for name in remote.EXTENSIONS):
                 raise self._refusal(response, document)
             plain = {name: value for name, value in call.body.items() if name not in remote.EXTENSIONS}
             note = "This server refused the top-k or repetition penalty, so it ran without them."
             response, started = await self._send("POST", call.path, plain), replace(started, notes=(note,))
-            if response.status_code != 200:
-                raise self._refusal(response, await _read(response))
-        if "html" in (content_type := response.headers.get("content-type", "")):
+        if response.status_code != 200:
+            raise self._refusal(response, await _read(response))
+        if "html" in response.headers.get("content-type", ""):
             raise self._misplaced()
         self._put(remote.ready(self._protocol, listed))
         self._put(started)
         listener = remote.Listener(self._protocol, request, call.body["max_tokens"])
-        if content_type.startswith("application/json"):  # a server that does not stream
-            for token in listener.hear(json.dumps(await _read(response))):
+        async for data in _events(response):
+            for token in listener.hear(data):
                 self._put(token)
-        else:
-            async for data in _events(response):
-                for token in listener.hear(data):
-                    self._put(token)
-                if listener.over:
-                    break
+            if listener.over:
+                break
         self._put(listener.finish())
 
     async def _send(self, method: str, path: str, body: Any = None) -> httpx.Response:

@@ -21,8 +21,8 @@ class Stream:
         self._open = channels
         self._pending: Batch = []
         self._speaking: set[int] = set()
-        self._wake: Callable[[], object] | None = None
-        self._urgent = False
+        self._urgent = threading.Event()
+        self._wake: Callable[[], None] = lambda: None  # an event loop, which cannot wait on that
 
     def put(self, channel: int, event: Event) -> None:
         with self._lock:
@@ -44,13 +44,10 @@ class Stream:
 
     def batches(self, interval: float = 0.05) -> Iterator[Batch]:
         """Tokens gather for `interval`; anything else comes at once. A quiet interval gives an empty batch."""
-        woken = threading.Event()
         try:
             more = True
             while more:
-                if self._can_sleep(woken.set):
-                    woken.wait(interval)
-                    woken.clear()
+                self._urgent.wait(interval)
                 batch, more = self._take()
                 yield batch
         finally:
@@ -63,32 +60,29 @@ class Stream:
             with suppress(RuntimeError):  # the server has shut down
                 loop.call_soon_threadsafe(woken.set)
 
+        self._wake = wake
         try:
             more = True
             while more:
-                if self._can_sleep(wake):
+                if not self._urgent.is_set():
                     timer = loop.call_later(interval, woken.set)
                     await woken.wait()
                     timer.cancel()
-                    woken.clear()
+                woken.clear()
                 batch, more = self._take()
                 yield batch
         finally:
             self.cancel()
 
     def _hurry(self) -> None:
-        if self._wake and not self._urgent:
+        if not self._urgent.is_set():
+            self._urgent.set()
             self._wake()
-        self._urgent = True
-
-    def _can_sleep(self, wake: Callable[[], object]) -> bool:
-        with self._lock:
-            self._wake = wake
-            return not self._urgent
 
     def _take(self) -> tuple[Batch, bool]:
         with self._lock:
-            batch, self._pending, self._urgent, self._wake = self._pending, [], False, None
+            self._urgent.clear()
+            batch, self._pending = self._pending, []
             return batch, self._open > 0
 
 

@@ -3,7 +3,6 @@
 import logging
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 from engines.errors import Busy, UserError
@@ -27,32 +26,6 @@ log = logging.getLogger(__name__)
 Job = tuple[Entry, Request | None]  # with no request, the model is only loaded
 
 
-class Quota:
-    def __init__(self, total: int, each: int) -> None:
-        self._total = total
-        self._each = each
-        self._lock = threading.Lock()
-        self._taken: Counter[str] = Counter()
-
-    def take(self, visitor: str, count: int) -> None:
-        """The owner, who has no name, is not limited."""
-        if not visitor:
-            return
-        with self._lock:
-            if self._taken[visitor] + count > self._each:
-                raise Busy(
-                    f"One visitor may have {self._each} requests in progress. Wait for some of yours to end.",
-                    2,
-                )
-            if self._taken.total() + count > self._total:
-                raise Busy("The queue is full. Try again in a few seconds.")
-            self._taken[visitor] += count
-
-    def give_back(self, visitor: str, count: int = 1) -> None:
-        with self._lock:
-            self._taken -= Counter({visitor: count})
-
-
 class Service:
     def __init__(self, settings: Settings) -> None:
         registry = load_registry(settings.registry_path())
@@ -68,14 +41,15 @@ class Service:
         )
         if settings.default_model or not self.catalog.is_waiting:
             self.entry(None)  # a wrong default model is the owner's mistake, so it shows now
-        env, caps = read_env_settings(), settings.caps(registry)
-        self.pool = Pool(caps, self._load)
-        self.supervisor = Supervisor(self.pool, env.hang_timeout)
-        self.checks = Checks(enabled=env.check)
-        self._quota = Quota(env.max_queue, env.max_per_visitor)
+        self._env = read_env_settings()
+        self.pool = Pool(settings.caps(registry), self._load)
+        self.supervisor = Supervisor(self.pool, self._env.hang_timeout)
+        self.checks = Checks(enabled=self._env.check)
         self.meter = Meter(self.supervisor.others_rss)
         self.expert_stats = ExpertStats()
         self._closed = threading.Event()
+        self._lock = threading.Lock()
+        self._in_progress: list[str] = []  # the visitor of each request; the owner's are not limited
 
     def __enter__(self) -> "Service":
         return self
@@ -168,12 +142,22 @@ class Service:
     def launch(self, jobs: Sequence[Job], visitor: str = "", blind: bool = False) -> Stream:
         """A channel for each job. `visitor` is whom the work counts against; the owner has no name."""
         wanted = [(self.catalog.key(entry), entry) for entry, _ in jobs if not entry.remote]
-        self._quota.take(visitor, len(jobs))
+        if visitor:
+            self._admit(visitor, len(jobs))
         stream, leases = Stream(len(jobs)), iter(self.pool.acquire(wanted, visitor, blind))
         for channel, job in enumerate(jobs):
             arguments = (stream, channel, job, None if job[0].remote else next(leases), visitor)
             threading.Thread(target=self._run_channel, args=arguments, name="channel", daemon=True).start()
         return stream
+
+    def _admit(self, visitor: str, count: int) -> None:
+        with self._lock:
+            if self._in_progress.count(visitor) + count > (each := self._env.max_per_visitor):
+                message = f"One visitor may have {each} requests in progress. Wait for some of yours to end."
+                raise Busy(message, retry_after=2)
+            if len(self._in_progress) + count > self._env.max_queue:
+                raise Busy("The queue is full. Try again in a few seconds.")
+            self._in_progress += [visitor] * count
 
     def _load(self, resident: Resident) -> None:
         LoadJob(resident, self.catalog, self.pool, self.supervisor, self.checks, self.settings.device).run()
@@ -204,7 +188,9 @@ class Service:
         finally:
             if lease:
                 self.pool.release(lease)
-            self._quota.give_back(visitor)
+            if visitor:
+                with self._lock:
+                    self._in_progress.remove(visitor)
             stream.close_channel()
 
     def _metered(self, lease: Lease, put: Callable[[Event], None]) -> Callable[[Event], None]:

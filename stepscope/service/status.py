@@ -1,6 +1,5 @@
 """What the service can say about itself, as JSON: the runs on offer, their curves, telemetry and status."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
@@ -141,11 +140,8 @@ def offer(service: Service) -> dict[str, Any]:
 def pulse(service: Service, since: float) -> dict[str, Any]:
     """What the page asks for every second."""
     news = {"version": service.catalog.version, "failed_checks": service.checks.failed()}
-    return (
-        telemetry(service, since)
-        | news
-        | {"states": {model: describe_resident(found) for model, found in states(service).items()}}
-    )
+    resident = {model: describe_resident(found) for model, found in states(service).items()}
+    return telemetry(service, since) | news | {"states": resident}
 
 
 def model_telemetry(service: Service, entry: Entry | None) -> dict[str, Any] | None:
@@ -154,19 +150,14 @@ def model_telemetry(service: Service, entry: Entry | None) -> dict[str, Any] | N
     resident = max((r for r in found if r and r.ready), key=lambda r: r.last_seen or 0, default=None)
     if resident is None or resident.ready is None:
         return None
-    ready = {
-        name: getattr(resident.ready, name)
-        for name in ("device", "runtime", "precision", "check", "context", "vocab_size")
-    }
-    shape = {
+    told = ("device", "runtime", "precision", "check", "context", "vocab_size")
+    return {
+        **(resident.probes or resident.gauges.get("probes", {})),
+        "model": (entry or resident.entry).id,
+        **{name: getattr(resident.ready, name) for name in told},
         "num_layers": resident.facts and resident.facts.layers,
         "experts": service.expert_stats.statistics(resident),
     }
-    return (
-        {**(resident.probes or resident.gauges.get("probes", {})), "model": (entry or resident.entry).id}
-        | ready
-        | shape
-    )
 
 
 def expert_counts(service: Service) -> dict[str, int]:
@@ -195,11 +186,8 @@ def find_run(service: Service, name: str | None) -> Run:
 
 def curves(service: Service, name: str | None) -> dict[str, Any]:
     """Every point of every stage of a run."""
-    run = find_run(service, name)
-
-    def series() -> Iterator[dict[str, Any]]:
-        for stage in run.stages:
-            if log := service.log(run.id, stage.id):
-                yield from (one | {"stage": stage.id} for one in to_json(log)["series"])
-
-    return {"run": run.id, "series": list(series())}
+    run, series = find_run(service, name), []
+    for stage in run.stages:
+        if log := service.log(run.id, stage.id):
+            series += [one | {"stage": stage.id} for one in to_json(log)["series"]]
+    return {"run": run.id, "series": series}

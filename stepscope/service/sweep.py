@@ -3,10 +3,8 @@
 import logging
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from engines.errors import Busy, UserError
@@ -27,7 +25,7 @@ TICK = 0.05  # seconds between looks at whether the visitor has left
 Listener = Callable[[int, Event], None]
 
 _lock = threading.Lock()
-_running: Counter[str] = Counter()  # by visitor
+_running: list[str] = []  # the visitor of each
 
 
 def checked_entries(service: Service, models: Any) -> list[Entry]:
@@ -36,10 +34,6 @@ def checked_entries(service: Service, models: Any) -> list[Entry]:
     if not 1 <= len(models) <= MAX_CHECKPOINTS:
         raise UserError(f"Choose between 1 and {MAX_CHECKPOINTS} checkpoints, not {len(models)}.")
     return [service.entry(model) for model in models]
-
-
-def _as_index(hear: Listener, index: int, _: int, event: Event) -> None:
-    hear(index, event)
 
 
 class Sweep:
@@ -55,11 +49,11 @@ class Sweep:
 
     def start(self, work: Callable[["Sweep"], None]) -> Stream:
         with _lock:
-            if self._visitor and _running[self._visitor] >= MAX_EACH:
+            if self._visitor and _running.count(self._visitor) >= MAX_EACH:
                 raise Busy(f"You have {MAX_EACH} timelines or diffs running. Let one finish, or stop it.")
-            if _running.total() >= MAX_ALL:
+            if len(_running) >= MAX_ALL:
                 raise Busy("Many timelines and diffs are running. Try again in a moment.")
-            _running[self._visitor] += 1
+            _running.append(self._visitor)
         threading.Thread(target=self._conduct, args=(work,), name="sweep", daemon=True).start()
         return self.stream
 
@@ -84,16 +78,24 @@ class Sweep:
         while download and download.is_alive():
             self.check()
             download.join(TICK)
-        inner = self._launch(entry, requests, hear)
-        if inner is None:
-            for index, request in enumerate(requests):
-                self.run(entry, [request], partial(_as_index, hear, index), give_up)
-            return
-        for batch in inner.batches(TICK):
-            for index, event in batch:
-                hear(index, event)
-            if self._stopped() or give_up():
-                inner.cancel()
+        first, together = 0, len(requests)
+        while first < len(requests):
+            self.check()
+            jobs = [(entry, request) for request in requests[first : first + together]]
+            try:
+                inner = self.service.launch(jobs, self._visitor)
+            except Busy:  # then one at a time, and one alone waits: half a timeline is worth it
+                if together == 1:
+                    hear(first, Progress("waiting"))
+                    time.sleep(10 * TICK)
+                together = 1
+                continue
+            for batch in inner.batches(TICK):
+                for index, event in batch:
+                    hear(first + index, event)
+                if self._stopped() or give_up():
+                    inner.cancel()
+            first += together
         self.check()
 
     def download(self, entry: Entry, channel: int) -> None:
@@ -114,18 +116,6 @@ class Sweep:
     def _stopped(self) -> bool:
         return any(cancelled.is_set() for cancelled in self.stream.cancelled)
 
-    def _launch(self, entry: Entry, requests: Sequence[Request], hear: Listener) -> Stream | None:
-        """None if there is no room for them all together. One alone waits: half a timeline is worth it."""
-        while True:
-            self.check()
-            try:
-                return self.service.launch([(entry, request) for request in requests], self._visitor)
-            except Busy:
-                if len(requests) > 1:
-                    return None
-                hear(0, Progress("waiting"))
-                time.sleep(10 * TICK)
-
     def _conduct(self, work: Callable[["Sweep"], None]) -> None:
         ending: Event = Done("stop")
         try:
@@ -139,9 +129,7 @@ class Sweep:
             ending = Failed("Something went wrong on the server. Try again.")
         self._over.set()
         with _lock:
-            _running[self._visitor] -= 1
-            if not _running[self._visitor]:
-                del _running[self._visitor]
+            _running.remove(self._visitor)
         for channel in sorted(self._unfinished):
             self.stream.put(channel, ending)
         for _ in self.stream.cancelled:
