@@ -1,7 +1,7 @@
 """One model's load, from its source to a worker that answers. Each runs in a thread of its own.
 
 It downloads the files, picks the fastest backend with nothing against it, waits for a resident slot, converts,
-starts a worker and checks it against float32. A backend that fails gives backend to the next.
+starts a worker and checks it against float32. A backend that fails gives way to the next.
 """
 
 import logging

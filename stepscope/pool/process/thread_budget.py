@@ -10,9 +10,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 TURN_SECONDS = 0.08  # how long a worker computes when others are waiting for a core
-PATIENCE_SECONDS = (
-    1.0  # a step that takes longer, or never ends, runs and is suspended in turns of this length
-)
+PATIENCE_SECONDS = 1.0  # a step that takes longer, or never ends, runs and is suspended in turns this long
 
 
 class Member(Protocol):

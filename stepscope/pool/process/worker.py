@@ -101,6 +101,7 @@ class Worker:
         self.gauges: Mapping[str, Any] = {}
         self.gone = threading.Event()
         self.on_death: Callable[[Failed], None] = lambda _: None
+        self.pid: int | None = None
         self.loaded = False
         self.most_threads: int | None = None
         self._budget = budget
@@ -120,14 +121,10 @@ class Worker:
         ).start()
         spawned.wait()
 
-    @property
-    def pid(self) -> int | None:
-        return self._process.pid if self._process else None
-
     def rss(self) -> int:
         with suppress(psutil.Error):
             if self._process and self._process.returncode is None:
-                self._watched = self._watched or psutil.Process(self._process.pid)
+                self._watched = self._watched or psutil.Process(self.pid)
                 return self._watched.memory_info().rss
         return 0
 
@@ -143,7 +140,7 @@ class Worker:
         with self._lock:
             if self.failure:
                 return self.failure
-            self._send(task)
+            self._outbox.put(task)
             self.suspend(True)
             self._budget.claim(self, most=1, background=self.background)
         while isinstance(event := self._own.get(), Progress):
@@ -168,10 +165,10 @@ class Worker:
             number = next(self._numbers)
             self._sinks[number] = deliver
             self._budget.claim(self, self.most_threads, background=self.background)
-        self._send(Run(number, request))
+        self._outbox.put(Run(number, request))
         while not finished.wait(0.2):
             if cancel.is_set():
-                self._send(Cancel(number))
+                self._outbox.put(Cancel(number))
                 if not finished.wait(CANCEL_SECONDS):
                     deliver(Done("cancelled"))
 
@@ -191,15 +188,12 @@ class Worker:
             self.suspend(not count)
             return True
         self._serial += 1
-        self._send(Threads(count, self._serial))
+        self._outbox.put(Threads(count, self._serial))
         return False
 
     def suspend(self, suspended: bool) -> None:
         if self._process:
             self._process.send_signal(signal.SIGSTOP if suspended else signal.SIGCONT)
-
-    def _send(self, message: object) -> None:
-        self._outbox.put(message)
 
     def _write(self) -> None:
         """In a thread of its own, since a suspended worker does not read, and its pipe may fill."""
@@ -213,12 +207,13 @@ class Worker:
         try:
             with far_end, tempfile.TemporaryFile() as output:
                 self._process = spawn(far_end.fileno(), output, network=network, spare=spare)
+                self.pid = self._process.pid
                 far_end.close()
                 spawned.set()
                 self._receive()
                 how, said = reap(self._process, output)
             if not self.failure or "Traceback" in said:
-                log.warning("Worker %d ended: %s. %s", self._process.pid, how, said)
+                log.warning("Worker %d ended: %s. %s", self.pid, how, said)
             message = f"The model's process stopped: {how}. Try again, and it will be loaded afresh."
             failure = Failed(message, "ended" if self._process.returncode == -signal.SIGKILL else "model")
         except OSError as error:

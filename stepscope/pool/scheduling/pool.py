@@ -19,9 +19,7 @@ from stepscope.catalog import Cancelled
 from stepscope.catalog.registry.schema import Entry
 from stepscope.pool.process.worker import UNLOADED, Sink, Worker
 
-DRAIN_SECONDS = (
-    3.0  # after this long in the queue, a model gets a busy one's resident slot when its replies end
-)
+DRAIN_SECONDS = 3.0  # after this long in the queue, a model gets a busy one's slot when its replies end
 IN_USE_SECONDS = 30.0  # a visitor cannot unload what another used this recently
 
 
@@ -50,9 +48,7 @@ class Resident:
     ready: Ready | None = None
     failure: Failed | None = None
     probes: Mapping[str, Any] = field(default_factory=dict)  # as of the latest token
-    draining: bool = (
-        False  # it takes no new requests, because another model has waited long for a resident slot
-    )
+    draining: bool = False  # it takes no new requests, because another model has waited long for its slot
     retired: bool = False  # it takes none ever again
     on_overflow: Callable[[], str | None] = lambda: None  # steps the precision down, and says so
     watchers: list[Sink] = field(default_factory=list)
@@ -105,9 +101,6 @@ class Resident:
         spared = bool(lease.visitor) and any(other.group is lease.group for other in running)
         return max(0, self.slots - len(running) - spared)
 
-    def is_outdated(self) -> bool:
-        return self.identity is not None and not self.identity.is_current()
-
     def rss(self) -> int:
         return self.worker.rss() if self.worker else 0
 
@@ -137,7 +130,7 @@ class Pool:
         self._load = load
         self._changed = threading.Condition()
         self._residents: list[Resident] = []
-        self._queue: dict[Resident, tuple[int, float]] = {}  # first come first served: bytes, and since when
+        self._queue: list[Resident] = []  # for a resident slot; first come first served
         self._lent = 0  # bytes, to processes that serve no visitor
         self.closed = False
 
@@ -231,7 +224,8 @@ class Pool:
         """Close the models whose files have changed or gone since they were loaded."""
         with self._changed:
             for resident in self.residents():
-                if key in (None, resident.key) and not resident.retired and resident.is_outdated():
+                is_meant = key in (None, resident.key) and not resident.retired
+                if is_meant and resident.identity and not resident.identity.is_current():
                     self.retire(resident)
 
     def unload_idle(self) -> None:
@@ -254,12 +248,12 @@ class Pool:
                 raise Cancelled
             if needed > resident.reserved:
                 resident.reserved = 0
-                self._queue[resident] = needed, time.monotonic()
+                self._queue.append(resident)
                 self._changed.notify_all()
                 try:
-                    self._queue_up(resident)
+                    self._queue_up(resident, needed)
                 finally:
-                    del self._queue[resident]
+                    self._queue.remove(resident)
                     self._reopen()
             resident.reserved, resident.admitted_at = needed, time.monotonic()
             self._changed.notify_all()
@@ -335,10 +329,10 @@ class Pool:
             raise ModelError(resident.failure.message)
         self._changed.wait(0.1)
 
-    def _queue_up(self, resident: Resident) -> None:
-        needed, since = self._queue[resident]
+    def _queue_up(self, resident: Resident, needed: int) -> None:
+        since = time.monotonic()
         while not resident.abandoned.is_set():
-            position = list(self._queue).index(resident) + 1
+            position = self._queue.index(resident) + 1
             if position == 1 and self._make_room(needed, slots=1):
                 return
             if position == 1 and time.monotonic() - since > DRAIN_SECONDS:

@@ -9,7 +9,7 @@ from engines.events import Failed
 from stepscope.pool.process.messages import Finished, WarmUp
 from stepscope.pool.process.thread_budget import ThreadBudget
 from stepscope.pool.process.worker import Worker
-from stepscope.pool.scheduling.pool import Pool, Resident
+from stepscope.pool.scheduling.pool import Pool
 from stepscope.units import show_bytes
 
 log = logging.getLogger(__name__)
@@ -68,24 +68,24 @@ class Supervisor:
     def _watch(self) -> None:
         while not self._closed.wait(WATCH_SECONDS):
             try:
-                workers, residents = self._workers(), self._pool.residents()
-                self._end_hung(residents)
-                self._keep_to_cap(workers, residents)
+                workers = self._workers()
+                self._end_hung()
+                self._keep_to_cap(workers)
                 self._dismiss_spare_if_crowded()
-                if self.keeps_spare and not any(resident.leases for resident in residents):
+                if self.keeps_spare and not any(resident.leases for resident in self._pool.residents()):
                     self._warm_spare()
             except Exception:
                 log.exception("Watching the workers failed")
 
-    def _end_hung(self, residents: list[Resident]) -> None:
+    def _end_hung(self) -> None:
         for worker, (estimate, since) in self._running.copy().items():
             if worker.background and (self._pool.crowded or time.monotonic() - since > BACKGROUND_SECONDS):
                 worker.promote()
             limit = self._hang_seconds * (1 + estimate / 1e9) * (1 if worker.loaded else LOAD_ALLOWANCE)
             if worker.silence() > limit:
-                _end(worker, residents, f"it did not answer for {limit:.0f} seconds")
+                self._end(worker, f"it did not answer for {limit:.0f} seconds")
 
-    def _keep_to_cap(self, workers: list[Worker], residents: list[Resident]) -> None:
+    def _keep_to_cap(self, workers: list[Worker]) -> None:
         """Estimates keep the cap. Where one was too low, idle models go first, and then whoever broke theirs."""
         sizes = {worker: worker.rss() for worker in workers}
         if sum(sizes.values()) <= self._pool.caps.ram or self._dismiss_spare() or self._pool.evict_one():
@@ -93,9 +93,7 @@ class Supervisor:
         running = self._running.copy()
         worst = max(sizes, key=lambda worker: sizes[worker] - running.get(worker, (0,))[0])
         cap = show_bytes(self._pool.caps.ram)
-        _end(
-            worst, residents, f"it grew to {show_bytes(sizes[worst])}, and all models together may use {cap}"
-        )
+        self._end(worst, f"it grew to {show_bytes(sizes[worst])}, and all models together may use {cap}")
 
     def _warm_spare(self) -> None:
         def warm(worker: Worker) -> None:
@@ -128,12 +126,8 @@ class Supervisor:
             return True
         return False
 
-
-def _end(worker: Worker, residents: list[Resident], why: str) -> None:
-    name = next(
-        (resident.entry.id for resident in residents if resident.worker is worker), "a background job"
-    )
-    log.warning("The worker for %s was ended: %s.", name, why)
-    worker.stop(
-        Failed(f"The model's process was ended: {why}. Try again, and it will be loaded afresh.", "ended")
-    )
+    def _end(self, worker: Worker, why: str) -> None:
+        names = (resident.entry.id for resident in self._pool.residents() if resident.worker is worker)
+        log.warning("The worker for %s was ended: %s.", next(names, "a background job"), why)
+        message = f"The model's process was ended: {why}. Try again, and it will be loaded afresh."
+        worker.stop(Failed(message, "ended"))
