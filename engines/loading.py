@@ -80,5 +80,5 @@ def _on_torch(checkpoint: Checkpoint, spec: ModelSpec) -> Batcher:
     if checkpoint.facts.experts:
         from engines.experts.routing.torch_routes import watch
 
-        watch(runtime, checkpoint.facts)
+        watch(runtime)
     return Batcher(runtime, checkpoint.tokenizer)

@@ -34,11 +34,6 @@ def headers(spec: ModelSpec) -> Headers:
         return _headers(Source(spec))
 
 
-def tensors_of(spec: ModelSpec) -> Mapping[str, Tensor]:
-    """Of an adapter, only its own."""
-    return headers(spec).tensors
-
-
 def inspect(spec: ModelSpec) -> Facts:
     """What the headers say. It needs no tokenizer, base model or head count yet."""
     with reading(spec.path):

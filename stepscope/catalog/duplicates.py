@@ -113,7 +113,7 @@ class Duplicates:
 
 def _sample(spec: ModelSpec) -> str:
     """A hash of the first row of a few tensors from all through the model."""
-    tensors = sorted(readers.tensors_of(spec).items())
+    tensors = sorted(readers.headers(spec).tensors.items())
     # A tied head is in some copies of a model and not in others.
     tensors = [(n, t) for n, t in tensors if len(t.shape) > 1 and t.size and n != "lm_head.weight"]
     digest = hashlib.sha256(repr([(name, tensor.shape) for name, tensor in tensors]).encode())

@@ -20,6 +20,8 @@ from tests.slow import slow_entry
 from tests.support.helpers import DEMO, until
 from tests.support.hub_standin import HubStandin
 
+pytestmark = pytest.mark.slow
+
 KEY, FAR_KEY, PRIVATE = "open sesame-1", "far-key-2", "my-private-words"
 BEARER = {"Authorization": f"Bearer {KEY}"}
 ENDLESS = {"model": "endless", "prompt": PRIVATE, "messages": [{"role": "user", "content": PRIVATE}]}

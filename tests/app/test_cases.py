@@ -13,6 +13,8 @@ from scripts.launching import ROOT
 from tests.support import tiny
 from tests.support.helpers import stepscope
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"vocab_size": 260, "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2}
 SMALL |= {
     "num_attention_heads": 4,

@@ -10,6 +10,8 @@ import pytest
 from scripts.launching import ROOT
 from tests.support.helpers import DEMO, stepscope, until
 
+pytestmark = pytest.mark.slow
+
 
 def test_compare_prints_json_and_shares_its_noise():
     folder = DEMO / "pretrain/checkpoint-3000"

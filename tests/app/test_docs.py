@@ -6,6 +6,8 @@ import pytest
 from scripts.launching import ROOT
 from tests.support.helpers import stepscope
 
+pytestmark = pytest.mark.slow
+
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 COMMANDS = re.findall(r"^stepscope (.*)$", (ROOT / "docs/cli.md").read_text(), re.MULTILINE)
 

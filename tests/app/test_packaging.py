@@ -9,6 +9,8 @@ from packaging.requirements import Requirement
 from scripts.launching import ROOT
 from tests.support.helpers import DEMO
 
+pytestmark = pytest.mark.slow
+
 
 def test_requirements_txt_is_in_step_with_pyproject():
     declared = map(

@@ -13,6 +13,8 @@ from scripts.launching import App
 from tests.support.helpers import DEMO, until
 from tests.support.hub_standin import HubStandin
 
+pytestmark = pytest.mark.slow
+
 BASE, CHAT = "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = "What is the capital of France?"
 

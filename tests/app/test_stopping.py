@@ -12,6 +12,8 @@ from tests.support.browsing import visit
 from tests.support.helpers import until
 from tests.views.visiting import finished
 
+pytestmark = pytest.mark.slow
+
 MODELS = {"early": 300, "late": 3000}
 
 

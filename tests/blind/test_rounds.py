@@ -21,6 +21,8 @@ from tests.evaluate.visiting import MARKUP, check_access, messages, post, press
 from tests.support.browsing import visit
 from tests.support.helpers import DEMO, until
 
+pytestmark = pytest.mark.slow
+
 PAIR = ["demo-100", "demo-3000"]
 TELLING = re.compile(r"demo-|Toy|step \d|llama|torch|float|completer|loading|\d MB", re.IGNORECASE)
 

@@ -13,6 +13,8 @@ from stepscope.service import Service, Settings
 from tests.evaluate.running import evaluate, finish, stored, write_suite
 from tests.support.helpers import DEMO
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):

@@ -13,6 +13,8 @@ from scripts.launching import free_port
 from tests.evaluate.running import evaluate, start, stored, write_suite
 from tests.support.helpers import stepscope
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("ray")
 
 ON_LOOPBACK = {

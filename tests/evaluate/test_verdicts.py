@@ -17,6 +17,8 @@ from tests.support import tiny
 from tests.support.browsing import visit
 from tests.support.helpers import DEMO
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def service(tmp_path, monkeypatch):

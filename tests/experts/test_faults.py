@@ -18,6 +18,8 @@ from tests.experts.small import MORE, PROMPT, answer_of, run
 from tests.support.helpers import until
 from tests.support.running_moe import loaded, logits_of, on_demand_spec
 
+pytestmark = pytest.mark.slow
+
 
 def refuse(status, **headers):
     def fault(reply):

@@ -15,6 +15,8 @@ from tests.experts.small import answer_of, disk_use
 from tests.support.range_server import OnDisk, RangeServer
 from tests.support.running_moe import GRANITE, loaded, logits_of, on_demand_spec
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def granite():

@@ -91,7 +91,7 @@ def test_on_torch_the_routes_are_the_top_of_the_routers_logits(family):
     def watched(model):
         setup = Setup(torch.float32, "cpu", 2, 32)
         runtime = TorchRuntime(TransformersModel(model, setup), setup, 64)
-        watch(runtime, None)
+        watch(runtime)
         return runtime
 
     torch.manual_seed(0)

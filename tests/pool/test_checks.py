@@ -15,6 +15,8 @@ from stepscope.features.evaluate.suites import Item, Suite
 from tests.support import tiny
 from tests.support.helpers import DEMO, ask, until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def home(tmp_path):

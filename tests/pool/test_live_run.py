@@ -15,6 +15,8 @@ from stepscope.service import status
 from tests.support import tiny
 from tests.support.helpers import DEMO, ask, until
 
+pytestmark = pytest.mark.slow
+
 
 def save(run, step):
     shutil.copytree(DEMO / f"pretrain/checkpoint-{step}", run / f"checkpoint-{step}")

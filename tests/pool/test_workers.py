@@ -12,6 +12,8 @@ from engines.errors import Busy
 from scripts.launching import ROOT
 from tests.support.helpers import DEMO, ask, ask_endlessly, until
 
+pytestmark = pytest.mark.slow
+
 
 def pid_of(service, model):
     return next(resident.worker.pid for resident in service.pool.residents() if resident.entry.id == model)

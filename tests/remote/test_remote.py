@@ -19,6 +19,8 @@ from stepscope.service import Answer, Service, Settings, remote
 from tests.remote.standin import ModelStandin, chunk
 from tests.support.helpers import ask, until
 
+pytestmark = pytest.mark.slow
+
 HELLO = (Message("user", "Hello"),)
 KEY = "sk-a-secret-key"
 

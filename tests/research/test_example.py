@@ -16,6 +16,8 @@ from engines.spec import ModelSpec
 from scripts.launching import ROOT, App
 from stepscope.catalog import load_registry
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = ROOT / "examples/tensor_train"
 PROBES = yaml.safe_load((EXAMPLE / "registry.yaml").read_text())["runs"][0]["probes"]
 STORY = r"A \w+ \w+ walked to the \w+, found an? \w+, and [\w ]+\."

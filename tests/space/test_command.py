@@ -16,6 +16,8 @@ from stepscope.features.space.command import space
 from tests.space.uploads import UploadStandin
 from tests.support.helpers import DEMO, stepscope
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def hub():

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from engines.runtimes.base import Chunk, Instruments
 from engines.runtimes.torch.runtime import TorchRuntime
-from engines.spec import Facts
 
 # These routers return no ids, but take the top k of the logits that they return last.
 _BY_LOGITS = ("Llama4Router", "JetMoeTopKGating")
@@ -99,5 +98,5 @@ class TorchRoutes(Instruments):
         return {**(self._others.gauges() or {}), **self._shape}
 
 
-def watch(runtime: TorchRuntime, facts: Facts) -> None:
+def watch(runtime: TorchRuntime) -> None:
     runtime.instruments = TorchRoutes(runtime)

@@ -31,8 +31,6 @@ MAX_LINES = 24  # from one log
 
 
 class Uploads:
-    """Changed only on the event loop, so it needs no lock."""
-
     def __init__(self) -> None:
         self.kept = Kept[tuple[str, Log]](
             "it is no longer kept here. Add it again.", KEPT, KEPT_EACH, KEPT_POINTS

@@ -146,7 +146,7 @@ def _tensors(sweep: Sweep, entry: Entry) -> Mapping[str, Tensor]:
     spec = sweep.service.catalog.local_spec(entry)
     if spec is None:
         raise UserError(f"The weights of {entry.label} are not on this server now. Load it, and try again.")
-    return readers.tensors_of(spec)
+    return readers.headers(spec).tensors  # of an adapter, only its own
 
 
 def _measure(sweep: Sweep, before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> dict[str, Any]:

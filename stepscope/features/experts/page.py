@@ -5,9 +5,7 @@ import time
 from typing import Any
 
 from pydantic import BaseModel, Field
-from starlette.concurrency import run_in_threadpool
-from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse
 from starlette.routing import BaseRoute, Route
 
 from engines.errors import Busy, UserError
@@ -15,7 +13,7 @@ from engines.events import Score
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.experts.plan import plan
 from stepscope.interface.page_streams import Events, Model
-from stepscope.interface.web import body, visitor_of
+from stepscope.interface.web import post
 from stepscope.service import Service, status
 from stepscope.service.privacy import without_paths
 from stepscope.service.requests import checked_text
@@ -49,24 +47,23 @@ def routes(service: Service) -> list[BaseRoute]:
             planning.release()
         return plans[entry.id][1]
 
-    async def needs(request: Request) -> Response:
-        entry = service.entry((await body(request, Model)).model)
-        outcome = await run_in_threadpool(recent_plan, entry)
+    def needs(wanted: Model, _: str) -> dict[str, Any]:
+        outcome = recent_plan(service.entry(wanted.model))
         if isinstance(outcome, str):
             raise UserError(outcome)
-        return JSONResponse(outcome)
+        return outcome
 
-    async def route(request: Request) -> Response:
+    def route(wanted: _Texts, visitor: str) -> Events:
         if not service.settings.watch_experts:
             raise UserError("The owner has switched off the watching of experts.")
         jobs = [
             (service.entry(item.model), Score(checked_text(item.text, "text", MAX_CHARACTERS), routes=True))
-            for item in (await body(request, _Texts)).texts
+            for item in wanted.texts
         ]
-        return Events(service.launch(jobs, visitor_of(request)))
+        return Events(service.launch(jobs, visitor))
 
     return [
-        Route("/experts/plan", needs, methods=["POST"]),
+        post("/experts/plan", Model, needs),
         Route("/experts/counts", lambda _: JSONResponse(status.expert_counts(service))),
-        Route("/experts/route", route, methods=["POST"]),
+        post("/experts/route", _Texts, route),
     ]
