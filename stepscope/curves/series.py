@@ -1,4 +1,4 @@
-"""A log as plain JSON values, with every point. Thinning is left to the caller."""
+"""What a log is once it is read: its series, its marks and its notes, and the same as JSON."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field

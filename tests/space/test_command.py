@@ -127,6 +127,18 @@ def test_a_second_push_keeps_what_was_changed_on_the_hub(hub):
     assert [name.split("/")[-2] for name in files if name.endswith(".safetensors")] == ["checkpoint-30"]
 
 
+def test_a_push_over_a_space_with_no_hashes_keeps_the_owners_files_and_no_raw_log(hub):
+    run = "{id: r, log: runs/r/train.log, checkpoints: [{id: m, source: runs/r/m}]}"
+    own = {"README.md": b"mine", "runs/notes.txt": b"notes", "runs/r/plot.png": b"png"}
+    old = dict.fromkeys(("runs/r/train.log", "runs/r/m/config.json", "runs/r/m/model.safetensors"), b"{}")
+    files = own | old | {"registry.yaml": f"version: 1\nruns: [{run}]".encode()}
+    hub.spaces["you/old"] = {"private": True, "files": files}
+    for _ in range(2):
+        assert stepscope("space", "demo-0", "--push", "you/old", env=hub.env).returncode == 0
+        assert own.items() <= files.items() and not old.keys() & files.keys()
+        assert b"demo-0" in files["registry.yaml"]
+
+
 def test_secrets_are_named_and_never_written(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("FAR", "sk-1x")
     arguments = {"option": ["remote=openai", "api_key_env=FAR"], "out": tmp_path / "space"}

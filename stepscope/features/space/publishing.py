@@ -16,7 +16,7 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, Re
 
 from engines.errors import UserError
 from engines.io.files import write_whole
-from stepscope.catalog import load_registry
+from stepscope.catalog import checkpoint_files, load_registry
 from stepscope.features.space.copy_files import TOP
 
 MARKER = ".stepscope-space.json"  # the hashes of the files that we wrote, which alone may be replaced
@@ -89,16 +89,18 @@ def earlier_in(out: Path) -> Hashes | None:
     raise UserError(f"{out} exists, and `stepscope space` did not write it. Name a new or empty folder.")
 
 
+def _logs_named_in(folder: Path) -> list[Path]:
+    """By a Space's registry. Under format 1 they were copied whole."""
+    try:
+        runs = load_registry(folder / "registry.yaml").runs
+    except UserError:
+        return []
+    return [Path(stage.log) for run in runs for stage in run.stages if stage.log]
+
+
 def _set_aside(draft: Path, out: Path) -> list[str]:
     """Format 1 does not tell our files from the owner's, so all that may be ours is moved and none deleted."""
-    logs = []
-    with suppress(UserError):  # these were copied whole
-        logs = [
-            Path(stage.log)
-            for run in load_registry(out / "registry.yaml").runs
-            for stage in run.stages
-            if stage.log
-        ]
+    logs = _logs_named_in(out)
     names = (out.with_name(f"{out.name}.before{'-' * bool(n)}{n or ''}") for n in range(1000))
     backup = next(path for path in names if not path.exists())
     for name in files_in(out):
@@ -161,20 +163,27 @@ def check(repo: str) -> None:
         raise UserError("Pushing needs a token that may write. Log in with `hf auth login`, or set HF_TOKEN.")
 
 
-def _remote_state(api: HfApi, repo: str) -> tuple[Hashes, dict[str, str]]:
+def _remote_state(api: HfApi, repo: str, static: bool) -> tuple[Hashes, dict[str, str]]:
     """What we wrote there, and what is there now."""
     listed = api.list_repo_tree(repo, recursive=True, repo_type="space")
     present = {f.path: f.lfs.sha256 if f.lfs else f.blob_id for f in listed if isinstance(f, RepoFile)}
-    with (
-        suppress(ValueError, errors.EntryNotFoundError, errors.RepositoryNotFoundError),
-        TemporaryDirectory() as scratch,
-    ):
-        marker = MARKER in present and api.hf_hub_download(repo, MARKER, repo_type="space", cache_dir=scratch)
-        if marker and (earlier := read_marker(Path(marker).read_bytes())) is not None:
-            return earlier, present
-    # With no hashes to go by, the folders that we fill are taken for ours. The Space's history keeps the rest.
-    ours = {name: [found] for name, found in present.items() if name.startswith((f"{TOP}/", *CODE))}
-    return ours, {name: present[name] for name in ours}
+    with TemporaryDirectory() as folder:
+        scratch = Path(folder).resolve()
+        for name in present.keys() & {MARKER, "registry.yaml"}:
+            shutil.copy(api.hf_hub_download(repo, name, repo_type="space", cache_dir=scratch), scratch / name)
+        with suppress(OSError, ValueError):
+            if (earlier := read_marker((scratch / MARKER).read_bytes())) is not None:
+                return earlier, present
+        logs = _logs_named_in(scratch)
+    # With no hashes to go by, code, checkpoints and raw logs are taken for ours. The Space's history keeps them.
+    stale = logs + [scratch / name for name in checkpoint_files.checkpoints(present, TOP)]
+    ours = {
+        name: [found]
+        for name, found in present.items()
+        if name.startswith(CODE) or any(map((scratch / name).is_relative_to, stale))
+    }
+    kept = {"README.md"} if "registry.yaml" in present and not static else set()  # it already suits the app
+    return ours, {name: found for name, found in present.items() if name in ours or name in kept}
 
 
 def push(folder: Path, repo: str, *, public: bool, static: bool) -> tuple[str, list[str]]:
@@ -197,7 +206,7 @@ def push(folder: Path, repo: str, *, public: bool, static: bool) -> tuple[str, l
             raise UserError(
                 f"{repo} exists and is public. Add --public to update it, or choose another name."
             )
-        update = plan(folder, *(_remote_state(api, repo) if existed else ({}, {})))
+        update = plan(folder, *(_remote_state(api, repo, static) if existed else ({}, {})))
         operations: list[CommitOperationAdd | CommitOperationDelete] = [
             *(CommitOperationDelete(name) for name in update.removes),
             *(CommitOperationAdd(place, folder / name) for name, place in update.writes.items()),
