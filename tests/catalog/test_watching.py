@@ -19,6 +19,8 @@ from tests.catalog.making import (
 )
 from tests.support.helpers import until
 
+pytestmark = pytest.mark.slow
+
 
 def last_step(catalog):
     return catalog.log("out", "train").main_loss.x[-1]

@@ -13,6 +13,8 @@ from scripts.launching import App
 from tests.support.helpers import DEMO, until
 from tests.support.hub_standin import HubStandin
 
+pytestmark = pytest.mark.slow
+
 OTHER = "step;loss;learning_rate\n1;7,5;0,1\n2;NaN;0,2\n3;6,5;0,3\n4;6,25;0,4\n"
 
 

@@ -11,6 +11,8 @@ from stepscope.features.evaluate.running import FILE
 from tests.evaluate.visiting import MARKUP, check_access, messages, post, press
 from tests.support.browsing import visit
 
+pytestmark = pytest.mark.slow
+
 SMALL = "prompt,expected\nAy my,lord\nI thank you,sir\nGood,morrow\n"
 
 

@@ -17,6 +17,8 @@ from tests.support.hub_standin import HubStandin
 from tests.support.range_server import RangeServer
 from tests.support.running_moe import cache_report, loaded, logits_of, on_demand_spec
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("cache", ["220kB", "1MB", "8.5MB", "50MB"])  # one expert; part of a layer; two; all
 @pytest.mark.parametrize("changes", [{}, {"expert_type": "Q4_K", "shards": 3}], ids=["single", "split"])

@@ -15,6 +15,8 @@ from tests.support.browsing import axe_findings
 from tests.support.helpers import DEMO
 from tests.support.range_server import RangeServer
 
+pytestmark = pytest.mark.slow
+
 ANY_IMPACT = ("minor", "moderate", "serious", "critical")
 
 

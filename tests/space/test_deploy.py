@@ -12,6 +12,8 @@ from deploy import modal_app
 from scripts.launching import ROOT, free_port
 from tests.support.helpers import until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.filterwarnings("ignore:The serve function is executing locally")
 def test_modal_accepts_the_app_and_its_function_serves(monkeypatch):

@@ -12,6 +12,8 @@ from stepscope.service.settings import home
 from tests.support.helpers import DEMO, until
 from tests.views.making import SPEECH, events_of, run_diff
 
+pytestmark = pytest.mark.slow
+
 
 def direct(checkpoint, text):
     """Token ids, and the whole distribution before each but the first, from transformers in float32."""

@@ -4,6 +4,8 @@ from gradio_client.exceptions import AppError
 
 from tests.views.making import SPEECH
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def client(lab_app):

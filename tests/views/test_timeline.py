@@ -14,6 +14,8 @@ from tests.support.helpers import endless, until
 from tests.support.hub_standin import HubStandin
 from tests.views.making import copy_of, events_of, run_diff, run_timeline
 
+pytestmark = pytest.mark.slow
+
 
 def registry_of(folder, **sources):
     entries = [{"id": name, "source": str(source)} for name, source in sources.items()]
