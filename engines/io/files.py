@@ -1,6 +1,7 @@
 """Read small files without trusting them, and write files whole. What they mean is up to the caller."""
 
 import json
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ MAX_BYTES = 128 * 2**20  # of a GGUF header, a pickle or a tokenizer; the larges
 MAX_JSON_BYTES = 32 * 2**20  # of settings, an index or a safetensors header
 MAX_JSON_ITEMS = 2_000_000  # since each costs up to 30 times its bytes once it is parsed
 MAX_DEPTH = 64
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_CONTROLS = re.compile(r"[\x00-\x06\x0e-\x1a]")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 RESERVE = 2_000_000_000  # bytes that are always left free, or a tenth of a small disk
 
@@ -70,8 +71,13 @@ def decode(data: bytes) -> str | None:
     """Text as people save it, with plain newlines. None for what is no text."""
     from charset_normalizer import from_bytes  # most workers never need it
 
-    best = from_bytes(data, cp_isolation=_ENCODINGS, threshold=0.5, preemptive_behaviour=False).best()
-    return None if best is None else str(best).replace("\r\n", "\n").replace("\r", "\n")
+    # With no sample to judge by, the first that fits wins. By statistics, short UTF-8 can pass for another.
+    encodings = [json.detect_encoding(data).removesuffix("-sig"), "cp1252", "latin_1"]
+    text = str(from_bytes(data, steps=1, chunk_size=0, cp_isolation=encodings, preemptive_behaviour=False)[0])
+    start = text[:4096].rstrip("\0")
+    if len(_CONTROLS.findall(start)) > 0.02 * len(start) + 1:
+        return None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path) -> str:

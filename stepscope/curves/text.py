@@ -15,11 +15,7 @@ BLOCK = 1 << 18  # characters parsed at a time: enough to amortise Python's over
 
 def clean_text(data: bytes) -> str:
     """Without colours or stray characters. A progress bar's carriage return ends a line too."""
-    text = decode(data)
-    if (
-        text is None
-        or len(re.findall(r"[\x00-\x06\x0e-\x1a]", text[:4096].rstrip("\0"))) > 0.02 * len(text[:4096]) + 1
-    ):
+    if (text := decode(data)) is None:
         raise LogError("it is a binary file and no TensorBoard event file. Give a JSON, CSV or text log.")
     return ESCAPES.sub("", text).translate(STRAYS)
 
