@@ -1,6 +1,7 @@
 """The check against float32, and the ways down from a failed one."""
 
 import shutil
+import threading
 from collections import namedtuple
 
 import httpx
@@ -100,6 +101,21 @@ def test_an_early_reply_says_so_everywhere_and_is_marked_when_the_check_fails(ho
         page.locator(".composer textarea").first.fill("ROMEO:")
         page.keyboard.press("Enter")
         expect(page.locator(".turn .notice").last).to_contain_text("failed its check", timeout=180_000)
+
+
+def test_loads_that_wait_for_one_check_hold_no_thread_and_all_get_its_verdict(service, home):
+    def loads():
+        return {thread for thread in threading.enumerate() if thread.name == "load"}
+
+    app, others, answers = service(HOME=home, CHECK=1), loads(), []
+    app.checks.in_background = True
+    with app.checks.turn:
+        for _ in range(4):
+            answers += ask(app, "demo-3000", max_tokens=2).wait()
+            until(lambda: not any(resident.leases for resident in app.pool.residents()))
+            assert app.unload("demo-3000", "")
+        until(lambda: len(loads() - others) == 1, 10)
+    assert [app.checks.settled(answer.ready).result(120).check for answer in answers] == ["checked"] * 4
 
 
 def test_saving_over_a_checkpoint_during_its_check_condemns_nothing(service, home, tmp_path):

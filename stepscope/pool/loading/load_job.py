@@ -8,7 +8,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -87,7 +87,7 @@ class LoadJob:
         return spec, readers.inspect(spec)
 
     def _load_fastest(self, plan: PrecisionPlan, keep: Callable[[Iterable[Path]], None]) -> None:
-        """Return once the model is open to requests and its check has ended."""
+        """Return once the model is open to requests, and any check that this load makes has ended."""
         self.resident.identity = plan.identity
         while True:
             backend, notes = plan.choose()
@@ -219,7 +219,8 @@ class LoadJob:
         self, check: Check | None, outcome: Future[Outcome], worker: Worker, ready: Ready
     ) -> None:
         """With no `check`, an earlier load of these weights is making it."""
-        with self.checks.expecting() as (check_id, settled):
+        with ExitStack() as stack:
+            check_id, settled = stack.enter_context(self.checks.expecting())
             notes = (*ready.notes, BEING_CHECKED)
             self._publish(worker, replace(ready, check="being checked", check_id=check_id, notes=notes))
             if check:
@@ -227,13 +228,20 @@ class LoadJob:
                     outcome.set_result(
                         check.measure(self.supervisor.start_worker(check.needed, background=True))
                     )
-            if not (isinstance(found := outcome.result(), Verdict) and found.failure):
-                self.pool.publish(self.resident, ready := _labelled(ready, found))
-                settled.set_result(ready)
-            elif not self.resident.abandoned.is_set():
-                log.warning("%s failed its check: %s.", self.resident.entry.id, found.failure)
-                self.pool.retire(self.resident)
-                threading.Thread(target=self._load_again, name="reload", daemon=True).start()
+            expectation = stack.pop_all()
+
+        def conclude(done: Future[Outcome]) -> None:
+            with expectation:
+                if not (isinstance(found := done.result(), Verdict) and found.failure):
+                    self.pool.publish(self.resident, checked := _labelled(ready, found))
+                    settled.set_result(checked)
+                elif not self.resident.abandoned.is_set():
+                    log.warning("%s failed its check: %s.", self.resident.entry.id, found.failure)
+                    self.pool.retire(self.resident)
+                    threading.Thread(target=self._load_again, name="reload", daemon=True).start()
+
+        # No thread waits: on a busy server a model may be loaded many times before its check gets a turn.
+        outcome.add_done_callback(conclude)
 
     def _load_again(self) -> None:
         """So that its pane says why, without waiting for the next prompt."""
