@@ -9,7 +9,7 @@ import gradio as gr
 from engines.errors import UserError
 from engines.events import Sampling
 from stepscope import features
-from stepscope.interface.web import plain_errors, visitor_of
+from stepscope.interface.web import plain_errors, sampling_settings, visitor_of
 from stepscope.service import Answer, Ask, Service, Stream, make_ask, new_seed, status
 from stepscope.service.requests import MAX_MODELS
 
@@ -31,11 +31,6 @@ def _name(given: Any) -> str | None:
     if given is not None and not isinstance(given, str):
         raise UserError("A checkpoint or a run is named by its id, as text. /models lists them.")
     return given
-
-
-def _settings(*values: Any) -> Json:
-    names = ("max_tokens", "temperature", "seed", "top_k", "top_p", "repetition_penalty", "stop")
-    return dict(zip(names, values, strict=True))
 
 
 def register(service: Service) -> None:
@@ -84,7 +79,7 @@ def register(service: Service) -> None:
         stop: list[str] | None = None,
     ) -> AsyncIterator[Json]:
         """One checkpoint answers a conversation: a list of {"role", "content"}. Streams the reply so far."""
-        settings = _settings(max_tokens, temperature, seed, top_k, top_p, repetition_penalty, stop)
+        settings = sampling_settings(max_tokens, temperature, seed, top_k, top_p, repetition_penalty, stop)
         with plain_errors():
             ask = make_ask(id_of(model), messages or [], settings, seed=new_seed())
             async with aclosing(answering([ask], request)) as updates:
@@ -107,7 +102,7 @@ def register(service: Service) -> None:
         system: str | None = None,
     ) -> AsyncIterator[Json]:
         """One prompt through several checkpoints, with shared randomness. Streams the results so far."""
-        settings = _settings(max_tokens, temperature, seed, top_k, top_p, repetition_penalty, stop)
+        settings = sampling_settings(max_tokens, temperature, seed, top_k, top_p, repetition_penalty, stop)
         with plain_errors():
             if not isinstance(models, list) or len(models) > MAX_MODELS:
                 raise UserError(f"models must be a list of 1 to {MAX_MODELS} checkpoint ids.")

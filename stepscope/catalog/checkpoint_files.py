@@ -122,10 +122,13 @@ def checkpoints(names: Names, under: str = "") -> list[str]:
     return sorted((path for path in found if exports.isdisjoint(ancestors(path))), key=natural)
 
 
-def is_model_folder(names: Names, folder: str, fields: Fields) -> bool:
+def is_untrained(names: Names, folder: str, fields: Fields) -> bool:
     """With `init: random`, a configuration alone is a model."""
-    is_untrained = fields.get("init") == "random" and join(folder, "config.json") in names
-    return is_untrained or bool(folder_weights(names, folder))
+    return fields.get("init") == "random" and join(folder, "config.json") in names
+
+
+def is_model_folder(names: Names, folder: str, fields: Fields) -> bool:
+    return is_untrained(names, folder, fields) or bool(folder_weights(names, folder))
 
 
 def weightless(shown: object) -> Missing:

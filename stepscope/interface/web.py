@@ -3,7 +3,7 @@
 import ipaddress
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import gradio as gr
 from pydantic import BaseModel, ValidationError
@@ -75,6 +75,12 @@ def _subscriber(address: str) -> str:
         parsed = ipaddress.IPv6Address(address)
         return str(parsed.ipv4_mapped or ipaddress.IPv6Network((int(parsed), 64), strict=False))
     return address
+
+
+def sampling_settings(*values: Any) -> dict[str, Any]:
+    """By name, from the order in which every gradio_client endpoint takes them."""
+    names = ("max_tokens", "temperature", "seed", "top_k", "top_p", "repetition_penalty", "stop")
+    return dict(zip(names, values, strict=True))
 
 
 @contextmanager

@@ -89,7 +89,7 @@ def hub_tree(listing: Listing, hub: Hub, single: bool, fields: Fields) -> FileTr
     if top in names and top.endswith("stats.json"):
         top = posixpath.dirname(top)
     found = checkpoint_files.checkpoints(names, top)
-    single = single or (fields.get("init") == "random" and checkpoint_files.join(top, "config.json") in names)
+    single = single or checkpoint_files.is_untrained(names, top, fields)
     if single or top in names or (top and not found):
         found = [checkpoint_files.settle(names, top, str(hub), fields)]
         top = posixpath.dirname(top) if top in names else top

@@ -12,7 +12,7 @@ from engines.errors import UserError
 from engines.events import Sampling
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.timeline import timeline
-from stepscope.interface.web import plain_errors, visitor_of
+from stepscope.interface.web import plain_errors, sampling_settings, visitor_of
 from stepscope.service import Service, status
 
 Json = dict[str, Any]
@@ -48,8 +48,7 @@ def endpoints(service: Service) -> dict[str, Callable[..., Any]]:
 
         Replies with a given seed are cached. `measure` also scores one fixed text at each checkpoint.
         """
-        settings = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed, "top_k": top_k}
-        settings |= {"top_p": top_p, "repetition_penalty": repetition_penalty}
+        settings = sampling_settings(max_tokens, temperature, seed, top_k, top_p, repetition_penalty, stop)
 
         def plan() -> timeline.Timeline:
             if not isinstance(run, str | None):  # Gradio hands on whatever the client sent
@@ -57,7 +56,7 @@ def endpoints(service: Service) -> dict[str, Callable[..., Any]]:
             spread = () if models else timeline.spread_of(status.find_run(service, run).checkpoints)
             chosen = models or [entry.id for entry in spread]
             more: Json = {"system": system, "samples": samples, "measure": bool(measure)}
-            return timeline.plan(service, chosen, prompt, {**settings, "stop": stop}, **more)
+            return timeline.plan(service, chosen, prompt, settings, **more)
 
         with plain_errors():
             planned = await run_in_threadpool(plan)
