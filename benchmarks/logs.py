@@ -122,13 +122,17 @@ def row(name: str, path: Path, losses: Losses) -> str:
 
 
 def drawing(losses: NDArray[np.float64]) -> float:
-    from stepscope.features.compare.curve import View, plot
+    from stepscope.components import curve
+    from stepscope.curves import locate
 
     entries = [Entry(id=str(n), label="", source="", run="", step=n * 6000) for n in range(150)]
 
     def draw() -> None:
         series = Series("loss", "train_loss", "step", np.arange(LARGE, dtype=np.float64), losses)
-        assert len(plot(Log("csv", (series,)), View(smoothing=0.99), entries)["markers"]) == len(entries)
+        log = Log("csv", (series,))
+        places = [(entry, locate(log, entry.step, None)) for entry in entries]
+        markers = [curve.Marker(entry, place.x, place.y) for entry, place in places if place]
+        assert curve.chart([curve.Plot("", log, markers=markers)], [], curve.Options(smoothing=0.99))
 
     return timed(draw)[0]
 

@@ -5,8 +5,8 @@ worker is killed now and then. It exits 1 if any promise is broken. Linux only.
 """
 
 import argparse
-import json
 import random
+import re
 import statistics
 import sys
 import tempfile
@@ -16,6 +16,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from html import unescape
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from gradio_client import Client
 from gradio_client.exceptions import AppError
 
 from scripts.launching import App
+from scripts.page_client import PageClient
 
 MODELS = ["demo-100", "demo-1000", "demo-3000", "demo-0", "smollm2-135m", "pythia-70m-143000"]
 MAX_RESIDENT, RAM = 2, 1_500_000_000
@@ -50,36 +52,23 @@ class Refused(Exception):
 Prompter = Callable[[Wish], tuple[str, str] | None]
 
 
-def _http(number: int) -> httpx.Client:
-    """From a loopback address of its own, so that it counts as a visitor of its own."""
-    return httpx.Client(
-        transport=httpx.HTTPTransport(local_address=f"127.0.1.{number + 1}"), timeout=HANG_SECONDS
-    )
-
-
 def page_client(url: str, number: int) -> Prompter:
-    http = _http(number)
+    """From a loopback address of its own. Its two panes have one model, and the first is read."""
+    transport, key = httpx.HTTPTransport(local_address=f"127.0.1.{number + 1}"), f"{number:032}"
+    http = httpx.Client(base_url=url, transport=transport, timeout=HANG_SECONDS)
 
     def ask(wish: Wish) -> tuple[str, str] | None:
-        http.get(f"{url}/page/pulse", params={"since": time.time()}).raise_for_status()
-        pane = {
-            "model": wish.model,
-            "prompt": wish.prompt,
-            "settings": {"max_tokens": wish.tokens, "seed": wish.seed},
-        }
-        events: list[dict[str, Any]] = []
-        with http.stream("POST", f"{url}/page/ask", json={"panes": [pane]}) as response:
-            if response.is_error:
-                raise Refused(json.loads(response.read())["error"])
-            for line in response.iter_lines():
-                events += json.loads(line)
-                if wish.leaves and len(events) > wish.tokens % 7:
-                    return None
-        if events[-1]["type"] != "done":
-            raise Refused(events[-1]["message"])
-        return next(e["prompt"] for e in events if e["type"] == "started"), "".join(
-            e.get("text", "") for e in events
-        )
+        link: dict[str, Any] = {"prompt": wish.prompt, "max_tokens": wish.tokens, "seed": wish.seed}
+        tab = PageClient(http, "compare", key=key, model=[wish.model] * 2, **link)
+        tab.press("Compare")
+        for count, _ in enumerate(tab.stream()):
+            if wish.leaves and count > wish.tokens % 7:
+                return None
+        tab.wait()
+        html = next(view["html"] for view in tab.views if 'class="chat"' in view["html"])
+        if failure := re.search(r'role="alert">(.*?)<', html):
+            raise Refused(unescape(failure[1]))
+        return unescape(re.findall(r"(?s)went in:\n</b>(.*?)</pre>", html)[0]), tab.replies[0]
 
     return ask
 
@@ -249,7 +238,7 @@ def main() -> None:
             for thread in visits:
                 thread.join(max(0, end + HANG_SECONDS - time.monotonic()))
             record.faults += ["a request hung" for thread in visits if thread.is_alive()]
-            time.sleep(2)
+            time.sleep(10)  # a page that has gone is given time to come back
             record.faults += [
                 f"{r['id']} is still busy" for r in app.status()["resident"] if r["state"] == "busy"
             ]

@@ -88,7 +88,7 @@ def use(url: str) -> dict[str, Any]:
     if errors := [result["error"] for result in results if result["error"]]:
         raise RuntimeError(f"/compare failed: {errors}")
     with httpx.Client(base_url=url, timeout=600) as http:
-        http.get("/page/static/main.js").raise_for_status()
+        http.get("/page/view.js").raise_for_status()
         if "stepscope" not in http.get("/").raise_for_status().text:
             raise RuntimeError("The page is not Stepscope's.")
         ask = {"model": models[0], "prompt": "The", "max_tokens": 12, "temperature": 0}

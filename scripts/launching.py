@@ -32,13 +32,15 @@ def peak_rss(pid: int | str | None = "self") -> int:
 class App:
     """`stepscope serve` with these arguments, on a free loopback port. It answers once this returns."""
 
-    def __init__(self, *arguments: object, env: Mapping[str, object] | None = None) -> None:
-        port = free_port()
+    def __init__(
+        self, *arguments: object, env: Mapping[str, object] | None = None, port: int = 0, root: Path = ROOT
+    ) -> None:
+        self.port = port = port or free_port()
         self.url = f"http://127.0.0.1:{port}"
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         self.process = subprocess.Popen(
-            [sys.executable, str(ROOT / "app.py"), *map(str, arguments), "--port", str(port)],
-            cwd=ROOT,
+            [sys.executable, str(root / "app.py"), *map(str, arguments), "--port", str(port)],
+            cwd=root,
             env=os.environ | {name: str(value) for name, value in (env or {}).items()},
             stdout=self._output,
             stderr=subprocess.STDOUT,

@@ -8,7 +8,8 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from types import SimpleNamespace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import stepscope.gradio_import  # noqa: F401
 
@@ -21,23 +22,29 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from engines.errors import UserError
+from stepscope import gradio_patches
 from stepscope.api import gradio_endpoints
 from stepscope.api import plain as api_routes
 from stepscope.api.guard import LOGIN, Guard, HostCheck, KeyCheck, RequestLog
+from stepscope.api.uploads import MAX_UPLOAD, Uploads
 from stepscope.api.wire import CHECK_HEADER
+from stepscope.components import assets
 from stepscope.service import Service
-from stepscope.ui import page
+from stepscope.ui import Page, theme
 
 log = logging.getLogger(__name__)
 
 MAX_STREAMS = 256  # Gradio's limit on calls in progress; ours are coroutines that wait on the pool
 GRACE_SECONDS = 1  # for open streams to say their last, once we are told to stop
+_AROUND_THE_PAGE = """
+.app.app.app { padding: 0 0 12px; }
+footer button, footer a { color: var(--body-text-color-subdued) !important; }
+"""
 _NAMED_IN_LOG = {
     "/v1/chat/completions",
     "/v1/completions",
     "/gradio_api/queue/join",
-    "/page/ask",
-    "/page/load",
+    "/gradio_api/upload",
 }
 
 
@@ -55,26 +62,26 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def application(
-    service: Service, api_key: str | None, cors_origins: Sequence[str], hosts: Sequence[str]
+    service: Service, api_key: str | None, cors_origins: Sequence[str], hosts: Sequence[str], scratch: Path
 ) -> ASGIApp:
-    """It answers to localhost, to bare addresses, and to names that match `hosts`."""
+    """It answers to localhost, to bare addresses, and to names that match `hosts`. Uploads go to `scratch`."""
+    os.environ["GRADIO_TEMP_DIR"] = str(scratch)
+    files = assets.routes()
     with gr.Blocks(title=service.registry.title or "Stepscope", fill_width=True) as blocks:
-        page.render()
+        Page(service)
         gradio_endpoints.register(service)
     blocks.max_threads = MAX_STREAMS
-    blocks.state_session_capacity = 32  # each keeps its last arguments, which we never read again
+    blocks.state_session_capacity = 256
     blocks.queue(api_open=False)
-    # Its queue looks for work a thousand times a second, and each look takes a core from a model for a moment.
-    blocks._queue.sleep_when_free = 0.02
-    blocks._queue.progress_update_sleep_when_free = 60  # we use no gr.Progress
-    # Gradio prints a failed call's traceback past the log, and its text can list the call's arguments.
-    gr.queueing.traceback = SimpleNamespace(print_exc=lambda: log.exception("A gradio_client call failed"))
 
     # Mounted rather than launched: a launched Gradio lets every origin in, and nothing can be put before it.
     own = api_routes.routes(service)
     paths = frozenset({LOGIN, *(route.path for route in own if isinstance(route, Route))})
     app = FastAPI(openapi_url=None)
-    app.add_middleware(Guard, paths=paths)  # the last one added is the first that a request meets
+    gradio_patches.patch(app, blocks)
+    app.add_middleware(
+        Guard, paths=paths, uploads=Uploads(scratch)
+    )  # the last one added is the first that a request meets
     if api_key:
         app.add_middleware(KeyCheck, key=api_key)
     app.add_middleware(
@@ -96,10 +103,16 @@ def application(
         show_error=False,
         enable_monitoring=False,
         app_kwargs={
-            "routes": [*own, *page.routes(service)],
+            "routes": [*own, *files],
             "exception_handlers": dict(api_routes.EXCEPTION_HANDLERS),
         },
-        **page.launch_options(),
+        theme=theme(),
+        head=assets.head(),
+        css=_AROUND_THE_PAGE,
+        favicon_path=assets.FOLDER / "icon.svg",
+        footer_links=["api", "gradio"],
+        run_history=False,
+        max_file_size=MAX_UPLOAD,
     )
     return app
 
@@ -114,11 +127,11 @@ def serving(
     allowed_hosts: Sequence[str],
 ) -> Iterator[str]:
     """Serve in background threads, and give the page's address."""
-    with listen(host, port) as listener:
+    with listen(host, port) as listener, TemporaryDirectory(prefix="stepscope-") as scratch:
         is_local = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
         hosts = [host, *allowed_hosts] if is_local or allowed_hosts else ["*"]
         config = uvicorn.Config(
-            application(service, api_key, cors_origins, hosts),
+            application(service, api_key, cors_origins, hosts, Path(scratch).resolve()),
             ws="none",
             log_config=None,
             access_log=False,

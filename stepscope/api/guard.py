@@ -10,7 +10,7 @@ import json
 import logging
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -23,6 +23,8 @@ from starlette.responses import HTMLResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from engines.io.files import nesting
+from stepscope.api.uploads import ROUTE as UPLOAD
+from stepscope.api.uploads import Uploads
 from stepscope.api.wire import CLIENT_LEFT, Json, refusal
 from stepscope.interface.web import MAX_BODY, visitor_of
 from stepscope.units import show_bytes
@@ -36,9 +38,12 @@ SLOWEST = 50_000  # bytes a second
 # them shut, and those of its next version too.
 _OPEN = re.compile(
     r"/(|config/?|theme\.css|favicon\.ico|robots\.txt|manifest\.json|(assets|static|svelte|page|v1)/.*"
-    r"|gradio_api/(info/?|openapi\.json|app_id/?|theme\.css|queue/(join|data)|cancel|reset/?|(call|heartbeat)/.+))",
+    r"|gradio_api/(info/?|openapi\.json|app_id/?|theme\.css|queue/(join|data)|cancel|reset/?|(call|heartbeat)/.+"
+    r"|run/predict|component_server/?|upload))",
     re.DOTALL,
 )
+
+_OF_THE_PAGE = ("/gradio_api/run/predict", "/gradio_api/component_server/", UPLOAD)
 
 LOGIN = "/login"  # where gradio_client's `auth=` posts, too
 COOKIE_DAYS = 30
@@ -83,14 +88,20 @@ async def checked_body(headers: Headers, receive: Receive, limit: int = MAX_BODY
     return text
 
 
-def _refuse_files(body: bytes) -> None:
+def _refuse_files(body: bytes, is_uploaded: Callable[[object], bool]) -> None:
     """Gradio fetches the path or URL of any file object among a call's arguments, whatever the endpoint takes."""
 
-    def look(fields: dict[str, Any]) -> None:
-        if fields.get("_type") == "gradio.FileData":
+    def look(fields: dict[str, Any]) -> dict[str, Any]:
+        meta = fields.get("meta")
+        if (
+            isinstance(meta, dict)
+            and meta.get("_type") == "gradio.FileData"
+            and not is_uploaded(fields.get("path"))
+        ):
             raise Refused(
                 400, "No endpoint takes a file. Name a checkpoint by its id, and send text as text."
             )
+        return fields
 
     try:
         json.loads(body or "{}", object_hook=look)
@@ -110,23 +121,24 @@ def _replaying(body: bytes, receive: Receive) -> Receive:
 class Guard:
     """`paths` are our own routes at the top level."""
 
-    def __init__(self, app: ASGIApp, paths: frozenset[str]) -> None:
+    def __init__(self, app: ASGIApp, paths: frozenset[str], uploads: Uploads) -> None:
         self._app = app
         self._paths = paths
+        self._uploads = uploads
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         path, headers = scope["path"], Headers(scope=scope)
-        is_upload = headers.get("content-type", "").startswith("application/octet-stream")
         try:
             if path not in self._paths and not _OPEN.fullmatch(path):
                 raise Refused(404, "There is no such route.")
-            # The page's uploads are read as a stream, each under its own limit.
-            if scope["method"] not in ("GET", "HEAD") and not (is_upload and path.startswith("/page/")):
+            if (scope["method"], path) == ("POST", UPLOAD):  # it is read as a stream, under its own limits
+                return await (await self._uploads.receive(Request(scope, receive)))(scope, receive, send)
+            if scope["method"] not in ("GET", "HEAD"):
                 body = await checked_body(headers, receive)
                 if path.startswith("/gradio_api/"):
-                    _refuse_files(body)
+                    _refuse_files(body, self._uploads.holds)
                 receive = _replaying(body, receive)
         except Refused as refused:
             return await refusal(path, *refused.args)(scope, receive, send)
@@ -155,14 +167,18 @@ class HostCheck:
 
 class RequestLog:
     """A line of log for each request that asks for work. A path is only named where it is one of `paths`,
-    since a visitor can write anything there."""
+    since a visitor can write anything there. The page's own calls, of which there is one a second, get none."""
 
     def __init__(self, app: ASGIApp, paths: frozenset[str]) -> None:
         self._app = app
         self._paths = paths
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["method"] in ("GET", "HEAD", "OPTIONS"):
+        if (
+            scope["type"] != "http"
+            or scope["method"] in ("GET", "HEAD", "OPTIONS")
+            or scope["path"] in _OF_THE_PAGE[:2]
+        ):
             return await self._app(scope, receive, send)
         began, status, path = time.monotonic(), 500, scope["path"]
 
@@ -176,9 +192,7 @@ class RequestLog:
         except ClientDisconnect:
             status = CLIENT_LEFT
         finally:
-            top = next(
-                (f"/{top}/*" for top in ("v1", "page", "gradio_api") if path.startswith(f"/{top}/")), "*"
-            )
+            top = next((f"/{top}/*" for top in ("v1", "gradio_api") if path.startswith(f"/{top}/")), "*")
             fields = {"route": path if path in self._paths else top, "status": status}
             log.info("request", extra={"fields": fields | {"seconds": round(time.monotonic() - began, 3)}})
 
@@ -247,7 +261,7 @@ class KeyCheck:
             return Json({"status": "ok", "ready": True})
         if path == "/":
             return HTMLResponse(self._form, 401, _CHALLENGE)
-        return refusal(path, 401, _FOR_VISITORS if path.startswith("/page/") else _FOR_PROGRAMS, _CHALLENGE)
+        return refusal(path, 401, _FOR_VISITORS if path in _OF_THE_PAGE else _FOR_PROGRAMS, _CHALLENGE)
 
     async def _login(self, request: Request) -> Response:
         form = parse_qs((await checked_body(request.headers, request.receive, MAX_FORM)).decode())

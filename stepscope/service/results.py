@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from engines.events import Candidate, Done, Event, Failed, Progress, Ready, Scored, Started, Token
+from engines.events import Done, Event, Failed, Progress, Ready, Scored, Started, Token
 
 Batch = list[tuple[int, Event]]  # each event after its channel
 
@@ -84,23 +84,6 @@ class Stream:
             self._urgent.clear()
             batch, self._pending = self._pending, []
             return batch, self._open > 0
-
-
-def event_json(event: Event) -> dict[str, Any]:
-    """An event for the page. A token's bytes become text, with any part of a character written as \\xNN."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, bytes):
-            return value.decode(errors="backslashreplace")
-        if isinstance(value, Candidate):
-            return {name: plain(part) for name, part in vars(value).items()}
-        if isinstance(value, tuple) and value and not isinstance(value[0], int | float | str):
-            return [plain(part) for part in value]
-        return value
-
-    return {"type": type(event).__name__.lower()} | {
-        name: plain(value) for name, value in vars(event).items() if name != "stamp"
-    }
 
 
 @dataclass

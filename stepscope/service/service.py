@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from engines.errors import Busy, UserError
+from engines.errors import UserError
 from engines.events import Done, Event, Failed, Generate, Message, Request, Score, Token
 from stepscope.catalog import Cancelled, Catalog, UnknownModel, load_registry
 from stepscope.catalog.registry.schema import Entry, Registry
@@ -20,6 +20,7 @@ from stepscope.service.requests import MAX_MODELS, MAX_SCORED_CHARACTERS, Ask, c
 from stepscope.service.results import Stream
 from stepscope.service.settings import SPACE_DISK, Settings, home, on_space, read_env_settings
 from stepscope.service.telemetry import SAMPLE_SECONDS, ExpertStats, Meter
+from stepscope.service.visitors import Quota
 
 log = logging.getLogger(__name__)
 
@@ -48,8 +49,14 @@ class Service:
         self.meter = Meter(self.supervisor.others_rss)
         self.expert_stats = ExpertStats()
         self._closed = threading.Event()
-        self._lock = threading.Lock()
-        self._in_progress: list[str] = []  # the visitor of each request; the owner's are not limited
+        each = self._env.max_per_visitor
+        self._in_progress = Quota(
+            each,
+            2 * each,
+            self._env.max_queue,
+            f"One visitor may have {each} requests in progress. Wait for some of yours to end.",
+            "The queue is full. Try again in a few seconds.",
+        )
 
     def __enter__(self) -> "Service":
         return self
@@ -143,21 +150,12 @@ class Service:
         """A channel for each job. `visitor` is whom the work counts against; the owner has no name."""
         wanted = [(self.catalog.key(entry), entry) for entry, _ in jobs if not entry.remote]
         if visitor:
-            self._admit(visitor, len(jobs))
+            self._in_progress.take(visitor, len(jobs))
         stream, leases = Stream(len(jobs)), iter(self.pool.acquire(wanted, visitor, blind))
         for channel, job in enumerate(jobs):
             arguments = (stream, channel, job, None if job[0].remote else next(leases), visitor)
             threading.Thread(target=self._run_channel, args=arguments, name="channel", daemon=True).start()
         return stream
-
-    def _admit(self, visitor: str, count: int) -> None:
-        with self._lock:
-            if self._in_progress.count(visitor) + count > (each := self._env.max_per_visitor):
-                message = f"One visitor may have {each} requests in progress. Wait for some of yours to end."
-                raise Busy(message, retry_after=2)
-            if len(self._in_progress) + count > self._env.max_queue:
-                raise Busy("The queue is full. Try again in a few seconds.")
-            self._in_progress += [visitor] * count
 
     def _load(self, resident: Resident) -> None:
         LoadJob(resident, self.catalog, self.pool, self.supervisor, self.checks, self.settings.device).run()
@@ -189,8 +187,7 @@ class Service:
             if lease:
                 self.pool.release(lease)
             if visitor:
-                with self._lock:
-                    self._in_progress.remove(visitor)
+                self._in_progress.give_back(visitor)
             stream.close_channel()
 
     def _metered(self, lease: Lease, put: Callable[[Event], None]) -> Callable[[Event], None]:

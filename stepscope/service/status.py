@@ -116,32 +116,12 @@ def status(service: Service) -> dict[str, Any]:
     }
 
 
-def offer(service: Service) -> dict[str, Any]:
-    """The runs, for the page."""
-    version = service.catalog.version  # read first: a change after this is seen at the next pulse
-    registry, order = service.registry, service.catalog.ranks()
-    runs = [
-        {
-            "id": run.id,
-            "label": run.label,
-            "description": run.description,
-            "stages": {stage.id: stage.label for stage in run.stages},
-            "has_log": any(stage.log for stage in run.stages),
-            "checkpoints": [
-                describe(service, entry) | {"order": order.get(entry.id)} for entry in run.checkpoints
-            ],
-        }
-        for run in registry.runs
-    ]
-    about = {"version": version, "title": registry.title, "selection": registry.selection}
-    return about | {"runs": runs, "waiting": service.catalog.is_waiting}
-
-
-def pulse(service: Service, since: float) -> dict[str, Any]:
-    """What the page asks for every second."""
-    news = {"version": service.catalog.version, "failed_checks": service.checks.failed()}
-    resident = {model: describe_resident(found) for model, found in states(service).items()}
-    return telemetry(service, since) | news | {"states": resident}
+def routing(service: Service, model: str) -> dict[str, Any]:
+    """A loaded model's use of its experts. Empty until its layers are known."""
+    resident = states(service).get(model)
+    found = service.expert_stats.statistics(resident) if resident and resident.ready else {}
+    is_known = found.get("has_experts") is False or found.get("expert_layers")
+    return found | {"watched": service.settings.watch_experts} if is_known else {}
 
 
 def model_telemetry(service: Service, entry: Entry | None) -> dict[str, Any] | None:

@@ -14,18 +14,22 @@ from stepscope.catalog.registry.schema import Entry
 from stepscope.service.privacy import without_paths
 from stepscope.service.results import Stream
 from stepscope.service.service import Service
+from stepscope.service.visitors import Quota
 
 log = logging.getLogger(__name__)
 
 MAX_CHECKPOINTS = 24  # in one timeline or diff
-MAX_EACH = 4  # sweeps at once for one visitor
-MAX_ALL = 32
 TICK = 0.05  # seconds between looks at whether the visitor has left
 
 Listener = Callable[[int, Event], None]
 
-_lock = threading.Lock()
-_running: list[str] = []  # the visitor of each
+_running = Quota(
+    each=4,
+    at_address=12,
+    total=32,
+    yours="You have 4 timelines or diffs running. Let one finish, or stop it.",
+    theirs="Many timelines and diffs are running. Try again in a moment.",
+)
 
 
 def checked_entries(service: Service, models: Any) -> list[Entry]:
@@ -48,12 +52,7 @@ class Sweep:
         self._downloads: dict[str, threading.Thread] = {}
 
     def start(self, work: Callable[["Sweep"], None]) -> Stream:
-        with _lock:
-            if self._visitor and _running.count(self._visitor) >= MAX_EACH:
-                raise Busy(f"You have {MAX_EACH} timelines or diffs running. Let one finish, or stop it.")
-            if len(_running) >= MAX_ALL:
-                raise Busy("Many timelines and diffs are running. Try again in a moment.")
-            _running.append(self._visitor)
+        _running.take(self._visitor)
         threading.Thread(target=self._conduct, args=(work,), name="sweep", daemon=True).start()
         return self.stream
 
@@ -128,8 +127,7 @@ class Sweep:
             log.exception("A timeline or diff failed")
             ending = Failed("Something went wrong on the server. Try again.")
         self._over.set()
-        with _lock:
-            _running.remove(self._visitor)
+        _running.give_back(self._visitor)
         for channel in sorted(self._unfinished):
             self.stream.put(channel, ending)
         for _ in self.stream.cancelled:

@@ -1,1 +1,12 @@
-"""The interface for visitors: the page, and the routes that feed it. Its markup and scripts are in assets/page."""
+"""The page, and its pieces for a `gr.Blocks` of your own. docs/blocks.md shows how to use them."""
+
+from stepscope.components.live import ChatPane, ExpertMap, Telemetry, TokenHeatMap, TrainingCurve
+from stepscope.components.offer import checkpoint_choices
+from stepscope.features.blind.page import Blind
+from stepscope.features.compare.page import Compare
+from stepscope.features.diff.page import Diff
+from stepscope.features.evaluate.page import Evaluate
+from stepscope.features.experts.page import Experts
+from stepscope.features.timeline.page import Timeline
+from stepscope.ui.page import Page, start
+from stepscope.ui.theme import theme

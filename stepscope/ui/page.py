@@ -1,95 +1,72 @@
-"""The page as a Gradio component, and everything under /page. Those routes are its own, not a public API."""
+"""The whole page: the masthead, and a tab for each feature that has one."""
 
-import json
-from importlib.util import find_spec
-from pathlib import Path
+import atexit
+from contextlib import ExitStack
 from typing import Any
 
 import gradio as gr
-from pydantic import BaseModel, ValidationError
-from starlette.applications import Starlette
-from starlette.requests import Request
-from starlette.responses import FileResponse, JSONResponse, Response
-from starlette.routing import BaseRoute, Mount, Route
-from starlette.staticfiles import StaticFiles
 
-from engines.errors import UserError
 from stepscope import features
-from stepscope.catalog import assets_folder
-from stepscope.interface.page_streams import stop
-from stepscope.interface.web import refusal
-from stepscope.service import Service, status
-from stepscope.service.requests import explain
+from stepscope.components.markup import macros
+from stepscope.components.panel import Drawn, Panel
+from stepscope.components.view import View
+from stepscope.components.visits import Link, State
+from stepscope.service import Service, Settings
 
-_WEIGHTS = (400, 700)  # Gradio's files for weight 600 lack most Latin letters
-
-# The page patches its own DOM from the event stream. Re-rendering a component at each token would cost the
-# server about a millisecond, and would take the visitor's selection and scroll position with it.
-_START = """
-const root = new URL(window.gradio_config.root.replace(/\\/?$/, "/"));
-import(new URL("page/static/main.js", root)).then((page) => page.start(element, root));
-"""
+ORDER = ("compare", "timeline", "diff", "experts", "evaluate", "blind")  # any other tab comes after these
 
 
-def render() -> None:
-    markup = (assets_folder() / "page" / "page.html").read_text(encoding="utf-8")
-    gr.HTML(html_template=markup, js_on_load=_START, apply_default_css=False, elem_id="stepscope")
+def start(*sources: str, **settings: Any) -> Service:
+    """The checkpoints of these sources, or else the registry's, until Python exits. `settings` are `Settings`."""
+    stack = ExitStack()
+    service = stack.enter_context(Service(Settings(sources=sources, **settings)))
+    atexit.register(stack.close)
+    service.start()
+    return service
 
 
-def launch_options() -> dict[str, Any]:
-    folder = assets_folder() / "page"
-    theme = gr.themes.Base(  # these fonts ship with Gradio, so the page needs no other host
-        font=[gr.themes.LocalFont("IBM Plex Sans", _WEIGHTS), "system-ui", "sans-serif"],
-        font_mono=[gr.themes.LocalFont("IBM Plex Mono", _WEIGHTS), "ui-monospace", "monospace"],
-    ).set(body_background_fill="#f6f5f1", body_background_fill_dark="#111318")
-    styles = "".join(path.read_text(encoding="utf-8") for path in sorted(folder.rglob("*.css")))
-    return {
-        "theme": theme,
-        "head": f"<style>{styles}</style>",
-        "favicon_path": folder / "icon.svg",
-        "footer_links": ["api", "gradio"],
-        "run_history": False,
-    }
+class Page(Panel[State]):
+    """To add a tab: `with page.tabs, gr.Tab("Mine", id="mine"): ...`"""
 
+    name, State = "shell", State
 
-class _Since(BaseModel):
-    since: float = 0
+    def build(self) -> None:
+        self._masthead = self.output(View())
+        self._tabs: dict[Panel[Any], Any] = {}
+        kinds = sorted(
+            (part.TAB for part in features.parts("page")),
+            key=lambda kind: (*ORDER, kind.name).index(kind.name),
+        )
+        with gr.Tabs() as self.tabs:
+            for kind in kinds:
+                has_rule = kind.is_offered is not Panel.is_offered
+                with gr.Tab(
+                    kind.label, id=kind.name, visible=not has_rule, elem_id=f"tab-{kind.name}"
+                ) as tab:
+                    self._tabs[kind(self.service)] = self.output(tab)
 
+        self.output(self.tabs)
 
-class _Scripts(StaticFiles):
-    def file_response(self, *args: Any, **kwargs: Any) -> Response:
-        response = super().file_response(*args, **kwargs)
-        response.headers["Cache-Control"] = "no-cache"  # or an upgrade would mix old modules with new
-        return response
+    def begin(self, state: Any, link: Link) -> None:
+        state.form["tab"] = link.get("tab", [""])[0]
 
+    def outlook(self, state: Any) -> object:
+        return [resident.key for resident in self.service.pool.visible() if resident.facts]
 
-def _plotly(_: Request) -> Response:
-    """The plotly package's own copy of plotly.js, so that the page works offline."""
-    package = find_spec("plotly")
-    assert package and package.origin
-    script = Path(package.origin).parent / "package_data" / "plotly.min.js"
-    return FileResponse(script, headers={"Cache-Control": "max-age=86400"})
-
-
-def routes(service: Service) -> list[BaseRoute]:
-    examples = json.loads((assets_folder() / "examples.json").read_text(encoding="utf-8"))
-
-    def catalog(_: Request) -> Response:
-        return JSONResponse(status.offer(service) | {"examples": examples})
-
-    def pulse(request: Request) -> Response:
-        try:
-            since = _Since.model_validate(dict(request.query_params)).since
-        except ValidationError as error:
-            raise explain(error) from None
-        return JSONResponse(status.pulse(service, since))
-
-    page = [
-        Route("/catalog", catalog),
-        Route("/pulse", pulse),
-        Route("/plotly.js", _plotly),
-        Mount("/static", _Scripts(directory=assets_folder() / "page")),
-        *(route for part in features.parts("page") for route in part.routes(service)),
-        Route("/stop", stop, methods=["POST"]),
-    ]
-    return [Mount("/page", Starlette(routes=page, exception_handlers={UserError: refusal}))]
+    def draw(self, state: Any) -> Drawn:
+        service = self.service
+        offered = {tab: panel.is_offered() for panel, tab in self._tabs.items()}
+        drawn = {tab: gr.update(visible=is_offered) for tab, is_offered in offered.items()}
+        wanted = state.form.pop("tab", "")
+        for tab in self.tabs.children:
+            if str(tab.id) == wanted and offered.get(tab, True):
+                drawn[self.tabs] = gr.update(selected=tab.id)
+        masthead = macros("parts.html").masthead(
+            service.registry.title, bool(service.entries), service.catalog.is_waiting
+        )
+        return drawn | {
+            self._masthead: gr.update(
+                value=masthead,
+                elem_classes=["stepscope", *["waiting-for-checkpoints"] * (not service.entries)],
+            )
+        }

@@ -17,6 +17,7 @@ from playwright.sync_api import expect
 from scripts.launching import App
 from tests.remote.standin import ModelStandin
 from tests.slow import slow_entry
+from tests.support.browsing import choose, opened
 from tests.support.helpers import DEMO, until
 from tests.support.hub_standin import HubStandin
 
@@ -84,8 +85,8 @@ def asking(app, path, body):
 
 
 def test_nothing_is_open_without_the_key(app, http):
-    gets = "/ /config /status /models /metadata /v1/models /v1/telemetry /page/catalog /gradio_api/info"
-    posts = "/load /unload /generate /chat/completions /v1/completions /v1/chat/completions /page/ask /login"
+    gets = "/ /config /status /models /metadata /v1/models /v1/telemetry /page/view.js /gradio_api/info"
+    posts = "/load /unload /generate /chat/completions /v1/completions /v1/chat/completions /gradio_api/upload /login"
     posts += " /gradio_api/queue/join /gradio_api/call/chat /gradio_api/cancel"
     for headers in (
         {},
@@ -149,9 +150,9 @@ def test_a_visitor_enters_the_key_once_and_keeps_their_link(app, page):
         page.keyboard.press("Enter")
         if typed != KEY:
             expect(page.get_by_role("alert")).to_contain_text("not the key")
-    expect(page.locator("#stepscope select").first).to_contain_text("endless")
-    assert page.url.endswith("/?from=mail#here")
-    page.locator("#stepscope select").first.select_option("endless")
+    opened(page, "compare")
+    assert page.url.replace("&tab=compare", "").endswith("/?from=mail#here")
+    choose(page, "Checkpoint in pane A", "endless")
     expect(page.get_by_text("which sends only text").first).to_be_visible()
     (cookie,) = page.context.cookies()
     assert cookie["httpOnly"] and KEY not in cookie["value"]
@@ -228,7 +229,7 @@ def test_so_does_a_gradio_client_that_leaves_or_cancels(app, far, http):
 def test_too_much_at_once_is_a_429_on_every_face(app, far, http):
     with asking(app, "/v1/completions", ENDLESS | {"n": 4}):
         until(lambda: len(far.talking) == 4)
-        for route in ("/v1/chat/completions", "/generate", "/chat/completions", "/load", "/page/load"):
+        for route in ("/v1/chat/completions", "/generate", "/chat/completions", "/load"):
             reply = http.post(route, json=ENDLESS | {"stream": True})
             assert reply.status_code == 429 and int(reply.headers["Retry-After"]) > 0
         call = http.post("/gradio_api/call/load", json={"data": ["endless"]}).json()

@@ -15,7 +15,13 @@ from tests.support.helpers import DEMO, stepscope
 
 MESSAGES = [{"role": "user", "content": "Who are you?"}]
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the SDK says so of /v1/completions
-POSTS = ("/v1/completions", "/generate", "/page/ask", "/gradio_api/queue/join", "/gradio_api/call/chat")
+POSTS = (
+    "/v1/completions",
+    "/generate",
+    "/gradio_api/run/predict",
+    "/gradio_api/queue/join",
+    "/gradio_api/call/chat",
+)
 
 
 def test_status_and_models(http):
@@ -150,9 +156,8 @@ def test_no_route_gives_or_takes_a_file(http, demo_app):
         "/gradio_api/file/app.py",
     ]
     paths += [f"/gradio_api/{route}={demo_app.url}/status" for route in ("proxy", "file")]
-    paths += ["/page/static/..%2f..%2fregistry.yaml", "/static/..%2f..%2froutes.py", f"/assets/{ROOT}/app.py"]
+    paths += ["/page/..%2f..%2fregistry.yaml", "/static/..%2f..%2froutes.py", f"/assets/{ROOT}/app.py"]
     assert {http.get(path).status_code for path in paths} <= {403, 404}
-    assert http.post("/gradio_api/upload", files={"files": ("a.txt", b"a")}).status_code == 404
     for place in (str(ROOT / "registry.yaml"), f"{demo_app.url}/status"):
         call = json.dumps({"data": [[{"path": place, "meta": {"_type": "gradio.FileData"}}]]})
         for spelled in (call, call.replace("FileData", r"File\u0044ata")):

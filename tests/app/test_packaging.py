@@ -50,7 +50,7 @@ def test_an_installed_copy_runs_the_demo_outside_the_checkout(tmp_path, source):
 
     (result,) = installed("compare", "demo-3000", "--prompt", "ROMEO:", "--max-tokens", "5")["results"]
     assert len(result["token_ids"]) == 5
-    assert (site / "stepscope/shipped/assets/page/main.js").is_file()
+    assert (site / "stepscope/shipped/assets/page/view.js").is_file()
     assert list(site.glob("stepscope/shipped/assets/demo/pretrain/*/model.safetensors"))
 
 

@@ -1,63 +1,67 @@
 """The first screen, on the demo run."""
 
+import re
+
 from playwright.sync_api import expect
 
+from tests.support.browsing import choose, go, opened, spoken, switch, visit
+from tests.views.visiting import finished, replies
 
-def test_it_opens_ready_to_compare_and_asks_no_other_host(demo_app, page, browser):
-    asked = []
-    page.on("request", lambda request: asked.append(request.url))
+
+def test_it_opens_ready_to_compare_and_a_reload_keeps_everything(demo_app, page, browser):
     page.goto(demo_app.url)
-    expect(page.locator(".pane")).to_have_count(2)
-    page.locator(".composer .send").click()
-    expect(page.locator(".pane .ending")).to_have_text(["Reached the length limit"] * 2)
-    early, late = page.locator(".pane .reply").all_inner_texts()
+    view = opened(page, "compare")
+    expect(view.locator(".pane:visible")).to_have_count(2)
+    choose(view, "Checkpoint in pane A", "Toy, step 1,000")
+    view.locator(".go").dblclick()
+    expect(view.locator(".pane .ending")).to_have_text(["Reached the length limit"] * 2)
+    early, late = seen = replies(view)
     assert early != late
-    assert len(set(page.locator("[data-term=seed]:visible").all_inner_texts())) == 1
-    expect(page.locator(".residents")).to_contain_text("Toy, step 3,000")
-    assert [url for url in asked if not url.startswith((demo_app.url, "data:", "blob:"))] == []
+    assert len(set(view.locator("[data-term=seed]:visible").all_inner_texts())) == 1
+    expect(view.locator(".residents")).to_contain_text("Toy, step 3,000")
+    expect(view.locator(".cap")).to_contain_text(
+        re.compile(r"of their cap of [\d.]+ GB. Up to 4 stay loaded")
+    )
+    expect(spoken(page)).to_have_text("The replies are ready.")
 
-    other = browser.new_page()
-    other.goto(demo_app.url)
-    expect(other.locator(".pane .hint:visible")).to_have_count(2)
-    other.close()
+    with browser.new_context() as context:
+        other = visit(context.new_page(), demo_app)
+        expect(other.locator(".pane .hint:visible")).to_have_count(2)
 
-    page.get_by_role("button", name="Clear").click()
-    expect(page.locator(".pane .turn")).to_have_count(0)
+    switch(page, "timeline")
+    page.reload()
+    opened(page, "timeline")
+    switch(page, "compare")
+    finished(view, 2)
+    assert replies(view) == seen
+    expect(view.get_by_label("Checkpoint in pane A")).to_have_value(re.compile("Toy, step 1,000"))
+    view.get_by_role("button", name="Clear").click()
+    expect(view.locator(".pane .turn")).to_have_count(0)
 
 
 def test_four_panes_name_their_checkpoints_in_full_and_say_once_what_is_unknown(demo_app, page):
-    page.goto(demo_app.url)
-    for _ in range(2):
-        page.locator(".add-pane").click()
-    page.locator(".pane select").last.select_option("smollm2-135m-instruct")
-    facts = page.locator(".pane .facts").last
+    view = visit(page, demo_app)
+    for count in (3, 4):
+        view.get_by_role("button", name="Add a pane").click()
+        expect(view.locator(".pane:visible")).to_have_count(count)
+    choose(view, "Checkpoint in pane D", "SmolLM2 135M Instruct")
+    facts = view.locator(".letter-D .facts .view")
     expect(facts.locator(".name:visible")).to_have_text("SmolLM2 135M Instruct")
     expect(facts.locator("dt").last).to_have_text("Step, tokens seen, loss, learning rate")
     expect(facts.locator(".unknown")).to_have_count(1)
-    expect(page.locator(".pane .facts").first.locator(".unknown")).to_have_count(0)
+    expect(view.locator(".letter-A .unknown")).to_have_count(0)
+    view.get_by_role("button", name="Remove pane B").click()
+    expect(view.locator(".letter-B")).to_be_hidden()
 
 
-def test_on_a_slow_line_nothing_can_be_sent_before_the_script_has_come(demo_app, page):
-    held = []
-    page.route("**/page/static/main.js", lambda route: held.append(route))
-    page.goto(demo_app.url, wait_until="commit")
-    box = page.locator(".composer .send").bounding_box()
-    page.mouse.click(box["x"] + 5, box["y"] + 5)
-    while not held:
-        page.wait_for_timeout(50)
-    held[0].continue_()
-    expect(page.locator(".pane")).to_have_count(2)
-    assert (len(held), "prompt=" in page.url) == (1, False)
-
-
-def test_the_curve_marks_the_panes_and_picks_a_checkpoint(demo_app, page):
-    page.goto(demo_app.url)
-    plot = page.locator(".curve .plot")
-    expect(plot.locator(".textpoint")).to_have_text(["A", "B"])
-    page.locator(".curve [name=log_x]").check()
+def test_the_curve_marks_the_panes_and_one_click_picks_a_checkpoint(demo_app, page):
+    view = visit(page, demo_app)
+    plot, chooser = view.locator(".curve .plot").first, view.get_by_label("Checkpoint in pane A")
+    expect(plot.locator(".textpoint")).to_have_text(["B", "A"])
+    view.get_by_label("Stretch the start").check()
     page.wait_for_function("document.querySelector('.curve .plot').layout.xaxis.type === 'log'")
 
-    page.locator(".pane select").first.focus()
+    view.locator(".letter-A .chat").click()
     plot.scroll_into_view_if_needed()
     x, y = plot.evaluate(
         """(plot) => {
@@ -69,6 +73,20 @@ def test_the_curve_marks_the_panes_and_picks_a_checkpoint(demo_app, page):
     )
     page.mouse.move(x, y)
     expect(plot.locator(".hovertext")).to_be_visible()
+    page.mouse.dblclick(x, y)
+    page.wait_for_timeout(1500)
+    expect(chooser).to_have_value(re.compile("Toy, step 100 "))
     page.mouse.click(x, y)
-    expect(page.locator(".pane select").first).to_have_value("demo-1000")
-    expect(page.locator(".pane .facts").first).to_contain_text("3.07 million")
+    expect(chooser).to_have_value(re.compile("Toy, step 1,000"))
+    expect(view.locator(".letter-A .facts .view")).to_contain_text("3.07 million")
+
+
+def test_the_focus_survives_unload(demo_app, page):
+    view = visit(page, demo_app, model=["demo-0", "demo-30"], prompt="A", max_tokens=8)
+    go(view)
+    finished(view, 2)
+    unload = view.get_by_role("button", name="Unload Toy, step 30", exact=True)
+    expect(unload).to_be_enabled()
+    unload.press("Enter")
+    expect(unload).to_have_count(0)
+    assert page.evaluate("Boolean(document.activeElement.closest('.machine'))")

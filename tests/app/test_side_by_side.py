@@ -1,5 +1,6 @@
 """The spine, end to end: real models download, load and stream side by side, on the page and to gradio_client."""
 
+import re
 import shutil
 
 import pytest
@@ -10,6 +11,7 @@ from playwright.sync_api import expect
 
 from scripts import llama_tools
 from scripts.launching import App
+from tests.support.browsing import choose, go, slide, spoken, unfold, visit
 from tests.support.helpers import DEMO, until
 from tests.support.hub_standin import HubStandin
 
@@ -68,8 +70,7 @@ def app(hub, tmp_path_factory):
 
 def test_a_download_shows_its_bytes_and_can_be_cancelled(app, hub, page):
     hub.bytes_per_second = 4_000_000
-    page.goto(app.url)
-    pane = page.locator(".pane").nth(2)
+    pane = visit(page, app).locator(".letter-C")
     pane.get_by_role("button", name="Load", exact=True).click()
     expect(pane.locator(".numbers")).to_contain_text("of 145 MB")
     expect(pane.locator(".numbers")).to_contain_text("left")
@@ -80,22 +81,22 @@ def test_a_download_shows_its_bytes_and_can_be_cancelled(app, hub, page):
 
 
 def test_three_kinds_of_model_answer_one_prompt_on_the_page(app, page):
-    page.goto(app.url)
-    expect(page.locator(".pane")).to_have_count(3)
-    page.locator(".composer .fold").click()
-    page.locator(".composer [name=temperature]").fill("0")
-    page.locator(".composer [name=max_tokens]").fill("16")
-    page.locator(".composer textarea").fill(QUESTION)
-    page.locator(".composer .send").click()
+    view = visit(page, app)
+    expect(view.locator(".pane:visible")).to_have_count(3)
+    unfold(view, "Settings")
+    slide(view, "temperature", 0)
+    slide(view, "max_tokens", 16)
+    view.get_by_label("Your words").fill(QUESTION)
+    go(view)
     expect(page.locator(".pane .ending")).to_have_count(3, timeout=300_000)
 
-    base, chat, gguf = page.locator(".pane").all()
+    base, chat, gguf = page.locator(".pane:visible").all()
     expect(base.locator(".given")).to_have_text(QUESTION)
     for pane in (chat, gguf):
         expect(pane.locator(".reply")).to_contain_text("Paris")
-        pane.get_by_role("button", name="Exact prompt").click()
+        pane.get_by_text("Exact prompt").click()
         expect(pane.locator(".exact")).to_contain_text(f"<|im_start|>user\n{QUESTION}<|im_end|>")
-    expect(gguf.locator(".facts")).to_contain_text("llama.cpp · Q8_0")
+    expect(gguf.locator(".tags")).to_contain_text("llama.cpp · Q8_0")
 
 
 def test_gradio_client_does_the_same(app):
@@ -118,15 +119,17 @@ def test_gradio_client_does_the_same(app):
 
 
 def test_a_model_that_cannot_run_says_why_in_its_pane(app, page):
-    page.goto(app.url)
-    pane = page.locator(".pane").first
+    pane = visit(page, app).locator(".letter-A")
     for model, words in {
         "missing": "someone/nothing",
         "gated": "gated",
         "corrupt": "truncated",
         "huge": "too large",
     }.items():
-        pane.locator("select").select_option(model)
+        choose(pane, "Checkpoint in pane A", model)
         pane.get_by_role("button", name="Load", exact=True).click()
         expect(pane.locator(".body > .notice")).to_contain_text(words)
-        expect(pane.locator(".body > .notice")).not_to_contain_text("hidden-folder")
+        expect(pane.locator(".body > .notice")).not_to_contain_text(re.compile("hidden-folder|HF_TOKEN|`"))
+    assert "set HF_TOKEN" in app.output  # the owner is told
+    go(page)
+    expect(spoken(page)).to_contain_text("huge could not answer", timeout=300_000)

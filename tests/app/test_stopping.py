@@ -2,13 +2,12 @@
 
 import json
 
-import httpx
 import pytest
 from playwright.sync_api import expect
 
 from scripts.launching import App
 from tests.slow import slow_entry
-from tests.support.browsing import visit
+from tests.support.browsing import spoken, visit
 from tests.support.helpers import until
 from tests.views.visiting import finished
 
@@ -31,9 +30,9 @@ def states(app):
 
 
 def start_replies(page, app):
-    view = visit(page, app, "compare", model=list(MODELS), prompt="ROMEO:", max_tokens=1024)
-    view.get_by_role("button", name="Compare").click()
-    for pane in (view.locator(".pane").first, view.locator(".pane").last):
+    view = visit(page, app, "compare", model=list(MODELS), prompt="ROMEO:\n" * 16, max_tokens=1024)
+    view.locator(".go").dblclick()
+    for pane in view.locator(".pane:visible").all():
         expect(pane.locator(".token").first).to_be_attached()
     assert states(app) == ["busy", "busy"]
     return view
@@ -41,8 +40,9 @@ def start_replies(page, app):
 
 def test_stop_ends_every_reply(app, page):
     view = start_replies(page, app)
-    view.locator(".composer .stop").click()
+    view.get_by_role("button", name="Stop").click()
     expect(view.locator(".pane .ending")).to_have_text(["Stopped"] * 2)
+    expect(spoken(page)).to_have_text("Stopped.")
     until(lambda: states(app) == ["ready", "ready"])
 
 
@@ -50,12 +50,37 @@ def test_a_closed_tab_frees_its_models(app, page):
     start_replies(page, app)
     page.close()
     until(lambda: states(app) == ["ready", "ready"])
-    until(lambda: httpx.get(f"{app.url}/page/pulse").json()["history"][-1]["tokens_per_second"] == 0)
+
+
+def test_a_selection_and_a_scroll_position_survive_streaming_and_so_does_a_reply_a_reload(app, page):
+    view = start_replies(page, app)
+    chat, tokens = view.locator(".letter-A .chat"), view.locator(".letter-A .token")
+    page.wait_for_function("(chat) => chat.scrollTop > 80", arg=chat.element_handle())
+    select = """(chat) => {
+      const tokens = chat.querySelectorAll(".token");
+      chat.scrollTop = 5;
+      getSelection().setBaseAndExtent(tokens[1], 0, tokens[6], 0);
+      return getSelection().toString();
+    }"""
+    selected, count = chat.evaluate(select), tokens.count()
+    expect(tokens.nth(count + 8)).to_be_attached()
+    assert selected and chat.evaluate("(chat) => [getSelection().toString(), chat.scrollTop]") == [
+        selected,
+        5,
+    ]
+
+    page.reload()
+    expect(tokens.nth(count + 20)).to_be_attached()
+    page.set_viewport_size({"width": 360, "height": 640})
+    view.locator(".machine").scroll_into_view_if_needed()
+    expect(view.get_by_role("button", name="Stop")).to_be_in_viewport()
+    view.get_by_role("button", name="Stop").click()
+    until(lambda: states(app) == ["ready", "ready"])
 
 
 def test_stop_ends_a_timeline_and_the_checkpoints_still_to_come(app, page):
     view = visit(page, app, "timeline", model=list(MODELS), prompt="ROMEO:", samples=5, max_tokens=1024)
-    view.get_by_role("button", name="Run the timeline").click()
+    view.get_by_role("button", name="Run the timeline").dblclick()
     expect(view.locator(".moment .token").first).to_be_attached()
     view.get_by_role("button", name="Stop").click()
     finished(view, 10)

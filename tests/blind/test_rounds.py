@@ -17,7 +17,7 @@ from stepscope.features.blind.rounds import FAILED, FILE, REPLY_TOKENS, BlindTes
 from stepscope.service import Service, Settings, make_ask, status
 from stepscope.service.database import StorageError
 from stepscope.service.settings import home
-from tests.evaluate.visiting import MARKUP, check_access, messages, post, press
+from tests.evaluate.visiting import MARKUP, check_access, client, press
 from tests.support.browsing import visit
 from tests.support.helpers import DEMO, until
 
@@ -45,13 +45,12 @@ def play(test, entries):
     return test.finish(test.start(entries, "ROMEO:", "someone"))
 
 
-def deal(app, **pool):
-    (replies,) = messages(post(app, "blind/round", prompt="ROMEO:", **pool or {"models": PAIR}))
-    return replies
-
-
-def ratings(app):
-    return httpx.get(f"{app.url}/page/blind/ratings", timeout=60).json()
+def deal(app):
+    tab = client(app, "blind")
+    tab.fill("Checkpoints", PAIR)
+    tab.press("Start a round")
+    assert "Which reply is better?" in tab.wait()
+    return tab
 
 
 def test_sides_are_random_the_reveal_is_true_and_the_votes_make_the_ratings(service):
@@ -163,25 +162,27 @@ def test_a_damaged_file_of_votes_is_reported_and_kept(service, tmp_path):
 
 
 def test_a_full_disk_and_a_kill_in_mid_vote_lose_no_acknowledged_vote(service, tmp_path):
-    acknowledged = {}
+    acknowledged = []
+
+    def vote(tabs):
+        with suppress(httpx.TransportError):
+            for tab in tabs:
+                tab.press("A is better")
+                acknowledged.extend([tab] * ("Your vote is counted" in tab.words))
+
     with App("--threads", 1, env={"STEPSCOPE_HOME": tmp_path}) as app:
-        first, *keys, spare = [deal(app)["round"] for _ in range(12)]
+        first, *tabs, _ = [deal(app) for _ in range(12)]
         limits = resource.prlimit(app.process.pid, resource.RLIMIT_FSIZE)
         # The journal is cut short.
         resource.prlimit(app.process.pid, resource.RLIMIT_FSIZE, (5000, limits[1]))
-        refused = post(app, "blind/vote", round=first, vote="b")
-        assert refused.status_code == 400 and "Nothing could be saved" in refused.text
-        assert not TELLING.search(refused.text) and str(tmp_path) not in refused.text
+        vote([first])
+        assert "Nothing could be saved" in first.words and not acknowledged
+        assert "Toy" not in first.words and str(tmp_path) not in first.words
         resource.prlimit(app.process.pid, resource.RLIMIT_FSIZE, limits)
-        acknowledged[first] = post(app, "blind/vote", round=first, vote="a").json()
-        assert acknowledged[first]["counted"]
+        vote([first])
+        assert acknowledged == [first]
 
-        def vote(some):
-            with suppress(httpx.TransportError):
-                for key in some:
-                    acknowledged[key] = post(app, "blind/vote", round=key, vote="a").json()
-
-        voters = [threading.Thread(target=vote, args=(keys[n::4],)) for n in range(4)]
+        voters = [threading.Thread(target=vote, args=(tabs[n::4],)) for n in range(4)]
         for voter in voters:
             voter.start()
         until(lambda: len(acknowledged) > 2)
@@ -191,60 +192,63 @@ def test_a_full_disk_and_a_kill_in_mid_vote_lose_no_acknowledged_vote(service, t
 
     restarted = BlindTest(service)
     assert restarted.ratings()["votes"] >= len(acknowledged)
-    for key, revealed in acknowledged.items():
-        assert restarted.vote(key, "b") == revealed | {"counted": False}
-    assert restarted.vote(spare, "tie")["counted"]
+    with closing(sqlite3.connect(tmp_path / FILE)) as connection:
+        rounds = connection.execute("SELECT id, vote FROM rounds").fetchall()
+    assert len(rounds) == 12
+    assert [restarted.vote(key, "b")["counted"] for key, _ in rounds] == [vote is None for _, vote in rounds]
     with closing(sqlite3.connect(tmp_path / FILE)) as connection:
         assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
     assert b"ROMEO" not in (tmp_path / FILE).read_bytes()
 
 
 @pytest.mark.parametrize(
-    "wrong",
+    ("label", "value", "words"),
     [
-        {"models": ["demo-0", "demo-0"]},
-        {"models": ["demo-0", "assets/demo"]},
-        {"run": "none"},
-        {"prompt": "x" * 2001},
-        {"prompt": " "},
+        ("Checkpoints", ["demo-0", "demo-0"], "needs two players"),
+        ("Checkpoints", ["demo-0", "assets/demo"], "needs two players"),
+        ("Your words", "x" * 2001, "the limit is 2,000"),
+        ("Your words", " ", "Type a few words"),
     ],
+    ids=range(4),
 )
-def test_a_bad_round_is_refused(demo_app, wrong):
-    assert post(demo_app, "blind/round", **{"prompt": "Hi", "run": "demo"} | wrong).status_code == 400
+def test_a_bad_round_is_refused(demo_app, label, value, words):
+    tab = client(demo_app, "blind")
+    tab.fill(label, value)
+    tab.press("Start a round")
+    assert words in tab.words
 
 
 def test_a_round_is_played_by_keyboard_and_nothing_names_the_players_before_the_vote(demo_app, page):
     view = visit(page, demo_app, "blind")
-    votes = view.locator(".votes button")
-    press(page, view.locator(".chip").first)
+    votes = view.locator(".vote")
+    press(page, view.locator(".gallery-item").first)
     expect(votes.first).to_be_enabled()
     press(page, votes.nth(2))
-    expect(view.locator(".ratings table").first).to_contain_text("Toy")
+    expect(view.locator(".ratings .virtual-row").first).to_contain_text("Toy")
     expect(view.get_by_role("button", name="Play again")).to_be_focused()
     check_access(page, "blind")
 
-    requests = []
-    page.on("request", lambda request: requests.append(request))
+    heard = []
+    page.on("response", lambda response: "/run/" in response.url and heard.append(response))
+    page.set_viewport_size({"width": 360, "height": 640})
     view.get_by_label("Your words").fill(MARKUP)
-    page.keyboard.press("Enter")
+    view.locator(".go").dblclick()
     expect(votes.first).to_be_enabled()
-    page.wait_for_timeout(1500)  # longer than the pulse, which names the models in memory
-    (request,) = [one for one in requests if "/page/" in one.url]
-    assert request.post_data_json == {"prompt": MARKUP, "run": "demo"}
-    assert deal(demo_app, run="demo").keys() == {"type", "round", "a", "b"}
-    view.locator(".reply").evaluate_all("replies => replies.forEach((reply) => reply.remove())")
-    assert not TELLING.search(
-        view.locator(".sides, .ballot, .ratings").evaluate_all(
-            "all => all.map((one) => one.outerHTML).join()"
-        )
-    )
-    assert "step" not in view.inner_text()
-    expect(view.locator(".prompt")).to_have_text([MARKUP] * 2)
+    page.wait_for_timeout(1500)  # longer than the pulse
+    assert heard and not any(re.search(r"demo-\d|Toy", response.text()) for response in heard)
+    for words in view.locator(".side .words").all():
+        assert words.evaluate("(box) => box.scrollHeight <= box.clientHeight")
+        assert words.bounding_box()["y"] < votes.first.bounding_box()["y"]
+    expect(view.locator(".given")).to_have_text([MARKUP] * 2)
     assert (view.locator("script, img").count(), page.evaluate("window.hit")) == (0, None)
+    view.locator(".reply").evaluate_all("replies => replies.forEach((reply) => reply.remove())")
+    shown = view.locator(".sides, .ballot, .ratings").evaluate_all(
+        "all => all.map((one) => one.outerHTML).join()"
+    )
+    assert not TELLING.search(shown)
 
-    before = ratings(demo_app)["votes"]
     press(page, votes.nth(1))
     expect(view.locator(".side h2")).to_contain_text(["Toy", "Toy"])
     expect(view.locator('.side[data-letter="B"] .mark')).to_be_visible()
     expect(votes.first).to_be_disabled()
-    assert ratings(demo_app)["votes"] == before + 1
+    expect(view.locator(".ratings .heading")).to_contain_text(re.compile(r"\d+ votes"))

@@ -2,14 +2,15 @@
 
 import gzip
 import json
-import os
+import re
 import shutil
 
-import httpx
 import pytest
 from playwright.sync_api import expect
 
 from scripts.launching import App
+from tests.evaluate.visiting import client
+from tests.support.browsing import choose, visit
 from tests.support.helpers import DEMO, until
 from tests.support.hub_standin import HubStandin
 
@@ -46,14 +47,9 @@ def served(tmp_path_factory):
 def lines(page):
     """The plot's named traces."""
     traces = page.evaluate(
-        "(document.querySelector('.curve .plot')?.data ?? []).map(t => [t.name, t.x, t.y])"
+        "[...document.querySelectorAll('.curve .plot')].flatMap(p => p.data ?? []).map(t => [t.name, t.x, t.y])"
     )
     return {name: list(zip(x, y, strict=True)) for name, x, y in traces if name}
-
-
-def picture(page, name):
-    if folder := os.environ.get("SCREENSHOTS"):
-        page.screenshot(path=f"{folder}/{name}.png", full_page=True)
 
 
 def test_a_run_grows_on_the_open_page(served, page):
@@ -62,8 +58,8 @@ def test_a_run_grows_on_the_open_page(served, page):
     assert until(lambda: lines(page).get("checkpoints")) == [(30, 30), (100, 9)]
     save(out, 300)
     until(lambda: lines(page)["checkpoints"][-1] == (300, 3))
-    expect(page.get_by_label("Checkpoint in pane A").locator("option[value=out-300]")).to_have_count(1)
-    expect(page.get_by_label("Checkpoint in pane B")).to_have_value("out-100")
+    expect(page.get_by_label("Checkpoint in pane B")).to_have_value(re.compile("step 100"))
+    choose(page, "Checkpoint in pane A", "step 300")
 
 
 def test_a_dropped_log_overlays_with_its_gaps_for_its_sender_only(served, page, browser):
@@ -84,11 +80,23 @@ def test_a_dropped_log_overlays_with_its_gaps_for_its_sender_only(served, page, 
         (3, 6.5),
         (4, 6.25),
     ]
-    assert [x for x, _ in lines(page)["No valid number (NaN)"]] == [2]
-    page.get_by_label("Overlay another run").select_option("demo")
+    assert [x for x, _ in lines(page)["gaps"]] == [2]
+    drop("mine.csv", "step,loss\n20,300\n40,300\n90,300\n")
+    until(lambda: "mine.csv (2): on its practice text" in lines(page))
+    before = page.get_by_label("Checkpoint in pane B").input_value()
+    page.locator(".curve .plot").scroll_into_view_if_needed()
+    box = page.locator(".curve .js-line").last.bounding_box()
+    page.mouse.click(box["x"] + 2, box["y"])
+    page.wait_for_timeout(1500)
+    assert page.get_by_label("Checkpoint in pane B").input_value() == before
+
+    page.evaluate("DataTransferItem.prototype.webkitGetAsEntry = () => ({ isDirectory: true })")
+    drop("logs", "")
+    expect(page.locator(".curve .notice")).to_contain_text("That is a folder")
+    page.get_by_label("Overlay another run").click()
+    page.get_by_role("option", name="Tiny Shakespeare").click()
     until(lambda: any("Shakespeare" in name for name in lines(page)))
-    picture(page, "overlay")
-    page.get_by_label("What to draw").select_option("learning rate")
+    choose(page, "What to draw", "learning rate")
     until(lambda: {"out: lr", "mine.csv: learning_rate"} <= lines(page).keys())
 
     with browser.new_context() as context:
@@ -99,31 +107,24 @@ def test_a_dropped_log_overlays_with_its_gaps_for_its_sender_only(served, page, 
 
 def test_one_of_150_branches_is_picked_and_only_then_downloaded(served, page):
     app, _, hub = served
-    page.goto(app.url)
-    chooser = page.get_by_label("Checkpoint in pane A")
-    options = chooser.locator("optgroup[label=suite] option")
-    expect(options).to_have_count(151)
+    visit(page, app).get_by_label("Checkpoint in pane A").click()
+    options = page.get_by_role("option").filter(has_text="suite")
+    until(
+        lambda: options.last.scroll_into_view_if_needed() or options.count() == 151
+    )  # more come as it scrolls
     expect(options.nth(9)).to_contain_text("step 10,000")
-    chooser.select_option("suite-step77000")
+    choose(page, "Checkpoint in pane A", "step 77,000")
     assert "model.safetensors" not in hub.downloaded()
-    pane = page.get_by_role("region", name="Pane A")
+    pane = page.locator(".letter-A")
     pane.get_by_role("button", name="Load", exact=True).click()
     expect(pane.get_by_role("button", name="Loaded")).to_be_visible()
     assert hub.downloaded().count("model.safetensors") == 1
     expect(pane).to_contain_text("their weights are identical")
-    picture(page, "branches")
 
 
-def test_uploads_are_limited(served):
-    url = served[0].url
-
-    def upload(content, name="a.csv"):
-        headers = {"content-type": "application/octet-stream"}
-        return httpx.post(
-            f"{url}/page/log", params={"name": name}, content=content, headers=headers, timeout=120
-        )
-
-    assert "over the limit of 100 MB" in upload(gzip.compress(bytes(101_000_000), 1)).json()["error"]
-    assert upload(b"?", "../../b.csv").json()["error"].startswith("Cannot read b.csv as")
-    forged = httpx.post(f"{url}/page/curves", json={"uploads": ["guess"]}).json()["plots"]
-    assert "no longer kept" in forged[0]["error"]
+def test_a_log_is_limited_after_it_is_unpacked_and_its_name_is_no_path(served):
+    curve = client(served[0], "curve")
+    curve.upload("Add your own log", "a.csv", gzip.compress(bytes(101_000_000), 1))
+    assert "over the limit of 100 MB" in curve.wait()
+    curve.upload("Add your own log", "../../b.csv", b"?")
+    assert "Cannot read b.csv as" in curve.wait()

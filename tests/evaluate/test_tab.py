@@ -1,15 +1,16 @@
 import csv
 import json
 import re
+import time
 
-import httpx
 import pytest
 from playwright.sync_api import expect
 
 from scripts.launching import App
 from stepscope.features.evaluate.running import FILE
-from tests.evaluate.visiting import MARKUP, check_access, messages, post, press
-from tests.support.browsing import visit
+from tests.evaluate.visiting import MARKUP, check_access, client, press
+from tests.support.browsing import choose, spoken, visit
+from tests.support.helpers import until
 
 pytestmark = pytest.mark.slow
 
@@ -27,80 +28,78 @@ def app(home):
         yield app
 
 
-def upload(app, content, name="mine.csv"):
-    headers = {"Content-Type": "application/octet-stream"}
-    return httpx.post(
-        f"{app.url}/page/evaluate/suite", params={"name": name}, content=content, headers=headers, timeout=60
-    )
+def own_test(app, content, models, name="mine.csv", **more):
+    tab = client(app, "evaluate", **more)
+    tab.upload("Use your own file", name, content.encode())
+    tab.fill("Checkpoints", models)
+    tab.press("Run the test")
+    return tab
 
 
-def test_a_visitors_suite_and_results_are_theirs_alone(app, home):
-    key = upload(app, SMALL + "a private thought,x\n").json()["id"]
-    first, again = (messages(post(app, "evaluate/run", suite=key, models=["demo-30"])) for _ in range(2))
-    assert [(said[-2]["measured"], said[-1]["type"]) for said in (first, again)] == [(4, "done"), (0, "done")]
-    assert (
-        "a private thought"
-        in post(app, "evaluate/export", evaluation=first[0]["evaluation"], what="items").text
-    )
+def test_a_visitors_suite_and_results_are_theirs_alone_and_outlast_a_reload(app, home):
+    tab = own_test(app, SMALL + "a private thought,x\n", ["demo-30"])
+    assert "Finished: 1 of 1" in tab.wait() and "a private thought" in tab.words
+    assert "Finished: 1 of 1" in client(app, "evaluate", key=tab.key).words
 
-    offered = httpx.get(f"{app.url}/page/evaluate/suites").json()["suites"]
-    assert [suite["id"] for suite in offered] == ["starter.jsonl"]
-    assert post(app, "evaluate/run", suite="mine.csv", models=["demo-30"]).status_code == 400
-    assert post(app, "evaluate/export", evaluation=key, what="json").status_code == 400
+    other = client(app, "evaluate")
+    other.fill("Questions", "yours/mine.csv")
+    other.press("Run the test")
+    assert "Add a file of questions first" in other.words and "private" not in other.words
     assert not (home / FILE).exists() and "private" not in app.output
 
 
 def test_what_is_past_a_limit_or_is_no_id_is_refused(app):
-    assert "the limit is 1 MB" in upload(app, "x" * 1_000_001).json()["error"]
-    assert "more than 500 items" in upload(app, "x\n" * 501, "mine.txt").json()["error"]
-    for wrong in (
-        {"models": ["demo-0"] * 17},
-        {"models": ["assets/demo/pretrain"]},
-        {"suite": "../examples.json"},
+    tab = client(app, "evaluate")
+    for content, words in (("x" * 1_000_001, "larger than 1 MB"), ("x\n" * 501, "more than 500 items")):
+        tab.upload("Use your own file", "mine.txt", content.encode())
+        assert words in tab.words
+    for models in (
+        [f"pythia-70m-{n}" for n in (0, 64, 512, 1000, 4000, 16000, 64000, 143000)]
+        + tab.props[tab.find("Checkpoints")]["value"]
+        + ["chat-v0", "chat-v1", "chat-v2"],
+        ["assets/demo/pretrain"],
     ):
-        assert (
-            post(app, "evaluate/run", **{"suite": "starter.jsonl", "models": ["demo-0"]} | wrong).status_code
-            == 400
-        )
+        tab.fill("Checkpoints", models)
+        tab.press("Run the test")
+        assert "Choose between 1 and 16 checkpoints" in tab.words
 
 
-def test_an_evaluation_lets_others_through_and_stops_when_its_visitor_leaves(app):
-    key = upload(app, "".join(f"Line {n}\n" for n in range(500)), "long.txt").json()["id"]
-    wanted = {"suite": key, "models": ["demo-30", "demo-100", "demo-300", "demo-1000"]}
-    with httpx.stream("POST", f"{app.url}/page/evaluate/run", json=wanted, timeout=300) as response:
-        said = map(json.loads, response.iter_lines())
-        evaluation = next(one for one in said if one)["evaluation"]
-        next(one for one in said if one.get("done"))
-        # There is room for one model, and this is another.
-        reply = post(
-            app, "ask", panes=[{"model": "demo-3000", "prompt": "Ay", "settings": {"max_tokens": 2}}]
-        )
-        assert '"finish_reason": "length"' in reply.text
-        second = post(app, "evaluate/run", **wanted)
-        assert (second.status_code, second.headers["Retry-After"]) == (429, "5")
-
-    small = upload(app, SMALL).json()["id"]
-    while (third := post(app, "evaluate/run", suite=small, models=["demo-30"])).status_code == 429:
-        pass
-    assert messages(third)[-1]["type"] == "done"
-    assert 0 < len(post(app, "evaluate/export", evaluation=evaluation, what="json").json()["results"]) < 2000
+def test_two_browsers_at_one_address_do_not_block_each_other_and_one_that_leaves_is_stopped(app):
+    lines, models = (
+        "".join(f"Line {n}\n" for n in range(500)),
+        ["demo-30", "demo-100", "demo-300", "demo-1000"],
+    )
+    first = own_test(app, lines, models, "long.txt", browser="one")
+    until(lambda: "question" in first.wait(0.1).partition("Toy, step 30:")[2])
+    assert "You already have a test running" in own_test(app, SMALL, ["demo-30"], browser="one").wait()
+    # There is room for one model, and this is another.
+    assert "Finished: 1 of 1" in own_test(app, SMALL, ["demo-3000"], browser="two").wait()
+    until(lambda: "Finished" in own_test(app, SMALL, ["demo-30"], browser="one").wait() or time.sleep(2))
+    assert "Stopped" in first.wait()
 
 
 def test_the_example_runs_by_keyboard_and_shows_what_training_changed(app, page):
     view = visit(page, app, "evaluate")
-    press(page, view.locator(".chip"))
-    expect(view.locator(".status")).to_contain_text(re.compile("Finished|Stopped"), timeout=120_000)
+    press(page, view.locator(".gallery-item"))
+    expect(view.locator(".doing")).to_contain_text(re.compile("Finished|Stopped"), timeout=120_000)
     assert "Finished: 6 of 6" in view.inner_text()
     surprise = view.locator('[data-metric="bits_per_byte"]')
-    expect(surprise.locator(".headline")).to_have_text("4.15→2.42✓ Better")
+    expect(surprise.locator(".headline")).to_have_text("4.15→2.42 ✓ Better")
     expect(surprise.locator(".xtick")).to_have_text(["0", "30", "100", "300", "1K", "3K"])
-    expect(view.get_by_role("row", name="Knowledge")).to_contain_text("No clear difference")
+    expect(view.locator(".virtual-row", has_text="Knowledge")).to_contain_text("No clear difference")
 
-    view.get_by_label("Compare from").select_option("demo-3000")
-    view.get_by_label("Compare to").select_option("demo-100")
+    expect(spoken(page)).to_have_text("Finished: 6 of 6 checkpoints sat the test.")
+    choose(view, "From", "Toy, step 3,000")
+    choose(view, "To", "Toy, step 100")
     expect(surprise.locator(".verdict")).to_have_text("✕ Worse")
     expect(view.locator(".worse li").first).to_contain_text("It no longer")
-    view.get_by_label("Which questions to count").select_option("Writing")
+    with page.expect_download() as download:
+        view.get_by_role("button", name="Everything").click()
+    (exported,) = json.loads(download.value.path().read_text())["comparisons"]
+    assert (exported["baseline"], exported["model"]) == ("demo-3000", "demo-100")
+    choose(view, "Which questions to count", "Writing")
+    count = sum(row["category"] == "Writing" for row in exported["worse"])
+    expect(view.locator(".slips .card")).to_contain_text(f"{count} of the questions in “Writing”")
     expect(view.locator('[data-metric="exact_match"]')).to_contain_text(
         "No question here asks for a written answer."
     )
@@ -108,28 +107,34 @@ def test_the_example_runs_by_keyboard_and_shows_what_training_changed(app, page)
     view.get_by_text("Choose checkpoints").click()
     check_access(page, "evaluate")
 
+    view.get_by_role("checkbox", name="Toy, step 30", exact=True).uncheck()
+    expect(surprise).to_contain_text("Run the test to see this.")
+    view.get_by_role("button", name="Go back to the last results").click()
+    expect(surprise.locator(".xtick")).to_have_count(6)
+
 
 def test_markup_in_a_visitors_file_stays_text_and_downloads_hold_no_formula(app, page):
     view = visit(page, app, "evaluate")
-    choose = view.locator("input[type=file]").set_input_files
-    choose({"name": "bad.csv", "mimeType": "text/csv", "buffer": b"a,b\n1,2"})
+    send = view.locator(".setup input[type=file]").set_input_files
+    send({"name": "bad.csv", "mimeType": "text/csv", "buffer": b"a,b\n1,2"})
     expect(view.get_by_role("alert")).to_contain_text("it has no column called prompt")
 
     items = [
         {"prompt": f"={n} {MARKUP} I thank you, my good", "expected": "lord", "category": MARKUP}
         for n in range(3)
     ]
-    choose(
+    send(
         {"name": "<b>.jsonl", "mimeType": "text/plain", "buffer": "\n".join(map(json.dumps, items)).encode()}
     )
-    expect(view.locator(".status")).to_contain_text("<b>.jsonl is ready")
+    expect(view.locator(".doing")).to_contain_text("<b>.jsonl is ready")
     view.get_by_text("Choose checkpoints").click()
-    for model in ("demo-30", "demo-100", "demo-300", "demo-1000"):
-        view.locator(f'input[value="{model}"]').uncheck()
+    for step in ("30", "100", "300", "1,000"):
+        view.get_by_role("checkbox", name=f"Toy, step {step}", exact=True).uncheck()
     view.get_by_role("button", name="Run the test").click()
-    expect(view.locator(".status")).to_contain_text("Finished: 2 of 2")
-    view.get_by_label("Compare from").select_option("demo-3000")
-    view.get_by_label("Compare to").select_option("demo-0")
+    expect(view.locator(".doing")).to_contain_text("Finished: 2 of 2")
+    page.reload()
+    choose(view, "From", "Toy, step 3,000")
+    choose(view, "To", "Toy, step 0")
     expect(view.locator(".worse li").first).to_contain_text(MARKUP)
     expect(view.locator(".changes")).to_contain_text(MARKUP)
     assert (view.locator("script, img").count(), page.evaluate("window.hit")) == (0, None)

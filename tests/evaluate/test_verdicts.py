@@ -1,6 +1,6 @@
 """What is called better, worse or lost, and in which order checkpoints are held against each other."""
 
-import json
+import re
 import shutil
 
 import pytest
@@ -12,7 +12,6 @@ from stepscope.features.evaluate.running import Evaluation, InMemory, Store
 from stepscope.features.evaluate.suites import Item, Suite
 from stepscope.features.evaluate.summary import stored_evaluations
 from stepscope.service import Service, Settings
-from tests.evaluate.visiting import messages, post
 from tests.support import tiny
 from tests.support.browsing import visit
 from tests.support.helpers import DEMO
@@ -120,22 +119,12 @@ def test_the_released_results_open_and_are_measured_again(service, shared, tmp_p
     )
 
 
-def test_the_page_exports_the_pair_on_screen(demo_app):
-    models = ["demo-3000", "demo-0", "demo-100"]
-    started = messages(post(demo_app, "evaluate/run", suite="starter.jsonl", models=models))[0]
-    pair = {"baseline": "demo-0", "model": "demo-3000"}
-    exported = json.loads(
-        post(demo_app, "evaluate/export", evaluation=started["evaluation"], what="json", **pair).text
-    )
-    assert [one["model"] for one in exported["checkpoints"]] == ["demo-0", "demo-100", "demo-3000"]
-    assert [{end: one[end] for end in pair} for one in exported["comparisons"]] == [pair]
-
-
 def test_diff_reads_added_checkpoints_in_training_order(demo_app, page):
     view = visit(page, demo_app, "diff", model=["demo-100", "demo-3000"], text="ROMEO: Good morrow.")
     view.get_by_role("button", name="Add others").click()
-    view.locator('input[value="demo-chat-400"]').click()
-    expect(view.get_by_label("After")).to_have_value("demo-chat-400")
-    with page.expect_request("**/page/diff") as sent:
-        view.get_by_role("button", name="Measure").click()
-    assert sent.value.post_data_json["models"] == ["demo-100", "demo-3000", "demo-chat-400"]
+    view.get_by_role("checkbox", name="Toy chat, step 400").click()
+    expect(view.get_by_label("After")).to_have_value(re.compile("Toy chat, step 400"))
+    view.get_by_role("button", name="Measure").dblclick()
+    expect(view.locator(".heat tbody th")).to_have_text(
+        ["Toy, step 100", "Toy, step 3,000", "Toy chat, step 400"]
+    )

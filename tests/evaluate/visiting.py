@@ -1,26 +1,19 @@
 """What the tests of both tabs do as a visitor."""
 
-import json
-
 import httpx
 
+from scripts.page_client import PageClient
 from tests.support.browsing import axe_findings, tab_to
 
 MARKUP = '<script>window.hit = 1</script><img src=x onerror="window.hit = 1">'
 
 
-def post(app, path, **body):
-    return httpx.post(f"{app.url}/page/{path}", json=body, timeout=300)
-
-
-def messages(response):
-    """Without the empty ones, which only keep the connection alive."""
-    assert response.status_code == 200, response.text
-    return [message for message in map(json.loads, response.text.splitlines()) if message]
+def client(app, panel, **more):
+    return PageClient(httpx.Client(base_url=app.url, timeout=300), panel, **more)
 
 
 def press(page, target):
-    tab_to(page, target, most=150)
+    tab_to(page, target)
     page.keyboard.press("Enter")
 
 
@@ -29,7 +22,6 @@ def check_access(page, name):
     for width, dark in ((1440, False), (390, True)):
         page.set_viewport_size({"width": width, "height": 900})
         page.evaluate("dark => document.body.classList.toggle('dark', dark)", dark)
-        page.wait_for_function(
-            "document.documentElement.scrollWidth <= innerWidth && !document.getAnimations().length"
-        )
-        assert axe_findings(page, f"[data-view={name}]") == []
+        page.wait_for_function("document.documentElement.scrollWidth <= innerWidth")
+        page.wait_for_function("document.getAnimations().every((one) => one.playState === 'finished')")
+        assert axe_findings(page, f"#tab-{name}") == []

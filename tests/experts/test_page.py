@@ -2,16 +2,18 @@ import json
 from dataclasses import replace
 from itertools import combinations
 
-import httpx
 import numpy as np
 import pytest
 from gradio_client import Client
 from playwright.sync_api import expect
 
+from engines.events import Score, Token
 from scripts.launching import App
+from stepscope.service import Service, Settings, make_ask
+from tests.evaluate.visiting import client
 from tests.experts.small import DESIGN
 from tests.support import generated_moe
-from tests.support.browsing import axe_findings
+from tests.support.browsing import axe_findings, choose, go, tab_to, visit
 from tests.support.helpers import DEMO
 from tests.support.range_server import RangeServer
 
@@ -44,25 +46,29 @@ def site(small_moe, tmp_path_factory):
         }
         (folder / "registry.yaml").write_text(json.dumps(registry, default=str))
         with App("--registry", folder / "registry.yaml", env={"STEPSCOPE_HOME": folder}) as app:
-            app.server = server
+            app.server, app.registry = server, folder / "registry.yaml"
             yield app
 
 
-def test_the_panel_shows_the_routes_that_the_reply_took(site, page):
-    page.goto(site.url)
-    expect(page.locator(".examples .chip").first).to_be_visible()
-    page.get_by_label("Your words").fill("Hello")
-    with page.expect_request("**/page/ask") as asked:
-        page.locator(".composer .send").click()
+@pytest.fixture(scope="module")
+def service(site):
+    """The same models, asked directly."""
+    with Service(Settings(registry=site.registry)) as service:
+        yield service
+
+
+def events(stream):
+    return [event for batch in stream.batches() for _, event in batch]
+
+
+def test_the_panel_shows_the_routes_that_the_reply_took(site, service, page):
+    go(visit(page, site, model=["demand", "dense"], prompt="Hello", seed=3))
     expect(page.locator(".turn:not(.writing)")).to_have_count(2)
     card = page.locator(".routing")
     expect(card.get_by_role("heading")).to_have_text("A4 of 16 experts active")
-    expect(page.locator(".no-experts")).to_have_text("B is a dense model: it has no experts.")
-
-    pane = asked.value.post_data_json["panes"][0]
-    pane["settings"]["seed"] = int(page.locator(".pane [data-term=seed]").first.text_content().split()[-1])
-    lines = httpx.post(f"{site.url}/page/ask", json={"panes": [pane]}, timeout=120).text.splitlines()
-    routes = [event["experts"] for line in lines for event in json.loads(line) if event["type"] == "token"]
+    expect(page.locator(".no-experts .view")).to_have_text("B is a dense model: it has no experts.")
+    written = events(service.compare([make_ask("demand", "Hello", {}, seed=3)]))
+    routes = [list(map(list, event.experts)) for event in written if isinstance(event, Token)]
 
     def listed(route):
         return [f"Layer {row + 1}: {', '.join(map(str, picked))}" for row, picked in enumerate(route)]
@@ -79,88 +85,90 @@ def test_the_panel_shows_the_routes_that_the_reply_took(site, page):
         f"Layer 1, expert 0: {count} of {len(routes)} tokens"
     )
     expect(card.locator(".cache .key")).to_contain_text("11 in memory")
-    assert not axe_findings(page, ".experts.live", ANY_IMPACT)
+    assert not axe_findings(page, ".live-experts", ANY_IMPACT)
 
     by_id = {resident["id"]: resident["experts"] for resident in site.status()["resident"]}
     assert by_id["dense"]["has_experts"] is False
-    assert (by_id["demand"]["last_token"], by_id["demand"]["counts"][0][0]) == (routes[-1], 2 * count)
+    assert (by_id["demand"]["last_token"], by_id["demand"]["counts"][0][0]) == (routes[-1], count)
     told = Client(site.url, verbose=False).predict(api_name="/telemetry")["resident"]
     assert {resident["id"]: resident["experts"] for resident in told} == by_id
 
 
-def overlap(site, *texts):
+def overlap(service, *texts):
     """Over the layers, the mean of the load that two texts have in common."""
-    asked = {"texts": [{"model": "whole", "text": text} for text in texts]}
-    lines = httpx.post(f"{site.url}/page/experts/route", json=asked, timeout=120).text.splitlines()
-    routes = [np.array(e["experts"]) for line in lines for e in json.loads(line) if e["type"] == "scored"]
+    scored = (
+        events(service.launch([(service.entry("whole"), Score(text, routes=True))]))[-1] for text in texts
+    )
+    routes = [np.array(one.experts) for one in scored]
     loads = [np.eye(DESIGN.experts)[one].mean(axis=(0, 2)) for one in routes]
     return np.minimum(*loads).sum(axis=1).mean()
 
 
-def test_the_tab_compares_topics_prompts_and_checkpoints(site, page):
+def test_the_tab_compares_topics_prompts_and_checkpoints_and_shows_routing_live(site, service, page):
     page.set_viewport_size({"width": 390, "height": 800})
-    page.goto(f"{site.url}/?tab=experts")
-    view = page.locator("[data-view=experts]")
-    first, second = view.locator("select").first, view.locator("select").last
-    go, overlaps = view.get_by_role("button", name="Compare routing"), view.locator(".verdict dd:not(.more)")
-    first.select_option("whole")
-    go.click()
+    view = visit(page, site, "experts")
+    overlaps = view.locator(".verdict dd:not(.more)")
+    choose(view, "Model", "Whole")
+    go(view)
     expect(view.locator(".reading h2")).to_have_text(["Code", "Maths", "Prose"])
-    texts = view.locator("textarea").evaluate_all("boxes => boxes.map((box) => box.value)")
-    wanted = [f"{overlap(site, *pair):.0%}" for pair in combinations(texts, 2)]
+    texts = view.locator("textarea:visible").evaluate_all("boxes => boxes.map((box) => box.value)")
+    wanted = [f"{overlap(service, *pair):.0%}" for pair in combinations(texts, 2)]
     assert overlaps.all_text_contents() == wanted
-    assert overlap(site, "I like music", "I like musk") < 1  # the last token counts too
+    assert overlap(service, "I like music", "I like musk") < 1  # the last token counts too
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    assert not axe_findings(page, "[data-view=experts]", ANY_IMPACT)
+    assert not axe_findings(page, "#tab-experts", ANY_IMPACT)
 
     view.get_by_label("Two prompts").check()
+    expect(overlaps).to_have_count(0)
     for name in ("Prompt 1", "Prompt 2"):
         view.get_by_label(name).fill("The same <b>words</b>")
-    go.click()
+    go(view)
     expect(overlaps).to_have_text(["100%"])
     expect(view.locator(".by-token .text")).to_contain_text("<b>words</b")
 
     view.get_by_label("Two checkpoints").check()
     view.get_by_label("The text that both read").fill("A short text")
-    second.select_option("other")
-    go.click()
+    choose(view, "and", "Other")
+    go(view)
     expect(view.locator(".reading h2")).to_have_text(["Whole", "Other"])
     expect(overlaps).not_to_have_text(["100%"])
     for model, message in {
         "narrow": "Narrow has 3 layers of 8 experts",
         "dense": "Dense is a dense model",
     }.items():
-        second.select_option(model)
-        go.click()
+        choose(view, "and", model.title())
+        go(view)
         expect(view.get_by_role("alert")).to_contain_text(message)
+
+    view.get_by_label("Live, as it writes").check()
+    tab_to(page, view.get_by_role("button", name="Watch it write"))
+    page.keyboard.press("Enter")
+    expect(view.locator(".routing .caption")).to_contain_text("click any word")
+    expect(view.locator(".ending")).to_be_visible()
+    assert not axe_findings(page, "#tab-experts", ANY_IMPACT)
 
 
 def test_a_very_large_model_waits_for_a_yes(site, page):
-    page.goto(site.url)
-    pane, before = page.locator(".pane").first, site.server.bytes_sent
-    pane.locator("select").first.select_option("giant")
+    pane, before = visit(page, site).locator(".letter-A"), site.server.bytes_sent
+    choose(pane, "Checkpoint in pane A", "Giant")
     pane.get_by_role("button", name="Load", exact=True).click()
-    expect(pane.locator(".plan")).to_contain_text("It can run, but it cannot chat")
-    expect(pane.locator(".plan")).to_contain_text("Each token needs 6.94 GB of experts")
-    pane.get_by_role("button", name="Not now").click()
-    expect(pane.locator(".plan")).to_have_count(0)
+    expect(page.locator(".plan")).to_contain_text("It can run, but it cannot chat")
+    expect(page.locator(".plan")).to_contain_text("Each token needs 6.94 GB of experts")
+    page.get_by_role("button", name="Not now").click()
+    expect(page.locator(".plan")).to_have_count(0)
     assert site.server.bytes_sent - before < 40e6
     assert "giant" not in [resident["id"] for resident in site.status()["resident"]]
 
     site.server.bytes_per_second = 5e6
     pane.get_by_role("button", name="Load", exact=True).click()
-    pane.get_by_role("button", name="Load it").click()
+    page.get_by_role("button", name="Load it").click()
     expect(pane.locator(".loading")).to_contain_text("of 5.97 GB")
     pane.get_by_role("button", name="Cancel").click()
     expect(pane.locator(".loading")).to_be_hidden()
 
 
-def test_the_routes_refuse_bad_input(site):
-    def refusal(path, body):
-        response = httpx.post(f"{site.url}/page/experts/{path}", json=body)
-        assert response.status_code == 400
-        return response.json()["error"]
-
-    assert "no model called" in refusal("plan", {"model": str(DEMO)})
-    assert "limit is 4,000" in refusal("route", {"texts": [{"model": "whole", "text": "a" * 4001}]})
-    assert "at most 4" in refusal("route", {"texts": [{"model": "whole", "text": "ab"}] * 5})
+def test_a_text_past_the_limit_is_refused(site):
+    tab = client(site, "experts")
+    tab.fill("Code", "a" * 4001)
+    tab.press("Compare routing")
+    assert "limit is 4,000" in tab.words

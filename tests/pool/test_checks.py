@@ -14,6 +14,7 @@ from scripts.launching import App
 from stepscope.features.evaluate.running import Evaluation, Store
 from stepscope.features.evaluate.suites import Item, Suite
 from tests.support import tiny
+from tests.support.browsing import visit
 from tests.support.helpers import DEMO, ask, until
 
 pytestmark = pytest.mark.slow
@@ -97,7 +98,7 @@ def test_an_early_reply_says_so_everywhere_and_is_marked_when_the_check_fails(ho
     with App(*models, env={"STEPSCOPE_HOME": home, "STEPSCOPE_CHECK": 1}) as app:
         reply = httpx.post(f"{app.url}/v1/completions", json={"model": "one", "prompt": "a"}, timeout=120)
         assert reply.headers["X-Stepscope-Check"] == reply.json()["telemetry"]["check"] == "being checked"
-        page.goto(app.url)
+        visit(page, app)
         page.locator(".composer textarea").first.fill("ROMEO:")
         page.keyboard.press("Enter")
         expect(page.locator(".turn .notice").last).to_contain_text("failed its check", timeout=180_000)

@@ -15,6 +15,7 @@ from engines.events import Generate, Sampling, Score, Token
 from engines.spec import ModelSpec
 from scripts.launching import ROOT, App
 from stepscope.catalog import load_registry
+from tests.support.browsing import choose, go, visit
 
 pytestmark = pytest.mark.slow
 
@@ -109,23 +110,23 @@ def test_clients_get_the_gauges_and_the_code_gets_no_secrets(app):
 
 
 def test_the_page_plots_them_once_a_model_has_them(app, page):
-    page.goto(app.url)
+    view = visit(page, app)
     panel = page.locator(".probes")
-    page.get_by_label("Checkpoint in pane A").wait_for()
     expect(panel).to_be_hidden()
-    page.get_by_label("Checkpoint in pane A").select_option("tensor-train")
+    choose(view, "Checkpoint in pane A", "Tensor train, step")
     page.get_by_label("Your words").fill("Who are you?")
-    page.locator(".send").click()
+    go(view)
     expect(page.locator(".turn .ending")).to_have_count(2)
     expect(panel.locator("h3")).to_have_text([name.replace("_", " ") for name in PROBES])
-    expect(panel.locator("[data-probe=target_budget] li")).to_have_text(["A0.4"])
+    expect(panel.locator("[data-key=target_budget] li")).to_have_text(["A0.4"])
     expect(panel.locator(".place")).to_have_text(re.compile(r"Token (\d+) of \1"))
-    line = panel.locator("[data-probe=active_tt_rank] .chart path").get_attribute("d")
+    line = panel.locator("[data-key=active_tt_rank] .trace path").get_attribute("d")
     assert len(set(re.findall(r"V([\d.]+)", line))) >= 2
 
-    panel.get_by_label("Look at a token").press("Home")
-    panel.get_by_label("Look at a token").press("ArrowRight")  # the first token is the template's space
+    panel.get_by_role("slider").press("Home")
+    expect(panel.locator(".place")).to_contain_text("Token 1 of")
+    panel.get_by_role("slider").press("ArrowRight")  # the first token is the template's space
     expect(panel.locator(".place")).to_contain_text("Token 2 of")
     expect(panel.locator("mark")).to_have_text(page.locator(".turn .words").first.inner_text().strip()[0])
-    page.get_by_label("Checkpoint in pane A").select_option("toy-0")
+    choose(view, "Checkpoint in pane A", "toy-0")
     expect(panel).to_be_hidden()

@@ -1,20 +1,65 @@
 """What every browser test does as a visitor."""
 
+import re
 from urllib.parse import urlencode
 
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 
-def visit(page, app, tab, **linked):
-    """Open a tab, from a link if anything is given, and return the tab's element once it can be used."""
-    page.goto(f"{app.url}/?tab={tab}#{urlencode(linked, doseq=True)}")
-    view = page.locator(f"[data-view={tab}]")
-    expect(view.locator(".examples .chip").first).to_be_visible()
+def opened(page, tab):
+    """The tab's element, once it can be used."""
+    view = page.locator(f"#tab-{tab}")
+    expect(view.locator(".go")).to_be_enabled()
+    expect(view).to_be_visible()
     return view
 
 
-def tab_to(page, target, most=80):
+def visit(page, app, tab="compare", **linked):
+    """Open a tab, from a link if anything is given."""
+    return follow(page, f"{app.url}/?tab={tab}#{urlencode(linked, doseq=True)}")
+
+
+def follow(page, link):
+    page.goto("about:blank")
+    page.goto(link)
+    return opened(page, re.search(r"tab=(\w+)", link)[1])
+
+
+def switch(page, tab):
+    page.locator(f"#tab-{tab}-button").click()
+    return opened(page, tab)
+
+
+def go(view):
+    expect(view.locator(".go.stop")).to_have_count(0)
+    view.locator(".go").click()
+
+
+def choose(view, label, words):
+    """Search a dropdown, and take the first that it finds."""
+    box = view.get_by_role("combobox", name=label, exact=True)
+    box.click()
+    box.fill(words)
+    view.get_by_role("option").filter(has_text=words).first.click()
+    expect(box).to_have_value(re.compile(re.escape(words)))
+
+
+def unfold(view, name):
+    button = view.get_by_role("button", name=name)
+    if button.get_attribute("aria-expanded") != "true":
+        button.click()
+
+
+def slide(view, name, value):
+    view.locator(f".settings .{name} input[type=number]:visible").last.fill(str(value))
+
+
+def spoken(page):
+    return page.locator(".stepscope.spoken")
+
+
+def tab_to(page, target, most=150):
     """Reach it with the Tab key alone."""
     target.wait_for()
     for _ in range(most):
@@ -24,7 +69,7 @@ def tab_to(page, target, most=80):
     raise AssertionError(f"the keyboard never reaches {target}")
 
 
-def axe_findings(page, within="#stepscope", impacts=("serious", "critical")):
+def axe_findings(page, within="body", impacts=("serious", "critical")):
     found = Axe().run(page, within, {"resultTypes": ["violations"]}).response["violations"]
     return [
         (finding["id"], node["html"][:200], node.get("failureSummary"))

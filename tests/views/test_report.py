@@ -1,12 +1,11 @@
 import json
 
-import httpx
 from playwright.sync_api import expect
 
 from tests.support.browsing import axe_findings
 from tests.support.helpers import stepscope
 from tests.views.making import MARKUP, copy_of
-from tests.views.visiting import open_offline, replies, stayed_text
+from tests.views.visiting import click_curve, open_offline, replies, stayed_text
 
 
 def test_a_run_and_its_evaluation_become_one_page_that_works_offline(page, tmp_path):
@@ -35,13 +34,15 @@ def test_a_run_and_its_evaluation_become_one_page_that_works_offline(page, tmp_p
     open_offline(page, out)
     section = page.locator(".timeline").first
     assert len(replies(page)) == 4 and replies(page)[1] == last
-    assert section.locator("path").get_attribute("d").count("M") == 2  # the gap in the log stays a gap
+    expect(section.locator(".trace").nth(1).locator(".js-line")).to_have_count(
+        2
+    )  # the gap in the log stays a gap
     assert (
         len({*section.locator(".moment .token").evaluate_all("(all) => all.map((t) => t.dataset.sure)")}) > 2
     )
     section.get_by_role("slider").fill("1")
     assert section.locator(".spotlight .reply").text_content() == last
-    section.locator(".area").click(position={"x": 90, "y": 150})
+    click_curve(page, section, 0.02)
     expect(section.get_by_role("slider")).to_have_value("0")
     expect(page.locator(".evaluation table").first.locator("tr")).to_have_count(3)
     expect(page.locator(".evaluation [data-verdict=worse]").first).to_be_visible()  # no speech opens so
@@ -58,9 +59,3 @@ def test_a_checkpoint_that_cannot_run_leaves_the_last_report_as_it_was(lab_regis
     out.write_text("yesterday's")
     made = stepscope("report", "broken", "--registry", lab_registry, "--out", out)
     assert made.returncode == 2 and "truncated" in made.stderr and out.read_text() == "yesterday's"
-
-
-def test_the_pages_report_takes_only_checkpoints_on_offer(demo_app):
-    sections = [{"prompt": "Hi", "cards": [{"model": "assets/demo/pretrain/checkpoint-0", "replies": []}]}]
-    answer = httpx.post(f"{demo_app.url}/page/report", json={"view": "compare", "sections": sections})
-    assert answer.status_code == 400 and "no model called" in answer.json()["error"]

@@ -136,7 +136,7 @@ def test_a_visitor_may_run_only_so_many_at_once(service):
     def start(visitor):
         return sweep.Sweep(made, 1, visitor).start(lambda sweep: until(sweep.check))
 
-    streams = [start("greedy") for _ in range(sweep.MAX_EACH)]
+    streams = [start("greedy") for _ in range(4)]
     with pytest.raises(Busy, match="You have 4"):
         start("greedy")
     for stream in [*streams, start("another")]:

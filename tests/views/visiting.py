@@ -2,10 +2,12 @@
 
 from playwright.sync_api import expect
 
+from tests.support.browsing import unfold
+
 
 def finished(view, turns):
     expect(view.locator(":is(.pane, .moment) .turn:not(.writing)")).to_have_count(turns)
-    expect(view.get_by_role("button", name="Stop")).to_have_count(0)
+    expect(view.locator(".go.stop")).to_have_count(0)
 
 
 def replies(view):
@@ -21,18 +23,20 @@ def click_curve(page, view, across):
 
 
 def shared_link(page, view):
+    with page.expect_response("**/run/predict*"):
+        unfold(view, "Share")
+    page.wait_for_timeout(300)
+    link = view.get_by_role("textbox", name="Link").input_value()
     view.get_by_role("button", name="Share").click()
-    link = page.get_by_role("textbox", name="Link").input_value()
-    page.keyboard.press("Escape")
     return link
 
 
 def saved_page(page, view, path):
-    view.get_by_role("button", name="Share").click()
+    unfold(view, "Share")
     with page.expect_download() as download:
-        page.get_by_role("button", name="Download the page").click()
+        view.get_by_role("button", name="Download the page").click()
     download.value.save_as(path)
-    page.keyboard.press("Escape")
+    view.get_by_role("button", name="Share").click()
     return path
 
 
@@ -50,4 +54,4 @@ def open_offline(page, path):
 
 
 def stayed_text(page):
-    return page.evaluate("window.hacked") is None and not page.locator("#stepscope :is(img, script)").count()
+    return page.evaluate("window.hacked") is None and not page.locator(".stepscope :is(img, script)").count()

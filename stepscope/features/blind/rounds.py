@@ -21,6 +21,7 @@ from stepscope.service.results import Answer, Stream, collect
 from stepscope.service.service import Service
 from stepscope.service.settings import home
 from stepscope.service.storing import BACKENDS, identify, settle
+from stepscope.service.visitors import address_of
 
 FILE = "votes.sqlite"
 REPLY_TOKENS = 96
@@ -106,7 +107,14 @@ class BlindTest:
         sides = list(map(self._side, played.pair, answers))
         a, b = self._random.sample([0, 1], 2)
         key, now = secrets.token_urlsafe(), time.time()
-        row = (key, now, played.seed, *sides[a], *sides[b], digest(self._salt, played.visitor)[:16])
+        row = (
+            key,
+            now,
+            played.seed,
+            *sides[a],
+            *sides[b],
+            digest(self._salt, address_of(played.visitor))[:16],
+        )
         with self._database.writing() as connection:
             connection.execute("DELETE FROM rounds WHERE vote IS NULL AND at < ?", (now - OPEN_SECONDS,))
             connection.execute("INSERT INTO rounds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)", row)

@@ -1,32 +1,351 @@
-"""The routes behind the Diff tab."""
+"""The Diff tab: one text, read by several checkpoints."""
 
-from pydantic import BaseModel
-from starlette.routing import BaseRoute
+from typing import Any
 
+import gradio as gr
+
+from engines.errors import UserError
+from engines.events import Done, Failed, Progress, Ready
+from stepscope.catalog.registry.schema import Entry
+from stepscope.components import controls, offer, share
+from stepscope.components.glossary import term
+from stepscope.components.live import TokenHeatMap
+from stepscope.components.markup import macros
+from stepscope.components.panel import Drawn, Panel
+from stepscope.components.view import View
+from stepscope.components.visits import Job, Link, State
+from stepscope.features.compare.chats import Chats
 from stepscope.features.diff import diff, weight_diff
-from stepscope.interface.page_streams import Events
-from stepscope.interface.web import post
-from stepscope.service import Service
+from stepscope.features.diff.results import Result, moved_by, show, weights_table
+from stepscope.features.experts.approval import approve
+
+Data = dict[str, Any]
+BETWEEN = 6  # checkpoints that are added unasked, if they need no download
+TEXT, ANSWER = "A text", "A prompt and its expected answer"
+_DEMO: dict[str, Link] = {
+    "A speech from a play": {
+        "ends": ["demo-0", "demo-3000"],
+        "text": [
+            "ROMEO:\nBut soft, what light through yonder window breaks?\nIt is the east, and Juliet is the sun.\n"
+            "Arise, fair sun, and kill the envious moon,\nWho is already sick and pale with grief."
+        ],
+    },
+    "When did it learn a name?": {
+        "ends": ["demo-0", "demo-3000"],
+        "prompt": ["KING RICHARD"],
+        "text": ["III:"],
+    },
+    "What did chat training cost?": {
+        "ends": ["demo-3000", "demo-chat-400"],
+        "text": ["First Citizen:\nBefore we proceed any further, hear me speak.\n\nAll:\nSpeak, speak."],
+    },
+}
+_GENERAL: dict[str, Link] = {
+    "A plain paragraph": {
+        "text": [
+            "The old bridge stood at the edge of the town. Every morning the baker crossed it with a basket of bread."
+        ]
+    },
+    "When did it learn a fact?": {"prompt": ["The capital of France is"], "text": ["Paris"]},
+}
 
 
-class _Diff(BaseModel):
-    models: list[str]
-    text: str
-    prompt: str = ""
+class Reading(State):
+    def __init__(self, *given: Any) -> None:
+        super().__init__(*given)
+        self.result: Result | None = None
+        self.asked: Data = {}  # the form that it came from
+        self.doing: tuple[str, Progress | None] = ("", None)
+        self.moved: Data | str = ""  # the weights' movement, or why there is none yet
+        self.page = 0  # the first token of the heat map
+
+    @property
+    def weight(self) -> int:
+        return 400 * len(self.result.spans) * len(self.result.results) if self.result else 0
 
 
-class _Pair(BaseModel):
-    before: str
-    after: str
+class Diff(Panel[Reading]):
+    name, label, State = "diff", "Diff", Reading
+
+    def build(self) -> None:
+        diff.remove_old_scratch()
+        self.downloads = offer.Downloads(self.service)
+        words = "Two {} read the same text, and you see which words each saw coming."
+        controls.intro("See what it learnt.", words, term("checkpoint", "checkpoints"))
+        with gr.Column(elem_classes=["composer", "card"], min_width=0):
+            mode = self.field(
+                "mode", gr.Radio([TEXT, ANSWER], value=TEXT, label="What to measure", container=False)
+            )
+            with gr.Row(elem_classes="entry"):
+                prompt = gr.Textbox(
+                    "",
+                    label="The prompt",
+                    placeholder="The capital of France is",
+                    lines=2,
+                    max_lines=8,
+                    visible=False,
+                )
+                self.prompt = self.field("prompt", prompt)
+                self.text = self.field("text", gr.Textbox("", label="The text", lines=2, max_lines=8))
+                self.go = controls.Go(self, "Measure", self.measure)
+            with gr.Row(elem_classes="under"):
+                self.examples = controls.Examples(self, self.go, self._examples)
+                self.share = share.Share(self)
+            with gr.Row(elem_classes="scope"):
+                self.ends = [
+                    self.field(end.lower(), controls.chooser(end, elem_classes="named"))
+                    for end in ("Before", "After")
+                ]
+                self.count = self.output(View(elem_classes="aside count"))
+                with controls.fold("Add others", "choices"):
+                    self.others = self.field(
+                        "others", gr.CheckboxGroup([], value=[], label="Others", container=False)
+                    )
+        self.status()
+        self.waiting = self.live(View())
+        with gr.Column(visible=False, min_width=0, elem_classes="results") as results:
+            with gr.Column(elem_classes=["card", "summary"], min_width=0):
+                self.verdict = self.output(View())
+                self.figures = self.output(controls.table("Figures for each checkpoint"))
+                self.notes = self.output(View(elem_classes="notes"))
+            self.answer, self.changes = (
+                self.output(View(elem_classes="answer")),
+                self.output(View(elem_classes="changes")),
+            )
+            self.heat, self.movers = self.output(TokenHeatMap()), self.output(View(elem_classes="movers"))
+            with gr.Column(elem_classes=["card", "weights"], min_width=0) as weights:
+                self.overall = self.live(View())
+                self.layers = self.output(controls.table("Movement by layer", visible=False))
+        self.results, self.weights = self.output(results), self.output(weights)
+
+        self.on_edit(mode, self.prompt, self.text, self.others, *self.ends)
+        self.on_click(self.heat, page=lambda state, data: setattr(state, "page", max(0, int(data["start"]))))
+        self.on_click(
+            self.waiting,
+            back=lambda state, _: state.form.update(state.asked),
+            cancel=lambda state, _: state.stop(),
+        )
+
+    def begin(self, state: Reading, link: Link) -> None:
+        """It opens on the two ends of the first pane's stage of training, if they are at hand."""
+        service = self.service
+        opening = [service.entry(model) for model in service.registry.selection] or service.entries[:2]
+        stage = (e for e in service.entries if (e.run, e.stage) == (opening[0].run, opening[0].stage))
+        steps = [entry for entry in stage if entry.step is not None and service.catalog.is_local(entry)]
+        first, *_, last = steps if len(steps) > 1 else [*opening, opening[-1]]
+        state.form |= self._form({"ends": [first.id, last.id]})
+        example = next(iter(self._examples(state).values()))
+        state.form |= {name: example[name] for name in ("mode", "prompt", "text")}
+        if link:
+            state.form |= self._form(link | {"model": controls.linked_models(self, state, link, "Measure")})
+        if "start" in link:
+            state.effects["focus"] = ".go"
+            self.go.start(state)
+
+    def _form(self, link: Link) -> Data:
+        """With `model`, exactly those checkpoints. With `ends`, also a few between the two that are at hand."""
+        prompt, text = (link.get(name, [""])[0] for name in ("prompt", "text"))
+        form: Data = {"mode": ANSWER if prompt else TEXT, "prompt": prompt, "text": text}
+        if models := link.get("model") or link.get("ends"):
+            others = models[1:-1] if link.get("model") else self._between(models[0], models[-1])
+            form |= {
+                "before": models[0],
+                "after": models[-1],
+                "others": others,
+                "ends": (models[0], models[-1]),
+            }
+        return form
+
+    def _between(self, before: str, after: str) -> list[str]:
+        runs = ([entry.id for entry in run.checkpoints] for run in self.service.registry.runs)
+        ids, offered = (
+            next((ids for ids in runs if before in ids and after in ids), []),
+            offer.by_id(self.service),
+        )
+        between = [offered[model] for model in ids[ids.index(before) + 1 : ids.index(after)]] if ids else []
+        near = [
+            entry.id for entry in between if entry.step is not None and self.service.catalog.is_local(entry)
+        ]
+        spaced = (near[int(len(near) * (n / BETWEEN) ** 2)] for n in range(BETWEEN))
+        return list(dict.fromkeys(spaced)) if len(near) > BETWEEN else near
+
+    def _examples(self, state: Reading) -> dict[str, Data]:
+        offered = offer.by_id(self.service)
+        on_demo = all(entry.run == "demo" for entry in self._entries(state))
+        links = {
+            name: link for name, link in _DEMO.items() if on_demo and offered.keys() >= set(link["ends"])
+        } or dict(_GENERAL)
+        if isinstance(chats := state.visit.states.get("compare"), Chats):
+            for pane in chats.panes.values():
+                links |= {
+                    f"Pane {pane.letter}’s reply": chats.as_diff(turn)
+                    for turn in pane.turns[-1:]
+                    if turn.text
+                }
+        return {name: self._form(link) for name, link in links.items()}
+
+    def _entries(self, state: Reading) -> list[Entry]:
+        """From Before to After. A checkpoint that its trainer has deleted is left out."""
+        form, offered, order = state.form, offer.by_id(self.service), self.service.catalog.ranks()
+        ends = [form["before"], form["after"]]
+        models = [ends[0], *(model for model in form["others"] if model not in ends), ends[1]]
+        backwards = order.get(ends[0], 0) > order.get(ends[1], 0)
+        return [
+            offered[m]
+            for m in sorted(models, key=lambda m: order.get(m, 0) * (-1 if backwards else 1))
+            if m in offered
+        ]
+
+    def settle(self, state: Reading) -> None:
+        form = state.form
+        if (form["before"], form["after"]) != form["ends"]:
+            form["others"] = self._between(form["before"], form["after"])
+        # One that was trained before Before, or after After, takes that end.
+        models = [entry.id for entry in self._entries(state)] or [self.service.entries[0].id]
+        others = form["others"] if set(form["others"]) == set(models[1:-1]) else models[1:-1]
+        form |= {"before": models[0], "after": models[-1], "others": others, "ends": (models[0], models[-1])}
+
+    def _question(self, form: Data) -> tuple[Any, ...]:
+        prompt = form["prompt"] * (form["mode"] == ANSWER)
+        return (
+            form["ends"],
+            sorted(form["others"]),
+            prompt.replace("\r\n", "\n"),
+            form["text"].replace("\r\n", "\n"),
+        )
+
+    def measure(self, state: Reading) -> None:
+        self.settle(state)
+        service, form, entries = self.service, dict(state.form), self._entries(state)
+        prompt = controls.typed(form["prompt"], "a prompt") if form["mode"] == ANSWER else ""
+        planned = diff.plan(
+            service, [e.id for e in entries], controls.typed(form["text"], "some text"), prompt, spaced=True
+        )
+        state.visit.reserve(150 * len(form["text"]) * len(entries))
+        problems: list[str] = []
+        results: list[Data] = []
+
+        def announce(at: int, progress: Progress | None = None) -> None:
+            state.doing = f"{entries[at].label} is reading the text ({at + 1} of {len(entries)})…", progress
+
+        def hear(channel: int, event: Any) -> None:
+            if isinstance(event, diff.Compared):
+                results.append(event.result)
+            elif isinstance(event, Progress | Ready) and channel == len(ended):
+                announce(
+                    channel, event if isinstance(event, Progress) else Progress("loading", detail="Reading")
+                )
+            elif isinstance(event, Done | Failed):
+                ended.append(channel)
+                problems.extend([event.message] if isinstance(event, Failed) else [])
+                announce(min(len(ended), len(entries) - 1))
+
+        def work(job: Job) -> None:
+            approve(service, job, [entry for entry in entries if entry.expert_cache])
+            job.follow(diff.start(service, planned, job.visitor), hear)
+            if not results:
+                job.check()
+                raise UserError(problems[0])
+            result = Result(results[0], prompt)
+            with state.lock:
+                state.result, state.asked, state.page, state.moved = result, form, 0, "Reading the weights…"
+                state.say(show.verdict(result).striptags())
+                state.start(lambda job: self._weigh(state, job, result), is_main=False)
+
+        ended: list[int] = []
+        state.stop()
+        announce(0)
+        state.effects["reveal"] = ".waiting"
+        state.start(work)
+
+    def _weigh(self, state: Reading, job: Job, result: Result) -> None:
+        """It reads the files, and loads no model."""
+
+        def hear(_: int, event: Any) -> None:
+            if state.result is not result or isinstance(state.moved, dict):
+                return
+            if isinstance(event, weight_diff.Reading):
+                state.moved = f"Reading the weights… {100 * event.share:.0f}%"
+            elif isinstance(event, weight_diff.Moved | Failed):
+                state.moved = event.message if isinstance(event, Failed) else event.result
+            elif isinstance(event, Done):
+                state.moved = "The weights were not read to the end. Press Measure again."
+
+        try:
+            first, last = (result.results[at]["model"] for at in (0, -1))
+            job.follow(weight_diff.start(self.service, first, last, job.visitor), hear)
+        except UserError as error:
+            hear(0, Failed.of(error))
+
+    def link(self, state: Reading) -> str:
+        _, _, prompt, text = self._question(state.form)
+        return share.encode(
+            [*(("model", entry.id) for entry in self._entries(state)), ("prompt", prompt), ("text", text)]
+        )
+
+    def _current(self, state: Reading) -> Result | None:
+        """Results never stand under other inputs."""
+        is_current = (
+            state.result and not state.is_busy and self._question(state.asked) == self._question(state.form)
+        )
+        return state.result if is_current else None
+
+    def outlook(self, state: Reading) -> object:
+        chats = state.visit.states.get("compare")
+        return super().outlook(state), self.downloads.found, chats and chats.version
+
+    def draw(self, state: Reading) -> Drawn:
+        service, entries, result = self.service, self._entries(state), self._current(state)
+        is_answer, named, runs = (
+            state.form["mode"] == ANSWER,
+            offer.names(service),
+            {entry.run for entry in entries},
+        )
+        others = [
+            (named[e.id] + f" · {run.label}" * (run.id not in runs and run.label not in e.label), e.id)
+            for run in sorted(service.registry.runs, key=lambda run: run.id not in runs)
+            for e in run.checkpoints
+            if e.id not in state.form["ends"]
+        ]
+        hint = "Paris" if is_answer else "Type or paste any text, or pick an example"
+        drawn = {
+            **self.go.draw(state) | self.examples.draw(state) | self.share.draw(state),
+            **{
+                end: gr.update(choices=offer.checkpoint_choices(service), interactive=not state.is_busy)
+                for end in self.ends
+            },
+            self.prompt: gr.update(visible=is_answer),
+            self.text: gr.update(label="The expected answer" if is_answer else "The text", placeholder=hint),
+            self.others: gr.update(choices=others, interactive=not state.is_busy),
+            self.count: f"and {len(entries) - 2} more: " * (len(entries) > 2) + self.downloads.note(entries),
+            self.results: gr.update(visible=result is not None),
+        }
+        if result is None:
+            return drawn
+        is_pair, has_moved = len(result.results) > 1, isinstance(state.moved, dict)
+        return drawn | {
+            self.verdict: show.verdict(result),
+            self.figures: result.table(),
+            self.notes: show.notes(result, service.checks.failed()),
+            self.answer: show.answer(result.answer_figure()) if result.is_answer and is_pair else "",
+            self.changes: result.text,
+            self.heat: self.heat.draw(result.json, state.page) if result.by_token else "",
+            self.movers: result.movers,
+            self.weights: gr.update(visible=is_pair),
+            self.layers: (weights_table(state.moved) if isinstance(state.moved, dict) else gr.update())
+            | {"visible": has_moved},
+        }
+
+    def draw_live(self, state: Reading) -> Drawn:
+        waiting = macros("parts.html").waiting
+        invitation = (
+            "Press Measure, or pick an example. The text will come back coloured by what training changed."
+        )
+        idle = "" if self._current(state) else waiting(invitation, outdated=bool(state.result))
+        return {
+            self.waiting: waiting(*state.doing) if state.is_busy else idle,
+            self.overall: show.overall(state.moved, moved_by),
+        }
 
 
-def routes(service: Service) -> list[BaseRoute]:
-    diff.remove_old_scratch()
-
-    def score(asked: _Diff, visitor: str) -> Events:
-        return Events(diff.start(service, diff.plan(service, **dict(asked), spaced=True), visitor))
-
-    def moved(pair: _Pair, visitor: str) -> Events:
-        return Events(weight_diff.start(service, pair.before, pair.after, visitor))
-
-    return [post("/diff", _Diff, score), post("/weights", _Pair, moved)]
+TAB = Diff

@@ -1,62 +1,40 @@
-"""The Evaluate tab's routes. A visitor's suite and its results are kept in memory, under keys that only they know."""
+"""The Evaluate tab: many checkpoints sit the same test. A visitor's suite and its results stay in memory."""
 
-import asyncio
-import json
 import logging
-import threading
-import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
-from pydantic import BaseModel, Field
-from starlette.concurrency import run_in_threadpool
-from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
-from starlette.routing import BaseRoute, Route
+import gradio as gr
+from markupsafe import escape
 
-from engines.errors import Busy, UserError
-from stepscope.features.evaluate import export, suites, summary
+from engines.errors import UserError
+from stepscope.catalog.registry.schema import Entry, Run
+from stepscope.components import controls
+from stepscope.components.files import Upload, deleting, name_of
+from stepscope.components.glossary import term
+from stepscope.components.panel import Drawn, Panel
+from stepscope.components.view import View
+from stepscope.components.visits import Job, Link, State
+from stepscope.features.evaluate import suites
+from stepscope.features.evaluate.results import Outcome, Results, show
 from stepscope.features.evaluate.running import Checkpoint, Evaluation, InMemory, Store
 from stepscope.features.evaluate.suites import VISITOR, Suite
-from stepscope.interface.kept import Kept
-from stepscope.interface.page_streams import Message, Say, Working
-from stepscope.interface.web import body, limited, post, visitor_of
-from stepscope.service import Service
 from stepscope.service.requests import MAX_MODELS
-from stepscope.service.results import event_json
+from stepscope.service.visitors import Quota
 
-MAX_RUNNING = 4  # evaluations at once, each of another visitor
-KEPT, KEPT_EACH = 32, 4  # uploads, and likewise evaluations: in all, and for one visitor
-UPDATE_SECONDS = 0.1
+SUGGESTED = 8  # checkpoints of a long run
+MAX_SUITES = 4  # of a visitor's own
 
 log = logging.getLogger(__name__)
 
-
-class _Run(BaseModel):
-    suite: str
-    models: list[str] = Field(min_length=1, max_length=MAX_MODELS)
-
-
-class _Compare(BaseModel):
-    evaluation: str
-    baseline: str
-    model: str
-
-
-class _Export(BaseModel):
-    evaluation: str
-    what: Literal["scores", "items", "json"]
-    baseline: str | None = None  # the pair that is on screen
-    model: str | None = None
-
-
-def _describe(key: str, suite: Suite) -> Message:
-    """With the first item of each category, to show what is asked."""
-    firsts = {item.category: item for item in reversed(suite.items)}
-    samples = [firsts[category] for category in suite.categories] or suite.items
-    about = {"id": key, "name": suite.name, "items": len(suite.items), "categories": suite.categories}
-    return about | {"notes": suite.notes, "samples": [vars(item) for item in samples[:6]]}
+_running = Quota(
+    each=1,
+    at_address=3,
+    total=4,
+    yours="You already have a test running. Stop it, or wait until it ends.",
+    theirs="Other visitors' tests are running. Try again in a moment.",
+)
 
 
 def _shipped() -> Iterator[tuple[str, Suite]]:
@@ -67,113 +45,188 @@ def _shipped() -> Iterator[tuple[str, Suite]]:
             log.warning("%s", error)
 
 
-def _work(evaluation: Evaluation, visitor: str, left: threading.Event, say: Say) -> None:
-    said_at, last = 0.0, None
-
-    def on_change(checkpoint: Checkpoint) -> None:
-        nonlocal said_at, last
-        if checkpoint.finished:
-            say({"type": "checkpoint", **summary.describe(evaluation, checkpoint)})
-        elif checkpoint is not last or time.monotonic() - said_at >= UPDATE_SECONDS:
-            said_at, last = time.monotonic(), checkpoint
-            loading = checkpoint.progress and event_json(checkpoint.progress)
-            say({"type": "working", "model": last.entry.id, "done": len(last.results), "loading": loading})
-
-    evaluation.run(on_change, visitor=visitor, cancel=left)
+def _suggest(run: Run) -> list[Entry]:
+    """A fine-tuned model reads a question as a chat message, so it starts out beside its own kind only."""
+    alike = [entry for entry in run.checkpoints if entry.kind == run.checkpoints[0].kind]
+    entries = alike if len(alike) > 1 else list(run.checkpoints)
+    places = (round(at * (len(entries) - 1) / (SUGGESTED - 1)) for at in range(SUGGESTED))
+    return [entries[at] for at in dict.fromkeys(places)]
 
 
-def _pair(evaluation: Evaluation, baseline: str, model: str) -> tuple[Checkpoint, Checkpoint]:
-    done = {one.entry.id: one for one in evaluation.complete}
-    if not {baseline, model} <= done.keys():
-        raise UserError("Only checkpoints that have finished the test can be compared.")
-    return done[baseline], done[model]
+class Tests(State):
+    def __init__(self, *given: Any) -> None:
+        super().__init__(*given)
+        self.uploads: dict[str, tuple[Suite, InMemory]] = {}
+        self.outcomes: dict[str, Outcome] = {}  # each suite's last
+        self.doing: Checkpoint | str = ""  # or how the last run ended
+
+    @property
+    def weight(self) -> int:
+        results = sum(len(one.evaluation.items) * len(one.described) for one in list(self.outcomes.values()))
+        return 4 * VISITOR.size * len(self.uploads) + 2000 * results
 
 
-class _Tab:
-    def __init__(self, service: Service) -> None:
-        self._service = service
-        self._shipped = dict(_shipped())
-        self._store = Store()
-        self._uploads = Kept[tuple[Suite, InMemory]](
-            "That file is no longer kept here. Add it again.", KEPT, KEPT_EACH
+class Evaluate(Panel[Tests]):
+    name, label, State = "evaluate", "Evaluate", Tests
+
+    def build(self) -> None:
+        self._shipped, self._store = dict(_shipped()), Store()
+        words = (
+            "One good reply may be luck. Here each {} sits the same test, "
+            "and a change counts only if luck cannot explain it."
         )
-        self._evaluations = Kept[Evaluation](
-            "These results are no longer kept here. Run the test again.", KEPT, KEPT_EACH
+        controls.intro("Did it really get better?", words, term("checkpoint", "checkpoint"))
+        with gr.Column(elem_classes=["composer", "setup", "card", "drop-zone"], min_width=0):
+            with gr.Row(elem_classes=["scope", "questions"]):
+                self.suite = self.field("suite", controls.chooser("Questions", elem_classes="runs"))
+                self.about = self.output(View(elem_classes="aside count"))
+                with controls.fold("See some"):
+                    self.samples = self.output(View())
+                upload = Upload("Use your own file", elem_classes="link")
+            with gr.Row(elem_classes=["scope", "sitters"]):
+                self.picker = controls.Picker(self, "Sat by", _suggest)
+            self.go = controls.Go(self, "Run the test", self.run)
+            with gr.Row(elem_classes=["scope", "foot"]):
+                self.examples = controls.Examples(self, self.go, self._examples)
+                self.progress = self.live(View(elem_classes="running"))
+        self.status()
+        self.results = Results(self, self._current)
+        self.on_edit(self.suite)
+        self.on_click(self.progress, back=self.go_back)
+        self.on_files(upload, self.add_suite)
+
+    def begin(self, state: Tests, link: Link) -> None:
+        state.form |= {"suite": next(iter(self._shipped), ""), "category": ""}
+
+    def settle(self, state: Tests) -> None:
+        self.picker.settle(state)
+
+    def _examples(self, state: Tests) -> dict[str, dict[str, Any]]:
+        run = self.picker.usual()
+        form = {"run": run.id, "suggested": (None, None)}
+        return {
+            f"The starter test on {run.label}": form | {"suite": suite} for suite in list(self._shipped)[:1]
+        }
+
+    def _suites(self, state: Tests) -> dict[str, Suite]:
+        return self._shipped | {key: suite for key, (suite, _) in state.uploads.items()}
+
+    def _current(self, state: Tests) -> Outcome | None:
+        """Results never stand under other inputs."""
+        outcome = state.outcomes.get(state.form["suite"])
+        return (
+            outcome
+            if outcome and {one["model"] for one in outcome.described} == set(state.form["models"])
+            else None
         )
-        self._running: set[str] = set()
 
-    def suites(self, _: Request) -> Response:
-        offered = [_describe(name, suite) for name, suite in self._shipped.items()]
-        limits = vars(VISITOR) | {"models": MAX_MODELS}
-        return JSONResponse({"suites": offered, "metrics": summary.describe_metrics(), "limits": limits})
+    def go_back(self, state: Tests, _: Any) -> None:
+        self.picker.choose(state, [one["model"] for one in state.outcomes[state.form["suite"]].described])
 
-    async def upload(self, request: Request) -> Response:
-        name = Path(request.query_params.get("name", "").replace("\0", "")).name[-60:] or "Your file"
-        data = b"".join([block async for block in limited(request, VISITOR.size, "application/octet-stream")])
-        suite = await run_in_threadpool(suites.parse_suite, data, name, VISITOR)
-        return JSONResponse(_describe(self._uploads.add((suite, InMemory()), visitor_of(request)), suite))
+    def add_suite(self, state: Tests, paths: list[Path]) -> None:
+        with deleting(paths), paths[0].open("rb") as file:
+            name, data = name_of(paths[0]), file.read(VISITOR.size + 1)
+        try:
+            key, suite = f"yours/{name}", suites.parse_suite(data, name, VISITOR)
+        except UserError as error:
+            state.notice = escape(str(error))
+            return
+        if state.is_busy:
+            raise UserError("A test is running. Add the file again once it has ended.")
+        if key not in state.uploads and len(state.uploads) >= MAX_SUITES:
+            raise UserError(
+                f"This page holds {MAX_SUITES} files of your own. Open it in a new browser tab to add more."
+            )
+        state.visit.reserve(4 * VISITOR.size)
+        if key not in state.uploads or state.uploads[key][0] != suite:
+            state.uploads[key] = suite, InMemory()
+            state.outcomes.pop(key, None)
+        state.form["suite"], state.doing = (
+            key,
+            " ".join([f"{name} is ready. Press Run the test.", *suite.notes]),
+        )
+        state.say(state.doing)
 
-    async def run(self, request: Request) -> Response:
-        wanted, visitor = await body(request, _Run), visitor_of(request)
-        shipped = self._shipped.get(wanted.suite)
-        suite, store = (shipped, self._store) if shipped else self._uploads.get(wanted.suite)
+    def run(self, state: Tests) -> None:
+        self.picker.settle(state)
+        key, entries = state.form["suite"], self.picker.entries(state)
+        if key not in self._suites(state):
+            raise UserError("Add a file of questions first.")
+        if not 1 <= len(entries) <= MAX_MODELS:
+            raise UserError(f"Choose between 1 and {MAX_MODELS} checkpoints. You have {len(entries)}.")
+        suite, store = state.uploads[key] if key in state.uploads else (self._shipped[key], self._store)
+        state.visit.reserve(2000 * len(suite.items) * len(entries))
+        outcome = Outcome(
+            evaluation := Evaluation(self.service, suite, [self.service.entry(e.id) for e in entries], store)
+        )
 
-        def prepare() -> Evaluation:
-            entries = {entry.id: entry for entry in map(self._service.catalog.get, wanted.models)}
-            order = self._service.catalog.ranks()
-            in_order = sorted(entries.values(), key=lambda entry: order.get(entry.id, 0))
-            return Evaluation(self._service, suite, in_order, store)
+        def on_change(checkpoint: Checkpoint) -> None:
+            state.doing = checkpoint
+            if checkpoint.finished:
+                outcome.update(checkpoint)
+                failed = (
+                    f"{one.entry.label} could not finish: {one.error}"
+                    for one in evaluation.checkpoints
+                    if one.error
+                )
+                state.notice = " ".join(failed)
+                state.touch()
 
-        evaluation, left = await run_in_threadpool(prepare), threading.Event()
-        await self._take_place(visitor)
-        key = self._evaluations.add(evaluation, visitor)
+        def work(job: Job) -> None:
+            ending = "Stopped. Run it again to carry on from here."
+            with _running.holding(job.visitor):
+                with state.lock:
+                    self.picker.choose(state, [entry.id for entry in entries])
+                    state.outcomes[key] = outcome
+                    state.touch()
+                try:
+                    evaluation.run(on_change, visitor=job.visitor, cancel=job.stopped)
+                    ending = (
+                        f"Finished: {len(evaluation.complete)} of {len(entries)} checkpoints sat the test."
+                    )
+                finally:
+                    state.doing = ending
+                    state.say(ending)
 
-        def work(say: Say) -> Message:
-            try:
-                notes = summary.notes_on(evaluation)
-                say({"type": "started", "evaluation": key, "items": len(evaluation.items), "notes": notes})
-                _work(evaluation, visitor, left, say)
-            finally:
-                self._running.discard(visitor)
-            return {"type": "done"}
+        state.doing = ""
+        state.say("The test has started.")
+        state.start(work)
 
-        return Working(work, left)
+    def outlook(self, state: Tests) -> object:
+        return self.picker.downloads.found
 
-    async def _take_place(self, visitor: str) -> None:
-        for _ in range(30):  # one that was just stopped takes a moment to end
-            if visitor not in self._running:
-                break
-            await asyncio.sleep(0.05)
-        if visitor in self._running:
-            raise Busy("You already have a test running. Stop it, or wait until it ends.")
-        if len(self._running) >= MAX_RUNNING:
-            raise Busy(f"{MAX_RUNNING} other visitors' tests are running. Try again in a moment.", 15)
-        self._running.add(visitor)
+    def draw(self, state: Tests) -> Drawn:
+        offered = self._suites(state)
+        choices = [
+            ("The starter test" if key == suites.DEFAULT_SUITE else suite.name, key)
+            for key, suite in offered.items()
+        ]
+        suite = offered.get(state.form["suite"], Suite("", ()))
+        firsts = {item.category: item for item in reversed(suite.items)}
+        samples = [firsts[category] for category in suite.categories] or suite.items
+        return {
+            **self.go.draw(state) | self.examples.draw(state) | self.picker.draw(state),
+            **self.results.draw(
+                state, "Waiting for the first checkpoint…" if state.is_busy else "Run the test to see this."
+            ),
+            self.suite: gr.update(choices=choices, interactive=not state.is_busy),
+            self.about: show.about(suite),
+            self.samples: show.samples(samples[:6], VISITOR),
+        }
 
-    def compare(self, wanted: _Compare, _: str) -> Message:
-        evaluation = self._evaluations.get(wanted.evaluation)
-        pair = _pair(evaluation, wanted.baseline, wanted.model)
-        comparison = summary.compare(evaluation, *pair, summary.CONFIDENCE, summary.WORST)
-        return comparison | {"drops": summary.drops(evaluation)}
-
-    def export(self, wanted: _Export, _: str) -> Response:
-        evaluation = self._evaluations.get(wanted.evaluation)
-        if wanted.what == "items":
-            return Response(export.to_csv(export.item_rows(evaluation)), media_type="text/csv")
-        pairs = [_pair(evaluation, wanted.baseline, wanted.model)] if wanted.baseline and wanted.model else []
-        report = summary.summarise(evaluation, pairs=pairs, worst=None)
-        if wanted.what == "scores":
-            return Response(export.to_csv(export.score_rows(report)), media_type="text/csv")
-        whole = report | {"drops": summary.drops(evaluation), "results": list(export.item_rows(evaluation))}
-        return Response(json.dumps(whole), media_type="application/json")
+    def draw_live(self, state: Tests) -> Drawn:
+        outcome, doing = self._current(state), state.doing
+        if outcome and isinstance(doing, Checkpoint):
+            evaluation = outcome.evaluation
+            done = sum(
+                one.finished or len(one.results) / len(evaluation.items) for one in evaluation.checkpoints
+            )
+            return {
+                self.progress: show.progress(doing, len(evaluation.items), done / len(evaluation.checkpoints))
+            }
+        is_outdated = not outcome and state.form["suite"] in state.outcomes and not state.is_busy
+        is_about_it = outcome or (isinstance(doing, str) and not doing.startswith(("Finished", "Stopped")))
+        return {self.progress: show.ending(doing if is_about_it else "", is_outdated)}
 
 
-def routes(service: Service) -> list[BaseRoute]:
-    tab = _Tab(service)
-    return [
-        Route("/evaluate/suites", tab.suites),
-        Route("/evaluate/suite", tab.upload, methods=["POST"]),
-        Route("/evaluate/run", tab.run, methods=["POST"]),
-        post("/evaluate/compare", _Compare, tab.compare),
-        post("/evaluate/export", _Export, tab.export),
-    ]
+TAB = Evaluate

@@ -2,168 +2,124 @@
 
 import base64
 import hashlib
-import math
 import re
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import pairwise
 from typing import Any, Literal
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
-from pydantic import BaseModel, ConfigDict, Field
 
-from engines.events import Token
+from engines.errors import UserError
+from engines.events import Sampling, Token
 from stepscope.catalog import assets_folder
+from stepscope.components import assets, curve, markup, palette
+from stepscope.components.turn import Turn
+from stepscope.components.wording import chance, spelt
+from stepscope.features.evaluate import charts
 from stepscope.features.evaluate.summary import stored_evaluations
-from stepscope.features.report import plots
-from stepscope.features.timeline.timeline import Sample
 from stepscope.service import Service
-from stepscope.service.privacy import without_paths
-from stepscope.service.sweep import MAX_CHECKPOINTS
 
-MAX_SECTIONS = 50
-SURE = (0.5, 0.15, 0.03)  # the lens's levels, as in assets/page/lens/colours.js
-_STYLES = ("page/base.css", "page/lens/lens.css", "page/timeline/timeline.css", "report/report.css")
-
-
-class _Shape(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False)
+_STYLES = ("page/base.css", "page/chart.css", "page/lens.css", "page/timeline.css", "report/report.css")
+_SETTINGS = {
+    "top_k": "top-k",
+    "top_p": "top-p",
+    "repetition_penalty": "repetition penalty",
+    "stop": "stop at",
+}
 
 
-class Piece(_Shape):
-    text: str
-    logprob: float | None = Field(None, le=1e-3)
-    others: list[tuple[str, float]] = Field([], max_length=20)  # the likeliest, with their log-probabilities
-    end_of_text: bool = False
+@dataclass(frozen=True)
+class Card:
+    """One checkpoint's replies to one prompt."""
+
+    mark: str  # its pane's letter, or its number on the timeline
+    turns: Sequence[Turn]
+    bits_per_byte: float | None = None  # on the fixed text, where a curve was measured
+
+    @property
+    def made(self) -> str:
+        ready, ask = self.turns[0].ready, self.turns[0].ask
+        settings, usual = asdict(ask.sampling), asdict(Sampling())
+        parts = [f"{ready.runtime} · {ready.precision}"] if ready else []
+        parts += [
+            f"seed {', '.join(str(turn.seed) for turn in self.turns)}",
+            f"temperature {ask.sampling.temperature:g}",
+        ]
+        settings["stop"] = ", ".join(map(repr, settings["stop"])) or ()
+        parts += [
+            f"{label} {settings[name]}" for name, label in _SETTINGS.items() if settings[name] != usual[name]
+        ]
+        return " · ".join([*parts, *[f"system prompt: {ask.system}"] * bool(ask.system)])
 
 
-class Reply(_Shape):
-    pieces: list[Piece]
-    seed: int | None = None
-    notes: list[str] = []
-    error: str | None = None
-
-
-class Card(_Shape):
-    model: str
-    replies: list[Reply] = Field(max_length=16)
-    engine: str = ""
-    settings: str = ""
-    bits_per_byte: float | None = Field(None, ge=0, le=1e9)  # on the fixed text, where a curve was measured
-
-
-class Section(_Shape):
-    prompt: str
-    cards: list[Card] = Field(min_length=1, max_length=MAX_CHECKPOINTS)
-
-
-class Report(_Shape):
-    """What the page has on screen, or what `stepscope report` has just made."""
-
-    view: Literal["timeline", "compare"]
-    sections: list[Section] = Field(min_length=1, max_length=MAX_SECTIONS)
-
-
-def _piece(token: Token) -> Piece:
-    others = [(other.piece.decode(errors="backslashreplace"), other.logprob) for other in token.alternatives]
-    logprob = token.chosen.logprob if token.chosen else None
-    return Piece(text=token.text, logprob=logprob, others=others, end_of_text=token.end_of_text)
-
-
-def card_of(samples: Sequence[Sample], settings: str) -> Card:
-    def reply(sample: Sample) -> Reply:
-        held = [Piece(text=sample.done.text)] if sample.done and sample.done.text else []
-        pieces = [*map(_piece, sample.tokens), *held]
-        return Reply(
-            pieces=pieces,
-            seed=sample.seed,
-            notes=[without_paths(note) for note in sample.notes],
-            error=sample.error,
-        )
-
-    first = samples[0]
-    return Card(
-        model=first.model,
-        replies=[reply(sample) for sample in samples],
-        engine=f"{first.ready.runtime} · {first.ready.precision}" if first.ready else "",
-        settings=settings,
-        bits_per_byte=first.measured.bits_per_byte if first.measured else None,
+def _tip(token: Token) -> str:
+    chosen, *others = (
+        f"“{spelt(one.piece)}” {chance(one.logprob)}" for one in (token.chosen, *token.alternatives) if one
     )
+    return "\n".join([chosen, *["Its likeliest choices:"] * bool(others), *others])
 
 
-def _visible(text: str) -> str:
-    """An untrained model writes control characters, which are drawn as their symbols."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f]", lambda found: chr(0x2400 + ord(found[0])), text)
+def _section(
+    service: Service, cards: Sequence[Card], is_timeline: bool, added: Sequence[curve.Plot]
+) -> dict[str, Any]:
+    entries, values = [card.turns[0].entry for card in cards], [card.bits_per_byte for card in cards]
+    plots, problems = curve.logged(service, [entry.run for entry in entries], [entry.id for entry in entries])
+    plots = curve.measured(entries, values) if any(values) else plots
+    pins = [
+        curve.Pin(entry.id, card.mark, None if is_timeline else f"var(--pane-{card.mark})")
+        for entry, card in zip(entries, cards, strict=True)
+    ]
+    pins += [replace(pin, colour="var(--pane-A)", when_chosen=True) for pin in pins if is_timeline]
+    chart = curve.chart([*plots, *added], pins, curve.Options(log_x=curve.crowds_the_start(plots)))
+    return {"cards": cards, "chart": chart, "measured": any(values), "problems": list(problems)}
 
 
-def _chance(logprob: float) -> str:
-    percent = 100 * math.exp(min(0, logprob))
-    return "under 0.1%" if percent < 0.1 else "over 99%" if percent > 99 else f"{percent:.2g}%"
+def _script(text: str) -> tuple[Markup, str]:
+    return Markup(text), f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
-def _level(logprob: float) -> int:
-    return sum(logprob < math.log(bound) for bound in SURE)
-
-
-def _tip(piece: Piece) -> str:
-    def line(text: str, logprob: float) -> str:
-        return f"“{_visible(text.replace(chr(10), '↵'))}” {_chance(logprob)}"
-
-    others = [line(*other) for other in piece.others]
-    return "\n".join(
-        [line(piece.text, piece.logprob or 0), *(["Its likeliest choices:"] * bool(others)), *others]
-    )
-
-
-def _figure(value: float, metric: dict[str, Any]) -> str:
-    return f"{100 * value:.0f}%" if metric["unit"] == "%" else f"{value:.2f}"
-
-
-def _metric_panel(metric: dict[str, Any], checkpoints: list[dict[str, Any]]) -> plots.Panel | None:
-    scale = 100 if metric["unit"] == "%" else 1
-    scores = [checkpoint["scores"].get(metric["name"]) for checkpoint in checkpoints]
-    title = f"{metric['label']} ({metric['unit']}; {metric['better']} is better)"
-    return plots.value_panel(title, [score and scale * score["value"] for score in scores])
-
-
-def _section(service: Service, section: Section) -> dict[str, Any]:
-    entries = [service.entry(card.model) for card in section.cards]
-    panels, problems = plots.loss_panels(service, entries)
-    values = [card.bits_per_byte for card in section.cards]
-    measured = plots.value_panel("Checkpoints, in training order", values)
-    return {
-        "prompt": section.prompt,
-        "cards": list(zip(section.cards, entries, strict=True)),
-        "panels": [measured] if measured else panels,
-        "measured": bool(measured),
-        "problems": problems,
-    }
-
-
-def render(service: Service, report: Report) -> str:
+def render(
+    service: Service,
+    view: Literal["timeline", "compare"],
+    rounds: Sequence[Sequence[Card]],
+    added: Sequence[curve.Plot] = (),
+) -> str:
+    """`added` are the logs that a visitor put on the curve."""
     folder, registry = assets_folder(), service.registry
-    models = dict.fromkeys(card.model for section in report.sections for card in section.cards)
-    entries = [service.entry(model) for model in models]
+    entries = list({card.turns[0].model: card.turns[0].entry for cards in rounds for card in cards}.values())
+    if not entries:
+        raise UserError("There are no replies to save yet.")
     runs = [run for run in registry.runs if any(entry.run == run.id for entry in entries)]
-    script = (folder / "report" / "report.js").read_text(encoding="utf-8")
-    environment = Environment(
-        loader=FileSystemLoader(folder / "report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+    sections = [_section(service, cards, view == "timeline", added) for cards in rounds]
+    for before, after in reversed(list(pairwise(sections))):
+        if view == "compare" and after["chart"] == before["chart"]:  # a chat needs its curve only once
+            after["chart"] = ""
+    evaluations = stored_evaluations(service, entries)
+    # The page's own modules come first, in the place of their imports.
+    modules = "".join(
+        (folder / name).read_text(encoding="utf-8")
+        for name in ("page/chart.js", "page/tips.js", "report/report.js")
     )
-    environment.filters |= {"visible": _visible, "level": _level, "tip": _tip, "figure": _figure}
-    return environment.get_template("report.html").render(
+    script, script_hash = _script(re.sub(r"(?m)^import .*\n", "", modules))
+    is_charted = evaluations or any(section["chart"] for section in sections)
+    plotly, plotly_hash = _script(assets.plotly_script().read_text(encoding="utf-8") if is_charted else "")
+    return markup.render(
+        "report/report.html",
         title=registry.title or " and ".join(run.label for run in runs),
-        view=report.view,
+        view=view,
         runs=runs,
         stages={
             (run.id, stage.id): stage.label for run in runs for stage in run.stages if len(run.stages) > 1
         },
-        sections=[_section(service, section) for section in report.sections],
-        evaluations=stored_evaluations(service, entries),
-        metric_panel=_metric_panel,
-        styles=Markup("".join((folder / name).read_text(encoding="utf-8") for name in _STYLES)),
-        script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        sections=sections,
+        evaluations=evaluations,
+        charts=charts,
+        tip=_tip,
+        styles=Markup(
+            palette.css() + "".join((folder / name).read_text(encoding="utf-8") for name in _STYLES)
+        ),
+        script=script,
+        plotly=plotly,
+        hashes=Markup(f"{script_hash} {plotly_hash}"),
     )

@@ -9,7 +9,7 @@ import typer
 
 from engines.errors import UserError
 from stepscope.catalog import load_registry
-from stepscope.features.report.command import build_report
+from stepscope.features.timeline.command import build_report
 from stepscope.interface import flags
 from stepscope.interface.terminal import plain
 from stepscope.service import Service, Settings

@@ -60,7 +60,7 @@ def endpoints(service: Service) -> dict[str, Callable[..., Any]]:
 
         with plain_errors():
             planned = await run_in_threadpool(plan)
-            channels = timeline.samples_for(planned)
+            channels = timeline.samples_for(service, planned)
             stream = timeline.start(service, planned, visitor_of(request))
             async with aclosing(stream.async_batches(UPDATE_SECONDS)) as batches:
                 async for batch in batches:

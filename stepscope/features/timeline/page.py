@@ -1,46 +1,286 @@
-"""The routes behind the Timeline tab."""
+"""The Timeline tab: one prompt through a whole run, with a card for each checkpoint."""
 
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel
-from starlette.routing import BaseRoute
+import gradio as gr
 
+from engines.errors import UserError
+from engines.events import Done, Failed, Started
+from stepscope.components import controls, offer, share
+from stepscope.components.curve import Pin
+from stepscope.components.curve_panel import CurvePanel, Subject
+from stepscope.components.glossary import term
+from stepscope.components.markup import macros
+from stepscope.components.panel import DATA, Drawn, Panel
+from stepscope.components.settings import SettingsForm
+from stepscope.components.turn import TOKEN_BYTES, Turn, put_branch
+from stepscope.components.view import View, drawing
+from stepscope.components.visits import Job, Link, State, Visit, outcome
+from stepscope.features.experts.approval import approve
+from stepscope.features.report import report
 from stepscope.features.timeline import timeline
-from stepscope.interface.page_streams import Events
-from stepscope.interface.web import post
-from stepscope.service import Service, status
-from stepscope.service.sweep import MAX_CHECKPOINTS, checked_entries
+from stepscope.service.sweep import MAX_CHECKPOINTS
+
+Data = dict[str, Any]
+
+show = macros("timeline/page.html")
 
 
-class _Run(BaseModel):
-    run: str
+@dataclass
+class Moment:
+    """One checkpoint's replies. Each sample is a list of one turn, which a picked token may replace."""
+
+    samples: list[list[Turn]]
+
+    def __post_init__(self) -> None:
+        self._first = [turn for turn in self.turns if isinstance(turn, timeline.Sample)]
+        for turn in self._first:
+            turn.can_fork = True
+
+    @property
+    def cached(self) -> bool:
+        return all(turn.cached for turn in self._first)
+
+    @property
+    def measured(self) -> timeline.Measured:
+        return self._first[0].measured or timeline.Measured()
+
+    @property
+    def turns(self) -> list[Turn]:
+        return [turn for (turn,) in self.samples]
 
 
-class _Models(BaseModel):
-    models: list[str]
+class Moments(State):
+    def __init__(self, *given: Any) -> None:
+        super().__init__(*given)
+        self.moments: dict[str, Moment] = {}  # by checkpoint, also those that are not ticked just now
+        self.asked: Data = {}  # the form that they came from, as a link holds it
+        self.follows = False  # the spotlight moves to whichever is writing, until the visitor moves it
+        self.picks: list[share.Asked] = []  # that a link brought
+        self.linked: object = None  # the form as that link left it
+
+    @property
+    def samples(self) -> list[list[Turn]]:
+        return [sample for moment in self.moments.values() for sample in moment.samples]
+
+    @property
+    def weight(self) -> int:
+        return sum(turn.weight for moment in list(self.moments.values()) for turn in moment.turns)
 
 
-class _Timeline(_Models):
-    prompt: str
-    system: str = ""
-    settings: dict[str, Any] = {}
-    samples: int = 1
-    measure: bool = False
+class Timeline(Panel[Moments]):
+    name, label, State = "timeline", "Timeline", Moments
+
+    def build(self) -> None:
+        words = "The same words go to each {} of one training run, from its first step to its last."
+        controls.intro("Watch a model learn.", words, term("checkpoint", "checkpoint"))
+        with gr.Column(elem_classes=["composer", "card"], min_width=0):
+            with gr.Row(elem_classes="entry"):
+                prompt = self.field("prompt", controls.prompt_box(value=""))
+                self.go = controls.Go(self, "Run the timeline", self.run, prompt)
+            with gr.Row(elem_classes="under"):
+                self.examples = controls.Examples(
+                    self, self.go, lambda state: controls.prompts(self._examples(state))
+                )
+                self.lens = controls.LensSwitch(self)
+                self.share = share.Share(self, self.report)
+                with controls.fold("Settings"):
+                    self.settings = SettingsForm(self, max_tokens=timeline.TOKENS)
+            with gr.Row(elem_classes="scope"):
+                suggest = lambda run: timeline.spread_of(run.checkpoints)  # noqa: E731
+                self.picker = controls.Picker(self, "Training run", suggest, one_run=True)
+                five = self.field("five", gr.Checkbox(label="Five samples each", container=False))
+                View(term("samples", "Why?"), elem_classes="aside why")
+                self.measure = self.field(
+                    "measure", gr.Checkbox(True, label="Measure a curve", container=False, visible=False)
+                )
+        self.status()
+        View(macros("parts.html").lens_legend(), elem_classes="lens-legend")
+        with gr.Row(elem_classes="theatre"):
+            with gr.Column(elem_classes=["course", "card", "drop-zone"], min_width=0):
+                self.curve = CurvePanel(self.service, self._subject, brief=True)
+                slider = gr.Slider(
+                    1, 2, 1, step=1, label="Slide through training", buttons=[], elem_classes="scrub"
+                )
+                self.slider = self.field("chosen", slider)
+            self.spotlight = self.live(View(elem_classes="stage-light"))
+        self.cards = self.live(View())
+
+        self.on_edit(five, self.measure)
+        self.on_slide(self.slider.input, lambda state: setattr(state, "follows", False))
+        self.on(
+            self.curve.chart.select,
+            lambda state, data: self.choose(state, {"model": data["value"]}),
+            DATA,
+        )
+        actions = {"fork": self.fork, "branch": self.branch, "cancel": lambda state, _: state.stop()}
+        self.on_click(self.cards, self.spotlight, choose=self.choose, **actions)
+
+    def begin(self, state: Moments, link: Link) -> None:
+        opening = next(iter(self.service.registry.selection), None)
+        state.form["run"] = self.service.entry(opening).run if opening else None
+        if models := controls.linked_models(self, state, link, "Run the timeline"):
+            self.picker.choose(state, models)
+        if link:
+            five = link.get("samples") == [str(timeline.MAX_SAMPLES)]
+            state.form |= {"prompt": link.get("prompt", [""])[0], "five": five, "measure": "measure" in link}
+            self.settings.follow(state, link)
+            state.picks, state.linked = share.replay_of(link), self._question(state)
+
+    def settle(self, state: Moments) -> None:
+        self.picker.settle(state)
+        if not state.asked:
+            controls.suggest_prompt(state, self._examples(state))
+        state.form["chosen"] = max(1, min(round(state.form["chosen"] or 1), len(self.picker.entries(state))))
+
+    def _examples(self, state: Moments) -> list[str]:
+        checkpoints = self.picker.run(state).checkpoints
+        return offer.examples_for([checkpoints[0], checkpoints[-1]])
+
+    def _question(self, state: Moments) -> Data:
+        form = state.form
+        asked = {"prompt": form["prompt"], "samples": timeline.MAX_SAMPLES if form["five"] else 1}
+        return (
+            asked
+            | {"measure": 1 if form["measure"] else None}
+            | self.settings.values(state)
+            | {"model": form["models"]}
+        )
+
+    def _shown(self, state: Moments) -> list[tuple[Any, Moment | None]]:
+        return [(entry, state.moments.get(entry.id)) for entry in self.picker.entries(state)]
+
+    def _subject(self, visit: Visit) -> Subject:
+        state = self.state(visit)
+        if not state.form["models"]:
+            self.picker.settle(state)
+        shown, chosen = self._shown(state), state.form["chosen"]
+        pins = [
+            Pin(e.id, str(n), "var(--pane-A)" if n == chosen else None)
+            for n, (e, _) in enumerate(shown, start=1)
+        ]
+        scores = [moment.measured if moment else timeline.Measured() for _, moment in shown]
+        otherwise = next(
+            (f"No curve could be measured. {score.error}" for score in scores if score.error),
+            "This run has no training log. With “Measure a curve” ticked, one is drawn here as the timeline runs.",
+        )
+        models, values = tuple(entry.id for entry, _ in shown), tuple(score.bits_per_byte for score in scores)
+        return Subject((self.picker.run(state).id,), (*pins[-1:], *pins[:-1]), models, values, otherwise)
+
+    def run(self, state: Moments) -> None:
+        service, entries, asked = self.service, self.picker.entries(state), self._question(state)
+        prompt, (settings, system) = controls.typed(asked["prompt"]), self.settings.read(state)
+        if not 1 <= len(entries) <= MAX_CHECKPOINTS:
+            raise UserError(f"Choose between 1 and {MAX_CHECKPOINTS} checkpoints.")
+        if settings["seed"] is None and prompt in self._examples(state):
+            settings["seed"] = (
+                timeline.EXAMPLE_SEED
+            )  # the same for every visitor, so that it is computed once
+        models, samples = [entry.id for entry in entries], asked["samples"]
+        measure = bool(asked["measure"]) and not timeline.has_log(service, entries)
+        planned = timeline.plan(
+            service, models, prompt, settings, system=system, samples=samples, measure=measure
+        )
+        state.visit.reserve(max(0, TOKEN_BYTES * len(planned.seeds) * settings["max_tokens"] - state.weight))
+        turns = timeline.samples_for(service, planned)
+        moments = {
+            m: Moment([[turn] for turn in turns[n * samples : (n + 1) * samples]])
+            for n, m in enumerate(models)
+        }
+        picks = [pick for pick in state.picks if asked == state.linked and pick.place < len(turns)]
+
+        def hear(channel: int, event: Any) -> None:
+            turns[channel].absorb(event)
+            if isinstance(event, Started) and state.follows:
+                state.form["chosen"] = 1 + channel // samples
+            if isinstance(event, Started | Done | Failed | timeline.Measured):
+                state.touch()
+
+        def work(job: Job) -> None:
+            approve(service, job, [entry for entry in entries if entry.expert_cache])
+            stream = timeline.start(service, planned, job.visitor)
+            with state.lock:  # only now that it has begun does the last timeline make way
+                self.picker.choose(state, models)
+                state.moments, state.asked, state.follows = moments, asked | {"seed": planned.seeds[0]}, True
+                state.picks = []
+                state.touch()
+            job.follow(stream, hear)
+            for pick in picks:
+                job.check()
+                sample = moments[turns[pick.place].model].samples[pick.place % samples]
+                turn = pick.turn(service, sample[0].model)
+                put_branch(sample, sample[0], turn)
+                job.write([turn])
+            state.say(outcome(turns))
+
+        state.effects |= {"say": "The checkpoints are writing, one after another.", "reveal": ".theatre"}
+        state.start(work)
+
+    def choose(self, state: Moments, data: Data) -> None:
+        models = [entry.id for entry in self.picker.entries(state)]
+        if data["model"] in models:
+            state.form["chosen"], state.follows = 1 + models.index(data["model"]), False
+
+    def fork(self, state: Moments, data: Data) -> None:
+        for sample in state.samples:
+            state.fork(sample, data)
+
+    def branch(self, state: Moments, data: Data) -> None:
+        for sample in state.samples:
+            state.switch_branch(sample, data)
+
+    def link(self, state: Moments) -> str:
+        """Replies on screen go by the request behind them, whatever the form says now."""
+        shown = {entry.id: moment for entry, moment in self._shown(state) if moment}
+        asked = state.asked | {"model": list(shown)} if shown else self._question(state)
+        turns = [turn for moment in shown.values() for turn in moment.turns]
+        picks = [
+            share.Asked.of(place, turn) for place, turn in enumerate(turns) if turn.ask.reply_ids
+        ] or state.picks
+        others = [(name, value) for name, value in asked.items() if name != "model"]
+        return share.encode([*(("model", model) for model in asked["model"]), *others], picks)
+
+    def report(self, state: Moments) -> str:
+        shown = [
+            (str(number), moment) for number, (_, moment) in enumerate(self._shown(state), start=1) if moment
+        ]
+        cards = [report.Card(mark, moment.turns, moment.measured.bits_per_byte) for mark, moment in shown]
+        return report.render(self.service, "timeline", [cards], self.curve.state(state.visit).plots)
+
+    def outlook(self, state: Moments) -> object:
+        return self.service.checks.failed(), self.picker.downloads.found
+
+    def draw(self, state: Moments) -> Drawn:
+        shown = self._shown(state)
+        return {
+            **self.go.draw(state)
+            | self.examples.draw(state)
+            | self.lens.draw(state)
+            | self.picker.draw(state),
+            **self.share.draw(state, any(moment for _, moment in shown)),
+            self.measure: gr.update(
+                visible=not timeline.has_log(self.service, self.picker.run(state).checkpoints)
+            ),
+            self.slider: gr.update(maximum=max(2, len(shown)), visible=len(shown) > 1),
+        }
+
+    def draw_live(self, state: Moments) -> Drawn:
+        run, shown, chosen = self.picker.run(state), self._shown(state), state.form["chosen"]
+        stages = {stage.id: stage.label for stage in run.stages if len(run.stages) > 1}
+        cards = [
+            (number, entry, moment, stages.get(entry.stage or ""), offer.twins(self.service, entry))
+            for number, (entry, moment) in enumerate(shown, start=1)
+        ]
+        lit = cards[chosen - 1 : chosen]
+
+        def turns(some: list[Any]) -> list[Turn]:
+            return [turn for _, _, moment, *_ in some if moment for turn in moment.turns]
+
+        return {
+            self.cards: drawing(show.cards(cards, chosen), turns(cards)),
+            self.spotlight: drawing(show.spotlight(lit), turns(lit)),
+        }
 
 
-def routes(service: Service) -> list[BaseRoute]:
-    def spread(wanted: _Run, _: str) -> dict[str, Any]:
-        entries = timeline.spread_of(status.find_run(service, wanted.run).checkpoints)
-        return {"models": [entry.id for entry in entries], "most": MAX_CHECKPOINTS}
-
-    def sizes(wanted: _Models, _: str) -> dict[str, int | None]:
-        entries = checked_entries(service, wanted.models)
-        with ThreadPoolExecutor(6) as threads:  # each may be a question to the Hub
-            return dict(zip(wanted.models, threads.map(service.download_size, entries), strict=True))
-
-    def run(wanted: _Timeline, visitor: str) -> Events:
-        planned = timeline.plan(service, **dict(wanted))
-        return Events(timeline.start(service, planned, visitor), {"seeds": planned.seeds})
-
-    return [post("/spread", _Run, spread), post("/sizes", _Models, sizes), post("/timeline", _Timeline, run)]
+TAB = Timeline

@@ -4,21 +4,22 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from typing import Any
 
 from engines.errors import UserError
-from engines.events import Done, Event, Failed, Generate, Progress, Ready, Request, Score, Scored, Token
+from engines.events import Done, Event, Failed, Generate, Progress, Ready, Request, Score, Scored
 from engines.identity import Identity
 from stepscope.catalog import assets_folder
 from stepscope.catalog.registry.schema import Entry
+from stepscope.components.turn import ALTERNATIVES, Turn
 from stepscope.features.timeline.reply_cache import ReplyCache, replies_key
 from stepscope.service import status
 from stepscope.service.privacy import for_visitor
-from stepscope.service.requests import checked_text, make_ask, new_seed
-from stepscope.service.results import Answer, Stream
+from stepscope.service.requests import Ask, checked_text, make_ask, new_seed
+from stepscope.service.results import Stream
 from stepscope.service.service import Service
 from stepscope.service.settings import home
 from stepscope.service.storing import identify, key_as_run, key_if_unchecked
@@ -30,7 +31,6 @@ SPREAD = 10  # checkpoints, unless they are named
 MAX_SAMPLES = 5
 MAX_TOKENS = 1024
 TOKENS = 64  # unless asked otherwise
-ALTERNATIVES = 5
 EXAMPLE_SEED = 1
 
 
@@ -84,6 +84,7 @@ class Measured:
 class Timeline:
     """Its stream has a channel for each sample of each checkpoint, checkpoint by checkpoint."""
 
+    ask: Ask
     entries: list[Entry]
     requests: list[list[Generate]]
     seeded: bool  # nobody will ask again with a seed that was drawn, so those replies are not kept
@@ -97,12 +98,10 @@ class Timeline:
         return replace(self, entries=[self.entries[index]], requests=[self.requests[index]])
 
 
-@dataclass
-class Sample(Answer):
+class Sample(Turn):
     """A channel's events, folded."""
 
-    tokens: list[Token] = field(default_factory=list)
-    cached: bool = False
+    cached = False
     measured: Measured | None = None
 
     def absorb(self, event: Event | Cached | Measured) -> None:
@@ -112,12 +111,12 @@ class Sample(Answer):
             self.measured = event
         else:
             super().absorb(event)
-            self.tokens += [event] if isinstance(event, Token) else []
 
 
-def samples_for(timeline: Timeline) -> list[Sample]:
-    pairs = zip(timeline.entries, timeline.requests, strict=True)
-    return [Sample(entry.id, request.sampling.seed) for entry, requests in pairs for request in requests]
+def samples_for(service: Service, timeline: Timeline) -> list[Sample]:
+    pairs, ask = zip(timeline.entries, timeline.requests, strict=True), timeline.ask
+    asks = [replace(ask, model=entry.id, sampling=r.sampling) for entry, requests in pairs for r in requests]
+    return [Sample(service, one, str(ask.prompt)) for one in asks]
 
 
 def spread_of(entries: Sequence[Entry], count: int = SPREAD) -> list[Entry]:
@@ -158,7 +157,7 @@ def plan(
         [service.request_for(replace(ask, model=entry.id, sampling=sampling)) for sampling in samplings]
         for entry in entries
     ]
-    return Timeline(entries, requests, settings.get("seed") is not None, measure)
+    return Timeline(ask, entries, requests, settings.get("seed") is not None, measure)
 
 
 def start(service: Service, timeline: Timeline, visitor: str = "") -> Stream:

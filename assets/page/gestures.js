@@ -1,0 +1,70 @@
+// What Gradio's own controls lack: a guard against double clicks, dropped files, and a focus that is never lost.
+
+const DOUBLE_CLICK_MS = 500;
+
+/** The second click of a double click must not stop, or repeat, what the first one began. */
+export function ignoreDoubleClicks() {
+  const guard = (/** @type {Event} */ event) => {
+    const button = event.target instanceof Element && event.target.closest(".stepscope :is(.go, .once, .again, .examples button)");
+    if (!button) return;
+    if (button.getAttribute("aria-disabled") === "true") return event.stopImmediatePropagation();
+    button.setAttribute("aria-disabled", "true");
+    setTimeout(() => button.removeAttribute("aria-disabled"), DOUBLE_CLICK_MS);
+  };
+  addEventListener("click", guard, true);
+}
+
+/**
+ * A file dropped on a `.drop-zone` goes to the upload button in it.
+ * @param {(input: HTMLElement) => void} onFolder
+ */
+export function takeDroppedFiles(onFolder) {
+  const handle = (/** @type {DragEvent} */ event) => {
+    const zone = event.target instanceof Element && event.target.closest(".stepscope .drop-zone");
+    const input = zone && /** @type {HTMLInputElement | null} */ (zone.querySelector("input[type=file]"));
+    if (!input || !event.dataTransfer?.types.includes("Files")) return;
+    event.preventDefault();
+    zone.classList.toggle("dropping", event.type === "dragover");
+    if (event.type !== "drop") return;
+    if ([...event.dataTransfer.items].some((item) => item.webkitGetAsEntry()?.isDirectory)) return onFolder(input);
+    input.files = event.dataTransfer.files;
+    input.dispatchEvent(new Event("change", { bubbles: true }));
+  };
+  for (const type of /** @type {const} */ (["dragover", "dragleave", "drop"])) addEventListener(type, handle);
+}
+
+/** A `.copy` button copies the text box before it. In a frame, or without https, only the older way is open. */
+export function copyLinks() {
+  addEventListener("click", async ({ target }) => {
+    const button = target instanceof Element && target.closest(".stepscope .copy");
+    const box = button && button.parentElement?.querySelector("input");
+    if (!box) return;
+    box.select();
+    const isCopied = (await navigator.clipboard?.writeText(box.value).then(() => true, () => false)) || document.execCommand("copy");
+    button.classList.toggle("copied", isCopied);
+    setTimeout(() => button.classList.remove("copied"), 2000);
+  });
+}
+
+/** An accordion does not say whether it is open. */
+export function describeFolds() {
+  for (const button of document.querySelectorAll(".stepscope .fold > .label-wrap")) button.setAttribute("aria-expanded", String(button.classList.contains("open")));
+}
+
+/** @type {HTMLElement[]} the element that last had the focus, and those around it */
+let focused = [];
+
+export function watchFocus() {
+  addEventListener("focusin", (event) => (focused = event.composedPath().filter((one) => one instanceof HTMLElement)));
+  addEventListener("pointerdown", () => (focused = []), true);
+}
+
+/** If what had the focus has gone or is disabled, the focus goes to what was around it, and Tab carries on from there. */
+export function rescueFocus() {
+  const [last, ...around] = focused;
+  const active = document.activeElement;
+  if (!last || (last.isConnected && !last.matches(":disabled")) || (active !== document.body && active !== last)) return;
+  const next = around.find((element) => element.isConnected && element.closest(".stepscope") && element.getClientRects().length);
+  if (next && !next.hasAttribute("tabindex")) next.tabIndex = -1;
+  next?.focus({ preventScroll: true });
+}

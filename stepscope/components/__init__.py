@@ -1,0 +1,1 @@
+"""What the tabs and the report are made of. Importing this package does not import Gradio."""

@@ -1,0 +1,59 @@
+"""Where a browser gets the components' scripts and styles, and plotly's own copy of plotly.js."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from starlette.responses import FileResponse, Response
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from stepscope.catalog import assets_folder
+
+FOLDER = assets_folder() / "page"
+_has_routes = False
+
+
+def plotly_script() -> Path:
+    package = find_spec("plotly")
+    assert package and package.origin
+    return Path(package.origin).parent / "package_data" / "plotly.min.js"
+
+
+def styles() -> list[Path]:
+    return sorted(FOLDER.glob("*.css"))
+
+
+def addresses() -> dict[str, Any]:
+    """From the app's root. Under a plain `launch()`, Gradio serves the files by their paths."""
+    if _has_routes:
+        return {"folder": "page/", "plotly": "page/plotly.js", "styles": []}
+    import gradio as gr
+
+    gr.set_static_paths([FOLDER, plotly_script()])
+    folder, plotly = (f"gradio_api/file={quote(path.as_posix())}" for path in (FOLDER, plotly_script()))
+    return {"folder": f"{folder}/", "plotly": plotly, "styles": [path.name for path in styles()]}
+
+
+class _Scripts(StaticFiles):
+    def file_response(self, *args: Any, **kwargs: Any) -> Response:
+        response = super().file_response(*args, **kwargs)
+        response.headers["Cache-Control"] = "no-cache"  # or an upgrade would mix old modules with new
+        return response
+
+
+def routes() -> list[BaseRoute]:
+    """For our own server, which keeps Gradio's file route shut and its paths private. Call it before building."""
+    global _has_routes
+    _has_routes = True
+    plotly = Route(
+        "/page/plotly.js", lambda _: FileResponse(plotly_script(), headers={"Cache-Control": "max-age=86400"})
+    )
+    return [plotly, Mount("/page", _Scripts(directory=FOLDER))]
+
+
+def head() -> str:
+    """With our own routes, the styles come with the page, so that nothing jumps, and the scripts start early."""
+    scripts = "".join(f'<link rel="modulepreload" href="page/{path.name}">' for path in FOLDER.glob("*.js"))
+    return f"<style>{''.join(path.read_text(encoding='utf-8') for path in styles())}</style>{scripts}"

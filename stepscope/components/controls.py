@@ -1,0 +1,231 @@
+"""Gradio's own controls, in the groups that several tabs use."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gradio as gr
+from markupsafe import Markup, escape
+
+from engines.errors import UserError
+from stepscope.catalog.registry.schema import Entry, Run
+from stepscope.components import offer
+from stepscope.components.markup import macros
+from stepscope.components.panel import Block, Drawn, Panel
+from stepscope.components.view import View
+from stepscope.components.visits import Link, State
+from stepscope.components.wording import some
+
+STOP = "Stop"
+
+
+def intro(headline: str, words: str, *terms: Markup) -> None:
+    View(macros("parts.html").intro(headline, Markup(words).format(*terms)))
+
+
+def prompt_box(**more: Any) -> Block:
+    hint = "Type a few words, or pick an example"
+    usual = {
+        "label": "Your words",
+        "placeholder": hint,
+        "container": False,
+        "max_lines": 8,
+        "elem_classes": "prompt",
+    }
+    return gr.Textbox(**usual | more)
+
+
+def typed(text: str, what: str = "a few words") -> str:
+    if not text.strip():
+        raise UserError(f"Type {what} first, or pick an example.")
+    return text
+
+
+def chooser(label: str, **more: Any) -> Block:
+    return gr.Dropdown([], value=None, label=label, container=False, interactive=True, **more)
+
+
+def link_button(label: str) -> Block:
+    return gr.Button(label, elem_classes="link")
+
+
+def fold(label: str, *classes: str) -> Block:
+    """In a row, it is a link whose contents open below that row."""
+    return gr.Accordion(label, open=False, elem_classes=["fold", *classes])
+
+
+class LensSwitch:
+    """Replies always come with their chances, so this only turns on some CSS."""
+
+    def __init__(self, panel: Panel[Any]) -> None:
+        self._column = panel.output(panel.column)
+        panel.on_edit(panel.field("lens", gr.Checkbox(label="Token lens", container=False)))
+
+    def draw(self, state: State) -> Drawn:
+        return {
+            self._column: gr.update(elem_classes=[*self._column.elem_classes, *["lens"] * state.form["lens"]])
+        }
+
+
+def table(label: str, **more: Any) -> Block:
+    return gr.Dataframe(
+        label=label,
+        show_label=False,
+        datatype="html",
+        interactive=False,
+        wrap=True,
+        buttons=[],
+        max_height=4000,
+        **more,
+    )
+
+
+def rows(headers: Sequence[str], cells: Sequence[Sequence[str]], widths: Sequence[str] | None = None) -> Any:
+    """For a `table`. On a phone a row becomes a small card, so each cell carries its column's name."""
+    cell = Markup('<div class="cell" data-label="{}">{}</div>')
+    data = [[str(cell.format(*one)) for one in zip(["", *headers[1:]], row, strict=True)] for row in cells]
+    share = f"{100 // len(headers)}%"
+    shape = {"datatype": ["html"] * len(headers), "column_widths": list(widths or [share] * len(headers))}
+    return gr.update(value={"headers": list(headers), "data": data}, **shape)
+
+
+class Go:
+    """One button starts the panel's work, and stops it while it runs. It stays in place, and so keeps the focus."""
+
+    def __init__(
+        self, panel: Panel[Any], label: str, start: Callable[[Any], None], box: Block = None
+    ) -> None:
+        self._label, self._start = label, start
+        self.button = panel.output(gr.Button(label, variant="primary", elem_classes="go", interactive=False))
+        # It does what it said when it was pressed, whatever has happened since.
+        panel.on(
+            self.button.click,
+            lambda state, said: state.stop() if said == STOP else self.start(state),
+            self.button,
+        )
+        if box:
+            panel.on(box.submit, self.start)
+
+    def start(self, state: State) -> None:
+        if not state.is_busy:
+            state.remark = ""
+            self._start(state)
+
+    def draw(self, state: State, label: str | None = None) -> Drawn:
+        label, classes = (STOP, ["go", "stop"]) if state.is_busy else (label or self._label, ["go"])
+        return {self.button: gr.update(value=label, elem_classes=classes, interactive=True)}
+
+
+class Examples:
+    """`offered` gives each example's label, and the values that it puts in the form before the work starts."""
+
+    def __init__(
+        self, panel: Panel[Any], go: Go, offered: Callable[[Any], dict[str, dict[str, Any]]]
+    ) -> None:
+        self._go, self._offered = go, offered
+        self._chips = panel.output(
+            gr.Dataset(components=["textbox"], samples=[], label="Try", elem_classes="examples")
+        )
+        panel.on(self._chips.click, self._use, self._chips)
+
+    def _use(self, state: State, index: int) -> None:
+        if not state.is_busy:
+            for values in list(self._offered(state).values())[index : index + 1]:
+                state.form |= values
+                self._go.start(state)
+
+    def draw(self, state: State) -> Drawn:
+        classes = ["examples", *["resting"] * state.is_busy]
+        return {
+            self._chips: gr.update(samples=[[label] for label in self._offered(state)], elem_classes=classes)
+        }
+
+
+def prompts(texts: Sequence[str]) -> dict[str, dict[str, Any]]:
+    return {text.strip(): {"prompt": text} for text in texts}
+
+
+def suggest_prompt(state: State, texts: Sequence[str]) -> None:
+    """The box holds the first example, until the visitor writes in it."""
+    if texts and state.form["prompt"] == state.form.get("suggested prompt", ""):
+        state.form["prompt"] = state.form["suggested prompt"] = texts[0]
+
+
+def linked_models(panel: Panel[Any], state: State, link: Link, button: str) -> list[str]:
+    """Those of a link's checkpoints that are on offer. The visitor is told of the link, and of any that are not."""
+    named, offered = link.get("model", [])[:100], offer.by_id(panel.service)
+    known = {alias: entry.id for entry in offered.values() for alias in (*entry.aliases, entry.id)}
+    if missing := [model for model in named if model not in known]:
+        state.notice = (
+            f"This link names checkpoints that are not on offer here: {some(missing)}. "
+            f"Check the choice before you press {button}."
+        )
+    elif "restored" in link:
+        state.remark = f"The server no longer has your results. Press {button} to get them again."
+    elif named:
+        state.remark = f"Someone shared this with you. Press {button} to see what they saw."
+    return [known[model] for model in named if model in known]
+
+
+class Picker:
+    """Many checkpoints: `suggest` gives a run's in one go, and any can be ticked by hand."""
+
+    def __init__(
+        self, panel: Panel[Any], label: str, suggest: Callable[[Run], Sequence[Entry]], one_run: bool = False
+    ) -> None:
+        self._service, self._suggest, self._one_run = panel.service, suggest, one_run
+        self.downloads = offer.Downloads(panel.service)
+        self._runs = panel.field("run", chooser(label, elem_classes="runs"))
+        self._count = panel.output(View(elem_classes="aside count"))
+        with fold("Choose checkpoints", "choices"):
+            self._boxes = panel.field(
+                "models", gr.CheckboxGroup([], value=[], label="Checkpoints", container=False)
+            )
+        panel.on_edit(self._runs, self._boxes)
+
+    def usual(self) -> Run:
+        """The first run that can be compared with itself at once: the demo, unless the owner brought their own."""
+        runs, is_local = (
+            [run for run in self._service.registry.runs if run.checkpoints],
+            self._service.catalog.is_local,
+        )
+        return next((run for run in runs if sum(map(is_local, run.checkpoints)) > 1), runs[0])
+
+    def run(self, state: State) -> Run:
+        runs = (run for run in self._service.registry.runs if run.id == state.form["run"] and run.checkpoints)
+        return next(runs, None) or self.usual()
+
+    def entries(self, state: State) -> list[Entry]:
+        offered = self.run(state).checkpoints if self._one_run else self._service.entries
+        chosen = [entry for entry in offered if entry.id in state.form["models"]]
+        return chosen if self._one_run else self._service.catalog.in_training_order(chosen)
+
+    def choose(self, state: State, models: Sequence[str]) -> None:
+        """As if by hand, so that the choice stays when the run gets a new checkpoint."""
+        run = self._service.entry(models[0]).run
+        state.form |= {"run": run, "models": list(models), "suggested": (run, None)}
+
+    def settle(self, state: State) -> None:
+        run, form = self.run(state), state.form
+        suggested_run, suggested = form.get("suggested", (None, None))
+        if run.id != suggested_run or form["models"] == suggested:
+            models = [entry.id for entry in self._suggest(run)]
+            form |= {"run": run.id, "models": models, "suggested": (run.id, models)}
+
+    def draw(self, state: State) -> Drawn:
+        run, entries, named = self.run(state), self.entries(state), offer.names(self._service)
+        runs = [one for one in self._service.registry.runs if one.checkpoints]
+        choices = [(named[entry.id], entry.id) for entry in run.checkpoints]
+        for other in () if self._one_run else (one for one in runs if one.id != run.id):
+            choices += [
+                (named[e.id] + f" · {other.label}" * (other.label not in e.label), e.id)
+                for e in other.checkpoints
+            ]
+        of = f" of {len(run.checkpoints)}" * self._one_run
+        count = f"{len(entries)}{of} checkpoint{'s' * (bool(of) or len(entries) != 1)}"
+        return {
+            self._runs: gr.update(
+                choices=[(one.label, one.id) for one in runs], interactive=not state.is_busy
+            ),
+            self._boxes: gr.update(choices=choices, interactive=not state.is_busy),
+            self._count: escape(f"{count}: {self.downloads.note(entries)}"),
+        }

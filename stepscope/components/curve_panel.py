@@ -1,0 +1,193 @@
+"""The training curve with its controls, and the logs that a visitor adds to it."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+from markupsafe import Markup, escape
+
+from engines.errors import UserError
+from stepscope.components import curve
+from stepscope.components.controls import chooser
+from stepscope.components.files import Upload, deleting, name_of
+from stepscope.components.live import TrainingCurve
+from stepscope.components.markup import macros
+from stepscope.components.panel import Drawn, Panel
+from stepscope.components.view import View
+from stepscope.components.visits import Job, Link, State, Visit
+from stepscope.curves import Log, metric_of
+from stepscope.curves.isolated_read import read_isolated
+from stepscope.service import Service
+from stepscope.service.privacy import without_paths
+from stepscope.service.visitors import Quota
+
+MAX_LOG = 100_000_000  # bytes
+MAX_POINTS = 10_000_000
+MAX_ADDED = 8
+_BUSY = "Other logs are still being read. Try again in a few seconds."
+
+_arriving = Quota(2, 4, 6, _BUSY, _BUSY)
+_reading = threading.Lock()  # one reader's memory at a time
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What the tab wants on its curve."""
+
+    runs: tuple[str, ...]
+    pins: tuple[curve.Pin, ...]
+    only: tuple[str, ...] | None = None  # the checkpoints to mark, if not all
+    measured: tuple[float | None, ...] = ()  # of those, for a run with no log
+    otherwise: str = (
+        "These checkpoints have no training curve. Drop a log here, or have one measured in the Timeline tab."
+    )
+
+
+class Added(State):
+    def __init__(self, *given: Any) -> None:
+        super().__init__(*given)
+        self.runs: list[str] = []
+        self.logs: dict[str, Log] = {}  # by a name that no other has
+
+    @property
+    def weight(self) -> int:
+        return 16 * sum(map(_points, self.logs.values()))
+
+    @property
+    def plots(self) -> list[curve.Plot]:
+        return [curve.Plot(name, log, is_visitors=True) for name, log in self.logs.items()]
+
+
+def _points(log: Log) -> int:
+    return sum(len(series.x) for series in log.series)
+
+
+class CurvePanel(Panel[Added]):
+    """A `brief` one, as on the timeline, chooses its own scale and has no controls but for the visitor's logs."""
+
+    name, State = "curve", Added
+
+    def __init__(self, service: Service, subject: Callable[[Visit], Subject], brief: bool = False) -> None:
+        self._subject, self._brief = subject, brief
+        super().__init__(service)
+
+    def build(self) -> None:
+        self._heading = self.output(View())
+        self.chart = self.output(TrainingCurve(self.service))
+        with gr.Row(elem_classes="controls"):
+            self._scales = [
+                self.field(
+                    "smoothing",
+                    gr.Slider(
+                        0,
+                        0.99,
+                        0.6,
+                        step=0.01,
+                        label="Smoothing",
+                        elem_classes="smoothing",
+                        buttons=[],
+                        visible=False,
+                    ),
+                ),
+                self.field(
+                    "log_x", gr.Checkbox(label="Stretch the start (log x)", container=False, visible=False)
+                ),
+                self.field(
+                    "log_y", gr.Checkbox(label="Stretch low values (log y)", container=False, visible=False)
+                ),
+            ]
+            self._metric = self.field("metric", chooser("What to draw", visible=False))
+            self._overlay = self.field("overlay", chooser("Overlay another run", visible=False))
+            upload = Upload("Add your own log", file_count="multiple", elem_classes=["link", "add-log"])
+        self.status()
+        self._about = self.output(View(elem_classes="about"))
+        self.on_edit(*self._scales, self._metric, self._overlay)
+        self.on_click(self._about, remove=self._remove)
+        self.on_files(upload, self._add_logs)
+
+    def begin(self, state: Added, link: Link) -> None:
+        state.form |= {"metric": "", "overlay": ""}
+
+    def settle(self, state: Added) -> None:
+        run, state.form["overlay"] = state.form["overlay"], ""
+        if run and run not in state.runs and len(state.runs) < MAX_ADDED:
+            state.runs.append(run)
+
+    def _remove(self, state: Added, data: dict[str, Any]) -> None:
+        state.logs.pop(data.get("log", ""), None)
+        state.runs = [run for run in state.runs if run != data.get("run")]
+
+    def _add_logs(self, state: Added, paths: list[Path]) -> None:
+        def work(job: Job) -> None:
+            with deleting(paths), _arriving.holding(job.visitor):
+                for path in paths:
+                    job.shown = Markup('<p class="aside">Reading {}…</p>').format(name_of(path))
+                    try:
+                        self._add_log(state, path)
+                    except UserError as error:
+                        state.notice = escape(without_paths(str(error)))
+
+        state.start(work)
+
+    def _add_log(self, state: Added, path: Path) -> None:
+        name = name_of(path)
+        if len(state.logs) >= MAX_ADDED:
+            raise UserError(f"Up to {MAX_ADDED} logs can be added. Remove one first.")
+        with _reading:
+            log = read_isolated(path, MAX_LOG)
+        if _points(log) > MAX_POINTS:
+            raise UserError(f"{name} has over {MAX_POINTS:,} points. Keep every tenth line.")
+        with state.lock:
+            state.visit.reserve(16 * _points(log))
+            names = (name if number == 1 else f"{name} ({number})" for number in count(1))
+            state.logs = state.logs | {next(one for one in names if one not in state.logs): log}
+            state.say(f"{name} is on the curve.")
+
+    def outlook(self, state: Added) -> object:
+        return self._subject(state.visit)
+
+    def draw(self, state: Added) -> Drawn:
+        subject, form, service = self._subject(state.visit), state.form, self.service
+        shown = [*subject.runs, *state.runs]
+        plots, problems = curve.logged(service, shown, subject.only)
+        is_measured = not plots and any(subject.measured)
+        if is_measured:
+            plots = curve.measured([service.entry(model) for model in subject.only or ()], subject.measured)
+        stretched = curve.crowds_the_start(plots) if self._brief else form["log_x"]
+        plots += state.plots
+        others = (series for plot in plots for series in plot.log.series if series.role == "other")
+        metrics = list(dict.fromkeys(map(metric_of, others)))[:200]
+        has_loss = any(plot.shown(None) for plot in plots)
+        form["metric"] = (
+            form["metric"] if form["metric"] in metrics else "" if has_loss or not metrics else metrics[0]
+        )
+        smoothing = min(0.99, max(0, form["smoothing"] or 0))
+        options = curve.Options(form["metric"] or None, smoothing, stretched, form["log_y"])
+        chart, show = curve.chart(plots, subject.pins, options), macros("curve.html")
+        runs = [
+            run for run in service.registry.runs if any(stage.log for stage in run.stages) or run.id in shown
+        ]
+        more = [(run.label, run.id) for run in runs if run.id not in shown and not self._brief]
+        notes = [
+            (run.label, run.description)
+            for run in runs
+            if run.id in shown and run.description and not self._brief
+        ]
+        notes += [(plot.name, note) for plot in plots for note in plot.notes(options.metric)]
+        return {
+            self._heading: show.heading(self._brief, bool(chart), is_measured, stretched),
+            self.chart: chart or show.empty(subject.otherwise),
+            **{field: gr.update(visible=bool(chart) and not self._brief) for field in self._scales},
+            self._metric: gr.update(
+                choices=[("Loss", "")] * has_loss + [(name, name) for name in metrics],
+                visible=bool(metrics) and (not self._brief or bool(state.logs)),
+            ),
+            self._overlay: gr.update(choices=[("Overlay a run…", ""), *more], visible=bool(more)),
+            self._about: show.about(
+                [run for run in runs if run.id in state.runs], state.logs, notes, problems
+            ),
+        }

@@ -1,0 +1,99 @@
+"""The checkpoints on offer, as the page's controls name them."""
+
+import functools
+import json
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import zip_longest
+
+from stepscope.catalog import assets_folder
+from stepscope.catalog.registry.schema import Entry
+from stepscope.service import Service, status
+from stepscope.units import show_bytes
+
+Choices = list[tuple[str, str]]  # a label, and an id
+
+_asking = ThreadPoolExecutor(6, "sizes")  # each may be a question to the Hub
+
+
+def by_id(service: Service) -> dict[str, Entry]:
+    return {entry.id: entry for entry in service.entries}
+
+
+def names(service: Service) -> dict[str, str]:
+    """Each checkpoint's label, with its stage where its run has that label twice."""
+    found = {}
+    for run in service.registry.runs:
+        labels, stages = (
+            Counter(e.label for e in run.checkpoints),
+            {stage.id: stage.label for stage in run.stages},
+        )
+        for entry in run.checkpoints:
+            found[entry.id] = entry.label + f" ({stages.get(entry.stage or '', entry.id)})" * (
+                labels[entry.label] > 1
+            )
+    return found
+
+
+def checkpoint_choices(service: Service) -> Choices:
+    """For a `gr.Dropdown`: run by run, in training order."""
+    named, resident, runs = names(service), status.states(service), service.registry.runs
+
+    def describe(entry: Entry, run: str) -> str:
+        parts = [
+            named[entry.id],
+            run not in named[entry.id] and run,
+            "chats" if entry.kind == "chat" else "continues text",
+            entry.remote and "on another server",
+            entry.size and show_bytes(entry.size),
+            entry.id in resident and resident[entry.id].ready and "loaded",
+        ]
+        return " · ".join(part for part in parts if isinstance(part, str) and part)
+
+    return [(describe(entry, run.label), entry.id) for run in runs for entry in run.checkpoints]
+
+
+def twins(service: Service, entry: Entry) -> list[str]:
+    """The labels of the checkpoints whose weights are the same."""
+    offered = by_id(service) if (copies := service.catalog.duplicates(entry)) else {}
+    return [offered[model].label for model in copies if model in offered]
+
+
+@functools.cache
+def _usual_examples() -> dict[str, list[str]]:
+    return dict(json.loads((assets_folder() / "examples.json").read_text(encoding="utf-8")))
+
+
+def examples_for(entries: Sequence[Entry], count: int = 4) -> list[str]:
+    """From these checkpoints in turn, so that each kind among them has one that suits it."""
+    lists = [entry.examples or _usual_examples()[entry.kind] for entry in entries]
+    return list(dict.fromkeys(text for row in zip_longest(*lists) for text in row if text))[:count]
+
+
+class Downloads:
+    """What checkpoints would have to download, said before anything starts."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._sizes: dict[str, Future[int | None]] = {}
+
+    @property
+    def found(self) -> int:
+        return sum(size.done() for size in list(self._sizes.values()))
+
+    def note(self, entries: Sequence[Entry]) -> str:
+        away = [entry for entry in entries if not self._service.catalog.is_local(entry)]
+        whole = [entry for entry in away if not entry.expert_cache]
+        unsized = [entry for entry in whole if not entry.size]
+        for entry in unsized:
+            if entry.id not in self._sizes:
+                self._sizes[entry.id] = _asking.submit(self._service.download_size, entry)
+        asked = [self._sizes[entry.id] for entry in unsized]
+        if not all(size.done() for size in asked):
+            return "finding the download size…"
+        sizes = [None if size.exception() else size.result() for size in asked]
+        total = sum(entry.size or 0 for entry in whole) + sum(filter(None, sizes))
+        parts = [show_bytes(total)] * bool(total) + [f"{sizes.count(None)} of unknown size"] * (None in sizes)
+        parts += ["part of a very large model"] * (len(whole) < len(away))
+        return f"the server must first download {', and '.join(parts)}" if parts else "nothing to download"

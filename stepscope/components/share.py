@@ -1,0 +1,118 @@
+"""Links that bring a tab back. What they hold comes after the "#", which no server writes in its log."""
+
+import base64
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, replace
+from typing import Any, Literal
+from urllib.parse import urlencode
+
+import gradio as gr
+from pydantic import BaseModel, Field, ValidationError
+
+from engines.errors import UserError
+from stepscope.components.controls import fold
+from stepscope.components.files import download_button
+from stepscope.components.panel import Drawn, Panel
+from stepscope.components.turn import Turn, conversation
+from stepscope.components.view import View
+from stepscope.components.visits import Link, State
+from stepscope.interface.web import MAX_BODY
+from stepscope.service import Service, make_ask
+from stepscope.service.requests import MAX_MESSAGES, MAX_TOKENS
+
+_CHAT_SETTINGS = ("max_tokens", "temperature", "top_k", "top_p", "repetition_penalty", "seed", "stop")
+
+
+class Asked(BaseModel):
+    """The request behind one reply. Its conversation is the replies before it in the same place."""
+
+    place: int = Field(ge=0)  # a pane, or a sample on the timeline
+    number: int
+    prompt: str
+    system: str
+    settings: dict[str, Any]
+    picked: list[int] = Field(max_length=MAX_TOKENS)
+
+    @classmethod
+    def of(cls, place: int, turn: Turn) -> "Asked":
+        settings = {
+            name: value for name, value in asdict(turn.ask.sampling).items() if name in _CHAT_SETTINGS
+        }
+        settings["stop"] = list(settings["stop"])
+        if turn.is_cut and turn.tokens:
+            settings["max_tokens"] = len(turn.tokens)
+        picked = list(turn.ask.reply_ids[: settings["max_tokens"]])
+        return cls(
+            place=place,
+            number=turn.number,
+            prompt=turn.prompt,
+            system=turn.ask.system,
+            settings=settings,
+            picked=picked,
+        )
+
+    def turn(self, service: Service, model: str, before: Sequence[Turn] = ()) -> Turn:
+        words = conversation(before, self.prompt) if service.entry(model).kind == "chat" else self.prompt
+        ask = replace(
+            make_ask(model, words, self.settings, seed=0, system=self.system), reply_ids=tuple(self.picked)
+        )
+        turn = Turn(service, ask, self.prompt, self.number)
+        turn.can_fork = True
+        return turn
+
+
+class _Replay(BaseModel):
+    version: Literal[1] = 1
+    asked: list[Asked] = Field(max_length=2 * MAX_MESSAGES)
+
+
+def encode(values: Iterable[tuple[str, Any]], asked: Sequence[Asked] = ()) -> str:
+    packed = asked and base64.urlsafe_b64encode(
+        zlib.compress(_Replay(asked=list(asked)).model_dump_json().encode())
+    )
+    pairs = [*values, ("replay", packed and packed.decode().rstrip("="))]
+    shown = ((name, f"{value:g}" if isinstance(value, float) else value) for name, value in pairs)
+    return urlencode(
+        [(name, value) for name, value in shown if value not in (None, "", (), [])], errors="replace"
+    )
+
+
+def replay_of(link: Link) -> list[Asked]:
+    try:
+        packed = [base64.urlsafe_b64decode(text + "==") for text in link.get("replay", [])[:1]]
+        texts = [zlib.decompressobj().decompress(one, MAX_BODY) for one in packed]
+        return [asked for text in texts for asked in _Replay.model_validate_json(text).asked]
+    except (ValueError, zlib.error, ValidationError):
+        raise UserError(
+            "This link was cut short or changed, so its replies are lost. Ask for it again."
+        ) from None
+
+
+class Share:
+    """The tab's link, and perhaps `report`, which gives what is on screen as one HTML file."""
+
+    def __init__(self, panel: Panel[Any], report: Callable[[Any], str] | None = None) -> None:
+        self._panel, self._save = panel, None
+        with fold("Share", "share") as folded:
+            hint = (
+                "It holds the checkpoints, your words and the settings. Nothing is kept on the server for it."
+            )
+            with gr.Row(elem_classes="linking"):
+                self._link = panel.output(gr.Textbox(label="Link", info=hint, max_lines=1, interactive=True))
+                gr.Button("Copy", variant="primary", elem_classes="copy")
+            if report:
+                with gr.Row(elem_classes="saving"):
+                    make = lambda state: report(state).encode(errors="replace")  # noqa: E731
+                    self._save = panel.output(
+                        download_button(panel, "Download the page", "stepscope.html", make)
+                    )
+                    View(
+                        "One file with the replies, their token colours and the curve. It works offline.",
+                        elem_classes="aside",
+                    )
+        panel.on(folded.expand)
+
+    def draw(self, state: State, can_save: bool = False) -> Drawn:
+        link = f"{state.visit.root}?tab={self._panel.key}#{self._panel.link(state)}"
+        return {self._link: link} | ({self._save: gr.update(interactive=can_save)} if self._save else {})
