@@ -3,6 +3,7 @@
 import { copyLinks, describeFolds, ignoreDoubleClicks, rescueFocus, takeDroppedFiles } from "./gestures.js";
 
 const PULSE_MS = 1000;
+const APPLY_MS = 30; // by when Gradio has given a draw to every component
 const SAVED = "stepscope-saved";
 
 /** Inside another site's frame, storage may be closed. Then nothing outlasts a reload. */
@@ -119,11 +120,13 @@ function reveal(element) {
 
 /** @param {Mounted & {draw: number}} panel */
 function hear(panel) {
-  const { draw, whole, follow, say, stale = [], ...news } = panel.props.value;
+  const { draw, whole, follow, say, stale = [], applied, ...news } = panel.props.value;
+  if (applied) return;
   if (!news.session) return session && pulse();
   session = news.session;
   // After a missed or late draw the count stays behind, and the pulse then asks for everything.
   if (whole || draw === panel.draw + 1) panel.draw = draw;
+  setTimeout(() => panel.props.value.draw === draw && (panel.props.value = { draw, applied: true }), APPLY_MS);
   if (follow) panel.trigger("follow");
   redraw(stale);
   if (say) spoken.replaceChildren(Object.assign(document.createElement("p"), { textContent: say }));

@@ -38,8 +38,6 @@ FIRST_TOKEN_SECONDS = 0.2  # that an answer waits for one, which then needs no f
 LOST_SECONDS = 3  # after which an answer that has not reached the browser is taken for lost
 # Not queued, since they only change state; and never listed for gradio_client.
 PRIVATE = {"api_visibility": "private", "show_progress": "hidden", "show_progress_on": [], "queue": False}
-# A bare `gr.skip()` makes Gradio build its component again, which takes a millisecond for each of a hundred.
-_UNCHANGED = JsonData(gr.skip())
 _VALUES: dict[type, TypeAdapter[Any]] = {
     gr.Slider: TypeAdapter(FiniteFloat | None),
     gr.Checkbox: TypeAdapter(bool),
@@ -251,18 +249,20 @@ class Panel(Generic[S]):
         """Many triggers share one Gradio event, since each event makes the page slower to open."""
         inputs = [action.given for action in actions if action.given not in (None, DATA)]
         fields = [] if options.get("preprocess") else [self.wire, *self._fields.values()]
+        by_target = {action.trigger.__self__._id: action for action in actions if len(actions) > 1}
 
         def handle(request: gr.Request, event: gr.EventData, *values: Any) -> list[Any]:
-            action = next(
-                (one for one in actions if getattr(one.trigger, "__self__", None) is event.target), actions[0]
-            )
+            action = by_target[event.target._id] if len(actions) > 1 else actions[0]
             given = dict(zip(inputs, values, strict=False)) | {DATA: event._data}
 
             def act(state: S, sent: Sent) -> None:
                 if action.run:
                     state.notice = ""
                 if fields:
-                    self._receive(state, sent, *values[len(inputs) :])
+                    wire, *held = values[len(inputs) :]
+                    # A text box also says that it has changed while the last draw is only half applied.
+                    is_whole = action.run or wire.get("applied")
+                    self._receive(state, sent, wire.get("draw", 0) - (not is_whole), held)
                 self.settle(state)
                 if action.run:
                     action.run(state, *([] if action.given is None else [given[action.given]]))
@@ -314,8 +314,7 @@ class Panel(Generic[S]):
         }
         self.wire.follow(self._follow, None, [self._beat, *self._live], **PRIVATE | streamed)
 
-    def _receive(self, state: S, sent: Sent, wire: dict[str, Any], *values: Any) -> None:
-        draw = wire.get("draw", 0)
+    def _receive(self, state: S, sent: Sent, draw: int, values: Sequence[Any]) -> None:
         for (name, field), value in zip(self._fields.items(), values, strict=True):
             if (
                 sent.set_at.get(field, draw + 1) <= draw
@@ -326,7 +325,7 @@ class Panel(Generic[S]):
                     state.form[name] = sent.props[field]["value"] = kind.validate_python(value)
 
     def _respond(self, session: str, act: Callable[[S, Sent], None] | None = None) -> list[Any]:
-        visit, unchanged = self._page.visits.find(session), [_UNCHANGED] * len(self._outputs)
+        visit, unchanged = self._page.visits.find(session), [_update()] * len(self._outputs)
         if visit is None:
             return [{}, *unchanged]
         sent = visit.screens[session][self.key]
@@ -360,9 +359,7 @@ class Panel(Generic[S]):
                 news["follow"], sent.followed_at = True, time.monotonic()
             news |= state.effects | {"draw": sent.draws, "saved": self.link(state)}
             state.effects = {}
-        updates = [
-            gr.update(**changes[block]) if changes.get(block) else _UNCHANGED for block in self._outputs
-        ]
+        updates = [_update(**changes.get(block, {})) for block in self._outputs]
         return [news | {"stale": self._page.stale(visit, session)}, *updates]
 
     def _draw_live(self, state: S) -> Drawn:
@@ -397,6 +394,17 @@ class Panel(Generic[S]):
 def _answer(state: State, answer: bool) -> None:
     for job in state.jobs:
         job.answer = answer
+
+
+class _Update(JsonData):
+    """For a bare `gr.update`, even an empty one, Gradio builds the component again, with another id. That takes
+    a millisecond for each of a hundred outputs. What is wrapped in this, it sends on as it is."""
+
+    root: Any
+
+
+def _update(**props: Any) -> _Update:
+    return _Update(gr.update(**props))
 
 
 def _props(drawn: Any) -> dict[str, Any]:

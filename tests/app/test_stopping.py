@@ -59,7 +59,7 @@ def test_a_selection_and_a_scroll_position_survive_streaming_and_so_does_a_reply
     select = """(chat) => {
       const tokens = chat.querySelectorAll(".token");
       chat.scrollTop = 5;
-      getSelection().setBaseAndExtent(tokens[1], 0, tokens[6], 0);
+      getSelection().setBaseAndExtent(chat.querySelector(".given").firstChild, 2, tokens[3], 0);
       return getSelection().toString();
     }"""
     selected, count = chat.evaluate(select), tokens.count()

@@ -10,7 +10,7 @@ from gradio.state_holder import SessionState, StateHolder
 from gradio_client import Client
 
 from stepscope import gradio_patches
-from stepscope.components.panel import _UNCHANGED
+from stepscope.components.panel import _update
 from tests.evaluate.visiting import client
 
 
@@ -31,9 +31,9 @@ def test_a_session_describes_no_component_and_keeps_no_value(monkeypatch):
     assert "_update_value_in_config" in inspect.getsource(gr.Blocks.preprocess_data)
 
 
-def test_a_wrapped_skip_reaches_the_browser_as_a_skip():
-    assert not gr.utils.is_prop_update(_UNCHANGED)
-    assert gr.routes.ORJSONResponse._render(_UNCHANGED) == b'{"__type__":"update"}'
+def test_a_wrapped_update_reaches_the_browser_as_an_update():
+    assert not gr.utils.is_prop_update(_update(visible=True))
+    assert gr.routes.ORJSONResponse._render(_update(visible=True)) == b'{"visible":true,"__type__":"update"}'
 
 
 @pytest.mark.parametrize("route", ["run/predict", "queue/join"])

@@ -47,7 +47,7 @@ def choose(view, label, words):
 
 def unfold(view, name):
     button = view.get_by_role("button", name=name)
-    if button.get_attribute("aria-expanded") != "true":
+    if "open" not in button.get_attribute("class").split():
         button.click()
 
 
