@@ -58,7 +58,7 @@ def browser():
     """For a module only, since Playwright keeps an event loop running in this thread."""
     from playwright.sync_api import expect, sync_playwright
 
-    expect.set_options(timeout=int(os.environ.get("T", 60_000)))
+    expect.set_options(timeout=60_000)
     found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     quiet = [
         "--disable-gpu",
@@ -74,7 +74,7 @@ def browser():
 def page(browser):
     """A new visitor. An uncaught error in the page fails the test, and so does a request to another host."""
     context = browser.new_context(viewport={"width": 1440, "height": 900})
-    context.set_default_timeout(int(os.environ.get("T", 60_000)))
+    context.set_default_timeout(60_000)
     page, errors = context.new_page(), []
     page.on("pageerror", lambda error: errors.append(error.stack))
     is_ours = re.compile(r"https?://(127\.0\.0\.1|localhost)[:/]|data:|blob:|file:").match

@@ -67,7 +67,11 @@ const isOnScreen = (element) => Boolean(element.closest(".stepscope-panel")?.get
 
 /** @param {string[]} names */
 function redraw(names) {
-  for (const panel of names.map((name) => panels.get(name))) if (panel && isOnScreen(panel.element)) panel.trigger("redraw");
+  for (const panel of names.map((name) => panels.get(name))) {
+    // New choices would undo a search in an open dropdown.
+    const isSearching = panel?.element.closest(".stepscope-panel")?.querySelector("[role=combobox][aria-expanded=true]");
+    if (panel && isOnScreen(panel.element) && !isSearching) panel.trigger("redraw");
+  }
 }
 
 /** A link to another tab should not wait for the first tab's panels, which Gradio always mounts. */

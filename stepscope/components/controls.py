@@ -111,7 +111,7 @@ class Go:
             self._start(state)
 
     def draw(self, state: State, label: str | None = None) -> Drawn:
-        label, classes = (STOP, ["go", "stop"]) if state.is_busy else (label or self._label, ["go"])
+        label, classes = (STOP, ["go", "stops"]) if state.is_busy else (label or self._label, ["go"])
         return {self.button: gr.update(value=label, elem_classes=classes, interactive=True)}
 
 
@@ -146,8 +146,9 @@ def prompts(texts: Sequence[str]) -> dict[str, dict[str, Any]]:
 
 def suggest_prompt(state: State, texts: Sequence[str]) -> None:
     """The box holds the first example, until the visitor writes in it."""
-    if texts and state.form["prompt"] == state.form.get("suggested prompt", ""):
-        state.form["prompt"] = state.form["suggested prompt"] = texts[0]
+    if texts:
+        is_untouched = state.form["prompt"] == state.form.get("suggested prompt", "")
+        state.form |= {"suggested prompt": texts[0]} | ({"prompt": texts[0]} if is_untouched else {})
 
 
 def linked_models(panel: Panel[Any], state: State, link: Link, button: str) -> list[str]:

@@ -44,7 +44,7 @@ def checkpoint_choices(service: Service) -> Choices:
         parts = [
             named[entry.id],
             run not in named[entry.id] and run,
-            "chats" if entry.kind == "chat" else "continues text",
+            entry.kind == "chat" and "chats",
             entry.remote and "on another server",
             entry.size and show_bytes(entry.size),
             entry.id in resident and resident[entry.id].ready and "loaded",

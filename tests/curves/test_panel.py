@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 
+import httpx
 import pytest
 from playwright.sync_api import expect
 
@@ -60,6 +61,12 @@ def test_a_run_grows_on_the_open_page(served, page):
     until(lambda: lines(page)["checkpoints"][-1] == (300, 3))
     expect(page.get_by_label("Checkpoint in pane B")).to_have_value(re.compile("step 100"))
     choose(page, "Checkpoint in pane A", "step 300")
+
+    page.get_by_label("Checkpoint in pane B").fill("step 1,000")
+    expect(page.get_by_role("option")).to_have_count(1)
+    httpx.post(f"{app.url}/load", json={"model": "out-30"}, timeout=120).raise_for_status()
+    expect(page.locator(".residents")).to_contain_text("idle")
+    expect(page.get_by_role("option")).to_have_count(1)  # another visitor's load has not undone the search
 
 
 def test_a_dropped_log_overlays_with_its_gaps_for_its_sender_only(served, page, browser):

@@ -32,7 +32,7 @@ def switch(page, tab):
 
 
 def go(view):
-    expect(view.locator(".go.stop")).to_have_count(0)
+    expect(view.locator(".go.stops")).to_have_count(0)
     view.locator(".go").click()
 
 

@@ -7,7 +7,7 @@ from tests.support.browsing import unfold
 
 def finished(view, turns):
     expect(view.locator(":is(.pane, .moment) .turn:not(.writing)")).to_have_count(turns)
-    expect(view.locator(".go.stop")).to_have_count(0)
+    expect(view.locator(".go.stops")).to_have_count(0)
 
 
 def replies(view):

@@ -120,9 +120,9 @@ class Result:
             "Same first guess",
         ]
         widths = (
-            ["22%", "16%", "19%", "13%", "15%", "15%"]
+            ["18%", "16%", "15%", "19%", "16%", "16%"]
             if self.is_answer
-            else ["25%", "23%", "15%", "18%", "19%"]
+            else ["24%", "20%", "19%", "19%", "18%"]
         )
         return rows(headers, [row(*one) for one in enumerate(self.results)], widths)
 
