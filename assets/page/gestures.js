@@ -46,6 +46,17 @@ export function copyLinks() {
   });
 }
 
+/** Gradio opens a dropdown at any key, so Tab would go into its list and leave it open with the focus lost. */
+export function tabPastLists() {
+  const leave = (/** @type {KeyboardEvent} */ event) => {
+    const { key, target } = event;
+    if (key !== "Tab" || !(target instanceof Element && target.matches(".stepscope [role=combobox]"))) return;
+    for (const list of document.querySelectorAll(".stepscope [role=listbox]")) list.setAttribute("tabindex", "-1");
+    event.stopPropagation();
+  };
+  addEventListener("keydown", leave, true);
+}
+
 /** An accordion does not say whether it is open. */
 export function describeFolds() {
   for (const button of document.querySelectorAll(".stepscope .fold > .label-wrap")) button.setAttribute("aria-expanded", String(button.classList.contains("open")));

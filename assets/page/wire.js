@@ -1,6 +1,6 @@
 // The browser's half of a Panel: it says who the visitor is, and fires the events that keep the panel current.
 
-import { copyLinks, describeFolds, ignoreDoubleClicks, rescueFocus, takeDroppedFiles } from "./gestures.js";
+import { copyLinks, describeFolds, ignoreDoubleClicks, rescueFocus, tabPastLists, takeDroppedFiles } from "./gestures.js";
 
 const PULSE_MS = 1000;
 const APPLY_MS = 30; // by when Gradio has given a draw to every component
@@ -69,7 +69,7 @@ const isOnScreen = (element) => Boolean(element.closest(".stepscope-panel")?.get
 function redraw(names) {
   for (const panel of names.map((name) => panels.get(name))) {
     // New choices would undo a search in an open dropdown.
-    const isSearching = panel?.element.closest(".stepscope-panel")?.querySelector("[role=combobox][aria-expanded=true]");
+    const isSearching = panel?.element.closest(".stepscope-panel")?.querySelector("[role=combobox][aria-expanded=true]:focus");
     if (panel && isOnScreen(panel.element) && !isSearching) panel.trigger("redraw");
   }
 }
@@ -159,6 +159,7 @@ function start() {
   document.body.append(spoken, offline);
   ignoreDoubleClicks();
   copyLinks();
+  tabPastLists();
   takeDroppedFiles((input) => [...panels.values()].find(({ element }) => element.closest(".stepscope-panel") === input.closest(".stepscope-panel"))?.trigger("folder"));
   setInterval(pulse, PULSE_MS);
   document.addEventListener("visibilitychange", pulse);

@@ -17,6 +17,11 @@ Choices = list[tuple[str, str]]  # a label, and an id
 _asking = ThreadPoolExecutor(6, "sizes")  # each may be a question to the Hub
 
 
+def is_open(service: Service) -> bool:
+    """Whether there is something to show. No other model stands in for a run that has yet to save."""
+    return bool(service.entries and (service.settings.default_model or not service.catalog.is_waiting))
+
+
 def by_id(service: Service) -> dict[str, Entry]:
     return {entry.id: entry for entry in service.entries}
 

@@ -16,14 +16,15 @@ from urllib.parse import parse_qs
 from weakref import WeakKeyDictionary
 
 import gradio as gr
-from gradio.data_classes import JsonData
 from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter, ValidationError
 
 from engines.errors import UserError
 from stepscope.components.live import UPDATE_SECONDS
 from stepscope.components.markup import macros
-from stepscope.components.view import Drawing, View, drawing, scripted, stamped
-from stepscope.components.visits import Link, Sent, State, Visit, Visits
+from stepscope.components.offer import is_open
+from stepscope.components.updates import Sent, changes_for, props_of, update
+from stepscope.components.view import View, scripted
+from stepscope.components.visits import Link, State, Visit, Visits
 from stepscope.interface.web import plain_errors, visitor_of
 from stepscope.service import Service
 from stepscope.service.requests import checked_text
@@ -325,12 +326,12 @@ class Panel(Generic[S]):
                     state.form[name] = sent.props[field]["value"] = kind.validate_python(value)
 
     def _respond(self, session: str, act: Callable[[S, Sent], None] | None = None) -> list[Any]:
-        visit, unchanged = self._page.visits.find(session), [_update()] * len(self._outputs)
+        visit, unchanged = self._page.visits.find(session), [update()] * len(self._outputs)
         if visit is None:
             return [{}, *unchanged]
         sent = visit.screens[session][self.key]
         news: dict[str, Any] = {"session": session, "whole": sent.outlook is None}
-        if not (self.service.entries or self.key in visit.states or self.name == "shell"):
+        if not (is_open(self.service) or self.key in visit.states or self.name == "shell"):
             sent.outlook = self._outlook(None)
             return [news | {"draw": sent.draws}, *unchanged]
         state = self.state(visit)
@@ -349,17 +350,17 @@ class Panel(Generic[S]):
             self.settle(state)
             sent.outlook, sent.draws, sent.drawn_at = self._outlook(state), sent.draws + 1, time.monotonic()
             wanted = {
-                block: _props(value) for block, value in (self.draw(state) | self._draw_live(state)).items()
+                block: props_of(value) for block, value in (self.draw(state) | self._draw_live(state)).items()
             }
             for name, field in self._fields.items():
                 if "value" in sent.props[field] or field not in sent.set_at:  # never over what is being typed
                     wanted.setdefault(field, {})["value"] = state.form[name]
-            changes = {block: _changes(block, props, sent) for block, props in wanted.items()}
+            changes = {block: changes_for(block, props, sent) for block, props in wanted.items()}
             if state.jobs and time.monotonic() - sent.followed_at > LOST_SECONDS:
                 news["follow"], sent.followed_at = True, time.monotonic()
             news |= state.effects | {"draw": sent.draws, "saved": self.link(state)}
             state.effects = {}
-        updates = [_update(**changes.get(block, {})) for block in self._outputs]
+        updates = [update(**changes.get(block, {})) for block in self._outputs]
         return [news | {"stale": self._page.stale(visit, session)}, *updates]
 
     def _draw_live(self, state: S) -> Drawn:
@@ -378,7 +379,7 @@ class Panel(Generic[S]):
             with state.lock:
                 visit.seen = sent.followed_at = time.monotonic()
                 for view, value in self._draw_live(state).items():
-                    _changes(view, _props(value), sent)
+                    changes_for(view, props_of(value), sent)
                 if not state.jobs:
                     sent.follower, sent.followed_at = None, 0
                 return [state.version, *(sent.props[view].get("stamped") for view in self._live)]
@@ -394,38 +395,3 @@ class Panel(Generic[S]):
 def _answer(state: State, answer: bool) -> None:
     for job in state.jobs:
         job.answer = answer
-
-
-class _Update(JsonData):
-    """For a bare `gr.update`, even an empty one, Gradio builds the component again, with another id. That takes
-    a millisecond for each of a hundred outputs. What is wrapped in this, it sends on as it is."""
-
-    root: Any
-
-
-def _update(**props: Any) -> _Update:
-    return _Update(gr.update(**props))
-
-
-def _props(drawn: Any) -> dict[str, Any]:
-    if isinstance(drawn, dict) and drawn.get("__type__") == "update":
-        return {name: value for name, value in drawn.items() if name != "__type__"}
-    return {"value": drawn}
-
-
-def _changes(block: Block, props: dict[str, Any], sent: Sent) -> dict[str, Any]:
-    """Those that the screen does not have yet. They are noted as sent."""
-    has = sent.props[block]
-    if isinstance(block, View) and "value" in props:
-        value: Drawing = props["value"] if isinstance(props["value"], dict) else drawing(props["value"])
-        props = props | {"value": value}
-    changed = {name: value for name, value in props.items() if name not in has or has[name] != value}
-    has |= changed
-    has.pop("selected", None)  # the visitor changes tabs without telling us
-    if "value" in changed:
-        sent.set_at[block] = sent.draws
-        if isinstance(block, View):
-            changed["value"] = has["stamped"] = stamped(changed["value"])
-        elif isinstance(block, gr.Dataframe):
-            changed["value"] = block.postprocess(changed["value"]).model_dump()
-    return changed

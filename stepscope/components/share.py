@@ -8,7 +8,7 @@ from typing import Any, Literal
 from urllib.parse import urlencode
 
 import gradio as gr
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from engines.errors import UserError
 from stepscope.components.controls import fold
@@ -82,8 +82,11 @@ def replay_of(link: Link) -> list[Asked]:
     try:
         packed = [base64.urlsafe_b64decode(text + "==") for text in link.get("replay", [])[:1]]
         texts = [zlib.decompressobj().decompress(one, MAX_BODY) for one in packed]
-        return [asked for text in texts for asked in _Replay.model_validate_json(text).asked]
-    except (ValueError, zlib.error, ValidationError):
+        found = [asked for text in texts for asked in _Replay.model_validate_json(text).asked]
+        for asked in found:
+            asked.settings["max_tokens"] = make_ask("", "", asked.settings, seed=0).sampling.max_tokens
+        return found
+    except (ValueError, zlib.error, UserError):
         raise UserError(
             "This link was cut short or changed, so its replies are lost. Ask for it again."
         ) from None

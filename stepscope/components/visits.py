@@ -16,6 +16,7 @@ from engines.errors import Busy, UserError
 from engines.events import Done, Failed, Token
 from stepscope.catalog import Cancelled
 from stepscope.components.turn import AFTER_PICK, TOKEN_BYTES, Turn, put_branch, switch_branch
+from stepscope.components.updates import Sent
 from stepscope.service import Stream
 from stepscope.service.visitors import address_of
 
@@ -32,19 +33,6 @@ MAX_JOBS = 8  # at once, in one panel
 Link = dict[str, list[str]]
 
 _versions = itertools.count(1)
-
-
-@dataclass
-class Sent:
-    """What one panel has on one screen, so that only changes need to be sent."""
-
-    props: defaultdict[Any, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))  # by component
-    set_at: dict[Any, int] = field(default_factory=dict)  # the draw that last set each field's value
-    draws: int = 0
-    drawn_at: float = 0
-    outlook: object = None
-    follower: object = None  # the event that streams to it
-    followed_at: float = 0
 
 
 @dataclass(eq=False)

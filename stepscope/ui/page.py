@@ -8,6 +8,7 @@ import gradio as gr
 
 from stepscope import features
 from stepscope.components.markup import macros
+from stepscope.components.offer import is_open
 from stepscope.components.panel import Drawn, Panel
 from stepscope.components.view import View
 from stepscope.components.visits import Link, State
@@ -62,11 +63,11 @@ class Page(Panel[State]):
             if str(tab.id) == wanted and offered.get(tab, True):
                 drawn[self.tabs] = gr.update(selected=tab.id)
         masthead = macros("parts.html").masthead(
-            service.registry.title, bool(service.entries), service.catalog.is_waiting
+            service.registry.title, is_open(service), service.catalog.is_waiting
         )
         return drawn | {
             self._masthead: gr.update(
                 value=masthead,
-                elem_classes=["stepscope", *["waiting-for-checkpoints"] * (not service.entries)],
+                elem_classes=["stepscope", *["waiting-for-checkpoints"] * (not is_open(service))],
             )
         }

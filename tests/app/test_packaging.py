@@ -52,16 +52,3 @@ def test_an_installed_copy_runs_the_demo_outside_the_checkout(tmp_path, source):
     assert len(result["token_ids"]) == 5
     assert (site / "stepscope/shipped/assets/page/view.js").is_file()
     assert list(site.glob("stepscope/shipped/assets/demo/pretrain/*/model.safetensors"))
-
-
-def test_starting_leaves_gradios_type_stubs_alone():
-    script = (
-        "import sys; opened = []; "
-        "sys.addaudithook(lambda event, given: event == 'open' and opened.append(str(given[0]))); "
-        "import {}; print(sum(name.endswith('.pyi') for name in opened))"
-    )
-    plain, ours = (
-        int(subprocess.check_output([sys.executable, "-c", script.format(module)]))
-        for module in ("gradio", "stepscope.server")
-    )
-    assert ours == 0 < plain

@@ -56,6 +56,7 @@ def test_a_selection_and_a_scroll_position_survive_streaming_and_so_does_a_reply
     view = start_replies(page, app)
     chat, tokens = view.locator(".letter-A .chat"), view.locator(".letter-A .token")
     page.wait_for_function("(chat) => chat.scrollTop > 80", arg=chat.element_handle())
+    expect(tokens.nth(3)).to_be_attached()
     select = """(chat) => {
       const tokens = chat.querySelectorAll(".token");
       chat.scrollTop = 5;

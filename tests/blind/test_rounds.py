@@ -218,6 +218,13 @@ def test_a_bad_round_is_refused(demo_app, label, value, words):
     assert words in tab.words
 
 
+def test_another_run_can_be_chosen_while_a_round_awaits_its_vote(demo_app):
+    tab = deal(demo_app)
+    tab.fill("Players", "pythia-70m")
+    tab.fire(tab.find("Players"), "input")
+    assert all(model.startswith("pythia") for model in tab.props[tab.find("Checkpoints")]["value"])
+
+
 def test_a_round_is_played_by_keyboard_and_nothing_names_the_players_before_the_vote(demo_app, page):
     view = visit(page, demo_app, "blind")
     votes = view.locator(".vote")

@@ -62,6 +62,7 @@ def test_a_run_grows_on_the_open_page(served, page):
     expect(page.get_by_label("Checkpoint in pane B")).to_have_value(re.compile("step 100"))
     choose(page, "Checkpoint in pane A", "step 300")
 
+    page.get_by_label("Checkpoint in pane B").click()
     page.get_by_label("Checkpoint in pane B").fill("step 1,000")
     expect(page.get_by_role("option")).to_have_count(1)
     httpx.post(f"{app.url}/load", json={"model": "out-30"}, timeout=120).raise_for_status()

@@ -142,6 +142,8 @@ def test_the_tab_compares_topics_prompts_and_checkpoints_and_shows_routing_live(
 
     view.get_by_label("Live, as it writes").check()
     tab_to(page, view.get_by_role("button", name="Watch it write"))
+    expect(view.locator(".go")).to_be_enabled()
+    expect(view.get_by_role("listbox")).to_have_count(0)
     page.keyboard.press("Enter")
     expect(view.locator(".routing .caption")).to_contain_text("click any word")
     expect(view.locator(".ending")).to_be_visible()

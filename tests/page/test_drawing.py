@@ -88,6 +88,9 @@ def test_a_link_that_was_cut_short_says_so(service):
     assert share.replay_of({"replay": [packed]}) == asked
     with pytest.raises(UserError, match="cut short"):
         share.replay_of({"replay": [packed[:-12]]})
+    asked[0].settings["max_tokens"] = -(10**9)
+    with pytest.raises(UserError, match="changed"):
+        share.replay_of({"replay": [share.encode([], asked).removeprefix("replay=")]})
 
 
 def test_a_visitor_is_told_the_cause_and_the_owner_the_cure(caplog):

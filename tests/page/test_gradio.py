@@ -1,6 +1,7 @@
 """What we change in Gradio, or lean on without its promise. Each of these fails when Gradio changes that."""
 
 import inspect
+import json
 from pathlib import Path
 
 import gradio as gr
@@ -10,7 +11,7 @@ from gradio.state_holder import SessionState, StateHolder
 from gradio_client import Client
 
 from stepscope import gradio_patches
-from stepscope.components.panel import _update
+from stepscope.components.updates import update
 from tests.evaluate.visiting import client
 
 
@@ -32,8 +33,8 @@ def test_a_session_describes_no_component_and_keeps_no_value(monkeypatch):
 
 
 def test_a_wrapped_update_reaches_the_browser_as_an_update():
-    assert not gr.utils.is_prop_update(_update(visible=True))
-    assert gr.routes.ORJSONResponse._render(_update(visible=True)) == b'{"visible":true,"__type__":"update"}'
+    assert not gr.utils.is_prop_update(update(visible=True))
+    assert json.loads(gr.routes.ORJSONResponse._render(update(visible=True))) == gr.update(visible=True)
 
 
 @pytest.mark.parametrize("route", ["run/predict", "queue/join"])

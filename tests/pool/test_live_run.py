@@ -1,6 +1,7 @@
 """Files that change, come and go while they are served."""
 
 import json
+import re
 import shutil
 
 import httpx
@@ -75,7 +76,8 @@ def test_a_server_waits_in_an_empty_folder_and_no_other_model_stands_in(tmp_path
         page.goto(app.url)
         expect(page.get_by_text("has not saved a checkpoint yet")).to_be_visible()
         save(run, 30)
-        expect(page.locator(".pane select").first).to_have_value("out-30")
+        expect(page.get_by_label("Checkpoint in pane A")).to_have_value(re.compile("^out, step 30 "))
+        expect(page.get_by_text("has not saved a checkpoint yet")).to_be_hidden()
 
 
 def test_a_command_does_not_wait(service, tmp_path):

@@ -50,7 +50,7 @@ def events_of(stream):
 def run_timeline(service, models, prompt="ROMEO:\n", *, system="", samples=1, measure=False, **settings):
     settings = {"max_tokens": 12} | settings
     plan = timeline.plan(service, models, prompt, settings, system=system, samples=samples, measure=measure)
-    channels = timeline.samples_for(plan)
+    channels = timeline.samples_for(service, plan)
     for channel, event in events_of(timeline.start(service, plan, "someone")):
         channels[channel].absorb(event)
     return channels

@@ -32,7 +32,8 @@ class Ballot(State):
         self.prompt = ""
         self.replies: dict[str, str] = {}  # with the round's key
         self.revealed: dict[str, Any] = {}
-        self.players: Drawn = {}  # as the picker was last drawn outside a round
+        self.players: Drawn = {}  # as the picker was last drawn
+        self.picked: object = None  # and what it then held
 
     @property
     def is_open(self) -> bool:
@@ -81,9 +82,13 @@ class Blind(Panel[Ballot]):
         return offer.examples_for(self.picker.entries(state))
 
     def settle(self, state: Ballot) -> None:
-        if not (state.is_busy or state.is_open):  # a download that ends would tell who is playing
+        if not self._is_frozen(state):
             self.picker.settle(state)
             controls.suggest_prompt(state, self._examples(state))
+
+    def _is_frozen(self, state: Ballot) -> bool:
+        """In a round the picker moves only when the visitor moves it: a download that ends would name a player."""
+        return (state.is_busy or state.is_open) and state.picked == (state.form["run"], state.form["models"])
 
     def play(self, state: Ballot) -> None:
         players, prompt = self.picker.entries(state), controls.typed(state.form["prompt"])
@@ -96,6 +101,7 @@ class Blind(Panel[Ballot]):
             state.replies = self.test.finish(played)
             state.effects |= {"say": "Both replies are ready. Read them, and vote.", "reveal": ".sides"}
 
+        self._draw_picker(state)
         state.prompt, state.replies, state.revealed = prompt, {}, {}
         state.effects["reveal"] = ".sides"
         state.start(work)
@@ -134,10 +140,13 @@ class Blind(Panel[Ballot]):
             return "Your vote is counted. You picked the one that had trained for longer."
         return f"Your vote is counted. {later.upper()} had trained for longer."
 
+    def _draw_picker(self, state: Ballot) -> None:
+        if not self._is_frozen(state):
+            state.players, state.picked = self.picker.draw(state), (state.form["run"], state.form["models"])
+
     def draw(self, state: Ballot) -> Drawn:
         in_round = state.is_busy or state.is_open
-        if not in_round or not state.players:
-            state.players = self.picker.draw(state)
+        self._draw_picker(state)
         drawn = self.go.draw(state) | self.examples.draw(state) | state.players
         for vote, button in self.votes.items():
             classes = ["vote", vote, *["cast"] * (state.revealed.get("vote") == vote)]

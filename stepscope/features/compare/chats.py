@@ -87,9 +87,7 @@ class Chats(State):
         self, service: Service, rounds: list[list[tuple[Pane, Asked]]], replaced: int | None = None
     ) -> None:
         """One round after another. The turns of round `replaced` make way."""
-        self.visit.reserve(
-            TOKEN_BYTES * sum(int(a.settings.get("max_tokens", 0)) for one in rounds for _, a in one)
-        )
+        self.visit.reserve(TOKEN_BYTES * sum(a.settings["max_tokens"] for one in rounds for _, a in one))
         entries = {pane.letter: pane.entry for one in rounds for pane, _ in one}
 
         def work(job: Job) -> None:
