@@ -63,7 +63,8 @@ def test_a_run_grows_on_the_open_page(served, page):
     choose(page, "Checkpoint in pane A", "step 300")
 
     page.get_by_label("Checkpoint in pane B").click()
-    page.get_by_label("Checkpoint in pane B").fill("step 1,000")
+    page.get_by_label("Checkpoint in pane B").clear()
+    page.keyboard.type("step 1,000", delay=20)  # Gradio filters at a key, so `fill` would not search
     expect(page.get_by_role("option")).to_have_count(1)
     httpx.post(f"{app.url}/load", json={"model": "out-30"}, timeout=120).raise_for_status()
     expect(page.locator(".residents")).to_contain_text("idle")
