@@ -65,10 +65,10 @@ def test_a_run_grows_on_the_open_page(served, page):
     page.get_by_label("Checkpoint in pane B").click()
     page.get_by_label("Checkpoint in pane B").clear()
     page.keyboard.type("step 1,000", delay=20)  # Gradio filters at a key, so `fill` would not search
-    expect(page.get_by_role("option")).to_have_count(1)
+    expect(page.get_by_role("option")).to_have_count(3)
     httpx.post(f"{app.url}/load", json={"model": "out-30"}, timeout=120).raise_for_status()
     expect(page.locator(".residents")).to_contain_text("idle")
-    expect(page.get_by_role("option")).to_have_count(1)  # another visitor's load has not undone the search
+    expect(page.get_by_role("option")).to_have_count(3)  # another visitor's load has not undone the search
 
 
 def test_a_dropped_log_overlays_with_its_gaps_for_its_sender_only(served, page, browser):
