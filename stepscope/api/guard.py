@@ -43,7 +43,8 @@ _OPEN = re.compile(
     re.DOTALL,
 )
 
-_OF_THE_PAGE = ("/gradio_api/run/predict", "/gradio_api/component_server/", UPLOAD)
+_PAGE_CALLS = ("/gradio_api/run/predict", "/gradio_api/component_server/")
+_OF_THE_PAGE = (*_PAGE_CALLS, UPLOAD)
 
 LOGIN = "/login"  # where gradio_client's `auth=` posts, too
 COOKIE_DAYS = 30
@@ -177,7 +178,7 @@ class RequestLog:
         if (
             scope["type"] != "http"
             or scope["method"] in ("GET", "HEAD", "OPTIONS")
-            or scope["path"] in _OF_THE_PAGE[:2]
+            or scope["path"] in _PAGE_CALLS
         ):
             return await self._app(scope, receive, send)
         began, status, path = time.monotonic(), 500, scope["path"]

@@ -28,6 +28,7 @@ from stepscope.service.visitors import Quota
 MAX_LOG = 100_000_000  # bytes
 MAX_POINTS = 10_000_000
 MAX_ADDED = 8
+POINT_BYTES = 16  # in memory
 _BUSY = "Other logs are still being read. Try again in a few seconds."
 
 _arriving = Quota(2, 4, 6, _BUSY, _BUSY)
@@ -55,7 +56,7 @@ class Added(State):
 
     @property
     def weight(self) -> int:
-        return 16 * sum(map(_points, self.logs.values()))
+        return POINT_BYTES * sum(map(_points, self.logs.values()))
 
     @property
     def plots(self) -> list[curve.Plot]:
@@ -142,7 +143,7 @@ class CurvePanel(Panel[Added]):
         if _points(log) > MAX_POINTS:
             raise UserError(f"{name} has over {MAX_POINTS:,} points. Keep every tenth line.")
         with state.lock:
-            state.visit.reserve(16 * _points(log))
+            state.visit.reserve(POINT_BYTES * _points(log))
             names = (name if number == 1 else f"{name} ({number})" for number in count(1))
             state.logs = state.logs | {next(one for one in names if one not in state.logs): log}
             state.say(f"{name} is on the curve.")

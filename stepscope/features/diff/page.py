@@ -307,13 +307,11 @@ class Diff(Panel[Reading]):
             for e in run.checkpoints
             if e.id not in state.form["ends"]
         ]
+        choices = offer.checkpoint_choices(service)
         hint = "Paris" if is_answer else "Type or paste any text, or pick an example"
         drawn = {
             **self.go.draw(state) | self.examples.draw(state) | self.share.draw(state),
-            **{
-                end: gr.update(choices=offer.checkpoint_choices(service), interactive=not state.is_busy)
-                for end in self.ends
-            },
+            **{end: gr.update(choices=choices, interactive=not state.is_busy) for end in self.ends},
             self.prompt: gr.update(visible=is_answer),
             self.text: gr.update(label="The expected answer" if is_answer else "The text", placeholder=hint),
             self.others: gr.update(choices=others, interactive=not state.is_busy),

@@ -25,6 +25,7 @@ from stepscope.service.visitors import Quota
 
 SUGGESTED = 8  # checkpoints of a long run
 MAX_SUITES = 4  # of a visitor's own
+SUITE_BYTES, RESULT_BYTES = 4 * VISITOR.size, 2000  # in memory, roughly
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +64,7 @@ class Tests(State):
     @property
     def weight(self) -> int:
         results = sum(len(one.evaluation.items) * len(one.described) for one in list(self.outcomes.values()))
-        return 4 * VISITOR.size * len(self.uploads) + 2000 * results
+        return SUITE_BYTES * len(self.uploads) + RESULT_BYTES * results
 
 
 class Evaluate(Panel[Tests]):
@@ -137,7 +138,7 @@ class Evaluate(Panel[Tests]):
             raise UserError(
                 f"This page holds {MAX_SUITES} files of your own. Open it in a new browser tab to add more."
             )
-        state.visit.reserve(4 * VISITOR.size)
+        state.visit.reserve(SUITE_BYTES)
         if key not in state.uploads or state.uploads[key][0] != suite:
             state.uploads[key] = suite, InMemory()
             state.outcomes.pop(key, None)
@@ -155,7 +156,7 @@ class Evaluate(Panel[Tests]):
         if not 1 <= len(entries) <= MAX_MODELS:
             raise UserError(f"Choose between 1 and {MAX_MODELS} checkpoints. You have {len(entries)}.")
         suite, store = state.uploads[key] if key in state.uploads else (self._shipped[key], self._store)
-        state.visit.reserve(2000 * len(suite.items) * len(entries))
+        state.visit.reserve(RESULT_BYTES * len(suite.items) * len(entries))
         outcome = Outcome(
             evaluation := Evaluation(self.service, suite, [self.service.entry(e.id) for e in entries], store)
         )

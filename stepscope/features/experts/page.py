@@ -155,8 +155,8 @@ class Experts(Panel[Routes]):
         service, form, entries = self.service, dict(state.form), self._entries(state)
         if not service.settings.watch_experts:
             raise UserError("The owner has switched off the watching of experts.")
-        if self._dense(entries) or not entries:
-            raise UserError(f"{self._dense(entries)} Choose a mixture of experts.".strip())
+        if (dense := self._dense(entries)) or not entries:
+            raise UserError(f"{dense} Choose a mixture of experts.".strip())
         texts = {name: checked_text(form[name], "text", MAX_CHARACTERS) for name in _TEXTS[form["mode"]]}
         if not all(text.strip() for text in texts.values()):
             raise UserError("Type a text for the model to read.")
