@@ -59,7 +59,6 @@ class Score:
     strict: bool = False  # refuse a text that does not fit in one window
     keep: Path | None = None  # write every position's whole distribution to this new file
     against: Path | None = None  # measure KL from the distributions that another model kept
-    reverse: bool = False  # or from this model's to those
     stepwise: int = 0  # run this many of the last tokens one at a time, as a reply is run
     filler: int = 0  # put this many unscored tokens before the text, so that it stands late in the context
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from engines import readers
 from engines.errors import ModelError
 from engines.io.files import reading, write_whole
-from engines.readers.checkpoint import Architecture, Custom, Gguf, Headers, Peft, Transformers
+from engines.readers.checkpoint import Architecture, Custom, Gguf, GgufLora, Headers, Peft, Transformers
 from engines.readers.own_code import imported_by
 from engines.readers.source import CONFIGS, SIDE_FILES, TOKENIZER_FILES, WEIGHTS_FILES
 from engines.spec import ModelSpec
@@ -53,6 +53,7 @@ class Identity:
 
     def __init__(self, spec: ModelSpec, notes: Path) -> None:
         self.spec = spec
+        self._notes = notes
         self._revision = spec.fetch.revision if spec.fetch else ""
         if spec.fetch:
             self._weights_files = spec.fetch.local_files
@@ -61,7 +62,7 @@ class Identity:
             headers = readers.headers(spec)
             self._weights_files, self._side_files = list(headers.files), _side_files(spec, headers)
         # A file that appears may take the place of one that was read.
-        folders = [folder for folder in (spec.path, spec.base) if folder and folder.is_dir()]
+        folders = [folder for folder in (spec.path, spec.base, *spec.deeper) if folder and folder.is_dir()]
         rivals = [folder / name for folder in folders for name in WEIGHTS_FILES]
         self._watched = list(dict.fromkeys([*self._weights_files, *self._side_files, *rivals]))
         self.stamp = self._stamp_now()
@@ -86,21 +87,31 @@ class Identity:
 
     def weights(self) -> str:
         """Slow the first time that these files are seen."""
-        if known := self.known_weights():
-            return known
-        weights = self.stamp if self.spec.fetch else readers.fingerprint(self.spec)
+        if not self.known_weights():
+            self._hash()
+        assert self._weights is not None
+        return self._weights
+
+    def _hash(self) -> readers.Hashes:
+        def of_base(base: ModelSpec) -> readers.Hashes:
+            identity = Identity(base, self._notes)
+            return _read_note(identity._note).get("tensors") or identity._hash()
+
+        hashes = {} if self.spec.fetch else readers.tensor_hashes(self.spec, of_base)
         self.verify()
-        self._weights = weights
+        self._weights = self.stamp if self.spec.fetch else readers.fingerprint_of(hashes)
         files = [str(path.absolute()) for path in self._weights_files]
-        note = {"format": NOTE_FORMAT, "weights": weights, "files": files, "stamp": self._weights_stamp}
+        note = {"format": NOTE_FORMAT, "weights": self._weights, "files": files, "stamp": self._weights_stamp}
         with suppress(OSError):  # it is only worked out again next time
-            write_whole(self._note, json.dumps(note))
-        return weights
+            # A whole model's are kept for its adapters.
+            write_whole(self._note, json.dumps(note | {"tensors": None if self.spec.base else hashes}))
+        return hashes
 
     def settings(self) -> str:
         """What the owner set that changes how the weights are run."""
         function = (self.spec.loader or "").rpartition(":")[2]
-        return digest(function, *(getattr(self.spec, name) for name in _SETTINGS))
+        start = ["before training"] * bool(self.spec.before_training and self.spec.tokenizer)
+        return digest(function, *(getattr(self.spec, name) for name in _SETTINGS), *start)
 
     def content(self) -> str:
         architecture = None if self.spec.fetch else described(readers.headers(self.spec).architecture)
@@ -123,9 +134,11 @@ def described(architecture: Architecture) -> object:
         case Transformers(config, code):
             return settings(config), code and replace(code, folder=Path())
         case Peft(config, base):
-            return settings(config), described(base)
+            return settings(config), base and described(base.architecture)
         case Gguf(_, metadata):
             return metadata
+        case GgufLora(_, metadata, base):
+            return metadata, base and described(base.architecture)
         case Custom():
             return None
     return architecture
@@ -162,7 +175,7 @@ def _side_files(spec: ModelSpec, headers: Headers) -> list[Path]:
     """Where the tokenizer, the templates and the code are looked for, whether or not anything is there."""
     architecture, tokenizer = headers.architecture, spec.tokenizer or headers.tokenizer
     files = _beside(tokenizer) if tokenizer else []
-    if isinstance(architecture, Gguf):
+    if isinstance(architecture, Gguf | GgufLora):
         return files
     own = spec.path if spec.path.is_dir() else spec.path.parent
     folders = [own, *(file.parent for file in headers.files if file.name in CONFIGS)]

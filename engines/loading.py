@@ -1,17 +1,20 @@
 """Load a checkpoint on the runtime that its spec names. Each runtime is imported only if it is the one."""
 
 import importlib
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from engines import memory_estimate, readers
+from engines.convert.adapter import adapter_layout
 from engines.errors import DiskError, ModelError
 from engines.events import Progress, Ready
 from engines.experts.fetch.fetch_spec import FetchSpec
-from engines.generation.batcher import Batcher
+from engines.generation.batcher import Adapter, Batcher
 from engines.io import huge_pages
 from engines.precision_plan import PrecisionPlan
-from engines.readers.checkpoint import Checkpoint, Gguf
+from engines.readers.checkpoint import Checkpoint, Gguf, GgufLora, Peft
+from engines.readers.vocabulary import Tokenizers
 from engines.spec import ModelSpec, context_for
 
 OnProgress = Callable[[Progress], None]
@@ -34,13 +37,37 @@ def prepare(spec: ModelSpec, folder: Path, declined: str | None, on_progress: On
         raise DiskError(f"its files could not be written ({error.strerror})") from None
 
 
-def load(spec: ModelSpec, on_progress: OnProgress = lambda _: None) -> tuple[Batcher, Ready]:
-    checkpoint = spec.fetch.checkpoint(spec) if isinstance(spec.fetch, FetchSpec) else readers.read(spec)
+def load(
+    spec: ModelSpec, on_progress: OnProgress = lambda _: None, tokenizers: Tokenizers | None = None
+) -> tuple[Batcher, Ready]:
+    fetch = spec.fetch
+    checkpoint = fetch.checkpoint(spec) if isinstance(fetch, FetchSpec) else readers.read(spec, tokenizers)
     gguf = checkpoint.architecture.path if isinstance(checkpoint.architecture, Gguf) else spec.converted
     batcher = _on_llama(checkpoint, gguf, spec, on_progress) if gguf else _on_torch(checkpoint, spec)
     runtime = batcher.runtime
     size, notes = batcher.tokenizer.size, checkpoint.notes + runtime.notes
     return batcher, Ready(runtime.name, runtime.precision, runtime.device, runtime.context, size, notes)
+
+
+def attach(base: Batcher, spec: ModelSpec, tokenizers: Tokenizers | None = None) -> tuple[Adapter, Ready]:
+    """Put a checkpoint that `shares_base` on its loaded base. Converting it is too quick to be worth keeping."""
+    checkpoint, runtime, lora = readers.read(spec, tokenizers), base.lora_runtime, None
+    if isinstance(checkpoint.architecture, GgufLora):
+        lora = runtime.load_lora(checkpoint.architecture.path)
+    elif isinstance(checkpoint.architecture, Peft):
+        from engines.convert.writing import write_adapter
+
+        try:
+            with tempfile.TemporaryDirectory(prefix="stepscope-") as folder:
+                write_adapter(adapter_layout(readers.headers(spec)), path := Path(folder, "adapter.gguf"))
+                lora = runtime.load_lora(path)
+        except OSError as error:
+            raise DiskError(f"its converted adapter could not be written ({error.strerror})") from None
+    adapter = Adapter(checkpoint.tokenizer or base.tokenizer, lora)
+    size = adapter.tokenizer.size
+    return adapter, Ready(
+        runtime.name, runtime.precision, runtime.device, runtime.context, size, checkpoint.notes
+    )
 
 
 def _on_llama(checkpoint: Checkpoint, path: Path, spec: ModelSpec, on_progress: OnProgress) -> Batcher:

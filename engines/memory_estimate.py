@@ -3,31 +3,34 @@
 from dataclasses import replace
 
 from engines.precision_plan import can_narrow
-from engines.spec import Facts, ModelSpec, context_for
+from engines.spec import GGUFS, Facts, ModelSpec, context_for
 
 # Measured: the interpreter, the runtime's libraries, a tokenizer and the compute buffers.
 LLAMA_OVERHEAD = 120_000_000
 TORCH_OVERHEAD = 450_000_000
+ADAPTER_OVERHEAD = 2_000_000
 _BYTES = {"float32": 4, "float16": 2, "q8": 34 / 32}
 
 
 def on_llama(spec: ModelSpec, facts: Facts) -> bool:
     """Until the precision plan has chosen, the likely answer."""
-    if facts.format == "gguf" or spec.runtime:
-        return facts.format == "gguf" or spec.runtime == "llama.cpp"
-    return can_narrow(spec) and facts.format not in ("nanochat", "peft")
+    if facts.format in GGUFS or spec.runtime:
+        return facts.format in GGUFS or spec.runtime == "llama.cpp"
+    return can_narrow(spec) and facts.format != "nanochat"
 
 
 def weights(spec: ModelSpec, facts: Facts) -> int:
     if spec.fetch:
         return spec.fetch.resident_bytes(spec)
     parameters = facts.parameters or facts.rough_parameters
-    if facts.format == "gguf" or not parameters:
+    if facts.format in GGUFS or not parameters:
         return facts.weight_bytes
     return round(parameters * _BYTES[spec.precision or ("float16" if can_narrow(spec) else "float32")])
 
 
 def estimate(spec: ModelSpec, facts: Facts) -> int:
+    if spec.shares_base:  # float16, with zeros where q, k and v are fused
+        return ADAPTER_OVERHEAD + facts.adapter_bytes * 3 // 2
     cached_values = facts.kv_values_per_token * context_for(spec, facts.context) * spec.slots
     if on_llama(spec, facts):
         return weights(spec, facts) + (3 if spec.wide_keys else 2) * cached_values + LLAMA_OVERHEAD

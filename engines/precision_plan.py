@@ -1,7 +1,7 @@
 """The backends that could run one checkpoint, fastest first, and what is on record about each.
 
 A backend is kept until it is shown to stray from float32. The records and the converted files lie in one folder,
-named after the hash of the weights. Nothing here runs a model.
+named after the hash of the weights. An adapter's first backend is its base's own worker. Nothing here runs a model.
 """
 
 import errno
@@ -12,9 +12,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from engines import convert, readers
+from engines.convert.adapter import adapter_layout
 from engines.errors import ModelError, Overflow
 from engines.events import Progress
 from engines.identity import Identity, described, digest, living_weights
@@ -23,6 +26,7 @@ from engines.spec import ModelSpec, context_for
 
 VERSION = 2  # part of every name: raise it when a conversion or the check changes
 MAX_KL = 1e-3
+EFFECT_WITHIN = {"float16": 0.01, "q8": 0.2}  # of the change that an adapter should make, beyond the noise
 _NAME = re.compile(r"([0-9a-f]{24})[0-9a-f]{8}[-.].*")  # it starts with the hash of the weights
 
 
@@ -32,7 +36,24 @@ class Verdict:
     failure: str | None = None  # why this backend must not be used
 
 
-def judged(spec: ModelSpec, kl: float) -> Verdict:
+class Effect(NamedTuple):
+    """How much of the change that an adapter makes in float32 it also makes as we run it. 1 is all, 0 none."""
+
+    share: float
+    margin: float  # that rounding noise leaves open
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A rounded model against float32."""
+
+    kl: tuple[float, ...]  # at each position, in nats
+    effect: Effect | None  # of an adapter that has any
+
+
+def judged(spec: ModelSpec, kl: float, effect: Effect | None = None) -> Verdict:
+    if effect and not abs(effect.share - 1) <= effect.margin + EFFECT_WITHIN[spec.precision or "float16"]:
+        return Verdict(kl, f"its adapter made {effect.share:.0%} of the change that it makes in float32")
     if kl <= MAX_KL or spec.precision == "q8":  # whoever asks for q8 accepts its error, and is shown it
         return Verdict(kl)
     return Verdict(
@@ -59,17 +80,34 @@ class PrecisionPlan:
         change = max((at for at in self._headers.facts.changes_at if at < context), default=0)
         self.filler = change + min(change, 256)  # tokens before the check's probe, to put it past that
         self.declined: str | None = None
-        self._layout = None
         self._verdicts: dict[str, Verdict] = {}  # in case the disk takes no more
         self._disk_failed: str | None = None
         if self._headers.lacks:
             raise ModelError(self._headers.lacks)
+        self._unshared: str | None = None  # why an adapter needs a copy of its base
+        self._shares = self._find_layouts(context)
+
+    def _find_layouts(self, context: int) -> bool:
+        """Whether it could share its base's worker."""
+        headers, self._layout = self._headers, None
         try:
-            self._layout = convert.layout_of(self._headers.architecture, self._headers.tensors)
+            self._layout = layout = convert.layout_of(headers.architecture, headers.tensors)
         except convert.Unsupported as reason:
             self.declined = str(reason)
-        if self._layout and context > int(self._layout.settings["context_length"]):
-            self.decline("llama.cpp does not follow its sliding window")
+            return False
+        if layout is None:
+            return False
+        # Phi-3's window is one token short of the usual context, which is not worth losing llama.cpp for.
+        if context > layout.context + (not self.spec.context):
+            self.decline(f"llama.cpp does not follow its {layout.limit}")
+            return False
+        try:
+            return bool(
+                adapter_layout(headers) if headers.base else self.spec.before_training and self.spec.tokenizer
+            )
+        except convert.Unsupported as reason:
+            self._unshared = str(reason)
+            return False
 
     def decline(self, reason: str) -> None:
         """Pass over the backend that was chosen, for a reason that may not last and so is not recorded."""
@@ -78,13 +116,36 @@ class PrecisionPlan:
         else:
             self._disk_failed = reason
 
+    def decline_sharing(self, reason: str) -> None:
+        self._shares, self._unshared = False, reason
+
+    @cached_property
+    def _base_failure(self) -> str | None:
+        """What is on record against its base on llama.cpp."""
+        base = self.spec.weights_path
+        plan = PrecisionPlan(
+            replace(self.spec, path=base, base=None, deeper=(), before_training=False), self.folder
+        )
+        return (
+            plan.verdict(next(plan._rounding_backends())).failure if plan.identity.known_weights() else None
+        )
+
     def choose(self) -> tuple[ModelSpec, tuple[str, ...]]:
         """The fastest backend with nothing against it, and why each faster one was passed over."""
         notes = [f"It runs on torch, not llama.cpp: {self.declined}."] if self.declined else []
+        unshared = self._unshared
         for backend in self._rounding_backends():
             failure = self._disk_failed or self.verdict(backend).failure
+            if backend.runtime == "llama.cpp" and (self._shares or self._headers.base) and self._base_failure:
+                failure = self._base_failure
+            if backend.shares_base and (unshared := failure):
+                continue
             if not failure:
-                return backend, tuple(notes)
+                is_merged = backend.converted and self._headers.base
+                return backend, (
+                    *notes,
+                    *[f"It is merged into a copy of its base: {unshared}."] * bool(is_merged),
+                )
             if backend.precision == "q8":
                 raise ModelError(f"This model cannot run as q8: {failure}. Drop the precision.")
             instead = (
@@ -94,7 +155,7 @@ class PrecisionPlan:
         return replace(self.spec, runtime="torch", precision="float32"), tuple(notes)
 
     def is_prepared(self, backend: ModelSpec) -> bool:
-        if backend.precision == "float32":
+        if backend.precision == "float32" or backend.shares_base:
             return True
         return bool(self.identity.known_weights()) and (
             backend.converted is None or backend.converted.is_file()
@@ -106,6 +167,7 @@ class PrecisionPlan:
         if not Identity(self.spec, self.folder).known_weights():
             self.identity.verify()
             raise OSError(errno.EIO, "the hash of the weights could not be kept")
+        self._shares = False
         backend, _ = self.choose()
         if backend.converted and self._layout and not backend.converted.is_file():
             try:
@@ -134,9 +196,15 @@ class PrecisionPlan:
                     backend.converted.unlink(missing_ok=True)
                 write_whole(self.folder / f"{self.name(backend)}.json", json.dumps(vars(verdict)))
 
+    @cached_property
+    def _described(self) -> object:
+        return described(self._headers.architecture)
+
     def _stem(self, backend: ModelSpec) -> str:
-        weights, settings = self.identity.known_weights(), described(self._headers.architecture)
+        weights, settings = self.identity.known_weights(), self._described
         runtime = "native" if backend.runtime == "llama.cpp" else "torch"
+        if self._headers.base:
+            runtime = "adapter" if backend.shares_base else f"merged-{runtime}"
         return f"{weights!s:.24}{digest(VERSION, settings):.8}-{runtime}-{backend.precision}"
 
     def _rounding_backends(self) -> Iterator[ModelSpec]:
@@ -144,6 +212,10 @@ class PrecisionPlan:
         if self._layout:
             precision, wide_keys = spec.precision or "float16", self._layout.wide_keys
             backend = replace(spec, runtime="llama.cpp", precision=precision, wide_keys=wide_keys)
+            if self._layout.context < context_for(spec, self._headers.facts.context):
+                backend = replace(backend, context=self._layout.context)
+            if self._shares:
+                yield replace(backend, shares_base=True)
             yield replace(backend, converted=self.folder / f"{self._stem(backend)}.gguf")
         if spec.precision == "q8":
             reason = self.declined or "its architecture is not one that Stepscope converts"

@@ -8,6 +8,8 @@ Kind = Literal["completer", "chat"]
 Precision = Literal["float32", "float16", "q8"]
 Device = Literal["auto", "cpu", "cuda"]
 
+ADAPTERS = ("peft", "gguf-lora")  # the formats that need a base
+GGUFS = ("gguf", "gguf-lora")  # the formats that run as they are stored
 DEFAULT_CONTEXT = 2048  # some models declare 131,072 tokens, which is gigabytes of KV cache
 
 
@@ -17,16 +19,18 @@ class ModelSpec:
 
     path: Path  # a weights file, or a transformers or PEFT folder
     precision: Precision | None = None  # None: the fastest that stays true to the weights
-    runtime: Literal["llama.cpp", "torch"] | None = None  # set by the precision plan, as are the next two
+    runtime: Literal["llama.cpp", "torch"] | None = None  # set by the precision plan, as are the next three
     converted: Path | None = None  # our GGUF of it, which llama.cpp runs in its place
     wide_keys: bool = False  # llama.cpp caches attention's keys in float32
-    reference: bool = False  # it only scores a check's probe, in transformers' plainest way
+    shares_base: bool = False  # it runs in its base's worker, and `converted` is None
     device: Device = "auto"
     context: int | None = None  # tokens per visitor
     slots: int = 4  # visitors decoded at once
     n_gpu_layers: int | None = None
     tokenizer: Path | None = None  # a tokenizer file or folder, instead of the checkpoint's own
-    base: Path | None = None  # the model that a PEFT adapter sits on
+    before_training: bool = False  # a run's start: `tokenizer` is the run's, and brings the chat template
+    base: Path | None = None  # the model that an adapter sits on
+    deeper: tuple[Path, ...] = ()  # where that is an adapter too: its base, and so on
     loader: str | None = None  # "/path/model.py:function": the owner's own code
     n_head: int | None = None  # for files that do not record it
     gelu: Literal["erf", "tanh"] | None = None  # overrides the form that the format implies
@@ -36,6 +40,18 @@ class ModelSpec:
     expert_cache: int | None = None  # bytes of RAM for experts, which are then fetched on demand
     expert_disk: int | None = None  # bytes of disk for them
     fetch: "ExpertSource | None" = None  # set together with `expert_cache`
+
+    def of_base(self) -> "ModelSpec":
+        assert self.base is not None
+        below = self.deeper[0] if self.deeper else None
+        return ModelSpec(
+            self.base, base=below, deeper=self.deeper[1:], trust_remote_code=self.trust_remote_code
+        )
+
+    @property
+    def weights_path(self) -> Path:
+        """The whole model at the bottom: its own, unless it is an adapter."""
+        return (self.path, *filter(None, [self.base]), *self.deeper)[-1]
 
 
 class ExpertSource(Protocol):
@@ -74,6 +90,7 @@ class Facts:
     needs_tokenizer: str | None = None  # a Hub repository to fetch into ModelSpec.tokenizer
     needs_base: str | None = None  # a Hub repository or a folder to put into ModelSpec.base
     base_revision: str | None = None  # of that repository
+    adapter_bytes: int = 0  # of `weight_bytes`, those that are not the base's
 
 
 def context_for(spec: ModelSpec, own: int | None) -> int:

@@ -6,7 +6,7 @@ const OPEN_MS = 120;
 const CLOSE_MS = 250; // long enough to move the pointer onto the card
 
 /** @typedef {{describe: (text: string, index: number) => Promise<string>, act: (data: object) => void}} Owner */
-/** @typedef {{token: HTMLElement, text: HTMLElement, pinned: boolean, owner: Owner}} Shown */
+/** @typedef {{token: HTMLElement, text: HTMLElement, pinned: boolean, owner: Owner, early?: string[]}} Shown `early` holds the keys that were meant for the card before it came. */
 
 const card = document.createElement("div");
 Object.assign(card, { className: "stepscope token-card", hidden: true, role: "dialog", ariaLabel: "About this token", ariaLive: "polite" });
@@ -49,6 +49,18 @@ async function open(wanted) {
   card.hidden = false;
   document.body.append(card);
   place();
+  for (const key of wanted.early ?? []) if (shown === wanted) steer(key);
+}
+
+/**
+ * Enter and the down arrow lead into the card, and go on to choose in it.
+ * @param {string} key
+ */
+function steer(key) {
+  const buttons = [...card.querySelectorAll("button")];
+  const at = buttons.findIndex((button) => button === document.activeElement);
+  if (key === "Enter" && at >= 0) buttons[at].click();
+  else buttons[at + (key === "ArrowUp" ? -1 : 1)]?.focus();
 }
 
 const leave = () => shown?.pinned || later(close, CLOSE_MS);
@@ -61,13 +73,11 @@ card.addEventListener("click", ({ target }) => {
   close();
 });
 card.addEventListener("keydown", (event) => {
-  const buttons = [...card.querySelectorAll("button")];
-  const move = { ArrowDown: 1, ArrowUp: -1, Tab: event.shiftKey ? -1 : 1 }[event.key];
-  if (!move) return;
+  const { key, shiftKey, target } = event;
+  if (!["ArrowDown", "ArrowUp", "Tab"].includes(key)) return;
   event.preventDefault();
-  const next = buttons[buttons.findIndex((button) => button === document.activeElement) + move];
-  if (next) next.focus();
-  else if (event.key === "Tab") close();
+  steer(key === "Tab" && shiftKey ? "ArrowUp" : key);
+  if (key === "Tab" && document.activeElement === target) close();
 });
 addEventListener("keydown", ({ key }) => key === "Escape" && close());
 addEventListener("pointerdown", ({ target }) => (target instanceof Node && card.contains(target)) || close());
@@ -118,11 +128,12 @@ export function inspect(view, owner) {
     if (!text) return;
     const tokens = /** @type {HTMLElement[]} */ ([...text.querySelectorAll("[data-index]:not(:empty)")]);
     const at = current ? tokens.indexOf(current) : -1;
-    const isEntering = ["Enter", "ArrowDown"].includes(event.key) && shown?.text === text;
+    const isEntering = ["Enter", "ArrowDown", "ArrowUp"].includes(event.key) && shown?.text === text;
     const next = tokens[{ ArrowRight: at + 1, ArrowLeft: Math.max(0, at - 1), Home: 0, End: tokens.length - 1, Enter: Math.max(0, at) }[event.key] ?? -1];
     if (!isEntering && !next) return;
     event.preventDefault();
-    if (isEntering) return card.querySelector("button")?.focus();
+    if (isEntering && shown && card.hidden) return void (shown.early ??= []).push(event.key);
+    if (isEntering) return steer(event.key);
     next.scrollIntoView({ block: "nearest" });
     pick(text, next, true);
   });

@@ -6,20 +6,31 @@ A layout says how one family's tensors become llama.cpp's. It reads no values an
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from engines.convert import gpt2, llama, neox
-from engines.convert.layout import Layout, Unsupported
-from engines.readers.checkpoint import Architecture, Gpt2, Transformers
-from engines.readers.tensors import Tensor
+from engines.convert import gemma, gpt2, llama, lora, neox, phi
+from engines.convert.layout import Layout, Unsupported, Weights
+from engines.readers.checkpoint import Architecture, Gpt2, Peft, Transformers, bottom
 
-FAMILIES: dict[str, Callable[[Mapping[str, Any], Mapping[str, Tensor]], Layout]] = {  # by model_type
+FAMILIES: dict[str, Callable[[Mapping[str, Any], Weights], Layout]] = {  # by model_type
     "gpt2": gpt2.from_transformers,
     "gpt_neox": neox.layout,
+    "gemma3_text": gemma.layout,
+    "phi3": phi.layout,
     **dict.fromkeys(llama.ARCHITECTURES, llama.layout),
 }
 
 
-def layout_of(architecture: Architecture, tensors: Mapping[str, Tensor]) -> Layout | None:
-    """None for a family that is not converted; Unsupported for a member that cannot be, faithfully."""
+def is_converted(architecture: Architecture) -> bool:
+    whole = bottom(architecture)
+    return isinstance(whole, Transformers) and whole.config["model_type"] in FAMILIES
+
+
+def layout_of(architecture: Architecture, tensors: Weights) -> Layout | None:
+    """None for a family that is not converted; Unsupported for a member that cannot be, faithfully.
+
+    An adapter is merged into its base.
+    """
+    if isinstance(architecture, Peft):
+        return layout_of(*lora.merged(architecture, tensors)) if is_converted(architecture) else None
     if isinstance(architecture, Gpt2):
         return gpt2.layout(architecture, tensors)
     if isinstance(architecture, Transformers) and (family := FAMILIES.get(architecture.config["model_type"])):

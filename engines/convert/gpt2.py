@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from engines.convert.layout import GELUS, Layout, constant, require
+from engines.convert.layout import GELUS, Layout, Weights, constant, require
 from engines.readers.checkpoint import Gpt2
-from engines.readers.tensors import Tensor
 
 
-def from_transformers(config: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Layout:
+def from_transformers(config: Mapping[str, Any], tensors: Weights) -> Layout:
     require(config, "activation_function", *GELUS)
     require(config, "scale_attn_weights", True)
     require(config, "scale_attn_by_inverse_layer_idx", False)
@@ -28,7 +27,7 @@ def from_transformers(config: Mapping[str, Any], tensors: Mapping[str, Tensor]) 
     return layout(model, {name.removeprefix("transformer."): t for name, t in tensors.items()}, config)
 
 
-def layout(model: Gpt2, tensors: Mapping[str, Tensor], config: Mapping[str, Any] | None = None) -> Layout:
+def layout(model: Gpt2, tensors: Weights, config: Mapping[str, Any] | None = None) -> Layout:
     """With a transformers `config`, the matrices are stored (in, out) and every bias must be there."""
     width, hidden = model.width, model.hidden
     plan = Layout(
@@ -47,7 +46,7 @@ def layout(model: Gpt2, tensors: Mapping[str, Tensor], config: Mapping[str, Any]
 
     def add(theirs: str, ours: str, *shape: int) -> None:
         if config and len(shape) == 2:
-            weight = plan.take(f"{ours}.weight", *shape[::-1]).changed(np.transpose, shape)
+            weight = plan.take(f"{ours}.weight", *shape[::-1]).transposed()
         else:
             weight = plan.take(f"{ours}.weight", *shape)
         has_bias = config or plan.has(f"{ours}.bias")

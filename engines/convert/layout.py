@@ -1,30 +1,67 @@
 """The plan of one GGUF: its settings, and where each tensor's values come from."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.readers.tensors import Tensor
-
 Values = NDArray[np.float32]
-Setting = int | float | bool | str
+Setting = int | float | bool | str | list[bool]
 
 
 class Unsupported(Exception):
     """Why llama.cpp would not compute what this checkpoint means. torch then runs it, or says what is wrong."""
 
 
+class Weight(Protocol):
+    """A checkpoint's tensor, or one that is worked out as it is read."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> str: ...
+
+    @property
+    def is_read_whole(self) -> bool: ...
+
+    def rows(self, start: int, stop: int) -> "Weight": ...
+
+    def blocks(self) -> Iterator["Weight"]: ...
+
+    def read(self) -> Values: ...
+
+
+Weights = Mapping[str, Weight]
+
+
+class Rows(NamedTuple):
+    """Some of a part's rows, and the weight that they come from. An adapter's must be laid out likewise."""
+
+    weight: Weight
+    number: int
+    reorder: Callable[[Values], Values] = np.asarray
+
+
 @dataclass(frozen=True)
 class Part:
     shape: tuple[int, ...]
     blocks: Callable[[], Iterator[Values]]  # consecutive rows
+    sources: tuple[Rows, ...] = ()
 
     def changed(self, change: Callable[[Values], Values], shape: tuple[int, ...] | None = None) -> "Part":
         """`change` is given the whole tensor, so this is not for an embedding."""
         return Part(shape or self.shape, lambda: iter([change(np.concatenate(list(self.blocks())))]))
+
+    def reordered(self, reorder: Callable[[Values], Values]) -> "Part":
+        """With its rows in another order."""
+        return replace(self.changed(reorder), sources=(self.sources[0]._replace(reorder=reorder),))
+
+    def transposed(self) -> "Part":
+        turned = self.changed(np.transpose, self.shape[::-1])
+        return replace(turned, sources=(self.sources[0]._replace(number=self.shape[1]),))
 
 
 def constant(values: NDArray[Any]) -> Part:
@@ -33,20 +70,27 @@ def constant(values: NDArray[Any]) -> Part:
 
 def stacked(*parts: Part) -> Part:
     shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
-    return Part(shape, lambda: (block for part in parts for block in part.blocks()))
+    return Part(
+        shape,
+        lambda: (block for part in parts for block in part.blocks()),
+        sum((p.sources for p in parts), ()),
+    )
 
 
 class Layout:
     """Every tensor of the checkpoint must be taken exactly once, in the shape that its settings imply."""
 
-    def __init__(
-        self, architecture: str, tensors: Mapping[str, Tensor], settings: dict[str, Setting]
-    ) -> None:
+    def __init__(self, architecture: str, tensors: Weights, settings: dict[str, Setting]) -> None:
         self.architecture = architecture
         self.settings = settings  # keys without the architecture's prefix
         self.tensors: dict[str, Part] = {}
         self.wide_keys = False
+        self.limit = "sliding window"  # what llama.cpp cannot follow past `context_length`
         self._left = dict(tensors)
+
+    @property
+    def context(self) -> int:
+        return cast(int, self.settings["context_length"])
 
     def has(self, name: str) -> bool:
         return name in self._left
@@ -55,7 +99,7 @@ class Layout:
         tensor = self._left.pop(name, None)
         if tensor is None or tensor.shape != shape or "float" not in tensor.dtype:
             raise Unsupported(f"{name} is missing, or is not what its settings imply")
-        return Part(shape, lambda: (block.read() for block in tensor.blocks()))
+        return Part(shape, lambda: (block.read() for block in tensor.blocks()), (Rows(tensor, shape[0]),))
 
     def take_tables(self, embedding: str, head: str, shape: tuple[int, int], *, tied: bool) -> None:
         if head in self._left and tied:  # files keep either name of a tied pair, or both

@@ -1,12 +1,11 @@
 """Llama and the architectures that differ from it in a few settings."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from engines.convert.layout import Layout, Part, Setting, Values, constant, require, rope_of, stacked
-from engines.readers.tensors import Tensor
+from engines.convert.layout import Layout, Part, Setting, Values, Weights, constant, require, rope_of, stacked
 
 ARCHITECTURES = {  # from transformers' name to llama.cpp's
     "llama": "llama",
@@ -16,9 +15,10 @@ ARCHITECTURES = {  # from transformers' name to llama.cpp's
     "granite": "granite",
     "granitemoe": "granitemoe",
 }
+_PAIRED = ("llama", "granite", "granitemoe")  # llama.cpp rotates neighbours in these, and halves in others
 
 
-def layout(config: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Layout:
+def layout(config: Mapping[str, Any], tensors: Weights) -> Layout:
     architecture, rope = ARCHITECTURES[config["model_type"]], rope_of(config)
     qwen = architecture.startswith("qwen")
     require(config, "hidden_act", "silu")
@@ -26,8 +26,8 @@ def layout(config: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Layout:
     require(rope, "partial_rotary_factor", 1)
     if qwen:
         require(config, "attention_bias", False, architecture == "qwen2")
-    plan = Layout(architecture, tensors, _settings(config, rope))
-    width, head_width = config["hidden_size"], int(plan.settings["attention.key_length"])
+    plan = Layout(architecture, tensors, settings_of(config, rope))
+    width, head_width = config["hidden_size"], cast(int, plan.settings["attention.key_length"])
 
     tied = config.get("tie_word_embeddings", False)
     plan.take_tables("model.embed_tokens.weight", "lm_head.weight", (config["vocab_size"], width), tied=tied)
@@ -38,21 +38,20 @@ def layout(config: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Layout:
         ours = f"model.layers.{n}"
         block = {
             "attn_norm.weight": plan.take(f"{ours}.input_layernorm.weight", width),
-            **_attention(plan, config, f"{ours}.self_attn"),
+            **attention(plan, config, f"{ours}.self_attn"),
             "ffn_norm.weight": plan.take(f"{ours}.post_attention_layernorm.weight", width),
-            **(_experts if architecture == "granitemoe" else _mlp)(plan, config, ours),
+            **(_experts if architecture == "granitemoe" else mlp)(plan, config, ours),
         }
         plan.tensors |= {f"blk.{n}.{name}": part for name, part in block.items()}
     return plan.finished()
 
 
-def _settings(config: Mapping[str, Any], rope: Mapping[str, Any]) -> dict[str, Setting]:
+def settings_of(config: Mapping[str, Any], rope: Mapping[str, Any]) -> dict[str, Setting]:
     kind, heads = config["model_type"], config["num_attention_heads"]
     head_width = config.get("head_dim") or config["hidden_size"] // heads
     # llama.cpp has no sliding window for these, which is the same thing for as long as the text fits in one.
-    window = (
-        config.get("sliding_window", 4096) if kind == "mistral" or config.get("use_sliding_window") else None
-    )
+    has_window = kind in ("mistral", "phi3") or config.get("use_sliding_window")
+    window = config.get("sliding_window", None if kind == "phi3" else 4096) if has_window else None
     settings = {
         "vocab_size": config["vocab_size"],
         "context_length": min(config["max_position_embeddings"], window or 2**31),
@@ -82,14 +81,14 @@ def _settings(config: Mapping[str, Any], rope: Mapping[str, Any]) -> dict[str, S
     return settings
 
 
-def _attention(plan: Layout, config: Mapping[str, Any], ours: str) -> dict[str, Part]:
-    width, head_width = config["hidden_size"], int(plan.settings["attention.key_length"])
+def attention(plan: Layout, config: Mapping[str, Any], ours: str) -> dict[str, Part]:
+    width, head_width = config["hidden_size"], cast(int, plan.settings["attention.key_length"])
     q_rows = head_width * config["num_attention_heads"]
-    kv_rows = head_width * int(plan.settings["attention.head_count_kv"])
+    kv_rows = head_width * cast(int, plan.settings["attention.head_count_kv"])
 
     def pair_up(values: Values) -> Values:
-        """transformers rotates a head's two halves against each other; llama.cpp, neighbours (Qwen apart)."""
-        if plan.architecture.startswith("qwen"):
+        """transformers rotates a head's two halves against each other; llama.cpp may want neighbours."""
+        if plan.architecture not in _PAIRED:
             return values
         return (
             values.reshape(len(values) // head_width, 2, head_width // 2, -1)
@@ -99,8 +98,8 @@ def _attention(plan: Layout, config: Mapping[str, Any], ours: str) -> dict[str, 
 
     def fused(kind: str, *columns: int) -> Part:  # one multiplication instead of three
         return stacked(
-            plan.take(f"{ours}.q_proj.{kind}", q_rows, *columns).changed(pair_up),
-            plan.take(f"{ours}.k_proj.{kind}", kv_rows, *columns).changed(pair_up),
+            plan.take(f"{ours}.q_proj.{kind}", q_rows, *columns).reordered(pair_up),
+            plan.take(f"{ours}.k_proj.{kind}", kv_rows, *columns).reordered(pair_up),
             plan.take(f"{ours}.v_proj.{kind}", kv_rows, *columns),
         )
 
@@ -110,14 +109,14 @@ def _attention(plan: Layout, config: Mapping[str, Any], ours: str) -> dict[str, 
     }
     if plan.architecture == "qwen2":
         parts["attn_qkv.bias"] = fused("bias")
-    elif plan.architecture == "qwen3":
+    elif plan.architecture in ("qwen3", "gemma3"):
         parts |= {f"attn_{x}_norm.weight": plan.take(f"{ours}.{x}_norm.weight", head_width) for x in "qk"}
     elif config.get("attention_bias"):
         parts |= {"attn_qkv.bias": fused("bias"), "attn_output.bias": plan.take(f"{ours}.o_proj.bias", width)}
     return parts
 
 
-def _mlp(plan: Layout, config: Mapping[str, Any], ours: str) -> dict[str, Part]:
+def mlp(plan: Layout, config: Mapping[str, Any], ours: str) -> dict[str, Part]:
     width, hidden = config["hidden_size"], config["intermediate_size"]
     parts = {}
     for name, shape in (("gate", (hidden, width)), ("up", (hidden, width)), ("down", (width, hidden))):

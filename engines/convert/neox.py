@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from engines.convert.layout import GELUS, Layout, Values, require, rope_of
-from engines.readers.tensors import Tensor
+from engines.convert.layout import GELUS, Layout, Values, Weights, require, rope_of
 
 
-def layout(config: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Layout:
+def layout(config: Mapping[str, Any], tensors: Weights) -> Layout:
     rope = rope_of(config)
     require(rope, "rope_type", "default")
     require(config, "hidden_act", *GELUS)
@@ -39,7 +38,7 @@ def layout(config: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Layout:
     def add(theirs: str, ours: str, *shape: int) -> None:
         for kind, own in (("weight", shape), ("bias", shape[:1])):
             part = plan.take(f"gpt_neox.{ours}.{kind}", *own)
-            plan.tensors[f"{theirs}.{kind}"] = part.changed(ungroup) if "qkv" in theirs else part
+            plan.tensors[f"{theirs}.{kind}"] = part.reordered(ungroup) if "qkv" in theirs else part
 
     head = "lm_head.weight" if plan.has("lm_head.weight") else "embed_out.weight"
     tied = config.get("tie_word_embeddings", False)

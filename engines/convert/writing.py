@@ -32,6 +32,19 @@ def _stored(name: str, values: Values, kind: Type) -> NDArray[Any]:
     return np.ascontiguousarray(gguf.quantize(values, kind))
 
 
+def write_adapter(layout: Layout, path: Path) -> None:
+    """Its scales are in its matrices already, which an alpha of 0 tells llama.cpp."""
+    with closing(gguf.GGUFWriter(path, layout.architecture)) as writer:
+        writer.add_type(gguf.GGUFType.ADAPTER)
+        writer.add_string(gguf.Keys.Adapter.TYPE, "lora")
+        writer.add_float32(gguf.Keys.Adapter.LORA_ALPHA, 0)
+        for name, part in layout.tensors.items():
+            writer.add_tensor(name, _stored(name, np.concatenate(list(part.blocks())), Type.F16))
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+
+
 def write(layout: Layout, path: Path, *, quantised: bool, on_progress: Callable[[int, int], None]) -> None:
     kinds = {name: _type_of(name, part, quantised) for name, part in layout.tensors.items()}
     writer = gguf.GGUFWriter(path, layout.architecture)

@@ -1,17 +1,34 @@
-"""Run many requests on one runtime. They share each forward pass, and join and leave between steps."""
+"""Run many requests on one runtime. They share each forward pass, and join and leave between steps.
 
+One pass cannot mix two adapters, so the requests on each take turns.
+"""
+
+import time
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import cast
 
 from engines.errors import UserError
 from engines.events import FINAL, Done, Event, Failed, Generate, Request
 from engines.generation.reply import Reply
 from engines.generation.scoring import Scoring
 from engines.generation.slot import Slot
-from engines.runtimes.base import Runtime
+from engines.runtimes.base import LoraRuntime, Runtime
 from engines.tokenizers.base import Tokenizer
 
 Task = Reply | Scoring
 Tagged = tuple[int, Event]  # an event, after its request's number
+TURN_SECONDS = (
+    0.06  # of one adapter's, while another waits; a change costs about as much as a third of a token
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Adapter:
+    """Another model on the runtime's weights."""
+
+    tokenizer: Tokenizer
+    lora: object = None  # the runtime's; None for the base alone, under a run's own tokenizer
 
 
 class Batcher:
@@ -22,6 +39,10 @@ class Batcher:
         self._waiting: dict[int, Task] = {}
         self._running: dict[int, Task] = {}
         self._passing: list[int] = []
+        self._adapters: dict[int, Adapter] = {}  # by request
+        self._turns: list[object] = [None]  # the LoRAs at work: the one in use first, and then the next
+        self._turn_ends = 0.0
+        self._spoilt: list[Slot] = []
 
     @property
     def busy(self) -> bool:
@@ -36,15 +57,31 @@ class Batcher:
         """Whether any request of the forward pass in progress is still there."""
         return any(number in self._running for number in self._passing)
 
-    def add(self, number: int, request: Request) -> list[Tagged]:
+    @property
+    def lora_runtime(self) -> LoraRuntime:
+        return cast(LoraRuntime, self.runtime)
+
+    def add(self, number: int, request: Request, adapter: Adapter | None = None) -> list[Tagged]:
+        adapter = adapter or Adapter(self.tokenizer)
         try:
             if isinstance(request, Generate):
-                self._waiting[number] = Reply(request, self.tokenizer, self.runtime.context)
+                self._waiting[number] = Reply(request, adapter.tokenizer, self.runtime.context)
             else:
-                self._waiting[number] = Scoring(request, self.tokenizer, self.runtime.context)
+                self._waiting[number] = Scoring(request, adapter.tokenizer, self.runtime.context)
         except UserError as error:
             return [(number, Failed.of(error))]
+        self._adapters = {n: self._adapters.get(n, adapter) for n in self.numbers}
         return []
+
+    def drop(self, adapter: Adapter, reason: Failed) -> list[Tagged]:
+        """End its requests, and free it."""
+        numbers = [number for number in self.numbers if self._adapters[number] is adapter]
+        for number in numbers:
+            self.cancel(number)
+        self._adapters = {n: self._adapters[n] for n in self.numbers}
+        if adapter.lora:
+            self.lora_runtime.free_lora(adapter.lora)
+        return [(number, reason) for number in numbers]
 
     def cancel(self, number: int) -> list[Tagged]:
         task = self._release(number) if number in self._running else self._waiting.pop(number, None)
@@ -57,9 +94,11 @@ class Batcher:
         events = self._admit()
         if events or not self._running:
             return events
+        lora = self._take_turns()
+        batch = {number: task for number, task in self._running.items() if task.slot.lora is lora}
         # Scoring wants many rows of logits, so only one text is scored in a step.
-        scoring = [number for number, task in self._running.items() if isinstance(task, Scoring)]
-        batch = {number: task for number, task in self._running.items() if number not in scoring[1:]}
+        for number in [number for number, task in batch.items() if isinstance(task, Scoring)][1:]:
+            del batch[number]
         self.runtime.instruments.watch_routes(any(task.request.routes for task in batch.values()))
         self._passing = list(batch)
         results = self.runtime.forward([task.next_chunk() for task in batch.values()])
@@ -70,33 +109,58 @@ class Batcher:
                 new = task.absorb(logits)
             except UserError as error:
                 new = [Failed.of(error)]
+                if lora and error.cause == "overflow":
+                    # Masked cells are multiplied by zero, so its NaNs would reach the next adapter in this slot.
+                    self._spoilt.append(self._running.pop(number).slot)
             events += [(number, event) for event in new]
-            if new and isinstance(new[-1], FINAL):
+            if new and isinstance(new[-1], FINAL) and number in self._running:
                 self._release(number)
         return events
 
-    def run(self, request: Request) -> Iterator[Event]:
+    def run(self, request: Request, adapter: Adapter | None = None) -> Iterator[Event]:
         """One request alone, from start to end."""
-        yield from (event for _, event in self.add(0, request))
+        yield from (event for _, event in self.add(0, request, adapter))
         while self.busy:
             yield from (event for _, event in self.step())
 
+    def _take_turns(self) -> object:
+        """The LoRA of the next pass, now in use."""
+        wanted, before = [task.slot.lora for task in self._running.values()], self._turns[0]
+        self._turns = [lora for lora in dict.fromkeys([*self._turns, *wanted]) if lora in wanted]
+        if self._turns[0] is before and time.monotonic() > self._turn_ends:
+            self._turns.append(self._turns.pop(0))
+        if self._turns[0] is not before:
+            self.lora_runtime.use_lora(self._turns[0])
+            self._turn_ends = time.monotonic() + TURN_SECONDS
+        return self._turns[0]
+
     def _admit(self) -> list[Tagged]:
+        if self._spoilt and not self._running:
+            self.lora_runtime.wipe()
+            self._free, self._spoilt = [Slot(self.runtime, index) for index in range(self.runtime.slots)], []
         events = []
         while self._waiting and self._free:
             number = next(iter(self._waiting))
             task = self._waiting.pop(number)
-            # A chat's next turn goes back to the slot that holds it; otherwise the least is overwritten.
-            slot = max(self._free, key=lambda free: (free.reusable(task.ids), *self._preference(free)))
-            self._free.remove(slot)
+            self._free.remove(slot := self._slot_for(task, self._adapters[number].lora))
             self._running[number] = task
             events += [(number, event) for event in task.begin(slot)]
         return events
 
-    def _preference(self, free: Slot) -> tuple[bool, int, int]:
-        """llama.cpp batches only slots that are neighbours."""
-        beside = any(abs(task.slot.index - free.index) == 1 for task in self._running.values())
-        return beside, -len(free.ids), -free.index
+    def _slot_for(self, task: Task, lora: object) -> Slot:
+        """A chat's next turn goes back to the slot that holds it; otherwise the least is overwritten."""
+
+        def preference(free: Slot) -> tuple[int, bool, int, int]:
+            # llama.cpp batches only slots that are neighbours.
+            near = (other.slot for other in self._running.values() if abs(other.slot.index - free.index) == 1)
+            reusable = free.reusable(task.ids) if free.lora is lora else 0
+            return reusable, any(slot.lora is lora for slot in near), -len(free.ids), -free.index
+
+        slot = max(self._free, key=preference)
+        if slot.lora is not lora:
+            slot.open((), 0)
+            slot.lora = lora
+        return slot
 
     def _release(self, number: int) -> Task:
         task = self._running.pop(number)

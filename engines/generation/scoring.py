@@ -50,7 +50,13 @@ def _read(path: Path, offset: int, count: int) -> bytes:
     raise ModelError("The other model's probabilities are no longer there to compare with. Try again.")
 
 
-def _divergence(first: Logits, second: Logits) -> float:
+def read_kept(path: Path, positions: int) -> Logits:
+    """All that a `Score` kept: (positions, vocabulary)."""
+    size = path.stat().st_size - _HEADER_BYTES if path.is_file() else 1
+    return np.frombuffer(_read(path, _HEADER_BYTES, size), np.float32).reshape(positions, -1)
+
+
+def divergence(first: Logits, second: Logits) -> float:
     """KL(first ‖ second) in nats, from log-probabilities."""
     likely = np.exp(first, dtype=np.float64)
     held = likely > 0
@@ -128,7 +134,6 @@ class Scoring:
         if self._against:
             offset = _HEADER_BYTES + len(self._divergences) * logprobs.nbytes
             theirs = np.frombuffer(_read(self._against, offset, logprobs.nbytes), np.float32)
-            pair = (logprobs, theirs) if self.request.reverse else (theirs, logprobs)
-            self._divergences.append(_divergence(*pair))
+            self._divergences.append(divergence(theirs, logprobs))
         if self.request.keep:
             _append(self.request.keep, logprobs.tobytes())

@@ -21,6 +21,7 @@ class Slot:
         self._runtime = runtime
         self.index = index
         self.ids: list[int] = []
+        self.lora: object = None  # the adapter that computed them
 
     def reusable(self, ids: Sequence[int]) -> int:
         """How many of `ids` need not be computed again. The last is left, since its logits are not kept."""

@@ -8,13 +8,15 @@ from functools import cache
 
 from engines.errors import ModelError
 from engines.io.files import reading, refuse_pointer
-from engines.readers.checkpoint import Checkpoint, Custom, Headers, Peft, Transformers
+from engines.readers.checkpoint import Checkpoint, Custom, Headers, Transformers
 from engines.readers.source import Source, listed
 from engines.readers.tensors import File, Tensor, packed
-from engines.readers.vocabulary import tokenizer_facts, tokenizer_for
-from engines.spec import Facts, ModelSpec
+from engines.readers.vocabulary import Tokenizers, tokenizer_facts, tokenizer_for
+from engines.spec import ADAPTERS, Facts, ModelSpec
 
 UNTRAINED = "Untrained: its weights are random numbers, so what it writes means nothing."
+
+Hashes = dict[str, str]  # by tensor
 
 # The owner's word and a folder's settings outrank tensors' names; nanoGPT takes whatever is left with its own.
 _ORDER = {"own_code": -4, "gguf": -3, "peft_adapter": -2, "transformers_folder": -1, "nanogpt": 1}
@@ -41,14 +43,14 @@ def inspect(spec: ModelSpec) -> Facts:
         return tokenizer_facts(source, _headers(source))
 
 
-def read(spec: ModelSpec) -> Checkpoint:
+def read(spec: ModelSpec, tokenizers: Tokenizers | None = None) -> Checkpoint:
     """Everything that a runtime needs. The tensors' values stay on disk until they are asked for."""
     with reading(spec.path):
         source = Source(spec)
         found = _headers(source)
         if found.lacks:
             raise ModelError(found.lacks)
-        tokenizer, notes = tokenizer_for(source, found)
+        tokenizer, notes = tokenizer_for(source, found, tokenizers)
         facts = tokenizer_facts(source, found)
     notes = (*([UNTRAINED] if spec.init else []), *found.notes, *notes)
     return Checkpoint(facts, found.architecture, found.tensors, tokenizer, found.files, notes)
@@ -56,18 +58,28 @@ def read(spec: ModelSpec) -> Checkpoint:
 
 def fingerprint(spec: ModelSpec) -> str:
     """A hash of every weight, with its name, type and shape, and of nothing else that the files hold."""
+    return fingerprint_of(tensor_hashes(spec))
+
+
+def tensor_hashes(spec: ModelSpec, of_base: Callable[[ModelSpec], Hashes] | None = None) -> Hashes:
+    """An adapter's include its base's, which `of_base` may remember."""
     found = headers(spec)
-    tensors = dict(found.tensors)
-    if isinstance(found.architecture, Peft):
+    tensors, below = dict(found.tensors), {}
+    if found.facts.format in ADAPTERS:
         if found.lacks:
             raise ModelError(found.lacks)
-        tensors |= found.architecture.base_tensors
+        below = (of_base or tensor_hashes)(spec.of_base())
     if not tensors:  # a format that only the owner's loader knows, or weights that are drawn at load
         with reading(spec.path):
             files = [File.at(path) for path in found.files]
             tensors = {str(n): packed(file, 0, (file.size,), "uint8") for n, file in enumerate(files)}
     hashes = {tensor: _hash(tensor) for tensor in dict.fromkeys(tensors.values())}
-    named = {name: hashes[tensor] for name, tensor in tensors.items()}
+    level = "+" * len(spec.deeper)  # stacked adapters have the same names
+    return {level + name: hashes[tensor] for name, tensor in tensors.items()} | below
+
+
+def fingerprint_of(hashes: Hashes) -> str:
+    named = dict(hashes)
     # A tied head may be saved as a second name, as a copy, or not at all.
     if list(named.values()).count(named.get("lm_head.weight", "")) > 1:
         del named["lm_head.weight"]

@@ -69,14 +69,22 @@ class Peft:
     """The checkpoint's tensors are the adapter's alone."""
 
     config: Mapping[str, Any]
-    base: Transformers
-    base_tensors: Mapping[str, Tensor]
+    base: "Headers | None"  # a transformers model, or another adapter; None until it is named
 
 
 @dataclass(frozen=True)
 class Gguf:
     path: Path  # the first shard
     metadata: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class GgufLora:
+    """The checkpoint's tensors are the adapter's alone."""
+
+    path: Path
+    metadata: Mapping[str, Any]
+    base: "Headers | None"
 
 
 @dataclass(frozen=True)
@@ -88,7 +96,7 @@ class Custom:
     weights: Path
 
 
-Architecture = Gpt2 | Nanochat | Transformers | Peft | Gguf | Custom
+Architecture = Gpt2 | Nanochat | Transformers | Peft | Gguf | GgufLora | Custom
 
 
 @dataclass(frozen=True)
@@ -113,3 +121,14 @@ class Headers:
     tokenizer: Path | None = None  # the checkpoint's own
     template: str | None = None  # the chat template that the format implies
     lacks: str | None = None  # what the owner must still supply, as a message
+
+    @property
+    def base(self) -> "Headers | None":
+        return self.architecture.base if isinstance(self.architecture, Peft | GgufLora) else None
+
+
+def bottom(architecture: Architecture) -> Architecture:
+    """Of the whole model under any adapters."""
+    while isinstance(architecture, Peft | GgufLora) and architecture.base:
+        architecture = architecture.base.architecture
+    return architecture

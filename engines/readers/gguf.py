@@ -7,15 +7,15 @@ import math
 import re
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from engines.errors import ModelError
 from engines.io.files import MAX_BYTES, reading
-from engines.readers.checkpoint import Gguf, Headers
-from engines.readers.source import Source
+from engines.readers.checkpoint import Gguf, GgufLora, Headers
+from engines.readers.source import Source, listed
 from engines.readers.tensors import MAX_TENSORS, File, Tensor
-from engines.spec import Facts
+from engines.spec import Facts, ModelSpec
 
 MAX_SETTINGS = 4096  # real models have under 100
 MAX_ITEMS = 4_000_000  # in all its lists together; the largest real vocabularies need 1,400,000
@@ -199,9 +199,36 @@ def open_gguf(source: Source) -> Headers | None:
             "Keep them together, under their names ending in -00001-of-0000N.gguf."
         )
     kind = metadata.get("general.type", "model")
+    if kind == "adapter" and metadata.get("adapter.type") == "lora" and tensors:
+        return _adapter(source, metadata, tensors)
     if kind != "model" or metadata.get("general.architecture") in (None, "clip") or not tensors:
         raise ModelError(f"{source.path} is a GGUF, but holds no language model. Name the model's own file.")
     return Headers(gguf_facts(headers), Gguf(paths[0], metadata), tensors, tuple(paths))
+
+
+def _adapter(source: Source, metadata: dict[str, Any], tensors: dict[str, Tensor]) -> Headers:
+    """llama.cpp would pass over whatever it cannot apply, and so run another model than was trained."""
+    path, size = source.path, sum(tensor.nbytes for tensor in tensors.values())
+    others = [name for name in tensors if not name.endswith((".lora_a", ".lora_b"))]
+    if others or "adapter.alora.invocation_tokens" in metadata:
+        raise ModelError(
+            f"{path} is more than a plain LoRA, and llama.cpp would leave out its "
+            f"{listed(others) or 'invocation tokens'}. Name the PEFT folder that it was made from."
+        )
+    if source.spec.base is None:
+        lacks = (
+            f"{path} is a LoRA adapter in GGUF. Set `base` to the GGUF that it goes on, "
+            "name the PEFT folder, or merge it with llama-export-lora."
+        )
+        facts = Facts("gguf-lora", weight_bytes=size)
+        return Headers(facts, GgufLora(path, metadata, None), tensors, (path,), lacks=lacks)
+    base = open_gguf(Source(ModelSpec(source.spec.base)))
+    if base is None or not isinstance(base.architecture, Gguf):
+        raise ModelError(f"{source.spec.base} is not a whole model in GGUF. Set `base` to the adapter's own.")
+    facts = replace(
+        base.facts, format="gguf-lora", weight_bytes=base.facts.weight_bytes + size, adapter_bytes=size
+    )
+    return Headers(facts, GgufLora(path, metadata, base), tensors, (path, *base.files))
 
 
 def gguf_facts(headers: Sequence[GgufHeader]) -> Facts:

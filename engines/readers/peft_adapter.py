@@ -1,4 +1,4 @@
-"""A LoRA adapter that PEFT saved, with the transformers model under it. Merging is the runtime's job."""
+"""A LoRA adapter that PEFT saved, with the model under it, which may be another adapter. Nothing is merged here."""
 
 import re
 from dataclasses import replace
@@ -6,17 +6,19 @@ from pathlib import Path
 
 from engines.errors import ModelError
 from engines.io.files import read_json
-from engines.readers.checkpoint import Headers, Peft, Transformers
-from engines.readers.source import ADAPTER_WEIGHTS, Source, totals
+from engines.readers.checkpoint import Headers, Peft
+from engines.readers.source import ADAPTER_WEIGHTS, CONFIGS, Source, totals
 from engines.readers.trainer_state import trainer_progress
-from engines.readers.transformers_folder import has_weights, load_weights_file, open_transformers
-from engines.spec import Facts, ModelSpec
+from engines.readers.transformers_folder import Quantised, has_weights, load_weights_file, open_transformers
+from engines.spec import Facts
 from engines.tokenizers import find_tokenizer
 
 _TABLE = re.compile(r"\.(embed_tokens|embed_in|wte|lm_head)(\.token_adapter)?(\.base_layer)?\.weight$")
 # These take something out of the base before training that a later load cannot work out again: it came
 # from random numbers, or from the training data.
 _UNREPEATABLE = re.compile(r"pissa_niter_.*|corda|astra|lora_ga")
+_QUANTISED = re.compile(r"[-_.](bnb|[48]-?bits?|gptq|awq|nf4)([-_.]|$)", re.IGNORECASE)
+MAX_STACK = 4  # adapters on one another
 
 
 def open_peft(source: Source) -> Headers | None:
@@ -46,32 +48,72 @@ def open_peft(source: Source) -> Headers | None:
     progress = trainer_progress(folder, lambda place: load_weights_file(_weights_file(place)))
     tokenizer = find_tokenizer(folder, folder.parent)
 
+    size, quantised = totals(tensors)["weight_bytes"], wanted if wanted and is_quantised(wanted) else None
+
     if source.spec.base is None:
         revision = config["revision"] if isinstance(config.get("revision"), str) else None
-        size = totals(tensors)["weight_bytes"]
-        facts = Facts("peft", weight_bytes=size, needs_base=wanted, base_revision=revision, **progress)
+        needs = None if quantised else wanted
+        facts = Facts("peft", weight_bytes=size, needs_base=needs, base_revision=revision, **progress)
         lacks = f"{folder} is an adapter. Set `base` to {wanted or 'the model that it was trained on'}."
-        unknown = Peft(config, Transformers({}), {})
-        return Headers(facts, unknown, tensors, files, tokenizer=tokenizer, lacks=lacks)
+        if quantised:
+            lacks = (
+                f"{folder} was trained on {quantised}, which is quantised for a GPU library. "
+                "To run it, set `base` to the unquantised model."
+            )
+        return Headers(facts, Peft(config, None), tensors, files, tokenizer=tokenizer, lacks=lacks)
 
-    base = open_transformers(
-        Source(ModelSpec(source.spec.base, trust_remote_code=source.spec.trust_remote_code))
-    )
-    if base is None or not isinstance(base.architecture, Transformers):
-        raise ModelError(f"{source.spec.base} is not a transformers model. Set `base` to the adapter's own.")
+    base = _open_base(source, is_its_own_base)
     # An adapter that was trained with added tokens carries a whole, longer embedding.
     tables = [tensor.shape[0] for name, tensor in tensors.items() if _TABLE.search(name)]
     facts = replace(
         base.facts,
         format="peft",
-        weight_bytes=base.facts.weight_bytes + totals(tensors)["weight_bytes"],
+        weight_bytes=base.facts.weight_bytes + size,
+        adapter_bytes=base.facts.adapter_bytes + size,
         vocab_size=tables[0] if tables else base.facts.vocab_size,
         **progress,
     )
-    architecture = Peft(config, base.architecture, base.tensors)
-    tokenizer = tokenizer or base.tokenizer
     notes = () if is_its_own_base else base.notes
-    return Headers(facts, architecture, tensors, files + base.files, notes, tokenizer, lacks=base.lacks)
+    if quantised:
+        notes += (
+            f"It was trained on a quantised base ({Path(quantised).name}) and runs here on the unquantised "
+            "one, so its replies may differ a little from those in training.",
+        )
+    return Headers(
+        facts,
+        Peft(config, base),
+        tensors,
+        files + base.files,
+        notes,
+        tokenizer or base.tokenizer,
+        lacks=base.lacks,
+    )
+
+
+def _open_base(source: Source, is_its_own_base: bool) -> Headers:
+    below = Source(source.spec.of_base())
+    if len(source.spec.deeper) >= MAX_STACK:
+        raise ModelError(
+            f"{source.folder} lies on a stack of over {MAX_STACK} adapters, or on itself. Check `base`."
+        )
+    try:
+        base = (None if is_its_own_base else open_peft(below)) or open_transformers(below)
+    except Quantised:
+        raise ModelError(
+            f"{below.path} is quantised for a GPU library. To run {source.folder}, "
+            "set `base` to the unquantised model."
+        ) from None
+    if base is None:
+        raise ModelError(f"{below.path} is not a transformers model. Set `base` to the adapter's own.")
+    return base
+
+
+def is_quantised(base: str) -> bool:
+    """By its settings where they are at hand. Its name spares a download of gigabytes."""
+    config = Path(base, "config.json")
+    if config.is_absolute() and config.is_file():
+        return bool(read_json(config).get("quantization_config"))
+    return bool(_QUANTISED.search(Path(base).name))
 
 
 def _weights_file(folder: Path) -> Path:
@@ -96,7 +138,12 @@ def _base_name(name: object, folder: Path) -> str | None:
     if not name or not isinstance(name, str):
         return None
     near = (root / name for root in folder.parents[:3])
-    return next((str(base) for base in near if (base / "config.json").is_file()), name)
+    found = (base for base in near if has_weights(base) or (base != folder and _has_config(base)))
+    return str(next(found, name))
+
+
+def _has_config(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in CONFIGS)
 
 
 READER = open_peft

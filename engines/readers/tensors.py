@@ -7,6 +7,7 @@ import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -82,6 +83,11 @@ class Tensor:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def is_read_whole(self) -> bool:
+        """Each range of a strided tensor spans all of it."""
+        return self.strides is not None
+
     def rows(self, start: int, stop: int) -> "Tensor":
         """A range of the first axis, still unread."""
         start, stop, _ = slice(start, stop).indices(self.shape[0])
@@ -93,7 +99,7 @@ class Tensor:
 
     def blocks(self) -> Iterator["Tensor"]:
         """Consecutive ranges of rows, each a few megabytes."""
-        if self.nbytes <= BLOCK_BYTES or self.strides:  # each range of a strided tensor spans all of it
+        if self.nbytes <= BLOCK_BYTES or self.is_read_whole:
             yield self
             return
         step = max(1, self.shape[0] * BLOCK_BYTES // self.nbytes)
@@ -135,6 +141,13 @@ def packed(file: File, offset: int, shape: tuple[int, ...], dtype: str) -> Tenso
 
 
 def load_safetensors(path: Path) -> dict[str, Tensor]:
+    with reading(path):
+        seen = path.stat()
+    return dict(_listed_in(path, (seen.st_size, seen.st_mtime_ns, seen.st_ctime_ns, seen.st_ino)))
+
+
+@lru_cache(maxsize=16)  # one load asks a dozen times, and each of a run's adapters asks about the same base
+def _listed_in(path: Path, _version: object) -> dict[str, Tensor]:
     with reading(path):
         file = File.at(path)
         refuse_pointer(path, file.read(0, min(file.size, 32)).tobytes())

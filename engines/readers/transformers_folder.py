@@ -23,6 +23,10 @@ _SHARD = re.compile(r"(.*)-\d+-of-\d+(\.safetensors|\.bin)")
 _BUFFERS = re.compile(r"\.(attn|attention)\.(masked_)?bias$|\.rotary_emb\.inv_freq$|\.attn\.causal_mask$")
 
 
+class Quantised(ModelError):
+    """Its weights are packed for a library that needs a GPU."""
+
+
 def open_transformers(source: Source) -> Headers | None:
     path, folder, spec = source.path, source.folder, source.spec
     if spec.trust_remote_code and path.is_file():  # such a model's weights are often in checkpoints/
@@ -37,7 +41,7 @@ def open_transformers(source: Source) -> Headers | None:
     if not isinstance(config.get("model_type"), str) and not config.get("auto_map"):
         return None
     if config.get("quantization_config"):
-        raise ModelError(f"{folder} is quantised for a GPU library. Use the unquantised model, or a GGUF.")
+        raise Quantised(f"{folder} is quantised for a GPU library. Use the unquantised model, or a GGUF.")
     shape = _shape(config, folder / "config.json")
     if (shape["layers"] or 0) > MAX_LAYERS:
         raise ModelError(

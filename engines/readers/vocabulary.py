@@ -1,19 +1,34 @@
 """Choose a checkpoint's tokenizer, and refuse one that does not fit its vocabulary."""
 
+import hashlib
+from collections.abc import Hashable, MutableMapping
 from dataclasses import replace
 from pathlib import Path
 
 from engines.errors import ModelError
-from engines.readers.checkpoint import Architecture, Custom, Gguf, Gpt2, Headers, Nanochat, Peft, Transformers
-from engines.readers.source import Source
+from engines.readers.checkpoint import (
+    Architecture,
+    Custom,
+    Gguf,
+    Gpt2,
+    Headers,
+    Nanochat,
+    Peft,
+    Transformers,
+    bottom,
+)
+from engines.readers.source import SIDE_FILES, Source
 from engines.spec import Facts
-from engines.tokenizers import load_tokenizer
+from engines.tokenizers import find_tokenizer, load_tokenizer
 from engines.tokenizers.base import Tokenizer
 from engines.tokenizers.hub_format import chat_template_in
 from engines.tokenizers.pickled import CharacterTokenizer
 
 GPT2_REPOSITORY = "openai-community/gpt2"
 GPT2_SIZE = 50257
+
+# By what they were made from. Each of a run's checkpoints has a copy of the files, and one tokenizer serves all.
+Tokenizers = MutableMapping[Hashable, Tokenizer]
 
 
 def _rounded_up(size: int) -> set[int]:
@@ -31,16 +46,15 @@ def fits(size: int, rows: int) -> bool:
 
 
 def _has_vocabulary(architecture: Architecture) -> bool:
+    architecture = bottom(architecture)
     metadata = architecture.metadata if isinstance(architecture, Gguf) else {}
     return metadata.get("tokenizer.ggml.model", "none") not in ("none", "no_vocab")
 
 
 def _implies_gpt2(headers: Headers) -> bool:
-    rows, architecture = headers.facts.vocab_size, headers.architecture
+    rows, architecture = headers.facts.vocab_size, bottom(headers.architecture)
     if isinstance(architecture, Nanochat) or _has_vocabulary(architecture):
         return False
-    if isinstance(architecture, Peft):
-        architecture = architecture.base
     if isinstance(architecture, Transformers) and architecture.config.get("model_type") != "gpt2":
         return rows == GPT2_SIZE  # Pythia pads another tokenizer to the same 50,304
     return is_gpt2_size(rows)
@@ -52,11 +66,29 @@ def tokenizer_facts(source: Source, headers: Headers) -> Facts:
     path = source.spec.tokenizer or headers.tokenizer
     if path is None and _implies_gpt2(headers):
         facts = replace(facts, needs_tokenizer=GPT2_REPOSITORY)
-    if isinstance(headers.architecture, Transformers | Peft):
-        folders = [source.folder, *([path if path.is_dir() else path.parent] if path else [])]
-        if any(chat_template_in(folder) for folder in folders):
-            facts = replace(facts, kind="chat")
+    if isinstance(headers.architecture, Transformers | Peft) and _template(source, path):
+        facts = replace(facts, kind="chat")
     return facts
+
+
+def _folder(path: Path) -> Path:
+    return path if path.is_dir() else path.parent
+
+
+def _template(source: Source, tokenizer: Path | None) -> str | None:
+    """The checkpoint's own, or else its tokenizer's. A run's start has the run's alone."""
+    is_the_runs = source.spec.before_training and source.spec.tokenizer
+    folders = [*([] if is_the_runs else [source.folder]), *([_folder(tokenizer)] if tokenizer else [])]
+    return next(filter(None, map(chat_template_in, folders)), None)
+
+
+def _contents(path: Path) -> bytes:
+    """A hash of all that a tokenizer is read from."""
+    digest, folder = hashlib.sha256(), _folder(path)
+    for file in (path, *(folder / name for name in SIDE_FILES if name != "adapter_config.json")):
+        if file.is_file():
+            digest.update(file.name.encode() + file.read_bytes())
+    return digest.digest()
 
 
 def _as_nanochats(tokenizer: Tokenizer, path: Path) -> None:
@@ -70,7 +102,9 @@ def _as_nanochats(tokenizer: Tokenizer, path: Path) -> None:
     tokenizer.end_ids |= set(tokenizer.leading)
 
 
-def tokenizer_for(source: Source, headers: Headers) -> tuple[Tokenizer | None, tuple[str, ...]]:
+def tokenizer_for(
+    source: Source, headers: Headers, known: Tokenizers | None = None
+) -> tuple[Tokenizer | None, tuple[str, ...]]:
     """The tokenizer, and what the owner should know about it."""
     architecture, rows = headers.architecture, headers.facts.vocab_size
     path = source.spec.tokenizer or headers.tokenizer
@@ -84,23 +118,33 @@ def tokenizer_for(source: Source, headers: Headers) -> tuple[Tokenizer | None, t
 
     has_settings = isinstance(architecture, Transformers | Peft)
     folders = [file.parent for file in headers.files if file.name == "config.json"]
-    tokenizer = load_tokenizer(
-        path, folders[0] if has_settings and folders else None, own_code=source.spec.trust_remote_code
-    )
+    model_folder = folders[0] if has_settings and folders else None
+    template = _template(source, path) if has_settings else headers.template
+    key = known is not None and (_contents(find_tokenizer(path) or path), model_folder, template, rows)
+    if known is not None and (tokenizer := known.get(key)):
+        return tokenizer, ()
+    tokenizer = load_tokenizer(path, model_folder, own_code=source.spec.trust_remote_code)
     if isinstance(architecture, Nanochat):
         _as_nanochats(tokenizer, path)
-    own_template = chat_template_in(source.folder) if has_settings else headers.template
-    tokenizer.use_template(own_template or tokenizer.chat_template)
+    tokenizer.use_template(template or tokenizer.chat_template)
 
     size = tokenizer.size
-    if rows is None or rows == size or isinstance(architecture, Custom):  # the runtime sees a module's rows
-        return tokenizer, ()
     exact = isinstance(architecture, Nanochat) or (
         isinstance(architecture, Gpt2)
         and isinstance(tokenizer, CharacterTokenizer)  # nanoGPT never pads these
     )
-    if not exact and fits(size, rows):
+    # The runtime sees a module's rows.
+    if rows is None or rows == size or isinstance(architecture, Custom) or (not exact and fits(size, rows)):
+        if known is not None:
+            known[key] = tokenizer
         return tokenizer, ()
+    if source.spec.before_training and source.spec.tokenizer and headers.tokenizer:
+        tokenizer, notes = tokenizer_for(Source(replace(source.spec, tokenizer=None)), headers)
+        assert tokenizer is not None
+        tokenizer.use_template(template)
+        if size > rows:
+            notes += ("Training added tokens that it lacks, so it reads the prompt with its own tokenizer.",)
+        return tokenizer, notes
     if has_settings and path.parent in (source.folder, *folders):  # saved with the model, so its own
         if size < rows:
             return tokenizer, (

@@ -1,6 +1,7 @@
 """The contract of a runtime: token ids in, logits out, with a KV cache. It never sees text."""
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -59,3 +60,17 @@ class Runtime(Protocol):
 
     def set_threads(self, count: int) -> None:
         """Compute with this many threads from the next call on."""
+
+
+class LoraRuntime(Runtime, Protocol):
+    """One that keeps several LoRA adapters beside its weights. A forward pass has one of them, or none."""
+
+    def load_lora(self, path: Path) -> object: ...
+
+    def use_lora(self, lora: Any) -> None:
+        """From the next pass on. The KV cache is left as it is, so a slot is good only for the one that filled it."""
+
+    def free_lora(self, lora: Any) -> None: ...
+
+    def wipe(self) -> None:
+        """Empty every slot, and zero what they held."""

@@ -26,15 +26,17 @@ DEFAULT_TOKENS = {
     "GPTNeoXTokenizer": _END_OF_TEXT | {"pad_token": "<|padding|>"},
     "Qwen2Tokenizer": dict.fromkeys(("eos_token", "unk_token", "pad_token"), "<|endoftext|>"),
     "LlamaTokenizer": {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
+    "GemmaTokenizer": {f"{role}_token": f"<{role}>" for role in ("bos", "eos", "unk", "pad", "mask")},
 }
 _CLASS_OF_MODEL = {
     "": None,
     "llama": None,
+    "gemma3_text": "GemmaTokenizer",
     "gpt2": "GPT2Tokenizer",
     "gpt_neox": "GPTNeoXTokenizer",
     "qwen2": "Qwen2Tokenizer",
     "qwen3": "Qwen2Tokenizer",
-    **dict.fromkeys(("granite", "granitemoe", "mistral"), AS_SAVED),
+    **dict.fromkeys(("granite", "granitemoe", "mistral", "phi3"), AS_SAVED),
 }
 _QWEN_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+"
@@ -66,12 +68,14 @@ def rebuilt(name: str, saved: tokenizers.Tokenizer, settings: Settings) -> token
     model = saved.model
     if name == AS_SAVED or not isinstance(model, models.BPE):
         return saved
-    is_llama = name == "LlamaTokenizer"
+    is_llama, is_gemma = name == "LlamaTokenizer", name == "GemmaTokenizer"
     if is_llama and "ByteLevel" in f"{saved.pre_tokenizer} {saved.decoder}":  # as DeepSeek's are mislabelled
         return saved
     model.unk_token = model.dropout = model.continuing_subword_prefix = model.end_of_word_suffix = None
-    model.fuse_unk = model.byte_fallback = is_llama
+    model.fuse_unk = model.byte_fallback = is_llama or is_gemma
     model.ignore_merges = False
+    if is_gemma:
+        model.unk_token = "<unk>"
     backend = tokenizers.Tokenizer(model)
     if saved.post_processor and name != "GPTNeoXTokenizer":
         backend.post_processor = saved.post_processor
@@ -80,6 +84,9 @@ def rebuilt(name: str, saved: tokenizers.Tokenizer, settings: Settings) -> token
         spaced = "always" if settings.get("legacy") else "first"
         scheme = "never" if prefix_space is False else spaced
         backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
+    elif is_gemma:
+        backend.normalizer = normalizers.Replace(" ", "▁")
+    if is_llama or is_gemma:
         backend.decoder = decoders.Sequence(
             [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
         )

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from engines import readers
 from engines.errors import UserError
 from engines.events import Progress
 from engines.identity import Identity, stamp_of
@@ -22,6 +23,7 @@ from stepscope.catalog.download.transfer import writing
 from stepscope.catalog.duplicates import Duplicates, resident_key
 from stepscope.catalog.errors import Offline, SourceError, UnknownModel, quoted, suggestion
 from stepscope.catalog.facts import HeaderCache
+from stepscope.catalog.naming import name_of, slug
 from stepscope.catalog.registry.file import parse_options
 from stepscope.catalog.registry.schema import Entry, Registry
 from stepscope.catalog.registry_state import RegistryState, StateBuilder
@@ -32,6 +34,7 @@ WATCH_EVERY = 1.5  # seconds
 REFRESH_EVERY = 20.0  # seconds, for the rare change that a glance misses
 REFRESH_SHARE = 0.005  # of a core, at most, for that
 LIST_EVERY = 30.0  # seconds between two turns at listing what is on the Hub
+_OF_THE_WORKER = ("precision", "context", "n_gpu_layers")
 LISTED_AT_ONCE = 12  # branches, at two requests each: half of what the Hub allows without a token
 
 
@@ -65,7 +68,7 @@ class Catalog:
         self._logs = Logs(home, self.fetcher)
         self._duplicates = Duplicates(self.disk.conversions, self.fetcher.listings)
         self._builder = StateBuilder(self.fetcher, headers, self._logs)
-        self._discovery = Discovery(self.fetcher, headers, self._logs, registry)
+        self._discovery = Discovery(self.fetcher, headers, self._logs, registry, home, self.disk.conversions)
         self._offer = RunOrder(registry, parse_options(options or {}), self._discovery, bool(sources))
         self._offer.put_first(sources, wait)
         if default_model:  # naming it is opting in to it
@@ -118,10 +121,10 @@ class Catalog:
         """For the owner only: a registry id, or a source that holds exactly one checkpoint."""
         return self.add_all(source, single=True)[0]
 
-    def add_all(self, source: str, single: bool = False) -> list[Entry]:
+    def add_all(self, source: str, single: bool = False, with_base: bool = False) -> list[Entry]:
         """For the owner only: every checkpoint of an id, a run's id or a source, in training order."""
         with self._searching:
-            ids = self._offer.add(source, single)
+            ids = self._offer.add(source, single, with_base)
         self._learn(set(ids))
         return [self.get(name) for name in ids]
 
@@ -135,6 +138,40 @@ class Catalog:
     def key(self, entry: Entry) -> str:
         """Equal for entries that one resident copy can serve."""
         return resident_key(entry)
+
+    def base_entry(self, entry: Entry, spec: ModelSpec) -> Entry:
+        """The whole model in whose worker an entry runs: one on offer if there is one, so that it is loaded once."""
+        path, fields = spec.weights_path, {name: getattr(entry, name) for name in _OF_THE_WORKER}
+        headers = readers.headers(ModelSpec(path))
+        if headers.facts.format != "gguf" and (not headers.tokenizer or headers.tokenizer.suffix == ".model"):
+            fields["tokenizer"] = str(spec.tokenizer or readers.headers(spec).tokenizer or "") or None
+        elif headers.facts.format == "gguf":
+            fields["tokenizer"] = entry.tokenizer
+        name = name_of(path)
+        base = Entry(id=f"{slug(name)}@base", label=name, source=str(path), run=entry.run, **fields)
+        for model, known in self._builder.specs().items():
+            offered = self._state.by_name.get(model)
+            if (
+                offered
+                and known.path == path
+                and self.key(offered) == self.key(base.model_copy(update={"source": offered.source}))
+            ):
+                return offered
+        return base
+
+    def place_of(self, entry: Entry) -> Path | None:
+        """Where its weights were last seen on this machine. No file is looked at."""
+        spec = self._builder.specs().get(entry.id)
+        return spec.path if spec else None
+
+    def adapters_on(self, base: Path) -> list[ModelSpec]:
+        """Those on offer whose files are here."""
+        formats = {name: entry.format for name, entry in self._state.by_name.items()}
+        return [
+            spec
+            for name, spec in self._builder.specs().items()
+            if spec.base == base and formats.get(name) == "peft"
+        ]
 
     def is_local(self, entry: Entry) -> bool:
         return self.fetcher.is_local(entry)
@@ -165,6 +202,9 @@ class Catalog:
             fetched = self.fetcher.fetch(self._as_stated(entry), on_progress, cancel, keep)
         if plain := self._state.plain.get(entry.id):
             self._builder.learn(plain, fetched)
+            for other in self._state.plain.values():  # its base may have come with it
+                if other.before_training and other.run == entry.run and fetched.spec.base:
+                    self._builder.learn_again(other)
             self._publish()
         return fetched.spec
 

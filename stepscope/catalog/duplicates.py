@@ -39,7 +39,9 @@ def canonical(source: Source) -> Source:
 
 def resident_key(entry: Entry) -> str:
     """Equal for entries that one resident copy can serve, for as long as its files stay as they are."""
-    parts: list[object] = [getattr(entry, name) for name in (*PASSED_ON, "remote", "remote_model")]
+    names = (name for name in (*PASSED_ON, "remote", "remote_model") if name != "before_training")
+    parts: list[object] = [getattr(entry, name) for name in names]
+    parts += ["before training"] * bool(entry.before_training and entry.tokenizer)
     for text in (entry.source, entry.tokenizer, entry.base, entry.loader and entry.loader.rpartition(":")[0]):
         parts.append(canonical(parse_source(text)) if text else None)
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
@@ -82,7 +84,7 @@ class Duplicates:
         marks: list[Hashable] = [source]
         if isinstance(source, Hub):
             for listing in self._listings.known(source)[:1]:
-                if digests := _digests(listing.sizes, listing.digests, source):
+                if digests := hub_digests(listing.sizes, listing.digests, source):
                     marks.append(digests)
         if spec and (identity := self._hashed.get(spec)) and identity.is_current():
             marks.append(identity.weights())
@@ -126,7 +128,7 @@ def _sample(spec: ModelSpec) -> str:
     return digest.hexdigest()
 
 
-def _digests(names: checkpoint_files.Names, digests: dict[str, str], hub: Hub) -> tuple[str, ...] | None:
+def hub_digests(names: checkpoint_files.Names, digests: dict[str, str], hub: Hub) -> tuple[str, ...] | None:
     try:
         path = checkpoint_files.settle(names, hub.path, str(hub))
     except UserError:

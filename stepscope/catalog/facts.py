@@ -76,7 +76,8 @@ class HeaderCache:
 def _stamp(spec: ModelSpec) -> object:
     # A trainer writes its state after the weights, and the tokenizer may be in the folder above.
     beside = (spec.path / "trainer_state.json", spec.path.with_name("tokenizer_config.json"))
-    companions = [local_files.model_stamp(path) for path in (spec.path, spec.tokenizer, spec.base) if path]
+    paths = (spec.path, spec.tokenizer, spec.base, *spec.deeper)
+    companions = [local_files.model_stamp(path) for path in paths if path]
     return companions, stamp_of(*beside)
 
 
@@ -87,8 +88,15 @@ def fields_of(facts: Facts) -> dict[str, Any]:
 
 def enriched(entry: Entry, known: Mapping[str, Any], log: Log | None) -> Entry:
     stated = entry.model_dump(exclude_unset=True)
+    if entry.before_training:  # its own files tell of the run that made it
+        known = {name: value for name, value in known.items() if name not in ("step", "loss")} | {"step": 0}
     fields = entry.model_dump(exclude_defaults=True) | dict(known) | stated
     if log and (place := locate(log, fields.get("step"), fields.get("tokens_seen"))):
-        logged = {"tokens_seen": place.tokens_seen, "loss": place.loss, "lr": place.lr}
+        logged = {
+            "tokens_seen": place.tokens_seen,
+            "loss": place.loss,
+            "val_loss": place.val_loss,
+            "lr": place.lr,
+        }
         fields |= {name: value for name, value in logged.items() if value is not None and name not in stated}
     return Entry.model_construct(**fields)

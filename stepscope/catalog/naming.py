@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 _STEP = re.compile(r"(?<![a-z])(?:global_?)?(?:steps?|iter(?:ation)?s?)[-_= ]?(\d{1,12})(k?)(?![a-z\d])")
 _NUMBERED = re.compile(r"(?:^|(?:checkpoint|ckpt|ckp|model|snapshot)[-_]?)(\d{1,12})(k?)$")
@@ -83,6 +84,12 @@ def stem(source: str) -> str:
     return _EXTENSION.sub("", re.split(r"[/\\]", source.partition("?")[0].rstrip("/"))[-1])
 
 
+def name_of(path: Path) -> str:
+    """A model's name that tells nothing of where it lies. In the Hub's cache, a folder is named by its commit."""
+    repo = next((part for part in reversed(path.parts) if part.startswith("models--")), None)
+    return repo.rpartition("--")[2] if repo and path.parent.name == "snapshots" else stem(path.name)
+
+
 def natural(name: str) -> list[str]:
     """A sort key under which 9 comes before 10."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name.lower())]
@@ -98,6 +105,11 @@ class Ids:
     def __init__(self, reserved: Iterable[str] = ()) -> None:
         self._taken = set(reserved)
         self._given: dict[object, str] = {}
+
+    def offer(self, owner: object, wanted: str) -> str | None:
+        """This very id, or None if it is another's."""
+        is_free = owner in self._given or slug(wanted) not in self._taken
+        return self.give(owner, wanted) if is_free else None
 
     def give(self, owner: object, wanted: str) -> str:
         if owner not in self._given:

@@ -11,7 +11,7 @@ from typing import Any
 
 from engines.errors import UserError
 from engines.identity import stamp_of
-from engines.spec import Facts, ModelSpec
+from engines.spec import ADAPTERS, Facts, ModelSpec
 from stepscope.catalog import local_files
 from stepscope.catalog.discovery.logs import Logs
 from stepscope.catalog.discovery.run_order import RunOrder
@@ -45,13 +45,7 @@ def resolve(
     given_ids = {entry.id for entry in given}
     opening = [entry.id for entry in _early_and_late(given or everything)]
     named = ids("default_model", [stated.default_model] if stated.default_model else [])
-    default = [
-        *(name for name in named if name in given_ids),
-        *(entry.id for entry in given if entry.kind == "chat"),
-        *named,
-        *(entry.id for entry in everything if entry.kind == "chat"),
-        *reversed(opening),
-    ]
+    default = [*(name for name in named if name in given_ids), *_latest(given), *named, *_latest(everything)]
     selection = ids("selection", stated.selection)
     if given and given_ids.isdisjoint(selection):
         selection = ()  # whoever names sources came to see those
@@ -68,13 +62,21 @@ def resolve(
     return settings, problems
 
 
+def _latest(entries: Sequence[Entry]) -> list[str]:
+    """The last checkpoint of the first run that chats, or else of the first run."""
+    candidates = [entry for entry in entries if entry.kind == "chat"] or entries
+    return [entry.id for entry in candidates if entry.run == candidates[0].run][-1:]
+
+
 def _early_and_late(entries: Sequence[Entry]) -> list[Entry]:
     """Of the first run; or the first two checkpoints, where that run has only one."""
     run = [entry for entry in entries if entry.run == entries[0].run]
+    if run[1:] and run[0].before_training:
+        return [run[0], run[-1]]
     stage = [entry for entry in run if entry.stage == run[0].stage]
     run = stage if len(stage) > 1 else run  # one prompt should suit both
     if len(run) < 2:
-        return list(entries[:2])
+        return [entry for entry in entries if not entry.before_training][:2]
     trained = [entry for entry in run[:-1] if entry.step != 0]  # step 0 writes noise
     return [(trained or run)[0], run[-1]]
 
@@ -126,6 +128,12 @@ class StateBuilder:
             )
         self._learnt.setdefault(entry.id, _Learnt())
 
+    def learn_again(self, entry: Entry) -> None:
+        """If its files were not here before."""
+        if not self._learnt.get(entry.id, _Learnt()).spec:
+            with suppress(UserError):
+                self.learn(entry, self._fetcher.cached(entry))
+
     def take_facts(self, entry: Entry, facts: Facts, size: int) -> None:
         if not self._learnt.get(entry.id, _Learnt()).spec:  # files on this machine speak for themselves
             self._learnt[entry.id] = _Learnt(fields_of(facts) | {"size": size})
@@ -139,7 +147,7 @@ class StateBuilder:
         fields = self._headers.known(path, dict(entry))
         spec = spec_for(path, dict(entry))
         with suppress(UserError):  # an adapter's size and kind are its base's, once that is here
-            if fields.get("format") == "peft" and (fetched := self._fetcher.cached(entry)):
+            if fields.get("format") in ADAPTERS and (fetched := self._fetcher.cached(entry)):
                 fields, spec = fields | fields_of(fetched.facts), fetched.spec
         return _Learnt(fields, spec, local_files.model_stamp(path), problem)
 

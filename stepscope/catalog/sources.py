@@ -10,6 +10,11 @@ from stepscope.catalog.errors import SourceError, quoted
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
 
+# Models from before the Hub had owners, which trainers still name without one.
+_OWNERS = {
+    "distilgpt2": "distilbert",
+    **dict.fromkeys(("gpt2", "gpt2-medium", "gpt2-large", "gpt2-xl", "openai-gpt"), "openai-community"),
+}
 _REPO = r"[A-Za-z0-9_][\w.-]*/[\w.-]+"
 _HUB = re.compile(rf"hf://({_REPO})(?:@(refs/(?:pr|convert)/[^/]+|[^/]+))?(?:/(.*))?")
 _HUB_PAGE = re.compile(
@@ -95,8 +100,8 @@ def parse_companion(text: str, folder: Path | None = None) -> Source:
     """A tokenizer or a base model, which may also be a bare owner/repo, as transformers spells it."""
     source = parse_source(text, folder)
     if isinstance(source, Path) and not os.path.exists(source):  # noqa: PTH110
-        if text == "gpt2":
-            return Hub("openai-community/gpt2")
+        if text in _OWNERS:
+            return Hub(f"{_OWNERS[text]}/{text}")
         if re.fullmatch(_REPO, text) and not text.endswith((".json", ".pkl", ".model", ".gguf")):
             return Hub(text)
     return source

@@ -14,6 +14,7 @@ from rich.text import Text
 
 from engines.errors import UserError
 from stepscope.catalog import Catalog, dump_registry
+from stepscope.catalog.training_settings import differences
 from stepscope.curves import read_log, to_json
 from stepscope.interface import flags
 from stepscope.interface.terminal import plain, print_json
@@ -45,6 +46,10 @@ def scan(
     for entry in entries:
         if duplicates := catalog.duplicates(entry):
             print(f"# {entry.id} has the same weights as {', '.join(duplicates)}.")
+    if differing := differences(catalog, entries):
+        for name, values in {"Set up differently": differing.names, **differing.rows}.items():
+            line = f"# {name}: {' | '.join(value or 'not known' for value in values)}"
+            print(plain(" ".join(line.split())))
 
 
 def curves(

@@ -164,6 +164,21 @@ class _Panel:
             "name": label(style["name"]),
             "hovertemplate": f"%{{y:.4~g}} at {'%{text}' if moved else '%{x:,}'}<br>%{{fullData.name}}<extra></extra>",
         }
+        if series.role == "val_loss" and len((known := series.without_gaps)[0]) > 2:
+            step, lowest = (float(values[known[1].argmin()]) for values in known)
+            yield common | {
+                **{
+                    "x": [self._x(step)],
+                    "y": [lowest],
+                    "mode": "markers+text",
+                    "name": "lowest",
+                    "cliponaxis": False,
+                },
+                "marker": {"symbol": "diamond", "size": 8, "color": style["color"]},
+                **{"text": ["lowest"], "textposition": "top center"},
+                "textfont": {"size": 11, "color": "var(--muted)"},
+                "hovertemplate": f"Lowest on unseen text: %{{y:.4~g}} at {step:,.10g}<extra></extra>",
+            }
         if len(gaps := series.x[np.isnan(series.y)]):
             across = [self._x(at) for at in gaps[:: max(1, len(gaps) // 100)].tolist()]
             yield common | {

@@ -11,6 +11,7 @@ import gradio as gr
 from markupsafe import Markup, escape
 
 from engines.errors import UserError
+from stepscope.catalog.training_settings import differences
 from stepscope.components import curve
 from stepscope.components.controls import chooser
 from stepscope.components.files import Upload, deleting, name_of
@@ -179,6 +180,9 @@ class CurvePanel(Panel[Added]):
             if run.id in shown and run.description and not self._brief
         ]
         notes += [(plot.name, note) for plot in plots for note in plot.notes(options.metric)]
+        offered = {entry.id: entry for entry in service.entries}
+        compared = [run.checkpoints[-1] for run in runs if run.id in state.runs]
+        compared = [*(offered[pin.model] for pin in subject.pins if pin.model in offered), *compared]
         return {
             self._heading: show.heading(self._brief, bool(chart), is_measured, stretched),
             self.chart: chart or show.empty(subject.otherwise),
@@ -189,6 +193,10 @@ class CurvePanel(Panel[Added]):
             ),
             self._overlay: gr.update(choices=[("Overlay a run…", ""), *more], visible=bool(more)),
             self._about: show.about(
-                [run for run in runs if run.id in state.runs], state.logs, notes, problems
+                [run for run in runs if run.id in state.runs],
+                state.logs,
+                notes,
+                problems,
+                differences(service.catalog, compared),
             ),
         }

@@ -15,6 +15,7 @@ class Place:
     y: float  # on the curve, so it can differ from the loss that a checkpoint records
     tokens_seen: int | None
     loss: float | None
+    val_loss: float | None  # only where one was measured at this moment: they are too few to interpolate
     lr: float | None
 
 
@@ -42,6 +43,7 @@ def locate(log: Log, step: int | None, tokens_seen: int | None = None) -> Place 
         y=float(np.interp(x, *curve.without_gaps)),
         tokens_seen=tokens_seen,
         loss=mark.loss if mark and mark.loss is not None else _value(curve, x),
+        val_loss=_measured_at(log.validation_loss, x),
         lr=mark.lr if mark and mark.lr is not None else _value(_named(log, is_learning_rate), x),
     )
 
@@ -69,6 +71,14 @@ def _value(series: Series | None, x: float) -> float | None:
         return None
     value = float(np.interp(x, series.x, series.y))
     return value if np.isfinite(value) else None
+
+
+def _measured_at(series: Series | None, x: float) -> float | None:
+    """A log that counts its steps from 0 is one behind its checkpoints."""
+    if series is None or not len((points := series.without_gaps)[0]):
+        return None
+    nearest = np.abs(points[0] - x).argmin()
+    return float(points[1][nearest]) if abs(points[0][nearest] - x) <= min(x, 1) else None
 
 
 def _known_pairs(log: Log) -> tuple[list[int], list[int]]:

@@ -65,10 +65,14 @@ class Log:
     @property
     def main_loss(self) -> Series | None:
         """The longest training loss, or failing that the longest validation loss."""
-        for role in ("train_loss", "val_loss"):
-            if losses := [series for series in self.series if series.role == role]:
-                return max(losses, key=lambda series: len(series.x))
-        return None
+        return self._longest("train_loss") or self.validation_loss
+
+    @property
+    def validation_loss(self) -> Series | None:
+        return self._longest("val_loss")
+
+    def _longest(self, role: Role) -> Series | None:
+        return max((one for one in self.series if one.role == role), key=lambda one: len(one.x), default=None)
 
 
 def to_json(log: Log) -> dict[str, Any]:

@@ -12,7 +12,9 @@ from stepscope.catalog.registry.schema import Entry, Registry
 from stepscope.curves import Log
 from stepscope.pool.loading.fidelity_check import Checks
 from stepscope.pool.loading.load_job import LoadJob
-from stepscope.pool.scheduling.pool import Lease, Pool, Resident
+from stepscope.pool.loading.reference import Reference
+from stepscope.pool.scheduling.pool import Pool
+from stepscope.pool.scheduling.resident import Lease, Resident
 from stepscope.pool.scheduling.supervisor import Supervisor
 from stepscope.service import remote
 from stepscope.service.privacy import for_visitor
@@ -45,7 +47,7 @@ class Service:
         self._env = read_env_settings()
         self.pool = Pool(settings.caps(registry), self._load)
         self.supervisor = Supervisor(self.pool, self._env.hang_timeout)
-        self.checks = Checks(enabled=self._env.check)
+        self.checks = Checks(Reference(self.pool, self.supervisor), enabled=self._env.check)
         self.meter = Meter(self.supervisor.others_rss)
         self.expert_stats = ExpertStats()
         self._closed = threading.Event()
@@ -89,9 +91,13 @@ class Service:
         """With sources and logs, for the owner."""
         return self.catalog.problems
 
-    def add(self, *sources: str, single: bool = False) -> list[Entry]:
-        """For the owner only: the checkpoints of ids, runs or sources. With `single`, each must hold just one."""
-        return [entry for source in sources for entry in self.catalog.add_all(source, single)]
+    def add(self, *sources: str, single: bool = False, with_base: bool = False) -> list[Entry]:
+        """For the owner only: the checkpoints of ids, runs or sources. With `single`, each must hold just one.
+
+        A run comes with its base, and with `with_base` so does a lone adapter.
+        """
+        alone = with_base and len(sources) == 1
+        return [entry for source in sources for entry in self.catalog.add_all(source, single, alone)]
 
     def log(self, run: str, stage: str | None) -> Log | None:
         return self.catalog.log(run, stage)
@@ -115,7 +121,8 @@ class Service:
         return self.launch([(self.entry(model), None)], visitor)
 
     def unload(self, model: str | None, visitor: str = "") -> bool:
-        entry = self.entry(model)
+        bases = (resident.entry for resident in self.pool.visible() if resident.entry.id == model)
+        entry = next(bases, None) or self.entry(model)  # an adapter's base need not be on offer itself
         return self.pool.unload(self.catalog.key(entry), entry, visitor)
 
     def compare(self, asks: Sequence[Ask], visitor: str = "", blind: bool = False) -> Stream:

@@ -10,15 +10,15 @@ from stepscope.catalog import UnknownModel
 from stepscope.catalog.registry.schema import Entry, Run
 from stepscope.curves import to_json
 from stepscope.pool.scheduling import cgroups
-from stepscope.pool.scheduling.pool import Resident
+from stepscope.pool.scheduling.resident import Resident
 from stepscope.service.privacy import for_visitor
 from stepscope.service.service import Service
 from stepscope.units import show_bytes
 
 # Sources stay private: they can be local paths, or URLs with a signature in them.
 _PUBLIC = {
-    *("id", "label", "run", "stage", "kind", "format", "step", "tokens_seen", "loss", "lr"),
-    *("parameters", "size", "note", "examples", "aliases"),
+    *("id", "label", "run", "stage", "kind", "format", "step", "tokens_seen", "loss", "val_loss", "lr"),
+    *("parameters", "size", "note", "examples", "aliases", "before_training"),
 }
 
 
@@ -50,6 +50,11 @@ def models(service: Service) -> list[dict[str, Any]]:
     ]
 
 
+def _recency(resident: Resident) -> tuple[float, bool]:
+    """A base is used whenever one of its adapters is."""
+    return resident.last_seen or 0, resident.base is not None
+
+
 def describe_resident(resident: Resident) -> dict[str, Any]:
     ready = asdict(for_visitor(resident.ready, resident.entry)) if resident.ready else {}
     return {
@@ -59,6 +64,7 @@ def describe_resident(resident: Resident) -> dict[str, Any]:
         "rss_bytes": resident.rss(),
         "state": resident.state,
         "probes": dict(resident.probes or resident.gauges.get("probes", {})),
+        "adapters": [describe_resident(one) for one in list(resident.adapters) if not one.is_hidden],
         **{name: value for name, value in ready.items() if name not in ("stamp", "check_id")},
     }
 
@@ -67,7 +73,9 @@ def telemetry(service: Service, since: float = 0) -> dict[str, Any]:
     blind = sum(resident.rss() for resident in service.pool.residents() if resident.is_hidden)
     residents, meter, caps = service.pool.visible(), service.meter, service.pool.caps
     listed: list[dict[str, Any]] = [
-        describe_resident(found) | {"experts": service.expert_stats.statistics(found)} for found in residents
+        describe_resident(found) | {"experts": service.expert_stats.statistics(found)}
+        for found in residents
+        if not found.base
     ]
     recent = meter.history()[-1:]
     return {
@@ -94,7 +102,7 @@ def status(service: Service) -> dict[str, Any]:
     """The single-model keys describe the model last used, or else the default one."""
     report = telemetry(service, since=float("inf"))
     loaded = [resident for resident in service.pool.visible() if resident.ready]
-    last = max(loaded, key=lambda resident: resident.last_seen or 0, default=None)
+    last = max(loaded, key=_recency, default=None)
     entry = last.entry if last else None
     with suppress(UnknownModel):  # there may be none yet, or none any more
         entry = entry or service.entry(None)
@@ -127,7 +135,7 @@ def routing(service: Service, model: str) -> dict[str, Any]:
 def model_telemetry(service: Service, entry: Entry | None) -> dict[str, Any] | None:
     """Of that model, or else the one last used. None if it is not loaded."""
     found = [states(service).get(entry.id)] if entry else service.pool.visible()
-    resident = max((r for r in found if r and r.ready), key=lambda r: r.last_seen or 0, default=None)
+    resident = max((r for r in found if r and r.ready), key=_recency, default=None)
     if resident is None or resident.ready is None:
         return None
     told = ("device", "runtime", "precision", "check", "context", "vocab_size")

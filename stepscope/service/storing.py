@@ -8,6 +8,7 @@ from engines import readers
 from engines.events import Progress, Ready
 from engines.identity import Identity, digest
 from engines.precision_plan import PrecisionPlan, can_narrow
+from engines.spec import GGUFS
 from stepscope.catalog import Cancelled
 from stepscope.catalog.registry.schema import Entry
 from stepscope.pool.loading.load_job import CHECKING
@@ -41,7 +42,7 @@ def key_as_run(key: str, ready: Ready) -> str:
 def key_if_unchecked(key: str, service: Service, identity: Identity) -> str:
     """`key_as_run`, if the model were loaded now and not checked."""
     spec = identity.spec
-    if spec.fetch or not can_narrow(spec) or readers.inspect(spec).format == "gguf":
+    if spec.fetch or not can_narrow(spec) or readers.inspect(spec).format in GGUFS:
         return key
     backend, _ = PrecisionPlan(spec, service.catalog.native_folder).choose()
     return key if backend.precision == "float32" else f"{key} {backend.runtime} {backend.precision}"

@@ -13,7 +13,7 @@ import psutil
 from numpy.typing import NDArray
 
 from engines.events import Experts
-from stepscope.pool.scheduling.pool import Resident
+from stepscope.pool.scheduling.resident import Resident
 
 SAMPLE_SECONDS = 1.0
 HISTORY = 180

@@ -24,6 +24,13 @@ GRANITE = {
     "residual_multiplier": 0.5,
     "logits_scaling": 2.0,
 }
+GEMMA = GROUPED | {
+    "head_dim": 32,
+    "sliding_window": 16,
+    "layer_types": ["sliding_attention", "full_attention"],
+}
+LONGROPE = {"rope_type": "longrope", "short_factor": [1.0, 1.5, 2, 2, 3, 4], "long_factor": [9.0] * 6}
+PHI = GROUPED | {"pad_token_id": 0}
 IDS = tuple(np.random.default_rng(0).integers(4, 512, 90).tolist())
 
 
@@ -70,6 +77,18 @@ def climbed(spec, cache):
         ("mistral", GROUPED),
         ("qwen2", GROUPED),
         ("qwen3", GROUPED | {"head_dim": 32}),
+        ("gemma3_text", GEMMA | {"query_pre_attn_scalar": 32}),
+        (
+            "gemma3_text",
+            GEMMA | {"final_logit_softcapping": 3.0, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+        ),
+        ("phi3", PHI | {"max_position_embeddings": 4096, "sliding_window": 2047}),
+        (
+            "phi3",
+            PHI
+            | {"max_position_embeddings": 65536, "original_max_position_embeddings": 2048}
+            | {"partial_rotary_factor": 0.75, "rope_scaling": LONGROPE},
+        ),
         ("granite", GROUPED | GRANITE),
         ("granitemoe", GROUPED | GRANITE | {"num_local_experts": 4, "num_experts_per_tok": 2}),
     ],
@@ -98,6 +117,16 @@ def test_llama_cpp_computes_what_transformers_does(tmp_path, kind, settings):
             "rope_type",
         ),
         ("mistral", GROUPED | {"sliding_window": 16}, "sliding window"),
+        (
+            "phi3",
+            PHI
+            | {
+                "original_max_position_embeddings": 32,
+                "partial_rotary_factor": 0.75,
+                "rope_scaling": LONGROPE,
+            },
+            "change of rotation",
+        ),
     ],
 )
 def test_what_llama_cpp_would_get_wrong_runs_on_torch_and_says_why(tmp_path, kind, settings, reason):

@@ -5,7 +5,7 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, GemmaTokenizer
 
 from engines.events import Generate, Message, Score
 from engines.generation import prompts
@@ -28,6 +28,9 @@ KINDS = {
     "sentencepiece with a BOS": lambda: tiny.sentencepiece(add_bos_token=True),
     "sentencepiece, legacy": lambda: tiny.sentencepiece(legacy=True),
     "sentencepiece with no prefix": lambda: tiny.sentencepiece(add_prefix_space=False),
+    "gemma": lambda: tiny.sentencepiece(
+        GemmaTokenizer, bos_token="<s>", eos_token="</s>", add_bos_token=True
+    ),
 }
 PLAIN = ["Paris", " ", "  ", "\n", "ri", "é", "?", "<", "s>x"]
 texts = st.lists(st.sampled_from([*PLAIN, "<s>", "</s>", "<turn>"]), min_size=1, max_size=6).map("".join)

@@ -28,7 +28,7 @@ def tokenizer(leading="", **more):
     return PreTrainedTokenizerFast(tokenizer_object=backend, **names, **more)
 
 
-def sentencepiece(**more):
+def sentencepiece(kind=LlamaTokenizer, **more):
     """Llama 2's kind: "Paris" alone is "▁Paris", but after a newline it is "Paris"."""
     pieces = [
         "<unk>",
@@ -44,7 +44,7 @@ def sentencepiece(**more):
         "ri",
     ]
     merges = [("P", "a"), ("r", "i"), ("ri", "s"), ("Pa", "ris"), ("▁", "Paris")]
-    return LlamaTokenizer(vocab={text: n for n, text in enumerate(pieces)}, merges=merges, **more)
+    return kind(vocab={text: n for n, text in enumerate(pieces)}, merges=merges, **more)
 
 
 def llama(seed=0, tied=False, rows=260):

@@ -26,11 +26,17 @@ def test_everything_is_within_the_keyboards_reach(page, demo_app):
     finished(view, 2)
     words = view.locator(".pane .words").first
     tab_to(page, words)
+    held = []  # the card comes only after every key, as it may on a slow line
+    page.route("**/component_server*", lambda route: held.append(route))
     for key in ("ArrowRight", "ArrowRight", "ArrowRight", "ArrowLeft"):
         press(key)
     expect(view.locator(".inspected")).to_have_attribute("data-index", "1")
     for key in ("Enter", "ArrowDown", "Enter"):
         press(key)
+    expect(page.locator(".token-card")).to_be_hidden()
+    for route in held:
+        route.continue_()
+    page.unroute_all()
     expect(view.locator(".forced")).to_have_attribute("data-index", "1")
     expect(words).to_be_focused()
 

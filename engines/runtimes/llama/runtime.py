@@ -1,7 +1,10 @@
 """The llama.cpp runtime, on its low-level API: one `llama_decode` for all slots, and a GGUF's own tokenizer."""
 
 import ctypes
+import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import llama_cpp as llama
@@ -13,6 +16,13 @@ from engines.runtimes.llama.model import BATCH, Opened, last_error
 from engines.tokenizers.base import Tokenizer
 
 _ROLES = {"unk": "unknown", "pad": "padding", "sep": "seperator", "mask": "mask"}  # as GGUF spells them
+
+
+@dataclass(frozen=True, eq=False)
+class LlamaLora:
+    """Compared as an object, since llama.cpp may give a later adapter the address of one that was freed."""
+
+    pointer: Any
 
 
 class LlamaRuntime:
@@ -34,6 +44,27 @@ class LlamaRuntime:
         self._capacity = slots * BATCH
         self._batch = llama.llama_batch_init(self._capacity, 0, 1)
         self._lengths = [0] * slots
+        self._lora: LlamaLora | None = None
+
+    def load_lora(self, path: Path) -> LlamaLora:
+        if not (pointer := llama.llama_adapter_lora_init(self.opened.model, os.fsencode(path))):
+            raise ModelError(f"llama.cpp cannot put the adapter on its base: {last_error()}. Check `base`.")
+        return LlamaLora(pointer)
+
+    def use_lora(self, lora: Any) -> None:
+        if lora is not self._lora:
+            pointers = (llama.llama_adapter_lora_p_ctypes * 1)(lora and lora.pointer)
+            llama.llama_set_adapters_lora(self.opened.context, pointers, bool(lora), (ctypes.c_float * 1)(1))
+            self._lora = lora
+
+    def free_lora(self, lora: Any) -> None:
+        if lora is self._lora:
+            self.use_lora(None)
+        llama.llama_adapter_lora_free(lora.pointer)
+
+    def wipe(self) -> None:
+        llama.llama_memory_clear(self._memory, True)
+        self._lengths = [0] * self.slots
 
     def forward(self, chunks: Sequence[Chunk]) -> list[Logits]:
         if sum(len(chunk.ids) for chunk in chunks) > self._capacity:

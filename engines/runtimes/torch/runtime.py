@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from engines.errors import ModelError, Overflow, PromptError
-from engines.readers.checkpoint import Checkpoint, Custom, Gpt2, Nanochat, Peft, Transformers
+from engines.readers.checkpoint import Checkpoint, Custom, Gpt2, Nanochat, Peft, Transformers, bottom
 from engines.runtimes.base import Chunk, Instruments, Logits
 from engines.runtimes.torch.custom import CustomModel, call_loader, undone
 from engines.runtimes.torch.decoders.gpt2 import Gpt2Decoder
@@ -157,13 +157,17 @@ class TorchRuntime:
                 raise PromptError(f"The text has a token outside this model's {self._rows:,}. Leave it out.")
 
 
+def device_for(spec: ModelSpec) -> str:
+    if spec.device == "cuda" and not torch.cuda.is_available():
+        raise ModelError("The device is set to cuda, but torch finds no CUDA GPU. Set it to auto or cpu.")
+    return "cuda" if spec.device != "cpu" and torch.cuda.is_available() else "cpu"
+
+
 def open_torch(checkpoint: Checkpoint, spec: ModelSpec) -> TorchRuntime:
     precision = spec.precision or "float32"
     if precision == "q8":
         raise ModelError(f"{spec.path} runs on torch, which has no q8. Use precision float16 or float32.")
-    if spec.device == "cuda" and not torch.cuda.is_available():
-        raise ModelError("The device is set to cuda, but torch finds no CUDA GPU. Set it to auto or cpu.")
-    device = "cuda" if spec.device != "cpu" and torch.cuda.is_available() else "cpu"
+    device = device_for(spec)
     torch.set_num_threads(1)  # the pool hands out more
     assert checkpoint.tokenizer is not None  # only a GGUF carries its own, and it runs on llama.cpp
     if spec.probes and isinstance(checkpoint.architecture, Gpt2 | Nanochat):
@@ -201,7 +205,8 @@ def _model(checkpoint: Checkpoint, spec: ModelSpec, vocabulary: int, setup: Setu
         from engines.runtimes.torch.lora import build_adapted
 
         module = build_adapted(architecture, tensors, checkpoint.facts.vocab_size, spec.path)
-        code = architecture.base.code.folder if architecture.base.code else None
+        whole = bottom(architecture)
+        code = whole.code.folder if isinstance(whole, Transformers) and whole.code else None
     else:
         from engines.runtimes.torch.transformers_model import build
 
@@ -215,8 +220,6 @@ def _model(checkpoint: Checkpoint, spec: ModelSpec, vocabulary: int, setup: Setu
         return CustomModel(module, code, vocabulary, setup)
 
     from engines.runtimes.torch.batched import BatchedModel, can_batch
-    from engines.runtimes.torch.transformers_model import ReferenceModel, TransformersModel
+    from engines.runtimes.torch.transformers_model import TransformersModel
 
-    if spec.reference:
-        return ReferenceModel(module, setup)
     return (BatchedModel if can_batch(module) else TransformersModel)(module, setup)

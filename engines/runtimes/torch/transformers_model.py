@@ -243,19 +243,9 @@ class TransformersModel(Model):
         return 0
 
 
-class ReferenceModel(TransformersModel):
-    """What a check compares with: one plain pass over the announced text, with none of our caches or chunks."""
-
-    _logits: tuple[Sequence[int], int, torch.Tensor] | None = None  # the text, the first position, its rows
-
-    def _run(self, chunk: Chunk, before: Sequence[int]) -> torch.Tensor:
-        text, end = self.texts[chunk.slot], len(before) + len(chunk.ids)
-        if not chunk.rows:
-            return torch.empty(0, self._config.vocab_size)
-        if self._logits is None or self._logits[0] is not text:
-            count = len(text) - (end - chunk.rows)
-            modes = [rule.mode(text, len(text)) for rule in self._rules]
-            output = self._call(text, len(text), count, modes)
-            self._logits = text, len(text) - count, output.logits[0, -count:]
-        _, first, rows = self._logits
-        return rows[end - chunk.rows - first : end - first]
+def plain_logits(model: Any, ids: Sequence[int], rows: int, device: str) -> torch.Tensor:
+    """Of the last positions, from one pass over the whole text, with none of our caches or chunks."""
+    whole = TransformersModel(model, Setup(torch.float32, device, 1, len(ids)))
+    modes = [rule.mode(ids, len(ids)) for rule in whole._rules]
+    logits: torch.Tensor = whole._call(ids, len(ids), rows, modes).logits[0, -rows:]
+    return logits

@@ -9,6 +9,7 @@ from typing import Any
 from engines.errors import UserError
 from engines.spec import ModelSpec
 from stepscope.catalog import checkpoint_files
+from stepscope.catalog.discovery.run_ends import INHERITED
 from stepscope.catalog.discovery.search import Discovery, Search
 from stepscope.catalog.errors import Missing, SourceError, listed, suggestion
 from stepscope.catalog.local_files import MAX_DEPTH, walk
@@ -26,6 +27,8 @@ class RunSource:
     runs: list[Run] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     given: bool = False  # the owner named it as a source
+    listed: Run | None = None  # as the registry has it, where there is no search
+    options: Mapping[str, Any] = field(default_factory=dict)  # that its checkpoints will be given
 
     @property
     def is_on_hub(self) -> bool:
@@ -34,10 +37,20 @@ class RunSource:
     def entries(self) -> list[Entry]:
         return [entry for run in self.runs for entry in run.checkpoints]
 
+    @property
+    def is_one_checkpoint(self) -> bool:
+        """Rather than a run that has saved only one so far."""
+        own = [entry for entry in self.entries() if not entry.before_training]
+        if not self.search or len(own) != 1:
+            return False
+        return str(self.search.source).startswith(own[0].source)
+
     def look(self, discovery: Discovery) -> None:
-        if self.search:
-            problems: list[str] = []
-            self.runs, self.problems = discovery.runs(self.search, problems.append), problems
+        problems: list[str] = []
+        runs = discovery.runs(self.search, problems.append) if self.search else [*filter(None, [self.listed])]
+        if not (self.search and self.search.single):
+            runs = [discovery.ends.with_base(run, self.options, is_listed=not self.search) for run in runs]
+        self.runs, self.problems = runs, problems
 
     def look_or_wait(self, discovery: Discovery, even_if_empty: bool) -> None:
         """A run that has begun its log will save a checkpoint soon, so its folder may be served already."""
@@ -76,7 +89,7 @@ class RunOrder:
         self.run_sources = [
             RunSource(Search(parse_source(run.source), run.defaults | self._for_all, run))
             if run.source
-            else RunSource(runs=[run])
+            else RunSource(listed=run, options=self._for_all)
             for run in registry.runs
         ]
         self.look_at_local()
@@ -95,12 +108,16 @@ class RunOrder:
     def runs(self) -> list[Run]:
         """With the options applied, and without what the owner has yet to opt in to."""
         named, runs = self.given() | self._asked, []
-        for run in (run for run_source in self.run_sources for run in run_source.runs):
+        several = sum(run_source.given for run_source in self.run_sources) > 1
+        for run_source, run in ((one, run) for one in self.run_sources for run in one.runs):
             entries = []
             for entry in run.checkpoints:
+                if entry.before_training and several and run_source.given and run_source.is_one_checkpoint:
+                    continue  # the owner picked these one by one
                 is_named = not named.isdisjoint((entry.id, *entry.aliases))
                 if options := self._options if is_named else self._for_all:
-                    entry = entry.model_copy(update=options)
+                    names = INHERITED if entry.before_training else options
+                    entry = entry.model_copy(update={n: v for n, v in options.items() if n in names})
                 if is_named or not entry.opt_in:
                     entries.append(entry)
             if entries:
@@ -140,7 +157,7 @@ class RunOrder:
                 refuse_conflict(dict(entry) | dict(self._options))
                 self._named.append(entry.id)
             elif run_source:
-                run_source.given = True
+                run_source.given, run_source.options = True, self._options
                 if search := run_source.search:
                     run_source.search = replace(search, defaults={**search.defaults, **self._options})
                 run_source.look(self._discovery)
@@ -154,8 +171,11 @@ class RunOrder:
                 first.append(run_source)
         self.run_sources = list(dict.fromkeys(first + self.run_sources))
 
-    def add(self, source: str, single: bool) -> list[str]:
-        """Put on offer what an id or a source names, and return its checkpoints' ids."""
+    def add(self, source: str, single: bool, with_base: bool) -> list[str]:
+        """Put on offer what an id or a source names, and return its checkpoints' ids.
+
+        A run's include its base. `with_base` asks for that of a source that is itself one checkpoint, too.
+        """
         run_source, entry = self._holder(source)
         if entry:
             ids = [entry.id]
@@ -169,6 +189,8 @@ class RunOrder:
             run_source.look(self._discovery)
             self.run_sources = [*self.run_sources, new] if run_source is new else self.run_sources
             ids = [entry.id for entry in run_source.entries()]
+        if run_source and not entry and (single or (run_source.is_one_checkpoint and not with_base)):
+            ids = [one.id for one in run_source.entries() if one.id in ids and not one.before_training]
         if single and len(ids) > 1:
             raise SourceError(f"{source} is a run of {len(ids)} checkpoints. Name one: {listed(ids)}.")
         self._asked = self._asked | set(ids)
@@ -206,6 +228,11 @@ def _places(specs: Mapping[str, ModelSpec]) -> tuple[dict[str, str], dict[str, s
     return own, {name: os.path.realpath(spec.base) for name, spec in specs.items() if spec.base}
 
 
+def _starts(registry: Registry) -> set[str]:
+    """They stand before their own run already, and must not move to another that has the same base."""
+    return {entry.id for run in registry.runs for entry in run.checkpoints if entry.before_training}
+
+
 def ranks(registry: Registry, specs: Mapping[str, ModelSpec], given: Collection[str]) -> dict[str, int]:
     """Every checkpoint's place, for a visitor who ticks some in no order at all.
 
@@ -215,12 +242,13 @@ def ranks(registry: Registry, specs: Mapping[str, ModelSpec], given: Collection[
     own, bases = _places(specs)
 
     def lateness(run: Run) -> tuple[bool, ...]:
-        first = run.checkpoints[0]
+        first = next((entry for entry in run.checkpoints if not entry.before_training), run.checkpoints[0])
         return first.format == "peft", first.kind == "chat", first.step is not None, first.id in given
 
     runs = sorted((run for run in registry.runs if run.checkpoints), key=lateness)
     places = {entry.id: float(n) for n, entry in enumerate(e for run in runs for e in run.checkpoints)}
     first_use = {bases[name]: place for name, place in reversed(places.items()) if name in bases}
+    own = {name: path for name, path in own.items() if name not in _starts(registry)}
     places = {name: min(at, first_use.get(own.get(name, ""), at + 1) - 0.5) for name, at in places.items()}
     return {name: rank for rank, name in enumerate(sorted(places, key=places.__getitem__))}
 
@@ -245,6 +273,6 @@ def in_training_order(
         uses = (
             n for n, other in enumerate(ordered) if entry.id in own and bases.get(other.id) == own[entry.id]
         )
-        if (first := next(uses, len(ordered))) < ordered.index(entry):
+        if not entry.before_training and (first := next(uses, len(ordered))) < ordered.index(entry):
             ordered.insert(first, ordered.pop(ordered.index(entry)))
     return ordered

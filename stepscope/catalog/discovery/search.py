@@ -4,7 +4,7 @@ import json
 import math
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,8 @@ from stepscope.catalog.checkpoint_files import weightless
 from stepscope.catalog.discovery.file_tree import FileTree, hub_tree, local_tree
 from stepscope.catalog.discovery.grouping import Group, group, step_in
 from stepscope.catalog.discovery.logs import Logs, find_log
+from stepscope.catalog.discovery.run_ends import RunEnds
+from stepscope.catalog.discovery.seniority import Seniority
 from stepscope.catalog.download.fetching import Fetcher
 from stepscope.catalog.download.hub import Listing
 from stepscope.catalog.errors import Missing, Offline, SourceError
@@ -54,7 +56,9 @@ def hints_for(listing: Listing, path: str, phase: Phase, fetcher: Fetcher) -> di
         )
         hints["size"] = sum(names[name] for name in (*needs.weights, *needs.others))
         for name in needs.others if first else ():
-            if posixpath.basename(name).startswith("chat_template."):
+            if posixpath.basename(name) == "adapter_config.json":
+                fetcher.read_small(listing, name)  # which names the run's base
+            elif posixpath.basename(name).startswith("chat_template."):
                 chats = True
             elif posixpath.basename(name) == "tokenizer_config.json":
                 with suppress(ValueError, AttributeError, RecursionError):
@@ -79,11 +83,15 @@ class Search:
 
 
 class Discovery:
-    def __init__(self, fetcher: Fetcher, headers: HeaderCache, logs: Logs, registry: Registry) -> None:
+    def __init__(
+        self, fetcher: Fetcher, headers: HeaderCache, logs: Logs, registry: Registry, home: Path, notes: Path
+    ) -> None:
         self._fetcher = fetcher
         self._headers = headers
         self._logs = logs
         self._ids = Ids(names_in(registry.runs))
+        self.ends = RunEnds(fetcher, headers, notes, self._ids)
+        self._seniority = Seniority(home / "sources")
         self._run_ids = Ids(run.id for run in registry.runs)
         self._heirs: dict[str, tuple[str, ...]] = {}  # which of a source's runs has the registry's id for it
 
@@ -102,6 +110,7 @@ class Discovery:
                 f"No checkpoint was found in {source}. Name a folder that holds a transformers model, "
                 "or .gguf, .pt or .bin files. For a run that has only just begun, wait for its first checkpoint or log."
             )
+        runs = list(map(self.ends.without_repeats, runs))
         return [_as_told(run, search.run) for run in runs] if search.run else runs
 
     def _url_run(self, search: Search, url: Url) -> Run:
@@ -166,44 +175,79 @@ class Discovery:
     def _runs_in(self, tree: FileTree, search: Search, report: Report) -> list[Run]:
         grouped = group(tree.found, tree.top, tree.names, tree.phase)
         everything = [stage for stages in grouped.values() for stage in stages]
-        runs = []
-        for key, groups in grouped.items():
+        present = (name for stage in everything for name in (f"{stage.folder}/", *stage.paths))
+        ranks = self._seniority.ranks(search.source, () if search.single else present)
+
+        def age(stage: Group) -> int:
+            return ranks.get(f"{stage.folder}/", 0)
+
+        # Every id is handed out eldest first, before anything is put in order.
+        runs: dict[tuple[str, ...], Run] = {}
+        stage_ids: dict[int, str] = {}
+        claims = []
+        for key, groups in sorted(grouped.items(), key=lambda item: min(map(age, item[1]))):
             parts = [part for part in key if not is_generic(part)]
             if search.run:
                 wanted, label = "-".join([search.run.id, *parts]), " / ".join([search.run.label, *parts])
             else:
                 parts = parts if parts and is_generic(tree.trail[-1]) else [tree.title, *parts]
                 wanted, label = "-".join(parts), " / ".join(parts)
-            run, stage_ids = Run(id=self._run_id(search, key, wanted), label=label), Ids()
+            runs[key], ids = Run(id=self._run_id(search, key, wanted), label=label), Ids()
+            for found in sorted(groups, key=age):
+                stage_ids[id(found)] = stage_id = ids.give(found.folder + found.phase.id, found.phase.id)
+                claims += [(path, runs[key], slug(wanted), stage_id, found) for path in found.paths]
+        names = {}
+        for claim in sorted(claims, key=lambda claim: ranks.get(claim[0], 0)):
+            names[claim[0]] = self._names(tree, search, *claim)
+
+        listed = []
+        for key, groups in grouped.items():
             stages, entries = [], []
             for found in groups:
                 log, steps = find_log(self._logs, tree, found, groups, everything, report)
-                stage = Stage(
-                    id=stage_ids.give(found.folder + found.phase.id, found.phase.id),
-                    label=found.phase.label,
-                    log=log,
+                stages.append(Stage(id=stage_ids[id(found)], label=found.phase.label, log=log))
+                stated = {"run": runs[key].id, "stage": stages[-1].id}
+                made = (
+                    self._found(tree, search, found, path, steps, names[path] | stated)
+                    for path in found.paths
                 )
-                stages.append(stage)
-                entries += sorted(self._entries(tree, search, run, stage, found, steps), key=_training_order)
-            runs.append(run.model_copy(update={"stages": tuple(stages), "checkpoints": tuple(entries)}))
-        return runs
-
-    def _entries(
-        self, tree: FileTree, search: Search, run: Run, stage: Stage, found: Group, steps: dict[str, int]
-    ) -> Iterator[Entry]:
-        for path in found.paths:
-            source, step = tree.source_of(path), step_in(path, found.folder)
-            guesses: dict[str, Any] = {"step": steps.get(stem(path)) if step is None else step}
-            if tree.listing:
-                guesses |= hints_for(tree.listing, path, found.phase, self._fetcher)
-            else:
-                guesses |= self._headers.known(Path(source), search.defaults)
-            name, label = _id_and_label(tree, run, stage, found, path)
-            if not search.run and path == tree.top == found.folder and name == run.id:
-                name = run.label  # the model is the source, and need not share a suffix given to its run
-            yield self._entry(
-                search, guesses, id=name, label=label, source=source, run=run.id, stage=stage.id
+                entries += sorted(made, key=_training_order)
+            listed.append(
+                runs[key].model_copy(update={"stages": tuple(stages), "checkpoints": tuple(entries)})
             )
+        return listed
+
+    def _names(
+        self, tree: FileTree, search: Search, path: str, run: Run, wanted: str, stage: str, found: Group
+    ) -> dict[str, Any]:
+        """A run's id may have a number to tell it from another source's. Its checkpoints take it only if they must."""
+        numbered, label = _id_and_label(tree, run, stage, found, path)
+        plain, _ = _id_and_label(tree, run.model_copy(update={"id": wanted}), stage, found, path)
+        if not search.run and path == tree.top == found.folder and numbered == run.id:
+            plain = numbered = run.label  # the model is the source
+        owner, is_told_apart = (run.id, tree.source_of(path)), found.phase.chats and plain != numbered
+        name = (is_told_apart and self._ids.offer(owner, plain)) or self._ids.give(owner, numbered)
+        alias = (
+            self._ids.offer((*owner, "numbered"), numbered) if is_told_apart and name == slug(plain) else None
+        )
+        return {"id": name, "label": label} | ({"aliases": (alias,)} if alias else {})
+
+    def _found(
+        self,
+        tree: FileTree,
+        search: Search,
+        found: Group,
+        path: str,
+        steps: dict[str, int],
+        stated: dict[str, Any],
+    ) -> Entry:
+        source, step = tree.source_of(path), step_in(path, found.folder)
+        guesses: dict[str, Any] = {"step": steps.get(stem(path)) if step is None else step}
+        if tree.listing:
+            guesses |= hints_for(tree.listing, path, found.phase, self._fetcher)
+        else:
+            guesses |= self._headers.known(Path(source), search.defaults)
+        return self._entry(search, guesses, source=source, **stated)
 
     def _run_id(self, search: Search, key: tuple[str, ...], wanted: str) -> str:
         told = search.run.id if search.run else None
@@ -218,11 +262,11 @@ class Discovery:
         return Entry.model_construct(set(stated), **(guesses | stated))
 
 
-def _id_and_label(tree: FileTree, run: Run, stage: Stage, found: Group, path: str) -> tuple[str, str]:
+def _id_and_label(tree: FileTree, run: Run, stage: str, found: Group, path: str) -> tuple[str, str]:
     """From the path alone, so that an id means the same after a restart, whatever was saved since."""
     prefix, spoken = run.id, run.label
     if found.phase.chats and phase_of(run.label) != found.phase:
-        prefix, spoken = f"{prefix}-{stage.id}", f"{spoken} {stage.id}"
+        prefix, spoken = f"{prefix}-{stage}", f"{spoken} {stage}"
     name, step, is_gguf = stem(path), step_in(path, found.folder), path.lower().endswith(".gguf")
     if step is not None and not is_gguf:
         return f"{prefix}-{step}", f"{spoken}, step {step:,}"

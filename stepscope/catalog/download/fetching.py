@@ -13,7 +13,7 @@ from engines.errors import UserError
 from engines.events import Progress
 from engines.identity import stamp_of
 from engines.io.http import RetryPolicy, retrying
-from engines.spec import Facts, ModelSpec
+from engines.spec import ADAPTERS, Facts, ModelSpec
 from stepscope.catalog import checkpoint_files, local_files
 from stepscope.catalog.checkpoint_files import USUAL, Fields, Needs
 from stepscope.catalog.download.disk import Disk
@@ -28,7 +28,8 @@ from stepscope.catalog.sources import Hub, Source, Url, parse_companion, parse_s
 
 SMALL = 20_000_000  # bytes: the most that an index or a configuration may take
 QUICKLY = RetryPolicy(attempts=2, timeout=5.0, longest_wait=2.0)  # for questions that nobody can cancel
-Role = Literal["path", "tokenizer", "base"]  # the field of ModelSpec that a part fills
+# The field of ModelSpec that a part fills. A number stands for a base: 0 for its own, 1 for that one's.
+Role = Literal["path", "tokenizer"] | int
 
 
 @dataclass(frozen=True)
@@ -112,14 +113,22 @@ class Fetcher:
     def _assemble(self, entry: Entry, parts: dict[Role, Part]) -> tuple[Fetched, dict[Role, Source]]:
         """The model so far, and what its headers say that it still needs."""
         spec = spec_for(parts["path"].path, dict(entry))
-        tokenizer, base = (parts[role].path if role in parts else None for role in ("tokenizer", "base"))
-        spec = replace(spec, tokenizer=tokenizer, base=base)
+        bases = [part for role, part in parts.items() if isinstance(role, int)]
+        tokenizer, paths = (
+            parts["tokenizer"].path if "tokenizer" in parts else None,
+            [part.path for part in bases],
+        )
+        spec = replace(spec, tokenizer=tokenizer, base=next(iter(paths), None), deeper=tuple(paths[1:]))
         facts = self._headers.facts(spec)
         wanted: dict[Role, Source] = {}
-        if facts.needs_base and not base:
-            wanted["base"] = _base_source(facts, parts["path"])
-            if entry.trust_remote_code and isinstance(wanted["base"], Hub):
-                raise SourceError(unpinned("base", wanted["base"]))
+        # A run's start may inherit the run's `base`, which is itself.
+        named = None if entry.before_training and entry.base == entry.source else entry.base
+        if named and facts.format in ADAPTERS and not bases:
+            wanted[0] = parse_source(named)
+        elif facts.needs_base:
+            wanted[len(bases)] = base = base_source(facts, is_ours=not [parts["path"], *bases][-1].files)
+            if entry.trust_remote_code and isinstance(base, Hub):
+                raise SourceError(unpinned("base", base))
         elif facts.needs_tokenizer and not tokenizer:
             wanted["tokenizer"] = Hub(facts.needs_tokenizer)
         return Fetched(spec, facts, parts), wanted
@@ -216,7 +225,7 @@ def _named_parts(entry: Entry) -> dict[Role, Source]:
     refuse_conflict(dict(entry))
     if entry.remote:
         raise SourceError(f"{entry.label} runs on another server, so its files cannot be read here.")
-    named: dict[Role, str | None] = {"path": entry.source, "tokenizer": entry.tokenizer, "base": entry.base}
+    named: dict[Role, str | None] = {"path": entry.source, "tokenizer": entry.tokenizer}
     return {role: parse_source(text) for role, text in named.items() if text}
 
 
@@ -228,10 +237,10 @@ def base_of(facts: Facts) -> Source:
     return source
 
 
-def _base_source(facts: Facts, adapter: Part) -> Source:
+def base_source(facts: Facts, *, is_ours: bool) -> Source:
     """An adapter from the Hub may name no base but another on the Hub."""
     source, named = base_of(facts), facts.needs_base
-    if isinstance(source, Hub) or (isinstance(source, Path) and not adapter.files and source.exists()):
+    if isinstance(source, Hub) or (isinstance(source, Path) and is_ours and source.exists()):
         return source
     raise Missing(f"This adapter was trained on {named}, which is not here. Set `base` to that model.")
 

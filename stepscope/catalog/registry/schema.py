@@ -123,6 +123,7 @@ class Inherited(_Frozen):
     step: Count | None = Field(None, ge=0)
     tokens_seen: Count | None = Field(None, ge=0)
     loss: float | None = None
+    val_loss: float | None = None
     lr: float | None = None
     parameters: Count | None = Field(None, gt=0)
     size: Size | None = None  # to download, or on disk
@@ -133,7 +134,10 @@ class Inherited(_Frozen):
     context: Count | None = Field(None, ge=8)
     n_gpu_layers: Count | None = Field(None, ge=-1)
     tokenizer: Companion | None = None
-    base: Companion | None = None
+    base: Companion | None = (
+        None  # under an adapter; or, for a full fine-tune, the model that it started from
+    )
+    before_training: bool = False  # it is that model, and takes its chat template from `tokenizer`
     loader: Loader | None = None
     n_head: Count | None = Field(None, gt=0)
     gelu: Annotated[Literal["erf", "tanh"], LOWER] | None = None

@@ -5,7 +5,7 @@ import re
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,14 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engines import readers
+from engines.convert import lora
+from engines.convert.layout import Unsupported, Weight, Weights
 from engines.errors import ModelError, UserError
-from engines.readers.tensors import Tensor
+from engines.readers.checkpoint import Headers
 from stepscope.catalog.registry.schema import Entry
 from stepscope.service.results import Stream
 from stepscope.service.service import Service
 from stepscope.service.sweep import TICK, Sweep, checked_entries
 
-Tensors = Mapping[str, Tensor]
 BLOCK_VALUES = 2**20
 # When tied, they are in some copies of a model and not in others.
 _HEADS = ("lm_head.weight", "output.weight")
@@ -35,12 +36,16 @@ _PARTS = {
 _reading = threading.Lock()  # one pair at a time, so that it never takes more than a core from the models
 
 
-def _plainly_named(tensors: Tensors) -> dict[str, Tensor]:
+def _plainly_named(tensors: Weights) -> dict[str, Weight]:
     """One model is saved with or without its wrapper's prefix."""
     return {re.sub(r"^(transformer|model)\.", "", name): tensor for name, tensor in tensors.items()}
 
 
-def _paired(before: Tensors, after: Tensors) -> dict[str, tuple[Tensor, Tensor]]:
+def _part(name: str) -> str:
+    return next((part for part, pattern in _PARTS.items() if pattern.search(name)), "other")
+
+
+def _paired(before: Weights, after: Weights) -> dict[str, tuple[Weight, Weight]]:
     first, second = _plainly_named(before), _plainly_named(after)
     if not first or not second:
         raise UserError("The weights cannot be compared: only the owner's own loader can read them.")
@@ -51,6 +56,9 @@ def _paired(before: Tensors, after: Tensors) -> dict[str, tuple[Tensor, Tensor]]
         )
     pairs = {name: (tensor, second[name]) for name, tensor in first.items() if name in second}
     for name, (one, other) in pairs.items():
+        is_table = _part(name) in ("embedding", "output") and len(one.shape) == 2
+        if is_table and one.shape[1:] == other.shape[1:] and 0.97 < one.shape[0] / other.shape[0] <= 1:
+            pairs[name] = one, other = one, other.rows(0, one.shape[0])  # added tokens have no before
         if one.shape != other.shape:
             raise UserError(
                 f"The weights cannot be compared: {name} is {'×'.join(map(str, one.shape))} in one and "
@@ -60,11 +68,11 @@ def _paired(before: Tensors, after: Tensors) -> dict[str, tuple[Tensor, Tensor]]
     return {name: pair for name, pair in pairs.items() if name not in tied}
 
 
-def _blocks(one: Tensor, other: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    if len(one.shape) < 2 or one.strides or other.strides:  # each range of a strided tensor spans all of it
+def _blocks(one: Weight, other: Weight) -> Iterator[tuple[Weight, Weight]]:
+    if len(one.shape) < 2 or one.is_read_whole or other.is_read_whole:
         yield one, other
         return
-    step = max(1, one.shape[0] * BLOCK_VALUES // max(1, one.size))
+    step = max(1, one.shape[0] * BLOCK_VALUES // max(1, math.prod(one.shape)))
     for start in range(0, one.shape[0], step):
         yield one.rows(start, start + step), other.rows(start, start + step)
 
@@ -81,19 +89,18 @@ def _ratio(sums: NDArray[np.float64]) -> float | None:
     return ratio if ratio is not None and math.isfinite(ratio) else None
 
 
-def movement(before: Tensors, after: Tensors, on_progress: Callable[[float], None]) -> dict[str, Any]:
+def movement(before: Weights, after: Weights, on_progress: Callable[[float], None]) -> dict[str, Any]:
     """`on_progress` gets the share that is done, and may raise to stop."""
     pairs = _paired(before, after)
-    total, done = sum(one.size for one, _ in pairs.values()), 0
+    total, done = sum(math.prod(one.shape) for one, _ in pairs.values()), 0
     sums: defaultdict[tuple[int | None, str], NDArray[np.float64]] = defaultdict(lambda: np.zeros(2))
     for name, pair in pairs.items():
-        layer = _LAYER.search(name)
-        part = next((part for part, pattern in _PARTS.items() if pattern.search(name)), "other")
+        layer, part = _LAYER.search(name), _part(name)
         for one, other in _blocks(*pair):
             old = one.read()
             with np.errstate(all="ignore"):  # a diverged run holds infinities
                 sums[int(layer[1]) if layer else None, part] += _squares(other.read() - old), _squares(old)
-            done += one.size
+            done += math.prod(one.shape)
             on_progress(done / max(1, total))
 
     def row(layer: int | None) -> dict[str, Any]:
@@ -133,7 +140,7 @@ def start(service: Service, before: str, after: str, visitor: str = "") -> Strea
     def work(sweep: Sweep) -> None:
         with service.catalog.hold(entries[0]), service.catalog.hold(entries[1]):
             try:
-                sweep.put(0, Moved(_measure(sweep, *(_tensors(sweep, entry) for entry in entries))))
+                sweep.put(0, Moved(_measure(sweep, *_weights([_headers(sweep, entry) for entry in entries]))))
             except ModelError:  # a reader's message names the owner's files
                 raise UserError(
                     "The weights could not be read. They may be being saved: try again."
@@ -142,14 +149,34 @@ def start(service: Service, before: str, after: str, visitor: str = "") -> Strea
     return Sweep(service, 1, visitor).start(work)
 
 
-def _tensors(sweep: Sweep, entry: Entry) -> Mapping[str, Tensor]:
+def _headers(sweep: Sweep, entry: Entry) -> Headers:
     spec = sweep.service.catalog.local_spec(entry)
     if spec is None:
         raise UserError(f"The weights of {entry.label} are not on this server now. Load it, and try again.")
-    return readers.headers(spec).tensors  # of an adapter, only its own
+    return readers.headers(spec)
 
 
-def _measure(sweep: Sweep, before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> dict[str, Any]:
+def _weights(pair: list[Headers]) -> list[Weights]:
+    """An adapter's are its base's with the adapter applied. Where only PEFT can do that, they are its own."""
+    formats = {headers.facts.format for headers in pair}
+    if (
+        "peft" in formats
+        and formats <= {"peft", "transformers"}
+        and not any(headers.lacks for headers in pair)
+    ):
+        try:
+            return [lora.model_of(headers).tensors for headers in pair]
+        except Unsupported as reason:
+            if len(formats) > 1:
+                raise UserError(f"The weights cannot be compared: {reason}.") from None
+    if formats == {"gguf", "gguf-lora"}:
+        raise UserError(
+            "The weights cannot be compared: an adapter in GGUF is not merged here. Name its PEFT folder."
+        )
+    return [headers.tensors for headers in pair]
+
+
+def _measure(sweep: Sweep, before: Weights, after: Weights) -> dict[str, Any]:
     told = time.monotonic()
 
     def on_progress(share: float) -> None:

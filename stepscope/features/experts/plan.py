@@ -13,7 +13,7 @@ from engines.experts.cache import disk_cache
 from engines.experts.fetch.fetch_spec import FetchSpec
 from engines.experts.fetch.remote_probe import Bandwidth, measure
 from engines.io.files import spare_bytes
-from engines.spec import ModelSpec, context_for
+from engines.spec import GGUFS, ModelSpec, context_for
 from stepscope.catalog.registry.schema import Entry
 from stepscope.catalog.remote_headers import Preview, preview
 from stepscope.service.service import Service
@@ -76,7 +76,7 @@ def plan(service: Service, entry: Entry) -> dict[str, Any]:
 
 
 def _converted_bytes(spec: ModelSpec, seen: Preview) -> int:
-    is_converted = seen.facts.format != "gguf" and memory_estimate.on_llama(spec, seen.facts)
+    is_converted = seen.facts.format not in GGUFS and memory_estimate.on_llama(spec, seen.facts)
     return memory_estimate.weights(spec, seen.facts) if is_converted else 0
 
 

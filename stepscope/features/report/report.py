@@ -13,6 +13,7 @@ from markupsafe import Markup
 from engines.errors import UserError
 from engines.events import Sampling, Token
 from stepscope.catalog import assets_folder
+from stepscope.catalog.training_settings import differences
 from stepscope.components import assets, curve, markup, palette
 from stepscope.components.turn import Turn
 from stepscope.components.wording import chance, spelt
@@ -72,7 +73,13 @@ def _section(
     ]
     pins += [replace(pin, colour="var(--pane-A)", when_chosen=True) for pin in pins if is_timeline]
     chart = curve.chart([*plots, *added], pins, curve.Options(log_x=curve.crowds_the_start(plots)))
-    return {"cards": cards, "chart": chart, "measured": any(values), "problems": list(problems)}
+    return {
+        "cards": cards,
+        "chart": chart,
+        "measured": any(values),
+        "problems": list(problems),
+        "differences": differences(service.catalog, entries),
+    }
 
 
 def _script(text: str) -> tuple[Markup, str]:
@@ -94,7 +101,7 @@ def render(
     sections = [_section(service, cards, view == "timeline", added) for cards in rounds]
     for before, after in reversed(list(pairwise(sections))):
         if view == "compare" and after["chart"] == before["chart"]:  # a chat needs its curve only once
-            after["chart"] = ""
+            after["chart"] = after["differences"] = ""
     evaluations = stored_evaluations(service, entries)
     # The page's own modules come first, in the place of their imports.
     modules = "".join(

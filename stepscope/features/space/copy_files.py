@@ -4,6 +4,7 @@ Only what a reader opens is taken. It keeps its layout, since tokenizers and set
 """
 
 import os
+import posixpath
 import re
 import shutil
 from collections.abc import Iterable
@@ -15,6 +16,7 @@ from typing import Any
 from engines import readers
 from engines.io.files import write_whole
 from engines.readers.own_code import imported_by
+from engines.readers.peft_adapter import MAX_STACK
 from engines.readers.source import SIDE_FILES
 from engines.readers.transformers_folder import has_weights
 from engines.spec import ModelSpec
@@ -122,12 +124,27 @@ class FileCopier:
             own, folder = ([], tokenizer) if tokenizer.is_dir() else ([tokenizer], tokenizer.parent)
             moved["tokenizer"] = self._carry(tokenizer, [*own, *_beside(folder, with_code)], home)
         if base := local(named.get("base")):
-            moved["base"] = self._model(ModelSpec(base, trust_remote_code=with_code), home)
+            moved["base"] = self._base(ModelSpec(base, trust_remote_code=with_code), home)
         if named.get("loader"):
             file, _, function = named["loader"].rpartition(":")
             local_files.require(Path(file))
             moved["loader"] = f"{self._carry(Path(file), imported_by(Path(file)), home)}:{function}"
         return moved
+
+    def _base(self, spec: ModelSpec, home: Path, depth: int = 0) -> str:
+        """If it is an adapter too, its own base comes along, and its settings are pointed there."""
+        place, facts = self._model(spec, home), readers.inspect(spec)
+        below = base_of(facts) if facts.needs_base else None
+        if isinstance(below, Path) and depth < MAX_STACK:
+            relative = posixpath.relpath(
+                self._base(replace(spec, path=below), home, depth + 1), posixpath.dirname(place)
+            )
+            (target := self._folder / place / "adapter_config.json").unlink()
+            if not redaction.copy_json(
+                spec.path / target.name, target, {"base_model_name_or_path": relative}
+            ):
+                shutil.copyfile(spec.path / target.name, target)
+        return place
 
     def _model(self, spec: ModelSpec, home: Path) -> str:
         headers = readers.headers(replace(spec, base=None))

@@ -14,7 +14,7 @@ from stepscope.service import Service
 
 def of_sources(service: Service, sources: Sequence[str]) -> Registry:
     """Only what the sources hold. An `opt_in` entry must be named itself, and not only by its run."""
-    found = service.add(*sources)
+    found = service.add(*sources, with_base=True)
     ids = {entry.id for entry in found if not entry.opt_in or {entry.id, *entry.aliases} & set(sources)}
     known, runs = service.registry, []
     for run in known.runs:
@@ -56,7 +56,7 @@ def of_registry(service: Service, stated: Registry) -> Registry:
                 runs.append(run.model_copy(update={"checkpoints": entries, "stages": stages}))
         elif not (folder := local(run.source)):
             runs.append(run.model_copy(update={"defaults": run.defaults | fields}))
-        elif found := [one for one in discovered if Path(one.checkpoints[0].source).is_relative_to(folder)]:
+        elif found := [one for one in discovered if Path(one.checkpoints[-1].source).is_relative_to(folder)]:
             taken = {one.id for one in runs}  # a folder may hold several runs, and another stated folder too
             runs += [one.model_copy(update={"source": None}) for one in found if one.id not in taken]
         elif not run.defaults.get("opt_in"):

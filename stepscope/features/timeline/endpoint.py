@@ -22,7 +22,7 @@ UPDATE_SECONDS = 0.1
 def _result(entry: Entry, samples: list[timeline.Sample]) -> Json:
     """The first sample's keys, as in /compare, with the checkpoint's place in training and every sample."""
     replies = [sample.to_json() | {"cached": sample.cached} for sample in samples]
-    place = entry.model_dump(include={"label", "stage", "step", "tokens_seen", "loss"})
+    place = entry.model_dump(include={"label", "stage", "step", "tokens_seen", "loss", "val_loss"})
     measured = samples[0].measured
     return replies[0] | place | {"samples": replies, "measured": measured and asdict(measured)}
 

@@ -262,6 +262,8 @@ def of_sources(service: Service, sources: Sequence[str], count: int) -> list[Ent
     """Checkpoints that were named one by one are all kept; a whole run gets a spread."""
     if not sources:
         return spread_of(status.find_run(service, None).checkpoints, count)
-    found = [spread_of(service.catalog.add_all(source), count) for source in sources]
+    found = [
+        spread_of(service.catalog.add_all(source, with_base=len(sources) == 1), count) for source in sources
+    ]
     entries = {entry.id: entry for entries in found for entry in entries}
     return service.catalog.in_training_order(list(entries.values()))

@@ -1,12 +1,14 @@
 """Check a model that we rounded against float32, once, on a probe text.
 
-The rounded model scores the text first and keeps its distributions in a file. A short-lived float32 process
-then measures against that file, so the rounded one need not stay resident meanwhile.
+The rounded model scores the text first and keeps its distributions in a file. A float32 process then
+measures against that file, so the rounded one need not stay resident meanwhile. For an adapter it also measures
+how much of the adapter's change was made.
 """
 
 import os
 import secrets
 import threading
+import time
 import weakref
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -16,11 +18,13 @@ from dataclasses import replace
 import psutil
 
 from engines import memory_estimate
-from engines.events import Event, Failed, Generate, Ready, Score, Scored
-from engines.precision_plan import PrecisionPlan, Verdict, judged
+from engines.events import Done, Event, Failed, Generate, Ready, Score, Scored
+from engines.precision_plan import Measured, PrecisionPlan, Verdict, judged
 from engines.spec import Facts, ModelSpec, context_for
-from stepscope.pool.process.messages import Load
-from stepscope.pool.process.worker import Worker
+from stepscope.pool.loading.reference import Reference
+from stepscope.pool.process.messages import Measure
+from stepscope.pool.process.worker import AnyWorker, Signal, Worker
+from stepscope.pool.scheduling.resident import Resident
 
 # Prose, dialogue, figures and code: about 110 of GPT-2's tokens.
 PROBE = (
@@ -35,10 +39,28 @@ PROBE = (
 PLAIN_PROBE = " ".join("".join(c if c.isalpha() else " " for c in PROBE.lower()).split())
 REFERENCE_CONTEXT = 512
 STEPWISE = 32  # of its last tokens are run one at a time, since a reply may take another path than a prompt
+STEPWISE_ON_BASE = 8  # of an adapter's, whose base has had its own check
+QUIET_SECONDS = 0.5  # for which a base has had no request, before an adapter's probe runs on it
+PATIENCE_SECONDS = 120.0  # after which that probe runs beside the visitors
 REMEMBERED = 256  # verdicts, for replies that were given before them
 MAX_PENDING = 16  # each keeps a file of some tens of megabytes
 
+NO_ROOM = "that would not fit in memory"
+
 Outcome = Verdict | str  # or why there is none
+
+
+class _Wanted:
+    """Set while a resident's worker has requests, or had one a moment ago."""
+
+    def __init__(self, resident: Resident) -> None:
+        self._resident = resident
+        self._until = resident.admitted_at + PATIENCE_SECONDS
+
+    def is_set(self) -> bool:
+        base, now = self._resident.family[0], time.monotonic()
+        is_busy = base.in_use or now - base.last_used < QUIET_SECONDS
+        return is_busy and now < self._until and not self._resident.failure
 
 
 class Check:
@@ -51,48 +73,63 @@ class Check:
             runtime="torch",
             precision="float32",
             converted=None,
-            reference=True,
+            shares_base=False,
             slots=1,
             context=context,
         )
-        self._kept = plan.folder / f"{os.getpid()}-{secrets.token_hex(4)}.kept"
-        self._text = PROBE
+        self._kept = plan.folder / "none"
+        self._stepwise = STEPWISE_ON_BASE if backend.shares_base else STEPWISE
+        self._scored: Scored | None = None
         self.needed = memory_estimate.estimate(self._reference, facts)
+        self.base = (
+            backend.base if facts.format == "peft" and backend.base else backend.path
+        )  # that float32 loads
 
-    def _request(self) -> Score:
-        return Score(self._text, after=Generate(""), filler=self._plan.filler)
-
-    def probe(self, worker: Worker) -> Failed | None:
-        """Have the rounded model score the text."""
+    def probe(self, worker: AnyWorker, cancel: Signal | None = None) -> Event:
+        """Have the rounded model score the text. It ends with Scored, Failed, or Done if it was cancelled."""
         for leftover in self._kept.parent.glob("*.kept"):
             with suppress(ValueError, OSError):
                 if not psutil.pid_exists(int(leftover.name.partition("-")[0])):
                     leftover.unlink()
-        weakref.finalize(self, self._kept.unlink, missing_ok=True)  # which also runs at exit
-        for self._text in (PROBE, PLAIN_PROBE):
+        events: list[Event] = []
+        for text in (PROBE, PLAIN_PROBE):
+            # A new name each time, since a cancelled request may still write a few rows.
             self._kept.unlink(missing_ok=True)
-            outcome = _score(worker, replace(self._request(), keep=self._kept, stepwise=STEPWISE))
-            if not isinstance(outcome, Failed) or outcome.cause != "prompt":
+            self._kept = self._kept.with_name(f"{os.getpid()}-{secrets.token_hex(4)}.kept")
+            weakref.finalize(self, self._kept.unlink, missing_ok=True)  # which also runs at exit
+            request = Score(
+                text, Generate(""), keep=self._kept, stepwise=self._stepwise, filler=self._plan.filler
+            )
+            worker.run(request, events.append, cancel or threading.Event())
+            if not isinstance(outcome := events[-1], Failed) or outcome.cause != "prompt":
                 break
-        return outcome if isinstance(outcome, Failed) else None
+        self._scored = outcome if isinstance(outcome, Scored) else None
+        return outcome
+
+    def probe_when_quiet(self, worker: AnyWorker, resident: Resident) -> Event:
+        """An adapter answers before its probe, which gives way whenever a visitor wants the base."""
+        wanted = _Wanted(resident)
+        while True:
+            while wanted.is_set() and not resident.abandoned.wait(0.1):
+                pass
+            if not isinstance(outcome := self.probe(worker, wanted), Done):
+                return outcome
 
     def measure(self, worker: Worker) -> Outcome:
-        """Load float32 in a new worker, compare, end the worker, and record the verdict."""
+        """Compare in a worker that runs float32, and record the verdict."""
+        assert self._scored is not None
         try:
-            outcome: object = worker.perform(Load(self._reference), lambda _: None)
-            if not isinstance(outcome, Failed):
-                outcome = _score(worker, replace(self._request(), against=self._kept, reverse=True))
+            task = Measure(self._reference, self._scored.token_ids, self._scored.start, self._kept)
+            outcome = worker.perform(task, lambda _: None)
         finally:
-            worker.stop()
             self._kept.unlink(missing_ok=True)
         if not self._plan.identity.is_current():  # float32 may have been loaded from other weights
             return "its files changed during the check"
         if isinstance(outcome, Failed):
             return outcome.message.rstrip(".")
-        if not (isinstance(outcome, Scored) and outcome.kl):
-            return "float32 read the text differently"
-        parts = outcome.kl[:-STEPWISE], outcome.kl[-STEPWISE:]
-        verdict = judged(self._backend, max(sum(part) / len(part) for part in parts if part))
+        assert isinstance(outcome, Measured)
+        parts = outcome.kl[: -self._stepwise], outcome.kl[-self._stepwise :]
+        verdict = judged(self._backend, max(sum(part) / len(part) for part in parts if part), outcome.effect)
         self._plan.record(self._backend, verdict)
         return verdict
 
@@ -100,10 +137,12 @@ class Check:
 class Checks:
     """The checks in progress. A model that is loaded again meanwhile waits for the one that it began."""
 
-    def __init__(self, *, enabled: bool) -> None:
+    def __init__(self, reference: Reference, *, enabled: bool) -> None:
         self.enabled = enabled
+        self.reference = reference
         self.in_background = False  # a server's first reply does not wait for it; a command's does
-        self.turn = threading.Lock()  # in the background, one at a time
+        self.turn = threading.Lock()  # at the reference
+        self.probing = threading.Lock()  # adapters, one at a time, so that they take one batch slot
         self._lock = threading.Lock()
         self._pending: dict[str, Future[Outcome]] = {}
         self._verdicts: dict[str, Future[Ready | None]] = {}
@@ -136,7 +175,7 @@ class Checks:
         if not self.enabled:
             return "the owner turned the check off"
         if check.needed + (resident if self.in_background else 0) > cap:
-            return "that would not fit in memory"
+            return NO_ROOM
         return (
             "too many checks are waiting"
             if len(self._pending) >= MAX_PENDING and self.in_background
@@ -157,9 +196,3 @@ class Checks:
                     del self._pending[name]
             if not ours.done():
                 ours.set_result("it was interrupted")
-
-
-def _score(worker: Worker, request: Score) -> Event:
-    events: list[Event] = []
-    worker.run(request, events.append, threading.Event())
-    return events[-1]

@@ -1,7 +1,8 @@
 """One model's load, from its source to a worker that answers. Each runs in a thread of its own.
 
 It downloads the files, picks the fastest backend with nothing against it, waits for a resident slot, converts,
-starts a worker and checks it against float32. A backend that fails gives way to the next.
+starts a worker and checks it against float32. A backend that fails gives way to the next. An adapter
+takes no slot and starts no worker: it has its base loaded, and goes into that one's.
 """
 
 import logging
@@ -17,12 +18,13 @@ from engines import memory_estimate, readers
 from engines.errors import ModelError, UserError
 from engines.events import Failed, Progress, Ready
 from engines.precision_plan import PrecisionPlan, Verdict, can_narrow
-from engines.spec import Device, Facts, ModelSpec
+from engines.spec import GGUFS, Device, Facts, ModelSpec
 from stepscope.catalog import Cancelled, Catalog, on_demand
-from stepscope.pool.loading.fidelity_check import Check, Checks, Outcome
-from stepscope.pool.process.messages import Finished, Load, Prepare
-from stepscope.pool.process.worker import Worker
-from stepscope.pool.scheduling.pool import Pool, Resident
+from stepscope.pool.loading.fidelity_check import NO_ROOM, Check, Checks, Outcome
+from stepscope.pool.process.messages import Load, Prepare
+from stepscope.pool.process.worker import AdapterWorker, AnyWorker, Worker
+from stepscope.pool.scheduling.pool import Pool
+from stepscope.pool.scheduling.resident import Resident
 from stepscope.pool.scheduling.supervisor import Supervisor
 from stepscope.units import show_bytes
 
@@ -51,8 +53,12 @@ class LoadJob:
             with self.catalog.hold(resident.entry) as keep:
                 spec, resident.facts = self._download()
                 spec = replace(spec, device=self.device)
-                if resident.facts.format != "gguf" and can_narrow(spec):
+                if resident.facts.format not in GGUFS and can_narrow(spec):
                     self._load_fastest(PrecisionPlan(spec, self.catalog.native_folder), keep)
+                elif resident.facts.format == "gguf-lora":
+                    readers.read(spec)  # what it lacks is said before its base is loaded
+                    resident.identity = self.catalog.identify(spec)
+                    self._publish(*self._attach(replace(spec, shares_base=True), self._join(spec)))
                 else:
                     resident.identity = self.catalog.identify(spec)
                     keep([spec.fetch.folder] if spec.fetch and spec.fetch.folder else [])
@@ -91,12 +97,19 @@ class LoadJob:
         self.resident.identity = plan.identity
         while True:
             backend, notes = plan.choose()
-            backend = self._admit(backend)
-            keep([backend.converted] if backend.converted else [])
-            if not plan.is_prepared(backend):
-                self._convert(plan, backend)
+            worker: AnyWorker
+            if not backend.shares_base:
+                self.pool.leave(self.resident)
+                backend = self._admit(backend)
+                keep([backend.converted] if backend.converted else [])
+                if not plan.is_prepared(backend):
+                    self._convert(plan, backend)
+                    continue
+                worker, ready = self._start(backend)
+            elif base := self._join_if_it_suits(plan, backend):
+                worker, ready = self._attach(backend, base)
+            else:
                 continue
-            worker, ready = self._start(backend)
             if isinstance(ready, Ready):
                 ready = replace(ready, notes=ready.notes + notes, stamp=plan.identity.stamp)
             if backend.precision == "float32":
@@ -106,6 +119,32 @@ class LoadJob:
             elif self._check(plan, backend, worker, ready):
                 return None
             worker.stop()
+
+    def _join(self, spec: ModelSpec) -> Resident:
+        entry = self.catalog.base_entry(self.resident.entry, spec)
+        return self.pool.join(self.resident, self.catalog.key(entry), entry)
+
+    def _join_if_it_suits(self, plan: PrecisionPlan, backend: ModelSpec) -> Resident | None:
+        """Its loaded base. None if the plan has learnt something, and must choose again."""
+        base = self._join(plan.spec)
+        assert base.ready is not None and base.identity is not None
+        if base.ready.runtime != "llama.cpp":
+            reasons = (note.partition("llama.cpp: ")[2] for note in base.ready.notes)
+            plan.decline(next(filter(None, reasons), "its base does").rstrip("."))
+        elif not base.identity.spec.path.samefile(backend.weights_path):
+            plan.decline_sharing("another version of that base is loaded")
+        else:
+            plan.identity.weights()  # quick, now that its base's are known
+            return base if plan.choose()[0] == backend else None
+        return None
+
+    def _attach(self, spec: ModelSpec, base: Resident) -> tuple[AdapterWorker, Ready | Failed]:
+        assert isinstance(base.worker, Worker)
+        self.pool.reserve_in_base(self.resident, memory_estimate.estimate(spec, self.facts))
+        self.resident.slots = base.slots
+        self.resident.report(Progress("loading"))
+        self.pool.attach(self.resident, worker := AdapterWorker(base.worker))
+        return worker, worker.attach(spec)
 
     def _admit(self, spec: ModelSpec) -> ModelSpec:
         """Wait for a resident slot."""
@@ -165,12 +204,13 @@ class LoadJob:
         on_llama = bool(spec.converted) or self.facts.format == "gguf"
         worker = self._new_worker(warm=on_llama, network=bool(spec.fetch))
         outcome = worker.perform(Load(spec), self.resident.report)
-        assert not isinstance(outcome, Finished)
+        assert isinstance(outcome, Ready | Failed)
         return worker, outcome
 
-    def _publish(self, worker: Worker, ready: Ready | Failed) -> None:
+    def _publish(self, worker: AnyWorker, ready: Ready | Failed) -> None:
         """Open the model to requests."""
-        worker.on_death = partial(self.pool.remove, self.resident)
+        if isinstance(worker, Worker):
+            worker.on_death = partial(self.pool.remove, self.resident)
         if isinstance(outcome := worker.failure or ready, Failed):
             raise ModelError(outcome.message)
         assert self.resident.identity is not None
@@ -182,6 +222,8 @@ class LoadJob:
             raise Cancelled
         if failure.cause == "overflow":
             plan.record(backend, OVERFLOWED)
+        elif backend.shares_base and failure.cause == "disk":
+            plan.decline(failure.message)
         elif not backend.converted or failure.cause == "ended":
             raise ModelError(failure.message)
         elif self.just_converted:
@@ -189,45 +231,97 @@ class LoadJob:
         else:  # an old conversion may have been damaged
             backend.converted.unlink(missing_ok=True)
 
-    def _check(self, plan: PrecisionPlan, backend: ModelSpec, worker: Worker, ready: Ready) -> bool:
+    def _check(self, plan: PrecisionPlan, backend: ModelSpec, worker: AnyWorker, ready: Ready) -> bool:
         """Publish the model with its check done, begun or excused. False if it must be loaded again."""
         if backend.precision == "float16":
             self.resident.on_overflow = partial(self._overflowed, plan, backend)
         verdict, check = plan.verdict(backend), Check(plan, backend, self.facts)
-        excuse = self.unchecked or self.checks.excuse(check, self.pool.caps.ram, self.resident.reserved)
+        excuse = self.unchecked or self.checks.excuse(
+            check, self.pool.caps.ram, self.resident.family[0].reserved
+        )
         if verdict.kl is not None or excuse:
             self._publish(worker, _labelled(ready, verdict if verdict.kl is not None else str(excuse)))
             return True
         with self.checks.joined(plan.name(backend)) as (outcome, is_ours):
-            if is_ours and (failure := check.probe(worker)):
+            is_deferred = backend.shares_base and self.checks.in_background
+            if is_ours and not is_deferred and isinstance(failure := check.probe(worker), Failed):
                 if failure.cause == "overflow" or worker.failure:
                     self._fall_back(plan, backend, failure)
                     return False
                 self._publish(worker, _labelled(ready, failure.message.rstrip(".")))
             elif self.checks.in_background:
-                self._check_while_serving(check if is_ours else None, outcome, worker, ready)
+                verify = partial(self._verify, plan, backend, check, worker) if is_ours else None
+                self._check_while_serving(verify, outcome, worker, ready)
             else:
-                worker.stop()  # the check takes over its memory, so a command needs room for only one of them
-                self.pool.reserve(self.resident, check.needed)
-                self.resident.report(CHECKING)
-                measured = check.measure(self._new_worker())
-                self.unchecked = measured if isinstance(measured, str) else None
-                return False
+                return self._check_first(check, worker, ready)
         return True
 
+    def _check_first(self, check: Check, worker: AnyWorker, ready: Ready) -> bool:
+        self.resident.report(CHECKING)
+        has_adapters = self.facts.format == "peft" or len(self.resident.family) > 1
+        measured = self._measure(check) if has_adapters else None
+        if measured is None and not self.resident.base:
+            worker.stop()  # the check takes over its memory, so a command needs room for only one of them
+            self.pool.reserve(self.resident, check.needed)
+            self.resident.report(CHECKING)
+            measured = check.measure(reference := self._new_worker())
+            reference.stop()
+            self.unchecked = measured if isinstance(measured, str) else None
+            return False
+        if isinstance(measured, Verdict) and measured.failure:
+            return False
+        self._publish(worker, _labelled(ready, measured or NO_ROOM))
+        return True
+
+    def _measure(self, check: Check) -> Outcome | None:
+        """Beside the model. None if a command has no room for that."""
+        reference, background = self.checks.reference, self.checks.in_background
+        with self.checks.turn:
+            if not (worker := reference.take(check.base, check.needed, self.resident, background=background)):
+                return None
+            try:
+                return check.measure(worker)
+            finally:
+                reference.put_back(stays=self._has_unchecked_adapters(check.base), background=background)
+
+    def _has_unchecked_adapters(self, base: Path) -> bool:
+        for spec in self.catalog.adapters_on(base):
+            with suppress(UserError):
+                plan = PrecisionPlan(replace(spec, device=self.device), self.catalog.native_folder)
+                if (
+                    can_narrow(spec)
+                    and (backend := plan.choose()[0]).precision != "float32"
+                    and plan.verdict(backend).kl is None
+                ):
+                    return True
+        return False
+
+    def _verify(self, plan: PrecisionPlan, backend: ModelSpec, check: Check, worker: AnyWorker) -> Outcome:
+        """The part of a check that a server makes while the model answers."""
+        if backend.shares_base:
+            with self.checks.probing:
+                probed = check.probe_when_quiet(worker, self.resident)
+            if isinstance(probed, Failed) and probed.cause == "overflow":
+                plan.record(backend, OVERFLOWED)
+                return OVERFLOWED
+            if isinstance(probed, Failed):
+                return (
+                    "it was unloaded before its turn"
+                    if probed.cause == "ended"
+                    else probed.message.rstrip(".")
+                )
+        return self._measure(check) or NO_ROOM
+
     def _check_while_serving(
-        self, check: Check | None, outcome: Future[Outcome], worker: Worker, ready: Ready
+        self, verify: Callable[[], Outcome] | None, outcome: Future[Outcome], worker: AnyWorker, ready: Ready
     ) -> None:
-        """With no `check`, an earlier load of these weights is making it."""
+        """With no `verify`, an earlier load of these weights is making it."""
         with ExitStack() as stack:
             check_id, settled = stack.enter_context(self.checks.expecting())
             notes = (*ready.notes, BEING_CHECKED)
             self._publish(worker, replace(ready, check="being checked", check_id=check_id, notes=notes))
-            if check:
-                with self.checks.turn, self.pool.lend(check.needed, sparing=self.resident):
-                    outcome.set_result(
-                        check.measure(self.supervisor.start_worker(check.needed, background=True))
-                    )
+            if verify:
+                outcome.set_result(verify())
             expectation = stack.pop_all()
 
         def conclude(done: Future[Outcome]) -> None:

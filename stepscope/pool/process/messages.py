@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from engines.events import Request
+from engines.events import Failed, Request
 from engines.spec import ModelSpec
 
 OWN = -1  # the number on events about the worker itself: its task, and confirmations of Threads
@@ -30,7 +30,17 @@ class Load:
     spec: ModelSpec
 
 
-Task = WarmUp | Prepare | Load
+@dataclass(frozen=True)
+class Measure:
+    """Compare what a rounded model kept with `spec` in float32. Answered with Measured."""
+
+    spec: ModelSpec
+    ids: tuple[int, ...]
+    start: int
+    kept: Path
+
+
+Task = WarmUp | Prepare | Load | Measure
 
 
 @dataclass(frozen=True)
@@ -39,9 +49,23 @@ class Finished:
 
 
 @dataclass(frozen=True)
+class Attach:
+    """A request to put a checkpoint on the loaded base. It gives Ready and then Done, or else Failed."""
+
+    spec: ModelSpec
+
+
+@dataclass(frozen=True)
 class Run:
     number: int
-    request: Request
+    request: Request | Attach
+    adapter: int | None = None  # a number of the sender's choosing, first given with Attach
+
+
+@dataclass(frozen=True)
+class Detach:
+    adapter: int
+    reason: Failed  # for its requests
 
 
 @dataclass(frozen=True)

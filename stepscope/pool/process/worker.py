@@ -15,14 +15,16 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 import psutil
 
 import engines
 from engines.events import FINAL, Done, Event, Failed, Gauges, Progress, Ready, Request
 from engines.io import huge_pages
-from stepscope.pool.process.messages import OWN, Cancel, Finished, Run, Task, Threads
+from engines.precision_plan import Measured
+from engines.spec import ModelSpec
+from stepscope.pool.process.messages import OWN, Attach, Cancel, Detach, Finished, Run, Task, Threads
 from stepscope.pool.process.thread_budget import ThreadBudget
 
 Process = subprocess.Popen[bytes]
@@ -35,10 +37,15 @@ _HARMLESS = re.compile(
     r"(LC|LD|GLIBC|DYLD|XDG|OMP|GOMP|MKL|CUDA|NVIDIA|GGML|TORCH|PYTORCH)_.*|PYTHON.*"
 )
 Sink = Callable[[Event], None]
+Outcome = Ready | Finished | Measured | Failed  # of a task
 log = logging.getLogger(__name__)
 
 CANCEL_SECONDS = 0.4  # a request that was stopped ends this soon, even in the middle of a long step
 UNLOADED = Failed("The model was unloaded.", "ended")
+
+
+class Signal(Protocol):
+    def is_set(self) -> bool: ...
 
 
 def environment(*, network: bool) -> dict[str, str]:
@@ -111,7 +118,7 @@ class Worker:
         self._sinks: dict[int, Sink] = {}
         self._numbers = itertools.count()
         self._serial = 0
-        self._own: SimpleQueue[Progress | Ready | Finished | Failed] = SimpleQueue()
+        self._own: SimpleQueue[Progress | Outcome] = SimpleQueue()
         self._silent_for, self._looked_at = 0.0, time.monotonic()
         self._process: Process | None = None
         self._watched: psutil.Process | None = None
@@ -136,7 +143,7 @@ class Worker:
         self._looked_at = now
         return self._silent_for
 
-    def perform(self, task: Task, on_progress: Callable[[Progress], None]) -> Ready | Finished | Failed:
+    def perform(self, task: Task, on_progress: Callable[[Progress], None]) -> Outcome:
         with self._lock:
             if self.failure:
                 return self.failure
@@ -147,7 +154,7 @@ class Worker:
             on_progress(event)
         return event
 
-    def run(self, request: Request, sink: Sink, cancel: threading.Event) -> None:
+    def run(self, request: Request | Attach, sink: Sink, cancel: Signal, adapter: int | None = None) -> None:
         """Stream a request's events to `sink`, and return after the last."""
         finished, speaking = threading.Event(), threading.Lock()
 
@@ -165,12 +172,15 @@ class Worker:
             number = next(self._numbers)
             self._sinks[number] = deliver
             self._budget.claim(self, self.most_threads, background=self.background)
-        self._outbox.put(Run(number, request))
+        self._outbox.put(Run(number, request, adapter))
         while not finished.wait(0.2):
             if cancel.is_set():
                 self._outbox.put(Cancel(number))
                 if not finished.wait(CANCEL_SECONDS):
                     deliver(Done("cancelled"))
+
+    def detach(self, adapter: int, reason: Failed) -> None:
+        self._outbox.put(Detach(adapter, reason))
 
     def promote(self) -> None:
         self.background = False
@@ -239,7 +249,7 @@ class Worker:
         except Exception:  # its requests must still be ended
             log.exception("A worker's message could not be handled")
 
-    def _hear(self, event: Threads | Gauges | Progress | Ready | Finished | Failed) -> None:
+    def _hear(self, event: Threads | Gauges | Progress | Outcome) -> None:
         if isinstance(event, Threads):
             if event.serial == self._serial:
                 self._budget.confirm(self, event.count)
@@ -273,3 +283,44 @@ class Worker:
         self._own.put(failure)
         for sink in sinks.values():
             sink(failure)
+
+
+class AdapterWorker:
+    """Stands for a worker, to an adapter that runs in its base's."""
+
+    _numbers = itertools.count()
+
+    def __init__(self, base: Worker) -> None:
+        self.pid = base.pid
+        self._base = base
+        self._number = next(self._numbers)
+        self._stopped: Failed | None = None
+
+    @property
+    def failure(self) -> Failed | None:
+        return self._stopped or self._base.failure
+
+    @property
+    def gauges(self) -> Mapping[str, Any]:
+        return self._base.gauges
+
+    def rss(self) -> int:
+        """It is all counted as the base's."""
+        return 0
+
+    def attach(self, spec: ModelSpec) -> Ready | Failed:
+        events: list[Event] = []
+        self._base.run(Attach(spec), events.append, threading.Event(), self._number)
+        if self._stopped:  # perhaps before the worker knew of it
+            self.stop()
+        return next(event for event in events if isinstance(event, Ready | Failed))
+
+    def run(self, request: Request, sink: Sink, cancel: Signal) -> None:
+        self._base.run(request, sink, cancel, self._number)
+
+    def stop(self, reason: Failed = UNLOADED) -> None:
+        self._stopped = self._stopped or reason
+        self._base.detach(self._number, reason)
+
+
+AnyWorker = Worker | AdapterWorker

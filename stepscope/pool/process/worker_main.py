@@ -17,12 +17,26 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NoReturn
+from weakref import WeakValueDictionary
 
 from engines import loading
 from engines.errors import UserError
-from engines.events import FINAL, Done, Failed, Gauges, Request, Token
-from engines.generation.batcher import Batcher
-from stepscope.pool.process.messages import OWN, Cancel, Finished, Load, Prepare, Run, Threads, WarmUp
+from engines.events import FINAL, Done, Failed, Gauges, Token
+from engines.generation.batcher import Adapter, Batcher, Tagged
+from engines.readers.vocabulary import Tokenizers
+from stepscope.pool.process.messages import (
+    OWN,
+    Attach,
+    Cancel,
+    Detach,
+    Finished,
+    Load,
+    Measure,
+    Prepare,
+    Run,
+    Threads,
+    WarmUp,
+)
 
 LOOK_SECONDS = 0.25
 RETRY_SECONDS = (1.0, 8.0)  # before all the threads are tried again: at first, and at most
@@ -80,13 +94,17 @@ def _listen(connection: Connection, inbox: SimpleQueue[Any]) -> None:
 
 
 class Loop:
-    def __init__(self, batcher: Batcher, connection: Connection, inbox: SimpleQueue[Any]) -> None:
+    def __init__(
+        self, batcher: Batcher, connection: Connection, inbox: SimpleQueue[Any], tokenizers: Tokenizers
+    ) -> None:
         self._batcher = batcher
+        self._tokenizers = tokenizers
+        self._adapters: dict[int | None, Adapter] = {None: Adapter(batcher.tokenizer)}
         self._connection = connection
         self._inbox = inbox
         self._threads = 0
         self._pace = CpuContention()
-        self._arrived: dict[int, Request] = {}  # even tokenizing waits for a thread
+        self._arrived: dict[int, Run] = {}  # even tokenizing waits for a thread
         self._unheard: set[int] = set()  # a first token is never kept waiting
         self._outbox: list[tuple[int, Any]] = []
         self._flushed_at = self._gauged_at = 0.0
@@ -99,7 +117,7 @@ class Loop:
                 self._flush()
                 self._obey(self._inbox.get())
             for number in list(self._arrived):
-                self._outbox += self._batcher.add(number, self._arrived.pop(number))
+                self._outbox += self._begin(self._arrived.pop(number))
             self._batcher.runtime.set_threads(self._pace.threads(self._threads))
             began = time.monotonic()
             events = self._batcher.step()
@@ -117,6 +135,19 @@ class Loop:
                 time.sleep(MAKE_WAY_SECONDS)
             self._unheard &= self._batcher.numbers
 
+    def _begin(self, run: Run) -> list[Tagged]:
+        if isinstance(run.request, Attach):
+            try:
+                self._adapters[run.adapter], ready = loading.attach(
+                    self._batcher, run.request.spec, self._tokenizers
+                )
+            except UserError as error:
+                return [(run.number, Failed.of(error))]
+            return [(run.number, ready), (run.number, Done("stop"))]
+        if run.adapter not in self._adapters:
+            return [(run.number, Failed("The adapter was unloaded.", "ended"))]
+        return self._batcher.add(run.number, run.request, self._adapters[run.adapter])
+
     def _attend(self) -> bool:
         """Within a pass that waits for weights: obey the pool, and stand still while we hold no thread."""
         while not self._inbox.empty() or (not self._threads and self._batcher.pass_wanted):
@@ -126,10 +157,15 @@ class Loop:
             self._flush()
         return self._batcher.pass_wanted
 
-    def _obey(self, message: Run | Cancel | Threads) -> None:
+    def _obey(self, message: Run | Cancel | Detach | Threads) -> None:
         match message:
-            case Run(number, request):
-                self._arrived[number] = request
+            case Detach(adapter, reason):
+                for run in [run for run in self._arrived.values() if run.adapter == adapter]:
+                    self._outbox.append((self._arrived.pop(run.number).number, reason))
+                if adapter in self._adapters:
+                    self._outbox += self._batcher.drop(self._adapters.pop(adapter), reason)
+            case Run(number):
+                self._arrived[number] = message
                 self._unheard.add(number)
                 if not self._batcher.busy:  # so that nothing is sent while the prompt is being read
                     self._flushed_at = self._gauged_at = time.monotonic()
@@ -160,17 +196,25 @@ def _work(connection: Connection, inbox: SimpleQueue[Any]) -> NoReturn:
     def tell(event: Any) -> None:
         connection.send([(OWN, event)])
 
+    reference = None
     while True:
         match inbox.get():
+            case Measure(spec, ids, start, kept):
+                from engines.runtimes.torch.reference import Reference
+
+                reference = reference or Reference()
+                tell(reference.measure(spec, ids, start, kept))
+                continue
             case WarmUp():
                 loading.warm_up()
             case Prepare(spec, folder, declined):
                 loading.prepare(spec, folder, declined, tell)
             case Load(spec):
-                batcher, ready = loading.load(spec, tell)
+                tokenizers: Tokenizers = WeakValueDictionary()
+                batcher, ready = loading.load(spec, tell, tokenizers)
                 gc.freeze()  # all of this lives as long as we do, so collections need not walk it
                 tell(ready)
-                Loop(batcher, connection, inbox).run()
+                Loop(batcher, connection, inbox, tokenizers).run()
         tell(Finished())
 
 

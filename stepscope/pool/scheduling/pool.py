@@ -1,117 +1,24 @@
 """Which models are resident, and whose turn it is. A LoadJob fills a resident slot.
 
-A lease keeps a model; without one, it stays until its resident slot is needed.
+A lease keeps a model; without one, it stays until its resident slot is needed. An adapter needs none: it lives
+in its base's, keeps its base for as long as it is leased, and goes when its base does.
 """
 
 import threading
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 from engines.errors import Busy, ModelError, UserError
 from engines.events import Failed, Progress, Ready
-from engines.identity import Identity
-from engines.spec import Facts
 from stepscope.catalog import Cancelled
 from stepscope.catalog.registry.schema import Entry
-from stepscope.pool.process.worker import UNLOADED, Sink, Worker
+from stepscope.pool.process.worker import UNLOADED, AnyWorker, Sink
+from stepscope.pool.scheduling.resident import Lease, Resident
 
 DRAIN_SECONDS = 3.0  # after this long in the queue, a model gets a busy one's slot when its replies end
 IN_USE_SECONDS = 30.0  # a visitor cannot unload what another used this recently
-
-
-@dataclass(eq=False)
-class Lease:
-    """One request's hold on a model. It runs once it has one of the model's batch slots."""
-
-    resident: "Resident"
-    visitor: str
-    group: object  # the same for leases that were taken together
-    blind: bool = False  # nothing that visitors can see may tell that it holds this model
-    has_slot: bool = False
-
-
-@dataclass(eq=False)
-class Resident:
-    key: str  # entries with the same key share this copy
-    entry: Entry  # the one that it was first asked for as
-    leases: list[Lease] = field(default_factory=list)
-    reserved: int = 0  # bytes; 0 until it has a resident slot under the caps
-    identity: Identity | None = None  # of the files that it is loaded from
-    facts: Facts | None = None
-    slots: int = 0  # visitors that it serves at once
-    worker: Worker | None = None
-    progress: Progress = field(default_factory=lambda: Progress("loading"))
-    ready: Ready | None = None
-    failure: Failed | None = None
-    probes: Mapping[str, Any] = field(default_factory=dict)  # as of the latest token
-    draining: bool = False  # it takes no new requests, because another model has waited long for its slot
-    retired: bool = False  # it takes none ever again
-    on_overflow: Callable[[], str | None] = lambda: None  # steps the precision down, and says so
-    watchers: list[Sink] = field(default_factory=list)
-    abandoned: threading.Event = field(default_factory=threading.Event)
-    last_used: float = field(default_factory=time.monotonic)
-    last_seen: float | None = None  # the same, but for blind rounds; None if only they have used it
-    last_visitor: str = ""
-    admitted_at: float = 0.0
-
-    @property
-    def idle(self) -> bool:
-        return self.ready is not None and not self.leases
-
-    @property
-    def is_hidden(self) -> bool:
-        return self.last_seen is None
-
-    @property
-    def open_leases(self) -> list[Lease]:
-        return [lease for lease in self.leases if not lease.blind]
-
-    @property
-    def state(self) -> str:
-        if not self.ready:
-            return self.progress.stage
-        return "busy" if self.open_leases else "ready"
-
-    @property
-    def waiting(self) -> int:
-        """Requests that it cannot serve yet."""
-        return max(0, len(self.leases) - self.slots) if self.ready else len(self.leases)
-
-    @property
-    def gauges(self) -> Mapping[str, Any]:
-        return self.worker.gauges if self.worker else {}
-
-    def line(self) -> list[Lease]:
-        """The leases without a batch slot, next first: every visitor's first request comes before anyone's second."""
-        ahead: Counter[object] = Counter()
-        ranked: list[tuple[int, int, int, Lease]] = []
-        for lease in sorted(self.leases, key=lambda lease: not lease.has_slot):
-            if not lease.has_slot:
-                ranked.append((ahead[lease.visitor], ahead[lease.group], len(ranked), lease))
-            ahead.update((lease.visitor, lease.group))
-        return [lease for *_, lease in sorted(ranked)]
-
-    def free_slots(self, lease: Lease) -> int:
-        """A visitor's call that has a batch slot leaves the last one for somebody else."""
-        running = [other for other in self.leases if other.has_slot]
-        spared = bool(lease.visitor) and any(other.group is lease.group for other in running)
-        return max(0, self.slots - len(running) - spared)
-
-    def rss(self) -> int:
-        return self.worker.rss() if self.worker else 0
-
-    def charge(self) -> int:
-        """What counts against the RAM cap: the estimate, or the truth if that is more."""
-        return max(self.reserved, self.rss())
-
-    def report(self, progress: Progress) -> None:
-        self.progress = progress
-        for watcher in list(self.watchers):
-            watcher(progress)
+MAX_ADAPTERS = 16  # in memory on one base
 
 
 @dataclass(frozen=True)
@@ -120,6 +27,14 @@ class Caps:
     ram: int  # bytes, for all workers together
     threads: int
     idle_timeout: float = 0  # seconds; 0 never unloads
+
+
+@dataclass(eq=False)
+class Loan:
+    """RAM for a process that serves no visitor."""
+
+    size: int
+    end: Callable[[], None] | None = None  # set while that process is idle, and so may be ended for its RAM
 
 
 class Pool:
@@ -131,7 +46,7 @@ class Pool:
         self._changed = threading.Condition()
         self._residents: list[Resident] = []
         self._queue: list[Resident] = []  # for a resident slot; first come first served
-        self._lent = 0  # bytes, to processes that serve no visitor
+        self._loans: list[Loan] = []
         self.closed = False
 
     @property
@@ -159,15 +74,36 @@ class Pool:
             if self.closed:
                 raise Busy("Stepscope is shutting down. Try again in a moment.")
             for key, entry in wanted:
-                self.retire_outdated(key)
-                same = (r for r in self._residents if r.key == key and not (r.draining or r.retired))
-                resident = next(same, None) or self._start(key, entry)
+                resident = self._find(key) or self._start(key, entry)
                 resident.leases.append(lease := Lease(resident, visitor, group, blind))
-                resident.last_seen = resident.last_seen if blind else time.monotonic()
+                resident.touch(seen=not blind)
                 leases.append(lease)
         return leases
 
-    def wait(self, lease: Lease, on_progress: Sink, cancel: threading.Event) -> tuple[Worker, Ready]:
+    def join(self, adapter: Resident, key: str, entry: Entry) -> Resident:
+        """Put an adapter under its base, and return that once it is loaded."""
+        with self._changed:
+            if adapter.failure:
+                raise Cancelled
+            self.leave(adapter)
+            adapter.base = base = self._find(key) or self._start(key, entry)
+            base.adapters.append(adapter)
+            adapter.touch(seen=not adapter.is_hidden)
+            if not base.ready:
+                adapter.report(base.progress)
+            while not base.ready or base.failure:
+                self._pause(base, adapter.abandoned)
+            return base
+
+    def leave(self, adapter: Resident) -> None:
+        """Take it from under its base, if it has one."""
+        with self._changed:
+            if base := adapter.base:
+                base.adapters.remove(adapter)
+                adapter.base, adapter.reserved = None, 0
+                self._drop_if_unwanted(base)
+
+    def wait(self, lease: Lease, on_progress: Sink, cancel: threading.Event) -> tuple[AnyWorker, Ready]:
         """Follow a leased model's load to its end."""
         resident = lease.resident
         with self._changed:
@@ -195,12 +131,10 @@ class Pool:
         resident = lease.resident
         with self._changed:
             resident.leases.remove(lease)
-            resident.last_used = time.monotonic()
-            if not lease.blind:
-                resident.last_seen, resident.last_visitor = resident.last_used, lease.visitor
-            # A load that nobody waits for is dropped too.
-            if not resident.leases and (resident.retired or not resident.ready):
-                self.remove(resident)
+            resident.touch(seen=not lease.blind)
+            for one in filter(None, (resident, resident.base)):
+                one.last_visitor = one.last_visitor if lease.blind else lease.visitor
+                self._drop_if_unwanted(one)
             self._changed.notify_all()
 
     def unload(self, key: str, entry: Entry, visitor: str = "") -> bool:
@@ -216,7 +150,8 @@ class Pool:
                         f"{entry.label} is in use, so it cannot be unloaded now. Try again when it is idle."
                     )
             for resident in found:
-                resident.last_seen = None
+                for one in (resident, *resident.adapters):
+                    one.last_seen = None
                 self.retire(resident)
             return bool(found)
 
@@ -258,7 +193,30 @@ class Pool:
             resident.reserved, resident.admitted_at = needed, time.monotonic()
             self._changed.notify_all()
 
-    def attach(self, resident: Resident, worker: Worker) -> None:
+    def reserve_in_base(self, adapter: Resident, needed: int) -> None:
+        """Make room for an adapter: first among the others on its base, least recently used first."""
+        with self._changed:
+            while not adapter.failure and (base := adapter.base):
+                others = [one for one in base.adapters if one.reserved and one is not adapter]
+                has_place = len(others) < MAX_ADAPTERS
+                if has_place and needed <= self.spare_bytes():
+                    adapter.reserved, adapter.admitted_at = needed, time.monotonic()
+                    return
+                if has_place and self._recall_loans():
+                    continue
+                idle = sorted(self._idle(), key=lambda one: one not in others)
+                if victims := [one for one in idle if has_place or one in others]:
+                    self._evict(victims[0])
+                elif not has_place or self._loans or any(one.ready and one.leases for one in self._residents):
+                    adapter.report(Progress("waiting"))
+                    self._changed.wait(0.5)
+                else:
+                    raise ModelError(
+                        f"There is no room for {adapter.entry.label} beside its base. The owner can raise `ram`."
+                    )
+            raise Cancelled
+
+    def attach(self, resident: Resident, worker: AnyWorker) -> None:
         with self._changed:
             resident.worker = worker
             if resident.failure:
@@ -273,9 +231,9 @@ class Pool:
     def retire(self, resident: Resident) -> None:
         """Let its replies end, and give the next request a new copy."""
         with self._changed:
-            resident.retired = True
-            if not resident.leases:
-                self.remove(resident)
+            for one in (*resident.adapters, resident):
+                one.retired = True
+                self._drop_if_unwanted(one)
 
     def remove(self, resident: Resident, reason: Failed = UNLOADED) -> None:
         with self._changed:
@@ -285,38 +243,83 @@ class Pool:
             resident.abandoned.set()
             if resident.worker:
                 resident.worker.stop(reason)
+            for adapter in list(resident.adapters):
+                if adapter.ready:  # one that is loading finds out for itself
+                    self.remove(adapter, reason)
+            self.leave(resident)
             self._changed.notify_all()
 
-    @contextmanager
-    def lend(self, needed: int, sparing: Resident) -> Iterator[None]:
-        """RAM for a short job, once no model is waiting for any."""
+    def lend(self, needed: int, sparing: Resident, *, wait: bool) -> Loan | None:
+        """Once no model is waiting for any RAM. Without `wait`, None unless there is room now."""
         with self._changed:
-            while not self.closed and (self._queue or not self._make_room(needed, slots=0, sparing=sparing)):
+            while not self.closed:
+                if not (wait and self._queue) and self._make_room(needed, slots=0, sparing=sparing):
+                    self._loans.append(loan := Loan(needed))
+                    return loan
+                if not wait:
+                    return None
                 self._changed.wait(1)
-            if self.closed:
-                raise Cancelled
-            self._lent += needed
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._lent -= needed
-                self._changed.notify_all()
+            raise Cancelled
+
+    def rest(self, loan: Loan, end: Callable[[], None] | None) -> bool:
+        """Say how its idle process is ended, or with None that it is at work again. False if it was recalled."""
+        with self._changed:
+            loan.end = end
+            self._changed.notify_all()
+            return loan in self._loans
+
+    def recall(self, loan: Loan) -> bool:
+        """End its process, if that is idle."""
+        with self._changed:
+            if loan.end:
+                loan.end()
+                self.repay(loan)
+            return bool(loan.end)
+
+    def repay(self, loan: Loan) -> None:
+        with self._changed:
+            if loan in self._loans:
+                self._loans.remove(loan)
+            self._changed.notify_all()
 
     def spare_bytes(self) -> int:
         with self._changed:
-            return self.caps.ram - self._lent - sum(resident.charge() for resident in self._residents)
+            return self.caps.ram - self._lent() - sum(resident.charge() for resident in self._residents)
 
     def evict_one(self) -> bool:
         with self._changed:
+            if self._recall_loans():
+                return True
             for victim in self._idle()[:1]:
-                self.remove(victim)
-                self.evictions += 1
+                self._evict(victim)
                 return True
             return False
 
+    def _lent(self) -> int:
+        return sum(loan.size for loan in self._loans)
+
+    def _recall_loans(self) -> bool:
+        return sum(map(self.recall, list(self._loans))) > 0
+
+    def _evict(self, resident: Resident) -> None:
+        self.remove(resident)
+        self.evictions += 1
+
+    def _drop_if_unwanted(self, resident: Resident) -> None:
+        """A load that nobody waits for is dropped too."""
+        if not (resident.in_use or resident.failure) and (resident.retired or not resident.ready):
+            self.remove(resident)
+
+    def _find(self, key: str) -> Resident | None:
+        self.retire_outdated(key)
+        return next(
+            (resident for resident in self._residents if resident.key == key and resident.is_open), None
+        )
+
     def _start(self, key: str, entry: Entry) -> Resident:
-        for outdated in [r for r in self._idle() if r.entry.id == entry.id]:  # its link leads elsewhere now
+        for outdated in [
+            r for r in self._idle() if r.entry.id == entry.id and not r.adapters
+        ]:  # its link leads elsewhere now
             self.remove(outdated)
         self._residents.append(resident := Resident(key, entry))
         threading.Thread(target=self._load, args=(resident,), name="load", daemon=True).start()
@@ -343,31 +346,36 @@ class Pool:
         raise Cancelled
 
     def _fits(self, needed: int, slots: int, beside: list[Resident]) -> bool:
-        used = self._lent + sum(resident.charge() for resident in beside)
+        used = self._lent() + sum(resident.charge() for resident in beside)
         return len(beside) + slots <= self.caps.max_resident and used + needed <= self.caps.ram
 
     def _make_room(self, needed: int, slots: int, sparing: Resident | None = None) -> bool:
         """Evict idle models, least recently used first, but only if that will be enough."""
-        admitted = [resident for resident in self._residents if resident.reserved]
-        victims = [resident for resident in self._idle() if resident is not sparing]
+        if needed > self.spare_bytes():
+            self._recall_loans()
+        admitted, spared = self._admitted(), sparing.family if sparing else []
+        victims = [resident for resident in self._idle() if resident in admitted and resident not in spared]
         if not self._fits(needed, slots, [resident for resident in admitted if resident not in victims]):
             return False
         while victims and not self._fits(needed, slots, admitted):
             admitted.remove(victim := victims.pop(0))
-            self.remove(victim)
-            self.evictions += 1
+            self._evict(victim)
         return True
+
+    def _admitted(self) -> list[Resident]:
+        """Those that hold a resident slot."""
+        return [resident for resident in self._residents if resident.reserved and not resident.base]
 
     def _drain(self, needed: int) -> None:
         """Close the longest-serving models to new requests, as many as it takes to make this room."""
-        staying = [r for r in self._residents if r.reserved and r.leases and not (r.draining or r.retired)]
+        staying = [resident for resident in self._admitted() if resident.in_use and resident.is_open]
         staying.sort(key=lambda resident: resident.admitted_at)
         while staying and not self._fits(needed, 1, staying):
             staying.pop(0).draining = True
 
     def _reopen(self) -> None:
         for resident in list(self._residents):
-            replaced = any(r.key == resident.key and not (r.draining or r.retired) for r in self._residents)
+            replaced = any(r.key == resident.key and r.is_open for r in self._residents)
             if resident.draining and replaced:
                 self.retire(resident)
             resident.draining = False

@@ -1,0 +1,70 @@
+"""Lay a LoRA adapter out as llama.cpp's own, for the base as we convert it. A stack of them becomes one."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from engines.convert import layout_of, lora
+from engines.convert.layout import Layout, Part, Rows, Unsupported, Values, Weight
+from engines.convert.lora import Change, Lora
+from engines.readers.checkpoint import Headers, Peft
+
+Placed = list[tuple[int, Rows, Lora]]  # each after the row at which it starts
+
+
+def _obstacle(name: str, change: Change) -> str | None:
+    if change.saved:
+        return f"a saved module or added tokens ({name})"
+    if change.tokens:
+        return "trained tokens"
+    if change.added:
+        return "a trained bias"
+    return "DoRA" if change.lora and change.lora.magnitude else None
+
+
+def adapter_layout(headers: Headers) -> Layout:
+    """Unsupported if llama.cpp cannot apply it as it runs."""
+    stack, whole = [], headers
+    while whole.base:
+        stack.append(whole)
+        whole = whole.base
+    base, model = layout_of(whole.architecture, whole.tensors), lora.model_of(whole)
+    assert base is not None
+    waiting: dict[Weight, list[Lora]] = {}
+    for adapter in stack:
+        assert isinstance(adapter.architecture, Peft)
+        for name, change in lora.changes(adapter.architecture, adapter.tensors, model).items():
+            is_table = name == model.embedding or (name == model.head and model.is_tied)
+            if obstacle := _obstacle(name, change) or (is_table and "a change to the embedding"):
+                raise Unsupported(f"llama.cpp cannot apply {obstacle} as it runs")
+            assert change.lora is not None
+            waiting.setdefault(model.tensors[name], []).append(change.lora)
+
+    plan = Layout(base.architecture, {}, {})
+    for name, part in base.tensors.items():
+        placed: Placed = []
+        start = 0
+        for rows in part.sources if name != "position_embd.weight" else ():
+            placed += [(start, rows, one) for one in waiting.pop(rows.weight, ())]
+            start += rows.number
+        if placed:
+            rank = sum(one.a.shape[0] for *_, one in placed)
+            plan.tensors[f"{name}.lora_a"] = Part((rank, part.shape[1]), partial(_a, placed))
+            plan.tensors[f"{name}.lora_b"] = Part((part.shape[0], rank), partial(_b, placed, part.shape[0]))
+    if waiting:
+        raise Unsupported("llama.cpp cannot apply an adapter to all the layers that this one changes")
+    return plan
+
+
+def _a(placed: Placed) -> Iterator[Values]:
+    yield np.concatenate([one.a.read() for *_, one in placed])
+
+
+def _b(placed: Placed, height: int) -> Iterator[Values]:
+    """Where q, k and v are one matrix, each has its own columns, and zeros in the others' rows."""
+    columns = []
+    for start, rows, one in placed:
+        columns.append(column := np.zeros((height, one.b.shape[1]), np.float32))
+        column[start : start + rows.number] = rows.reorder(one.b.read()) * np.float32(one.scale)
+    yield np.concatenate(columns, axis=1)

@@ -1,0 +1,62 @@
+"""The process that runs float32 for the checks. It may stay for the next adapter on the same base."""
+
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+from stepscope.pool.process.worker import Worker
+from stepscope.pool.scheduling.pool import Loan, Pool
+from stepscope.pool.scheduling.resident import Resident
+from stepscope.pool.scheduling.supervisor import Supervisor
+
+STAY_SECONDS = (
+    60.0  # in a server; in a command it stays to the end. Either way it goes once its RAM is wanted.
+)
+
+
+@dataclass
+class _Running:
+    worker: Worker
+    loan: Loan
+    base: Path
+    timer: threading.Timer | None = None
+
+
+class Reference:
+    """For one check at a time: `take` it, and then `put_back`."""
+
+    def __init__(self, pool: Pool, supervisor: Supervisor) -> None:
+        self._pool = pool
+        self._supervisor = supervisor
+        self._running: _Running | None = None
+
+    def take(self, base: Path, needed: int, sparing: Resident, *, background: bool) -> Worker | None:
+        """In the background it waits for room. Otherwise it gives None where there is none."""
+        if last := self._running:
+            if last.timer:
+                last.timer.cancel()
+            if self._pool.rest(last.loan, None) and last.base == base and not last.worker.failure:
+                last.worker.background = background
+                return last.worker
+            self._end(last)
+        if not (loan := self._pool.lend(needed, sparing, wait=background)):
+            return None
+        self._running = _Running(self._supervisor.start_worker(needed, background=background), loan, base)
+        return self._running.worker
+
+    def put_back(self, *, stays: bool, background: bool) -> None:
+        running = self._running
+        assert running is not None
+        if not stays or running.worker.failure:
+            return self._end(running)
+        self._pool.rest(running.loan, running.worker.stop)
+        if background:
+            running.timer = threading.Timer(STAY_SECONDS, self._pool.recall, [running.loan])
+            running.timer.daemon = True
+            running.timer.start()
+        return None
+
+    def _end(self, running: _Running) -> None:
+        self._running = None
+        running.worker.stop()
+        self._pool.repay(running.loan)

@@ -1,0 +1,141 @@
+"""A model that is in memory or on its way there, and the requests that hold it."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from engines.events import Failed, Progress, Ready
+from engines.identity import Identity
+from engines.spec import Facts
+from stepscope.catalog.registry.schema import Entry
+from stepscope.pool.process.worker import AnyWorker, Sink
+
+
+@dataclass(eq=False)
+class Lease:
+    """One request's hold on a model. It runs once it has one of the model's batch slots."""
+
+    resident: "Resident"
+    visitor: str
+    group: object  # the same for leases that were taken together
+    blind: bool = False  # nothing that visitors can see may tell that it holds this model
+    has_slot: bool = False
+    taken_at: float = field(default_factory=time.monotonic)
+
+
+@dataclass(eq=False)
+class Resident:
+    key: str  # entries with the same key share this copy
+    entry: Entry  # the one that it was first asked for as
+    leases: list[Lease] = field(default_factory=list)
+    reserved: int = 0  # bytes; 0 until it has a resident slot under the caps
+    identity: Identity | None = None  # of the files that it is loaded from
+    facts: Facts | None = None
+    slots: int = 0  # visitors that it serves at once
+    worker: AnyWorker | None = None
+    progress: Progress = field(default_factory=lambda: Progress("loading"))
+    ready: Ready | None = None
+    failure: Failed | None = None
+    probes: Mapping[str, Any] = field(default_factory=dict)  # as of the latest token
+    draining: bool = False  # it takes no new requests, because another model has waited long for its slot
+    retired: bool = False  # it takes none ever again
+    on_overflow: Callable[[], str | None] = lambda: None  # steps the precision down, and says so
+    watchers: list[Sink] = field(default_factory=list)
+    abandoned: threading.Event = field(default_factory=threading.Event)
+    last_used: float = field(default_factory=time.monotonic)
+    last_seen: float | None = None  # the same, but for blind rounds; None if only they have used it
+    last_visitor: str = ""
+    admitted_at: float = 0.0
+    base: "Resident | None" = None  # in whose worker, resident slot and batch slots it runs
+    adapters: list["Resident"] = field(default_factory=list)  # that run in its own
+
+    @property
+    def family(self) -> list["Resident"]:
+        """All that share its worker, the base first."""
+        base = self.base or self
+        return [base, *base.adapters]
+
+    @property
+    def in_use(self) -> bool:
+        return bool(self.leases) or any(adapter.leases for adapter in self.adapters)
+
+    @property
+    def idle(self) -> bool:
+        return self.ready is not None and not self.in_use
+
+    @property
+    def is_open(self) -> bool:
+        """To new requests."""
+        return not (self.draining or self.retired) and (self.base is None or self.base.is_open)
+
+    @property
+    def is_hidden(self) -> bool:
+        return self.last_seen is None
+
+    @property
+    def open_leases(self) -> list[Lease]:
+        return [lease for one in (self, *self.adapters) for lease in one.leases if not lease.blind]
+
+    @property
+    def state(self) -> str:
+        if not self.ready:
+            return self.progress.stage
+        return "busy" if self.open_leases else "ready"
+
+    @property
+    def waiting(self) -> int:
+        """Requests that it cannot serve yet."""
+        if not self.ready:
+            return len(self.leases)
+        free = self.slots - sum(lease.has_slot for lease in self._sharing())
+        return sum(lease.resident is self for lease in self.line()[max(0, free) :])
+
+    def _sharing(self) -> list[Lease]:
+        """The leases that want its worker's batch slots, oldest first."""
+        leases = (lease for one in self.family if one.ready for lease in one.leases)
+        return sorted(leases, key=lambda lease: lease.taken_at)
+
+    @property
+    def gauges(self) -> Mapping[str, Any]:
+        return self.worker.gauges if self.worker else {}
+
+    def line(self) -> list[Lease]:
+        """The leases without a batch slot, next first: every visitor's first request comes before anyone's second."""
+        ahead: Counter[object] = Counter()
+        ranked: list[tuple[int, int, int, Lease]] = []
+        for lease in sorted(self._sharing(), key=lambda lease: not lease.has_slot):
+            if not lease.has_slot:
+                ranked.append((ahead[lease.visitor], ahead[lease.group], len(ranked), lease))
+            ahead.update((lease.visitor, lease.group))
+        return [lease for *_, lease in sorted(ranked)]
+
+    def free_slots(self, lease: Lease) -> int:
+        """A visitor's call that has a batch slot on this model leaves the last one for somebody else."""
+        running = [other for other in self._sharing() if other.has_slot]
+        spared = bool(lease.visitor) and any(o.group is lease.group and o.resident is self for o in running)
+        return max(0, self.slots - len(running) - spared)
+
+    def rss(self) -> int:
+        return self.worker.rss() if self.worker else 0
+
+    def charge(self) -> int:
+        """What counts against the RAM cap: the estimate, or the truth if that is more."""
+        if self.base:
+            return 0  # it is in its base's
+        return max(self.reserved + sum(adapter.reserved for adapter in self.adapters), self.rss())
+
+    def touch(self, *, seen: bool) -> None:
+        now = time.monotonic()
+        for one in filter(None, (self, self.base)):
+            one.last_used, one.last_seen = now, now if seen else one.last_seen
+
+    def report(self, progress: Progress) -> None:
+        self.progress = progress
+        for watcher in list(self.watchers):
+            watcher(progress)
+        for adapter in list(self.adapters):
+            if not (self.ready or adapter.ready):
+                adapter.report(progress)
