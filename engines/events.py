@@ -57,6 +57,7 @@ class Score:
     alternatives: int = 0  # report this many of the likeliest tokens at each position
     routes: bool = False
     strict: bool = False  # refuse a text that does not fit in one window
+    cut: bool = False  # or score only as much of it as does
     keep: Path | None = None  # write every position's whole distribution to this new file
     against: Path | None = None  # measure KL from the distributions that another model kept
     stepwise: int = 0  # run this many of the last tokens one at a time, as a reply is run

@@ -28,16 +28,21 @@ def lora_run(repo: str) -> Path:
         if (folder / "adapter_config.json").is_file():
             continue
         folder.mkdir(parents=True, exist_ok=True)
-        weights = {}
+        weights: dict[str, np.ndarray] = {}
         for module, (rows, columns) in shapes.items():
             a, b = random.uniform(-1, 1, (RANK, columns)) / columns**0.5, random.normal(0, 0.01, (rows, RANK))
-            weights |= {f"base_model.model.{module}.lora_{n}.weight": x.astype("float32") for n, x in zip("AB", (a, b), strict=True)}
+            weights |= {
+                f"base_model.model.{module}.lora_{n}.weight": x.astype("float32")
+                for n, x in zip("AB", (a, b), strict=True)
+            }
         save_file(weights, folder / "adapter_model.safetensors")
         for name in ("tokenizer.json", "tokenizer_config.json"):
             shutil.copyfile(base / name, folder / name)
         config = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "base_model_name_or_path": repo}
         config_file = folder / "adapter_config.json"
-        config_file.write_text(json.dumps(config | {"r": RANK, "lora_alpha": 2 * RANK, "target_modules": TARGETS}))
+        config_file.write_text(
+            json.dumps(config | {"r": RANK, "lora_alpha": 2 * RANK, "target_modules": TARGETS})
+        )
     return run
 
 

@@ -111,10 +111,11 @@ def apart(make: Callable[..., Decode], *arguments: object) -> Iterator[Decode]:
 
 
 @contextmanager
-def llama_server(gguf: Path, threads: int, client: httpx.Client) -> Iterator[str]:
+def llama_server(gguf: Path, threads: int, client: httpx.Client, lora: Path | None = None) -> Iterator[str]:
     """With its defaults. It gives its address as soon as it answers."""
     port = free_port()
     flags = {"--model": gguf, "--threads": threads, "--host": "127.0.0.1", "--port": port}
+    flags |= {"--lora": lora} if lora else {}
     command = [str(llama_tools.native_server()), *(str(part) for pair in flags.items() for part in pair)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:

@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping
 Samples = dict[str, list[float]]
 
 
-def in_turns(contenders: Mapping[str, Callable[[], float]], rounds: int) -> Samples:
-    """After a round to warm up. Every other round runs backwards, so that drift favours nobody."""
+def in_turns(contenders: Mapping[str, Callable[[], float]], rounds: int, *, warm_up: bool = True) -> Samples:
+    """Every other round runs backwards, so that drift favours nobody."""
     samples: Samples = {name: [] for name in contenders}
-    for number in range(rounds + 1):
+    for number in range(rounds + warm_up):
         for name in list(contenders)[:: -1 if number % 2 else 1]:
             time.sleep(0.05)  # for the last contender's threads to stop spinning
             samples[name].append(contenders[name]())
-    return {name: values[1:] for name, values in samples.items()}
+    return {name: values[warm_up:] for name, values in samples.items()}
 
 
 def spread(values: list[float]) -> str:

@@ -74,6 +74,8 @@ class Scoring:
         self._experts: list[tuple[tuple[int, ...], ...]] = []
         self._lead_in: list[int] = []  # ids that a new window reads again, for context only
         self.ids, self._start = prompts.for_scoring(request, tokenizer, context)
+        if request.cut:
+            del self.ids[context:]
         if (count := min(request.filler, context - len(self.ids))) > 0:
             filler = random.Random(0).choices(self.ids[self._start :], k=count)
             self.ids[self._start : self._start] = filler

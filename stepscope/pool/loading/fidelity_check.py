@@ -98,7 +98,12 @@ class Check:
             self._kept = self._kept.with_name(f"{os.getpid()}-{secrets.token_hex(4)}.kept")
             weakref.finalize(self, self._kept.unlink, missing_ok=True)  # which also runs at exit
             request = Score(
-                text, Generate(""), keep=self._kept, stepwise=self._stepwise, filler=self._plan.filler
+                text,
+                Generate(""),
+                cut=True,
+                keep=self._kept,
+                stepwise=self._stepwise,
+                filler=self._plan.filler,
             )
             worker.run(request, events.append, cancel or threading.Event())
             if not isinstance(outcome := events[-1], Failed) or outcome.cause != "prompt":

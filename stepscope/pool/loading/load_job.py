@@ -8,7 +8,7 @@ takes no slot and starts no worker: it has its base loaded, and goes into that o
 import logging
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -63,7 +63,8 @@ class LoadJob:
                     resident.identity = self.catalog.identify(spec)
                     keep([spec.fetch.folder] if spec.fetch and spec.fetch.folder else [])
                     self._publish(*self._start(self._admit(spec)))
-                self.catalog.disk.tidy()
+                if not resident.base:  # an adapter leaves nothing on the disk
+                    self.catalog.disk.tidy()
                 resident.abandoned.wait()  # its files are held for as long as it is resident
         except Cancelled:
             self.pool.remove(resident)
@@ -107,7 +108,12 @@ class LoadJob:
                     continue
                 worker, ready = self._start(backend)
             elif base := self._join_if_it_suits(plan, backend):
-                worker, ready = self._attach(backend, base)
+                with ThreadPoolExecutor(1) as meanwhile:  # quick, now that its base's are known
+                    hashed = meanwhile.submit(plan.identity.weights)
+                    worker, ready = self._attach(backend, base)
+                if hashed.result() and plan.choose()[0] != backend:  # these weights have failed before
+                    worker.stop()
+                    continue
             else:
                 continue
             if isinstance(ready, Ready):
@@ -134,8 +140,7 @@ class LoadJob:
         elif not base.identity.spec.path.samefile(backend.weights_path):
             plan.decline_sharing("another version of that base is loaded")
         else:
-            plan.identity.weights()  # quick, now that its base's are known
-            return base if plan.choose()[0] == backend else None
+            return base
         return None
 
     def _attach(self, spec: ModelSpec, base: Resident) -> tuple[AdapterWorker, Ready | Failed]:
