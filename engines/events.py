@@ -15,6 +15,7 @@ Experts = tuple[tuple[int, ...], ...]  # for one token: per expert layer, the ex
 class Message:
     role: Literal["system", "user", "assistant"]
     content: str
+    reasoning_content: str = ""  # an assistant's thought, which its template keeps or leaves out
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Generate:
     sampling: Sampling = field(default_factory=Sampling)
     kind: Kind = "completer"
     template: str | None = None  # a built-in template's name, or Jinja text
+    template_options: str = ""  # a JSON object of further variables for it
     prompt_ids: tuple[int, ...] = ()  # given instead of `prompt`, and used as they are
     reply_ids: tuple[int, ...] = ()  # the reply starts with these; sampling takes over after them
     alternatives: int | None = None  # report each token's probability, with this many of the likeliest
@@ -64,7 +66,20 @@ class Score:
     filler: int = 0  # put this many unscored tokens before the text, so that it stands late in the context
 
 
-Request = Generate | Score
+@dataclass(frozen=True)
+class Exam:
+    """Score some answers to one prompt, and perhaps write the greedy reply, reading the prompt only once.
+
+    It ends with a Done that has the scores. It reuses every cached token that it can, so it is quicker than its
+    parts would be one by one, and repeats less exactly.
+    """
+
+    scores: tuple[Score, ...]
+    reply: Generate | None = None
+    routes: bool = False
+
+
+Request = Generate | Score | Exam
 
 
 @dataclass(frozen=True)
@@ -102,6 +117,7 @@ class Started:
     prompt: str
     prompt_tokens: int | None  # a remote server tells it only at the end
     notes: tuple[str, ...] = ()  # what was dropped to fit the context
+    is_chat: bool = False  # it came from a chat model's template, so the reply may open with a thought
 
 
 @dataclass(frozen=True)
@@ -133,6 +149,8 @@ class Done:
     tokens_per_second: float | None = None  # after the first token
     notes: tuple[str, ...] = ()
     usage: tuple[int, int] | None = None  # prompt and reply tokens, as a remote server counted them
+    scores: tuple["Scored", ...] = ()  # these two are an Exam's
+    margin: float | None = None  # the least by which a token of the reply beat the next likeliest, in nats
 
 
 @dataclass(frozen=True)

@@ -44,3 +44,9 @@ def fitted(spec: ModelSpec, facts: Facts, cap: int) -> ModelSpec:
     while estimate(spec, facts) > cap and spec.slots > 1:
         spec = replace(spec, slots=spec.slots // 2)
     return spec
+
+
+def widened(spec: ModelSpec, facts: Facts, slots: int, room: int) -> ModelSpec:
+    """With up to this many batch slots, as far as their KV cache fits in `room`."""
+    each = 2 * facts.kv_values_per_token * context_for(spec, facts.context)
+    return replace(spec, slots=max(spec.slots, min(slots, room // each))) if each else spec

@@ -69,13 +69,15 @@ def call(protocol: Protocol, request: Generate, model: str | None) -> Call:
     body |= {name: value for name, value in steering.items() if value}
     if isinstance(prompt, str):
         return Call("completions", body | {"prompt": prompt}, Started(prompt, None))
+    if request.template_options:
+        body["chat_template_kwargs"] = json.loads(request.template_options)
     return _chat(body, list(prompt))
 
 
 def _chat(body: Json, messages: list[Message]) -> Call:
     sent = [{"role": message.role, "content": message.content} for message in messages]
     shown = json.dumps(sent, ensure_ascii=False, indent=1)  # the server's template is out of our sight
-    return Call("chat/completions", body | {"messages": sent}, Started(shown, None))
+    return Call("chat/completions", body | {"messages": sent}, Started(shown, None, is_chat=True))
 
 
 def _without_system(messages: tuple[Message, ...]) -> list[Message]:
@@ -108,6 +110,7 @@ class Listener:
         self._first_at = self._last_at = 0.0
         self._reason: str | None = None
         self._usage: tuple[int, int] | None = None
+        self._is_thinking = False
         self.over = False
 
     def hear(self, data: str) -> list[Token]:
@@ -156,4 +159,13 @@ class Listener:
         choice = chunk["choices"][0]
         self._reason = choice.get("finish_reason") or self._reason
         said = choice.get("delta") or choice.get("message") or {}
-        return choice.get("text") or said.get("content") or ""
+        thought, text = (
+            said.get("reasoning_content") or said.get("reasoning") or "",
+            said.get("content") or "",
+        )
+        # A thought that the server has set apart is marked as a local model marks it.
+        if thought and not self._is_thinking:
+            thought, self._is_thinking = f"<think>{thought}", True
+        if text and self._is_thinking:
+            text, self._is_thinking = f"</think>{text}", False
+        return choice.get("text") or thought + text

@@ -85,6 +85,7 @@ class Facts:
     active_experts: int = 0
     changes_at: tuple[int, ...] = ()  # positions past which a window or a scaled rotation begins to tell
     kind: Kind | None = None
+    thinking_switch: bool | None = None  # its template has one
     step: int | None = None
     loss: float | None = None
     needs_tokenizer: str | None = None  # a Hub repository to fetch into ModelSpec.tokenizer

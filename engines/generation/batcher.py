@@ -9,15 +9,17 @@ from dataclasses import dataclass
 from typing import cast
 
 from engines.errors import UserError
-from engines.events import FINAL, Done, Event, Failed, Generate, Request
+from engines.events import FINAL, Done, Event, Exam, Failed, Generate, Request
+from engines.generation.exam import Examination
 from engines.generation.reply import Reply
 from engines.generation.scoring import Scoring
-from engines.generation.slot import Slot
+from engines.generation.slot import BLOCK, Slot, shared_length
 from engines.runtimes.base import LoraRuntime, Runtime
 from engines.tokenizers.base import Tokenizer
 
-Task = Reply | Scoring
+Task = Reply | Scoring | Examination
 Tagged = tuple[int, Event]  # an event, after its request's number
+WORTH_COPYING = 8  # ids, from one slot to another
 TURN_SECONDS = (
     0.06  # of one adapter's, while another waits; a change costs about as much as a third of a token
 )
@@ -66,6 +68,8 @@ class Batcher:
         try:
             if isinstance(request, Generate):
                 self._waiting[number] = Reply(request, adapter.tokenizer, self.runtime.context)
+            elif isinstance(request, Exam):
+                self._waiting[number] = Examination(request, adapter.tokenizer, self.runtime.context)
             else:
                 self._waiting[number] = Scoring(request, adapter.tokenizer, self.runtime.context)
         except UserError as error:
@@ -97,7 +101,7 @@ class Batcher:
         lora = self._take_turns()
         batch = {number: task for number, task in self._running.items() if task.slot.lora is lora}
         # Scoring wants many rows of logits, so only one text is scored in a step.
-        for number in [number for number, task in batch.items() if isinstance(task, Scoring)][1:]:
+        for number in [number for number, task in batch.items() if task.wants_rows][1:]:
             del batch[number]
         self.runtime.instruments.watch_routes(any(task.request.routes for task in batch.values()))
         self._passing = list(batch)
@@ -141,25 +145,50 @@ class Batcher:
         events = []
         while self._waiting and self._free:
             number = next(iter(self._waiting))
+            if self._is_being_read(self._waiting[number], self._adapters[number].lora):
+                break
             task = self._waiting.pop(number)
             self._free.remove(slot := self._slot_for(task, self._adapters[number].lora))
             self._running[number] = task
             events += [(number, event) for event in task.begin(slot)]
         return events
 
+    def _is_being_read(self, task: Task, lora: object) -> bool:
+        """Whether another exam is about to have read the start of this one's prompt, which can then be copied."""
+        if not (isinstance(task, Examination) and hasattr(self.runtime, "copy_slot")):
+            return False
+        exams = [
+            one for one in self._running.values() if isinstance(one, Examination) and one.slot.lora is lora
+        ]
+        slots = [slot for slot in (*self._free, *(one.slot for one in exams)) if slot.lora is lora]
+        read = max((shared_length(slot.ids, task.ids) for slot in slots), default=0)
+        unread = (one for one in exams if one.is_reading_prompt)
+        return any(shared_length(one.ids, task.ids) >= read + WORTH_COPYING for one in unread)
+
     def _slot_for(self, task: Task, lora: object) -> Slot:
         """A chat's next turn goes back to the slot that holds it; otherwise the least is overwritten."""
+
+        is_exam = isinstance(task, Examination)
+        for free in self._free:
+            free.block = 1 if is_exam else BLOCK
 
         def preference(free: Slot) -> tuple[int, bool, int, int]:
             # llama.cpp batches only slots that are neighbours.
             near = (other.slot for other in self._running.values() if abs(other.slot.index - free.index) == 1)
-            reusable = free.reusable(task.ids) if free.lora is lora else 0
+            reusable = free.reusable(task.ids) if free.lora is lora and not is_exam else 0
             return reusable, any(slot.lora is lora for slot in near), -len(free.ids), -free.index
 
         slot = max(self._free, key=preference)
         if slot.lora is not lora:
             slot.open((), 0)
             slot.lora = lora
+        if is_exam:
+            others = (
+                one for one in (*self._free, *(t.slot for t in self._running.values())) if one.lora is lora
+            )
+            best = max(others, key=lambda one: shared_length(one.ids, task.ids))
+            if shared_length(best.ids, task.ids) >= shared_length(slot.ids, task.ids) + WORTH_COPYING:
+                slot.copy(best)
         return slot
 
     def _release(self, number: int) -> Task:

@@ -5,6 +5,8 @@ import secrets
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from os.path import commonprefix
 
 from engines.errors import PromptError
 from engines.events import Generate, Message, Score
@@ -30,10 +32,16 @@ class Conversation:
             else replace(message, content=self._control.sub(self._hide, message.content))
             for message in messages
         ]
+        options = (
+            request.template_options
+            if request.by_owner
+            else self._control.sub(self._hide, request.template_options)
+        )
+        self._render = partial(templates.render, self.template, tokenizer=tokenizer, options=options)
 
     def prompt(self, messages: Sequence[Message]) -> list[int]:
         """For some of `self.messages`, up to where the answer begins."""
-        return self._encode(templates.render(self.template, messages, self._tokenizer))
+        return self._encode(self._render(messages))
 
     def with_answer(self, messages: Sequence[Message], answer: str) -> tuple[list[int], int]:
         """The ids of a training row, up to the end of its answer, and the place of the answer's first."""
@@ -51,7 +59,7 @@ class Conversation:
 
         def row(text: str) -> str:
             turns = [*messages, Message("assistant", text)]
-            return templates.render(self.template, turns, self._tokenizer, to_answer=False)
+            return self._render(turns, to_answer=False)
 
         try:
             before, found, after = row(mark := f"A{self._secret}Z").partition(mark)
@@ -60,7 +68,10 @@ class Conversation:
             found = ""
         if found and whole.startswith(before) and whole[len(before) :].endswith(after):
             return before, whole[: len(whole) - len(after)], whole
-        before = templates.render(self.template, messages, self._tokenizer)
+        if found and whole.endswith(after):  # it rewrites an answer, as Qwen's does one with a thought
+            before = commonprefix([self._render(messages), whole])
+            return before, whole[: len(whole) - len(after)], whole
+        before = self._render(messages)
         return before, before + answer, before + answer
 
     def _hide(self, found: re.Match[str]) -> str:

@@ -101,6 +101,8 @@ class TurnEnd:
 
 
 class Reply:
+    wants_rows = False  # of logits: more than one in a step
+
     def __init__(self, request: Generate, tokenizer: Tokenizer, context: int) -> None:
         self.request = request
         self._sampling = request.sampling
@@ -121,8 +123,9 @@ class Reply:
     def begin(self, slot: Slot) -> list[Event]:
         self.slot = slot
         slot.open(self.ids, slot.reusable(self.ids))
-        exact = b"".join(map(self._tokenizer.piece, self.ids)).decode(errors="replace")
-        return [Started(exact, len(self.ids), self._prompt.notes)]
+        exact = b"".join(map(self._tokenizer.piece, self._prompt.ids)).decode(errors="replace")
+        is_chat = self.request.kind == "chat" and self._prompt.separator is not None
+        return [Started(exact, len(self._prompt.ids), self._prompt.notes, is_chat)]
 
     def next_chunk(self) -> Chunk:
         if len(self.ids) > self._context:
@@ -144,6 +147,11 @@ class Reply:
         token_id = choose(biased, self._sampling, position)
         if position < len(self._forced):  # run one at a time, as they first were, so the logits repeat
             token_id = self._forced[position]
+        return self.write(token_id, row)
+
+    def write(self, token_id: int, row: Logits | None = None) -> list[Event]:
+        """Add the token that was chosen from `row`, or that is known to be the one without it."""
+        position = len(self._written)
         verdict = self._end.judge(token_id)
         if verdict == "stop":
             return [self.finish("stop")]
@@ -174,7 +182,9 @@ class Reply:
             piece = piece.removeprefix(b" ")  # the space after "Assistant:" is the template's
         return replace(token, text=self._text.feed(piece))
 
-    def _measured(self, token_id: int, logits: Logits) -> Token:
+    def _measured(self, token_id: int, logits: Logits | None) -> Token:
+        if logits is None:
+            return Token(token_id, "")
         token = Token(token_id, "", probes=self.slot.probes())
         if self.request.alternatives is not None:
             logprobs = log_softmax(logits)

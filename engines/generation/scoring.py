@@ -93,6 +93,11 @@ class Scoring:
         if request.keep:
             _append(request.keep, header)
 
+    @property
+    def wants_rows(self) -> bool:
+        """Of logits: more than one in the next step."""
+        return not self._lead_in
+
     def begin(self, slot: Slot) -> list[Event]:
         self.slot = slot
         lead_in = prompts.tail(self.ids[: self._start], self._context, self._tokenizer)

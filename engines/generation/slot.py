@@ -21,17 +21,23 @@ class Slot:
         self._runtime = runtime
         self.index = index
         self.ids: list[int] = []
+        self.block = BLOCK
         self.lora: object = None  # the adapter that computed them
 
     def reusable(self, ids: Sequence[int]) -> int:
         """How many of `ids` need not be computed again. The last is left, since its logits are not kept."""
         common = shared_length(self.ids, ids[:-1])
-        return common - common % BLOCK
+        return common - common % self.block
 
     def open(self, text: Sequence[int], keep: int) -> None:
         """Begin on a text, keeping at most the first `keep` ids that the slot holds."""
         del self.ids[self._runtime.rewind(self.index, keep) :]
         self._runtime.announce(self.index, text[: self._runtime.context])
+
+    def copy(self, other: "Slot") -> None:
+        """Take over what another slot holds, if the runtime can do that."""
+        if copy := getattr(self._runtime, "copy_slot", None):
+            self.ids = list(other.ids) if copy(other.index, self.index) else []
 
     def append(self, ids: list[int], rows: int) -> Chunk:
         self.ids += ids

@@ -111,14 +111,25 @@ def _compile(source: str) -> Template:
     return environment.from_string(source)
 
 
+def _as_dict(message: Message) -> dict[str, str]:
+    """Templates look for an earlier thought under either name."""
+    thought = dict.fromkeys(("reasoning_content", "thinking"), message.reasoning_content)
+    return {"role": message.role, "content": message.content} | (thought if message.reasoning_content else {})
+
+
 def render(
-    template: str, messages: Sequence[Message], tokenizer: Tokenizer, *, to_answer: bool = True
+    template: str,
+    messages: Sequence[Message],
+    tokenizer: Tokenizer,
+    *,
+    to_answer: bool = True,
+    options: str = "",
 ) -> str:
     """The conversation as the model reads it; with `to_answer`, up to where its next answer begins."""
     try:
         parts = _compile(BUILT_IN.get(template, template)).generate(
-            tokenizer.variables,
-            messages=[{"role": message.role, "content": message.content} for message in messages],
+            {**json.loads(options or "{}"), **tokenizer.variables},
+            messages=list(map(_as_dict, messages)),
             add_generation_prompt=to_answer,
             tools=None,
             documents=None,

@@ -8,7 +8,9 @@ from functools import cache
 
 from engines.errors import ModelError
 from engines.io.files import reading, refuse_pointer
+from engines.readers import foreign
 from engines.readers.checkpoint import Checkpoint, Custom, Headers, Transformers
+from engines.readers.language_model import has_transformers_names
 from engines.readers.source import Source, listed
 from engines.readers.tensors import File, Tensor, packed
 from engines.readers.vocabulary import Tokenizers, tokenizer_facts, tokenizer_for
@@ -110,8 +112,12 @@ def _headers(source: Source) -> Headers:
             f"{path} is not a checkpoint: it has no transformers config.json. Name a weights file."
         )
     if source.weights:
-        raise ModelError(
-            f"{path} holds tensors in no known layout ({listed(source.weights)}). Put its config.json "
-            "beside it, or run it with your own code: `loader: model.py:function`."
-        )
+        foreign.refuse_layout(path, source.weights)
+        cure = "Run it with your own code: `loader: model.py:function`."
+        if has_transformers_names(source.weights):
+            raise ModelError(
+                f"{path} has the tensors of a transformers model, but no config.json with a model_type. "
+                "Put its config.json beside it."
+            )
+        raise ModelError(f"{path} holds tensors in no known layout ({listed(source.weights)}). {cure}")
     raise ModelError(f"{path} is not a checkpoint: it holds no model's weights. Name the weights file.")

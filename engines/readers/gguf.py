@@ -16,6 +16,7 @@ from engines.readers.checkpoint import Gguf, GgufLora, Headers
 from engines.readers.source import Source, listed
 from engines.readers.tensors import MAX_TENSORS, File, Tensor
 from engines.spec import Facts, ModelSpec
+from engines.thought import has_switch
 
 MAX_SETTINGS = 4096  # real models have under 100
 MAX_ITEMS = 4_000_000  # in all its lists together; the largest real vocabularies need 1,400,000
@@ -262,6 +263,7 @@ def gguf_facts(headers: Sequence[GgufHeader]) -> Facts:
         experts=setting("expert_count", 0),
         active_experts=setting("expert_used_count", 0),
         kind="chat" if metadata.get("tokenizer.chat_template") else None,
+        thinking_switch=has_switch(str(metadata.get("tokenizer.chat_template"))) or None,
     )
 
 

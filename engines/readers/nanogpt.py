@@ -6,11 +6,14 @@ from pathlib import Path
 from engines.io.safe_pickle import fields
 from engines.readers.checkpoint import Headers
 from engines.readers.gpt2_family import BIASED, gpt2_headers
+from engines.readers.language_model import has_transformers_names
 from engines.readers.source import Source, number, whole_number
 
 
 def open_nanogpt(source: Source) -> Headers | None:
     if not any(name.endswith("attn.c_attn.weight") for name in source.weights):
+        return None
+    if has_transformers_names(source.weights):  # the same names, but its matrices are turned
         return None
     saved = source.saved
     tensors = {

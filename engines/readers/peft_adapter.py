@@ -6,6 +6,7 @@ from pathlib import Path
 
 from engines.errors import ModelError
 from engines.io.files import read_json
+from engines.readers import foreign
 from engines.readers.checkpoint import Headers, Peft
 from engines.readers.source import ADAPTER_WEIGHTS, CONFIGS, Source, totals
 from engines.readers.trainer_state import trainer_progress
@@ -27,6 +28,7 @@ def open_peft(source: Source) -> Headers | None:
     if not named and not (source.path in (folder, config_path) and config_path.is_file()):
         return None
     config = read_json(config_path)
+    foreign.refuse_mlx_settings(folder, config)
     wanted = _base_name(config.get("base_model_name_or_path"), folder)
     is_its_own_base = has_weights(folder) and _names(wanted, folder)
     if has_weights(folder) and not (named or is_its_own_base):
@@ -45,6 +47,7 @@ def open_peft(source: Source) -> Headers | None:
         )
     path = source.path if named else _weights_file(folder)
     tensors, files = load_weights_file(path), (config_path, path)
+    foreign.refuse_empty(path, tensors)
     progress = trainer_progress(folder, lambda place: load_weights_file(_weights_file(place)))
     tokenizer = find_tokenizer(folder, folder.parent)
 

@@ -3,8 +3,9 @@
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from engines.errors import ModelError
 from engines.io.safe_pickle import Inert, fields
+from engines.readers.language_model import has_transformers_names
 from engines.readers.tensors import Tensor, load_safetensors
 from engines.readers.torch_file import is_torch_file, load_torch
 from engines.spec import ModelSpec
@@ -39,10 +41,12 @@ MODEL_WEIGHTS = (  # in transformers' order of preference
 )
 WEIGHTS_FILES = (*MODEL_WEIGHTS, *ADAPTER_WEIGHTS)  # a whole model beside its adapter has that merged into it
 
-_WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+|(?<=\.)_orig_mod\.")  # of DDP and torch.compile
+_WRAPPERS = re.compile(  # of DDP, torch.compile, FSDP and activation checkpointing
+    r"^(module\.|_orig_mod\.)+|(?<![^.])(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\."
+)
 _STATE_KEYS = ("model", "model_state_dict", "state_dict", "model_state")
 _WEIGHTS_FILE = re.compile(
-    r"(?!\.|optim|state_|token_bytes|.*-(?!00001)\d{5}-of-\d{5}\.gguf).*\.(pt|pth|ckpt|bin|gguf|safetensors)"
+    r"(?!\.|optim|state_\d|token_bytes|scheduler|scaler|rng_state|training_args|.*-(?!00001)\d{5}-of-\d{5}\.gguf).*\.(pt|pth|ckpt|bin|gguf|safetensors)"
 )
 _NUMPY_SCALARS = ("f8", "f4", "f2", "i8", "i4")
 
@@ -52,8 +56,12 @@ class Source:
         self.spec = spec
         # Never resolved: the Hub cache's files are links into a heap where they have no siblings.
         self.path = Path(os.path.abspath(spec.path))  # noqa: PTH100
-        if self.path.is_dir() and not spec.loader:
-            self.path = _only_weights(self.path) or self.path
+        if (
+            self.path.is_dir()
+            and not spec.loader
+            and not any((self.path / name).is_file() for name in CONFIGS)
+        ):
+            self.path = only_weights(self.path) or self.path
         self.folder = self.path if self.path.is_dir() else self.path.parent
 
     @cached_property
@@ -78,15 +86,33 @@ class Source:
 def weights_in(saved: Mapping[Any, Any], path: Path) -> dict[str, Tensor]:
     """The state dict, whether it was saved bare or beside other things."""
     for state in (*(fields(saved.get(key)) for key in _STATE_KEYS), saved):
+        if (
+            state is saved
+            and not any(re.search(r"\.|weight", str(key)) for key in saved)
+            and any(_inner(saved))
+        ):
+            break  # its own tensors are such things as a random state
         if any(isinstance(value, Tensor) and value.shape for value in state.values()):
             return _state_dict(state, path)
-    return {}
+    # Under any other key, only transformers' names tell it from an optimizer's state or a buffer.
+    wrapped = {key: _state_dict(state, path) for key, state in islice(_inner(saved), 200)}
+    models = {key: state for key, state in wrapped.items() if has_transformers_names(state)}
+    if len(models) > 1:
+        raise ModelError(
+            f"{path} holds several models, under {listed(models)}. Save the one to run by itself."
+        )
+    return next(iter(models.values()), {})
 
 
-def _only_weights(folder: Path) -> Path | None:
-    """The one checkpoint in a folder that is not transformers' own, such as nanoGPT's `out`."""
-    if (folder / "config.json").is_file() or (folder / "adapter_config.json").is_file():
-        return None
+def _inner(saved: Mapping[Any, Any], depth: int = 2) -> Iterator[tuple[str, Mapping[Any, Any]]]:
+    for key, value in saved.items():
+        if depth and isinstance(key, str) and "optim" not in key and (state := fields(value)):
+            yield key, state
+            yield from ((f"{key}.{name}", inner) for name, inner in _inner(state, depth - 1))
+
+
+def only_weights(folder: Path) -> Path | None:
+    """The one checkpoint in a folder, under a name that is not transformers' own, as in nanoGPT's `out`."""
     found = [path for path in folder.iterdir() if _WEIGHTS_FILE.fullmatch(path.name) and path.is_file()]
     if len(found) > 1:
         names = listed(path.name for path in found)

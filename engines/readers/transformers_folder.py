@@ -8,9 +8,11 @@ from typing import Any
 from engines.errors import ModelError
 from engines.io.files import read_json, reading
 from engines.io.safe_pickle import fields
+from engines.readers import foreign
 from engines.readers.checkpoint import Headers, Transformers
+from engines.readers.language_model import found_in, has_transformers_names
 from engines.readers.own_code import find_code, without_code
-from engines.readers.source import MAX_LAYERS, MODEL_WEIGHTS, Source, listed, totals, weights_in
+from engines.readers.source import MAX_LAYERS, MODEL_WEIGHTS, Source, listed, only_weights, totals, weights_in
 from engines.readers.tensors import Tensor, load_safetensors
 from engines.readers.torch_file import load_torch
 from engines.readers.trainer_state import trainer_progress
@@ -35,7 +37,11 @@ def open_transformers(source: Source) -> Headers | None:
         path.suffix == ".safetensors" or path.name.startswith("pytorch_model") or path.name in MODEL_WEIGHTS
     )
     named = named or (spec.trust_remote_code and bool(source.weights))
-    if not (folder / "config.json").is_file() or not (named or path in (folder, folder / "config.json")):
+    if not (folder / "config.json").is_file():
+        return None
+    if not (
+        named or path in (folder, folder / "config.json") or (named := has_transformers_names(source.weights))
+    ):
         return None
     config = read_json(folder / "config.json")
     if not isinstance(config.get("model_type"), str) and not config.get("auto_map"):
@@ -56,8 +62,11 @@ def open_transformers(source: Source) -> Headers | None:
     if not spec.init:
         tensors, files = _weights(path if named else _default_weights(folder))
         tensors = {name: t for name, t in tensors.items() if code or not is_constant(name, t.shape)}
-        if not tensors:
-            raise ModelError(f"{files[0]} holds no tensors. Save the model again.")
+        if not code:
+            foreign.refuse_layout(files[0], tensors)
+            config, tensors, left_out = found_in(config, tensors)
+            notes += left_out
+        foreign.refuse_empty(files[0], tensors)
         facts = replace(
             facts, **totals(tensors), **trainer_progress(folder, lambda f: _weights(_default_weights(f))[0])
         )
@@ -81,6 +90,10 @@ def _default_weights(folder: Path) -> Path:
     for name in MODEL_WEIGHTS:
         if (folder / name).is_file():
             return folder / name
+    if only := only_weights(folder):
+        return only
+    for _, words in foreign.sharded(path.relative_to(folder).as_posix() for path in folder.glob("*/*")):
+        raise ModelError(f"{folder} {words}")
     raise ModelError(
         f"{folder} has a config.json but no weights (model.safetensors, pytorch_model.bin or their index). "
         "Wait until they are written, or copy them there. To run it untrained, set `init: random`."

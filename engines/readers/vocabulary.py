@@ -19,6 +19,7 @@ from engines.readers.checkpoint import (
 )
 from engines.readers.source import SIDE_FILES, Source
 from engines.spec import Facts
+from engines.thought import has_switch
 from engines.tokenizers import find_tokenizer, load_tokenizer
 from engines.tokenizers.base import Tokenizer
 from engines.tokenizers.hub_format import chat_template_in
@@ -66,8 +67,8 @@ def tokenizer_facts(source: Source, headers: Headers) -> Facts:
     path = source.spec.tokenizer or headers.tokenizer
     if path is None and _implies_gpt2(headers):
         facts = replace(facts, needs_tokenizer=GPT2_REPOSITORY)
-    if isinstance(headers.architecture, Transformers | Peft) and _template(source, path):
-        facts = replace(facts, kind="chat")
+    if isinstance(headers.architecture, Transformers | Peft) and (template := _template(source, path)):
+        facts = replace(facts, kind="chat", thinking_switch=has_switch(template) or None)
     return facts
 
 

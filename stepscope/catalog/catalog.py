@@ -45,7 +45,7 @@ class Catalog:
         sources: Sequence[str] = (),
         *,
         home: Path,
-        options: Mapping[str, str] | None = None,
+        options: Mapping[str, object] | None = None,
         disk: int | None = None,
         default_model: str | None = None,
         wait: bool = False,
@@ -158,6 +158,10 @@ class Catalog:
             ):
                 return offered
         return base
+
+    def stamp(self, entry: Entry) -> object:
+        """Of its weights and settings when they were last looked at. No file is looked at."""
+        return self._state.stamps.get(entry.id)
 
     def place_of(self, entry: Entry) -> Path | None:
         """Where its weights were last seen on this machine. No file is looked at."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from engines.readers import foreign
 from engines.readers.source import (
     ADAPTER_WEIGHTS,
     CHAT_TEMPLATES,
@@ -26,6 +27,7 @@ _WEIGHTS = re.compile(r"[^.].*\.(gguf|pth?|bin|ckpt|safetensors)", re.IGNORECASE
 _NOT_A_MODEL = re.compile(
     r"(optim|scheduler|scaler|rng_state|random_states|training_args|token_bytes|state_\d|mmproj|imatrix).*"
     r"|.*(optim_states|model_states|debug_state|tokenizer|imatrix)\.\w+"
+    r"|(model|extra_state)_world_size_\d+_rank_\d+\.pt|data\.pt|model_optim_rng\.pt"  # verl's and Megatron's
     r"|(.*_)?(train|val|test)(_\d+)?\.bin",  # token data, as nanoGPT and llm.c keep it
     re.IGNORECASE,
 )
@@ -122,6 +124,21 @@ def checkpoints(names: Names, under: str = "") -> list[str]:
     return sorted((path for path in found if exports.isdisjoint(ancestors(path))), key=natural)
 
 
+def unjoined(names: Names, under: str, found: Collection[str], shown: Callable[[str], str]) -> str | None:
+    """One message for all the folders that hold a distributed checkpoint, and no whole model."""
+    held = foreign.sharded(name for name in names if is_within(name, under))
+    whole = {folder for path in found for folder in ancestors(path)}
+    left = [(folder, words) for folder, words in held if folder not in whole]
+    if not left:
+        return None
+    folder, words = min(left, key=lambda one: natural(one[0]))
+    return f"{shown(folder)} {words}" + more_like_it(len(left) - 1)
+
+
+def more_like_it(count: int) -> str:
+    return f" The same holds for {count:,} more of this run's checkpoints." if count else ""
+
+
 def is_untrained(names: Names, folder: str, fields: Fields) -> bool:
     """With `init: random`, a configuration alone is a model."""
     return fields.get("init") == "random" and join(folder, "config.json") in names
@@ -151,6 +168,8 @@ def settle(names: Names, path: str, shown: str, fields: Fields = USUAL) -> str:
     if len(found) > 1:
         choices = listed(name.removeprefix(path).lstrip("/") for name in found)
         raise SourceError(f"{shown} holds {len(found)} checkpoints. Add one of these to its path: {choices}.")
+    if not found and (shards_here := unjoined(names, path, found, lambda f: shown + f.removeprefix(path))):
+        raise Missing(shards_here)
     if not found and join(path, "config.json") in names:
         raise weightless(shown)
     if not found:
@@ -228,7 +247,8 @@ def _beside(names: Names, path: str) -> tuple[str, ...]:
         return (meta, *next(filter(None, places), ()))
     # nanoGPT's character table is data/<dataset>/meta.pkl, and only the weights file names the dataset.
     tables = [name for name in names if posixpath.basename(name) == "meta.pkl"]
-    return tuple(dict.fromkeys((*tables, *_tokenizer_in(names, folder))))
+    settings = _present(names, folder, ("config.json", "generation_config.json"))
+    return tuple(dict.fromkeys((*tables, *settings, *_tokenizer_in(names, folder))))
 
 
 def _indexed(folder: str, index: bytes, shown: str) -> tuple[str, ...]:

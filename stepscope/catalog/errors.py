@@ -26,6 +26,10 @@ class Gated(SourceError):
     """The server wants a token, or another one."""
 
 
+class Unopenable(Missing):
+    """There are checkpoints, but they must be converted first."""
+
+
 class Offline(SourceError):
     """The server cannot be reached, or keeps failing."""
 

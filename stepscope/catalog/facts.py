@@ -10,6 +10,7 @@ from engines import readers
 from engines.errors import UserError
 from engines.identity import stamp_of
 from engines.spec import Facts, ModelSpec
+from engines.thought import has_switch
 from stepscope.catalog import local_files
 from stepscope.catalog.registry.schema import Entry
 from stepscope.catalog.sources import parse_source
@@ -82,7 +83,7 @@ def _stamp(spec: ModelSpec) -> object:
 
 
 def fields_of(facts: Facts) -> dict[str, Any]:
-    names = ("format", "parameters", "kind", "step", "loss")
+    names = ("format", "parameters", "kind", "thinking_switch", "step", "loss")
     return {name: value for name in names if (value := getattr(facts, name)) is not None}
 
 
@@ -95,8 +96,13 @@ def enriched(entry: Entry, known: Mapping[str, Any], log: Log | None) -> Entry:
         logged = {
             "tokens_seen": place.tokens_seen,
             "loss": place.loss,
+            "reward": place.reward,
             "val_loss": place.val_loss,
             "lr": place.lr,
         }
         fields |= {name: value for name, value in logged.items() if value is not None and name not in stated}
+    if fields.get("reward") is not None and "loss" not in stated:  # a policy's says nothing
+        fields.pop("loss", None)
+    if entry.template and "thinking_switch" not in stated:
+        fields["thinking_switch"] = has_switch(entry.template)
     return Entry.model_construct(**fields)

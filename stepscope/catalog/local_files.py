@@ -94,5 +94,5 @@ def model_stamp(path: Path) -> Stamp:
             name for name in walk(path, 0) if name in SIDE_FILES or checkpoint_files.is_folder_part(name)
         ]
         return stamp_of(*(path / name for name in names))
-    meta = checkpoint_files.meta_of(path.name)
+    meta = checkpoint_files.meta_of(path.name) or "config.json"
     return stamp_of(*(path.with_name(name) for name in (*checkpoint_files.shards(path.name), meta) if name))

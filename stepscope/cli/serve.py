@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import sys
+import threading
 import time
 from dataclasses import replace
 from typing import Annotated
@@ -12,6 +13,7 @@ from typing import Annotated
 import typer
 
 from engines.errors import UserError
+from stepscope.features.evaluate import run_suite
 from stepscope.interface import flags
 from stepscope.log_format import Format, Level, announcements, start
 from stepscope.service import Service, Settings
@@ -21,7 +23,7 @@ from stepscope.units import parse_seconds
 log = logging.getLogger(__name__)
 
 
-@flags.with_settings(*flags.TO_RUN_MODELS, "max_resident")
+@flags.with_settings(*flags.TO_RUN_MODELS, *flags.OF_THE_RUN, "max_resident")
 def serve(
     settings: Settings,
     sources: Annotated[
@@ -101,10 +103,14 @@ def serve(
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     hosts = " ".join(allowed_hosts or ()).replace(",", " ").lower().split()
     with Service(settings) as service:
+        run_suite.check(service.entries)
         from stepscope import server  # Gradio takes seconds to import; a mistake should not wait for it
 
         with server.serving(service, host, port, key, origins, hosts) as url:
             announcements.info("Stepscope is running at %s (Ctrl-C stops it)", url)
+            threading.Thread(
+                target=run_suite.keep_scoring, args=(service,), name="scoring", daemon=True
+            ).start()
             told: set[str] = set()
             while True:
                 for problem in [problem for problem in service.problems if problem not in told]:

@@ -189,7 +189,15 @@ class Picker:
             [run for run in self._service.registry.runs if run.checkpoints],
             self._service.catalog.is_local,
         )
-        return next((run for run in runs if sum(map(is_local, run.checkpoints)) > 1), runs[0])
+        return next(
+            (
+                run
+                for run in runs
+                if (run is runs[0] and run.checkpoints[0].before_training)
+                or sum(map(is_local, run.checkpoints)) > 1
+            ),
+            runs[0],
+        )
 
     def run(self, state: State) -> Run:
         runs = (run for run in self._service.registry.runs if run.id == state.form["run"] and run.checkpoints)

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby, pairwise
+from itertools import count, groupby, pairwise
 from statistics import median
 from typing import Any
 
@@ -16,6 +16,7 @@ from stepscope.catalog.registry.schema import Entry
 from stepscope.components.figures import AXIS, Figure, figure, label, title
 from stepscope.components.markup import macros
 from stepscope.curves import Log, Series, downsample, locate, metric_of, smooth
+from stepscope.curves.names import VALIDATION, words
 from stepscope.service import Service
 
 POINTS = 700  # in one line: about a point for each pixel
@@ -23,7 +24,21 @@ MAX_LINES = 24  # from one log
 MEASURED = "Bits per byte (measured)"
 WIDTHS = (0, 330, 520, 800, 10**6)  # of a panel: pins are laid out for each range, and chart.js picks one
 _AXES = {"step": "Steps of training", "tokens": "Tokens seen"}
-_ROLES = {"train_loss": "On its practice text", "val_loss": "On unseen text"}
+_ROLES = {
+    "train_loss": "On its practice text",
+    "val_loss": "On unseen text",
+    "reward": "Reward in practice",
+    "val_reward": "Reward on unseen tasks",
+}
+REWARD = "Reward (higher is better)"
+# What each role measures. One quantity has one scale; the last two have panels to themselves.
+_QUANTITIES = {
+    **dict.fromkeys(("train_loss", "val_loss"), "Loss"),
+    **dict.fromkeys(("reward", "val_reward"), REWARD),
+    "margin": "Chosen answer’s lead (margin)",
+    "accuracy": "Prefers the chosen (accuracy)",
+}
+_BEST = {"val_loss": ("lowest", np.argmin), "val_reward": ("highest", np.argmax)}
 
 Trace = dict[str, Any]
 
@@ -63,10 +78,29 @@ class Plot:
     position: int = 0  # of its stage in its run
     markers: list[Marker] = field(default_factory=list)
     is_visitors: bool = False
+    scores: dict[str, dict[str, float]] = field(
+        default_factory=dict
+    )  # on its run's suite, as the service has them
+
+    def by_quantity(self, metric: str | None) -> dict[str, "Plot"]:
+        """Only the first has the checkpoints."""
+        shown = self.shown(metric)
+        named = [metric or _QUANTITIES[series.role] for series in shown]
+        return {
+            quantity: replace(
+                self,
+                log=replace(
+                    self.log,
+                    series=tuple(s for s, name in zip(shown, named, strict=True) if name == quantity),
+                ),
+                markers=self.markers if quantity == named[0] else [],
+            )
+            for quantity in dict.fromkeys(named)
+        }
 
     def shown(self, metric: str | None) -> list[Series]:
         if metric is None:
-            return [series for series in self.log.series if series.role != "other"]
+            return [series for series in self.log.series if series.role in _QUANTITIES]
         return [series for series in self.log.series if metric in (series.name, metric_of(series))]
 
     def axis(self, metric: str | None) -> str:
@@ -96,7 +130,7 @@ def logged(
                 ]
                 places = ((entry, locate(log, entry.step, entry.tokens_seen)) for entry in entries)
                 markers = [Marker(entry, place.x, place.y) for entry, place in places if place]
-                plots.append(Plot(run.label, log, stage.label, position, markers))
+                plots.append(Plot(run.label, log, stage.label, position, markers, scores=service.scores))
     return plots, problems
 
 
@@ -114,6 +148,10 @@ def measured(entries: Sequence[Entry], values: Sequence[float | None]) -> list[P
             log = Log("measured", (series,), x_counts=None if by_step else "Checkpoints, in order")
             plots.append(Plot("", log, "", position, markers))
     return plots
+
+
+def is_reward(plots: Sequence[Plot]) -> bool:
+    return bool(plots) and next(iter(plots[0].by_quantity(None)), None) == REWARD
 
 
 def crowds_the_start(plots: Sequence[Plot]) -> bool:
@@ -137,6 +175,12 @@ class _Panel:
         self.zero = float(min(firsts, default=2)) / 2
         self.markers = [m for plot in plots for m in plot.markers] if options.metric is None else []
         self.traces = [trace for line in self.lines for trace in self._line(*line)]
+        self.scores: dict[str, list[tuple[Marker, float]]] = {}
+        for plot in plots if self.markers else ():
+            run = f"{plot.name}: " * (len(plots) > 1)
+            for marker in plot.markers:
+                for name, value in plot.scores.get(marker.entry.id, {}).items():
+                    self.scores.setdefault(f"{run}Test: {name}", []).append((marker, value))
 
     def _x(self, x: float) -> float:
         return x if x > 0 or not self.options.log_x else self.zero
@@ -149,7 +193,7 @@ class _Panel:
         style, shown = self.style(plot, series), self._points(series.x, series.y)
         common = {"legendgroup": style["name"], "meta": {"own": plot.is_visitors}}
         # Validation is measured rarely and on much data: smoothing it would only make it lag.
-        if self.options.smoothing > 0 and series.role != "val_loss" and len(series.x) > 50:
+        if self.options.smoothing > 0 and series.role not in _BEST and len(series.x) > 50:
             faint = {"line": {"color": style["color"], "width": 1}, "opacity": 0.22, "hoverinfo": "skip"}
             yield common | shown | faint | {"mode": "lines"}
             shown = self._points(series.x, smooth(series.y, self.options.smoothing))
@@ -164,20 +208,21 @@ class _Panel:
             "name": label(style["name"]),
             "hovertemplate": f"%{{y:.4~g}} at {'%{text}' if moved else '%{x:,}'}<br>%{{fullData.name}}<extra></extra>",
         }
-        if series.role == "val_loss" and len((known := series.without_gaps)[0]) > 2:
-            step, lowest = (float(values[known[1].argmin()]) for values in known)
+        if series.role in _BEST and len((known := series.without_gaps)[0]) > 2:
+            word, find = _BEST[series.role]
+            step, best = (float(values[find(known[1])]) for values in known)
             yield common | {
                 **{
                     "x": [self._x(step)],
-                    "y": [lowest],
+                    "y": [best],
                     "mode": "markers+text",
-                    "name": "lowest",
+                    "name": word,
                     "cliponaxis": False,
                 },
                 "marker": {"symbol": "diamond", "size": 8, "color": style["color"]},
-                **{"text": ["lowest"], "textposition": "top center"},
+                **{"text": [word], "textposition": "top center"},
                 "textfont": {"size": 11, "color": "var(--muted)"},
-                "hovertemplate": f"Lowest on unseen text: %{{y:.4~g}} at {step:,.10g}<extra></extra>",
+                "hovertemplate": f"Its {word} on unseen data: %{{y:.4~g}} at {step:,.10g}<extra></extra>",
             }
         if len(gaps := series.x[np.isnan(series.y)]):
             across = [self._x(at) for at in gaps[:: max(1, len(gaps) // 100)].tolist()]
@@ -231,11 +276,22 @@ class _Panel:
         text = [f"<b>{marks}</b>" if colour else marks]
         return self._dots([marker], mode="markers+text", text=text, textfont=font, marker=disc, meta=meta)
 
+    def _score(self, name: str, number: int) -> Trace:
+        markers, values = zip(*self.scores[name], strict=True)
+        look = {"color": _score_colour(number)}
+        return self._dots(markers, mode="lines+markers", yaxis="y3", name=label(name), legendgroup=name) | {
+            "y": values,
+            "line": look | {"width": 1.7},
+            "marker": look | {"symbol": "square", "size": 7},
+            "hovertemplate": "%{hovertext}<br>%{fullData.name} %{y:.3~g}<extra></extra>",
+        }
+
     def figure(self, pins: Sequence[Pin], y_range: list[float], y_title: str, is_alone: bool) -> Figure:
         options, axis = self.options, self.plots[0].axis(self.options.metric)
         outline = {"color": "var(--muted)", "width": 1.5}
         dot = {"size": 6 if len(self.markers) > 40 else 9, "color": "var(--card)", "line": outline}
         traces = [*self.traces, self._dots(self.markers, mode="markers", marker=dot, name="checkpoints")]
+        traces += map(self._score, self.scores, count())
         for least, most in pairwise(WIDTHS):
             placed = self._pins([pin for pin in pins if not pin.when_chosen], least, y_range)
             traces += [self._pin(*one, least=least, most=most) for one in reversed(list(placed))]
@@ -247,23 +303,39 @@ class _Panel:
             ]
         stages = {plot.stage for plot in self.plots if plot.stage}
         short = {"step": "steps", "tokens": "tokens"}.get(axis, axis)
-        words = f"{stages.pop()} ({short})" if len(stages) == 1 and not is_alone else _AXES.get(axis, axis)
+        across = f"{stages.pop()} ({short})" if len(stages) == 1 and not is_alone else _AXES.get(axis, axis)
         x_scale = {"type": "log", "dtick": 1} if options.log_x else {"type": "linear"}
         y_scale = {"type": "log" if options.log_y else "linear", "range": y_range}
         return figure(
             traces,
             dragmode="zoom",
             uirevision=repr(([plot.name for plot in self.plots], replace(options, smoothing=0))),
-            xaxis=AXIS | x_scale | {"tickangle": 0, "title": title(words)},
+            xaxis=AXIS | x_scale | {"tickangle": 0, "title": title(across)},
             yaxis=AXIS | y_scale | {"title": title(y_title)},
             yaxis2={"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
+            **self._score_axis(),
         )
+
+    def _score_axis(self) -> dict[str, Any]:
+        if not self.scores:
+            return {}
+        is_share = all(name.endswith("(%)") for name in self.scores)
+        scale = {"range": [-6, 106], "dtick": 25, "ticksuffix": "%"} if is_share else {}
+        return {
+            "yaxis3": AXIS
+            | scale
+            | {"overlaying": "y", "side": "right", "showgrid": False, "title": title("Test score")}
+        }
+
+
+def _score_colour(number: int) -> str:
+    return ("var(--good)", "var(--run-2)", "var(--run-3)", "var(--run-4)")[number % 4]
 
 
 def figures(
     plots: Sequence[Plot], pins: Sequence[Pin], options: Options
 ) -> tuple[list[Figure], dict[str, Trace]]:
-    """The panels, on one scale of loss; and their legend."""
+    """The panels, on one scale for each quantity; and their legend."""
     plots = [plot for plot in plots if plot.shown(options.metric)]
     is_measured = bool(plots) and plots[0].log.format == "measured"
 
@@ -284,19 +356,25 @@ def figures(
         name = f"{run}: {what[:1].lower()}{what[1:]}" if len(runs) > 1 and run else what
         look = {
             "color": f"var(--run-{runs.index(run) % 8})",
-            "dash": "dot" if series.role == "val_loss" else "solid",
+            "dash": "dot" if series.role in _BEST or set(words(series.name)) & VALIDATION else "solid",
         }
         return legend.setdefault(name, look | {"name": name})
 
-    groups: defaultdict[tuple[int, str], list[Plot]] = defaultdict(list)
+    groups: defaultdict[tuple[int, str, str], list[Plot]] = defaultdict(list)
     for plot in sorted(plots, key=lambda plot: plot.position):
-        groups[plot.position, plot.axis(options.metric)].append(plot)
-    panels = [_Panel(group, options, style) for group in groups.values()]
-    heights = [math.log10(y) if options.log_y else y for panel in panels for y in panel.heights] or [0, 1]
-    room = 0.08 * (max(heights) - min(heights)) or 0.5
-    y_range = [min(heights) - room, max(heights) + room]
-    y_title = options.metric or (MEASURED if is_measured else "Loss")
-    return [panel.figure(pins, y_range, y_title, len(panels) == 1) for panel in panels], legend
+        for quantity, part in plot.by_quantity(options.metric).items():
+            groups[plot.position, plot.axis(options.metric), quantity].append(part)
+    panels = [(key[2], _Panel(group, options, style)) for key, group in groups.items()]
+    drawn = []
+    for quantity, panel in panels:
+        alike = (y for other, one in panels if other == quantity for y in one.heights)
+        heights = [math.log10(y) if options.log_y else y for y in alike] or [0, 1]
+        room = 0.08 * (max(heights) - min(heights)) or 0.5
+        y_range, y_title = [min(heights) - room, max(heights) + room], MEASURED if is_measured else quantity
+        drawn.append(panel.figure(pins, y_range, y_title, len({key[:2] for key in groups}) == 1))
+        for number, name in enumerate(panel.scores):
+            legend[name] = {"color": _score_colour(number), "dash": "solid", "name": name}
+    return drawn, legend
 
 
 def chart(plots: Sequence[Plot], pins: Sequence[Pin], options: Options) -> Markup:

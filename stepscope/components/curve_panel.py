@@ -150,7 +150,7 @@ class CurvePanel(Panel[Added]):
             state.say(f"{name} is on the curve.")
 
     def outlook(self, state: Added) -> object:
-        return self._subject(state.visit)
+        return self._subject(state.visit), self.service.scores
 
     def draw(self, state: Added) -> Drawn:
         subject, form, service = self._subject(state.visit), state.form, self.service
@@ -169,6 +169,7 @@ class CurvePanel(Panel[Added]):
         )
         smoothing = min(0.99, max(0, form["smoothing"] or 0))
         options = curve.Options(form["metric"] or None, smoothing, stretched, form["log_y"])
+        is_reward = curve.is_reward(plots)
         chart, show = curve.chart(plots, subject.pins, options), macros("curve.html")
         runs = [
             run for run in service.registry.runs if any(stage.log for stage in run.stages) or run.id in shown
@@ -184,11 +185,12 @@ class CurvePanel(Panel[Added]):
         compared = [run.checkpoints[-1] for run in runs if run.id in state.runs]
         compared = [*(offered[pin.model] for pin in subject.pins if pin.model in offered), *compared]
         return {
-            self._heading: show.heading(self._brief, bool(chart), is_measured, stretched),
+            self._heading: show.heading(self._brief, bool(chart), is_measured, stretched, is_reward),
             self.chart: chart or show.empty(subject.otherwise),
             **{field: gr.update(visible=bool(chart) and not self._brief) for field in self._scales},
             self._metric: gr.update(
-                choices=[("Loss", "")] * has_loss + [(name, name) for name in metrics],
+                choices=[("Reward" if is_reward else "Loss", "")] * has_loss
+                + [(name, name) for name in metrics],
                 visible=bool(metrics) and (not self._brief or bool(state.logs)),
             ),
             self._overlay: gr.update(choices=[("Overlay a run…", ""), *more], visible=bool(more)),

@@ -15,6 +15,7 @@ TERMS = {
     "loss": "How wrong the model's guesses at the next piece of text were. Lower is better.",
     "val_loss": "Its loss on text that was kept out of training: the validation loss. If this rises while the "
     "loss falls, it is learning its examples by heart.",
+    "reward": "The score that training gave the model's own answers, and taught it to raise. Higher is better.",
     "lr": "How large a correction each step of training was making at this point.",
     "parameters": "The numbers inside the model that training adjusts. More of them can hold more.",
     "engine": "The program that runs the model, and how exactly its numbers are kept: float32 is exact, float16 "

@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from stepscope.components import wording
 from stepscope.components.glossary import term
+from stepscope.components.markdown import formatted
 from stepscope.units import show_bytes, show_seconds
 
 _PACKAGE = Path(__file__).parents[1]
@@ -22,7 +23,7 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals |= {"term": term, "exp": math.exp, "zip": zip}
+_templates.globals |= {"term": term, "exp": math.exp, "zip": zip, "formatted": formatted}
 _templates.filters |= {name: getattr(wording, name) for name in _WORDING.split()} | {
     "bytes": show_bytes,
     "seconds": show_seconds,

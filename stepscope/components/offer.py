@@ -5,11 +5,14 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from itertools import zip_longest
 
+from engines.errors import UserError
 from stepscope.catalog import assets_folder
 from stepscope.catalog.registry.schema import Entry
 from stepscope.service import Service, status
+from stepscope.suites import suite_of
 from stepscope.units import show_bytes
 
 Choices = list[tuple[str, str]]  # a label, and an id
@@ -70,9 +73,17 @@ def _usual_examples() -> dict[str, list[str]]:
     return dict(json.loads((assets_folder() / "examples.json").read_text(encoding="utf-8")))
 
 
+def _examples(entry: Entry) -> Sequence[str]:
+    if entry.examples_from_suite and not entry.examples:
+        with suppress(UserError):  # the owner is told of it elsewhere
+            if suite := suite_of(entry):
+                return [item.prompt for item in suite.samples]
+    return entry.examples or _usual_examples()[entry.kind]
+
+
 def examples_for(entries: Sequence[Entry], count: int = 4) -> list[str]:
     """From these checkpoints in turn, so that each kind among them has one that suits it."""
-    lists = [entry.examples or _usual_examples()[entry.kind] for entry in entries]
+    lists = list(map(_examples, entries))
     return list(dict.fromkeys(text for row in zip_longest(*lists) for text in row if text))[:count]
 
 

@@ -1,12 +1,14 @@
 """The sampling settings: one form for a tab, and one of the same shape in each pane."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 import gradio as gr
 
 from engines.errors import UserError
-from stepscope.components.panel import Panel
+from stepscope.catalog.registry.schema import Entry
+from stepscope.components.panel import Drawn, Panel
 from stepscope.components.visits import Link, State
 
 _SLIDERS = {  # its label, a hint, and its least, most, step and usual value
@@ -26,7 +28,12 @@ _SLIDERS = {  # its label, a hint, and its least, most, step and usual value
 _TEXTS = {
     "seed": ("Seed", "The same number gives the same luck again.", "New each time", 20),
     "stop": ("Stop at", "End a reply at this text. Write \\n for a new line.", "Nothing", 200),
-    "system": ("Standing instruction", "A system prompt, which only chat models read.", "None", None),
+    "system": (
+        "Standing instruction",
+        "A system prompt, which only chat models read.",
+        "The run's own, if it has one",
+        None,
+    ),
 }
 NAMES = (*_SLIDERS, *_TEXTS)
 
@@ -87,3 +94,22 @@ class SettingsForm:
             )
         system, stop = given.pop("system"), given["stop"].replace("\\n", "\n")
         return given | {"seed": int(seed) if seed else None, "stop": [stop] * bool(stop)}, system
+
+
+class ThinkSwitch:
+    """It shows where a checkpoint's chat template can turn thinking off."""
+
+    def __init__(self, panel: Panel[Any]) -> None:
+        self._box = panel.field(
+            "think", gr.Checkbox(True, label="Think first", container=False, visible=False)
+        )
+        panel.on_edit(self._box)
+
+    def follow(self, state: State, link: Link) -> None:
+        state.form["think"] = link.get("think") != ["0"]
+
+    def linked(self, state: State) -> dict[str, Any]:
+        return {"think": None if state.form["think"] else "0"}
+
+    def draw(self, entries: Iterable[Entry]) -> Drawn:
+        return {self._box: gr.update(visible=any(entry.thinking_switch for entry in entries))}

@@ -1,6 +1,7 @@
 """Links that bring a tab back. What they hold comes after the "#", which no server writes in its log."""
 
 import base64
+import json
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, replace
@@ -40,6 +41,8 @@ class Asked(BaseModel):
             name: value for name, value in asdict(turn.ask.sampling).items() if name in _CHAT_SETTINGS
         }
         settings["stop"] = list(settings["stop"])
+        if turn.ask.template_options:
+            settings["chat_template_kwargs"] = json.loads(turn.ask.template_options)
         if turn.is_cut and turn.tokens:
             settings["max_tokens"] = len(turn.tokens)
         picked = list(turn.ask.reply_ids[: settings["max_tokens"]])

@@ -131,9 +131,21 @@ class Turn(Answer):
 
 
 def conversation(turns: Sequence[Turn], prompt: str) -> list[dict[str, str]]:
-    said = [(turn.prompt, turn.text) for turn in turns if turn.text and not turn.error]
-    earlier = [Message(*one) for pair in said for one in zip(("user", "assistant"), pair, strict=True)]  # type: ignore[arg-type]
-    return [vars(message) for message in (*earlier, Message("user", prompt))]
+    """A thought goes beside its answer, for the template to keep or leave out."""
+    messages = []
+    for turn in (turn for turn in turns if turn.text and not turn.error):
+        thought, answer, _ = turn.parts
+        said = {"role": "assistant", "content": answer} | ({"reasoning_content": thought} if thought else {})
+        messages += [{"role": "user", "content": turn.prompt}, said]
+    return [*messages, {"role": "user", "content": prompt}]
+
+
+def earlier_turns(messages: Sequence[Message]) -> str:
+    """As a link holds the turns before a prompt."""
+    plain = [
+        {name: value for name, value in vars(one).items() if value or name == "content"} for one in messages
+    ]
+    return json.dumps(plain, ensure_ascii=False) if messages else ""
 
 
 def put_branch(turns: list[Turn], old: Turn, new: Turn) -> None:

@@ -3,16 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from stepscope.curves import names
+from stepscope.curves import names, restarts
 from stepscope.curves.series import Axis, Floats, Log, LogError, Role, Series
 
 MAX_SERIES = 5000
 MAX_X = 1e18
-ROLES: tuple[Role, ...] = ("train_loss", "val_loss", "other")
+ROLES: tuple[Role, ...] = get_args(Role)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +45,12 @@ def assemble(
     columns = [column for column in columns if np.size(column.x)]
     if not columns:
         raise LogError("it holds no logged values yet. Try again once the run has logged a step.")
-    series, replaced = [], 0
-    for column, role in zip(columns, _roles(columns), strict=True):
-        x, y = np.asarray(column.x, dtype=np.float64), np.asarray(column.y, dtype=np.float64)
+    series, replaced, roles = [], 0, _roles(columns)
+    joined = _joined_up(columns, roles)
+    if joined and not x_counts:
+        x_counts = "the steps after each new start of the counter, laid end to end"
+    for column, role in zip(columns, roles, strict=True):
+        x, y = (np.asarray(values, dtype=np.float64) for values in (joined.get(column, column.x), column.y))
         if not (possible := np.abs(x) <= MAX_X).all():
             at = possible.argmin()
             raise LogError(f"point {at + 1:,} of {column.name:.60} has {x[at]:g} as its step. Remove it.")
@@ -68,9 +72,28 @@ def assemble(
         )
     elif len({one.run for one in series if one.role == series[0].role}) > 1:
         notes.append("This log holds several runs, so checkpoints cannot be placed on it.")
-    if series[0].role == "other":
+    if series[0].role in ("reward", "val_reward"):
+        notes.append("This run was trained for a reward, so that is its curve: higher is better.")
+    elif series[0].role not in ("train_loss", "val_loss"):
         notes.append("No series in this log is a training or validation loss.")
     return Log(format, tuple(series), notes=tuple(dict.fromkeys(notes)), x_counts=x_counts)
+
+
+def _joined_up(columns: Sequence[Column], roles: Sequence[Role]) -> dict[Column, Floats]:
+    """A rising x for the columns of each run whose counter starts again while its training goes on."""
+    joined: dict[Column, Floats] = {}
+    for run in {column.run for column in columns}:
+        own = [
+            (ROLES.index(role), -np.size(c.x), n)
+            for n, (c, role) in enumerate(zip(columns, roles, strict=True))
+            if c.run == run
+        ]
+        main = columns[min(own)[2]]
+        if starts := restarts.find(np.asarray(main.x, np.float64), np.asarray(main.y, np.float64)):
+            joined |= {
+                columns[n]: restarts.end_to_end(np.asarray(columns[n].x, np.float64), starts) for *_, n in own
+            }
+    return joined
 
 
 def _surviving(x: Floats) -> NDArray[np.intp]:
@@ -111,7 +134,15 @@ def _roles_in_run(columns: list[Column]) -> dict[Column, Role]:
         if column.name.lower().endswith("train_loss") and np.size(column.x) <= max(summaries, beside_loss):
             roles[column] = "other"
 
-    # Averages and parts (train_loss_epoch, aux_loss) give way to the loss itself.
+    # A reward model's training logs the rewards that it gives, beside the loss that it lowers.
+    if any(words[column][-1:] == ("margin",) and roles[column] == "other" for column in columns):
+        roles |= dict.fromkeys(undecided("reward") + undecided("val_reward"), "other")
+    for column in sorted(undecided("reward"), key=lambda one: (len(words[one]), one.name))[1:]:
+        roles[column] = "other"
+    if undecided("reward"):  # a policy's loss stays near zero by design
+        roles |= dict.fromkeys(undecided("train_loss") + undecided("val_loss"), "other")
+
+    # Averages and parts (train_loss_epoch, text_loss) give way to the loss itself.
     losses = undecided("train_loss")
     whole = [column for column in losses if set(words[column]) <= names.WHOLE]
     whole_averages = [column for column in losses if set(words[column]) <= names.WHOLE | names.AVERAGED]

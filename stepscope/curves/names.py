@@ -20,6 +20,7 @@ PATTERNS = [
         r"wandb_export.*\.csv|run-.*-tag-.*\.csv",
         r"(.*[_. -])?(logs?|loss|losses|metrics|history|curves?)([_. -].*)?\.(csv|tsv|jsonl|ndjson|json|txt)",
         r".*\.(log|out)",
+        r"[a-z_]*loss",  # as MLflow keeps a metric
     )
 ]
 # Files with a log's name and no loss in them.
@@ -35,13 +36,24 @@ def _ranked(text: str) -> list[str]:
 
 
 LOSS = _set("loss losses nll xent crossentropy trainloss valloss evalloss testloss")
-VALIDATION = _set("val valid validation eval evaluation test dev heldout holdout valloss evalloss testloss")
+VALIDATION = _set(
+    "val valid validation validate validating eval evaluation evaluate evaluating test dev heldout holdout "
+    "valloss evalloss testloss"
+)
 TRAINING = _set("train training trainer tr")
 # Beside "loss", each of these names something else: loss_scale, best_val_loss, loss_std.
 NOT_A_LOSS = _set(
     "scale scaler scaling weight coef coeff acc accuracy bpb bpc ppl perplexity std var min max best final "
     "time grad norm delta diff count"
 )
+# And each of these, a term that is added to the loss or optimised beside it.
+AUXILIARY = _set(
+    "aux auxiliary z router routing balance balancing lb kl kld entropy value vf critic policy pg actor reg "
+    "regularization regularisation mtp"
+)
+REWARD = _set("reward rewards")
+# A reward named with these words alone is the whole reward, and not one grader's share or its spread.
+WHOLE_REWARD = _set("mean avg average total episode ep env objective rlhf critic rollout core scores score")
 AVERAGED = _set("epoch avg average mean running ema smooth smoothed")
 # A loss named with these words alone is the whole loss, not a part such as aux_loss.
 WHOLE = LOSS | TRAINING | _set("step iter batch total lm cross entropy ce metrics raw")
@@ -75,9 +87,25 @@ def key(name: str) -> str:
 def role_of(name: str) -> Role:
     """The role that the name suggests by itself. Other series of the same log can still demote it."""
     found = set(words(name))
-    if not (found & LOSS or {"cross", "entropy"} <= found) or found & NOT_A_LOSS:
+    is_cross_entropy = {"cross", "entropy"} <= found
+    if found & REWARD and not found & LOSS:
+        return _reward_role(found - REWARD)
+    if not (found & LOSS or is_cross_entropy) or found & (
+        NOT_A_LOSS | AUXILIARY - {"entropy" * is_cross_entropy}
+    ):
         return "other"
     return "val_loss" if found & VALIDATION else "train_loss"
+
+
+def _reward_role(others: set[str]) -> Role:
+    own = others - TRAINING - VALIDATION
+    if own <= {"margin", "margins"} and own:
+        return "margin"
+    if own <= {"accuracy", "accuracies", "acc"} and own:
+        return "accuracy"
+    if {"val", "core", "mean"} <= others:  # verl's, which names the data set too
+        return "val_reward"
+    return "other" if not own <= WHOLE_REWARD else "val_reward" if others & VALIDATION else "reward"
 
 
 def is_split(label: str) -> bool:

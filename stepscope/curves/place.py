@@ -16,12 +16,13 @@ class Place:
     tokens_seen: int | None
     loss: float | None
     val_loss: float | None  # only where one was measured at this moment: they are too few to interpolate
+    reward: float | None
     lr: float | None
 
 
 def locate(log: Log, step: int | None, tokens_seen: int | None = None) -> Place | None:
     """None where the log cannot tell: x counts something else, runs are mixed, or the step is far off."""
-    curve = log.main_loss
+    curve = log.main_curve
     if curve is None or log.x_counts or len({s.run for s in log.series if s.role == curve.role}) > 1:
         return None
     if mark := _mark(log, step, tokens_seen):
@@ -42,7 +43,8 @@ def locate(log: Log, step: int | None, tokens_seen: int | None = None) -> Place 
         x=float(x),
         y=float(np.interp(x, *curve.without_gaps)),
         tokens_seen=tokens_seen,
-        loss=mark.loss if mark and mark.loss is not None else _value(curve, x),
+        loss=mark.loss if mark and mark.loss is not None else _value(log.main_loss, x),
+        reward=_value(curve, x) if curve.role == "reward" else None,
         val_loss=_measured_at(log.validation_loss, x),
         lr=mark.lr if mark and mark.lr is not None else _value(_named(log, is_learning_rate), x),
     )

@@ -28,6 +28,10 @@ from stepscope.delimited import TableError
 MAX_BYTES = 400_000_000
 MAX_FILES = 100_000
 MAX_TRIES = 20
+WANDB_FILE = (
+    "it is W&B's own binary record of a run. Upload an offline run with `wandb sync`; then export a chart's panel "
+    "as CSV, or its history with pandas.DataFrame(wandb.Api().run(PATH).scan_history()).to_csv(FILE)."
+)
 # An object or a list, perhaps after comment lines or the opening of a Markdown code block.
 JSON_START = re.compile(r"""((?:\s*+(?://|#|```).*+)*+\s*+)(?:\{\s*["}]|\[\s*[\[\]{]|[\[{]\s*$)""")
 
@@ -74,6 +78,8 @@ def _file(path: Path, max_bytes: int) -> Log:
         except (EOFError, gzip.BadGzipFile, zlib.error):
             raise LogError("it is a damaged or unfinished gzip file. Pack or copy it again.") from None
         _check_size(len(data), max_bytes)
+    if data.startswith(b":W&B"):
+        raise LogError(WANDB_FILE)
     if tensorboard.recognises(data):
         return tensorboard.merge({PurePosixPath(path.name): tensorboard.read(io.BytesIO(data))})
     text = clean_text(data)
@@ -97,6 +103,10 @@ def _text(text: str, file_name: str) -> Log:
     if trainer_console.recognises(text):
         return trainer_console.read(text)
     tables.refuse_runs_table(lines[0])
+    if tables.is_clocked(lines):
+        rows = (",".join(line.split()[:3]) for line in text.split("\n"))
+        text = "\n".join(["Wall time,Value,Step", *rows])
+    text = tables.tidied(text)
     if found := tables.find_header(text):
         titles = tables.respelt(found[0].names)
         table, notes = tables.read_table(text, *found, titles)
@@ -150,11 +160,13 @@ def _folder(folder: Path, max_bytes: int) -> Log:
             continue
         notes = [f"Read from {name}, after passing over {failures[0]}"] if failures else []
         log = replace(log, notes=(*log.notes, *notes))
-        if log.main_loss:
+        if log.main_curve:
             return log
         lossless = lossless or log
     if lossless:
         return lossless
+    if any(name.endswith(".wandb") for name in files):
+        raise LogError(WANDB_FILE)
     raise LogError(
         failures[0] if failures else "no file in it is named like a log. Give the log file itself."
     )

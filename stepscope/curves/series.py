@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from engines.errors import UserError
 
-Role = Literal["train_loss", "val_loss", "other"]
+Role = Literal["reward", "val_reward", "train_loss", "val_loss", "margin", "accuracy", "other"]
 Axis = Literal["step", "tokens"]
 Floats = NDArray[np.float64]
 
@@ -66,6 +66,11 @@ class Log:
     def main_loss(self) -> Series | None:
         """The longest training loss, or failing that the longest validation loss."""
         return self._longest("train_loss") or self.validation_loss
+
+    @property
+    def main_curve(self) -> Series | None:
+        """What training was after: the reward, where there is one."""
+        return self._longest("reward") or self._longest("val_reward") or self.main_loss
 
     @property
     def validation_loss(self) -> Series | None:

@@ -19,7 +19,7 @@ Rows = NDArray[np.int64]
 # Text columns that say whose value a row holds, in a log with one row per value.
 RUN_LABELS = {"run", "runname", "runid", "model", "experiment", "seed"}
 METRIC_LABELS = {"split", "phase", "mode", "stage", "set", "dataset", "kind", "type", "event"}
-METRIC_NAMES = {"tag", "metric", "key", "name"}
+METRIC_NAMES = {"tag", "metric", "key", "name", "eventname", "metricname", "tagname", "variable", "series"}
 LABELS = RUN_LABELS | METRIC_LABELS | METRIC_NAMES
 
 
@@ -37,6 +37,12 @@ class Table:
             self.parts.setdefault(name, []).append((where, np.asarray(values, dtype=np.float64)))
             self.height = max(self.height, int(where.max()) + 1)
             check_series_count(len(self.parts))
+
+    def drop(self, rows: Rows) -> None:
+        for name, parts in self.parts.items():
+            self.parts[name] = [
+                (at[kept], values[kept]) for at, values in parts for kept in [~np.isin(at, rows)]
+            ]
 
     def label(self, name: str, rows: Iterable[int], texts: list[str]) -> None:
         self.labels.setdefault(name, {}).update(compress(zip(rows, texts, strict=True), texts))
@@ -150,11 +156,35 @@ def _x(table: Table) -> tuple[str, Floats]:
     beside_loss = (name for name in candidates if has_loss[table.get(name)[0]].any())
     best = next(beside_loss, candidates[0])
     x = table.dense(best)
-    # Training rows may say "iter" where evaluation rows say "step".
     for other in candidates:
         if other != best and all(names.key(n) in names.STEPS and n != "_step" for n in (best, other)):
-            x = np.where(np.isnan(x), table.dense(other), x)
+            theirs = table.dense(other)
+            # Whatever they are called, one that stands still between the other's rows is the optimizer's.
+            if _is_finer(x, theirs) and (np.diff(theirs[np.isfinite(theirs) & has_loss]) == 0).mean() > 0.4:
+                best, x, theirs = other, theirs, x
+            # Training rows may say "iter" where evaluation rows say "step".
+            x = _at_updates(table, x, theirs) if _is_finer(theirs, x) else np.where(np.isnan(x), theirs, x)
     return best, x
+
+
+def _is_finer(one: Floats, other: Floats) -> bool:
+    """Whether it counts micro-batches where the other counts the optimizer's steps, or runs that much faster."""
+    both = np.isfinite(one) & np.isfinite(other)
+    fine, coarse = one[both], other[both]
+    if len(fine) < 2 or (np.diff(coarse) < 0).any() or coarse[-1] <= 0 or coarse[-1] == coarse[0]:
+        return False
+    ratio = round(fine[-1] / coarse[-1])
+    return ratio > 1 and bool((np.abs(fine / ratio - coarse) <= 1).all()) and coarse[-1] - coarse[0] > 1
+
+
+def _at_updates(table: Table, steps: Floats, batches: Floats) -> Floats:
+    """A row with only the finer counter gets its step. Of a step's rows, the one that made it counts."""
+    both = np.flatnonzero(np.isfinite(steps) & np.isfinite(batches))
+    ratio = round(batches[both[-1]] / steps[both[-1]])
+    placed = np.where(np.isnan(steps), batches // ratio, steps)
+    if (between := (np.diff(steps[both]) == 0) & (np.diff(batches[both]) > 0)).any():
+        table.drop(np.concatenate([both[1:][between], both[:1][steps[both[:1]] == 0]]))
+    return placed
 
 
 def _summed_over_epochs(table: Table, x: Floats) -> Floats | None:

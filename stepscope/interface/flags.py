@@ -38,8 +38,27 @@ _SHARED = {
     "threads": Annotated[int | None, setting("threads", "Threads for all models together.", min=1)],
     "device": Annotated[spec.Device | None, setting("device", "Where models run. Default: auto.")],
     "max_resident": Annotated[int | None, setting("max-resident", "Models in memory at once.", min=1)],
+    "system": Annotated[
+        str | None, setting("system", "The system prompt that the run was trained with.", metavar="TEXT")
+    ],
+    "suite": Annotated[
+        Path | None, setting("suite", "The run's own test: a text, CSV, JSON(L) or Parquet file.")
+    ],
+    "grader": Annotated[
+        list[str] | None,
+        typer.Option(
+            "--grader",
+            metavar="GRADER",
+            help="regex[:PATTERN], number[:TOLERANCE], json or FILE.py:FUNCTION. May be repeated.",
+        ),
+    ],
+    "examples_from_suite": Annotated[
+        bool | None,
+        typer.Option("--examples-from-suite", help="Suggest the suite's prompts in place of ours."),
+    ],
 }
 TO_RUN_MODELS = ("precision", "option", "registry", "ram", "disk", "threads", "device")
+OF_THE_RUN = ("system", "suite", "grader", "examples_from_suite")
 MODEL_HELP = "A registry id, a local file or folder, hf://owner/repo[@revision][/path], or a GGUF's URL."
 Model = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -59,8 +78,13 @@ def _size(flag: str, text: str | None) -> int | None:
     return size
 
 
-def _settings(precision: str | None = None, option: list[str] | None = None, **plain: Any) -> Settings:
-    fields = {"precision": precision} if precision else {}
+def _settings(option: list[str] | None = None, **plain: Any) -> Settings:
+    given = {name: value for name in ("precision", *OF_THE_RUN) if (value := plain.pop(name, None))}
+    fields: dict[str, object] = {
+        "graders" if name == "grader" else name: value for name, value in given.items()
+    }
+    if "suite" in fields:  # to name it on a command that publishes is to name it for that
+        fields |= {"suite": str(fields["suite"]), "publish_suite": True}
     for text in option or ():
         key, equals, value = text.partition("=")
         if not equals:

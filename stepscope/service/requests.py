@@ -1,6 +1,8 @@
 """Check what an interface was sent, and say in one line what is wrong with it."""
 
+import json
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -8,12 +10,16 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter,
 
 from engines.errors import UserError
 from engines.events import Message, Sampling
+from engines.thought import SWITCHES
+from stepscope.catalog.registry.schema import Entry
 
 MAX_CHARACTERS = 200_000  # in a prompt, or in all of a conversation's messages
 MAX_SCORED_CHARACTERS = 5_000_000
 MAX_MESSAGES = 1000
 MAX_TOKENS = 8192
 MAX_BIASES = 1024
+MAX_OPTIONS = 10_000  # characters of a chat template's variables
+_NOT_OPTIONS = ("messages", "add_generation_prompt", "tools", "documents")
 MAX_MODELS = 16  # in one comparison
 
 
@@ -25,10 +31,11 @@ class Ask:
     prompt: str | tuple[Message, ...]
     sampling: Sampling
     system: str = ""  # for a chat model that is given plain text
-    reply_ids: tuple[int, ...] = ()  # these four are as in Generate
+    reply_ids: tuple[int, ...] = ()  # the rest are as in Generate
     alternatives: int | None = None
     routes: bool = True
     by_owner: bool = False
+    template_options: str = ""
 
 
 def _as_list(value: Any) -> Any:
@@ -71,6 +78,7 @@ def _join_parts(content: Any) -> Any:
 class _Message(BaseModel):
     role: Literal["system", "user", "assistant"]
     content: Annotated[str, BeforeValidator(_join_parts)]
+    reasoning_content: str | None = None
 
 
 _MESSAGES: TypeAdapter[list[_Message]] = TypeAdapter(
@@ -97,21 +105,46 @@ def checked_text(text: Any, what: str, limit: int = MAX_CHARACTERS) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def _messages(raw: Any) -> tuple[Message, ...]:
+def _template_options(given: Any) -> str:
+    """`chat_template_kwargs`, as JSON. The conversation and the tokenizer's own variables are not for it to set."""
+    if given is None or given == {}:
+        return ""
+    if not isinstance(given, dict):
+        raise UserError('chat_template_kwargs must be an object, such as {"enable_thinking": false}.')
+    if taken := [name for name in given if name in _NOT_OPTIONS or name.endswith("_token")]:
+        raise UserError(f"chat_template_kwargs cannot set {taken[0]!r:.40}. Leave it out.")
+    return checked_text(
+        json.dumps(given, ensure_ascii=False, sort_keys=True), "chat_template_kwargs", MAX_OPTIONS
+    )
+
+
+def checked_messages(raw: Any) -> tuple[Message, ...]:
     try:
         parsed = _MESSAGES.validate_python(raw)
     except ValidationError as error:
         raise explain(error, "messages") from None
-    checked_text("".join(message.content for message in parsed), "conversation")
-    return tuple(Message(message.role, checked_text(message.content, "message")) for message in parsed)
+    checked_text("".join(one.content + (one.reasoning_content or "") for one in parsed), "conversation")
+    return tuple(
+        Message(
+            one.role, *(checked_text(text or "", "message") for text in (one.content, one.reasoning_content))
+        )
+        for one in parsed
+    )
 
 
 def make_ask(model: str, prompt: Any, settings: dict[str, Any], *, seed: int, system: Any = "") -> Ask:
     """`prompt` is text or a list of messages. A setting of None takes its default; the default seed is `seed`."""
+    given = {name: value for name, value in settings.items() if value is not None}
+    options = _template_options(given.pop("chat_template_kwargs", None))
     try:
-        given = {name: value for name, value in settings.items() if value is not None}
         sampling = Sampling(**dict(_Sampling.model_validate({"seed": seed} | given)))
     except ValidationError as error:
         raise explain(error) from None
-    prompt = _messages(prompt) if isinstance(prompt, list) else checked_text(prompt, "prompt")
-    return Ask(model, prompt, sampling, checked_text(system or "", "system prompt"))
+    prompt = checked_messages(prompt) if isinstance(prompt, list) else checked_text(prompt, "prompt")
+    return Ask(model, prompt, sampling, checked_text(system or "", "system prompt"), template_options=options)
+
+
+def thinking(entries: Iterable[Entry], is_on: bool) -> dict[str, Any]:
+    """The setting for `make_ask`, if any of these has a template with the switch."""
+    has_switch = any(entry.thinking_switch for entry in entries)
+    return {"chat_template_kwargs": dict.fromkeys(SWITCHES, is_on)} if has_switch else {}

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from engines.events import Done, Event, Failed, Progress, Ready, Scored, Started, Token
+from engines.thought import Parted, parted
 
 Batch = list[tuple[int, Event]]  # each event after its channel
 
@@ -122,6 +123,13 @@ class Answer:
     def notes(self) -> list[str]:
         return [note for event in (self.ready, self.started, self.done) if event for note in event.notes]
 
+    @property
+    def parts(self) -> Parted:
+        """A completer's text, or a reply to raw text, is all answer."""
+        if not (self.started and self.started.is_chat):
+            return Parted("", self.text)
+        return parted(self.text, self.started.prompt, ended=bool(self.done or self.error))
+
     def engine_json(self) -> dict[str, Any]:
         return {
             "runtime": self.ready and self.ready.runtime,
@@ -136,6 +144,8 @@ class Answer:
         return {
             "model": self.model,
             "text": self.text,
+            "thought": self.parts.thought,
+            "answer": self.parts.answer,
             "token_ids": list(self.token_ids),
             "finish_reason": "error" if self.error else self.done and self.done.finish_reason,
             "tokens_per_second": self.done and self.done.tokens_per_second,
@@ -165,6 +175,8 @@ def collect(
             if isinstance(event, Token) and event.end_of_text:
                 ended.add(channel)
                 stream.cancelled[channel].set()
+            elif channel in ended and isinstance(event, Done) and event.scores:  # an exam's
+                answers[channel].done = event
         if stop():
             stream.cancel()
     return answers

@@ -50,7 +50,10 @@ class Service:
         self.checks = Checks(Reference(self.pool, self.supervisor), enabled=self._env.check)
         self.meter = Meter(self.supervisor.others_rss)
         self.expert_stats = ExpertStats()
-        self._closed = threading.Event()
+        self.closed = threading.Event()
+        self.scores: dict[
+            str, dict[str, float]
+        ] = {}  # on its run's suite: by checkpoint, then by a measure's name
         each = self._env.max_per_visitor
         self._in_progress = Quota(
             each,
@@ -64,7 +67,7 @@ class Service:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._closed.set()
+        self.closed.set()
         self.pool.close()
         self.supervisor.close()
         self.catalog.close()
@@ -140,13 +143,16 @@ class Service:
         entry, prompt = self.entry(ask.model), ask.prompt
         if isinstance(prompt, str) and entry.kind == "chat":
             prompt = (Message("user", prompt),)
-        if ask.system and not isinstance(prompt, str):
-            prompt = (Message("system", ask.system), *prompt)
+        if not isinstance(prompt, str):
+            is_bare = entry.kind == "chat" and all(message.role != "system" for message in prompt)
+            if system := ask.system or entry.system * is_bare:
+                prompt = (Message("system", system), *prompt)
         return Generate(
             prompt,
             ask.sampling,
             entry.kind,
             entry.template,
+            ask.template_options,
             reply_ids=ask.reply_ids,
             alternatives=ask.alternatives,
             routes=ask.routes and self.settings.watch_experts,
@@ -165,7 +171,15 @@ class Service:
         return stream
 
     def _load(self, resident: Resident) -> None:
-        LoadJob(resident, self.catalog, self.pool, self.supervisor, self.checks, self.settings.device).run()
+        LoadJob(
+            resident,
+            self.catalog,
+            self.pool,
+            self.supervisor,
+            self.checks,
+            self.settings.device,
+            self.settings.slots,
+        ).run()
 
     def _run_channel(self, stream: Stream, channel: int, job: Job, lease: Lease | None, visitor: str) -> None:
         (entry, request), cancel = job, stream.cancelled[channel]
@@ -219,7 +233,7 @@ class Service:
         return measure
 
     def _keep_house(self) -> None:
-        while not self._closed.wait(SAMPLE_SECONDS):
+        while not self.closed.wait(SAMPLE_SECONDS):
             self.pool.unload_idle()
             self.pool.retire_outdated()
             self.meter.sample(self.pool.residents())
@@ -237,7 +251,7 @@ class Service:
                         log.warning("%s was not loaded at start: %s", model, event.message)
         for model in registry.download:
             try:
-                self.catalog.fetch(self.entry(model), lambda _: None, self._closed)
+                self.catalog.fetch(self.entry(model), lambda _: None, self.closed)
             except Cancelled:
                 return
             except UserError as error:

@@ -51,7 +51,7 @@ def home() -> Path:
 class Settings:
     sources: tuple[str, ...] = ()
     registry: Path | None = None
-    options: Mapping[str, str] = field(default_factory=dict)  # checkpoint fields, for every checkpoint
+    options: Mapping[str, object] = field(default_factory=dict)  # checkpoint fields, for every checkpoint
     default_model: str | None = None
     max_resident: int | None = None
     ram: int | None = None
@@ -59,6 +59,7 @@ class Settings:
     threads: int | None = None
     idle_timeout: float | None = None
     device: Device = "auto"
+    slots: int | None = None  # requests that a model decodes at once
     watch_experts: bool = True
     wait: bool = False  # for the first checkpoint in a folder that has none yet
 

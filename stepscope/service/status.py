@@ -17,8 +17,21 @@ from stepscope.units import show_bytes
 
 # Sources stay private: they can be local paths, or URLs with a signature in them.
 _PUBLIC = {
-    *("id", "label", "run", "stage", "kind", "format", "step", "tokens_seen", "loss", "val_loss", "lr"),
-    *("parameters", "size", "note", "examples", "aliases", "before_training"),
+    *(
+        "id",
+        "label",
+        "run",
+        "stage",
+        "kind",
+        "format",
+        "step",
+        "tokens_seen",
+        "loss",
+        "val_loss",
+        "reward",
+        "lr",
+    ),
+    *("parameters", "size", "note", "examples", "aliases", "before_training", "thinking_switch"),
 }
 
 

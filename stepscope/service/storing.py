@@ -30,7 +30,7 @@ def identify(service: Service, entry: Entry) -> Identity | None:
 
 def results_key(identity: Identity, entry: Entry) -> str:
     """It reads the weights, the first time. Copies of one model share it."""
-    return digest(identity.content(), entry.kind, entry.template)
+    return digest(identity.content(), entry.kind, entry.template, *filter(None, [entry.system]))
 
 
 def key_as_run(key: str, ready: Ready) -> str:

@@ -9,10 +9,10 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
 from engines import loading
+from engines.adapter_check import Reference
 from engines.convert import adapter as adapter_module
 from engines.events import Score
 from engines.precision_plan import PrecisionPlan, judged
-from engines.runtimes.torch.reference import Reference
 from engines.spec import ModelSpec
 from tests.convert.test_families import GEMMA, GROUPED, SHAPE, climbed, saved
 from tests.support import tiny

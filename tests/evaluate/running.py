@@ -6,7 +6,8 @@ import sys
 from contextlib import closing
 
 from scripts.launching import ROOT
-from stepscope.features.evaluate import running, suites
+from stepscope import suites
+from stepscope.features.evaluate import running
 
 
 def write_suite(folder, every):

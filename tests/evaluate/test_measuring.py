@@ -7,10 +7,10 @@ import pytest
 from stepscope.catalog import Cancelled
 from stepscope.features.evaluate.measuring import TEXT_ONLY, Prompter, measure
 from stepscope.features.evaluate.running import Evaluation, InMemory
-from stepscope.features.evaluate.suites import Item, Suite
 from stepscope.features.evaluate.summary import summarise
 from stepscope.service import Service, Settings
 from stepscope.service.storing import identify, results_key
+from stepscope.suites.items import Item, Suite
 from tests.support.helpers import DEMO
 
 SUITE = Suite("s", tuple(Item(f"Ay, {word}", ("lord",)) for word in ("my", "good", "noble", "sweet")))

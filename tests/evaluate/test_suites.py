@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepscope.features.evaluate import export, suites
-from stepscope.features.evaluate.suite_files import SuiteError
-from stepscope.features.evaluate.suites import VISITOR, Item
+from stepscope import suites
+from stepscope.features.evaluate import export
+from stepscope.suites.files import SuiteError
+from stepscope.suites.items import VISITOR, Item
 
 ITEMS = (
     Item("Well, the café is", ("open",), (), "Words"),

@@ -9,9 +9,9 @@ from playwright.sync_api import expect
 from stepscope.features.evaluate import summary
 from stepscope.features.evaluate.measuring import Result
 from stepscope.features.evaluate.running import Evaluation, InMemory, Store
-from stepscope.features.evaluate.suites import Item, Suite
 from stepscope.features.evaluate.summary import stored_evaluations
 from stepscope.service import Service, Settings
+from stepscope.suites.items import Item, Suite
 from tests.support import tiny
 from tests.support.browsing import visit
 from tests.support.helpers import DEMO

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 from engines.events import Progress
 from scripts.launching import App
 from stepscope.features.evaluate.running import Evaluation, Store
-from stepscope.features.evaluate.suites import Item, Suite
+from stepscope.suites.items import Item, Suite
 from tests.support import tiny
 from tests.support.browsing import visit
 from tests.support.helpers import DEMO, ask, until

@@ -103,6 +103,16 @@ class LlamaRuntime:
         self._lengths[slot] = length
         return length
 
+    def copy_slot(self, source: int, target: int) -> bool:
+        """Through llama.cpp's saved state, which has only the cells in use."""
+        context = self.opened.context
+        saved = (ctypes.c_uint8 * llama.llama_state_seq_get_size(context, source))()
+        size = llama.llama_state_seq_get_data(context, saved, len(saved), source)
+        self.rewind(target, 0)
+        if size and llama.llama_state_seq_set_data(context, saved, size, target):
+            self._lengths[target] = self._lengths[source]
+        return self._lengths[target] > 0
+
     def announce(self, slot: int, text: Sequence[int]) -> None:
         """llama.cpp computes a position alike, whatever follows it."""
 

@@ -12,6 +12,7 @@ from peft.utils.other import get_pattern_key
 
 from engines.errors import ModelError
 from engines.readers.checkpoint import Peft, Transformers
+from engines.readers.language_model import OTHER_SENSES
 from engines.readers.source import refuse_mismatch
 from engines.readers.tensors import Tensor
 from engines.runtimes.torch.decoders.layers import load
@@ -21,7 +22,6 @@ _ADAPTER = "stepscope_adapter"  # PEFT puts this name into the name of each tens
 _WRAPPER = "base_model.model."
 _LORA_KEY = re.compile(r"base_model\.model\.(.+)\.lora_(embedding_)?A(\.weight)?")
 _TEXT_PART = re.compile(r"^(model\.language_model|language_model\.model|model)\.")
-_OTHER_SENSES = re.compile(r"(^|\.)(visual|vision_\w+|audio_\w+|multi_modal_projector)\.")
 # With these, merging gives the same function as PEFT's own forward pass. Any other option keeps its layers.
 _MERGEABLE = {
     *("r", "lora_alpha", "lora_dropout", "use_rslora", "rank_pattern", "alpha_pattern", "use_dora", "bias"),
@@ -109,7 +109,7 @@ def _for_text_model(
         return _TEXT_PART.sub(prefix, name).removeprefix("language_model.")
 
     # What it learnt about pictures and sound cannot change a reply to text.
-    targets = {renamed(name): name for name in adapted if not _OTHER_SENSES.search(name)}
+    targets = {renamed(name): name for name in adapted if not OTHER_SENSES.search(name)}
     if not targets or not targets.keys() <= modules:
         return settings, tensors
 
@@ -123,7 +123,7 @@ def _for_text_model(
         **{p: by_module(p) for p in ("rank_pattern", "alpha_pattern")},
     }
     spelt_out |= dict.fromkeys(("exclude_modules", "layers_to_transform", "layers_pattern"))
-    kept = ((key.removeprefix(_WRAPPER), t) for key, t in tensors.items() if not _OTHER_SENSES.search(key))
+    kept = ((key.removeprefix(_WRAPPER), t) for key, t in tensors.items() if not OTHER_SENSES.search(key))
     return {**settings, **spelt_out}, {_WRAPPER + renamed(key): tensor for key, tensor in kept}
 
 

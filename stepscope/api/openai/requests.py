@@ -65,6 +65,7 @@ class ChatBody(_Body):
     max_tokens: int = CHAT_TOKENS
     max_completion_tokens: int | None = Field(None, ge=1, le=MAX_TOKENS)
     logprobs: bool = False
+    chat_template_kwargs: Any = None
     top_logprobs: int = Field(0, ge=0, le=MAX_ALTERNATIVES)
 
 
@@ -95,6 +96,7 @@ def chat_call(service: Service, body: ChatBody) -> Call:
         raise UserError("top_logprobs needs logprobs to be true.")
     messages = [_message(message, place) for place, message in enumerate(body.messages)]
     settings = _settings(body, body.max_completion_tokens or body.max_tokens)
+    settings["chat_template_kwargs"] = body.chat_template_kwargs
     request = service.request_for(make_ask(entry.id, messages, settings, seed=new_seed()))
     requests = _choices(entry, [request], body.n, body.top_logprobs if body.logprobs else None)
     _limit_probabilities(requests, echo=False)
@@ -175,7 +177,11 @@ def _message(message: dict[str, Any], place: int) -> dict[str, Any]:
                 f"Stepscope does not support images, audio or files, and message {place} has a part of type "
                 f"{part['type']!r:.40}. Send text parts only.",
             )
-    return {"role": "system" if role == "developer" else role, "content": content}
+    return {
+        "role": "system" if role == "developer" else role,
+        "content": content,
+        "reasoning_content": message.get("reasoning_content"),
+    }
 
 
 def _are_ids(value: Any) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 
 from engines.errors import PromptError
 from engines.events import Candidate, Done, Event, Failed, Generate, Ready, Score, Scored, Started, Token
+from engines.thought import Parted, parted
 from stepscope.api import wire
 from stepscope.api.openai.requests import Call
 from stepscope.api.wire import UPDATE_SECONDS, error_of
@@ -40,6 +41,22 @@ class Piece:
     tokens: tuple[Measured, ...] = ()  # only if probabilities were asked for
     opens: bool = False
     finish_reason: str | None = None
+    thought: str = ""
+
+
+class _Parting:
+    """Shares a chat reply's pieces out between its thought and its answer."""
+
+    def __init__(self, started: Started) -> None:
+        self._prompt, self._text = started.prompt, ""
+        self._told = Parted("", "")
+
+    def __call__(self, piece: Piece, *, ended: bool = False) -> Piece:
+        if self._told.answer:  # no thought comes after that
+            return piece
+        self._text += piece.text
+        before, self._told = self._told, parted(self._text, self._prompt, ended=ended)
+        return replace(piece, text=self._told.answer, thought=self._told.thought[len(before.thought) :])
 
 
 def finite(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -63,6 +80,7 @@ class Runner:
         self._reply_tokens = [0] * len(call.requests)
         self._scores: dict[int, Scored | Failed] = {}
         self._ended: set[int] = set()  # at an end-of-text that was reported as a token
+        self._partings: dict[int, _Parting] = {}
         self.ready: Ready | None = None
         self._speed: float | None = None
         self._notes: dict[str, None] = {}
@@ -131,6 +149,12 @@ class Runner:
 
     def _absorb(self, choice: int, event: Event) -> Iterator[Piece]:
         call = self._call
+        if isinstance(event, Started) and event.is_chat:
+            self._partings[choice] = _Parting(event)
+
+        def part(piece: Piece, ended: bool = False) -> Piece:
+            return self._partings[choice](piece, ended=ended) if choice in self._partings else piece
+
         if isinstance(event, Started | Done) or (isinstance(event, Ready) and event.check_id):
             self._notes |= dict.fromkeys(event.notes)
         match event:
@@ -141,9 +165,9 @@ class Runner:
                     self._ended.add(choice)
                 if chosen := event.chosen:
                     measured = Measured(chosen.piece, chosen.logprob, event.alternatives)
-                    yield Piece(choice, event.text, (measured,))
-                elif event.text:
-                    yield Piece(choice, event.text)
+                    yield part(Piece(choice, event.text, (measured,)))
+                elif (piece := part(Piece(choice, event.text))).text or piece.thought:
+                    yield piece
             case Ready() if not self.ready:
                 self.ready = event
                 # A remote server may have done all of its work by the time that it first answers.
@@ -156,8 +180,9 @@ class Runner:
                 if event.usage:
                     self._prompt_tokens[choice] = event.usage[0]
                     self._reply_tokens[choice] = 0 if call.prompt_only else event.usage[1]
-                if event.text and not call.prompt_only:
-                    yield Piece(choice, event.text)
+                rest = part(Piece(choice, event.text), ended=True)
+                if (rest.text or rest.thought) and not call.prompt_only:
+                    yield rest
                 reason = "stop" if choice in self._ended else event.finish_reason
                 yield Piece(choice, finish_reason="length" if call.prompt_only else reason)
 
@@ -226,6 +251,8 @@ class Reply:
     def _finished(self, pieces: list[Piece]) -> str:
         text, tokens = "".join(p.text for p in pieces), tuple(t for p in pieces for t in p.tokens)
         message = {"message": {"role": "assistant", "content": text, "refusal": None}}
+        if thought := "".join(piece.thought for piece in pieces):
+            message["message"]["reasoning_content"] = thought
         choice = self._choice(message if self._call.is_chat else {"text": text}, pieces[-1], tokens)
         return json.dumps(choice, allow_nan=False)
 
@@ -243,6 +270,7 @@ class Reply:
     def _chunk(self, piece: Piece) -> str:
         if self._call.is_chat:
             role = {"role": "assistant"} if piece.opens else {}
+            role |= {"reasoning_content": piece.thought} if piece.thought else {}
             content: Json = {"delta": {} if piece.finish_reason else role | {"content": piece.text}}
         elif piece.opens and not self._call.echo:
             return ""

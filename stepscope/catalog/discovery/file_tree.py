@@ -9,7 +9,7 @@ from stepscope.catalog import checkpoint_files, local_files
 from stepscope.catalog.checkpoint_files import Fields
 from stepscope.catalog.discovery.grouping import LOG_FOLDERS
 from stepscope.catalog.download.hub import Listing
-from stepscope.catalog.errors import Missing
+from stepscope.catalog.errors import Missing, Unopenable
 from stepscope.catalog.facts import HeaderCache
 from stepscope.catalog.naming import Phase, is_generic, phase_of, stem, step_of
 from stepscope.catalog.sources import Hub
@@ -54,6 +54,10 @@ def local_tree(
     is_stats = path.is_file() and path.name.endswith("stats.json")  # it stands for the checkpoints around it
     path = path.parent if is_stats else path
     single = single or (fields.get("init") == "random" and (path / "config.json").is_file())
+    if single and path.is_dir() and (held := checkpoint_files.checkpoints(local_files.walk(path, 0)))[1:]:
+        reasons = (headers.why_wait(path / name, fields) for name in held)
+        if (reason := next(reasons)) and all(reasons):  # to ask which of them is meant would only lead here
+            raise Unopenable(reason)
     one = local_files.settle(path, fields) if single or path.is_file() else None
     path = one or path
     top, anchor = path if path.is_dir() else path.parent, Path(path.anchor)
@@ -67,12 +71,23 @@ def local_tree(
         for name, size in local_files.walk(folder, depth).items()
     }
     found = [_name_of(one)] if one else checkpoint_files.checkpoints(names, _name_of(top))
+    shards = (
+        None if one else checkpoint_files.unjoined(names, _name_of(top), found, lambda f: str(anchor / f))
+    )
+    if shards and not found:
+        raise Unopenable(shards)
+    if shards:
+        report(shards)
     if not found and (top / "config.json").is_file():
         raise checkpoint_files.weightless(top)
     if found != [_name_of(path)]:  # a model named outright stays, to tell its fault in its own pane
         waiting = {name: reason for name in found if (reason := headers.why_wait(anchor / name, fields))}
         found = [name for name in found if name not in waiting]
-        for reason in waiting.values():
+        alike: dict[str, list[str]] = {}
+        for name, reason in waiting.items():
+            alike.setdefault(reason.replace(str(anchor / name), ""), []).append(reason)
+        for first, *others in alike.values():
+            reason = first + checkpoint_files.more_like_it(len(others))
             if not found:
                 raise Missing(f"No checkpoint in {path} can be read. {reason}")
             report(reason)
@@ -89,6 +104,8 @@ def hub_tree(listing: Listing, hub: Hub, single: bool, fields: Fields) -> FileTr
     if top in names and top.endswith("stats.json"):
         top = posixpath.dirname(top)
     found = checkpoint_files.checkpoints(names, top)
+    if not found and (shards := checkpoint_files.unjoined(names, top, found, lambda f: str(hub.at(f)))):
+        raise Unopenable(shards)
     single = single or checkpoint_files.is_untrained(names, top, fields)
     if single or top in names or (top and not found):
         found = [checkpoint_files.settle(names, top, str(hub), fields)]

@@ -180,20 +180,20 @@ def find_log(
         except LogError as error:
             failures.append(str(error))
             continue
-        if log.main_loss and log.format == "trainer_state":
+        if log.main_curve and log.format == "trainer_state":
             others = [other for other in tree.names if not other.endswith("trainer_state.json")]
             rest = {other for other in tree.names if other != name}
             rivals = (next(logs_for(stage, stages, everything, names), None) for names in (others, rest))
             return _furthest(
-                logs, source, log.main_loss, [tree.source_of(rival) for rival in rivals if rival]
+                logs, source, log.main_curve, [tree.source_of(rival) for rival in rivals if rival]
             ), {}
-        if log.main_loss:
+        if log.main_curve:
             return source, {stem(mark.file): mark.step for mark in log.marks if mark.file}
         lossless = lossless or source
     if not tree.listing and len(stages) == 1:
         for source in itertools.islice(_by_content(tree, stage), LOGS_TRIED):
             with suppress(LogError):
-                if logs.read(source).main_loss:
+                if logs.read(source).main_curve:
                     return source, {}
     if failures and not lossless:
         report(failures[0])
@@ -205,10 +205,10 @@ def _furthest(logs: Logs, source: str, curve: Series, rivals: list[str]) -> str:
     for rival in rivals:
         with suppress(LogError):
             log = logs.read(rival)
-            if log.main_loss and log.main_loss.x_axis == "step" and log.main_loss.x[-1] > curve.x[-1]:
+            if log.main_curve and log.main_curve.x_axis == "step" and log.main_curve.x[-1] > curve.x[-1]:
                 place = locate(log, int(curve.x[-1]))
                 if place and math.isclose(place.y, curve.y[-1], rel_tol=1e-3):
-                    source, curve = rival, log.main_loss
+                    source, curve = rival, log.main_curve
     return source
 
 

@@ -11,7 +11,7 @@ from engines.spec import ModelSpec
 from stepscope.catalog import checkpoint_files
 from stepscope.catalog.discovery.run_ends import INHERITED
 from stepscope.catalog.discovery.search import Discovery, Search
-from stepscope.catalog.errors import Missing, SourceError, listed, suggestion
+from stepscope.catalog.errors import Missing, SourceError, Unopenable, listed, suggestion
 from stepscope.catalog.local_files import MAX_DEPTH, walk
 from stepscope.catalog.registry.conflicts import refuse_conflict
 from stepscope.catalog.registry.schema import Entry, Registry, Run, names_in
@@ -61,7 +61,9 @@ class RunSource:
             if not (isinstance(folder, Path) and folder.is_dir()):
                 raise
             names = walk(folder)
-            is_empty = not (checkpoint_files.checkpoints(names) or "config.json" in names)
+            is_empty = not (
+                isinstance(error, Unopenable) or checkpoint_files.checkpoints(names) or "config.json" in names
+            )
             if not (choose_log(names) or (even_if_empty and is_empty)):
                 raise
             self.problems = [f"No checkpoint has been saved in {folder} yet." if is_empty else str(error)]

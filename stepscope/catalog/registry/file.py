@@ -73,7 +73,7 @@ def assets_folder() -> Path:
     return _shipped() / "assets"
 
 
-def parse_options(options: Mapping[str, str]) -> Fields:
+def parse_options(options: Mapping[str, Any]) -> Fields:
     if named := options.keys() & {"id", "aliases", "source", "stage"}:
         raise RegistryError(
             f"--option applies to every checkpoint, so set {min(named)} in a registry file instead."

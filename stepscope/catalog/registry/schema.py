@@ -14,6 +14,7 @@ from stepscope.catalog.sources import parse_companion, parse_source
 from stepscope.units import parse_bytes, parse_seconds
 
 TEMPLATES = ("alpaca", "nanochat", "chatml", "roles")
+GRADERS = ("regex", "number", "json")
 _SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
 
 
@@ -75,6 +76,25 @@ def _loader(text: str, folder: Path | None) -> str:
     return f"{parse_source(file, folder)}:{function}"
 
 
+def _file(text: str, folder: Path | None) -> Path:
+    if not isinstance(path := parse_source(text, folder), Path):
+        raise ValueError(f"{quoted(text)} must be a file on this machine. Download it, and name the file.")
+    return path
+
+
+def _grader(text: str, folder: Path | None) -> str:
+    name, _, argument = text.partition(":")
+    if name not in GRADERS:
+        if ".py:" not in text:
+            raise ValueError(f"{quoted(text)} is unknown. Write {', '.join(GRADERS)}, or grade.py:function.")
+        return _loader(text, folder)
+    if argument and not (
+        name == "regex" or (name == "number" and re.fullmatch(r"\d*\.?\d+(e-?\d+)?", argument))
+    ):
+        raise ValueError(f"{quoted(text)} is unknown. Write json, regex:PATTERN, or number:TOLERANCE.")
+    return text
+
+
 def _pairs(value: Any) -> Any:
     if isinstance(value, str):
         value = [tuple(re.split(r"[=:]", pair, maxsplit=1)) for pair in value.strip("{} ").split(",")]
@@ -97,6 +117,8 @@ Id = Annotated[
 Template = Annotated[str, BeforeValidator(lambda text: _template(text) if isinstance(text, str) else text)]
 Place = Annotated[str, _from_folder(parse_source)]
 Companion = Annotated[str, _from_folder(parse_companion)]
+File = Annotated[str, _from_folder(_file)]
+Grader = Annotated[str, _from_folder(_grader)]
 Loader = Annotated[str, _from_folder(_loader)]
 # The mistake is not quoted, since it is probably the key.
 _NO_VARIABLE = "this is the name of a variable, like MY_API_KEY. Put the key in that variable."
@@ -124,12 +146,19 @@ class Inherited(_Frozen):
     tokens_seen: Count | None = Field(None, ge=0)
     loss: float | None = None
     val_loss: float | None = None
+    reward: float | None = None
     lr: float | None = None
     parameters: Count | None = Field(None, gt=0)
     size: Size | None = None  # to download, or on disk
     note: Prose = ""
     examples: Annotated[tuple[str, ...], LISTED] = ()
+    system: str = ""  # for a chat that brings none of its own
+    suite: File | None = None  # its run's own test
+    graders: Annotated[tuple[Grader, ...], LISTED] = ()  # for that suite, beside the usual metrics
+    examples_from_suite: bool = False
+    publish_suite: bool = False  # a report may quote it, and a Space holds it
     template: Template | None = None
+    thinking_switch: bool = False  # its template has one
     precision: Annotated[Precision, LOWER] | None = None
     context: Count | None = Field(None, ge=8)
     n_gpu_layers: Count | None = Field(None, ge=-1)

@@ -25,12 +25,17 @@ ZEROS = bytes.maketrans(b"123456789", b"000000000")
 LLMC_STEP = re.compile(r"\s*[sS]:\s*(\d+)(?=\s)")
 LLMC_PAIR = re.compile(rf"\s([A-Za-z]\w*):\s*({NUMBER})(?!\S)")
 BUILD_NANOGPT_LINE = re.compile(rf"\s*(\d+)\s+([A-Za-z][\w/]*)\s+({NUMBER})\s*")
-WORTH_READING = re.compile(r"loss|bpb|acc|metric|ppl|perplexity", re.IGNORECASE)
+WORTH_READING = re.compile(r"loss|reward|bpb|acc|metric|ppl|perplexity", re.IGNORECASE)
 COUNTER = re.compile(
-    r"\b(?:(global[_ ]step)|(steps?|iter(?:ation|s|_num)?)|(epoch))\b['\"]?\s*+[:=#]?\s*+\[?\s*+"
+    r"(?<![\w/])(?:\w+/)?(?:(global[_ ]step)|(steps?|iter(?:ation|s|_num)?)|(epoch))\b['\"]?\s*+[:=#]?\s*+\[?\s*+"
     r"(?P<count>\d{1,3}(?:,\d{3})+(?![\d.])|\d+(?:\.\d+)?)(?:\s*/\s*[\d,]*\d)?",
     re.IGNORECASE,
 )
+# "(10/30)" or "[10/30]" straight after the epoch: which of its batches this is.
+WITHIN_EPOCH = re.compile(r"\]?\s*[,|]?\s*(?:[Bb]atch:?\s*)?[(\[]?\s*(\d+)\s*/\s*(\d+)\s*[)\]]?(?![\d/.])")
+LONE = "\0"  # marks a name on a line with no counter
+_NO_ROWS = np.empty(0, np.int64)
+BATCH, BATCHES, HEADING = "batch of the epoch", "batches in an epoch", "epoch in a heading"
 HEADINGS = names.VALIDATION - {"test", "dev"}  # those two are as often a script's or a machine's name
 WORD = r"[A-Za-z][\w/-]{0,60}"
 # A name of up to three words, a number that is no clock time or ratio, and its unit.
@@ -133,6 +138,7 @@ def _nanogpt_fields(line: str) -> list[Field]:
 def read_console(text: str) -> Log:
     text, notes = whole_lines(text)
     table = scan(text, _fields)
+    _count_by_epochs(table)
     if not names.x_candidates(table.parts):
         raise LogError(
             "no line has both a step and a loss. For a table, add a header row such as step,loss; "
@@ -147,7 +153,8 @@ def read_console(text: str) -> Log:
 
 def _fields(line: str) -> list[Field]:
     if not WORTH_READING.search(line):
-        return []
+        heading = COUNTER.fullmatch(line.strip(" =-*#:")) if len(line) < 80 else None
+        return [Field(HEADING, span(next(COUNTER.finditer(line)), "count"))] if heading and heading[3] else []
     counters = list(COUNTER.finditer(line))
     # Blanked, so that "step 10 loss 2.5" cannot be taken for a name or a value.
     rest = COUNTER.sub(lambda counter: "|" * len(counter[0]), line)
@@ -155,34 +162,81 @@ def _fields(line: str) -> list[Field]:
     if not any(WORTH_READING.search(pair[1]) for pair in pairs):
         return []
     if not counters:
-        first = pairs[0]
-        lone = len(pairs) == 1 and names.role_of(first[1]) == "val_loss" and not rest[: first.start()].strip()
-        return [Field(span(first, 1), span(first, 2))] if lone else []
+        if re.search(r"\w = [\d.]+\s*$", line) and line[0].isspace():  # a script that prints its own source
+            return []
+        return [Field(span(pair, 1), span(pair, 2), LONE) for pair in pairs]
 
     # In "[eval] step 10: loss 2.5" only the heading says that this is no training loss.
-    before = names.words(rest[: pairs[0].start()])[-3:]
-    heading = [word for word in before if word in HEADINGS and not names.TRAINING.intersection(before)]
+    first = next(pair for pair in pairs if WORTH_READING.search(pair[1]))
+    before = names.words(rest[: min(first.start(), max(counters[0].start(), pairs[0].start()))])[-3:]
+    split = [word for word in before if word in HEADINGS and not names.TRAINING.intersection(before)]
     fields = [
-        Field(
-            span(pair, 1), span(pair, 2), f"{heading[0]} " if heading and not names.is_split(pair[1]) else ""
-        )
+        Field(span(pair, 1), span(pair, 2), f"{split[0]} " if split and not names.is_split(pair[1]) else "")
         for pair in pairs
     ]
-    steps = [counter for counter in counters if counter[1]] or [counter for counter in counters if counter[2]]
-    fields += [Field("step", span(counter, "count")) for counter in steps[:1]]
-    return fields + [Field("epoch", span(counter, "count")) for counter in counters if counter[3]]
+    kinds = {_kind(counter): counter for counter in reversed(counters)}
+    fields += [Field(kind, span(counter, "count")) for kind, counter in kinds.items()]
+    if kinds.keys() == {"epoch"} and (batch := WITHIN_EPOCH.match(line, kinds["epoch"].end())):
+        fields = [field for field in fields if not batch.start() <= field.value.start < batch.end()]
+        fields += [Field(BATCH, span(batch, 1)), Field(BATCHES, span(batch, 2))]
+    return fields
+
+
+def _kind(counter: re.Match[str]) -> str:
+    return "global_step" if counter[1] else "epoch" if counter[3] else counter[2][:4].lower()
+
+
+def _count_by_epochs(table: Table) -> None:
+    """Lines with no counter get their heading's epoch, and a batch within its epoch becomes a step."""
+    lone = {name: table.parts.pop(name) for name in list(table.parts) if name.startswith(LONE)}
+    heading_rows, headings = table.get(HEADING) if HEADING in table.parts else (_NO_ROWS, np.empty(0))
+    is_counted = bool(table.losses())
+    if BATCH in table.parts:
+        (rows, batch), (_, batches) = table.get(BATCH), table.get(BATCHES)
+        epochs = table.dense("epoch")
+        origin = min(1, np.nanmin(epochs))
+        table.add("step", rows, (epochs[rows] - origin) * batches + batch)
+        # Lines about a whole epoch
+        ended = np.setdiff1d(np.flatnonzero(np.isfinite(epochs)), table.get("step")[0])
+        table.add("step", ended, (epochs[ended] - origin + 1) * batches.max())
+    for name in (BATCH, BATCHES, HEADING):
+        table.parts.pop(name, None)
+    lone_rows = np.concatenate([_NO_ROWS, *(rows for parts in lone.values() for rows, _ in parts)])
+    if len(headings) and not is_counted:
+        rows = np.unique(lone_rows[lone_rows > heading_rows[0]])
+        under = np.searchsorted(heading_rows, rows) - 1
+        table.add("epoch", rows, headings[under])
+        for name, parts in lone.items():  # a progress bar prints an epoch many times, and the last counts
+            table.parts[name := name.removeprefix(LONE)] = parts
+            at, values = table.get(name)
+            epoch = np.searchsorted(heading_rows, at)
+            is_last = np.append(np.diff(epoch) > 0, True) & (epoch > 0)
+            table.parts[name] = [(at[is_last], values[is_last])]
+        return
+    # Otherwise only a validation loss on a line of its own is read, and only if it is never printed with a step.
+    rows, counts = np.unique(lone_rows, return_counts=True)
+    for name, parts in lone.items():
+        if (
+            names.role_of(name := name.removeprefix(LONE)) == "val_loss"
+            and name not in table.parts
+            and len(names.words(name)) < 4
+        ):
+            for at, values in parts:
+                alone = np.isin(at, rows[counts == 1])
+                table.add(name, at[alone], values[alone])
 
 
 def _place_lone_validation(table: Table) -> list[str]:
     """build-nanogpt and llm.c print a validation loss on a line of its own, just before the next step."""
-    if "step" not in table.parts:
+    counters = names.x_candidates(table.parts)
+    if names.key(counters[0]) not in names.STEPS:
         return []
-    rows, steps = table.get("step")
-    counted = np.isfinite(table.dense("step")) | np.isfinite(table.dense("epoch"))
+    rows, steps = table.get(counters[0])
+    counted = np.logical_or.reduce([np.isfinite(table.dense(name)) for name in counters])
     notes = []
     for name in [name for name in table.parts if names.role_of(name) == "val_loss"]:
         lone = table.get(name)[0]
         if len(lone := lone[~counted[lone]]):
-            table.add("step", lone, steps[np.searchsorted(rows, lone).clip(max=len(rows) - 1)])
+            table.add(counters[0], lone, steps[np.searchsorted(rows, lone).clip(max=len(rows) - 1)])
             notes.append(f"{name} is printed without a step, so it is drawn at the next step printed.")
     return notes

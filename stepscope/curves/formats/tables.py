@@ -22,6 +22,8 @@ BATCH = 2048
 BAND = re.compile(r"__(min|max)$", re.IGNORECASE)  # W&B's band around each line
 SUMMARY = re.compile(r"\s*(grand |sub)?(totals?|sum|average|avg|mean)\W*", re.IGNORECASE)
 _BANDS = {"": "", " min": "__MIN", " max": "__MAX"}
+DECORATED = re.compile(r"\s*\d+\s+(val\w*\s+\d|.*\s[▲▼↑↓△▽](\s|$))", re.IGNORECASE)
+CLOCKED = re.compile(r"1\d{12} \S+ \d+( \S+ \S+)?")
 FILE_NAME = re.compile(r"run[-_](?P<run>.*?)[-_]tag[-_](?P<tag>.+)", re.IGNORECASE)
 
 
@@ -103,7 +105,9 @@ def _holds_values(row: list[str], titles: list[str], x: int, line: int) -> bool 
 
 def _add_cells(table: Table, name: str, rows: list[int], column: Sequence[str], decimal: str) -> None:
     # Steps are whole, so a mark before three digits groups thousands, whichever mark it is.
-    if names.is_counter(name) and not "".join(column).isdecimal():
+    # Unless it is the file's decimal mark, and every step is printed with three decimals.
+    is_marked = names.is_counter(name) and not "".join(column).isdecimal()
+    if is_marked and not all(cell.strip().endswith(f"{decimal}000") for cell in column):
         column = [cells.ungrouped(cell) for cell in column]
     try:
         if decimal == ".":
@@ -113,6 +117,44 @@ def _add_cells(table: Table, name: str, rows: list[int], column: Sequence[str], 
     except ValueError:
         pass  # some cell needs a closer look
     return cells.add_texts(table, name, rows, column, decimal, "line")
+
+
+def tidied(text: str) -> str:
+    """A table that was printed for a terminal, as CSV, if it has arrows or rows that are marked as validation."""
+    lines = text[: 8 * BLOCK].split("\n", 200)[:200]
+    at = next((n for n, line in enumerate(lines) if _are_titles(line.split())), None)
+    if at is None or not any(DECORATED.match(line) for line in lines[at + 1 :]):
+        return text
+    titles = lines[at].split()
+    loss = next(title for title in titles if names.role_of(title) != "other")
+    rows = [",".join([*titles, "val_loss"])]
+    for line in text.split("\n")[at + 1 :]:
+        step, *rest = [cell.replace(",", "") for cell in line.split() if re.search(r"\w", cell)] or [""]
+        if step.isdecimal() and rest[1:] and set(names.words(rest[0])) & names.VALIDATION:
+            rows.append(",".join([step, *[""] * (len(titles) - 1), rest[1]]))
+        elif step.isdecimal() and len(rest) == len(titles) - 1:
+            kept = (
+                cell if title == loss or cells.is_number(cell) else ""
+                for title, cell in zip(titles[1:], rest, strict=True)
+            )
+            rows.append(",".join([step, *kept, ""]))
+        else:
+            rows.append("")
+    return "\n" * at + "\n".join(rows) + "\n"
+
+
+def _are_titles(words: list[str]) -> bool:
+    has_loss = any(names.role_of(word) != "other" for word in words[1:])
+    return (
+        has_loss
+        and bool(names.x_candidates(words[:1]))
+        and not any(re.search(r"[\d,;:|]", word) for word in words)
+    )
+
+
+def is_clocked(lines: list[str]) -> bool:
+    """Bare numbers with no header: a time, a value and a step, as MLflow keeps a metric in a file of its name."""
+    return all(map(CLOCKED.fullmatch, lines[:-1] or lines))
 
 
 def refuse_runs_table(first_line: str) -> None:

@@ -16,7 +16,7 @@ from stepscope.catalog import Cancelled
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.blind.ratings import Votes, how_it_runs, standings
 from stepscope.service.database import Database
-from stepscope.service.requests import checked_text, make_ask, new_seed
+from stepscope.service.requests import checked_text, make_ask, new_seed, thinking
 from stepscope.service.results import Answer, Stream, collect
 from stepscope.service.service import Service
 from stepscope.service.settings import home
@@ -75,7 +75,10 @@ class BlindTest:
         if not checked_text(prompt, "prompt", MAX_PROMPT).strip():
             raise UserError("Type a few words first, or pick an example.")
         pair, seed = self._draw(candidates), new_seed()
-        asks = [make_ask(entry.id, prompt, {"max_tokens": REPLY_TOKENS}, seed=seed) for entry in pair]
+        asks = [
+            make_ask(entry.id, prompt, {"max_tokens": REPLY_TOKENS} | thinking([entry], False), seed=seed)
+            for entry in pair
+        ]
 
         def ask() -> Stream:
             try:
@@ -119,7 +122,8 @@ class BlindTest:
             connection.execute("DELETE FROM rounds WHERE vote IS NULL AND at < ?", (now - OPEN_SECONDS,))
             connection.execute("INSERT INTO rounds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)", row)
         # A completer's reply starts with a space, and a chat model's does not.
-        return {"round": key, "a": answers[a].text.strip(), "b": answers[b].text.strip()}
+        # Its thought is no part of an answer, and would tell which model it is.
+        return {"round": key, "a": answers[a].parts.answer.strip(), "b": answers[b].parts.answer.strip()}
 
     def _side(self, entry: Entry, answer: Answer) -> tuple[str, str, str]:
         """Its id, the weights that gave the answer (empty where they cannot be read through), and its engine."""

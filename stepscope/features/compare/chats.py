@@ -6,11 +6,11 @@ from itertools import groupby
 from typing import Any
 
 from engines.errors import UserError
-from engines.events import Ready
+from engines.events import Message, Ready
 from stepscope.catalog import Cancelled
 from stepscope.catalog.registry.schema import Entry
 from stepscope.components.share import Asked
-from stepscope.components.turn import TOKEN_BYTES, Turn
+from stepscope.components.turn import TOKEN_BYTES, Turn, earlier_turns
 from stepscope.components.visits import Job, Link, State
 from stepscope.features.experts.approval import approve
 from stepscope.service import Answer, Service
@@ -77,8 +77,11 @@ class Chats(State):
     def as_diff(self, turn: Turn) -> Link:
         """A reply for the panes' checkpoints to read: a chat's as an answer, a completer's with its beginning."""
         is_chat, models = turn.entry.kind == "chat", [pane.entry.id for pane in self.panes.values()]
+        chat = () if isinstance(turn.ask.prompt, str) else turn.ask.prompt[:-1]
+        earlier = [*[Message("system", turn.ask.system)] * bool(turn.ask.system and is_chat), *chat]
         return {
             "model": models,
+            "earlier": [earlier_turns(earlier)],
             "prompt": [turn.prompt * is_chat],
             "text": [turn.prompt * (not is_chat) + turn.text],
         }

@@ -13,7 +13,7 @@ from stepscope.components.curve_panel import CurvePanel, Subject
 from stepscope.components.live import LETTERS, ChatPane, ExpertMap
 from stepscope.components.markup import macros
 from stepscope.components.panel import DATA, Drawn, Panel
-from stepscope.components.settings import NAMES, SettingsForm
+from stepscope.components.settings import NAMES, SettingsForm, ThinkSwitch
 from stepscope.components.turn import mark_parting
 from stepscope.components.view import View
 from stepscope.components.visits import Link, Visit
@@ -23,6 +23,7 @@ from stepscope.features.compare.machine import Machine
 from stepscope.features.report import report
 from stepscope.service import new_seed, status
 from stepscope.service.privacy import for_visitor
+from stepscope.service.requests import thinking
 from stepscope.units import show_bytes
 
 Data = dict[str, Any]
@@ -67,7 +68,7 @@ class Compare(Panel[Chats]):
                 self.examples = controls.Examples(
                     self, self.go, lambda state: controls.prompts(self._examples(state))
                 )
-                self.lens = controls.LensSwitch(self)
+                self.think, self.lens = ThinkSwitch(self), controls.LensSwitch(self)
                 self.add = self.output(controls.link_button("+ Add a pane"))
                 self.share = share.Share(self, self.report)
                 with controls.fold("Settings"):
@@ -130,6 +131,7 @@ class Compare(Panel[Chats]):
             self.add_pane(state)
         state.effects.clear()
         self.settings.follow(state, link)
+        self.think.follow(state, link)
         for letter, pane in self.panes.items():
             state.form[f"{letter}.own"] = f"{letter}.temperature" in link
             pane.settings.follow(state, link)
@@ -167,7 +169,7 @@ class Compare(Panel[Chats]):
             letter: (p.entry.id, self._form_of(state, letter).values(state))
             for letter, p in state.panes.items()
         }
-        return panes | {"prompt": state.form["prompt"].splitlines()}
+        return panes | {"prompt": state.form["prompt"].splitlines()} | self.think.linked(state)
 
     def _subject(self, visit: Visit) -> Subject:
         panes = list(self.state(visit).panes.values())
@@ -194,6 +196,7 @@ class Compare(Panel[Chats]):
         for letter, pane in state.panes.items():
             settings, system = self._form_of(state, letter).read(state)
             settings["seed"] = seed if settings["seed"] is None else settings["seed"]
+            settings |= thinking([pane.entry], state.form["think"])
             about = {"place": LETTERS.index(letter), "number": state.rounds + 1, "picked": []}
             asked.append((pane, share.Asked(prompt=prompt, system=system, settings=settings, **about)))
         state.rounds += 1
@@ -277,7 +280,7 @@ class Compare(Panel[Chats]):
             ("prompt", asked[-1].prompt if asked else state.form["prompt"]),
         ]
         values += [(form.prefix + name, state.form[form.prefix + name]) for form in forms for name in NAMES]
-        return share.encode(values, asked)
+        return share.encode([*values, *self.think.linked(state).items()], asked)
 
     def report(self, state: Chats) -> str:
         rounds = [[report.Card(pane.letter, [turn]) for pane, turn in one] for one in state.by_round()]
@@ -290,6 +293,7 @@ class Compare(Panel[Chats]):
             self.go.draw(state)
             | self.examples.draw(state)
             | self.lens.draw(state)
+            | self.think.draw(pane.entry for pane in state.panes.values())
             | self.share.draw(state, bool(state.turns))
         )
         for letter, shown in self.panes.items():

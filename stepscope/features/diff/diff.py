@@ -16,7 +16,7 @@ from engines.events import Done, Event, Failed, Progress, Sampling, Score, Score
 from engines.io.files import spare_bytes
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.diff import token_diff
-from stepscope.service.requests import Ask, checked_text
+from stepscope.service.requests import Ask, checked_messages, checked_text
 from stepscope.service.results import Answer, Stream
 from stepscope.service.service import Service
 from stepscope.service.settings import home
@@ -77,10 +77,18 @@ class Diff:
 
 
 def plan(service: Service, models: Any, text: Any, prompt: Any = None, *, spaced: bool = False) -> Diff:
-    """With a prompt, the text is the answer to it. `spaced` lets a completer have a space between the two."""
+    """With a prompt, or a list of messages, the text is the answer. Without a text, a conversation's last
+    turn is. `spaced` lets a completer have a space between the two."""
     entries = checked_entries(service, models)
-    text = checked_text(text, "answer" if prompt else "text", MAX_TEXT)
-    prompt = checked_text("" if prompt is None else prompt, "prompt", MAX_TEXT)
+    if isinstance(text, list) and not prompt:
+        text, prompt = None, text
+    if isinstance(prompt, list):
+        prompt = checked_messages(prompt)
+        if not text and prompt[1:] and prompt[-1].role == "assistant":
+            prompt, text = prompt[:-1], prompt[-1].content
+    else:
+        prompt = checked_text("" if prompt is None else prompt, "prompt", MAX_TEXT)
+    text = checked_text("" if text is None else text, "answer" if prompt else "text", MAX_TEXT)
     if not text:
         raise UserError("There is nothing to score. Give some text.")
     if remote := [entry for entry in entries if entry.remote]:
@@ -88,7 +96,9 @@ def plan(service: Service, models: Any, text: Any, prompt: Any = None, *, spaced
             f"{remote[0].label} runs on another server, which sends only text and no probabilities. "
             "Choose another checkpoint."
         )
-    needs_space = spaced and re.fullmatch(r"[!-~][A-Za-z0-9]", prompt[-1:] + text[0])
+    needs_space = (
+        spaced and isinstance(prompt, str) and re.fullmatch(r"[!-~][A-Za-z0-9]", prompt[-1:] + text[0])
+    )
 
     def request(entry: Entry) -> Score:
         after = service.request_for(Ask(entry.id, prompt, Sampling(), routes=False)) if prompt else None

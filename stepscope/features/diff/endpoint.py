@@ -20,11 +20,15 @@ UPDATE_SECONDS = 0.1
 
 def endpoints(service: Service) -> dict[str, Callable[..., Any]]:
     async def score(
-        request: gr.Request, models: list[str] | str, text: str, prompt: str | None = None
+        request: gr.Request,
+        models: list[str] | str,
+        text: str | list[dict] = "",
+        prompt: str | list[dict] | None = None,
     ) -> AsyncIterator[Json]:
         """How likely each checkpoint finds each token of a text, with KL from the first checkpoint.
 
-        With a prompt, the text is scored as the answer to it. Streams progress; the last value has "results".
+        With a prompt, or a list of messages, the text is scored as the answer; with no text, the last message is.
+        Streams progress; the last value has "results".
         """
         with plain_errors():
             chosen = [models] if isinstance(models, str) else models

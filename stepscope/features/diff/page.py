@@ -1,23 +1,29 @@
 """The Diff tab: one text, read by several checkpoints."""
 
+import json
+from contextlib import suppress
+from textwrap import shorten
 from typing import Any
 
 import gradio as gr
 
 from engines.errors import UserError
-from engines.events import Done, Failed, Progress, Ready
+from engines.events import Done, Failed, Message, Progress, Ready
 from stepscope.catalog.registry.schema import Entry
 from stepscope.components import controls, offer, share
 from stepscope.components.glossary import term
 from stepscope.components.live import TokenHeatMap
 from stepscope.components.markup import macros
 from stepscope.components.panel import Drawn, Panel
+from stepscope.components.turn import earlier_turns
 from stepscope.components.view import View
 from stepscope.components.visits import Job, Link, State
 from stepscope.features.compare.chats import Chats
 from stepscope.features.diff import diff, weight_diff
 from stepscope.features.diff.results import Result, moved_by, show, weights_table
+from stepscope.features.evaluate import run_suite
 from stepscope.features.experts.approval import approve
+from stepscope.service.requests import checked_messages
 
 Data = dict[str, Any]
 BETWEEN = 6  # checkpoints that are added unasked, if they need no download
@@ -50,6 +56,13 @@ _GENERAL: dict[str, Link] = {
 }
 
 
+def _earlier(form: Data) -> tuple[Message, ...]:
+    """The turns before the prompt, which come with a reply or a link. A damaged link has none."""
+    with suppress(ValueError, RecursionError, UserError):
+        return checked_messages(json.loads(form["earlier"]))
+    return ()
+
+
 class Reading(State):
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
@@ -76,6 +89,7 @@ class Diff(Panel[Reading]):
             mode = self.field(
                 "mode", gr.Radio([TEXT, ANSWER], value=TEXT, label="What to measure", container=False)
             )
+            self.earlier = self.output(View(elem_classes="earlier"))
             with gr.Row(elem_classes="entry"):
                 prompt = gr.Textbox(
                     "",
@@ -119,6 +133,7 @@ class Diff(Panel[Reading]):
         self.results, self.weights = self.output(results), self.output(weights)
 
         self.on_edit(mode, self.prompt, self.text, self.others, *self.ends)
+        self.on_click(self.earlier, forget=lambda state, _: state.form.update(earlier=""))
         self.on_click(self.heat, page=lambda state, data: setattr(state, "page", max(0, int(data["start"]))))
         self.on_click(
             self.waiting,
@@ -135,7 +150,7 @@ class Diff(Panel[Reading]):
         first, *_, last = steps if len(steps) > 1 else [*opening, opening[-1]]
         state.form |= self._form({"ends": [first.id, last.id]})
         example = next(iter(self._examples(state).values()))
-        state.form |= {name: example[name] for name in ("mode", "prompt", "text")}
+        state.form |= {name: example[name] for name in ("mode", "earlier", "prompt", "text")}
         if link:
             state.form |= self._form(link | {"model": controls.linked_models(self, state, link, "Measure")})
         if "start" in link:
@@ -144,8 +159,8 @@ class Diff(Panel[Reading]):
 
     def _form(self, link: Link) -> Data:
         """With `model`, exactly those checkpoints. With `ends`, also a few between the two that are at hand."""
-        prompt, text = (link.get(name, [""])[0] for name in ("prompt", "text"))
-        form: Data = {"mode": ANSWER if prompt else TEXT, "prompt": prompt, "text": text}
+        form: Data = {name: link.get(name, [""])[0] for name in ("earlier", "prompt", "text")}
+        form["mode"] = ANSWER if form["prompt"] else TEXT
         if models := link.get("model") or link.get("ends"):
             others = models[1:-1] if link.get("model") else self._between(models[0], models[-1])
             form |= {
@@ -175,6 +190,17 @@ class Diff(Panel[Reading]):
         links = {
             name: link for name, link in _DEMO.items() if on_demo and offered.keys() >= set(link["ends"])
         } or dict(_GENERAL)
+        own = (entry for entry in self._entries(state)[-1:] if entry.examples_from_suite)
+        for suite, _ in run_suite.readable(own).values():
+            links = {
+                shorten(item.prompt, 48, placeholder="…"): {
+                    "earlier": [earlier_turns(item.history)],
+                    "prompt": [item.prompt],
+                    "text": [item.expected[0]],
+                }
+                for item in suite.samples[:3]
+                if item.expected
+            } or links
         if isinstance(chats := state.visit.states.get("compare"), Chats):
             for pane in chats.panes.values():
                 links |= {
@@ -212,15 +238,18 @@ class Diff(Panel[Reading]):
             sorted(form["others"]),
             prompt.replace("\r\n", "\n"),
             form["text"].replace("\r\n", "\n"),
+            form["earlier"] * (form["mode"] == ANSWER),
         )
 
     def measure(self, state: Reading) -> None:
         self.settle(state)
         service, form, entries = self.service, dict(state.form), self._entries(state)
         prompt = controls.typed(form["prompt"], "a prompt") if form["mode"] == ANSWER else ""
-        planned = diff.plan(
-            service, [e.id for e in entries], controls.typed(form["text"], "some text"), prompt, spaced=True
-        )
+        words: Any = prompt
+        if prompt and (earlier := _earlier(form)):
+            words = [*map(vars, earlier), {"role": "user", "content": prompt}]
+        text = controls.typed(form["text"], "some text")
+        planned = diff.plan(service, [entry.id for entry in entries], text, words, spaced=True)
         state.visit.reserve(150 * len(form["text"]) * len(entries))
         problems: list[str] = []
         results: list[Data] = []
@@ -278,9 +307,14 @@ class Diff(Panel[Reading]):
             hear(0, Failed.of(error))
 
     def link(self, state: Reading) -> str:
-        _, _, prompt, text = self._question(state.form)
+        _, _, prompt, text, earlier = self._question(state.form)
         return share.encode(
-            [*(("model", entry.id) for entry in self._entries(state)), ("prompt", prompt), ("text", text)]
+            [
+                *(("model", entry.id) for entry in self._entries(state)),
+                ("earlier", earlier),
+                ("prompt", prompt),
+                ("text", text),
+            ]
         )
 
     def _current(self, state: Reading) -> Result | None:
@@ -312,6 +346,7 @@ class Diff(Panel[Reading]):
         drawn = {
             **self.go.draw(state) | self.examples.draw(state) | self.share.draw(state),
             **{end: gr.update(choices=choices, interactive=not state.is_busy) for end in self.ends},
+            self.earlier: show.earlier(_earlier(state.form) if is_answer else ()),
             self.prompt: gr.update(visible=is_answer),
             self.text: gr.update(label="The expected answer" if is_answer else "The text", placeholder=hint),
             self.others: gr.update(choices=others, interactive=not state.is_busy),

@@ -8,12 +8,18 @@ from stepscope.features.evaluate.summary import Json
 
 
 def amount(metric: Json, value: float) -> str:
-    return f"{100 * value:.0f}%" if metric["unit"] == "%" else f"{value:.2f}"
+    return (
+        f"{100 * value:.0f}%"
+        if metric["unit"] == "%"
+        else f"{value:.{0 if metric['unit'] == 'tokens' else 2}f}"
+    )
 
 
 def signed(metric: Json, value: float) -> str:
     size = (
-        f"{100 * abs(value):.{int(0 < abs(value) < 0.01)}f}" if metric["unit"] == "%" else f"{abs(value):.2f}"
+        f"{100 * abs(value):.{int(0 < abs(value) < 0.01)}f}"
+        if metric["unit"] == "%"
+        else amount(metric, abs(value))
     )
     return ("−" if value < 0 else "+") * bool(float(size)) + size
 

@@ -16,11 +16,20 @@ from rich.text import Text
 
 from engines.errors import UserError
 from engines.io.files import write_whole
+from stepscope import suites
 from stepscope.catalog.errors import quoted, suggestion
-from stepscope.features.evaluate import export, suites
+from stepscope.features.evaluate import export
 from stepscope.features.evaluate.on_ray import run_on_ray
-from stepscope.features.evaluate.running import REPLY_TOKENS, Checkpoint, Evaluation, Store, chosen_by_owner
-from stepscope.features.evaluate.summary import CONFIDENCE, METRICS, Json, summarise
+from stepscope.features.evaluate.running import (
+    BATCH,
+    ROUNDS,
+    Checkpoint,
+    Evaluation,
+    Manner,
+    Store,
+    chosen_by_owner,
+)
+from stepscope.features.evaluate.summary import CONFIDENCE, Json, summarise
 from stepscope.interface import flags
 from stepscope.interface.terminal import plain, print_json, stage_of
 from stepscope.service import Service, Settings
@@ -59,7 +68,7 @@ def following(evaluation: Evaluation) -> Iterator[Callable[[Checkpoint], None]]:
 
 
 def _number(value: float, unit: str, sign: str = "") -> str:
-    return f"{value:{sign}.1%}" if unit == "%" else f"{value:{sign}.3f}"
+    return f"{value:{sign}{ {'%': '.1%', 'tokens': '.1f'}.get(unit, '.3f') }}"
 
 
 def _with_interval(figures: Json, key: str, unit: str, sign: str = "") -> str:
@@ -97,9 +106,8 @@ def _print_metric(console: Console, report: Json, metric: Json) -> None:
             )
             row += [Text(_with_interval(change, "change", unit, "+")), verdict]
         table.add_row(*row)
-    console.print(
-        Text(f"\n{name.replace('_', ' ').capitalize()} ({metric['better']} is better)", "bold"), table
-    )
+    reading = f"{metric['better']} is better" if metric["better"] else f"in {unit}"
+    console.print(Text(plain(f"\n{name.replace('_', ' ').capitalize()} ({reading})"), "bold"), table)
 
 
 def _print_categories(console: Console, report: Json) -> None:
@@ -210,12 +218,13 @@ def _refuse_blind_gate(report: Json, gates: list[str]) -> None:
             )
 
 
-@flags.with_settings(*flags.TO_RUN_MODELS)
+@flags.with_settings(*flags.TO_RUN_MODELS, "system", "grader")
 def evaluate(
     settings: Settings,
     models: Annotated[list[str], typer.Argument(metavar="MODEL...", help=_MODEL_HELP)],
     suite: Annotated[
-        Path | None, typer.Option(help="A text, CSV or JSONL file of prompts. Default: the starter suite.")
+        Path | None,
+        typer.Option(help="A text, CSV, JSON(L) or Parquet file. Default: the run's, or the starter suite."),
     ] = None,
     baseline: Annotated[
         str | None,
@@ -229,10 +238,13 @@ def evaluate(
         typer.Option(metavar="METRIC", help="Fail only on this, such as bits_per_byte. May be repeated."),
     ] = None,
     confidence: Annotated[float, typer.Option(min=0.5, max=0.995, help="Of the intervals.")] = CONFIDENCE,
-    max_tokens: Annotated[int, typer.Option(min=1, max=MAX_TOKENS, help="In each reply.")] = REPLY_TOKENS,
+    max_tokens: Annotated[
+        int | None,
+        typer.Option(min=1, max=MAX_TOKENS, help="In each reply. Default: room for a whole answer."),
+    ] = None,
     batch: Annotated[
-        int, typer.Option(min=1, max=8, help="Items at once. More is faster, but repeats less exactly.")
-    ] = 1,
+        int, typer.Option(min=1, max=32, help="Items at once. 1 is slower, and repeats exactly.")
+    ] = BATCH,
     fresh: Annotated[bool, typer.Option("--fresh", help="Measure again what is already stored.")] = False,
     csv: Annotated[Path | None, typer.Option(help="Write a row for each checkpoint and item.")] = None,
     scores_csv: Annotated[
@@ -244,35 +256,40 @@ def evaluate(
     as_json: flags.AsJson = False,
 ) -> None:
     """Score checkpoints on a suite of prompts, and say which changes are clear. A stopped run resumes."""
-    names = [metric.name for metric in METRICS]
-    if unknown := [name for name in gate or () if name not in names]:
-        raise UserError(
-            f"--gate: there is no metric called {quoted(unknown[0])}. {suggestion(unknown[0], names)}"
-        )
     if not confidence > 0:  # NaN passes the range check
         raise UserError("--confidence must be a number, such as 0.95.")
     fail_on_regression |= bool(gate)
-    path = suite or suites.shipped()[suites.DEFAULT_SUITE]
-    items = suites.read_suite(path)
-    for output in filter(None, (csv, scores_csv)):
-        _check_output(output, path)
-    settings = replace(settings, max_resident=1)  # each is finished with before the next is loaded
+    manner = Manner(max_tokens, batch * ROUNDS if batch > 1 else 1, fail_on_regression)
+    # Each is finished with before the next is loaded.
+    settings = replace(settings, max_resident=1, slots=batch)
 
     with Service(settings) as service:
         entries, store = chosen_by_owner(service, models, baseline, fail_on_regression), Store()
+        own = entries[-1]
+        path = suite or Path(own.suite or suites.shipped()[suites.DEFAULT_SUITE])
+        items = suites.read_suite(path)
+        for output in filter(None, (csv, scores_csv)):
+            _check_output(output, path)
         if fail_on_regression and len(entries) < 2:
             raise UserError("--fail-on-regression needs two checkpoints. Name the older one first.")
-        store.note_suite(items, max_tokens)
-        evaluation = Evaluation(service, items, entries, store, max_tokens=max_tokens, fresh=fresh)
+        evaluation = Evaluation(
+            service, items, entries, store, manner=manner, graded_by=own.graders, fresh=fresh
+        )
+        names = [metric.name for metric in evaluation.metrics]
+        if unknown := [name for name in gate or () if name not in names]:
+            raise UserError(
+                f"--gate: there is no metric called {quoted(unknown[0])}. {suggestion(unknown[0], names)}"
+            )
+        store.note_suite(items, max_tokens, evaluation.graded)
         with following(evaluation) as show:
             if ray:
-                run_on_ray(evaluation, show, ray, batch)
+                run_on_ray(evaluation, show, ray)
             else:
-                evaluation.run(show, batch=batch)
+                evaluation.run(show)
 
     first = evaluation.checkpoints[0] if baseline else None
     report = summarise(evaluation, baseline=first, confidence=confidence, worst=None)
-    gates = gate or [metric.name for metric in METRICS if metric.decides]
+    gates = gate or [metric.name for metric in evaluation.metrics if metric.decides]
     regressions = _regressions(report, gates)
     if csv:
         _write(csv, export.to_csv(export.item_rows(evaluation)))

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from stepscope.features.evaluate.running import Evaluation
-from stepscope.features.evaluate.summary import METRICS, Json
+from stepscope.features.evaluate.summary import Json
 
 _FORMULA = re.compile(r"[\t\r\n]|[\s\ufeff]*[=+\-@＝＋－＠]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
@@ -24,11 +24,13 @@ def item_rows(evaluation: Evaluation) -> Iterator[Json]:
                     "step": checkpoint.entry.step,
                     "item": number,
                     "category": item.category,
+                    "system": "\n".join(turn.content for turn in item.history if turn.role == "system"),
                     "prompt": item.prompt,
                     "expected": "|".join(item.expected),
                     "choices": "|".join(item.choices),
                     "reply": result.reply,
-                    **{metric.name: metric.of(result) for metric in METRICS},
+                    "thought": result.thought,
+                    **{metric.name: metric.of(result) for metric in evaluation.metrics},
                     "bits": result.bits,
                     "bytes": result.size,
                 }

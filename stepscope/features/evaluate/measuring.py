@@ -2,24 +2,31 @@
 
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from engines.errors import Busy, ModelError
-from engines.events import Generate, Progress, Ready, Request, Sampling, Score, Scored
+from engines.events import Exam, Generate, Message, Progress, Ready, Request, Sampling, Score, Scored
+from engines.thought import parted
 from stepscope.catalog import Cancelled
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.evaluate import grading, wording
-from stepscope.features.evaluate.suites import Item
 from stepscope.service.privacy import without_paths
 from stepscope.service.requests import MAX_TOKENS, Ask
 from stepscope.service.results import Answer, collect
 from stepscope.service.service import Service
 from stepscope.service.storing import BACKENDS, settle
+from stepscope.suites.items import Item
 
 TEXT_ONLY = (
     "It runs on another server, which sends only text, so bits per byte and choices cannot be measured."
 )
+CUT_OFF = "Some replies were still going at the length limit, and were graded as they stood."
+COMPLETER_TOKENS = 32  # it never stops by itself
+CHAT_TOKENS = 256  # beyond the expected answer's length
+THINKING_TOKENS = 2048
+# In nats: many times what batching moves a token by, at each precision
+CLOSE = {"float16": 0.05, "float32": 0.01}
 _CLINGS_LEFT = ".,;:!?)]}%'’”"
 _CLINGS_RIGHT = "([{“‘"
 
@@ -38,6 +45,12 @@ class Result:
     runtime: str = ""
     precision: str = ""
     notes: Sequence[str] = ()
+    thought: str = ""  # that the reply opened with, which is not graded
+    preferred: bool | None = None  # whether the chosen answer is likelier than the rejected one
+    ended: bool | None = None  # whether a chat's reply ended by itself
+    length: int | None = None  # tokens in it, with its thought
+    grades: Mapping[str, float] = field(default_factory=dict)  # by grader
+    is_close: bool = False  # measured in a batch, whose rounding could have changed its reply or its pick
 
 
 @dataclass(frozen=True)
@@ -80,10 +93,8 @@ class Prompter:
         return answers
 
 
-def _joined(prompt: str, answer: str, entry: Entry) -> str:
+def _joined(prompt: str, answer: str) -> str:
     """An answer as it would follow the prompt: "is" and "Paris" need a space, which files rarely hold."""
-    if entry.kind == "chat":
-        return answer.strip()
     before, first = prompt[-1], answer[0]
     if before == " ":
         return answer.lstrip(" ")
@@ -92,75 +103,100 @@ def _joined(prompt: str, answer: str, entry: Entry) -> str:
     return answer if wording.is_unspaced(before) or wording.is_unspaced(first) else " " + answer
 
 
-def _requests(prompter: Prompter, item: Item, max_tokens: int) -> list[Request]:
-    """The scores first, and then the reply, for those that the item and the model allow."""
+def _limit(item: Item, entry: Entry) -> int:
+    if entry.kind == "completer":
+        return COMPLETER_TOKENS
+    return min(MAX_TOKENS, CHAT_TOKENS + max((len(text.encode()) // 2 for text in item.expected), default=0))
+
+
+def _exam(prompter: Prompter, item: Item, max_tokens: int | None) -> Exam:
+    """As far as the item and the model allow."""
     entry = prompter.entry
-    sampling = Sampling(max_tokens, temperature=0)
+    sampling = Sampling(max_tokens or _limit(item, entry), temperature=0)
     # A space belongs to the token after it, so a completer has to write a prompt's last one itself.
     prompt = item.prompt.rstrip(" ") if entry.kind == "completer" else item.prompt
+    words = (*item.history, Message("user", prompt)) if item.history else prompt
     asked = prompter.service.request_for(
-        Ask(entry.id, prompt, sampling, routes=False, by_owner=prompter.by_owner)
+        Ask(entry.id, words, sampling, routes=False, by_owner=prompter.by_owner)
     )
-    if texts := item.choices or item.expected[:1]:
+    if texts := item.choices or (*item.expected[:1], *filter(None, [item.rejected])):
         gap = item.prompt[len(prompt) :]
-        scores = [Score(gap + _joined(item.prompt, text, entry), after=asked) for text in texts]
+        is_turn = entry.kind == "chat" or item.history
+        answers = (text.strip() if is_turn else gap + _joined(item.prompt, text) for text in texts)
+        scores = [Score(answer, after=asked) for answer in answers]
     else:
         scores = [Score(item.prompt, after=Generate(""))]
-    return [*([] if entry.remote else scores), *([] if item.choices else [asked])]
+    return Exam(() if entry.remote else tuple(scores), asked if item.is_written else None)
 
 
 def _cost(scored: Scored) -> tuple[float, int]:
     return -math.fsum(scored.logprobs) / math.log(2), max(1, sum(map(len, scored.pieces[scored.start :])))
 
 
-def _result(prompter: Prompter, item: Item, requests: list[Request], answers: list[Answer]) -> Result:
+def _result(prompter: Prompter, item: Item, exam: Exam, answers: list[Answer]) -> Result:
+    """`answers` are the exam's one, or else one for each of its parts."""
     notes = [note for answer in answers for note in answer.notes] + [TEXT_ONLY] * bool(prompter.entry.remote)
     # Every visitor sees these notes.
     result = Result(notes=[without_paths(note, prompter.entry) for note in dict.fromkeys(notes)])
     if ready := next((answer.ready for answer in answers if answer.ready), None):
         result = replace(result, runtime=ready.runtime, precision=ready.precision)
-    costs = [_cost(answer.scored) for answer in answers if answer.scored]
+    done = answers[-1].done if answers else None
+    batched = done.scores if done else ()
+    costs = [_cost(scored) for scored in batched or [answer.scored for answer in answers if answer.scored]]
+    margin = done.margin if done else None
     if costs:
         bits, size = costs[item.choices.index(item.expected[0]) if item.choices else 0]
         result = replace(result, bits=bits, size=size)
     if costs and item.choices:
         # By the byte, or a short choice would always win. A tie goes to the wrong one, wherever it stands.
-        ranked = zip(costs, item.choices, strict=True)
-        _, correct, picked = min(
-            (bits / size, choice in item.expected, choice) for (bits, size), choice in ranked
+        pairs = zip(costs, item.choices, strict=True)
+        best, second, *_ = sorted(
+            (bits / size, choice in item.expected, choice) for (bits, size), choice in pairs
         )
-        return replace(result, reply=picked, correct=correct)
-    if item.choices:
+        result, margin = replace(result, reply=best[2], correct=best[1]), second[0] - best[0]
+    elif costs and item.rejected is not None:
+        lead = costs[1][0] - costs[0][0]
+        result = replace(result, preferred=lead > 0, reply=item.expected[0] if lead > 0 else item.rejected)
+        margin = abs(lead) / 4
+    is_close = bool(batched) and margin is not None and margin < CLOSE.get(result.precision, math.inf)
+    result = replace(result, is_close=is_close)
+    return result if exam.reply is None else _with_reply(prompter, item, exam.reply, answers[-1], result)
+
+
+def _with_reply(prompter: Prompter, item: Item, asked: Generate, answer: Answer, result: Result) -> Result:
+    is_chat = prompter.entry.kind == "chat"
+    expected = [parted(text).answer or text if is_chat else text for text in item.expected]
+    (_, reply, is_thinking), limit = answer.parts, asked.sampling.max_tokens
+    longer = [text for text in expected if reply.strip() and wording.is_on_the_way(reply, text)]
+    needed = limit + max((len(text.encode()) for text in longer), default=0)
+    if (is_thinking or answer.parts.thought) and limit == _limit(item, prompter.entry):
+        needed = limit + THINKING_TOKENS
+    if needed > limit and answer.done and answer.done.finish_reason == "length":
+        (answer,) = prompter.run(
+            [replace(asked, sampling=replace(asked.sampling, max_tokens=min(MAX_TOKENS, needed)))]
+        )
+    thought, reply, _ = answer.parts
+    result = replace(result, reply=reply, thought=thought, repetition=wording.repetition(reply))
+    if is_chat and answer.done:
+        ended, usage = answer.done.finish_reason == "stop", answer.done.usage
+        length = usage[1] if usage else None if prompter.entry.remote else len(answer.token_ids)
+        result = replace(result, ended=ended, length=length, notes=[*result.notes, *[CUT_OFF] * (not ended)])
+    if not expected:
         return result
-
-    asked, answer = requests[-1], answers[-1]
-    result = replace(result, reply=answer.text, repetition=wording.repetition(answer.text))
-    if not item.expected:
-        return result
-    assert isinstance(asked, Generate)
-    reply = answer.text
-    longer = [text for text in item.expected if wording.is_on_the_way(reply, text)]
-    if longer and reply.strip() and answer.done and answer.done.finish_reason == "length":
-        needed = min(MAX_TOKENS, asked.sampling.max_tokens + max(len(text.encode()) for text in longer))
-        reply = prompter.run([replace(asked, sampling=replace(asked.sampling, max_tokens=needed))])[0].text
-    runs_on = prompter.entry.kind == "completer"
-    exact = any(wording.matches(reply, text, runs_on=runs_on) for text in item.expected)
-    found = grading.is_correct(reply, item.expected, item.prompt, runs_on=runs_on)
-    return replace(result, reply=reply, exact=exact, found=found)
+    exact = any(wording.matches(reply, text, runs_on=not is_chat) for text in expected)
+    return replace(
+        result, exact=exact, found=grading.is_correct(reply, expected, item.prompt, runs_on=not is_chat)
+    )
 
 
-def measure(prompter: Prompter, items: Sequence[Item], max_tokens: int) -> list[Result]:
-    """As many requests run at once as there are items. One at a time, the figures repeat exactly."""
-    planned = [_requests(prompter, item, max_tokens) for item in items]
-    flat = [request for requests in planned for request in requests]
-    # Replies share their steps.
-    order = sorted(range(len(flat)), key=lambda at: isinstance(flat[at], Generate))
-    answers: dict[int, Answer] = {}
-    for start in range(0, len(order), len(items)):
-        group = order[start : start + len(items)]
-        answers.update(zip(group, prompter.run([flat[at] for at in group]), strict=True))
-    in_order = (answers[at] for at in range(len(flat)))
-    return [
-        _result(prompter, item, requests, [next(in_order) for _ in requests])
-        for item, requests in zip(items, planned, strict=True)
-    ]
+def measure(
+    prompter: Prompter, items: Sequence[Item], max_tokens: int | None, *, batched: bool
+) -> list[Result]:
+    """Together, or else one request at a time, in which way the figures repeat exactly."""
+    exams = [_exam(prompter, item, max_tokens) for item in items]
+    if batched and not prompter.entry.remote:
+        answers = [[answer] for answer in prompter.run(exams)]
+    else:
+        parts: list[list[Request]] = [[*e.scores, e.reply] if e.reply else [*e.scores] for e in exams]
+        answers = [[prompter.run([request])[0] for request in requests] for requests in parts]
+    return [_result(prompter, *one) for one in zip(items, exams, answers, strict=True)]

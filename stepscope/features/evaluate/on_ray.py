@@ -18,10 +18,10 @@ import stepscope
 from engines.errors import UserError
 from stepscope.catalog import Entry, Registry, Run, dump_registry
 from stepscope.features.evaluate.measuring import Prompter
-from stepscope.features.evaluate.running import Checkpoint, Evaluation, Step, Store, steps
-from stepscope.features.evaluate.suites import Item
+from stepscope.features.evaluate.running import Checkpoint, Evaluation, Manner, Step, Store, steps
 from stepscope.service.service import Service
 from stepscope.service.settings import Settings
+from stepscope.suites.items import Item
 
 ATTEMPTS = 3  # for one checkpoint, in a row, without a new result
 
@@ -32,8 +32,7 @@ def _task(
     entry: Entry,
     settings: Settings,
     items: Mapping[str, Item],
-    max_tokens: int,
-    batch: int,
+    manner: Manner,
     done: Mapping[str, Collection[str]],
 ) -> Iterator[Step | UserError]:
     """A mistake is sent as a value: Ray would wrap a raised one in its traceback."""
@@ -45,7 +44,7 @@ def _task(
         try:
             with Service(replace(settings, registry=registry, sources=(entry.id,), options={})) as service:
                 prompter = Prompter(service, service.entry(entry.id))
-                yield from steps(prompter, items, max_tokens, batch, lambda identity: done.get(identity, ()))
+                yield from steps(prompter, items, manner, lambda identity: done.get(identity, ()))
         except UserError as error:
             yield UserError(str(error))
 
@@ -72,18 +71,16 @@ def _connect(address: str) -> Any:
     return ray
 
 
-def run_on_ray(
-    evaluation: Evaluation, on_change: Callable[[Checkpoint], None], address: str, batch: int
-) -> None:
+def run_on_ray(evaluation: Evaluation, on_change: Callable[[Checkpoint], None], address: str) -> None:
     with redirect_stdout(sys.stderr):  # Ray prints the cluster's troubles, which are no part of the results
         ray = _connect(address)
         try:
-            _run(ray, evaluation, on_change, batch)
+            _run(ray, evaluation, on_change)
         finally:
             ray.shutdown()
 
 
-def _run(ray: Any, evaluation: Evaluation, on_change: Callable[[Checkpoint], None], batch: int) -> None:
+def _run(ray: Any, evaluation: Evaluation, on_change: Callable[[Checkpoint], None]) -> None:
     settings = replace(evaluation.service.settings, threads=evaluation.service.settings.threads or 1)
     cpus, gpus = settings.threads, int(settings.device == "cuda")
     # Ray's own retries would start a checkpoint from its first item.
@@ -98,7 +95,7 @@ def _run(ray: Any, evaluation: Evaluation, on_change: Callable[[Checkpoint], Non
     def submit(checkpoint: Checkpoint) -> None:
         identity = checkpoint.identity or Store().identity(evaluation.address(checkpoint.entry))
         done = {identity: {*evaluation.stored(identity), *checkpoint.results}} if identity else {}
-        stream = task.remote(checkpoint.entry, settings, items, evaluation.max_tokens, batch, done)
+        stream = task.remote(checkpoint.entry, settings, items, evaluation.manner, done)
         running[stream] = checkpoint
 
     def hear(stream: Any, checkpoint: Checkpoint) -> None:

@@ -9,6 +9,7 @@ import gradio as gr
 from markupsafe import escape
 
 from engines.errors import UserError
+from stepscope import suites
 from stepscope.catalog.registry.schema import Entry, Run
 from stepscope.components import controls
 from stepscope.components.files import Upload, deleting, name_of
@@ -16,12 +17,12 @@ from stepscope.components.glossary import term
 from stepscope.components.panel import Drawn, Panel
 from stepscope.components.view import View
 from stepscope.components.visits import Job, Link, State
-from stepscope.features.evaluate import suites
+from stepscope.features.evaluate import run_suite
 from stepscope.features.evaluate.results import Outcome, Results, show
 from stepscope.features.evaluate.running import Checkpoint, Evaluation, InMemory, Store
-from stepscope.features.evaluate.suites import VISITOR, Suite
 from stepscope.service.requests import MAX_MODELS
 from stepscope.service.visitors import Quota
+from stepscope.suites.items import VISITOR, Suite, parse_suite
 
 SUGGESTED = 8  # checkpoints of a long run
 MAX_SUITES = 4  # of a visitor's own
@@ -52,6 +53,19 @@ def _suggest(run: Run) -> list[Entry]:
     entries = alike if len(alike) > 1 else list(run.checkpoints)
     places = (round(at * (len(entries) - 1) / (SUGGESTED - 1)) for at in range(SUGGESTED))
     return [entries[at] for at in dict.fromkeys(places)]
+
+
+def _expected(suite: Suite) -> set[str]:
+    """The metrics that its items ask for."""
+    written = [item for item in suite.items if item.is_written]
+    wanted = {
+        "bits_per_byte": True,
+        "repetition": written,
+        **dict.fromkeys(("correct", "exact_match"), any(item.expected for item in written)),
+        "choice_accuracy": any(item.choices for item in suite.items),
+        "preference_accuracy": any(item.rejected for item in suite.items),
+    }
+    return {name for name, is_wanted in wanted.items() if is_wanted}
 
 
 class Tests(State):
@@ -97,7 +111,7 @@ class Evaluate(Panel[Tests]):
         self.on_files(upload, self.add_suite)
 
     def begin(self, state: Tests, link: Link) -> None:
-        state.form |= {"suite": next(iter(self._shipped), ""), "category": ""}
+        state.form |= {"suite": next(iter(self._owners()), ""), "category": ""}
 
     def settle(self, state: Tests) -> None:
         self.picker.settle(state)
@@ -106,11 +120,23 @@ class Evaluate(Panel[Tests]):
         run = self.picker.usual()
         form = {"run": run.id, "suggested": (None, None)}
         return {
-            f"The starter test on {run.label}": form | {"suite": suite} for suite in list(self._shipped)[:1]
+            f"{self._title(key, suite)} on {run.label}": form | {"suite": key}
+            for key, (suite, _) in list(self._owners().items())[:1]
         }
 
+    def _title(self, key: str, suite: Suite) -> str:
+        return "The starter test" if key == suites.DEFAULT_SUITE else suite.name
+
+    def _owners(self) -> dict[str, tuple[Suite, tuple[str, ...]]]:
+        """The runs' own suites and then the shipped ones, each with its graders. No key tells of a path."""
+        own = run_suite.readable(self.service.entries).values()
+        found = {f"run/{entry.run}/{suite.name}": (suite, entry.graders) for suite, entry in own}
+        return found | {name: (suite, ()) for name, suite in self._shipped.items()}
+
     def _suites(self, state: Tests) -> dict[str, Suite]:
-        return self._shipped | {key: suite for key, (suite, _) in state.uploads.items()}
+        return {key: suite for key, (suite, _) in self._owners().items()} | {
+            key: suite for key, (suite, _) in state.uploads.items()
+        }
 
     def _current(self, state: Tests) -> Outcome | None:
         """Results never stand under other inputs."""
@@ -128,7 +154,7 @@ class Evaluate(Panel[Tests]):
         with deleting(paths), paths[0].open("rb") as file:
             name, data = name_of(paths[0]), file.read(VISITOR.size + 1)
         try:
-            key, suite = f"yours/{name}", suites.parse_suite(data, name, VISITOR)
+            key, suite = f"yours/{name}", parse_suite(data, name, VISITOR)
         except UserError as error:
             state.notice = escape(str(error))
             return
@@ -155,10 +181,13 @@ class Evaluate(Panel[Tests]):
             raise UserError("Add a file of questions first.")
         if not 1 <= len(entries) <= MAX_MODELS:
             raise UserError(f"Choose between 1 and {MAX_MODELS} checkpoints. You have {len(entries)}.")
-        suite, store = state.uploads[key] if key in state.uploads else (self._shipped[key], self._store)
+        suite, graded_by = self._owners().get(key) or (state.uploads[key][0], ())
+        store = state.uploads[key][1] if key in state.uploads else self._store
         state.visit.reserve(RESULT_BYTES * len(suite.items) * len(entries))
         outcome = Outcome(
-            evaluation := Evaluation(self.service, suite, [self.service.entry(e.id) for e in entries], store)
+            evaluation := Evaluation(
+                self.service, suite, [self.service.entry(e.id) for e in entries], store, graded_by=graded_by
+            )
         )
 
         def on_change(checkpoint: Checkpoint) -> None:
@@ -198,21 +227,18 @@ class Evaluate(Panel[Tests]):
 
     def draw(self, state: Tests) -> Drawn:
         offered = self._suites(state)
-        choices = [
-            ("The starter test" if key == suites.DEFAULT_SUITE else suite.name, key)
-            for key, suite in offered.items()
-        ]
+        choices = [(self._title(key, suite), key) for key, suite in offered.items()]
         suite = offered.get(state.form["suite"], Suite("", ()))
-        firsts = {item.category: item for item in reversed(suite.items)}
-        samples = [firsts[category] for category in suite.categories] or suite.items
         return {
             **self.go.draw(state) | self.examples.draw(state) | self.picker.draw(state),
             **self.results.draw(
-                state, "Waiting for the first checkpoint…" if state.is_busy else "Run the test to see this."
+                state,
+                "Waiting for the first checkpoint…" if state.is_busy else "Run the test to see this.",
+                _expected(suite),
             ),
             self.suite: gr.update(choices=choices, interactive=not state.is_busy),
             self.about: show.about(suite),
-            self.samples: show.samples(samples[:6], VISITOR),
+            self.samples: show.samples(suite.samples[:6], VISITOR),
         }
 
     def draw_live(self, state: Tests) -> Drawn:

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Collection
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from stepscope.components.panel import Drawn, Panel
 from stepscope.components.view import View
 from stepscope.components.visits import State
 from stepscope.features.evaluate import charts, export, summary
+from stepscope.features.evaluate.metrics import METRICS
 from stepscope.features.evaluate.running import Checkpoint, Evaluation
 from stepscope.features.evaluate.summary import Json
 
@@ -124,10 +126,13 @@ class Results:
         if outcome := self._current(state):
             outcome.shows_all = not outcome.shows_all
 
-    def draw(self, state: State, waiting: str) -> Drawn:
+    def draw(self, state: State, waiting: str, expected: Collection[str]) -> Drawn:
+        """Until there are results, the metrics that are `expected` have empty cards."""
         outcome: Outcome | None = self._current(state)
-        metrics, form = summary.describe_metrics(), state.form
         measured, comparison = (outcome.measured, outcome.comparison()) if outcome else ([], None)
+        known = outcome.evaluation.metrics if outcome else METRICS
+        taken = {name for one in measured for name in one["scores"]} or expected
+        metrics, form = summary.describe_metrics(one for one in known if one.name in taken), state.form
         drawn = {
             self._toolbar: gr.update(visible=bool(measured)),
             self._everything: gr.update(visible=bool(measured)),

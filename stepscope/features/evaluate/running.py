@@ -6,22 +6,24 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field, replace
 
 from engines.errors import ModelError, UserError
-from engines.events import Progress
+from engines.events import Message, Progress
 from engines.identity import Identity
 from stepscope.catalog.errors import quoted
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.evaluate.measuring import Prompter, Result, measure
-from stepscope.features.evaluate.suites import Item, Suite
+from stepscope.features.evaluate.metrics import with_graders
 from stepscope.service.database import Database, StorageError
 from stepscope.service.service import Service
 from stepscope.service.settings import home
 from stepscope.service.storing import identify, key_as_run, key_if_unchecked, results_key
+from stepscope.suites import graders
+from stepscope.suites.items import Item, Suite
 
 FILE = "evaluations.sqlite"
-METHOD = 2  # raise it when a measure changes its meaning, and older results are measured again
+METHOD = 3  # raise it when a measure changes its meaning, and older results are measured again
 
 _TABLES = (
     "CREATE TABLE results (identity TEXT, item TEXT, result TEXT NOT NULL, PRIMARY KEY (identity, item))",
@@ -29,13 +31,30 @@ _TABLES = (
     "CREATE TABLE suites (name TEXT PRIMARY KEY, items TEXT NOT NULL, max_tokens INTEGER NOT NULL, at REAL NOT NULL)",
     "CREATE TABLE checkpoints (files TEXT PRIMARY KEY, identity TEXT NOT NULL)",
 )
-REPLY_TOKENS = 32
+_MIGRATIONS = ("ALTER TABLE suites ADD COLUMN graders TEXT NOT NULL DEFAULT '[]'",)
+BATCH = 12  # items decoded at once by the command
+ON_A_PAGE = 12  # items that a server is asked at once
+ROUNDS = 4  # of a batch, between two saves: its slots are refilled as items end, and idle only at the last
 
 Step = str | None | dict[str, Result]  # the key that what follows is stored under, or results by item key
 
 
-def item_key(item: Item, max_tokens: int) -> str:
-    asked = [METHOD, item.prompt, item.expected, item.choices, None if item.choices else max_tokens]
+@dataclass(frozen=True)
+class Manner:
+    """How a suite's items are put to a model."""
+
+    max_tokens: int | None = None  # in a reply; None gives each the room that its answer needs
+    at_once: int = ON_A_PAGE  # 1 measures each alone
+    is_gated: bool = False  # an item that batching could have tipped is measured again alone
+
+    def accepts(self, result: Result) -> bool:
+        return not (result.is_close and (self.is_gated or self.at_once == 1))
+
+
+def item_key(item: Item, max_tokens: int | None) -> str:
+    turns = [astuple(turn) for turn in item.history]
+    limit = max_tokens if item.is_written else None
+    asked = [METHOD, item.prompt, item.expected, item.choices, limit, turns, item.rejected, item.grader]
     return hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:32]
 
 
@@ -54,7 +73,7 @@ class InMemory:
 
 class Store:
     def __init__(self) -> None:
-        self._database = Database(home() / FILE, _TABLES)
+        self._database = Database(home() / FILE, _TABLES, _MIGRATIONS)
 
     def results(self, identity: str) -> dict[str, Result]:
         with self._database.reading() as connection:
@@ -66,18 +85,22 @@ class Store:
         with self._database.writing() as connection:
             connection.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?)", rows)
 
-    def note_suite(self, suite: Suite, max_tokens: int) -> None:
-        items = json.dumps([[i.prompt, i.expected, i.choices, i.category] for i in suite.items])
+    def note_suite(self, suite: Suite, max_tokens: int | None, metrics: Sequence[str] = ()) -> None:
+        """`metrics` are the names of its graders'."""
+        items = json.dumps([astuple(item) for item in suite.items])
         name = suite.name.encode(errors="replace").decode()  # a file's name need not be text
         with self._database.writing() as connection:
-            row = (name, items, max_tokens, time.time())
-            connection.execute("INSERT OR REPLACE INTO suites VALUES (?, ?, ?, ?)", row)
+            row = (name, items, max_tokens or 0, time.time(), json.dumps(metrics))
+            connection.execute("INSERT OR REPLACE INTO suites VALUES (?, ?, ?, ?, ?)", row)
 
-    def suites(self) -> list[tuple[Suite, int]]:
-        """Newest first, each with its length of reply."""
+    def suites(self) -> list[tuple[Suite, int | None, list[str]]]:
+        """Newest first, each with its length of reply and its graders' names."""
         with self._database.reading() as connection:
-            rows = connection.execute("SELECT name, items, max_tokens FROM suites ORDER BY at DESC")
-            return [(Suite(name, _items(json.loads(items))), max_tokens) for name, items, max_tokens in rows]
+            rows = connection.execute("SELECT name, items, max_tokens, graders FROM suites ORDER BY at DESC")
+            return [
+                (Suite(name, tuple(map(_item, json.loads(items)))), max_tokens or None, json.loads(metrics))
+                for name, items, max_tokens, metrics in rows
+            ]
 
     def note_checkpoint(self, files: str, identity: str) -> None:
         if self.identity(files) != identity:
@@ -91,9 +114,12 @@ class Store:
         return row and str(row[0])
 
 
-def _items(rows: Sequence[list]) -> tuple[Item, ...]:
-    return tuple(
-        Item(prompt, tuple(right), tuple(choices), category) for prompt, right, choices, category in rows
+def _item(row: list) -> Item:
+    """Format 1 has only the first four."""
+    prompt, right, choices, category, *rest = row
+    turns, *more = rest or [[]]
+    return Item(
+        prompt, tuple(right), tuple(choices), category, tuple(Message(*turn) for turn in turns), *more
     )
 
 
@@ -122,8 +148,7 @@ def _identified(prompter: Prompter) -> tuple[Identity, str]:
 def steps(
     prompter: Prompter,
     items: Mapping[str, Item],
-    max_tokens: int,
-    batch: int,
+    manner: Manner,
     done: Callable[[str], Collection[str]],
 ) -> Iterator[Step]:
     """One checkpoint's whole part, here or on a Ray worker. `done` names what is stored for an identity."""
@@ -148,14 +173,18 @@ def steps(
     stored = done(name) if name else ()
     prompter.heard.clear()
     keys = [key for key in items if key not in stored]
-    for start in range(0, len(keys), batch):
-        group = keys[start : start + batch]
+    for start in range(0, len(keys), manner.at_once):
+        group = keys[start : start + manner.at_once]
         try:
-            results = measure(prompter, [items[key] for key in group], max_tokens)
+            results = measure(
+                prompter, [items[key] for key in group], manner.max_tokens, batched=manner.at_once > 1
+            )
+            for at in [at for at, result in enumerate(results) if not manner.accepts(result)]:
+                (results[at],) = measure(prompter, [items[group[at]]], manner.max_tokens, batched=False)
         except ModelError as error:
             unchanged()
-            at = f" (It had reached {quoted(items[group[0]].prompt)}.)" if start else ""
-            raise ModelError(f"{error}{at}") from None
+            where = f" (It had reached {quoted(items[group[0]].prompt)}.)" if start else ""
+            raise ModelError(f"{error}{where}") from None
         unchanged()
         if plain and any(key_as_run(plain, ready) not in (plain, name) for ready in prompter.heard):
             raise ModelError("It had to be loaded in another way while it was being measured. Run again.")
@@ -170,14 +199,22 @@ class Evaluation:
         entries: Sequence[Entry],
         store: Store | InMemory,
         *,
-        max_tokens: int = REPLY_TOKENS,
+        manner: Manner = Manner(),
+        graded_by: Sequence[str] = (),
         fresh: bool = False,
     ) -> None:
+        """`graded_by` are the owner's graders, as the registry spells them."""
         self.service = service
         self.suite = suite
-        self.max_tokens = max_tokens
-        self.keys = [item_key(item, max_tokens) for item in suite.items]
+        self.manner = manner
+        self.keys = [item_key(item, manner.max_tokens) for item in suite.items]
+        self._graders = {graders.name_of(grader): graders.load(grader) for grader in graded_by}
+        if len(self._graders) < len(set(graded_by)):
+            raise UserError("Two graders have one name. Keep one of each kind, or rename a function.")
+        own = (graders.name_of(item.grader) for item in suite.items if item.grader)
+        self.graded = list(dict.fromkeys([*self._graders, *own]))  # the names of their metrics
         self.items = dict(zip(self.keys, suite.items, strict=True))  # an item given twice is measured once
+        self.metrics = with_graders(self.graded)
         self.checkpoints = [Checkpoint(entry) for entry in entries]
         self._store = store
         self._fresh = fresh
@@ -188,19 +225,46 @@ class Evaluation:
 
     def stored(self, identity: str | None) -> dict[str, Result]:
         found = self._store.results(identity) if identity and not self._fresh else {}
-        return {key: result for key, result in found.items() if key in self.items}
+        return {
+            key: result for key, result in found.items() if key in self.items and self.manner.accepts(result)
+        }
+
+    def _with_grades(self, results: Mapping[str, Result]) -> dict[str, Result]:
+        graded = {}
+        for key, result in results.items():
+            item, grades = self.items[key], {}
+            own = {graders.name_of(item.grader): graders.load(item.grader)} if item.grader else {}
+            turns = [
+                {"role": turn.role, "content": turn.content}
+                for turn in (*item.history, Message("user", item.prompt))
+            ]
+            for name, grade in (self._graders | own).items() if item.is_written else ():
+                expected = item.expected[0] if item.expected else None
+                written = graders.Written(
+                    result.reply or "", expected, item.prompt, turns, result.thought, item.category
+                )
+                if (value := grade(written)) is not None:
+                    grades[name] = float(value)
+            graded[key] = replace(result, grades=grades)
+        return graded
 
     def address(self, entry: Entry) -> str:
-        return f"{self.service.catalog.key(entry)} {entry.kind} {entry.template}"
+        return f"{self.service.catalog.key(entry)} {entry.kind} {entry.template} {entry.system}"
 
     def absorb(self, checkpoint: Checkpoint, step: Step) -> None:
         checkpoint.progress = None
         if isinstance(step, dict):
-            if checkpoint.identity:
-                self._store.save(checkpoint.identity, step)
+            try:
+                step = self._with_grades(step)
+            finally:  # a grader that fails costs no measurement
+                if checkpoint.identity:
+                    self._store.save(checkpoint.identity, step)
             checkpoint.results.update(step)
         elif step is None or step != checkpoint.identity:  # a second attempt may find the same checkpoint
-            checkpoint.identity, checkpoint.results = step, self.stored(step)
+            checkpoint.identity, checkpoint.results = step, {}
+            checkpoint.results = self._with_grades(kept := self.stored(step))
+            if step and checkpoint.results != kept:
+                self._store.save(step, checkpoint.results)
             checkpoint.reused = len(checkpoint.results)
             if step and isinstance(self._store, Store):
                 self._store.note_checkpoint(self.address(checkpoint.entry), step)
@@ -209,7 +273,6 @@ class Evaluation:
         self,
         on_change: Callable[[Checkpoint], None],
         *,
-        batch: int = 1,
         visitor: str = "",
         cancel: threading.Event | None = None,
     ) -> None:
@@ -224,7 +287,7 @@ class Evaluation:
             prompter = Prompter(self.service, checkpoint.entry, visitor, stop, on_progress, by_owner)
             on_change(checkpoint)
             try:
-                for step in steps(prompter, self.items, self.max_tokens, batch, self.stored):
+                for step in steps(prompter, self.items, self.manner, self.stored):
                     self.absorb(checkpoint, step)
                     on_change(checkpoint)
             except StorageError:

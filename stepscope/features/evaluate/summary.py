@@ -1,22 +1,22 @@
 """An evaluation's results as JSON: scores with intervals, changes with verdicts, and the items that got worse."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import cache
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from engines.errors import UserError
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.evaluate import bootstrap, wording
-from stepscope.features.evaluate.measuring import Result
-from stepscope.features.evaluate.running import Checkpoint, Evaluation, Store
-from stepscope.features.evaluate.suites import Item
+from stepscope.features.evaluate.metrics import Metric, with_graders
+from stepscope.features.evaluate.running import Checkpoint, Evaluation, Manner, Store
 from stepscope.service.service import Service
 from stepscope.service.storing import identify, key_if_unchecked, results_key
+from stepscope.suites.items import Item, Suite
 
 CONFIDENCE = 0.95
 WORST = 20  # items listed for one comparison
@@ -28,76 +28,6 @@ NOT_JUDGED = (
 )
 
 Json = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Metric:
-    name: str
-    label: str
-    about: str
-    better: Literal["lower", "higher"]
-    unit: str
-    counted: Callable[[Result], tuple[float | None, float | None]]  # an item's part and whole
-    is_share: bool = False  # each item is a hit or a miss
-    noticeable: float = 0.5  # an item must change by this much to be listed as worse
-    decides: bool = True  # it counts in the gate and in the list of what got worse, without being asked for
-
-    def of(self, result: Result) -> float | None:
-        part, whole = self.counted(result)
-        return None if part is None or not whole else part / whole
-
-    def worsening(self, change: float) -> float:
-        return change if self.better == "lower" else -change
-
-
-METRICS = (
-    Metric(
-        "correct",
-        "Correct",
-        "How often its reply gives the right answer, in whatever words.",
-        "higher",
-        "%",
-        lambda result: (result.found, 1),
-        is_share=True,
-    ),
-    Metric(
-        "bits_per_byte",
-        "Surprise",
-        "How surprised it is by the right words, in bits for each byte (about one letter) of them.",
-        "lower",
-        "bits per byte",
-        lambda result: (result.bits, result.size),
-        noticeable=0.05,
-    ),
-    Metric(
-        "choice_accuracy",
-        "Right choice",
-        "How often it finds the right one of several endings the likeliest.",
-        "higher",
-        "%",
-        lambda result: (result.correct, 1),
-        is_share=True,
-    ),
-    Metric(
-        "exact_match",
-        "Exact answer",
-        "How often it writes the expected answer and nothing else.",
-        "higher",
-        "%",
-        lambda result: (result.exact, 1),
-        is_share=True,
-        decides=False,
-    ),
-    Metric(
-        "repetition",
-        "Repetition",
-        "How much of what it writes is a copy of what it has just written.",
-        "lower",
-        "%",
-        lambda result: (result.repetition, 1),
-        noticeable=0.2,
-    ),
-)
 
 
 def _by_category(evaluation: Evaluation) -> dict[str, list[str]]:
@@ -114,14 +44,20 @@ def _rows(metric: Metric, keys: Sequence[str], *checkpoints: Checkpoint) -> list
     return [np.array([metric.counted(one.results[key]) for key in shared], float) for one in checkpoints]
 
 
-def _scores(checkpoint: Checkpoint, keys: Sequence[str], confidence: float) -> Json:
+def _are_hits(metric: Metric, *rows: np.ndarray) -> bool:
+    return metric.is_share and all(np.isin(some[:, 0], (0, 1)).all() for some in rows)
+
+
+def _scores(evaluation: Evaluation, checkpoint: Checkpoint, keys: Sequence[str], confidence: float) -> Json:
     scores = {}
-    for metric in METRICS:
+    for metric in evaluation.metrics:
         (rows,) = _rows(metric, keys, checkpoint)
         if not len(rows):
             continue
         found = (
-            bootstrap.share(rows[:, 0], confidence) if metric.is_share else bootstrap.ratio(rows, confidence)
+            bootstrap.share(rows[:, 0], confidence)
+            if _are_hits(metric, rows)
+            else bootstrap.ratio(rows, confidence)
         )
         scores[metric.name] = asdict(found)
         if found.low is not None and found.high is not None:
@@ -143,12 +79,12 @@ def _changes(
     evaluation: Evaluation, before: Checkpoint, after: Checkpoint, keys: Sequence[str], confidence: float
 ) -> Json:
     changes = {}
-    for metric in METRICS:
+    for metric in evaluation.metrics:
         telling = [key for key in keys if _is_evidence(metric, evaluation.items[key], before, after)]
         old, new = _rows(metric, telling or keys, before, after)
         if not len(old):
             continue
-        if metric.is_share:
+        if _are_hits(metric, old, new):
             found = bootstrap.share_change(old[:, 0], new[:, 0], confidence)
         else:
             found = bootstrap.ratio_change(old, new, confidence)
@@ -160,6 +96,7 @@ def _changes(
         # Rounding moves a figure a little when requests share a batch: that is never a verdict.
         if found.low is not None and found.high is not None and (found.low > 1e-3 or found.high < -1e-3):
             verdict = "worse" if metric.worsening(found.value) > 0 else "better"
+            verdict = verdict if metric.better else "longer" if found.value > 0 else "shorter"
         figures = {"change": found.value, "low": found.low, "high": found.high, "items": found.items}
         changes[metric.name] = figures | {"verdict": verdict, "judged": bool(telling)}
     return changes
@@ -171,7 +108,7 @@ def _worse(evaluation: Evaluation, before: Checkpoint, after: Checkpoint) -> lis
     for number, (key, item) in enumerate(zip(evaluation.keys, evaluation.suite.items, strict=True), start=1):
         old, new = before.results[key], after.results[key]
         changes, lost, slip = [], False, 0.0
-        for metric in (m for m in METRICS if m.decides and _is_evidence(m, item, before, after)):
+        for metric in (m for m in evaluation.metrics if m.decides and _is_evidence(m, item, before, after)):
             was, now = metric.of(old), metric.of(new)
             if was is not None and now is not None and metric.worsening(now - was) >= metric.noticeable:
                 changes.append({"metric": metric.name, "before": was, "after": now})
@@ -199,8 +136,10 @@ def describe(evaluation: Evaluation, checkpoint: Checkpoint, confidence: float =
         "error": checkpoint.error,
         "measured": len(results) - checkpoint.reused,
         "reused": checkpoint.reused,
-        "scores": _scores(checkpoint, list(evaluation.items), confidence) if complete else {},
-        "categories": {name: _scores(checkpoint, keys, confidence) for name, keys in categories.items()},
+        "scores": _scores(evaluation, checkpoint, list(evaluation.items), confidence) if complete else {},
+        "categories": {
+            name: _scores(evaluation, checkpoint, keys, confidence) for name, keys in categories.items()
+        },
     }
 
 
@@ -222,9 +161,10 @@ def compare(
     }
 
 
-def describe_metrics(names: Sequence[str] | None = None) -> list[Json]:
-    fields = ("name", "label", "about", "better", "unit")
-    return [{name: getattr(m, name) for name in fields} for m in METRICS if names is None or m.name in names]
+def describe_metrics(metrics: Iterable[Metric]) -> list[Json]:
+    return [
+        {name: getattr(m, name) for name in ("name", "label", "about", "better", "unit")} for m in metrics
+    ]
 
 
 def summarise(
@@ -246,9 +186,11 @@ def summarise(
         "version": 1,
         "suite": {"name": suite.name, "items": len(suite.items), "categories": suite.categories},
         "notes": notes_on(evaluation),
-        "max_tokens": evaluation.max_tokens,
+        "max_tokens": evaluation.manner.max_tokens,
         "confidence": confidence,
-        "metrics": describe_metrics([name for one in described for name in one["scores"]]),
+        "metrics": describe_metrics(
+            m for m in evaluation.metrics if any(m.name in one["scores"] for one in described)
+        ),
         "checkpoints": described,
         "comparisons": [compare(evaluation, *pair, confidence, worst) for pair in pairs],
     }
@@ -260,7 +202,7 @@ def notes_on(evaluation: Evaluation) -> list[str]:
         notes.append(f"{twice:,} of the items repeat an earlier one. Each counts once.")
     items = evaluation.items.values()
     if len(evaluation.checkpoints) > 1 and not all(
-        _is_evidence(metric, item, *evaluation.checkpoints) for metric in METRICS for item in items
+        _is_evidence(metric, item, *evaluation.checkpoints) for metric in evaluation.metrics for item in items
     ):
         notes.append(NOT_JUDGED)
     if len(evaluation.items) < bootstrap.MIN_ITEMS:
@@ -274,9 +216,9 @@ def drops(evaluation: Evaluation) -> list[Json]:
     A fall that comes by degrees is found too: each checkpoint is also held against the best before it.
     """
     keys, found = list(evaluation.items), []
-    scores = {one: _scores(one, keys, CONFIDENCE) for one in evaluation.complete}
+    scores = {one: _scores(evaluation, one, keys, CONFIDENCE) for one in evaluation.complete}
     changes = cache(lambda before, after: _changes(evaluation, before, after, keys, CONFIDENCE))
-    for metric in (metric for metric in METRICS if metric.decides):
+    for metric in (metric for metric in evaluation.metrics if metric.decides):
         cost = {c: metric.worsening(s[metric.name]["value"]) for c, s in scores.items() if metric.name in s}
         since: list[Checkpoint] = []
         for after in cost:
@@ -298,13 +240,17 @@ def _stored_under(service: Service, entry: Entry) -> list[str]:
     return []
 
 
-def stored_evaluations(service: Service, entries: Sequence[Entry]) -> list[Json]:
-    """The owner's suites, newest first, over those checkpoints whose present files were measured in full."""
+def stored_evaluations(service: Service, entries: Sequence[Entry], quotable: Sequence[Suite]) -> list[Json]:
+    """The owner's suites, newest first, over those checkpoints whose present files were measured in full.
+
+    Of a suite that is not `quotable` there are only the figures.
+    """
     store, reports = Store(), []
     suites = store.suites()
     names = {entry.id: _stored_under(service, entry) for entry in entries} if suites else {}
-    for suite, max_tokens in suites:
-        evaluation = Evaluation(service, suite, entries, store, max_tokens=max_tokens)
+    for suite, max_tokens, graded in suites:
+        evaluation = Evaluation(service, suite, entries, store, manner=Manner(max_tokens))
+        evaluation.metrics = with_graders(graded)  # as they were last given: a report runs no grader
         for checkpoint in evaluation.checkpoints:
             for name in names[checkpoint.entry.id]:
                 if checkpoint not in evaluation.complete:
@@ -312,5 +258,6 @@ def stored_evaluations(service: Service, entries: Sequence[Entry]) -> list[Json]
                     checkpoint.reused = len(checkpoint.results)
         evaluation.checkpoints = evaluation.complete
         if evaluation.checkpoints:
-            reports.append(summarise(evaluation))
+            is_quotable = any(suite.items == one.items for one in quotable)
+            reports.append(summarise(evaluation, worst=WORST * is_quotable))
     return reports

@@ -12,12 +12,13 @@ from markupsafe import Markup
 
 from engines.errors import UserError
 from engines.events import Sampling, Token
+from stepscope import suites
 from stepscope.catalog import assets_folder
 from stepscope.catalog.training_settings import differences
 from stepscope.components import assets, curve, markup, palette
 from stepscope.components.turn import Turn
 from stepscope.components.wording import chance, spelt
-from stepscope.features.evaluate import charts
+from stepscope.features.evaluate import charts, run_suite
 from stepscope.features.evaluate.summary import stored_evaluations
 from stepscope.service import Service
 
@@ -47,11 +48,12 @@ class Card:
             f"seed {', '.join(str(turn.seed) for turn in self.turns)}",
             f"temperature {ask.sampling.temperature:g}",
         ]
+        system = ask.system or self.turns[0].entry.system * (self.turns[0].entry.kind == "chat")
         settings["stop"] = ", ".join(map(repr, settings["stop"])) or ()
         parts += [
             f"{label} {settings[name]}" for name, label in _SETTINGS.items() if settings[name] != usual[name]
         ]
-        return " · ".join([*parts, *[f"system prompt: {ask.system}"] * bool(ask.system)])
+        return " · ".join([*parts, *[f"system prompt: {system}"] * bool(system)])
 
 
 def _tip(token: Token) -> str:
@@ -77,6 +79,7 @@ def _section(
         "cards": cards,
         "chart": chart,
         "measured": any(values),
+        "is_reward": curve.is_reward(plots),
         "problems": list(problems),
         "differences": differences(service.catalog, entries),
     }
@@ -91,8 +94,9 @@ def render(
     view: Literal["timeline", "compare"],
     rounds: Sequence[Sequence[Card]],
     added: Sequence[curve.Plot] = (),
+    is_served: bool = True,
 ) -> str:
-    """`added` are the logs that a visitor put on the curve."""
+    """`added` are the logs that a visitor put on the curve. A page that `is_served` shows its runs' suites anyway."""
     folder, registry = assets_folder(), service.registry
     entries = list({card.turns[0].model: card.turns[0].entry for cards in rounds for card in cards}.values())
     if not entries:
@@ -102,7 +106,9 @@ def render(
     for before, after in reversed(list(pairwise(sections))):
         if view == "compare" and after["chart"] == before["chart"]:  # a chat needs its curve only once
             after["chart"] = after["differences"] = ""
-    evaluations = stored_evaluations(service, entries)
+    named = run_suite.readable(entry for entry in entries if is_served or entry.publish_suite)
+    quotable = [*map(suites.read_suite, suites.shipped().values()), *(suite for suite, _ in named.values())]
+    evaluations = stored_evaluations(service, entries, quotable)
     # The page's own modules come first, in the place of their imports.
     modules = "".join(
         (folder / name).read_text(encoding="utf-8")

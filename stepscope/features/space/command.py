@@ -9,6 +9,7 @@ import typer
 
 from engines.errors import UserError
 from stepscope.catalog import load_registry
+from stepscope.features.evaluate import run_suite
 from stepscope.features.timeline.command import build_report
 from stepscope.interface import flags
 from stepscope.interface.terminal import plain
@@ -20,7 +21,7 @@ def _say(line: str) -> None:
     print(plain(line), file=sys.stderr)
 
 
-@flags.with_settings("precision", "option", "registry")
+@flags.with_settings("precision", "option", "registry", *flags.OF_THE_RUN)
 def space(
     settings: Settings,
     sources: Annotated[
@@ -58,6 +59,7 @@ def space(
         publishing.earlier_in(out := out.resolve())
     settings = replace(settings, sources=tuple(named))
     with Service(settings) as service, folder.drafting(out) as draft:
+        run_suite.check(entry for entry in service.entries if entry.publish_suite)
         stated = load_registry(settings.registry_path())
         offered = selection.of_sources(service, named) if named else selection.of_registry(service, stated)
         only = offered.runs[0].label if len(offered.runs) == 1 else "Stepscope"
@@ -72,6 +74,10 @@ def space(
                 raise UserError(
                     f"{out} holds files that would be published. Write the Space outside the run."
                 )
+            notes += [
+                f"The suite {name} stays here. To publish it, name it with --suite."
+                for name in sorted(copier.withheld)
+            ]
             if copier.bytes_left_out:
                 notes.append(f"Left out {show_bytes(copier.bytes_left_out)} of optimizer state and settings.")
         size = show_bytes(sum(path.stat().st_size for path in draft.rglob("*") if path.is_file()))

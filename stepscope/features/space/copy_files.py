@@ -25,6 +25,7 @@ from stepscope.catalog.discovery.grouping import is_log_name
 from stepscope.catalog.download.fetching import base_of
 from stepscope.catalog.facts import spec_for
 from stepscope.catalog.naming import slug
+from stepscope.catalog.registry.schema import GRADERS
 from stepscope.catalog.sources import parse_source
 from stepscope.curves import Log, read_log
 from stepscope.curves.formats import series_json
@@ -85,6 +86,8 @@ class FileCopier:
         self._link = link
         self._roots: dict[Path, Path] = {}  # a folder here, and its place in the Space
         self.sources: set[Path] = set()
+        self._suites: dict[Path, Path] = {}
+        self.withheld: set[str] = set()  # the names of suites
         self.bytes_left_out = 0
 
     def registry(self, registry: Registry) -> Registry:
@@ -117,8 +120,8 @@ class FileCopier:
             moved |= {"source": self._model(spec, home), "size": None}
         return entry.model_copy(update=moved | self._companions(named, home))
 
-    def _companions(self, named: dict[str, Any], home: Path) -> dict[str, str]:
-        moved, with_code = {}, bool(named.get("trust_remote_code"))
+    def _companions(self, named: dict[str, Any], home: Path) -> dict[str, Any]:
+        moved, with_code = dict[str, Any](), bool(named.get("trust_remote_code"))
         if tokenizer := local(named.get("tokenizer")):
             local_files.require(tokenizer)
             own, folder = ([], tokenizer) if tokenizer.is_dir() else ([tokenizer], tokenizer.parent)
@@ -129,7 +132,28 @@ class FileCopier:
             file, _, function = named["loader"].rpartition(":")
             local_files.require(Path(file))
             moved["loader"] = f"{self._carry(Path(file), imported_by(Path(file)), home)}:{function}"
-        return moved
+        return moved | self._suite(named, home)
+
+    def _suite(self, named: dict[str, Any], home: Path) -> dict[str, Any]:
+        """With its graders, and only if it was named for that. It goes as it is: its text is the test."""
+        if not named.get("suite"):
+            return {"graders": ()} if named.get("graders") else {}
+        if not named.get("publish_suite"):
+            self.withheld.add(Path(named["suite"]).name)
+            return {"suite": None, "graders": (), "examples_from_suite": False}
+
+        def carried(file: str) -> str:
+            source = Path(file)
+            place = self._suites.setdefault(source, home / f"suite-{len(self._suites) + 1}" / source.name)
+            self.sources.add(source)
+            write_whole(self._folder / place, source.read_bytes())
+            return place.as_posix()
+
+        def grader(text: str) -> str:
+            file, _, function = text.rpartition(":")
+            return text if text.partition(":")[0] in GRADERS else f"{carried(file)}:{function}"
+
+        return {"suite": carried(named["suite"]), "graders": tuple(map(grader, named.get("graders", ())))}
 
     def _base(self, spec: ModelSpec, home: Path, depth: int = 0) -> str:
         """If it is an adapter too, its own base comes along, and its settings are pointed there."""

@@ -12,6 +12,7 @@ from engines.errors import UserError
 from engines.events import Sampling
 from engines.io.files import write_whole
 from stepscope.components.offer import examples_for
+from stepscope.features.evaluate import run_suite
 from stepscope.features.timeline import timeline
 from stepscope.interface import flags
 from stepscope.interface.terminal import follow, plain
@@ -29,7 +30,6 @@ def build_report(
     sources: Sequence[str],
     prompts: Sequence[str],
     sampling: Sampling = SAMPLING,
-    system: str = "",
     samples: int = 1,
     count: int = timeline.SPREAD,
 ) -> str:
@@ -39,14 +39,14 @@ def build_report(
     if len(prompts) > MAX_PROMPTS:
         raise UserError(f"A report holds up to {MAX_PROMPTS} prompts. For more, use `stepscope eval`.")
     entries = timeline.of_sources(service, sources, count)
+    run_suite.check(entries)
+    shown = [e if e.publish_suite else e.model_copy(update={"examples_from_suite": False}) for e in entries]
     settings = asdict(sampling)
     measure = not timeline.has_log(service, entries)
     ids = [entry.id for entry in entries]
     plans = {
-        prompt: timeline.plan(
-            service, ids, prompt, settings, system=system, samples=samples, measure=measure, by_owner=True
-        )
-        for prompt in prompts or examples_for([entries[0], entries[-1]], EXAMPLES)
+        prompt: timeline.plan(service, ids, prompt, settings, samples=samples, measure=measure, by_owner=True)
+        for prompt in prompts or examples_for([shown[0], shown[-1]], EXAMPLES)
     }
     if size := sum(service.download_size(entry) or 0 for entry in entries):
         print(f"{len(entries)} checkpoints, with {show_bytes(size)} to download.", file=sys.stderr)
@@ -62,10 +62,11 @@ def build_report(
                 raise UserError(f"{entry.id}: {error}")
             bits = turns[0].measured.bits_per_byte if turns[0].measured else None
             cards[prompt].append(page.Card(str(index + 1), turns, bits))
-    return page.render(service, "timeline", list(cards.values()))
+        run_suite.score(service, entry)
+    return page.render(service, "timeline", list(cards.values()), is_served=False)
 
 
-@flags.with_settings(*flags.TO_RUN_MODELS, "max_resident")
+@flags.with_settings(*flags.TO_RUN_MODELS, *flags.OF_THE_RUN, "max_resident")
 def report(
     settings: Settings,
     sources: Annotated[
@@ -84,7 +85,6 @@ def report(
         int, typer.Option(min=1, max=MAX_CHECKPOINTS, help="How many of a long run's to show.")
     ] = timeline.SPREAD,
     samples: Annotated[int, typer.Option(min=1, max=timeline.MAX_SAMPLES, help="Replies from each.")] = 1,
-    system: Annotated[str, typer.Option(help="A system prompt for chat models.")] = "",
     max_tokens: int = timeline.TOKENS,
     temperature: float = Sampling.temperature,
     seed: int = timeline.EXAMPLE_SEED,
@@ -95,7 +95,7 @@ def report(
     settings = replace(settings, sources=tuple(sources or ()), max_resident=settings.max_resident or 1)
     sampling = Sampling(max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed)
     with Service(settings) as service:
-        html = build_report(service, settings.sources, prompt or (), sampling, system, samples, checkpoints)
+        html = build_report(service, settings.sources, prompt or (), sampling, samples, checkpoints)
     out = out / "index.html" if out.is_dir() else out
     try:
         write_whole(out, html)

@@ -13,13 +13,14 @@ from stepscope.components.curve_panel import CurvePanel, Subject
 from stepscope.components.glossary import term
 from stepscope.components.markup import macros
 from stepscope.components.panel import DATA, Drawn, Panel
-from stepscope.components.settings import SettingsForm
+from stepscope.components.settings import SettingsForm, ThinkSwitch
 from stepscope.components.turn import TOKEN_BYTES, Turn, put_branch
 from stepscope.components.view import View, drawing
 from stepscope.components.visits import Job, Link, State, Visit, outcome
 from stepscope.features.experts.approval import approve
 from stepscope.features.report import report
 from stepscope.features.timeline import timeline
+from stepscope.service.requests import thinking
 from stepscope.service.sweep import MAX_CHECKPOINTS
 
 Data = dict[str, Any]
@@ -83,7 +84,7 @@ class Timeline(Panel[Moments]):
                 self.examples = controls.Examples(
                     self, self.go, lambda state: controls.prompts(self._examples(state))
                 )
-                self.lens = controls.LensSwitch(self)
+                self.think, self.lens = ThinkSwitch(self), controls.LensSwitch(self)
                 self.share = share.Share(self, self.report)
                 with controls.fold("Settings"):
                     self.settings = SettingsForm(self, max_tokens=timeline.TOKENS)
@@ -126,6 +127,7 @@ class Timeline(Panel[Moments]):
             five = link.get("samples") == [str(timeline.MAX_SAMPLES)]
             state.form |= {"prompt": link.get("prompt", [""])[0], "five": five, "measure": "measure" in link}
             self.settings.follow(state, link)
+            self.think.follow(state, link)
             state.picks, state.linked = share.replay_of(link), self._question(state)
 
     def settle(self, state: Moments) -> None:
@@ -145,6 +147,7 @@ class Timeline(Panel[Moments]):
             asked
             | {"measure": 1 if form["measure"] else None}
             | self.settings.values(state)
+            | self.think.linked(state)
             | {"model": form["models"]}
         )
 
@@ -173,6 +176,7 @@ class Timeline(Panel[Moments]):
         prompt, (settings, system) = controls.typed(asked["prompt"]), self.settings.read(state)
         if not 1 <= len(entries) <= MAX_CHECKPOINTS:
             raise UserError(f"Choose between 1 and {MAX_CHECKPOINTS} checkpoints.")
+        settings |= thinking(self.picker.entries(state), state.form["think"])
         if settings["seed"] is None and prompt in self._examples(state):
             settings["seed"] = (
                 timeline.EXAMPLE_SEED
@@ -257,6 +261,7 @@ class Timeline(Panel[Moments]):
             **self.go.draw(state)
             | self.examples.draw(state)
             | self.lens.draw(state)
+            | self.think.draw(self.picker.entries(state))
             | self.picker.draw(state),
             **self.share.draw(state, any(moment for _, moment in shown)),
             self.measure: gr.update(

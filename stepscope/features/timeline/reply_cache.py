@@ -17,7 +17,7 @@ from engines.identity import Identity, digest
 from engines.io.files import write_whole
 from stepscope.service.service import Service
 
-FORMAT = 2  # rises when a recording's shape, or the way that replies are made, changes
+FORMAT = 3  # rises when a recording's shape, or the way that replies are made, changes
 MAX_BYTES = 64_000_000
 MAX_FILES = 4000
 

@@ -44,6 +44,7 @@ class LoadJob:
     supervisor: Supervisor
     checks: Checks
     device: Device
+    slots: int | None = None  # where the usual number is too few
     unchecked: str | None = None  # why the check is left out
     just_converted: bool = False
 
@@ -53,6 +54,8 @@ class LoadJob:
             with self.catalog.hold(resident.entry) as keep:
                 spec, resident.facts = self._download()
                 spec = replace(spec, device=self.device)
+                if self.slots and not spec.fetch:
+                    spec = memory_estimate.widened(spec, resident.facts, self.slots, self.pool.caps.ram // 8)
                 if resident.facts.format not in GGUFS and can_narrow(spec):
                     self._load_fastest(PrecisionPlan(spec, self.catalog.native_folder), keep)
                 elif resident.facts.format == "gguf-lora":

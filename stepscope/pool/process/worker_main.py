@@ -200,7 +200,7 @@ def _work(connection: Connection, inbox: SimpleQueue[Any]) -> NoReturn:
     while True:
         match inbox.get():
             case Measure(spec, ids, start, kept):
-                from engines.runtimes.torch.reference import Reference
+                from engines.adapter_check import Reference
 
                 reference = reference or Reference()
                 tell(reference.measure(spec, ids, start, kept))

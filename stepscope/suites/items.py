@@ -4,19 +4,25 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from engines.events import Message
+from engines.identity import stamp_of
 from stepscope.catalog import assets_folder
 from stepscope.catalog.errors import quoted
+from stepscope.catalog.registry.schema import GRADERS, Entry
 from stepscope.delimited import TableError
-from stepscope.features.evaluate.suite_files import Record, SuiteError, clean_text, records
 from stepscope.service.requests import checked_text
+from stepscope.suites import conversations, graders
+from stepscope.suites.files import Record, SuiteError, clean_text, parquet_records, records
 from stepscope.units import show_bytes
 
 MAX_CHOICES = 26  # and as many accepted answers
 MAX_CATEGORY = 80  # characters
+UNPACKED = 10  # times the limit on a file's size, for the data in a Parquet file
 UNSORTED = "other"
 DEFAULT_SUITE = "starter.jsonl"
 
@@ -29,6 +35,7 @@ _EXPECTED = (
 _POSITION = ("label", "answer_index", "answer_idx")  # count only beside choices
 _CHOICES = ("choices", "options", "endings")
 _CATEGORY = ("category", "subject", "topic", "group", "task", "tag")
+_PATTERN = ("regex", "pattern")
 _ONE_CHOICE = re.compile(r"(?:choice|option)_?([a-z]|\d{1,2})|([a-h])")
 
 
@@ -50,6 +57,14 @@ class Item:
     expected: tuple[str, ...] = ()  # any of these is right
     choices: tuple[str, ...] = ()  # if there are any, `expected` is among them
     category: str = ""
+    history: tuple[Message, ...] = ()  # the system prompt and the turns before `prompt`
+    rejected: str | None = None  # of a preference pair, whose chosen answer is `expected`
+    grader: str = ""  # one of the built-in ones, for this item alone
+
+    @property
+    def is_written(self) -> bool:
+        """Whether it asks for a reply, and not only which of its answers is the likelier."""
+        return not self.choices and self.rejected is None
 
 
 @dataclass(frozen=True)
@@ -62,11 +77,19 @@ class Suite:
     def categories(self) -> list[str]:
         return list(dict.fromkeys(item.category for item in self.items if item.category))
 
+    @property
+    def samples(self) -> Sequence[Item]:
+        """The first of each category, or else the first few."""
+        firsts = {item.category: item for item in reversed(self.items)}
+        return [firsts[category] for category in self.categories] if len(firsts) > 1 else self.items[:8]
+
 
 def shipped() -> dict[str, Path]:
     """The suites that the page offers to everyone, the default one first."""
     paths = (path for path in (assets_folder() / "suites").iterdir() if path.is_file())
-    offered = [path for path in paths if path.suffix in (".jsonl", ".json", ".csv", ".tsv", ".txt")]
+    offered = [
+        path for path in paths if path.suffix in (".jsonl", ".json", ".csv", ".tsv", ".txt", ".parquet")
+    ]
     return {path.name: path for path in sorted(offered, key=lambda path: (path.name != DEFAULT_SUITE, path))}
 
 
@@ -75,15 +98,31 @@ def read_suite(path: Path) -> Suite:
         with path.open("rb") as file:
             return parse_suite(file.read(OWNER.size + 1), path.name, OWNER)
     except OSError as error:
-        raise SuiteError(f"Cannot read {path}: {error.strerror}. Name a text, CSV or JSONL file.") from None
+        raise SuiteError(
+            f"Cannot read {path}: {error.strerror}. Name a text, CSV, JSONL or Parquet file."
+        ) from None
+
+
+def suite_of(entry: Entry) -> Suite | None:
+    """Its run's own, read again when the file changes."""
+    return _as_of(path := Path(entry.suite), stamp_of(path)) if entry.suite else None
+
+
+@lru_cache(maxsize=8)
+def _as_of(path: Path, _stamp: object) -> Suite:
+    return read_suite(path)
 
 
 def parse_suite(data: bytes, name: str, limits: Limits) -> Suite:
     try:
         if len(data) > limits.size:
             raise SuiteError(f"it is larger than {show_bytes(limits.size)}. Split it.")
-        text, notes = clean_text(data)
-        items, unused = _items(records(text, name, _is_header), limits)
+        if data.startswith(b"PAR1"):
+            found, notes = parquet_records(data, limits.items, UNPACKED * limits.size), list[str]()
+        else:
+            text, notes = clean_text(data)
+            found = records(text, name, _is_header)
+        items, unused = _items(found, limits, notes)
     except (SuiteError, TableError) as error:
         raise SuiteError(f"{name} cannot be used as a suite: {error}") from None
     if unused:
@@ -92,13 +131,24 @@ def parse_suite(data: bytes, name: str, limits: Limits) -> Suite:
 
 
 def _is_known(name: str) -> bool:
-    return name in (*_PROMPT, *_EXPECTED, *_POSITION, *_CHOICES, *_CATEGORY, "id", "") or bool(
-        _ONE_CHOICE.fullmatch(name)
-    )
+    return name in (
+        *_PROMPT,
+        *_EXPECTED,
+        *_POSITION,
+        *_CHOICES,
+        *_CATEGORY,
+        *_PATTERN,
+        *conversations.FIELDS,
+        "grader",
+        "id",
+        "",
+    ) or bool(_ONE_CHOICE.fullmatch(name))
 
 
 def _is_header(names: list[str], strictly: bool) -> bool:
-    return any(name in _PROMPT for name in names) and (not strictly or all(map(_is_known, names)))
+    return any(name in (*_PROMPT, *conversations.CONVERSATION, *conversations.CHOSEN) for name in names) and (
+        not strictly or all(map(_is_known, names))
+    )
 
 
 def _first(fields: dict[str, Any], names: Sequence[str]) -> Any:
@@ -149,15 +199,21 @@ def _listed(cell: str) -> list[Any]:
 
 
 def _item(fields: dict[str, Any], limits: Limits) -> Item:
-    prompt = _text(_first(fields, _PROMPT), "prompt")
-    if prompt == fields.get("instruction") and fields.get("input"):  # as in Alpaca
-        prompt += "\n\n" + _text(fields["input"], "input")
+    choices, given = _choices(fields), _first(fields, _PROMPT)
+    if isinstance(given, str) and given == fields.get("instruction") and fields.get("input"):  # as in Alpaca
+        given += "\n\n" + _text(fields["input"], "input")
+    chat = conversations.chat_in(fields, given, _first(fields, (*_EXPECTED, *(_POSITION if choices else ()))))
+    prompt = chat.prompt
     if not prompt.strip():
         raise SuiteError("has no prompt. Give it one, in a field called prompt, or take it out.")
-    choices = _choices(fields)
-    expected = _texts(_first(fields, (*_EXPECTED, *(_POSITION if choices else ()))), "answer")
+    expected, grader = _grader(fields, _texts(chat.answer, "answer"))
+    if chat.rejected is not None and not (expected and chat.rejected.strip()):
+        raise SuiteError("has an empty chosen or rejected answer. Fill it in or take it out.")
+    earlier = (turn.content + turn.reasoning_content for turn in chat.history)
     category = " ".join(_text(_first(fields, _CATEGORY), "category").split())
-    if (size := sum(map(len, (prompt, *expected, *choices)))) > limits.characters:
+    if (
+        size := sum(map(len, (prompt, *expected, *choices, chat.rejected or "", grader, *earlier)))
+    ) > limits.characters:
         raise SuiteError(f"has {size:,} characters, and the limit is {limits.characters:,}. Shorten it.")
     if len(category) > MAX_CATEGORY:
         raise SuiteError(f"has a category of more than {MAX_CATEGORY} characters. Shorten it.")
@@ -165,18 +221,51 @@ def _item(fields: dict[str, Any], limits: Limits) -> Item:
         raise SuiteError("has only one choice. Give two or more, like red|green|blue.")
     if choices and not expected:
         raise SuiteError("has choices but no right answer. Put it in a field called expected.")
-    return Item(prompt, expected, choices, category)
+    return Item(prompt, expected, choices, category, chat.history, chat.rejected, grader)
 
 
-def _items(found: Iterable[Record], limits: Limits) -> tuple[list[Item], list[str]]:
+def _grader(fields: dict[str, Any], expected: tuple[str, ...]) -> tuple[tuple[str, ...], str]:
+    """The answers, and the row's own grader. Where that is a regular expression, it may stand as the answer."""
+    name, pattern = (
+        _text(fields.get("grader"), "grader").strip().lower(),
+        _text(_first(fields, _PATTERN), "pattern"),
+    )
+    if name not in ("", *GRADERS):
+        raise SuiteError(f"has the grader {quoted(name)}. Write one of {', '.join(GRADERS)}.")
+    if name == "regex" and not pattern:
+        pattern, expected = (
+            "|".join(f"(?:{one})" for one in expected) if expected[1:] else "".join(expected),
+            (),
+        )
+    if name == "regex" or pattern:
+        if problem := graders.pattern_problem(pattern):
+            raise SuiteError(problem)
+        return expected, f"regex:{pattern}"
+    if name == "number" and not any(graders.last_number(one) is not None for one in expected):
+        raise SuiteError("is graded as a number, but its answer has none. Give it one.")
+    return expected, name
+
+
+def _is_unwanted(fields: dict[str, Any]) -> bool:
+    """KTO's data marks the completions that a model should not write."""
+    return (
+        "completion" in fields and str(fields.get("label")).lower() in ("false", "0") and not _choices(fields)
+    )
+
+
+def _items(found: Iterable[Record], limits: Limits, notes: list[str]) -> tuple[list[Item], list[str]]:
     """The items, and the names of some fields that mean nothing here."""
     items: list[tuple[str, Item]] = []
     names: dict[str, None] = {}
     categories: dict[str, str] = {}  # the first spelling of each
+    unwanted = 0
     for where, fields in found:
         if len(items) == limits.items:
             raise SuiteError(f"it has more than {limits.items:,} items. Split it.")
         try:
+            if _is_unwanted(fields):
+                unwanted += 1
+                continue
             item = _item(fields, limits)
         except SuiteError as error:
             raise SuiteError(f"{where} {error}") from None
@@ -188,6 +277,7 @@ def _items(found: Iterable[Record], limits: Limits) -> tuple[list[Item], list[st
         names |= dict.fromkeys(fields)
     if not items:
         raise SuiteError("it has no prompts. Put one on each line.")
+    notes += [f"Completions that are labelled false are left out: {unwanted:,} of them."] * bool(unwanted)
     start = _counts_from([item for _, item in items])
     unsorted = categories.get(UNSORTED, UNSORTED) if categories else ""
     settled = [

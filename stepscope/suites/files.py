@@ -1,4 +1,4 @@
-"""A suite file's bytes to records: text, CSV or JSON, as people save them. What a field means is suites.py's job."""
+"""A suite file's bytes to records: text, CSV, JSON or Parquet, as people save them."""
 
 import io
 import json
@@ -36,7 +36,7 @@ def plain_name(name: str) -> str:
 def clean_text(data: bytes) -> tuple[str, list[str]]:
     """The text, and a note of what was changed in it."""
     notes, text = [], decode(data)
-    if text is None or data.startswith((b"PK\x03\x04", b"PAR1", b"%PDF")):
+    if text is None or data.startswith((b"PK\x03\x04", b"%PDF")):
         raise SuiteError("it is not a text file. Save it as CSV, JSONL or plain text.")
     text = text.rstrip("\0\x1a")
     if "\0" in text:
@@ -100,6 +100,28 @@ def _refuse_wide(where: str, fields: int) -> None:
         )
 
 
+def parquet_records(data: bytes, most_rows: int, most_bytes: int) -> Iterator[Record]:
+    import pyarrow  # slow to import
+    from pyarrow import parquet
+
+    try:
+        file = parquet.ParquetFile(pyarrow.BufferReader(data))
+        groups = [file.metadata.row_group(n) for n in range(file.metadata.num_row_groups)]
+        columns = [group.column(n) for group in groups for n in range(group.num_columns)]
+        _refuse_wide("it", len(file.schema_arrow.names))
+        if file.metadata.num_rows > most_rows:
+            raise SuiteError(f"it has more than {most_rows:,} items. Split it.")
+        if sum(one.total_uncompressed_size + 8 * one.num_values for one in columns) > most_bytes:
+            raise SuiteError(f"it unpacks to over {most_bytes / 1e6:g} MB. Split it.")
+        rows = (row for batch in file.iter_batches(8, use_threads=False) for row in batch.to_pylist())
+        for number, row in enumerate(rows, start=1):
+            # As JSON would give it, whatever types the columns have.
+            plain = json.loads(json.dumps(row, default=str), parse_float=str, parse_constant=lambda _: None)
+            yield f"row {number}", {plain_name(name): field for name, field in plain.items()}
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError):
+        raise SuiteError("it is a damaged Parquet file. Save or copy it again.") from None
+
+
 def _json_values(text: str) -> Iterator[tuple[int, Any]]:
     """One value after another, each with its line. Decimals stay as they are spelt."""
     decoder = json.JSONDecoder(strict=False, parse_float=str, parse_constant=lambda _: None)
@@ -125,9 +147,16 @@ def _json_records(text: str) -> Iterator[Record]:
     for line, value in _json_values(text):
         if isinstance(value, dict) and "prompt" not in value:
             value = next((value[key] for key in _LISTS if isinstance(value.get(key), list)), value)
+        if (
+            isinstance(value, list)
+            and value
+            and all(isinstance(one, dict) and "role" in one for one in value)
+        ):
+            value = {"messages": value}
         is_list = isinstance(value, list)
         for number, one in enumerate(value if is_list else [value], start=1):
             where = f"item {number}" if is_list else f"line {line}"
+            one = {"messages": one} if isinstance(one, list) and one[:1] and isinstance(one[0], dict) else one
             if not isinstance(one, dict | str):
                 raise SuiteError(f'{where} should be like {{"prompt": "…", "expected": "…"}}.')
             fields = {"prompt": one} if isinstance(one, str) else one

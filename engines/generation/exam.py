@@ -1,0 +1,85 @@
+"""One item of an evaluation, in one batch slot: its answers are scored, and then its greedy reply is written.
+
+Scoring the expected answer shows the likeliest token at each of its positions. For as long as those are the
+answer's own, they are also the greedy reply, which therefore need not be decoded a token at a time.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from engines.events import Done, Event, Exam, Scored, Token
+from engines.generation.reply import Reply
+from engines.generation.sampling import top_ids
+from engines.generation.scoring import Scoring
+from engines.generation.slot import Slot
+from engines.runtimes.base import Chunk, Logits
+from engines.tokenizers.base import Tokenizer
+
+
+class Examination:
+    def __init__(self, request: Exam, tokenizer: Tokenizer, context: int) -> None:
+        self.request = request
+        self._size, self._context = tokenizer.size, context
+        scores = [replace(score, alternatives=2 * bool(request.reply)) for score in request.scores]
+        self._parts: list[Scoring | Reply] = [Scoring(score, tokenizer, context) for score in scores]
+        self._parts += [Reply(request.reply, tokenizer, context)] if request.reply else []
+        self._scores: list[Scored] = []
+        self.is_reading_prompt = True
+        self._margin: float | None = None
+        self.ids = list(self._parts[0].ids)
+
+    @property
+    def wants_rows(self) -> bool:
+        return self._parts[0].wants_rows
+
+    def begin(self, slot: Slot) -> list[Event]:
+        self.slot = slot
+        return self._parts[0].begin(slot)
+
+    def next_chunk(self) -> Chunk:
+        return self._parts[0].next_chunk()
+
+    def absorb(self, logits: Logits) -> list[Event]:
+        part = self._parts[0]
+        self.is_reading_prompt &= not len(logits)
+        if isinstance(part, Reply):
+            if len(logits):
+                best = logits[0, top_ids(logits[0, : self._size], 2)]
+                self._note_margin(float(np.ptp(best)))
+            return self._ending(part, part.absorb(logits))
+        if not (events := part.absorb(logits)):
+            return []
+        assert isinstance(events[0], Scored)
+        self._scores.append(events[0])
+        self._parts.pop(0)
+        if not self._parts:
+            return [self._with_results(Done("stop"))]
+        following = self._parts[0]
+        drafted = self._draft(following, self._scores[-1]) if isinstance(following, Reply) else []
+        return [*following.begin(self.slot), *drafted]
+
+    def _draft(self, reply: Reply, scored: Scored) -> list[Event]:
+        """The reply as far as the scored answer tells it, which is one token past where the two part."""
+        events: list[Event] = []
+        if tuple(reply.ids) != scored.token_ids[: scored.start] or len(scored.token_ids) > self._context:
+            return events
+        for own, (best, *others) in zip(scored.token_ids[scored.start :], scored.alternatives, strict=True):
+            self._note_margin(best.logprob - others[0].logprob if others else float("inf"))
+            events += self._ending(reply, reply.write(best.id))
+            if best.id != own or (events and isinstance(events[-1], Done)):
+                break
+        return events
+
+    def _ending(self, reply: Reply, events: list[Event]) -> list[Event]:
+        """A completer's reply ends with its document."""
+        if events and isinstance(events[-1], Token) and events[-1].end_of_text:
+            events.append(reply.finish("stop"))
+        return [self._with_results(event) if isinstance(event, Done) else event for event in events]
+
+    def _note_margin(self, margin: float) -> None:
+        self._margin = margin if self._margin is None else min(self._margin, margin)
+
+    def _with_results(self, done: Done) -> Done:
+        scores = tuple(replace(scored, alternatives=()) for scored in self._scores)
+        return replace(done, scores=scores, margin=self._margin, tokens_per_second=None)

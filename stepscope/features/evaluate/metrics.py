@@ -1,0 +1,130 @@
+"""What is measured of a checkpoint on a suite, and how each figure is read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from engines.errors import UserError
+from stepscope.features.evaluate.measuring import Result
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    label: str
+    about: str
+    better: Literal["lower", "higher"] | None
+    unit: str
+    counted: Callable[[Result], tuple[float | None, float | None]]  # an item's part and whole
+    is_share: bool = False  # each item is a hit or a miss, or from a grader something between
+    noticeable: float = 0.5  # an item must change by this much to be listed as worse
+    decides: bool = True  # it counts in the gate and in the list of what got worse, without being asked for
+
+    def of(self, result: Result) -> float | None:
+        part, whole = self.counted(result)
+        return None if part is None or not whole else part / whole
+
+    def worsening(self, change: float) -> float:
+        return change if self.better == "lower" else -change
+
+
+METRICS = (
+    Metric(
+        "correct",
+        "Correct",
+        "How often its reply gives the right answer, in whatever words.",
+        "higher",
+        "%",
+        lambda result: (result.found, 1),
+        is_share=True,
+    ),
+    Metric(
+        "bits_per_byte",
+        "Surprise",
+        "How surprised it is by the right words, in bits for each byte (about one letter) of them.",
+        "lower",
+        "bits per byte",
+        lambda result: (result.bits, result.size),
+        noticeable=0.05,
+    ),
+    Metric(
+        "choice_accuracy",
+        "Right choice",
+        "How often it finds the right one of several endings the likeliest.",
+        "higher",
+        "%",
+        lambda result: (result.correct, 1),
+        is_share=True,
+    ),
+    Metric(
+        "exact_match",
+        "Exact answer",
+        "How often it writes the expected answer and nothing else.",
+        "higher",
+        "%",
+        lambda result: (result.exact, 1),
+        is_share=True,
+        decides=False,
+    ),
+    Metric(
+        "repetition",
+        "Repetition",
+        "How much of what it writes is a copy of what it has just written.",
+        "lower",
+        "%",
+        lambda result: (result.repetition, 1),
+        noticeable=0.2,
+    ),
+    Metric(
+        "preference_accuracy",
+        "Prefers the chosen",
+        "How often it finds the chosen answer likelier than the rejected one.",
+        "higher",
+        "%",
+        lambda result: (result.preferred, 1),
+        is_share=True,
+    ),
+    Metric(
+        "ends",
+        "Ends by itself",
+        "How often its reply comes to an end before the length limit.",
+        "higher",
+        "%",
+        lambda result: (result.ended, 1),
+        is_share=True,
+        decides=False,
+    ),
+    Metric(
+        "length",
+        "Length",
+        "How many tokens (word pieces) its replies have.",
+        None,
+        "tokens",
+        lambda result: (result.length, 1),
+        decides=False,
+    ),
+)
+_GRADED = {
+    "regex": ("Fits the pattern", "How often its reply holds what the regular expression asks for."),
+    "number": ("Right number", "How often the number that its reply arrives at is the expected one."),
+    "json": ("Valid JSON", "How often its reply is a JSON object or list."),
+}
+
+
+def with_graders(names: Sequence[str]) -> tuple[Metric, ...]:
+    """The owner's come first."""
+    if taken := [metric.name for metric in METRICS if metric.name in names]:
+        raise UserError(
+            f"There is a metric called {taken[0]} already. Give the grader's function another name."
+        )
+
+    def graded(name: str) -> Metric:
+        label, about = _GRADED.get(name) or (
+            name.replace("_", " ").capitalize(),
+            "What the owner's own grader gives its replies.",
+        )
+        return Metric(
+            name, label, about, "higher", "%", lambda result: (result.grades.get(name), 1), is_share=True
+        )
+
+    return (*map(graded, names), *METRICS)

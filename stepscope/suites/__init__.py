@@ -1,0 +1,3 @@
+"""Test suites: their files, their items, and graders of a reply. Running one is features/evaluate's job."""
+
+from stepscope.suites.items import DEFAULT_SUITE, Item, Suite, read_suite, shipped, suite_of
