@@ -20,9 +20,8 @@ from engines.tokenizers.base import Tokenizer
 Task = Reply | Scoring | Examination
 Tagged = tuple[int, Event]  # an event, after its request's number
 WORTH_COPYING = 8  # ids, from one slot to another
-TURN_SECONDS = (
-    0.06  # of one adapter's, while another waits; a change costs about as much as a third of a token
-)
+# Of one adapter's, while another waits. A change costs about as much as a third of a token.
+TURN_SECONDS = 0.06
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +99,7 @@ class Batcher:
             return events
         lora = self._take_turns()
         batch = {number: task for number, task in self._running.items() if task.slot.lora is lora}
+        self._close_gaps([task.slot for task in batch.values()])
         # Scoring wants many rows of logits, so only one text is scored in a step.
         for number in [number for number, task in batch.items() if task.wants_rows][1:]:
             del batch[number]
@@ -137,6 +137,16 @@ class Batcher:
             self.lora_runtime.use_lora(self._turns[0])
             self._turn_ends = time.monotonic() + TURN_SECONDS
         return self._turns[0]
+
+    def _close_gaps(self, slots: list[Slot]) -> None:
+        """llama.cpp reads the weights once for each row of neighbouring slots, so a gap costs a whole pass."""
+        own, free = {slot.index for slot in slots}, {slot.index: slot for slot in self._free}
+        if max(own) - min(own) < len(own):
+            return
+        rows = (set(range(start, start + len(own))) for start in range(min(own), max(own) - len(own) + 2))
+        row = min((row for row in rows if row - own <= free.keys()), key=lambda r: len(r - own), default=own)
+        for slot, gap in zip([slot for slot in slots if slot.index not in row], row - own, strict=True):
+            slot.swap(free[gap])
 
     def _admit(self) -> list[Tagged]:
         if self._spoilt and not self._running:

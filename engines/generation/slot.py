@@ -39,6 +39,12 @@ class Slot:
         if copy := getattr(self._runtime, "copy_slot", None):
             self.ids = list(other.ids) if copy(other.index, self.index) else []
 
+    def swap(self, other: "Slot") -> None:
+        """Change places, if the runtime can do that. Each keeps what it holds."""
+        if swap := getattr(self._runtime, "swap_slots", None):
+            swap(self.index, other.index)
+            self.index, other.index = other.index, self.index
+
     def append(self, ids: list[int], rows: int) -> Chunk:
         self.ids += ids
         return Chunk(self.index, ids, rows)

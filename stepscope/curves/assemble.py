@@ -55,7 +55,8 @@ def assemble(
             at = possible.argmin()
             raise LogError(f"point {at + 1:,} of {column.name:.60} has {x[at]:g} as its step. Remove it.")
         kept = _surviving(x)
-        replaced = max(replaced, len(x) - len(kept))
+        if role != "other" or set(roles) == {"other"}:  # a clock is printed on a step's every line
+            replaced = max(replaced, len(x) - len(kept))
         x, y = x[kept], y[kept]
         series.append(Series(column.name, role, x_axis, x, np.where(np.isfinite(y), y, np.nan), column.run))
     series.sort(key=lambda one: (ROLES.index(one.role), names.words(one.name)))

@@ -163,3 +163,13 @@ def test_a_gguf_adapter_goes_on_its_gguf_base(service, project, tmp_path, hub_mo
     before, none, some = greedy(app, *(entry.id for entry in app.registry.runs[0].checkpoints))
     assert before == none != some and len(some) == 6
     assert list(outline(app).values()) in ([["none", "some"]], [["some", "none"]])
+
+
+def test_replies_that_change_slots_keep_their_context(service, project):
+    app = service(sources=(str(project / "out"),), slots=6)
+    asked = [(PROMPT[n:], 2 if n % 2 else 14) for n in range(6)]
+    jobs = [
+        (app.entry("out-base"), Generate("", Sampling(n, temperature=0), prompt_ids=ids)) for ids, n in asked
+    ]
+    written = [answer.token_ids for answer in Following(app.launch(jobs)).wait()]
+    assert written == [tiny.greedy(tiny.llama(), ids, count) for ids, count in asked]

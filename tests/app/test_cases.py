@@ -125,7 +125,7 @@ def test_a_frozen_reference_adapter_is_no_checkpoint():
     for step in (100, 200):
         tiny.save(tiny.train(model, step), f"out/checkpoint-{step}")
     assert os.listdir("out/checkpoint-200/ref")  # noqa: PTH208
-    assert list(scanned("out")) == ["out/checkpoint-100", "out/checkpoint-200"]
+    assert list(scanned("out")) == ["base", "out/checkpoint-100", "out/checkpoint-200"]
 
 
 def test_the_best_model_has_its_own_steps_facts():

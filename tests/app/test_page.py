@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.support.browsing import choose, go, opened, spoken, switch, visit
+from tests.support.browsing import choose, go, opened, pins, spoken, switch, visit
 from tests.views.visiting import finished, replies
 
 
@@ -57,7 +57,7 @@ def test_four_panes_name_their_checkpoints_in_full_and_say_once_what_is_unknown(
 def test_the_curve_marks_the_panes_and_one_click_picks_a_checkpoint(demo_app, page):
     view = visit(page, demo_app)
     plot, chooser = view.locator(".curve .plot").first, view.get_by_label("Checkpoint in pane A")
-    expect(plot.locator(".textpoint")).to_have_text(["B", "A"])
+    expect(pins(plot)).to_have_text(["B", "A"])
     view.get_by_label("Stretch the start").check()
     page.wait_for_function("document.querySelector('.curve .plot').layout.xaxis.type === 'log'")
 

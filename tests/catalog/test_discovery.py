@@ -233,9 +233,9 @@ def test_scan_prints_a_registry_that_means_the_same(catalog, tmp_path):
 def test_scan_as_json_and_its_mistakes(tmp_path):
     folder = write(tmp_path / "out", TRAINER | model(1000))
     found = json.loads(stepscope("scan", folder, "--json", "--option", "kind=chat").stdout)["checkpoints"]
-    assert [(e["step"], e["kind"], e["format"], e["identical_to"]) for e in found[1:3]] == [
+    assert [(e["step"], e["kind"], e["format"], e["aliases"]) for e in found[1:]] == [
         (500, "chat", "transformers", []),
-        (1000, "chat", "transformers", ["out"]),
+        (1000, "chat", "transformers", ["out"]),  # the final save
     ]
     failed = stepscope("scan", write(tmp_path / "early", {"loss.csv": CSV}))
     assert (failed.returncode, failed.stdout, failed.stderr.count("\n")) == (2, "", 1)

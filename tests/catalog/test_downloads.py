@@ -8,7 +8,6 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
 
@@ -308,8 +307,9 @@ def test_an_adapter_brings_its_base(catalog, hub):
         hub.add(f"a/{name}", {"adapter_config.json": config % base, "adapter_model.safetensors": weights()})
     with pytest.raises(Missing, match="Set `base`"):
         fetch(catalog("hf://a/nosy"))
-    spec = fetch(catalog("hf://a/lora"))
-    assert arrived(replace(spec, path=spec.base))
+    opened = catalog("hf://a/lora")
+    spec = fetch(opened, entries(opened)[-1].id)
+    assert arrived(spec.of_base())
 
 
 @pytest.mark.parametrize("on_hub", [False, True])

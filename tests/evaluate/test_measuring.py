@@ -6,7 +6,7 @@ import pytest
 
 from stepscope.catalog import Cancelled
 from stepscope.features.evaluate.measuring import TEXT_ONLY, Prompter, measure
-from stepscope.features.evaluate.running import Evaluation, InMemory
+from stepscope.features.evaluate.running import Evaluation, InMemory, Manner
 from stepscope.features.evaluate.summary import summarise
 from stepscope.service import Service, Settings
 from stepscope.service.storing import identify, results_key
@@ -35,7 +35,7 @@ def overwrite(folder):
 
 
 def run(service, entry, store, on_change=lambda _: None, **options):
-    evaluation = Evaluation(service, SUITE, [entry], store, max_tokens=4)
+    evaluation = Evaluation(service, SUITE, [entry], store, manner=Manner(4, at_once=1))
     evaluation.run(on_change, **options)
     return evaluation
 
@@ -47,7 +47,8 @@ def run(service, entry, store, on_change=lambda _: None, **options):
         ("demo-chat-400", "chat/checkpoint-400", "<|user|>{}<|end|><|assistant|>", ""),
     ],
 )
-def test_the_measures_agree_with_transformers_in_float32(service, model, folder, opening, gap):
+@pytest.mark.parametrize("batched", [False, True])
+def test_the_measures_agree_with_transformers_in_float32(service, model, folder, opening, gap, batched):
     import torch
     from tokenizers import Tokenizer
     from transformers import GPT2LMHeadModel
@@ -66,7 +67,7 @@ def test_the_measures_agree_with_transformers_in_float32(service, model, folder,
         Item("I came to this", ("x",), choices),
         Item("Café au lait."),
     ]
-    answered, chosen, plain = measure(Prompter(service, service.entry(model)), items, max_tokens=8)
+    answered, chosen, plain = measure(Prompter(service, service.entry(model)), items, 8, batched=batched)
 
     asked = opening.format("Who are you?")
     assert answered.size == len(f"{gap}A naïve lord".encode())
@@ -85,13 +86,13 @@ def test_the_measures_agree_with_transformers_in_float32(service, model, folder,
 def test_an_answer_that_is_longer_than_the_reply_can_still_match(service):
     answer = "a poor player, sir, that learnt from Shakespeare"
     items = [Item("Who are you?", (answer,)), Item("Who are you?", ("A poor player",))]
-    whole, part = measure(Prompter(service, service.entry("demo-chat-400")), items, max_tokens=4)
+    whole, part = measure(Prompter(service, service.entry("demo-chat-400")), items, 4, batched=True)
     assert (whole.exact, part.exact) == (True, False)
 
 
 def test_a_trailing_space_does_not_hurt_a_completer(service):
     items = [Item("I thank you, my good", ("Lord",)), Item("I thank you, my good ", ("Lord",))]
-    bare, spaced = measure(Prompter(service, service.entry("demo-3000")), items, max_tokens=4)
+    bare, spaced = measure(Prompter(service, service.entry("demo-3000")), items, 4, batched=True)
     assert bare.exact and spaced.exact
     assert (spaced.bits, spaced.size) == (pytest.approx(bare.bits, abs=0.02), bare.size)
 
@@ -124,7 +125,7 @@ def test_an_overwritten_checkpoint_never_mixes_with_its_past(service, copy):
 def test_a_broken_checkpoint_fails_alone_and_shows_a_visitor_no_path(service, copy):
     entries = [service.catalog.add(str(copy)), service.entry("demo-3000")]
     (copy / "tokenizer.json").write_text("{")
-    evaluation = Evaluation(service, SUITE, entries, InMemory(), max_tokens=4)
+    evaluation = Evaluation(service, SUITE, entries, InMemory(), manner=Manner(4, at_once=1))
     evaluation.run(lambda _: None, visitor="someone")
     broken, sound = summarise(evaluation)["checkpoints"]
     assert "tokenizer.json" in broken["error"] and str(copy.parent) not in broken["error"]
@@ -151,7 +152,9 @@ def test_a_remote_model_feeds_only_what_text_can(demo_app, tmp_path):
     (tmp_path / "registry.yaml").write_text(f"version: 1\nruns: [{{id: r, checkpoints: [{entry}]}}]")
     suite = Suite("s", (Item("I thank you, my good", ("lord",)), Item("Ay", ("x",), ("x", "y"))))
     with Service(Settings(registry=tmp_path / "registry.yaml")) as service:
-        evaluation = Evaluation(service, suite, [service.entry("far")], InMemory(), max_tokens=4)
+        evaluation = Evaluation(
+            service, suite, [service.entry("far")], InMemory(), manner=Manner(4, at_once=1)
+        )
         evaluation.run(lambda _: None)
     (far,) = summarise(evaluation)["checkpoints"]
     assert {name: score["value"] for name, score in far["scores"].items()} == {

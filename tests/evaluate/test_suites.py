@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepscope import suites
 from stepscope.features.evaluate import export
+from stepscope.suites import items as suites
 from stepscope.suites.files import SuiteError
 from stepscope.suites.items import VISITOR, Item
 
@@ -81,7 +81,7 @@ def test_a_suite_reads_the_same_however_it_was_saved(name, content):
 
 
 def test_json_answers_that_may_count_from_one_are_asked_about():
-    with pytest.raises(suites.SuiteError, match="whether the first choice is 0 or 1"):
+    with pytest.raises(SuiteError, match="whether the first choice is 0 or 1"):
         parse(lines(*({"prompt": "p", "choices": ["x", "y", "z"], "answer": n} for n in (1, 2))))
 
 

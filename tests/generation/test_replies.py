@@ -178,3 +178,21 @@ def test_an_answer_is_scored_after_its_prompt():
 
 def test_the_first_event_is_the_exact_prompt():
     assert reply(batcher(), "hello")[1] == Started("<s>hello", 6)
+
+
+def test_the_replies_that_go_on_move_up_into_neighbouring_slots():
+    class Swapping(Script):
+        slots = 5
+
+        def swap_slots(self, first, second):
+            self.held[first], self.held[second] = self.held[second], self.held[first]
+
+    runtime = Swapping(b"", 64)
+    runtime.held = [[] for _ in range(5)]
+    batcher = Batcher(runtime, Bytes())
+    for number, length in enumerate((6, 2, 6, 2, 6)):
+        batcher.add(number, Generate(str(number), Sampling(length)))
+    while batcher.busy:
+        batcher.step()
+    assert sorted(chunk.slot for chunk in runtime.passes[-1]) == [0, 1, 2]
+    assert sorted(bytes(ids[1:]) for ids in runtime.held) == [b"0.....", b"1.", b"2.....", b"3.", b"4....."]

@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 from scripts.launching import ROOT, free_port
 from stepscope import ui
 from stepscope.service import Service, Settings
-from tests.support.browsing import choose
+from tests.support.browsing import choose, pins
 from tests.support.helpers import until
 from tests.views.visiting import click_curve
 
@@ -35,7 +35,7 @@ def test_the_example_has_its_own_theme_and_tab_and_our_pane_curve_and_diff(page,
         try:
             until(is_up, 120)
             page.goto(url)
-            expect(page.locator(".textpoint")).to_have_text(["A"])
+            expect(pins(page)).to_have_text(["A"])
             click_curve(page, page, 0.99)
             expect(page.get_by_label("Checkpoint")).to_have_value(re.compile("Toy, step 3,000"))
             choose(page, "Checkpoint", "Toy chat, step 400")

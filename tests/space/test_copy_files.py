@@ -68,7 +68,7 @@ def test_every_format_is_the_same_model_there(tmp_path):
     catalog, names = published(tmp_path, runs)
     shutil.rmtree(runs)
     shutil.rmtree(base)
-    assert len(before) == 4 and essence(catalog) == before
+    assert len(before) == 5 and essence(catalog) == before
     assert not {
         "optimizer.pt",
         "scheduler.pt",

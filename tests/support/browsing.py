@@ -55,6 +55,11 @@ def slide(view, name, value):
     view.locator(f".settings .{name} input[type=number]:visible").last.fill(str(value))
 
 
+def pins(view):
+    """The panes' letters on the curve."""
+    return view.locator(".textpoint").filter(has_text=re.compile(r"^[A-D]( |$)"))
+
+
 def spoken(page):
     return page.locator(".stepscope.spoken")
 

@@ -1,6 +1,7 @@
 """Tiny random models in the shapes that training tools save, with transformers and PEFT as the judges."""
 
 import json
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -95,3 +96,16 @@ def state(folder, step, **more):
     Path(folder).mkdir(parents=True, exist_ok=True)
     written = json.dumps({"global_step": step, "log_history": history, **more}, indent=2)
     Path(folder, "trainer_state.json").write_text(written)
+
+
+def scripted(tok, tokens):
+    """A model that, after a newline, writes these distinct tokens in turn."""
+    model = llama(rows=len(tok))
+    for layer in model.model.layers:
+        layer.self_attn.o_proj.weight.data.zero_()
+        layer.mlp.down_proj.weight.data.zero_()
+    table, head = model.model.embed_tokens.weight.data.zero_(), model.lm_head.weight.data.zero_()
+    table[:, 31] = 0.01
+    for n, (this, following) in enumerate(pairwise(tok.encode("\n", add_special_tokens=False) + tokens)):
+        table[this, n], head[following, n] = 1, 4
+    return model

@@ -5,7 +5,7 @@ from itertools import combinations
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browsing import axe_findings, go, opened, spoken, tab_to, visit
+from tests.support.browsing import axe_findings, go, opened, pins, spoken, tab_to, visit
 from tests.views.visiting import finished
 
 TWO = ["demo-100", "demo-3000"]
@@ -93,7 +93,8 @@ def test_on_a_phone_no_two_pins_or_axis_titles_collide(page, demo_app):
     for tab, models in (("timeline", []), ("compare", ["demo-0", "demo-30", "demo-100"])):
         view = visit(page, demo_app, tab, model=models)
         expect(view.locator(".xtitle")).to_have_count(2)
-        marks = view.locator(".xtitle, .trace:has(.textpoint) .point").evaluate_all(boxes)
+        pinned = view.locator(".trace").filter(has=pins(page)).locator(".point")
+        marks = view.locator(".xtitle").or_(pinned).evaluate_all(boxes)
         assert len(marks) > 3
         for a, b in combinations(marks, 2):
             apart = max(

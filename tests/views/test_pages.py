@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.support.browsing import choose, follow, go, slide, unfold, visit
+from tests.support.browsing import choose, follow, go, pins, slide, unfold, visit
 from tests.views.making import MARKUP, SPEECH
 from tests.views.visiting import (
     click_curve,
@@ -99,7 +99,7 @@ def test_a_link_brings_back_the_same_comparison_and_the_saved_page_holds_it(page
 
     open_offline(page, saved)
     assert replies(page) == seen
-    expect(page.locator(".textpoint")).to_have_text(["B", "A"])
+    expect(pins(page)).to_have_text(["B", "A"])
     expect(page.locator(".moment").last).to_contain_text("temperature 1.3")
 
 
@@ -204,7 +204,7 @@ def test_a_run_with_no_log_gets_a_measured_curve_and_five_samples(page, lab_app,
     seen = replies(view)
     assert len(set(seen)) == 10
     expect(view.locator(".plot")).to_contain_text("Bits per byte (measured)")
-    expect(view.locator(".plot .textpoint")).to_have_count(2)
+    expect(pins(view)).to_have_count(2)
     open_offline(page, saved_page(page, view, tmp_path / "saved.html"))
     assert replies(page) == seen
     expect(page.locator(".course")).to_contain_text("Measured, not logged")

@@ -104,14 +104,25 @@ class LlamaRuntime:
         return length
 
     def copy_slot(self, source: int, target: int) -> bool:
-        """Through llama.cpp's saved state, which has only the cells in use."""
-        context = self.opened.context
-        saved = (ctypes.c_uint8 * llama.llama_state_seq_get_size(context, source))()
-        size = llama.llama_state_seq_get_data(context, saved, len(saved), source)
-        self.rewind(target, 0)
-        if size and llama.llama_state_seq_set_data(context, saved, size, target):
-            self._lengths[target] = self._lengths[source]
-        return self._lengths[target] > 0
+        return self._restore(target, self._saved(source), self._lengths[source])
+
+    def swap_slots(self, first: int, second: int) -> None:
+        states = [(self._saved(slot), self._lengths[slot]) for slot in (second, first)]
+        for slot, (saved, length) in zip((first, second), states, strict=True):
+            if not self._restore(slot, saved, length) and length:
+                raise ModelError(f"llama.cpp could not move a sequence: {last_error()}")
+
+    def _saved(self, slot: int) -> Any:
+        """llama.cpp's state of a sequence, which has only the cells in use."""
+        saved = (ctypes.c_uint8 * llama.llama_state_seq_get_size(self.opened.context, slot))()
+        llama.llama_state_seq_get_data(self.opened.context, saved, len(saved), slot)
+        return saved
+
+    def _restore(self, slot: int, saved: Any, length: int) -> bool:
+        self.rewind(slot, 0)
+        if length and llama.llama_state_seq_set_data(self.opened.context, saved, len(saved), slot):
+            self._lengths[slot] = length
+        return self._lengths[slot] > 0
 
     def announce(self, slot: int, text: Sequence[int]) -> None:
         """llama.cpp computes a position alike, whatever follows it."""

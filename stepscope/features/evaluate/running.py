@@ -32,7 +32,7 @@ _TABLES = (
     "CREATE TABLE checkpoints (files TEXT PRIMARY KEY, identity TEXT NOT NULL)",
 )
 _MIGRATIONS = ("ALTER TABLE suites ADD COLUMN graders TEXT NOT NULL DEFAULT '[]'",)
-BATCH = 12  # items decoded at once by the command
+BATCH = 24  # items decoded at once by the command
 ON_A_PAGE = 12  # items that a server is asked at once
 ROUNDS = 4  # of a batch, between two saves: its slots are refilled as items end, and idle only at the last
 
