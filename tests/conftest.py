@@ -1,6 +1,8 @@
+import gc
 import os
 import re
 import shutil
+from collections import Counter
 
 import pytest
 from hypothesis import settings
@@ -10,6 +12,7 @@ from scripts.launching import ROOT, App
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(100_000)  # with torch and Gradio imported, each full collection takes half a second
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -17,6 +20,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"browser", "hub_model", "demo_app"} & set(item.fixturenames):
             item.add_marker("slow")
+    # The slow files go first, so that neither core waits for the other at the end.
+    slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+    items.sort(key=lambda item: (-slow[item.path], item.path))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -70,15 +76,42 @@ def browser():
         yield playwright.chromium.launch(executable_path=found, args=quiet)
 
 
-@pytest.fixture
-def page(browser):
-    """A new visitor. An uncaught error in the page fails the test, and so does a request to another host."""
-    context = browser.new_context(viewport={"width": 1440, "height": 900})
+@pytest.fixture(scope="module")
+def context(browser):
+    """A module's tests share one tab, which has Gradio's and plotly's scripts compiled after its first visit."""
+    context = browser.new_context(reduced_motion="reduce")
     context.set_default_timeout(60_000)
-    page, errors = context.new_page(), []
-    page.on("pageerror", lambda error: errors.append(error.stack))
+    return context
+
+
+@pytest.fixture
+def page(context):
+    """A new visitor. An uncaught error in the page fails the test, and so does a request to another host."""
+    page, errors = context.pages[0] if context.pages else context.new_page(), []
     is_ours = re.compile(r"https?://(127\.0\.0\.1|localhost)[:/]|data:|blob:|file:").match
-    page.on("request", lambda request: is_ours(request.url) or errors.append(request.url))
+    origins = set()
+
+    def on_request(request):
+        if not is_ours(request.url):
+            errors.append(request.url)
+        origins.update(re.findall(r"^http://[^/]+", request.url))
+
+    def on_error(error):
+        errors.append(error.stack)
+
+    page.on("request", on_request)
+    page.on("pageerror", on_error)
+    page.set_viewport_size({"width": 1440, "height": 900})
     yield page
-    context.close()
+    page.remove_listener("request", on_request)
+    page.remove_listener("pageerror", on_error)
+    context.set_offline(False)
+    context.clear_cookies()
+    if not page.is_closed():
+        page.unroute_all()
+        page.route("**/forget", lambda route: route.fulfill(body=""))
+        for origin in origins:
+            page.goto(f"{origin}/forget")
+            page.evaluate("sessionStorage.clear(); localStorage.clear()")
+        page.unroute_all()
     assert not errors

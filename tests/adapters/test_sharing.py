@@ -167,7 +167,7 @@ def test_a_gguf_adapter_goes_on_its_gguf_base(service, project, tmp_path, hub_mo
 
 def test_replies_that_change_slots_keep_their_context(service, project):
     app = service(sources=(str(project / "out"),), slots=6)
-    asked = [(PROMPT[n:], 2 if n % 2 else 14) for n in range(6)]
+    asked = [(PROMPT[: 70 - 9 * n], 2 if n % 2 else 14) for n in range(6)]
     jobs = [
         (app.entry("out-base"), Generate("", Sampling(n, temperature=0), prompt_ids=ids)) for ids, n in asked
     ]

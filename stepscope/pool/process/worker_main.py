@@ -221,6 +221,7 @@ def _work(connection: Connection, inbox: SimpleQueue[Any]) -> NoReturn:
 def main() -> None:
     if sys.platform == "linux":  # the listener cannot notice the app's death while we are suspended
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    gc.set_threshold(100_000)  # or a fifth of the time that torch takes to import goes on collections
     connection = Connection(int(sys.argv[1]))
     inbox: SimpleQueue[Any] = SimpleQueue()
     threading.Thread(target=_listen, args=(connection, inbox), daemon=True).start()
