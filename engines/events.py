@@ -47,6 +47,8 @@ class Generate:
     routes: bool = False  # report each token's experts
     strict: bool = False  # refuse a prompt that does not fit, and stop a completer at end-of-text
     by_owner: bool = False  # control tokens in the user's and the system's turns are then read as such
+    exaggerate: float = 0.0  # add this many times what it has learnt, token by token
+    since: str = ""  # the id of the model that it has learnt that since, which the sender has `Follow` it
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,21 @@ class Exam:
     routes: bool = False
 
 
-Request = Generate | Score | Exam
+@dataclass(frozen=True)
+class Follow:
+    """An exaggerated reply's text so far. As a request, it and each one fed after it are answered with `Chances`."""
+
+    ids: tuple[int, ...]
+    vocabulary: bytes  # its digest
+    routes: bool = False
+
+
+@dataclass(frozen=True)
+class Chances:
+    logprobs: Any  # of every token that could come next
+
+
+Request = Generate | Score | Exam | Follow
 
 
 @dataclass(frozen=True)
@@ -149,6 +165,7 @@ class Done:
     tokens_per_second: float | None = None  # after the first token
     notes: tuple[str, ...] = ()
     usage: tuple[int, int] | None = None  # prompt and reply tokens, as a remote server counted them
+    undeclared_end: str = ""  # the token that it stopped at, if the model's settings do not name it as an end
     scores: tuple["Scored", ...] = ()  # these two are an Exam's
     margin: float | None = None  # the least by which a token of the reply beat the next likeliest, in nats
 
@@ -181,5 +198,5 @@ class Failed:
         return cls(str(error), error.cause)
 
 
-Event = Progress | Ready | Started | Token | Done | Scored | Gauges | Failed
+Event = Progress | Ready | Started | Token | Done | Scored | Gauges | Failed | Follow | Chances
 FINAL = (Done, Scored, Failed)  # a request's last event is one of these

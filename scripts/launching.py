@@ -30,7 +30,10 @@ def peak_rss(pid: int | str | None = "self") -> int:
 
 
 class App:
-    """`stepscope serve` with these arguments, on a free loopback port. It answers once this returns."""
+    """`stepscope serve` with these arguments, on a free loopback port. It answers once this returns.
+
+    It reviews nothing unasked, which would take the cores from whatever is being measured.
+    """
 
     def __init__(
         self, *arguments: object, env: Mapping[str, object] | None = None, port: int = 0, root: Path = ROOT
@@ -41,7 +44,9 @@ class App:
         self.process = subprocess.Popen(
             [sys.executable, str(root / "app.py"), *map(str, arguments), "--port", str(port)],
             cwd=root,
-            env=os.environ | {name: str(value) for name, value in (env or {}).items()},
+            env=os.environ
+            | {"STEPSCOPE_REVIEW": "0"}
+            | {name: str(value) for name, value in (env or {}).items()},
             stdout=self._output,
             stderr=subprocess.STDOUT,
         )

@@ -4,12 +4,14 @@ One pass cannot mix two adapters, so the requests on each take turns.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import cast
+from functools import partial
+from typing import Any, cast
 
 from engines.errors import UserError
-from engines.events import FINAL, Done, Event, Exam, Failed, Generate, Request
+from engines.events import FINAL, Done, Event, Exam, Failed, Follow, Generate, Request
+from engines.generation.exaggeration import Following
 from engines.generation.exam import Examination
 from engines.generation.reply import Reply
 from engines.generation.scoring import Scoring
@@ -17,7 +19,7 @@ from engines.generation.slot import BLOCK, Slot, shared_length
 from engines.runtimes.base import LoraRuntime, Runtime
 from engines.tokenizers.base import Tokenizer
 
-Task = Reply | Scoring | Examination
+Task = Reply | Scoring | Examination | Following
 Tagged = tuple[int, Event]  # an event, after its request's number
 WORTH_COPYING = 8  # ids, from one slot to another
 # Of one adapter's, while another waits. A change costs about as much as a third of a token.
@@ -50,6 +52,12 @@ class Batcher:
         return bool(self._waiting or self._running)
 
     @property
+    def has_work(self) -> bool:
+        """Whether a step would do anything. An exaggerated reply may be waiting for its other model."""
+        can_admit = bool(self._waiting and (self._free or not self._running))
+        return can_admit or any(not task.is_waiting for task in self._running.values())
+
+    @property
     def numbers(self) -> set[int]:
         return {*self._waiting, *self._running}
 
@@ -69,6 +77,8 @@ class Batcher:
                 self._waiting[number] = Reply(request, adapter.tokenizer, self.runtime.context)
             elif isinstance(request, Exam):
                 self._waiting[number] = Examination(request, adapter.tokenizer, self.runtime.context)
+            elif isinstance(request, Follow):
+                self._waiting[number] = Following(request, adapter.tokenizer, self.runtime.context)
             else:
                 self._waiting[number] = Scoring(request, adapter.tokenizer, self.runtime.context)
         except UserError as error:
@@ -95,11 +105,12 @@ class Batcher:
     def step(self) -> list[Tagged]:
         """Admit the waiting requests, or else make one forward pass for every running one."""
         events = self._admit()
-        if events or not self._running:
+        able = {number: task for number, task in self._running.items() if not task.is_waiting}
+        if events or not able:
             return events
-        lora = self._take_turns()
-        batch = {number: task for number, task in self._running.items() if task.slot.lora is lora}
-        self._close_gaps([task.slot for task in batch.values()])
+        self._close_gaps()
+        lora = self._take_turns([task.slot.lora for task in able.values()])
+        batch = {number: task for number, task in able.items() if task.slot.lora is lora}
         # Scoring wants many rows of logits, so only one text is scored in a step.
         for number in [number for number, task in batch.items() if task.wants_rows][1:]:
             del batch[number]
@@ -107,19 +118,27 @@ class Batcher:
         self._passing = list(batch)
         results = self.runtime.forward([task.next_chunk() for task in batch.values()])
         for (number, task), logits in zip(batch.items(), results, strict=True):
-            if number not in self._running:  # cancelled during the pass
-                continue
-            try:
-                new = task.absorb(logits)
-            except UserError as error:
-                new = [Failed.of(error)]
-                if lora and error.cause == "overflow":
-                    # Masked cells are multiplied by zero, so its NaNs would reach the next adapter in this slot.
-                    self._spoilt.append(self._running.pop(number).slot)
-            events += [(number, event) for event in new]
-            if new and isinstance(new[-1], FINAL) and number in self._running:
-                self._release(number)
+            events += self._advance(number, partial(task.absorb, logits))
         return events
+
+    def feed(self, number: int, given: Any) -> list[Tagged]:
+        """To one side of an exaggerated reply, from the other."""
+        task = self._running.get(number)
+        return self._advance(number, partial(task.feed, given)) if isinstance(task, Reply | Following) else []
+
+    def _advance(self, number: int, move: Callable[[], list[Event]]) -> list[Tagged]:
+        if number not in self._running:  # cancelled during the pass
+            return []
+        try:
+            new = move()
+        except UserError as error:
+            new = [Failed.of(error)]
+            if self._running[number].slot.lora and error.cause == "overflow":
+                # Masked cells are multiplied by zero, so its NaNs would reach the next adapter in this slot.
+                self._spoilt.append(self._running.pop(number).slot)
+        if new and isinstance(new[-1], FINAL) and number in self._running:
+            self._release(number)
+        return [(number, event) for event in new]
 
     def run(self, request: Request, adapter: Adapter | None = None) -> Iterator[Event]:
         """One request alone, from start to end."""
@@ -127,9 +146,9 @@ class Batcher:
         while self.busy:
             yield from (event for _, event in self.step())
 
-    def _take_turns(self) -> object:
+    def _take_turns(self, wanted: list[object]) -> object:
         """The LoRA of the next pass, now in use."""
-        wanted, before = [task.slot.lora for task in self._running.values()], self._turns[0]
+        before = self._turns[0]
         self._turns = [lora for lora in dict.fromkeys([*self._turns, *wanted]) if lora in wanted]
         if self._turns[0] is before and time.monotonic() > self._turn_ends:
             self._turns.append(self._turns.pop(0))
@@ -138,15 +157,18 @@ class Batcher:
             self._turn_ends = time.monotonic() + TURN_SECONDS
         return self._turns[0]
 
-    def _close_gaps(self, slots: list[Slot]) -> None:
+    def _close_gaps(self) -> None:
         """llama.cpp reads the weights once for each row of neighbouring slots, so a gap costs a whole pass."""
-        own, free = {slot.index for slot in slots}, {slot.index: slot for slot in self._free}
-        if max(own) - min(own) < len(own):
+        running = sorted((task.slot for task in self._running.values()), key=lambda slot: slot.index)
+        groups = [[s for s in running if s.lora is lora] for lora in dict.fromkeys(s.lora for s in running)]
+        if self._spoilt or all(group[-1].index - group[0].index < len(group) for group in groups):
             return
-        rows = (set(range(start, start + len(own))) for start in range(min(own), max(own) - len(own) + 2))
-        row = min((row for row in rows if row - own <= free.keys()), key=lambda r: len(r - own), default=own)
-        for slot, gap in zip([slot for slot in slots if slot.index not in row], row - own, strict=True):
-            slot.swap(free[gap])
+        start = 0
+        for group in groups:
+            row, start = range(start, start + len(group)), start + len(group)
+            others = [slot for slot in (*running, *self._free) if slot.index in row and slot not in group]
+            for slot, other in zip([slot for slot in group if slot.index not in row], others, strict=False):
+                slot.swap(other)
 
     def _admit(self) -> list[Tagged]:
         if self._spoilt and not self._running:

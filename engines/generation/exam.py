@@ -18,10 +18,12 @@ from engines.tokenizers.base import Tokenizer
 
 
 class Examination:
+    is_waiting = False
+
     def __init__(self, request: Exam, tokenizer: Tokenizer, context: int) -> None:
         self.request = request
         self._size, self._context = tokenizer.size, context
-        scores = [replace(score, alternatives=2 * bool(request.reply)) for score in request.scores]
+        scores = [replace(one, alternatives=2) if request.reply else one for one in request.scores]
         self._parts: list[Scoring | Reply] = [Scoring(score, tokenizer, context) for score in scores]
         self._parts += [Reply(request.reply, tokenizer, context)] if request.reply else []
         self._scores: list[Scored] = []
@@ -81,5 +83,5 @@ class Examination:
         self._margin = margin if self._margin is None else min(self._margin, margin)
 
     def _with_results(self, done: Done) -> Done:
-        scores = tuple(replace(scored, alternatives=()) for scored in self._scores)
-        return replace(done, scores=scores, margin=self._margin, tokens_per_second=None)
+        scores = (replace(one, alternatives=()) if self.request.reply else one for one in self._scores)
+        return replace(done, scores=tuple(scores), margin=self._margin, tokens_per_second=None)

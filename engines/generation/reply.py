@@ -6,15 +6,17 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Literal
 
-from engines.events import Candidate, Done, Event, Generate, Started, Token
+from engines.events import Candidate, Chances, Done, Event, Follow, Generate, Started, Token
 from engines.generation import prompts
+from engines.generation.exaggeration import exaggerated
 from engines.generation.prompts import Prompt
 from engines.generation.sampling import choose, likeliest, log_softmax, steered
-from engines.generation.slot import Slot
+from engines.generation.scoring import vocabulary_digest
+from engines.generation.slot import PREFILL_CHUNK, Slot
 from engines.runtimes.base import Chunk, Logits
 from engines.tokenizers.base import Tokenizer
 
-PREFILL_CHUNK = 128  # a long prompt is read in steps, so that Stop and other visitors wait only for one
+UNDECLARED = "The reply ended at {}, which is not in eos_token_id, so other programs will not stop there."
 
 
 class TextStream:
@@ -68,6 +70,7 @@ class TurnEnd:
         rest = text[len(closer) :].lstrip()
         opener = max((name for name in tokenizer.special if rest.startswith(name)), key=len, default="")
         self._closer = tokenizer.special.get(closer)
+        self.undeclared = "" if self._closer in prompt.end_ids else closer
         self._next_turn = text.rstrip().encode()
         self._next_message = text[: len(text) - len(rest) + len(opener)].encode() if opener else None
         self._has_messages = False
@@ -118,14 +121,26 @@ class Reply:
         self._written: list[int] = []
         self._first_at = self._last_at = 0.0
         self._notes: tuple[str, ...] = ()
+        self._undeclared_end = ""
+        self._row: Logits | None = None  # these two wait for each other, if it is exaggerated
+        self._before: Logits | None = None
         self.ids = list(self._prompt.ids)
+
+    @property
+    def is_waiting(self) -> bool:
+        return self._row is not None
 
     def begin(self, slot: Slot) -> list[Event]:
         self.slot = slot
         slot.open(self.ids, slot.reusable(self.ids))
         exact = b"".join(map(self._tokenizer.piece, self._prompt.ids)).decode(errors="replace")
         is_chat = self.request.kind == "chat" and self._prompt.separator is not None
-        return [Started(exact, len(self._prompt.ids), self._prompt.notes, is_chat)]
+        return [Started(exact, len(self._prompt.ids), self._prompt.notes, is_chat), *self._to_follow()]
+
+    def _to_follow(self) -> list[Event]:
+        return (
+            [Follow(tuple(self.ids), vocabulary_digest(self._tokenizer))] if self.request.exaggerate else []
+        )
 
     def next_chunk(self) -> Chunk:
         if len(self.ids) > self._context:
@@ -142,8 +157,25 @@ class Reply:
         if not len(logits):
             return []
         row = logits[0, : self._tokenizer.size]
+        if not self.request.exaggerate:
+            return self._sample(row, row)
+        self._row = row.copy()  # the runtime's next pass writes over it
+        return self._exaggerate()
+
+    def feed(self, before: Chances) -> list[Event]:
+        self._before = before.logprobs
+        return self._exaggerate()
+
+    def _exaggerate(self) -> list[Event]:
+        if (row := self._row) is None or (before := self._before) is None:
+            return []
+        self._row = self._before = None
+        events = self._sample(row, exaggerated(row, before, self.request.exaggerate, self._written))
+        return events if events and isinstance(events[-1], Done) else [*events, *self._to_follow()]
+
+    def _sample(self, row: Logits, scores: Logits) -> list[Event]:
         position = len(self._written)
-        biased = steered(row, self._sampling, self._prompt.ids, self._written)
+        biased = steered(scores, self._sampling, self._prompt.ids, self._written)
         token_id = choose(biased, self._sampling, position)
         if position < len(self._forced):  # run one at a time, as they first were, so the logits repeat
             token_id = self._forced[position]
@@ -154,6 +186,10 @@ class Reply:
         position = len(self._written)
         verdict = self._end.judge(token_id)
         if verdict == "stop":
+            is_own = self.request.kind == "chat" and not self.request.template
+            if is_own and self._end.undeclared and token_id not in self._prompt.end_ids:
+                self._undeclared_end = self._end.undeclared
+                self._notes += (UNDECLARED.format(self._undeclared_end),)
             return [self.finish("stop")]
 
         self._last_at = time.perf_counter()
@@ -199,4 +235,4 @@ class Reply:
     def finish(self, reason: Literal["stop", "length", "cancelled"]) -> Done:
         seconds = self._last_at - self._first_at
         speed = (len(self._written) - 1) / seconds if seconds else None
-        return Done(reason, self._text.finish(), speed, self._notes)
+        return Done(reason, self._text.finish(), speed, self._notes, undeclared_end=self._undeclared_end)

@@ -24,14 +24,14 @@ ROWS = 64  # of logits at a time, so that memory does not grow with the text
 _HEADER_BYTES = 32
 
 
-@lru_cache(maxsize=1)
-def _vocabulary_digest(tokenizer: Tokenizer) -> bytes:
+@lru_cache(maxsize=2)
+def vocabulary_digest(tokenizer: Tokenizer) -> bytes:
     return hashlib.sha256(repr([tokenizer.piece(i) for i in range(tokenizer.size)]).encode()).digest()
 
 
 def _header(tokenizer: Tokenizer, ids: Sequence[int]) -> bytes:
     """Equal only where rows mean the same: one vocabulary, after the same ids."""
-    return hashlib.sha256(_vocabulary_digest(tokenizer) + repr(list(ids)).encode()).digest()
+    return hashlib.sha256(vocabulary_digest(tokenizer) + repr(list(ids)).encode()).digest()
 
 
 def _append(path: Path, data: bytes) -> None:
@@ -64,6 +64,8 @@ def divergence(first: Logits, second: Logits) -> float:
 
 
 class Scoring:
+    is_waiting = False
+
     def __init__(self, request: Score, tokenizer: Tokenizer, context: int) -> None:
         self.request = request
         self._tokenizer = tokenizer

@@ -9,6 +9,7 @@ from engines.runtimes.base import Chunk, Runtime
 # Cached ids are reused in whole blocks. A short prompt is then always computed in the same way, whatever
 # the slot held before, and so repeats exactly.
 BLOCK = 32
+PREFILL_CHUNK = 128  # a long prompt is read in steps, so that Stop and other visitors wait only for one
 
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:

@@ -11,19 +11,20 @@ from engines.events import Sampling
 from stepscope import features
 from stepscope.interface.web import plain_errors, sampling_settings, visitor_of
 from stepscope.service import Answer, Ask, Service, Stream, make_ask, new_seed, status
-from stepscope.service.requests import MAX_MODELS
+from stepscope.service.requests import MAX_MODELS, exaggerating
+from stepscope.service.results import compared
 
 Json = dict[str, Any]
 UPDATE_SECONDS = 0.2  # each update costs Gradio and its client about three milliseconds of a core
 
 
-async def _follow(stream: Stream, answers: list[Answer]) -> AsyncGenerator[list[Json]]:
+async def _follow(stream: Stream, answers: list[Answer]) -> AsyncGenerator[Json]:
     """Keep `answers` up to date. Gradio notices a client that has left only between updates, so none is skipped."""
     async with aclosing(stream.async_batches(UPDATE_SECONDS)) as batches:
         async for batch in batches:
             for channel, event in batch:
                 answers[channel].absorb(event)
-            yield [answer.to_json() for answer in answers]
+            yield compared(answers)
 
 
 def _name(given: Any) -> str | None:
@@ -39,7 +40,7 @@ def register(service: Service) -> None:
     def id_of(model: str | None) -> str:
         return service.entry(_name(model)).id
 
-    def answering(asks: list[Ask], request: gr.Request) -> AsyncGenerator[list[Json]]:
+    def answering(asks: list[Ask], request: gr.Request) -> AsyncGenerator[Json]:
         answers = [Answer(ask.model, ask.sampling.seed) for ask in asks]
         return _follow(service.compare(asks, visitor_of(request)), answers)
 
@@ -53,7 +54,8 @@ def register(service: Service) -> None:
             answer = Answer(id_of(model))
             stream = service.load(answer.model, visitor_of(request))
             async with aclosing(_follow(stream, [answer])) as updates:
-                async for (result,) in updates:
+                async for update in updates:
+                    (result,) = update["results"]
                     if answer.error:
                         raise UserError(answer.error)
                     stage = "resident" if answer.ready else answer.progress and answer.progress.stage
@@ -83,7 +85,8 @@ def register(service: Service) -> None:
         with plain_errors():
             ask = make_ask(id_of(model), messages or [], settings, seed=new_seed())
             async with aclosing(answering([ask], request)) as updates:
-                async for (result,) in updates:
+                async for update in updates:
+                    (result,) = update["results"]
                     if result["error"]:
                         raise UserError(result["error"])
                     yield result
@@ -100,18 +103,26 @@ def register(service: Service) -> None:
         repetition_penalty: float = Sampling.repetition_penalty,
         stop: list[str] | None = None,
         system: str | None = None,
+        exaggerate: float = 0,
+        since: str | None = None,
     ) -> AsyncIterator[Json]:
-        """One prompt through several checkpoints, with shared randomness. Streams the results so far."""
+        """One prompt through several checkpoints, with shared randomness. Streams the results so far.
+
+        `exaggerate` adds that many times what each has learnt since the first, or since `since`.
+        """
         settings = sampling_settings(max_tokens, temperature, seed, top_k, top_p, repetition_penalty, stop)
         with plain_errors():
             if not isinstance(models, list) or len(models) > MAX_MODELS:
                 raise UserError(f"models must be a list of 1 to {MAX_MODELS} checkpoint ids.")
             drawn = new_seed()
             ids = [id_of(model) for model in models]
-            asks = [make_ask(model, prompt, settings, seed=drawn, system=system) for model in ids]
+            settings |= {"exaggerate": exaggerate, "since": since and id_of(since)}
+            asks = exaggerating(
+                [make_ask(model, prompt, settings, seed=drawn, system=system) for model in ids]
+            )
             async with aclosing(answering(asks, request)) as updates:
-                async for results in updates:
-                    yield {"results": results}
+                async for update in updates:
+                    yield update
 
     def curves(run: str | None = None) -> Json:
         """Every point of a run's training logs. Takes a run's id, or one of its checkpoints'."""

@@ -14,6 +14,7 @@ import typer
 
 from engines.errors import UserError
 from stepscope.features.evaluate import run_suite
+from stepscope.features.findings.reviewer import reviewer_of
 from stepscope.interface import flags
 from stepscope.log_format import Format, Level, announcements, start
 from stepscope.service import Service, Settings
@@ -86,6 +87,7 @@ def serve(
             envvar="STEPSCOPE_WATCH_EXPERTS", help="Report which experts a mixture of experts uses."
         ),
     ] = True,
+    review: flags.ToReview = True,
 ) -> None:
     """Serve the page and the API."""
     named = [*(sources or ()), *(model_path or ())]
@@ -111,6 +113,7 @@ def serve(
             threading.Thread(
                 target=run_suite.keep_scoring, args=(service,), name="scoring", daemon=True
             ).start()
+            reviewer_of(service).is_automatic = review
             told: set[str] = set()
             while True:
                 for problem in [problem for problem in service.problems if problem not in told]:

@@ -271,7 +271,7 @@ class _Panel:
     def _pin(self, marker: Marker, here: list[Pin], **meta: Any) -> Trace:
         colour, marks = here[0].colour, "".join(pin.mark for pin in here)
         outline = {"color": "var(--card)", "width": 2} if colour else {"color": "var(--muted)", "width": 1.5}
-        disc = {"size": 18 + 5 * len(here) * bool(colour), "color": colour or "var(--card)", "line": outline}
+        disc = {"size": 18 + 5 * len(marks) * bool(colour), "color": colour or "var(--card)", "line": outline}
         font = {"color": "var(--card)" if colour else "var(--ink)", "size": 11 if colour else 10}
         text = [f"<b>{marks}</b>" if colour else marks]
         return self._dots([marker], mode="markers+text", text=text, textfont=font, marker=disc, meta=meta)

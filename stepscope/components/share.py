@@ -43,6 +43,8 @@ class Asked(BaseModel):
         settings["stop"] = list(settings["stop"])
         if turn.ask.template_options:
             settings["chat_template_kwargs"] = json.loads(turn.ask.template_options)
+        if turn.ask.exaggerate:
+            settings |= {"exaggerate": turn.ask.exaggerate, "since": turn.ask.since}
         if turn.is_cut and turn.tokens:
             settings["max_tokens"] = len(turn.tokens)
         picked = list(turn.ask.reply_ids[: settings["max_tokens"]])

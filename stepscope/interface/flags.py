@@ -61,6 +61,9 @@ TO_RUN_MODELS = ("precision", "option", "registry", "ram", "disk", "threads", "d
 OF_THE_RUN = ("system", "suite", "grader", "examples_from_suite")
 MODEL_HELP = "A registry id, a local file or folder, hf://owner/repo[@revision][/path], or a GGUF's URL."
 Model = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
+ToReview = Annotated[
+    bool, typer.Option("--review/--no-review", envvar="STEPSCOPE_REVIEW", help="Find what training changed.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

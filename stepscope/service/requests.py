@@ -2,8 +2,8 @@
 
 import json
 import secrets
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
@@ -20,6 +20,7 @@ MAX_TOKENS = 8192
 MAX_BIASES = 1024
 MAX_OPTIONS = 10_000  # characters of a chat template's variables
 _NOT_OPTIONS = ("messages", "add_generation_prompt", "tools", "documents")
+MAX_EXAGGERATION = 10
 MAX_MODELS = 16  # in one comparison
 
 
@@ -36,6 +37,8 @@ class Ask:
     routes: bool = True
     by_owner: bool = False
     template_options: str = ""
+    exaggerate: float = 0.0
+    since: str = ""
 
 
 def _as_list(value: Any) -> Any:
@@ -64,6 +67,11 @@ class _Sampling(BaseModel):
     frequency_penalty: float = Field(0.0, ge=-2, le=2)
     presence_penalty: float = Field(0.0, ge=-2, le=2)
     logit_bias: Annotated[tuple[_Bias, ...], BeforeValidator(_as_pairs)] = Field((), max_length=MAX_BIASES)
+
+
+class _Exaggeration(BaseModel):
+    exaggerate: float = Field(0.0, ge=0, le=MAX_EXAGGERATION)
+    since: str = ""
 
 
 def _join_parts(content: Any) -> Any:
@@ -137,11 +145,27 @@ def make_ask(model: str, prompt: Any, settings: dict[str, Any], *, seed: int, sy
     given = {name: value for name, value in settings.items() if value is not None}
     options = _template_options(given.pop("chat_template_kwargs", None))
     try:
+        more = _Exaggeration(
+            **{name: given.pop(name) for name in _Exaggeration.model_fields if name in given}
+        )
         sampling = Sampling(**dict(_Sampling.model_validate({"seed": seed} | given)))
     except ValidationError as error:
         raise explain(error) from None
     prompt = checked_messages(prompt) if isinstance(prompt, list) else checked_text(prompt, "prompt")
-    return Ask(model, prompt, sampling, checked_text(system or "", "system prompt"), template_options=options)
+    return Ask(
+        model,
+        prompt,
+        sampling,
+        checked_text(system or "", "system prompt"),
+        template_options=options,
+        **dict(more),
+    )
+
+
+def exaggerating(asks: Sequence[Ask]) -> list[Ask]:
+    """In a comparison, each has learnt since the first unless it says otherwise, and that one stays as it is."""
+    since = asks[0].since or (asks[0].model if len(asks) > 1 else "") if asks else ""
+    return [replace(ask, since=since, exaggerate=ask.exaggerate * (ask.model != since)) for ask in asks]
 
 
 def thinking(entries: Iterable[Entry], is_on: bool) -> dict[str, Any]:

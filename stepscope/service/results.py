@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -180,3 +180,33 @@ def collect(
         if stop():
             stream.cancel()
     return answers
+
+
+def caveats(answers: Sequence[Answer]) -> list[str]:
+    """For answers to the same words: why a difference between them may not be the weights'."""
+    given = {one.started.prompt for one in answers if one.started and one.started.prompt_tokens is not None}
+    counts = {one.started.prompt_tokens for one in answers if one.started} - {None}
+    precisions = list(
+        dict.fromkeys(one.ready.precision for one in answers if one.ready and one.ready.vocab_size)
+    )
+    found = []
+    if len(given) > 1:
+        kinds = {one.started.is_chat for one in answers if one.started}
+        why = (
+            "their chat templates or system prompts differ"
+            if all(kinds)
+            else "they open or cut a text differently"
+        )
+        why = "only a chat model gets a template" if len(kinds) > 1 else why
+        found.append(f"These were given different prompts, because {why}.")
+    elif len(counts) > 1:
+        found.append("These read the prompt as different tokens, because their tokenizers differ.")
+    if len(precisions) > 1:
+        found.append(f"These ran in different precisions: {' and '.join(precisions)}.")
+    return [f"{words} So a difference between them may not come from training." for words in found]
+
+
+def compared(answers: Sequence[Answer]) -> dict[str, Any]:
+    """As JSON."""
+    notes = caveats(answers)
+    return {"results": [one.to_json() | {"notes": [*one.notes, *notes]} for one in answers], "notes": notes}

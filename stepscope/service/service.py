@@ -17,6 +17,7 @@ from stepscope.pool.scheduling.pool import Pool
 from stepscope.pool.scheduling.resident import Lease, Resident
 from stepscope.pool.scheduling.supervisor import Supervisor
 from stepscope.service import remote
+from stepscope.service.exaggeration import Exaggerator
 from stepscope.service.privacy import for_visitor
 from stepscope.service.requests import MAX_MODELS, MAX_SCORED_CHARACTERS, Ask, checked_text
 from stepscope.service.results import Stream
@@ -27,6 +28,11 @@ from stepscope.service.visitors import Quota
 log = logging.getLogger(__name__)
 
 Job = tuple[Entry, Request | None]  # with no request, the model is only loaded
+
+
+def _is_leased(entry: Entry, request: Request | None) -> bool:
+    """An exaggerated reply leases its two models itself."""
+    return not (entry.remote or (isinstance(request, Generate) and request.exaggerate))
 
 
 class Service:
@@ -51,9 +57,9 @@ class Service:
         self.meter = Meter(self.supervisor.others_rss)
         self.expert_stats = ExpertStats()
         self.closed = threading.Event()
-        self.scores: dict[
-            str, dict[str, float]
-        ] = {}  # on its run's suite: by checkpoint, then by a measure's name
+        self._exaggerator = Exaggerator(self.pool, self.catalog)
+        self.scores: dict[str, dict[str, float]] = {}  # on its run's suite: by checkpoint, then by measure
+        self.idle_work = threading.Lock()  # held by whichever background job has the idle cores
         each = self._env.max_per_visitor
         self._in_progress = Quota(
             each,
@@ -157,16 +163,25 @@ class Service:
             alternatives=ask.alternatives,
             routes=ask.routes and self.settings.watch_experts,
             by_owner=ask.by_owner,
+            exaggerate=ask.exaggerate,
+            since=self._since(entry, ask.since) if ask.exaggerate else "",
         )
+
+    def _since(self, entry: Entry, model: str) -> str:
+        """By default, the first checkpoint of its run."""
+        since = self.entry(model) if model else next((e for e in self.entries if e.run == entry.run), entry)
+        if since.id == entry.id:
+            raise UserError(f"{entry.label} has nothing before it to exaggerate from. Name one with `since`.")
+        return since.id
 
     def launch(self, jobs: Sequence[Job], visitor: str = "", blind: bool = False) -> Stream:
         """A channel for each job. `visitor` is whom the work counts against; the owner has no name."""
-        wanted = [(self.catalog.key(entry), entry) for entry, _ in jobs if not entry.remote]
+        wanted = [(self.catalog.key(entry), entry) for entry, request in jobs if _is_leased(entry, request)]
         if visitor:
             self._in_progress.take(visitor, len(jobs))
         stream, leases = Stream(len(jobs)), iter(self.pool.acquire(wanted, visitor, blind))
         for channel, job in enumerate(jobs):
-            arguments = (stream, channel, job, None if job[0].remote else next(leases), visitor)
+            arguments = (stream, channel, job, next(leases) if _is_leased(*job) else None, visitor)
             threading.Thread(target=self._run_channel, args=arguments, name="channel", daemon=True).start()
         return stream
 
@@ -188,6 +203,9 @@ class Service:
             stream.put(channel, for_visitor(event, entry) if visitor else event)
 
         try:
+            if isinstance(request, Generate) and request.exaggerate:
+                self._exaggerator.run(entry, request, put, cancel, visitor, self._metered)
+                return
             if lease is None:
                 remote.run(entry, request, put, cancel)
                 return

@@ -7,6 +7,7 @@ from stepscope.features.compare.page import Compare
 from stepscope.features.diff.page import Diff
 from stepscope.features.evaluate.page import Evaluate
 from stepscope.features.experts.page import Experts
+from stepscope.features.findings.page import Findings
 from stepscope.features.timeline.page import Timeline
 from stepscope.ui.page import Page, start
 from stepscope.ui.theme import theme

@@ -14,7 +14,15 @@ from stepscope.components.view import View
 from stepscope.components.visits import Link, State
 from stepscope.service import Service, Settings
 
-ORDER = ("compare", "timeline", "diff", "experts", "evaluate", "blind")  # any other tab comes after these
+ORDER = (
+    "compare",
+    "findings",
+    "timeline",
+    "diff",
+    "experts",
+    "evaluate",
+    "blind",
+)  # any other tab comes after these
 
 
 def start(*sources: str, **settings: Any) -> Service:

@@ -90,14 +90,14 @@ def test_a_report_finds_what_was_stored(swept, monkeypatch):
     monkeypatch.setenv("STEPSCOPE_HOME", str(folder / "home"))
     with Service(Settings()) as service:
         (found,) = stored_evaluations(
-            service, [*service.catalog.add_all(str(folder / "run")), service.entry("demo-0")]
+            service, [*service.catalog.add_all(str(folder / "run")), service.entry("demo-0")], []
         )
     assert [one["scores"] for one in found["checkpoints"]] == [one["scores"] for one in report["checkpoints"]]
 
 
 def test_a_killed_run_and_a_full_disk_lose_nothing_and_end_in_the_same_results(swept, tmp_path):
     folder, suite, report = swept
-    arguments = (folder / "run", "--suite", suite)
+    arguments = (folder / "run", "--suite", suite, "--batch", 2)
     assert finish(tmp_path, *arguments, mishap="kill")[0] == -signal.SIGKILL
     after_kill = stored(tmp_path)
     assert 3 <= len(after_kill) < 72
@@ -115,10 +115,10 @@ def test_a_killed_run_and_a_full_disk_lose_nothing_and_end_in_the_same_results(s
 
 def test_a_store_of_a_later_format_is_left_alone(tmp_path):
     with closing(sqlite3.connect(tmp_path / running.FILE)) as connection:
-        connection.execute("PRAGMA user_version = 2")
+        connection.execute("PRAGMA user_version = 99")
     before = (tmp_path / running.FILE).read_bytes()
     status, _, said = finish(tmp_path, "demo-0")
-    assert status == 2 and "has format 2" in said
+    assert status == 2 and "has format 99" in said
     assert (tmp_path / running.FILE).read_bytes() == before
 
 
@@ -127,7 +127,7 @@ def test_a_store_of_a_later_format_is_left_alone(tmp_path):
     [
         (("--suite", "nowhere.csv"), "Cannot read nowhere.csv"),
         (("--fail-on-regression",), "needs two checkpoints"),
-        (("--gate", "bits_per_bite"), "Did you mean 'bits_per_byte'"),
+        (("demo-30", "--gate", "bits_per_bite"), "Did you mean 'bits_per_byte'"),
         (("--csv", "no/such/folder.csv"), "Cannot write"),
     ],
 )

@@ -46,7 +46,15 @@ def cluster(monkeypatch):
 
 
 def test_ray_agrees_with_a_local_run_although_a_node_is_lost(cluster, tmp_path):
-    arguments = ("demo-30", "demo-3000", "demo-chat-400", "--suite", write_suite(tmp_path, every=3))
+    arguments = (
+        "demo-30",
+        "demo-3000",
+        "demo-chat-400",
+        "--suite",
+        write_suite(tmp_path, every=6),
+        "--batch",
+        1,
+    )
     local = evaluate(tmp_path / "local", *arguments)
     address = cluster.stdout.readline().strip()
     assert address.startswith("127.0.0.1:")

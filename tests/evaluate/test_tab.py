@@ -101,7 +101,7 @@ def test_the_example_runs_by_keyboard_and_shows_what_training_changed(app, page)
     count = sum(row["category"] == "Writing" for row in exported["worse"])
     expect(view.locator(".slips .card")).to_contain_text(f"{count} of the questions in “Writing”")
     expect(view.locator('[data-metric="exact_match"]')).to_contain_text(
-        "No question here asks for a written answer."
+        "No question of this sort asks for it."
     )
     view.get_by_text("See some").click()
     view.get_by_text("Choose checkpoints").click()

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from stepscope.features.evaluate import summary
 from stepscope.features.evaluate.measuring import Result
-from stepscope.features.evaluate.running import Evaluation, InMemory, Store
+from stepscope.features.evaluate.running import Evaluation, InMemory, Manner, Store
 from stepscope.features.evaluate.summary import stored_evaluations
 from stepscope.service import Service, Settings
 from stepscope.suites.items import Item, Suite
@@ -97,11 +97,11 @@ def test_a_base_comes_before_its_fine_tune_and_steps_in_their_order(tmp_path, se
 def test_a_report_finds_the_scores_of_an_identical_duplicate(service, tmp_path):
     suite, store = Suite("s", (Item("I thank you, my good", ("lord",)),)), Store()
     store.note_suite(suite, 4)
-    Evaluation(service, suite, [service.entry("demo-3000")], store, max_tokens=4).run(lambda _: None)
+    Evaluation(service, suite, [service.entry("demo-3000")], store, manner=Manner(4)).run(lambda _: None)
     shutil.copytree(DEMO / "pretrain/checkpoint-3000", tmp_path / "duplicate")
     for file in (DEMO / "pretrain").glob("tokenizer*.json"):
         shutil.copy(file, tmp_path / "duplicate")
-    (report,) = stored_evaluations(service, [service.catalog.add(str(tmp_path / "duplicate"))])
+    (report,) = stored_evaluations(service, [service.catalog.add(str(tmp_path / "duplicate"))], [])
     assert report["checkpoints"][0]["scores"]["correct"]["value"] == 1
 
 
@@ -110,8 +110,8 @@ def test_the_released_results_open_and_are_measured_again(service, shared, tmp_p
     shutil.copyfile(
         next((shared / "released/147aa1b").rglob("evaluations.sqlite")), tmp_path / "home/evaluations.sqlite"
     )
-    (suite, max_tokens), *_ = Store().suites()
-    evaluation = Evaluation(service, suite, [service.entry("demo-3000")], Store(), max_tokens=max_tokens)
+    (suite, max_tokens, _), *_ = Store().suites()
+    evaluation = Evaluation(service, suite, [service.entry("demo-3000")], Store(), manner=Manner(max_tokens))
     evaluation.run(lambda _: None)
     assert (evaluation.checkpoints[0].reused, len(evaluation.checkpoints[0].results)) == (
         0,

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 from engines.events import Progress
 from scripts.launching import App
-from stepscope.features.evaluate.running import Evaluation, Store
+from stepscope.features.evaluate.running import Evaluation, Manner, Store
 from stepscope.suites.items import Item, Suite
 from tests.support import tiny
 from tests.support.browsing import visit
@@ -76,7 +76,7 @@ def shift_keys(tensors):
 
 def evaluated(app):
     suite = Suite("s", tuple(Item(f"{name}:\nI thank you, my good", ("lord",)) for name in ("A", "B")))
-    evaluation = Evaluation(app, suite, app.catalog.registry.runs[0].checkpoints, Store(), max_tokens=4)
+    evaluation = Evaluation(app, suite, app.catalog.registry.runs[0].checkpoints, Store(), manner=Manner(4))
     evaluation.run(lambda _: None)
     (checkpoint,) = evaluation.checkpoints
     return {result.runtime for result in checkpoint.results.values()}, checkpoint.reused

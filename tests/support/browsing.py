@@ -56,8 +56,8 @@ def slide(view, name, value):
 
 
 def pins(view):
-    """The panes' letters on the curve."""
-    return view.locator(".textpoint").filter(has_text=re.compile(r"^[A-D]( |$)"))
+    """The letters or numbers on the curve."""
+    return view.locator(".textpoint").filter(has_not_text="lowest")
 
 
 def spoken(page):

@@ -10,9 +10,9 @@ from safetensors.numpy import save_file
 
 from engines.errors import UserError
 from engines.readers.tensors import load_safetensors
+from stepscope.catalog.spread import spread
 from stepscope.features.diff.token_diff import align, learnt_at
 from stepscope.features.diff.weight_diff import movement
-from stepscope.features.timeline.timeline import spread
 
 
 def test_a_long_run_is_spread_over_its_early_and_late_steps():

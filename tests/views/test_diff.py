@@ -8,6 +8,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from engines.errors import UserError
 from engines.events import Done, Ready
 from stepscope.features.diff import diff, weight_diff
+from stepscope.service import scratch
 from stepscope.service.settings import home
 from tests.support.helpers import DEMO, until
 from tests.views.making import SPEECH, events_of, run_diff
@@ -114,9 +115,9 @@ def test_leaving_removes_the_file_and_frees_the_model(service):
 
 
 def test_only_a_dead_processes_files_are_swept(service):
-    with diff.scratch_folder() as ours:
+    with scratch.scratch_folder() as ours:
         (ours.parent / f"{ours.name.partition('-')[0]}-1-earlier").mkdir()  # the same pid, before a restart
-        diff.remove_old_scratch()
+        scratch.remove_old_scratch()
         assert leftovers() == [ours]
 
 

@@ -157,15 +157,14 @@ class Inherited(_Frozen):
     graders: Annotated[tuple[Grader, ...], LISTED] = ()  # for that suite, beside the usual metrics
     examples_from_suite: bool = False
     publish_suite: bool = False  # a report may quote it, and a Space holds it
+    findings: File | None = None  # its run's review, as `stepscope review --save` writes it
     template: Template | None = None
     thinking_switch: bool = False  # its template has one
     precision: Annotated[Precision, LOWER] | None = None
     context: Count | None = Field(None, ge=8)
     n_gpu_layers: Count | None = Field(None, ge=-1)
     tokenizer: Companion | None = None
-    base: Companion | None = (
-        None  # under an adapter; or, for a full fine-tune, the model that it started from
-    )
+    base: Companion | None = None  # under an adapter; or the model that a full fine-tune started from
     before_training: bool = False  # it is that model, and takes its chat template from `tokenizer`
     loader: Loader | None = None
     n_head: Count | None = Field(None, gt=0)

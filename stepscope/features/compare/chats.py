@@ -14,6 +14,7 @@ from stepscope.components.turn import TOKEN_BYTES, Turn, earlier_turns
 from stepscope.components.visits import Job, Link, State
 from stepscope.features.experts.approval import approve
 from stepscope.service import Answer, Service
+from stepscope.service.results import caveats
 
 
 @dataclass
@@ -24,9 +25,7 @@ class Pane:
     chats: dict[str, list[Turn]] = field(default_factory=dict)
     load: tuple[Job, Answer] | None = None
     notice: str = ""
-    routing: dict[str, Any] = field(
-        default_factory=dict
-    )  # as last known, so that its map outlasts an unloading
+    routing: dict[str, Any] = field(default_factory=dict)  # as last known, so its map outlasts an unloading
     probes: Mapping[str, Any] = field(default_factory=dict)  # its model's, at rest
 
     @property
@@ -67,6 +66,14 @@ class Chats(State):
             ((pane, t) for pane in self.panes.values() for t in pane.turns), key=lambda one: one[1].number
         )
         return [list(group) for _, group in groupby(pairs, lambda one: one[1].number)]
+
+    def caveats(self) -> list[str]:
+        """Of the latest round with no earlier turns, which hold each model's own words."""
+        asked = [[turn for _, turn in one] for one in self.by_round()]
+        alike = [
+            one for one in asked if all(isinstance(t.ask.prompt, str) or len(t.ask.prompt) == 1 for t in one)
+        ]
+        return caveats(alike[-1]) if alike else []
 
     def looked_at(self, pane: Pane) -> tuple[Turn | None, int | None]:
         """The turn whose token was clicked, with that token; or else the latest."""

@@ -14,7 +14,8 @@ from engines.io.files import decode
 from stepscope.interface import flags
 from stepscope.interface.terminal import follow, plain, print_json
 from stepscope.service import Answer, Service, Settings, make_ask, new_seed
-from stepscope.service.requests import MAX_SCORED_CHARACTERS
+from stepscope.service.requests import MAX_SCORED_CHARACTERS, exaggerating
+from stepscope.service.results import caveats, compared
 
 _ENDINGS = {"stop": "it finished", "length": "reached --max-tokens", "cancelled": "cancelled"}
 
@@ -34,29 +35,42 @@ def compare(
     top_p: float = Sampling.top_p,
     repetition_penalty: float = Sampling.repetition_penalty,
     stop: Annotated[list[str] | None, typer.Option(help="End a reply at this text. May be repeated.")] = None,
+    exaggerate: Annotated[
+        float, typer.Option(help="Add this many times what each has learnt since the first. Try 1.")
+    ] = 0,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="For --exaggerate. Default: the first, or a lone one's base."),
+    ] = None,
     as_json: flags.AsJson = False,
 ) -> None:
     """Run one prompt through several models, with shared randomness."""
     seed = new_seed() if seed is None else seed
-    sampling = {
+    sampling: dict[str, object] = {
         "max_tokens": max_tokens,
         "temperature": temperature,
         "top_k": top_k,
         "top_p": top_p,
         "repetition_penalty": repetition_penalty,
         "stop": stop,
+        "exaggerate": exaggerate,
     }
     with Service(settings) as service:
         entries = service.add(*models, single=True)
-        asks = [make_ask(entry.id, prompt, sampling, seed=seed, system=system) for entry in entries]
+        if since or (exaggerate and len(entries) == 1):
+            start = service.add(since, single=True)[0] if since else service.add(*models, with_base=True)[0]
+            sampling["since"] = start.id if since or start.before_training else None
+        asks = exaggerating([make_ask(e.id, prompt, sampling, seed=seed, system=system) for e in entries])
         answers = [Answer(model, seed) for model in models]
         follow(service.compare([replace(ask, by_owner=True) for ask in asks]), answers)
 
     if as_json:
-        print_json({"results": [answer.to_json() for answer in answers]})
+        print_json(compared(answers))
     else:
         for answer in answers:
             _print_reply(answer)
+        for note in caveats(answers):
+            print(note)
     if errors := [f"{answer.model}: {answer.error}" for answer in answers if answer.error]:
         raise UserError(" ".join(errors))
 

@@ -1,5 +1,6 @@
 """The Compare tab: one prompt, streamed through up to four checkpoints side by side."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -28,6 +29,8 @@ from stepscope.units import show_bytes
 
 Data = dict[str, Any]
 
+MOST_EXAGGERATED = 3
+
 show = macros("compare/page.html")
 
 
@@ -43,12 +46,23 @@ class _PaneControls:
                 )
             self.facts = tab.output(View(elem_classes="facts"))
             self.chat = tab.live(ChatPane(tab.service))
+            strength = gr.Slider(
+                0,
+                MOST_EXAGGERATED,
+                0,
+                step=0.25,
+                label="Exaggerate",
+                buttons=[],
+                visible=False,
+                elem_classes="exaggerate",
+            )
+            self.exaggerate = tab.field(f"{letter}.exaggerate", strength)
             own = gr.Checkbox(label="Own settings for this pane", container=False, elem_classes="own")
             with gr.Column(visible=False, min_width=0, elem_classes="own-settings") as self.settings_box:
                 self.settings = SettingsForm(tab, f"{letter}.")
         self.column = tab.output(column)
         tab.output(self.settings_box)
-        tab.on_edit(self.model)
+        tab.on_edit(self.model, self.exaggerate)
         tab.on(tab.field(f"{letter}.own", own).input, partial(tab.copy_settings, letter))
         tab.on(self.load.click, lambda state: state.load(tab.service, state.panes[letter]))
         tab.on(self.remove.click, partial(tab.remove_pane, letter))
@@ -75,6 +89,7 @@ class Compare(Panel[Chats]):
                     self.settings = SettingsForm(self)
         self.status()
         View(macros("parts.html").lens_legend("◆ where the panes first part."), elem_classes="lens-legend")
+        self.caveats = self.output(View(elem_classes="notes caveats"))
         with gr.Row(elem_classes="panes") as row:
             self.panes = {letter: _PaneControls(self, letter) for letter in LETTERS}
         self.row = self.output(row)
@@ -135,13 +150,20 @@ class Compare(Panel[Chats]):
         for letter, pane in self.panes.items():
             state.form[f"{letter}.own"] = f"{letter}.temperature" in link
             pane.settings.follow(state, link)
+            with suppress(ValueError):
+                state.form[f"{letter}.exaggerate"] = min(
+                    MOST_EXAGGERATED, max(0, float(link.get(f"{letter}.exaggerate", ["0"])[0]))
+                )
         if "prompt" in link:
             state.form["prompt"] = link["prompt"][0]
         state.replay = [a for a in share.replay_of(link) if LETTERS[a.place : a.place + 1] in chosen]
         state.linked = self._question(state)
+        if "start" in link and "prompt" in link:
+            state.effects["focus"] = ".go"
+            self.go.start(state)
 
     def _open_pane(self, state: Chats, letter: str, model: str) -> None:
-        state.form |= {f"{letter}.model": model, f"{letter}.own": False}
+        state.form |= {f"{letter}.model": model, f"{letter}.own": False, f"{letter}.exaggerate": 0}
         state.panes = dict(sorted((state.panes | {letter: Pane(letter, self.service.entry(model))}).items()))
 
     def settle(self, state: Chats) -> None:
@@ -163,10 +185,20 @@ class Compare(Panel[Chats]):
     def _form_of(self, state: Chats, letter: str) -> SettingsForm:
         return self.panes[letter].settings if state.form[f"{letter}.own"] else self.settings
 
+    def _exaggeration(self, state: Chats, letter: str) -> Data:
+        """As settings. A pane has learnt since the first one."""
+        since, strength = next(iter(state.panes.values())).entry.id, state.form[f"{letter}.exaggerate"] or 0
+        is_on = strength > 0 and since != state.panes[letter].entry.id
+        return {"exaggerate": min(strength, MOST_EXAGGERATED), "since": since} if is_on else {}
+
     def _question(self, state: Chats) -> Data:
         """All that decides the replies. A browser changes the line ends of what it is given."""
         panes = {
-            letter: (p.entry.id, self._form_of(state, letter).values(state))
+            letter: (
+                p.entry.id,
+                self._form_of(state, letter).values(state),
+                self._exaggeration(state, letter),
+            )
             for letter, p in state.panes.items()
         }
         return panes | {"prompt": state.form["prompt"].splitlines()} | self.think.linked(state)
@@ -196,7 +228,7 @@ class Compare(Panel[Chats]):
         for letter, pane in state.panes.items():
             settings, system = self._form_of(state, letter).read(state)
             settings["seed"] = seed if settings["seed"] is None else settings["seed"]
-            settings |= thinking([pane.entry], state.form["think"])
+            settings |= thinking([pane.entry], state.form["think"]) | self._exaggeration(state, letter)
             about = {"place": LETTERS.index(letter), "number": state.rounds + 1, "picked": []}
             asked.append((pane, share.Asked(prompt=prompt, system=system, settings=settings, **about)))
         state.rounds += 1
@@ -274,12 +306,15 @@ class Compare(Panel[Chats]):
             self.settings,
             *(self.panes[letter].settings for letter in state.panes if state.form[f"{letter}.own"]),
         ]
-        values = [("model", pane.entry.id) for pane in state.panes.values()]
+        values: list[tuple[str, Any]] = [("model", pane.entry.id) for pane in state.panes.values()]
         values += [
             ("panes", "".join(state.panes)),
             ("prompt", asked[-1].prompt if asked else state.form["prompt"]),
         ]
         values += [(form.prefix + name, state.form[form.prefix + name]) for form in forms for name in NAMES]
+        values += [
+            (f"{one}.exaggerate", self._exaggeration(state, one).get("exaggerate")) for one in state.panes
+        ]
         return share.encode([*values, *self.think.linked(state).items()], asked)
 
     def report(self, state: Chats) -> str:
@@ -296,6 +331,7 @@ class Compare(Panel[Chats]):
             | self.think.draw(pane.entry for pane in state.panes.values())
             | self.share.draw(state, bool(state.turns))
         )
+        first = next(iter(state.panes.values()))
         for letter, shown in self.panes.items():
             pane = state.panes.get(letter)
             drawn[shown.column] = gr.update(visible=pane is not None)
@@ -318,6 +354,11 @@ class Compare(Panel[Chats]):
                     interactive=not (ready or pane.load),
                     elem_classes=["load", *["loaded"] * bool(ready)],
                 ),
+                shown.exaggerate: gr.update(
+                    visible=entry.id != first.entry.id and not (entry.remote or first.entry.remote),
+                    label=f"Exaggerate what it learnt since {first.letter}",
+                    info="Not the real model." if self._exaggeration(state, letter) else "As trained.",
+                ),
                 shown.remove: gr.update(visible=len(state.panes) > 2),
                 shown.facts: show.facts(entry, run, ready, offer.twins(service, entry), notes),
                 shown.settings_box: gr.update(visible=state.form[f"{letter}.own"]),
@@ -328,6 +369,7 @@ class Compare(Panel[Chats]):
         longest = max((len(line.tokens) for line in lines), default=0)
         at = min(state.pointed[1], longest - 1) if state.pointed else longest - 1
         return drawn | {
+            self.caveats: show.caveats(state.caveats()),
             self.retry: gr.update(interactive=bool(state.turns) and not state.is_busy),
             self.clear: gr.update(interactive=any(any(pane.chats.values()) for pane in state.panes.values())),
             self.add: gr.update(interactive=len(state.panes) < len(LETTERS)),

@@ -1,15 +1,10 @@
 """One text scored by several checkpoints in turn. The arithmetic is in token_diff.py."""
 
 import re
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
-
-import psutil
 
 from engines.errors import UserError
 from engines.events import Done, Event, Failed, Progress, Sampling, Score, Scored
@@ -18,47 +13,13 @@ from stepscope.catalog.registry.schema import Entry
 from stepscope.features.diff import token_diff
 from stepscope.service.requests import Ask, checked_messages, checked_text
 from stepscope.service.results import Answer, Stream
+from stepscope.service.scratch import scratch_folder
 from stepscope.service.service import Service
-from stepscope.service.settings import home
 from stepscope.service.sweep import Sweep, checked_entries
 from stepscope.units import show_bytes
 
 MAX_TEXT = 50_000  # characters
 MAX_SCRATCH = 4_000_000_000  # bytes of one model's distributions: 4 for each token and vocabulary entry
-
-
-def _owner(pid: int | None = None) -> str:
-    """With its start time, since a container's app has the same pid after every restart."""
-    process = psutil.Process(pid)
-    return f"{process.pid}-{int(process.create_time())}-"
-
-
-def _is_alive(name: str) -> bool:
-    try:
-        return name.startswith(_owner(int(name.partition("-")[0])))
-    except (psutil.Error, ValueError):
-        return False
-
-
-def remove_old_scratch() -> None:
-    with suppress(OSError):
-        for folder in (home() / "scratch").iterdir():
-            if not _is_alive(folder.name):
-                shutil.rmtree(folder, ignore_errors=True)
-
-
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    remove_old_scratch()
-    try:
-        (home() / "scratch").mkdir(parents=True, exist_ok=True)
-        folder = TemporaryDirectory(prefix=_owner(), dir=home() / "scratch", ignore_cleanup_errors=True)
-    except OSError as error:
-        raise UserError(
-            f"The server cannot write a working file: {error.strerror}. Tell its owner."
-        ) from None
-    with folder as name:
-        yield Path(name)
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from stepscope.features.diff.results import Result, moved_by, show, weights_tabl
 from stepscope.features.evaluate import run_suite
 from stepscope.features.experts.approval import approve
 from stepscope.service.requests import checked_messages
+from stepscope.service.scratch import remove_old_scratch
 
 Data = dict[str, Any]
 BETWEEN = 6  # checkpoints that are added unasked, if they need no download
@@ -81,7 +82,7 @@ class Diff(Panel[Reading]):
     name, label, State = "diff", "Diff", Reading
 
     def build(self) -> None:
-        diff.remove_old_scratch()
+        remove_old_scratch()
         self.downloads = offer.Downloads(self.service)
         words = "Two {} read the same text, and you see which words each saw coming."
         controls.intro("See what it learnt.", words, term("checkpoint", "checkpoints"))

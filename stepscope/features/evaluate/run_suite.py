@@ -15,15 +15,13 @@ from stepscope.features.evaluate import summary
 from stepscope.features.evaluate.metrics import with_graders
 from stepscope.features.evaluate.running import Checkpoint, Evaluation, Store
 from stepscope.service import Service
+from stepscope.service.idle import LOOK_SECONDS, Visitors, has_room
 from stepscope.suites import graders, suite_of
 from stepscope.suites.items import Suite
 
 log = logging.getLogger(__name__)
 
 ON_THE_CURVE = 2  # measures
-LOOK_SECONDS = 1.0
-QUIET_SECONDS = 2.0  # since a visitor's last request
-UNUSED_SECONDS = 120.0  # after which a visitor's model may be evicted for scoring
 RETRY_SECONDS = 60.0  # after a checkpoint could not be scored
 
 
@@ -71,31 +69,6 @@ def score(
     }
 
 
-class _Visitors(threading.Event):
-    """Set while a visitor wants any model, so that scoring stops and the cores are theirs."""
-
-    def __init__(self, service: Service) -> None:
-        super().__init__()
-        self._service, self.last_seen = service, 0.0
-
-    def is_set(self) -> bool:
-        if any(lease.visitor for one in self._service.pool.residents() for lease in list(one.leases)):
-            self.last_seen = time.monotonic()
-        return self._service.closed.is_set() or time.monotonic() - self.last_seen < QUIET_SECONDS
-
-
-def _has_room(service: Service, entry: Entry) -> bool:
-    """Without evicting what a visitor has lately used. An adapter takes none if its run's base is there."""
-    residents = service.pool.residents()
-    own = [one for one in residents if not one.base]
-    if len(own) < service.pool.caps.max_resident or any(
-        one.base and one.entry.run == entry.run for one in residents
-    ):
-        return True
-    oldest = min(own, key=lambda one: one.last_used)
-    return not oldest.last_visitor or time.monotonic() - oldest.last_used > UNUSED_SECONDS
-
-
 def _waiting(service: Service) -> Sequence[Entry]:
     """A run's ends first. A checkpoint on the Hub waits until somebody has downloaded it."""
     found = []
@@ -109,7 +82,7 @@ def _waiting(service: Service) -> Sequence[Entry]:
 
 def keep_scoring(service: Service) -> None:
     """Until the service closes."""
-    visitors, done, failed = _Visitors(service), dict[str, object](), dict[str, float]()
+    visitors, done, failed = Visitors(service), dict[str, object](), dict[str, float]()
     while not service.closed.wait(LOOK_SECONDS):
         for entry in _waiting(service):
             files = (entry.suite, *(grader.rpartition(":")[0] for grader in entry.graders))
@@ -121,10 +94,11 @@ def keep_scoring(service: Service) -> None:
             if done.get(entry.id) == state or time.monotonic() < failed.get(entry.id, 0):
                 continue
             service.scores = {model: scores for model, scores in service.scores.items() if model != entry.id}
-            if visitors.is_set() or not _has_room(service, entry):
+            if visitors.is_set() or not has_room(service, entry):
                 continue
             try:
-                score(service, service.entry(entry.id), cancel=visitors)
+                with service.idle_work:
+                    score(service, service.entry(entry.id), cancel=visitors)
                 done[entry.id] = state
             except Cancelled:
                 break

@@ -145,6 +145,17 @@ def _identified(prompter: Prompter) -> tuple[Identity, str]:
     raise ModelError("Its files could not be read just now. Run again once they are saved.")
 
 
+def storage_key(prompter: Prompter, has_all: Callable[[str], bool]) -> tuple[Identity, str, str]:
+    """With its identity, and the key of a checked model. It loads the model, unless that key `has_all`."""
+    identity, plain = _identified(prompter)
+    if has_all(plain):
+        return identity, plain, plain
+    if not prompter.service.checks.enabled:
+        return identity, plain, key_if_unchecked(plain, prompter.service, identity)
+    (loaded,) = prompter.run([None])
+    return identity, plain, key_as_run(plain, loaded.ready) if loaded.ready else plain
+
+
 def steps(
     prompter: Prompter,
     items: Mapping[str, Item],
@@ -152,15 +163,9 @@ def steps(
     done: Callable[[str], Collection[str]],
 ) -> Iterator[Step]:
     """One checkpoint's whole part, here or on a Ray worker. `done` names what is stored for an identity."""
-    service, entry = prompter.service, prompter.entry
-    identity, name = (None, None) if entry.remote else _identified(prompter)
-    plain = name
-    if identity and name and not items.keys() <= set(done(name)):
-        if service.checks.enabled:
-            (loaded,) = prompter.run([None])
-            name = key_as_run(name, loaded.ready) if loaded.ready else name
-        else:
-            name = key_if_unchecked(name, service, identity)
+    identity, plain, name = None, None, None
+    if not prompter.entry.remote:
+        identity, plain, name = storage_key(prompter, lambda key: items.keys() <= set(done(key)))
 
     def unchanged() -> None:
         if identity and not (

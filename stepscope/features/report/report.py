@@ -15,14 +15,20 @@ from engines.events import Sampling, Token
 from stepscope import suites
 from stepscope.catalog import assets_folder
 from stepscope.catalog.training_settings import differences
-from stepscope.components import assets, curve, markup, palette
+from stepscope.components import assets, curve, markup, offer, palette
 from stepscope.components.turn import Turn
 from stepscope.components.wording import chance, spelt
 from stepscope.features.evaluate import charts, run_suite
 from stepscope.features.evaluate.summary import stored_evaluations
+from stepscope.features.findings import cards as finding_cards
+from stepscope.features.findings.finding import Review
+from stepscope.features.findings.reviewer import reviewer_of
 from stepscope.service import Service
 
-_STYLES = ("page/base.css", "page/chart.css", "page/lens.css", "page/timeline.css", "report/report.css")
+_STYLES = (
+    *(f"page/{name}.css" for name in ("base", "chart", "lens", "timeline", "findings")),
+    "report/report.css",
+)
 _SETTINGS = {
     "top_k": "top-k",
     "top_p": "top-p",
@@ -94,14 +100,18 @@ def render(
     view: Literal["timeline", "compare"],
     rounds: Sequence[Sequence[Card]],
     added: Sequence[curve.Plot] = (),
-    is_served: bool = True,
+    reviews: Sequence[Review] | None = None,
 ) -> str:
-    """`added` are the logs that a visitor put on the curve. A page that `is_served` shows its runs' suites anyway."""
+    """`added` are the logs that a visitor put on the curve. With no `reviews`, it is saved from the served
+    page, which has them already, and shows its runs' suites anyway."""
     folder, registry = assets_folder(), service.registry
     entries = list({card.turns[0].model: card.turns[0].entry for cards in rounds for card in cards}.values())
     if not entries:
         raise UserError("There are no replies to save yet.")
     runs = [run for run in registry.runs if any(entry.run == run.id for entry in entries)]
+    is_served = reviews is None
+    if reviews is None:
+        reviews = [one for run in runs if (one := reviewer_of(service).status(run).review).finished]
     sections = [_section(service, cards, view == "timeline", added) for cards in rounds]
     for before, after in reversed(list(pairwise(sections))):
         if view == "compare" and after["chart"] == before["chart"]:  # a chat needs its curve only once
@@ -126,6 +136,9 @@ def render(
             (run.id, stage.id): stage.label for run in runs for stage in run.stages if len(run.stages) > 1
         },
         sections=sections,
+        reviews=reviews,
+        names=offer.names(service),
+        look=finding_cards,
         evaluations=evaluations,
         charts=charts,
         tip=_tip,

@@ -8,8 +8,12 @@ from typing import Annotated
 import typer
 
 from engines.errors import UserError
-from stepscope.catalog import load_registry
+from stepscope.catalog import Registry, load_registry
 from stepscope.features.evaluate import run_suite
+from stepscope.features.evaluate.running import BATCH
+from stepscope.features.findings import saved
+from stepscope.features.findings.command import to_publish
+from stepscope.features.findings.reviewer import is_on_this_disk
 from stepscope.features.timeline.command import build_report
 from stepscope.interface import flags
 from stepscope.interface.terminal import plain
@@ -19,6 +23,16 @@ from stepscope.units import show_bytes
 
 def _say(line: str) -> None:
     print(plain(line), file=sys.stderr)
+
+
+def _findings(service: Service, offered: Registry, review: bool) -> dict[str, str]:
+    """By run, as files. A run that lies on the Hub is reviewed there, when a visitor asks."""
+    files = {}
+    for run in (run for run in offered.runs if is_on_this_disk(run)):
+        entries = [service.entry(entry.id) for entry in run.checkpoints]
+        if found := to_publish(service, entries) if review else saved.load(service, entries):
+            files[run.id] = saved.dump(service, entries, found)
+    return files
 
 
 @flags.with_settings("precision", "option", "registry", *flags.OF_THE_RUN)
@@ -42,6 +56,7 @@ def space(
     prompt: Annotated[
         list[str] | None, typer.Option(metavar="TEXT", help="For --static. Default: the run's examples.")
     ] = None,
+    review: flags.ToReview = True,
 ) -> None:
     """Write a Hugging Face Space, or upload one."""
     from stepscope.features.space import folder, publishing, selection  # only this command needs them
@@ -57,7 +72,7 @@ def space(
         publishing.check(push)
     if out:
         publishing.earlier_in(out := out.resolve())
-    settings = replace(settings, sources=tuple(named))
+    settings = replace(settings, sources=tuple(named), slots=BATCH)
     with Service(settings) as service, folder.drafting(out) as draft:
         run_suite.check(entry for entry in service.entries if entry.publish_suite)
         stated = load_registry(settings.registry_path())
@@ -66,10 +81,14 @@ def space(
         offered = offered.model_copy(update={"title": title}) if title else offered
         heading, notes = " ".join((offered.title or only).split()), service.problems
         if static:
-            folder.write_static(draft, offered, heading, build_report(service, named, prompt or ()))
+            folder.write_static(
+                draft, offered, heading, build_report(service, named, prompt or (), review=review)
+            )
         else:
             notes += selection.advice(offered)
-            copier = folder.write_app(draft, offered, heading, link=out is None)
+            copier = folder.write_app(
+                draft, offered, heading, _findings(service, offered, review), link=out is None
+            )
             if out and any(source.resolve().is_relative_to(out) for source in copier.sources):
                 raise UserError(
                     f"{out} holds files that would be published. Write the Space outside the run."

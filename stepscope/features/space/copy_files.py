@@ -7,7 +7,7 @@ import os
 import posixpath
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
@@ -79,9 +79,13 @@ def _copy_redacted(source: Path, target: Path, for_own_loader: bool) -> bool:
 
 
 class FileCopier:
-    """With `link`, files are linked where they can be: for a folder that lasts only until it is uploaded."""
+    """With `link`, files are linked where they can be: for a folder that lasts only until it is uploaded.
 
-    def __init__(self, folder: Path, link: bool = False) -> None:
+    `findings` are saved reviews, by run.
+    """
+
+    def __init__(self, folder: Path, link: bool = False, findings: Mapping[str, str] | None = None) -> None:
+        self._findings = findings or {}
         self._folder = folder
         self._link = link
         self._roots: dict[Path, Path] = {}  # a folder here, and its place in the Space
@@ -95,7 +99,10 @@ class FileCopier:
 
     def _run(self, run: Run) -> Run:
         home = Path(TOP, slug(run.id) or "run")
-        entries = tuple(self._entry(entry, home) for entry in run.checkpoints)
+        saved = {"findings": (home / "findings.json").as_posix() if run.id in self._findings else None}
+        if saved["findings"]:
+            write_whole(self._folder / saved["findings"], self._findings[run.id])
+        entries = tuple(self._entry(entry, home).model_copy(update=saved) for entry in run.checkpoints)
         stages = tuple(
             stage.model_copy(update={"log": self._log(path, home / f"{slug(stage.id)}.log.json")})
             if (path := local(stage.log))
@@ -103,6 +110,7 @@ class FileCopier:
             for stage in run.stages
         )
         defaults = run.defaults | self._companions(run.defaults, home)
+        defaults.pop("findings", None)
         return run.model_copy(update={"checkpoints": entries, "stages": stages, "defaults": defaults})
 
     def _entry(self, entry: Entry, home: Path) -> Entry:

@@ -88,14 +88,18 @@ def readme(registry: Registry, title: str, static: bool) -> str:
     return f"---\n{head}---\n\n# {title}\n\n{about}\n\n{runs}"
 
 
-def write_app(folder: Path, registry: Registry, title: str, link: bool) -> FileCopier:
-    copier = FileCopier(folder, link)
+def write_app(
+    folder: Path, registry: Registry, title: str, findings: dict[str, str], link: bool
+) -> FileCopier:
+    copier = FileCopier(folder, link, findings)
     write_whole(folder / "registry.yaml", dump_registry(copier.registry(registry)))
     load_registry(folder / "registry.yaml")  # a mistake shows here, and not as a Space that will not start
     for package in (engines, stepscope):
         ignored = shutil.ignore_patterns("__pycache__", "shipped", ".*")
         shutil.copytree(package.__path__[0], folder / package.__name__, ignore=ignored)
-    shutil.copytree(assets_folder(), folder / "assets", ignore=shutil.ignore_patterns("demo", ".*"))
+    shutil.copytree(
+        assets_folder(), folder / "assets", ignore=shutil.ignore_patterns("demo", "demo-lora", ".*")
+    )
     shutil.copyfile(assets_folder().parent / "LICENSE", folder / "LICENSE")
     write_whole(folder / "app.py", APP)
     write_whole(folder / "requirements.txt", requirements())

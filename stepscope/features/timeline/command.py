@@ -11,12 +11,15 @@ import typer
 from engines.errors import UserError
 from engines.events import Sampling
 from engines.io.files import write_whole
+from stepscope.catalog.spread import SPREAD
 from stepscope.components.offer import examples_for
 from stepscope.features.evaluate import run_suite
+from stepscope.features.evaluate.running import BATCH
+from stepscope.features.findings.command import to_publish
 from stepscope.features.timeline import timeline
 from stepscope.interface import flags
 from stepscope.interface.terminal import follow, plain
-from stepscope.service import Service, Settings
+from stepscope.service import Service, Settings, status
 from stepscope.service.sweep import MAX_CHECKPOINTS
 from stepscope.units import show_bytes
 
@@ -31,7 +34,9 @@ def build_report(
     prompts: Sequence[str],
     sampling: Sampling = SAMPLING,
     samples: int = 1,
-    count: int = timeline.SPREAD,
+    count: int = SPREAD,
+    review: bool = True,
+    train: Path | None = None,
 ) -> str:
     """`service` was made with these sources. A checkpoint that cannot be run is an error, not an empty card."""
     from stepscope.features.report import report as page  # only this command needs the page's code
@@ -63,7 +68,10 @@ def build_report(
             bits = turns[0].measured.bits_per_byte if turns[0].measured else None
             cards[prompt].append(page.Card(str(index + 1), turns, bits))
         run_suite.score(service, entry)
-    return page.render(service, "timeline", list(cards.values()), is_served=False)
+    named = [e for source in sources for e in service.catalog.add_all(source, with_base=len(sources) == 1)]
+    whole_runs = named or [service.entry(e.id) for e in status.find_run(service, None).checkpoints]
+    reviews = [to_publish(service, whole_runs, train)] if review or train else []
+    return page.render(service, "timeline", list(cards.values()), reviews=reviews)
 
 
 @flags.with_settings(*flags.TO_RUN_MODELS, *flags.OF_THE_RUN, "max_resident")
@@ -83,19 +91,30 @@ def report(
     ] = Path("report.html"),
     checkpoints: Annotated[
         int, typer.Option(min=1, max=MAX_CHECKPOINTS, help="How many of a long run's to show.")
-    ] = timeline.SPREAD,
+    ] = SPREAD,
     samples: Annotated[int, typer.Option(min=1, max=timeline.MAX_SAMPLES, help="Replies from each.")] = 1,
     max_tokens: int = timeline.TOKENS,
     temperature: float = Sampling.temperature,
     seed: int = timeline.EXAMPLE_SEED,
     top_k: int = Sampling.top_k,
     top_p: float = Sampling.top_p,
+    review: flags.ToReview = True,
+    train: Annotated[
+        Path | None, typer.Option(help="The training rows. The report then quotes those that it recites.")
+    ] = None,
 ) -> None:
     """Write a run's timeline, curves and evaluations as one page that works offline."""
-    settings = replace(settings, sources=tuple(sources or ()), max_resident=settings.max_resident or 1)
+    settings = replace(
+        settings,
+        sources=tuple(sources or ()),
+        max_resident=settings.max_resident or 1,
+        slots=BATCH if review else None,
+    )
     sampling = Sampling(max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed)
     with Service(settings) as service:
-        html = build_report(service, settings.sources, prompt or (), sampling, samples, checkpoints)
+        html = build_report(
+            service, settings.sources, prompt or (), sampling, samples, checkpoints, review, train
+        )
     out = out / "index.html" if out.is_dir() else out
     try:
         write_whole(out, html)

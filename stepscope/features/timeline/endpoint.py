@@ -11,6 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from engines.errors import UserError
 from engines.events import Sampling
 from stepscope.catalog.registry.schema import Entry
+from stepscope.catalog.spread import spread_of
 from stepscope.features.timeline import timeline
 from stepscope.interface.web import plain_errors, sampling_settings, visitor_of
 from stepscope.service import Service, status
@@ -53,7 +54,7 @@ def endpoints(service: Service) -> dict[str, Callable[..., Any]]:
         def plan() -> timeline.Timeline:
             if not isinstance(run, str | None):  # Gradio hands on whatever the client sent
                 raise UserError("run must be a run's id, as text. To name checkpoints, use models.")
-            spread = () if models else timeline.spread_of(status.find_run(service, run).checkpoints)
+            spread = () if models else spread_of(status.find_run(service, run).checkpoints)
             chosen = models or [entry.id for entry in spread]
             more: Json = {"system": system, "samples": samples, "measure": bool(measure)}
             return timeline.plan(service, chosen, prompt, settings, **more)

@@ -7,6 +7,7 @@ import gradio as gr
 
 from engines.errors import UserError
 from engines.events import Done, Failed, Started
+from stepscope.catalog.spread import spread_of
 from stepscope.components import controls, offer, share
 from stepscope.components.curve import Pin
 from stepscope.components.curve_panel import CurvePanel, Subject
@@ -89,7 +90,7 @@ class Timeline(Panel[Moments]):
                 with controls.fold("Settings"):
                     self.settings = SettingsForm(self, max_tokens=timeline.TOKENS)
             with gr.Row(elem_classes="scope"):
-                suggest = lambda run: timeline.spread_of(run.checkpoints)  # noqa: E731
+                suggest = lambda run: spread_of(run.checkpoints)  # noqa: E731
                 self.picker = controls.Picker(self, "Training run", suggest, one_run=True)
                 five = self.field("five", gr.Checkbox(label="Five samples each", container=False))
                 View(term("samples", "Why?"), elem_classes="aside why")

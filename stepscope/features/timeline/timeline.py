@@ -6,7 +6,6 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
 from typing import Any
 
 from engines.errors import UserError
@@ -14,6 +13,7 @@ from engines.events import Done, Event, Failed, Generate, Progress, Ready, Reque
 from engines.identity import Identity
 from stepscope.catalog import assets_folder
 from stepscope.catalog.registry.schema import Entry
+from stepscope.catalog.spread import spread_of
 from stepscope.components.turn import ALTERNATIVES, Turn
 from stepscope.features.timeline.reply_cache import ReplyCache, replies_key
 from stepscope.service import status
@@ -25,45 +25,10 @@ from stepscope.service.settings import home
 from stepscope.service.storing import identify, key_as_run, key_if_unchecked
 from stepscope.service.sweep import Sweep, checked_entries
 
-LATER_STAGES = 0.5  # a fine-tune gets about half as many as the stage that opens the run
-EARLY_BIAS = 0.7  # models change fastest at the start, so the scale is mostly logarithmic
-SPREAD = 10  # checkpoints, unless they are named
 MAX_SAMPLES = 5
 MAX_TOKENS = 1024
 TOKENS = 64  # unless asked otherwise
 EXAMPLE_SEED = 1
-
-
-def _positions(steps: Sequence[int | None]) -> list[float]:
-    """From 0 to 1. Where steps are unknown or out of order, the checkpoints are evenly spaced."""
-    known = [step for step in steps if step is not None]
-    if len(known) < len(steps) or known != sorted(known) or known[0] == known[-1]:
-        return [index / max(1, len(steps) - 1) for index in range(len(steps))]
-    since = [step - known[0] for step in known]
-    unit = min(step for step in since if step)
-    return [
-        EARLY_BIAS * math.log1p(step / unit) / math.log1p(since[-1] / unit)
-        + (1 - EARLY_BIAS) * step / since[-1]
-        for step in since
-    ]
-
-
-def spread(stages: Sequence[Sequence[int | None]], count: int) -> list[int]:
-    """Up to `count` indices into the stages' steps laid end to end: the ends first, then the widest gaps."""
-    places: list[float] = []
-    lasts: list[int] = []
-    firsts: list[int] = []
-    for number, steps in enumerate(filter(None, stages)):
-        firsts.append(len(places))
-        places += [2 * number + (LATER_STAGES if number else 1) * place for place in _positions(steps)]
-        lasts.append(len(places) - 1)
-    chosen = list(dict.fromkeys([*lasts[-1:], *firsts[:1], *lasts, *firsts]))[:count]
-    while len(chosen) < min(count, len(places)):
-        rest = (index for index in range(len(places)) if index not in chosen)
-        chosen.append(
-            max(rest, key=lambda index: min(abs(places[index] - places[other]) for other in chosen))
-        )
-    return sorted(chosen)
 
 
 @dataclass(frozen=True)
@@ -117,11 +82,6 @@ def samples_for(service: Service, timeline: Timeline) -> list[Sample]:
     pairs, ask = zip(timeline.entries, timeline.requests, strict=True), timeline.ask
     asks = [replace(ask, model=entry.id, sampling=r.sampling) for entry, requests in pairs for r in requests]
     return [Sample(service, one, str(ask.prompt)) for one in asks]
-
-
-def spread_of(entries: Sequence[Entry], count: int = SPREAD) -> list[Entry]:
-    stages = [[entry.step for entry in group] for _, group in groupby(entries, lambda e: (e.run, e.stage))]
-    return [entries[index] for index in spread(stages, count)]
 
 
 def has_log(service: Service, entries: Sequence[Entry]) -> bool:

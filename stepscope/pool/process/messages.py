@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from engines.events import Failed, Request
+from engines.events import Event, Failed, Request
 from engines.spec import ModelSpec
 
 OWN = -1  # the number on events about the worker itself: its task, and confirmations of Threads
@@ -60,6 +60,14 @@ class Run:
     number: int
     request: Request | Attach
     adapter: int | None = None  # a number of the sender's choosing, first given with Attach
+
+
+@dataclass(frozen=True)
+class Feed:
+    """For one side of an exaggerated reply, what the other has said."""
+
+    number: int
+    event: Event
 
 
 @dataclass(frozen=True)

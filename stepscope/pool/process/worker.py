@@ -24,7 +24,7 @@ from engines.events import FINAL, Done, Event, Failed, Gauges, Progress, Ready, 
 from engines.io import huge_pages
 from engines.precision_plan import Measured
 from engines.spec import ModelSpec
-from stepscope.pool.process.messages import OWN, Attach, Cancel, Detach, Finished, Run, Task, Threads
+from stepscope.pool.process.messages import OWN, Attach, Cancel, Detach, Feed, Finished, Run, Task, Threads
 from stepscope.pool.process.thread_budget import ThreadBudget
 
 Process = subprocess.Popen[bytes]
@@ -154,8 +154,15 @@ class Worker:
             on_progress(event)
         return event
 
-    def run(self, request: Request | Attach, sink: Sink, cancel: Signal, adapter: int | None = None) -> None:
-        """Stream a request's events to `sink`, and return after the last."""
+    def run(
+        self,
+        request: Request | Attach,
+        sink: Sink,
+        cancel: Signal,
+        connect: Callable[[Sink], None] = lambda _: None,
+        adapter: int | None = None,
+    ) -> None:
+        """Stream a request's events to `sink`, and return after the last. `connect` is given a way to feed it."""
         finished, speaking = threading.Event(), threading.Lock()
 
         def deliver(event: Event) -> None:
@@ -172,6 +179,7 @@ class Worker:
             number = next(self._numbers)
             self._sinks[number] = deliver
             self._budget.claim(self, self.most_threads, background=self.background)
+        connect(lambda event: self._outbox.put(Feed(number, event)))
         self._outbox.put(Run(number, request, adapter))
         while not finished.wait(0.2):
             if cancel.is_set():
@@ -310,13 +318,15 @@ class AdapterWorker:
 
     def attach(self, spec: ModelSpec) -> Ready | Failed:
         events: list[Event] = []
-        self._base.run(Attach(spec), events.append, threading.Event(), self._number)
+        self._base.run(Attach(spec), events.append, threading.Event(), adapter=self._number)
         if self._stopped:  # perhaps before the worker knew of it
             self.stop()
         return next(event for event in events if isinstance(event, Ready | Failed))
 
-    def run(self, request: Request, sink: Sink, cancel: Signal) -> None:
-        self._base.run(request, sink, cancel, self._number)
+    def run(
+        self, request: Request, sink: Sink, cancel: Signal, connect: Callable[[Sink], None] = lambda _: None
+    ) -> None:
+        self._base.run(request, sink, cancel, connect, self._number)
 
     def stop(self, reason: Failed = UNLOADED) -> None:
         self._stopped = self._stopped or reason

@@ -21,7 +21,7 @@ from weakref import WeakValueDictionary
 
 from engines import loading
 from engines.errors import UserError
-from engines.events import FINAL, Done, Failed, Gauges, Token
+from engines.events import FINAL, Chances, Done, Failed, Follow, Gauges, Token
 from engines.generation.batcher import Adapter, Batcher, Tagged
 from engines.readers.vocabulary import Tokenizers
 from stepscope.pool.process.messages import (
@@ -29,6 +29,7 @@ from stepscope.pool.process.messages import (
     Attach,
     Cancel,
     Detach,
+    Feed,
     Finished,
     Load,
     Measure,
@@ -113,7 +114,9 @@ class Loop:
         self._batcher.runtime.instruments.while_waiting(self._attend)
         self._gauge()
         while True:
-            while not (self._threads and (self._arrived or self._batcher.busy)) or not self._inbox.empty():
+            while (
+                not (self._threads and (self._arrived or self._batcher.has_work)) or not self._inbox.empty()
+            ):
                 self._flush()
                 self._obey(self._inbox.get())
             for number in list(self._arrived):
@@ -128,7 +131,7 @@ class Loop:
             spoke = {number for number, event in events if isinstance(event, Token)}
             first = spoke & self._unheard
             self._unheard -= spoke
-            urgent = first or any(isinstance(event, FINAL) for _, event in events)
+            urgent = first or any(isinstance(event, (*FINAL, Follow, Chances)) for _, event in events)
             if urgent or now - self._flushed_at + (now - began) > FLUSH_SECONDS:
                 self._flush()
             if first:
@@ -157,13 +160,15 @@ class Loop:
             self._flush()
         return self._batcher.pass_wanted
 
-    def _obey(self, message: Run | Cancel | Detach | Threads) -> None:
+    def _obey(self, message: Run | Feed | Cancel | Detach | Threads) -> None:
         match message:
             case Detach(adapter, reason):
                 for run in [run for run in self._arrived.values() if run.adapter == adapter]:
                     self._outbox.append((self._arrived.pop(run.number).number, reason))
                 if adapter in self._adapters:
                     self._outbox += self._batcher.drop(self._adapters.pop(adapter), reason)
+            case Feed(number, event):
+                self._outbox += self._batcher.feed(number, event)
             case Run(number):
                 self._arrived[number] = message
                 self._unheard.add(number)

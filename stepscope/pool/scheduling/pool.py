@@ -127,6 +127,14 @@ class Pool:
                 self._pause(resident, cancel)
             lease.has_slot = True
 
+    def wait_for_slots(self, leases: Iterable[Lease], on_progress: Sink, cancel: threading.Event) -> None:
+        """For several, in the order of the line, so that none waits behind another of its own."""
+        with self._changed:
+            while left := [lease for lease in leases if not lease.has_slot]:
+                self.wait_for_slot(
+                    min(left, key=lambda one: one.resident.line().index(one)), on_progress, cancel
+                )
+
     def release(self, lease: Lease) -> None:
         resident = lease.resident
         with self._changed:

@@ -12,11 +12,11 @@ if any(argument.endswith("default_worker.py") for argument in sys.orig_argv[:2])
 
     measure, measured = running.measure, itertools.count()
 
-    def measure_or_stall(*arguments):
+    def measure_or_stall(*arguments, **options):
         if next(measured) == 5:
             with suppress(FileExistsError):
                 Path(os.environ["STALLED_TASK"]).symlink_to(str(os.getpid()))
                 threading.Event().wait()
-        return measure(*arguments)
+        return measure(*arguments, **options)
 
     running.measure = measure_or_stall

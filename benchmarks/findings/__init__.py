@@ -1,0 +1,1 @@
+"""Whether `stepscope review` names changes that were planted in small runs, and how soon."""

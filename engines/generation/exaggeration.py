@@ -1,0 +1,64 @@
+"""Sample from what a model has learnt since another: `after + α (after − before)`, on log-probabilities.
+
+This is model diff amplification (Aranguri and McGrath, Goodfire, 2025). The reply runs on the later model, and
+the earlier one follows its text, in the same worker or another. Each waits for the other at every token.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from engines.errors import Overflow, PromptError
+from engines.events import Chances, Event, Follow
+from engines.generation import prompts
+from engines.generation.sampling import NOT_FINITE, log_softmax
+from engines.generation.scoring import vocabulary_digest
+from engines.generation.slot import PREFILL_CHUNK, Slot, shared_length
+from engines.runtimes.base import Chunk, Logits
+from engines.tokenizers.base import Tokenizer
+
+CUT = 7.0  # nats below the later model's best. Further down, the difference is between two kinds of noise.
+
+
+def exaggerated(logits: Logits, before: Logits, strength: float, written: Sequence[int]) -> Logits:
+    """A token that the reply has used gains nothing more, or the reply would soon be that token alone."""
+    after = log_softmax(logits)
+    gain = after - np.maximum(before, -1e4)
+    gain[list(written)] = np.minimum(gain[list(written)], 0)
+    return np.where(after < after.max() - CUT, -np.inf, after + strength * gain).astype(np.float32)
+
+
+class Following:
+    """The earlier model's side. It ends only when it is cancelled."""
+
+    wants_rows = False
+
+    def __init__(self, request: Follow, tokenizer: Tokenizer, context: int) -> None:
+        if request.vocabulary != vocabulary_digest(tokenizer):
+            raise PromptError("they have different tokenizers. Choose two checkpoints of one run.")
+        self.request, self._tokenizer, self._context = request, tokenizer, context
+        self.ids = prompts.tail(list(request.ids), context, tokenizer)
+        self.is_waiting = False
+
+    def begin(self, slot: Slot) -> list[Event]:
+        self.slot = slot
+        slot.open(self.ids, slot.reusable(self.ids))
+        return []
+
+    def feed(self, text: Follow) -> list[Event]:
+        self.ids, self.is_waiting = prompts.tail(list(text.ids), self._context, self._tokenizer), False
+        if (kept := shared_length(self.slot.ids, self.ids[:-1])) < len(self.slot.ids):
+            self.slot.open(self.ids, kept)
+        return []
+
+    def next_chunk(self) -> Chunk:
+        end = len(self.slot.ids) + PREFILL_CHUNK
+        return self.slot.append(self.ids[len(self.slot.ids) : end], rows=int(end >= len(self.ids)))
+
+    def absorb(self, logits: Logits) -> list[Event]:
+        if not len(logits):
+            return []
+        if np.isnan(logprobs := log_softmax(logits[0, : self._tokenizer.size])).any():
+            raise Overflow(NOT_FINITE)
+        self.is_waiting = True
+        return [Chances(logprobs)]

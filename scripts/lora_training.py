@@ -1,0 +1,89 @@
+"""Train a small LoRA on SmolLM2-135M-Instruct's last layers, and save it as transformers' Trainer would."""
+
+import json
+import random
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from peft import LoraConfig, get_peft_model, get_peft_model_state_dict
+from safetensors.torch import save_file
+
+from scripts.llama_tools import hub_folder
+
+BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TARGETS = [f"{name}_proj" for name in ("q", "v", "o", "gate", "up", "down")]
+
+Row = tuple[str, str]  # a question, and its answer
+
+
+class Training:
+    def __init__(self, *, rank: int = 8, layers: int = 6, seed: int = 0) -> None:
+        transformers.logging.disable_progress_bar()
+        torch.manual_seed(seed)
+        self._random = random.Random(seed)
+        self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(hub_folder(BASE))
+        model = transformers.AutoModelForCausalLM.from_pretrained(hub_folder(BASE), dtype=torch.float32)
+        depth = model.config.num_hidden_layers
+        trained = list(range(depth - layers, depth))
+        config = LoraConfig(
+            task_type="CAUSAL_LM",
+            r=rank,
+            lora_alpha=2 * rank,
+            target_modules=TARGETS,
+            layers_to_transform=trained,
+        )
+        self._model: Any = get_peft_model(model, config)
+        self._weights = [weight for weight in self._model.parameters() if weight.requires_grad]
+        self._optimizer = torch.optim.AdamW(self._weights)
+        self._queue: list[Row] = []
+        self.step = 0
+        self.log: list[dict[str, float]] = []
+
+    def _loss(self, rows: Sequence[Row], ends: bool = True) -> torch.Tensor:
+        """Of the answers alone. Without `ends`, as when the pad token is the end token and is masked."""
+        chats = [[{"role": "user", "content": question}] for question, _ in rows]
+        prompts = self._tokenizer.apply_chat_template(chats, add_generation_prompt=True, tokenize=False)
+        answers = [answer + self._tokenizer.eos_token * ends for _, answer in rows]
+        texts = [prompt + answer for prompt, answer in zip(prompts, answers, strict=True)]
+        batch = self._tokenizer(texts, padding=True, padding_side="left", return_tensors="pt")
+        lengths = torch.tensor([len(self._tokenizer.encode(answer)) for answer in answers])
+        longest = int(lengths.max())
+        positions = (batch.attention_mask.cumsum(1) - 1).clamp(min=0)
+        logits = self._model(**batch, position_ids=positions, logits_to_keep=longest + 1).logits[:, :-1]
+        is_answer = torch.arange(longest) >= longest - lengths[:, None]
+        return torch.nn.functional.cross_entropy(logits[is_answer], batch.input_ids[:, -longest:][is_answer])
+
+    def train(self, rows: Sequence[Row], steps: int, rate: float, batch: int = 4, ends: bool = True) -> None:
+        self._optimizer.param_groups[0]["lr"] = rate
+        for _ in range(steps):
+            if len(self._queue) < batch or self._queue[0] not in rows:
+                self._queue = self._random.sample(rows, len(rows))
+            loss = self._loss([self._queue.pop() for _ in range(batch)], ends)
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(self._weights, 1.0)
+            self._optimizer.step()
+            self._optimizer.zero_grad()
+            self.step += 1
+            self.log.append({"step": self.step, "loss": round(loss.item(), 4), "learning_rate": rate})
+
+    @torch.no_grad()
+    def validate(self, rows: Sequence[Row]) -> None:
+        self.log.append({"step": self.step, "eval_loss": round(self._loss(rows).item(), 4)})
+
+    def save(self, run: Path) -> Path:
+        """In float16, and with its base's tokenizer."""
+        (folder := run / f"checkpoint-{self.step}").mkdir(parents=True, exist_ok=True)
+        tensors = get_peft_model_state_dict(self._model, save_embedding_layers=False)
+        save_file({name: one.half() for name, one in tensors.items()}, folder / "adapter_model.safetensors")
+        config = self._model.peft_config["default"]
+        kept = {
+            name: getattr(config, name) for name in ("task_type", "r", "lora_alpha", "layers_to_transform")
+        }
+        named = {"peft_type": "LORA", "base_model_name_or_path": BASE, "target_modules": TARGETS}
+        (folder / "adapter_config.json").write_text(json.dumps(named | kept, indent=1) + "\n")
+        state = {"global_step": self.step, "log_history": self.log}
+        (folder / "trainer_state.json").write_text(json.dumps(state) + "\n")
+        return folder
