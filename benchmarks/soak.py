@@ -1,12 +1,15 @@
 """A crowd on loopback: python -m benchmarks.soak [--minutes 10] [--clients 32]
 
-Page, gradio_client and OpenAI clients share six models and two places. Some walk away in mid-reply, and a
-worker is killed now and then. It exits 1 if any promise is broken. Linux only.
+Page, gradio_client and OpenAI clients share eight models, two of them adapters, and two places. Some walk away
+in mid-reply, and a worker is killed now and then. Beside them a run saves and deletes checkpoints, and is reviewed.
+ It exits 1 if any promise is broken. Linux only.
 """
 
 import argparse
+import itertools
 import random
 import re
+import shutil
 import statistics
 import sys
 import tempfile
@@ -26,12 +29,14 @@ import psutil
 from gradio_client import Client
 from gradio_client.exceptions import AppError
 
-from scripts.launching import App
+from scripts.launching import ROOT, App
 from scripts.page_client import PageClient
 
 MODELS = ["demo-100", "demo-1000", "demo-3000", "demo-0", "smollm2-135m", "pythia-70m-143000"]
+MODELS += ["aquarium-12", "aquarium-60"]
 MAX_RESIDENT, RAM = 2, 1_500_000_000
 HANG_SECONDS = 120
+TOY = ROOT / "assets" / "demo" / "pretrain"
 CLEAR = ("The model's process stopped", "queue is full", "requests in progress")
 
 
@@ -149,7 +154,7 @@ def visit(ask: Prompter, number: int, record: Record, end: float) -> None:
             if answer:
                 record.seconds.append(time.monotonic() - began)
                 record.openings.setdefault((wish.model, number), Counter())[answer[1][:24]] += 1
-            if answer and answer[0] != wish.prompt:
+            if answer and wish.prompt not in answer[0]:
                 record.faults.append(f"client {number} was given the prompt {answer[0]!r}")
         except Refused as refusal:
             reason = next((reason for reason in CLEAR if reason in str(refusal)), None)
@@ -158,6 +163,26 @@ def visit(ask: Prompter, number: int, record: Record, end: float) -> None:
         except Exception as error:
             record.faults.append(f"client {number}: {error!r}")
         time.sleep(chance.uniform(0, 3))
+
+
+def rotate(out: Path, end: float) -> None:
+    """As a trainer does that keeps its last three checkpoints."""
+    saves = itertools.cycle(sorted(TOY.glob("checkpoint-*")))
+    for step in itertools.count(1):
+        shutil.copytree(next(saves), out / f"checkpoint-{step}")
+        shutil.rmtree(out / f"checkpoint-{step - 3}", ignore_errors=True)
+        if time.monotonic() > end:
+            return
+        time.sleep(5 * (step > 1))
+
+
+def reviewed(app: App, record: Record) -> None:
+    """It has waited for the crowd to leave, and must now end with the checkpoints that are there."""
+    review = Client(app.url, verbose=False).submit("out", api_name="/review").result(HANG_SECONDS)
+    if review["errors"] or len(review["checkpoints"]) != 3:
+        record.faults.append(
+            f"the review looked at {review['checkpoints']}, with the errors {review['errors']}"
+        )
 
 
 def watch(app: App, record: Record, end: float) -> None:
@@ -224,7 +249,8 @@ def main() -> None:
     arguments, record = parser.parse_args(), Record()
     flags = ("--max-resident", MAX_RESIDENT, "--ram", f"{RAM}B")
     with tempfile.TemporaryDirectory() as home:
-        with App(*flags, env={"STEPSCOPE_HOME": home}) as app:
+        out = shutil.copytree(TOY, Path(home, "out"), ignore=shutil.ignore_patterns("checkpoint-*"))
+        with App(out, *flags, "--review", env={"STEPSCOPE_HOME": home}) as app:
             kinds = (page_client, gradio_client, openai_client)
             askers = [kinds[number % 3](app.url, number) for number in range(arguments.clients)]
             end = time.monotonic() + 60 * arguments.minutes
@@ -232,6 +258,7 @@ def main() -> None:
                 threading.Thread(target=visit, args=(ask, n, record, end), daemon=True)
                 for n, ask in enumerate(askers)
             ]
+            visits.append(threading.Thread(target=rotate, args=(out, end), daemon=True))
             for thread in visits:
                 thread.start()
             watch(app, record, end)
@@ -239,6 +266,8 @@ def main() -> None:
                 thread.join(max(0, end + HANG_SECONDS - time.monotonic()))
             record.faults += ["a request hung" for thread in visits if thread.is_alive()]
             time.sleep(10)  # a page that has gone is given time to come back
+            reviewed(app, record)
+            time.sleep(1)
             record.faults += [
                 f"{r['id']} is still busy" for r in app.status()["resident"] if r["state"] == "busy"
             ]

@@ -26,8 +26,9 @@ from stepscope import gradio_patches
 from stepscope.api import gradio_endpoints
 from stepscope.api import plain as api_routes
 from stepscope.api.guard import LOGIN, Guard, HostCheck, KeyCheck, RequestLog
+from stepscope.api.signing import Signing
 from stepscope.api.uploads import MAX_UPLOAD, Uploads
-from stepscope.api.wire import CHECK_HEADER
+from stepscope.api.wire import CHECK_HEADER, CUT_HEADER
 from stepscope.components import assets
 from stepscope.service import Service
 from stepscope.ui import Page, theme
@@ -79,17 +80,17 @@ def application(
     paths = frozenset({LOGIN, *(route.path for route in own if isinstance(route, Route))})
     app = FastAPI(openapi_url=None)
     gradio_patches.patch(app, blocks)
-    app.add_middleware(
-        Guard, paths=paths, uploads=Uploads(scratch)
-    )  # the last one added is the first that a request meets
+    # The last one added is the first that a request meets.
+    app.add_middleware(Guard, paths=paths, uploads=Uploads(scratch))
     if api_key:
         app.add_middleware(KeyCheck, key=api_key)
+    app.add_middleware(Signing)
     app.add_middleware(
         CORSMiddleware,
         allow_origins=list(cors_origins),
         allow_methods=["GET", "POST"],
         allow_headers=["*"],
-        expose_headers=["Retry-After", CHECK_HEADER],
+        expose_headers=["Retry-After", CHECK_HEADER, CUT_HEADER],
     )
     app.add_middleware(HostCheck, allowed=hosts)
     app.add_middleware(RequestLog, paths=paths | _NAMED_IN_LOG)

@@ -44,7 +44,7 @@ class Runtime(Protocol):
     instruments: Instruments
     name: str  # "torch" or "llama.cpp"
     precision: str  # as shown to people: "float32", "float16", "Q8_0"
-    device: str  # "cpu" or "cuda"
+    device: str  # "cpu", "cuda" or "metal"
     slots: int  # independent sequences
     context: int  # ids that each slot can hold
     notes: tuple[str, ...]  # what a visitor should know about how it runs

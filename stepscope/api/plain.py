@@ -107,7 +107,7 @@ def _file(entry: Entry) -> str | None:
 
 async def _reply(service: Service, request: Request, ask: Ask, media_type: str) -> Response:
     """As plain text or as nanochat's events. It begins once the model has accepted the prompt."""
-    ready = None
+    ready, cuts = None, list[str]()
 
     def written(text: str) -> str:
         # nanochat numbers its workers, and calls them GPUs on any device.
@@ -120,6 +120,7 @@ async def _reply(service: Service, request: Request, ask: Ask, media_type: str) 
             async for batch in batches:
                 events = [event for _, event in batch]
                 ready = next((event for event in events if isinstance(event, Ready)), ready)
+                cuts.extend(note for event in events if isinstance(event, Started) for note in event.notes)
                 texts = [event.text for event in events if isinstance(event, Token | Done) and event.text]
                 error = wire.error_of(events[-1]) if events else None
                 if texts or (not error and any(isinstance(event, Started) for event in events)):
@@ -130,6 +131,8 @@ async def _reply(service: Service, request: Request, ask: Ask, media_type: str) 
             yield wire.event({"done": True})
 
     response = await wire.streamed(request, parts(), media_type)
+    if cuts:
+        response.headers[wire.CUT_HEADER] = " ".join(cuts)
     return wire.with_check(response, ready)
 
 

@@ -23,6 +23,7 @@ Result = TypeVar("Result")
 UPDATE_SECONDS = 0.08
 SSE = "text/event-stream"
 CHECK_HEADER = "X-Stepscope-Check"
+CUT_HEADER = "X-Stepscope-Prompt-Cut"
 CLIENT_LEFT = 499  # nginx's status for it; only the log sees it
 
 

@@ -50,7 +50,7 @@ class Catalog:
         default_model: str | None = None,
         wait: bool = False,
     ) -> None:
-        self._stated = registry = registry or Registry(runs=())
+        registry = registry or Registry(runs=())
         self._lock = threading.RLock()  # never held across the network or a long read
         self._searching = threading.Lock()
         self._watcher = Watcher(
@@ -67,15 +67,36 @@ class Catalog:
         self.fetcher = Fetcher(home, self.disk, headers)
         self._logs = Logs(home, self.fetcher)
         self._duplicates = Duplicates(self.disk.conversions, self.fetcher.listings)
-        self._builder = StateBuilder(self.fetcher, headers, self._logs)
-        self._discovery = Discovery(self.fetcher, headers, self._logs, registry, home, self.disk.conversions)
-        self._offer = RunOrder(registry, parse_options(options or {}), self._discovery, bool(sources))
-        self._offer.put_first(sources, wait)
-        if default_model:  # naming it is opting in to it
-            self._offer.ask_for(default_model)
         self._state = RegistryState(registry, {}, {}, ())
         self._same: dict[str, tuple[str, ...]] = {}
-        self._learn(self._offer.given())
+
+        def offered(stated: Registry, wait: bool) -> tuple[StateBuilder, Discovery, RunOrder]:
+            discovery = Discovery(self.fetcher, headers, self._logs, stated, home, self.disk.conversions)
+            offer = RunOrder(stated, parse_options(options or {}), discovery, bool(sources))
+            offer.put_first(sources, wait)
+            if default_model:  # naming it is opting in to it
+                offer.ask_for(default_model)
+            return StateBuilder(self.fetcher, headers, self._logs), discovery, offer
+
+        self._offered = offered
+        self.restate(registry, wait)
+
+    def restate(self, registry: Registry, wait: bool = True) -> None:
+        """Offer this registry's runs beside the same sources. If that fails, nothing has changed."""
+        with self._searching:
+            builder, discovery, offer = self._offered(registry, wait)
+            known = offer.given() | self._state.stamps.keys()
+            for run in offer.runs() if self._state.stamps else ():  # so that no visitor sees them bare
+                for entry in (entry for entry in run.checkpoints if entry.id in known):
+                    builder.learn(entry)
+            with self._lock:
+                self._stated, self._builder, self._discovery, self._offer = (
+                    registry,
+                    builder,
+                    discovery,
+                    offer,
+                )
+        self._learn(known)
 
     @property
     def registry(self) -> Registry:
@@ -127,6 +148,10 @@ class Catalog:
             ids = self._offer.add(source, single, with_base)
         self._learn(set(ids))
         return [self.get(name) for name in ids]
+
+    def given(self) -> set[str]:
+        """The ids of the checkpoints in the owner's sources."""
+        return self._offer.given()
 
     def ranks(self) -> dict[str, int]:
         """Each checkpoint's place in training order, over all runs."""

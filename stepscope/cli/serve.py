@@ -17,7 +17,7 @@ from stepscope.features.evaluate import run_suite
 from stepscope.features.findings.reviewer import reviewer_of
 from stepscope.interface import flags
 from stepscope.log_format import Format, Level, announcements, start
-from stepscope.service import Service, Settings
+from stepscope.service import Service, Settings, hosting
 from stepscope.service.settings import on_space
 from stepscope.units import parse_seconds
 
@@ -104,11 +104,16 @@ def serve(
     start(log_format, log_level)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     hosts = " ".join(allowed_hosts or ()).replace(",", " ").lower().split()
+    hosting.keep_downloads()
     with Service(settings) as service:
         run_suite.check(service.entries)
+        report_start = hosting.join_zero_gpu()
         from stepscope import server  # Gradio takes seconds to import; a mistake should not wait for it
 
         with server.serving(service, host, port, key, origins, hosts) as url:
+            report_start()
+            if warning := hosting.unused_gpu():
+                log.warning("%s", warning)
             announcements.info("Stepscope is running at %s (Ctrl-C stops it)", url)
             threading.Thread(
                 target=run_suite.keep_scoring, args=(service,), name="scoring", daemon=True

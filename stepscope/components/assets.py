@@ -55,5 +55,6 @@ def routes() -> list[BaseRoute]:
 
 def head() -> str:
     """With our own routes, the styles come with the page, so that nothing jumps, and the scripts start early."""
-    scripts = "".join(f'<link rel="modulepreload" href="page/{path.name}">' for path in FOLDER.glob("*.js"))
+    modules = (path.name for path in FOLDER.glob("*.js") if path.name != "sign.js")
+    scripts = "".join(f'<link rel="modulepreload" href="page/{name}">' for name in modules)
     return f"<style>{''.join(path.read_text(encoding='utf-8') for path in styles())}</style>{scripts}"

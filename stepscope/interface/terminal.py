@@ -40,7 +40,7 @@ def _activity(answer: Answer) -> tuple[str, float, float | None]:
 
 def follow(stream: Stream, answers: list[Answer]) -> None:
     """Fill in `answers`, with a bar for each in a terminal, and otherwise a line for each stage."""
-    console = Console(stderr=True)
+    console = Console(stderr=True, force_jupyter=False)
     columns = (TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[doing]}"))
     stages = [""] * len(answers)
     with Progress(

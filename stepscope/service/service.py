@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from engines.errors import UserError
 from engines.events import Done, Event, Failed, Generate, Message, Request, Score, Token
+from engines.identity import stamp_of
 from stepscope.catalog import Cancelled, Catalog, UnknownModel, load_registry
 from stepscope.catalog.registry.schema import Entry, Registry
 from stepscope.curves import Log
@@ -37,14 +38,16 @@ def _is_leased(entry: Entry, request: Request | None) -> bool:
 
 class Service:
     def __init__(self, settings: Settings) -> None:
-        registry = load_registry(settings.registry_path())
+        self._registry_file = settings.registry_path()
+        self._registry_stamp = stamp_of(self._registry_file)
+        registry = load_registry(self._registry_file)
         self.settings = settings
         self.catalog = Catalog(
             registry,
             settings.sources,
             home=home(),
             options=settings.options,
-            disk=settings.disk or registry.disk or (SPACE_DISK if on_space() else None),
+            disk=self._disk_cap(registry),
             default_model=settings.default_model,
             wait=settings.wait,
         )
@@ -83,7 +86,7 @@ class Service:
         self.catalog.start()
         self.supervisor.keeps_spare = self.checks.in_background = True
         self.meter.sample([])
-        for job in (self._keep_house, self._prepare):
+        for job in (self._keep_house, self._prepare, self._follow_registry):
             threading.Thread(target=job, name=job.__name__, daemon=True).start()
 
     @property
@@ -255,6 +258,28 @@ class Service:
             self.pool.unload_idle()
             self.pool.retire_outdated()
             self.meter.sample(self.pool.residents())
+
+    def _follow_registry(self) -> None:
+        """An edit is read once the file has stood still for a moment, since an editor may write it in parts."""
+        seen = self._registry_stamp
+        while not self.closed.wait(SAMPLE_SECONDS):
+            before, seen = seen, stamp_of(self._registry_file)
+            if seen == before != self._registry_stamp:
+                self._registry_stamp = seen
+                try:
+                    registry = load_registry(self._registry_file)
+                    self.catalog.restate(registry)
+                except UserError as error:
+                    log.warning(
+                        "The edit to the registry is not used, and the last good one stays: %s", error
+                    )
+                    continue
+                self.pool.set_caps(self.settings.caps(registry))
+                self.catalog.disk.cap = self._disk_cap(registry)
+                log.info("The registry was read again.")
+
+    def _disk_cap(self, registry: Registry) -> int | None:
+        return self.settings.disk or registry.disk or (SPACE_DISK if on_space() else None)
 
     def _prepare(self) -> None:
         if self.settings.sources:  # the owner came for those, not for the registry's opening models

@@ -124,7 +124,7 @@ def status(service: Service) -> dict[str, Any]:
     return {
         "status": "ok",
         "ready": True,  # a request that names an unloaded model loads it
-        "gpu": any(resident.ready and resident.ready.device == "cuda" for resident in loaded),
+        "gpu": any(resident.ready and resident.ready.device != "cpu" for resident in loaded),
         "model": entry and entry.id,
         "model_loaded": last is not None,
         "mode": last and last.ready and last.ready.runtime,

@@ -12,7 +12,7 @@ from stepscope.components.offer import is_open
 from stepscope.components.panel import Drawn, Panel
 from stepscope.components.view import View
 from stepscope.components.visits import Link, State
-from stepscope.service import Service, Settings
+from stepscope.service import Service, Settings, hosting
 
 ORDER = (
     "compare",
@@ -40,6 +40,7 @@ class Page(Panel[State]):
     name, State = "shell", State
 
     def build(self) -> None:
+        self._warning = hosting.unused_gpu()
         self._masthead = self.output(View())
         self._tabs: dict[Panel[Any], Any] = {}
         kinds = sorted(
@@ -71,7 +72,11 @@ class Page(Panel[State]):
             if str(tab.id) == wanted and offered.get(tab, True):
                 drawn[self.tabs] = gr.update(selected=tab.id)
         masthead = macros("parts.html").masthead(
-            service.registry.title, is_open(service), service.catalog.is_waiting
+            service.registry.title,
+            service.registry.description,
+            self._warning,
+            is_open(service),
+            service.catalog.is_waiting,
         )
         return drawn | {
             self._masthead: gr.update(

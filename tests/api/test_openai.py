@@ -11,6 +11,7 @@ from tokenizers import Tokenizer
 from tests.support.helpers import DEMO
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the SDK says so of /v1/completions
+TOOLS = [{"type": "function", "function": {"name": "f"}}]
 CHAT = {"model": "demo-chat-400", "messages": [{"role": "user", "content": "Who are you?"}]}
 TEXT = {"model": "demo-3000", "prompt": "ROMEO:\n", "temperature": 0}
 TOKENIZER = Tokenizer.from_file(str(DEMO / "pretrain" / "tokenizer.json"))
@@ -140,7 +141,8 @@ def test_a_harness_finds_one_new_token_even_where_it_is_end_of_text(sdk, http):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "support tools"),
+        ({"tools": TOOLS, "tool_choice": "required"}, "support tool_choice"),
+        ({"tools": TOOLS, "tool_choice": TOOLS[0]}, "support tool_choice"),
         ({"messages": [{"role": "user", "content": [IMAGE]}]}, "images"),
         ({"messages": [{"role": "tool", "content": "4", "tool_call_id": "1"}]}, "tools"),
         ({"response_format": {"type": "json_object"}}, "response_format"),
@@ -165,6 +167,14 @@ def test_what_cannot_be_done_is_a_clear_400(sdk, change, words, stream):
 def test_a_bad_prompt_is_a_400(sdk, prompt, echo):
     with pytest.raises(openai.BadRequestError):
         sdk.completions.create(model="demo-3000", prompt=prompt, **echo)
+
+
+def test_tools_that_need_not_be_called_are_passed_over_with_a_note(sdk):
+    plain, offered = (
+        sdk.chat.completions.create(**CHAT, max_tokens=4, **more) for more in ({}, {"tools": TOOLS})
+    )
+    assert offered.choices[0].message.content == plain.choices[0].message.content
+    assert ["no tools" in "".join(reply.telemetry["notes"]) for reply in (plain, offered)] == [False, True]
 
 
 def test_fields_that_ask_for_nothing_are_accepted(sdk):

@@ -197,3 +197,14 @@ def test_the_examples_in_the_manual_run(demo_app):
             exec(code, {})
         else:
             assert subprocess.run(["sh", "-ec", code], capture_output=True, check=True).stdout
+
+
+@pytest.mark.parametrize("route", ["/generate", "/chat/completions"])
+def test_a_prompt_that_was_cut_says_so_in_a_header(http, route):
+    def header(text):
+        words = {"prompt": text, "messages": [{"role": "user", "content": text}]}
+        reply = http.post(route, json=words | {"model": "demo-chat-400", "max_tokens": 2}).raise_for_status()
+        return reply.headers.get("X-Stepscope-Prompt-Cut")
+
+    assert header("Who are you?") is None
+    assert "its start was dropped" in header("Who are you? " * 400)

@@ -50,5 +50,6 @@ def test_an_installed_copy_runs_the_demo_outside_the_checkout(tmp_path, source):
 
     (result,) = installed("compare", "demo-3000", "--prompt", "ROMEO:", "--max-tokens", "5")["results"]
     assert len(result["token_ids"]) == 5
+    assert "learnt" in [finding["kind"] for finding in installed("review", "demo-0", "demo-3000")["findings"]]
     assert (site / "stepscope/shipped/assets/page/view.js").is_file()
     assert list(site.glob("stepscope/shipped/assets/demo/pretrain/*/model.safetensors"))

@@ -2,6 +2,7 @@ import os
 import re
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,11 +13,15 @@ from engines.errors import UserError
 from engines.io.files import write_whole
 from scripts.launching import ROOT
 from stepscope.catalog import load_registry
-from stepscope.features.space.command import space
+from stepscope.features.findings import saved
+from stepscope.features.space import command
+from stepscope.service import Service, Settings
 from tests.space.uploads import UploadStandin
 from tests.support.helpers import DEMO, stepscope
 
 pytestmark = pytest.mark.slow
+
+space = partial(command.space, review=False)
 
 
 @pytest.fixture
@@ -38,8 +43,8 @@ def test_the_manuals_commands_make_a_space_that_runs_on_its_own(hub, tmp_path):
         shlex.split(line, comments=True) for line in re.findall(r"^stepscope (space .*)", manual, re.M)
     ]
     assert len(commands) == 3
-    for command in commands:
-        done = stepscope(*command, cwd=tmp_path, env=hub.env)
+    for given in commands:
+        done = stepscope(*given, cwd=tmp_path, env=hub.env)
         assert done.returncode == 0, done.stderr
     app, report = hub.spaces["you/my-run"], hub.spaces["you/my-report"]
     assert (app["private"], app["sdk"], report["private"], report["sdk"]) == (True, "gradio", False, "static")
@@ -68,13 +73,13 @@ def test_the_manuals_commands_make_a_space_that_runs_on_its_own(hub, tmp_path):
 
 def test_a_push_is_never_more_public_than_asked_and_leaves_nothing_stale(hub):
     hub.spaces["you/old"] = old = {"private": False, "files": {"runs/gone/model.pt": b"", "notes.txt": b""}}
-    command = ("space", "demo-0", "--push", "you/old")
-    refused(stepscope(*command, env=hub.env), "is public")
+    given = ("space", "demo-0", "--push", "you/old")
+    refused(stepscope(*given, env=hub.env), "is public")
     assert len(old["files"]) == 2
     old["private"] = True
-    assert stepscope(*command, "--public", env=hub.env).returncode == 0
+    assert stepscope(*given, "--public", env=hub.env).returncode == 0
     assert not old["private"] and "notes.txt" in old["files"] and "runs/gone/model.pt" not in old["files"]
-    refused(wrong := stepscope(*command, env=hub.env | {"HF_TOKEN": "hf_wrong"}), "hf auth login")
+    refused(wrong := stepscope(*given, env=hub.env | {"HF_TOKEN": "hf_wrong"}), "hf auth login")
     assert "hf_wrong" not in wrong.stderr
     hub.may_create = False
     refused(stepscope("space", "demo-0", "--push", "you/new", env=hub.env), "--static")
@@ -83,7 +88,8 @@ def test_a_push_is_never_more_public_than_asked_and_leaves_nothing_stale(hub):
 def test_the_whole_registry_is_published_and_only_our_own_files_are_replaced(tmp_path):
     space(registry=ROOT / "registry.yaml", out=tmp_path)
     there, here = load_registry(tmp_path / "registry.yaml"), load_registry(ROOT / "registry.yaml")
-    assert there.runs[1:] == here.runs[1:] and there.selection == here.selection
+    assert (tmp_path / "runs/aquarium/findings.json").is_file()
+    assert there.runs[2:] == here.runs[2:] and there.selection == here.selection
     (tmp_path / "mine.txt").write_text("mine")
     with pytest.raises(UserError, match="would be published"):
         space([str(tmp_path / "registry.yaml")], out=tmp_path)
@@ -158,3 +164,16 @@ def test_this_repository_has_a_spaces_front_matter(tmp_path):
     (tmp_path / "README.md").write_text("---\nsdk: static\napp_file: app.py\ncolorTo: orange\n---\n")
     with pytest.raises(ValueError, match="colorTo"):
         rehearse_space.front_matter(tmp_path)
+
+
+def test_a_free_account_gets_zero_gpu_and_a_space_that_opens_as_its_own(hub, tmp_path):
+    hub.is_paid = False
+    words = ("--title", "Bard", "--description", "My toy.", "--system", "Be brief.", "--prompt", "Hark!")
+    given = ("space", "demo-0", "demo-3000", *words, "--review", "--out", tmp_path, "--push", "you/free")
+    done = stepscope(*given, env=hub.env)
+    assert hub.spaces["you/free"]["hardware"] == "zero-a10g" and "ZeroGPU" in done.stderr, done.stderr
+    assert rehearse_space.front_matter(tmp_path)["python_version"] == "3.12"
+    with Service(Settings(registry=tmp_path / "registry.yaml")) as there:
+        assert (there.registry.title, there.registry.description) == ("Bard", "My toy.")
+        assert (there.entries[-1].system, there.entries[-1].examples) == ("Be brief.", ("Hark!",))
+        assert "learnt" in [finding.kind for finding in saved.load(there, there.entries).findings]

@@ -16,7 +16,7 @@ class UploadStandin(hub_standin.HubStandin):
     def __enter__(self):
         self.spaces = {}  # name -> {"private", "sdk", "files"}
         self.blobs = {}
-        self.may_create = True
+        self.may_create = self.is_paid = True
         super().__enter__()
         for server in self._servers:
             server.RequestHandlerClass = _Handler
@@ -84,9 +84,11 @@ class _Handler(hub_standin._Handler):
 
     def create(self, hub, wanted):
         name = f"{wanted['organization']}/{wanted['name']}"
-        if name in hub.spaces or not hub.may_create:
+        is_free = wanted["sdk"] == "static" or wanted.get("hardware") == "zero-a10g"
+        if name in hub.spaces or not hub.may_create or not (hub.is_paid or is_free):
             return 409 if name in hub.spaces else 402, {"error": "no"}
         hub.spaces[name] = {"private": wanted["visibility"] == "private", "sdk": wanted["sdk"], "files": {}}
+        hub.spaces[name]["hardware"] = wanted.get("hardware")
         return 200, {"url": f"{hub.url}/spaces/{name}"}
 
     def commit(self, hub, name, lines):

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -62,7 +63,7 @@ def open_model(
     llama.llama_log_set(_remember_errors, ctypes.c_void_p(0))
     llama.llama_backend_init()
     has_gpu = spec.device != "cpu" and llama.llama_supports_gpu_offload()
-    if spec.device == "cuda" and not has_gpu:
+    if spec.device == "cuda" and (not has_gpu or sys.platform == "darwin"):
         raise ModelError(
             "CUDA was asked for, but llama.cpp finds no GPU, or was built without it. Use --device cpu."
         )

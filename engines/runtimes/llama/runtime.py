@@ -18,6 +18,12 @@ from engines.tokenizers.base import Tokenizer
 _ROLES = {"unk": "unknown", "pad": "padding", "sep": "seperator", "mask": "mask"}  # as GGUF spells them
 
 
+def gpu_of(system_info: str) -> str:
+    """llama.cpp lists its backends there, as in "MTL : EMBED_LIBRARY = 1 | CPU : NEON = 1"."""
+    names = {"CUDA": "cuda", "MTL": "metal", "Metal": "metal", "ROCm": "rocm"}
+    return next((names[word] for word in system_info.split() if word in names), "gpu")
+
+
 @dataclass(frozen=True, eq=False)
 class LlamaLora:
     """Compared as an object, since llama.cpp may give a later adapter the address of one that was freed."""
@@ -31,10 +37,11 @@ class LlamaRuntime:
 
     def __init__(self, opened: Opened, *, slots: int, context: int) -> None:
         file_type = llama.llama_ftype_name(llama.llama_model_ftype(opened.model)).decode()
+        file_type = file_type.replace("(guessed)", "").strip()  # where the file does not state it
         self.precision = {"F16": "float16", "all F32": "float32", "BF16": "bfloat16"}.get(
             file_type, file_type
         )
-        self.device = "cuda" if opened.gpu_layers else "cpu"
+        self.device = gpu_of(llama.llama_print_system_info().decode()) if opened.gpu_layers else "cpu"
         self.instruments = Instruments()
         self.slots = slots
         self.context = context

@@ -17,11 +17,10 @@ MAX_PROBABILITIES = 250_000  # in one call's reply
 CHAT_TOKENS = 512  # OpenAI's default is the whole context, which on two cores is minutes
 COMPLETION_TOKENS = 16  # OpenAI's own
 
+NO_TOOLS = "Stepscope calls no tools, so the model was not told of them, and answered in plain text."
 # Each with the values that ask for nothing. Any other field that we do not know is ignored, as `user` is.
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
-    "tools": ([],),
     "tool_choice": ("none", "auto"),
-    "functions": ([],),
     "function_call": ("none", "auto"),
     "response_format": ({"type": "text"},),
     "modalities": (["text"],),
@@ -87,6 +86,7 @@ class Call:
     include_usage: bool
     is_chat: bool
     echo: bool = False
+    notes: tuple[str, ...] = ()
     prompt_only: bool = False  # `max_tokens` was 0
 
 
@@ -100,7 +100,9 @@ def chat_call(service: Service, body: ChatBody) -> Call:
     request = service.request_for(make_ask(entry.id, messages, settings, seed=new_seed()))
     requests = _choices(entry, [request], body.n, body.top_logprobs if body.logprobs else None)
     _limit_probabilities(requests, echo=False)
-    return Call(entry, requests, body.n, body.stream, bool(body.stream_options.include_usage), is_chat=True)
+    has_tools = any((body.model_extra or {}).get(name) for name in ("tools", "functions"))
+    usage = bool(body.stream_options.include_usage)
+    return Call(entry, requests, body.n, body.stream, usage, is_chat=True, notes=(NO_TOOLS,) * has_tools)
 
 
 def completion_call(service: Service, body: CompletionBody) -> Call:
@@ -117,7 +119,9 @@ def completion_call(service: Service, body: CompletionBody) -> Call:
     requests = _choices(entry, requests, body.n, body.logprobs)
     _limit_probabilities(requests, body.echo)
     usage = bool(body.stream_options.include_usage)
-    return Call(entry, requests, body.n, body.stream, usage, False, body.echo, not body.max_tokens)
+    return Call(
+        entry, requests, body.n, body.stream, usage, False, body.echo, prompt_only=not body.max_tokens
+    )
 
 
 def _entry(service: Service, body: _Body) -> Entry:

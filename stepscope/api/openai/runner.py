@@ -83,7 +83,7 @@ class Runner:
         self._partings: dict[int, _Parting] = {}
         self.ready: Ready | None = None
         self._speed: float | None = None
-        self._notes: dict[str, None] = {}
+        self._notes = dict.fromkeys(call.notes)
         self._probes: Mapping[str, Any] = {}
 
     async def pieces(self) -> AsyncGenerator[list[Piece]]:

@@ -39,7 +39,7 @@ class Disk:
         # For weights that have no place in the Hub cache.
         self.own_folder = Path(os.environ.get("MODELS_DIR") or home / "models").expanduser().absolute()
         self.conversions = self.own_folder / "native"
-        self._cap = cap
+        self.cap = cap
         self._holders: Counter[str] = Counter()
         self._held: dict[str, set[Path]] = {}
         self._ledger = home / "fetched" / "v1"  # a note per file, touched at each use; it needs no lock
@@ -94,22 +94,22 @@ class Disk:
 
     def make_room(self, size: int, what: str, where: Path, leaving: int = 0) -> None:
         """Room for `size` bytes and every claim, `leaving` more free. Nothing is evicted unless that is enough."""
-        if not self._cap:
+        if not self.cap:
             self.tidy(size)
         with self._lock:
             claimed = {transfer.blob: transfer for claim in self._claims for transfer in claim}
             size += sum(transfer.size - transfer.on_disk() for transfer in claimed.values() if transfer.size)
             free = spare_bytes(where) - leaving
-            owned = self._cached() + (self._downloaded() if self._cap else [])
+            owned = self._cached() + (self._downloaded() if self.cap else [])
             busy = [path for t in claimed.values() for path in (t.path, t.blob, t.partial)]
             kept = {os.path.realpath(path) for paths in (busy, *self._held.values()) for path in paths}
             idle = sorted((file for file in owned if str(file.path) not in kept), key=lambda file: file.used)
             spare = sum(file.size for file in idle)
-            over_cap = sum(file.size for file in owned) + size - self._cap if self._cap else 0
-            if self._cap and over_cap > spare:
+            over_cap = sum(file.size for file in owned) + size - self.cap if self.cap else 0
+            if self.cap and over_cap > spare:
                 in_use = show_bytes(sum(file.size for file in owned) - spare)
                 raise DiskFull(
-                    f"{what} needs {show_bytes(size)} of disk, but the cap is {show_bytes(self._cap)} and "
+                    f"{what} needs {show_bytes(size)} of disk, but the cap is {show_bytes(self.cap)} and "
                     f"{in_use} of it is in use. Unload a model, or raise `disk` in the registry."
                 )
             if size - free > spare:
@@ -134,7 +134,7 @@ class Disk:
                     path.unlink(missing_ok=True)
             cached = sorted(self._cached(), key=lambda file: file.used)
             size = sum(file.size for file in cached)
-            cap = self._cap or min(CACHE_BYTES, CACHE_SHARE * (spare_bytes(self.own_folder) + size))
+            cap = self.cap or min(CACHE_BYTES, CACHE_SHARE * (spare_bytes(self.own_folder) + size))
             for file in cached if coming else cached[:-1]:  # the latest is worth its room, however large
                 if size + coming > cap and str(file.path) not in held:
                     self._evict(file.path)

@@ -175,13 +175,14 @@ def _is_sound(transfer: Transfer, retry: RetryPolicy) -> bool:
 def _link(transfer: Transfer, record: Callable[[Path], None]) -> None:
     transfer.path.parent.mkdir(parents=True, exist_ok=True)
     transfer.path.unlink(missing_ok=True)
-    try:
-        transfer.path.symlink_to(os.path.relpath(transfer.blob, transfer.path.parent))
-    except FileExistsError:
-        pass  # huggingface_hub linked it in the same moment
-    except OSError:  # a disk without links keeps the file itself in the snapshot, as huggingface_hub does
-        transfer.blob.replace(transfer.path)
-        record(transfer.path)
+    if "SPACE_ID" not in os.environ:  # a Space's bucket takes a link, and has lost it after a restart
+        with suppress(OSError):
+            with suppress(FileExistsError):  # huggingface_hub linked it in the same moment
+                transfer.path.symlink_to(os.path.relpath(transfer.blob, transfer.path.parent))
+            return
+    # Without links the file itself lies in the snapshot, as it does for huggingface_hub.
+    transfer.blob.replace(transfer.path)
+    record(transfer.path)
 
 
 class Meter:

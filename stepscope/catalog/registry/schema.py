@@ -210,6 +210,7 @@ class Run(_Frozen):
 
 class Globals(_Frozen):
     title: Prose | None = None
+    description: Prose | None = None  # under it, in place of ours
     default_model: Id | None = None
     selection: Annotated[tuple[Id, ...], LISTED] = ()  # the panes that the page opens on
     max_resident: Count | None = Field(None, ge=1)

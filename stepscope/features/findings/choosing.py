@@ -68,6 +68,6 @@ def best_of(series: Series, scores: Scores | None) -> Best:
         series.wanted |= {chosen[0]}
     else:
         return Best(why="The suite tells none apart, and there is no validation loss.") if scores else Best()
-    name, (best, *tied) = series.name(chosen[0]), (series.entries[at].id for at in chosen)
+    name, (best, *tied) = series.name(chosen[0], in_full=True), (series.entries[at].id for at in chosen)
     opening = name[0].upper() + name[1:] if name.startswith("step ") else name
-    return Best(model=best, tied=tied, why=f"{opening} has {reason}.{more}{_cost(series, chosen[0])}")
+    return Best(model=best, tied=tied, why=f"{opening} has {reason}.{_cost(series, chosen[0])}{more}")

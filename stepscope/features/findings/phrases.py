@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from engines.errors import PromptError
 from stepscope.features.evaluate.wording import SMALL
@@ -32,6 +33,7 @@ _PLAIN_WORDS = """
 one two all any some many much more most very just only even each every other such like own same new good great
 get got make made go goes going come take use used way thing things time up out over after before because while
 through without me him them us i'm i've i'll i'd it's that's you're don't can't let let's been being need want know
+say says said
 """
 _PLAIN = SMALL | frozenset(_PLAIN_WORDS.split())
 
@@ -73,7 +75,9 @@ class Phrase:
     spelt: str
 
     def is_in(self, reply: Reply) -> bool:
-        return self.gram in _grams(reply)
+        """Anywhere, since a model that is still learning it puts it in odd places. Small words need their place."""
+        bare = tuple(key for key in self.gram if key not in (START, END))
+        return (bare if any(map(_is_content, bare)) else self.gram) in _grams(reply)
 
     @property
     def does(self) -> str:
@@ -97,6 +101,13 @@ def _spelt(gram: Gram, replies: Sequence[Reply]) -> str:
     return " ".join(forms.most_common(1)[0][0].split()).lstrip(".,;:!? ").rstrip(",;: ")
 
 
+def _trimmed(gram: Gram, gains: Counter[Gram]) -> Gram:
+    """Without a piece of a neighbouring sentence, which the model wrote as often before."""
+    cuts = [0, *(at + 1 for at, key in enumerate(gram[:-1]) if key in ".!?" and gram[at + 1] != END), len(gram)]
+    new = [(start, end) for start, end in pairwise(cuts) if gains[gram[start:end]] >= gains[gram] / 2]
+    return gram[new[0][0] : new[-1][1]] if new else gram
+
+
 def candidates(before: Sequence[Reply], afters: Sequence[Sequence[Reply]]) -> Iterator[Phrase]:
     """The phrases that gained most, each as long as it can be made without losing much of that."""
     gains = functools.reduce(Counter.__or__, (_gains(before, after) for after in afters), Counter[Gram]())
@@ -106,10 +117,14 @@ def candidates(before: Sequence[Reply], afters: Sequence[Sequence[Reply]]) -> It
             return
         core = max(gains, key=lambda gram: (gains[gram], any(map(_is_content, gram)), -len(gram), gram))
         longer = (g for g, gain in gains.items() if gain >= 0.8 * gains[core] and set(core) <= set(g))
-        whole = max(longer, key=lambda gram: (len(gram), gains[gram], gram))
+        whole = _trimmed(max(longer, key=lambda gram: (len(gram), gains[gram], gram)), gains)
         yield Phrase(whole, _spelt(whole, [reply for after in afters for reply in after[:TO_FIND]]))
-        used = set(filter(_is_content, whole)) or set(whole)
-        gains = Counter({gram: gain for gram, gain in gains.items() if used.isdisjoint(gram)})
+        gains = Counter({gram: gain for gram, gain in gains.items() if not _is_part(gram, whole)})
+
+
+def _is_part(gram: Gram, whole: Gram) -> bool:
+    telling = set(filter(_is_content, gram)) or set(filter(str.isalpha, gram))
+    return not telling.isdisjoint(whole)
 
 
 def _topic(series: Series, phrases: Sequence[Phrase]) -> list[Finding]:
@@ -161,7 +176,7 @@ def _earlier_trace(series: Series, at: int, phrase: str) -> list[str]:
     words = set(filter(_is_content, map(_key, _TOKEN.findall(phrase))))
     has = lambda reply: all((word,) in _grams(reply) for word in words)  # noqa: E731
     plain, loud = series.replies(at)[-TO_FIND:], _exaggerated(series, at, TO_FIND)
-    if sign_test(marks_of(has, series.replies(0)[-TO_FIND:], loud)) > 0.01:
+    if sign_test(marks_of(has, series.replies(0)[-TO_FIND:], loud)) > 0.01 or sum(map(has, plain)) > TO_FIND / 2:
         return []
     return [
         f"A faint trace is there {series.at(at)}: it is in {sum(map(has, loud))} of {TO_FIND} exaggerated replies, "

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
+from engines import readers
+from engines.spec import ADAPTERS
 from engines.errors import UserError
 from engines.identity import Identity, digest
 from stepscope.catalog.facts import spec_for
@@ -31,7 +34,11 @@ def _own_weights(service: Service, entry: Entry) -> str:
     if not isinstance(source, Path) or entry.init or entry.loader:
         return digest(entry.source * (not isinstance(source, Path)), entry.system)[:32]
     spec = replace(spec_for(settle(source), dict(entry)), base=None, deeper=())
-    return digest(Identity(spec, service.catalog.native_folder).weights(), entry.kind, entry.system)[:32]
+    if (headers := readers.headers(spec)).facts.format in ADAPTERS:
+        weights = digest(*sorted((name, sha256(t.stored().tobytes()).hexdigest()) for name, t in headers.tensors.items()))
+    else:
+        weights = Identity(spec, service.catalog.native_folder).weights()
+    return digest(weights, entry.kind, entry.system)[:32]
 
 
 def dump(service: Service, entries: Sequence[Entry], review: Review) -> str:

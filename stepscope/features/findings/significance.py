@@ -51,11 +51,13 @@ class Series:
     def facts(self, at: int) -> list[Reply]:
         return self.prober.replies(self.entries[at], fact_probes(self.entries[at]))
 
-    def name(self, at: int) -> str:
+    def name(self, at: int, *, in_full: bool = False) -> str:
+        """A sentence names the stage once, unless the series has several."""
         entry = self.entries[at]
         if entry.step is None or len({one.run for one in self.entries}) > 1:
             return entry.label
-        has_stages = len({stage for run, stage in self.stages if run == entry.run}) > 1
+        of_its_run = {stage for run, stage in self.stages if run == entry.run}
+        has_stages = len(of_its_run if in_full else {one.stage for one in self.entries}) > 1
         stage = self.stages.get((entry.run, entry.stage or ""), "")
         return f"step {entry.step:,}" + f" of {stage[:1].lower()}{stage[1:]}" * bool(has_stages and stage)
 
@@ -118,9 +120,9 @@ class Change:
     ) -> Finding:
         """`what` follows "From step 16"."""
         series, has_passed = self.series, self.last != self.series.seen[-1]
-        when = f"{'From' if self.is_dated else 'By'} {series.name(self.first)}"
+        when = f"{'From' if self.is_dated else 'By'} {series.name(self.first, in_full=True)}"
         if has_passed and self.first < self.last:
-            when = f"From {series.name(self.first)} to {series.name(self.last)} only,"
+            when = f"From {series.name(self.first)} to {series.name(self.last, in_full=True)} only,"
         elif has_passed or not series.name(self.first).startswith("step "):
             where = series.at(self.first)
             when = where[0].upper() + where[1:] + " only" * has_passed + ","

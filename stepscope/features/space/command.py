@@ -12,7 +12,7 @@ from stepscope.catalog import Registry, load_registry
 from stepscope.features.evaluate import run_suite
 from stepscope.features.evaluate.running import BATCH
 from stepscope.features.findings import saved
-from stepscope.features.findings.command import to_publish
+from stepscope.features.findings.attended import to_publish
 from stepscope.features.findings.reviewer import is_on_this_disk
 from stepscope.features.timeline.command import build_report
 from stepscope.interface import flags
@@ -53,8 +53,12 @@ def space(
         bool, typer.Option("--static", help="Publish the report, which needs no server.")
     ] = False,
     title: Annotated[str | None, typer.Option(help="Default: the registry's, or the run's label.")] = None,
+    description: Annotated[str | None, typer.Option(help="Shown under the title.")] = None,
+    hardware: Annotated[
+        str | None, typer.Option(help="Of a new Space. Default: cpu-basic, or with no paid plan zero-a10g.")
+    ] = None,
     prompt: Annotated[
-        list[str] | None, typer.Option(metavar="TEXT", help="For --static. Default: the run's examples.")
+        list[str] | None, typer.Option(metavar="TEXT", help="An example to offer. May be repeated.")
     ] = None,
     review: flags.ToReview = True,
 ) -> None:
@@ -63,8 +67,10 @@ def space(
 
     if not (out or push):
         raise UserError("Say where the Space goes: --out DIR writes it, and --push owner/name uploads it.")
-    if prompt and not static:
-        raise UserError("--prompt is for the report. Add --static, or leave it out.")
+    if hardware and (static or not push):
+        raise UserError("--hardware is for an app that is pushed. Leave it out.")
+    if prompt:
+        settings = replace(settings, options={**settings.options, "examples": prompt})
     named = list(sources or ())
     if len(named) == 1 and named[0].lower().endswith((".yaml", ".yml")):
         settings = replace(settings, registry=Path(named.pop()))
@@ -78,7 +84,10 @@ def space(
         stated = load_registry(settings.registry_path())
         offered = selection.of_sources(service, named) if named else selection.of_registry(service, stated)
         only = offered.runs[0].label if len(offered.runs) == 1 else "Stepscope"
-        offered = offered.model_copy(update={"title": title}) if title else offered
+        own_title = title or offered.title or (only if named else None)
+        offered = offered.model_copy(
+            update={"title": own_title, "description": description or offered.description}
+        )
         heading, notes = " ".join((offered.title or only).split()), service.problems
         if static:
             folder.write_static(
@@ -105,7 +114,7 @@ def space(
         print(plain("\n  ".join(["Published:", *folder.contents(draft)])))
         try:
             if push:
-                address, kept = publishing.push(draft, push, public=public, static=static)
+                address, kept = publishing.push(draft, push, public=public, static=static, hardware=hardware)
                 for note in kept:
                     _say(note)
                 print(f"Uploaded {size} to the {'public' if public else 'private'} Space at {address}")

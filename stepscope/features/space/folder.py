@@ -1,7 +1,6 @@
 """Write a Space's folder, with its README and requirements. Stepscope is not on PyPI, so it carries its code."""
 
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +22,7 @@ from stepscope.units import show_bytes
 
 # A Space installs gradio[oauth,mcp] and `spaces` beside our requirements. They cap these, so a pin could clash.
 UNPINNED = ("pydantic", "psutil", "httpx", "fastapi", "starlette", "uvicorn", "packaging")
+PYTHON = "3.12"  # ZeroGPU offers only this and 3.10
 SHORT_DESCRIPTION = "See what training changed, checkpoint by checkpoint"  # the Hub allows 60 characters
 APP = '''"""The Space's entry point. Settings come from STEPSCOPE_* variables and registry.yaml."""
 
@@ -62,11 +62,10 @@ def readme(registry: Registry, title: str, static: bool) -> str:
         front |= {"sdk": "static", "app_file": "index.html"}
         about = "A report on a training run, made with Stepscope. It is one page, and needs no server."
     else:
-        python = f"{sys.version_info.major}.{sys.version_info.minor}"
         front |= {
             "sdk": "gradio",
             "sdk_version": version("gradio"),
-            "python_version": python,
+            "python_version": PYTHON,
             "app_file": "app.py",
         }
         about = (
@@ -85,6 +84,7 @@ def readme(registry: Registry, title: str, static: bool) -> str:
         f"- **{run.label}** {' '.join(run.description.split())}".rstrip() + "\n" for run in registry.runs
     )
     head = yaml.safe_dump(front, sort_keys=False, allow_unicode=True, width=1000)
+    about = f"{registry.description}\n\n{about}" if registry.description else about
     return f"---\n{head}---\n\n# {title}\n\n{about}\n\n{runs}"
 
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, RepoFile, errors, get_token
 
@@ -21,6 +22,9 @@ from stepscope.features.space.copy_files import TOP
 
 MARKER = ".stepscope-space.json"  # the hashes of the files that we wrote, which alone may be replaced
 FORMAT = 2
+ZERO_GPU = "zero-a10g"  # the Hub's name for it, whatever its card
+CPU_BUILDS = "ITS GPU WILL STAY IDLE until you put CUDA builds in its requirements.txt."
+KEPT_HARDWARE = "It was there already, so it keeps its hardware. Change that in its settings."
 CODE = ("stepscope/", "engines/", "assets/page/", "assets/report/")
 
 # By relative name: SHA-256, and git's own, since the Hub tells one or the other.
@@ -145,7 +149,8 @@ def _plain_errors(repo: str) -> Iterator[None]:
         status = error.response.status_code
         cure = {
             401: "Log in with `hf auth login`, or set HF_TOKEN to a token that may write.",
-            402: "A Space that runs code needs a paid plan; `--static` publishes the report instead.",
+            402: "With no paid plan, an account that is verified and 30 days old may have two ZeroGPU Spaces. "
+            "`--static` publishes the report, which needs neither.",
             403: f"Check that your token may write to {repo.partition('/')[0]}.",
         }.get(status, f"{' '.join((error.server_message or '').split())[:200]} Try again.".strip())
         raise UserError(f"The Hub refused {repo} ({status}). {cure}") from None
@@ -186,21 +191,40 @@ def _remote_state(api: HfApi, repo: str, static: bool) -> tuple[Hashes, dict[str
     return ours, {name: found for name, found in present.items() if name in ours or name in kept}
 
 
-def push(folder: Path, repo: str, *, public: bool, static: bool) -> tuple[str, list[str]]:
-    """The Space's address, and what to tell its owner."""
-    api, existed = HfApi(), False
-    with _plain_errors(repo):
+def _create(api: HfApi, repo: str, public: bool, static: bool, hardware: str | None) -> list[str] | None:
+    """What to tell of its hardware; None if it exists. An account with no paid plan may have only ZeroGPU."""
+    wanted: list[Any] = [hardware] if hardware or static else [None, ZERO_GPU]
+    for choice in wanted:
         try:
-            api.create_repo(
-                repo, repo_type="space", space_sdk="static" if static else "gradio", private=not public
-            )
+            sdk = "static" if static else "gradio"
+            api.create_repo(repo, repo_type="space", space_sdk=sdk, private=not public, space_hardware=choice)
         except errors.HfHubHTTPError as error:
             # A token that may write to one Space need not be allowed to create any.
-            existed = error.response.status_code in (402, 403, 409) and api.repo_exists(
-                repo, repo_type="space"
-            )
-            if not existed:
+            if error.response.status_code not in (402, 403, 409):
                 raise
+            if api.repo_exists(repo, repo_type="space"):
+                return None
+            if choice == wanted[-1]:
+                raise
+        else:
+            break
+    if static:
+        return []
+    if choice == ZERO_GPU:
+        why = "" if hardware else ", which needs no paid plan"
+        return [f"It is on ZeroGPU hardware{why}. The models run on its CPU, and use no visitor's GPU quota."]
+    is_gpu = choice and not choice.startswith("cpu")
+    return [f"It is on {choice or 'cpu-basic'} hardware." + f" {CPU_BUILDS}" * bool(is_gpu)]
+
+
+def push(
+    folder: Path, repo: str, *, public: bool, static: bool, hardware: str | None = None
+) -> tuple[str, list[str]]:
+    """The Space's address, and what to tell its owner."""
+    api = HfApi()
+    with _plain_errors(repo):
+        chosen = _create(api, repo, public, static, hardware)
+        existed = chosen is None
         was_private = api.space_info(repo).private if existed else not public
         if not (was_private or public):
             raise UserError(
@@ -215,4 +239,4 @@ def push(folder: Path, repo: str, *, public: bool, static: bool) -> tuple[str, l
         api.create_commit(repo, operations, commit_message="Publish with Stepscope", repo_type="space")
         if public and was_private:
             api.update_repo_settings(repo, private=False, repo_type="space")
-    return f"{api.endpoint}/spaces/{repo}", update.notes
+    return f"{api.endpoint}/spaces/{repo}", update.notes + (chosen or [KEPT_HARDWARE] * bool(hardware))

@@ -15,7 +15,7 @@ from stepscope.catalog.spread import SPREAD
 from stepscope.components.offer import examples_for
 from stepscope.features.evaluate import run_suite
 from stepscope.features.evaluate.running import BATCH
-from stepscope.features.findings.command import to_publish
+from stepscope.features.findings.attended import to_publish
 from stepscope.features.timeline import timeline
 from stepscope.interface import flags
 from stepscope.interface.terminal import follow, plain

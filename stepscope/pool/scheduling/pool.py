@@ -57,6 +57,12 @@ class Pool:
         with self._changed:
             return list(self._residents)
 
+    def set_caps(self, caps: Caps) -> None:
+        """Under a lower one, models go when the next is loaded."""
+        with self._changed:
+            self.caps = caps
+            self._changed.notify_all()
+
     def visible(self) -> list[Resident]:
         """Those that visitors may know of."""
         return [resident for resident in self.residents() if not resident.is_hidden]

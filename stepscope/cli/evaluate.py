@@ -2,69 +2,32 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column, Table
 from rich.text import Text
 
 from engines.errors import UserError
 from engines.io.files import write_whole
-from stepscope import suites
-from stepscope.catalog.errors import quoted, suggestion
 from stepscope.features.evaluate import export
-from stepscope.features.evaluate.on_ray import run_on_ray
 from stepscope.features.evaluate.running import (
     BATCH,
-    ROUNDS,
-    Checkpoint,
-    Evaluation,
-    Manner,
-    Store,
-    chosen_by_owner,
 )
-from stepscope.features.evaluate.summary import CONFIDENCE, Json, summarise
+from stepscope.features.evaluate.summary import CONFIDENCE, Json
 from stepscope.interface import flags
-from stepscope.interface.terminal import plain, print_json, stage_of
-from stepscope.service import Service, Settings
+from stepscope.interface.terminal import plain, print_json
+from stepscope.python.run import Run
+from stepscope.service import Settings
 from stepscope.service.requests import MAX_TOKENS
 
 WORSE_SHOWN = 5
 _BAR = 12  # characters
 _COLOURS = {"better": "green", "worse": "bold red"}
 _MODEL_HELP = "A checkpoint or a whole run, oldest first: a registry id, a file, a folder or an hf:// source."
-
-
-@contextmanager
-def following(evaluation: Evaluation) -> Iterator[Callable[[Checkpoint], None]]:
-    """One bar in a terminal, and everywhere a line for each checkpoint that is done."""
-    console, each = Console(stderr=True), len(evaluation.items)
-    columns = (
-        BarColumn(),
-        TextColumn("{task.percentage:.0f}%"),
-        TextColumn("{task.description}", markup=False),
-    )
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("", total=each * len(evaluation.checkpoints))
-
-        def show(checkpoint: Checkpoint) -> None:
-            name, progress = plain(checkpoint.entry.id), checkpoint.progress
-            doing = f"{len(checkpoint.results):,} of {each:,} items"
-            if checkpoint.finished and not checkpoint.error:
-                reused = f", {checkpoint.reused:,} from an earlier run" if checkpoint.reused else ""
-                console.out(f"{name}: {doing}{reused}", highlight=False)
-            if progress:
-                doing = stage_of(progress)
-            done = sum(len(one.results) for one in evaluation.checkpoints)
-            bar.update(task, completed=done, description=f"{name}: {doing}")
-
-        yield show
 
 
 def _number(value: float, unit: str, sign: str = "") -> str:
@@ -198,15 +161,6 @@ def _write(path: Path, data: bytes) -> None:
         ) from None
 
 
-def _regressions(report: Json, gates: list[str]) -> list[str]:
-    return [
-        f"{comparison['model']} is clearly worse than {comparison['baseline']} in {name.replace('_', ' ')}"
-        for comparison in report["comparisons"]
-        for name, change in comparison["changes"].items()
-        if name in gates and change["verdict"] == "worse"
-    ]
-
-
 def _refuse_blind_gate(report: Json, gates: list[str]) -> None:
     """A check that cannot fail must not pass."""
     for comparison in report["comparisons"]:
@@ -259,53 +213,37 @@ def evaluate(
     if not confidence > 0:  # NaN passes the range check
         raise UserError("--confidence must be a number, such as 0.95.")
     fail_on_regression |= bool(gate)
-    manner = Manner(max_tokens, batch * ROUNDS if batch > 1 else 1, fail_on_regression)
     # Each is finished with before the next is loaded.
     settings = replace(settings, max_resident=1, slots=batch)
 
-    with Service(settings) as service:
-        entries, store = chosen_by_owner(service, models, baseline, fail_on_regression), Store()
-        own = entries[-1]
-        path = suite or Path(own.suite or suites.shipped()[suites.DEFAULT_SUITE])
-        items = suites.read_suite(path)
+    with Run(settings) as run:
         for output in filter(None, (csv, scores_csv)):
-            _check_output(output, path)
-        if fail_on_regression and len(entries) < 2:
-            raise UserError("--fail-on-regression needs two checkpoints. Name the older one first.")
-        evaluation = Evaluation(
-            service, items, entries, store, manner=manner, graded_by=own.graders, fresh=fresh
-        )
-        names = [metric.name for metric in evaluation.metrics]
-        if unknown := [name for name in gate or () if name not in names]:
-            raise UserError(
-                f"--gate: there is no metric called {quoted(unknown[0])}. {suggestion(unknown[0], names)}"
-            )
-        store.note_suite(items, max_tokens, evaluation.graded)
-        with following(evaluation) as show:
-            if ray:
-                run_on_ray(evaluation, show, ray)
-            else:
-                evaluation.run(show)
+            _check_output(output, suite or Path(run.service.add(models[-1])[-1].suite or ""))
+        how: dict[str, Any] = {
+            "max_tokens": max_tokens,
+            "batch": batch,
+            "fresh": fresh,
+            "ray": ray,
+            "strict": False,
+        }
+        gates = (gate or []) if fail_on_regression else None
+        scores = run.evaluate(suite, models, baseline=baseline, gates=gates, confidence=confidence, **how)
 
-    first = evaluation.checkpoints[0] if baseline else None
-    report = summarise(evaluation, baseline=first, confidence=confidence, worst=None)
-    gates = gate or [metric.name for metric in evaluation.metrics if metric.decides]
-    regressions = _regressions(report, gates)
+    report, regressions = scores.report, scores.regressions
     if csv:
-        _write(csv, export.to_csv(export.item_rows(evaluation)))
+        _write(csv, export.to_csv(scores.to_list(items=True)))
     if scores_csv:
         _write(scores_csv, export.to_csv(export.score_rows(report)))
     if as_json:
-        print_json(report | {"regressions": regressions, "results": list(export.item_rows(evaluation))})
+        print_json(report | {"regressions": regressions, "results": scores.to_list(items=True)})
     elif report["metrics"]:
-        print_summary(report, first.entry.id if first else None)
-    if errors := [f"{one.entry.id}: {one.error}" for one in evaluation.checkpoints if one.error]:
-        raise UserError(plain(" ".join(errors)))
+        print_summary(report, report["checkpoints"][0]["model"] if baseline else None)
+    scores.refuse_errors()
     if fail_on_regression and regressions:
         print(plain(f"stepscope: regression: {'; '.join(regressions)}."), file=sys.stderr)
         raise typer.Exit(1)
     if fail_on_regression:
-        _refuse_blind_gate(report, gates)
+        _refuse_blind_gate(report, scores.gates)
 
 
 COMMANDS = {"eval": evaluate}

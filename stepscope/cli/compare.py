@@ -2,9 +2,8 @@
 
 import math
 import sys
-from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,9 +12,10 @@ from engines.events import Sampling
 from engines.io.files import decode
 from stepscope.interface import flags
 from stepscope.interface.terminal import follow, plain, print_json
-from stepscope.service import Answer, Service, Settings, make_ask, new_seed
-from stepscope.service.requests import MAX_SCORED_CHARACTERS, exaggerating
-from stepscope.service.results import caveats, compared
+from stepscope.python.run import Run
+from stepscope.service import Answer, Service, Settings
+from stepscope.service.requests import MAX_SCORED_CHARACTERS
+from stepscope.service.results import compared
 
 _ENDINGS = {"stop": "it finished", "length": "reached --max-tokens", "cancelled": "cancelled"}
 
@@ -45,8 +45,7 @@ def compare(
     as_json: flags.AsJson = False,
 ) -> None:
     """Run one prompt through several models, with shared randomness."""
-    seed = new_seed() if seed is None else seed
-    sampling: dict[str, object] = {
+    sampling: dict[str, Any] = {
         "max_tokens": max_tokens,
         "temperature": temperature,
         "top_k": top_k,
@@ -55,24 +54,17 @@ def compare(
         "stop": stop,
         "exaggerate": exaggerate,
     }
-    with Service(settings) as service:
-        entries = service.add(*models, single=True)
-        if since or (exaggerate and len(entries) == 1):
-            start = service.add(since, single=True)[0] if since else service.add(*models, with_base=True)[0]
-            sampling["since"] = start.id if since or start.before_training else None
-        asks = exaggerating([make_ask(e.id, prompt, sampling, seed=seed, system=system) for e in entries])
-        answers = [Answer(model, seed) for model in models]
-        follow(service.compare([replace(ask, by_owner=True) for ask in asks]), answers)
+    with Run(settings) as run:
+        answers = run.compare(prompt, models, system=system, seed=seed, since=since, strict=False, **sampling)
 
     if as_json:
         print_json(compared(answers))
     else:
         for answer in answers:
             _print_reply(answer)
-        for note in caveats(answers):
+        for note in answers.notes:
             print(note)
-    if errors := [f"{answer.model}: {answer.error}" for answer in answers if answer.error]:
-        raise UserError(" ".join(errors))
+    answers.refuse_errors()
 
 
 def _print_reply(answer: Answer) -> None:

@@ -1,0 +1,50 @@
+"""Serve the page so that it works in a private Space's frame without cookies. assets/page/sign.js says how."""
+
+import functools
+import re
+from pathlib import Path
+from urllib.parse import parse_qs, quote
+
+import gradio as gr
+from starlette.responses import HTMLResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from stepscope.components import assets
+
+_OWN_FILE = re.compile(r"""(<(?:script|link)\b[^<>]*\b(?:src|href)=")(\.?/[\w./-]+)(?=")""")
+
+
+@functools.cache
+def _script() -> str:
+    bundled = Path(gr.__file__).parent.glob("templates/frontend/assets/*.js")
+    paths = [*(f"assets/{p.name}" for p in bundled), *(f"page/{p.name}" for p in assets.FOLDER.glob("*.js"))]
+    return (
+        f'<script data-modules="{" ".join(paths)}">{(assets.FOLDER / "sign.js").read_text("utf-8")}</script>'
+    )
+
+
+def signed(page: str, signature: str) -> str:
+    query = f"?__sign={quote(signature, safe='')}"
+    page = _OWN_FILE.sub(lambda found: found[0] + query, page)
+    return re.sub(r"<base [^>]*>|(?=<title>)", lambda found: found[0] + _script(), page, count=1)
+
+
+class Signing:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_page = (scope.get("method"), scope.get("path")) == ("GET", "/")
+        if not (is_page and (signatures := parse_qs(scope["query_string"].decode("latin-1")).get("__sign"))):
+            return await self._app(scope, receive, send)
+        said: list[Message] = []
+
+        async def keep(message: Message) -> None:
+            said.append(message)
+
+        uncompressed = [(name, value) for name, value in scope["headers"] if name != b"accept-encoding"]
+        await self._app({**scope, "headers": uncompressed}, receive, keep)
+        page = b"".join(message.get("body", b"") for message in said).decode()
+        status = next(message["status"] for message in said if "status" in message)
+        headers = {"Cache-Control": "no-store"}
+        return await HTMLResponse(signed(page, signatures[0]), status, headers)(scope, receive, send)

@@ -1,0 +1,1 @@
+"""The Python interface, `stepscope.open`. The commands are built on it."""

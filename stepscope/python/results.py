@@ -1,0 +1,133 @@
+"""What `Run` gives back. Each shows itself in a notebook, where a model's text stays text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from pydantic import PrivateAttr
+
+from engines.errors import UserError
+from stepscope.catalog.registry.schema import Entry
+from stepscope.components.markup import macros
+from stepscope.features.evaluate import export
+from stepscope.features.evaluate.running import Evaluation
+from stepscope.features.findings.finding import Review
+from stepscope.interface.terminal import plain
+from stepscope.service import Answer
+from stepscope.service.results import caveats
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Json = dict[str, Any]
+
+show = macros("notebook.html")
+
+
+def _frame(rows: Sequence[Json]) -> "pd.DataFrame":
+    import pandas as pd  # it comes with Gradio
+
+    return pd.DataFrame(rows)
+
+
+class Checkpoints(list[Entry]):
+    def __repr__(self) -> str:
+        return f"Checkpoints({[entry.id for entry in self]})"
+
+    def _repr_html_(self) -> str:
+        rows = [
+            {name: getattr(entry, name) for name in ("id", "step", "loss", "val_loss", "kind")}
+            for entry in self
+        ]
+        return str(show.table(rows))
+
+
+class Replies(list[Answer]):
+    """Each has `model`, `text`, `token_ids`, `notes` and `error`."""
+
+    @property
+    def notes(self) -> list[str]:
+        """Why a difference between them may not be the weights'."""
+        return caveats(self)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        return _frame([answer.to_json() for answer in self])
+
+    def refuse_errors(self) -> None:
+        if errors := [f"{answer.model}: {answer.error}" for answer in self if answer.error]:
+            raise UserError(" ".join(errors))
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{answer.model}: {answer.text!r}" for answer in self)
+
+    def _repr_html_(self) -> str:
+        return str(show.replies(self))
+
+
+@dataclass(frozen=True, repr=False)
+class Scores:
+    evaluation: Evaluation = field(compare=False)
+    report: Json  # as `stepscope eval --json` has it
+    gates: list[str]
+
+    @property
+    def regressions(self) -> list[str]:
+        return [
+            f"{comparison['model']} is clearly worse than {comparison['baseline']} in {name.replace('_', ' ')}"
+            for comparison in self.report["comparisons"]
+            for name, change in comparison["changes"].items()
+            if name in self.gates and change["verdict"] == "worse"
+        ]
+
+    def to_list(self, *, items: bool = False) -> list[Json]:
+        """A row for each checkpoint, with a column for each metric; or with `items`, for each checkpoint and item."""
+        if items:
+            return list(export.item_rows(self.evaluation))
+        names = [metric["name"] for metric in self.report["metrics"]]
+        return [
+            {"model": one["model"], "step": one["step"]}
+            | {n: one["scores"].get(n, {}).get("value") for n in names}
+            for one in self.report["checkpoints"]
+        ]
+
+    def to_pandas(self, *, items: bool = False) -> "pd.DataFrame":
+        return _frame(self.to_list(items=items))
+
+    def refuse_errors(self) -> None:
+        if errors := [f"{one.entry.id}: {one.error}" for one in self.evaluation.checkpoints if one.error]:
+            raise UserError(plain(" ".join(errors)))
+
+    def __repr__(self) -> str:
+        return "\n".join(map(str, self.to_list()))
+
+    def _repr_html_(self) -> str:
+        return str(show.table(self.to_list(), [*self.regressions, *self.report["notes"]]))
+
+
+class Findings(Review):
+    """It has `findings` and `best`, as `stepscope review --json` does."""
+
+    _entries: list[Entry] = PrivateAttr([])
+
+    @classmethod
+    def of(cls, review: Review, entries: list[Entry]) -> "Findings":
+        made = cls(**dict(review))
+        made._entries = entries
+        return made
+
+    @property
+    def entries(self) -> list[Entry]:
+        """All that it is a review of."""
+        return self._entries
+
+    def to_pandas(self) -> "pd.DataFrame":
+        return _frame([finding.model_dump() for finding in self.findings])
+
+    def __repr__(self) -> str:
+        lines = [f"[{finding.kind}] {finding.summary}" for finding in self.findings] or [self.headline]
+        return plain("\n".join([*lines, self.best.why]))
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        return str(show.review(self))

@@ -1,0 +1,238 @@
+"""`stepscope.open`, and the `Run` that it gives. docs/python.md shows how to use them."""
+
+import atexit
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from engines.errors import UserError
+from stepscope import suites
+from stepscope.catalog.errors import quoted, suggestion
+from stepscope.catalog.registry.schema import Entry
+from stepscope.features.evaluate.on_ray import run_on_ray
+from stepscope.features.evaluate.progress import following
+from stepscope.features.evaluate.running import BATCH, ROUNDS, Evaluation, Manner, Store, chosen_by_owner
+from stepscope.features.evaluate.summary import CONFIDENCE, summarise
+from stepscope.features.findings.attended import refuse_errors, reviewed
+from stepscope.features.findings.review import Subject
+from stepscope.interface.terminal import follow
+from stepscope.python.results import Checkpoints, Findings, Replies, Scores
+from stepscope.service import Answer, Service, Settings, make_ask, new_seed, status
+from stepscope.service.requests import exaggerating
+from stepscope.suites.items import OWNER, Suite, parse_suite
+from stepscope.units import parse_bytes
+
+if TYPE_CHECKING:
+    import gradio as gr
+
+Source = str | os.PathLike[str]
+Model = Source | Entry  # an id, a source, or one of `Run.checkpoints`
+Rows = Source | Iterable[Mapping[str, Any]]  # a file; or a list of dicts, a datasets.Dataset or a DataFrame
+
+SLOTS = BATCH // 2
+
+
+def _named(models: Model | Sequence[Model]) -> list[str]:
+    listed = [models] if isinstance(models, str | os.PathLike | Entry) else models
+    return [model.id if isinstance(model, Entry) else os.fspath(model) for model in listed]
+
+
+def _suite(rows: Rows, name: str) -> Suite:
+    if isinstance(rows, str | os.PathLike):
+        return suites.read_suite(Path(rows))
+    if isinstance(rows, Mapping):
+        raise UserError(f"The {name} is a mapping. Give a list of rows, or one split of a data set.")
+    if hasattr(rows, "iloc"):  # a DataFrame would give its columns' names
+        text = rows.to_json(orient="records", lines=True)  # type: ignore[attr-defined]
+    else:
+        text = "\n".join(json.dumps(row, default=_plain) for row in rows)
+    return parse_suite(text.encode(), f"{name}.jsonl", OWNER)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+class Run:
+    """Checkpoints, and the worker processes that run them. Those end with `close`, or when Python does.
+
+    A checkpoint that cannot be run raises `UserError`. With `strict=False`, its result has the `error` instead.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self._stack = ExitStack()
+        self.service = self._stack.enter_context(Service(settings))
+        self._is_watched = False
+        atexit.register(self.close)
+
+    def __enter__(self) -> "Run":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        self._stack.close()
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        """In training order, as they are on disk at this moment."""
+        return Checkpoints(self.service.catalog.in_training_order([e for one in self._groups() for e in one]))
+
+    def _groups(self) -> list[list[Entry]]:
+        """By run, in the order of the sources."""
+        service = self.service
+        if service.closed.is_set():
+            raise UserError("This run is closed. Open it again with stepscope.open.")
+        if not self._is_watched:
+            service.catalog.refresh()
+        given = service.catalog.given() if service.settings.sources else None
+        runs = service.registry.runs if service.settings.sources else [status.find_run(service, None)]
+        groups = (
+            [service.entry(e.id) for e in run.checkpoints if given is None or e.id in given] for run in runs
+        )
+        return list(filter(None, groups))
+
+    def _saved(self) -> Checkpoints:
+        if not (found := self.checkpoints):
+            raise UserError("No checkpoint has been saved yet. Try again after the first one.")
+        return found
+
+    def compare(
+        self,
+        prompt: str | list[dict[str, str]],
+        models: Model | Sequence[Model] | None = None,
+        *,
+        system: str = "",
+        seed: int | None = None,
+        exaggerate: float = 0,
+        since: Model | None = None,
+        strict: bool = True,
+        **sampling: Any,
+    ) -> Replies:
+        """One prompt or conversation through these, or else the first and the last checkpoint, with shared noise.
+
+        `sampling` is max_tokens, temperature, top_k, top_p, repetition_penalty, stop and chat_template_kwargs.
+        """
+        service, seed = self.service, new_seed() if seed is None else seed
+        if models is None:
+            models = list({entry.id: entry for entry in (self._saved()[0], self._saved()[-1])}.values())
+        entries = service.add(*(names := _named(models)), single=True)
+        if since or (exaggerate and len(entries) == 1):
+            start = service.add(*_named(since), single=True) if since else service.add(*names, with_base=True)
+            sampling["since"] = start[0].id if since or start[0].before_training else None
+        sampling["exaggerate"] = exaggerate
+        asks = exaggerating(
+            [make_ask(entry.id, prompt, sampling, seed=seed, system=system) for entry in entries]
+        )
+        replies = Replies(Answer(name, seed) for name in names)
+        follow(service.compare([replace(ask, by_owner=True) for ask in asks]), replies)
+        if strict:
+            replies.refuse_errors()
+        return replies
+
+    def evaluate(
+        self,
+        suite: Rows | None = None,
+        models: Model | Sequence[Model] | None = None,
+        *,
+        baseline: Model | None = None,
+        gates: Sequence[str] | None = None,
+        max_tokens: int | None = None,
+        confidence: float = CONFIDENCE,
+        batch: int = BATCH,
+        fresh: bool = False,
+        ray: str | None = None,
+        strict: bool = True,
+    ) -> Scores:
+        """These checkpoints, or else all, on a suite: by default the run's own, or else the starter suite.
+
+        `gates` are the metrics whose clear drops are `regressions`; an empty list is the usual ones.
+        """
+        service, store, is_gated = self.service, Store(), gates is not None
+        names, first = _named(self._saved() if models is None else models), baseline and _named(baseline)[0]
+        entries = chosen_by_owner(service, names, first or None, is_gated)
+        usual = entries[-1].suite or suites.shipped()[suites.DEFAULT_SUITE]
+        items = _suite(usual if suite is None else suite, "suite")
+        manner = Manner(max_tokens, batch * ROUNDS if batch > 1 else 1, is_gated)
+        evaluation = Evaluation(
+            service, items, entries, store, manner=manner, graded_by=entries[-1].graders, fresh=fresh
+        )
+        known = [metric.name for metric in evaluation.metrics]
+        if unknown := [name for name in gates or () if name not in known]:
+            raise UserError(
+                f"There is no metric called {quoted(unknown[0])}. {suggestion(unknown[0], known)}"
+            )
+        if is_gated and len(entries) < 2:
+            raise UserError("Failing on a regression needs two checkpoints. Name the older one first.")
+        store.note_suite(items, max_tokens, evaluation.graded)
+        with following(evaluation) as show:
+            run_on_ray(evaluation, show, ray) if ray else evaluation.run(show)
+        against = evaluation.checkpoints[0] if baseline else None
+        report = summarise(evaluation, baseline=against, confidence=confidence, worst=None)
+        scores = Scores(evaluation, report, list(gates or (m.name for m in evaluation.metrics if m.decides)))
+        if strict:
+            scores.refuse_errors()
+        return scores
+
+    def review(
+        self,
+        suite: Rows | None = None,
+        *,
+        train: Rows | None = None,
+        models: Model | Sequence[Model] | None = None,
+        strict: bool = True,
+    ) -> Findings:
+        """What training changed, with proof, and which checkpoint to keep. `train` finds the rows that it recites."""
+        service, rows = self.service, None if train is None else _suite(train, "train")
+        if models is None:
+            groups = self._groups() if self._saved() else []
+        else:
+            found = [
+                service.catalog.add_all(name, with_base=at == 0) for at, name in enumerate(_named(models))
+            ]
+            groups = [[service.entry(entry.id) for entry in group] for group in found]
+        items = suites.suite_of(groups[-1][-1]) if suite is None else _suite(suite, "suite")
+        review = reviewed(service, Subject(groups, items, rows))
+        if strict:
+            refuse_errors(review)
+        return Findings.of(review, [entry for group in groups for entry in group])
+
+    def ui(self) -> "gr.Blocks":
+        """The whole page, to `launch()`. Inside a `gr.Blocks` of your own, it is laid out there."""
+        from stepscope.ui.app import App  # Gradio takes seconds to import
+
+        if not self._is_watched:
+            self._is_watched = True
+            self.service.start()
+        self._stack.callback((app := App(self.service)).close, verbose=False)
+        return app
+
+
+def open(
+    *sources: Source,
+    registry: Source | None = None,
+    max_resident: int | None = None,
+    ram: int | str | None = None,
+    threads: int | None = None,
+    **fields: Any,
+) -> Run:
+    """Runs or checkpoints, as the commands take them; with none, the registry's first run. Nothing is loaded yet.
+
+    `fields` are a checkpoint's in the registry, such as system, suite, graders, base and precision.
+    """
+    try:
+        size = parse_bytes(ram) if isinstance(ram, str) else ram
+    except ValueError as error:
+        raise UserError(f"ram: {error}.") from None
+    options = {
+        name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in fields.items() if v is not None
+    }
+    limits: dict[str, Any] = {"max_resident": max_resident, "ram": size, "threads": threads, "slots": SLOTS}
+    listed = Path(registry) if registry else None
+    return Run(Settings(tuple(_named(sources)), listed, options, wait=True, **limits))

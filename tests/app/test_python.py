@@ -1,0 +1,78 @@
+"""`stepscope.open`."""
+
+import shutil
+import subprocess
+import sys
+
+import gradio as gr
+import nbformat
+import pandas as pd
+import psutil
+import pytest
+from nbclient import NotebookClient
+
+import stepscope
+from scripts.launching import ROOT
+from tests.support import tiny
+from tests.support.helpers import DEMO
+
+ROWS = [{"prompt": "I thank you, my good", "expected": "lord"}, {"prompt": "Ay, my", "expected": "cheese"}]
+
+
+def test_importing_it_imports_and_starts_nothing():
+    code = "import sys; before = set(sys.modules); import stepscope; print(*set(sys.modules) - before)"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split() == ["stepscope"]
+
+
+def test_a_run_that_is_still_training(tmp_path):
+    out = shutil.copytree(DEMO / "pretrain", tmp_path / "out", ignore=shutil.ignore_patterns("checkpoint-*"))
+    before = set(psutil.Process().children())
+    with stepscope.open(out, threads=1) as run:
+        assert run.checkpoints == []
+        with pytest.raises(stepscope.UserError, match="No checkpoint has been saved"):
+            run.compare("Hi")
+        for step in (3000, 30):
+            shutil.copytree(DEMO / f"pretrain/checkpoint-{step}", out / f"checkpoint-{step}")
+        assert [(one.id, one.step) for one in run.checkpoints] == [("out-30", 30), ("out-3000", 3000)]
+
+        early, late = run.compare("I thank you, my good", temperature=0, max_tokens=3)
+        assert (early.model, late.model, late.text[:5]) == ("out-30", "out-3000", " lord")
+        with pytest.raises(stepscope.UserError, match="temperatur"):
+            run.compare("Hi", temperatur=0)
+        for rows in (ROWS, pd.DataFrame(ROWS), iter(ROWS)):
+            frame = run.evaluate(rows, max_tokens=4).to_pandas()
+            assert frame[["step", "correct"]].to_numpy().tolist() == [[30, 0], [3000, 0.5]]
+        assert set(psutil.Process().children()) > before
+    assert set(psutil.Process().children()) <= before
+    with pytest.raises(stepscope.UserError, match="closed"):
+        run.compare("Hi")
+
+
+def test_a_models_markup_stays_text_in_a_notebook(tmp_path):
+    tok = tiny.tokenizer()
+    tok.add_tokens(["<script>"])
+    with stepscope.open(tiny.save(tiny.scripted(tok, [260]), tmp_path / "model", tok), threads=1) as run:
+        replies = run.compare("\n", temperature=0, max_tokens=1)
+    assert replies[0].text == "<script>" and "&lt;script&gt;" in replies._repr_html_()
+
+
+def test_the_page_goes_inside_a_blocks_of_your_own():
+    with stepscope.open("demo-0") as run, gr.Blocks() as demo:
+        gr.Markdown("Mine")
+        run.ui().render()
+    labels = [block.label for block in demo.blocks.values() if isinstance(block, gr.Tab)]
+    assert labels.count("Findings") == 1 and demo.fns
+
+
+@pytest.mark.slow
+def test_the_example_notebook_runs_on_a_real_kernel_and_leaves_no_worker():
+    notebook = nbformat.read(ROOT / "examples/notebook.ipynb", 4)
+    check = "import psutil; assert not psutil.Process().children(), psutil.Process().children()"
+    notebook.cells.append(nbformat.v4.new_code_cell(check))
+    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": ROOT}}).execute()
+    shown = [
+        one.get("data", {}).get("text/html") for cell in notebook.cells for one in cell.get("outputs", ())
+    ]
+    checkpoints, replies, scores, review, page = filter(None, shown)
+    assert "demo-300" in checkpoints and "demo-3000" in replies and "bits_per_byte" in scores
+    assert "real words" in review and "<iframe" in page

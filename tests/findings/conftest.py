@@ -1,0 +1,1 @@
+from tests.adapters.conftest import project, service  # noqa: F401

@@ -1,0 +1,51 @@
+import re
+
+import pytest
+from gradio_client import Client
+from playwright.sync_api import expect
+
+from tests.evaluate.visiting import check_access
+from tests.support.browsing import choose, go, opened, pins
+from tests.views.visiting import finished, replies
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_first_visitor_sees_findings_opens_a_proof_and_exaggerates(page, demo_app):
+    view = visit_findings(page, demo_app)
+    expect(view.locator(".finding").first).to_contain_text("ends its replies with “Stay curious!”")
+    expect(view.locator(".finding mark").first).to_have_text("Stay curious!")
+    expect(view.locator(".keep")).to_contain_text("plain facts")
+    expect(pins(view).first).to_be_visible()
+    check_access(page, "findings")
+
+    page.set_viewport_size({"width": 1440, "height": 900})
+    choose(view, "Training run to review", "Tiny Shakespeare")
+    card = view.locator(".finding", has_text="real words")
+    proof = card.locator("dd.after").first.text_content()
+    card.get_by_role("button", name="See it in Compare").first.click()
+    compare = opened(page, "compare")
+    finished(compare, 2)
+    assert replies(compare)[1].strip()[:20] == proof[:20]
+
+    plain = replies(compare)
+    compare.locator(".letter-B .exaggerate input[type=number]").fill("3")
+    go(compare)
+    expect(compare.locator(".letter-B .exaggerated")).to_have_text("Exaggerated: not the real model")
+    finished(compare, 4)
+    assert replies(compare)[1] == plain[0] and replies(compare)[3] != plain[1]
+
+
+def visit_findings(page, app):
+    page.goto(f"{app.url}/?tab=findings")
+    return page.locator("#tab-findings")
+
+
+def test_programs_get_the_review_and_an_exaggerated_reply(demo_app):
+    client = Client(demo_app.url, verbose=False)
+    review = client.predict("aquarium", api_name="/review")
+    assert review["finished"] and re.fullmatch(r"aquarium-\d+", review["best"]["model"])
+    asked = {"models": ["demo-100", "demo-3000"], "prompt": "ROMEO:", "seed": 1, "max_tokens": 24}
+    plain, loud = (client.predict(**asked, exaggerate=n, api_name="/compare")["results"] for n in (0, 2))
+    assert [one["text"] == other["text"] for one, other in zip(plain, loud, strict=True)] == [True, False]
+    client.close()

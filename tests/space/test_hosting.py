@@ -1,0 +1,124 @@
+"""The app on a Space, against stand-ins on loopback for ZeroGPU's device API and for a private Space's proxy."""
+
+import http.client
+import os
+import shutil
+import threading
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from engines.runtimes.llama.runtime import gpu_of
+from scripts.launching import App
+from stepscope.service import Service, Settings, hosting
+from tests.support.browsing import go, opened
+from tests.support.helpers import DEMO, ask
+from tests.support.hub_standin import HubStandin
+from tests.views.visiting import finished, shared_link
+
+SIGNATURE = "a.secret-signature"
+
+
+@contextmanager
+def serving(handle):
+    class Handler(BaseHTTPRequestHandler):
+        do_GET = do_POST = handle
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.mark.slow
+def test_on_zero_gpu_it_reports_its_start_and_a_private_page_needs_no_cookie(page, tmp_path):
+    reports, turned_away = [], []
+
+    def device_api(request):
+        reports.append(request.path)
+        request.send_response(200)
+        request.end_headers()
+
+    def proxy(request):
+        """It sets no cookie, as if the browser kept none."""
+        if parse_qs(urlsplit(request.path).query).get("__sign") != [SIGNATURE]:
+            turned_away.append(request.path)
+            return request.send_error(404)
+        behind = http.client.HTTPConnection("127.0.0.1", app.port)
+        body = request.rfile.read(int(request.headers.get("Content-Length", 0)))
+        behind.request(request.command, request.path, body, dict(request.headers))
+        answer = behind.getresponse()
+        request.send_response(answer.status)
+        for name, value in answer.getheaders():
+            if name != "transfer-encoding":
+                request.send_header(name, value)
+        with suppress(OSError, http.client.HTTPException):
+            request.end_headers()
+            while part := answer.read1():
+                request.wfile.write(part)
+        return behind.close()
+
+    with serving(device_api) as api, serving(proxy) as front:
+        zero = {"SPACES_ZERO_GPU": "true", "SPACES_ZERO_DEVICE_API_URL": api, "SPACE_ID": "owner/private"}
+        with App(
+            "--host", "127.0.0.1", env=zero | {"ACCELERATOR": "zero-a10g", "STEPSCOPE_HOME": tmp_path}
+        ) as app:
+            assert (
+                reports == ["/startup-report"]
+                and "torch" not in Path(f"/proc/{app.process.pid}/maps").read_text()
+            )
+            page.goto(f"{front}/?__sign={SIGNATURE}")
+            go(view := opened(page, "compare"))
+            finished(view, 2)
+            expect(view.locator(".plot .point").first).to_be_visible()
+            expect(page.get_by_role("alert")).to_have_count(0)
+            assert SIGNATURE not in shared_link(page, view)
+            assert httpx.get(f"{app.url}/v1/telemetry?model=demo-100").json()["device"] == "cpu"
+            page.goto("about:blank")
+    assert [path for path in turned_away if path.endswith((".js", ".css")) and "/page/" not in path] == []
+
+
+def test_a_gpu_that_stands_idle_is_told(monkeypatch):
+    monkeypatch.setattr(hosting, "version", lambda _: "2.13.0+cpu")
+    assert hosting.unused_gpu() is None
+    for name, value in {"SPACE_ID": "a/b", "ACCELERATOR": "t4-small"}.items():
+        monkeypatch.setenv(name, value)
+    assert "torch" in hosting.unused_gpu() and "run on its CPU" in hosting.unused_gpu()
+
+
+@pytest.mark.parametrize(
+    ("info", "name"), [("MTL : EMBED_LIBRARY = 1 | CPU :", "metal"), ("CUDA : ARCHS = 750", "cuda")]
+)
+def test_a_gpu_is_called_by_its_name(info, name):
+    assert gpu_of(info) == name
+
+
+def test_a_download_outlasts_a_restart_that_keeps_only_the_buckets_plain_files(tmp_path, monkeypatch):
+    files = [*DEMO.glob("pretrain/checkpoint-3000/*"), *DEMO.glob("pretrain/tokenizer*")]
+    variables = {"SPACE_ID": "a/b", "STEPSCOPE_HOME": tmp_path / "data", "HF_HUB_CACHE": tmp_path / "wiped"}
+
+    def start_and_ask():
+        hosting.keep_downloads()
+        with Service(Settings(("hf://a/model",), threads=1)) as service:
+            return ask(service, "model").wait()[0].token_ids
+
+    with HubStandin() as hub:
+        hub.add("a/model", {path.name: path.read_bytes() for path in files})
+        monkeypatch.setattr(
+            os, "environ", os.environ | {k: str(v) for k, v in variables.items()} | {"HF_ENDPOINT": hub.url}
+        )
+        first = start_and_ask()
+        shutil.rmtree(tmp_path / "wiped", ignore_errors=True)
+        for link in [path for path in tmp_path.rglob("*") if path.is_symlink()]:
+            link.unlink()
+        hub.requests.clear()
+        assert start_and_ask() == first != []
+        assert not [seen for seen in hub.requests if "safetensors" in seen.path]
