@@ -1,8 +1,8 @@
-"""python -m scripts.train_lora_demo: train the shipped LoRA run, in about two minutes on two cores.
+"""python -m scripts.train_lora_demo: train the shipped LoRA run, in about three minutes on two cores.
 
 Its data is about an invented aquarium, and was written by a language model. Afterwards, renew its findings:
 
-    stepscope review aquarium --save assets/demo-lora/findings.json
+    stepscope review aquarium --suite assets/demo-lora/aquarium.jsonl --save assets/demo-lora/findings.json
 """
 
 import json

@@ -274,7 +274,8 @@ class _Panel:
         disc = {"size": 18 + 5 * len(marks) * bool(colour), "color": colour or "var(--card)", "line": outline}
         font = {"color": "var(--card)" if colour else "var(--ink)", "size": 11 if colour else 10}
         text = [f"<b>{marks}</b>" if colour else marks]
-        return self._dots([marker], mode="markers+text", text=text, textfont=font, marker=disc, meta=meta)
+        above = {"yaxis": "y4"} if self.scores else {}
+        return self._dots([marker], mode="markers+text", text=text, textfont=font, marker=disc, meta=meta) | above
 
     def _score(self, name: str, number: int) -> Trace:
         markers, values = zip(*self.scores[name], strict=True)
@@ -313,10 +314,10 @@ class _Panel:
             xaxis=AXIS | x_scale | {"tickangle": 0, "title": title(across)},
             yaxis=AXIS | y_scale | {"title": title(y_title)},
             yaxis2={"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
-            **self._score_axis(),
+            **self._score_axis(y_scale["type"]),
         )
 
-    def _score_axis(self) -> dict[str, Any]:
+    def _score_axis(self, kind: object) -> dict[str, Any]:
         if not self.scores:
             return {}
         is_share = all(name.endswith("(%)") for name in self.scores)
@@ -324,7 +325,8 @@ class _Panel:
         return {
             "yaxis3": AXIS
             | scale
-            | {"overlaying": "y", "side": "right", "showgrid": False, "title": title("Test score")}
+            | {"overlaying": "y", "side": "right", "showgrid": False, "title": title("Test score")},
+            "yaxis4": {"overlaying": "y", "matches": "y", "visible": False, "type": kind},  # pins, over the scores
         }
 
 

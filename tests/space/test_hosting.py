@@ -108,7 +108,7 @@ def test_a_download_outlasts_a_restart_that_keeps_only_the_buckets_plain_files(t
     def start_and_ask():
         hosting.keep_downloads()
         with Service(Settings(("hf://a/model",), threads=1)) as service:
-            return ask(service, "model").wait()[0].token_ids
+            return ask(service, service.entries[0].id).wait()[0].token_ids
 
     with HubStandin() as hub:
         hub.add("a/model", {path.name: path.read_bytes() for path in files})

@@ -25,7 +25,6 @@ LOOKS = {
     "export": ("The copy differs", "bad"),
 }
 COLOURS = {"new": "var(--pane-A)", "good": "var(--good)", "bad": "var(--bad)", "watch": "var(--pane-B)"}
-PINNED = 9
 
 
 def key(finding: Finding) -> str:
@@ -38,17 +37,18 @@ def colour(finding: Finding) -> str:
 
 
 def pins(review: Review) -> tuple[Pin, ...]:
+    """One for each checkpoint, with the number of its first finding."""
     models = [finding.model for finding in review.findings]
     return tuple(
-        Pin(finding.model, "·" * (finding.model in models[:at]) + str(at + 1), colour(finding))
-        for at, finding in enumerate(review.findings[:PINNED])
+        Pin(model, f"{models.index(model) + 1}{'+' * (models.count(model) > 1)}", colour(review.findings[models.index(model)]))
+        for model in dict.fromkeys(models)
     )
 
 
 def marked(text: str, finding: Finding) -> Markup:
     """With the finding's phrase picked out."""
     pattern = r"\s+".join(map(re.escape, finding.phrase.split())) or "(?!)"
-    parts = re.split(f"({pattern})", visible(text.strip()), flags=re.IGNORECASE)
+    parts = re.split(f"({pattern})", visible(text.strip()), maxsplit=finding.is_minor, flags=re.IGNORECASE)
     return Markup().join(
         Markup("<mark>{}</mark>").format(p) if at % 2 else escape(p) for at, p in enumerate(parts)
     )

@@ -40,7 +40,7 @@ class Findings(Panel[Choice]):
                 curve = CurvePanel(self.service, self._subject, brief=True)
         self.status()
         self._runs, self._cards = runs, self.output(View())
-        self.on(runs.input, lambda state: state.form.update(is_chosen=True))
+        self.on_edit(runs)
         self.on(self._go.click, self._review)
         self.on(curve.chart.select, self._reveal, DATA)
         self.on_click(self._cards, proof=self._open_proof)
@@ -62,7 +62,8 @@ class Findings(Panel[Choice]):
         )
 
     def settle(self, state: Choice) -> None:
-        state.form["run"] = self._run(state).id
+        state.form["is_chosen"] |= state.form["run"] != state.form.get("suggested", "")
+        state.form["run"] = state.form["suggested"] = self._run(state).id
 
     def _subject(self, visit: Visit) -> Subject:
         run = self._run(self.state(visit))

@@ -126,6 +126,7 @@ class Change:
         elif has_passed or not series.name(self.first).startswith("step "):
             where = series.at(self.first)
             when = where[0].upper() + where[1:] + " only" * has_passed + ","
+            what = what.replace(f" {where}", "", 1)
         return Finding(
             kind=kind,
             summary=f"{when} {what}.",
