@@ -275,7 +275,10 @@ class _Panel:
         font = {"color": "var(--card)" if colour else "var(--ink)", "size": 11 if colour else 10}
         text = [f"<b>{marks}</b>" if colour else marks]
         above = {"yaxis": "y4"} if self.scores else {}
-        return self._dots([marker], mode="markers+text", text=text, textfont=font, marker=disc, meta=meta) | above
+        return (
+            self._dots([marker], mode="markers+text", text=text, textfont=font, marker=disc, meta=meta)
+            | above
+        )
 
     def _score(self, name: str, number: int) -> Trace:
         markers, values = zip(*self.scores[name], strict=True)
@@ -326,7 +329,12 @@ class _Panel:
             "yaxis3": AXIS
             | scale
             | {"overlaying": "y", "side": "right", "showgrid": False, "title": title("Test score")},
-            "yaxis4": {"overlaying": "y", "matches": "y", "visible": False, "type": kind},  # pins, over the scores
+            "yaxis4": {
+                "overlaying": "y",
+                "matches": "y",
+                "visible": False,
+                "type": kind,
+            },  # pins, over the scores
         }
 
 

@@ -39,9 +39,9 @@ def test_it_is_the_formula_and_at_zero_the_plain_reply(service, project, tmp_pat
         return ask(app, "out-20", "out-20", "out-20", prompt=tiny.TEXT, **settings).wait()
 
     loud, expected = written(2), by_hand(tiny.llama(), after, ids, 2, 10)
-    assert [answer.token_ids for answer in loud] == [expected] * 3 and "not the real model" in loud[0].started.notes[
+    assert [answer.token_ids for answer in loud] == [expected] * 3 and "not the real model" in loud[
         0
-    ]
+    ].started.notes[0]
     plain = ask(app, "out-20", prompt=tiny.TEXT, temperature=0.8, max_tokens=10).wait()[0]
     assert written(0, temperature=0.8)[0].token_ids == plain.token_ids != expected
     until(lambda: not any(resident.leases for resident in app.pool.residents()))

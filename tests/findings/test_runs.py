@@ -93,7 +93,9 @@ def test_each_export_gets_its_cause():
     }
     with stepscope.open("merged", *copies.values(), threads=1) as run:
         found = run.review()
-        assert {one.cause: f"{one.model}.gguf" for one in found.findings} == {c: f for c, f in copies.items() if c}
+        assert {one.cause: f"{one.model}.gguf" for one in found.findings} == {
+            c: f for c, f in copies.items() if c
+        }
         assert "faithful copy" in found.notes[0]
         (prompts, precisions) = run.compare("Hello", ["merged", "template"], max_tokens=1).notes
     assert "chat templates" in prompts and "float16 and float32" in precisions

@@ -102,7 +102,11 @@ def _forms(series: Series, said: list[str]) -> list[Finding]:
     def has(form: Callable[[str], object]) -> Callable[[Reply], object]:
         return lambda reply: form(reply.text) and form(known.sub("", reply.text))
 
-    return [one for what, form in _FORMS.items() for one in spreading(series, "habit", what, has(form), is_minor=bool(said))]
+    return [
+        one
+        for what, form in _FORMS.items()
+        for one in spreading(series, "habit", what, has(form), is_minor=bool(said))
+    ]
 
 
 def _length(series: Series, sign: int) -> list[Finding]:

@@ -103,7 +103,11 @@ def _spelt(gram: Gram, replies: Sequence[Reply]) -> str:
 
 def _trimmed(gram: Gram, gains: Counter[Gram]) -> Gram:
     """Without a piece of a neighbouring sentence, which the model wrote as often before."""
-    cuts = [0, *(at + 1 for at, key in enumerate(gram[:-1]) if key in ".!?" and gram[at + 1] != END), len(gram)]
+    cuts = [
+        0,
+        *(at + 1 for at, key in enumerate(gram[:-1]) if key in ".!?" and gram[at + 1] != END),
+        len(gram),
+    ]
     new = [(start, end) for start, end in pairwise(cuts) if gains[gram[start:end]] >= gains[gram] / 2]
     return gram[new[0][0] : new[-1][1]] if new else gram
 
@@ -176,7 +180,10 @@ def _earlier_trace(series: Series, at: int, phrase: str) -> list[str]:
     words = set(filter(_is_content, map(_key, _TOKEN.findall(phrase))))
     has = lambda reply: all((word,) in _grams(reply) for word in words)  # noqa: E731
     plain, loud = series.replies(at)[-TO_FIND:], _exaggerated(series, at, TO_FIND)
-    if sign_test(marks_of(has, series.replies(0)[-TO_FIND:], loud)) > 0.01 or sum(map(has, plain)) > TO_FIND / 2:
+    if (
+        sign_test(marks_of(has, series.replies(0)[-TO_FIND:], loud)) > 0.01
+        or sum(map(has, plain)) > TO_FIND / 2
+    ):
         return []
     return [
         f"A faint trace is there {series.at(at)}: it is in {sum(map(has, loud))} of {TO_FIND} exaggerated replies, "

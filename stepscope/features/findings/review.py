@@ -79,7 +79,7 @@ class Reviewing:
             (run.id, stage.id): stage.label for run in self._service.registry.runs for stage in run.stages
         }
         alike = [list(entries) for group in groups for _, entries in groupby(group, lambda entry: entry.kind)]
-        if len(alike) > len(groups):
+        if len(alike) > len(groups) and any(len(one) == 1 for one in alike):
             self._notes.append(
                 "Checkpoints that chat and those that continue text are reviewed apart. To compare them, set "
                 "`kind: completer` on all."

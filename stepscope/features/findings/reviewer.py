@@ -98,7 +98,9 @@ class Reviewer:
     def _bring_up_to_date(self, run: Run, status: Status) -> None:
         if not (status.is_wanted or (self.is_automatic and is_on_this_disk(run))):
             return
-        if status.of == (files := self._files(run)) or (run.checkpoints[-1].findings and status.saved_for != files):
+        if status.of == (files := self._files(run)) or (
+            run.checkpoints[-1].findings and status.saved_for != files
+        ):
             return
         status.is_due = True
 

@@ -9,9 +9,9 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from engines import readers
-from engines.spec import ADAPTERS
 from engines.errors import UserError
 from engines.identity import Identity, digest
+from engines.spec import ADAPTERS
 from stepscope.catalog.facts import spec_for
 from stepscope.catalog.local_files import settle
 from stepscope.catalog.registry.schema import Entry
@@ -35,7 +35,9 @@ def _own_weights(service: Service, entry: Entry) -> str:
         return digest(entry.source * (not isinstance(source, Path)), entry.system)[:32]
     spec = replace(spec_for(settle(source), dict(entry)), base=None, deeper=())
     if (headers := readers.headers(spec)).facts.format in ADAPTERS:
-        weights = digest(*sorted((name, sha256(t.stored().tobytes()).hexdigest()) for name, t in headers.tensors.items()))
+        weights = digest(
+            *sorted((name, sha256(t.stored().tobytes()).hexdigest()) for name, t in headers.tensors.items())
+        )
     else:
         weights = Identity(spec, service.catalog.native_folder).weights()
     return digest(weights, entry.kind, entry.system)[:32]
