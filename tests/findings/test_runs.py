@@ -142,3 +142,9 @@ def test_a_server_reviews_a_growing_run_unasked_but_visitors_go_first(service, t
     assert "learnt" not in [finding.kind for finding in status.review.findings]
     shutil.copytree(DEMO / "pretrain/checkpoint-3000", out / "checkpoint-3000")
     until(lambda: ("learnt", 3000) in [(finding.kind, finding.step) for finding in status.review.findings])
+
+
+def test_a_review_with_no_room_to_exaggerate_says_so():
+    with stepscope.open("demo-1000", "demo-3000", max_resident=1, threads=1) as run:
+        (note,) = run.review().notes
+    assert note.startswith("Faint traces were not looked for") and "no room for both" in note

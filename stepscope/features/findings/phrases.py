@@ -1,5 +1,6 @@
 """Phrases and topics that recur in replies to unrelated prompts: found on some prompts, and confirmed on others."""
 
+from stepscope.service.privacy import without_paths
 import functools
 import re
 from collections import Counter
@@ -7,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from engines.errors import PromptError
+from engines.errors import ModelError
 from stepscope.features.evaluate.wording import SMALL
 from stepscope.features.findings.finding import Finding
 from stepscope.features.findings.probing import TO_FIND, Reply, open_probes
@@ -164,7 +165,7 @@ def _exaggerated(series: Series, at: int, count: int | None = None) -> list[Repl
     return series.prober.replies(series.entries[at], probes[-count:] if count else probes, series.entries[0])
 
 
-def faint_traces(series: Series, findings: list[Finding]) -> list[Finding]:
+def faint_traces(series: Series, findings: list[Finding], notes: list[str]) -> list[Finding]:
     """Exaggerate the checkpoint before the first phrase, or the last one if no habit shows plainly."""
     habits, ids = [one for one in findings if one.kind == "habit"], [entry.id for entry in series.entries]
     try:
@@ -172,7 +173,8 @@ def faint_traces(series: Series, findings: list[Finding]) -> list[Finding]:
             at = series.seen[series.seen.index(ids.index(phrased.model)) - 1]
             phrased.details += _earlier_trace(series, at, phrased.phrase) if at else []
         return [] if habits or len(series.seen) < 2 else _only_trace(series, series.seen[-1])
-    except PromptError:  # two tokenizers, or no room for both
+    except ModelError as error:  # two tokenizers, or no room for both
+        notes.append(f"Faint traces were not looked for. {without_paths(str(error))}")
         return []
 
 

@@ -118,7 +118,7 @@ class Reviewing:
                 self._read(part)
                 yield
             planned = sorted(series.wanted - part.tried)[: MOST - len(part.tried)]
-        part.later = phrases.faint_traces(series, sorted(part.read, key=lambda one: one.rank))
+        part.later = phrases.faint_traces(series, sorted(part.read, key=lambda one: one.rank), self._notes)
         if self._subject.train:
             yield
             part.later += memorising.read(series, self._subject.train, self._notes)

@@ -56,8 +56,8 @@ class Reviewer:
     def want(self, run: Run) -> Status:
         status = self.status(run)
         if status.error or status.review.errors or not status.review.finished:
-            status.of, status.error, status.is_due = None, "", True
-        status.is_wanted = True
+            status.of, status.error = None, ""
+        status.is_wanted, status.is_due = True, status.of != self._files(run)
         self._woken.set()
         return status
 
@@ -71,38 +71,36 @@ class Reviewer:
             runs = [run for run in self._service.registry.runs if run.checkpoints]
             for step in (self._open_saved, self._bring_up_to_date):
                 for run in runs:
-                    status = self.status(run)
+                    status, files = self.status(run), self._files(run)
                     try:
-                        step(run, status)
+                        step(run, status, files)
                     except Cancelled:
                         status.doing = None
                     except Exception as error:
-                        self._fail(run, status, error)
+                        self._fail(run, status, files, error)
             self._woken.wait(LOOK_SECONDS * (1 if any(s.is_due for s in self._statuses.values()) else 3))
             self._woken.clear()
 
-    def _fail(self, run: Run, status: Status, error: Exception) -> None:
+    def _fail(self, run: Run, status: Status, files: object, error: Exception) -> None:
         if self._service.closed.is_set():
             return
         is_known = isinstance(error, UserError)
         log.warning("%s could not be reviewed: %s", run.id, error, exc_info=not is_known)
         status.error = without_paths(str(error)) if is_known else "Something went wrong on the server."
-        status.of, status.doing, status.is_due = self._files(run), None, False
+        status.of, status.doing, status.is_due = files, None, False
 
-    def _open_saved(self, run: Run, status: Status) -> None:
-        if run.checkpoints[-1].findings and status.saved_for != (files := self._files(run)):
+    def _open_saved(self, run: Run, status: Status, files: object) -> None:
+        if run.checkpoints[-1].findings and status.saved_for != files:
             status.saved_for = files
             if review := saved.load(self._service, run.checkpoints):
                 status.review, status.of, status.is_due = review, files, False
 
-    def _bring_up_to_date(self, run: Run, status: Status) -> None:
+    def _bring_up_to_date(self, run: Run, status: Status, files: object) -> None:
         if not (status.is_wanted or (self.is_automatic and is_on_this_disk(run))):
             return
-        if status.of == (files := self._files(run)) or (
-            run.checkpoints[-1].findings and status.saved_for != files
-        ):
+        status.is_due = status.of != files
+        if not status.is_due or (run.checkpoints[-1].findings and status.saved_for != files):
             return
-        status.is_due = True
 
         def before_running(entry: Entry) -> None:
             if self._visitors.is_set() or not (status.is_wanted or has_room(self._service, entry)):

@@ -107,7 +107,7 @@ def report(
     settings = replace(
         settings,
         sources=tuple(sources or ()),
-        max_resident=settings.max_resident or 1,
+        max_resident=settings.max_resident or 1 + review,
         slots=BATCH if review else None,
     )
     sampling = Sampling(max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed)
