@@ -1,6 +1,5 @@
 """Phrases and topics that recur in replies to unrelated prompts: found on some prompts, and confirmed on others."""
 
-from stepscope.service.privacy import without_paths
 import functools
 import re
 from collections import Counter
@@ -21,6 +20,7 @@ from stepscope.features.findings.significance import (
     sign_test,
     spreading,
 )
+from stepscope.service.privacy import without_paths
 
 START, END = "^ ", " $"  # no token has a space in it
 LONGEST = 12  # tokens
