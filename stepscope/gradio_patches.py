@@ -1,4 +1,4 @@
-"""All that our own server changes in Gradio. tests/page/test_gradio.py fails when one of these no longer works."""
+"""What our own server changes in a running Gradio. tests/page/test_gradio.py fails when one no longer works."""
 
 import asyncio
 import logging

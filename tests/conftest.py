@@ -10,6 +10,8 @@ from hypothesis import settings
 from scripts import llama_tools
 from scripts.launching import ROOT, App
 
+BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")  # the quickest first
+
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 gc.set_threshold(100_000)  # with torch and Gradio imported, each full collection takes half a second
@@ -66,7 +68,7 @@ def browser():
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=60_000)
-    found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    found = next(filter(None, map(shutil.which, BROWSERS)), None)
     quiet = [
         "--disable-gpu",
         "--disable-quic",

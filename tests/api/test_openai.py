@@ -171,7 +171,7 @@ def test_a_bad_prompt_is_a_400(sdk, prompt, echo):
 
 def test_tools_that_need_not_be_called_are_passed_over_with_a_note(sdk):
     plain, offered = (
-        sdk.chat.completions.create(**CHAT, max_tokens=4, **more) for more in ({}, {"tools": TOOLS})
+        sdk.chat.completions.create(**CHAT, max_tokens=4, seed=1, **more) for more in ({}, {"tools": TOOLS})
     )
     assert offered.choices[0].message.content == plain.choices[0].message.content
     assert ["no tools" in "".join(reply.telemetry["notes"]) for reply in (plain, offered)] == [False, True]

@@ -2,6 +2,8 @@
 
 import inspect
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import gradio as gr
@@ -19,6 +21,15 @@ def test_the_queue_still_sleeps_by_the_two_attributes_that_we_set():
     queue = type(gr.Blocks()._queue)
     assert "sleep(self.sleep_when_free)" in inspect.getsource(queue.start_processing)
     assert "sleep(self.progress_update_sleep_when_free)" in inspect.getsource(queue.start_progress_updates)
+
+
+def test_our_import_of_gradio_opens_no_components_stub():
+    script = (
+        "import sys; sys.addaudithook(lambda event, given: event == 'open' and print(given[0])); "
+        "import stepscope.gradio_import"
+    )
+    opened = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    assert {Path(path).name for path in opened if path.endswith(".pyi")} == {"blocks_events.pyi"}
 
 
 def test_a_session_describes_no_component_and_keeps_no_value(monkeypatch):
@@ -53,7 +64,7 @@ def test_a_failed_call_leaves_its_arguments_out_of_the_log(demo_app, route):
 
 def test_gradio_client_sees_none_of_the_pages_events(demo_app):
     found = Client(demo_app.url, verbose=False).view_api(all_endpoints=True, return_format="dict")
-    named = "models load unload chat compare curves telemetry score timeline"
+    named = "models load unload chat compare curves telemetry score timeline review"
     assert (set(found["named_endpoints"]), found["unnamed_endpoints"]) == (
         {f"/{name}" for name in named.split()},
         {},

@@ -101,4 +101,4 @@ def test_on_a_phone_no_two_pins_or_axis_titles_collide(page, demo_app):
                 a["left"] - b["right"], b["left"] - a["right"], a["top"] - b["bottom"], b["top"] - a["bottom"]
             )
             assert apart > -6, (tab, a, b)  # discs may share the corners of their boxes
-    expect(page.get_by_role("tab")).to_have_count(6)
+    expect(page.get_by_role("tab")).to_have_count(7)

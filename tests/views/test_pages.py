@@ -145,7 +145,9 @@ def test_a_link_holds_the_requests_behind_a_whole_chat_and_no_branch_is_lost(pag
     expect(view.locator("[data-term=seed]").last).not_to_have_text(seeds[-1])
 
     open_offline(page, saved)
-    expect(page.locator("section > h2")).to_have_text(["“Who are you?”", "“Speak as ROMEO.”"])
+    expect(page.locator("section > h2")).to_have_text(
+        [re.compile("What training changed"), "“Who are you?”", "“Speak as ROMEO.”"]
+    )
     expect(page.locator(".moment .number")).to_have_text(["B", "A", "B"])
     expect(page.locator(".keys").first).to_contain_text("mine.csv")
 
