@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from engines.readers import foreign
@@ -122,6 +123,11 @@ def checkpoints(names: Names, under: str = "") -> list[str]:
         if _FROZEN.fullmatch(base) and (folder in found or step_of(posixpath.basename(folder)) is not None):
             exports.add(path)
     return sorted((path for path in found if exports.isdisjoint(ancestors(path))), key=natural)
+
+
+def went_on_from_an_adapter(folder: Path) -> bool:
+    """Whether a checkpoint holds the frozen reference that its run began with."""
+    return any(_FROZEN.fullmatch(path.parent.name) for path in folder.glob("*/adapter_config.json"))
 
 
 def unjoined(names: Names, under: str, found: Collection[str], shown: Callable[[str], str]) -> str | None:

@@ -99,8 +99,11 @@ class Telemetry(View):
             areas.append((colour(model), " ".join(f"{x},{60 * (1 - y / top):.1f}" for x, y in outline)))
             floor = ceiling
         rows = [{"state": "", "colour": colour(row["id"])} | row for row in rows]
-        for adapter in (adapter for row in rows for adapter in row.get("adapters", ())):
-            adapter["colour"] = colours.get(adapter["id"], "transparent")
+        for row in rows:
+            for adapter in row.get("adapters", ()):
+                adapter["colour"] = colours.get(adapter["id"], "transparent")
+                if adapter["label"] == row["label"]:  # two runs start from this base
+                    row["label"] = "The base that these share"
         return drawing(macros("telemetry.html").show(report, rows, areas, top, can_unload))
 
 

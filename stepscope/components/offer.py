@@ -63,9 +63,13 @@ def checkpoint_choices(service: Service) -> Choices:
 
 
 def twins(service: Service, entry: Entry) -> list[str]:
-    """The labels of the checkpoints whose weights are the same."""
+    """The labels of the checkpoints whose weights are the same. Another run's start is no news."""
     offered = by_id(service) if (copies := service.catalog.duplicates(entry)) else {}
-    return [offered[model].label for model in copies if model in offered]
+    return [
+        one.label
+        for model in copies
+        if (one := offered.get(model)) and (one.run == entry.run or not one.before_training)
+    ]
 
 
 @functools.cache

@@ -143,6 +143,10 @@ class Panel(Generic[S]):
         """A tab with nothing to show is absent."""
         return True
 
+    def headline(self) -> tuple[str, str] | None:
+        """A sentence that a newcomer reads on the first tab, and the words of its link to this one."""
+        return None
+
     def begin(self, state: S, link: Link) -> None:
         """Fill in a new state, from a link if there is one."""
 

@@ -53,12 +53,23 @@ class Page(Panel[State]):
                 with gr.Tab(
                     kind.label, id=kind.name, visible=not has_rule, elem_id=f"tab-{kind.name}"
                 ) as tab:
+                    if not self._tabs:
+                        self._headlines = self.output(View(elem_classes="headlines"))
                     self._tabs[kind(self.service)] = self.output(tab)
 
         self.output(self.tabs)
+        self.on_click(self._headlines, open=self._follow_headline)
+
+    def _follow_headline(self, state: Any, data: dict[str, Any]) -> None:
+        tab = {panel.name: tab for panel, tab in self._tabs.items()}[data["tab"]]
+        state.form |= {"tab": tab.id, "headlines": []}
+        state.effects["focus"] = f"#{tab.elem_id}-button"
 
     def begin(self, state: Any, link: Link) -> None:
         state.form["tab"] = link.get("tab", [""])[0]
+        # They are read once, so that nothing moves under the visitor's pointer later.
+        panels = self._tabs if is_open(self.service) and not state.form["tab"] else ()
+        state.form["headlines"] = [(one.name, *words) for one in panels if (words := one.headline())]
 
     def outlook(self, state: Any) -> object:
         return [resident.key for resident in self.service.pool.visible() if resident.facts]
@@ -79,8 +90,9 @@ class Page(Panel[State]):
             service.catalog.is_waiting,
         )
         return drawn | {
+            self._headlines: macros("parts.html").headlines(state.form["headlines"]),
             self._masthead: gr.update(
                 value=masthead,
                 elem_classes=["stepscope", *["waiting-for-checkpoints"] * (not is_open(service))],
-            )
+            ),
         }

@@ -137,6 +137,7 @@ def test_stages_given_as_two_sources_keep_their_ids_and_their_numbered_ones(cata
     write(tmp_path / "out", model(1, under="sft/checkpoint-1/") | model(2, under="dpo/checkpoint-1/"))
     found = catalog(tmp_path / "out/dpo", tmp_path / "out/sft")
     assert ids(found) == ["out-dpo-1", "out-sft-1"] and found.get("out-2-sft-1").id == "out-sft-1"
+    assert [run.label for run in found.registry.runs] == ["out", "out (sft)"]
 
 
 def test_two_runs_show_the_settings_that_differ(catalog, copy):

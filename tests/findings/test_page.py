@@ -5,14 +5,19 @@ from gradio_client import Client
 from playwright.sync_api import expect
 
 from tests.evaluate.visiting import check_access
-from tests.support.browsing import choose, go, opened, pins
+from tests.support.browsing import axe_findings, choose, go, opened, pins
 from tests.views.visiting import finished, replies
 
 pytestmark = pytest.mark.slow
 
 
 def test_a_first_visitor_sees_findings_opens_a_proof_and_exaggerates(page, demo_app):
-    view = visit_findings(page, demo_app)
+    page.goto(demo_app.url)
+    expect(page.locator(".headline")).to_contain_text("Aquarium guide: From step 12 it ends its replies with")
+    assert axe_findings(page, ".headlines") == []
+    page.get_by_role("button", name=re.compile(r"See all \d findings")).click()
+    expect(page.get_by_role("tab", name="Findings")).to_be_focused()
+    view = page.locator("#tab-findings")
     expect(view.locator(".finding").first).to_contain_text("ends its replies with “Stay curious!”")
     expect(view.locator(".finding mark").first).to_have_text("Stay curious!")
     expect(view.locator(".keep")).to_contain_text("plain facts")
@@ -34,11 +39,6 @@ def test_a_first_visitor_sees_findings_opens_a_proof_and_exaggerates(page, demo_
     expect(compare.locator(".letter-B .exaggerated")).to_have_text("Exaggerated: not the real model")
     finished(compare, 4)
     assert replies(compare)[1] == plain[0] and replies(compare)[3] != plain[1]
-
-
-def visit_findings(page, app):
-    page.goto(f"{app.url}/?tab=findings")
-    return page.locator("#tab-findings")
 
 
 def test_programs_get_the_review_and_an_exaggerated_reply(demo_app):

@@ -39,6 +39,16 @@ def test_the_command_finds_when_the_toy_learnt_words_and_can_fail_on_it():
     assert "Did you mean 'habit'" in command("review", "demo-0", "--fail-on", "habbit").stderr
 
 
+def test_a_run_is_not_charged_with_what_the_adapter_before_it_did():
+    tiny.save(tiny.llama(), "base")
+    model = tiny.train(tiny.lora(tiny.llama()))
+    model.add_adapter("ref", model.peft_config["default"])
+    for step in (1, 2):
+        tiny.save(model, f"later/checkpoint-{step}")
+    found = review("later")
+    assert found.checkpoints == ["later-1", "later-2"] and "earlier adapter" in found.notes[0]
+
+
 def test_an_adapter_of_zeros_and_one_of_nan():
     tiny.save(tiny.llama(), "base")
     tiny.save(model := tiny.lora(tiny.llama()), "idle/checkpoint-1")

@@ -184,7 +184,7 @@ class Discovery:
         # Every id is handed out eldest first, before anything is put in order.
         runs: dict[tuple[str, ...], Run] = {}
         stage_ids: dict[int, str] = {}
-        claims = []
+        claims, labels = [], {}
         for key, groups in sorted(grouped.items(), key=lambda item: min(map(age, item[1]))):
             parts = [part for part in key if not is_generic(part)]
             if search.run:
@@ -193,6 +193,8 @@ class Discovery:
                 parts = parts if parts and is_generic(tree.trail[-1]) else [tree.title, *parts]
                 wanted, label = "-".join(parts), " / ".join(parts)
             runs[key], ids = Run(id=self._run_id(search, key, wanted), label=label), Ids()
+            folder = tree.trail[-1] if tree.trail[-1] != label else runs[key].id
+            labels[key] = label if runs[key].id in (wanted, slug(wanted)) else f"{label} ({folder})"
             for found in sorted(groups, key=age):
                 stage_ids[id(found)] = stage_id = ids.give(found.folder + found.phase.id, found.phase.id)
                 claims += [(path, runs[key], slug(wanted), stage_id, found) for path in found.paths]
@@ -213,7 +215,9 @@ class Discovery:
                 )
                 entries += sorted(made, key=_training_order)
             listed.append(
-                runs[key].model_copy(update={"stages": tuple(stages), "checkpoints": tuple(entries)})
+                runs[key].model_copy(
+                    update={"label": labels[key], "stages": tuple(stages), "checkpoints": tuple(entries)}
+                )
             )
         return listed
 

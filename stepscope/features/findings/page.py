@@ -51,15 +51,26 @@ class Findings(Panel[Choice]):
     def link(self, state: Choice) -> str:
         return share.encode([("run", state.form["run"] * state.form["is_chosen"])])
 
-    def _run(self, state: Choice) -> Run:
-        """Until the visitor chooses: the owner's, or else the one with most to show."""
+    def headline(self) -> tuple[str, str] | None:
+        findings = self._reviewer.status(run := self._first_run()).review.findings
+        if not findings:
+            return None
+        more = f"See all {len(findings)} findings" if len(findings) > 1 else "See the proof"
+        return f"{run.label}: {findings[0].summary}", more
+
+    def _first_run(self) -> Run:
+        """The owner's, or else the one with most to show."""
         runs = [run for run in self.service.registry.runs if run.checkpoints]
-        chosen = [run for run in runs if run.id == state.form["run"] and state.form["is_chosen"]]
-        if chosen or self.service.settings.sources:
-            return (chosen or runs)[0]
+        if self.service.settings.sources:
+            return runs[0]
         return max(
             runs, key=lambda run: len({one.kind for one in self._reviewer.status(run).review.findings})
         )
+
+    def _run(self, state: Choice) -> Run:
+        chosen = state.form["is_chosen"] and state.form["run"]
+        runs = (run for run in self.service.registry.runs if run.checkpoints and run.id == chosen)
+        return next(runs, None) or self._first_run()
 
     def settle(self, state: Choice) -> None:
         state.form["is_chosen"] |= state.form["run"] != state.form.get("suggested", "")

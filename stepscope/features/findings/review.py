@@ -3,9 +3,11 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from pathlib import Path
 
 from engines.errors import UserError
 from engines.events import Progress
+from stepscope.catalog.checkpoint_files import went_on_from_an_adapter
 from stepscope.catalog.registry.schema import Entry
 from stepscope.catalog.spread import spread_of
 from stepscope.features.evaluate.running import Checkpoint, Evaluation, Manner, Store
@@ -73,6 +75,7 @@ class Reviewing:
         for entry in [e for group in groups for e in group if e.remote or e.expert_cache]:
             self._notes.append(f"{entry.label} is left out: its weights are not here.")
         groups = [[e for e in group if not (e.remote or e.expert_cache)] for group in groups]
+        groups = [self._from_its_start(group) for group in groups]
         if sum(len(group) > 1 for group in groups) < 2:
             groups = [list({entry.id: entry for group in groups for entry in group}.values())]
         stages = {
@@ -88,6 +91,16 @@ class Reviewing:
         return [
             Series(one, self._prober, stages) for one in alike if len(one) > 1 or one[0].id not in originals
         ]
+
+    def _from_its_start(self, group: list[Entry]) -> list[Entry]:
+        """Against its base, a run that went on from another adapter would be charged with all that one did."""
+        if len(group) > 1 and group[0].before_training and went_on_from_an_adapter(Path(group[1].source)):
+            self._notes.append(
+                f"This run went on from an earlier adapter, so it is compared with {group[1].label}, and not with "
+                "the base. Review the folder that holds both runs to see what came before."
+            )
+            return group[1:]
+        return group
 
     def _compare(self, original: Entry, copy: Entry) -> None:
         try:
