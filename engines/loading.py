@@ -3,11 +3,12 @@
 import importlib
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from engines import memory_estimate, readers
 from engines.convert.adapter import adapter_layout
-from engines.errors import DiskError, ModelError
+from engines.errors import DiskError, ModelError, UserError
 from engines.events import Progress, Ready
 from engines.experts.fetch.fetch_spec import FetchSpec
 from engines.generation.batcher import Adapter, Batcher
@@ -16,13 +17,20 @@ from engines.precision_plan import PrecisionPlan
 from engines.readers.checkpoint import Checkpoint, Gguf, GgufLora, Peft
 from engines.readers.vocabulary import Tokenizers
 from engines.spec import ModelSpec, context_for
+from engines.tokenizers import find_tokenizer
+from engines.tokenizers.hub_format import parse_ahead
 
 OnProgress = Callable[[Progress], None]
 
 
-def warm_up() -> None:
+def warm_up(likely: ModelSpec | None = None) -> None:
+    """`likely` is a checkpoint whose tokenizer the next may well share, as those of one run do."""
     huge_pages.allow(False)
     importlib.import_module("engines.runtimes.llama.runtime")
+    with suppress(UserError):  # it may have been deleted since
+        path = likely and (likely.tokenizer or readers.headers(likely).tokenizer)
+        if path and (file := find_tokenizer(path) or path).name == "tokenizer.json":
+            parse_ahead(file)
 
 
 def prepare(spec: ModelSpec, folder: Path, declined: str | None, on_progress: OnProgress) -> None:

@@ -41,15 +41,15 @@ def over_gradio(client: Client, models: list[str], prompt: str, count: int) -> t
     """Tokens a second after the first update that has any, and the seconds that it all took."""
     began = time.perf_counter()
     job = client.submit(models, prompt, max_tokens=count, **SAMPLING, api_name="/compare")
-    seen: list[tuple[float, int]] = []
-    while not (finished := job.done()) or not seen or seen[-1][1] < count * len(models):
-        outputs = job.outputs()
-        tokens = sum(len(result["token_ids"]) for result in outputs[-1]["results"]) if outputs else 0
-        if tokens > (seen[-1][1] if seen else 0):
-            seen.append((time.perf_counter(), tokens))
-        elif finished:
-            raise RuntimeError(f"The replies ended early: {job.result()}")
-        else:
-            # Polling costs the model a core.
-            time.sleep(0.05 if 0 < tokens < count * len(models) - 24 else 0.004)
-    return (seen[-1][1] - seen[0][1]) / (seen[-1][0] - seen[0][0]), seen[-1][0] - began
+
+    def written(update: dict[str, Any]) -> int:
+        return sum(len(result["token_ids"]) for result in update["results"])
+
+    while not (job.done() or any(map(written, job.outputs()))):
+        time.sleep(0.004)
+    first_at, first = time.perf_counter(), written(job.outputs()[-1])
+    last = job.result()  # which waits without polling: that would take a core from the model
+    ended_at = time.perf_counter()
+    if written(last) < count * len(models):
+        raise RuntimeError(f"The replies ended early: {last}")
+    return (written(last) - first) / (ended_at - first_at), ended_at - began

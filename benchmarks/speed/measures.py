@@ -107,7 +107,7 @@ def decode(bench: Bench) -> None:
     show(speeds, "tokens/s")
     show(waits, "ms to the first token")
     bare = max(("bare loop", "bare loop, flash attention"), key=lambda name: statistics.median(speeds[name]))
-    for peer, least in (("transformers float32", 4), (bare, 0.85), ("Llama streaming", 1)):
+    for peer, least in (("transformers float32", 4), (bare, 0.95), ("Llama streaming", 1)):
         judge(
             f"decode through gradio_client, against {peer}",
             ratios(speeds, "ours, gradio_client", peer),

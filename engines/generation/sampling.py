@@ -4,6 +4,7 @@ Sampling is by Gumbel-max, with noise that depends only on (seed, position in th
 models that share a seed therefore choose alike for as long as their logits agree.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,10 +45,10 @@ def top_ids(logits: Logits, count: int) -> NDArray[np.intp]:
         # At least `count` logits reach the count-th largest column maximum, and few more do. Partitioning
         # only those is several times quicker than partitioning the vocabulary.
         peaks = logits[: width * _STRIPES].reshape(_STRIPES, width).max(axis=0)
-        ids = np.flatnonzero(logits >= np.partition(peaks, -count)[-count])
+        ids = (logits >= np.partition(peaks, -count)[-count]).nonzero()[0]
     else:
         ids = np.arange(len(logits))
-    return ids[np.argpartition(logits[ids], -count)[-count:]]
+    return ids[logits[ids].argpartition(-count)[-count:]]
 
 
 def steered(logits: Logits, sampling: Sampling, prompt: Sequence[int], reply: Sequence[int]) -> Logits:
@@ -71,19 +72,19 @@ def steered(logits: Logits, sampling: Sampling, prompt: Sequence[int], reply: Se
 def choose(logits: Logits, sampling: Sampling, position: int) -> int:
     """`logits` covers the real vocabulary."""
     best = int(logits.argmax())  # a NaN counts as the largest
-    if not np.isfinite(logits[best]):
+    if not math.isfinite(highest := logits.item(best)):
         raise Overflow(NOT_FINITE)
     if sampling.temperature < 1e-6:
         return best
 
     ids = top_ids(logits, sampling.top_k)
-    scores = (logits[ids].astype(np.float64) - float(logits[best])) / sampling.temperature
+    scores = (logits[ids].astype(np.float64) - highest) / sampling.temperature
     if sampling.top_p < 1:
         order = np.argsort(-scores)
         mass = np.cumsum(np.exp(scores[order]))
         kept = order[: np.searchsorted(mass, sampling.top_p * mass[-1]) + 1]
         ids, scores = ids[kept], scores[kept]
-    return int(ids[np.argmax(scores + gumbel_noise(sampling.seed, position, ids))])
+    return ids.item((scores + gumbel_noise(sampling.seed, position, ids)).argmax())
 
 
 def log_softmax(logits: Logits) -> Logits:

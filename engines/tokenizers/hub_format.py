@@ -25,6 +25,22 @@ _MARKER = re.compile(r"<.+>|\[.+\]")
 _TEMPLATE_SETTINGS = ("tokenizer_config.json", "chat_template.json")  # the second is a processor's
 
 
+_parsed_ahead: dict[str, tokenizers.Tokenizer] = {}  # by its text
+
+
+def parse_ahead(file: Path) -> None:
+    """In case the next tokenizer has the same text. Parsing is a third of a small model's load."""
+    with reading(file):
+        text = read_text(file)
+        _parsed_ahead[text] = tokenizers.Tokenizer.from_str(text)
+
+
+def _parsed(text: str) -> tokenizers.Tokenizer:
+    ready = _parsed_ahead.pop(text, None)
+    _parsed_ahead.clear()
+    return ready or tokenizers.Tokenizer.from_str(text)
+
+
 def chat_template_in(folder: Path) -> str | None:
     if (folder / "chat_template.jinja").is_file():
         return read_text(folder / "chat_template.jinja")
@@ -56,7 +72,7 @@ class HubTokenizer(Tokenizer):
         self._spell = _speller(self._backend)
 
         self.size = self._backend.get_vocab_size()
-        if any(self._backend.id_to_token(n) is None for n in range(self.size)):  # its ids have gaps
+        if None in map(self._backend.id_to_token, range(self.size)):  # its ids have gaps
             self.size = max(self._backend.get_vocab().values()) + 1
         self.special = {token.content: n for n, token in self._added.items() if token.special}
         bos, eos = (self._backend.token_to_id(self.variables.get(r, "")) for r in ("bos_token", "eos_token"))
@@ -109,7 +125,7 @@ class HubTokenizer(Tokenizer):
 def _opened(file: Path, settings: dict[str, Any]) -> tuple[tokenizers.Tokenizer, dict[str, str]]:
     """The backend with all of its added tokens, and the tokens that have names."""
     has_rules = file.name != "vocab.json"
-    saved = tokenizers.Tokenizer.from_str(read_text(file)) if has_rules else _from_merges(file)
+    saved = _parsed(read_text(file)) if has_rules else _from_merges(file)
     is_theirs = file.name in ("tokenizer.json", "vocab.json")
     name = classes.class_of(settings, file.parent) if is_theirs else classes.AS_SAVED
     if name is None:

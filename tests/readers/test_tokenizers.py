@@ -4,13 +4,14 @@ import json
 import shutil
 
 import pytest
+import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from transformers import AutoTokenizer
 
 from engines.errors import ModelError, PromptError
-from engines.tokenizers import load_tokenizer
+from engines.tokenizers import hub_format, load_tokenizer
 from tests.readers import builders
 
 TEXTS = [builders.TEXT, " naïve café, 東京 😀\t\r\n", "a<|endoftext|>b</s> c<|im_end|>\n"]
@@ -190,3 +191,16 @@ def test_unusable_files(tmp_path, name, message):
     (tmp_path / name).write_text("{")
     with pytest.raises(ModelError, match=message):
         load_tokenizer(tmp_path)
+
+
+def test_a_tokenizer_that_was_parsed_ahead_serves_once_and_only_for_its_own_text(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        model = tokenizers.models.WordLevel({"?": 0, name: 1}, unk_token="?")
+        tokenizers.Tokenizer(model).save(str(tmp_path / name / "tokenizer.json"))
+    for opened, expected in (("a", [1]), ("b", [0])):
+        hub_format.parse_ahead(tmp_path / "a/tokenizer.json")
+        (ahead,) = hub_format._parsed_ahead.values()
+        first, second = (load_tokenizer(tmp_path / opened) for _ in range(2))
+        assert first.encode("a") == second.encode("a") == expected
+        assert [one._backend is ahead for one in (first, second)] == [opened == "a", False]

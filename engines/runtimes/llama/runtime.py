@@ -4,6 +4,7 @@ import ctypes
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,12 @@ def gpu_of(system_info: str) -> str:
     """llama.cpp lists its backends there, as in "MTL : EMBED_LIBRARY = 1 | CPU : NEON = 1"."""
     names = {"CUDA": "cuda", "MTL": "metal", "Metal": "metal", "ROCm": "rocm"}
     return next((names[word] for word in system_info.split() if word in names), "gpu")
+
+
+@lru_cache(maxsize=8)
+def _rows_at(address: int, rows: int, width: int) -> Logits:
+    """A view of llama.cpp's own buffer, which seldom moves."""
+    return np.ctypeslib.as_array((ctypes.c_float * width * rows).from_address(address))
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +101,9 @@ class LlamaRuntime:
             raise ModelError(f"llama.cpp could not run the model: {last_error()}")
 
         if rows:
-            logits = np.ctypeslib.as_array(llama.llama_get_logits(self.opened.context), (rows, self._width))
+            logits = _rows_at(
+                ctypes.addressof(llama.llama_get_logits(self.opened.context).contents), rows, self._width
+            )
         else:
             logits = np.empty((0, self._width), np.float32)
         return [logits[first_row[chunk.slot] :][: chunk.rows] for chunk in chunks]

@@ -210,6 +210,8 @@ class LoadJob:
     def _start(self, spec: ModelSpec) -> tuple[Worker, Ready | Failed]:
         self.resident.report(Progress("loading"))
         on_llama = bool(spec.converted) or self.facts.format == "gguf"
+        if spec.converted:
+            self.supervisor.last_converted = spec
         worker = self._new_worker(warm=on_llama, network=bool(spec.fetch))
         outcome = worker.perform(Load(spec), self.resident.report)
         assert isinstance(outcome, Ready | Failed)

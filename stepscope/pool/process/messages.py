@@ -13,6 +13,8 @@ OWN = -1  # the number on events about the worker itself: its task, and confirma
 class WarmUp:
     """Import what a llama.cpp model needs, before anyone waits for it. Answered with Finished."""
 
+    likely: ModelSpec | None = None
+
 
 @dataclass(frozen=True)
 class Prepare:

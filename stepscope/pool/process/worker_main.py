@@ -210,8 +210,8 @@ def _work(connection: Connection, inbox: SimpleQueue[Any]) -> NoReturn:
                 reference = reference or Reference()
                 tell(reference.measure(spec, ids, start, kept))
                 continue
-            case WarmUp():
-                loading.warm_up()
+            case WarmUp(likely):
+                loading.warm_up(likely)
             case Prepare(spec, folder, declined):
                 loading.prepare(spec, folder, declined, tell)
             case Load(spec):

@@ -6,6 +6,7 @@ import time
 
 from engines import memory_estimate
 from engines.events import Failed
+from engines.spec import ModelSpec
 from stepscope.pool.process.messages import Finished, WarmUp
 from stepscope.pool.process.thread_budget import ThreadBudget
 from stepscope.pool.process.worker import Worker
@@ -22,6 +23,7 @@ LOAD_ALLOWANCE = 10  # a load may be silent this many times longer than a step
 class Supervisor:
     def __init__(self, pool: Pool, hang_seconds: float) -> None:
         self.keeps_spare = False
+        self.last_converted: ModelSpec | None = None  # the spare gets ready for another like it
         self._pool = pool
         self._hang_seconds = hang_seconds
         self._budget = ThreadBudget(pool.caps.threads)
@@ -97,7 +99,7 @@ class Supervisor:
 
     def _warm_spare(self) -> None:
         def warm(worker: Worker) -> None:
-            outcome = worker.perform(WarmUp(), lambda _: None)
+            outcome = worker.perform(WarmUp(self.last_converted), lambda _: None)
             with self._lock:
                 self._spare, self._warming = worker if isinstance(outcome, Finished) else None, None
             if isinstance(outcome, Failed) and "failed with" in outcome.message:
