@@ -193,14 +193,10 @@ class Catalog:
         spec = self._builder.specs().get(entry.id)
         return spec.path if spec else None
 
-    def adapters_on(self, base: Path) -> list[ModelSpec]:
-        """Those on offer whose files are here."""
-        formats = {name: entry.format for name, entry in self._state.by_name.items()}
-        return [
-            spec
-            for name, spec in self._builder.specs().items()
-            if spec.base == base and formats.get(name) == "peft"
-        ]
+    def adapters_on(self, base: Path, run: str) -> list[ModelSpec]:
+        """Those of a run whose files are here."""
+        names = {name for name, one in self._state.by_name.items() if one.format == "peft" and one.run == run}
+        return [spec for name, spec in self._builder.specs().items() if spec.base == base and name in names]
 
     def is_local(self, entry: Entry) -> bool:
         return self.fetcher.is_local(entry)

@@ -132,7 +132,12 @@ def test_an_adapter_that_overflows_spoils_no_other(service, copy):
 @pytest.mark.slow
 @pytest.mark.parametrize("serving", [True, False], ids=["server", "command"])
 def test_float32_is_loaded_once_for_the_whole_run(service, project, tmp_path, monkeypatch, serving):
-    app, started = service(sources=(str(project / "out"),), HOME=tmp_path, CHECK=1), []
+    other = shutil.copytree(
+        project / "out", tmp_path / "other"
+    )  # which nobody asks for, so none waits for it
+    for file in other.rglob("adapter_config.json"):
+        tiny.edit(file, lora_alpha=3, base_model_name_or_path=str(project / "base"))
+    app, started = service(sources=(str(project / "out"), str(other)), HOME=tmp_path / "home", CHECK=1), []
     app.checks.in_background, start = serving, app.supervisor.start_worker
     monkeypatch.setattr(
         app.supervisor, "start_worker", lambda *a, **k: started.append(start(*a, **k)) or started[-1]

@@ -295,7 +295,7 @@ class LoadJob:
                 reference.put_back(stays=self._has_unchecked_adapters(check.base), background=background)
 
     def _has_unchecked_adapters(self, base: Path) -> bool:
-        for spec in self.catalog.adapters_on(base):
+        for spec in self.catalog.adapters_on(base, self.resident.entry.run):
             with suppress(UserError):
                 plan = PrecisionPlan(replace(spec, device=self.device), self.catalog.native_folder)
                 if (
