@@ -2,7 +2,7 @@
 
 Page, gradio_client and OpenAI clients share eight models, two of them adapters, and two places. Some walk away
 in mid-reply, and a worker is killed now and then. Beside them a run saves and deletes checkpoints, and is reviewed.
- It exits 1 if any promise is broken. Linux only.
+It exits 1 if any promise is broken. Linux only.
 """
 
 import argparse

@@ -6,8 +6,10 @@ import tomllib
 import pytest
 from packaging.requirements import Requirement
 
-from scripts.launching import ROOT
+from scripts.launching import ROOT, App
+from tests.support.browsing import go, visit
 from tests.support.helpers import DEMO
+from tests.views.visiting import finished, replies
 
 pytestmark = pytest.mark.slow
 
@@ -31,7 +33,7 @@ def test_the_demo_run_is_within_its_budget():
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_the_demo_outside_the_checkout(tmp_path, source):
+def test_an_installed_copy_runs_the_demo_outside_the_checkout(tmp_path, source, page):
     if source == "git" and not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
     pip = [sys.executable, "-m", "pip", "--quiet"]
@@ -42,14 +44,19 @@ def test_an_installed_copy_runs_the_demo_outside_the_checkout(tmp_path, source):
     site = tmp_path / "site"
     subprocess.run([*pip, "install", "--no-deps", "--target", site, package], check=True)
 
+    env = {"PYTHONPATH": site, "STEPSCOPE_HOME": tmp_path, "STEPSCOPE_CHECK": "0"}
+
     def installed(*arguments):
-        env = {"PYTHONPATH": site, "STEPSCOPE_HOME": tmp_path, "STEPSCOPE_CHECK": "0"}
         return json.loads(
             subprocess.check_output([site / "bin/stepscope", *arguments, "--json"], cwd=tmp_path, env=env)
         )
 
-    (result,) = installed("compare", "demo-3000", "--prompt", "ROMEO:", "--max-tokens", "5")["results"]
-    assert len(result["token_ids"]) == 5
     assert "learnt" in [finding["kind"] for finding in installed("review", "demo-0", "demo-3000")["findings"]]
-    assert (site / "stepscope/shipped/assets/page/view.js").is_file()
-    assert list(site.glob("stepscope/shipped/assets/demo/pretrain/*/model.safetensors"))
+    (tmp_path / "app.py").write_text(
+        "import runpy; runpy.run_path('site/bin/stepscope', run_name='__main__')"
+    )
+    with App("serve", root=tmp_path, env=env) as app:
+        view = visit(page, app, model=["demo-100", "demo-3000"], prompt="ROMEO:", seed=1, max_tokens=8)
+        go(view)
+        finished(view, 2)
+        assert all(replies(view))
