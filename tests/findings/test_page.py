@@ -13,7 +13,9 @@ pytestmark = pytest.mark.slow
 
 def test_a_first_visitor_sees_findings_opens_a_proof_and_exaggerates(page, demo_app):
     page.goto(demo_app.url)
-    expect(page.locator(".headlines")).to_contain_text("Aquarium guide: From step 12 it ends its replies with")
+    expect(page.locator(".headlines p")).to_contain_text(
+        "Aquarium guide: From step 12 it ends its replies with"
+    )
     assert axe_findings(page, ".headlines") == []
     page.get_by_role("button", name=re.compile(r"See all \d findings")).click()
     expect(page.get_by_role("tab", name="Findings")).to_be_focused()
