@@ -4,7 +4,7 @@ import os
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from rich.console import Console
@@ -14,9 +14,7 @@ from rich.text import Text
 from engines.errors import UserError
 from engines.io.files import write_whole
 from stepscope.features.evaluate import export
-from stepscope.features.evaluate.running import (
-    BATCH,
-)
+from stepscope.features.evaluate.running import BATCH
 from stepscope.features.evaluate.summary import CONFIDENCE, Json
 from stepscope.interface import flags
 from stepscope.interface.terminal import plain, print_json
@@ -219,15 +217,19 @@ def evaluate(
     with Run(settings) as run:
         for output in filter(None, (csv, scores_csv)):
             _check_output(output, suite or Path(run.service.add(models[-1])[-1].suite or ""))
-        how: dict[str, Any] = {
-            "max_tokens": max_tokens,
-            "batch": batch,
-            "fresh": fresh,
-            "ray": ray,
-            "strict": False,
-        }
         gates = (gate or []) if fail_on_regression else None
-        scores = run.evaluate(suite, models, baseline=baseline, gates=gates, confidence=confidence, **how)
+        scores = run.evaluate(
+            suite,
+            models,
+            baseline=baseline,
+            gates=gates,
+            confidence=confidence,
+            max_tokens=max_tokens,
+            batch=batch,
+            fresh=fresh,
+            ray=ray,
+            strict=False,
+        )
 
     report, regressions = scores.report, scores.regressions
     if csv:

@@ -40,12 +40,9 @@ def pins(review: Review) -> tuple[Pin, ...]:
     """One for each checkpoint, with the number of its first finding."""
     models = [finding.model for finding in review.findings]
     return tuple(
-        Pin(
-            model,
-            f"{models.index(model) + 1}{'+' * (models.count(model) > 1)}",
-            colour(review.findings[models.index(model)]),
-        )
-        for model in dict.fromkeys(models)
+        Pin(finding.model, f"{at + 1}{'+' * (models.count(finding.model) > 1)}", colour(finding))
+        for at, finding in enumerate(review.findings)
+        if finding.model not in models[:at]
     )
 
 
