@@ -33,7 +33,8 @@ from scripts.launching import ROOT, App
 from scripts.page_client import PageClient
 
 MODELS = ["demo-100", "demo-1000", "demo-3000", "demo-0", "smollm2-135m", "pythia-70m-143000"]
-MODELS += ["aquarium-12", "aquarium-60"]
+ADAPTERS = ["aquarium-12", "aquarium-60"]
+MODELS += ADAPTERS
 MAX_RESIDENT, RAM = 2, 1_500_000_000
 HANG_SECONDS = 120
 TOY = ROOT / "assets" / "demo" / "pretrain"
@@ -154,7 +155,8 @@ def visit(ask: Prompter, number: int, record: Record, end: float) -> None:
             if answer:
                 record.seconds.append(time.monotonic() - began)
                 record.openings.setdefault((wish.model, number), Counter())[answer[1][:24]] += 1
-            if answer and wish.prompt not in answer[0]:
+            is_chat = wish.model in ADAPTERS  # whose prompt is inside a template
+            if answer and (wish.prompt not in answer[0] if is_chat else answer[0] != wish.prompt):
                 record.faults.append(f"client {number} was given the prompt {answer[0]!r}")
         except Refused as refusal:
             reason = next((reason for reason in CLEAR if reason in str(refusal)), None)
