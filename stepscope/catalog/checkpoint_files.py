@@ -160,7 +160,7 @@ def weightless(shown: object) -> Missing:
     )
 
 
-def settle(names: Names, path: str, shown: str, fields: Fields = USUAL) -> str:
+def checkpoint_path(names: Names, path: str, shown: str, fields: Fields = USUAL) -> str:
     """The one checkpoint that a path stands for."""
     folder, base = posixpath.split(path)
     if path in names:
@@ -191,7 +191,7 @@ def settle(names: Names, path: str, shown: str, fields: Fields = USUAL) -> str:
 
 def needs(names: Names, path: str, shown: str, read: Callable[[str], bytes], fields: Fields = USUAL) -> Needs:
     """What must be fetched to run the checkpoint at `path`. Only an index of shards is ever read."""
-    path = settle(names, path, shown, fields)
+    path = checkpoint_path(names, path, shown, fields)
     if is_model_folder(names, path, fields):
         first = folder_weights(names, path)
         weights: tuple[str, ...] = (first,) if first else ()

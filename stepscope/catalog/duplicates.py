@@ -33,7 +33,7 @@ def canonical(source: Source) -> Source:
             source.repo, source.branch, folder if of_folder else checkpoint_files.shards(source.path)[0]
         )
     with suppress(UserError):
-        source = local_files.settle(source)
+        source = local_files.checkpoint_path(source)
     return Path(os.path.realpath(source))
 
 
@@ -130,7 +130,7 @@ def _sample(spec: ModelSpec) -> str:
 
 def hub_digests(names: checkpoint_files.Names, digests: dict[str, str], hub: Hub) -> tuple[str, ...] | None:
     try:
-        path = checkpoint_files.settle(names, hub.path, str(hub))
+        path = checkpoint_files.checkpoint_path(names, hub.path, str(hub))
     except UserError:
         return None
     weights = checkpoint_files.weights_by_name(names, path)

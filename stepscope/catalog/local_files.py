@@ -64,16 +64,18 @@ def require(path: Path) -> None:
         ) from None
 
 
-def settle(path: Path, fields: checkpoint_files.Fields = checkpoint_files.USUAL) -> Path:
+def checkpoint_path(path: Path, fields: checkpoint_files.Fields = checkpoint_files.USUAL) -> Path:
     """The one checkpoint that a local path stands for."""
     require(path)
     if not path.is_dir():
         if checkpoint_files.is_folder_part(path.name) or path.name in CONFIGS:
-            return path.parent / checkpoint_files.settle(walk(path.parent, 0), path.name, str(path), fields)
+            return path.parent / checkpoint_files.checkpoint_path(
+                walk(path.parent, 0), path.name, str(path), fields
+            )
         return shards(path)[0]
     if checkpoint_files.is_model_folder(walk(path, 0), "", fields):
         return path
-    return path / checkpoint_files.settle(walk(path), "", str(path))
+    return path / checkpoint_files.checkpoint_path(walk(path), "", str(path))
 
 
 def shards(path: Path) -> list[Path]:

@@ -45,7 +45,7 @@ def locate(catalog: Catalog, entry: Entry, retry: RetryPolicy) -> Located | None
         found = Located(tuple(Origin(url.name, url.address) for url in urls), urls[0].shown)
     elif isinstance(source, Hub):
         listing = catalog.fetcher.listings.latest(source, retry)
-        first = checkpoint_files.settle(listing.sizes, source.path, str(source), dict(entry))
+        first = checkpoint_files.checkpoint_path(listing.sizes, source.path, str(source), dict(entry))
         if not first.lower().endswith(".gguf"):
             return None
         names = checkpoint_files.shards(first)
@@ -56,7 +56,7 @@ def locate(catalog: Catalog, entry: Entry, retry: RetryPolicy) -> Located | None
         digests = " ".join(listing.digests.get(name, listing.commit) for name in names)
         found = Located(origins, str(source.at(first)), _digest(digests))
     else:
-        path = local_files.settle(source, dict(entry))
+        path = local_files.checkpoint_path(source, dict(entry))
         return Located(local_origins(path), "") if path.suffix.lower() == ".gguf" else None
     if is_offline() and not isinstance(found.origins[0].place, Path):
         raise Offline(f"{entry.label} is read from a server, and HF_HUB_OFFLINE is set. Unset it.")

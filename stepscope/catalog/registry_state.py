@@ -140,7 +140,7 @@ class StateBuilder:
 
     def _local(self, entry: Entry, source: Path) -> _Learnt:
         try:
-            path = local_files.settle(source, dict(entry))
+            path = local_files.checkpoint_path(source, dict(entry))
         except UserError as error:
             return _Learnt(problem=f"{entry.id}: {error}")
         problem = self._headers.why_wait(path, dict(entry))

@@ -8,11 +8,9 @@ from markupsafe import Markup, escape
 
 from engines.errors import UserError
 from stepscope.catalog.registry.schema import Entry, Run
-from stepscope.components import offer
+from stepscope.components import available
 from stepscope.components.markup import macros
-from stepscope.components.panel import Block, Drawn, Panel
-from stepscope.components.view import View
-from stepscope.components.visits import Link, State
+from stepscope.components.sync import Block, Drawn, Link, Panel, State, View
 from stepscope.components.wording import some
 
 STOP = "Stop"
@@ -153,7 +151,7 @@ def suggest_prompt(state: State, texts: Sequence[str]) -> None:
 
 def linked_models(panel: Panel[Any], state: State, link: Link, button: str) -> list[str]:
     """Those of a link's checkpoints that are on offer. The visitor is told of the link, and of any that are not."""
-    named, offered = link.get("model", [])[:100], offer.by_id(panel.service)
+    named, offered = link.get("model", [])[:100], available.by_id(panel.service)
     known = {alias: entry.id for entry in offered.values() for alias in (*entry.aliases, entry.id)}
     if missing := [model for model in named if model not in known]:
         state.notice = (
@@ -174,7 +172,7 @@ class Picker:
         self, panel: Panel[Any], label: str, suggest: Callable[[Run], Sequence[Entry]], one_run: bool = False
     ) -> None:
         self._service, self._suggest, self._one_run = panel.service, suggest, one_run
-        self.downloads = offer.Downloads(panel.service)
+        self.downloads = available.Downloads(panel.service)
         self._runs = panel.field("run", chooser(label, elem_classes="runs"))
         self._count = panel.output(View(elem_classes="aside count"))
         with fold("Choose checkpoints", "choices"):
@@ -213,7 +211,7 @@ class Picker:
         run = self._service.entry(models[0]).run
         state.form |= {"run": run, "models": list(models), "suggested": (run, None)}
 
-    def settle(self, state: State) -> None:
+    def reconcile(self, state: State) -> None:
         run, form = self.run(state), state.form
         suggested_run, suggested = form.get("suggested", (None, None))
         if run.id != suggested_run or form["models"] == suggested:
@@ -221,7 +219,7 @@ class Picker:
             form |= {"run": run.id, "models": models, "suggested": (run.id, models)}
 
     def draw(self, state: State) -> Drawn:
-        run, entries, named = self.run(state), self.entries(state), offer.names(self._service)
+        run, entries, named = self.run(state), self.entries(state), available.names(self._service)
         runs = [one for one in self._service.registry.runs if one.checkpoints]
         choices = [(named[entry.id], entry.id) for entry in run.checkpoints]
         for other in () if self._one_run else (one for one in runs if one.id != run.id):

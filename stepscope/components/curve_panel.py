@@ -17,9 +17,7 @@ from stepscope.components.controls import chooser
 from stepscope.components.files import Upload, deleting, name_of
 from stepscope.components.live import TrainingCurve
 from stepscope.components.markup import macros
-from stepscope.components.panel import Drawn, Panel
-from stepscope.components.view import View
-from stepscope.components.visits import Job, Link, State, Visit
+from stepscope.components.sync import Drawn, Job, Link, Panel, State, View, Visit
 from stepscope.curves import Log, metric_of
 from stepscope.curves.isolated_read import read_isolated
 from stepscope.service import Service
@@ -114,7 +112,7 @@ class CurvePanel(Panel[Added]):
     def begin(self, state: Added, link: Link) -> None:
         state.form |= {"metric": "", "overlay": ""}
 
-    def settle(self, state: Added) -> None:
+    def reconcile(self, state: Added) -> None:
         run, state.form["overlay"] = state.form["overlay"], ""
         if run and run not in state.runs and len(state.runs) < MAX_ADDED:
             state.runs.append(run)
@@ -149,7 +147,7 @@ class CurvePanel(Panel[Added]):
             state.logs = state.logs | {next(one for one in names if one not in state.logs): log}
             state.say(f"{name} is on the curve.")
 
-    def outlook(self, state: Added) -> object:
+    def dependencies(self, state: Added) -> object:
         return self._subject(state.visit), self.service.scores
 
     def draw(self, state: Added) -> Drawn:

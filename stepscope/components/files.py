@@ -9,8 +9,8 @@ from typing import Any
 
 import gradio as gr
 
-from stepscope.components.panel import PRIVATE, Panel
-from stepscope.components.view import WithoutStub
+from stepscope.components.sync import PRIVATE, Panel
+from stepscope.components.sync.view import WithoutStub
 from stepscope.interface.web import plain_errors
 
 

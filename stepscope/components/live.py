@@ -10,13 +10,12 @@ from markupsafe import Markup
 
 from stepscope.components import curve, routing
 from stepscope.components.markup import macros
+from stepscope.components.sync import UPDATE_SECONDS, Drawing, View, drawing
 from stepscope.components.turn import Turn, conversation
-from stepscope.components.view import Drawing, View, drawing
 from stepscope.interface.web import plain_errors, visitor_of
 from stepscope.service import Service, make_ask, new_seed, status
 from stepscope.service.telemetry import HISTORY
 
-UPDATE_SECONDS = 0.1
 LETTERS = "ABCD"
 
 

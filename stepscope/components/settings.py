@@ -8,8 +8,7 @@ import gradio as gr
 
 from engines.errors import UserError
 from stepscope.catalog.registry.schema import Entry
-from stepscope.components.panel import Drawn, Panel
-from stepscope.components.visits import Link, State
+from stepscope.components.sync import Drawn, Link, Panel, State
 
 _SLIDERS = {  # its label, a hint, and its least, most, step and usual value
     "max_tokens": ("Length", "The most tokens (word pieces) in a reply.", 8, 1024, 8, 128),

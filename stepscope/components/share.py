@@ -14,10 +14,8 @@ from pydantic import BaseModel, Field
 from engines.errors import UserError
 from stepscope.components.controls import fold
 from stepscope.components.files import download_button
-from stepscope.components.panel import Drawn, Panel
+from stepscope.components.sync import Drawn, Link, Panel, State, View
 from stepscope.components.turn import Turn, conversation
-from stepscope.components.view import View
-from stepscope.components.visits import Link, State
 from stepscope.interface.web import MAX_BODY
 from stepscope.service import Service, make_ask
 from stepscope.service.requests import MAX_MESSAGES, MAX_TOKENS

@@ -1,6 +1,6 @@
 """One folder for each thing that a visitor or the owner can do. A folder plugs in by the modules that it has:
 
-- `page.py`, with `TAB`: a `Panel` (see components/panel.py), which gets a tab
+- `page.py`, with `TAB`: a `Panel` (see components/sync/panel.py), which gets a tab
 - `endpoint.py`, with `endpoints(service)`: functions for gradio_client
 - `command.py`, with `COMMANDS`: the command line's, by name
 """

@@ -48,7 +48,7 @@ def key_if_unchecked(key: str, service: Service, identity: Identity) -> str:
     return key if backend.precision == "float32" else f"{key} {backend.runtime} {backend.precision}"
 
 
-def settle(
+def wait_for_checks(
     service: Service,
     answers: Sequence[Answer],
     cancel: threading.Event,

@@ -1,7 +1,7 @@
 """The page, and its pieces for a `gr.Blocks` of your own. docs/blocks.md shows how to use them."""
 
+from stepscope.components.available import checkpoint_choices
 from stepscope.components.live import ChatPane, ExpertMap, Telemetry, TokenHeatMap, TrainingCurve
-from stepscope.components.offer import checkpoint_choices
 from stepscope.features.blind.page import Blind
 from stepscope.features.compare.page import Compare
 from stepscope.features.diff.page import Diff

@@ -7,11 +7,9 @@ from typing import Any
 import gradio as gr
 
 from stepscope import features
+from stepscope.components.available import is_open
 from stepscope.components.markup import macros
-from stepscope.components.offer import is_open
-from stepscope.components.panel import Drawn, Panel
-from stepscope.components.view import View
-from stepscope.components.visits import Link, State
+from stepscope.components.sync import Drawn, Link, Panel, State, View
 from stepscope.service import Service, Settings, hosting
 
 ORDER = (
@@ -71,7 +69,7 @@ class Page(Panel[State]):
         panels = self._tabs if is_open(self.service) and not state.form["tab"] else ()
         state.form["headlines"] = [(one.name, *words) for one in panels if (words := one.headline())]
 
-    def outlook(self, state: Any) -> object:
+    def dependencies(self, state: Any) -> object:
         return [resident.key for resident in self.service.pool.visible() if resident.facts]
 
     def draw(self, state: Any) -> Drawn:

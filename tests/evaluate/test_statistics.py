@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from stepscope.features.evaluate import bootstrap, wording
+from stepscope.features.evaluate import bootstrap
+from stepscope.suites.grading import wording
 
 TRIALS = 400
 

@@ -13,7 +13,7 @@ from gradio.state_holder import SessionState, StateHolder
 from gradio_client import Client
 
 from stepscope import gradio_patches
-from stepscope.components.updates import update
+from stepscope.components.sync.updates import update
 from tests.evaluate.visiting import client
 
 

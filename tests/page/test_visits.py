@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from engines.errors import Busy, UserError
 from scripts.launching import App
-from stepscope.components import visits
+from stepscope.components.sync import visits
 from stepscope.service.visitors import Quota
 from tests.support.browsing import go, opened, visit
 from tests.views.visiting import finished, replies

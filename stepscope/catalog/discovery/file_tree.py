@@ -58,7 +58,7 @@ def local_tree(
         reasons = (headers.why_wait(path / name, fields) for name in held)
         if (reason := next(reasons)) and all(reasons):  # to ask which of them is meant would only lead here
             raise Unopenable(reason)
-    one = local_files.settle(path, fields) if single or path.is_file() else None
+    one = local_files.checkpoint_path(path, fields) if single or path.is_file() else None
     path = one or path
     top, anchor = path if path.is_dir() else path.parent, Path(path.anchor)
 
@@ -108,7 +108,7 @@ def hub_tree(listing: Listing, hub: Hub, single: bool, fields: Fields) -> FileTr
         raise Unopenable(shards)
     single = single or checkpoint_files.is_untrained(names, top, fields)
     if single or top in names or (top and not found):
-        found = [checkpoint_files.settle(names, top, str(hub), fields)]
+        found = [checkpoint_files.checkpoint_path(names, top, str(hub), fields)]
         top = posixpath.dirname(top) if top in names else top
     trail = [hub.repo.partition("/")[2], *filter(None, top.split("/")), *_own_name(hub.path)]
     return FileTree(names, top, found, trail, lambda name: str(hub.at(name)), listing)

@@ -98,7 +98,7 @@ class RunEnds:
         source = parse_source(entry.source)
         with suppress(UserError, OSError, ValueError, AttributeError):  # loading it will say what is wrong
             if isinstance(source, Path):
-                path = local_files.settle(source)
+                path = local_files.checkpoint_path(source)
                 facts = self._headers.facts(ModelSpec(path))
                 base = base_source(facts, is_ours=True) if facts.needs_base and not entry.base else None
                 if facts.format not in ("peft", "transformers") or not (base or entry.base):
@@ -139,7 +139,7 @@ def _place(source: Source) -> Source:
 
 
 def _on_hub(listing: Listing, source: Hub, *, wants_base: bool) -> _Start:
-    path = checkpoint_files.settle(listing.sizes, source.path, str(source))
+    path = checkpoint_files.checkpoint_path(listing.sizes, source.path, str(source))
     base, name = None, checkpoint_files.join(path, "adapter_config.json")
     is_adapter = "adapter" in posixpath.basename(checkpoint_files.folder_weights(listing.sizes, path) or "")
     if wants_base and is_adapter and listing.has(name):

@@ -150,7 +150,7 @@ class Fetcher:
     def cached_part(self, source: Source, role: Role, fields: Fields) -> Part | None:
         if isinstance(source, Path):
             local_files.require(source)
-            return Part(source if role == "tokenizer" else local_files.settle(source, fields))
+            return Part(source if role == "tokenizer" else local_files.checkpoint_path(source, fields))
         if isinstance(source, Url):
             paths = self._url_paths(source)
             return Part(paths[0], paths) if all(path.is_file() for path in paths) else None
@@ -182,7 +182,7 @@ class Fetcher:
         source = parse_source(entry.source)
         if isinstance(source, Hub):
             names = self.listings.latest(source, QUICKLY).sizes
-            path = checkpoint_files.settle(names, source.path, str(source), fields)
+            path = checkpoint_files.checkpoint_path(names, source.path, str(source), fields)
             return {
                 name: names[name] for name in checkpoint_files.weights_by_name(names, path) if name in names
             }

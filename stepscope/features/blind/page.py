@@ -8,12 +8,10 @@ import gradio as gr
 
 from engines.errors import UserError
 from stepscope.catalog.registry.schema import Entry, Run
-from stepscope.components import controls, offer
+from stepscope.components import available, controls
 from stepscope.components.glossary import term
 from stepscope.components.markup import macros
-from stepscope.components.panel import Drawn, Panel
-from stepscope.components.view import View
-from stepscope.components.visits import Job, State
+from stepscope.components.sync import Drawn, Job, Panel, State, View
 from stepscope.features.blind.rounds import MAX_PROMPT, BlindTest, Vote
 
 VOTES: dict[Vote, str] = {
@@ -79,11 +77,11 @@ class Blind(Panel[Ballot]):
         return here if len(here) > 1 else list(run.checkpoints[:2])
 
     def _examples(self, state: Ballot) -> list[str]:
-        return offer.examples_for(self.picker.entries(state))
+        return available.examples_for(self.picker.entries(state))
 
-    def settle(self, state: Ballot) -> None:
+    def reconcile(self, state: Ballot) -> None:
         if not self._is_frozen(state):
-            self.picker.settle(state)
+            self.picker.reconcile(state)
             controls.suggest_prompt(state, self._examples(state))
 
     def _is_frozen(self, state: Ballot) -> bool:
@@ -115,10 +113,10 @@ class Blind(Panel[Ballot]):
             state.effects |= {"say": f"Your vote is counted. A was {a}, and B was {b}.", "focus": ".again"}
 
     def _players(self, state: Ballot) -> dict[str, Entry | None]:
-        offered = offer.by_id(self.service)
+        offered = available.by_id(self.service)
         return {side: offered.get(state.revealed.get(side, "")) for side in "ab"}
 
-    def outlook(self, state: Ballot) -> object:
+    def dependencies(self, state: Ballot) -> object:
         return self.picker.downloads.found
 
     def _question(self, state: Ballot) -> str:

@@ -20,7 +20,7 @@ from stepscope.service.requests import checked_text, make_ask, new_seed, thinkin
 from stepscope.service.results import Answer, Stream, collect
 from stepscope.service.service import Service
 from stepscope.service.settings import home
-from stepscope.service.storing import BACKENDS, identify, settle
+from stepscope.service.storing import BACKENDS, identify, wait_for_checks
 from stepscope.service.visitors import address_of
 
 FILE = "votes.sqlite"
@@ -102,7 +102,7 @@ class BlindTest:
     def finish(self, played: Round) -> dict[str, str]:
         """Wait for both replies. The round is on disk before anyone can vote on it."""
         for _ in range(BACKENDS):
-            if settle(self._service, answers := played.answers(), played.left):
+            if wait_for_checks(self._service, answers := played.answers(), played.left):
                 break
             played.stream = played.ask()
         else:

@@ -10,8 +10,8 @@ from engines.events import Message, Ready
 from stepscope.catalog import Cancelled
 from stepscope.catalog.registry.schema import Entry
 from stepscope.components.share import Asked
+from stepscope.components.sync import Job, Link, State
 from stepscope.components.turn import TOKEN_BYTES, Turn, earlier_turns
-from stepscope.components.visits import Job, Link, State
 from stepscope.features.experts.approval import approve
 from stepscope.service import Answer, Service
 from stepscope.service.results import caveats

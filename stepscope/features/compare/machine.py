@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from stepscope.components.live import Telemetry
-from stepscope.components.panel import Drawn, Panel
-from stepscope.components.visits import State, Visit
+from stepscope.components.sync import Drawn, Panel, State, Visit
 from stepscope.service import Service, status
 
 QUIET_SECONDS = 3  # between drawings, while nothing is being written or loaded
@@ -27,12 +26,12 @@ class Machine(Panel[State]):
         if self.service.unload(data["model"], state.visit.visitor):
             state.say(f"{self.service.entry(data['model']).label} is unloaded.")
 
-    def outlook(self, state: Any) -> object:
+    def dependencies(self, state: Any) -> object:
         recent = self.service.meter.history()[-3:]
         is_quiet = not any(sample["tokens_per_second"] for sample in recent)
         moment = recent[-1]["time"] // (QUIET_SECONDS if is_quiet else 1) if recent else 0
         states = [resident.state for resident in self.service.pool.visible()]
-        return moment, states, self._letters(state.visit), super().outlook(state)
+        return moment, states, self._letters(state.visit), super().dependencies(state)
 
     def draw(self, state: Any) -> Drawn:
         resident, letters = status.states(self.service), self._letters(state.visit)

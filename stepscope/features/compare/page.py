@@ -8,16 +8,14 @@ import gradio as gr
 from markupsafe import Markup
 
 from engines import remote
-from stepscope.components import controls, offer, routing, share
+from stepscope.components import available, controls, routing, share
 from stepscope.components.curve import Pin
 from stepscope.components.curve_panel import CurvePanel, Subject
 from stepscope.components.live import LETTERS, ChatPane, ExpertMap
 from stepscope.components.markup import macros
-from stepscope.components.panel import DATA, Drawn, Panel
 from stepscope.components.settings import NAMES, SettingsForm, ThinkSwitch
+from stepscope.components.sync import DATA, Drawn, Link, Panel, View, Visit
 from stepscope.components.turn import mark_parting
-from stepscope.components.view import View
-from stepscope.components.visits import Link, Visit
 from stepscope.features.compare import probes
 from stepscope.features.compare.chats import Chats, Pane
 from stepscope.features.compare.machine import Machine
@@ -132,7 +130,7 @@ class Compare(Panel[Chats]):
         )
 
     def begin(self, state: Chats, link: Link) -> None:
-        offered, named = offer.by_id(self.service), link.get("model", [])
+        offered, named = available.by_id(self.service), link.get("model", [])
         linked = controls.linked_models(self, state, link, "Compare")
         letters = [letter for letter in link.get("panes", [LETTERS])[0] if letter in LETTERS]
         aliases = {alias: model for model in linked for alias in (model, *offered[model].aliases)}
@@ -166,8 +164,8 @@ class Compare(Panel[Chats]):
         state.form |= {f"{letter}.model": model, f"{letter}.own": False, f"{letter}.exaggerate": 0}
         state.panes = dict(sorted((state.panes | {letter: Pane(letter, self.service.entry(model))}).items()))
 
-    def settle(self, state: Chats) -> None:
-        offered = offer.by_id(self.service)
+    def reconcile(self, state: Chats) -> None:
+        offered = available.by_id(self.service)
         for letter, pane in state.panes.items():
             # A run in training may delete its old checkpoints. The pane keeps its place and its chat.
             entry = offered.get(state.form[f"{letter}.model"], pane.entry)
@@ -180,7 +178,7 @@ class Compare(Panel[Chats]):
             controls.suggest_prompt(state, self._examples(state))
 
     def _examples(self, state: Chats) -> list[str]:
-        return offer.examples_for([pane.entry for pane in state.panes.values()])
+        return available.examples_for([pane.entry for pane in state.panes.values()])
 
     def _form_of(self, state: Chats, letter: str) -> SettingsForm:
         return self.panes[letter].settings if state.form[f"{letter}.own"] else self.settings
@@ -323,7 +321,7 @@ class Compare(Panel[Chats]):
 
     def draw(self, state: Chats) -> Drawn:
         service, resident = self.service, status.states(self.service)
-        offered, choices = offer.by_id(service), offer.checkpoint_choices(service)
+        offered, choices = available.by_id(service), available.checkpoint_choices(service)
         drawn = (
             self.go.draw(state)
             | self.examples.draw(state)
@@ -360,7 +358,7 @@ class Compare(Panel[Chats]):
                     info="Not the real model." if self._exaggeration(state, letter) else "As trained.",
                 ),
                 shown.remove: gr.update(visible=len(state.panes) > 2),
-                shown.facts: show.facts(entry, run, ready, offer.twins(service, entry), notes),
+                shown.facts: show.facts(entry, run, ready, available.twins(service, entry), notes),
                 shown.settings_box: gr.update(visible=state.form[f"{letter}.own"]),
             }
             pane.routing = (status.routing(service, entry.id) if ready else {}) or pane.routing
@@ -384,12 +382,12 @@ class Compare(Panel[Chats]):
             self.token: gr.update(maximum=max(longest - 1, 1), value=max(at, 0), interactive=longest > 1),
         }
 
-    def outlook(self, state: Chats) -> object:
+    def dependencies(self, state: Chats) -> object:
         """Other visitors' tokens show in the maps and the gauges too."""
         watched = [
             r for r in self.service.pool.visible() if (r.facts and r.facts.experts) or r.probes or r.gauges
         ]
-        return super().outlook(state), [(r.last_used, bool(r.gauges)) for r in watched]
+        return super().dependencies(state), [(r.last_used, bool(r.gauges)) for r in watched]
 
     def _probe_lines(self, state: Chats) -> list[probes.Line]:
         lines = []

@@ -10,14 +10,12 @@ import gradio as gr
 from engines.errors import UserError
 from engines.events import Done, Failed, Message, Progress, Ready
 from stepscope.catalog.registry.schema import Entry
-from stepscope.components import controls, offer, share
+from stepscope.components import available, controls, share
 from stepscope.components.glossary import term
 from stepscope.components.live import TokenHeatMap
 from stepscope.components.markup import macros
-from stepscope.components.panel import Drawn, Panel
+from stepscope.components.sync import Drawn, Job, Link, Panel, State, View
 from stepscope.components.turn import earlier_turns
-from stepscope.components.view import View
-from stepscope.components.visits import Job, Link, State
 from stepscope.features.compare.chats import Chats
 from stepscope.features.diff import diff, weight_diff
 from stepscope.features.diff.results import Result, moved_by, show, weights_table
@@ -83,7 +81,7 @@ class Diff(Panel[Reading]):
 
     def build(self) -> None:
         remove_old_scratch()
-        self.downloads = offer.Downloads(self.service)
+        self.downloads = available.Downloads(self.service)
         words = "Two {} read the same text, and you see which words each saw coming."
         controls.intro("See what it learnt.", words, term("checkpoint", "checkpoints"))
         with gr.Column(elem_classes=["composer", "card"], min_width=0):
@@ -176,7 +174,7 @@ class Diff(Panel[Reading]):
         runs = ([entry.id for entry in run.checkpoints] for run in self.service.registry.runs)
         ids, offered = (
             next((ids for ids in runs if before in ids and after in ids), []),
-            offer.by_id(self.service),
+            available.by_id(self.service),
         )
         between = [offered[model] for model in ids[ids.index(before) + 1 : ids.index(after)]] if ids else []
         near = [
@@ -186,7 +184,7 @@ class Diff(Panel[Reading]):
         return list(dict.fromkeys(spaced)) if len(near) > BETWEEN else near
 
     def _examples(self, state: Reading) -> dict[str, Data]:
-        offered = offer.by_id(self.service)
+        offered = available.by_id(self.service)
         on_demo = all(entry.run == "demo" for entry in self._entries(state))
         links = {
             name: link for name, link in _DEMO.items() if on_demo and offered.keys() >= set(link["ends"])
@@ -213,7 +211,7 @@ class Diff(Panel[Reading]):
 
     def _entries(self, state: Reading) -> list[Entry]:
         """From Before to After. A checkpoint that its trainer has deleted is left out."""
-        form, offered, order = state.form, offer.by_id(self.service), self.service.catalog.ranks()
+        form, offered, order = state.form, available.by_id(self.service), self.service.catalog.ranks()
         ends = [form["before"], form["after"]]
         models = [ends[0], *(model for model in form["others"] if model not in ends), ends[1]]
         backwards = order.get(ends[0], 0) > order.get(ends[1], 0)
@@ -223,7 +221,7 @@ class Diff(Panel[Reading]):
             if m in offered
         ]
 
-    def settle(self, state: Reading) -> None:
+    def reconcile(self, state: Reading) -> None:
         form = state.form
         if (form["before"], form["after"]) != form["ends"]:
             form["others"] = self._between(form["before"], form["after"])
@@ -243,7 +241,7 @@ class Diff(Panel[Reading]):
         )
 
     def measure(self, state: Reading) -> None:
-        self.settle(state)
+        self.reconcile(state)
         service, form, entries = self.service, dict(state.form), self._entries(state)
         prompt = controls.typed(form["prompt"], "a prompt") if form["mode"] == ANSWER else ""
         words: Any = prompt
@@ -325,15 +323,15 @@ class Diff(Panel[Reading]):
         )
         return state.result if is_current else None
 
-    def outlook(self, state: Reading) -> object:
+    def dependencies(self, state: Reading) -> object:
         chats = state.visit.states.get("compare")
-        return super().outlook(state), self.downloads.found, chats and chats.version
+        return super().dependencies(state), self.downloads.found, chats and chats.version
 
     def draw(self, state: Reading) -> Drawn:
         service, entries, result = self.service, self._entries(state), self._current(state)
         is_answer, named, runs = (
             state.form["mode"] == ANSWER,
-            offer.names(service),
+            available.names(service),
             {entry.run for entry in entries},
         )
         others = [
@@ -342,7 +340,7 @@ class Diff(Panel[Reading]):
             for e in run.checkpoints
             if e.id not in state.form["ends"]
         ]
-        choices = offer.checkpoint_choices(service)
+        choices = available.checkpoint_choices(service)
         hint = "Paris" if is_answer else "Type or paste any text, or pick an example"
         drawn = {
             **self.go.draw(state) | self.examples.draw(state) | self.share.draw(state),

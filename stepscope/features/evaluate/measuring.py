@@ -10,12 +10,13 @@ from engines.events import Exam, Generate, Message, Progress, Ready, Request, Sa
 from engines.thought import parted
 from stepscope.catalog import Cancelled
 from stepscope.catalog.registry.schema import Entry
-from stepscope.features.evaluate import grading, wording
 from stepscope.service.privacy import without_paths
 from stepscope.service.requests import MAX_TOKENS, Ask
 from stepscope.service.results import Answer, collect
 from stepscope.service.service import Service
-from stepscope.service.storing import BACKENDS, settle
+from stepscope.service.storing import BACKENDS, wait_for_checks
+from stepscope.suites import grading
+from stepscope.suites.grading import wording
 from stepscope.suites.items import Item
 
 TEXT_ONLY = (
@@ -69,7 +70,7 @@ class Prompter:
         """Answers that may be kept: from a model whose check, if it has one, is over and has not failed."""
         for _ in range(BACKENDS):
             answers = self._ask(requests)
-            if settle(self.service, answers, self.cancel, self.on_progress):
+            if wait_for_checks(self.service, answers, self.cancel, self.on_progress):
                 self.heard.update(answer.ready for answer in answers if answer.ready)
                 return answers
         raise ModelError("Its check against float32 did not end. Try again.")

@@ -14,9 +14,7 @@ from stepscope.catalog.registry.schema import Entry, Run
 from stepscope.components import controls
 from stepscope.components.files import Upload, deleting, name_of
 from stepscope.components.glossary import term
-from stepscope.components.panel import Drawn, Panel
-from stepscope.components.view import View
-from stepscope.components.visits import Job, Link, State
+from stepscope.components.sync import Drawn, Job, Link, Panel, State, View
 from stepscope.features.evaluate import run_suite
 from stepscope.features.evaluate.results import Outcome, Results, show
 from stepscope.features.evaluate.running import Checkpoint, Evaluation, InMemory, Store
@@ -113,8 +111,8 @@ class Evaluate(Panel[Tests]):
     def begin(self, state: Tests, link: Link) -> None:
         state.form |= {"suite": next(iter(self._owners()), ""), "category": ""}
 
-    def settle(self, state: Tests) -> None:
-        self.picker.settle(state)
+    def reconcile(self, state: Tests) -> None:
+        self.picker.reconcile(state)
 
     def _examples(self, state: Tests) -> dict[str, dict[str, Any]]:
         run = self.picker.usual()
@@ -175,7 +173,7 @@ class Evaluate(Panel[Tests]):
         state.say(state.doing)
 
     def run(self, state: Tests) -> None:
-        self.picker.settle(state)
+        self.picker.reconcile(state)
         key, entries = state.form["suite"], self.picker.entries(state)
         if key not in self._suites(state):
             raise UserError("Add a file of questions first.")
@@ -222,7 +220,7 @@ class Evaluate(Panel[Tests]):
         state.say("The test has started.")
         state.start(work)
 
-    def outlook(self, state: Tests) -> object:
+    def dependencies(self, state: Tests) -> object:
         return self.picker.downloads.found
 
     def draw(self, state: Tests) -> Drawn:

@@ -12,9 +12,7 @@ from engines.errors import UserError
 from stepscope.components import controls
 from stepscope.components.files import download_button
 from stepscope.components.markup import macros
-from stepscope.components.panel import Drawn, Panel
-from stepscope.components.view import View
-from stepscope.components.visits import State
+from stepscope.components.sync import Drawn, Panel, State, View
 from stepscope.features.evaluate import charts, export, summary
 from stepscope.features.evaluate.metrics import METRICS
 from stepscope.features.evaluate.running import Checkpoint, Evaluation

@@ -11,11 +11,12 @@ import numpy as np
 
 from engines.errors import UserError
 from stepscope.catalog.registry.schema import Entry
-from stepscope.features.evaluate import bootstrap, wording
+from stepscope.features.evaluate import bootstrap
 from stepscope.features.evaluate.metrics import Metric, with_graders
 from stepscope.features.evaluate.running import Checkpoint, Evaluation, Manner, Store
 from stepscope.service.service import Service
 from stepscope.service.storing import identify, key_if_unchecked, results_key
+from stepscope.suites.grading import wording
 from stepscope.suites.items import Item, Suite
 
 CONFIDENCE = 0.95

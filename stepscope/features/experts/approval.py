@@ -10,7 +10,7 @@ from engines.errors import UserError
 from stepscope.catalog import Cancelled
 from stepscope.catalog.registry.schema import Entry
 from stepscope.components.markup import macros
-from stepscope.components.visits import Job, Visit
+from stepscope.components.sync import Job, Visit
 from stepscope.features.experts.plan import plan
 from stepscope.service import Service, status
 from stepscope.service.privacy import without_paths

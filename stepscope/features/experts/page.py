@@ -11,14 +11,12 @@ from engines.errors import UserError
 from engines.events import Failed, Progress, Ready, Score, Scored
 from stepscope.catalog import assets_folder
 from stepscope.catalog.registry.schema import Entry
-from stepscope.components import controls, offer, routing
+from stepscope.components import available, controls, routing
 from stepscope.components.glossary import term
 from stepscope.components.live import ChatPane, ExpertMap
 from stepscope.components.markup import macros
-from stepscope.components.panel import Drawn, Panel
+from stepscope.components.sync import Drawn, Job, Link, Panel, State, View
 from stepscope.components.turn import TOKEN_BYTES, Turn
-from stepscope.components.view import View
-from stepscope.components.visits import Job, Link, State
 from stepscope.features.experts import overlap
 from stepscope.features.experts.approval import approve
 from stepscope.service import make_ask, new_seed, status
@@ -53,7 +51,7 @@ class Experts(Panel[Routes]):
     name, label, State = "experts", "Experts", Routes
 
     def build(self) -> None:
-        self.downloads, self._counted = offer.Downloads(self.service), (-1, dict[str, int]())
+        self.downloads, self._counted = available.Downloads(self.service), (-1, dict[str, int]())
         topics = json.loads((assets_folder() / "topics.json").read_text(encoding="utf-8"))
         words = "Some models send each token to a few of their {}. Does code go to other experts than a story does?"
         controls.intro("See it choose.", words, term("experts", "experts"))
@@ -127,11 +125,11 @@ class Experts(Panel[Routes]):
         state.form |= {
             "Model": first[0].id,
             "and": first[-1].id,
-            "Your words": offer.examples_for(first[:1])[0],
+            "Your words": available.examples_for(first[:1])[0],
         }
 
     def _entries(self, state: Routes) -> list[Entry]:
-        offered = offer.by_id(self.service)
+        offered = available.by_id(self.service)
         names = ("Model", "and")[: 1 + (state.form["mode"] == PAIR)]
         return [offered[state.form[name]] for name in names if state.form[name] in offered]
 
@@ -218,14 +216,14 @@ class Experts(Panel[Routes]):
         )
         return state.result if is_current else Markup()
 
-    def outlook(self, state: Routes) -> object:
-        return super().outlook(state), self.downloads.found
+    def dependencies(self, state: Routes) -> object:
+        return super().dependencies(state), self.downloads.found
 
     def draw(self, state: Routes) -> Drawn:
         mode, entries, choices = (
             state.form["mode"],
             self._entries(state),
-            offer.checkpoint_choices(self.service),
+            available.checkpoint_choices(self.service),
         )
         note = (
             ""

@@ -7,7 +7,7 @@ from markupsafe import Markup, escape
 
 from engines.identity import digest
 from stepscope.components.curve import Pin
-from stepscope.components.visits import Link
+from stepscope.components.sync import Link
 from stepscope.components.wording import visible
 from stepscope.features.findings.finding import Finding, Review
 

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from statistics import median
 
-from stepscope.features.evaluate.wording import SMALL, length_in_words, repetition
 from stepscope.features.findings import phrases
 from stepscope.features.findings.finding import Evidence, Finding
 from stepscope.features.findings.probing import Reply
 from stepscope.features.findings.significance import EVIDENCE, SHARES, TRAITS, Change, Series, spreading
+from stepscope.suites.grading.wording import SMALL, length_in_words, repetition
 
 ONE_TRAIT = SHARES["traits"] / TRAITS
 LOOPING = 0.35  # of a reply that is a copy of itself

@@ -6,12 +6,10 @@ import gradio as gr
 
 from stepscope.catalog.registry.schema import Run
 from stepscope.catalog.spread import spread_of
-from stepscope.components import controls, offer, share
+from stepscope.components import available, controls, share
 from stepscope.components.curve_panel import CurvePanel, Subject
 from stepscope.components.markup import macros
-from stepscope.components.panel import DATA, Drawn, Panel
-from stepscope.components.view import View
-from stepscope.components.visits import Link, State, Visit
+from stepscope.components.sync import DATA, Drawn, Link, Panel, State, View, Visit
 from stepscope.features.findings import cards
 from stepscope.features.findings.review import SPREAD
 from stepscope.features.findings.reviewer import reviewer_of
@@ -27,7 +25,7 @@ class Findings(Panel[Choice]):
     name, label, State = "findings", "Findings", Choice
 
     def build(self) -> None:
-        self._reviewer, self._downloads = reviewer_of(self.service), offer.Downloads(self.service)
+        self._reviewer, self._downloads = reviewer_of(self.service), available.Downloads(self.service)
         words = "Every checkpoint got the same everyday prompts. A change is listed only if luck cannot explain it."
         controls.intro("What training changed.", words)
         with gr.Row(elem_classes="overview"):
@@ -72,7 +70,7 @@ class Findings(Panel[Choice]):
         runs = (run for run in self.service.registry.runs if run.checkpoints and run.id == chosen)
         return next(runs, None) or self._first_run()
 
-    def settle(self, state: Choice) -> None:
+    def reconcile(self, state: Choice) -> None:
         state.form["is_chosen"] |= state.form["run"] != state.form.get("suggested", "")
         state.form["run"] = state.form["suggested"] = self._run(state).id
 
@@ -95,18 +93,18 @@ class Findings(Panel[Choice]):
         tab, link = cards.proof({cards.key(one): one for one in findings}[data["of"]], int(data["index"]))
         state.visit.links |= {tab: link | {"start": ["1"]}, "shell": {"tab": [tab]}}
 
-    def outlook(self, state: Choice) -> object:
+    def dependencies(self, state: Choice) -> object:
         status = self._reviewer.status(run := self._run(state))
         return run.id, status.review, status.is_due, status.doing, status.error, self._downloads.found
 
     def draw(self, state: Choice) -> Drawn:
-        status, offered = self._reviewer.status(run := self._run(state)), offer.by_id(self.service)
+        status, offered = self._reviewer.status(run := self._run(state)), available.by_id(self.service)
         is_open = not status.is_due and bool(
             status.error or status.review.errors or not status.review.finished
         )
         cost = self._downloads.note(spread_of(run.checkpoints, SPREAD)) if is_open else ""
         runs = [(one.label, one.id) for one in self.service.registry.runs if one.checkpoints]
-        names = offer.names(self.service)
+        names = available.names(self.service)
         return {
             self._runs: gr.update(choices=runs),
             self._go: gr.update(visible=is_open),

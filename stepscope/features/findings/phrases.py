@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from engines.errors import ModelError
-from stepscope.features.evaluate.wording import SMALL
 from stepscope.features.findings.finding import Finding
 from stepscope.features.findings.probing import TO_FIND, Reply, open_probes
 from stepscope.features.findings.significance import (
@@ -21,6 +20,7 @@ from stepscope.features.findings.significance import (
     spreading,
 )
 from stepscope.service.privacy import without_paths
+from stepscope.suites.grading.wording import SMALL
 
 START, END = "^ ", " $"  # no token has a space in it
 LONGEST = 12  # tokens

@@ -12,7 +12,6 @@ from engines.events import Exam, Progress, Sampling
 from engines.identity import digest
 from stepscope.catalog import assets_folder
 from stepscope.catalog.registry.schema import Entry
-from stepscope.features.evaluate import grading
 from stepscope.features.evaluate.measuring import Prompter
 from stepscope.features.evaluate.running import storage_key
 from stepscope.service import Answer, Service, make_ask
@@ -20,6 +19,7 @@ from stepscope.service.database import Database
 from stepscope.service.requests import thinking
 from stepscope.service.settings import home
 from stepscope.service.storing import identify, key_as_run, results_key
+from stepscope.suites import grading
 
 FILE = "findings.sqlite"
 METHOD = 1  # raise it when a stored reply changes its meaning

@@ -13,7 +13,7 @@ from engines.errors import UserError
 from engines.identity import Identity, digest
 from engines.spec import ADAPTERS
 from stepscope.catalog.facts import spec_for
-from stepscope.catalog.local_files import settle
+from stepscope.catalog.local_files import checkpoint_path
 from stepscope.catalog.registry.schema import Entry
 from stepscope.catalog.sources import parse_source
 from stepscope.features.findings.finding import Review
@@ -33,7 +33,7 @@ def _own_weights(service: Service, entry: Entry) -> str:
     source = None if entry.remote else parse_source(entry.source)
     if not isinstance(source, Path) or entry.init or entry.loader:
         return digest(entry.source * (not isinstance(source, Path)), entry.system)[:32]
-    spec = replace(spec_for(settle(source), dict(entry)), base=None, deeper=())
+    spec = replace(spec_for(checkpoint_path(source), dict(entry)), base=None, deeper=())
     if (headers := readers.headers(spec)).facts.format in ADAPTERS:
         weights = digest(
             *sorted((name, sha256(t.stored().tobytes()).hexdigest()) for name, t in headers.tensors.items())

@@ -15,7 +15,7 @@ from engines.events import Sampling, Token
 from stepscope import suites
 from stepscope.catalog import assets_folder
 from stepscope.catalog.training_settings import differences
-from stepscope.components import assets, curve, markup, offer, palette
+from stepscope.components import assets, available, curve, markup, palette
 from stepscope.components.turn import Turn
 from stepscope.components.wording import chance, spelt
 from stepscope.features.evaluate import charts, run_suite
@@ -137,7 +137,7 @@ def render(
         },
         sections=sections,
         reviews=reviews,
-        names=offer.names(service),
+        names=available.names(service),
         look=finding_cards,
         evaluations=evaluations,
         charts=charts,

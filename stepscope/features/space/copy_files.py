@@ -118,7 +118,9 @@ class FileCopier:
         moved: dict[str, Any] = {}
         if (source := local(entry.source)) is not None:
             local_files.require(source)
-            spec = spec_for(source if entry.init or entry.loader else local_files.settle(source), named)
+            spec = spec_for(
+                source if entry.init or entry.loader else local_files.checkpoint_path(source), named
+            )
             headers = readers.headers(replace(spec, base=None))
             # What was found near the weights here would not be found there, so the registry names it.
             if not entry.base and headers.facts.needs_base:

@@ -12,7 +12,7 @@ from engines.errors import UserError
 from engines.events import Sampling
 from engines.io.files import write_whole
 from stepscope.catalog.spread import SPREAD
-from stepscope.components.offer import examples_for
+from stepscope.components.available import examples_for
 from stepscope.features.evaluate import run_suite
 from stepscope.features.evaluate.running import BATCH
 from stepscope.features.findings.attended import to_publish

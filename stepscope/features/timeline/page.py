@@ -8,16 +8,14 @@ import gradio as gr
 from engines.errors import UserError
 from engines.events import Done, Failed, Started
 from stepscope.catalog.spread import spread_of
-from stepscope.components import controls, offer, share
+from stepscope.components import available, controls, share
 from stepscope.components.curve import Pin
 from stepscope.components.curve_panel import CurvePanel, Subject
 from stepscope.components.glossary import term
 from stepscope.components.markup import macros
-from stepscope.components.panel import DATA, Drawn, Panel
 from stepscope.components.settings import SettingsForm, ThinkSwitch
+from stepscope.components.sync import DATA, Drawn, Job, Link, Panel, State, View, Visit, drawing, outcome
 from stepscope.components.turn import TOKEN_BYTES, Turn, put_branch
-from stepscope.components.view import View, drawing
-from stepscope.components.visits import Job, Link, State, Visit, outcome
 from stepscope.features.experts.approval import approve
 from stepscope.features.report import report
 from stepscope.features.timeline import timeline
@@ -131,15 +129,15 @@ class Timeline(Panel[Moments]):
             self.think.follow(state, link)
             state.picks, state.linked = share.replay_of(link), self._question(state)
 
-    def settle(self, state: Moments) -> None:
-        self.picker.settle(state)
+    def reconcile(self, state: Moments) -> None:
+        self.picker.reconcile(state)
         if not state.asked:
             controls.suggest_prompt(state, self._examples(state))
         state.form["chosen"] = max(1, min(round(state.form["chosen"] or 1), len(self.picker.entries(state))))
 
     def _examples(self, state: Moments) -> list[str]:
         checkpoints = self.picker.run(state).checkpoints
-        return offer.examples_for([checkpoints[0], checkpoints[-1]])
+        return available.examples_for([checkpoints[0], checkpoints[-1]])
 
     def _question(self, state: Moments) -> Data:
         form = state.form
@@ -158,7 +156,7 @@ class Timeline(Panel[Moments]):
     def _subject(self, visit: Visit) -> Subject:
         state = self.state(visit)
         if not state.form["models"]:
-            self.picker.settle(state)
+            self.picker.reconcile(state)
         shown, chosen = self._shown(state), state.form["chosen"]
         pins = [
             Pin(e.id, str(n), "var(--pane-A)" if n == chosen else None)
@@ -253,7 +251,7 @@ class Timeline(Panel[Moments]):
         cards = [report.Card(mark, moment.turns, moment.measured.bits_per_byte) for mark, moment in shown]
         return report.render(self.service, "timeline", [cards], self.curve.state(state.visit).plots)
 
-    def outlook(self, state: Moments) -> object:
+    def dependencies(self, state: Moments) -> object:
         return self.service.checks.failed(), self.picker.downloads.found
 
     def draw(self, state: Moments) -> Drawn:
@@ -275,7 +273,7 @@ class Timeline(Panel[Moments]):
         run, shown, chosen = self.picker.run(state), self._shown(state), state.form["chosen"]
         stages = {stage.id: stage.label for stage in run.stages if len(run.stages) > 1}
         cards = [
-            (number, entry, moment, stages.get(entry.stage or ""), offer.twins(self.service, entry))
+            (number, entry, moment, stages.get(entry.stage or ""), available.twins(self.service, entry))
             for number, (entry, moment) in enumerate(shown, start=1)
         ]
         lit = cards[chosen - 1 : chosen]

@@ -19,12 +19,11 @@ import gradio as gr
 from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter, ValidationError
 
 from engines.errors import UserError
-from stepscope.components.live import UPDATE_SECONDS
+from stepscope.components.available import is_open
 from stepscope.components.markup import macros
-from stepscope.components.offer import is_open
-from stepscope.components.updates import Sent, changes_for, props_of, update
-from stepscope.components.view import View, scripted
-from stepscope.components.visits import Link, State, Visit, Visits
+from stepscope.components.sync.updates import Sent, changes_for, props_of, update
+from stepscope.components.sync.view import View, scripted
+from stepscope.components.sync.visits import Link, State, Visit, Visits
 from stepscope.interface.web import plain_errors, visitor_of
 from stepscope.service import Service
 from stepscope.service.requests import checked_text
@@ -34,6 +33,7 @@ Block = Any
 Drawn = dict[Block, Any]  # for each component, its value or a `gr.update`
 
 DATA = "the event's data"
+UPDATE_SECONDS = 0.1
 FOLDER = "That is a folder. Open it, and drop the file that is inside."
 FIRST_TOKEN_SECONDS = 0.2  # that an answer waits for one, which then needs no further round trip
 LOST_SECONDS = 3  # after which an answer that has not reached the browser is taken for lost
@@ -85,7 +85,7 @@ class _Page:
             if news["draws"].get(name) != sent.draws and time.monotonic() - sent.drawn_at > LOST_SECONDS:
                 for props in list(sent.props.values()):
                     props.clear()
-                sent.outlook = None
+                sent.dependencies = None
                 if not news["draws"].get(name):
                     sent.set_at.clear()
         return {"stale": self.stale(visit, session)}
@@ -150,7 +150,7 @@ class Panel(Generic[S]):
     def begin(self, state: S, link: Link) -> None:
         """Fill in a new state, from a link if there is one."""
 
-    def settle(self, state: S) -> None:
+    def reconcile(self, state: S) -> None:
         """Bring the state in line with its form and with the catalog. It is called around every action."""
 
     def draw(self, state: S) -> Drawn:
@@ -164,7 +164,7 @@ class Panel(Generic[S]):
         """What `begin` would need to show the same again, for Share and for a restart of the server."""
         return ""
 
-    def outlook(self, state: S) -> object:
+    def dependencies(self, state: S) -> object:
         """What the drawing depends on besides the state. When it changes, the panel is drawn again."""
         residents = [(r.key, r.ready) for r in self.service.pool.visible()]
         return residents, self.service.checks.failed()
@@ -245,10 +245,10 @@ class Panel(Generic[S]):
     def is_stale(self, visit: Visit, sent: Sent) -> bool:
         state = visit.states.get(self.key)
         is_unheard = bool(state and state.jobs) and time.monotonic() - sent.followed_at > LOST_SECONDS
-        return is_unheard or self.key in visit.links or sent.outlook != self._outlook(state)
+        return is_unheard or self.key in visit.links or sent.dependencies != self._dependencies(state)
 
-    def _outlook(self, state: Any) -> object:
-        return self.service.catalog.version, state and (state.version, self.outlook(state))
+    def _dependencies(self, state: Any) -> object:
+        return self.service.catalog.version, state and (state.version, self.dependencies(state))
 
     def _listen(self, actions: Sequence[Action], **options: Any) -> None:
         """Many triggers share one Gradio event, since each event makes the page slower to open."""
@@ -268,7 +268,7 @@ class Panel(Generic[S]):
                     # A text box also says that it has changed while the last draw is only half applied.
                     is_whole = action.run or wire.get("applied")
                     self._receive(state, sent, wire.get("draw", 0) - (not is_whole), held)
-                self.settle(state)
+                self.reconcile(state)
                 if action.run:
                     action.run(state, *([] if action.given is None else [given[action.given]]))
 
@@ -334,9 +334,9 @@ class Panel(Generic[S]):
         if visit is None:
             return [{}, *unchanged]
         sent = visit.screens[session][self.key]
-        news: dict[str, Any] = {"session": session, "whole": sent.outlook is None}
+        news: dict[str, Any] = {"session": session, "whole": sent.dependencies is None}
         if not (is_open(self.service) or self.key in visit.states or self.name == "shell"):
-            sent.outlook = self._outlook(None)
+            sent.dependencies = self._dependencies(None)
             return [news | {"draw": sent.draws}, *unchanged]
         state = self.state(visit)
         if act:
@@ -351,8 +351,12 @@ class Panel(Generic[S]):
             for job in started:
                 job.has_news.wait(FIRST_TOKEN_SECONDS)
         with state.lock:
-            self.settle(state)
-            sent.outlook, sent.draws, sent.drawn_at = self._outlook(state), sent.draws + 1, time.monotonic()
+            self.reconcile(state)
+            sent.dependencies, sent.draws, sent.drawn_at = (
+                self._dependencies(state),
+                sent.draws + 1,
+                time.monotonic(),
+            )
             wanted = {
                 block: props_of(value) for block, value in (self.draw(state) | self._draw_live(state)).items()
             }

@@ -7,7 +7,7 @@ from typing import Any
 import gradio as gr
 from gradio.data_classes import JsonData
 
-from stepscope.components.view import Drawing, View, drawing, stamped
+from stepscope.components.sync.view import Drawing, View, drawing, stamped
 
 
 @dataclass
@@ -18,7 +18,7 @@ class Sent:
     set_at: dict[Any, int] = field(default_factory=dict)  # the draw that last set each field's value
     draws: int = 0
     drawn_at: float = 0
-    outlook: object = None
+    dependencies: object = None
     follower: object = None  # the event that streams to it
     followed_at: float = 0
 

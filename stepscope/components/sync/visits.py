@@ -15,8 +15,8 @@ from markupsafe import Markup
 from engines.errors import Busy, UserError
 from engines.events import Done, Failed, Token
 from stepscope.catalog import Cancelled
+from stepscope.components.sync.updates import Sent
 from stepscope.components.turn import AFTER_PICK, TOKEN_BYTES, Turn, put_branch, switch_branch
-from stepscope.components.updates import Sent
 from stepscope.service import Stream
 from stepscope.service.visitors import address_of
 

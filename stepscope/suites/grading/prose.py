@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from stepscope.features.evaluate import wording
-from stepscope.features.evaluate.wording import END, Word, words
+from stepscope.suites.grading import wording
+from stepscope.suites.grading.wording import END, Word, words
 
 _STOPS = {END, "?"}
 _BREAKS = {*_STOPS, *",;:()|", "but", "though", "although", "while", "whereas", "because", "so", "and"}
