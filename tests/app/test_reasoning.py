@@ -77,7 +77,7 @@ def test_a_thought_is_not_graded(thinker):
         (result,) = measure(
             Prompter(service, service.entry(None)), [Item("Hi", (ANSWER,))], None, batched=True
         )
-    assert (result.thought, result.reply, result.exact, result.ended) == ("hm", ANSWER, True, True)
+    assert (result.thought, result.reply, result.ended) == ("hm", ANSWER, True)
 
 
 @pytest.mark.slow

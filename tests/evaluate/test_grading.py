@@ -1,6 +1,6 @@
 import pytest
 
-from stepscope.suites.grading import is_correct
+from stepscope.suites.grading.prose import is_correct
 
 JAPAN = "What is the capital of Japan?"
 SUM = "What is 12 times 7?"

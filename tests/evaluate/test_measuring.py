@@ -10,6 +10,7 @@ from stepscope.features.evaluate.running import Evaluation, InMemory, Manner
 from stepscope.features.evaluate.summary import summarise
 from stepscope.service import Service, Settings
 from stepscope.service.storing import identify, results_key
+from stepscope.suites.grading.wording import matches
 from stepscope.suites.items import Item, Suite
 from tests.support.helpers import DEMO
 
@@ -87,13 +88,15 @@ def test_an_answer_that_is_longer_than_the_reply_can_still_match(service):
     answer = "a poor player, sir, that learnt from Shakespeare"
     items = [Item("Who are you?", (answer,)), Item("Who are you?", ("A poor player",))]
     whole, part = measure(Prompter(service, service.entry("demo-chat-400")), items, 4, batched=True)
-    assert (whole.exact, part.exact) == (True, False)
+    assert matches(whole.reply, answer, runs_on=False)
+    assert not matches(part.reply, "A poor player", runs_on=False)
 
 
 def test_a_trailing_space_does_not_hurt_a_completer(service):
     items = [Item("I thank you, my good", ("Lord",)), Item("I thank you, my good ", ("Lord",))]
     bare, spaced = measure(Prompter(service, service.entry("demo-3000")), items, 4, batched=True)
-    assert bare.exact and spaced.exact
+    assert matches(bare.reply, "Lord", runs_on=True)
+    assert matches(spaced.reply, "Lord", runs_on=True)
     assert (spaced.bits, spaced.size) == (pytest.approx(bare.bits, abs=0.02), bare.size)
 
 

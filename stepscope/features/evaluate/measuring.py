@@ -1,4 +1,4 @@
-"""Put a few items to one checkpoint, and say what came of each. Nothing here stores or sums."""
+"""Put a few items to one checkpoint, and say what came of each. Nothing here grades, stores or sums."""
 
 import math
 import threading
@@ -15,8 +15,7 @@ from stepscope.service.requests import MAX_TOKENS, Ask
 from stepscope.service.results import Answer, collect
 from stepscope.service.service import Service
 from stepscope.service.storing import BACKENDS, wait_for_checks
-from stepscope.suites import grading
-from stepscope.suites.grading import wording
+from stepscope.suites.grading import Kind, wording
 from stepscope.suites.items import Item
 
 TEXT_ONLY = (
@@ -40,7 +39,7 @@ class Result:
     size: int | None = None  # the bytes that those bits are for
     reply: str | None = None  # or the choice that it picked
     exact: bool | None = None
-    found: bool | None = None  # whether a reader would find the answer in the reply
+    found: bool | None = None  # whether the reply gives the answer; None too where the rules cannot tell
     correct: bool | None = None  # whether it picked a right choice
     repetition: float | None = None
     runtime: str = ""
@@ -52,6 +51,13 @@ class Result:
     length: int | None = None  # tokens in it, with its thought
     grades: Mapping[str, float] = field(default_factory=dict)  # by grader
     is_close: bool = False  # measured in a batch, whose rounding could have changed its reply or its pick
+    graded_as: Kind | None = None  # the kind of answer that `found` took it for
+    is_short: bool = False  # a chat model would put the answer in a sentence, so its bits say little
+
+    @property
+    def is_undecided(self) -> bool:
+        """Say whether the reply was graded, and the rules could not tell if it is right."""
+        return self.graded_as is not None and self.found is None
 
 
 @dataclass(frozen=True)
@@ -177,17 +183,12 @@ def _with_reply(prompter: Prompter, item: Item, asked: Generate, answer: Answer,
             [replace(asked, sampling=replace(asked.sampling, max_tokens=min(MAX_TOKENS, needed)))]
         )
     thought, reply, _ = answer.parts
-    result = replace(result, reply=reply, thought=thought, repetition=wording.repetition(reply))
+    result = replace(result, reply=reply, thought=thought)
     if is_chat and answer.done:
         ended, usage = answer.done.finish_reason == "stop", answer.done.usage
         length = usage[1] if usage else None if prompter.entry.remote else len(answer.token_ids)
         result = replace(result, ended=ended, length=length, notes=[*result.notes, *[CUT_OFF] * (not ended)])
-    if not expected:
-        return result
-    exact = any(wording.matches(reply, text, runs_on=not is_chat) for text in expected)
-    return replace(
-        result, exact=exact, found=grading.is_correct(reply, expected, item.prompt, runs_on=not is_chat)
-    )
+    return result
 
 
 def measure(

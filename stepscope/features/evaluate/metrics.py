@@ -7,6 +7,8 @@ from typing import Literal
 from engines.errors import UserError
 from stepscope.features.evaluate.measuring import Result
 
+LONG_BITS = "long_bits_per_byte"
+
 
 @dataclass(frozen=True)
 class Metric:
@@ -21,8 +23,12 @@ class Metric:
     decides: bool = True  # it counts in the gate and in the list of what got worse, without being asked for
 
     def of(self, result: Result) -> float | None:
+        """Give an item's figure, or None if it has none: it was not measured, or it is undecided."""
         part, whole = self.counted(result)
         return None if part is None or not whole else part / whole
+
+    def is_undecided(self, result: Result) -> bool:
+        return self.name == "correct" and result.is_undecided
 
     def worsening(self, change: float) -> float:
         return change if self.better == "lower" else -change
@@ -45,6 +51,15 @@ METRICS = (
         "lower",
         "bits per byte",
         lambda result: (result.bits, result.size),
+        noticeable=0.05,
+    ),
+    Metric(
+        LONG_BITS,
+        "Surprise at long answers",
+        "The same, without the short answers, which a chat model would put in a sentence of its own.",
+        "lower",
+        "bits per byte",
+        lambda result: (None if result.is_short else result.bits, result.size),
         noticeable=0.05,
     ),
     Metric(

@@ -6,20 +6,19 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, astuple, dataclass, field, replace
+from dataclasses import asdict, astuple, dataclass, field
 
 from engines.errors import ModelError, UserError
 from engines.events import Message, Progress
 from engines.identity import Identity
 from stepscope.catalog.errors import quoted
 from stepscope.catalog.registry.schema import Entry
+from stepscope.features.evaluate.grades import BY_RULES, Grading
 from stepscope.features.evaluate.measuring import Prompter, Result, measure
-from stepscope.features.evaluate.metrics import with_graders
 from stepscope.service.database import Database, StorageError
 from stepscope.service.service import Service
 from stepscope.service.settings import home
 from stepscope.service.storing import identify, key_as_run, key_if_unchecked, results_key
-from stepscope.suites import graders
 from stepscope.suites.items import Item, Suite
 
 FILE = "evaluations.sqlite"
@@ -78,10 +77,10 @@ class Store:
     def results(self, identity: str) -> dict[str, Result]:
         with self._database.reading() as connection:
             rows = connection.execute("SELECT item, result FROM results WHERE identity = ?", (identity,))
-            return {item: Result(**json.loads(result)) for item, result in rows}
+            return {item: Result(**_measured(json.loads(result))) for item, result in rows}
 
     def save(self, identity: str, results: Mapping[str, Result]) -> None:
-        rows = [(identity, item, json.dumps(asdict(result))) for item, result in results.items()]
+        rows = [(identity, item, json.dumps(_measured(asdict(result)))) for item, result in results.items()]
         with self._database.writing() as connection:
             connection.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?)", rows)
 
@@ -112,6 +111,11 @@ class Store:
         with self._database.reading() as connection:
             row = connection.execute("SELECT identity FROM checkpoints WHERE files = ?", (files,)).fetchone()
         return row and str(row[0])
+
+
+def _measured(fields: dict) -> dict:
+    """Leave out what the rules made of a reply, since they may have changed by the time it is read."""
+    return {name: value for name, value in fields.items() if name not in BY_RULES}
 
 
 def _item(row: list) -> Item:
@@ -213,13 +217,10 @@ class Evaluation:
         self.suite = suite
         self.manner = manner
         self.keys = [item_key(item, manner.max_tokens) for item in suite.items]
-        self._graders = {graders.name_of(grader): graders.load(grader) for grader in graded_by}
-        if len(self._graders) < len(set(graded_by)):
-            raise UserError("Two graders have one name. Keep one of each kind, or rename a function.")
-        own = (graders.name_of(item.grader) for item in suite.items if item.grader)
-        self.graded = list(dict.fromkeys([*self._graders, *own]))  # the names of their metrics
+        self.grading = Grading(suite, graded_by)
+        self.graded = self.grading.names
         self.items = dict(zip(self.keys, suite.items, strict=True))  # an item given twice is measured once
-        self.metrics = with_graders(self.graded)
+        self.metrics = self.grading.metrics(entries, self.graded)
         self.checkpoints = [Checkpoint(entry) for entry in entries]
         self._store = store
         self._fresh = fresh
@@ -234,24 +235,11 @@ class Evaluation:
             key: result for key, result in found.items() if key in self.items and self.manner.accepts(result)
         }
 
-    def _with_grades(self, results: Mapping[str, Result]) -> dict[str, Result]:
-        graded = {}
-        for key, result in results.items():
-            item, grades = self.items[key], {}
-            own = {graders.name_of(item.grader): graders.load(item.grader)} if item.grader else {}
-            turns = [
-                {"role": turn.role, "content": turn.content}
-                for turn in (*item.history, Message("user", item.prompt))
-            ]
-            for name, grade in (self._graders | own).items() if item.is_written else ():
-                expected = item.expected[0] if item.expected else None
-                written = graders.Written(
-                    result.reply or "", expected, item.prompt, turns, result.thought, item.category
-                )
-                if (value := grade(written)) is not None:
-                    grades[name] = float(value)
-            graded[key] = replace(result, grades=grades)
-        return graded
+    def by_rules(self, entry: Entry, results: Mapping[str, Result]) -> dict[str, Result]:
+        return {key: self.grading.by_rules(self.items[key], result, entry) for key, result in results.items()}
+
+    def _by_graders(self, results: Mapping[str, Result]) -> dict[str, Result]:
+        return {key: self.grading.by_graders(self.items[key], result) for key, result in results.items()}
 
     def address(self, entry: Entry) -> str:
         return f"{self.service.catalog.key(entry)} {entry.kind} {entry.template} {entry.system}"
@@ -260,16 +248,18 @@ class Evaluation:
         checkpoint.progress = None
         if isinstance(step, dict):
             try:
-                step = self._with_grades(step)
+                step = self._by_graders(step)
             finally:  # a grader that fails costs no measurement
                 if checkpoint.identity:
                     self._store.save(checkpoint.identity, step)
-            checkpoint.results.update(step)
+            checkpoint.results.update(self.by_rules(checkpoint.entry, step))
         elif step is None or step != checkpoint.identity:  # a second attempt may find the same checkpoint
             checkpoint.identity, checkpoint.results = step, {}
-            checkpoint.results = self._with_grades(kept := self.stored(step))
-            if step and checkpoint.results != kept:
-                self._store.save(step, checkpoint.results)
+            kept = self.stored(step)
+            graded = self._by_graders(kept)
+            if step and graded != kept:
+                self._store.save(step, graded)
+            checkpoint.results = self.by_rules(checkpoint.entry, graded)
             checkpoint.reused = len(checkpoint.results)
             if step and isinstance(self._store, Store):
                 self._store.note_checkpoint(self.address(checkpoint.entry), step)

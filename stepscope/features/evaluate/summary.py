@@ -12,7 +12,7 @@ import numpy as np
 from engines.errors import UserError
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.evaluate import bootstrap
-from stepscope.features.evaluate.metrics import Metric, with_graders
+from stepscope.features.evaluate.metrics import LONG_BITS, Metric
 from stepscope.features.evaluate.running import Checkpoint, Evaluation, Manner, Store
 from stepscope.service.service import Service
 from stepscope.service.storing import identify, key_if_unchecked, results_key
@@ -109,7 +109,11 @@ def _worse(evaluation: Evaluation, before: Checkpoint, after: Checkpoint) -> lis
     for number, (key, item) in enumerate(zip(evaluation.keys, evaluation.suite.items, strict=True), start=1):
         old, new = before.results[key], after.results[key]
         changes, lost, slip = [], False, 0.0
-        for metric in (m for m in evaluation.metrics if m.decides and _is_evidence(m, item, before, after)):
+        for metric in (
+            m
+            for m in evaluation.metrics
+            if m.decides and m.name != LONG_BITS and _is_evidence(m, item, before, after)
+        ):
             was, now = metric.of(old), metric.of(new)
             if was is not None and now is not None and metric.worsening(now - was) >= metric.noticeable:
                 changes.append({"metric": metric.name, "before": was, "after": now})
@@ -251,11 +255,13 @@ def stored_evaluations(service: Service, entries: Sequence[Entry], quotable: Seq
     names = {entry.id: _stored_under(service, entry) for entry in entries} if suites else {}
     for suite, max_tokens, graded in suites:
         evaluation = Evaluation(service, suite, entries, store, manner=Manner(max_tokens))
-        evaluation.metrics = with_graders(graded)  # as they were last given: a report runs no grader
+        # A report runs no grader, and shows the grades that they last gave.
+        evaluation.metrics = evaluation.grading.metrics(entries, graded)
         for checkpoint in evaluation.checkpoints:
             for name in names[checkpoint.entry.id]:
                 if checkpoint not in evaluation.complete:
-                    checkpoint.identity, checkpoint.results = name, evaluation.stored(name)
+                    checkpoint.identity = name
+                    checkpoint.results = evaluation.by_rules(checkpoint.entry, evaluation.stored(name))
                     checkpoint.reused = len(checkpoint.results)
         evaluation.checkpoints = evaluation.complete
         if evaluation.checkpoints:

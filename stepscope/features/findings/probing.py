@@ -148,7 +148,5 @@ def _kept(answer: Answer) -> str:
 
 def _reply(entry: Entry, probe: Probe, kept: dict[str, Any]) -> Reply:
     runs_on = entry.kind == "completer"
-    is_right = bool(probe.answers) and grading.is_correct(
-        kept["text"], probe.answers, probe.prompt, runs_on=runs_on
-    )
+    is_right = grading.grade(kept["text"], probe.answers, probe.prompt, runs_on=runs_on) == "right"
     return Reply(probe, **kept, is_right=is_right)

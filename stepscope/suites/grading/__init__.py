@@ -1,5 +1,6 @@
-"""Say whether a reply gives the expected answer."""
+"""Say whether a reply gives the expected answer. It goes by rules, asks no model, and keeps no state."""
 
-from stepscope.suites.grading.prose import is_correct
+from stepscope.suites.grading.answer_key import AnswerKey, Grade, grade
+from stepscope.suites.grading.kinds import Kind, Verdict
 
-__all__ = ["is_correct"]
+__all__ = ["AnswerKey", "Grade", "Kind", "Verdict", "grade"]
