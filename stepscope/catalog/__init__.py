@@ -3,4 +3,4 @@
 from stepscope.catalog.catalog import Catalog
 from stepscope.catalog.errors import Cancelled, UnknownModel
 from stepscope.catalog.registry.file import assets_folder, dump_registry, load_registry, shipped_registry
-from stepscope.catalog.registry.schema import Entry, Registry, Run
+from stepscope.catalog.registry.schema import Entry, Registry, TrainingRun

@@ -11,7 +11,7 @@ from engines.events import Progress
 from engines.experts.cache import disk_cache
 from engines.experts.fetch.fetch_spec import FetchSpec
 from engines.experts.fetch.layout import layout_of
-from engines.experts.fetch.remote_probe import RemoteProbe, probe_headers
+from engines.experts.fetch.remote_files import RemoteFiles, read_remote_headers
 from engines.experts.fetch.skeleton import skeleton_of
 from engines.io.files import spare_bytes
 from engines.io.http import RetryPolicy
@@ -78,7 +78,7 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
-def arrange(catalog: Catalog, entry: Entry, located: Located, found: RemoteProbe) -> ModelSpec:
+def arrange(catalog: Catalog, entry: Entry, located: Located, found: RemoteFiles) -> ModelSpec:
     """Decide what goes where. Nothing is fetched or written, so a plan says exactly what a load will do."""
     name, cache = located.origins[0].name, entry.expert_cache or 0
     layout = layout_of(found.headers, name)
@@ -129,7 +129,7 @@ def prepare(
     on_progress(Progress("loading", detail="Reading its headers"))
     if not (located := locate(catalog, entry, retry)):
         raise not_gguf(entry)
-    found = probe_headers(located.origins, meter.check)
+    found = read_remote_headers(located.origins, meter.check)
     spec = arrange(catalog, entry, located, found)
     fetch = spec.fetch
     assert isinstance(fetch, FetchSpec)
@@ -143,7 +143,7 @@ def prepare(
     return replace(spec, fetch=_with_core(fetch, found, bool(entry.expert_disk), meter)), fetch.facts
 
 
-def _with_core(fetch: FetchSpec, found: RemoteProbe, has_own_cap: bool, meter: Meter) -> FetchSpec:
+def _with_core(fetch: FetchSpec, found: RemoteFiles, has_own_cap: bool, meter: Meter) -> FetchSpec:
     def on_bytes(done: int | None) -> None:
         meter.check()
         if done is not None and (meter.is_due() or done == fetch.skeleton.size > meter.recent[-1][1]):

@@ -18,7 +18,7 @@ from stepscope.catalog.discovery.run_order import RunOrder
 from stepscope.catalog.download.fetching import Fetched, Fetcher
 from stepscope.catalog.errors import quoted, suggestion
 from stepscope.catalog.facts import HeaderCache, enriched, fields_of, spec_for
-from stepscope.catalog.registry.schema import Entry, Registry, Run
+from stepscope.catalog.registry.schema import Entry, Registry, TrainingRun
 from stepscope.catalog.sources import parse_source
 from stepscope.curves import Log, LogError
 
@@ -191,7 +191,7 @@ class StateBuilder:
             {name: item.stamp for name, item in learnt.items()},
         )
 
-    def _checkpoints(self, run: Run) -> tuple[Entry, ...]:
+    def _checkpoints(self, run: TrainingRun) -> tuple[Entry, ...]:
         logs = {stage.id: self._read.get(stage.log or "") for stage in run.stages}
         for entry in run.checkpoints:
             inputs = (entry, self._learnt.get(entry.id, _Learnt()).fields, logs.get(entry.stage or ""))

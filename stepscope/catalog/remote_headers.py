@@ -8,7 +8,7 @@ from pathlib import Path
 from engines import readers
 from engines.errors import ModelError, UserError
 from engines.experts.fetch.layout import Layout, layout_of
-from engines.experts.fetch.remote_probe import probe_headers, reader_for
+from engines.experts.fetch.remote_files import read_remote_headers, reader_for
 from engines.io.files import MAX_JSON_BYTES
 from engines.io.ranges import Cancellation, Reader
 from engines.readers.gguf import gguf_facts
@@ -52,7 +52,7 @@ def preview(catalog: Catalog, entry: Entry) -> Preview:
 
 
 def _gguf(catalog: Catalog, entry: Entry, located: on_demand.Located) -> Preview:
-    found = probe_headers(located.origins, lambda: None)
+    found = read_remote_headers(located.origins, lambda: None)
     name, facts = located.origins[0].name, gguf_facts(found.headers)
     missing = sum(origin.size for origin in found.origins if not isinstance(origin.place, Path))
     largest = max(found.readers, key=lambda reader: reader.origin.size)

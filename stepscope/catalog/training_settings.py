@@ -18,7 +18,7 @@ from engines.readers.source import number
 from engines.readers.torch_file import load_torch
 from stepscope.catalog.catalog import Catalog
 from stepscope.catalog.naming import name_of
-from stepscope.catalog.registry.schema import Entry, Run
+from stepscope.catalog.registry.schema import Entry, TrainingRun
 from stepscope.curves.names import is_learning_rate
 
 _FILES = ("adapter_config.json", "training_args.bin")
@@ -62,7 +62,7 @@ def differences(catalog: Catalog, entries: Iterable[Entry]) -> Differences | Non
     return Differences(tuple(names), rows) if rows else None
 
 
-def _settings(catalog: Catalog, run: Run, entry: Entry) -> dict[str, str]:
+def _settings(catalog: Catalog, run: TrainingRun, entry: Entry) -> dict[str, str]:
     found = {}
     with suppress(UserError):
         log = catalog.log(run.id, entry.stage)

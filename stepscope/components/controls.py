@@ -7,7 +7,7 @@ import gradio as gr
 from markupsafe import Markup, escape
 
 from engines.errors import UserError
-from stepscope.catalog.registry.schema import Entry, Run
+from stepscope.catalog.registry.schema import Entry, TrainingRun
 from stepscope.components import available
 from stepscope.components.markup import macros
 from stepscope.components.sync import Block, Drawn, Link, Panel, State, View
@@ -169,7 +169,11 @@ class Picker:
     """Many checkpoints: `suggest` gives a run's in one go, and any can be ticked by hand."""
 
     def __init__(
-        self, panel: Panel[Any], label: str, suggest: Callable[[Run], Sequence[Entry]], one_run: bool = False
+        self,
+        panel: Panel[Any],
+        label: str,
+        suggest: Callable[[TrainingRun], Sequence[Entry]],
+        one_run: bool = False,
     ) -> None:
         self._service, self._suggest, self._one_run = panel.service, suggest, one_run
         self.downloads = available.Downloads(panel.service)
@@ -181,7 +185,7 @@ class Picker:
             )
         panel.on_edit(self._runs, self._boxes)
 
-    def usual(self) -> Run:
+    def usual(self) -> TrainingRun:
         """The first run that can be compared with itself at once: the demo, unless the owner brought their own."""
         runs, is_local = (
             [run for run in self._service.registry.runs if run.checkpoints],
@@ -197,7 +201,7 @@ class Picker:
             runs[0],
         )
 
-    def run(self, state: State) -> Run:
+    def run(self, state: State) -> TrainingRun:
         runs = (run for run in self._service.registry.runs if run.id == state.form["run"] and run.checkpoints)
         return next(runs, None) or self.usual()
 

@@ -7,7 +7,7 @@ from typing import Any
 from engines import readers, remote
 from engines.errors import UserError
 from stepscope.catalog import UnknownModel
-from stepscope.catalog.registry.schema import Entry, Run
+from stepscope.catalog.registry.schema import Entry, TrainingRun
 from stepscope.curves import to_json
 from stepscope.pool.scheduling import cgroups
 from stepscope.pool.scheduling.resident import Resident
@@ -171,7 +171,7 @@ def expert_counts(service: Service) -> dict[str, int]:
     return found | {r.entry.id: r.facts.experts for r in service.pool.visible() if r.facts}
 
 
-def find_run(service: Service, name: str | None) -> Run:
+def find_run(service: Service, name: str | None) -> TrainingRun:
     """The run with this id, or the run of this checkpoint; with no name, the run that the page opens on."""
     registry = service.registry
     runs = {run.id: run for run in registry.runs}

@@ -11,7 +11,7 @@ from engines.precision_plan import PrecisionPlan, can_narrow
 from engines.spec import GGUFS
 from stepscope.catalog import Cancelled
 from stepscope.catalog.registry.schema import Entry
-from stepscope.pool.loading.load_job import CHECKING
+from stepscope.pool.loading.fidelity_check import CHECKING
 from stepscope.service.results import Answer
 from stepscope.service.service import Service
 
@@ -57,7 +57,7 @@ def wait_for_checks(
     """Put the verdict into each answer. False if one failed: ask again, and the model runs in a truer way."""
     for answer in answers:
         if answer.ready:
-            verdict = service.checks.settled(answer.ready)
+            verdict = service.checks.final_ready(answer.ready)
             while not wait([verdict], timeout=0.1).done:
                 on_progress(CHECKING)
                 if cancel.is_set():

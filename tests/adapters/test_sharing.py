@@ -144,7 +144,7 @@ def test_float32_is_loaded_once_for_the_whole_run(service, project, tmp_path, mo
     )
     for model in ["out-base", *ADAPTERS]:
         (answer,) = ask(app, model).wait()
-        checked = app.checks.settled(answer.ready).result(120)
+        checked = app.checks.final_ready(answer.ready).result(120)
         assert (checked.check, checked.runtime) == ("checked", "llama.cpp") and 0 < checked.kl < 1e-4
     assert len(started) == 3  # to convert the base, to run it, and for float32
     assert [bool(worker.failure) for worker in started] == [True, False, True]

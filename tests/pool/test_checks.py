@@ -116,7 +116,7 @@ def test_loads_that_wait_for_one_check_hold_no_thread_and_all_get_its_verdict(se
             until(lambda: not any(resident.leases for resident in app.pool.residents()))
             assert app.unload("demo-3000", "")
         until(lambda: len(loads() - others) == 1, 10)
-    assert [app.checks.settled(answer.ready).result(120).check for answer in answers] == ["checked"] * 4
+    assert [app.checks.final_ready(answer.ready).result(120).check for answer in answers] == ["checked"] * 4
 
 
 def test_saving_over_a_checkpoint_during_its_check_condemns_nothing(service, home, tmp_path):
@@ -125,7 +125,7 @@ def test_saving_over_a_checkpoint_during_its_check_condemns_nothing(service, hom
     with app.checks.turn:  # float32 is loaded only after this
         (answer,) = ask(app, app.catalog.registry.runs[0].checkpoints[0].id).wait()
         shutil.copy(DEMO / "pretrain/checkpoint-30/model.safetensors", tmp_path / "model")
-    assert app.checks.settled(answer.ready).result().check == "not checked"
+    assert app.checks.final_ready(answer.ready).result().check == "not checked"
     assert not list(home.rglob("*float16-*.json"))
 
 

@@ -17,7 +17,7 @@ from typing import IO, Any
 import llama_cpp as llama
 
 from engines.experts.fetch.fetch_spec import FetchSpec
-from engines.experts.fetch.remote_probe import reader_for
+from engines.experts.fetch.remote_files import reader_for
 from engines.experts.fetch.skeleton import write_core
 from engines.runtimes.llama import model
 

@@ -9,7 +9,7 @@ import numpy as np
 from engines.experts.cache.disk_cache import DiskCache, Key
 from engines.experts.cache.eviction import EvictionPolicy
 from engines.experts.fetch.fetch_spec import FetchSpec
-from engines.experts.fetch.remote_probe import reader_for
+from engines.experts.fetch.remote_files import reader_for
 from engines.io.ranges import Cancellation, Heartbeat, ParallelReads, Read
 
 Blocks = Mapping[int, memoryview]  # of one layer, by expert

@@ -9,7 +9,7 @@ from functools import partial
 from typing import IO
 
 from engines.experts.fetch.layout import Layout, Placed, aligned
-from engines.experts.fetch.remote_probe import RemoteProbe
+from engines.experts.fetch.remote_files import RemoteFiles
 from engines.io.ranges import CONNECTIONS, Heartbeat, ParallelReads, Reader
 
 PIECE = 2 << 20  # bytes in one request
@@ -58,7 +58,7 @@ def _header(
     return data, [len(data) + start for start in starts]
 
 
-def _settings(survey: RemoteProbe) -> bytes:
+def _settings(survey: RemoteFiles) -> bytes:
     """The first shard's metadata as it is stored, vocabulary and all, less what says how it was split."""
     header, stored = survey.headers[0], survey.first_header
     if header.tensors:
@@ -87,7 +87,7 @@ def _pieces(tensors: Sequence[Placed], starts: Sequence[int]) -> Iterator[Piece]
             yield Piece(run.shard, run.offset + at, min(PIECE, run.length - at), run.to + at)
 
 
-def skeleton_of(survey: RemoteProbe, layout: Layout) -> Skeleton:
+def skeleton_of(survey: RemoteFiles, layout: Layout) -> Skeleton:
     metadata, total = survey.headers[0].metadata, len(layout.core) + len(layout.routed)
     (count,) = struct.unpack_from("<Q", survey.first_header, 16)
     alignment = metadata.get("general.alignment", _ALIGNMENT)

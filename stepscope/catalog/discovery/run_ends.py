@@ -24,7 +24,7 @@ from stepscope.catalog.download.hub import Listing
 from stepscope.catalog.duplicates import canonical, hub_digests
 from stepscope.catalog.facts import HeaderCache
 from stepscope.catalog.naming import Ids, stem
-from stepscope.catalog.registry.schema import Entry, Run
+from stepscope.catalog.registry.schema import Entry, TrainingRun
 from stepscope.catalog.sources import Hub, Source, parse_source
 
 LABEL = "Before training"
@@ -52,7 +52,7 @@ class RunEnds:
         self._notes = notes
         self._ids = ids
 
-    def with_base(self, run: Run, options: Mapping[str, Any], *, is_listed: bool) -> Run:
+    def with_base(self, run: TrainingRun, options: Mapping[str, Any], *, is_listed: bool) -> TrainingRun:
         """As step 0. `options` are the fields that its checkpoints will be given."""
         first = run.checkpoints[0].model_copy(update=options)
         has_start = any(entry.before_training or entry.step == 0 for entry in run.checkpoints)
@@ -79,7 +79,7 @@ class RunEnds:
         entry = Entry.model_construct(set(stated), **guesses | stated)
         return run.model_copy(update={"checkpoints": (entry, *run.checkpoints)})
 
-    def without_repeats(self, run: Run) -> Run:
+    def without_repeats(self, run: TrainingRun) -> TrainingRun:
         """A final save's id becomes another name for the checkpoint that it equals."""
         entries: list[Entry] = []
         for entry, after in zip(run.checkpoints, [*run.checkpoints[1:], None], strict=True):

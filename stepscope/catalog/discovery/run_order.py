@@ -14,7 +14,7 @@ from stepscope.catalog.discovery.search import Discovery, Search
 from stepscope.catalog.errors import Missing, SourceError, Unopenable, listed, suggestion
 from stepscope.catalog.local_files import MAX_DEPTH, walk
 from stepscope.catalog.registry.conflicts import refuse_conflict
-from stepscope.catalog.registry.schema import Entry, Registry, Run, names_in
+from stepscope.catalog.registry.schema import Entry, Registry, TrainingRun, names_in
 from stepscope.catalog.sources import Hub, parse_source
 from stepscope.curves import choose_log
 
@@ -24,10 +24,10 @@ class RunSource:
     """A run that the registry lists, or the runs that one source holds."""
 
     search: Search | None = None
-    runs: list[Run] = field(default_factory=list)
+    runs: list[TrainingRun] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     given: bool = False  # the owner named it as a source
-    listed: Run | None = None  # as the registry has it, where there is no search
+    listed: TrainingRun | None = None  # as the registry has it, where there is no search
     options: Mapping[str, Any] = field(default_factory=dict)  # that its checkpoints will be given
 
     @property
@@ -107,7 +107,7 @@ class RunOrder:
     def ask_for(self, name: str) -> None:
         self._asked = self._asked | {name}
 
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[TrainingRun]:
         """With the options applied, and without what the owner has yet to opt in to."""
         named, runs = self.given() | self._asked, []
         several = sum(run_source.given for run_source in self.run_sources) > 1
@@ -243,7 +243,7 @@ def ranks(registry: Registry, specs: Mapping[str, ModelSpec], given: Collection[
     """
     own, bases = _places(specs)
 
-    def lateness(run: Run) -> tuple[bool, ...]:
+    def lateness(run: TrainingRun) -> tuple[bool, ...]:
         first = next((entry for entry in run.checkpoints if not entry.before_training), run.checkpoints[0])
         return first.format == "peft", first.kind == "chat", first.step is not None, first.id in given
 

@@ -15,17 +15,17 @@ from engines.io.http import RetryPolicy
 from stepscope.catalog import checkpoint_files
 from stepscope.catalog.checkpoint_files import weightless
 from stepscope.catalog.discovery.file_tree import FileTree, hub_tree, local_tree
+from stepscope.catalog.discovery.first_seen import FirstSeen
 from stepscope.catalog.discovery.grouping import Group, group, step_in
 from stepscope.catalog.discovery.logs import Logs, find_log
 from stepscope.catalog.discovery.run_ends import RunEnds
-from stepscope.catalog.discovery.seniority import Seniority
 from stepscope.catalog.download.fetching import Fetcher
 from stepscope.catalog.download.hub import Listing
 from stepscope.catalog.errors import Missing, Offline, SourceError
 from stepscope.catalog.facts import HeaderCache
 from stepscope.catalog.naming import UNNAMED, Ids, Phase, is_generic, natural, phase_of, slug, stem, step_of
 from stepscope.catalog.registry.conflicts import refuse_conflict
-from stepscope.catalog.registry.schema import Entry, Registry, Run, Stage, names_in
+from stepscope.catalog.registry.schema import Entry, Registry, Stage, TrainingRun, names_in
 from stepscope.catalog.sources import Hub, Source, Url
 
 RETRY = RetryPolicy(attempts=3, timeout=10.0)
@@ -78,7 +78,7 @@ def _format(names: checkpoint_files.Names, path: str, first: str | None) -> str 
 class Search:
     source: Source
     defaults: Mapping[str, Any]  # fields that the owner set for everything found
-    run: Run | None = None  # what the registry says of it
+    run: TrainingRun | None = None  # what the registry says of it
     single: bool = False  # one checkpoint is wanted, so no branch is looked at
 
 
@@ -91,11 +91,11 @@ class Discovery:
         self._logs = logs
         self._ids = Ids(names_in(registry.runs))
         self.ends = RunEnds(fetcher, headers, notes, self._ids)
-        self._seniority = Seniority(home / "sources")
+        self._first_seen = FirstSeen(home / "sources")
         self._run_ids = Ids(run.id for run in registry.runs)
         self._heirs: dict[str, tuple[str, ...]] = {}  # which of a source's runs has the registry's id for it
 
-    def runs(self, search: Search, report: Report) -> list[Run]:
+    def runs(self, search: Search, report: Report) -> list[TrainingRun]:
         source = search.source
         refuse_conflict({**search.defaults, "source": str(source)})
         if isinstance(source, Url):
@@ -113,7 +113,7 @@ class Discovery:
         runs = list(map(self.ends.without_repeats, runs))
         return [_as_told(run, search.run) for run in runs] if search.run else runs
 
-    def _url_run(self, search: Search, url: Url) -> Run:
+    def _url_run(self, search: Search, url: Url) -> TrainingRun:
         if search.defaults.get("remote"):  # visitors see the name, so it takes nothing from the address
             name, guesses = search.defaults.get("remote_model") or "remote", {"kind": "chat"}
         elif url.name.lower().endswith(".gguf"):
@@ -127,9 +127,9 @@ class Discovery:
         run = self._run_id(search, (), name)
         wanted, name = (search.run.id, search.run.label) if search.run else (name, name)
         entry = self._entry(search, guesses, id=wanted, label=name, source=str(url), run=run)
-        return Run(id=run, label=name, checkpoints=(entry,))
+        return TrainingRun(id=run, label=name, checkpoints=(entry,))
 
-    def _hub_runs(self, search: Search, hub: Hub, report: Report) -> list[Run]:
+    def _hub_runs(self, search: Search, hub: Hub, report: Report) -> list[TrainingRun]:
         listings = self._fetcher.listings
         tree = hub_tree(listings.latest(hub, RETRY), hub, search.single, search.defaults)
         runs = self._runs_in(tree, search, report)
@@ -144,7 +144,9 @@ class Discovery:
             raise weightless(hub)
         return [self._branch_run(search, hub, steps, runs[0] if runs else None)] if steps else runs
 
-    def _branch_run(self, search: Search, hub: Hub, branches: list[str], main: Run | None) -> Run:
+    def _branch_run(
+        self, search: Search, hub: Hub, branches: list[str], main: TrainingRun | None
+    ) -> TrainingRun:
         """No branch is listed until it is loaded: 150 of them would use up the Hub's rate limit."""
         name = search.run.label if search.run else hub.repo.partition("/")[2]
         run = self._run_id(search, (), name)
@@ -170,19 +172,19 @@ class Discovery:
                 last.model_copy(update={"run": run, "stage": stages[-1].id, "label": f"{name}, final"})
             )
             stages[-1] = stages[-1].model_copy(update={"log": main.stages[0].log})
-        return Run(id=run, label=name, stages=tuple(stages), checkpoints=tuple(entries))
+        return TrainingRun(id=run, label=name, stages=tuple(stages), checkpoints=tuple(entries))
 
-    def _runs_in(self, tree: FileTree, search: Search, report: Report) -> list[Run]:
+    def _runs_in(self, tree: FileTree, search: Search, report: Report) -> list[TrainingRun]:
         grouped = group(tree.found, tree.top, tree.names, tree.phase)
         everything = [stage for stages in grouped.values() for stage in stages]
         present = (name for stage in everything for name in (f"{stage.folder}/", *stage.paths))
-        ranks = self._seniority.ranks(search.source, () if search.single else present)
+        ranks = self._first_seen.ranks(search.source, () if search.single else present)
 
         def age(stage: Group) -> int:
             return ranks.get(f"{stage.folder}/", 0)
 
         # Every id is handed out eldest first, before anything is put in order.
-        runs: dict[tuple[str, ...], Run] = {}
+        runs: dict[tuple[str, ...], TrainingRun] = {}
         stage_ids: dict[int, str] = {}
         claims, labels = [], {}
         for key, groups in sorted(grouped.items(), key=lambda item: min(map(age, item[1]))):
@@ -192,7 +194,7 @@ class Discovery:
             else:
                 parts = parts if parts and is_generic(tree.trail[-1]) else [tree.title, *parts]
                 wanted, label = "-".join(parts), " / ".join(parts)
-            runs[key], ids = Run(id=self._run_id(search, key, wanted), label=label), Ids()
+            runs[key], ids = TrainingRun(id=self._run_id(search, key, wanted), label=label), Ids()
             folder = tree.trail[-1] if tree.trail[-1] != label else runs[key].id
             labels[key] = label if runs[key].id in (wanted, slug(wanted)) else f"{label} ({folder})"
             for found in sorted(groups, key=age):
@@ -222,7 +224,14 @@ class Discovery:
         return listed
 
     def _names(
-        self, tree: FileTree, search: Search, path: str, run: Run, wanted: str, stage: str, found: Group
+        self,
+        tree: FileTree,
+        search: Search,
+        path: str,
+        run: TrainingRun,
+        wanted: str,
+        stage: str,
+        found: Group,
     ) -> dict[str, Any]:
         """A run's id may have a number to tell it from another source's. Its checkpoints take it only if they must."""
         numbered, label = _id_and_label(tree, run, stage, found, path)
@@ -266,7 +275,7 @@ class Discovery:
         return Entry.model_construct(set(stated), **(guesses | stated))
 
 
-def _id_and_label(tree: FileTree, run: Run, stage: str, found: Group, path: str) -> tuple[str, str]:
+def _id_and_label(tree: FileTree, run: TrainingRun, stage: str, found: Group, path: str) -> tuple[str, str]:
     """From the path alone, so that an id means the same after a restart, whatever was saved since."""
     prefix, spoken = run.id, run.label
     if found.phase.chats and phase_of(run.label) != found.phase:
@@ -287,7 +296,7 @@ def _training_order(entry: Entry) -> tuple[float, bool, list[str]]:
     return (math.inf if entry.step is None else entry.step, is_final, natural(entry.source))
 
 
-def _as_told(run: Run, told: Run) -> Run:
+def _as_told(run: TrainingRun, told: TrainingRun) -> TrainingRun:
     """With the registry's own words for it, and the registry's log on its first stage."""
     update: dict[str, Any] = {"description": told.description}
     if run.id == told.id:

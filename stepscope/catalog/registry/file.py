@@ -22,8 +22,8 @@ from stepscope.catalog.registry.schema import (
     Place,
     Prose,
     Registry,
-    Run,
     Stage,
+    TrainingRun,
 )
 
 VERSION = 1
@@ -188,7 +188,7 @@ def _named(node: Node, own: Fields, fields: Fields, taken: dict[str, int]) -> Fi
     return {"id": _claim(name, node.at(["id"]), taken), "label": own.get("label", name)}
 
 
-def _run(node: Node, run_ids: dict[str, int], names: dict[str, int]) -> Run:
+def _run(node: Node, run_ids: dict[str, int], names: dict[str, int]) -> TrainingRun:
     own = _read(_Run, node)
     inherited = _inherit({}, node, own)
     run = _named(node, own, inherited, run_ids) | _only(own, "description")
@@ -209,7 +209,7 @@ def _run(node: Node, run_ids: dict[str, int], names: dict[str, int]) -> Run:
     listed += [(checkpoint, inherited.get("stage")) for checkpoint in _items(node, "checkpoints")]
     if listed:
         entries = tuple(_entry(item, run["id"], stage_id, defaults, names) for item, stage_id in listed)
-        return Run(**run, stages=tuple(stages), checkpoints=entries)
+        return TrainingRun(**run, stages=tuple(stages), checkpoints=entries)
     if "source" not in inherited:
         node.refuse(
             f"the run {quoted(run['id'])} is empty. Give it `checkpoints:`, or a `source:` to search."
@@ -217,7 +217,7 @@ def _run(node: Node, run_ids: dict[str, int], names: dict[str, int]) -> Run:
     if stage_ids or "stage" in inherited:
         node.refuse("a run that is discovered finds its own stages. Use `log:`, or list its checkpoints.")
     _check_together(node, inherited)
-    return Run(**run, stages=tuple(stages), source=inherited.pop("source"), defaults=inherited)
+    return TrainingRun(**run, stages=tuple(stages), source=inherited.pop("source"), defaults=inherited)
 
 
 def _entry(
@@ -261,7 +261,7 @@ def dump_registry(registry: Registry) -> str:
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
 
 
-def _written_run(run: Run) -> dict[str, Any]:
+def _written_run(run: TrainingRun) -> dict[str, Any]:
     written = _stated(run, "stages", "checkpoints", "defaults")
     if run.source:
         log = run.stages[0].log if run.stages else None

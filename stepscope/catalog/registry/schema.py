@@ -198,7 +198,7 @@ class Stage(_Frozen):
     log: str | None = None  # a local file or folder, an hf:// source or a URL
 
 
-class Run(_Frozen):
+class TrainingRun(_Frozen):
     id: str
     label: str
     description: str = ""
@@ -222,9 +222,9 @@ class Globals(_Frozen):
 
 
 class Registry(Globals):
-    runs: tuple[Run, ...]
+    runs: tuple[TrainingRun, ...]
 
 
-def names_in(runs: Iterable[Run]) -> list[str]:
+def names_in(runs: Iterable[TrainingRun]) -> list[str]:
     """Every checkpoint's id and aliases."""
     return [name for run in runs for entry in run.checkpoints for name in (entry.id, *entry.aliases)]

@@ -7,7 +7,7 @@ from typing import Any
 import gradio as gr
 
 from engines.errors import UserError
-from stepscope.catalog.registry.schema import Entry, Run
+from stepscope.catalog.registry.schema import Entry, TrainingRun
 from stepscope.components import available, controls
 from stepscope.components.glossary import term
 from stepscope.components.markup import macros
@@ -71,7 +71,7 @@ class Blind(Panel[Ballot]):
             self.on(button.click, partial(self.vote, vote))
         self.on(self.again.click, self.go.start)
 
-    def _suggest(self, run: Run) -> list[Entry]:
+    def _suggest(self, run: TrainingRun) -> list[Entry]:
         """Those that need no download, if they are enough to play."""
         here = [entry for entry in run.checkpoints if self.service.catalog.is_local(entry)]
         return here if len(here) > 1 else list(run.checkpoints[:2])

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 import engines
 import stepscope
 from engines.errors import UserError
-from stepscope.catalog import Entry, Registry, Run, dump_registry
+from stepscope.catalog import Entry, Registry, TrainingRun, dump_registry
 from stepscope.features.evaluate.measuring import Prompter
 from stepscope.features.evaluate.running import Checkpoint, Evaluation, Manner, Step, Store, steps
 from stepscope.service.service import Service
@@ -39,7 +39,7 @@ def _task(
     alone = Entry(**entry.model_dump(exclude={"stage"}, exclude_defaults=True) | {"kind": entry.kind})
     with tempfile.TemporaryDirectory() as folder:
         registry = Path(folder, "registry.yaml")
-        run = Run(id=entry.run, label=entry.run, checkpoints=(alone,))
+        run = TrainingRun(id=entry.run, label=entry.run, checkpoints=(alone,))
         registry.write_text(dump_registry(Registry(runs=(run,))), encoding="utf-8")
         try:
             with Service(replace(settings, registry=registry, sources=(entry.id,), options={})) as service:

@@ -10,7 +10,7 @@ from markupsafe import escape
 
 from engines.errors import UserError
 from stepscope import suites
-from stepscope.catalog.registry.schema import Entry, Run
+from stepscope.catalog.registry.schema import Entry, TrainingRun
 from stepscope.components import controls
 from stepscope.components.files import Upload, deleting, name_of
 from stepscope.components.glossary import term
@@ -45,7 +45,7 @@ def _shipped() -> Iterator[tuple[str, Suite]]:
             log.warning("%s", error)
 
 
-def _suggest(run: Run) -> list[Entry]:
+def _suggest(run: TrainingRun) -> list[Entry]:
     """A fine-tuned model reads a question as a chat message, so it starts out beside its own kind only."""
     alike = [entry for entry in run.checkpoints if entry.kind == run.checkpoints[0].kind]
     entries = alike if len(alike) > 1 else list(run.checkpoints)

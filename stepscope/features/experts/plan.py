@@ -11,7 +11,7 @@ from engines import memory_estimate
 from engines.errors import UserError
 from engines.experts.cache import disk_cache
 from engines.experts.fetch.fetch_spec import FetchSpec
-from engines.experts.fetch.remote_probe import Bandwidth, measure
+from engines.experts.fetch.remote_files import Bandwidth, measure
 from engines.io.files import spare_bytes
 from engines.spec import GGUFS, ModelSpec, context_for
 from stepscope.catalog.registry.schema import Entry

@@ -4,7 +4,7 @@ from typing import Any
 
 import gradio as gr
 
-from stepscope.catalog.registry.schema import Run
+from stepscope.catalog.registry.schema import TrainingRun
 from stepscope.catalog.spread import spread_of
 from stepscope.components import available, controls, share
 from stepscope.components.curve_panel import CurvePanel, Subject
@@ -56,7 +56,7 @@ class Findings(Panel[Choice]):
         more = f"See all {len(findings)} findings" if len(findings) > 1 else "See the proof"
         return f"{run.label}: {findings[0].summary}", more
 
-    def _first_run(self) -> Run:
+    def _first_run(self) -> TrainingRun:
         """The owner's, or else the one with most to show."""
         runs = [run for run in self.service.registry.runs if run.checkpoints]
         if self.service.settings.sources:
@@ -65,7 +65,7 @@ class Findings(Panel[Choice]):
             runs, key=lambda run: len({one.kind for one in self._reviewer.status(run).review.findings})
         )
 
-    def _run(self, state: Choice) -> Run:
+    def _run(self, state: Choice) -> TrainingRun:
         chosen = state.form["is_chosen"] and state.form["run"]
         runs = (run for run in self.service.registry.runs if run.checkpoints and run.id == chosen)
         return next(runs, None) or self._first_run()

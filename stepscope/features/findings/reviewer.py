@@ -10,7 +10,7 @@ from engines.errors import UserError
 from engines.events import Progress
 from engines.identity import stamp_of
 from stepscope.catalog import Cancelled
-from stepscope.catalog.registry.schema import Entry, Run
+from stepscope.catalog.registry.schema import Entry, TrainingRun
 from stepscope.features.findings import saved
 from stepscope.features.findings.finding import Review
 from stepscope.features.findings.probing import Prober
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 AT_ONCE = 16  # replies, and so the most that is lost when a visitor comes
 
 
-def is_on_this_disk(run: Run) -> bool:
+def is_on_this_disk(run: TrainingRun) -> bool:
     """But for its base, and with something to compare."""
     is_here = all(entry.source.startswith("/") or entry.before_training for entry in run.checkpoints)
     return is_here and len(run.checkpoints) > 1 and not any(entry.opt_in for entry in run.checkpoints)
@@ -50,10 +50,10 @@ class Reviewer:
         self.is_automatic = False  # the owner's runs on this disk are reviewed without being asked
         threading.Thread(target=self._keep_reviewing, name="reviewing", daemon=True).start()
 
-    def status(self, run: Run) -> Status:
+    def status(self, run: TrainingRun) -> Status:
         return self._statuses.setdefault(run.id, Status())
 
-    def want(self, run: Run) -> Status:
+    def want(self, run: TrainingRun) -> Status:
         status = self.status(run)
         if status.error or status.review.errors or not status.review.finished:
             status.of, status.error = None, ""
@@ -61,7 +61,7 @@ class Reviewer:
         self._woken.set()
         return status
 
-    def _files(self, run: Run) -> object:
+    def _files(self, run: TrainingRun) -> object:
         suite = run.checkpoints[-1].suite
         stamps = [(entry.id, entry.system, self._service.catalog.stamp(entry)) for entry in run.checkpoints]
         return stamps, suite and stamp_of(Path(suite))
@@ -81,7 +81,7 @@ class Reviewer:
             self._woken.wait(LOOK_SECONDS * (1 if any(s.is_due for s in self._statuses.values()) else 3))
             self._woken.clear()
 
-    def _fail(self, run: Run, status: Status, files: object, error: Exception) -> None:
+    def _fail(self, run: TrainingRun, status: Status, files: object, error: Exception) -> None:
         if self._service.closed.is_set():
             return
         is_known = isinstance(error, UserError)
@@ -89,13 +89,13 @@ class Reviewer:
         status.error = without_paths(str(error)) if is_known else "Something went wrong on the server."
         status.of, status.doing, status.is_due = files, None, False
 
-    def _open_saved(self, run: Run, status: Status, files: object) -> None:
+    def _open_saved(self, run: TrainingRun, status: Status, files: object) -> None:
         if run.checkpoints[-1].findings and status.saved_for != files:
             status.saved_for = files
             if review := saved.load(self._service, run.checkpoints):
                 status.review, status.of, status.is_due = review, files, False
 
-    def _bring_up_to_date(self, run: Run, status: Status, files: object) -> None:
+    def _bring_up_to_date(self, run: TrainingRun, status: Status, files: object) -> None:
         if not (status.is_wanted or (self.is_automatic and is_on_this_disk(run))):
             return
         status.is_due = status.of != files

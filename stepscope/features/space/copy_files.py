@@ -20,7 +20,7 @@ from engines.readers.peft_adapter import MAX_STACK
 from engines.readers.source import SIDE_FILES
 from engines.readers.transformers_folder import has_weights
 from engines.spec import ModelSpec
-from stepscope.catalog import Entry, Registry, Run, local_files
+from stepscope.catalog import Entry, Registry, TrainingRun, local_files
 from stepscope.catalog.discovery.grouping import is_log_name
 from stepscope.catalog.download.fetching import base_of
 from stepscope.catalog.facts import spec_for
@@ -97,7 +97,7 @@ class FileCopier:
     def registry(self, registry: Registry) -> Registry:
         return registry.model_copy(update={"runs": tuple(map(self._run, registry.runs))})
 
-    def _run(self, run: Run) -> Run:
+    def _run(self, run: TrainingRun) -> TrainingRun:
         home = Path(TOP, slug(run.id) or "run")
         saved = {"findings": (home / "findings.json").as_posix() if run.id in self._findings else None}
         if saved["findings"]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from engines.errors import UserError
-from stepscope.catalog import Entry, Registry, Run
+from stepscope.catalog import Entry, Registry, TrainingRun
 from stepscope.catalog.registry.file import parse_options
 from stepscope.features.space.copy_files import local
 from stepscope.service import Service
@@ -48,7 +48,7 @@ def of_registry(service: Service, stated: Registry) -> Registry:
         is_known = entry.id in offered and local(entry.source)
         return service.entry(entry.id) if is_known else entry.model_copy(update=fields)
 
-    runs: list[Run] = []
+    runs: list[TrainingRun] = []
     for run in stated.runs:
         if not run.source:
             if entries := tuple(settled(entry) for entry in run.checkpoints if not _is_withheld(entry)):

@@ -203,7 +203,7 @@ def _keep(service: Service, entry: Entry, cache: ReplyCache, request: Request, e
             cache.put(key_as_run(key, settled), request, [settled if e is ready else e for e in events])
 
     if ready and identity and ready.stamp == identity.stamp:
-        service.checks.settled(ready).add_done_callback(partial(put, replies_key(service, identity)))
+        service.checks.final_ready(ready).add_done_callback(partial(put, replies_key(service, identity)))
 
 
 def _replayed(event: Event, entry: Entry) -> Event:

@@ -18,7 +18,7 @@ from dataclasses import replace
 import psutil
 
 from engines import memory_estimate
-from engines.events import Done, Event, Failed, Generate, Ready, Score, Scored
+from engines.events import Done, Event, Failed, Generate, Progress, Ready, Score, Scored
 from engines.precision_plan import Measured, PrecisionPlan, Verdict, judged
 from engines.spec import Facts, ModelSpec, context_for
 from stepscope.pool.loading.reference import Reference
@@ -46,6 +46,7 @@ REMEMBERED = 256  # verdicts, for replies that were given before them
 MAX_PENDING = 16  # each keeps a file of some tens of megabytes
 
 NO_ROOM = "that would not fit in memory"
+CHECKING = Progress("loading", detail="Checking against float32 (first time only)")
 
 Outcome = Verdict | str  # or why there is none
 
@@ -166,7 +167,7 @@ class Checks:
             if not verdict.done():
                 verdict.set_result(None)
 
-    def settled(self, ready: Ready) -> Future[Ready | None]:
+    def final_ready(self, ready: Ready) -> Future[Ready | None]:
         """How a model ran, once its check is over. None if it failed: what it said must then not be kept."""
         known = Future[Ready | None]()
         known.set_result(None if ready.check_id else ready)

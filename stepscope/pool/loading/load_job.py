@@ -20,7 +20,7 @@ from engines.events import Failed, Progress, Ready
 from engines.precision_plan import PrecisionPlan, Verdict, can_narrow
 from engines.spec import GGUFS, Device, Facts, ModelSpec
 from stepscope.catalog import Cancelled, Catalog, on_demand
-from stepscope.pool.loading.fidelity_check import NO_ROOM, Check, Checks, Outcome
+from stepscope.pool.loading.fidelity_check import CHECKING, NO_ROOM, Check, Checks, Outcome
 from stepscope.pool.process.messages import Load, Prepare
 from stepscope.pool.process.worker import AdapterWorker, AnyWorker, Worker
 from stepscope.pool.scheduling.pool import Pool
@@ -33,7 +33,6 @@ log = logging.getLogger(__name__)
 TINY = 5_000_000  # parameters; below this, threads spend more on meeting than they save
 OVERFLOWED = Verdict(failure="its numbers overflowed float16")
 BEING_CHECKED = "Still being checked against float32, so this answer may yet turn out to be wrong."
-CHECKING = Progress("loading", detail="Checking against float32 (first time only)")
 
 
 @dataclass

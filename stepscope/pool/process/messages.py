@@ -58,7 +58,7 @@ class Attach:
 
 
 @dataclass(frozen=True)
-class Run:
+class Submit:
     number: int
     request: Request | Attach
     adapter: int | None = None  # a number of the sender's choosing, first given with Attach

@@ -24,7 +24,7 @@ from engines.events import FINAL, Done, Event, Failed, Gauges, Progress, Ready, 
 from engines.io import huge_pages
 from engines.precision_plan import Measured
 from engines.spec import ModelSpec
-from stepscope.pool.process.messages import OWN, Attach, Cancel, Detach, Feed, Finished, Run, Task, Threads
+from stepscope.pool.process.messages import OWN, Attach, Cancel, Detach, Feed, Finished, Submit, Task, Threads
 from stepscope.pool.process.thread_budget import ThreadBudget
 
 Process = subprocess.Popen[bytes]
@@ -180,7 +180,7 @@ class Worker:
             self._sinks[number] = deliver
             self._budget.claim(self, self.most_threads, background=self.background)
         connect(lambda event: self._outbox.put(Feed(number, event)))
-        self._outbox.put(Run(number, request, adapter))
+        self._outbox.put(Submit(number, request, adapter))
         while not finished.wait(0.2):
             if cancel.is_set():
                 self._outbox.put(Cancel(number))

@@ -34,7 +34,7 @@ from stepscope.pool.process.messages import (
     Load,
     Measure,
     Prepare,
-    Run,
+    Submit,
     Threads,
     WarmUp,
 )
@@ -105,7 +105,7 @@ class Loop:
         self._inbox = inbox
         self._threads = 0
         self._pace = CpuContention()
-        self._arrived: dict[int, Run] = {}  # even tokenizing waits for a thread
+        self._arrived: dict[int, Submit] = {}  # even tokenizing waits for a thread
         self._unheard: set[int] = set()  # a first token is never kept waiting
         self._outbox: list[tuple[int, Any]] = []
         self._flushed_at = self._gauged_at = 0.0
@@ -138,7 +138,7 @@ class Loop:
                 time.sleep(MAKE_WAY_SECONDS)
             self._unheard &= self._batcher.numbers
 
-    def _begin(self, run: Run) -> list[Tagged]:
+    def _begin(self, run: Submit) -> list[Tagged]:
         if isinstance(run.request, Attach):
             try:
                 self._adapters[run.adapter], ready = loading.attach(
@@ -160,7 +160,7 @@ class Loop:
             self._flush()
         return self._batcher.pass_wanted
 
-    def _obey(self, message: Run | Feed | Cancel | Detach | Threads) -> None:
+    def _obey(self, message: Submit | Feed | Cancel | Detach | Threads) -> None:
         match message:
             case Detach(adapter, reason):
                 for run in [run for run in self._arrived.values() if run.adapter == adapter]:
@@ -169,7 +169,7 @@ class Loop:
                     self._outbox += self._batcher.drop(self._adapters.pop(adapter), reason)
             case Feed(number, event):
                 self._outbox += self._batcher.feed(number, event)
-            case Run(number):
+            case Submit(number):
                 self._arrived[number] = message
                 self._unheard.add(number)
                 if not self._batcher.busy:  # so that nothing is sent while the prompt is being read

@@ -17,7 +17,7 @@ SAMPLE_SHARE, MAX_SAMPLE = 0.005, 32_000_000  # of the file, and bytes: what mea
 
 
 @dataclass(frozen=True)
-class RemoteProbe:
+class RemoteFiles:
     readers: tuple[Reader, ...]  # pinned to the version that the headers are of
     headers: tuple[GgufHeader, ...]
     first_header: bytes  # as stored
@@ -56,7 +56,7 @@ class Start:
         return bytes(data)
 
 
-def probe_headers(origins: Sequence[Origin], heartbeat: Heartbeat) -> RemoteProbe:
+def read_remote_headers(origins: Sequence[Origin], heartbeat: Heartbeat) -> RemoteFiles:
     name = origins[0].name
     if len(origins) > MAX_SHARDS:
         raise ModelError(f"{name} names {len(origins):,} parts, and at most {MAX_SHARDS:,} can be read.")
@@ -88,7 +88,7 @@ def probe_headers(origins: Sequence[Origin], heartbeat: Heartbeat) -> RemoteProb
         )
     if metadata.get("general.type", "model") != "model" or not names:
         raise ModelError(f"{name} is a GGUF, but holds no language model. Name the model's own file.")
-    return RemoteProbe(readers, headers, found[0][1])
+    return RemoteFiles(readers, headers, found[0][1])
 
 
 @dataclass(frozen=True)

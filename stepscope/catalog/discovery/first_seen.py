@@ -15,7 +15,7 @@ from stepscope.catalog.naming import stem, step_of
 FORMAT = 1
 
 
-class Seniority:
+class FirstSeen:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
