@@ -10,6 +10,7 @@ from engines.errors import UserError
 from stepscope.catalog.registry.schema import Entry
 from stepscope.components.markup import macros
 from stepscope.features.evaluate import export
+from stepscope.features.evaluate.gate import Gate
 from stepscope.features.evaluate.running import Evaluation
 from stepscope.features.findings.finding import Review
 from stepscope.interface.terminal import plain
@@ -68,16 +69,11 @@ class Replies(list[Answer]):
 class Scores:
     evaluation: Evaluation = field(compare=False)
     report: Json  # as `stepscope eval --json` has it
-    gates: list[str]
+    gate: Gate = field(compare=False)
 
     @property
     def regressions(self) -> list[str]:
-        return [
-            f"{comparison['model']} is clearly worse than {comparison['baseline']} in {name.replace('_', ' ')}"
-            for comparison in self.report["comparisons"]
-            for name, change in comparison["changes"].items()
-            if name in self.gates and change["verdict"] == "worse"
-        ]
+        return self.gate.regressions
 
     def to_list(self, *, items: bool = False) -> list[Json]:
         """A row for each checkpoint, with a column for each metric; or with `items`, for each checkpoint and item."""

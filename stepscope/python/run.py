@@ -13,6 +13,7 @@ from engines.errors import UserError
 from stepscope import suites
 from stepscope.catalog.errors import quoted, suggestion
 from stepscope.catalog.registry.schema import Entry
+from stepscope.features.evaluate.gate import Gate
 from stepscope.features.evaluate.on_ray import run_on_ray
 from stepscope.features.evaluate.progress import following
 from stepscope.features.evaluate.running import BATCH, ROUNDS, Evaluation, Manner, Store, chosen_by_owner
@@ -175,9 +176,11 @@ class Run:
             run_on_ray(evaluation, show, ray) if ray else evaluation.run(show)
         against = evaluation.checkpoints[0] if baseline else None
         report = summarise(evaluation, baseline=against, confidence=confidence, worst=None)
-        scores = Scores(evaluation, report, list(gates or (m.name for m in evaluation.metrics if m.decides)))
+        scores = Scores(evaluation, report, Gate(evaluation, report, gates or ()))
         if strict:
             scores.refuse_errors()
+        if strict and is_gated:
+            scores.gate.refuse_unexamined()
         return scores
 
     def review(

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
@@ -31,7 +32,10 @@ def made_up(service, results, items=20, expected="Shakespeare"):
     suite = Suite("s", tuple(Item(f"Question {n}", (expected,)) for n in range(items)))
     evaluation = Evaluation(service, suite, [service.entry(model) for model in results], InMemory())
     for checkpoint, result in zip(evaluation.checkpoints, results.values(), strict=True):
-        checkpoint.results = {key: result(n) for n, key in enumerate(evaluation.keys)}
+        is_short = len(expected.split()) < 9
+        checkpoint.results = {
+            key: replace(result(n), is_short=is_short) for n, key in enumerate(evaluation.keys)
+        }
     return evaluation
 
 

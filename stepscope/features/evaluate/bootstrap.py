@@ -6,7 +6,7 @@ The intervals answer "what if the suite had drawn other items of the same sort?"
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from statistics import NormalDist
 
@@ -23,6 +23,18 @@ class Interval:
     low: float | None  # None with too few items to say
     high: float | None
     items: int
+
+    def around(self, value: float) -> "Interval":
+        """Take another value, and stretch the interval as far as it takes to hold that."""
+        if self.low is None or self.high is None:
+            return replace(self, value=value)
+        return Interval(value, min(self.low, value), max(self.high, value), self.items)
+
+    def within(self, least: float, most: float) -> "Interval":
+        """Cut the interval to the values that the measure can have."""
+        if self.low is None or self.high is None:
+            return self
+        return replace(self, low=float(max(least, self.low)), high=float(min(most, self.high)))
 
 
 @cache

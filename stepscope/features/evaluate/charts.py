@@ -8,20 +8,20 @@ from stepscope.features.evaluate.summary import Json
 
 
 def amount(metric: Json, value: float) -> str:
-    return (
-        f"{100 * value:.0f}%"
-        if metric["unit"] == "%"
-        else f"{value:.{0 if metric['unit'] == 'tokens' else 2}f}"
-    )
+    if metric["unit"] == "%":
+        return f"{100 * value:.0f}%"
+    return f"{value:.0f}" if metric["unit"] == "tokens" else f"{value:.2f}"
 
 
 def signed(metric: Json, value: float) -> str:
-    size = (
-        f"{100 * abs(value):.{int(0 < abs(value) < 0.01)}f}"
-        if metric["unit"] == "%"
-        else amount(metric, abs(value))
-    )
-    return ("−" if value < 0 else "+") * bool(float(size)) + size
+    if metric["unit"] == "%":
+        points = 100 * abs(value)
+        size = f"{points:.1f}" if 0 < points < 1 else f"{points:.0f}"
+    else:
+        size = amount(metric, abs(value))
+    if float(size) == 0:
+        return size
+    return f"−{size}" if value < 0 else f"+{size}"
 
 
 def interval(metric: Json, score: Json, is_change: bool = False) -> str:
@@ -34,7 +34,7 @@ def interval(metric: Json, score: Json, is_change: bool = False) -> str:
 
 
 def within(holder: Json | None, whole: str, category: str) -> Json:
-    """A checkpoint's scores, or a comparison's changes: over the whole suite, or in one category."""
+    """Pick a checkpoint's scores, or a comparison's changes: over the whole suite, or in one category."""
     return (holder["categories"].get(category, {}) if category else holder[whole]) if holder else {}
 
 
@@ -43,21 +43,17 @@ def _stage(checkpoint: Json) -> tuple[str, str]:
 
 
 def can_scale(checkpoints: Sequence[Json]) -> bool:
-    """Steps can be spaced by their numbers only while they are counted along one line."""
+    """Say whether steps can be spaced by their numbers, which needs them all to be of one stage."""
     return len(checkpoints) > 2 and all(
         c["step"] is not None and _stage(c) == _stage(checkpoints[0]) for c in checkpoints
     )
 
 
 def _short(step: int) -> str:
-    return next(
-        (
-            f"{step / size:.3g}{letter}"
-            for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "K"))
-            if step >= size
-        ),
-        str(step),
-    )
+    for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "K")):
+        if step >= size:
+            return f"{step / size:.3g}{letter}"
+    return str(step)
 
 
 def score_figure(
@@ -67,10 +63,14 @@ def score_figure(
     ends: Collection[str] = (),
     to_scale: bool = False,
 ) -> figures.Figure | None:
-    """`checkpoints` are as `summary.describe` gives them. `ends` are the two that are being compared."""
+    """Draw a score along `checkpoints`, as `summary.describe` gives them. `ends` are the two being compared."""
     scale, colour = 100 if metric["unit"] == "%" else 1, "var(--pane-A)"
     places = [(one["step"] if to_scale else at, one) for at, one in enumerate(checkpoints)]
-    scored = [(x, one, s) for x, one in places if (s := within(one, "scores", category).get(metric["name"]))]
+    scored = []
+    for x, one in places:
+        score = within(one, "scores", category).get(metric["name"])
+        if score:
+            scored.append((x, one, score))
     traces = []
     for _, group in groupby(scored, lambda point: _stage(point[1])):
         xs, stage, scores = map(list, zip(*group, strict=True))
@@ -118,11 +118,12 @@ def score_figure(
         "showgrid": False,
     }
     borders = [x - 0.5 for (_, before), (x, after) in pairwise(places) if _stage(before) != _stage(after)]
-    across = (
-        f"Step of training{', stage by stage' * bool(borders)}"
-        if by_steps
-        else "Checkpoint, as numbered in the table"
-    )
+    if not by_steps:
+        across = "Checkpoint, as numbered in the table"
+    elif borders:
+        across = "Step of training, stage by stage"
+    else:
+        across = "Step of training"
     axis, dotted = figures.AXIS | {"fixedrange": True}, {"color": "var(--faint)", "width": 1, "dash": "dot"}
     return figures.figure(
         traces,

@@ -13,12 +13,13 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
 def item_rows(evaluation: Evaluation) -> Iterator[Json]:
-    """One for each checkpoint and item that was measured."""
+    """Give a row for each checkpoint and item that was measured."""
     for checkpoint in evaluation.checkpoints:
         for number, (key, item) in enumerate(
             zip(evaluation.keys, evaluation.suite.items, strict=True), start=1
         ):
-            if result := checkpoint.results.get(key):
+            result = checkpoint.results.get(key)
+            if result:
                 yield {
                     "model": checkpoint.entry.id,
                     "step": checkpoint.entry.step,
@@ -33,11 +34,13 @@ def item_rows(evaluation: Evaluation) -> Iterator[Json]:
                     **{metric.name: metric.of(result) for metric in evaluation.metrics},
                     "bits": result.bits,
                     "bytes": result.size,
+                    "graded_as": result.graded_as,
+                    "verdict": result.verdict,
                 }
 
 
 def score_rows(report: Json) -> Iterator[Json]:
-    """One for each checkpoint, category and metric. An empty category is the whole suite."""
+    """Give a row for each checkpoint, category and metric. An empty category is the whole suite."""
     comparisons = {comparison["model"]: comparison for comparison in report["comparisons"]}
     for checkpoint in report["checkpoints"]:
         against = comparisons.get(checkpoint["model"], {"baseline": None, "changes": {}, "categories": {}})
@@ -47,11 +50,15 @@ def score_rows(report: Json) -> Iterator[Json]:
                 change = changes.get(category, {}).get(metric, {})
                 yield {
                     **{name: checkpoint[name] for name in ("model", "step", "precision")},
-                    **{"category": category, "metric": metric, **score, "baseline": against["baseline"]},
+                    "category": category,
+                    "metric": metric,
+                    **{name: score[name] for name in ("value", "low", "high", "items")},
+                    "baseline": against["baseline"],
                     "change": change.get("change"),
                     "change_low": change.get("low"),
                     "change_high": change.get("high"),
                     "verdict": change.get("verdict"),
+                    "undecided": score["undecided"],
                 }
 
 
@@ -63,7 +70,10 @@ def _cell(value: object) -> object:
 
 
 def to_csv(rows: Iterable[Json]) -> bytes:
-    """All text is quoted, so that no semicolon starts a cell. The byte-order mark tells Excel that it is UTF-8."""
+    """Write rows as CSV.
+
+    All text is quoted, so that no semicolon starts a cell. The byte-order mark tells Excel that it is UTF-8.
+    """
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     for number, row in enumerate(rows):

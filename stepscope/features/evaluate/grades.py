@@ -47,6 +47,8 @@ class Grading:
             return result
         grade = self._key.grade(item, reply, runs_on=entry.kind != "chat")
         found = None if grade.verdict == "undecided" else grade.verdict == "right"
+        if result.ended is False and result.thought and not reply.strip():
+            found = None  # the length limit came while it was still thinking
         return replace(result, found=found, exact=grade.is_exact, graded_as=grade.kind)
 
     def by_graders(self, item: Item, result: Result) -> Result:

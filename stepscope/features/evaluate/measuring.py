@@ -15,7 +15,7 @@ from stepscope.service.requests import MAX_TOKENS, Ask
 from stepscope.service.results import Answer, collect
 from stepscope.service.service import Service
 from stepscope.service.storing import BACKENDS, wait_for_checks
-from stepscope.suites.grading import Kind, wording
+from stepscope.suites.grading import Kind, Verdict, wording
 from stepscope.suites.items import Item
 
 TEXT_ONLY = (
@@ -58,6 +58,12 @@ class Result:
     def is_undecided(self) -> bool:
         """Say whether the reply was graded, and the rules could not tell if it is right."""
         return self.graded_as is not None and self.found is None
+
+    @property
+    def verdict(self) -> Verdict | None:
+        if self.found is None:
+            return "undecided" if self.is_undecided else None
+        return "right" if self.found else "wrong"
 
 
 @dataclass(frozen=True)

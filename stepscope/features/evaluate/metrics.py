@@ -7,6 +7,7 @@ from typing import Literal
 from engines.errors import UserError
 from stepscope.features.evaluate.measuring import Result
 
+BITS = "bits_per_byte"
 LONG_BITS = "long_bits_per_byte"
 
 
@@ -38,14 +39,14 @@ METRICS = (
     Metric(
         "correct",
         "Correct",
-        "How often its reply gives the right answer, in whatever words.",
+        "How often its reply gives the right answer, among the replies that rules can decide.",
         "higher",
         "%",
         lambda result: (result.found, 1),
         is_share=True,
     ),
     Metric(
-        "bits_per_byte",
+        BITS,
         "Surprise",
         "How surprised it is by the right words, in bits for each byte (about one letter) of them.",
         "lower",
@@ -127,8 +128,9 @@ _GRADED = {
 
 
 def with_graders(names: Sequence[str]) -> tuple[Metric, ...]:
-    """The owner's come first."""
-    if taken := [metric.name for metric in METRICS if metric.name in names]:
+    """List a metric for each of the graders with these names, and then the usual ones."""
+    taken = [metric.name for metric in METRICS if metric.name in names]
+    if taken:
         raise UserError(
             f"There is a metric called {taken[0]} already. Give the grader's function another name."
         )

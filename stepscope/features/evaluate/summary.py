@@ -1,31 +1,34 @@
 """An evaluation's results as JSON: scores with intervals, changes with verdicts, and the items that got worse."""
 
+import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cache
 from itertools import pairwise
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from engines.errors import UserError
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.evaluate import bootstrap
-from stepscope.features.evaluate.metrics import LONG_BITS, Metric
+from stepscope.features.evaluate.measuring import Result
+from stepscope.features.evaluate.metrics import BITS, LONG_BITS, Metric
 from stepscope.features.evaluate.running import Checkpoint, Evaluation, Manner, Store
 from stepscope.service.service import Service
 from stepscope.service.storing import identify, key_if_unchecked, results_key
-from stepscope.suites.grading import wording
-from stepscope.suites.items import Item, Suite
+from stepscope.suites.grading import KIND_NAMES, Verdict
+from stepscope.suites.items import Suite
 
 CONFIDENCE = 0.95
 WORST = 20  # items listed for one comparison
 UNCLEAR = "no clear difference"
-SHORT_ANSWER = 8  # words
+ROUNDING = 1e-3  # a figure moves this much when requests share a batch, which is never a verdict
 NOT_JUDGED = (
     "A chat model's surprise at a short answer falls when it merely gets terser, so a change in surprise "
-    "counts only long answers and plain text."
+    "is judged only on long answers and plain text."
 )
 
 Json = dict[str, Any]
@@ -40,9 +43,15 @@ def _by_category(evaluation: Evaluation) -> dict[str, list[str]]:
 
 
 def _rows(metric: Metric, keys: Sequence[str], *checkpoints: Checkpoint) -> list[np.ndarray]:
-    """For each checkpoint, the parts and wholes of the items that all of them have a figure for."""
+    """For each checkpoint, give the parts and wholes of the items that all of them have a figure for."""
     shared = [key for key in keys if all(metric.of(one.results[key]) is not None for one in checkpoints)]
     return [np.array([metric.counted(one.results[key]) for key in shared], float) for one in checkpoints]
+
+
+def _value(metric: Metric, keys: Sequence[str], checkpoint: Checkpoint) -> float:
+    (rows,) = _rows(metric, keys, checkpoint)
+    part, whole = rows.sum(axis=0)
+    return float(part / whole)
 
 
 def _are_hits(metric: Metric, *rows: np.ndarray) -> bool:
@@ -55,25 +64,28 @@ def _scores(evaluation: Evaluation, checkpoint: Checkpoint, keys: Sequence[str],
         (rows,) = _rows(metric, keys, checkpoint)
         if not len(rows):
             continue
-        found = (
-            bootstrap.share(rows[:, 0], confidence)
-            if _are_hits(metric, rows)
-            else bootstrap.ratio(rows, confidence)
-        )
-        scores[metric.name] = asdict(found)
-        if found.low is not None and found.high is not None:
-            most = 1.0 if metric.unit == "%" else found.high
-            scores[metric.name] |= {"low": max(0.0, found.low), "high": min(most, found.high)}
+        if _are_hits(metric, rows):
+            score = bootstrap.share(rows[:, 0], confidence)
+        else:
+            score = bootstrap.ratio(rows, confidence).within(0, 1 if metric.unit == "%" else math.inf)
+        undecided = sum(metric.is_undecided(checkpoint.results[key]) for key in keys)
+        scores[metric.name] = asdict(score) | {"undecided": undecided}
     return scores
 
 
-def _is_evidence(metric: Metric, item: Item, *checkpoints: Checkpoint) -> bool:
-    """A chat model would put a short answer in a sentence, so the bare one's bits measure its manner."""
-    if metric.name != "bits_per_byte" or not item.expected:
+def _is_evidence(metric: Metric, key: str, *checkpoints: Checkpoint) -> bool:
+    """Say whether an item's figure can show a change. A chat model's bits for a short answer measure its style."""
+    if metric.name != BITS or not checkpoints[0].results[key].is_short:
         return True
-    return wording.length_in_words(item.expected[0]) > SHORT_ANSWER or all(
-        one.entry.kind == "completer" for one in checkpoints
-    )
+    return all(one.entry.kind == "completer" for one in checkpoints)
+
+
+def _verdict(metric: Metric, change: bootstrap.Interval) -> str:
+    if change.low is None or change.high is None or (change.low <= ROUNDING and change.high >= -ROUNDING):
+        return UNCLEAR
+    if metric.better is None:
+        return "longer" if change.value > 0 else "shorter"
+    return "worse" if metric.worsening(change.value) > 0 else "better"
 
 
 def _changes(
@@ -81,53 +93,86 @@ def _changes(
 ) -> Json:
     changes = {}
     for metric in evaluation.metrics:
-        telling = [key for key in keys if _is_evidence(metric, evaluation.items[key], before, after)]
-        old, new = _rows(metric, telling or keys, before, after)
+        old, new = _rows(metric, keys, before, after)
         if not len(old):
             continue
         if _are_hits(metric, old, new):
-            found = bootstrap.share_change(old[:, 0], new[:, 0], confidence)
+            change = bootstrap.share_change(old[:, 0], new[:, 0], confidence)
         else:
-            found = bootstrap.ratio_change(old, new, confidence)
-        if not telling:
-            found = replace(found, low=None, high=None)
-        elif metric.unit == "%" and found.low is not None and found.high is not None:
-            found = replace(found, low=max(-1.0, found.low), high=min(1.0, found.high))
-        verdict = UNCLEAR
-        # Rounding moves a figure a little when requests share a batch: that is never a verdict.
-        if found.low is not None and found.high is not None and (found.low > 1e-3 or found.high < -1e-3):
-            verdict = "worse" if metric.worsening(found.value) > 0 else "better"
-            verdict = verdict if metric.better else "longer" if found.value > 0 else "shorter"
-        figures = {"change": found.value, "low": found.low, "high": found.high, "items": found.items}
-        changes[metric.name] = figures | {"verdict": verdict, "judged": bool(telling)}
+            change = bootstrap.ratio_change(old, new, confidence)
+        # The interval comes from the items that both have a figure for. The change is that of the two scores.
+        change = change.around(_value(metric, keys, after) - _value(metric, keys, before))
+        if metric.unit == "%":
+            change = change.within(-1, 1)
+        is_judged = all(_is_evidence(metric, key, before, after) for key in keys)
+        if not is_judged:
+            change = replace(change, low=None, high=None)
+        changes[metric.name] = {
+            "change": change.value,
+            "low": change.low,
+            "high": change.high,
+            "items": change.items,
+            "verdict": _verdict(metric, change),
+            "judged": is_judged,
+        }
     return changes
 
 
 def _worse(evaluation: Evaluation, before: Checkpoint, after: Checkpoint) -> list[Json]:
-    """Lost answers first, and then by the size of the slip."""
+    """List the items that got worse: lost answers first, and then by the size of the slip."""
+    metrics = [metric for metric in evaluation.metrics if metric.decides and metric.name != LONG_BITS]
     found = {}
     for number, (key, item) in enumerate(zip(evaluation.keys, evaluation.suite.items, strict=True), start=1):
         old, new = before.results[key], after.results[key]
-        changes, lost, slip = [], False, 0.0
-        for metric in (
-            m
-            for m in evaluation.metrics
-            if m.decides and m.name != LONG_BITS and _is_evidence(m, item, before, after)
-        ):
+        changes, is_lost, slip = [], False, 0.0
+        for metric in metrics:
             was, now = metric.of(old), metric.of(new)
-            if was is not None and now is not None and metric.worsening(now - was) >= metric.noticeable:
+            if was is None or now is None or not _is_evidence(metric, key, before, after):
+                continue
+            if metric.worsening(now - was) >= metric.noticeable:
                 changes.append({"metric": metric.name, "before": was, "after": now})
-                lost, slip = lost or metric.is_share, slip + abs(now - was)
+                is_lost = is_lost or metric.is_share
+                slip += abs(now - was)
         if changes and key not in found:
-            about = {"item": number, "category": item.category, "prompt": item.prompt}
-            about |= {"expected": item.expected[0] if item.expected else None, "choices": list(item.choices)}
-            about |= {"changes": changes, "before": old.reply, "after": new.reply}
-            found[key] = (not lost, -slip), about
+            row = {
+                "item": number,
+                "category": item.category,
+                "prompt": item.prompt,
+                "expected": item.expected[0] if item.expected else None,
+                "choices": list(item.choices),
+                "changes": changes,
+                "before": old.reply,
+                "after": new.reply,
+            }
+            found[key] = (not is_lost, -slip), row
     return [row for _, row in sorted(found.values(), key=lambda one: one[0])]
 
 
+def _graded(results: Sequence[Result]) -> Json:
+    """Count the verdicts on a checkpoint's replies, and the kinds of answer that they were graded as."""
+    verdicts = Counter(result.verdict for result in results)
+    kinds = Counter(result.graded_as for result in results if result.graded_as)
+    return {"as": dict(kinds.most_common()), **{name: verdicts[name] for name in get_args(Verdict)}}
+
+
+def _notes_on_replies(results: Sequence[Result]) -> list[str]:
+    notes = list(dict.fromkeys(note for result in results for note in result.notes))
+    unanswered = sum(1 for one in results if one.ended and one.thought and not (one.reply or "").strip())
+    if unanswered:
+        notes.append(
+            f"{unanswered:,} of the replies ended inside their thought, or as it closed, and were graded as empty."
+        )
+    graded = _graded(results)
+    if graded["undecided"]:
+        notes.append(
+            f"Of the graded replies, {graded['right']:,} right, {graded['wrong']:,} wrong and "
+            f"{graded['undecided']:,} undecided: the rules cannot tell, so “Correct” leaves those out."
+        )
+    return notes
+
+
 def describe(evaluation: Evaluation, checkpoint: Checkpoint, confidence: float = CONFIDENCE) -> Json:
-    """It has scores only once every item is measured."""
+    """Describe one checkpoint. It has scores only once every item is measured."""
     entry, results = checkpoint.entry, list(checkpoint.results.values())
     complete = checkpoint in evaluation.complete
     categories = _by_category(evaluation) if complete else {}
@@ -137,7 +182,8 @@ def describe(evaluation: Evaluation, checkpoint: Checkpoint, confidence: float =
         "runtime": " and ".join(sorted({result.runtime for result in results if result.runtime})) or None,
         "precision": " and ".join(sorted({result.precision for result in results if result.precision}))
         or None,
-        "notes": list(dict.fromkeys(note for result in results for note in result.notes)),
+        "notes": _notes_on_replies(results),
+        "graded": _graded(results),
         "error": checkpoint.error,
         "measured": len(results) - checkpoint.reused,
         "reused": checkpoint.reused,
@@ -180,7 +226,7 @@ def summarise(
     confidence: float = CONFIDENCE,
     worst: int | None = WORST,
 ) -> Json:
-    """It compares the given pairs; or each checkpoint with the baseline, or else with the one before it."""
+    """Describe every checkpoint. Compare the given pairs, or each with the baseline, or each with the one before."""
     suite = evaluation.suite
     described = [describe(evaluation, checkpoint, confidence) for checkpoint in evaluation.checkpoints]
     complete = evaluation.complete
@@ -203,12 +249,17 @@ def summarise(
 
 def notes_on(evaluation: Evaluation) -> list[str]:
     notes = list(evaluation.suite.notes)
-    if twice := len(evaluation.keys) - len(evaluation.items):
-        notes.append(f"{twice:,} of the items repeat an earlier one. Each counts once.")
-    items = evaluation.items.values()
-    if len(evaluation.checkpoints) > 1 and not all(
-        _is_evidence(metric, item, *evaluation.checkpoints) for metric in evaluation.metrics for item in items
-    ):
+    repeated = len(evaluation.keys) - len(evaluation.items)
+    if repeated:
+        notes.append(f"{repeated:,} of the items repeat an earlier one. Each counts once.")
+    complete = evaluation.complete
+    kinds = _graded(list(complete[0].results.values()))["as"] if complete else {}
+    if kinds:
+        counts = ", ".join(f"{count:,} as {KIND_NAMES[kind]}" for kind, count in kinds.items())
+        notes.append(f"“Correct” grades each answer by its kind: {counts}.")
+    has_chat = any(one.entry.kind == "chat" for one in complete)
+    has_short = any(r.is_short and r.bits is not None for one in complete for r in one.results.values())
+    if len(complete) > 1 and has_chat and has_short:
         notes.append(NOT_JUDGED)
     if len(evaluation.items) < bootstrap.MIN_ITEMS:
         notes.append(f"With fewer than {bootstrap.MIN_ITEMS} items, no difference can be called clear.")
@@ -216,24 +267,37 @@ def notes_on(evaluation: Evaluation) -> list[str]:
 
 
 def drops(evaluation: Evaluation) -> list[Json]:
-    """Each clear fall between two checkpoints, which a comparison of the first with the last may hide.
+    """List each clear fall between two checkpoints, which a comparison of the first with the last may hide.
 
     A fall that comes by degrees is found too: each checkpoint is also held against the best before it.
     """
-    keys, found = list(evaluation.items), []
+    keys = list(evaluation.items)
     scores = {one: _scores(evaluation, one, keys, CONFIDENCE) for one in evaluation.complete}
-    changes = cache(lambda before, after: _changes(evaluation, before, after, keys, CONFIDENCE))
-    for metric in (metric for metric in evaluation.metrics if metric.decides):
-        cost = {c: metric.worsening(s[metric.name]["value"]) for c, s in scores.items() if metric.name in s}
-        since: list[Checkpoint] = []
-        for after in cost:
-            for before in dict.fromkeys([since[-1], min(since, key=cost.__getitem__)] if since else []):
-                if (change := changes(before, after).get(metric.name)) and change["verdict"] == "worse":
+
+    @cache
+    def changes(before: Checkpoint, after: Checkpoint) -> Json:
+        return _changes(evaluation, before, after, keys, CONFIDENCE)
+
+    found = []
+    for metric in evaluation.metrics:
+        if not metric.decides:
+            continue
+        costs = {
+            checkpoint: metric.worsening(figures[metric.name]["value"])
+            for checkpoint, figures in scores.items()
+            if metric.name in figures
+        }
+        earlier: list[Checkpoint] = []  # since the last fall
+        for after in costs:
+            baselines = [earlier[-1], min(earlier, key=costs.__getitem__)] if earlier else []
+            for before in baselines:
+                change = changes(before, after).get(metric.name)
+                if change and change["verdict"] == "worse":
                     pair = {"baseline": before.entry.id, "model": after.entry.id}
                     found.append({**pair, "metric": metric.name, **change})
-                    since = []
+                    earlier = []
                     break
-            since.append(after)
+            earlier.append(after)
     return found
 
 

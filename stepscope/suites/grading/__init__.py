@@ -1,6 +1,6 @@
 """Say whether a reply gives the expected answer. It goes by rules, asks no model, and keeps no state."""
 
 from stepscope.suites.grading.answer_key import AnswerKey, Grade, grade
-from stepscope.suites.grading.kinds import Kind, Verdict
+from stepscope.suites.grading.kinds import KIND_NAMES, Kind, Verdict
 
-__all__ = ["AnswerKey", "Grade", "Kind", "Verdict", "grade"]
+__all__ = ["KIND_NAMES", "AnswerKey", "Grade", "Kind", "Verdict", "grade"]

@@ -4,3 +4,11 @@ from typing import Literal
 
 Kind = Literal["label", "json", "code", "number", "prose"]
 Verdict = Literal["right", "wrong", "undecided"]
+
+KIND_NAMES: dict[Kind, str] = {
+    "label": "a label from a closed set",
+    "json": "JSON",
+    "code": "code",
+    "number": "a number",
+    "prose": "prose",
+}
