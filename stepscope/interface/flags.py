@@ -38,6 +38,10 @@ _SHARED = {
     "threads": Annotated[int | None, setting("threads", "Threads for all models together.", min=1)],
     "device": Annotated[spec.Device | None, setting("device", "Where models run. Default: auto.")],
     "max_resident": Annotated[int | None, setting("max-resident", "Models in memory at once.", min=1)],
+    "ray": Annotated[
+        str | None,
+        typer.Option("--ray", metavar="ADDRESS", help="Run on this Ray cluster: HOST:PORT, or auto."),
+    ],
     "system": Annotated[
         str | None, setting("system", "The system prompt that the run was trained with.", metavar="TEXT")
     ],

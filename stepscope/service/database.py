@@ -2,10 +2,11 @@
 
 import logging
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from engines.errors import UserError
 
@@ -23,6 +24,9 @@ class Database:
     path: Path
     tables: tuple[str, ...]  # the statements that make an empty one of format 1
     migrations: tuple[str, ...] = ()  # one statement for each format after that
+    fill: Callable[[sqlite3.Connection], None] | None = (
+        None  # copies an earlier release's files into a new one
+    )
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
@@ -40,7 +44,7 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
-        """It changes nothing on disk: a file that is missing or of an older format is made up in memory."""
+        """Open it without changing anything on disk. A missing or older file is made up in memory."""
         with self._explained("Nothing could be read from"), closing(sqlite3.connect(":memory:")) as memory:
             if self.path.exists():
                 with self._connect() as connection:
@@ -69,10 +73,16 @@ class Database:
         return int(found)
 
     def _upgrade(self, connection: sqlite3.Connection) -> None:
-        if (found := self._format(connection)) < self.format:
-            for statement in (*(() if found else self.tables), *self.migrations[max(found, 1) - 1 :]):
-                connection.execute(statement)
-            connection.execute(f"PRAGMA user_version = {self.format:d}")
+        found = self._format(connection)
+        if found == self.format:
+            return
+        is_new = found == 0
+        statements = (*self.tables, *self.migrations) if is_new else self.migrations[found - 1 :]
+        for statement in statements:
+            connection.execute(statement)
+        if is_new and self.fill:
+            self.fill(connection)
+        connection.execute(f"PRAGMA user_version = {self.format:d}")
 
     @contextmanager
     def _explained(self, what: str) -> Iterator[None]:
@@ -86,3 +96,12 @@ class Database:
                 cause = error.strerror if isinstance(error, OSError) else error
                 why = f"{cause}. The owner should check that STEPSCOPE_HOME is writable and its disk has room"
             raise StorageError(f"{what} {self.path.name}: {why}.") from None
+
+
+def rows_of_earlier(path: Path, last_format: int, query: str) -> list[tuple[Any, ...]]:
+    """Read rows from a file that only earlier releases write, if there is one. It is left as it is."""
+    if not path.exists():
+        return []
+    earlier = Database(path, (), ("",) * (last_format - 1))
+    with earlier._explained("Nothing could be read from"), earlier._connect() as connection:
+        return connection.execute(query).fetchall() if earlier._format(connection) else []

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from engines.errors import UserError
-from engines.events import Message, Sampling
+from engines.events import Generate, Message, Sampling
 from engines.thought import SWITCHES
 from stepscope.catalog.registry.schema import Entry
 
@@ -159,6 +159,32 @@ def make_ask(model: str, prompt: Any, settings: dict[str, Any], *, seed: int, sy
         checked_text(system or "", "system prompt"),
         template_options=options,
         **dict(more),
+    )
+
+
+def to_generate(entry: Entry, ask: Ask) -> Generate:
+    """Make the engine's request: a chat model gets turns, and its run's system prompt if they bring none."""
+    prompt = ask.prompt
+    if isinstance(prompt, str) and entry.kind == "chat":
+        prompt = (Message("user", prompt),)
+    if not isinstance(prompt, str):
+        system = ask.system
+        if not system and entry.kind == "chat" and all(message.role != "system" for message in prompt):
+            system = entry.system
+        if system:
+            prompt = (Message("system", system), *prompt)
+    return Generate(
+        prompt,
+        ask.sampling,
+        entry.kind,
+        entry.template,
+        ask.template_options,
+        reply_ids=ask.reply_ids,
+        alternatives=ask.alternatives,
+        routes=ask.routes,
+        by_owner=ask.by_owner,
+        exaggerate=ask.exaggerate,
+        since=ask.since,
     )
 
 

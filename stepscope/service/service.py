@@ -4,9 +4,10 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from engines.errors import UserError
-from engines.events import Done, Event, Failed, Generate, Message, Request, Score, Token
+from engines.events import Done, Event, Failed, Generate, Request, Score, Token
 from engines.identity import stamp_of
 from stepscope.catalog import Cancelled, Catalog, UnknownModel, load_registry
 from stepscope.catalog.registry.schema import Entry, Registry
@@ -14,13 +15,14 @@ from stepscope.curves import Log
 from stepscope.pool.loading.fidelity_check import Checks
 from stepscope.pool.loading.load_job import LoadJob
 from stepscope.pool.loading.reference import Reference
+from stepscope.pool.process.in_flight import wait_for_all
 from stepscope.pool.scheduling.pool import Pool
 from stepscope.pool.scheduling.resident import Lease, Resident
 from stepscope.pool.scheduling.supervisor import Supervisor
 from stepscope.service import remote
 from stepscope.service.exaggeration import Exaggerator
 from stepscope.service.privacy import for_visitor
-from stepscope.service.requests import MAX_MODELS, MAX_SCORED_CHARACTERS, Ask, checked_text
+from stepscope.service.requests import MAX_MODELS, MAX_SCORED_CHARACTERS, Ask, checked_text, to_generate
 from stepscope.service.results import Stream
 from stepscope.service.settings import SPACE_DISK, Settings, home, on_space, read_env_settings
 from stepscope.service.telemetry import SAMPLE_SECONDS, ExpertStats, Meter
@@ -60,11 +62,11 @@ class Service:
         self.meter = Meter(self.supervisor.others_rss)
         self.expert_stats = ExpertStats()
         self.closed = threading.Event()
-        self._exaggerator = Exaggerator(self.pool, self.catalog)
+        self.exaggerator = Exaggerator(self.pool, self.catalog, self.metered)
         self.scores: dict[str, dict[str, float]] = {}  # on its run's suite: by checkpoint, then by measure
         self.idle_work = threading.Lock()  # held by whichever background job has the idle cores
         each = self._env.max_per_visitor
-        self._in_progress = Quota(
+        self.in_progress = Quota(
             each,
             2 * each,
             self._env.max_queue,
@@ -148,27 +150,11 @@ class Service:
         return self.launch([(self.entry(model), request)], visitor)
 
     def request_for(self, ask: Ask) -> Generate:
-        """An ask in the terms of its checkpoint's kind and template."""
-        entry, prompt = self.entry(ask.model), ask.prompt
-        if isinstance(prompt, str) and entry.kind == "chat":
-            prompt = (Message("user", prompt),)
-        if not isinstance(prompt, str):
-            is_bare = entry.kind == "chat" and all(message.role != "system" for message in prompt)
-            if system := ask.system or entry.system * is_bare:
-                prompt = (Message("system", system), *prompt)
-        return Generate(
-            prompt,
-            ask.sampling,
-            entry.kind,
-            entry.template,
-            ask.template_options,
-            reply_ids=ask.reply_ids,
-            alternatives=ask.alternatives,
-            routes=ask.routes and self.settings.watch_experts,
-            by_owner=ask.by_owner,
-            exaggerate=ask.exaggerate,
-            since=self._since(entry, ask.since) if ask.exaggerate else "",
-        )
+        """Put an ask in the terms of its checkpoint's kind and template."""
+        entry = self.entry(ask.model)
+        since = self._since(entry, ask.since) if ask.exaggerate else ""
+        routes = ask.routes and self.settings.watch_experts
+        return to_generate(entry, replace(ask, since=since, routes=routes))
 
     def _since(self, entry: Entry, model: str) -> str:
         """By default, the first checkpoint of its run."""
@@ -181,7 +167,7 @@ class Service:
         """A channel for each job. `visitor` is whom the work counts against; the owner has no name."""
         wanted = [(self.catalog.key(entry), entry) for entry, request in jobs if _is_leased(entry, request)]
         if visitor:
-            self._in_progress.take(visitor, len(jobs))
+            self.in_progress.take(visitor, len(jobs))
         stream, leases = Stream(len(jobs)), iter(self.pool.acquire(wanted, visitor, blind))
         for channel, job in enumerate(jobs):
             arguments = (stream, channel, job, next(leases) if _is_leased(*job) else None, visitor)
@@ -207,7 +193,7 @@ class Service:
 
         try:
             if isinstance(request, Generate) and request.exaggerate:
-                self._exaggerator.run(entry, request, put, cancel, visitor, self._metered)
+                wait_for_all([self.exaggerator.start(entry, request, put, cancel, visitor)], cancel)
                 return
             if lease is None:
                 remote.run(entry, request, put, cancel)
@@ -217,7 +203,7 @@ class Service:
                 self.pool.wait_for_slot(lease, put, cancel)
             put(ready)
             if request:
-                worker.run(request, self._metered(lease, put), cancel)
+                worker.run(request, self.metered(lease, put), cancel)
         except Cancelled:
             put(Done("cancelled"))
         except UserError as error:
@@ -229,10 +215,11 @@ class Service:
             if lease:
                 self.pool.release(lease)
             if visitor:
-                self._in_progress.give_back(visitor)
+                self.in_progress.give_back(visitor)
             stream.close_channel()
 
-    def _metered(self, lease: Lease, put: Callable[[Event], None]) -> Callable[[Event], None]:
+    def metered(self, lease: Lease, put: Callable[[Event], None]) -> Callable[[Event], None]:
+        """Wrap a request's sink, so that the telemetry counts its events."""
         resident = lease.resident
         asked_at: float | None = time.monotonic()
 

@@ -60,6 +60,7 @@ class Settings:
     idle_timeout: float | None = None
     device: Device = "auto"
     slots: int | None = None  # requests that a model decodes at once
+    ray: str | None = None  # the address of a cluster, on which a command runs its checkpoints
     watch_experts: bool = True
     wait: bool = False  # for the first checkpoint in a folder that has none yet
 

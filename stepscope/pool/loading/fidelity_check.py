@@ -22,8 +22,9 @@ from engines.events import Done, Event, Failed, Generate, Progress, Ready, Score
 from engines.precision_plan import Measured, PrecisionPlan, Verdict, judged
 from engines.spec import Facts, ModelSpec, context_for
 from stepscope.pool.loading.reference import Reference
+from stepscope.pool.process.in_flight import Signal
 from stepscope.pool.process.messages import Measure
-from stepscope.pool.process.worker import AnyWorker, Signal, Worker
+from stepscope.pool.process.worker import AnyWorker, Worker
 from stepscope.pool.scheduling.resident import Resident
 
 # Prose, dialogue, figures and code: about 110 of GPT-2's tokens.

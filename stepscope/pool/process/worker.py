@@ -15,15 +15,16 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
-from typing import IO, Any, Protocol
+from typing import IO, Any
 
 import psutil
 
 import engines
-from engines.events import FINAL, Done, Event, Failed, Gauges, Progress, Ready, Request
+from engines.events import FINAL, Event, Failed, Gauges, Progress, Ready, Request
 from engines.io import huge_pages
 from engines.precision_plan import Measured
 from engines.spec import ModelSpec
+from stepscope.pool.process.in_flight import InFlight, Signal, Sink, wait_for_all
 from stepscope.pool.process.messages import OWN, Attach, Cancel, Detach, Feed, Finished, Submit, Task, Threads
 from stepscope.pool.process.thread_budget import ThreadBudget
 
@@ -36,16 +37,10 @@ _HARMLESS = re.compile(
     r"PATH|HOME|USER|LANG|TZ|TMPDIR|VIRTUAL_ENV|SSL_CERT_(FILE|DIR)|HF_HOME|HF_HUB_CACHE|"
     r"(LC|LD|GLIBC|DYLD|XDG|OMP|GOMP|MKL|CUDA|NVIDIA|GGML|TORCH|PYTORCH)_.*|PYTHON.*"
 )
-Sink = Callable[[Event], None]
 Outcome = Ready | Finished | Measured | Failed  # of a task
 log = logging.getLogger(__name__)
 
-CANCEL_SECONDS = 0.4  # a request that was stopped ends this soon, even in the middle of a long step
 UNLOADED = Failed("The model was unloaded.", "ended")
-
-
-class Signal(Protocol):
-    def is_set(self) -> bool: ...
 
 
 def environment(*, network: bool) -> dict[str, str]:
@@ -163,29 +158,29 @@ class Worker:
         adapter: int | None = None,
     ) -> None:
         """Stream a request's events to `sink`, and return after the last. `connect` is given a way to feed it."""
-        finished, speaking = threading.Event(), threading.Lock()
+        wait_for_all([self.start(request, sink, connect, adapter)], cancel)
 
-        def deliver(event: Event) -> None:
-            with speaking:
-                if not finished.is_set():
-                    sink(event)
-                if isinstance(event, FINAL):
-                    finished.set()
-
+    def start(
+        self,
+        request: Request | Attach,
+        sink: Sink,
+        connect: Callable[[Sink], None] = lambda _: None,
+        adapter: int | None = None,
+    ) -> InFlight:
+        """Send a request, and return at once. Its events reach `sink` in the thread that reads the worker."""
+        number = next(self._numbers)
+        in_flight = InFlight(sink, lambda: self._outbox.put(Cancel(number)))
         with self._lock:
-            if self.failure:
-                sink(self.failure)
-                return
-            number = next(self._numbers)
-            self._sinks[number] = deliver
-            self._budget.claim(self, self.most_threads, background=self.background)
+            failure = self.failure
+            if not failure:
+                self._sinks[number] = in_flight.deliver
+                self._budget.claim(self, self.most_threads, background=self.background)
+        if failure:
+            in_flight.deliver(failure)
+            return in_flight
         connect(lambda event: self._outbox.put(Feed(number, event)))
         self._outbox.put(Submit(number, request, adapter))
-        while not finished.wait(0.2):
-            if cancel.is_set():
-                self._outbox.put(Cancel(number))
-                if not finished.wait(CANCEL_SECONDS):
-                    deliver(Done("cancelled"))
+        return in_flight
 
     def detach(self, adapter: int, reason: Failed) -> None:
         self._outbox.put(Detach(adapter, reason))
@@ -327,6 +322,11 @@ class AdapterWorker:
         self, request: Request, sink: Sink, cancel: Signal, connect: Callable[[Sink], None] = lambda _: None
     ) -> None:
         self._base.run(request, sink, cancel, connect, self._number)
+
+    def start(
+        self, request: Request, sink: Sink, connect: Callable[[Sink], None] = lambda _: None
+    ) -> InFlight:
+        return self._base.start(request, sink, connect, self._number)
 
     def stop(self, reason: Failed = UNLOADED) -> None:
         self._stopped = self._stopped or reason

@@ -13,7 +13,8 @@ from engines.errors import Busy, ModelError, UserError
 from engines.events import Failed, Progress, Ready
 from stepscope.catalog import Cancelled
 from stepscope.catalog.registry.schema import Entry
-from stepscope.pool.process.worker import UNLOADED, AnyWorker, Sink
+from stepscope.pool.process.in_flight import Sink
+from stepscope.pool.process.worker import UNLOADED, AnyWorker
 from stepscope.pool.scheduling.resident import Lease, Resident
 
 DRAIN_SECONDS = 3.0  # after this long in the queue, a model gets a busy one's slot when its replies end

@@ -11,7 +11,8 @@ from engines.events import Failed, Progress, Ready
 from engines.identity import Identity
 from engines.spec import Facts
 from stepscope.catalog.registry.schema import Entry
-from stepscope.pool.process.worker import AnyWorker, Sink
+from stepscope.pool.process.in_flight import Sink
+from stepscope.pool.process.worker import AnyWorker
 
 
 @dataclass(eq=False)
