@@ -25,19 +25,24 @@ _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _VALUES = {word: n for n, word in enumerate(_UNITS.split())} | {
     word: 20 + 10 * n for n, word in enumerate(_TENS.split())
 }
-_SCALES = {"hundred": 100, "thousand": 1000, "million": 10**6}
+_VALUES |= {character: n for n, character in enumerate("二三四五六七八九", start=2)}
+_SCALES = {"hundred": 100, "thousand": 1000, "million": 10**6, "billion": 10**9}
 _FILLERS = {"maybe", "perhaps", "possibly", "probably", "either", "definitely", "indeed", "currently"}
-_TOKEN = re.compile(r"(?:(?<![\w)])-)?\d+(?:[.:/]\d+)*(?!\w)|\w+|[^\w \t-]")
+_TOKEN = re.compile(r"(?:(?<![\w)])-)?\d+(?:[.:/]\d+)*(?!\w)|[A-Za-z](?:\+\+?|#)(?![\w(])|\w+|[^\w \t-]")
 _REWRITES = (
     (r"(?s)^.*</think>|<think>.*", ""),
     (r"[\u0300-\u036f]|(?<!\w)[*_`$]+(?=\S)|(?<=\S)[*_`$]+(?!\w)|[\"“”„«»]|\\[()\[\]]", ""),
-    (r"\\boxed\{([^{}]*)\}|####", r"\nanswer: \1"),
+    (r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}|####(?! ?[^\W\d]|#)|<answer>", r"\nanswer: \1"),
     (r"(?<=\d),(?=\d{3}(?!\d))|(?<=\d)\.0+(?![\d.]\d|\d)", ""),
+    (r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r"\1/\2"),
+    (r"(?i)\bcan't\b", "can not"),
+    (r"(?i)\bwon't\b", "will not"),
     (r"(?i)n't\b", " not"),
     (r"(?i)\b(it|that|he|she|there)'s\b", r"\1 is"),
     (r"'s\b|(?<!\w)'|'(?!\w)", ""),
     (r"\b(Mr|Mrs|Ms|Dr|St|Mt|Jr)\.|(?<=\b[A-Z]\.)([A-Z])\.|\b([A-Z])\.(?=[A-Z]\.)", r"\1\2\3 "),
     (r"(?<=[a-z] [A-Z])\.(?= [A-Z][a-z])", ""),  # a middle initial
+    (r"</answer>", "\n"),
     (r"还是|或者|或|または", " or "),
     (r"不是", " not "),
     (r"、", ","),
@@ -52,24 +57,25 @@ def _normal(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("’", "'").split())
 
 
-def _bare(text: str) -> str:
+def bare(text: str) -> str:
+    """Drop a text's case, spacing and closing punctuation."""
     return _normal(text).rstrip(_CLOSING) or _normal(text)
 
 
 def is_unspaced(character: str) -> bool:
-    """Whether it is of a script that puts no spaces between words."""
+    """Say whether it is of a script that puts no spaces between words."""
     return unicodedata.name(character, "").startswith(_UNSPACED)
 
 
 def length_in_words(text: str) -> float:
-    """Two characters count as a word where there are no spaces."""
+    """Count a text's words. Two characters count as a word where there are no spaces."""
     return len(text.split()) + sum(map(is_unspaced, text)) / 2
 
 
 def matches(reply: str, expected: str, *, runs_on: bool) -> bool:
-    """Case, spacing and closing punctuation aside. A reply that `runs_on` need only begin with the answer."""
-    wanted, said = _bare(expected), _normal(reply)
-    if _bare(reply) == wanted:
+    """Say whether a reply is the bare answer. A reply that `runs_on` need only begin with it."""
+    wanted, said = bare(expected), _normal(reply)
+    if bare(reply) == wanted:
         return True
     if not (runs_on and said.startswith(wanted)):
         return False
@@ -80,12 +86,12 @@ def matches(reply: str, expected: str, *, runs_on: bool) -> bool:
 
 
 def is_on_the_way(reply: str, expected: str) -> bool:
-    """Whether a reply that was cut short could still become the answer."""
-    return _bare(expected).startswith(_normal(reply).rstrip("\ufffd"))
+    """Say whether a reply that was cut short could still become the answer."""
+    return bare(expected).startswith(_normal(reply).rstrip("\ufffd"))
 
 
 def repetition(text: str) -> float:
-    """The share of the characters that lie in a stretch which the text has already had."""
+    """Give the share of the characters that lie in a stretch which the text has already had."""
     seen: set[str] = set()
     repeated = covered_to = 0
     for start in range(len(text) - STRETCH + 1):
@@ -128,11 +134,13 @@ def _word(token: str) -> Word:
         return Word(text, "number")
     if not re.match(r"\w", text):
         return Word(text, "mark")
-    return Word(text, "small" if text in SMALL else "name" if is_capital else "word", is_capital)
+    if text in SMALL:
+        return Word(text, "small", is_capital)
+    return Word(text, "name" if is_capital else "word", is_capital)
 
 
 def _with_digits(found: list[Word]) -> list[Word]:
-    """ "Forty-two" becomes 42. The "one" of "one of them" stays."""
+    """Turn "forty-two" into 42, and "3 million" into 3000000. The "one" of "one of them" stays."""
     result: list[Word] = []
     total = None  # of the number that is being spelt out
     for word, after in zip(found, [*found[1:], None], strict=False):
@@ -143,6 +151,9 @@ def _with_digits(found: list[Word]) -> list[Word]:
             total += value
         elif total and total % 100 == 0 and word.text == "and" and after and after.text in _VALUES:
             continue
+        elif word.kind == "number" and after and after.text in _SCALES and word.text.isdecimal():
+            total = int(word.text[:30])
+            result.append(word)
         else:
             total = None if value == 1 and after and after.text == "of" else value
             result.append(word)
