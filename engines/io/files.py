@@ -68,16 +68,22 @@ def refuse_pointer(path: Path, start: bytes) -> None:
 
 
 def decode(data: bytes) -> str | None:
-    """Text as people save it, with plain newlines. None for what is no text."""
+    """Read text as people save it, with plain newlines. Give None for what is no text."""
+    return decoded(data)[0]
+
+
+def decoded(data: bytes) -> tuple[str | None, str]:
+    """Give what `decode` does, and the name of the encoding that it was read in."""
     from charset_normalizer import from_bytes  # most workers never need it
 
     # With no sample to judge by, the first that fits wins. By statistics, short UTF-8 can pass for another.
     encodings = [json.detect_encoding(data).removesuffix("-sig"), "cp1252", "latin_1"]
-    text = str(from_bytes(data, steps=1, chunk_size=0, cp_isolation=encodings, preemptive_behaviour=False)[0])
+    match = from_bytes(data, steps=1, chunk_size=0, cp_isolation=encodings, preemptive_behaviour=False)[0]
+    text = str(match)
     start = text[:4096].rstrip("\0")
     if len(_CONTROLS.findall(start)) > 0.02 * len(start) + 1:
-        return None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        return None, match.encoding
+    return text.replace("\r\n", "\n").replace("\r", "\n"), match.encoding
 
 
 def read_text(path: Path) -> str:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from engines.errors import ModelError
 from engines.io.files import read_json
@@ -19,6 +20,13 @@ _TABLE = re.compile(r"\.(embed_tokens|embed_in|wte|lm_head)(\.token_adapter)?(\.
 # from random numbers, or from the training data.
 _UNREPEATABLE = re.compile(r"pissa_niter_.*|corda|astra|lora_ga")
 _QUANTISED = re.compile(r"[-_.](bnb|[48]-?bits?|gptq|awq|nf4)([-_.]|$)", re.IGNORECASE)
+# By PEFT's task_type: how such a model's class ends, what it is, and what it gives.
+_OTHER_TASKS = {
+    "SEQ_CLS": ("ForSequenceClassification", "a classifier", "labels"),
+    "TOKEN_CLS": ("ForTokenClassification", "a classifier of tokens", "labels"),
+    "QUESTION_ANS": ("ForQuestionAnswering", "an extractor of answers", "places in a passage"),
+    "FEATURE_EXTRACTION": ("", "an embedding model", "vectors"),
+}
 MAX_STACK = 4  # adapters on one another
 
 
@@ -38,7 +46,9 @@ def open_peft(source: Source) -> Headers | None:
             f"{folder} is a {config.get('peft_type')!r} adapter of a kind that is not supported: only LoRA is. "
             "Merge it with PEFT's merge_and_unload(), and save the whole model."
         )
-    if _UNREPEATABLE.fullmatch(start := str(config.get("init_lora_weights"))):
+    _refuse_other_task(folder, config)
+    start = str(config.get("init_lora_weights"))
+    if _UNREPEATABLE.fullmatch(start):
         raise ModelError(
             f"{folder} was started with init_lora_weights={start!r:.40}, which changed its base in a way that "
             "cannot be rebuilt from these files. Convert it to a plain LoRA as you save it, with PEFT's "
@@ -93,6 +103,20 @@ def open_peft(source: Source) -> Headers | None:
     )
 
 
+def _refuse_other_task(folder: Path, config: dict[str, Any]) -> None:
+    """Refuse an adapter that was trained for anything but writing text. PEFT may record only its model's class."""
+    task = str(config.get("task_type"))
+    mapping = config.get("auto_mapping")
+    model_class = str(mapping.get("base_model_class")) if isinstance(mapping, dict) else ""
+    for name, (ending, what, gives) in _OTHER_TASKS.items():
+        if task == name or (ending and model_class.endswith(ending)):
+            evidence = f"task_type {task}" if task == name else f"trained on a {model_class:.60}"
+            raise ModelError(
+                f"{folder}: this adapter is {what} ({evidence}), which gives {gives} and writes no text. "
+                "Choose an adapter of a language model, whose task_type is CAUSAL_LM."
+            )
+
+
 def _open_base(source: Source, is_its_own_base: bool) -> Headers:
     below = Source(source.spec.of_base())
     if len(source.spec.deeper) >= MAX_STACK:
@@ -112,7 +136,7 @@ def _open_base(source: Source, is_its_own_base: bool) -> Headers:
 
 
 def is_quantised(base: str) -> bool:
-    """By its settings where they are at hand. Its name spares a download of gigabytes."""
+    """Say whether a base is quantised: by its settings if they are at hand, or else, to spare a download, its name."""
     config = Path(base, "config.json")
     if config.is_absolute() and config.is_file():
         return bool(read_json(config).get("quantization_config"))
@@ -127,7 +151,7 @@ def _weights_file(folder: Path) -> Path:
 
 
 def _names(base: str | None, folder: Path) -> bool:
-    """Whether a base's name is this very folder, or the Hub repository that it is a snapshot of."""
+    """Say whether a base's name is this very folder, or the Hub repository that it is a snapshot of."""
     if not base:
         return False
     return (
@@ -137,7 +161,7 @@ def _names(base: str | None, folder: Path) -> bool:
 
 
 def _base_name(name: object, folder: Path) -> str | None:
-    """A path is relative to wherever training was started, which is usually above the adapter."""
+    """Find the base. A path is relative to wherever training was started, which is usually above the adapter."""
     if not name or not isinstance(name, str):
         return None
     near = (root / name for root in folder.parents[:3])

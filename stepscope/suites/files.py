@@ -3,15 +3,17 @@
 import io
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from engines.errors import UserError
-from engines.io.files import decode, nesting
+from engines.io.files import decoded, nesting
 from stepscope import delimited
 from stepscope.delimited import Header
+from stepscope.service.requests import checked_text
 
+MAX_CHOICES = 26  # and as many accepted answers
 MAX_NESTING = 16
 MAX_FIELDS = 200
 HEADER_WITHIN = 20  # rows: a title may stand above the header
@@ -33,40 +35,79 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
 
 
+def first_filled(fields: Mapping[str, Any], names: Sequence[str]) -> Any:
+    return next((fields[name] for name in names if fields.get(name) not in (None, "", [])), None)
+
+
+def text_of(value: Any, what: str) -> str:
+    if isinstance(value, list | dict):
+        raise SuiteError(f"has a list or an object as its {what}. Make it text.")
+    if value is None:
+        return ""
+    text = value if isinstance(value, str) else json.dumps(value)
+    return text if text.isascii() else checked_text(text, what, len(text))
+
+
+def texts_of(value: Any, what: str) -> tuple[str, ...]:
+    values = value if isinstance(value, list) else [value]
+    if len(values) > MAX_CHOICES:
+        raise SuiteError(f"has more than {MAX_CHOICES} {what}s. Drop some.")
+    texts = (text_of(one, what) for one in values)
+    return tuple(text for text in texts if text.strip())
+
+
+def _refuse_gibberish(text: str) -> None:
+    """Western text has an accent here and there. Another script's bytes, read as Western, are accents in a row."""
+    runs = list(re.finditer(r"[^\0-\x7f\xa0]+", text))
+    long = [run for run in runs if len(set(run[0])) > 2]
+    if 3 * sum(len(run[0]) for run in long) > sum(len(run[0]) for run in runs):
+        line = text.count("\n", 0, long[0].start()) + 1
+        raise SuiteError(
+            f"it is not UTF-8, and line {line} is not Western text either: it may be GBK, Shift JIS or the like. "
+            'Save it as UTF-8, which Excel calls "CSV UTF-8".'
+        )
+
+
 def clean_text(data: bytes) -> tuple[str, list[str]]:
-    """The text, and a note of what was changed in it."""
-    notes, text = [], decode(data)
+    """Give a file's text, and a note of anything that was changed or assumed in reading it."""
+    notes = []
+    text, encoding = decoded(data)
     if text is None or data.startswith((b"PK\x03\x04", b"%PDF")):
         raise SuiteError("it is not a text file. Save it as CSV, JSONL or plain text.")
+    if not encoding.startswith(("utf", "ascii")):
+        _refuse_gibberish(text)
+        notes.append("The file is not UTF-8, so it was read as Western text (Windows-1252).")
     text = text.rstrip("\0\x1a")
     if "\0" in text:
         raise SuiteError("it holds a NUL character, so it is not a text file. Save it as CSV, JSONL or text.")
     if "\xa0" in text:  # pasted from a web page, and unlike any space that the model has seen
         notes.append("No-break spaces were read as ordinary ones.")
     text = text.replace("\xa0", " ")
-    if (fence := re.match(r"\s*+```\w*\n", text)) and text.rstrip().endswith("\n```"):  # pasted from a chat
+    fence = re.match(r"\s*+```\w*\n", text)
+    if fence and text.rstrip().endswith("\n```"):  # pasted from a chat
         text = "\n" * fence[0].count("\n") + text.rstrip()[fence.end() : -3]
     return text, notes
 
 
 def records(text: str, name: str, is_header: IsHeader) -> Iterator[Record]:
-    """The name's ending decides the format. Without a known one, the first line does."""
+    """Read a file's rows. The name's ending decides the format. Without a known one, the first line does."""
     ending = name.lower().rpartition(".")[2]
     if ending in ("json", "jsonl", "ndjson") or re.match(r'\s*+(\[\s*+)?\{\s*+"', text):
         return _json_records(text)
     is_table = ending in ("csv", "tsv")
-    if header := _header(text, is_header, is_table):
+    header = _header(text, is_header, is_table)
+    if header:
         return _rows(text, header)
     if is_table and text.strip():
         raise SuiteError(
             "it has no column called prompt. Make its first row the headings, such as: prompt,expected,category"
         )
     lines = enumerate((line.strip().strip("\ufeff") for line in io.StringIO(text)), start=1)
-    return ((f"line {number}", {"prompt": line}) for number, line in lines if line)
+    return ((f"line {number}", {"text": line}) for number, line in lines if line)
 
 
 def _header(text: str, is_header: IsHeader, is_table: bool) -> Header | None:
-    """In a file that is not called a table, "Question, what is love?" is a prompt, so every heading must be known."""
+    """Find the headings. Outside a table they must all be known, since "Question, what is love?" is a prompt."""
     possible = delimited.possible_headers(text, _DELIMITERS, HEADER_WITHIN if is_table else 1)
     found = (one for one in possible if is_header([plain_name(n[:200]) for n in one.names], not is_table))
     # A title may be the one word "Prompts": headings in several columns are likelier.
@@ -81,7 +122,8 @@ def _rows(text: str, header: Header) -> Iterator[Record]:
     while not names[-1]:
         names.pop()
     _refuse_wide(f"line {header.line}", len(names))
-    if twice := [name for name in names if name and names.count(name) > 1]:
+    twice = [name for name in names if name and names.count(name) > 1]
+    if twice:
         raise SuiteError(f"line {header.line} has two columns called {twice[0]}. Rename one.")
     for line, row in delimited.rows(text, header):
         cells = [cell.strip(" \t\ufeff") for cell in row]
@@ -123,10 +165,13 @@ def parquet_records(data: bytes, most_rows: int, most_bytes: int) -> Iterator[Re
 
 
 def _json_values(text: str) -> Iterator[tuple[int, Any]]:
-    """One value after another, each with its line. Decimals stay as they are spelt."""
+    """Read one value after another, each with its line. Decimals stay as they are spelt."""
     decoder = json.JSONDecoder(strict=False, parse_float=str, parse_constant=lambda _: None)
     at, line = 0, 1
-    while (gap := _BETWEEN.match(text, at)) and gap.end() < len(text):
+    while True:
+        gap = _BETWEEN.match(text, at)
+        if not gap or gap.end() == len(text):
+            return
         line += gap[0].count("\n")
         try:
             value, at = decoder.raw_decode(text, gap.end())
@@ -159,6 +204,6 @@ def _json_records(text: str) -> Iterator[Record]:
             one = {"messages": one} if isinstance(one, list) and one[:1] and isinstance(one[0], dict) else one
             if not isinstance(one, dict | str):
                 raise SuiteError(f'{where} should be like {{"prompt": "…", "expected": "…"}}.')
-            fields = {"prompt": one} if isinstance(one, str) else one
+            fields = {"text": one} if isinstance(one, str) else one
             _refuse_wide(where, len(fields))
             yield where, {plain_name(name): field for name, field in fields.items()}

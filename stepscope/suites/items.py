@@ -1,8 +1,7 @@
 """What a suite is, and what the fields of its file mean. It runs no model."""
 
-import json
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice
@@ -15,12 +14,19 @@ from stepscope.catalog import assets_folder
 from stepscope.catalog.errors import quoted
 from stepscope.catalog.registry.schema import GRADERS, Entry
 from stepscope.delimited import TableError
-from stepscope.service.requests import checked_text
-from stepscope.suites import conversations, graders
-from stepscope.suites.files import Record, SuiteError, clean_text, parquet_records, records
+from stepscope.suites import choices, conversations, graders, marks, markups
+from stepscope.suites.files import (
+    Record,
+    SuiteError,
+    clean_text,
+    first_filled,
+    parquet_records,
+    records,
+    text_of,
+    texts_of,
+)
 from stepscope.units import show_bytes
 
-MAX_CHOICES = 26  # and as many accepted answers
 MAX_CATEGORY = 80  # characters
 UNPACKED = 10  # times the limit on a file's size, for the data in a Parquet file
 UNSORTED = "other"
@@ -32,11 +38,10 @@ _EXPECTED = (
     *("expected", "expected_answer", "expected_answers", "expected_output", "answer", "answers", "answerkey"),
     *("correct", "correct_answer", "target", "completion", "reference", "output", "response", "gold"),
 )
-_POSITION = ("label", "answer_index", "answer_idx")  # count only beside choices
-_CHOICES = ("choices", "options", "endings")
+_LABEL = ("label_text", "label_name", "label", "labels")  # the answer, in a row that has no other
+_POSITION = ("answer_index", "answer_idx")  # count only beside choices
 _CATEGORY = ("category", "subject", "topic", "group", "task", "tag")
 _PATTERN = ("regex", "pattern")
-_ONE_CHOICE = re.compile(r"(?:choice|option)_?([a-z]|\d{1,2})|([a-h])")
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,7 @@ class Item:
 
     @property
     def is_written(self) -> bool:
-        """Whether it asks for a reply, and not only which of its answers is the likelier."""
+        """Say whether it asks for a reply, and not only which of its answers is the likelier."""
         return not self.choices and self.rejected is None
 
 
@@ -79,13 +84,13 @@ class Suite:
 
     @property
     def samples(self) -> Sequence[Item]:
-        """The first of each category, or else the first few."""
+        """Give the first item of each category, or else the first few."""
         firsts = {item.category: item for item in reversed(self.items)}
         return [firsts[category] for category in self.categories] if len(firsts) > 1 else self.items[:8]
 
 
 def shipped() -> dict[str, Path]:
-    """The suites that the page offers to everyone, the default one first."""
+    """List the suites that the page offers to everyone, the default one first."""
     paths = (path for path in (assets_folder() / "suites").iterdir() if path.is_file())
     offered = [
         path for path in paths if path.suffix in (".jsonl", ".json", ".csv", ".tsv", ".txt", ".parquet")
@@ -104,8 +109,11 @@ def read_suite(path: Path) -> Suite:
 
 
 def suite_of(entry: Entry) -> Suite | None:
-    """Its run's own, read again when the file changes."""
-    return _as_of(path := Path(entry.suite), stamp_of(path)) if entry.suite else None
+    """Give its run's own suite, which is read again when the file changes."""
+    if not entry.suite:
+        return None
+    path = Path(entry.suite)
+    return _as_of(path, stamp_of(path))
 
 
 @lru_cache(maxsize=8)
@@ -122,123 +130,147 @@ def parse_suite(data: bytes, name: str, limits: Limits) -> Suite:
         else:
             text, notes = clean_text(data)
             found = records(text, name, _is_header)
-        items, unused = _items(found, limits, notes)
+        items, on_rows = _items(found, limits)
     except (SuiteError, TableError) as error:
         raise SuiteError(f"{name} cannot be used as a suite: {error}") from None
-    if unused:
-        notes.append(f"These fields are not used: {', '.join(unused)}.")
-    return Suite(name, tuple(items), tuple(notes))
+    return Suite(name, tuple(items), (*notes, *on_rows))
 
 
 def _is_known(name: str) -> bool:
-    return name in (
-        *_PROMPT,
-        *_EXPECTED,
-        *_POSITION,
-        *_CHOICES,
-        *_CATEGORY,
-        *_PATTERN,
-        *conversations.FIELDS,
-        "grader",
-        "id",
-        "",
-    ) or bool(_ONE_CHOICE.fullmatch(name))
+    known = (*_PROMPT, *_EXPECTED, *_LABEL, *_POSITION, *_CATEGORY, *_PATTERN, "grader", "id", "")
+    return name in (*known, *choices.FIELDS, *conversations.FIELDS) or bool(
+        choices.ONE_CHOICE.fullmatch(name)
+    )
 
 
 def _is_header(names: list[str], strictly: bool) -> bool:
-    return any(name in (*_PROMPT, *conversations.CONVERSATION, *conversations.CHOSEN) for name in names) and (
-        not strictly or all(map(_is_known, names))
-    )
+    if strictly and not all(_is_known(name) or name in marks.OF_A_ROW for name in names):
+        return False
+    return any(name in (*_PROMPT, *conversations.CONVERSATION, *conversations.CHOSEN) for name in names)
 
 
-def _first(fields: dict[str, Any], names: Sequence[str]) -> Any:
-    return next((fields[name] for name in names if fields.get(name) not in (None, "", [])), None)
+def _filled(fields: dict[str, Any], names: Sequence[str]) -> list[str]:
+    return [name for name in names if first_filled(fields, [name]) is not None]
 
 
-def _text(value: Any, what: str) -> str:
-    if isinstance(value, list | dict):
-        raise SuiteError(f"has a list or an object as its {what}. Make it text.")
-    text = value if isinstance(value, str) else "" if value is None else json.dumps(value)
-    return text if text.isascii() else checked_text(text, what, OWNER.size)
+class _Reader:
+    """Turns a file's rows into items, and counts whatever it leaves out or takes apart."""
 
+    def __init__(self, rows: Sequence[Record], limits: Limits) -> None:
+        self._limits = limits
+        self._marking = marks.fields_that_mark(fields for _, fields in rows)
+        self._unused: dict[str, None] = {}
+        self.bad = 0
+        self._split = 0
+        self._unsplit = 0
 
-def _texts(value: Any, what: str) -> tuple[str, ...]:
-    values = value if isinstance(value, list) else [value]
-    if len(values) > MAX_CHOICES:
-        raise SuiteError(f"has more than {MAX_CHOICES} {what}s. Drop some.")
-    return tuple(text for one in values if (text := _text(one, what)).strip())
+    def notes(self) -> list[str]:
+        notes = []
+        if self.bad:
+            notes.append(f"Rows that are marked as bad examples are left out: {self.bad:,} of them.")
+        if self._split:
+            notes.append(
+                f"Rows that are one whole training text were split into a prompt and its answer, without their "
+                f"markup: {self._split:,} of them."
+            )
+        if self._unsplit:
+            notes.append(
+                f"Rows in a chat markup in which no answer was found are read as plain text: {self._unsplit:,} of "
+                "them. Give those as messages."
+            )
+        if self._unused:
+            notes.append(
+                f"These fields are not used: {', '.join(name[:40] for name in list(self._unused)[:8])}."
+            )
+        return notes
 
-
-def _choices(fields: dict[str, Any]) -> tuple[str, ...]:
-    given = _first(fields, _CHOICES)
-    if given is None:
-        given = [field for name, field in fields.items() if _ONE_CHOICE.fullmatch(name)]
-        while given and given[-1] in (None, ""):
-            given.pop()
-    elif isinstance(given, dict):  # {"A": …}, or {"text": […], "label": […]}
-        given = given["text"] if isinstance(given.get("text"), list) else list(given.values())
-    elif isinstance(given, str):
-        given = _listed(given)
-    choices = _texts(given, "choice")
-    if isinstance(given, list) and len(choices) < len(given):  # a gap would shift the letters after it
-        raise SuiteError("has an empty choice. Fill it in or take it out.")
-    return choices
-
-
-def _listed(cell: str) -> list[Any]:
-    """Choices in one cell."""
-    if cell.startswith("[") and cell.endswith("]"):
-        found = re.finditer(r""""(?:[^"\\]|\\.)*+"|'[^']*+'|[^\s,][^,]*+""", cell[1:-1])
-        quoted_ones = [one[0] for one in islice(found, MAX_CHOICES + 1)]
+    def item(self, fields: dict[str, Any]) -> Item | None:
+        """Read one row. Give None for a bad example."""
+        options = choices.choices_in(fields)
         try:
-            return [json.loads(one) if one[0] == '"' else one.strip().strip("'") for one in quoted_ones]
-        except ValueError:
-            raise SuiteError("has choices that cannot be read. Write them like red|green|blue.") from None
-    mark = next((mark for mark in "|\n;" if mark in cell.strip()), "|")
-    return [choice.strip() for choice in cell.strip().strip(mark).split(mark)]
+            chat = self._chat(fields, has_choices=bool(options))
+        except conversations.BadExample:
+            self.bad += 1
+            return None
+        if not chat.prompt.strip():
+            raise SuiteError("has no prompt. Give it one, in a field called prompt, or take it out.")
+        expected, grader = _grader(fields, texts_of(chat.answer, "answer"))
+        category = " ".join(text_of(first_filled(fields, _CATEGORY), "category").split())
+        item = Item(chat.prompt, expected, options, category, chat.history, chat.rejected, grader)
+        _check(item, self._limits)
+        return item
+
+    def _chat(self, fields: dict[str, Any], has_choices: bool) -> conversations.Chat:
+        prompts = _filled(fields, _PROMPT)
+        prompt = fields[prompts[0]] if prompts else None
+        used = set(prompts[:1])
+        if used == {"instruction"} and "input" in prompts and isinstance(prompt, str):  # as in Alpaca
+            prompt += "\n\n" + text_of(fields["input"], "input")
+            used.add("input")
+        answers = _filled(fields, _EXPECTED)
+        if len(answers) > 1 and "correct" in self._marking:
+            answers = [name for name in answers if name != "correct"]
+        if has_choices:
+            answers += _filled(fields, (*_LABEL, *_POSITION))
+        used.update(answers[:1])
+        chat = conversations.chat_in(fields, prompt, fields[answers[0]] if answers else None)
+        labels = _filled(fields, _LABEL)
+        if chat.answer is None and prompts == ["text"] and not chat.history:
+            chat = self._taken_apart(chat, fields)
+        if chat.answer is None and labels:
+            chat = replace(chat, answer=fields[labels[0]])
+            used.add(labels[0])
+        elif chat.answer is not None and chat.rejected is None and not has_choices:
+            marking = self._marking - used
+            if any(marks.is_no(fields.get(name)) for name in marking):
+                raise conversations.BadExample
+            used |= marking
+        passed_over = {*prompts, *answers, *labels, *_filled(fields, _POSITION)}
+        for name in fields:
+            if name not in used and (name in passed_over or not _is_known(name)):
+                self._unused[name] = None
+        return chat
+
+    def _taken_apart(self, chat: conversations.Chat, fields: dict[str, Any]) -> conversations.Chat:
+        """Split a row that is one whole training text, or its answer would be in its prompt."""
+        turns = markups.turns_in(chat.prompt)
+        if turns:
+            self._split += 1
+            return conversations.chat_in(fields | {"messages": turns}, None, None)
+        if markups.has_markup(chat.prompt):
+            self._unsplit += 1
+        return chat
 
 
-def _item(fields: dict[str, Any], limits: Limits) -> Item:
-    choices, given = _choices(fields), _first(fields, _PROMPT)
-    if isinstance(given, str) and given == fields.get("instruction") and fields.get("input"):  # as in Alpaca
-        given += "\n\n" + _text(fields["input"], "input")
-    chat = conversations.chat_in(fields, given, _first(fields, (*_EXPECTED, *(_POSITION if choices else ()))))
-    prompt = chat.prompt
-    if not prompt.strip():
-        raise SuiteError("has no prompt. Give it one, in a field called prompt, or take it out.")
-    expected, grader = _grader(fields, _texts(chat.answer, "answer"))
-    if chat.rejected is not None and not (expected and chat.rejected.strip()):
+def _check(item: Item, limits: Limits) -> None:
+    if item.rejected is not None and not (item.expected and item.rejected.strip()):
         raise SuiteError("has an empty chosen or rejected answer. Fill it in or take it out.")
-    earlier = (turn.content + turn.reasoning_content for turn in chat.history)
-    category = " ".join(_text(_first(fields, _CATEGORY), "category").split())
-    if (
-        size := sum(map(len, (prompt, *expected, *choices, chat.rejected or "", grader, *earlier)))
-    ) > limits.characters:
+    earlier = (turn.content + turn.reasoning_content for turn in item.history)
+    size = sum(
+        map(len, (item.prompt, *item.expected, *item.choices, item.rejected or "", item.grader, *earlier))
+    )
+    if size > limits.characters:
         raise SuiteError(f"has {size:,} characters, and the limit is {limits.characters:,}. Shorten it.")
-    if len(category) > MAX_CATEGORY:
+    if len(item.category) > MAX_CATEGORY:
         raise SuiteError(f"has a category of more than {MAX_CATEGORY} characters. Shorten it.")
-    if choices and len({choice.strip() for choice in choices}) < 2:
+    if item.choices and len({choice.strip() for choice in item.choices}) < 2:
         raise SuiteError("has only one choice. Give two or more, like red|green|blue.")
-    if choices and not expected:
+    if item.choices and not item.expected:
         raise SuiteError("has choices but no right answer. Put it in a field called expected.")
-    return Item(prompt, expected, choices, category, chat.history, chat.rejected, grader)
 
 
 def _grader(fields: dict[str, Any], expected: tuple[str, ...]) -> tuple[tuple[str, ...], str]:
-    """The answers, and the row's own grader. Where that is a regular expression, it may stand as the answer."""
-    name, pattern = (
-        _text(fields.get("grader"), "grader").strip().lower(),
-        _text(_first(fields, _PATTERN), "pattern"),
-    )
+    """Give the answers, and the row's own grader. A regular expression may be given in the answer's place."""
+    name = text_of(fields.get("grader"), "grader").strip().lower()
+    pattern = text_of(first_filled(fields, _PATTERN), "pattern")
     if name not in ("", *GRADERS):
         raise SuiteError(f"has the grader {quoted(name)}. Write one of {', '.join(GRADERS)}.")
     if name == "regex" and not pattern:
-        pattern, expected = (
-            "|".join(f"(?:{one})" for one in expected) if expected[1:] else "".join(expected),
-            (),
-        )
+        pattern = "|".join(f"(?:{one})" for one in expected) if len(expected) > 1 else "".join(expected)
+        expected = ()
     if name == "regex" or pattern:
-        if problem := graders.pattern_problem(pattern):
+        problem = graders.pattern_problem(pattern)
+        if problem:
             raise SuiteError(problem)
         return expected, f"regex:{pattern}"
     if name == "number" and not any(graders.last_number(one) is not None for one in expected):
@@ -246,94 +278,59 @@ def _grader(fields: dict[str, Any], expected: tuple[str, ...]) -> tuple[tuple[st
     return expected, name
 
 
-def _is_unwanted(fields: dict[str, Any]) -> bool:
-    """KTO's data marks the completions that a model should not write."""
-    return (
-        "completion" in fields and str(fields.get("label")).lower() in ("false", "0") and not _choices(fields)
-    )
+@contextmanager
+def _at(where: str) -> Iterator[None]:
+    try:
+        yield
+    except SuiteError as error:
+        raise SuiteError(f"{where} {error}") from None
 
 
-def _items(found: Iterable[Record], limits: Limits, notes: list[str]) -> tuple[list[Item], list[str]]:
-    """The items, and the names of some fields that mean nothing here."""
-    items: list[tuple[str, Item]] = []
-    names: dict[str, None] = {}
-    categories: dict[str, str] = {}  # the first spelling of each
-    unwanted = 0
-    for where, fields in found:
-        if len(items) == limits.items:
-            raise SuiteError(f"it has more than {limits.items:,} items. Split it.")
-        try:
-            if _is_unwanted(fields):
-                unwanted += 1
-                continue
-            item = _item(fields, limits)
-        except SuiteError as error:
-            raise SuiteError(f"{where} {error}") from None
-        if item.category:
-            item = replace(item, category=categories.setdefault(item.category.casefold(), item.category))
-        if len(categories) > limits.categories:
-            raise SuiteError(f"it has more than {limits.categories} categories. Merge some.")
-        items.append((where, item))
-        names |= dict.fromkeys(fields)
-    if not items:
+def _items(found: Iterable[Record], limits: Limits) -> tuple[list[Item], list[str]]:
+    """Give the items, and the notes on how they were read."""
+    rows = list(islice(found, limits.items + 1))
+    if len(rows) > limits.items:
+        raise SuiteError(f"it has more than {limits.items:,} items. Split it.")
+    reader = _Reader(rows, limits)
+    placed = []
+    for where, fields in rows:
+        with _at(where):
+            item = reader.item(fields)
+        if item:
+            placed.append((where, item))
+    if not placed and reader.bad:
+        raise SuiteError("every row is marked as a bad example. Add some good ones.")
+    if not placed:
         raise SuiteError("it has no prompts. Put one on each line.")
-    notes += [f"Completions that are labelled false are left out: {unwanted:,} of them."] * bool(unwanted)
-    start = _counts_from([item for _, item in items])
-    unsorted = categories.get(UNSORTED, UNSORTED) if categories else ""
-    settled = [
-        replace(item, expected=_right(where, item, start), category=item.category or unsorted)
-        for where, item in items
-    ]
-    return settled, [name[:40] for name in names if not _is_known(name)][:8]
+    return _categorised(_with_choices_named(placed), limits), reader.notes()
 
 
-def _named(answer: str, choices: tuple[str, ...]) -> str | None:
-    """The choice that an answer spells out."""
-    for form in (str, str.strip, lambda text: text.strip().casefold()):
-        if same := [choice for choice in choices if form(choice) == form(answer)]:
-            return same[0]
-    return None
-
-
-def _number(answer: str) -> int | None:
-    return int(found[1]) if (found := re.fullmatch(r"\s*([0-9]{1,2})(\.0)?\s*", answer)) else None
-
-
-def _counts_from(items: list[Item]) -> int | None:
-    """Where numbered answers start counting the choices; None if they are the choices themselves.
-
-    The whole file decides, since among the choices 0, 4, 2 and 6 the answer 2 could be either.
-    """
-    answers = [(answer, item.choices) for item in items if item.choices for answer in item.expected]
-    numbers = [(n, answer, choices) for answer, choices in answers if (n := _number(answer)) is not None]
-    if len(numbers) < len(answers) or all(_named(answer, choices) for _, answer, choices in numbers):
-        return None
-    if any(number == 0 for number, _, _ in numbers):
-        return 0
-    if any(number >= len(choices) for number, _, choices in numbers):
-        return 1
-    raise SuiteError(
-        "its answers are numbers, and nothing shows whether the first choice is 0 or 1. "
-        "Write each right answer out, or give its letter."
+def _with_choices_named(placed: list[tuple[str, Item]]) -> list[Item]:
+    """Turn each answer that is a letter or a number into the choice that it stands for."""
+    start = choices.counts_from(
+        [(answer, item.choices) for _, item in placed if item.choices for answer in item.expected]
     )
+    items = []
+    for where, item in placed:
+        right = item.expected
+        if item.choices:
+            with _at(where):
+                right = tuple(
+                    dict.fromkeys(choices.meant_by(answer, item.choices, start) for answer in right)
+                )
+        items.append(replace(item, expected=right))
+    return items
 
 
-def _right(where: str, item: Item, start: int | None) -> tuple[str, ...]:
-    if not item.choices:
-        return item.expected
-    right = []
-    for answer in item.expected:
-        number, letter = _number(answer), re.fullmatch(r"\s*\(?([A-Za-z])[).]?\s*", answer)
-        if start is not None and number is not None:
-            position = number - start
-        elif choice := _named(answer, item.choices):
-            position = item.choices.index(choice)
-        else:
-            position = ord(letter[1].lower()) - ord("a") if letter else -1
-        if not 0 <= position < len(item.choices):
-            raise SuiteError(
-                f"{where} expects {quoted(answer)}, which is none of its choices. "
-                "Write the right choice out, or give its letter."
-            )
-        right.append(item.choices[position])
-    return tuple(dict.fromkeys(right))
+def _categorised(items: list[Item], limits: Limits) -> list[Item]:
+    """Spell each category as it is first spelt. If any item has one, give one to all."""
+    spellings: dict[str, str] = {}
+    for item in items:
+        if item.category:
+            spellings.setdefault(item.category.casefold(), item.category)
+    if len(spellings) > limits.categories:
+        raise SuiteError(f"it has more than {limits.categories} categories. Merge some.")
+    if not spellings:
+        return items
+    spellings[""] = spellings.get(UNSORTED, UNSORTED)
+    return [replace(item, category=spellings[item.category.casefold()]) for item in items]

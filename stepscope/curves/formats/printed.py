@@ -33,6 +33,8 @@ COUNTER = re.compile(
 )
 # "(10/30)" or "[10/30]" straight after the epoch: which of its batches this is.
 WITHIN_EPOCH = re.compile(r"\]?\s*[,|]?\s*(?:[Bb]atch:?\s*)?[(\[]?\s*(\d+)\s*/\s*(\d+)\s*[)\]]?(?![\d/.])")
+# torchtune's bar is described as "epoch|step|Loss: 3.9". Its own count starts again with each epoch.
+TORCHTUNE_BAR = re.compile(rf"\s*\d+\|(\d+)\|Loss: ({NUMBER})")
 LONE = "\0"  # marks a name on a line with no counter
 _NO_ROWS = np.empty(0, np.int64)
 BATCH, BATCHES, HEADING = "batch of the epoch", "batches in an epoch", "epoch in a heading"
@@ -152,6 +154,9 @@ def read_console(text: str) -> Log:
 
 
 def _fields(line: str) -> list[Field]:
+    bar = TORCHTUNE_BAR.match(line)
+    if bar:
+        return [Field("step", span(bar, 1)), Field("loss", span(bar, 2))]
     if not WORTH_READING.search(line):
         heading = COUNTER.fullmatch(line.strip(" =-*#:")) if len(line) < 80 else None
         return [Field(HEADING, span(next(COUNTER.finditer(line)), "count"))] if heading and heading[3] else []

@@ -102,6 +102,12 @@ def _record(line: str) -> dict[str, Any] | None:
     return record if isinstance(record, dict) else None
 
 
+def _is_step_of_total(name: str, texts: list[str]) -> bool:
+    """Recognise a step that is written with its total, as ms-swift's "global_step/max_steps": "10/60"."""
+    is_step = names.key(name.partition("/")[0]) in names.STEPS
+    return is_step and all(re.fullmatch(r"\d+ ?/ ?\d+", text) for text in texts)
+
+
 def _add(table: Table, name: str, rows: Sequence[int], values: list[Any], unit: str) -> None:
     types = set(map(type, values))
     if types <= {int, str} and names.key(name) in LABELS:
@@ -120,6 +126,8 @@ def _add(table: Table, name: str, rows: Sequence[int], values: list[Any], unit: 
             # A step is a step wherever it is nested.
             full = inner if names.x_candidates([inner]) else f"{name}/{inner}"
             _add(table, full, [row for row, _ in pairs], [item for _, item in pairs], unit)
+    elif types == {str} and _is_step_of_total(name, values):
+        table.add(name.partition("/")[0], rows, [float(text.partition("/")[0]) for text in values])
     elif types == {str}:
         cells.add_texts(table, name, rows, values, ".", unit)
     elif len(types) > 1:
