@@ -10,7 +10,7 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from stepscope.features.evaluate.measuring import CHAT_TOKENS
+from stepscope.features.evaluate.item_request import CHAT_TOKENS
 
 
 @torch.inference_mode()

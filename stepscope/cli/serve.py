@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import sys
-import threading
 import time
 from dataclasses import replace
 from typing import Annotated
@@ -13,6 +12,7 @@ from typing import Annotated
 import typer
 
 from engines.errors import UserError
+from stepscope import features
 from stepscope.features.evaluate import run_suite
 from stepscope.features.findings.reviewer import reviewer_of
 from stepscope.interface import flags
@@ -97,6 +97,7 @@ def serve(
         default_model=default_model,
         idle_timeout=flags.parsed("--idle-timeout", idle_timeout, parse_seconds),
         watch_experts=watch_experts,
+        review=review,
         wait=True,
     )
     key, origins = _checked_key(api_key), _origins(cors_origins or [])
@@ -115,9 +116,7 @@ def serve(
             if warning := hosting.unused_gpu():
                 log.warning("%s", warning)
             announcements.info("Stepscope is running at %s (Ctrl-C stops it)", url)
-            threading.Thread(
-                target=run_suite.keep_scoring, args=(service,), name="scoring", daemon=True
-            ).start()
+            features.start_idle_jobs(service)
             reviewer_of(service).is_automatic = review
             told: set[str] = set()
             while True:

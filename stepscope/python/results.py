@@ -1,7 +1,6 @@
 """What `Run` gives back. Each shows itself in a notebook, where a model's text stays text."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from pydantic import PrivateAttr
@@ -9,9 +8,6 @@ from pydantic import PrivateAttr
 from engines.errors import UserError
 from stepscope.catalog.registry.schema import Entry
 from stepscope.components.markup import macros
-from stepscope.features.evaluate import export
-from stepscope.features.evaluate.gate import Gate
-from stepscope.features.evaluate.running import Evaluation
 from stepscope.features.findings.finding import Review
 from stepscope.interface.terminal import plain
 from stepscope.service import Answer
@@ -63,41 +59,6 @@ class Replies(list[Answer]):
 
     def _repr_html_(self) -> str:
         return str(show.replies(self))
-
-
-@dataclass(frozen=True, repr=False)
-class Scores:
-    evaluation: Evaluation = field(compare=False)
-    report: Json  # as `stepscope eval --json` has it
-    gate: Gate = field(compare=False)
-
-    @property
-    def regressions(self) -> list[str]:
-        return self.gate.regressions
-
-    def to_list(self, *, items: bool = False) -> list[Json]:
-        """A row for each checkpoint, with a column for each metric; or with `items`, for each checkpoint and item."""
-        if items:
-            return list(export.item_rows(self.evaluation))
-        names = [metric["name"] for metric in self.report["metrics"]]
-        return [
-            {"model": one["model"], "step": one["step"]}
-            | {n: one["scores"].get(n, {}).get("value") for n in names}
-            for one in self.report["checkpoints"]
-        ]
-
-    def to_pandas(self, *, items: bool = False) -> "pd.DataFrame":
-        return _frame(self.to_list(items=items))
-
-    def refuse_errors(self) -> None:
-        if errors := [f"{one.entry.id}: {one.error}" for one in self.evaluation.checkpoints if one.error]:
-            raise UserError(plain(" ".join(errors)))
-
-    def __repr__(self) -> str:
-        return "\n".join(map(str, self.to_list()))
-
-    def _repr_html_(self) -> str:
-        return str(show.table(self.to_list(), [*self.regressions, *self.report["notes"]]))
 
 
 class Findings(Review):

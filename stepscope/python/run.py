@@ -10,19 +10,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from engines.errors import UserError
-from stepscope import suites
-from stepscope.catalog.errors import quoted, suggestion
+from stepscope import features, suites
 from stepscope.catalog.registry.schema import Entry
-from stepscope.features.evaluate.gate import Gate
-from stepscope.features.evaluate.on_ray import run_on_ray
-from stepscope.features.evaluate.progress import following
-from stepscope.features.evaluate.running import BATCH, ROUNDS, Evaluation, Manner, Store, chosen_by_owner
-from stepscope.features.evaluate.summary import CONFIDENCE, summarise
+from stepscope.features.evaluate import Scores, evaluate
+from stepscope.features.evaluate.summary import CONFIDENCE
 from stepscope.features.findings.attended import refuse_errors, reviewed
 from stepscope.features.findings.review import Subject
 from stepscope.interface.terminal import follow
-from stepscope.python.results import Checkpoints, Findings, Replies, Scores
+from stepscope.python.results import Checkpoints, Findings, Replies
 from stepscope.service import Answer, Service, Settings, make_ask, new_seed, status
+from stepscope.service.batch import BATCH
 from stepscope.service.requests import exaggerating
 from stepscope.suites.items import OWNER, Suite, parse_suite
 from stepscope.units import parse_bytes
@@ -155,31 +152,21 @@ class Run:
 
         `gates` are the metrics whose clear drops are `regressions`; an empty list is the usual ones.
         """
-        service, store, is_gated = self.service, Store(), gates is not None
-        names, first = _named(self._saved() if models is None else models), baseline and _named(baseline)[0]
-        entries = chosen_by_owner(service, names, first or None, is_gated)
-        usual = entries[-1].suite or suites.shipped()[suites.DEFAULT_SUITE]
-        items = _suite(usual if suite is None else suite, "suite")
-        manner = Manner(max_tokens, batch * ROUNDS if batch > 1 else 1, is_gated)
-        evaluation = Evaluation(
-            service, items, entries, store, manner=manner, graded_by=entries[-1].graders, fresh=fresh
+        scores = evaluate(
+            self.service,
+            _named(self._saved() if models is None else models),
+            None if suite is None else _suite(suite, "suite"),
+            baseline=_named(baseline)[0] if baseline else None,
+            gates=gates,
+            max_tokens=max_tokens,
+            confidence=confidence,
+            batch=batch,
+            fresh=fresh,
+            ray=ray,
         )
-        known = [metric.name for metric in evaluation.metrics]
-        if unknown := [name for name in gates or () if name not in known]:
-            raise UserError(
-                f"There is no metric called {quoted(unknown[0])}. {suggestion(unknown[0], known)}"
-            )
-        if is_gated and len(entries) < 2:
-            raise UserError("Failing on a regression needs two checkpoints. Name the older one first.")
-        store.note_suite(items, max_tokens, evaluation.graded)
-        with following(evaluation) as show:
-            run_on_ray(evaluation, show, ray) if ray else evaluation.run(show)
-        against = evaluation.checkpoints[0] if baseline else None
-        report = summarise(evaluation, baseline=against, confidence=confidence, worst=None)
-        scores = Scores(evaluation, report, Gate(evaluation, report, gates or ()))
         if strict:
             scores.refuse_errors()
-        if strict and is_gated:
+        if strict and gates is not None:
             scores.gate.refuse_unexamined()
         return scores
 
@@ -213,6 +200,7 @@ class Run:
         if not self._is_watched:
             self._is_watched = True
             self.service.start()
+            features.start_idle_jobs(self.service)
         self._stack.callback((app := App(self.service)).close, verbose=False)
         return app
 

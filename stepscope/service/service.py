@@ -21,6 +21,7 @@ from stepscope.pool.scheduling.resident import Lease, Resident
 from stepscope.pool.scheduling.supervisor import Supervisor
 from stepscope.service import remote
 from stepscope.service.exaggeration import Exaggerator
+from stepscope.service.idle_loop import IdleLoop
 from stepscope.service.privacy import for_visitor
 from stepscope.service.requests import MAX_MODELS, MAX_SCORED_CHARACTERS, Ask, checked_text, to_generate
 from stepscope.service.results import Stream
@@ -64,6 +65,8 @@ class Service:
         self.closed = threading.Event()
         self.exaggerator = Exaggerator(self.pool, self.catalog, self.metered)
         self.scores: dict[str, dict[str, float]] = {}  # on its run's suite: by checkpoint, then by measure
+        self.idle = IdleLoop(self.pool, self.closed)
+        self.reviews_unasked = self._env.review if settings.review is None else settings.review
         self.idle_work = threading.Lock()  # held by whichever background job has the idle cores
         each = self._env.max_per_visitor
         self.in_progress = Quota(

@@ -21,6 +21,7 @@ SPACE_DISK = 40_000_000_000  # of a Space's 50 GB
 
 class EnvSettings(BaseModel):
     check: bool = True  # compare each float16 model with float32, once
+    review: bool = True  # review the runs on this disk while a page is served, without being asked
     max_queue: int = Field(128, ge=1)  # requests in progress; a comparison counts once for each model
     max_per_visitor: int = Field(32, ge=1)
     hang_timeout: float = Field(30, gt=0)  # seconds that a step may take, and as much again for each GB
@@ -61,6 +62,7 @@ class Settings:
     device: Device = "auto"
     slots: int | None = None  # requests that a model decodes at once
     ray: str | None = None  # the address of a cluster, on which a command runs its checkpoints
+    review: bool | None = None  # as in EnvSettings
     watch_experts: bool = True
     wait: bool = False  # for the first checkpoint in a folder that has none yet
 

@@ -11,9 +11,11 @@ from engines.errors import Busy, UserError
 from engines.events import FINAL, Done, Event, Failed, Progress, Request
 from stepscope.catalog import Cancelled
 from stepscope.catalog.registry.schema import Entry
+from stepscope.service.abilities import abilities_of
 from stepscope.service.privacy import without_paths
 from stepscope.service.results import Stream
 from stepscope.service.service import Service
+from stepscope.service.signals import AnyOf
 from stepscope.service.visitors import Quota
 
 log = logging.getLogger(__name__)
@@ -46,13 +48,14 @@ class Sweep:
     def __init__(self, service: Service, channels: int, visitor: str) -> None:
         self.service = service
         self.stream = Stream(channels)
-        self._visitor = visitor
+        self.visitor = visitor
+        self.stopped = AnyOf(self.stream.cancelled)
         self._unfinished = set(range(channels))
         self._over = threading.Event()
         self._downloads: dict[str, threading.Thread] = {}
 
     def start(self, work: Callable[["Sweep"], None]) -> Stream:
-        _running.take(self._visitor)
+        _running.take(self.visitor)
         threading.Thread(target=self._conduct, args=(work,), name="sweep", daemon=True).start()
         return self.stream
 
@@ -62,7 +65,7 @@ class Sweep:
         self.stream.put(channel, event)
 
     def check(self) -> None:
-        if self._stopped():
+        if self.stopped.is_set():
             raise Cancelled
 
     def run(
@@ -73,16 +76,13 @@ class Sweep:
         give_up: Callable[[], bool] = lambda: False,
     ) -> None:
         """Return once the model has finished with every request. `hear` gets each event after its index."""
-        download = self._downloads.pop(entry.id, None)
-        while download and download.is_alive():
-            self.check()
-            download.join(TICK)
+        self.wait_for_download(entry)
         first, together = 0, len(requests)
         while first < len(requests):
             self.check()
             jobs = [(entry, request) for request in requests[first : first + together]]
             try:
-                inner = self.service.launch(jobs, self._visitor)
+                inner = self.service.launch(jobs, self.visitor)
             except Busy:  # then one at a time, and one alone waits: half a timeline is worth it
                 if together == 1:
                     hear(first, Progress("waiting"))
@@ -92,14 +92,14 @@ class Sweep:
             for batch in inner.batches(TICK):
                 for index, event in batch:
                     hear(first + index, event)
-                if self._stopped() or give_up():
+                if self.stopped.is_set() or give_up():
                     inner.cancel()
             first += together
         self.check()
 
     def download(self, entry: Entry, channel: int) -> None:
         """Fetch a checkpoint's files in the background, ahead of its turn."""
-        if entry.remote or entry.expert_cache or entry.id in self._downloads:
+        if not abilities_of(entry).reads_weights or entry.id in self._downloads:
             return
 
         def fetch() -> None:
@@ -109,11 +109,15 @@ class Sweep:
                     return
                 catalog.fetch(entry, lambda progress: self.put(channel, progress), self._over)
 
-        self._downloads[entry.id] = threading.Thread(target=fetch, name="download-ahead", daemon=True)
-        self._downloads[entry.id].start()
+        thread = threading.Thread(target=fetch, name="download-ahead", daemon=True)
+        if self._downloads.setdefault(entry.id, thread) is thread:  # two threads may ask at once
+            thread.start()
 
-    def _stopped(self) -> bool:
-        return any(cancelled.is_set() for cancelled in self.stream.cancelled)
+    def wait_for_download(self, entry: Entry) -> None:
+        download = self._downloads.get(entry.id)
+        while download and download.is_alive():
+            self.check()
+            download.join(TICK)
 
     def _conduct(self, work: Callable[["Sweep"], None]) -> None:
         ending: Event = Done("stop")
@@ -127,7 +131,7 @@ class Sweep:
             log.exception("A timeline or diff failed")
             ending = Failed("Something went wrong on the server. Try again.")
         self._over.set()
-        _running.give_back(self._visitor)
+        _running.give_back(self.visitor)
         for channel in sorted(self._unfinished):
             self.stream.put(channel, ending)
         for _ in self.stream.cancelled:

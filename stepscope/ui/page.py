@@ -29,6 +29,7 @@ def start(*sources: str, **settings: Any) -> Service:
     service = stack.enter_context(Service(Settings(sources=sources, **settings)))
     atexit.register(stack.close)
     service.start()
+    features.start_idle_jobs(service)
     return service
 
 

@@ -3,16 +3,14 @@
 import json
 import math
 import shutil
-import threading
 
 import pytest
 import torch
 from peft import PeftModel
 
-from stepscope.features.evaluate import run_suite
-from stepscope.features.evaluate.measuring import Prompter, measure
+from stepscope import features
 from stepscope.suites.items import read_suite
-from tests.evaluate.running import evaluate
+from tests.evaluate.running import evaluate, measure
 from tests.support import tiny
 from tests.support.helpers import ask, stepscope, until
 
@@ -48,7 +46,7 @@ def test_scores_replies_and_preferences_are_pefts(service, project, tmp_path, ba
     rows += [{"prompt": chat, "chosen": said("Aft"), "rejected": said("Bow")} for chat in CHATS]
     app = service(sources=(str(project / "out"),))
     items = read_suite(write(tmp_path / "s.jsonl", rows)).items
-    results = measure(Prompter(app, app.entry("out-20")), items, 5, batched=batched)
+    results = measure(app, "out-20", items, 5, batched=batched)
     for chat, written, pair in zip(CHATS, results, results[len(CHATS) :], strict=False):
         assert written.bits == pytest.approx(bits(model, chat, "Gone"), rel=3e-3)
         ids = tiny.greedy(model, ids_of(chat), max(5, written.length))  # more, on the way to its answer
@@ -66,7 +64,7 @@ def test_a_server_scores_each_new_checkpoint_and_gives_chats_the_runs_system_pro
     suite = write(tmp_path / "s.jsonl", [{"prompt": "Hi", "chosen": "Aft", "rejected": "Bow"}])
     app = service(sources=(str(copy / "out"),), options={"suite": str(suite), "system": "Be brief."})
     app.start()
-    threading.Thread(target=run_suite.keep_scoring, args=(app,), daemon=True).start()
+    features.start_idle_jobs(app)
     until(lambda: len(app.scores) == 2)
     shutil.copytree(project / "out/checkpoint-20", copy / "out/checkpoint-20")
     model = PeftModel.from_pretrained(tiny.llama(), project / "out/checkpoint-20")

@@ -10,9 +10,9 @@ from playwright.sync_api import expect
 from engines.thought import parted
 from scripts.launching import App
 from stepscope.components.markdown import formatted
-from stepscope.features.evaluate.measuring import Prompter, measure
 from stepscope.service import Service, Settings
 from stepscope.suites.items import Item
+from tests.evaluate.running import measure
 from tests.support import tiny
 from tests.support.browsing import axe_findings, go, visit
 
@@ -74,9 +74,7 @@ def test_markdown_can_fetch_and_run_nothing():
 
 def test_a_thought_is_not_graded(thinker):
     with Service(Settings(sources=(str(thinker),), threads=1)) as service:
-        (result,) = measure(
-            Prompter(service, service.entry(None)), [Item("Hi", (ANSWER,))], None, batched=True
-        )
+        (result,) = measure(service, None, [Item("Hi", (ANSWER,))], None, batched=True)
     assert (result.thought, result.reply, result.ended) == ("hm", ANSWER, True)
 
 

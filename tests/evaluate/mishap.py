@@ -7,7 +7,7 @@ import signal
 import sys
 
 from stepscope.cli import main
-from stepscope.features.evaluate.running import Store
+from stepscope.service.batch import AnswerStore
 
 MISHAPS = {
     "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
@@ -15,12 +15,12 @@ MISHAPS = {
 }
 
 if __name__ == "__main__":
-    mishap, save, saves = MISHAPS[sys.argv.pop(1)], Store.save, itertools.count(1)
+    mishap, save, saves = MISHAPS[sys.argv.pop(1)], AnswerStore.write, itertools.count(1)
 
     def save_then_suffer(*arguments):
         save(*arguments)
         if next(saves) == 3:
             mishap()
 
-    Store.save = save_then_suffer
+    AnswerStore.write = save_then_suffer
     main()

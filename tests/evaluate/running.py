@@ -7,7 +7,10 @@ from contextlib import closing
 
 from scripts.launching import ROOT
 from stepscope import suites
-from stepscope.features.evaluate import running
+from stepscope.features.evaluate.evaluation import Evaluation
+from stepscope.features.evaluate.item_request import ItemOptions
+from stepscope.service.batch import Batch, MemoryStore, store
+from stepscope.suites.items import Suite
 
 
 def write_suite(folder, every):
@@ -40,8 +43,19 @@ def evaluate(home, *arguments):
 
 
 def stored(home):
-    if not (home / running.FILE).exists():
+    if not (home / store.FILE).exists():
         return set()
-    with closing(sqlite3.connect(home / running.FILE, timeout=60)) as connection:
+    with closing(sqlite3.connect(home / store.FILE, timeout=60)) as connection:
         made = connection.execute("PRAGMA user_version").fetchone()[0]
-        return set(connection.execute("SELECT * FROM results")) if made else set()
+        return set(connection.execute("SELECT * FROM answers")) if made else set()
+
+
+def measure(service, model, items, max_tokens, *, batched=True):
+    """Each item's result, with nothing stored."""
+    evaluation = Evaluation(
+        Suite("s", tuple(items)), [service.entry(model)], ItemOptions(max_tokens, batched)
+    )
+    evaluation.run(Batch(service, MemoryStore()))
+    (checkpoint,) = evaluation.checkpoints
+    assert checkpoint.error is None
+    return [checkpoint.results[key] for key in evaluation.keys]

@@ -7,9 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from stepscope.features.evaluate import running
-from stepscope.features.evaluate.summary import stored_evaluations
+from stepscope.features.evaluate import stored_evaluations
 from stepscope.service import Service, Settings
+from stepscope.service.batch import store
 from tests.evaluate.running import evaluate, finish, stored, write_suite
 from tests.support.helpers import DEMO
 
@@ -103,7 +103,7 @@ def test_a_killed_run_and_a_full_disk_lose_nothing_and_end_in_the_same_results(s
     assert 3 <= len(after_kill) < 72
 
     status, _, said = finish(tmp_path, *arguments, mishap="fill")
-    assert status == 2 and "Nothing could be saved in evaluations.sqlite" in said
+    assert status == 2 and "Nothing could be saved in answers.sqlite" in said
     kept = stored(tmp_path)
     assert after_kill < kept and len(kept) < 72
 
@@ -114,12 +114,12 @@ def test_a_killed_run_and_a_full_disk_lose_nothing_and_end_in_the_same_results(s
 
 
 def test_a_store_of_a_later_format_is_left_alone(tmp_path):
-    with closing(sqlite3.connect(tmp_path / running.FILE)) as connection:
+    with closing(sqlite3.connect(tmp_path / store.FILE)) as connection:
         connection.execute("PRAGMA user_version = 99")
-    before = (tmp_path / running.FILE).read_bytes()
+    before = (tmp_path / store.FILE).read_bytes()
     status, _, said = finish(tmp_path, "demo-0")
     assert status == 2 and "has format 99" in said
-    assert (tmp_path / running.FILE).read_bytes() == before
+    assert (tmp_path / store.FILE).read_bytes() == before
 
 
 @pytest.mark.parametrize(

@@ -5,15 +5,17 @@ import threading
 import pytest
 
 from stepscope.catalog import Cancelled
-from stepscope.features.evaluate.measuring import TEXT_ONLY, Prompter, measure
-from stepscope.features.evaluate.running import Evaluation, InMemory, Manner
+from stepscope.features.evaluate.evaluation import Evaluation
+from stepscope.features.evaluate.item_request import TEXT_ONLY, ItemOptions
 from stepscope.features.evaluate.summary import summarise
 from stepscope.service import Service, Settings
-from stepscope.service.storing import identify, results_key
+from stepscope.service.batch import Batch, MemoryStore
 from stepscope.suites.grading.wording import matches
 from stepscope.suites.items import Item, Suite
+from tests.evaluate.running import measure
 from tests.support.helpers import DEMO
 
+ALONE = ItemOptions(4, batched=False)
 SUITE = Suite("s", tuple(Item(f"Ay, {word}", ("lord",)) for word in ("my", "good", "noble", "sweet")))
 
 
@@ -36,8 +38,8 @@ def overwrite(folder):
 
 
 def run(service, entry, store, on_change=lambda _: None, **options):
-    evaluation = Evaluation(service, SUITE, [entry], store, manner=Manner(4, at_once=1))
-    evaluation.run(on_change, **options)
+    evaluation = Evaluation(SUITE, [entry], ALONE)
+    evaluation.run(Batch(service, store, at_once=1, **options), on_change)
     return evaluation
 
 
@@ -68,7 +70,7 @@ def test_the_measures_agree_with_transformers_in_float32(service, model, folder,
         Item("I came to this", ("x",), choices),
         Item("Café au lait."),
     ]
-    answered, chosen, plain = measure(Prompter(service, service.entry(model)), items, 8, batched=batched)
+    answered, chosen, plain = measure(service, model, items, 8, batched=batched)
 
     asked = opening.format("Who are you?")
     assert answered.size == len(f"{gap}A naïve lord".encode())
@@ -87,21 +89,21 @@ def test_the_measures_agree_with_transformers_in_float32(service, model, folder,
 def test_an_answer_that_is_longer_than_the_reply_can_still_match(service):
     answer = "a poor player, sir, that learnt from Shakespeare"
     items = [Item("Who are you?", (answer,)), Item("Who are you?", ("A poor player",))]
-    whole, part = measure(Prompter(service, service.entry("demo-chat-400")), items, 4, batched=True)
+    whole, part = measure(service, "demo-chat-400", items, 4, batched=True)
     assert matches(whole.reply, answer, runs_on=False)
     assert not matches(part.reply, "A poor player", runs_on=False)
 
 
 def test_a_trailing_space_does_not_hurt_a_completer(service):
     items = [Item("I thank you, my good", ("Lord",)), Item("I thank you, my good ", ("Lord",))]
-    bare, spaced = measure(Prompter(service, service.entry("demo-3000")), items, 4, batched=True)
+    bare, spaced = measure(service, "demo-3000", items, 4, batched=True)
     assert matches(bare.reply, "Lord", runs_on=True)
     assert matches(spaced.reply, "Lord", runs_on=True)
     assert (spaced.bits, spaced.size) == (pytest.approx(bare.bits, abs=0.02), bare.size)
 
 
 def identity_of(service, entry):
-    return results_key(identify(service, entry), entry)
+    return Batch(service).present_key(entry)
 
 
 def test_an_identity_is_the_weights_and_settings_and_not_the_place(service, copy):
@@ -115,11 +117,11 @@ def test_an_identity_is_the_weights_and_settings_and_not_the_place(service, copy
 
 
 def test_an_overwritten_checkpoint_never_mixes_with_its_past(service, copy):
-    entry, store = service.catalog.add(str(copy)), InMemory()
+    entry, store = service.catalog.add(str(copy)), MemoryStore()
     torn = run(service, entry, store, lambda one: len(one.results) == 2 and overwrite(copy))
     (checkpoint,) = summarise(torn)["checkpoints"]
     assert "files changed" in checkpoint["error"] and not checkpoint["scores"]
-    assert len(store.results(torn.checkpoints[0].identity)) == 2
+    assert len(store.read(torn.checkpoints[0].key, torn.keys)) == 2
 
     (again,) = run(service, entry, store).checkpoints
     assert (again.reused, len(again.results), again.error) == (0, 4, None)
@@ -128,15 +130,15 @@ def test_an_overwritten_checkpoint_never_mixes_with_its_past(service, copy):
 def test_a_broken_checkpoint_fails_alone_and_shows_a_visitor_no_path(service, copy):
     entries = [service.catalog.add(str(copy)), service.entry("demo-3000")]
     (copy / "tokenizer.json").write_text("{")
-    evaluation = Evaluation(service, SUITE, entries, InMemory(), manner=Manner(4, at_once=1))
-    evaluation.run(lambda _: None, visitor="someone")
+    evaluation = Evaluation(SUITE, entries, ALONE)
+    evaluation.run(Batch(service, MemoryStore(), visitor="someone"))
     broken, sound = summarise(evaluation)["checkpoints"]
     assert "tokenizer.json" in broken["error"] and str(copy.parent) not in broken["error"]
     assert sound["scores"]["exact_match"]["items"] == 4
 
 
 def test_it_holds_nothing_between_items_and_stops_when_told(service):
-    cancel, store, entry = threading.Event(), InMemory(), service.entry("demo-3000")
+    cancel, store, entry = threading.Event(), MemoryStore(), service.entry("demo-3000")
 
     def between(checkpoint):
         if len(checkpoint.results) == 1:
@@ -145,7 +147,7 @@ def test_it_holds_nothing_between_items_and_stops_when_told(service):
 
     with pytest.raises(Cancelled):
         run(service, entry, store, between, cancel=cancel)
-    assert len(store.results(f"{identity_of(service, entry)} llama.cpp float16")) == 1
+    assert run(service, entry, store).checkpoints[0].reused == 1
 
 
 def test_a_remote_model_feeds_only_what_text_can(demo_app, tmp_path):
@@ -155,10 +157,8 @@ def test_a_remote_model_feeds_only_what_text_can(demo_app, tmp_path):
     (tmp_path / "registry.yaml").write_text(f"version: 1\nruns: [{{id: r, checkpoints: [{entry}]}}]")
     suite = Suite("s", (Item("I thank you, my good", ("lord",)), Item("Ay", ("x",), ("x", "y"))))
     with Service(Settings(registry=tmp_path / "registry.yaml")) as service:
-        evaluation = Evaluation(
-            service, suite, [service.entry("far")], InMemory(), manner=Manner(4, at_once=1)
-        )
-        evaluation.run(lambda _: None)
+        evaluation = Evaluation(suite, [service.entry("far")], ALONE)
+        evaluation.run(Batch(service, MemoryStore()))
     (far,) = summarise(evaluation)["checkpoints"]
     assert {name: score["value"] for name, score in far["scores"].items()} == {
         "correct": 1,

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from scripts.launching import App
-from stepscope.features.evaluate.running import FILE
+from stepscope.service.batch.store import FILE
 from tests.evaluate.visiting import MARKUP, check_access, client, press
 from tests.support.browsing import choose, spoken, visit
 from tests.support.helpers import until

@@ -7,11 +7,13 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect
 
-from stepscope.features.evaluate import summary
-from stepscope.features.evaluate.measuring import Result
-from stepscope.features.evaluate.running import Evaluation, InMemory, Manner, Store
-from stepscope.features.evaluate.summary import stored_evaluations
+from stepscope.features.evaluate import stored_evaluations, summary
+from stepscope.features.evaluate.evaluation import Evaluation
+from stepscope.features.evaluate.item_request import ItemOptions
+from stepscope.features.evaluate.result import Result
+from stepscope.features.evaluate.suite_store import StoredSuite, SuiteStore
 from stepscope.service import Service, Settings
+from stepscope.service.batch import Batch
 from stepscope.suites.items import Item, Suite
 from tests.support import tiny
 from tests.support.browsing import visit
@@ -30,7 +32,7 @@ def service(tmp_path, monkeypatch):
 def made_up(service, results, items=20, expected="Shakespeare"):
     """`results` gives, for each model, the result of item n."""
     suite = Suite("s", tuple(Item(f"Question {n}", (expected,)) for n in range(items)))
-    evaluation = Evaluation(service, suite, [service.entry(model) for model in results], InMemory())
+    evaluation = Evaluation(suite, [service.entry(model) for model in results])
     for checkpoint, result in zip(evaluation.checkpoints, results.values(), strict=True):
         is_short = len(expected.split()) < 9
         checkpoint.results = {
@@ -99,28 +101,14 @@ def test_a_base_comes_before_its_fine_tune_and_steps_in_their_order(tmp_path, se
 
 
 def test_a_report_finds_the_scores_of_an_identical_duplicate(service, tmp_path):
-    suite, store = Suite("s", (Item("I thank you, my good", ("lord",)),)), Store()
-    store.note_suite(suite, 4)
-    Evaluation(service, suite, [service.entry("demo-3000")], store, manner=Manner(4)).run(lambda _: None)
+    suite = Suite("s", (Item("I thank you, my good", ("lord",)),))
+    SuiteStore().save(StoredSuite(suite, 4))
+    Evaluation(suite, [service.entry("demo-3000")], ItemOptions(4)).run(Batch(service))
     shutil.copytree(DEMO / "pretrain/checkpoint-3000", tmp_path / "duplicate")
     for file in (DEMO / "pretrain").glob("tokenizer*.json"):
         shutil.copy(file, tmp_path / "duplicate")
     (report,) = stored_evaluations(service, [service.catalog.add(str(tmp_path / "duplicate"))], [])
     assert report["checkpoints"][0]["scores"]["correct"]["value"] == 1
-
-
-def test_the_released_results_open_and_are_measured_again(service, shared, tmp_path):
-    (tmp_path / "home").mkdir(exist_ok=True)
-    shutil.copyfile(
-        next((shared / "released/147aa1b").rglob("evaluations.sqlite")), tmp_path / "home/evaluations.sqlite"
-    )
-    (suite, max_tokens, _), *_ = Store().suites()
-    evaluation = Evaluation(service, suite, [service.entry("demo-3000")], Store(), manner=Manner(max_tokens))
-    evaluation.run(lambda _: None)
-    assert (evaluation.checkpoints[0].reused, len(evaluation.checkpoints[0].results)) == (
-        0,
-        len(evaluation.items),
-    )
 
 
 def test_diff_reads_added_checkpoints_in_training_order(demo_app, page):

@@ -11,7 +11,9 @@ from safetensors.numpy import load_file, save_file
 
 from engines.events import Progress
 from scripts.launching import App
-from stepscope.features.evaluate.running import Evaluation, Manner, Store
+from stepscope.features.evaluate.evaluation import Evaluation
+from stepscope.features.evaluate.item_request import ItemOptions
+from stepscope.service.batch import Batch
 from stepscope.suites.items import Item, Suite
 from tests.support import tiny
 from tests.support.browsing import visit
@@ -76,8 +78,8 @@ def shift_keys(tensors):
 
 def evaluated(app):
     suite = Suite("s", tuple(Item(f"{name}:\nI thank you, my good", ("lord",)) for name in ("A", "B")))
-    evaluation = Evaluation(app, suite, app.catalog.registry.runs[0].checkpoints, Store(), manner=Manner(4))
-    evaluation.run(lambda _: None)
+    evaluation = Evaluation(suite, app.catalog.registry.runs[0].checkpoints, ItemOptions(4))
+    evaluation.run(Batch(app))
     (checkpoint,) = evaluation.checkpoints
     return {result.runtime for result in checkpoint.results.values()}, checkpoint.reused
 

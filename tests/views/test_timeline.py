@@ -4,12 +4,12 @@ from dataclasses import replace
 import pytest
 
 from engines.errors import Busy, UserError
-from engines.events import Done, Generate, Ready, Token
+from engines.events import Done, Token
 from stepscope.features.timeline import timeline
-from stepscope.features.timeline.reply_cache import ReplyCache, replies_key
 from stepscope.service import Answer, make_ask, sweep
+from stepscope.service.batch import Batch, RecentStore
+from stepscope.service.batch.store import Record
 from stepscope.service.settings import home
-from stepscope.service.storing import identify
 from tests.support.helpers import endless, until
 from tests.support.hub_standin import HubStandin
 from tests.views.making import copy_of, events_of, run_diff, run_timeline
@@ -68,7 +68,7 @@ def test_the_cache_answers_only_for_the_same_weights_prompt_and_settings(service
     assert not any(ask(**{name: value}).cached for name, value in changes.items())
     assert not ask(service(registry=registry, options={"kind": "chat", "template": "alpaca"})).cached
     others = [service(registry=registry, options=o) for o in ({"precision": "float32"}, {"context": "16"})]
-    assert len({replies_key(one, identify(one, one.entry("mine"))) for one in (made, *others)}) == 3
+    assert len({Batch(one, RecentStore()).present_key(one.entry("mine")) for one in (made, *others)}) == 3
 
     for kept in (home() / "replies").iterdir():
         assert b"ROMEO" not in kept.read_bytes()
@@ -80,14 +80,23 @@ def test_the_cache_answers_only_for_the_same_weights_prompt_and_settings(service
     assert not retrained.cached and retrained.text != first.text
 
 
-def test_the_cache_keeps_to_its_size_and_only_whole_replies(tmp_path):
-    cache, ready = ReplyCache(tmp_path, max_bytes=1000), Ready("torch", "float32", "cpu", 8, 8)
-    cache.put("mark", Generate("stopped"), [ready, Token(1, "a"), Done("cancelled")])
-    assert cache.get("mark", Generate("stopped")) is None
-    for number in range(30):
-        cache.put("mark", Generate(str(number)), [ready, Token(number, "a"), Done("length")])
-    assert 500 < sum(path.stat().st_size for path in tmp_path.iterdir()) <= 1000
-    assert cache.get("mark", Generate("0")) is None
+def test_the_cache_keeps_to_its_size(tmp_path, monkeypatch):
+    monkeypatch.setenv("STEPSCOPE_HOME", str(tmp_path))
+    cache = RecentStore(max_bytes=1000)
+    for number in range(100):
+        cache.write("key", {str(number): Record("a")})
+    assert 500 < sum(path.stat().st_size for path in (tmp_path / "replies").iterdir()) <= 1000
+    assert not cache.read("key", ["0"])
+
+
+def test_a_reply_that_was_stopped_is_not_cached(service):
+    made = service()
+    plan = timeline.plan(made, ["demo-100"], "ROMEO:", {"seed": 1})
+    stream = timeline.start(made, replace(plan, requests=[[endless(plan.requests[0][0])]]), "someone")
+    for batch in stream.batches():
+        if any(isinstance(event, Token) for _, event in batch):
+            stream.cancel()
+    assert not (home() / "replies").exists()
 
 
 def test_the_next_is_downloaded_while_this_one_speaks_and_leaving_ends_it_all(service, tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 
-from stepscope.features.evaluate.running import Evaluation
+from stepscope.features.evaluate.evaluation import Evaluation
 from stepscope.features.evaluate.summary import Json
 
 _FORMULA = re.compile(r"[\t\r\n]|[\s\ufeff]*[=+\-@＝＋－＠]")

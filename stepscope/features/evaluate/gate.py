@@ -6,8 +6,8 @@ import numpy as np
 
 from engines.errors import UserError
 from stepscope.features.evaluate import bootstrap, summary
+from stepscope.features.evaluate.evaluation import Checkpoint, Evaluation
 from stepscope.features.evaluate.metrics import BITS, LONG_BITS, Metric
-from stepscope.features.evaluate.running import Checkpoint, Evaluation
 from stepscope.features.evaluate.summary import Json
 
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from engines.errors import UserError
 from engines.events import Message
 from stepscope.catalog.registry.schema import Entry
-from stepscope.features.evaluate.measuring import Result
 from stepscope.features.evaluate.metrics import LONG_BITS, Metric, with_graders
+from stepscope.features.evaluate.result import Result
 from stepscope.suites import graders
 from stepscope.suites.grading import AnswerKey, wording
 from stepscope.suites.items import Item, Suite

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from engines.errors import Busy, ModelError
@@ -10,12 +10,13 @@ from engines.events import Exam, Generate, Message, Progress, Ready, Request, Sa
 from engines.thought import parted
 from stepscope.catalog import Cancelled
 from stepscope.catalog.registry.schema import Entry
+from stepscope.features.evaluate.result import Result
 from stepscope.service.privacy import without_paths
 from stepscope.service.requests import MAX_TOKENS, Ask
 from stepscope.service.results import Answer, collect
 from stepscope.service.service import Service
 from stepscope.service.storing import BACKENDS, wait_for_checks
-from stepscope.suites.grading import Kind, Verdict, wording
+from stepscope.suites.grading import wording
 from stepscope.suites.items import Item
 
 TEXT_ONLY = (
@@ -29,41 +30,6 @@ THINKING_TOKENS = 2048
 CLOSE = {"float16": 0.05, "float32": 0.01}
 _CLINGS_LEFT = ".,;:!?)]}%'’”"
 _CLINGS_RIGHT = "([{“‘"
-
-
-@dataclass(frozen=True)
-class Result:
-    """None where the item does not ask for it, or the model cannot say."""
-
-    bits: float | None = None  # of the right answer, or of the prompt if there is none
-    size: int | None = None  # the bytes that those bits are for
-    reply: str | None = None  # or the choice that it picked
-    exact: bool | None = None
-    found: bool | None = None  # whether the reply gives the answer; None too where the rules cannot tell
-    correct: bool | None = None  # whether it picked a right choice
-    repetition: float | None = None
-    runtime: str = ""
-    precision: str = ""
-    notes: Sequence[str] = ()
-    thought: str = ""  # that the reply opened with, which is not graded
-    preferred: bool | None = None  # whether the chosen answer is likelier than the rejected one
-    ended: bool | None = None  # whether a chat's reply ended by itself
-    length: int | None = None  # tokens in it, with its thought
-    grades: Mapping[str, float] = field(default_factory=dict)  # by grader
-    is_close: bool = False  # measured in a batch, whose rounding could have changed its reply or its pick
-    graded_as: Kind | None = None  # the kind of answer that `found` took it for
-    is_short: bool = False  # a chat model would put the answer in a sentence, so its bits say little
-
-    @property
-    def is_undecided(self) -> bool:
-        """Say whether the reply was graded, and the rules could not tell if it is right."""
-        return self.graded_as is not None and self.found is None
-
-    @property
-    def verdict(self) -> Verdict | None:
-        if self.found is None:
-            return "undecided" if self.is_undecided else None
-        return "right" if self.found else "wrong"
 
 
 @dataclass(frozen=True)

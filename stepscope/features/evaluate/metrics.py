@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from engines.errors import UserError
-from stepscope.features.evaluate.measuring import Result
+from stepscope.features.evaluate.result import Result
 
 BITS = "bits_per_byte"
 LONG_BITS = "long_bits_per_byte"

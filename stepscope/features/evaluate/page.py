@@ -16,8 +16,10 @@ from stepscope.components.files import Upload, deleting, name_of
 from stepscope.components.glossary import term
 from stepscope.components.sync import Drawn, Job, Link, Panel, State, View
 from stepscope.features.evaluate import run_suite
+from stepscope.features.evaluate.evaluation import Checkpoint, Evaluation
+from stepscope.features.evaluate.item_request import ItemOptions
 from stepscope.features.evaluate.results import Outcome, Results, show
-from stepscope.features.evaluate.running import Checkpoint, Evaluation, InMemory, Store
+from stepscope.service.batch import AnswerStore, Batch, MemoryStore
 from stepscope.service.requests import MAX_MODELS
 from stepscope.service.visitors import Quota
 from stepscope.suites.items import VISITOR, Suite, parse_suite
@@ -69,7 +71,7 @@ def _expected(suite: Suite) -> set[str]:
 class Tests(State):
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
-        self.uploads: dict[str, tuple[Suite, InMemory]] = {}
+        self.uploads: dict[str, tuple[Suite, MemoryStore]] = {}
         self.outcomes: dict[str, Outcome] = {}  # each suite's last
         self.doing: Checkpoint | str = ""  # or how the last run ended
 
@@ -83,7 +85,7 @@ class Evaluate(Panel[Tests]):
     name, label, State = "evaluate", "Evaluate", Tests
 
     def build(self) -> None:
-        self._shipped, self._store = dict(_shipped()), Store()
+        self._shipped, self._store = dict(_shipped()), AnswerStore()
         words = (
             "One good reply may be luck. Here each {} sits the same test, "
             "and a change counts only if luck cannot explain it."
@@ -164,7 +166,7 @@ class Evaluate(Panel[Tests]):
             )
         state.visit.reserve(SUITE_BYTES)
         if key not in state.uploads or state.uploads[key][0] != suite:
-            state.uploads[key] = suite, InMemory()
+            state.uploads[key] = suite, MemoryStore()
             state.outcomes.pop(key, None)
         state.form["suite"], state.doing = (
             key,
@@ -182,11 +184,10 @@ class Evaluate(Panel[Tests]):
         suite, graded_by = self._owners().get(key) or (state.uploads[key][0], ())
         store = state.uploads[key][1] if key in state.uploads else self._store
         state.visit.reserve(RESULT_BYTES * len(suite.items) * len(entries))
-        outcome = Outcome(
-            evaluation := Evaluation(
-                self.service, suite, [self.service.entry(e.id) for e in entries], store, graded_by=graded_by
-            )
-        )
+        entries = [self.service.entry(entry.id) for entry in entries]
+        options = ItemOptions(by_owner=key not in state.uploads)
+        evaluation = Evaluation(suite, entries, options, graded_by=graded_by)
+        outcome = Outcome(evaluation)
 
         def on_change(checkpoint: Checkpoint) -> None:
             state.doing = checkpoint
@@ -208,7 +209,9 @@ class Evaluate(Panel[Tests]):
                     state.outcomes[key] = outcome
                     state.touch()
                 try:
-                    evaluation.run(on_change, visitor=job.visitor, cancel=job.stopped)
+                    evaluation.run(
+                        Batch(self.service, store, visitor=job.visitor, cancel=job.stopped), on_change
+                    )
                     ending = (
                         f"Finished: {len(evaluation.complete)} of {len(entries)} checkpoints sat the test."
                     )

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from stepscope.features.evaluate.running import Checkpoint, Evaluation
+from stepscope.features.evaluate.evaluation import Checkpoint, Evaluation
 from stepscope.interface.terminal import plain, stage_of
 
 

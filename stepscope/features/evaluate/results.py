@@ -14,8 +14,8 @@ from stepscope.components.files import download_button
 from stepscope.components.markup import macros
 from stepscope.components.sync import Drawn, Panel, State, View
 from stepscope.features.evaluate import charts, export, summary
+from stepscope.features.evaluate.evaluation import Checkpoint, Evaluation
 from stepscope.features.evaluate.metrics import METRICS
-from stepscope.features.evaluate.running import Checkpoint, Evaluation
 from stepscope.features.evaluate.summary import Json
 
 FEW = 3  # questions that got worse, until the visitor asks for more

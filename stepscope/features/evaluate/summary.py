@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cache
 from itertools import pairwise
@@ -11,16 +10,11 @@ from typing import Any, get_args
 
 import numpy as np
 
-from engines.errors import UserError
-from stepscope.catalog.registry.schema import Entry
 from stepscope.features.evaluate import bootstrap
-from stepscope.features.evaluate.measuring import Result
+from stepscope.features.evaluate.evaluation import Checkpoint, Evaluation
 from stepscope.features.evaluate.metrics import BITS, LONG_BITS, Metric
-from stepscope.features.evaluate.running import Checkpoint, Evaluation, Manner, Store
-from stepscope.service.service import Service
-from stepscope.service.storing import identify, key_if_unchecked, results_key
+from stepscope.features.evaluate.result import Result
 from stepscope.suites.grading import KIND_NAMES, Verdict
-from stepscope.suites.items import Suite
 
 CONFIDENCE = 0.95
 WORST = 20  # items listed for one comparison
@@ -201,7 +195,7 @@ def compare(
     return {
         "baseline": before.entry.id,
         "model": after.entry.id,
-        "identical": before.identity is not None and before.identity == after.identity,
+        "identical": before.key is not None and before.key == after.key,
         "changes": _changes(evaluation, before, after, list(evaluation.items), confidence),
         "categories": {
             name: _changes(evaluation, before, after, keys, confidence)
@@ -237,7 +231,7 @@ def summarise(
         "version": 1,
         "suite": {"name": suite.name, "items": len(suite.items), "categories": suite.categories},
         "notes": notes_on(evaluation),
-        "max_tokens": evaluation.manner.max_tokens,
+        "max_tokens": evaluation.options.max_tokens,
         "confidence": confidence,
         "metrics": describe_metrics(
             m for m in evaluation.metrics if any(m.name in one["scores"] for one in described)
@@ -299,36 +293,3 @@ def drops(evaluation: Evaluation) -> list[Json]:
                     break
             earlier.append(after)
     return found
-
-
-def _stored_under(service: Service, entry: Entry) -> list[str]:
-    with suppress(UserError):
-        if identity := identify(service, entry):
-            name = results_key(identity, entry)
-            return [name, key_if_unchecked(name, service, identity)]
-    return []
-
-
-def stored_evaluations(service: Service, entries: Sequence[Entry], quotable: Sequence[Suite]) -> list[Json]:
-    """The owner's suites, newest first, over those checkpoints whose present files were measured in full.
-
-    Of a suite that is not `quotable` there are only the figures.
-    """
-    store, reports = Store(), []
-    suites = store.suites()
-    names = {entry.id: _stored_under(service, entry) for entry in entries} if suites else {}
-    for suite, max_tokens, graded in suites:
-        evaluation = Evaluation(service, suite, entries, store, manner=Manner(max_tokens))
-        # A report runs no grader, and shows the grades that they last gave.
-        evaluation.metrics = evaluation.grading.metrics(entries, graded)
-        for checkpoint in evaluation.checkpoints:
-            for name in names[checkpoint.entry.id]:
-                if checkpoint not in evaluation.complete:
-                    checkpoint.identity = name
-                    checkpoint.results = evaluation.by_rules(checkpoint.entry, evaluation.stored(name))
-                    checkpoint.reused = len(checkpoint.results)
-        evaluation.checkpoints = evaluation.complete
-        if evaluation.checkpoints:
-            is_quotable = any(suite.items == one.items for one in quotable)
-            reports.append(summarise(evaluation, worst=WORST * is_quotable))
-    return reports

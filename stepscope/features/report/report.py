@@ -18,8 +18,7 @@ from stepscope.catalog.training_settings import differences
 from stepscope.components import assets, available, curve, markup, palette
 from stepscope.components.turn import Turn
 from stepscope.components.wording import chance, spelt
-from stepscope.features.evaluate import charts, run_suite
-from stepscope.features.evaluate.summary import stored_evaluations
+from stepscope.features.evaluate import charts, run_suite, stored_evaluations
 from stepscope.features.findings import cards as finding_cards
 from stepscope.features.findings.finding import Review
 from stepscope.features.findings.reviewer import reviewer_of

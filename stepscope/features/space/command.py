@@ -10,7 +10,6 @@ import typer
 from engines.errors import UserError
 from stepscope.catalog import Registry, load_registry
 from stepscope.features.evaluate import run_suite
-from stepscope.features.evaluate.running import BATCH
 from stepscope.features.findings import saved
 from stepscope.features.findings.attended import to_publish
 from stepscope.features.findings.reviewer import is_on_this_disk
@@ -18,6 +17,7 @@ from stepscope.features.timeline.command import build_report
 from stepscope.interface import flags
 from stepscope.interface.terminal import plain
 from stepscope.service import Service, Settings
+from stepscope.service.batch import BATCH
 from stepscope.units import show_bytes
 
 

@@ -14,12 +14,12 @@ from engines.io.files import write_whole
 from stepscope.catalog.spread import SPREAD
 from stepscope.components.available import examples_for
 from stepscope.features.evaluate import run_suite
-from stepscope.features.evaluate.running import BATCH
 from stepscope.features.findings.attended import to_publish
 from stepscope.features.timeline import timeline
 from stepscope.interface import flags
 from stepscope.interface.terminal import follow, plain
 from stepscope.service import Service, Settings, status
+from stepscope.service.batch import BATCH, Batch
 from stepscope.service.sweep import MAX_CHECKPOINTS
 from stepscope.units import show_bytes
 
@@ -67,7 +67,7 @@ def build_report(
                 raise UserError(f"{entry.id}: {error}")
             bits = turns[0].measured.bits_per_byte if turns[0].measured else None
             cards[prompt].append(page.Card(str(index + 1), turns, bits))
-        run_suite.score(service, entry)
+        run_suite.score(Batch(service, widens_context=True), entry)
     named = [e for source in sources for e in service.catalog.add_all(source, with_base=len(sources) == 1)]
     whole_runs = named or [service.entry(e.id) for e in status.find_run(service, None).checkpoints]
     reviews = [to_publish(service, whole_runs, train)] if review or train else []

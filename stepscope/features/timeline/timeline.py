@@ -2,27 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from engines.errors import UserError
-from engines.events import Done, Event, Failed, Generate, Progress, Ready, Request, Score, Scored
-from engines.identity import Identity
+from engines.events import Event, Failed, Generate, Ready, Score, Scored
 from stepscope.catalog import assets_folder
 from stepscope.catalog.registry.schema import Entry
 from stepscope.catalog.spread import spread_of
 from stepscope.components.turn import ALTERNATIVES, Turn
-from stepscope.features.timeline.reply_cache import ReplyCache, replies_key
+from stepscope.features.timeline.recording import LiveRequest, Recording
 from stepscope.service import status
-from stepscope.service.privacy import for_visitor
+from stepscope.service.abilities import abilities_of
+from stepscope.service.batch import Batch, Outcome, RecentStore
 from stepscope.service.requests import Ask, checked_text, make_ask, new_seed
 from stepscope.service.results import Stream
 from stepscope.service.service import Service
-from stepscope.service.settings import home
-from stepscope.service.storing import identify, key_as_run, key_if_unchecked
 from stepscope.service.sweep import Sweep, checked_entries
 
 MAX_SAMPLES = 5
@@ -47,7 +43,7 @@ class Measured:
 
 @dataclass(frozen=True)
 class Timeline:
-    """Its stream has a channel for each sample of each checkpoint, checkpoint by checkpoint."""
+    """What to run. Its stream has a channel for each sample of each checkpoint, checkpoint by checkpoint."""
 
     ask: Ask
     entries: list[Entry]
@@ -121,94 +117,80 @@ def plan(
 
 
 def start(service: Service, timeline: Timeline, visitor: str = "") -> Stream:
-    def work(sweep: Sweep) -> None:
-        for index in range(len(timeline.entries)):
-            sweep.check()
-            _visit(sweep, timeline, index)
-
-    return Sweep(service, len(timeline.seeds), visitor).start(work)
+    return Sweep(service, len(timeline.seeds), visitor).start(lambda sweep: _Telling(sweep, timeline).run())
 
 
-def _visit(sweep: Sweep, timeline: Timeline, index: int) -> None:
-    entry, samples = timeline.entries[index], len(timeline.requests[index])
-    first_channel, cache = index * samples, ReplyCache(home() / "replies")
-    marks = _marks(sweep.service, entry)
-    channels: dict[Request, int] = {
-        request: first_channel + n for n, request in enumerate(timeline.requests[index])
-    }
-    if timeline.measure and entry.remote:
-        sweep.put(first_channel, Measured(error="It runs on another server, which sends only text."))
-    elif timeline.measure:
-        channels[Score(fixed_text())] = first_channel
+class _Telling:
+    """Runs a timeline as one batch, and tells each of the sweep's channels what is its own."""
 
-    def repeats(request: Request) -> bool:
-        return timeline.seeded or isinstance(request, Score)
+    def __init__(self, sweep: Sweep, timeline: Timeline) -> None:
+        self._sweep = sweep
+        self._timeline = timeline
+        self._samples = len(timeline.requests[0])
+        self._told: set[tuple[int, LiveRequest]] = set()  # after the index of its checkpoint
 
-    def tell(request: Request, event: Event) -> None:
-        if isinstance(request, Generate) or isinstance(event, Progress):
-            sweep.put(channels[request], event)
-        elif isinstance(event, Scored | Failed):
-            sweep.put(first_channel, _measured(event))
+    def run(self) -> None:
+        sweep = self._sweep
+        batch = Batch(
+            sweep.service, RecentStore(), visitor=sweep.visitor, cancel=sweep.stopped, waits_for_check=False
+        )
+        work = [(entry, self._requests(index)) for index, entry in enumerate(self._timeline.entries)]
+        batch.run(work, self._on_change, self._on_progress)
 
-    wanted = []
-    for request in channels:
-        kept = next(filter(None, (cache.get(mark, request) for mark in marks if repeats(request))), None)
-        if kept is None:
-            wanted.append(request)
-        elif isinstance(request, Generate):
-            sweep.put(channels[request], Cached())
-        for event in kept or ():
-            tell(request, _replayed(event, entry))
-    if not wanted:
-        return
+    def _channels(self, index: int) -> range:
+        return range(index * self._samples, (index + 1) * self._samples)
 
-    heard: list[list[Event]] = [[] for _ in wanted]
+    def _requests(self, index: int) -> list[LiveRequest]:
+        timeline, channels = self._timeline, self._channels(index)
+        requests = [
+            LiveRequest(request, timeline.seeded, partial(self._hear_reply, index, channel))
+            for channel, request in zip(channels, timeline.requests[index], strict=True)
+        ]
+        if timeline.measure and abilities_of(timeline.entries[index]).scores:
+            requests.append(LiveRequest(Score(fixed_text()), True, partial(self._hear_score, channels[0])))
+        elif timeline.measure:
+            self._sweep.put(channels[0], Measured(error="It runs on another server, which sends only text."))
+        return requests
 
-    def hear(number: int, event: Event) -> None:
-        tell(wanted[number], event)
-        if not isinstance(event, Progress):
-            heard[number].append(event)
-        # Once this one's own download is over, the line is free for the next.
-        if (marks or not isinstance(event, Progress)) and index + 1 < len(timeline.entries):
-            sweep.download(timeline.entries[index + 1], first_channel + samples)
+    def _hear_reply(self, index: int, channel: int, event: Event) -> None:
+        self._sweep.put(channel, event)
+        if isinstance(event, Ready):  # its own download is over, so the line is free for the next
+            self._download_next(index)
 
-    sweep.run(entry, wanted, hear)
-    for request, events in zip(wanted, heard, strict=True):
-        if repeats(request):
-            _keep(sweep.service, entry, cache, request, events)
+    def _hear_score(self, channel: int, event: Event) -> None:
+        if isinstance(event, Scored | Failed):
+            self._sweep.put(channel, _measured(event))
 
+    def _download_next(self, index: int) -> None:
+        if index + 1 < len(self._timeline.entries):
+            self._sweep.download(self._timeline.entries[index + 1], self._channels(index + 1)[0])
 
-def _identity(service: Service, entry: Entry) -> Identity | None:
-    """None also for weights that are drawn at each load."""
-    with suppress(UserError, OSError):  # loading it will say what is wrong
-        return None if entry.init else identify(service, entry)
-    return None
+    def _on_progress(self, outcome: Outcome) -> None:
+        if outcome.progress:
+            for channel in self._channels(outcome.index):
+                self._sweep.put(channel, outcome.progress)
+            if outcome.key:  # its files are all here
+                self._download_next(outcome.index)
 
+    def _on_change(self, outcome: Outcome) -> None:
+        self._sweep.wait_for_download(outcome.entry)
+        for channel, request in enumerate(outcome.requests, self._channels(outcome.index)[0]):
+            assert isinstance(request, LiveRequest)
+            if (outcome.index, request) in self._told:
+                continue
+            if request in outcome.answers:
+                self._told.add((outcome.index, request))
+                self._replay(channel, request, outcome[request])
+            elif outcome.failure:
+                request.hear(Failed(outcome.failure.message))
 
-def _marks(service: Service, entry: Entry) -> list[str]:
-    """The keys under which its replies may be in the cache."""
-    with suppress(UserError, OSError):
-        if identity := _identity(service, entry):
-            key = replies_key(service, identity)
-            return [key, key_if_unchecked(key, service, identity)]
-    return []
-
-
-def _keep(service: Service, entry: Entry, cache: ReplyCache, request: Request, events: list[Event]) -> None:
-    """Once the model has passed its check, and only if it was loaded from the files that are there now."""
-    ready, identity = next((e for e in events if isinstance(e, Ready)), None), _identity(service, entry)
-
-    def put(key: str, verdict: Future[Ready | None]) -> None:
-        if settled := verdict.result():
-            cache.put(key_as_run(key, settled), request, [settled if e is ready else e for e in events])
-
-    if ready and identity and ready.stamp == identity.stamp:
-        service.checks.final_ready(ready).add_done_callback(partial(put, replies_key(service, identity)))
-
-
-def _replayed(event: Event, entry: Entry) -> Event:
-    """Without its speed, which was another day's, or the paths that a note for the owner may hold."""
-    return replace(event, tokens_per_second=None) if isinstance(event, Done) else for_visitor(event, entry)
+    def _replay(self, channel: int, request: LiveRequest, recording: Recording) -> None:
+        if not recording.is_stored:
+            return
+        if isinstance(request.request, Generate):
+            self._sweep.put(channel, Cached())
+        for event in recording.events:
+            request.hear(event)
 
 
 def _measured(event: Scored | Failed) -> Measured:
@@ -219,7 +201,7 @@ def _measured(event: Scored | Failed) -> Measured:
 
 
 def of_sources(service: Service, sources: Sequence[str], count: int) -> list[Entry]:
-    """Checkpoints that were named one by one are all kept; a whole run gets a spread."""
+    """Choose the checkpoints to show: all that were named one by one, and a spread of a whole run."""
     if not sources:
         return spread_of(status.find_run(service, None).checkpoints, count)
     found = [

@@ -8,6 +8,7 @@ and keeps the store. A feature says what it wants to know (`requests.py`), and c
 
 from stepscope.service.batch.batch import BATCH, Batch, command_batch
 from stepscope.service.batch.outcome import Failure, Outcome
+from stepscope.service.batch.recent import RecentStore
 from stepscope.service.batch.requests import (
     BatchRequest,
     Likelihood,

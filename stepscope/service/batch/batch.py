@@ -18,25 +18,14 @@ from stepscope.service.batch.outcome import Failure, Outcome
 from stepscope.service.batch.part import Options, Part, read_answers
 from stepscope.service.batch.requests import BatchRequest, Value
 from stepscope.service.batch.store import Record
-from stepscope.service.idle import Visitors
 from stepscope.service.service import Service
+from stepscope.service.signals import AnyOf
 
 BATCH = 24  # requests that a command's model decodes at once
 CANNOT = "It runs on another server, which sends only text, so that cannot be measured."
 
 Work = Iterable[tuple[Entry, Iterable[BatchRequest[Any]]]]
 Listener = Callable[[Outcome], None]
-
-
-class _AnyOf(threading.Event):
-    """An event that is also set while any of some others is."""
-
-    def __init__(self, others: Sequence[threading.Event]) -> None:
-        super().__init__()
-        self._others = others
-
-    def is_set(self) -> bool:
-        return super().is_set() or any(other.is_set() for other in self._others)
 
 
 @dataclass(frozen=True)
@@ -57,9 +46,12 @@ class Batch(Options):
         `on_change` is called when a checkpoint's turn comes, has new answers, and is over, and never twice at once.
         `on_progress` is called when its `progress` changes, in any thread, so it must not wait for anything.
         """
-        outcomes = [Outcome(entry, list(dict.fromkeys(requests))) for entry, requests in work]
-        signals = [self.cancel, Visitors(self.service)] if self.gives_way else [self.cancel]
-        stop, telling = _AnyOf(signals), threading.Lock()
+        outcomes = [
+            Outcome(index, entry, list(dict.fromkeys(requests)))
+            for index, (entry, requests) in enumerate(work)
+        ]
+        signals = [self.cancel, self.service.idle.visitors] if self.gives_way else [self.cancel]
+        stop, telling = AnyOf(signals), threading.Lock()
 
         def tell(outcome: Outcome) -> None:
             with telling:

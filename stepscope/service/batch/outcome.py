@@ -16,6 +16,7 @@ class Failure:
 
 @dataclass(eq=False)
 class Outcome:
+    index: int  # of its checkpoint in the work
     entry: Entry
     requests: list[BatchRequest[Any]]  # each once
     answers: dict[BatchRequest[Any], Any] = field(default_factory=dict)

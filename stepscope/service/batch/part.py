@@ -28,7 +28,7 @@ from stepscope.service.batch.outcome import Failure, Outcome
 from stepscope.service.batch.requests import BatchRequest, Step, Steps, Target, Value
 from stepscope.service.batch.store import AnswerStore, Record, Store
 from stepscope.service.database import StorageError
-from stepscope.service.idle import has_room
+from stepscope.service.idle_loop import has_room
 from stepscope.service.privacy import for_visitor, without_paths
 from stepscope.service.results import Answer
 from stepscope.service.service import Service
@@ -133,7 +133,7 @@ class Part:
         )
         self._keys: Keys | None = None
         self._partner_keys: dict[str, str] = {}
-        self._readies: set[Ready] = set()  # each copy of the model that has answered in the present group
+        self._heard: list[Answer] = []  # to the steps of the present group of requests
 
     def run(self) -> None:
         if self._options.cancel.is_set():
@@ -181,7 +181,7 @@ class Part:
             self._reuse()
         unanswered, at_once = self._outcome.unanswered, self._options.at_once
         for start in range(0, len(unanswered), at_once):
-            self._readies = set()
+            self._heard = []
             try:
                 answers = self._answer(unanswered[start : start + at_once])
             except UserError:
@@ -243,34 +243,43 @@ class Part:
 
     def _refuse_changed_files(self) -> None:
         if self._keys:
-            is_same = all(ready.stamp == self._keys.stamp for ready in self._readies)
+            is_same = all(ready.stamp == self._keys.stamp for ready in _readies(self._heard))
             if not (is_same and self._session.is_current()):
                 raise ModelError(CHANGED)
 
     def _store(self, answers: Mapping[BatchRequest[Any], Any]) -> None:
+        readies = _readies(self._heard)
+        if not (self._keys and readies):
+            return
+        if self._options.waits_for_check:
+            if len({self._keys.as_run(ready) for ready in readies}) > 1:
+                raise ModelError("It had to be loaded in another way while it was being measured. Run again.")
+            self._write(answers, readies.pop())
+        elif (
+            len(readies) == 1
+        ):  # or the model was loaded again in between, and one verdict does not cover all
+            verdict = self._service.checks.final_ready(readies.pop())
+            verdict.add_done_callback(partial(self._write_if_passed, answers, self._heard))
+
+    def _write_if_passed(
+        self, answers: Mapping[BatchRequest[Any], Any], heard: Sequence[Answer], verdict: Future[Ready | None]
+    ) -> None:
+        ready = verdict.result()
+        if ready:
+            for answer in heard:
+                answer.ready = ready
+            self._write(answers, ready)
+
+    def _write(self, answers: Mapping[BatchRequest[Any], Any], ready: Ready) -> None:
+        assert self._keys is not None
         records = {}
         for request, answer in answers.items():
             name = request.key(self._entry, self._partner_keys)
             text = request.dump(answer) if name else None
             if name and text:
                 records[name] = Record(text)
-        if not (self._keys and records and self._readies):
+        if not records:
             return
-        if len({self._keys.as_run(ready) for ready in self._readies}) > 1:
-            raise ModelError("It had to be loaded in another way while it was being measured. Run again.")
-        ready = next(iter(self._readies))
-        if self._options.waits_for_check:
-            self._write(records, ready)
-        else:
-            self._service.checks.final_ready(ready).add_done_callback(partial(self._write_if_passed, records))
-
-    def _write_if_passed(self, records: Mapping[str, Record], verdict: Future[Ready | None]) -> None:
-        ready = verdict.result()
-        if ready:
-            self._write(records, ready)
-
-    def _write(self, records: Mapping[str, Record], ready: Ready) -> None:
-        assert self._keys is not None
         key = self._keys.as_run(ready)
         self._options.store.write(key, records)
         if key != self._keys.checked:
@@ -310,7 +319,7 @@ class Part:
             if not self._options.waits_for_check or wait_for_checks(
                 self._service, answers, self._stop, self._show
             ):
-                self._readies |= {answer.ready for answer in answers if answer.ready}
+                self._heard += answers
                 return answers
         raise ModelError("Its check against float32 did not end. Try again.")
 
@@ -343,7 +352,7 @@ class Part:
         self, requests: Sequence[Request | None], hear: Callable[[int, Event], None]
     ) -> bool:
         """Run these, or give False if the visitor may not have so many in progress just now."""
-        if self._stop.is_set() or not (self._options.evicts or has_room(self._service, self._entry)):
+        if self._stop.is_set() or not (self._options.evicts or has_room(self._service.pool, self._entry)):
             raise Cancelled
         visitor, quota = self._options.visitor, self._service.in_progress
         count = len(requests) if visitor else 0
@@ -363,6 +372,11 @@ class Part:
         if progress != self._outcome.progress:
             self._outcome.progress = progress
             self._on_progress(self._outcome)
+
+
+def _readies(answers: Sequence[Answer]) -> set[Ready]:
+    """Give each copy of the model that had a part in these answers."""
+    return {answer.ready for answer in answers if answer.ready}
 
 
 def _resume(generator: Steps[Any], answer: Answer | None) -> Step:

@@ -1,4 +1,4 @@
-"""On the test cluster's path: the first task to reach its sixth item says where it is, and stands still."""
+"""On the test cluster's path: the first actor to reach its ninth request says where it is, and stands still."""
 
 import itertools
 import os
@@ -8,15 +8,15 @@ from contextlib import suppress
 from pathlib import Path
 
 if any(argument.endswith("default_worker.py") for argument in sys.orig_argv[:2]):
-    from stepscope.features.evaluate import running
+    from stepscope.service.batch.backends.local import LocalSession
 
-    measure, measured = running.measure, itertools.count()
+    run, calls = LocalSession.run, itertools.count()
 
-    def measure_or_stall(*arguments, **options):
-        if next(measured) == 5:
+    def run_or_stall(*arguments):
+        if next(calls) == 8:
             with suppress(FileExistsError):
                 Path(os.environ["STALLED_TASK"]).symlink_to(str(os.getpid()))
                 threading.Event().wait()
-        return measure(*arguments, **options)
+        return run(*arguments)
 
-    running.measure = measure_or_stall
+    LocalSession.run = run_or_stall

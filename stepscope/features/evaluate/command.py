@@ -10,21 +10,22 @@ import typer
 
 from engines.errors import UserError
 from engines.io.files import write_whole
+from stepscope import suites
 from stepscope.features.evaluate import export
-from stepscope.features.evaluate.running import BATCH
+from stepscope.features.evaluate.scores import evaluate
 from stepscope.features.evaluate.summary import CONFIDENCE
 from stepscope.features.evaluate.terminal import print_summary
 from stepscope.interface import flags
 from stepscope.interface.terminal import plain, print_json
-from stepscope.python.run import Run
-from stepscope.service import Settings
+from stepscope.service import Service, Settings
+from stepscope.service.batch import BATCH
 from stepscope.service.requests import MAX_TOKENS
 
 _MODEL_HELP = "A checkpoint or a whole run, oldest first: a registry id, a file, a folder or an hf:// source."
 
 
 def _check_output(path: Path, suite: Path) -> None:
-    """Before the work, not after it."""
+    """Refuse a place that cannot take the results, before the work and not after it."""
     if path.is_dir() or not os.access(path.parent, os.W_OK) or not path.parent.is_dir():
         raise UserError(f"Cannot write {path}. Name a file in a folder that exists and is writable.")
     if path.exists() and suite.exists() and path.samefile(suite):
@@ -43,8 +44,8 @@ def _write(path: Path, data: bytes) -> None:
         ) from None
 
 
-@flags.with_settings(*flags.TO_RUN_MODELS, "system", "grader")
-def evaluate(
+@flags.with_settings(*flags.TO_RUN_MODELS, "system", "grader", "ray")
+def eval_command(
     settings: Settings,
     models: Annotated[list[str], typer.Argument(metavar="MODEL...", help=_MODEL_HELP)],
     suite: Annotated[
@@ -75,33 +76,30 @@ def evaluate(
     scores_csv: Annotated[
         Path | None, typer.Option(help="Write a row for each checkpoint, category and metric.")
     ] = None,
-    ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster: HOST:PORT, or auto.")
-    ] = None,
     as_json: flags.AsJson = False,
 ) -> None:
     """Score checkpoints on a suite of prompts, and say which changes are clear. A stopped run resumes."""
     if not confidence > 0:  # NaN passes the range check
         raise UserError("--confidence must be a number, such as 0.95.")
-    fail_on_regression |= bool(gate)
+    if gate:
+        fail_on_regression = True
     # Each is finished with before the next is loaded.
     settings = replace(settings, max_resident=1, slots=batch)
 
-    with Run(settings) as run:
+    with Service(settings) as service:
         for output in filter(None, (csv, scores_csv)):
-            _check_output(output, suite or Path(run.service.add(models[-1])[-1].suite or ""))
+            _check_output(output, suite or Path(service.add(models[-1])[-1].suite or ""))
         gates = (gate or []) if fail_on_regression else None
-        scores = run.evaluate(
-            suite,
+        scores = evaluate(
+            service,
             models,
+            suites.read_suite(suite) if suite else None,
             baseline=baseline,
             gates=gates,
             confidence=confidence,
             max_tokens=max_tokens,
             batch=batch,
             fresh=fresh,
-            ray=ray,
-            strict=False,
         )
 
     report, regressions = scores.report, scores.regressions
@@ -121,4 +119,4 @@ def evaluate(
         scores.gate.refuse_unexamined()
 
 
-COMMANDS = {"eval": evaluate}
+COMMANDS = {"eval": eval_command}

@@ -1,0 +1,121 @@
+"""A suite on some checkpoints: ask the batch layer for every item, and grade the results as they come."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from engines.events import Progress
+from stepscope.catalog.errors import quoted
+from stepscope.catalog.registry.schema import Entry
+from stepscope.features.evaluate.grades import Grading
+from stepscope.features.evaluate.item_request import ItemOptions, ItemRequest, item_key
+from stepscope.features.evaluate.result import Result
+from stepscope.service.batch import Batch, Outcome
+from stepscope.suites.items import Suite
+
+USUAL = ItemOptions()
+
+
+@dataclass(eq=False)
+class Checkpoint:
+    entry: Entry
+    key: str | None = None  # under which its results are stored
+    results: dict[str, Result] = field(default_factory=dict)  # by item key
+    reused: int = 0  # results that an earlier run left
+    progress: Progress | None = None  # while the model is on its way
+    finished: bool = False
+    error: str | None = None
+    is_deleted: bool = False  # that is its error
+
+
+class Evaluation:
+    def __init__(
+        self,
+        suite: Suite,
+        entries: Sequence[Entry],
+        options: ItemOptions = USUAL,
+        *,
+        graded_by: Sequence[str] = (),
+    ) -> None:
+        """`graded_by` are the owner's graders, as the registry spells them."""
+        self.suite = suite
+        self.options = options
+        self.keys = [item_key(item, options.max_tokens) for item in suite.items]
+        self.items = dict(zip(self.keys, suite.items, strict=True))  # an item given twice is measured once
+        self.grading = Grading(suite, graded_by)
+        self.metrics = self.grading.metrics(entries, self.grading.names)
+        self.checkpoints = [Checkpoint(entry) for entry in entries]
+        self._requests = {key: ItemRequest(item, options) for key, item in self.items.items()}
+
+    @property
+    def complete(self) -> list[Checkpoint]:
+        return [one for one in self.checkpoints if not one.error and len(one.results) == len(self.items)]
+
+    def run(self, batch: Batch, on_change: Callable[[Checkpoint], None] = lambda _: None) -> None:
+        """Measure every checkpoint that is not finished, in one round. One that fails keeps its error.
+
+        While a checkpoint has `progress`, and when that ends, `on_change` may be called from any thread.
+        """
+        waiting = [checkpoint for checkpoint in self.checkpoints if not checkpoint.finished]
+
+        def on_answers(outcome: Outcome) -> None:
+            self._absorb(batch, waiting[outcome.index], outcome)
+            on_change(waiting[outcome.index])
+
+        def on_progress(outcome: Outcome) -> None:
+            waiting[outcome.index].progress = outcome.progress
+            on_change(waiting[outcome.index])
+
+        requests = list(self._requests.values())
+        batch.run([(checkpoint.entry, requests) for checkpoint in waiting], on_answers, on_progress)
+
+    def recall(self, batch: Batch, keys: Mapping[str, str], *, runs_graders: bool = True) -> None:
+        """Finish the checkpoints that `keys` names, by id, with what is stored. Their files need not exist.
+
+        Those that lack any item are not `complete`. Without `runs_graders`, grades are as they were last given.
+        """
+        for checkpoint in self.checkpoints:
+            key = keys.get(checkpoint.entry.id)
+            if key is None:
+                continue
+            stored = batch.stored(checkpoint.entry, key, self._requests.values())
+            results = {name: stored[one] for name, one in self._requests.items() if one in stored}
+            if runs_graders:
+                results = self._by_graders(results)
+            checkpoint.results = self._by_rules(checkpoint.entry, results)
+            checkpoint.key, checkpoint.reused, checkpoint.finished = key, len(results), True
+
+    def _absorb(self, batch: Batch, checkpoint: Checkpoint, outcome: Outcome) -> None:
+        checkpoint.key, checkpoint.reused, checkpoint.progress = outcome.key, outcome.reused, outcome.progress
+        if outcome.failure:
+            checkpoint.error = outcome.failure.message + self._where_it_stopped(outcome)
+            checkpoint.is_deleted = outcome.failure.is_deleted
+        else:
+            self._grade_new_answers(batch, checkpoint, outcome)
+        checkpoint.finished = outcome.finished
+
+    def _grade_new_answers(self, batch: Batch, checkpoint: Checkpoint, outcome: Outcome) -> None:
+        """Grade them. They are stored already, so a grader that fails costs its checkpoint no measurement."""
+        new = {
+            name: outcome[request]
+            for name, request in self._requests.items()
+            if name not in checkpoint.results and request in outcome.answers
+        }
+        graded = self._by_graders(new)
+        if outcome.key and graded != new:  # a report runs no grader, and shows the grades that they last gave
+            batch.amend(checkpoint.entry, outcome.key, {self._requests[name]: graded[name] for name in new})
+        checkpoint.results = checkpoint.results | self._by_rules(checkpoint.entry, graded)
+
+    def _where_it_stopped(self, outcome: Outcome) -> str:
+        has_measured = len(outcome.answers) > outcome.reused
+        if not has_measured or not outcome.failure or outcome.failure.is_deleted:
+            return ""
+        for request in self._requests.values():
+            if request not in outcome.answers:
+                return f" (It had reached {quoted(request.item.prompt)}.)"
+        return ""
+
+    def _by_rules(self, entry: Entry, results: Mapping[str, Result]) -> dict[str, Result]:
+        return {key: self.grading.by_rules(self.items[key], result, entry) for key, result in results.items()}
+
+    def _by_graders(self, results: Mapping[str, Result]) -> dict[str, Result]:
+        return {key: self.grading.by_graders(self.items[key], result) for key, result in results.items()}

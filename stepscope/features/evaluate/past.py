@@ -1,0 +1,35 @@
+"""The evaluations that the owner has made before, read back from the stores. No model runs."""
+
+from collections.abc import Sequence
+
+from stepscope.catalog.registry.schema import Entry
+from stepscope.features.evaluate.evaluation import Evaluation
+from stepscope.features.evaluate.item_request import ItemOptions
+from stepscope.features.evaluate.suite_store import SuiteStore
+from stepscope.features.evaluate.summary import WORST, Json, summarise
+from stepscope.service import Service
+from stepscope.service.batch import Batch
+from stepscope.suites.items import Suite
+
+
+def stored_evaluations(service: Service, entries: Sequence[Entry], quotable: Sequence[Suite]) -> list[Json]:
+    """Sum up the owner's suites, newest first, over those checkpoints whose present files were measured in full.
+
+    Of a suite that is not `quotable` there are only the figures.
+    """
+    suites = SuiteStore().newest_first()
+    if not suites:
+        return []
+    batch = Batch(service)
+    present = {entry.id: batch.present_key(entry) for entry in entries}
+    keys = {model: key for model, key in present.items() if key}
+    reports = []
+    for suite, max_tokens, graders in suites:
+        evaluation = Evaluation(suite, entries, ItemOptions(max_tokens))
+        evaluation.metrics = evaluation.grading.metrics(entries, graders)
+        evaluation.recall(batch, keys, runs_graders=False)
+        evaluation.checkpoints = evaluation.complete
+        if evaluation.checkpoints:
+            is_quotable = any(suite.items == one.items for one in quotable)
+            reports.append(summarise(evaluation, worst=WORST if is_quotable else 0))
+    return reports
