@@ -29,12 +29,23 @@ export function writeTokens(element, lines) {
     if (endsDocument) element.append(Object.assign(span("marker", "end of text"), { title: "The model ended one document here, and began another." }));
   }
   state.read = Math.max(state.read, lines.length);
-  for (const mark of ["forced", "parting"]) {
-    const marked = tokens[Number(element.dataset[mark])];
-    if (marked?.classList.contains(mark)) continue;
-    element.querySelector(`.${mark}`)?.classList.remove(mark);
-    marked?.classList.add(mark);
+  mark(element, tokens, "forced");
+  mark(element, tokens, "parting");
+}
+
+/**
+ * Give the class `name` to just those tokens whose numbers the element's attribute `data-<name>` lists.
+ * @param {HTMLElement} element
+ * @param {HTMLElement[]} tokens
+ * @param {string} name
+ */
+function mark(element, tokens, name) {
+  const numbers = (element.dataset[name] ?? "").split(" ").filter(Boolean);
+  const wanted = new Set(numbers.map((number) => tokens[Number(number)]));
+  for (const token of element.querySelectorAll(`.${name}`)) {
+    if (!wanted.has(/** @type {HTMLElement} */ (token))) token.classList.remove(name);
   }
+  for (const token of wanted) token?.classList.toggle(name, true);
 }
 
 /**

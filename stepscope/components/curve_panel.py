@@ -18,7 +18,7 @@ from stepscope.components.files import Upload, deleting, name_of
 from stepscope.components.live import TrainingCurve
 from stepscope.components.markup import macros
 from stepscope.components.sync import Drawn, Job, Link, Panel, State, View, Visit
-from stepscope.curves import Log, metric_of
+from stepscope.curves import Log
 from stepscope.curves.isolated_read import read_isolated
 from stepscope.service import Service
 from stepscope.service.privacy import without_paths
@@ -36,7 +36,7 @@ _reading = threading.Lock()  # one reader's memory at a time
 
 @dataclass(frozen=True)
 class Subject:
-    """What the tab wants on its curve."""
+    """This is what the tab wants on its curve."""
 
     runs: tuple[str, ...]
     pins: tuple[curve.Pin, ...]
@@ -67,7 +67,10 @@ def _points(log: Log) -> int:
 
 
 class CurvePanel(Panel[Added]):
-    """A `brief` one, as on the timeline, chooses its own scale and has no controls but for the visitor's logs."""
+    """This panel shows the curve.
+
+    A `brief` one, as on the timeline, chooses its own scale and has no controls but for the visitor's logs.
+    """
 
     name, State = "curve", Added
 
@@ -79,20 +82,18 @@ class CurvePanel(Panel[Added]):
         self._heading = self.output(View())
         self.chart = self.output(TrainingCurve(self.service))
         with gr.Row(elem_classes="controls"):
+            smoothing = gr.Slider(
+                0,
+                0.99,
+                0.6,
+                step=0.01,
+                label="Smoothing",
+                elem_classes="smoothing",
+                buttons=[],
+                visible=False,
+            )
             self._scales = [
-                self.field(
-                    "smoothing",
-                    gr.Slider(
-                        0,
-                        0.99,
-                        0.6,
-                        step=0.01,
-                        label="Smoothing",
-                        elem_classes="smoothing",
-                        buttons=[],
-                        visible=False,
-                    ),
-                ),
+                self.field("smoothing", smoothing),
                 self.field(
                     "log_x", gr.Checkbox(label="Stretch the start (log x)", container=False, visible=False)
                 ),
@@ -123,13 +124,15 @@ class CurvePanel(Panel[Added]):
 
     def _add_logs(self, state: Added, paths: list[Path]) -> None:
         def work(job: Job) -> None:
+            refusals = []
             with deleting(paths), _arriving.holding(job.visitor):
                 for path in paths:
                     job.shown = Markup('<p class="aside">Reading {}…</p>').format(name_of(path))
                     try:
                         self._add_log(state, path)
                     except UserError as error:
-                        state.notice = escape(without_paths(str(error)))
+                        refusals.append(without_paths(str(error)))
+                        state.notice = escape(" ".join(dict.fromkeys(refusals)))
 
         state.start(work)
 
@@ -150,53 +153,57 @@ class CurvePanel(Panel[Added]):
     def dependencies(self, state: Added) -> object:
         return self._subject(state.visit), self.service.scores
 
+    def extras(self, visit: Visit) -> curve.Extras:
+        """Return what the visitor has added to the curve, and what they chose to draw."""
+        state, own = self.state(visit), self._subject(visit).runs
+        overlaid, _ = curve.logged(self.service, [run for run in state.runs if run not in own], only=[])
+        return curve.Extras([*overlaid, *state.plots], state.form["metric"] or None)
+
     def draw(self, state: Added) -> Drawn:
-        subject, form, service = self._subject(state.visit), state.form, self.service
+        subject, form, show = self._subject(state.visit), state.form, macros("curve.html")
         shown = [*subject.runs, *state.runs]
-        plots, problems = curve.logged(service, shown, subject.only)
-        is_measured = not plots and any(subject.measured)
-        if is_measured:
-            plots = curve.measured([service.entry(model) for model in subject.only or ()], subject.measured)
+        plots, problems = curve.logged(self.service, shown, subject.only)
+        if not plots and any(subject.measured):
+            entries = [self.service.entry(model) for model in subject.only or ()]
+            plots = curve.measured(entries, subject.measured)
         stretched = curve.crowds_the_start(plots) if self._brief else form["log_x"]
         plots += state.plots
-        others = (series for plot in plots for series in plot.log.series if series.role == "other")
-        metrics = list(dict.fromkeys(map(metric_of, others)))[:200]
-        has_loss = any(plot.shown(None) for plot in plots)
-        form["metric"] = (
-            form["metric"] if form["metric"] in metrics else "" if has_loss or not metrics else metrics[0]
-        )
-        smoothing = min(0.99, max(0, form["smoothing"] or 0))
-        options = curve.Options(form["metric"] or None, smoothing, stretched, form["log_y"])
-        is_reward = curve.is_reward(plots)
-        chart, show = curve.chart(plots, subject.pins, options), macros("curve.html")
-        runs = [
-            run for run in service.registry.runs if any(stage.log for stage in run.stages) or run.id in shown
-        ]
-        more = [(run.label, run.id) for run in runs if run.id not in shown and not self._brief]
-        notes = [
-            (run.label, run.description)
-            for run in runs
-            if run.id in shown and run.description and not self._brief
-        ]
-        notes += [(plot.name, note) for plot in plots for note in plot.notes(options.metric)]
-        offered = {entry.id: entry for entry in service.entries}
-        compared = [run.checkpoints[-1] for run in runs if run.id in state.runs]
-        compared = [*(offered[pin.model] for pin in subject.pins if pin.model in offered), *compared]
+
+        metrics = curve.metrics(plots)
+        choices = [(name, name) for name in metrics]
+        if any(plot.shown(None) for plot in plots):
+            choices.insert(0, ("Reward" if curve.is_reward(plots) else "Loss", ""))
+        if form["metric"] not in metrics:
+            form["metric"] = choices[0][1] if choices else ""
+        metric, smoothing = form["metric"] or None, min(0.99, max(0, form["smoothing"] or 0))
+        chart = curve.chart(plots, subject.pins, curve.Options(metric, smoothing, stretched, form["log_y"]))
+        caption = curve.caption(plots, metric) if chart else ""
+        has_checkpoints = not metric and any(plot.markers for plot in plots)
+
+        logged = [run for run in self.service.registry.runs if any(stage.log for stage in run.stages)]
+        more = [(run.label, run.id) for run in logged if run.id not in shown and not self._brief]
+        can_choose = bool(metrics) and (not self._brief or bool(state.logs))
         return {
-            self._heading: show.heading(self._brief, bool(chart), is_measured, stretched, is_reward),
+            self._heading: show.heading(self._brief, caption, stretched, has_checkpoints),
             self.chart: chart or show.empty(subject.otherwise),
             **{field: gr.update(visible=bool(chart) and not self._brief) for field in self._scales},
-            self._metric: gr.update(
-                choices=[("Reward" if is_reward else "Loss", "")] * has_loss
-                + [(name, name) for name in metrics],
-                visible=bool(metrics) and (not self._brief or bool(state.logs)),
-            ),
+            self._metric: gr.update(choices=choices, visible=can_choose),
             self._overlay: gr.update(choices=[("Overlay a run…", ""), *more], visible=bool(more)),
-            self._about: show.about(
-                [run for run in runs if run.id in state.runs],
-                state.logs,
-                notes,
-                problems,
-                differences(service.catalog, compared),
-            ),
+            self._about: self._draw_about(state, subject, plots, problems),
         }
+
+    def _draw_about(
+        self, state: Added, subject: Subject, plots: list[curve.Plot], problems: dict[str, str]
+    ) -> Markup:
+        runs = self.service.registry.runs
+        overlaid = [run for run in runs if run.id in state.runs]
+        notes = []
+        if not self._brief:
+            shown = [run for run in runs if run.id in (*subject.runs, *state.runs)]
+            notes += [(run.label, run.description) for run in shown if run.description]
+        notes += [(plot.name, note) for plot in plots for note in plot.notes(state.form["metric"] or None)]
+        offered = {entry.id: entry for entry in self.service.entries}
+        compared = [offered[pin.model] for pin in subject.pins if pin.model in offered]
+        compared += [run.checkpoints[-1] for run in overlaid if run.checkpoints]
+        found = differences(self.service.catalog, compared)
+        return macros("curve.html").about(overlaid, state.logs, notes, problems, found)

@@ -8,7 +8,7 @@ AXIS = {"gridcolor": "var(--grid)", "zeroline": False, "automargin": True}
 
 
 def label(text: str) -> str:
-    """Plotly reads a little HTML in its labels."""
+    """Escape a label, since plotly reads a little HTML in it."""
     return html.escape(text, quote=False)
 
 

@@ -39,12 +39,12 @@ _templates.filters |= {name: getattr(wording, name) for name in _WORDING.split()
 
 
 def macros(template: str) -> Any:
-    """A template's macros, as functions that return Markup. A feature's is named like "diff/page.html"."""
+    """Return a template's macros, as functions that return Markup. A feature's is named like "diff/page.html"."""
     return _Lazy(template)
 
 
 class _Lazy:
-    """Compiling a template takes a while, which the app's start should not wait for."""
+    """It compiles its template at the first use, so that the app's start does not wait for that."""
 
     def __init__(self, template: str) -> None:
         self._template = template

@@ -30,7 +30,7 @@ def tally(routes: Sequence[Experts], layers: int, width: int) -> Counts:
 
 
 def grid(label: str, layers: Sequence[int], keys: NDArray[Any], look: Callable[[Any], Look]) -> Markup:
-    """Cells with equal keys look alike, so that a map of 23,000 stays small."""
+    """Draw one map. Cells with equal keys look alike, so that a map of 23,000 stays small."""
     distinct, cells = np.unique(keys, return_inverse=True)
     shape = {"layers": list(layers), "width": keys.shape[1]}
     drawn = shape | {"cells": cells.ravel().tolist(), "looks": [look(key) for key in distinct.tolist()]}
@@ -44,26 +44,30 @@ def live(
     index: int | None = None,
     everyone: bool = False,
 ) -> Markup:
-    """One model's card: the experts that its reply has used, and those of token `index`, or else the newest."""
+    """Draw one model's card: the experts that its reply has used, and those of token `index`, or else the newest."""
     layers, width = statistics["expert_layers"], statistics["experts"]
     tokens = list(turn.tokens) if turn else []
     routes = [token.experts for token in tokens if token.experts]
     is_shared = everyone and statistics["tokens"]
     counts = np.array(statistics["counts"]) if is_shared else tally(routes, len(layers), width)
     total, most = statistics["tokens"] if is_shared else len(routes), max(1, int(counts.max()))
-    token = tokens[-1 if index is None else min(index, len(tokens) - 1)] if tokens else None
+    at = -1 if index is None else min(index, len(tokens) - 1)
+    token = tokens[at] if tokens else None
     marked = tally([token.experts] if token and token.experts else [], len(layers), width) > 0
 
     def look(key: int) -> Look:
         count, is_marked = divmod(key, 2)
-        words = f"{count} of {total:,} tokens{', and this one' * is_marked}"
+        words = f"{count} of {total:,} tokens"
+        if is_marked:
+            words += ", and this one"
         return {
             "words": words,
-            "strength": count and round(0.12 + 0.88 * count / most, 2),
+            "strength": round(0.12 + 0.88 * count / most, 2) if count else 0,
             "marked": is_marked,
         }
 
-    picks = grid(f"How often each expert was picked in pane {letter}", layers, 2 * counts + marked, look)
+    keys = np.where(marked, 2 * counts + 1, 2 * counts)  # as `look` takes them apart
+    picks = grid(f"How often each expert was picked in pane {letter}", layers, keys, look)
     cache, places = statistics["cache"], None
     if cache:
         where = np.array([list(row) for row in cache["where"]])

@@ -38,7 +38,7 @@ NAMES = (*_SLIDERS, *_TEXTS)
 
 
 class SettingsForm:
-    """Its fields are named as in a link: `prefix` and then the setting."""
+    """This form holds the sampling settings. Its fields are named as in a link: `prefix` and then the setting."""
 
     def __init__(self, panel: Panel[Any], prefix: str = "", **usual: float) -> None:
         self.prefix, fields = prefix, []
@@ -68,35 +68,38 @@ class SettingsForm:
     def write(self, state: State, values: dict[str, Any]) -> None:
         state.form |= {self.prefix + name: value for name, value in values.items()}
 
-    def follow(self, state: State, link: Link, prefix: str | None = None) -> None:
+    def follow(self, state: State, link: Link) -> None:
+        """Take the settings that a link gives. A number is brought within its slider's range."""
         for name in NAMES:
-            for value in link.get((self.prefix if prefix is None else prefix) + name, [])[:1]:
-                with suppress(ValueError):
-                    least, most = _SLIDERS[name][2:4] if name in _SLIDERS else (0, 0)
-                    self.write(
-                        state, {name: min(most, max(least, float(value))) if name in _SLIDERS else value}
-                    )
+            given = link.get(self.prefix + name)
+            if not given:
+                continue
+            if name in _TEXTS:
+                self.write(state, {name: given[0]})
+                continue
+            least, most = _SLIDERS[name][2:4]
+            with suppress(ValueError):
+                self.write(state, {name: min(most, max(least, float(given[0])))})
 
     def read(self, state: State) -> tuple[dict[str, Any], str]:
-        """The settings, as `make_ask` takes them, and the system prompt."""
+        """Return the settings, as `make_ask` takes them, and the system prompt."""
         given = self.values(state)
         for name, (label, _, least, most, step, _) in _SLIDERS.items():
             if given[name] is None or not least <= given[name] <= most:
                 raise UserError(f"Under Settings, {label} must be a number from {least} to {most:,}.")
             given[name] = round(given[name]) if step >= 1 else given[name]
         seed = given["seed"].strip()
-        if seed and not (
-            len(seed) <= 20 and seed.removeprefix("-").isdecimal() and -(2**63) <= int(seed) < 2**64 - 8
-        ):
+        is_whole = len(seed) <= 20 and seed.removeprefix("-").isdecimal()
+        if seed and not (is_whole and -(2**63) <= int(seed) < 2**64 - 8):
             raise UserError(
                 "Under Settings, the seed must be a whole number, such as 42. Empty, it gives new luck."
             )
         system, stop = given.pop("system"), given["stop"].replace("\\n", "\n")
-        return given | {"seed": int(seed) if seed else None, "stop": [stop] * bool(stop)}, system
+        return given | {"seed": int(seed) if seed else None, "stop": [stop] if stop else []}, system
 
 
 class ThinkSwitch:
-    """It shows where a checkpoint's chat template can turn thinking off."""
+    """This switch shows where a checkpoint's chat template can turn thinking off."""
 
     def __init__(self, panel: Panel[Any]) -> None:
         self._box = panel.field(

@@ -24,14 +24,15 @@ _CHAT_SETTINGS = ("max_tokens", "temperature", "top_k", "top_p", "repetition_pen
 
 
 class Asked(BaseModel):
-    """The request behind one reply. Its conversation is the replies before it in the same place."""
+    """This is the request behind one reply. Its conversation is the replies before it in the same place."""
 
     place: int = Field(ge=0)  # a pane, or a sample on the timeline
     number: int
     prompt: str
     system: str
     settings: dict[str, Any]
-    picked: list[int] = Field(max_length=MAX_TOKENS)
+    picked: list[int] = Field([], max_length=MAX_TOKENS)  # the ids of its tokens, up to the last pick
+    picked_at: list[int] = Field([], max_length=MAX_TOKENS)  # which of those were picked by hand
 
     @classmethod
     def of(cls, place: int, turn: Turn) -> "Asked":
@@ -43,7 +44,7 @@ class Asked(BaseModel):
             settings["chat_template_kwargs"] = json.loads(turn.ask.template_options)
         if turn.ask.exaggerate:
             settings |= {"exaggerate": turn.ask.exaggerate, "since": turn.ask.since}
-        if turn.is_cut and turn.tokens:
+        if turn.ended and turn.is_cut and turn.tokens:
             settings["max_tokens"] = len(turn.tokens)
         picked = list(turn.ask.reply_ids[: settings["max_tokens"]])
         return cls(
@@ -53,6 +54,7 @@ class Asked(BaseModel):
             system=turn.ask.system,
             settings=settings,
             picked=picked,
+            picked_at=[at for at in turn.picked_at if at < len(picked)],
         )
 
     def turn(self, service: Service, model: str, before: Sequence[Turn] = ()) -> Turn:
@@ -62,6 +64,7 @@ class Asked(BaseModel):
         )
         turn = Turn(service, ask, self.prompt, self.number)
         turn.can_fork = True
+        turn.picked_at = sorted({*self.picked_at, *turn.picked_at})
         return turn
 
 
@@ -71,21 +74,26 @@ class _Replay(BaseModel):
 
 
 def encode(values: Iterable[tuple[str, Any]], asked: Sequence[Asked] = ()) -> str:
-    packed = asked and base64.urlsafe_b64encode(
-        zlib.compress(_Replay(asked=list(asked)).model_dump_json().encode())
-    )
-    pairs = [*values, ("replay", packed and packed.decode().rstrip("="))]
-    shown = ((name, f"{value:g}" if isinstance(value, float) else value) for name, value in pairs)
-    return urlencode(
-        [(name, value) for name, value in shown if value not in (None, "", (), [])], errors="replace"
-    )
+    """Write the part of a link that follows the "#". Empty values are left out."""
+    pairs = []
+    for name, value in values:
+        if isinstance(value, float):
+            pairs.append((name, f"{value:g}"))
+        elif value not in (None, "", (), []):
+            pairs.append((name, value))
+    if asked:
+        packed = zlib.compress(_Replay(asked=list(asked)).model_dump_json().encode())
+        pairs.append(("replay", base64.urlsafe_b64encode(packed).decode().rstrip("=")))
+    return urlencode(pairs, errors="replace")
 
 
 def replay_of(link: Link) -> list[Asked]:
+    """Read the requests that a link holds."""
+    if "replay" not in link:
+        return []
     try:
-        packed = [base64.urlsafe_b64decode(text + "==") for text in link.get("replay", [])[:1]]
-        texts = [zlib.decompressobj().decompress(one, MAX_BODY) for one in packed]
-        found = [asked for text in texts for asked in _Replay.model_validate_json(text).asked]
+        packed = base64.urlsafe_b64decode(link["replay"][0] + "==")
+        found = _Replay.model_validate_json(zlib.decompressobj().decompress(packed, MAX_BODY)).asked
         for asked in found:
             asked.settings["max_tokens"] = make_ask("", "", asked.settings, seed=0).sampling.max_tokens
         return found
@@ -96,7 +104,7 @@ def replay_of(link: Link) -> list[Asked]:
 
 
 class Share:
-    """The tab's link, and perhaps `report`, which gives what is on screen as one HTML file."""
+    """This offers the tab's link, and perhaps its `report`, which gives what is on screen as one HTML file."""
 
     def __init__(self, panel: Panel[Any], report: Callable[[Any], str] | None = None) -> None:
         self._panel, self._save = panel, None
@@ -108,8 +116,11 @@ class Share:
                 self._link = panel.output(gr.Textbox(label="Link", info=hint, max_lines=1, interactive=True))
                 gr.Button("Copy", variant="primary", elem_classes="copy")
             if report:
+
+                def make(state: State) -> bytes:
+                    return report(state).encode(errors="replace")
+
                 with gr.Row(elem_classes="saving"):
-                    make = lambda state: report(state).encode(errors="replace")  # noqa: E731
                     self._save = panel.output(
                         download_button(panel, "Download the page", "stepscope.html", make)
                     )

@@ -1,10 +1,10 @@
 """One prompt and its reply, as the page and the report show them."""
 
 import json
+import os
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import takewhile
 from typing import Protocol
 from weakref import WeakValueDictionary
 
@@ -12,6 +12,7 @@ from engines.events import Done, Event, Message, Token
 from stepscope.components import wording
 from stepscope.components.markup import macros
 from stepscope.service import Answer, Ask, Service
+from stepscope.service.results import caveats
 
 ALTERNATIVES = 5
 AFTER_PICK = 32  # tokens, at least, that follow one picked near the length limit
@@ -20,7 +21,7 @@ TOKEN_BYTES = 2000  # that a token takes in memory, with its alternatives
 
 class Inspectable(Protocol):
     def card(self, index: int) -> str:
-        """What the token lens shows for one token, as HTML."""
+        """Return what the token lens shows for one token, as HTML."""
 
 
 # By an id that cannot be guessed, for as long as something else keeps them.
@@ -28,12 +29,13 @@ inspectable: WeakValueDictionary[str, Inspectable] = WeakValueDictionary()
 
 
 def register(text: Inspectable) -> str:
-    inspectable[key := secrets.token_urlsafe(12)] = text
+    key = secrets.token_urlsafe(12)
+    inspectable[key] = text
     return key
 
 
 class Turn(Answer):
-    """`prompt` is the visitor's last message, and `ask` the whole request."""
+    """A turn is one reply. `prompt` is the message that it answers, and `ask` the whole request."""
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # two alike replies are still two turns
 
@@ -45,12 +47,14 @@ class Turn(Answer):
         self.id = register(self)
         self.tokens: list[Token] = []
         self.texts: list[str] = []  # what each token added to the reply
-        self.lines = ""  # JSON, a line for each token whose text is settled. It only grows.
+        self.lines = ""  # JSON, a line for each token whose text is complete. It only grows.
         self.branches: list[list[Turn]] = []  # its other versions, each with the turns that followed that one
         self.can_fork = False
+        # The tokens that were picked by hand. The last of the forced ones always was.
+        self.picked_at: list[int] = [len(ask.reply_ids) - 1] if ask.reply_ids else []
         self.parts_at: int | None = None  # the first token at which its round's replies differ
         self.unwanted = False  # it is to be stopped
-        self._settled = 0
+        self._complete = 0  # tokens whose text is all there, and which `lines` has
 
     @property
     def ended(self) -> bool:
@@ -66,15 +70,12 @@ class Turn(Answer):
 
     @property
     def weight(self) -> int:
-        """Bytes, roughly."""
+        """Estimate the bytes that it takes in memory."""
         exact = len(self.started.prompt) if self.started else 0
         tokens = len(self.tokens) if self.ended else self.ask.sampling.max_tokens
         routes = 8 * sum(map(len, self.tokens[0].experts)) if self.tokens else 0
-        return (
-            2 * exact
-            + (TOKEN_BYTES + routes) * tokens
-            + sum(turn.weight for branch in self.branches for turn in branch)
-        )
+        branches = sum(turn.weight for branch in self.branches for turn in branch)
+        return 2 * exact + (TOKEN_BYTES + routes) * tokens + branches
 
     def absorb(self, event: Event) -> None:
         if self.ended:
@@ -86,31 +87,40 @@ class Turn(Answer):
         if isinstance(event, Token | Done):
             self._share_out(event.text)
         if self.ended or (isinstance(event, Token) and event.end_of_text):
-            while self._settled < len(self.tokens):
-                self._settle()
+            while self._complete < len(self.tokens):
+                self._write_line()
 
     def _share_out(self, text: str) -> None:
-        """Text may come late: half a character is held back, and so is what may begin a stop string."""
-        while text and self._settled < len(self.tokens):
-            at, chosen = self._settled, self.tokens[self._settled].chosen
-            owed = chosen.piece.decode(errors="ignore")[len(self.texts[at]) :] if chosen else text
-            if owed.startswith(text) and owed != text:
+        """Give new text to the tokens that it belongs to.
+
+        Text may come late: half a character is held back, and so is what may begin a stop string.
+        """
+        while text and self._complete < len(self.tokens):
+            at, chosen = self._complete, self.tokens[self._complete].chosen
+            missing = chosen.piece.decode(errors="ignore")[len(self.texts[at]) :] if chosen else text
+            if missing.startswith(text) and missing != text:
                 self.texts[at] += text
                 return
-            is_last = at == len(self.tokens) - 1
-            paid = text if is_last else owed if text.startswith(owed) else ""
-            self.texts[at] += paid
-            text = text[len(paid) :]
-            self._settle()
+            if at == len(self.tokens) - 1:
+                share = text
+            elif text.startswith(missing):
+                share = missing
+            else:
+                share = ""
+            self.texts[at] += share
+            text = text[len(share) :]
+            self._write_line()
         if text and self.tokens:
             self.texts[-1] += text
             self.lines += json.dumps([wording.visible(text)]) + "\n"
 
-    def _settle(self) -> None:
-        token, text = self.tokens[self._settled], wording.visible(self.texts[self._settled])
-        sure = token.chosen and wording.level(token.chosen.logprob)
-        self.lines += json.dumps([text, sure, *[True] * token.end_of_text]) + "\n"
-        self._settled += 1
+    def _write_line(self) -> None:
+        token, text = self.tokens[self._complete], wording.visible(self.texts[self._complete])
+        line: list[object] = [text, wording.level(token.chosen.logprob) if token.chosen else None]
+        if token.end_of_text:
+            line.append(True)
+        self.lines += json.dumps(line) + "\n"
+        self._complete += 1
 
     def card(self, index: int) -> str:
         token = self.tokens[index]
@@ -120,28 +130,33 @@ class Turn(Answer):
         return str(macros("turn.html").card(self, index, token.chosen, choices))
 
     def forked(self, index: int, token_id: int) -> "Turn":
-        """The same request with another token at `index`. The dice after it are the same."""
+        """Make the same request with another token at `index`. The dice after it are the same."""
         ids = (*(token.id for token in self.tokens[:index]), token_id)
         sampling = replace(
             self.ask.sampling, max_tokens=max(self.ask.sampling.max_tokens, len(ids) + AFTER_PICK)
         )
-        return Turn(
-            self.service, replace(self.ask, sampling=sampling, reply_ids=ids), self.prompt, self.number
-        )
+        ask = replace(self.ask, sampling=sampling, reply_ids=ids)
+        turn = Turn(self.service, ask, self.prompt, self.number)
+        turn.picked_at = [at for at in self.picked_at if at < index] + [index]
+        return turn
 
 
 def conversation(turns: Sequence[Turn], prompt: str) -> list[dict[str, str]]:
-    """A thought goes beside its answer, for the template to keep or leave out."""
+    """List the messages of these turns, and then the new prompt."""
     messages = []
-    for turn in (turn for turn in turns if turn.text and not turn.error):
+    for turn in turns:
+        if turn.error or not turn.text:
+            continue
         thought, answer, _ = turn.parts
-        said = {"role": "assistant", "content": answer} | ({"reasoning_content": thought} if thought else {})
-        messages += [{"role": "user", "content": turn.prompt}, said]
+        reply = {"role": "assistant", "content": answer}
+        if thought:  # it goes beside its answer, for the template to keep or leave out
+            reply["reasoning_content"] = thought
+        messages += [{"role": "user", "content": turn.prompt}, reply]
     return [*messages, {"role": "user", "content": prompt}]
 
 
 def earlier_turns(messages: Sequence[Message]) -> str:
-    """As a link holds the turns before a prompt."""
+    """Write the turns before a prompt as a link holds them."""
     plain = [
         {name: value for name, value in vars(one).items() if value or name == "content"} for one in messages
     ]
@@ -149,35 +164,61 @@ def earlier_turns(messages: Sequence[Message]) -> str:
 
 
 def put_branch(turns: list[Turn], old: Turn, new: Turn) -> None:
-    """`new` has a picked token. It takes the place of `old`, which becomes a branch with the turns after it."""
+    """Put `new`, which has a picked token, in the place of `old`. That becomes a branch with the turns after it."""
     at = turns.index(old)
-    for turn in turns[at:]:
+    replaced = turns[at:]
+    for turn in replaced:
         turn.unwanted = True
-    is_passing = (
-        turns[at:] == [old] and old.ask.reply_ids
-    )  # a pick that nothing followed gives way to the next
-    new.branches, new.can_fork = [*old.branches, *[turns[at:]] * (not is_passing)], True
-    old.branches, turns[at:] = [], [new]
+    new.branches = list(old.branches)
+    # A pick that nothing followed gives way to the next, as long as another version is there to go back to.
+    if not (replaced == [old] and old.picked_at and old.branches):
+        new.branches.append(replaced)
+    new.can_fork = True
+    old.branches = []
+    turns[at:] = [new]
 
 
 def switch_branch(turns: list[Turn], old: Turn) -> Turn:
-    """The next branch is shown, and this one waits behind the others, so that no message is ever dropped."""
-    at, (shown, *waiting) = turns.index(old), old.branches
+    """Show the next branch. This one waits behind the others, so that no message is ever dropped."""
+    at = turns.index(old)
+    shown, *waiting = old.branches
     for turn in turns[at:]:
         turn.unwanted = True
-    old.branches, shown[0].branches, turns[at:] = [], [*waiting, turns[at:]], shown
+    old.branches = []
+    shown[0].branches = [*waiting, turns[at:]]
+    turns[at:] = shown
     return shown[0]
 
 
 def mark_parting(turns: Sequence[Turn]) -> None:
-    """Where the replies of one round first differ. It goes by characters, so tokenizers may differ."""
-    texts = [turn.text for turn in turns if not turn.error]
-    same = sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*texts, strict=False)))
-    waiting = any(len(turn.text) == same and not turn.ended for turn in turns)
-    differ = len({text[same] for text in texts if len(text) > same}) > 1 or not waiting
+    """Mark where the replies of one round first differ. It goes by characters, so tokenizers may differ."""
     for turn in turns:
-        turn.parts_at, end = None, 0
-        for index, text in enumerate(turn.texts if differ and len(texts) > 1 else ()):
-            if (end := end + len(text)) > same:
+        turn.parts_at = None
+    texts = [turn.text for turn in turns if not turn.error]
+    if len(texts) < 2:
+        return
+    same = len(os.path.commonprefix(texts))
+    next_characters = {text[same] for text in texts if len(text) > same}
+    is_one_behind = any(len(turn.text) == same and not turn.ended for turn in turns)
+    if is_one_behind and len(next_characters) < 2:
+        return
+    for turn in turns:
+        end = 0
+        for index, text in enumerate(turn.texts):
+            end += len(text)
+            if end > same:
                 turn.parts_at = index
                 break
+
+
+def round_caveats(turns: Sequence[Turn]) -> list[str]:
+    """Say why the replies of one round may differ for some other reason than their weights."""
+    histories = [() if isinstance(turn.ask.prompt, str) else turn.ask.prompt[:-1] for turn in turns]
+    if len(set(histories)) < 2:
+        return caveats(turns)
+    questions = {tuple(one.content for one in history if one.role == "user") for history in histories}
+    if len(questions) > 1:
+        why = "These have different histories: they were not all given the same earlier messages."
+    else:
+        why = "These have different histories: each read its own earlier replies."
+    return [f"{why} So a difference between them may come from that, and not from training."]

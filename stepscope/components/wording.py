@@ -30,7 +30,7 @@ def count(value: float) -> str:
 
 
 def digits(value: float, figures: int = 2) -> str:
-    """Rounded to significant figures, with no exponent."""
+    """Round to significant figures, with no exponent."""
     rounded = float(f"{value:.{figures}g}")
     return f"{rounded:,.12f}".rstrip("0").rstrip(".") if abs(rounded) < 1 else f"{rounded:,.12g}"
 
@@ -59,16 +59,17 @@ def chance(logprob: float) -> str:
 
 
 def level(logprob: float) -> int:
-    return sum(logprob < math.log(bound) for bound in SURE)
+    """Count the bounds that this chance is under: 0 is sure, and 3 a long shot."""
+    return len([bound for bound in SURE if logprob < math.log(bound)])
 
 
 def visible(text: str) -> str:
-    """An untrained model writes control characters, which are drawn as their symbols."""
+    """Replace control characters, which an untrained model writes, by their symbols."""
     return text.translate(_SYMBOLS)
 
 
 def spelt(piece: str | bytes) -> str:
-    """A token on its own, where a space or a new line would not be seen."""
+    """Spell a token on its own, where a space or a new line would not be seen."""
     if isinstance(piece, bytes):
         piece = re.sub("\ufffd+", "(part\xa0of\xa0a\xa0symbol)", piece.decode(errors="replace"))
     return visible(piece.replace("\n", "↵").replace("\t", "⇥").replace(" ", "·")) or "∅"
@@ -76,7 +77,7 @@ def spelt(piece: str | bytes) -> str:
 
 @functools.lru_cache(256)  # so that a message which is drawn again is not logged again
 def actionable(message: str, instead: str = "") -> str:
-    """Without the sentences that only the owner can act on. Those go to the log."""
+    """Leave out the sentences that only the owner can act on. Those go to the log."""
     sentences = re.split(r"(?<=[.!?])\s+", without_paths(message))
     kept = [sentence for sentence in sentences if not _FOR_OWNER.search(sentence)]
     if kept != sentences:

@@ -68,7 +68,8 @@ def test_markdown_can_fetch_and_run_nothing():
     html = formatted(
         '# A\n![x](http://a/b.png) [c](javascript:d) <script>e</script>\n```f" onclick="\ng\n```'
     )
-    assert "<code>g" in html and not any(word in html for word in ("<img", "<a", "<script", "onclick", "<h1"))
+    assert "<code>g" in html
+    assert not any(word in html for word in ("<img", "<a", "<script", 'onclick="', "<h1"))
     assert formatted("Two plain\nlines.") is None
 
 

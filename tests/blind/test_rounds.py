@@ -84,6 +84,16 @@ def test_a_round_takes_one_vote_however_many_are_sent_at_once(service):
         test.vote("another", "a")
 
 
+def test_a_round_is_reopened_only_with_the_words_that_its_models_wrote(service):
+    played = play(BlindTest(service), [service.entry(model) for model in PAIR])
+    restarted, secret = BlindTest(service), played["secret"]
+    assert restarted.reopen(secret, "ROMEO:", played["a"], played["b"]) == (played, {})
+    with pytest.raises(UserError, match="not known here"):
+        restarted.reopen(secret, "ROMEO:", played["b"], played["a"])
+    revealed = restarted.vote(played["round"], "a")
+    assert restarted.reopen(secret, "ROMEO:", played["a"], played["b"])[1]["a"] == revealed["a"]
+
+
 def test_votes_follow_the_weights_and_a_failure_names_nobody(service, copy, tmp_path):
     test, entries = BlindTest(service), [copy, service.entry("demo-100")]
     test.vote(play(test, entries)["round"], "a")

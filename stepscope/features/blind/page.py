@@ -8,10 +8,10 @@ import gradio as gr
 
 from engines.errors import UserError
 from stepscope.catalog.registry.schema import Entry, TrainingRun
-from stepscope.components import available, controls
+from stepscope.components import available, controls, share
 from stepscope.components.glossary import term
 from stepscope.components.markup import macros
-from stepscope.components.sync import Drawn, Job, Panel, State, View
+from stepscope.components.sync import Drawn, Job, Link, Panel, State, View
 from stepscope.features.blind.rounds import MAX_PROMPT, BlindTest, Vote
 
 VOTES: dict[Vote, str] = {
@@ -71,8 +71,21 @@ class Blind(Panel[Ballot]):
             self.on(button.click, partial(self.vote, vote))
         self.on(self.again.click, self.go.start)
 
+    def begin(self, state: Ballot, link: Link) -> None:
+        """Bring back what the browser kept of a round, after the server has restarted."""
+        secret, prompt, a, b = (link.get(name, [""])[0] for name in ("secret", "prompt", "a", "b"))
+        state.form["prompt"] = prompt
+        if secret:
+            state.replies, state.revealed = self.test.reopen(secret, prompt, a, b)
+        state.prompt = prompt
+
+    def link(self, state: Ballot) -> str:
+        """Write down the round's words for the browser to keep. Only the server knows who played."""
+        values = [(name, state.replies.get(name)) for name in ("secret", "a", "b")]
+        return share.encode([*values, ("prompt", state.prompt)])
+
     def _suggest(self, run: TrainingRun) -> list[Entry]:
-        """Those that need no download, if they are enough to play."""
+        """Choose those that need no download, if they are enough to play."""
         here = [entry for entry in run.checkpoints if self.service.catalog.is_local(entry)]
         return here if len(here) > 1 else list(run.checkpoints[:2])
 
@@ -85,7 +98,7 @@ class Blind(Panel[Ballot]):
             controls.suggest_prompt(state, self._examples(state))
 
     def _is_frozen(self, state: Ballot) -> bool:
-        """In a round the picker moves only when the visitor moves it: a download that ends would name a player."""
+        """Say whether the picker must stay as it is: in a round, a download that ends would name a player."""
         return (state.is_busy or state.is_open) and state.picked == (state.form["run"], state.form["models"])
 
     def play(self, state: Ballot) -> None:
@@ -147,7 +160,9 @@ class Blind(Panel[Ballot]):
         self._draw_picker(state)
         drawn = self.go.draw(state) | self.examples.draw(state) | state.players
         for vote, button in self.votes.items():
-            classes = ["vote", vote, *["cast"] * (state.revealed.get("vote") == vote)]
+            classes = ["vote", vote]
+            if state.revealed.get("vote") == vote:
+                classes.append("cast")
             drawn[button] = gr.update(interactive=state.is_open, elem_classes=classes)
         drawn |= {
             self.sides: show.sides(state, self._players(state)),
@@ -157,7 +172,7 @@ class Blind(Panel[Ballot]):
         return drawn | self._draw_ratings(state, in_round)
 
     def _draw_ratings(self, state: Ballot, in_round: bool) -> Drawn:
-        """They name checkpoints, so they are out of the page while a round is open."""
+        """Draw the ratings. They name checkpoints, so they are out of the page while a round is open."""
         try:
             standings: dict[str, Any] = {"votes": 0, "ratings": []} if in_round else self.test.ratings()
         except UserError as error:

@@ -3,6 +3,7 @@
 import logging
 import random
 import secrets
+import sqlite3
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -46,10 +47,12 @@ log = logging.getLogger(__name__)
 
 
 class Round:
-    """Two replies in the making. Sides are drawn only when both are whole, so no timing can point to one."""
+    """A round is two replies in the making. Sides are drawn only when both are whole, so no timing can point to one."""
 
-    def __init__(self, pair: Sequence[Entry], seed: int, visitor: str, ask: Callable[[], Stream]) -> None:
-        self.pair, self.seed, self.visitor, self.ask = pair, seed, visitor, ask
+    def __init__(
+        self, pair: Sequence[Entry], prompt: str, seed: int, visitor: str, ask: Callable[[], Stream]
+    ) -> None:
+        self.pair, self.prompt, self.seed, self.visitor, self.ask = pair, prompt, seed, visitor, ask
         self.stream = ask()
         self.left = threading.Event()  # the visitor has gone
 
@@ -58,7 +61,8 @@ class Round:
         collect(self.stream, answers, lambda: self.left.is_set() or any(answer.error for answer in answers))
         if self.left.is_set():
             raise Cancelled
-        if failed := [answer.model for answer in answers if answer.error]:
+        failed = [answer.model for answer in answers if answer.error]
+        if failed:
             log.warning("A blind round failed on %s.", ", ".join(failed))
             raise UserError(FAILED)
         return answers
@@ -88,7 +92,7 @@ class BlindTest:
             except UserError:
                 raise UserError(FAILED) from None
 
-        return Round(pair, seed, visitor, ask)
+        return Round(pair, prompt, seed, visitor, ask)
 
     def _draw(self, candidates: Sequence[Entry]) -> list[Entry]:
         shuffled = self._random.sample(candidates, len(candidates))
@@ -102,31 +106,35 @@ class BlindTest:
     def finish(self, played: Round) -> dict[str, str]:
         """Wait for both replies. The round is on disk before anyone can vote on it."""
         for _ in range(BACKENDS):
-            if wait_for_checks(self._service, answers := played.answers(), played.left):
+            answers = played.answers()
+            if wait_for_checks(self._service, answers, played.left):
                 break
             played.stream = played.ask()
         else:
             raise UserError(FAILED)
         sides = list(map(self._side, played.pair, answers))
         a, b = self._random.sample([0, 1], 2)
-        key, now = secrets.token_urlsafe(), time.time()
-        row = (
-            key,
-            now,
-            played.seed,
-            *sides[a],
-            *sides[b],
-            digest(self._salt, address_of(played.visitor))[:16],
-        )
+        # A completer's reply starts with a space, and a chat model's does not.
+        # Its thought is no part of an answer, and would tell which model it is.
+        texts = {"a": answers[a].parts.answer.strip(), "b": answers[b].parts.answer.strip()}
+        secret, now = secrets.token_urlsafe(), time.time()
+        key = _key(secret, played.prompt, texts["a"], texts["b"])
+        voter = digest(self._salt, address_of(played.visitor))[:16]
+        row = (key, now, played.seed, *sides[a], *sides[b], voter)
         with self._database.writing() as connection:
             connection.execute("DELETE FROM rounds WHERE vote IS NULL AND at < ?", (now - OPEN_SECONDS,))
             connection.execute("INSERT INTO rounds VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)", row)
-        # A completer's reply starts with a space, and a chat model's does not.
-        # Its thought is no part of an answer, and would tell which model it is.
-        return {"round": key, "a": answers[a].parts.answer.strip(), "b": answers[b].parts.answer.strip()}
+        return {"round": key, "secret": secret, **texts}
+
+    def reopen(self, secret: str, prompt: str, a: str, b: str) -> tuple[dict[str, str], dict[str, Any]]:
+        """Take back a round that a browser kept. Return its replies, and its players if it has had its vote."""
+        key = _key(secret, prompt, a, b)
+        with self._database.reading() as connection:
+            found = _read_round(connection, key)
+        return {"round": key, "secret": secret, "a": a, "b": b}, found if found["vote"] else {}
 
     def _side(self, entry: Entry, answer: Answer) -> tuple[str, str, str]:
-        """Its id, the weights that gave the answer (empty where they cannot be read through), and its engine."""
+        """Return its id, the weights that gave the answer (empty where they cannot be read through), and its engine."""
         engine = f"{answer.ready.runtime} · {answer.ready.precision}" if answer.ready else ""
         if entry.remote or entry.expert_cache:
             return entry.id, "", engine
@@ -137,17 +145,12 @@ class BlindTest:
         raise UserError(FAILED)
 
     def vote(self, key: str, vote: Vote) -> dict[str, Any]:
-        """Only a round's first vote counts. Sending it again is harmless, in case its answer was lost."""
+        """Count a round's first vote, and name its players. Sending it again is harmless."""
         with self._database.writing() as connection:
             changed = connection.execute(
                 "UPDATE rounds SET vote = ? WHERE id = ? AND vote IS NULL", (vote, key)
             )
-            row = connection.execute(
-                f"SELECT {', '.join(_REVEALED)} FROM rounds WHERE id = ?", (key,)
-            ).fetchone()
-        if row is None:
-            raise UserError("That round is not known here, or is more than a day old. Start a new one.")
-        return dict(zip(_REVEALED, row, strict=True)) | {"counted": bool(changed.rowcount)}
+            return _read_round(connection, key) | {"counted": bool(changed.rowcount)}
 
     def ratings(self) -> dict[str, Any]:
         with self._database.reading() as connection:
@@ -156,3 +159,18 @@ class BlindTest:
                 "GROUP BY 1, 2, 3, 4, 5, 6"
             ).fetchall()
         return standings(self._service, [Votes(row[:2], row[2:4], *row[4:]) for row in rows])
+
+
+def _key(secret: str, prompt: str, a: str, b: str) -> str:
+    """Name a round by its words, so that a browser cannot bring it back with other words than the models wrote.
+
+    The secret is kept by the browser only, so the words cannot be guessed from the file of votes.
+    """
+    return digest(secret, prompt, a, b)
+
+
+def _read_round(connection: sqlite3.Connection, key: str) -> dict[str, Any]:
+    row = connection.execute(f"SELECT {', '.join(_REVEALED)} FROM rounds WHERE id = ?", (key,)).fetchone()
+    if row is None:
+        raise UserError("That round is not known here, or is more than a day old. Start a new one.")
+    return dict(zip(_REVEALED, row, strict=True))

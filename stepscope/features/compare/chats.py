@@ -1,20 +1,37 @@
-"""The Compare tab's state: its panes, their chats, and the rounds that ask them all at once."""
+"""The Compare tab's state: its panes and their chats.
 
+Whatever takes a chat's place first puts it among the kept chats, from where the visitor can bring it back.
+"""
+
+import secrets
+from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from itertools import groupby
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from engines.errors import UserError
 from engines.events import Message, Ready
-from stepscope.catalog import Cancelled
 from stepscope.catalog.registry.schema import Entry
+from stepscope.components.live import LETTERS
 from stepscope.components.share import Asked
 from stepscope.components.sync import Job, Link, State
-from stepscope.components.turn import TOKEN_BYTES, Turn, earlier_turns
+from stepscope.components.turn import Turn, earlier_turns, round_caveats
 from stepscope.features.experts.approval import approve
 from stepscope.service import Answer, Service
-from stepscope.service.results import caveats
+
+MAX_KEPT = 10  # chats; beyond these the oldest goes
+
+
+@dataclass
+class Chat:
+    """This is what one checkpoint was asked in one pane."""
+
+    turns: list[Turn] = field(default_factory=list)
+    # The requests that a link brought. Each stays here until its reply has been written again, whole.
+    unwritten: list[Asked] = field(default_factory=list)
+
+    def messages(self) -> dict[int, str]:
+        """Return the visitor's messages, by the number of their round."""
+        return {one.number: one.prompt for one in [*self.turns, *self.unwritten]}
 
 
 @dataclass
@@ -22,15 +39,23 @@ class Pane:
     letter: str
     entry: Entry
     # By checkpoint, so that no model is given another's words as its own.
-    chats: dict[str, list[Turn]] = field(default_factory=dict)
+    chats: dict[str, Chat] = field(default_factory=dict)
     load: tuple[Job, Answer] | None = None
     notice: str = ""
     routing: dict[str, Any] = field(default_factory=dict)  # as last known, so its map outlasts an unloading
     probes: Mapping[str, Any] = field(default_factory=dict)  # its model's, at rest
 
     @property
+    def chat(self) -> Chat:
+        return self.chats.setdefault(self.entry.id, Chat())
+
+    @property
     def turns(self) -> list[Turn]:
-        return self.chats.setdefault(self.entry.id, [])
+        return self.chat.turns
+
+    @property
+    def has_messages(self) -> bool:
+        return any(chat.turns or chat.unwritten for chat in self.chats.values())
 
     def stop(self) -> None:
         for turn in self.turns:
@@ -38,14 +63,41 @@ class Pane:
         if self.load:
             self.load[0].stopped.set()
 
+    def copy(self) -> "Pane":
+        chats = {model: Chat(list(chat.turns), list(chat.unwritten)) for model, chat in self.chats.items()}
+        return replace(self, chats=chats, load=None, notice="")
+
+
+Round = list[tuple[Pane, Asked]]
+
+
+@dataclass(frozen=True)
+class Kept:
+    """This is the whole tab, settings included, as it was before something replaced its chat."""
+
+    panes: dict[str, Pane]
+    form: dict[str, Any]
+    opened_with: dict[str, Any]
+    rounds: int
+    key: str = field(default_factory=secrets.token_hex)
+
+    @property
+    def messages(self) -> list[str]:
+        by_round: dict[int, str] = {}
+        for pane in self.panes.values():
+            for chat in pane.chats.values():
+                by_round |= chat.messages()
+        return [by_round[number] for number in sorted(by_round)]
+
 
 class Chats(State):
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
         self.panes: dict[str, Pane] = {}  # by letter, in order
         self.rounds = 0
-        self.replay: list[Asked] = []  # what a link asks for, until Compare is pressed
-        self.linked: dict[str, Any] = {}  # the form as that link left it
+        self.kept: list[Kept] = []  # the latest first
+        self.opened_with: dict[str, Any] = {}  # the form before the visitor touched it
+        self.is_proof = False  # the chat is only a finding's proof, which one click opens again
         self.pointed: tuple[Turn | None, int] | None = None  # a token, for the expert maps and the gauges
 
     @property
@@ -53,90 +105,100 @@ class Chats(State):
         return [turn for pane in self.panes.values() for turn in pane.turns]
 
     @property
+    def has_messages(self) -> bool:
+        return any(pane.has_messages for pane in self.panes.values())
+
+    @property
     def weight(self) -> int:
-        return sum(
-            turn.weight
-            for pane in list(self.panes.values())
-            for chat in list(pane.chats.values())
-            for turn in chat
-        )
+        panes = list(self.panes.values())
+        for kept in self.kept:
+            panes += kept.panes.values()
+        chats = [chat for pane in panes for chat in list(pane.chats.values())]
+        turns = {turn for chat in chats for turn in chat.turns}
+        unwritten = [asked for chat in chats for asked in chat.unwritten]
+        return sum(turn.weight for turn in turns) + sum(len(a.prompt) + len(a.system) for a in unwritten)
 
     def by_round(self) -> list[list[tuple[Pane, Turn]]]:
-        pairs = sorted(
-            ((pane, t) for pane in self.panes.values() for t in pane.turns), key=lambda one: one[1].number
-        )
-        return [list(group) for _, group in groupby(pairs, lambda one: one[1].number)]
+        rounds = defaultdict(list)
+        for pane in self.panes.values():
+            for turn in pane.turns:
+                rounds[turn.number].append((pane, turn))
+        return [rounds[number] for number in sorted(rounds)]
+
+    def unwritten(self) -> list[Round]:
+        """List the rounds of a link whose replies are still to be written again, in order."""
+        rounds = defaultdict(list)
+        for pane in self.panes.values():
+            for asked in pane.chat.unwritten:
+                rounds[asked.number].append((pane, asked))
+        return [rounds[number] for number in sorted(rounds)]
+
+    def requests(self) -> list[Asked]:
+        """List the requests that would write the chats on screen again, in order."""
+        found = {}
+        for letter, pane in self.panes.items():
+            place = LETTERS.index(letter)
+            for turn in pane.turns:
+                if (turn.text and not turn.error) or not turn.ended:
+                    found[turn.number, place] = Asked.of(place, turn)
+            for asked in pane.chat.unwritten:
+                found[asked.number, place] = asked
+        return [found[key] for key in sorted(found)]
 
     def caveats(self) -> list[str]:
-        """Of the latest round with no earlier turns, which hold each model's own words."""
-        asked = [[turn for _, turn in one] for one in self.by_round()]
-        alike = [
-            one for one in asked if all(isinstance(t.ask.prompt, str) or len(t.ask.prompt) == 1 for t in one)
+        """Say why the latest replies may differ for some other reason than their weights."""
+        rounds = [[turn for _, turn in one] for one in self.by_round()]
+        if not rounds:
+            return []
+        # Templates can be compared only in a round with no earlier turns, which hold each model's own words.
+        openings = [
+            turns
+            for turns in rounds
+            if all(isinstance(turn.ask.prompt, str) or len(turn.ask.prompt) == 1 for turn in turns)
         ]
-        return caveats(alike[-1]) if alike else []
+        notes = round_caveats(openings[-1]) if openings else []
+        return list(dict.fromkeys([*notes, *round_caveats(rounds[-1])]))
 
     def looked_at(self, pane: Pane) -> tuple[Turn | None, int | None]:
-        """The turn whose token was clicked, with that token; or else the latest."""
+        """Return the turn whose token was clicked, with that token; or else the pane's latest turn."""
         turn, index = self.pointed or (None, None)
+        if turn in pane.turns:
+            return turn, index
         latest = pane.turns[-1] if pane.turns else None
-        return (turn, index) if turn in pane.turns else (latest, None if turn else index)
+        return latest, None if turn else index
 
     def as_diff(self, turn: Turn) -> Link:
-        """A reply for the panes' checkpoints to read: a chat's as an answer, a completer's with its beginning."""
-        is_chat, models = turn.entry.kind == "chat", [pane.entry.id for pane in self.panes.values()]
-        chat = () if isinstance(turn.ask.prompt, str) else turn.ask.prompt[:-1]
-        earlier = [*[Message("system", turn.ask.system)] * bool(turn.ask.system and is_chat), *chat]
+        """Make a link in which the panes' checkpoints read this reply."""
+        models = [pane.entry.id for pane in self.panes.values()]
+        if turn.entry.kind != "chat":
+            return {"model": models, "earlier": [""], "prompt": [""], "text": [turn.prompt + turn.text]}
+        earlier = [] if isinstance(turn.ask.prompt, str) else list(turn.ask.prompt[:-1])
+        if turn.ask.system:
+            earlier.insert(0, Message("system", turn.ask.system))
         return {
             "model": models,
             "earlier": [earlier_turns(earlier)],
-            "prompt": [turn.prompt * is_chat],
-            "text": [turn.prompt * (not is_chat) + turn.text],
+            "prompt": [turn.prompt],
+            "text": [turn.text],
         }
 
-    def ask(
-        self, service: Service, rounds: list[list[tuple[Pane, Asked]]], replaced: int | None = None
-    ) -> None:
-        """One round after another. The turns of round `replaced` make way."""
-        self.visit.reserve(TOKEN_BYTES * sum(a.settings["max_tokens"] for one in rounds for _, a in one))
-        entries = {pane.letter: pane.entry for one in rounds for pane, _ in one}
+    def keep(self) -> None:
+        """Put a copy of the tab among the kept chats."""
+        panes = {letter: pane.copy() for letter, pane in self.panes.items()}
+        self.kept = [Kept(panes, dict(self.form), self.opened_with, self.rounds), *self.kept][:MAX_KEPT]
 
-        def work(job: Job) -> None:
-            try:
-                approve(service, job, list(entries.values()))
-            except Cancelled:
-                self.form["prompt"] = self.form["prompt"] or rounds[-1][0][1].prompt
-                raise
-            for one in rounds:
-                job.check()
-                with self.lock:
-                    going = [
-                        (p, a)
-                        for p, a in one
-                        if self.panes.get(p.letter) is p and p.entry.id == entries[p.letter].id
-                    ]
-                    turns = [
-                        turn for pane, asked in going if (turn := self._add(service, pane, asked, replaced))
-                    ]
-                    self.pointed = None
-                    self.touch()
-                if turns:
-                    job.write(turns)
-
-        self.effects |= {"say": "The models are writing.", "reveal": ".panes"}
-        self.start(work)
-
-    def _add(self, service: Service, pane: Pane, asked: Asked, replaced: int | None) -> Turn | None:
-        kept = [turn for turn in pane.turns if turn.number != replaced]
-        try:
-            turn, pane.notice = asked.turn(service, pane.entry.id, kept), ""
-        except UserError as error:
-            pane.notice = str(error)
-            self.form["prompt"] = self.form["prompt"] or asked.prompt
-            return None
-        pane.turns[:] = [*kept, turn]
-        return turn
+    def bring_back(self, kept: Kept) -> None:
+        self.stop()
+        self.panes = kept.panes
+        self.form |= kept.form
+        self.opened_with = kept.opened_with
+        self.rounds = kept.rounds
+        self.is_proof = False
+        self.pointed = None
 
     def load(self, service: Service, pane: Pane) -> None:
+        if pane.load:
+            return
         entry, answer = pane.entry, Answer(pane.entry.id)
 
         def hear(_: int, event: Any) -> None:
@@ -150,7 +212,9 @@ class Chats(State):
                 job.follow(service.load(entry.id, job.visitor), hear)
             finally:
                 with self.lock:
-                    pane.notice, pane.load = (answer.error or "") * (pane.entry.id == entry.id), None
+                    pane.load = None
+                    if answer.error and pane.entry.id == entry.id:
+                        pane.notice = answer.error
 
-        if not pane.load:
-            pane.notice, pane.load = "", (self.start(work, is_main=False), answer)
+        pane.notice = ""
+        pane.load = self.start(work, is_main=False), answer

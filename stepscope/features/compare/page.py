@@ -16,8 +16,8 @@ from stepscope.components.markup import macros
 from stepscope.components.settings import NAMES, SettingsForm, ThinkSwitch
 from stepscope.components.sync import DATA, Drawn, Link, Panel, View, Visit
 from stepscope.components.turn import mark_parting
-from stepscope.features.compare import probes
-from stepscope.features.compare.chats import Chats, Pane
+from stepscope.features.compare import asking, probes
+from stepscope.features.compare.chats import Chats, Pane, Round
 from stepscope.features.compare.machine import Machine
 from stepscope.features.report import report
 from stepscope.service import new_seed, status
@@ -86,6 +86,7 @@ class Compare(Panel[Chats]):
                 with controls.fold("Settings"):
                     self.settings = SettingsForm(self)
         self.status()
+        self.kept = self.output(View(elem_classes="kept-chats"))
         View(macros("parts.html").lens_legend("◆ where the panes first part."), elem_classes="lens-legend")
         self.caveats = self.output(View(elem_classes="notes caveats"))
         with gr.Row(elem_classes="panes") as row:
@@ -124,41 +125,73 @@ class Compare(Panel[Chats]):
         self.on_slide(self.token.input, lambda state, at: self.point(state, {"index": at}), self.token)
         self.on_slide(self.probes.select, self.point, DATA)
         chats = [pane.chat for pane in self.panes.values()]
-        cancel = lambda state, data: state.panes[data["pane"]].stop()  # noqa: E731
         self.on_click(
-            *chats, fork=self.fork, branch=self.branch, diff=self.diff, token=self.point, cancel=cancel
+            *chats, fork=self.fork, branch=self.branch, diff=self.diff, token=self.point, cancel=self.cancel
         )
+        self.on_click(self.kept, bring_back=self.bring_back, discard=self.discard)
 
     def begin(self, state: Chats, link: Link) -> None:
-        offered, named = available.by_id(self.service), link.get("model", [])
+        replaced = state.visit.states.get(self.key)
+        own_form = dict(state.form)
+        if isinstance(replaced, Chats):
+            self._keep_if_used(replaced)
+            state.kept, own_form = replaced.kept, replaced.form
+        chosen = self._open_panes(state, link)
+        self._follow_form(state, link)
+        for asked in share.replay_of(link):
+            letter = LETTERS[asked.place : asked.place + 1]
+            if letter in chosen:
+                state.panes[letter].chat.unwritten.append(asked)
+                state.rounds = max(state.rounds, asked.number)
+        self.reconcile(state)
+        state.opened_with = self._question(state)
+        if "start" in link and "prompt" in link:
+            self._write_proof(state, own_form)
+
+    def _open_panes(self, state: Chats, link: Link) -> dict[str, str]:
+        """Open the link's panes, or else the usual ones. Return the link's checkpoints, by their pane's letter."""
+        offered = available.by_id(self.service)
         linked = controls.linked_models(self, state, link, "Compare")
         letters = [letter for letter in link.get("panes", [LETTERS])[0] if letter in LETTERS]
         aliases = {alias: model for model in linked for alias in (model, *offered[model].aliases)}
-        chosen = {
-            letter: aliases[model] for letter, model in zip(letters, named, strict=False) if model in aliases
-        }
-        opening = (self.service.entry(model).id for model in self.service.registry.selection)
-        for letter, model in (chosen or dict(zip(LETTERS, opening, strict=False))).items():
+        named = zip(letters, link.get("model", []), strict=False)
+        chosen = {letter: aliases[model] for letter, model in named if model in aliases}
+        usual = (self.service.entry(model).id for model in self.service.registry.selection)
+        for letter, model in (chosen or dict(zip(LETTERS, usual, strict=False))).items():
             self._open_pane(state, letter, model)
         while len(state.panes) < 2:
             self.add_pane(state)
         state.effects.clear()
+        return chosen
+
+    def _follow_form(self, state: Chats, link: Link) -> None:
         self.settings.follow(state, link)
         self.think.follow(state, link)
         for letter, pane in self.panes.items():
             state.form[f"{letter}.own"] = f"{letter}.temperature" in link
             pane.settings.follow(state, link)
             with suppress(ValueError):
-                state.form[f"{letter}.exaggerate"] = min(
-                    MOST_EXAGGERATED, max(0, float(link.get(f"{letter}.exaggerate", ["0"])[0]))
-                )
+                strength = float(link.get(f"{letter}.exaggerate", ["0"])[0])
+                state.form[f"{letter}.exaggerate"] = min(MOST_EXAGGERATED, max(0, strength))
         if "prompt" in link:
             state.form["prompt"] = link["prompt"][0]
-        state.replay = [a for a in share.replay_of(link) if LETTERS[a.place : a.place + 1] in chosen]
-        state.linked = self._question(state)
-        if "start" in link and "prompt" in link:
-            state.effects["focus"] = ".go"
+
+    def _write_proof(self, state: Chats, own_form: Data) -> None:
+        """Send the link's prompt at once. Its settings serve that round only, and then the visitor's come back."""
+        try:
             self.go.start(state)
+        finally:
+            state.form |= {name: own_form[name] for name in (*NAMES, "think", "lens")}
+        state.opened_with = self._question(state)
+        state.is_proof = True
+        state.effects["focus"] = ".go"
+
+    def _keep_if_used(self, state: Chats) -> None:
+        """Keep the tab as it is, if the visitor would lose anything with it."""
+        with state.lock:
+            has_chat = state.has_messages and not state.is_proof
+            if has_chat or self._question(state) != state.opened_with:
+                state.keep()
 
     def _open_pane(self, state: Chats, letter: str, model: str) -> None:
         state.form |= {f"{letter}.model": model, f"{letter}.own": False, f"{letter}.exaggerate": 0}
@@ -174,7 +207,7 @@ class Compare(Panel[Chats]):
                 pane.notice, pane.routing = "", {}
             pane.entry = self.service.entry(entry.id) if entry.id in offered else entry
             state.form[f"{letter}.model"] = entry.id
-        if not state.rounds and not state.replay:
+        if not state.rounds:
             controls.suggest_prompt(state, self._examples(state))
 
     def _examples(self, state: Chats) -> list[str]:
@@ -184,22 +217,19 @@ class Compare(Panel[Chats]):
         return self.panes[letter].settings if state.form[f"{letter}.own"] else self.settings
 
     def _exaggeration(self, state: Chats, letter: str) -> Data:
-        """As settings. A pane has learnt since the first one."""
+        """Return the settings that exaggerate what this pane has learnt since the first one."""
         since, strength = next(iter(state.panes.values())).entry.id, state.form[f"{letter}.exaggerate"] or 0
         is_on = strength > 0 and since != state.panes[letter].entry.id
         return {"exaggerate": min(strength, MOST_EXAGGERATED), "since": since} if is_on else {}
 
     def _question(self, state: Chats) -> Data:
-        """All that decides the replies. A browser changes the line ends of what it is given."""
-        panes = {
-            letter: (
-                p.entry.id,
-                self._form_of(state, letter).values(state),
-                self._exaggeration(state, letter),
-            )
-            for letter, p in state.panes.items()
-        }
-        return panes | {"prompt": state.form["prompt"].splitlines()} | self.think.linked(state)
+        """Gather all in the form that decides the next replies."""
+        question = self.think.linked(state)
+        question["prompt"] = state.form["prompt"].splitlines()  # a browser changes line ends
+        for letter, pane in state.panes.items():
+            settings = self._form_of(state, letter).values(state)
+            question[letter] = pane.entry.id, settings, self._exaggeration(state, letter)
+        return question
 
     def _subject(self, visit: Visit) -> Subject:
         panes = list(self.state(visit).panes.values())
@@ -209,54 +239,83 @@ class Compare(Panel[Chats]):
     # What a visitor can do.
 
     def send(self, state: Chats) -> None:
-        replay, prompt = state.replay if state.linked == self._question(state) else [], state.form["prompt"]
-        rounds = [
-            [(state.panes[LETTERS[asked.place]], asked) for asked in replay if asked.number == number]
-            for number in sorted({asked.number for asked in replay})
-        ]
-        state.rounds = max([state.rounds, *(asked.number for asked in replay)])
-        state.ask(self.service, rounds or [self._round(state, controls.typed(prompt))])
-        state.replay = []
+        """Send the message in the box. Whatever a link brought is written first, as it was asked."""
+        prompt, unwritten = state.form["prompt"], state.unwritten()
+        if unwritten and (not prompt.strip() or self._question(state) == state.opened_with):
+            asking.ask(self.service, state, unwritten, [])
+        elif unwritten and _is_last_message(state, unwritten[-1], prompt):
+            # The box still holds the link's last message, so the changed settings are meant for that one.
+            asking.ask(self.service, state, unwritten[:-1], self._round(state, prompt, state.rounds))
+        else:
+            new = self._round(state, controls.typed(prompt), state.rounds + 1)
+            asking.ask(self.service, state, unwritten, new)
+            state.rounds += 1
         # A chat moves on to the next message; a beginning is worth keeping, to edit and try again.
         if any(pane.entry.kind == "chat" for pane in state.panes.values()):
             state.form["prompt"] = ""
 
-    def _round(self, state: Chats, prompt: str) -> list[tuple[Pane, share.Asked]]:
+    def _round(self, state: Chats, prompt: str, number: int) -> Round:
         seed, asked = new_seed(), []
         for letter, pane in state.panes.items():
             settings, system = self._form_of(state, letter).read(state)
-            settings["seed"] = seed if settings["seed"] is None else settings["seed"]
+            if settings["seed"] is None:
+                settings["seed"] = seed
             settings |= thinking([pane.entry], state.form["think"]) | self._exaggeration(state, letter)
-            about = {"place": LETTERS.index(letter), "number": state.rounds + 1, "picked": []}
-            asked.append((pane, share.Asked(prompt=prompt, system=system, settings=settings, **about)))
-        state.rounds += 1
+            request = share.Asked(
+                place=LETTERS.index(letter), number=number, prompt=prompt, system=system, settings=settings
+            )
+            asked.append((pane, request))
         return asked
 
+    def _can_retry(self, state: Chats) -> bool:
+        return bool(state.turns) and not state.is_busy and not state.unwritten()
+
     def ask_again(self, state: Chats) -> None:
-        if state.turns and not state.is_busy:
+        if self._can_retry(state):
             for letter in state.panes:
                 self._form_of(state, letter).write(state, {"seed": ""})  # Retry promises new luck
             _, last = state.by_round()[-1][0]
-            state.ask(self.service, [self._round(state, last.prompt)], replaced=last.number)
+            asking.ask(self.service, state, [], self._round(state, last.prompt, last.number))
+
+    def cancel(self, state: Chats, data: Data) -> None:
+        state.panes[data["pane"]].stop()
 
     def clear_chats(self, state: Chats) -> None:
         state.stop()
+        if state.has_messages:
+            state.keep()
         for pane in state.panes.values():
             pane.chats, pane.notice = {}, ""
-        state.effects |= {"focus": ".prompt textarea", "say": "The panes are empty."}
+        state.remark = ""
+        state.opened_with = self._question(state)
+        state.effects |= {"focus": ".prompt textarea", "say": "The panes are empty. Their chat is kept."}
+
+    def bring_back(self, state: Chats, data: Data) -> None:
+        wanted = {kept.key: kept for kept in state.kept}[data["kept"]]
+        self.discard(state, data)
+        self._keep_if_used(state)
+        state.bring_back(wanted)
+        state.effects |= {"focus": ".prompt textarea", "say": "Your chat and its settings are back."}
+
+    def discard(self, state: Chats, data: Data) -> None:
+        state.kept = [kept for kept in state.kept if kept.key != data["kept"]]
 
     def add_pane(self, state: Chats) -> None:
-        """With the latest checkpoint of the first pane's run that is not on screen, or else any that is not."""
+        """Add the latest checkpoint of the first pane's run that is not on screen, or else any that is not."""
+        free = [letter for letter in LETTERS if letter not in state.panes]
+        if not free:
+            return
         shown = [pane.entry for pane in state.panes.values()]
         unused = [entry for entry in self.service.entries if entry.id not in {one.id for one in shown}]
         same_run = [entry for entry in reversed(unused) if shown and entry.run == shown[0].run]
-        for letter in [letter for letter in LETTERS if letter not in state.panes][:1]:
-            self._open_pane(state, letter, [*same_run, *unused, *shown][0].id)
-            state.effects["focus"] = f".letter-{letter} .load"
+        self._open_pane(state, free[0], [*same_run, *unused, *shown][0].id)
+        state.effects["focus"] = f".letter-{free[0]} .load"
 
     def remove_pane(self, letter: str, state: Chats) -> None:
         if len(state.panes) > 2 and letter in state.panes:
             state.panes[letter].stop()
+            if state.panes[letter].has_messages:
+                state.keep()
             state.panes = {other: pane for other, pane in state.panes.items() if other != letter}
 
     def copy_settings(self, letter: str, state: Chats) -> None:
@@ -264,13 +323,14 @@ class Compare(Panel[Chats]):
             self.panes[letter].settings.write(state, self.settings.values(state))
 
     def pick(self, state: Chats, data: Data) -> None:
-        """A click on the curve is for the pane that was last touched."""
+        """Give the checkpoint that was clicked on the curve to the pane that was last touched."""
         letter = data.get("pane") if data.get("pane") in state.panes else list(state.panes)[-1]
         entry = self.service.entry(str(data["value"]))
         state.form[f"{letter}.model"] = entry.id
         state.say(f"Pane {letter} now has {entry.label}.")
 
     def fork(self, state: Chats, data: Data) -> None:
+        state.is_proof = False
         for pane in state.panes.values():
             state.fork(pane.turns, data)
 
@@ -293,13 +353,8 @@ class Compare(Panel[Chats]):
     # What they see.
 
     def link(self, state: Chats) -> str:
-        """Replies on screen go by the requests behind them, whatever the form says now."""
-        asked = [
-            share.Asked.of(LETTERS.index(pane.letter), turn)
-            for one in state.by_round()
-            for pane, turn in one
-            if turn.text and not turn.error
-        ] or state.replay
+        """Write the tab's link. Replies on screen go by the requests behind them, whatever the form says now."""
+        asked = state.requests()
         forms = [
             self.settings,
             *(self.panes[letter].settings for letter in state.panes if state.form[f"{letter}.own"]),
@@ -317,41 +372,54 @@ class Compare(Panel[Chats]):
 
     def report(self, state: Chats) -> str:
         rounds = [[report.Card(pane.letter, [turn]) for pane, turn in one] for one in state.by_round()]
-        return report.render(self.service, "compare", rounds, self.curve.state(state.visit).plots)
+        return report.render(self.service, "compare", rounds, self.curve.extras(state.visit))
 
     def draw(self, state: Chats) -> Drawn:
-        service, resident = self.service, status.states(self.service)
+        drawn = self.go.draw(state) | self.examples.draw(state) | self.lens.draw(state)
+        drawn |= self.think.draw(pane.entry for pane in state.panes.values())
+        drawn |= self.share.draw(state, bool(state.turns))
+        drawn |= self._draw_panes(state)
+        lines = self._probe_lines(state)
+        longest = max((len(line.tokens) for line in lines), default=0)
+        at = min(state.pointed[1], longest - 1) if state.pointed else longest - 1
+        panes = state.panes.values()
+        dense = [pane.letter for pane in panes if pane.routing.get("has_experts") is False]
+        return drawn | {
+            self.kept: show.kept_chats(state.kept),
+            self.caveats: show.caveats(state.caveats()),
+            self.retry: gr.update(interactive=self._can_retry(state)),
+            self.clear: gr.update(interactive=state.has_messages),
+            self.add: gr.update(interactive=len(state.panes) < len(LETTERS)),
+            self.row: gr.update(elem_classes=["panes", f"count-{len(state.panes)}"]),
+            self.experts_box: gr.update(visible=any(pane.routing.get("experts") for pane in panes)),
+            self.dense: show.dense(dense),
+            self.probes_box: gr.update(visible=bool(lines)),
+            self.token: gr.update(maximum=max(longest - 1, 1), value=max(at, 0), interactive=longest > 1),
+        }
+
+    def _draw_panes(self, state: Chats) -> Drawn:
+        service, residents = self.service, status.states(self.service)
         offered, choices = available.by_id(service), available.checkpoint_choices(service)
-        drawn = (
-            self.go.draw(state)
-            | self.examples.draw(state)
-            | self.lens.draw(state)
-            | self.think.draw(pane.entry for pane in state.panes.values())
-            | self.share.draw(state, bool(state.turns))
-        )
+        run_labels = {run.id: run.label for run in service.registry.runs}
         first = next(iter(state.panes.values()))
-        for letter, shown in self.panes.items():
-            pane = state.panes.get(letter)
-            drawn[shown.column] = gr.update(visible=pane is not None)
-            if pane is None:
-                continue
-            entry, copy = pane.entry, resident.get(pane.entry.id)
-            ready = for_visitor(copy.ready, entry) if copy and copy.ready else None
-            run = next(
-                (run.label for run in service.registry.runs if run.id == entry.run and entry.id in offered),
-                None,
-            )
+        drawn = {
+            shown.column: gr.update(visible=letter in state.panes) for letter, shown in self.panes.items()
+        }
+        for letter, pane in state.panes.items():
+            shown, entry = self.panes[letter], pane.entry
+            resident = residents.get(entry.id)
+            ready = for_visitor(resident.ready, entry) if resident and resident.ready else None
+            run = run_labels.get(entry.run) if entry.id in offered else None
+            gone = [] if run else [(f"{entry.label} · no longer on offer", entry.id)]
             notes = remote.ready(entry.remote, {}).notes if entry.remote else getattr(ready, "notes", ())
-            is_coming = bool(pane.load or copy)
+            if ready:
+                load = gr.update(value="Loaded", interactive=False, elem_classes=["load", "loaded"])
+            else:
+                label = "Loading" if pane.load or resident else "Load"
+                load = gr.update(value=label, interactive=not pane.load, elem_classes=["load"])
             drawn |= {
-                shown.model: gr.update(
-                    choices=choices + [(f"{entry.label} · no longer on offer", entry.id)] * (run is None)
-                ),
-                shown.load: gr.update(
-                    value="Loaded" if ready else "Loading" if is_coming else "Load",
-                    interactive=not (ready or pane.load),
-                    elem_classes=["load", *["loaded"] * bool(ready)],
-                ),
+                shown.model: gr.update(choices=choices + gone),
+                shown.load: load,
                 shown.exaggerate: gr.update(
                     visible=entry.id != first.entry.id and not (entry.remote or first.entry.remote),
                     label=f"Exaggerate what it learnt since {first.letter}",
@@ -361,29 +429,13 @@ class Compare(Panel[Chats]):
                 shown.facts: show.facts(entry, run, ready, available.twins(service, entry), notes),
                 shown.settings_box: gr.update(visible=state.form[f"{letter}.own"]),
             }
-            pane.routing = (status.routing(service, entry.id) if ready else {}) or pane.routing
-            pane.probes = (copy.probes or copy.gauges.get("probes", {})) if copy else {}
-        lines = self._probe_lines(state)
-        longest = max((len(line.tokens) for line in lines), default=0)
-        at = min(state.pointed[1], longest - 1) if state.pointed else longest - 1
-        return drawn | {
-            self.caveats: show.caveats(state.caveats()),
-            self.retry: gr.update(interactive=bool(state.turns) and not state.is_busy),
-            self.clear: gr.update(interactive=any(any(pane.chats.values()) for pane in state.panes.values())),
-            self.add: gr.update(interactive=len(state.panes) < len(LETTERS)),
-            self.row: gr.update(elem_classes=["panes", f"count-{len(state.panes)}"]),
-            self.experts_box: gr.update(
-                visible=any(pane.routing.get("experts") for pane in state.panes.values())
-            ),
-            self.dense: show.dense(
-                [pane.letter for pane in state.panes.values() if pane.routing.get("has_experts") is False]
-            ),
-            self.probes_box: gr.update(visible=bool(lines)),
-            self.token: gr.update(maximum=max(longest - 1, 1), value=max(at, 0), interactive=longest > 1),
-        }
+            if ready:
+                pane.routing = status.routing(service, entry.id) or pane.routing
+            pane.probes = (resident.probes or resident.gauges.get("probes", {})) if resident else {}
+        return drawn
 
     def dependencies(self, state: Chats) -> object:
-        """Other visitors' tokens show in the maps and the gauges too."""
+        """Add other visitors' tokens, which show in the maps and the gauges too."""
         watched = [
             r for r in self.service.pool.visible() if (r.facts and r.facts.experts) or r.probes or r.gauges
         ]
@@ -394,29 +446,32 @@ class Compare(Panel[Chats]):
         for pane in state.panes.values():
             turn, _ = state.looked_at(pane)
             tokens = [token for token in turn.tokens if token.probes] if turn else []
-            if resting := tokens[-1].probes if tokens else pane.probes:
+            resting = tokens[-1].probes if tokens else pane.probes
+            if resting:
                 lines.append(probes.Line(pane.letter, tokens, resting))
         return lines
 
     def draw_live(self, state: Chats) -> Drawn:
         for one in state.by_round():
             mark_parting([turn for _, turn in one])
-        lines, maps, drawn = self._probe_lines(state), [], {shown.chat: "" for shown in self.panes.values()}
+        lines, maps = self._probe_lines(state), []
+        drawn: Drawn = {shown.chat: "" for shown in self.panes.values()}
         for letter, pane in state.panes.items():
-            chat = self.panes[letter].chat
-            more = {"progress": pane.load and pane.load[1].progress, "notice": pane.notice, "letter": letter}
-            follows = bool(lines or pane.routing.get("experts"))
+            chat, begun = self.panes[letter].chat, {turn.number for turn in pane.turns}
             drawn[chat] = chat.draw(
-                pane.turns, "" if pane.turns else self._hint(pane), follows=follows, **more
+                pane.turns,
+                "" if pane.turns else self._hint(pane),
+                progress=pane.load and pane.load[1].progress,
+                notice=pane.notice,
+                letter=letter,
+                follows=bool(lines or pane.routing.get("experts")),
+                unwritten=[asked.prompt for asked in pane.chat.unwritten if asked.number not in begun],
             )
             if pane.routing.get("experts"):
-                statistics, (turn, index) = (
-                    status.routing(self.service, pane.entry.id) or pane.routing,
-                    state.looked_at(pane),
-                )
-                maps.append(
-                    routing.live(statistics, turn, letter, index, state.form["scope"] == "All visitors")
-                )
+                statistics = status.routing(self.service, pane.entry.id) or pane.routing
+                turn, index = state.looked_at(pane)
+                is_for_all = state.form["scope"] == "All visitors"
+                maps.append(routing.live(statistics, turn, letter, index, is_for_all))
         gauges = probes.draw(lines, state.pointed and state.pointed[1]) if lines else ""
         return drawn | {self.experts: Markup().join(maps), self.probes: gauges}
 
@@ -426,7 +481,13 @@ class Compare(Panel[Chats]):
         hint = f"Press Compare, and this checkpoint will {verb}."
         if entry.expert_cache or self.service.catalog.is_local(entry):
             return hint
-        return f"{hint} It will be downloaded first{f' ({show_bytes(entry.size)})' if entry.size else ''}."
+        size = f" ({show_bytes(entry.size)})" if entry.size else ""
+        return f"{hint} It will be downloaded first{size}."
+
+
+def _is_last_message(state: Chats, last: Round, prompt: str) -> bool:
+    _, asked = last[0]
+    return asked.number == state.rounds and asked.prompt.splitlines() == prompt.splitlines()
 
 
 TAB = Compare

@@ -52,7 +52,7 @@ def _plot(name: str, lines: Sequence[Line], span: int, at: int | None) -> dict[s
     low, high = min(numbers, default=0), max(numbers, default=0)
 
     def path(values: list[Any]) -> str:
-        """A reading holds for the width of its token, and one that is missing leaves a gap."""
+        """Trace the readings. One holds for the width of its token, and one that is missing leaves a gap."""
         steps = []
         for index, value in enumerate(values):
             if _is_number(value):
@@ -63,7 +63,9 @@ def _plot(name: str, lines: Sequence[Line], span: int, at: int | None) -> dict[s
 
     def reading(line: Line) -> str:
         values = series[line.letter]
-        return shown(line.resting[name]) if at is None else shown(values[at]) if at < len(values) else "–"
+        if at is None:
+            return shown(line.resting[name])
+        return shown(values[at]) if at < len(values) else "–"
 
     drawn = [
         (line.letter, path(series[line.letter]), reading(line)) for line in lines if line.letter in series
@@ -71,7 +73,7 @@ def _plot(name: str, lines: Sequence[Line], span: int, at: int | None) -> dict[s
     return {
         "name": name,
         "lines": drawn,
-        "ends": [shown(end) for end in dict.fromkeys((high, low))] * bool(numbers),
+        "ends": [shown(end) for end in dict.fromkeys((high, low))] if numbers else [],
     }
 
 

@@ -249,7 +249,7 @@ class Timeline(Panel[Moments]):
             (str(number), moment) for number, (_, moment) in enumerate(self._shown(state), start=1) if moment
         ]
         cards = [report.Card(mark, moment.turns, moment.measured.bits_per_byte) for mark, moment in shown]
-        return report.render(self.service, "timeline", [cards], self.curve.state(state.visit).plots)
+        return report.render(self.service, "timeline", [cards], self.curve.extras(state.visit))
 
     def dependencies(self, state: Moments) -> object:
         return self.service.checks.failed(), self.picker.downloads.found
