@@ -16,7 +16,7 @@ from stepscope import suites
 from stepscope.catalog import assets_folder
 from stepscope.catalog.training_settings import differences
 from stepscope.components import assets, available, curve, markup, palette
-from stepscope.components.turn import Turn
+from stepscope.components.turn import Turn, round_caveats
 from stepscope.components.wording import chance, spelt
 from stepscope.features.evaluate import charts, run_suite, stored_evaluations
 from stepscope.features.findings import cards as finding_cards
@@ -28,6 +28,7 @@ _STYLES = (
     *(f"page/{name}.css" for name in ("base", "chart", "lens", "timeline", "findings")),
     "report/report.css",
 )
+_NO_EXTRAS = curve.Extras()
 _SETTINGS = {
     "top_k": "top-k",
     "top_p": "top-p",
@@ -69,7 +70,7 @@ def _tip(token: Token) -> str:
 
 
 def _section(
-    service: Service, cards: Sequence[Card], is_timeline: bool, added: Sequence[curve.Plot]
+    service: Service, cards: Sequence[Card], is_timeline: bool, extras: curve.Extras
 ) -> dict[str, Any]:
     entries, values = [card.turns[0].entry for card in cards], [card.bits_per_byte for card in cards]
     plots, problems = curve.logged(service, [entry.run for entry in entries], [entry.id for entry in entries])
@@ -79,12 +80,11 @@ def _section(
         for entry, card in zip(entries, cards, strict=True)
     ]
     pins += [replace(pin, colour="var(--pane-A)", when_chosen=True) for pin in pins if is_timeline]
-    chart = curve.chart([*plots, *added], pins, curve.Options(log_x=curve.crowds_the_start(plots)))
+    chart = curve.for_report(plots, pins, extras)
     return {
         "cards": cards,
         "chart": chart,
-        "measured": any(values),
-        "is_reward": curve.is_reward(plots),
+        "caveats": [] if is_timeline else round_caveats([card.turns[0] for card in cards]),
         "problems": list(problems),
         "differences": differences(service.catalog, entries),
     }
@@ -98,10 +98,10 @@ def render(
     service: Service,
     view: Literal["timeline", "compare"],
     rounds: Sequence[Sequence[Card]],
-    added: Sequence[curve.Plot] = (),
+    extras: curve.Extras = _NO_EXTRAS,
     reviews: Sequence[Review] | None = None,
 ) -> str:
-    """`added` are the logs that a visitor put on the curve. With no `reviews`, it is saved from the served
+    """`extras` are what a visitor added to the curve. With no `reviews`, it is saved from the served
     page, which has them already, and shows its runs' suites anyway."""
     folder, registry = assets_folder(), service.registry
     entries = list({card.turns[0].model: card.turns[0].entry for cards in rounds for card in cards}.values())
@@ -111,7 +111,7 @@ def render(
     is_served = reviews is None
     if reviews is None:
         reviews = [one for run in runs if (one := reviewer_of(service).status(run).review).finished]
-    sections = [_section(service, cards, view == "timeline", added) for cards in rounds]
+    sections = [_section(service, cards, view == "timeline", extras) for cards in rounds]
     for before, after in reversed(list(pairwise(sections))):
         if view == "compare" and after["chart"] == before["chart"]:  # a chat needs its curve only once
             after["chart"] = after["differences"] = ""
