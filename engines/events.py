@@ -134,6 +134,7 @@ class Started:
     prompt_tokens: int | None  # a remote server tells it only at the end
     notes: tuple[str, ...] = ()  # what was dropped to fit the context
     is_chat: bool = False  # it came from a chat model's template, so the reply may open with a thought
+    needed_context: int = 0  # if any of it was dropped: the tokens that it and its reply could have taken
 
 
 @dataclass(frozen=True)
@@ -168,6 +169,7 @@ class Done:
     undeclared_end: str = ""  # the token that it stopped at, if the model's settings do not name it as an end
     scores: tuple["Scored", ...] = ()  # these two are an Exam's
     margin: float | None = None  # the least by which a token of the reply beat the next likeliest, in nats
+    needed_context: int = 0  # as in Started, if the reply lost sight of the start
 
 
 @dataclass(frozen=True)
@@ -179,6 +181,8 @@ class Scored:
     alternatives: tuple[tuple[Candidate, ...], ...] = ()
     kl: tuple[float, ...] | None = None  # KL(`against` ‖ this model) in nats; None if the tokens differ
     experts: tuple[Experts, ...] = ()  # that read each id, from the one before `start` to the last
+    notes: tuple[str, ...] = ()  # what was dropped of the prompt
+    needed_context: int = 0  # if it was not read in one piece: the tokens that it would have taken
 
 
 @dataclass(frozen=True)

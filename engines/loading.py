@@ -53,6 +53,9 @@ def load(
     gguf = checkpoint.architecture.path if isinstance(checkpoint.architecture, Gguf) else spec.converted
     batcher = _on_llama(checkpoint, gguf, spec, on_progress) if gguf else _on_torch(checkpoint, spec)
     runtime = batcher.runtime
+    # The owner's own code may tell its context only once it is loaded.
+    has_lowered = runtime.context < context_for(spec, checkpoint.facts.context)
+    batcher.own_context = runtime.context if has_lowered else checkpoint.facts.context
     size, notes = batcher.tokenizer.size, checkpoint.notes + runtime.notes
     return batcher, Ready(runtime.name, runtime.precision, runtime.device, runtime.context, size, notes)
 

@@ -38,6 +38,7 @@ class Batcher:
     def __init__(self, runtime: Runtime, tokenizer: Tokenizer) -> None:
         self.runtime = runtime
         self.tokenizer = tokenizer
+        self.own_context: int | None = None  # the most that the model was built for, if it declares that
         self._free = [Slot(runtime, index) for index in range(runtime.slots)]
         self._waiting: dict[int, Task] = {}
         self._running: dict[int, Task] = {}
@@ -72,15 +73,16 @@ class Batcher:
 
     def add(self, number: int, request: Request, adapter: Adapter | None = None) -> list[Tagged]:
         adapter = adapter or Adapter(self.tokenizer)
+        limits = self.runtime.context, self.own_context
         try:
             if isinstance(request, Generate):
-                self._waiting[number] = Reply(request, adapter.tokenizer, self.runtime.context)
+                self._waiting[number] = Reply(request, adapter.tokenizer, *limits)
             elif isinstance(request, Exam):
-                self._waiting[number] = Examination(request, adapter.tokenizer, self.runtime.context)
+                self._waiting[number] = Examination(request, adapter.tokenizer, *limits)
             elif isinstance(request, Follow):
                 self._waiting[number] = Following(request, adapter.tokenizer, self.runtime.context)
             else:
-                self._waiting[number] = Scoring(request, adapter.tokenizer, self.runtime.context)
+                self._waiting[number] = Scoring(request, adapter.tokenizer, *limits)
         except UserError as error:
             return [(number, Failed.of(error))]
         self._adapters = {n: self._adapters.get(n, adapter) for n in self.numbers}

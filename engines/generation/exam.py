@@ -20,12 +20,16 @@ from engines.tokenizers.base import Tokenizer
 class Examination:
     is_waiting = False
 
-    def __init__(self, request: Exam, tokenizer: Tokenizer, context: int) -> None:
+    def __init__(
+        self, request: Exam, tokenizer: Tokenizer, context: int, own_context: int | None = None
+    ) -> None:
         self.request = request
         self._size, self._context = tokenizer.size, context
         scores = [replace(one, alternatives=2) if request.reply else one for one in request.scores]
-        self._parts: list[Scoring | Reply] = [Scoring(score, tokenizer, context) for score in scores]
-        self._parts += [Reply(request.reply, tokenizer, context)] if request.reply else []
+        self._parts: list[Scoring | Reply] = [
+            Scoring(score, tokenizer, context, own_context) for score in scores
+        ]
+        self._parts += [Reply(request.reply, tokenizer, context, own_context)] if request.reply else []
         self._scores: list[Scored] = []
         self.is_reading_prompt = True
         self._margin: float | None = None

@@ -107,20 +107,49 @@ def _template(request: Generate, tokenizer: Tokenizer) -> str:
 
 
 @dataclass(frozen=True)
+class Cut:
+    """What was dropped of a prompt to fit the context."""
+
+    needed_context: int = 0  # in which nothing would have been; 0 if nothing was
+    turns: int = 0
+    start: bool = False
+
+    def notes(self, context: int, own_context: int | None) -> tuple[str, ...]:
+        limit, notes = limit_in_words(context, own_context), []
+        if self.turns:
+            what = "The oldest turn was" if self.turns == 1 else f"The oldest {self.turns} turns were"
+            notes.append(f"{what} dropped to fit {limit}.")
+        if self.start:
+            notes.append(f"The prompt's start was dropped to fit {limit}.")
+        return tuple(notes)
+
+
+def limit_in_words(context: int, own_context: int | None) -> str:
+    """Name the context's limit, and say whose it is: the model's own, or one that Stepscope runs it with."""
+    if context == own_context:
+        return f"the {context:,} tokens that this model can read"
+    own = f"reads {own_context:,}" if own_context else "declares none"
+    return (
+        f"Stepscope's limit of {context:,} tokens, which is not the model's: it {own}. "
+        "The owner can raise it with `--option context=N`"
+    )
+
+
+@dataclass(frozen=True)
 class Prompt:
     ids: list[int]
     end_ids: frozenset[int] = frozenset()  # empty for raw text, which runs on past the end of a document
     separator: str | None = None  # what a chat template writes from an answer to the next question
-    notes: tuple[str, ...] = ()
+    cut: Cut = Cut()
 
 
 def build(request: Generate, tokenizer: Tokenizer, context: int) -> Prompt:
     if request.prompt_ids:
         prompt = Prompt(known_ids(request.prompt_ids, tokenizer))
     elif conversation := _conversation(request, tokenizer):
-        _, ids, notes = _fitted(conversation, request, context)
+        _, ids, cut = _fitted(conversation, request, context)
         separator = templates.turn_separator(conversation.template, tokenizer)
-        prompt = Prompt(ids, tokenizer.end_ids, separator, notes)
+        prompt = Prompt(ids, tokenizer.end_ids, separator, cut)
     else:
         # An end-of-text that the tokenizer appends would close the very text that is to be continued.
         ids = _opened(str(request.prompt), tokenizer) + [
@@ -136,10 +165,8 @@ def build(request: Generate, tokenizer: Tokenizer, context: int) -> Prompt:
         return prompt
     if request.strict:
         raise too_long(len(prompt.ids), context)
-    note = (
-        f"The prompt is longer than the {context} tokens that this model can read, so its start was dropped."
-    )
-    return replace(prompt, ids=tail(prompt.ids, context, tokenizer), notes=(*prompt.notes, note))
+    needed = prompt.cut.needed_context or len(prompt.ids) + request.sampling.max_tokens
+    return replace(prompt, ids=tail(prompt.ids, context, tokenizer), cut=Cut(needed, prompt.cut.turns, True))
 
 
 def too_long(count: int, context: int) -> PromptError:
@@ -148,21 +175,22 @@ def too_long(count: int, context: int) -> PromptError:
     )
 
 
-def for_scoring(request: Score, tokenizer: Tokenizer, context: int) -> tuple[list[int], int]:
-    """The ids to run, and the position of the first one to score. A prompt and its answer are one text."""
+def for_scoring(request: Score, tokenizer: Tokenizer, context: int) -> tuple[list[int], int, Cut]:
+    """The ids to run, the position of the first to score, and any cut. A prompt and its answer are one text."""
     after = request.after
     if after is None or (after == Generate("") and not tokenizer.leading and not tokenizer.end_ids):
         ids = known_ids(request.ids, tokenizer) or [*_opened(request.text, tokenizer), *tokenizer.trailing]
-        return ids, 1
+        return ids, 1, Cut()
     if not (request.ids or after.prompt_ids):
         if conversation := _conversation(after, tokenizer):
-            return conversation.with_answer(_fitted(conversation, after, context)[0], request.text)
+            messages, _, cut = _fitted(conversation, after, context)
+            return *conversation.with_answer(messages, request.text), cut
         if prompt := str(after.prompt):
             ids = _opened(prompt + request.text, tokenizer)
-            return ids, max(1, shared_length(ids, _opened(prompt, tokenizer)))
-    before = build(after, tokenizer, context).ids
+            return ids, max(1, shared_length(ids, _opened(prompt, tokenizer))), Cut()
+    before = build(after, tokenizer, context)
     answer = known_ids(request.ids, tokenizer) or tokenizer.encode(request.text, special=True)
-    return before + answer, len(before)
+    return before.ids + answer, len(before.ids), before.cut
 
 
 def known_ids(ids: Sequence[int], tokenizer: Tokenizer) -> list[int]:
@@ -196,8 +224,8 @@ def _conversation(request: Generate, tokenizer: Tokenizer) -> Conversation | Non
 
 def _fitted(
     conversation: Conversation, request: Generate, context: int
-) -> tuple[list[Message], list[int], tuple[str, ...]]:
-    """The messages that fit, their ids, and a note of what was dropped."""
+) -> tuple[list[Message], list[int], Cut]:
+    """The messages that fit, their ids, and what was dropped."""
     messages = conversation.messages
     starts = [0, *[index for index, message in enumerate(messages) if message.role == "user"][1:]]
 
@@ -208,10 +236,9 @@ def _fitted(
     room = context - min(request.sampling.max_tokens, context // 4)
     ids = conversation.prompt(messages)
     if len(ids) <= room or len(starts) == 1 or request.strict:
-        return messages, ids, ()
+        return messages, ids, Cut()
     dropped = bisect_left(
         range(len(starts) - 1), True, lo=1, key=lambda n: len(conversation.prompt(without(n))) <= room
     )
-    what = "The oldest turn was" if dropped == 1 else f"The oldest {dropped} turns were"
-    note = f"{what} dropped to fit the {context} tokens that this model can read."
-    return without(dropped), conversation.prompt(without(dropped)), (note,)
+    cut = Cut(len(ids) + request.sampling.max_tokens, turns=dropped)
+    return without(dropped), conversation.prompt(without(dropped)), cut

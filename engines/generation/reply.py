@@ -106,13 +106,17 @@ class TurnEnd:
 class Reply:
     wants_rows = False  # of logits: more than one in a step
 
-    def __init__(self, request: Generate, tokenizer: Tokenizer, context: int) -> None:
+    def __init__(
+        self, request: Generate, tokenizer: Tokenizer, context: int, own_context: int | None = None
+    ) -> None:
         self.request = request
         self._sampling = request.sampling
         self._forced = prompts.known_ids(request.reply_ids, tokenizer)
         prompts.known_ids([token_id for token_id, _ in request.sampling.logit_bias], tokenizer)
         self._tokenizer = tokenizer
         self._context = context
+        self._own_context = own_context
+        self._needed_context = 0
         self._prompt = prompts.build(request, tokenizer, context)
         self._end = TurnEnd(self._prompt, tokenizer)
         self._text = TextStream(self._end.stop + request.sampling.stop)
@@ -135,7 +139,9 @@ class Reply:
         slot.open(self.ids, slot.reusable(self.ids))
         exact = b"".join(map(self._tokenizer.piece, self._prompt.ids)).decode(errors="replace")
         is_chat = self.request.kind == "chat" and self._prompt.separator is not None
-        return [Started(exact, len(self._prompt.ids), self._prompt.notes, is_chat), *self._to_follow()]
+        cut = self._prompt.cut
+        notes = cut.notes(self._context, self._own_context)
+        return [Started(exact, len(self._prompt.ids), notes, is_chat, cut.needed_context), *self._to_follow()]
 
     def _to_follow(self) -> list[Event]:
         return (
@@ -147,9 +153,9 @@ class Reply:
             # Positions change, so the kept half is read again: one pause for each half window of reply.
             self.ids = prompts.tail(self.ids, self._context // 2, self._tokenizer)
             self.slot.open(self.ids, 0)
-            self._notes = (
-                f"This model reads {self._context} tokens at once, so it lost sight of the start.",
-            )
+            limit = prompts.limit_in_words(self._context, self._own_context)
+            self._notes = (f"It lost sight of the start when its reply reached {limit}.",)
+            self._needed_context = len(self._prompt.ids) + self._sampling.max_tokens
         end = len(self.slot.ids) + PREFILL_CHUNK
         return self.slot.append(self.ids[len(self.slot.ids) : end], rows=int(end >= len(self.ids)))
 
@@ -235,4 +241,11 @@ class Reply:
     def finish(self, reason: Literal["stop", "length", "cancelled"]) -> Done:
         seconds = self._last_at - self._first_at
         speed = (len(self._written) - 1) / seconds if seconds else None
-        return Done(reason, self._text.finish(), speed, self._notes, undeclared_end=self._undeclared_end)
+        return Done(
+            reason,
+            self._text.finish(),
+            speed,
+            self._notes,
+            undeclared_end=self._undeclared_end,
+            needed_context=self._needed_context,
+        )

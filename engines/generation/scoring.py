@@ -7,6 +7,7 @@ import hashlib
 import random
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -66,7 +67,9 @@ def divergence(first: Logits, second: Logits) -> float:
 class Scoring:
     is_waiting = False
 
-    def __init__(self, request: Score, tokenizer: Tokenizer, context: int) -> None:
+    def __init__(
+        self, request: Score, tokenizer: Tokenizer, context: int, own_context: int | None = None
+    ) -> None:
         self.request = request
         self._tokenizer = tokenizer
         self._context = context
@@ -75,7 +78,7 @@ class Scoring:
         self._divergences: list[float] = []
         self._experts: list[tuple[tuple[int, ...], ...]] = []
         self._lead_in: list[int] = []  # ids that a new window reads again, for context only
-        self.ids, self._start = prompts.for_scoring(request, tokenizer, context)
+        self.ids, self._start, cut = prompts.for_scoring(request, tokenizer, context)
         if request.cut:
             del self.ids[context:]
         if (count := min(request.filler, context - len(self.ids))) > 0:
@@ -86,6 +89,10 @@ class Scoring:
             raise PromptError("There is nothing to score: the text must be at least two tokens long.")
         if request.strict and len(self.ids) - 1 > context:  # the last id is scored, but not run
             raise prompts.too_long(len(self.ids), context)
+        if self._start > context:
+            cut = replace(cut, start=True)
+        self._notes = cut.notes(context, own_context)
+        self._needed_context = max(cut.needed_context, len(self.ids) if len(self.ids) - 1 > context else 0)
         self._next = self._start - 1  # the position of the next id to run
         self._end = len(self.ids) - (not request.routes)  # the last id predicts nothing, but has experts
 
@@ -131,7 +138,17 @@ class Scoring:
         pieces = tuple(map(self._tokenizer.piece, self.ids))
         divergences = tuple(self._divergences) if self._against else None
         measured = tuple(self._alternatives), divergences, tuple(self._experts)
-        return [Scored(tuple(self.ids), tuple(self._logprobs), self._start, pieces, *measured)]
+        return [
+            Scored(
+                tuple(self.ids),
+                tuple(self._logprobs),
+                self._start,
+                pieces,
+                *measured,
+                self._notes,
+                self._needed_context,
+            )
+        ]
 
     def _measure(self, logprobs: Logits) -> None:
         logprob = float(logprobs[self.ids[self._start + len(self._logprobs)]])

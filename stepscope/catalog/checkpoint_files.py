@@ -125,6 +125,16 @@ def checkpoints(names: Names, under: str = "") -> list[str]:
     return sorted((path for path in found if exports.isdisjoint(ancestors(path))), key=natural)
 
 
+def frozen_reference(names: Names, path: str) -> str | None:
+    """Find the folder in which a checkpoint of preference training keeps the model that its run began with."""
+    folders = sorted({posixpath.dirname(name) for name in names})
+    for folder in folders:
+        above, base = posixpath.split(folder)
+        if above == path and _FROZEN.fullmatch(base) and folder_weights(names, folder):
+            return folder
+    return None
+
+
 def went_on_from_an_adapter(folder: Path) -> bool:
     """Whether a checkpoint holds the frozen reference that its run began with."""
     return any(_FROZEN.fullmatch(path.parent.name) for path in folder.glob("*/adapter_config.json"))

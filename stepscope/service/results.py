@@ -121,7 +121,20 @@ class Answer:
 
     @property
     def notes(self) -> list[str]:
-        return [note for event in (self.ready, self.started, self.done) if event for note in event.notes]
+        events = (self.ready, self.started, self.done, *self._scores)
+        return list(dict.fromkeys(note for event in events if event for note in event.notes))
+
+    @property
+    def needed_context(self) -> int:
+        """The context in which nothing of the request would have been dropped, or 0 if nothing was."""
+        events = (self.started, self.done, *self._scores)
+        return max((event.needed_context for event in events if event), default=0)
+
+    @property
+    def _scores(self) -> tuple[Scored, ...]:
+        if self.scored:
+            return (self.scored,)
+        return self.done.scores if self.done else ()
 
     @property
     def parts(self) -> Parted:

@@ -118,14 +118,14 @@ def test_an_adapter_gets_the_revision_that_it_names(tmp_path):
     assert score("adapter", HF_HUB_CACHE="hub", HF_HUB_OFFLINE="1")["loss"] == close_to(6.3175)
 
 
-def test_a_frozen_reference_adapter_is_no_checkpoint():
+def test_a_frozen_reference_adapter_is_only_the_runs_start():
     tiny.save(tiny.llama(), "base")
     model = tiny.lora(tiny.llama())
     model.add_adapter("ref", model.peft_config["default"])
     for step in (100, 200):
         tiny.save(tiny.train(model, step), f"out/checkpoint-{step}")
     assert os.listdir("out/checkpoint-200/ref")  # noqa: PTH208
-    assert list(scanned("out")) == ["base", "out/checkpoint-100", "out/checkpoint-200"]
+    assert list(scanned("out")) == ["out/checkpoint-100/ref", "out/checkpoint-100", "out/checkpoint-200"]
 
 
 def test_the_best_model_has_its_own_steps_facts():

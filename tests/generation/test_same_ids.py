@@ -71,7 +71,7 @@ def test_the_owners_conversation(both, conversation, template):
 def test_an_answer_is_scored_as_it_stood_in_its_training_row(both, question, answer, template):
     ours, theirs = both
     after = asked([("user", question)], template, by_owner=True)
-    ids, _ = prompts.for_scoring(Score(answer, after), ours, 999)
+    ids, *_ = prompts.for_scoring(Score(answer, after), ours, 999)
     assert ids == templated(theirs, [("user", question), ("assistant", answer)], template)[: len(ids)]
 
 

@@ -43,6 +43,7 @@ class _Start(NamedTuple):
     base: Source | None = None
     tokenizer: Source | None = None
     template: str | None = None  # one that has no tokenizer beside it
+    reference: Source | None = None  # a frozen copy of what the run began with, if that was not the bare base
 
 
 class RunEnds:
@@ -74,7 +75,9 @@ class RunEnds:
         stated |= {name: value for name, value in found.items() if value and not stated.get(name)}
         prefix = run.id if is_listed else first.id.removesuffix(f"-{first.step}")
         stated |= {"id": self._ids.give((run.id, first.stage, LABEL), f"{prefix}-base"), "label": LABEL}
-        stated |= {"source": str(base), "run": run.id, "step": 0, "before_training": True}
+        stated |= {"source": str(start.reference or base), "run": run.id, "step": 0, "before_training": True}
+        if start.reference and first.base:
+            stated["base"] = first.base
         guesses: dict[str, Any] = {"kind": first.kind, "stage": first.stage}
         entry = Entry.model_construct(set(stated), **guesses | stated)
         return run.model_copy(update={"checkpoints": (entry, *run.checkpoints)})
@@ -105,7 +108,9 @@ class RunEnds:
                     return _Start()
                 tokenizer, template = find_tokenizer(path, path.parent), chat_template_in(path)
                 is_apart = not tokenizer or template != chat_template_in(tokenizer.parent)
-                return _Start(base, tokenizer and tokenizer.parent, template if is_apart else None)
+                frozen = checkpoint_files.frozen_reference(local_files.walk(path, 1), "")
+                reference = path / frozen if frozen else None
+                return _Start(base, tokenizer and tokenizer.parent, template if is_apart else None, reference)
             if isinstance(source, Hub):
                 for listing in self._fetcher.listings.known(source)[:1]:
                     return _on_hub(listing, source, wants_base=not entry.base)
@@ -154,7 +159,8 @@ def _on_hub(listing: Listing, source: Hub, *, wants_base: bool) -> _Start:
         for n in TOKENIZER_FILES
         if checkpoint_files.join(f, n) in listing.sizes
     )
-    return _Start(base, next(map(source.at, folders), None))
+    frozen = checkpoint_files.frozen_reference(listing.sizes, path)
+    return _Start(base, next(map(source.at, folders), None), reference=source.at(frozen) if frozen else None)
 
 
 def _settings(path: Path) -> object:

@@ -53,6 +53,9 @@ class Options:
     fresh: bool = False  # it runs again what is already stored
     widens_context: bool = False  # it loads a model with the context that a request turns out to need
     waits_for_check: bool = True  # or else it answers first, and stores when the verdict comes
+    needed_contexts: set[int] = field(
+        default_factory=set
+    )  # so far, so that the next checkpoint is loaded only once
 
 
 def read_answers(
@@ -133,6 +136,7 @@ class Part:
         )
         self._keys: Keys | None = None
         self._partner_keys: dict[str, str] = {}
+        self._cut: set[BatchRequest[Any]] = set()  # where a wider context might give another answer
         self._heard: list[Answer] = []  # to the steps of the present group of requests
 
     def run(self) -> None:
@@ -178,6 +182,8 @@ class Part:
     def _answer_all(self) -> None:
         if self._backend.identifies:
             self._identify()
+            if self._options.needed_contexts:
+                self._session.widen_context(max(self._options.needed_contexts))
             self._reuse()
         unanswered, at_once = self._outcome.unanswered, self._options.at_once
         for start in range(0, len(unanswered), at_once):
@@ -277,7 +283,7 @@ class Part:
             name = request.key(self._entry, self._partner_keys)
             text = request.dump(answer) if name else None
             if name and text:
-                records[name] = Record(text)
+                records[name] = Record(text, is_cut=request in self._cut)
         if not records:
             return
         key = self._keys.as_run(ready)
@@ -304,8 +310,23 @@ class Part:
             together = [request for request, step in steps.items() if not step.alone]
             alone = [[request] for request, step in steps.items() if step.alone]
             for group in filter(None, [together, *alone]):
-                heard |= zip(group, self._run_checked([steps[request] for request in group]), strict=True)
+                heard |= zip(group, self._run_uncut([steps[request] for request in group]), strict=True)
+            if not self._options.widens_context:
+                self._cut |= {request for request in steps if heard[request].needed_context}
         return {request: answers[request] for request in requests}
+
+    def _run_uncut(self, steps: Sequence[Step]) -> list[Answer]:
+        """Run steps. Those that did not fit the context run again in a wider one, where that is allowed."""
+        answers = self._run_checked(steps)
+        while self._options.widens_context:
+            cut = [index for index, answer in enumerate(answers) if answer.needed_context]
+            needed = max((answers[index].needed_context for index in cut), default=0)
+            if not (cut and self._session.widen_context(needed)):
+                break
+            self._options.needed_contexts.add(needed)
+            for index, answer in zip(cut, self._run_checked([steps[index] for index in cut]), strict=True):
+                answers[index] = answer
+        return answers
 
     def _load(self) -> Ready:
         (answer,) = self._run_checked([None])

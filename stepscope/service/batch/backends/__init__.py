@@ -35,6 +35,9 @@ class Session(Protocol):
         It raises `UserError` if the model cannot be loaded, and `Cancelled` if it was stopped.
         """
 
+    def widen_context(self, needed: int) -> bool:
+        """Run with so many tokens of context from now on, or as near as may be. Say whether that is any more."""
+
     def close(self) -> None: ...
 
 

@@ -3,11 +3,14 @@
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
+from engines import memory_estimate, readers
 from engines.errors import UserError
 from engines.events import FINAL, Event, Generate, Progress, Request
 from engines.identity import Identity
+from engines.spec import context_for
 from stepscope.catalog import Cancelled
 from stepscope.catalog.registry.schema import Entry
 from stepscope.pool.process.in_flight import InFlight, Sink, cancel_all, wait_for_all
@@ -39,6 +42,7 @@ class LocalSession:
         self._entry = entry
         self._visitor = visitor
         self._cancel = cancel
+        self._has_owners_context = entry.context is not None
         self._identities: dict[str, Identity] = {}
 
     def keys(self, entry: Entry, keyed_by: KeyedBy) -> Keys | None:
@@ -110,6 +114,22 @@ class LocalSession:
 
         del unused[index]
         started.append(worker.start(request, sink))
+
+    def widen_context(self, needed: int) -> bool:
+        spec = self._service.catalog.local_spec(self._entry)
+        if self._has_owners_context or not spec:
+            return False
+        facts = readers.inspect(spec)
+        present = context = context_for(spec, facts.context)
+        # By doubling, so that a suite's ever longer items cost few loads.
+        while context < min(needed, facts.context or 0):
+            wider = replace(spec, context=2 * context, slots=1)
+            if memory_estimate.estimate(wider, facts) > self._service.pool.caps.ram:
+                break
+            context = context_for(wider, facts.context)
+        if context > present:
+            self._entry = self._entry.model_copy(update={"context": context})
+        return context > present
 
     def close(self) -> None:
         """Leave the model where it is: the pool evicts it when its room is needed."""

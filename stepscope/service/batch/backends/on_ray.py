@@ -102,6 +102,9 @@ class RaySession:
         for index, event in self._call("run", requests):
             hear(index, event)
 
+    def widen_context(self, needed: int) -> bool:
+        return bool(self._call("widen_context", needed))
+
     def close(self) -> None:
         if not self._cancel.is_set():
             with suppress(self._ray.exceptions.RayError):
@@ -154,6 +157,9 @@ class _Actor:
 
     def is_current(self, service: Service, session: LocalSession) -> bool:
         return session.is_current()
+
+    def widen_context(self, service: Service, session: LocalSession, needed: int) -> bool:
+        return session.widen_context(needed)
 
     def run(
         self, service: Service, session: LocalSession, requests: Sequence[Request | None]

@@ -39,5 +39,8 @@ class RemoteSession:
         for index, request in enumerate(requests):
             remote.run(self._entry, request, partial(hear, index), self._cancel)
 
+    def widen_context(self, needed: int) -> bool:
+        return False
+
     def close(self) -> None:
         """Do nothing, since each request has closed its own connection."""
