@@ -1,5 +1,7 @@
 """CSV and its relatives, as people save them: under a title, with any delimiter, or several joined end to end.
-Which line holds the headings, and what a cell means, is up to the caller."""
+
+Which line holds the headings, and what a cell means, is up to the caller.
+"""
 
 import csv
 import io
@@ -11,7 +13,7 @@ csv.field_size_limit(max(csv.field_size_limit(), 2**30))  # a long cell is the c
 
 
 class TableError(ValueError):
-    """It names the line."""
+    """A table that cannot be read. The message names the line."""
 
 
 @dataclass(frozen=True)

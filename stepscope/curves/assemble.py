@@ -51,7 +51,8 @@ def assemble(
         x_counts = "the steps after each new start of the counter, laid end to end"
     for column, role in zip(columns, roles, strict=True):
         x, y = (np.asarray(values, dtype=np.float64) for values in (joined.get(column, column.x), column.y))
-        if not (possible := np.abs(x) <= MAX_X).all():
+        possible = np.abs(x) <= MAX_X
+        if not possible.all():
             at = possible.argmin()
             raise LogError(f"point {at + 1:,} of {column.name:.60} has {x[at]:g} as its step. Remove it.")
         kept = _surviving(x)
@@ -63,9 +64,10 @@ def assemble(
 
     notes = list(notes)
     if replaced:
+        points = "points" if replaced > 1 else "point"
         notes.append(
             f"Some steps were logged again, as when a run is resumed: the later values replace {replaced:,} "
-            f"earlier point{'s' * (replaced > 1)}."
+            f"earlier {points}."
         )
     if x_counts:
         notes.append(
@@ -81,7 +83,7 @@ def assemble(
 
 
 def _joined_up(columns: Sequence[Column], roles: Sequence[Role]) -> dict[Column, Floats]:
-    """A rising x for the columns of each run whose counter starts again while its training goes on."""
+    """Make a rising x for the columns of each run whose counter starts again while its training goes on."""
     joined: dict[Column, Floats] = {}
     for run in {column.run for column in columns}:
         own = [
@@ -90,7 +92,8 @@ def _joined_up(columns: Sequence[Column], roles: Sequence[Role]) -> dict[Column,
             if c.run == run
         ]
         main = columns[min(own)[2]]
-        if starts := restarts.find(np.asarray(main.x, np.float64), np.asarray(main.y, np.float64)):
+        starts = restarts.find(np.asarray(main.x, np.float64), np.asarray(main.y, np.float64))
+        if starts:
             joined |= {
                 columns[n]: restarts.end_to_end(np.asarray(columns[n].x, np.float64), starts) for *_, n in own
             }
@@ -98,7 +101,7 @@ def _joined_up(columns: Sequence[Column], roles: Sequence[Role]) -> dict[Column,
 
 
 def _surviving(x: Floats) -> NDArray[np.intp]:
-    """Indices of the points to keep, by rising x."""
+    """Give the indices of the points to keep, by rising x."""
     moves = np.diff(x)
     if (moves > 0).all():
         return np.arange(len(x))
@@ -131,8 +134,9 @@ def _roles_in_run(columns: list[Column]) -> dict[Column, Role]:
     summaries = sum(np.size(c.x) for c in columns if words[c][-2:] == ("train", "runtime"))
     spellings = set(words.values())
     for column in undecided("train_loss"):
-        beside_loss = (*words[column][:-2], "loss") in spellings
-        if column.name.lower().endswith("train_loss") and np.size(column.x) <= max(summaries, beside_loss):
+        is_beside_loss = (*words[column][:-2], "loss") in spellings
+        is_summary = np.size(column.x) <= summaries or (np.size(column.x) == 1 and is_beside_loss)
+        if column.name.lower().endswith("train_loss") and is_summary:
             roles[column] = "other"
 
     # A reward model's training logs the rewards that it gives, beside the loss that it lowers.

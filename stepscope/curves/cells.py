@@ -21,13 +21,14 @@ EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a thousand in Lon
 
 
 def number(cell: str, decimal: str = ".") -> float | None:
-    """None for a cell that says "no value". Raises ValueError for one that is no number."""
+    """Read a cell's number. Give None if it says "no value", and raise ValueError if it is no number."""
     cell = unicodedata.normalize("NFKC", cell).strip()
     if cell.lower() in MISSING:
         return None
     if cell.lower() in NOT_FINITE:
         return math.nan
-    if wrapped := WRAPPED.fullmatch(cell):
+    wrapped = WRAPPED.fullmatch(cell)
+    if wrapped:
         cell = wrapped[wrapped.lastindex or 0]
     if GROUPED[decimal].fullmatch(cell):
         cell = re.sub(rf"[^-+\d{decimal}]", "", cell)
@@ -51,6 +52,10 @@ def add_texts(
     table: Table, name: str, rows: Sequence[int], texts: Sequence[str], decimal: str, unit: str
 ) -> None:
     """Add the numbers among `texts`. Anything else is an error only where the loss curve depends on it."""
+    if names.is_counter(name):
+        texts = [
+            re.sub(r"^(\d+) ?/ ?\d+$", r"\1", text) for text in texts
+        ]  # a step with its total, as "10/60"
     needed = names.is_needed(name) and any(re.search(r"\d", text) for text in texts)
     if not needed and not any(map(is_number, texts[:20])):
         return  # such as a date, or the name of a loss function
@@ -68,7 +73,7 @@ def add_texts(
 
 
 def decimal_marks(sample: dict[str, Sequence[str]], delimiter: str) -> dict[str, str]:
-    """Each column's decimal mark: the one that its own cells show, or else the one that the others show."""
+    """Find each column's decimal mark: the one that its own cells show, or else the one that the others show."""
     shown = {name: _marks_shown(texts) for name, texts in sample.items()}
     # A spreadsheet that could not read 6.0e-4 leaves it as it was, so that says less of other columns.
     plain = [text for texts in sample.values() for text in texts if "e" not in text.lower()]
@@ -93,8 +98,5 @@ def decimal_marks(sample: dict[str, Sequence[str]], delimiter: str) -> dict[str,
 
 
 def _marks_shown(texts: Sequence[str]) -> set[str]:
-    return {
-        found[1] or found[2]
-        for text in map(str.strip, texts)
-        if (found := FRACTION.fullmatch(text)) and not EITHER.fullmatch(text)
-    }
+    fractions = (FRACTION.fullmatch(text) for text in map(str.strip, texts) if not EITHER.fullmatch(text))
+    return {found[1] or found[2] for found in fractions if found}

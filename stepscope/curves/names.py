@@ -18,7 +18,7 @@ PATTERNS = [
         r".*tfevents.*",
         r"metrics\.(csv|jsonl)|log\.txt|main\.log",
         r"wandb_export.*\.csv|run-.*-tag-.*\.csv",
-        r"(.*[_. -])?(logs?|loss|losses|metrics|history|curves?)([_. -].*)?\.(csv|tsv|jsonl|ndjson|json|txt)",
+        r"(.*[_. -])?(logs?|logging|loss|losses|metrics|history|curves?)([_. -].*)?\.(csv|tsv|jsonl|ndjson|json|txt)",
         r".*\.(log|out)",
         r"[a-z_]*loss",  # as MLflow keeps a metric
     )
@@ -79,9 +79,10 @@ def words(name: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=4096)
 def key(name: str) -> str:
-    """`train/Global Step`, `global_step` and `Global step (count)` all give `globalstep`."""
+    """Reduce a name to one spelling: `train/Global Step` and `Global step (count)` both give `globalstep`."""
     without_unit = re.sub(r"(?<=.)[(\[][^()\[\]\d]*[)\]]$", "", name.strip())
-    return "".join(word for word in words(without_unit) if word not in TRAINING)
+    without_total = re.sub(r"/(max|total)_steps$", "", without_unit)  # ms-swift's global_step/max_steps
+    return "".join(word for word in words(without_total) if word not in TRAINING)
 
 
 def role_of(name: str) -> Role:
@@ -90,9 +91,9 @@ def role_of(name: str) -> Role:
     is_cross_entropy = {"cross", "entropy"} <= found
     if found & REWARD and not found & LOSS:
         return _reward_role(found - REWARD)
-    if not (found & LOSS or is_cross_entropy) or found & (
-        NOT_A_LOSS | AUXILIARY - {"entropy" * is_cross_entropy}
-    ):
+    if is_cross_entropy:
+        found.remove("entropy")
+    if not (found & LOSS or is_cross_entropy) or found & (NOT_A_LOSS | AUXILIARY):
         return "other"
     return "val_loss" if found & VALIDATION else "train_loss"
 
@@ -105,7 +106,9 @@ def _reward_role(others: set[str]) -> Role:
         return "accuracy"
     if {"val", "core", "mean"} <= others:  # verl's, which names the data set too
         return "val_reward"
-    return "other" if not own <= WHOLE_REWARD else "val_reward" if others & VALIDATION else "reward"
+    if not own <= WHOLE_REWARD:
+        return "other"
+    return "val_reward" if others & VALIDATION else "reward"
 
 
 def is_split(label: str) -> bool:
@@ -125,12 +128,12 @@ def metric_of(series: Series) -> str:
 
 
 def is_token_count(name: str) -> bool:
-    """Plain `tokens` is left out: beside a step it is as often one batch's size as a running total."""
+    """Say whether it is a running total of tokens. Beside a step, plain `tokens` is as often one batch's size."""
     return key(name) in TOKENS[:-1]
 
 
 def is_bookkeeping(name: str) -> bool:
-    """Counters and clocks, which nobody wants as a curve."""
+    """Recognise counters and clocks, which nobody wants as a curve."""
     return not words(name) or name == "_runtime" or key(name) in (*BOOKKEEPING, *STEPS, *LAST_RESORTS)
 
 
@@ -152,7 +155,7 @@ def is_needed(name: str) -> bool:
 
 
 def what_it_counts(x_name: str) -> str | None:
-    """None where the name is a true step or token count."""
+    """Say what an x axis counts. Give None where that is true steps or tokens."""
     if x_name == "_step":
         return "W&B's logging calls"
     if key(x_name) in LAST_RESORTS:

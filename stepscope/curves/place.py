@@ -21,11 +21,12 @@ class Place:
 
 
 def locate(log: Log, step: int | None, tokens_seen: int | None = None) -> Place | None:
-    """None where the log cannot tell: x counts something else, runs are mixed, or the step is far off."""
+    """Place a checkpoint on the curve. Give None if x counts something else, runs are mixed, or it is far off."""
     curve = log.main_curve
     if curve is None or log.x_counts or len({s.run for s in log.series if s.role == curve.role}) > 1:
         return None
-    if mark := _mark(log, step, tokens_seen):
+    mark = _mark(log, step, tokens_seen)
+    if mark:
         step = mark.step
         tokens_seen = tokens_seen if mark.tokens_seen is None else mark.tokens_seen
 
@@ -36,7 +37,8 @@ def locate(log: Log, step: int | None, tokens_seen: int | None = None) -> Place 
     if x is None or not len(curve.without_gaps[0]) or not _near(curve, x):
         return None
 
-    if tokens_seen is None and (counts := _named(log, is_token_count)) and x <= counts.x[-1]:
+    counts = _named(log, is_token_count)
+    if tokens_seen is None and counts and x <= counts.x[-1]:
         count = _value(counts, x)
         tokens_seen = None if count is None else round(count)
     return Place(
@@ -68,7 +70,7 @@ def _near(series: Series, x: float) -> bool:
 
 
 def _value(series: Series | None, x: float) -> float | None:
-    """Unknown in a gap, and before the first point, where values change fastest."""
+    """Give the value at x. It is unknown in a gap, and before the first point, where values change fastest."""
     if series is None or x < series.x[0] or not _near(series, x):
         return None
     value = float(np.interp(x, series.x, series.y))
@@ -76,9 +78,10 @@ def _value(series: Series | None, x: float) -> float | None:
 
 
 def _measured_at(series: Series | None, x: float) -> float | None:
-    """A log that counts its steps from 0 is one behind its checkpoints."""
-    if series is None or not len((points := series.without_gaps)[0]):
+    """Give the value logged at x, or one step off: a log that counts its steps from 0 is one behind its checkpoints."""
+    if series is None or not len(series.without_gaps[0]):
         return None
+    points = series.without_gaps
     nearest = np.abs(points[0] - x).argmin()
     return float(points[1][nearest]) if abs(points[0][nearest] - x) <= min(x, 1) else None
 

@@ -93,7 +93,8 @@ def _text(text: str, file_name: str) -> Log:
         raise LogError("it is empty. Try again once the run has logged a step.")
     if len(lines) > 1 and lines[0] not in ("{", "[") and records.recognises(lines):
         return records.read_lines(text)
-    if start := JSON_START.match(text):
+    start = JSON_START.match(text)
+    if start:
         # Blank lines stand in for the comments, so that an error names the right line.
         return _json("\n" * start[1].count("\n") + text[start.end(1) :].rstrip("` \n"))
     if printed.is_llmc(lines):
@@ -107,7 +108,8 @@ def _text(text: str, file_name: str) -> Log:
         rows = (",".join(line.split()[:3]) for line in text.split("\n"))
         text = "\n".join(["Wall time,Value,Step", *rows])
     text = tables.tidied(text)
-    if found := tables.find_header(text):
+    found = tables.find_header(text)
+    if found:
         titles = tables.respelt(found[0].names)
         table, notes = tables.read_table(text, *found, titles)
         if tables.is_wandb(titles):

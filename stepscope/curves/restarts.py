@@ -47,13 +47,16 @@ def find(x: Floats, y: Floats) -> list[Back]:
             and abs(now - then) > 0.4 * abs(lately - then) > 0
             and (now - then) * (lately - then) > 0
         )
-        found.append(Back(x[at - 1], x[at], (x[at - 1] + (x[at] == 0)) * goes_on))
+        added = 0.0
+        if goes_on:
+            added = x[at - 1] + 1 if x[at] == 0 else x[at - 1]
+        found.append(Back(x[at - 1], x[at], added))
         begun = at if is_beginning else begun
     return found if any(back.added for back in found) else []
 
 
 def end_to_end(x: Floats, backs: list[Back]) -> Floats:
-    """For any series of that run. One that is logged more rarely may not show every fall."""
+    """Make a rising x for any series of that run. One that is logged more rarely may not show every fall."""
     falls = np.flatnonzero(np.diff(x) <= 0) + 1
     falls = falls if len(falls) <= len(backs) else np.flatnonzero(np.diff(x) < 0) + 1
     added, left = np.zeros(len(x)), list(backs)

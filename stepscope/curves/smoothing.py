@@ -26,7 +26,7 @@ def smooth(y: ArrayLike, weight: float) -> Floats:
 
 
 def downsample(x: Floats, y: Floats, limit: int, *, log_x: bool = False) -> tuple[Floats, Floats]:
-    """At most `limit` points: both ends, and the lowest, the highest and a gap of each stretch of x."""
+    """Keep at most `limit` points: both ends, and the lowest, the highest and a gap of each stretch of x."""
     if limit < 2:
         raise ValueError(f"The first and last point are always kept, so the limit cannot be {limit}.")
     if len(x) <= limit:

@@ -40,9 +40,10 @@ class Table:
 
     def drop(self, rows: Rows) -> None:
         for name, parts in self.parts.items():
-            self.parts[name] = [
-                (at[kept], values[kept]) for at, values in parts for kept in [~np.isin(at, rows)]
-            ]
+            self.parts[name] = []
+            for at, values in parts:
+                kept = ~np.isin(at, rows)
+                self.parts[name].append((at[kept], values[kept]))
 
     def label(self, name: str, rows: Iterable[int], texts: list[str]) -> None:
         self.labels.setdefault(name, {}).update(compress(zip(rows, texts, strict=True), texts))
@@ -67,18 +68,20 @@ class Table:
 def table_log(format: str, table: Table, notes: Iterable[str] = ()) -> Log:
     x_name, x = _x(table)
     x_counts = names.what_it_counts(x_name)
-    if x_counts is None and (summed := _summed_over_epochs(table, x)) is not None:
+    summed = _summed_over_epochs(table, x) if x_counts is None else None
+    if summed is not None:
         x, x_counts = summed, "the logged steps of each epoch laid end to end"
     notes = list(notes)
     for name, rows in table.losses().items():
-        if lost := np.isnan(x[rows]).sum():
+        lost = np.isnan(x[rows]).sum()
+        if lost:
             notes.append(f"Values of {name} in a row with no {x_name} are left out: {lost:,} of them.")
     x_axis: Axis = "tokens" if names.key(x_name) in names.TOKENS else "step"
     return assemble(format, list(columns(table, x_name, x)), x_axis=x_axis, x_counts=x_counts, notes=notes)
 
 
 def log_with_roles(format: str, table: Table, roles: dict[str, Role], notes: Iterable[str] = ()) -> Log:
-    """For formats whose own names, such as `trl`, would say nothing elsewhere."""
+    """Make the log of a format whose own names, such as `trl`, would say nothing elsewhere."""
     found = columns(table, "step", table.dense("step"))
     return assemble(format, [replace(one, role=roles.get(one.name.lower())) for one in found], notes=notes)
 
@@ -111,7 +114,7 @@ def _needs_label(name: str, label: str) -> bool:
 
 
 def _groups(table: Table, x: Floats) -> tuple[Rows, list[tuple[str, str]]]:
-    """For each row, an index into a list of (run, what the row's other labels say)."""
+    """Give each row an index into a list of (run, what the row's other labels say)."""
     long_form = any(names.key(name) == "value" for name in table.parts)
     runs, kinds = [], []
     for name, texts in table.labels.items():
@@ -135,8 +138,8 @@ def _groups(table: Table, x: Floats) -> tuple[Rows, list[tuple[str, str]]]:
 
 def _parts_repeated_steps(table: Table, x: Floats, texts: dict[int, str]) -> bool:
     """Whether a label tells apart losses that share a step, which would otherwise replace each other."""
-    for rows in table.losses().values():
-        rows = rows[np.isfinite(x[rows])]
+    for filled in table.losses().values():
+        rows = filled[np.isfinite(x[filled])]
         steps = x[rows].tolist()
         if len(set(zip(steps, map(texts.get, rows.tolist()), strict=True))) > len(set(steps)):
             return True
@@ -182,7 +185,8 @@ def _at_updates(table: Table, steps: Floats, batches: Floats) -> Floats:
     both = np.flatnonzero(np.isfinite(steps) & np.isfinite(batches))
     ratio = round(batches[both[-1]] / steps[both[-1]])
     placed = np.where(np.isnan(steps), batches // ratio, steps)
-    if (between := (np.diff(steps[both]) == 0) & (np.diff(batches[both]) > 0)).any():
+    between = (np.diff(steps[both]) == 0) & (np.diff(batches[both]) > 0)
+    if between.any():
         table.drop(np.concatenate([both[1:][between], both[:1][steps[both[:1]] == 0]]))
     return placed
 
@@ -199,5 +203,5 @@ def _summed_over_epochs(table: Table, x: Floats) -> Floats | None:
         return None
     ends = np.flatnonzero(back)
     lengths = np.zeros(len(x))
-    lengths[rows[ends + 1]] = x[rows[ends]] + (x[rows[ends + 1]] == 0)
+    lengths[rows[ends + 1]] = x[rows[ends]] + np.where(x[rows[ends + 1]] == 0, 1, 0)
     return x + np.cumsum(lengths)

@@ -14,8 +14,9 @@ BLOCK = 1 << 18  # characters parsed at a time: enough to amortise Python's over
 
 
 def clean_text(data: bytes) -> str:
-    """Without colours or stray characters. A progress bar's carriage return ends a line too."""
-    if (text := decode(data)) is None:
+    """Give a log's text without colours or stray characters. A progress bar's carriage return ends a line too."""
+    text = decode(data)
+    if text is None:
         raise LogError("it is a binary file and no TensorBoard event file. Give a JSON, CSV or text log.")
     return ESCAPES.sub("", text).translate(STRAYS)
 

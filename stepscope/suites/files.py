@@ -190,20 +190,31 @@ def _json_records(text: str) -> Iterator[Record]:
     if nesting(text.encode(errors="replace")) > MAX_NESTING:
         raise SuiteError(f"its values are nested more than {MAX_NESTING} deep. Flatten them.")
     for line, value in _json_values(text):
-        if isinstance(value, dict) and "prompt" not in value:
-            value = next((value[key] for key in _LISTS if isinstance(value.get(key), list)), value)
-        if (
-            isinstance(value, list)
-            and value
-            and all(isinstance(one, dict) and "role" in one for one in value)
-        ):
-            value = {"messages": value}
-        is_list = isinstance(value, list)
-        for number, one in enumerate(value if is_list else [value], start=1):
-            where = f"item {number}" if is_list else f"line {line}"
-            one = {"messages": one} if isinstance(one, list) and one[:1] and isinstance(one[0], dict) else one
-            if not isinstance(one, dict | str):
-                raise SuiteError(f'{where} should be like {{"prompt": "…", "expected": "…"}}.')
-            fields = {"text": one} if isinstance(one, str) else one
-            _refuse_wide(where, len(fields))
-            yield where, {plain_name(name): field for name, field in fields.items()}
+        rows = _rows_in(value)
+        if rows is None:
+            yield _json_record(f"line {line}", value)
+        else:
+            yield from (_json_record(f"item {number}", row) for number, row in enumerate(rows, start=1))
+
+
+def _rows_in(value: Any) -> list[Any] | None:
+    """Find the list of rows that a value is, or holds. Give None if it is one row itself."""
+    if isinstance(value, dict) and "prompt" not in value:
+        return next((value[key] for key in _LISTS if isinstance(value.get(key), list)), None)
+    if not isinstance(value, list):
+        return None
+    is_conversation = value and all(
+        isinstance(one, dict) and ("role" in one or "from" in one) for one in value
+    )
+    return None if is_conversation else value
+
+
+def _json_record(where: str, row: Any) -> Record:
+    if isinstance(row, str):
+        return where, {"text": row}
+    if isinstance(row, list) and row and isinstance(row[0], dict):
+        return where, {"messages": row}
+    if not isinstance(row, dict):
+        raise SuiteError(f'{where} should be like {{"prompt": "…", "expected": "…"}}.')
+    _refuse_wide(where, len(row))
+    return where, {plain_name(name): field for name, field in row.items()}

@@ -44,7 +44,7 @@ Grade = Callable[[Written], float | None]  # from 0 to 1; None where it has noth
 
 
 def last_number(text: str) -> float | None:
-    """The first after a mark such as "####" or "The answer is", or else the last."""
+    """Find the first number after a mark such as "####" or "The answer is", or else the last."""
     after = _MARKED.split(text)[1:]
     found = (_NUMBER.findall(after[-1])[:1] if after else []) or _NUMBER.findall(text)[-1:]
     if not found:
@@ -62,7 +62,9 @@ def pattern_problem(pattern: str) -> str | None:
         return f"has a regular expression that cannot be read ({error}). Mend it."
 
 
-def _matches(pattern: str, text: str) -> bool:
+def _matches(pattern: str | None, text: str) -> bool | None:
+    if not pattern:
+        return None
     try:
         return bool(regex.search(pattern, text, timeout=MATCH_SECONDS))
     except TimeoutError:
@@ -70,7 +72,7 @@ def _matches(pattern: str, text: str) -> bool:
 
 
 def _is_json(text: str) -> bool:
-    """An object or a list, alone or in a code block. A bare word or number is not what anyone means."""
+    """Say whether it is an object or a list, alone or in a code block. Nobody means a bare word or number."""
     fenced = _FENCED.fullmatch(text.strip())
     try:
         return isinstance(json.loads(fenced[1] if fenced else text, parse_constant=int), dict | list)
@@ -79,25 +81,27 @@ def _is_json(text: str) -> bool:
 
 
 def _is_number(tolerance: float, written: Written) -> bool | None:
-    if (wanted := last_number(written.expected or "")) is None:
+    wanted = last_number(written.expected or "")
+    if wanted is None:
         return None
     given = last_number(written.reply)
     return given is not None and math.isclose(given, wanted, rel_tol=1e-9, abs_tol=tolerance)
 
 
 def name_of(grader: str) -> str:
-    """Of its metric."""
+    """Give the name of a grader's metric."""
     kind = grader.partition(":")[0]
     return kind if kind in ("regex", "number", "json") else grader.rpartition(":")[2]
 
 
 def load(grader: str) -> Grade:
-    """As the registry spells it. Only the owner can name a file."""
+    """Load a grader, named as the registry spells it. Only the owner can name a file."""
     kind, _, argument = grader.partition(":")
     if kind == "regex":
-        if argument and (problem := pattern_problem(argument)):
+        problem = pattern_problem(argument) if argument else None
+        if problem:
             raise UserError(f"The grader {problem}")
-        return lambda one: _matches(pattern, one.reply) if (pattern := argument or one.expected) else None
+        return lambda one: _matches(argument or one.expected, one.reply)
     if kind == "number":
         return lambda one: _is_number(float(argument or 0), one)
     if kind == "json":

@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 from engines.errors import UserError
 from engines.readers.tensors import load_safetensors
 from stepscope.catalog.spread import spread
-from stepscope.features.diff.token_diff import align, learnt_at
+from stepscope.features.diff.token_diff import Learning, align, learning, learnt_at
 from stepscope.features.diff.weight_diff import movement
 
 
@@ -66,6 +66,24 @@ def test_a_token_is_learnt_only_once_it_stays_learnt():
     assert learnt_at([-8, -7, -1, -0.5]) == 2
     assert learnt_at([-8, -0.5, -7, -0.5]) == 3
     assert learnt_at([-1, -0.9]) is None and learnt_at([-1, -5]) is None
+
+
+@pytest.mark.parametrize(
+    ("chances", "expected"),
+    [
+        ([1e-15, 1e-14, 1e-8, 1 / 350, 0.7, 0.9], Learning("learnt", 4)),
+        ([1e-20, 1e-9, 1 / 4e8], Learning("not learnt")),
+        ([1e-9, 0.01, 0.8, 0.5, 1e-3], Learning("learnt, then lost", 2, 4)),
+        ([0.8, 0.5, 1e-3], Learning("known, then lost", lost_at=2)),
+        ([0.8, 0.7, 0.9], Learning("known")),
+    ],
+)
+def test_learning_is_dated_only_where_the_chance_is_real(chances, expected):
+    assert learning(np.log(chances).tolist()) == expected
+
+
+def test_a_token_that_stays_hopeless_is_not_learnt_however_much_it_gains():
+    assert learnt_at([-30, -12, -10]) is None
 
 
 def saved(path, tensors):

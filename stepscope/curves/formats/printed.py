@@ -34,7 +34,7 @@ COUNTER = re.compile(
 # "(10/30)" or "[10/30]" straight after the epoch: which of its batches this is.
 WITHIN_EPOCH = re.compile(r"\]?\s*[,|]?\s*(?:[Bb]atch:?\s*)?[(\[]?\s*(\d+)\s*/\s*(\d+)\s*[)\]]?(?![\d/.])")
 # torchtune's bar is described as "epoch|step|Loss: 3.9". Its own count starts again with each epoch.
-TORCHTUNE_BAR = re.compile(rf"\s*\d+\|(\d+)\|Loss: ({NUMBER})")
+TORCHTUNE_BAR = re.compile(rf"(?<!\S)\d+\|(\d+)\|Loss: ({NUMBER})")
 LONE = "\0"  # marks a name on a line with no counter
 _NO_ROWS = np.empty(0, np.int64)
 BATCH, BATCHES, HEADING = "batch of the epoch", "batches in an epoch", "epoch in a heading"
@@ -58,7 +58,7 @@ def span(match: re.Match[str], group: int | str) -> slice:
 
 
 def scan(text: str, fields_of: Callable[[str], list[Field]]) -> Table:
-    """`fields_of` gets a line with all its digits turned to 0. Rows are numbered as lines, from 0."""
+    """Read each line's fields into the row of its number, from 0. `fields_of` gets a line with its digits as 0."""
     table, first_row = Table(), 0
     fields_of = lru_cache(maxsize=1 << 16)(fields_of)
     for block in blocks(text):
@@ -96,7 +96,7 @@ def _by_name(field: Field, layout: str, lines: list[str], indices: list[int]) ->
 def _read_steps(
     format: str, text: str, fields_of: Callable[[str], list[Field]], roles: dict[str, Role]
 ) -> Log:
-    """For formats in which every line has a step. Lines after the first step that give none get a note."""
+    """Read a format in which every line has a step. Lines after the first step that give none get a note."""
     text, notes = whole_lines(text, fixed_digits=True)
     table = scan(text, fields_of)
     if "step" in table.parts:
@@ -154,7 +154,7 @@ def read_console(text: str) -> Log:
 
 
 def _fields(line: str) -> list[Field]:
-    bar = TORCHTUNE_BAR.match(line)
+    bar = TORCHTUNE_BAR.search(line)
     if bar:
         return [Field("step", span(bar, 1)), Field("loss", span(bar, 2))]
     if not WORTH_READING.search(line):
@@ -181,19 +181,23 @@ def _fields(line: str) -> list[Field]:
     ]
     kinds = {_kind(counter): counter for counter in reversed(counters)}
     fields += [Field(kind, span(counter, "count")) for kind, counter in kinds.items()]
-    if kinds.keys() == {"epoch"} and (batch := WITHIN_EPOCH.match(line, kinds["epoch"].end())):
+    batch = WITHIN_EPOCH.match(line, kinds["epoch"].end()) if kinds.keys() == {"epoch"} else None
+    if batch:
         fields = [field for field in fields if not batch.start() <= field.value.start < batch.end()]
         fields += [Field(BATCH, span(batch, 1)), Field(BATCHES, span(batch, 2))]
     return fields
 
 
 def _kind(counter: re.Match[str]) -> str:
-    return "global_step" if counter[1] else "epoch" if counter[3] else counter[2][:4].lower()
+    if counter[1]:
+        return "global_step"
+    return "epoch" if counter[3] else counter[2][:4].lower()
 
 
 def _count_by_epochs(table: Table) -> None:
-    """Lines with no counter get their heading's epoch, and a batch within its epoch becomes a step."""
-    lone = {name: table.parts.pop(name) for name in list(table.parts) if name.startswith(LONE)}
+    """Give lines with no counter their heading's epoch, and turn a batch within its epoch into a step."""
+    marked = [name for name in table.parts if name.startswith(LONE)]
+    lone = {name.removeprefix(LONE): table.parts.pop(name) for name in marked}
     heading_rows, headings = table.get(HEADING) if HEADING in table.parts else (_NO_ROWS, np.empty(0))
     is_counted = bool(table.losses())
     if BATCH in table.parts:
@@ -212,7 +216,7 @@ def _count_by_epochs(table: Table) -> None:
         under = np.searchsorted(heading_rows, rows) - 1
         table.add("epoch", rows, headings[under])
         for name, parts in lone.items():  # a progress bar prints an epoch many times, and the last counts
-            table.parts[name := name.removeprefix(LONE)] = parts
+            table.parts[name] = parts
             at, values = table.get(name)
             epoch = np.searchsorted(heading_rows, at)
             is_last = np.append(np.diff(epoch) > 0, True) & (epoch > 0)
@@ -221,18 +225,14 @@ def _count_by_epochs(table: Table) -> None:
     # Otherwise only a validation loss on a line of its own is read, and only if it is never printed with a step.
     rows, counts = np.unique(lone_rows, return_counts=True)
     for name, parts in lone.items():
-        if (
-            names.role_of(name := name.removeprefix(LONE)) == "val_loss"
-            and name not in table.parts
-            and len(names.words(name)) < 4
-        ):
+        if names.role_of(name) == "val_loss" and name not in table.parts and len(names.words(name)) < 4:
             for at, values in parts:
                 alone = np.isin(at, rows[counts == 1])
                 table.add(name, at[alone], values[alone])
 
 
 def _place_lone_validation(table: Table) -> list[str]:
-    """build-nanogpt and llm.c print a validation loss on a line of its own, just before the next step."""
+    """Give a validation loss on a line of its own the next step, which is where build-nanogpt and llm.c mean it."""
     counters = names.x_candidates(table.parts)
     if names.key(counters[0]) not in names.STEPS:
         return []
@@ -241,7 +241,8 @@ def _place_lone_validation(table: Table) -> list[str]:
     notes = []
     for name in [name for name in table.parts if names.role_of(name) == "val_loss"]:
         lone = table.get(name)[0]
-        if len(lone := lone[~counted[lone]]):
+        lone = lone[~counted[lone]]
+        if len(lone):
             table.add(counters[0], lone, steps[np.searchsorted(rows, lone).clip(max=len(rows) - 1)])
             notes.append(f"{name} is printed without a step, so it is drawn at the next step printed.")
     return notes

@@ -19,7 +19,7 @@ PYTHON_FLOATS = re.compile(r"(?<=:)\s*-?(?:nan|inf)\b")
 
 
 def parse(text: str) -> Any:
-    """JSON with bare NaN and Infinity, as Python writes it. Raises ValueError."""
+    """Read JSON with bare NaN and Infinity, as Python writes it, or raise ValueError."""
     try:
         return from_json(text)
     except ValueError as error:
@@ -92,7 +92,7 @@ def add_records(table: Table, records: list[Any], first_row: int, unit: str) -> 
 
 
 def _record(line: str) -> dict[str, Any] | None:
-    """None for a damaged line."""
+    """Read one line's record. Give None for a damaged line."""
     if not line.strip() or line.lstrip().startswith(("#", "//", "```")):
         return {}
     try:
@@ -100,12 +100,6 @@ def _record(line: str) -> dict[str, Any] | None:
     except ValueError:
         return None
     return record if isinstance(record, dict) else None
-
-
-def _is_step_of_total(name: str, texts: list[str]) -> bool:
-    """Recognise a step that is written with its total, as ms-swift's "global_step/max_steps": "10/60"."""
-    is_step = names.key(name.partition("/")[0]) in names.STEPS
-    return is_step and all(re.fullmatch(r"\d+ ?/ ?\d+", text) for text in texts)
 
 
 def _add(table: Table, name: str, rows: Sequence[int], values: list[Any], unit: str) -> None:
@@ -126,8 +120,6 @@ def _add(table: Table, name: str, rows: Sequence[int], values: list[Any], unit: 
             # A step is a step wherever it is nested.
             full = inner if names.x_candidates([inner]) else f"{name}/{inner}"
             _add(table, full, [row for row, _ in pairs], [item for _, item in pairs], unit)
-    elif types == {str} and _is_step_of_total(name, values):
-        table.add(name.partition("/")[0], rows, [float(text.partition("/")[0]) for text in values])
     elif types == {str}:
         cells.add_texts(table, name, rows, values, ".", unit)
     elif len(types) > 1:

@@ -58,7 +58,8 @@ def _first_fault(pairs: object) -> str:
 
 
 def _mark(entry: object) -> Mark:
-    if not isinstance(entry, dict) or (step := _number(entry, "step")) is None:
+    step = _number(entry, "step") if isinstance(entry, dict) else None
+    if not isinstance(entry, dict) or step is None:
         raise LogError(f'each of "checkpoints" needs a "step", but one is {entry!r:.60}.')
     tokens = _number(entry, "tokens_seen")
     return Mark(

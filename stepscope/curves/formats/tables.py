@@ -57,7 +57,7 @@ def read_table(text: str, header: Header, x: int, titles: list[str]) -> tuple[Ta
     marks = cells.decimal_marks({name: shown.get(name, ()) for name in titles}, header.delimiter)
     text, notes = whole_lines(text, decimal_comma=header.delimiter != "," and "," in marks.values())
     rows = delimited.rows(text, header)
-    while batch := list(islice(rows, BATCH)):
+    for batch in iter(lambda: list(islice(rows, BATCH)), []):
         keep = [_holds_values(row, titles, x, line) for line, row in batch]
         left_out += [line for (line, _), kept in zip(batch, keep, strict=True) if kept is None]
         lines = [line - 1 for line, _ in compress(batch, keep)]

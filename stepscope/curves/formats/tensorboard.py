@@ -51,8 +51,8 @@ def read(file: BinaryIO) -> Events:
         events.started = events.started or event.wall_time
         for value in event.summary.value:
             number, tag = value.simple_value, value.tag
-            if not number and (kind := value.WhichOneof("value")) != "simple_value":  # asking is slow
-                if kind != "tensor" or tag in not_scalars:
+            if not number and not value.HasField("simple_value"):  # asking is slow
+                if not value.HasField("tensor") or tag in not_scalars:
                     continue
                 # A writer may name the plugin only the first time that it uses a tag.
                 if value.metadata.plugin_data.plugin_name not in ("", "scalars"):
@@ -72,7 +72,7 @@ def _records(file: BinaryIO, notes: list[str]) -> Iterator[bytes]:
 
     lengths: dict[bytes, int] = {}  # few distinct heads occur, so each is checked once
     damaged = 0
-    while head := file.read(HEAD.size):
+    for head in iter(lambda: file.read(HEAD.size), b""):
         length = lengths.get(head)
         if length is None and recognises(head) and HEAD.unpack(head)[0] <= LARGEST_RECORD:
             length = lengths[head] = HEAD.unpack(head)[0]
@@ -81,7 +81,8 @@ def _records(file: BinaryIO, notes: list[str]) -> Iterator[bytes]:
                 f"An event file is damaged at byte {file.tell() - len(head):,}; the rest is left out."
             )
             break
-        if length is None or len(body := file.read(length + 4)) < length + 4:
+        body = b"" if length is None else file.read(length + 4)
+        if length is None or len(body) < length + 4:
             notes.append("The last record is cut short and is left out.")
             break
         payload = body[:length]
@@ -107,22 +108,23 @@ def _scalar(tensor: Any) -> float | None:
 
 
 @dataclass
-class Run:
+class _LoggedRun:
     path: PurePosixPath  # of its first file
     folder: PurePosixPath  # of its latest file
     scalars: dict[str, list[Points]] = field(default_factory=dict)
 
 
 def merge(files: dict[PurePosixPath, Events]) -> Log:
-    """`files` has paths relative to the folder that the owner named."""
-    runs: list[Run] = []
+    """Join event files into one log. `files` has paths relative to the folder that the owner named."""
+    runs: list[_LoggedRun] = []
     for path, events in sorted(files.items(), key=lambda item: (item[1].started, item[0])):
         folder, scalars = _without_split_folder(path.parent, events.scalars)
         if not scalars:
             continue
         run = next((run for run in reversed(runs) if _continues(run, folder, scalars)), None)
         if run is None:
-            runs.append(run := Run(path, folder))
+            run = _LoggedRun(path, folder)
+            runs.append(run)
         run.folder = folder
         for tag, points in scalars.items():
             run.scalars.setdefault(tag, []).append(points)
@@ -154,7 +156,7 @@ def _losses(scalars: dict[str, Points]) -> list[str]:
     return [tag for tag in scalars if names.role_of(tag) != "other" and "_vs_" not in tag]
 
 
-def _continues(run: Run, folder: PurePosixPath, scalars: dict[str, Points]) -> bool:
+def _continues(run: _LoggedRun, folder: PurePosixPath, scalars: dict[str, Points]) -> bool:
     shared = [tag for tag in _losses(scalars) if tag in run.scalars]
     if not shared:
         return folder == run.folder
@@ -167,6 +169,6 @@ def _continues(run: Run, folder: PurePosixPath, scalars: dict[str, Points]) -> b
     return steps[0] > max(earlier[0], interval) or (steps[0] > earlier[-1] and folder == run.folder)
 
 
-def _label(run: Run, runs: list[Run]) -> str:
+def _label(run: _LoggedRun, runs: list[_LoggedRun]) -> str:
     alone = sum(other.path.parent == run.path.parent for other in runs) == 1
     return str(run.path.parent if alone and run.path.parent.name else run.path)

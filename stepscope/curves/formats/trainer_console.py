@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from stepscope.curves import names
 from stepscope.curves.assemble import assemble
 from stepscope.curves.formats.printed import NUMBER, Field, scan, span
 from stepscope.curves.series import Floats, Log
@@ -11,7 +12,7 @@ from stepscope.curves.table import Rows, Table, columns, table_log
 
 PRINTED = re.compile(r"\{'(?:loss|eval_\w*loss)': [^\n]{0,2000}'epoch': ")
 DICT = re.compile(r"\{'[^{}]*\}")
-PAIR = re.compile(rf"'([^']+)': '?({NUMBER})'?(?=[,}}])")
+PAIR = re.compile(rf"'([^']+)': '?({NUMBER})(?:/\d+)?'?(?=[,}}])")  # ms-swift's step is '10/60'
 BAR = re.compile(r"\s*\d+%\|[^|]*\|\s*(\d+)/(\d+) \[")  # with no description, unlike the bars for loading
 DONE, TOTAL = "bar done", "bar total"
 
@@ -24,7 +25,8 @@ def read(text: str) -> Log:
     table = scan(text, _fields)
     done, total = table.dense(DONE), table.dense(TOTAL)
     table.parts = {name: parts for name, parts in table.parts.items() if name not in (DONE, TOTAL)}
-    if "step" in table.parts or "global_step" in table.parts or "loss" not in table.parts:
+    has_step = any(names.key(name) in names.STEPS for name in table.parts)
+    if has_step or "loss" not in table.parts:
         return table_log("trainer_console", table)
     x, x_counts = _steps_from_bars(table, done, total), None
     if x is None:
@@ -38,9 +40,11 @@ def read(text: str) -> Log:
 
 def _fields(line: str) -> list[Field]:
     fields = []
-    if bar := BAR.match(line):
+    bar = BAR.match(line)
+    if bar:
         fields += [Field(DONE, span(bar, 1)), Field(TOTAL, span(bar, 2))]
-    if (printed := DICT.search(line)) and "'epoch'" in printed[0]:
+    printed = DICT.search(line)
+    if printed and "'epoch'" in printed[0]:
         fields += [Field(span(pair, 1), span(pair, 2)) for pair in PAIR.finditer(line, *printed.span())]
     return fields
 

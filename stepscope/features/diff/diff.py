@@ -31,15 +31,18 @@ class Compared:
 
 @dataclass(frozen=True)
 class Diff:
-    """Its stream has a channel for each checkpoint, which ends with Done or Failed."""
+    """What to ask of each checkpoint. Its stream has a channel for each checkpoint, which ends with Done or Failed."""
 
     entries: list[Entry]
     requests: list[Score]
 
 
 def plan(service: Service, models: Any, text: Any, prompt: Any = None, *, spaced: bool = False) -> Diff:
-    """With a prompt, or a list of messages, the text is the answer. Without a text, a conversation's last
-    turn is. `spaced` lets a completer have a space between the two."""
+    """Check what was asked, and make each checkpoint's request.
+
+    With a prompt, or a list of messages, the text is the answer. Without a text, a conversation's last turn is.
+    `spaced` lets a completer have a space between the two.
+    """
     entries = checked_entries(service, models)
     if isinstance(text, list) and not prompt:
         text, prompt = None, text
@@ -52,7 +55,8 @@ def plan(service: Service, models: Any, text: Any, prompt: Any = None, *, spaced
     text = checked_text("" if text is None else text, "answer" if prompt else "text", MAX_TEXT)
     if not text:
         raise UserError("There is nothing to score. Give some text.")
-    if remote := [entry for entry in entries if entry.remote]:
+    remote = [entry for entry in entries if entry.remote]
+    if remote:
         raise UserError(
             f"{remote[0].label} runs on another server, which sends only text and no probabilities. "
             "Choose another checkpoint."
@@ -86,10 +90,11 @@ def _too_large(kept: Path) -> bool:
 
 
 def _score_all(sweep: Sweep, diff: Diff, kept: Path) -> tuple[list[Answer], list[str]]:
-    """The first checkpoint that succeeds is the reference, and leaves its distributions in `kept`."""
+    """Score the text on each. The first to succeed is the reference, and leaves its distributions in `kept`."""
     answers: list[Answer] = []
     notes: list[str] = []
-    for channel, request in enumerate(diff.requests):
+    for channel, plain in enumerate(diff.requests):
+        request = plain
         if kept.exists():
             request = replace(request, against=kept)
         elif not any(answer.scored for answer in answers) and channel + 1 < len(diff.requests):
@@ -102,7 +107,7 @@ def _score_all(sweep: Sweep, diff: Diff, kept: Path) -> tuple[list[Answer], list
                     f"KL is left out: for this text and vocabulary it needs more than {show_bytes(MAX_SCRATCH)} "
                     "of disk, or more than the server has free. Shorten the text."
                 )
-                answer = _score(sweep, diff, channel, diff.requests[channel])
+                answer = _score(sweep, diff, channel, plain)
         sweep.put(channel, Done("stop") if answer.scored else Failed(answer.error or "It was stopped."))
         answers.append(answer)
     return answers, notes

@@ -39,7 +39,8 @@ def endpoints(service: Service) -> dict[str, Callable[..., Any]]:
                 async for batch in batches:
                     for channel, event in batch:
                         state["progress"] = asdict(event) if isinstance(event, Progress) else None
-                        state["scored"] += isinstance(event, Done)
+                        if isinstance(event, Done):
+                            state["scored"] += 1
                         if isinstance(event, Failed):
                             raise UserError(f"{planned.entries[channel].id}: {event.message}")
                         if isinstance(event, diff.Compared):

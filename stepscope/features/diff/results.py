@@ -10,14 +10,19 @@ from stepscope.components import figures, wording
 from stepscope.components.controls import rows
 from stepscope.components.markup import macros
 from stepscope.components.turn import register
-from stepscope.features.diff.token_diff import learnt_at
+from stepscope.features.diff.token_diff import Learning, learning
+from stepscope.pool.loading.load_job import BEING_CHECKED
 
 Json = dict[str, Any]
 SHIFTS = (math.log(1.5), math.log(5), math.log(50))
 _PARTS = {"attention": "Attention", "mlp": "Feed-forward", "norm": "Scaling", "other": "Other"}
 _OUTSIDE = {
-    **{"embedding": "Input (embeddings)", "output": "Output", "norm": "Last scaling"},
-    **{"attention": "Other attention", "mlp": "Other feed-forward", "other": "Other"},
+    "embedding": "Input (embeddings)",
+    "output": "Output",
+    "norm": "Last scaling",
+    "attention": "Other attention",
+    "mlp": "Other feed-forward",
+    "other": "Other",
 }
 
 show = macros("diff/page.html")
@@ -28,26 +33,28 @@ def shift(change: float) -> int:
 
 
 def times(change: float) -> str:
-    """A change in log-probability, as a factor."""
+    """Spell a change in log-probability as a factor."""
     factor = math.exp(min(abs(change), 700))
     if factor < 1.01:
         return "as likely as before"
-    rough = wording.count(float(f"{factor:.2g}"))
-    size = (
-        f"{factor:.2f}×"
-        if factor < 1.5
-        else f"{factor:.1f}×"
-        if factor < 10
-        else f"{rough}×"
-        if factor < 1e15
-        else "vastly"
-    )
+    if factor < 1.5:
+        size = f"{factor:.2f}×"
+    elif factor < 10:
+        size = f"{factor:.1f}×"
+    elif factor < 1e15:
+        size = wording.count(float(f"{factor:.2g}")) + "×"
+    else:
+        size = "vastly"
     return f"{size} {'more' if change > 0 else 'less'} likely"
 
 
 def _piece(text: str) -> bytes:
-    """The API spells part of a character as \\xNN."""
+    """Give a token's bytes. The API spells part of a character as \\xNN."""
     return re.sub(rb"\\x([89a-f][0-9a-f])", lambda found: bytes([int(found[1], 16)]), text.encode())
+
+
+def _divergence(kl: float) -> str:
+    return f"{kl:.1e}" if 0 < kl < 0.001 else f"{kl:.3f}"
 
 
 class Result:
@@ -63,29 +70,23 @@ class Result:
         self.movers = show.movers(self, shift, times) if self.by_token else Markup()
 
     @property
-    def learnt_by(self) -> Json | None:
-        """The checkpoint from which the whole answer keeps most of what it gains."""
-        at = learnt_at([one["logprob"] for one in self.results]) if len(self.results) > 2 else None
-        return None if at is None else self.results[at]
+    def learning(self) -> Learning | None:
+        """Say what became of the whole answer. Two checkpoints cannot date it."""
+        return learning([one["logprob"] for one in self.results]) if len(self.results) > 2 else None
 
     def card(self, index: int) -> str:
         span = self.spans[index]
         return str(show.card(self.results, span, times(span["change"]), list(map(_piece, span["expected"]))))
 
     def before(self, index: int) -> str:
-        text = self.opening * (index < 8) + "".join(
-            span["text"] for span in self.spans[max(0, index - 8) : index]
-        )
+        text = "".join(span["text"] for span in self.spans[max(0, index - 8) : index])
+        if index < 8:
+            text = self.opening + text
         return text[-14:].replace("\n", "↵")
 
     def notes(self) -> list[str]:
         shared = set.intersection(*(set(one["notes"]) for one in self.results))
-        own = [
-            (one["label"], n)
-            for one in self.results
-            for n in one["notes"]
-            if not n.startswith("Still being checked")
-        ]
+        own = [(one["label"], n) for one in self.results for n in one["notes"] if n != BEING_CHECKED]
         return list(
             dict.fromkeys([*self.json["notes"], *(n if n in shared else f"{label}: {n}" for label, n in own)])
         )
@@ -95,40 +96,34 @@ class Result:
         return list(dict.fromkeys(f"{one['runtime']} · {one['precision']}" for one in self.results))
 
     def table(self) -> Any:
-        most = max(one["bits_per_byte"] or 0 for one in self.results) or 1
+        headers = ["Checkpoint", "Bits per byte", "Perplexity", "KL from Before", "Same first guess"]
+        widths = ["24%", "20%", "19%", "19%", "18%"]
+        if self.is_answer:
+            headers.insert(1, "Answer’s chance")
+            widths = ["18%", "16%", "15%", "19%", "16%", "16%"]
+        return rows(headers, [self._row(one) for one in self.results], widths)
 
-        def row(index: int, one: Json) -> list[str]:
-            bits, perplexity, kl, same = (
-                one[name] for name in ("bits_per_byte", "perplexity", "mean_kl", "top_agreement")
-            )
-            absent = show.absent("not available" if index else "the reference")
-            return [
-                show.name(one["label"], len(self.engines) > 1 and f"{one['runtime']} · {one['precision']}"),
-                *[wording.chance(one["logprob"])] * self.is_answer,
-                show.absent("not available") if bits is None else show.measure(f"{bits:.2f}", bits / most),
-                f"{perplexity:.3g}" if perplexity < 999 or perplexity >= 1e15 else wording.count(perplexity),
-                absent if kl is None else f"{kl:.1e}" if 0 < kl < 0.001 else f"{kl:.3f}",
-                absent if same is None else wording.percent(same),
-            ]
-
-        headers = [
-            "Checkpoint",
-            *["Answer’s chance"] * self.is_answer,
-            "Bits per byte",
-            "Perplexity",
-            "KL from Before",
-            "Same first guess",
-        ]
-        widths = (
-            ["18%", "16%", "15%", "19%", "16%", "16%"]
-            if self.is_answer
-            else ["24%", "20%", "19%", "19%", "18%"]
+    def _row(self, one: Json) -> list[str]:
+        most = max(other["bits_per_byte"] or 0 for other in self.results) or 1
+        bits, perplexity, kl, same = (
+            one[name] for name in ("bits_per_byte", "perplexity", "mean_kl", "top_agreement")
         )
-        return rows(headers, [row(*one) for one in enumerate(self.results)], widths)
+        absent = show.absent("the reference" if one is self.results[0] else "not available")
+        cells = [
+            show.name(one["label"], len(self.engines) > 1 and f"{one['runtime']} · {one['precision']}"),
+            show.absent("not available") if bits is None else show.measure(f"{bits:.2f}", bits / most),
+            f"{perplexity:.3g}" if perplexity < 999 or perplexity >= 1e15 else wording.count(perplexity),
+            absent if kl is None else _divergence(kl),
+            absent if same is None else wording.percent(same),
+        ]
+        if self.is_answer:
+            cells.insert(1, wording.chance(one["logprob"]))
+        return cells
 
     def answer_figure(self) -> figures.Figure:
         y = [one["logprob"] / math.log(10) for one in self.results]
-        gap = math.ceil((depth := max(1, -math.floor(min(y)))) / 5)
+        depth = max(1, -math.floor(min(y)))
+        gap = math.ceil(depth / 5)
         ticks = [-n * gap for n in range(math.ceil(depth / gap) + 1)]
         words = [wording.chance(power * math.log(10) + 1e-9) if power else "certain" for power in ticks]
         labels = [figures.label(one["label"]) for one in self.results]

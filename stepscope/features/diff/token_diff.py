@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from operator import attrgetter
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
 from engines.events import Scored
 
@@ -14,7 +14,8 @@ Json = dict[str, Any]
 MOVERS = 8
 NOTICEABLE = 0.01  # a change of 1% in a probability; rounding makes smaller ones
 LEARNT = math.log(2)  # a token that has not become twice as likely has no moment of being learnt
-MOSTLY = 0.75
+MOSTLY = 0.75  # of its gain in log-probability
+REAL_CHANCE = math.log(0.1)  # a vast gain may still end at one in millions, and that is not learning
 _reading = attrgetter("token_ids", "pieces", "start")
 
 
@@ -27,7 +28,7 @@ class Span:
 
 
 def _cuts(pieces: Sequence[bytes]) -> dict[int, int]:
-    """For each count of bytes that remain at a boundary, the piece that starts there."""
+    """Map each count of bytes that remain at a boundary to the piece that starts there."""
     cuts, remaining = {0: len(pieces)}, 0
     for index in reversed(range(len(pieces))):
         remaining += len(pieces[index])
@@ -65,11 +66,35 @@ def align(readings: Sequence[Sequence[bytes]], *, whole: bool = False) -> list[S
 
 
 def learnt_at(logprobs: Sequence[float]) -> int | None:
-    """The first checkpoint from which a token keeps three quarters of what it gains by the last."""
+    """Find the first checkpoint from which a text keeps a real chance, and most of what it gains by the last."""
     gain = logprobs[-1] - logprobs[0]
-    if gain < LEARNT:
+    if gain < LEARNT or logprobs[-1] < REAL_CHANCE:
         return None
-    return 1 + max(index for index, value in enumerate(logprobs) if value < logprobs[0] + MOSTLY * gain)
+    needed = max(REAL_CHANCE, logprobs[0] + MOSTLY * gain)
+    return 1 + max(index for index, value in enumerate(logprobs) if value < needed)
+
+
+@dataclass(frozen=True)
+class Learning:
+    """What became of a text in training. Checkpoints are given by their index."""
+
+    outcome: Literal["learnt", "not learnt", "learnt, then lost", "known, then lost", "known"]
+    learnt_at: int | None = None
+    lost_at: int | None = None  # from here on it has no real chance
+
+
+def learning(logprobs: Sequence[float]) -> Learning:
+    if logprobs[-1] >= REAL_CHANCE:
+        at = learnt_at(logprobs)
+        return Learning("known") if at is None else Learning("learnt", at)
+    best = max(logprobs)
+    if best < REAL_CHANCE or best - logprobs[-1] < LEARNT:
+        return Learning("not learnt")
+    lost_at = 1 + max(index for index, value in enumerate(logprobs) if value >= REAL_CHANCE)
+    if logprobs[0] >= REAL_CHANCE:
+        return Learning("known, then lost", lost_at=lost_at)
+    first = next(index for index, value in enumerate(logprobs) if value >= REAL_CHANCE)
+    return Learning("learnt, then lost", first, lost_at)
 
 
 def _text(piece: bytes) -> str:

@@ -49,7 +49,8 @@ def _paired(before: Weights, after: Weights) -> dict[str, tuple[Weight, Weight]]
     first, second = _plainly_named(before), _plainly_named(after)
     if not first or not second:
         raise UserError("The weights cannot be compared: only the owner's own loader can read them.")
-    if alone := sorted((first.keys() ^ second.keys()) - set(_HEADS)):
+    alone = sorted((first.keys() ^ second.keys()) - set(_HEADS))
+    if alone:
         raise UserError(
             f"The weights cannot be compared: only one of the two has {alone[0]}. "
             "Choose two checkpoints of one model, saved in one format."
@@ -58,8 +59,8 @@ def _paired(before: Weights, after: Weights) -> dict[str, tuple[Weight, Weight]]
     for name, (one, other) in pairs.items():
         is_table = _part(name) in ("embedding", "output") and len(one.shape) == 2
         if is_table and one.shape[1:] == other.shape[1:] and 0.97 < one.shape[0] / other.shape[0] <= 1:
-            pairs[name] = one, other = one, other.rows(0, one.shape[0])  # added tokens have no before
-        if one.shape != other.shape:
+            pairs[name] = one, other.rows(0, one.shape[0])  # added tokens have no before
+        elif one.shape != other.shape:
             raise UserError(
                 f"The weights cannot be compared: {name} is {'×'.join(map(str, one.shape))} in one and "
                 f"{'×'.join(map(str, other.shape))} in the other. Choose two checkpoints of one model."
@@ -83,14 +84,16 @@ def _squares(values: NDArray[np.float32]) -> float:
 
 
 def _ratio(sums: NDArray[np.float64]) -> float | None:
-    """None for weights that began at zero, or that are not numbers."""
+    """Give how far weights moved, for their size. Give None if they began at zero, or are not numbers."""
     moved, size = sums.tolist()
-    ratio = math.sqrt(moved / size) if size else None if moved else 0.0
-    return ratio if ratio is not None and math.isfinite(ratio) else None
+    if not size:
+        return None if moved else 0.0
+    ratio = math.sqrt(moved / size)
+    return ratio if math.isfinite(ratio) else None
 
 
 def movement(before: Weights, after: Weights, on_progress: Callable[[float], None]) -> dict[str, Any]:
-    """`on_progress` gets the share that is done, and may raise to stop."""
+    """Measure how far each layer moved. `on_progress` gets the share that is done, and may raise to stop."""
     pairs = _paired(before, after)
     total, done = sum(math.prod(one.shape) for one, _ in pairs.values()), 0
     sums: defaultdict[tuple[int | None, str], NDArray[np.float64]] = defaultdict(lambda: np.zeros(2))

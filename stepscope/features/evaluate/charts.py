@@ -26,16 +26,17 @@ def signed(metric: Json, value: float) -> str:
 
 def interval(metric: Json, score: Json, is_change: bool = False) -> str:
     show = signed if is_change else amount
-    return (
-        "too few to say"
-        if score["low"] is None
-        else f"{show(metric, score['low'])} to {show(metric, score['high'])}"
-    )
+    if score["low"] is None:
+        return "too few to say"
+    return f"{show(metric, score['low'])} to {show(metric, score['high'])}"
 
 
 def within(holder: Json | None, whole: str, category: str) -> Json:
     """Pick a checkpoint's scores, or a comparison's changes: over the whole suite, or in one category."""
-    return (holder["categories"].get(category, {}) if category else holder[whole]) if holder else {}
+    if not holder:
+        return {}
+    found: Json = holder["categories"].get(category, {}) if category else holder[whole]
+    return found
 
 
 def _stage(checkpoint: Json) -> tuple[str, str]:

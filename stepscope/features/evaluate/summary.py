@@ -37,7 +37,7 @@ def _by_category(evaluation: Evaluation) -> dict[str, list[str]]:
 
 
 def _rows(metric: Metric, keys: Sequence[str], *checkpoints: Checkpoint) -> list[np.ndarray]:
-    """For each checkpoint, give the parts and wholes of the items that all of them have a figure for."""
+    """Give each checkpoint's parts and wholes of the items that all of them have a figure for."""
     shared = [key for key in keys if all(metric.of(one.results[key]) is not None for one in checkpoints)]
     return [np.array([metric.counted(one.results[key]) for key in shared], float) for one in checkpoints]
 
