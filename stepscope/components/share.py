@@ -125,7 +125,7 @@ class Share:
                         download_button(panel, "Download the page", "stepscope.html", make)
                     )
                     View(
-                        "One file with the replies, their token colours and the curve. It works offline.",
+                        "One file with these replies, the curve, and the findings of these checkpoints’ runs. It works offline.",
                         elem_classes="aside",
                     )
         panel.on(folded.expand)
