@@ -74,3 +74,20 @@ def test_an_auxiliary_loss_is_never_the_loss(read, name):
 def test_wandbs_own_file_says_how_to_export_it(read):
     with pytest.raises(LogError, match=r"W&B's own .* export"):
         read(b":W&B\xe1\xbe\x00" + bytes(range(256)))
+
+
+@pytest.mark.parametrize("spelt", [json.dumps, repr])
+def test_ms_swifts_step_in_its_file_and_its_console_without_the_closing_average(read, spelt):
+    rows = [{"loss": 3 - n, "epoch": n / 2, "global_step/max_steps": f"{10 * n}/20"} for n in (1, 2)]
+    rows.append({"train_runtime": 9.0, "train_loss": 1.5, "epoch": 1.0, "global_step/max_steps": "20/20"})
+    log = read("".join(spelt(row) + "\n" for row in rows))
+    assert (by_role(log), log.x_counts) == ({"train_loss": [[10, 2], [20, 1]]}, None)
+
+
+def test_torchtunes_bar_counts_steps_across_epochs_however_often_it_is_drawn(read):
+    bars = [(1, 1, 3.9, 1), (1, 1, 3.9, 2), (1, 2, 3.8, 2), (2, 3, 3.7, 1), (2, 4, 3.6, 2)]
+    log = read(
+        "".join("\r{}|{}|Loss: {}:  50%|#  | {}/2 [00:09<01:00,  1.10it/s]".format(*bar) for bar in bars)
+    )
+    assert by_role(log) == {"train_loss": [[1, 3.9], [2, 3.8], [3, 3.7], [4, 3.6]]}
+    assert log.notes == ()

@@ -76,3 +76,14 @@ def test_what_cannot_be_opened_is_named_once_with_its_converter(folder, tmp_path
     with pytest.raises(UserError) as refusal:
         Catalog(None, [str(folder.parent)], home=tmp_path / "home")
     assert str(refusal.value).count(advice) == 1 and "Put its config.json" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(("task", "evidence"), [("SEQ_CLS", "task_type SEQ_CLS"), (None, "ForSequenceClass")])
+def test_a_classifiers_adapter_is_refused_as_one(tmp_path, task, evidence):
+    from transformers import LlamaForSequenceClassification
+
+    base = tiny.save(tiny.llama(), tmp_path / "base")
+    classifier = LlamaForSequenceClassification.from_pretrained(base, num_labels=3)
+    tiny.lora(classifier, base, task_type=task).save_pretrained(tmp_path / "out")
+    with pytest.raises(UserError, match=f"is a classifier .*{evidence}.* gives labels and writes no text"):
+        readers.headers(ModelSpec(tmp_path / "out"))

@@ -35,6 +35,7 @@ COUNTER = re.compile(
 WITHIN_EPOCH = re.compile(r"\]?\s*[,|]?\s*(?:[Bb]atch:?\s*)?[(\[]?\s*(\d+)\s*/\s*(\d+)\s*[)\]]?(?![\d/.])")
 # torchtune's bar is described as "epoch|step|Loss: 3.9". Its own count starts again with each epoch.
 TORCHTUNE_BAR = re.compile(rf"(?<!\S)\d+\|(\d+)\|Loss: ({NUMBER})")
+DRAWN_AGAIN = re.compile(r"(?m)^(\d+\|\d+\|Loss: [^:\n]+:).*(?=\n+\1)")
 LONE = "\0"  # marks a name on a line with no counter
 _NO_ROWS = np.empty(0, np.int64)
 BATCH, BATCHES, HEADING = "batch of the epoch", "batches in an epoch", "epoch in a heading"
@@ -139,6 +140,8 @@ def _nanogpt_fields(line: str) -> list[Field]:
 
 def read_console(text: str) -> Log:
     text, notes = whole_lines(text)
+    if "|Loss: " in text:  # a bar that is drawn twice at one step is no resumed run
+        text = DRAWN_AGAIN.sub("", text)
     table = scan(text, _fields)
     _count_by_epochs(table)
     if not names.x_candidates(table.parts):
