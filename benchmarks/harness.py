@@ -1,4 +1,4 @@
-"""Does lm-evaluation-harness get the same scores through /v1/completions as with transformers itself?
+"""Check that lm-evaluation-harness gets the same scores through /v1/completions as with transformers itself.
 
     pip install "lm_eval[api]"     # best in an environment of its own: it moves other packages' versions
     python -m benchmarks.harness [MODEL] [--precision float32] [--lm-eval PATH]
@@ -104,7 +104,8 @@ def main() -> None:
     arguments = parser.parse_args()
     model = Path(arguments.model) if Path(arguments.model).is_dir() else hub_folder(arguments.model)
     with tempfile.TemporaryDirectory() as scratch:
-        write_tasks(folder := Path(scratch))
+        folder = Path(scratch)
+        write_tasks(folder)
         with App(model, "--precision", arguments.precision, env={"STEPSCOPE_HOME": folder / "home"}) as app:
             name = httpx.get(f"{app.url}/models").json()[0]["id"]  # a source comes before the registry
             served = f"model={name},base_url={app.url}/v1/completions,tokenizer={model}"

@@ -80,13 +80,15 @@ def try_log(path: Path) -> None:
         assert (series.x[1:] > series.x[:-1]).all()
     downsample(log.series[0].x, smooth(log.series[0].y, 0.9), 4, log_x=True)
     for step, tokens in ((2, None), (None, 20)):
-        if place := locate(log, step, tokens):
+        place = locate(log, step, tokens)
+        if place:
             json.dumps(vars(place), allow_nan=False)
 
 
 def try_registry(path: Path) -> None:
     registry = load_registry(path)
-    if len(dumped := dump_registry(registry).encode()) < INFLATED:
+    dumped = dump_registry(registry).encode()
+    if len(dumped) < INFLATED:
         path.write_bytes(dumped)
         try:
             assert load_registry(path).model_dump() == registry.model_dump()
@@ -129,10 +131,13 @@ def main(seconds: str = "60", seed: str = "0") -> None:
         except Exception as error:
             outcomes["failed"] += 1
             frames = traceback.extract_tb(error.__traceback__)
-            frame = [frames[-1], *(frame for frame in frames if "/stepscope/" in frame.filename)][-1]
-            if (place := (frame.filename, frame.lineno)) not in findings:
+            ours = [frame for frame in frames if "/stepscope/" in frame.filename]
+            frame = (ours or frames)[-1]
+            place = (frame.filename, frame.lineno)
+            if place not in findings:
                 findings.add(place)
-                (saved := folder / str(len(findings))).write_bytes(data)
+                saved = folder / str(len(findings))
+                saved.write_bytes(data)
                 print(f"{saved}: {Path(frame.filename).name}:{frame.lineno} {error!r:.200}", flush=True)
     print(dict(outcomes))
     sys.exit(bool(findings))

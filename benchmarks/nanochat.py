@@ -63,7 +63,8 @@ def peer_model() -> Any:
 
 def save_as_nanochat(model: Any, folder: Path) -> Path:
     state = {}
-    for name, value in model.state_dict().items():
+    for original, value in model.state_dict().items():
+        name = original
         for theirs, nanochats in _NAMES.items():
             name = name.replace(theirs, nanochats)
         state[name] = value.bfloat16() if "wte" in name else value

@@ -1,4 +1,6 @@
-"""A crowd on loopback: python -m benchmarks.soak [--minutes 10] [--clients 32]
+"""Put a server under a crowd on loopback.
+
+python -m benchmarks.soak [--minutes 10] [--clients 32]
 
 Page, gradio_client and OpenAI clients share eight models, two of them adapters, and two places. Some walk away
 in mid-reply, and a worker is killed now and then. Beside them a run saves and deletes checkpoints, and is reviewed.
@@ -42,7 +44,7 @@ CLEAR = ("The model's process stopped", "queue is full", "requests in progress")
 
 
 @dataclass(frozen=True)
-class Wish:
+class Request:
     model: str
     prompt: str
     seed: int
@@ -55,24 +57,28 @@ class Refused(Exception):
 
 
 # Each gives the prompt that the server says it ran and the reply, or None if it walked away.
-Prompter = Callable[[Wish], tuple[str, str] | None]
+Prompter = Callable[[Request], tuple[str, str] | None]
 
 
 def page_client(url: str, number: int) -> Prompter:
-    """From a loopback address of its own. Its two panes have one model, and the first is read."""
+    """Ask as a page does, from a loopback address of its own.
+
+    Its two panes have one model, and the first is read.
+    """
     transport, key = httpx.HTTPTransport(local_address=f"127.0.1.{number + 1}"), f"{number:032}"
     http = httpx.Client(base_url=url, transport=transport, timeout=HANG_SECONDS)
 
-    def ask(wish: Wish) -> tuple[str, str] | None:
-        link: dict[str, Any] = {"prompt": wish.prompt, "max_tokens": wish.tokens, "seed": wish.seed}
-        tab = PageClient(http, "compare", key=key, model=[wish.model] * 2, **link)
+    def ask(request: Request) -> tuple[str, str] | None:
+        link: dict[str, Any] = {"prompt": request.prompt, "max_tokens": request.tokens, "seed": request.seed}
+        tab = PageClient(http, "compare", key=key, model=[request.model] * 2, **link)
         tab.press("Compare")
         for count, _ in enumerate(tab.stream()):
-            if wish.leaves and count > wish.tokens % 7:
+            if request.leaves and count > request.tokens % 7:
                 return None
         tab.wait()
         html = next(view["html"] for view in tab.views if 'class="chat"' in view["html"])
-        if failure := re.search(r'role="alert">(.*?)<', html):
+        failure = re.search(r'role="alert">(.*?)<', html)
+        if failure:
             raise Refused(unescape(failure[1]))
         return unescape(re.findall(r"(?s)went in:\n</b>(.*?)</pre>", html)[0]), tab.replies[0]
 
@@ -82,12 +88,12 @@ def page_client(url: str, number: int) -> Prompter:
 def gradio_client(url: str, number: int) -> Prompter:
     client = Client(url, verbose=False)
 
-    def ask(wish: Wish) -> tuple[str, str] | None:
+    def ask(request: Request) -> tuple[str, str] | None:
         job = client.submit(
-            [wish.model], wish.prompt, max_tokens=wish.tokens, seed=wish.seed, api_name="/compare"
+            [request.model], request.prompt, max_tokens=request.tokens, seed=request.seed, api_name="/compare"
         )
-        if wish.leaves:
-            time.sleep(wish.tokens / 100)
+        if request.leaves:
+            time.sleep(request.tokens / 100)
             job.cancel()
             return None
         try:
@@ -104,25 +110,25 @@ def gradio_client(url: str, number: int) -> Prompter:
 def openai_client(url: str, number: int) -> Prompter:
     client = openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0, timeout=HANG_SECONDS)
 
-    def ask(wish: Wish) -> tuple[str, str] | None:
+    def ask(request: Request) -> tuple[str, str] | None:
         text = ""
         options: dict[str, Any] = {
-            "max_tokens": wish.tokens,
-            "seed": wish.seed,
+            "max_tokens": request.tokens,
+            "seed": request.seed,
             "temperature": 0.8,
             "extra_body": {"top_k": 50},
         }
         try:
             with client.completions.create(
-                model=wish.model, prompt=wish.prompt, echo=True, stream=True, **options
+                model=request.model, prompt=request.prompt, echo=True, stream=True, **options
             ) as chunks:
                 for chunk in chunks:
                     text += chunk.choices[0].text
-                    if wish.leaves:
+                    if request.leaves:
                         return None
         except openai.APIError as error:
             raise Refused(error.message) from None
-        return text[: len(wish.prompt)], text[len(wish.prompt) :]
+        return text[: len(request.prompt)], text[len(request.prompt) :]
 
     return ask
 
@@ -141,7 +147,7 @@ class Record:
 def visit(ask: Prompter, number: int, record: Record, end: float) -> None:
     chance = random.Random(number)
     while time.monotonic() < end:
-        wish = Wish(
+        request = Request(
             chance.choice(MODELS),
             f"Visitor {number} said:",
             number,
@@ -150,36 +156,41 @@ def visit(ask: Prompter, number: int, record: Record, end: float) -> None:
         )
         began = time.monotonic()
         try:
-            answer = ask(wish)
+            answer = ask(request)
             record.outcomes["answered" if answer else "walked away"] += 1
             if answer:
                 record.seconds.append(time.monotonic() - began)
-                record.openings.setdefault((wish.model, number), Counter())[answer[1][:24]] += 1
-            is_chat = wish.model in ADAPTERS  # whose prompt is inside a template
-            if answer and (wish.prompt not in answer[0] if is_chat else answer[0] != wish.prompt):
+                record.openings.setdefault((request.model, number), Counter())[answer[1][:24]] += 1
+            is_chat = request.model in ADAPTERS  # whose prompt is inside a template
+            if answer and (request.prompt not in answer[0] if is_chat else answer[0] != request.prompt):
                 record.faults.append(f"client {number} was given the prompt {answer[0]!r}")
         except Refused as refusal:
             reason = next((reason for reason in CLEAR if reason in str(refusal)), None)
             record.outcomes[f"refused: {reason}"] += 1
-            record.faults += [] if reason else [f"client {number}: {refusal}"]
+            if not reason:
+                record.faults.append(f"client {number}: {refusal}")
         except Exception as error:
             record.faults.append(f"client {number}: {error!r}")
         time.sleep(chance.uniform(0, 3))
 
 
 def rotate(out: Path, end: float) -> None:
-    """As a trainer does that keeps its last three checkpoints."""
+    """Save and delete checkpoints, as a trainer does that keeps its last three."""
     saves = itertools.cycle(sorted(TOY.glob("checkpoint-*")))
     for step in itertools.count(1):
         shutil.copytree(next(saves), out / f"checkpoint-{step}")
         shutil.rmtree(out / f"checkpoint-{step - 3}", ignore_errors=True)
         if time.monotonic() > end:
             return
-        time.sleep(5 * (step > 1))
+        if step > 1:
+            time.sleep(5)
 
 
 def reviewed(app: App, record: Record) -> None:
-    """It has waited for the crowd to leave, and must now end with the checkpoints that are there."""
+    """Check the rotating run's review.
+
+    It has waited for the crowd to leave, and must now end with the checkpoints that are there.
+    """
     review = Client(app.url, verbose=False).submit("out", api_name="/review").result(HANG_SECONDS)
     if review["errors"] or len(review["checkpoints"]) != 3:
         record.faults.append(
@@ -188,19 +199,19 @@ def reviewed(app: App, record: Record) -> None:
 
 
 def watch(app: App, record: Record, end: float) -> None:
-    """From the operating system, and not from the app's own account."""
+    """Record the workers and memory, as the operating system counts them, and kill a worker now and then."""
     web, chance = psutil.Process(app.process.pid), random.Random(0)
     while time.monotonic() < end:
         serving, ram = [], 0
         with suppress(psutil.Error, OSError):
-            for worker in (workers := web.children()):
+            workers = web.children()
+            for worker in workers:
                 ram += worker.memory_info().rss
-                serving += [worker] * (".gguf" in Path(f"/proc/{worker.pid}/maps").read_text())
+                if ".gguf" in Path(f"/proc/{worker.pid}/maps").read_text():
+                    serving.append(worker)
             if all(worker.is_running() for worker in workers):  # so these were all there at one moment
-                record.most_models, record.most_ram = (
-                    max(record.most_models, len(serving)),
-                    max(record.most_ram, ram),
-                )
+                record.most_models = max(record.most_models, len(serving))
+                record.most_ram = max(record.most_ram, ram)
             if serving and chance.random() < 0.01:
                 chance.choice(serving).kill()
                 record.outcomes["workers killed"] += 1
@@ -241,7 +252,8 @@ def report(record: Record) -> None:
             for n in range(4)
         ]
         print(f"the web process's {name}, by quarter: {', '.join(f'{mean:.0f}' for mean in means)}")
-        record.faults += [f"the web process's {name} grew"] * (means[3] > 1.15 * means[1])
+        if means[3] > 1.15 * means[1]:
+            record.faults.append(f"the web process's {name} grew")
 
 
 def main() -> None:

@@ -70,7 +70,7 @@ def converted(repo: str, kind: str = "q8_0", folder: Callable[[], Path] | None =
 
 
 def native_server() -> Path:
-    """llama-server built for this machine, which takes about ten minutes on two cores."""
+    """Build llama-server for this machine once, which takes about ten minutes on two cores."""
     build = CACHE / "build"
     program = build / "bin" / "llama-server"
     with _lock("build"):
@@ -93,7 +93,8 @@ def native_server() -> Path:
 
 def program(name: str) -> Path | None:
     """One of llama.cpp's programs, where its speed does not matter. None if there is no way to get it."""
-    if found := shutil.which(name):
+    found = shutil.which(name)
+    if found:
         return Path(found)
     prefix = CACHE / "conda"
     with _lock("conda"):

@@ -43,10 +43,14 @@ class Training:
         self.log: list[dict[str, float]] = []
 
     def _loss(self, rows: Sequence[Row], ends: bool = True) -> torch.Tensor:
-        """Of the answers alone. Without `ends`, as when the pad token is the end token and is masked."""
+        """Return the loss of the answers alone.
+
+        Without `ends` they lack their end token, as when that is also the pad token and is masked.
+        """
         chats = [[{"role": "user", "content": question}] for question, _ in rows]
         prompts = self._tokenizer.apply_chat_template(chats, add_generation_prompt=True, tokenize=False)
-        answers = [answer + self._tokenizer.eos_token * ends for _, answer in rows]
+        ending = self._tokenizer.eos_token if ends else ""
+        answers = [answer + ending for _, answer in rows]
         texts = [prompt + answer for prompt, answer in zip(prompts, answers, strict=True)]
         batch = self._tokenizer(texts, padding=True, padding_side="left", return_tensors="pt")
         lengths = torch.tensor([len(self._tokenizer.encode(answer)) for answer in answers])
@@ -74,8 +78,9 @@ class Training:
         self.log.append({"step": self.step, "eval_loss": round(self._loss(rows).item(), 4)})
 
     def save(self, run: Path) -> Path:
-        """In float16, and with its base's tokenizer."""
-        (folder := run / f"checkpoint-{self.step}").mkdir(parents=True, exist_ok=True)
+        """Save a checkpoint in float16, with no tokenizer of its own."""
+        folder = run / f"checkpoint-{self.step}"
+        folder.mkdir(parents=True, exist_ok=True)
         tensors = get_peft_model_state_dict(self._model, save_embedding_layers=False)
         save_file({name: one.half() for name, one in tensors.items()}, folder / "adapter_model.safetensors")
         config = self._model.peft_config["default"]

@@ -194,7 +194,7 @@ def pretrain(seen: str, unseen: str, out: Path) -> None:
 
 
 def fine_tune(seen: str, unseen: str, out: Path) -> None:
-    """From the last snapshot as it was saved."""
+    """Fine-tune the last snapshot, as it was saved, on chats."""
     base = out / PRETRAIN.folder
     model = GPT2LMHeadModel.from_pretrained(
         base / f"checkpoint-{PRETRAIN.snapshots[-1]}", dtype=torch.float32

@@ -1,4 +1,6 @@
-"""python -m benchmarks.adapters [--model 1.7B] [--only timeline ...] [--rounds 5]
+"""Time a run of LoRA adapters, beside PEFT and llama-server.
+
+python -m benchmarks.adapters [--model 1.7B] [--only timeline ...] [--rounds 5]
 
 Run it on a quiet Linux machine. Checks against float32 are on, as they are by default.
 """
@@ -51,7 +53,7 @@ class Bench:
 
     @contextmanager
     def server(self) -> Iterator[tuple[App, Client, Path]]:
-        """In a new home. As completers, the checkpoints write to the length that is asked."""
+        """Start a server in a new home. As completers, the checkpoints write to the length that is asked."""
         with (
             tempfile.TemporaryDirectory() as home,
             App(self.run, "--option", "kind=completer", env={"STEPSCOPE_HOME": home}) as app,
@@ -77,8 +79,8 @@ def peft_timeline(process: ProcessPoolExecutor) -> None:
     process.submit(peft_script.generate, NAMES, fresh_prompt(), TOKENS).result()
 
 
-def settled(app: App) -> list[dict[str, Any]]:
-    """The base and its adapters, once every check is over."""
+def wait_for_checks(app: App) -> list[dict[str, Any]]:
+    """Return the base and its adapters, once every check is over."""
     while True:
         loaded = [one for base in app.status()["resident"] for one in (base, *base["adapters"])]
         if all(one["check"] != "being checked" for one in loaded):
@@ -108,7 +110,7 @@ def first_start(bench: Bench) -> None:
 def timeline(bench: Bench) -> None:
     with bench.server() as (app, client, home):
         our_timeline(client)
-        began, loaded = time.perf_counter(), settled(app)
+        began, loaded = time.perf_counter(), wait_for_checks(app)
         print(f"  the checks ended {time.perf_counter() - began - 2:.0f} s after the first timeline")
         assert [one["check"] for one in loaded] == ["checked"] * (1 + len(IDS)), loaded
         judge("mean KL from PEFT in float32, at worst", [max(one["kl"] for one in loaded[1:])], most=1e-3)
@@ -142,7 +144,7 @@ def decode(bench: Bench) -> None:
 
     with bench.server() as (app, client, _), httpx.Client(timeout=600) as http:
         client.predict(IDS[0], api_name="/load")
-        settled(app)
+        wait_for_checks(app)
         with peers.llama_server(gguf, THREADS, http, lora) as server:
             speeds = in_turns(
                 {"ours": lambda: speed(app.url), "llama-server": lambda: speed(server)}, bench.rounds
@@ -156,12 +158,12 @@ def new_adapter(bench: Bench) -> None:
     ours_next, theirs_next = iter(IDS[1:]), itertools.cycle(NAMES)
     with bench.server() as (app, client, _), httpx.Client(timeout=600) as http:
         client.predict(IDS[0], api_name="/load")
-        settled(app)
+        wait_for_checks(app)
 
         def ours() -> float:
             body = {"model": next(ours_next), "prompt": fresh_prompt(), "max_tokens": 4}
             first = over_http(http, app.url, body).first
-            settled(app)  # so that its check does not slow the peer
+            wait_for_checks(app)  # so that its check does not slow the peer
             return first
 
         with bench.peft() as process:

@@ -19,7 +19,7 @@ TARGETS = [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")
 
 
 def lora_run(repo: str) -> Path:
-    """As a Trainer leaves it, in the cache folder of the other tools."""
+    """Write the run as a Trainer leaves it, in the cache folder of the other tools."""
     base, run = llama_tools.hub_folder(repo), llama_tools.CACHE / f"{repo.rpartition('/')[2].lower()}-run"
     tensors = readers.headers(ModelSpec(base)).tensors
     shapes = {name.removesuffix(".weight"): t.shape for name, t in tensors.items() if "_proj." in name}
@@ -47,7 +47,7 @@ def lora_run(repo: str) -> Path:
 
 
 def stock_adapter(repo: str, folder: Path) -> Path:
-    """In F16, as llama.cpp's own converter writes it."""
+    """Convert an adapter to F16 with llama.cpp's own converter."""
     path = folder.parent.with_name(f"{folder.parent.name}-{folder.name}.gguf")
     if not path.is_file():
         converter, base = llama_tools.source() / "convert_lora_to_gguf.py", llama_tools.hub_folder(repo)

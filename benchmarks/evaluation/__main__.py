@@ -1,4 +1,6 @@
-"""python -m benchmarks.evaluation RUN SUITE [--rounds 3]
+"""Time the evaluation of a run, beside a batched PEFT script.
+
+python -m benchmarks.evaluation RUN SUITE [--rounds 3]
 
 RUN is a Trainer's folder of LoRA checkpoints, and SUITE a JSONL file of `messages`. Each side is timed from its
 process's start to its end, and their figures must agree.

@@ -37,7 +37,7 @@ class Served:
         self._follow(self._service.load(self._model))
 
     def speed(self, prompt: str, tokens: int, on_token: Callable[[], object] = lambda: None) -> float:
-        """Tokens a second, after the first."""
+        """Measure the tokens a second, after the first."""
         ask = make_ask(self._model, prompt, {"max_tokens": tokens + 1}, seed=1)
         done = self._follow(self._service.compare([ask]), on_token).done
         assert done and done.tokens_per_second
@@ -55,7 +55,7 @@ class Served:
 
 @contextmanager
 def served(source: object, **options: object) -> Iterator[Served]:
-    """With an empty disk cache."""
+    """Serve one model, with an empty disk cache."""
     with tempfile.TemporaryDirectory() as home:
         os.environ["STEPSCOPE_HOME"] = home
         os.environ.pop("MODELS_DIR", None)

@@ -25,7 +25,7 @@ PLAIN = "plain llama.cpp, no callback"
 
 
 def step_times(ways: dict[str, tuple[Batcher, bool]]) -> dict[str, list[float]]:
-    """The same reply in every way, a token of each in turn, so that a noisy moment slows them all."""
+    """Time the same reply in every way, a token of each in turn, so that a noisy moment slows them all."""
     times: dict[str, list[float]] = {name: [] for name in ways}
     for batcher, routes in ways.values():
         batcher.add(0, Generate("The history of the bicycle", Sampling(TOKENS + 1, 0), routes=routes))

@@ -1,4 +1,6 @@
-"""python -m benchmarks.speed [--only decode ...] [--model gpt2] [--rounds 5]
+"""Time a real server as its client sees it, beside transformers and llama.cpp.
+
+python -m benchmarks.speed [--only decode ...] [--model gpt2] [--rounds 5]
 
 Run it on a quiet Linux machine. The first run builds llama-server, which needs cmake and a compiler.
 """

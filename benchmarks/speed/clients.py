@@ -23,7 +23,7 @@ class Seen:
 
 
 def over_http(client: httpx.Client, url: str, body: dict[str, Any]) -> Seen:
-    """OpenAI's streaming routes, which Stepscope and llama-server both serve."""
+    """Time a reply on OpenAI's streaming routes, which Stepscope and llama-server both serve."""
     path = "chat/completions" if "messages" in body else "completions"
     body = SAMPLING | {"stream": True, "stream_options": {"include_usage": True}} | body
     times, tokens, began = [], 0, time.perf_counter()
@@ -38,7 +38,7 @@ def over_http(client: httpx.Client, url: str, body: dict[str, Any]) -> Seen:
 
 
 def over_gradio(client: Client, models: list[str], prompt: str, count: int) -> tuple[float, float]:
-    """Tokens a second after the first update that has any, and the seconds that it all took."""
+    """Return the tokens a second after the first update that has any, and the seconds that it all took."""
     began = time.perf_counter()
     job = client.submit(models, prompt, max_tokens=count, **SAMPLING, api_name="/compare")
 

@@ -205,7 +205,8 @@ def memory(bench: Bench) -> None:
         "l.prepare(s.ModelSpec(pathlib.Path(sys.argv[1])), pathlib.Path(sys.argv[2]), None, lambda _: None); "
         "print(open('/proc/self/status').read().partition('VmHWM:')[2].split()[0])"
     )
-    (scratch := bench.home / f"convert-{bench.model}").mkdir()
+    scratch = bench.home / f"convert-{bench.model}"
+    scratch.mkdir()
     began = time.perf_counter()
     peak = 1024 * int(subprocess.check_output([sys.executable, "-c", script, spec.path, scratch]))
     print(f"  converting took {time.perf_counter() - began:.1f} s")

@@ -112,7 +112,7 @@ def apart(make: Callable[..., Decode], *arguments: object) -> Iterator[Decode]:
 
 @contextmanager
 def llama_server(gguf: Path, threads: int, client: httpx.Client, lora: Path | None = None) -> Iterator[str]:
-    """With its defaults. It gives its address as soon as it answers."""
+    """Start llama-server with its defaults, and give its address as soon as it answers."""
     port = free_port()
     flags = {"--model": gguf, "--threads": threads, "--host": "127.0.0.1", "--port": port}
     flags |= {"--lora": lora} if lora else {}

@@ -8,13 +8,14 @@ Samples = dict[str, list[float]]
 
 
 def in_turns(contenders: Mapping[str, Callable[[], float]], rounds: int, *, warm_up: bool = True) -> Samples:
-    """Every other round runs backwards, so that drift favours nobody."""
+    """Measure each contender once in each round. Every other round runs backwards, so that drift favours nobody."""
     samples: Samples = {name: [] for name in contenders}
-    for number in range(rounds + warm_up):
-        for name in list(contenders)[:: -1 if number % 2 else 1]:
+    discarded = 1 if warm_up else 0
+    for number in range(discarded + rounds):
+        for name in reversed(list(contenders)) if number % 2 else contenders:
             time.sleep(0.05)  # for the last contender's threads to stop spinning
             samples[name].append(contenders[name]())
-    return {name: values[warm_up:] for name, values in samples.items()}
+    return {name: values[discarded:] for name, values in samples.items()}
 
 
 def spread(values: list[float]) -> str:
@@ -34,5 +35,5 @@ def judge(what: str, values: list[float], *, least: float | None = None, most: f
 
 
 def ratios(samples: Samples, ours: str, theirs: str) -> list[float]:
-    """Round by round."""
+    """Divide one contender's samples by another's, round by round."""
     return [a / b for a, b in zip(samples[ours], samples[theirs], strict=True)]

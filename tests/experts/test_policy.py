@@ -17,7 +17,7 @@ def test_on_a_loop_over_layers_it_lies_between_lru_and_the_optimum():
     random = np.random.default_rng(0)
     tastes = random.dirichlet(np.ones(policy.EXPERTS), policy.LAYERS)
     steps = [
-        (layer, random.choice(policy.EXPERTS, policy.ACTIVE, replace=False, p=taste).tolist(), 1)
+        (layer, random.choice(policy.EXPERTS, policy.ACTIVE, replace=False, p=taste).tolist())
         for _ in range(60)
         for layer, taste in enumerate(tastes)
     ]

@@ -1,4 +1,4 @@
-"""Eviction policies, replayed on recorded routes."""
+"""Eviction policies, replayed on a router's picks."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
@@ -9,20 +9,19 @@ from engines.experts.cache.eviction import EvictionPolicy
 
 LAYERS, EXPERTS, ACTIVE = 24, 32, 8
 Key = tuple[int, int]
-Step = tuple[int, list[int], int]  # a layer, the experts that it used, and for how many tokens
+Step = tuple[int, list[int]]  # a layer, and the experts that it used for one token
 Misses = list[list[int]]  # for each step
 
 
-def lru(steps: Sequence[Step], room: int, *, per_layer: bool = False) -> Misses:
-    caches: list[OrderedDict[Key, None]] = [OrderedDict() for _ in range(LAYERS if per_layer else 1)]
+def lru(steps: Sequence[Step], room: int) -> Misses:
+    cache: OrderedDict[Key, None] = OrderedDict()
     misses = []
-    for layer, used, _ in steps:
-        cache = caches[layer % len(caches)]
+    for layer, used in steps:
         misses.append([expert for expert in used if (layer, expert) not in cache])
         for expert in used:
             cache[layer, expert] = None
             cache.move_to_end((layer, expert))
-        while len(cache) > room // len(caches):
+        while len(cache) > room:
             cache.popitem(last=False)
     return misses
 
@@ -31,7 +30,7 @@ def replay(
     steps: Sequence[Step], room: int, victims: Callable[[int, np.ndarray, int, list[int]], Iterator[Key]]
 ) -> Misses:
     held, misses = np.zeros((LAYERS, EXPERTS), bool), []
-    for index, (layer, used, _) in enumerate(steps):
+    for index, (layer, used) in enumerate(steps):
         misses.append([expert for expert in used if not held[layer, expert]])
         order = victims(index, held, layer, used)
         for _ in range(int(held.sum()) + len(misses[-1]) - room):
@@ -46,22 +45,11 @@ def _highest(scores: np.ndarray, held: np.ndarray, layer: int, used: list[int]) 
     yield from (divmod(int(at), EXPERTS) for at in np.argsort(-scores, axis=None))
 
 
-def lfu(steps: Sequence[Step], room: int) -> Misses:
-    counts = np.zeros((LAYERS, EXPERTS))
-
-    def victims(_: int, held: np.ndarray, layer: int, used: list[int]) -> Iterator[Key]:
-        counts[layer, used] += 1
-        return _highest(-counts, held, layer, used)
-
-    return replay(steps, room, victims)
-
-
 def ours(steps: Sequence[Step], room: int) -> Misses:
     policy = EvictionPolicy(LAYERS, EXPERTS, ACTIVE)
 
     def victims(index: int, held: np.ndarray, layer: int, used: list[int]) -> Iterator[Key]:
-        if steps[index][2] == 1:  # a trace does not say what a prompt's last token picked
-            policy.note(layer, used)
+        policy.note(layer, used)
         return policy.victims(held, layer, used)
 
     return replay(steps, room, victims)
@@ -71,7 +59,7 @@ def optimum(steps: Sequence[Step], room: int) -> Misses:
     """Belady's rule, which knows the future."""
     upcoming, next_uses = np.full((LAYERS, EXPERTS), len(steps)), []
     for index in reversed(range(len(steps))):
-        layer, used, _ = steps[index]
+        layer, used = steps[index]
         next_uses.append(upcoming[layer, used])
         upcoming[layer, used] = index
     next_uses.reverse()
@@ -84,4 +72,4 @@ def optimum(steps: Sequence[Step], room: int) -> Misses:
 
 
 def hit_rate(steps: Sequence[Step], misses: Misses) -> float:
-    return 1 - sum(map(len, misses)) / sum(len(used) for _, used, _ in steps)
+    return 1 - sum(map(len, misses)) / sum(len(used) for _, used in steps)
