@@ -49,30 +49,33 @@ def effect_of(ours: Logits, adapted: Logits, base: Logits) -> Effect | None:
 
 
 def _borrowed(model: Any, tensors: Mapping[str, object]) -> Any:
-    """A copy for an adapter to change. It shares the weights that loading this adapter does not write over."""
+    """Copy a model for an adapter to change, sharing the weights that loading this adapter does not write over."""
     saved = [key.replace(".base_layer", "") for key in tensors if not _LORA.search(key)]
+
+    def is_untouched(name: str, weight: torch.Tensor) -> bool:
+        is_layer_matrix = weight.ndim > 1 and re.search(r"\.\d+\.", name) is not None
+        return is_layer_matrix and not any(name.partition(".")[2] in key for key in saved)
+
     shared = {
         id(weight): torch.nn.Parameter(weight.data, requires_grad=False)
         for name, weight in model.named_parameters()
-        if not saved
-        or (
-            weight.ndim > 1
-            and re.search(r"\.\d+\.", name)
-            and not any(name.partition(".")[2] in key for key in saved)
-        )
+        if not saved or is_untouched(name, weight)
     }
     return copy.deepcopy(model, shared)
 
 
 class Reference:
     def __init__(self) -> None:
-        self._of: object = None  # the files that the next two came from
+        self._files: object = None  # the files that the next two came from
         self._model: Any = None
         self._logits: dict[tuple[int, ...], Logits] = {}
 
     @torch.no_grad()
     def measure(self, spec: ModelSpec, ids: tuple[int, ...], start: int, kept: Path) -> Measured:
-        """`kept` has the rounded model's distribution for each id from `start` on."""
+        """Compare a rounded model with float32.
+
+        `kept` has the rounded model's distribution for each id from `start` on.
+        """
         torch.set_num_threads(1)
         rows, headers = len(ids) - start, readers.headers(spec)
         ours, base = read_kept(kept, rows), None
@@ -91,11 +94,12 @@ class Reference:
     def _whole(
         self, spec: ModelSpec, headers: Headers, ids: Sequence[int], rows: int, top: Peft | None = None
     ) -> Logits:
-        """Of a model, or of the base of the adapter `top`."""
+        """Return the logits of a whole model, or of the base of the adapter `top`."""
         from engines.runtimes.torch.transformers_model import build, plain_logits
 
-        if self._of != (files := (headers.files, stamp_of(*headers.files))):
-            self._of, self._model, self._logits = None, None, {}
+        files = (headers.files, stamp_of(*headers.files))
+        if self._files != files:
+            self._files, self._model, self._logits = None, None, {}
             if top:
                 from engines.runtimes.torch.lora import build_base
 
@@ -103,11 +107,10 @@ class Reference:
             else:
                 assert isinstance(headers.architecture, Transformers)
                 model = build(headers.architecture, headers.tensors, torch.float32, spec.path)
-            self._of, self._model = files, model.to(device_for(spec))
+            self._files, self._model = files, model.to(device_for(spec))
         known = self._model.get_input_embeddings().num_embeddings
-        if (
-            text := tuple(n if n < known else 0 for n in ids)
-        ) not in self._logits:  # an adapter may add tokens
+        text = tuple(n if n < known else 0 for n in ids)  # an adapter may add tokens
+        if text not in self._logits:
             logits = plain_logits(_borrowed(self._model, {}), text, rows, device_for(spec))
             self._logits = {text: logits.cpu().numpy()}
         return self._logits[text]
@@ -115,7 +118,7 @@ class Reference:
     def _adapted(
         self, spec: ModelSpec, headers: Headers, ids: Sequence[int], rows: int
     ) -> tuple[Logits, Logits]:
-        """With the adapter, and without."""
+        """Return the logits with the adapter, and without."""
         from engines.runtimes.torch.lora import with_adapter
         from engines.runtimes.torch.transformers_model import plain_logits
 
@@ -125,6 +128,6 @@ class Reference:
         if adapter.config.get("init_lora_weights", True) in PLAIN_STARTS:
             model = _borrowed(self._model, headers.tensors)
         else:
-            model, self._of, self._model = self._model, None, None
+            model, self._files, self._model = self._model, None, None
         adapted = with_adapter(model, adapter.config, headers.tensors, headers.facts.vocab_size, spec.path)
         return plain_logits(adapted.get_base_model(), ids, rows, device_for(spec)).cpu().numpy(), without

@@ -4,12 +4,15 @@ from typing import Literal
 
 # What a failure came from: the request, the model, its precision, our own files, or someone ending its process.
 Cause = Literal["prompt", "model", "overflow", "disk", "ended"]
+# The failures that some caller treats apart from the others of their cause. An "exception" is one not foreseen.
+Code = Literal["context_length", "exception"]
 
 
 class UserError(Exception):
     """Something that the owner or a visitor can put right. Interfaces show the message, never a traceback."""
 
     cause: Cause = "model"
+    code: Code | None = None
 
 
 class ModelError(UserError):
@@ -40,3 +43,9 @@ class PromptError(UserError):
     """A prompt that this model cannot be given."""
 
     cause = "prompt"
+
+
+class ContextTooLong(PromptError):
+    """A prompt with more tokens than the model can read."""
+
+    code = "context_length"

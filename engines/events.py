@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from engines.errors import Cause, UserError
+from engines.errors import Cause, Code, ContextTooLong, ModelError, PromptError, UserError
 from engines.spec import Kind
 
 Experts = tuple[tuple[int, ...], ...]  # for one token: per expert layer, the experts that the router chose
@@ -196,10 +196,17 @@ class Gauges:
 class Failed:
     message: str
     cause: Cause = "model"
+    code: Code | None = None
 
     @classmethod
     def of(cls, error: UserError) -> "Failed":
-        return cls(str(error), error.cause)
+        return cls(str(error), error.cause, error.code)
+
+    def as_error(self) -> UserError:
+        """Return the error to raise for this failure, in the process that it was sent to."""
+        if self.code == "context_length":
+            return ContextTooLong(self.message)
+        return PromptError(self.message) if self.cause == "prompt" else ModelError(self.message)
 
 
 Event = Progress | Ready | Started | Token | Done | Scored | Gauges | Failed | Follow | Chances

@@ -35,7 +35,7 @@ Stamp = tuple[tuple[str, int, int, int, int], ...]
 
 
 def stamp_of(*paths: Path) -> Stamp:
-    """The name, size, times and inode of those that exist."""
+    """Return the name, size, times and inode of those that exist."""
     stamps = []
     for path in paths:
         with suppress(OSError):
@@ -49,7 +49,7 @@ def digest(*parts: object) -> str:
 
 
 class Identity:
-    """Of a checkpoint's files as they are when it is made. Hashes are remembered in the folder `notes`."""
+    """The identity of a checkpoint's files as they are now. Hashes are remembered in the folder `notes`."""
 
     def __init__(self, spec: ModelSpec, notes: Path) -> None:
         self.spec = spec
@@ -81,12 +81,12 @@ class Identity:
             raise ModelError("Its files changed while they were being read. Try again once they are saved.")
 
     def known_weights(self) -> str | None:
-        """Without reading them."""
+        """Return the hash of the weights, if that is known without reading them."""
         self._weights = self._weights or _read_note(self._note).get("weights")
         return self._weights
 
     def weights(self) -> str:
-        """Slow the first time that these files are seen."""
+        """Return the hash of the weights. It is slow the first time that these files are seen."""
         if not self.known_weights():
             self._hash()
         assert self._weights is not None
@@ -108,12 +108,13 @@ class Identity:
         return hashes
 
     def settings(self) -> str:
-        """What the owner set that changes how the weights are run."""
+        """Hash what the owner set that changes how the weights are run."""
         function = (self.spec.loader or "").rpartition(":")[2]
-        start = ["before training"] * bool(self.spec.before_training and self.spec.tokenizer)
+        start = ["before training"] if self.spec.before_training and self.spec.tokenizer else []
         return digest(function, *(getattr(self.spec, name) for name in _SETTINGS), *start)
 
     def content(self) -> str:
+        """Hash all that decides what the checkpoint writes."""
         architecture = None if self.spec.fetch else described(readers.headers(self.spec).architecture)
         sides = _hashes(path for path in self._side_files if path.name not in CONFIGS)
         found = digest(self.weights(), architecture, sides, self.settings())
@@ -122,11 +123,12 @@ class Identity:
 
 
 def described(architecture: Architecture) -> object:
-    """With no path in it, and nothing that only tells who saved it."""
+    """Describe an architecture with no path in it, and nothing that only tells who saved it."""
 
     def settings(config: Mapping[str, object]) -> str:
         kept = {name: value for name, value in config.items() if name not in _PROVENANCE}
-        if isinstance(modules := kept.get("target_modules"), list):  # PEFT saves a set
+        modules = kept.get("target_modules")
+        if isinstance(modules, list):  # PEFT saves a set
             kept["target_modules"] = sorted(map(str, modules))
         return json.dumps(kept, sort_keys=True)
 
@@ -145,7 +147,7 @@ def described(architecture: Architecture) -> object:
 
 
 def living_weights(notes: Path) -> set[str]:
-    """The hashes of weights that are still where they were seen. The notes on all others are dropped."""
+    """Return the hashes of weights that are still where they were seen. The notes on all others are dropped."""
     living = set()
     for path in notes.glob("*.weights"):
         note = _read_note(path)
@@ -172,7 +174,7 @@ def _beside(path: Path) -> list[Path]:
 
 
 def _side_files(spec: ModelSpec, headers: Headers) -> list[Path]:
-    """Where the tokenizer, the templates and the code are looked for, whether or not anything is there."""
+    """List where the tokenizer, the templates and the code are looked for, whether or not anything is there."""
     architecture, tokenizer = headers.architecture, spec.tokenizer or headers.tokenizer
     files = _beside(tokenizer) if tokenizer else []
     if isinstance(architecture, Gguf | GgufLora):

@@ -24,12 +24,16 @@ OnProgress = Callable[[Progress], None]
 
 
 def warm_up(likely: ModelSpec | None = None) -> None:
-    """`likely` is a checkpoint whose tokenizer the next may well share, as those of one run do."""
+    """Import llama.cpp, and parse a tokenizer ahead of need.
+
+    `likely` is a checkpoint whose tokenizer the next may well share, as those of one run do.
+    """
     huge_pages.allow(False)
     importlib.import_module("engines.runtimes.llama.runtime")
     with suppress(UserError):  # it may have been deleted since
         path = likely and (likely.tokenizer or readers.headers(likely).tokenizer)
-        if path and (file := find_tokenizer(path) or path).name == "tokenizer.json":
+        file = path and (find_tokenizer(path) or path)
+        if file and file.name == "tokenizer.json":
             parse_ahead(file)
 
 
@@ -70,7 +74,8 @@ def attach(base: Batcher, spec: ModelSpec, tokenizers: Tokenizers | None = None)
 
         try:
             with tempfile.TemporaryDirectory(prefix="stepscope-") as folder:
-                write_adapter(adapter_layout(readers.headers(spec)), path := Path(folder, "adapter.gguf"))
+                path = Path(folder, "adapter.gguf")
+                write_adapter(adapter_layout(readers.headers(spec)), path)
                 lora = runtime.load_lora(path)
         except OSError as error:
             raise DiskError(f"its converted adapter could not be written ({error.strerror})") from None

@@ -13,7 +13,7 @@ _BYTES = {"float32": 4, "float16": 2, "q8": 34 / 32}
 
 
 def on_llama(spec: ModelSpec, facts: Facts) -> bool:
-    """Until the precision plan has chosen, the likely answer."""
+    """Say whether it runs on llama.cpp. Until the precision plan has chosen, this is the likely answer."""
     if facts.format in GGUFS or spec.runtime:
         return facts.format in GGUFS or spec.runtime == "llama.cpp"
     return can_narrow(spec) and facts.format != "nanochat"
@@ -40,13 +40,13 @@ def estimate(spec: ModelSpec, facts: Facts) -> int:
 
 
 def fitted(spec: ModelSpec, facts: Facts, cap: int) -> ModelSpec:
-    """With fewer batch slots, if that is what it takes to be under the cap."""
+    """Return the spec with fewer batch slots, if that is what it takes to be under the cap."""
     while estimate(spec, facts) > cap and spec.slots > 1:
         spec = replace(spec, slots=spec.slots // 2)
     return spec
 
 
 def widened(spec: ModelSpec, facts: Facts, slots: int, room: int) -> ModelSpec:
-    """With up to this many batch slots, as far as their KV cache fits in `room`."""
+    """Return the spec with up to this many batch slots, as far as their KV cache fits in `room`."""
     each = 2 * facts.kv_values_per_token * context_for(spec, facts.context)
     return replace(spec, slots=max(spec.slots, min(slots, room // each))) if each else spec

@@ -32,8 +32,11 @@ _NAME = re.compile(r"([0-9a-f]{24})[0-9a-f]{8}[-.].*")  # it starts with the has
 
 @dataclass(frozen=True)
 class Verdict:
-    kl: float | None = None  # the mean over the probe text, in nats
+    kl: float | None = None  # the mean over the check's text, in nats
     failure: str | None = None  # why this backend must not be used
+
+
+OVERFLOWED = Verdict(failure="its numbers overflowed float16")
 
 
 class Effect(NamedTuple):
@@ -52,8 +55,11 @@ class Measured:
 
 
 def judged(spec: ModelSpec, kl: float, effect: Effect | None = None) -> Verdict:
-    if effect and not abs(effect.share - 1) <= effect.margin + EFFECT_WITHIN[spec.precision or "float16"]:
-        return Verdict(kl, f"its adapter made {effect.share:.0%} of the change that it makes in float32")
+    """Turn a check's measurements into its verdict."""
+    if effect:
+        tolerance = effect.margin + EFFECT_WITHIN[spec.precision or "float16"]
+        if not abs(effect.share - 1) <= tolerance:  # written so, a NaN fails
+            return Verdict(kl, f"its adapter made {effect.share:.0%} of the change that it makes in float32")
     if kl <= MAX_KL or spec.precision == "q8":  # whoever asks for q8 accepts its error, and is shown it
         return Verdict(kl)
     return Verdict(
@@ -62,14 +68,14 @@ def judged(spec: ModelSpec, kl: float, effect: Effect | None = None) -> Verdict:
 
 
 def can_narrow(spec: ModelSpec) -> bool:
-    """The owner's own code runs as it is written."""
+    """Say whether the model may be run in less than float32. The owner's own code runs as it is written."""
     return not (
         spec.loader or spec.trust_remote_code or spec.init or spec.probes or spec.precision == "float32"
     )
 
 
 class PrecisionPlan:
-    """For a checkpoint that `can_narrow`, and is not a GGUF already."""
+    """The choice of a backend for a checkpoint that `can_narrow`, and is not a GGUF already."""
 
     def __init__(self, spec: ModelSpec, folder: Path) -> None:
         self.spec = spec
@@ -78,7 +84,7 @@ class PrecisionPlan:
         self._headers = readers.headers(spec)
         context = context_for(spec, self._headers.facts.context)
         change = max((at for at in self._headers.facts.changes_at if at < context), default=0)
-        self.filler = change + min(change, 256)  # tokens before the check's probe, to put it past that
+        self.filler = change + min(change, 256)  # tokens before the check's text, to put it past that
         self.declined: str | None = None
         self._verdicts: dict[str, Verdict] = {}  # in case the disk takes no more
         self._disk_failed: str | None = None
@@ -88,7 +94,7 @@ class PrecisionPlan:
         self._shares = self._find_layouts(context)
 
     def _find_layouts(self, context: int) -> bool:
-        """Whether it could share its base's worker."""
+        """Work out how it would be converted, and return whether it could share its base's worker."""
         headers, self._layout = self._headers, None
         try:
             self._layout = layout = convert.layout_of(headers.architecture, headers.tensors)
@@ -98,13 +104,14 @@ class PrecisionPlan:
         if layout is None:
             return False
         # Phi-3's window is one token short of the usual context, which is not worth losing llama.cpp for.
-        if context > layout.context + (not self.spec.context):
+        slack = 0 if self.spec.context else 1
+        if context > layout.context + slack:
             self.decline(f"llama.cpp does not follow its {layout.limit}")
             return False
         try:
-            return bool(
-                adapter_layout(headers) if headers.base else self.spec.before_training and self.spec.tokenizer
-            )
+            if headers.base:
+                return bool(adapter_layout(headers))
+            return bool(self.spec.before_training and self.spec.tokenizer)
         except convert.Unsupported as reason:
             self._unshared = str(reason)
             return False
@@ -126,26 +133,38 @@ class PrecisionPlan:
         plan = PrecisionPlan(
             replace(self.spec, path=base, base=None, deeper=(), before_training=False), self.folder
         )
-        return (
-            plan.verdict(next(plan._rounding_backends())).failure if plan.identity.known_weights() else None
-        )
+        if not plan.identity.known_weights():
+            return None
+        fastest = next(plan._rounding_backends())
+        return plan.verdict(fastest).failure
+
+    def _objection(self, backend: ModelSpec) -> str | None:
+        """Return the reason not to use a backend, if there is one."""
+        has_base = self._shares or self._headers.base
+        if backend.runtime == "llama.cpp" and has_base and self._base_failure:
+            return self._base_failure
+        return self._disk_failed or self.verdict(backend).failure
+
+    def why_not_llama(self) -> str | None:
+        """Return the reason why llama.cpp is passed over, if there is one."""
+        if not self._layout:
+            return self.declined
+        own_worker = next(backend for backend in self._rounding_backends() if not backend.shares_base)
+        return self._objection(own_worker)
 
     def choose(self) -> tuple[ModelSpec, tuple[str, ...]]:
-        """The fastest backend with nothing against it, and why each faster one was passed over."""
+        """Return the fastest backend with nothing against it, and why each faster one was passed over."""
         notes = [f"It runs on torch, not llama.cpp: {self.declined}."] if self.declined else []
         unshared = self._unshared
         for backend in self._rounding_backends():
-            failure = self._disk_failed or self.verdict(backend).failure
-            if backend.runtime == "llama.cpp" and (self._shares or self._headers.base) and self._base_failure:
-                failure = self._base_failure
-            if backend.shares_base and (unshared := failure):
-                continue
+            failure = self._objection(backend)
             if not failure:
-                is_merged = backend.converted and self._headers.base
-                return backend, (
-                    *notes,
-                    *[f"It is merged into a copy of its base: {unshared}."] * bool(is_merged),
-                )
+                if backend.converted and self._headers.base:
+                    notes.append(f"It is merged into a copy of its base: {unshared}.")
+                return backend, tuple(notes)
+            if backend.shares_base:
+                unshared = failure
+                continue
             if backend.precision == "q8":
                 raise ModelError(f"This model cannot run as q8: {failure}. Drop the precision.")
             instead = (
@@ -176,7 +195,10 @@ class PrecisionPlan:
                 self.record(backend, Verdict(failure=str(error)))
 
     def name(self, backend: ModelSpec) -> str:
-        """Of a check. The same weights may be rounded otherwise on another device, or tried further in."""
+        """Return the name of a backend's check.
+
+        The same weights may be rounded otherwise on another device, or tried further into the context.
+        """
         return f"{self._stem(backend)}-{digest(self.spec.device, platform.machine(), self.filler)[:8]}"
 
     def verdict(self, backend: ModelSpec) -> Verdict:
@@ -188,7 +210,10 @@ class PrecisionPlan:
         return Verdict()
 
     def record(self, backend: ModelSpec, verdict: Verdict) -> None:
-        """Not for later loads if the files have changed, since it may then be about other weights."""
+        """Note a backend's verdict.
+
+        It is not saved for later loads if the files have changed, since it may then be about other weights.
+        """
         self._verdicts[self.name(backend)] = verdict
         with suppress(OSError):
             if self.identity.is_current():
@@ -252,7 +277,7 @@ class PrecisionPlan:
 
 
 def orphans(folder: Path) -> list[Path]:
-    """Conversions and verdicts whose weights are no longer anywhere that they were seen."""
+    """List the conversions and verdicts whose weights are no longer anywhere that they were seen."""
     found = [(path, _NAME.fullmatch(path.name)) for path in folder.glob("*") if path.suffix != ".weights"]
     living = {weights[:24] for weights in living_weights(folder)}  # second, as a note is written first
     return [path for path, name in found if name and name[1] not in living]

@@ -32,7 +32,10 @@ class Call:
 
 
 def ready(protocol: Protocol, listed: Json) -> Ready:
-    """`listed` is the server's record of the model. A context or vocabulary of 0 is one that it does not tell."""
+    """Describe a remote model from `listed`, the server's record of it.
+
+    A context or vocabulary of 0 is one that the server does not tell.
+    """
     meta = listed["meta"] if isinstance(listed.get("meta"), dict) else {}  # llama-server's
     sizes = (listed.get("max_model_len") or meta.get("n_ctx"), meta.get("n_vocab"))
     context, vocabulary = (size if isinstance(size, int) else 0 for size in sizes)
@@ -81,18 +84,26 @@ def _chat(body: Json, messages: list[Message]) -> Call:
 
 
 def _without_system(messages: tuple[Message, ...]) -> list[Message]:
-    """nanochat takes no system role and no empty message. It was trained with that text opening the first turn."""
+    """Move the system text into the first turn, and drop empty messages.
+
+    nanochat takes no system role and no empty message. It was trained with that text opening the first turn.
+    """
     system = "".join(f"{m.content}\n\n" for m in messages if m.role == "system")
     turns = [m for m in messages if m.role != "system" and m.content] or [Message("user", "")]
     return [Message(turns[0].role, system + turns[0].content), *turns[1:]]
 
 
 def error_text(document: Any) -> str:
-    """What a server said went wrong, in any of the shapes in use."""
+    """Return what a server said went wrong, in any of the shapes in use."""
     for key in ("error", "detail", "message"):
         if isinstance(document, dict) and document.get(key):
             return error_text(document[key])
     return document if isinstance(document, str) else json.dumps(document)
+
+
+def is_about_context(said: str) -> bool:
+    """Say whether another server refused a prompt for its length. Its words are all that vLLM gives for that."""
+    return "maximum context length" in said
 
 
 class Said(ModelError):
@@ -100,7 +111,7 @@ class Said(ModelError):
 
 
 class Listener:
-    """Give it each event's data until it is `over`, or the stream ends."""
+    """The reader of one reply's stream. Give it each event's data until it is `over`, or the stream ends."""
 
     def __init__(self, protocol: Protocol, request: Generate, limit: int) -> None:
         self._protocol = protocol
@@ -150,7 +161,8 @@ class Listener:
         if self._protocol == "nanochat":
             self.over = bool(chunk.get("done"))
             return "" if self.over else str(chunk["token"])
-        if usage := chunk.get("usage"):
+        usage = chunk.get("usage")
+        if usage:
             self._usage = int(usage["prompt_tokens"]), int(usage["completion_tokens"])
         elif "choices" not in chunk:
             raise KeyError("choices")
@@ -159,10 +171,8 @@ class Listener:
         choice = chunk["choices"][0]
         self._reason = choice.get("finish_reason") or self._reason
         said = choice.get("delta") or choice.get("message") or {}
-        thought, text = (
-            said.get("reasoning_content") or said.get("reasoning") or "",
-            said.get("content") or "",
-        )
+        thought = said.get("reasoning_content") or said.get("reasoning") or ""
+        text = said.get("content") or ""
         # A thought that the server has set apart is marked as a local model marks it.
         if thought and not self._is_thinking:
             thought, self._is_thinking = f"<think>{thought}", True

@@ -51,7 +51,9 @@ class ModelSpec:
     @property
     def weights_path(self) -> Path:
         """The whole model at the bottom: its own, unless it is an adapter."""
-        return (self.path, *filter(None, [self.base]), *self.deeper)[-1]
+        if self.deeper:
+            return self.deeper[-1]
+        return self.base or self.path
 
 
 class ExpertSource(Protocol):
@@ -95,6 +97,6 @@ class Facts:
 
 
 def context_for(spec: ModelSpec, own: int | None) -> int:
-    """Tokens per visitor: what the owner asked for, but never more than the model was built for."""
+    """Return the tokens per visitor: what the owner asked for, but no more than the model was built for."""
     wanted = spec.context or DEFAULT_CONTEXT
     return min(wanted, own) if own else wanted

@@ -27,9 +27,10 @@ def has_switch(template: str | None) -> bool:
 
 
 def parted(reply: str, prompt: str = "", *, ended: bool = True) -> Parted:
-    """`prompt` is the exact one, whose template may have opened the thought.
+    """Split a reply into its thought and its answer.
 
-    Until the reply has `ended`, whatever may yet turn out to be a mark is held back, so both parts only grow.
+    `prompt` is the exact one, whose template may have opened the thought. Until the reply has `ended`, whatever
+    may yet turn out to be a mark is held back, so both parts only grow.
     """
     text, tail = reply.lstrip(), prompt[-64:].rstrip()
     opener = next((mark for mark in _MARKS if text.startswith(mark)), "")
@@ -39,11 +40,10 @@ def parted(reply: str, prompt: str = "", *, ended: bool = True) -> Parted:
     if closer is None:
         return Parted("", reply)
     text = text.removeprefix(opener)
-    thought, closed, answer = text.partition(closer) if closer else ("", "closed", text)
+    if not closer:
+        return Parted("", text.lstrip())
+    thought, closed, answer = text.partition(closer)
     if not (closed or ended):
-        thought = next(
-            thought.removesuffix(closer[:n])
-            for n in range(len(closer), -1, -1)
-            if thought.endswith(closer[:n])
-        )
+        begun = max(n for n in range(len(closer) + 1) if thought.endswith(closer[:n]))
+        thought = thought.removesuffix(closer[:begun])
     return Parted(thought.strip(), answer.lstrip(), not closed)

@@ -24,7 +24,8 @@ class _Formatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         message, fields = record.getMessage().strip(), dict(getattr(record, "fields", {}))
-        if record.exc_info and (error := record.exc_info[1]):
+        error = record.exc_info[1] if record.exc_info else None
+        if error:
             frames = traceback.extract_tb(error.__traceback__)[-12:]
             fields["error"] = repr(error) if self._with_error_text else type(error).__name__
             fields["traceback"] = [f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in frames]
@@ -35,7 +36,12 @@ class _Formatter(logging.Formatter):
         return json.dumps(head | fields, default=str)
 
 
+def _log_thread_failure(failure: threading.ExceptHookArgs) -> None:
+    logging.getLogger("stepscope").error("A thread failed", exc_info=failure.exc_value)
+
+
 def start(style: Format, level: Level) -> None:
+    """Send the process's log to stderr in this style, and the server's announcements to stdout."""
     as_json = style == "json" or (style == "auto" and not sys.stderr.isatty())
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(as_json, with_error_text=level == "debug"))
@@ -43,9 +49,7 @@ def start(style: Format, level: Level) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("stepscope").setLevel(level.upper())
     logging.captureWarnings(True)
-    threading.excepthook = lambda failure: logging.getLogger("stepscope").error(
-        "A thread failed", exc_info=failure.exc_value
-    )
+    threading.excepthook = _log_thread_failure
 
     announcer = logging.StreamHandler(sys.stdout)
     announcer.setFormatter(handler.formatter if as_json else None)

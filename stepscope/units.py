@@ -22,12 +22,12 @@ def _quantity(value: str | float, units: dict[str, int], example: str) -> float:
 
 
 def parse_bytes(value: str | float) -> int:
-    """Bytes in "400MB" or "1.5 GiB". A bare number means GB."""
+    """Read a size such as "400MB" or "1.5 GiB" as bytes. A bare number means GB."""
     return round(_quantity(value, _BYTE_UNITS, "a size; write it like 12GB or 400MB"))
 
 
 def parse_seconds(value: str | float) -> float:
-    """Seconds in "90s", "15m" or "2h". A bare number means seconds."""
+    """Read a time such as "90s", "15m" or "2h" as seconds. A bare number means seconds."""
     return _quantity(value, _TIME_UNITS, "a length of time; write it like 90s, 15m or 2h")
 
 

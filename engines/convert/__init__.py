@@ -25,15 +25,16 @@ def is_converted(architecture: Architecture) -> bool:
 
 
 def layout_of(architecture: Architecture, tensors: Weights) -> Layout | None:
-    """None for a family that is not converted; Unsupported for a member that cannot be, faithfully.
+    """Lay a checkpoint out as a GGUF, with any adapter merged into its base.
 
-    An adapter is merged into its base.
+    Return None for a family that is not converted. Raise Unsupported for a member that cannot be, faithfully.
     """
     if isinstance(architecture, Peft):
         return layout_of(*lora.merged(architecture, tensors)) if is_converted(architecture) else None
     if isinstance(architecture, Gpt2):
         return gpt2.layout(architecture, tensors)
-    if isinstance(architecture, Transformers) and (family := FAMILIES.get(architecture.config["model_type"])):
+    if isinstance(architecture, Transformers) and is_converted(architecture):
+        family = FAMILIES[architecture.config["model_type"]]
         try:
             return family(architecture.config, tensors)
         except (KeyError, TypeError, ValueError, ArithmeticError) as error:

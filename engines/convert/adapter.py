@@ -24,7 +24,7 @@ def _obstacle(name: str, change: Change) -> str | None:
 
 
 def adapter_layout(headers: Headers) -> Layout:
-    """Unsupported if llama.cpp cannot apply it as it runs."""
+    """Lay an adapter out as a GGUF. Raise Unsupported if llama.cpp cannot apply it as it runs."""
     stack, whole = [], headers
     while whole.base:
         stack.append(whole)
@@ -36,16 +36,21 @@ def adapter_layout(headers: Headers) -> Layout:
         assert isinstance(adapter.architecture, Peft)
         for name, change in lora.changes(adapter.architecture, adapter.tensors, model).items():
             is_table = name == model.embedding or (name == model.head and model.is_tied)
-            if obstacle := _obstacle(name, change) or (is_table and "a change to the embedding"):
+            obstacle = _obstacle(name, change)
+            if is_table and not obstacle:
+                obstacle = "a change to the embedding"
+            if obstacle:
                 raise Unsupported(f"llama.cpp cannot apply {obstacle} as it runs")
             assert change.lora is not None
             waiting.setdefault(model.tensors[name], []).append(change.lora)
 
     plan = Layout(base.architecture, {}, {})
     for name, part in base.tensors.items():
+        if name == "position_embd.weight":
+            continue
         placed: Placed = []
         start = 0
-        for rows in part.sources if name != "position_embd.weight" else ():
+        for rows in part.sources:
             placed += [(start, rows, one) for one in waiting.pop(rows.weight, ())]
             start += rows.number
         if placed:
@@ -62,9 +67,13 @@ def _a(placed: Placed) -> Iterator[Values]:
 
 
 def _b(placed: Placed, height: int) -> Iterator[Values]:
-    """Where q, k and v are one matrix, each has its own columns, and zeros in the others' rows."""
+    """Yield the B matrix.
+
+    Where q, k and v are one matrix, each has its own columns, and zeros in the others' rows.
+    """
     columns = []
     for start, rows, one in placed:
-        columns.append(column := np.zeros((height, one.b.shape[1]), np.float32))
+        column = np.zeros((height, one.b.shape[1]), np.float32)
+        columns.append(column)
         column[start : start + rows.number] = rows.reorder(one.b.read()) * np.float32(one.scale)
     yield np.concatenate(columns, axis=1)

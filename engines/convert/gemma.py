@@ -21,7 +21,7 @@ _NORMS = {
 
 
 def _ropes(config: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """For the layers that see everything, and for those with a window."""
+    """Return the rotary settings for the layers that see everything, and for those with a window."""
     by_type = config.get("rope_parameters") or {}
     whole = {"rope_theta": config.get("rope_theta", 1e6)} | (by_type.get("full_attention") or {})
     local = {"rope_theta": config.get("rope_local_base_freq", 1e4)} | (by_type.get("sliding_attention") or {})
@@ -30,23 +30,21 @@ def _ropes(config: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _gain(part: Part, factor: float = 1) -> Part:
-    """Gemma stores a norm's gain less one."""
+    """Turn a norm's stored weight into its gain: Gemma stores the gain less one."""
     return part.changed(lambda values: (values + 1) * factor)
 
 
 def layout(config: Mapping[str, Any], tensors: Weights) -> Layout:
-    config, (whole, local) = _DEFAULTS | dict(config), _ropes(config)
+    whole, local = _ropes(config)
+    config = _DEFAULTS | dict(config)
     require(config, "hidden_activation", "gelu_pytorch_tanh")
     require(config, "attention_bias", False)
     require(config, "attn_logit_softcapping", None)
     require(config, "use_bidirectional_attention", False, None)
     require(whole, "rope_type", "default", "linear")
     require(local, "rope_type", "default")
-    layers, width, period = (
-        config["num_hidden_layers"],
-        config["hidden_size"],
-        config.get("sliding_window_pattern", 6),
-    )
+    layers, width = config["num_hidden_layers"], config["hidden_size"]
+    period = config.get("sliding_window_pattern", 6)
     named = [kind == "sliding_attention" for kind in config.get("layer_types") or ()]
     plan = Layout("gemma3", tensors, llama.settings_of(config, whole))
     plan.settings |= {

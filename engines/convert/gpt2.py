@@ -28,7 +28,10 @@ def from_transformers(config: Mapping[str, Any], tensors: Weights) -> Layout:
 
 
 def layout(model: Gpt2, tensors: Weights, config: Mapping[str, Any] | None = None) -> Layout:
-    """With a transformers `config`, the matrices are stored (in, out) and every bias must be there."""
+    """Lay a GPT-2 out as a GGUF.
+
+    With a transformers `config`, the matrices are stored (in, out) and every bias must be there.
+    """
     width, hidden = model.width, model.hidden
     plan = Layout(
         "gpt2",

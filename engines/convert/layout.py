@@ -52,11 +52,14 @@ class Part:
     sources: tuple[Rows, ...] = ()
 
     def changed(self, change: Callable[[Values], Values], shape: tuple[int, ...] | None = None) -> "Part":
-        """`change` is given the whole tensor, so this is not for an embedding."""
+        """Return the part with `change` applied.
+
+        That is given the whole tensor, so this is not for an embedding.
+        """
         return Part(shape or self.shape, lambda: iter([change(np.concatenate(list(self.blocks())))]))
 
     def reordered(self, reorder: Callable[[Values], Values]) -> "Part":
-        """With its rows in another order."""
+        """Return the part with its rows in another order."""
         return replace(self.changed(reorder), sources=(self.sources[0]._replace(reorder=reorder),))
 
     def transposed(self) -> "Part":
@@ -78,7 +81,10 @@ def stacked(*parts: Part) -> Part:
 
 
 class Layout:
-    """Every tensor of the checkpoint must be taken exactly once, in the shape that its settings imply."""
+    """A GGUF's settings and tensors, made by taking those of a checkpoint.
+
+    Every tensor of the checkpoint must be taken exactly once, in the shape that its settings imply.
+    """
 
     def __init__(self, architecture: str, tensors: Weights, settings: dict[str, Setting]) -> None:
         self.architecture = architecture
@@ -117,17 +123,18 @@ class Layout:
 
 
 def require(config: Mapping[str, Any], key: str, *allowed: Any) -> None:
-    """The first allowed value is also what a silent config means."""
+    """Raise Unsupported unless a setting is one of `allowed`, whose first is also what a silent config means."""
     if config.get(key, allowed[0]) not in allowed:
         raise Unsupported(f"llama.cpp does not follow its {key} ({config[key]})")
 
 
 def rope_of(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The rotary settings, from the places where any version of transformers keeps them."""
+    """Return the rotary settings, from the places where any version of transformers keeps them."""
     rope = dict(config.get("rope_scaling") or config.get("rope_parameters") or {})
     rope.setdefault("rope_type", rope.get("type", "default"))
     rope.setdefault("rope_theta", config.get("rope_theta") or config.get("rotary_emb_base") or 10_000)
-    if share := config.get("partial_rotary_factor") or config.get("rotary_pct"):
+    share = config.get("partial_rotary_factor") or config.get("rotary_pct")
+    if share:
         rope.setdefault("partial_rotary_factor", share)
     return rope
 

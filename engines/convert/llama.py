@@ -34,13 +34,14 @@ def layout(config: Mapping[str, Any], tensors: Weights) -> Layout:
     plan.tensors["output_norm.weight"] = plan.take("model.norm.weight", width)
     if rope["rope_type"] == "llama3":
         plan.tensors["rope_freqs.weight"] = constant(_llama3_factors(rope, head_width))
+    feed_forward = _experts if architecture == "granitemoe" else mlp
     for n in range(config["num_hidden_layers"]):
         ours = f"model.layers.{n}"
         block = {
             "attn_norm.weight": plan.take(f"{ours}.input_layernorm.weight", width),
             **attention(plan, config, f"{ours}.self_attn"),
             "ffn_norm.weight": plan.take(f"{ours}.post_attention_layernorm.weight", width),
-            **(_experts if architecture == "granitemoe" else mlp)(plan, config, ours),
+            **feed_forward(plan, config, ours),
         }
         plan.tensors |= {f"blk.{n}.{name}": part for name, part in block.items()}
     return plan.finished()
@@ -51,7 +52,8 @@ def settings_of(config: Mapping[str, Any], rope: Mapping[str, Any]) -> dict[str,
     head_width = config.get("head_dim") or config["hidden_size"] // heads
     # llama.cpp has no sliding window for these, which is the same thing for as long as the text fits in one.
     has_window = kind in ("mistral", "phi3") or config.get("use_sliding_window")
-    window = config.get("sliding_window", None if kind == "phi3" else 4096) if has_window else None
+    usual_window = None if kind == "phi3" else 4096
+    window = config.get("sliding_window", usual_window) if has_window else None
     settings = {
         "vocab_size": config["vocab_size"],
         "context_length": min(config["max_position_embeddings"], window or 2**31),
@@ -87,14 +89,11 @@ def attention(plan: Layout, config: Mapping[str, Any], ours: str) -> dict[str, P
     kv_rows = head_width * cast(int, plan.settings["attention.head_count_kv"])
 
     def pair_up(values: Values) -> Values:
-        """transformers rotates a head's two halves against each other; llama.cpp may want neighbours."""
+        """Reorder rows where llama.cpp rotates neighbours; transformers rotates a head's two halves."""
         if plan.architecture not in _PAIRED:
             return values
-        return (
-            values.reshape(len(values) // head_width, 2, head_width // 2, -1)
-            .swapaxes(1, 2)
-            .reshape(values.shape)
-        )
+        halves = values.reshape(len(values) // head_width, 2, head_width // 2, -1)
+        return halves.swapaxes(1, 2).reshape(values.shape)
 
     def fused(kind: str, *columns: int) -> Part:  # one multiplication instead of three
         return stacked(
@@ -147,7 +146,7 @@ def _experts(plan: Layout, config: Mapping[str, Any], ours: str) -> dict[str, Pa
 
 
 def _llama3_factors(rope: Mapping[str, Any], head_width: int) -> Values:
-    """What each rotary frequency is divided by: 1 for short waves, `factor` for long ones, a blend between."""
+    """Return what each rotary frequency is divided by: 1 for short waves, `factor` for long ones, a blend between."""
     wavelengths = 2 * np.pi * rope["rope_theta"] ** (np.arange(0, head_width, 2) / head_width)
     turns = rope["original_max_position_embeddings"] / wavelengths
     low, high = rope["low_freq_factor"], rope["high_freq_factor"]

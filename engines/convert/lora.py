@@ -36,7 +36,7 @@ PLAIN_STARTS = (True, False, "gaussian", "orthogonal", "eva")  # any other chang
 
 @dataclass(frozen=True)
 class Lora:
-    """It adds `scale * b @ a` to a matrix that is (out, in)."""
+    """A low-rank update, which adds `scale * b @ a` to a matrix that is (out, in)."""
 
     a: Weight  # (rank, in)
     b: Weight  # (out, rank)
@@ -47,7 +47,7 @@ class Lora:
 
 @dataclass(frozen=True)
 class Change:
-    """To one tensor, in this order."""
+    """What an adapter does to one tensor, in this order."""
 
     saved: Weight | None = None  # takes its place
     lora: Lora | None = None
@@ -86,7 +86,8 @@ class Merged:
         values, change = self.base.read(), self.change
         rows = slice(self.first, self.first + len(values))
         with np.errstate(all="ignore"):  # a diverged run holds infinities, which whoever reads them reports
-            if lora := change.lora:
+            lora = change.lora
+            if lora:
                 a, b = lora.a.read(), lora.b.read() * np.float32(lora.scale)
                 values = values + (a.T[rows] @ b.T if lora.turned else b[rows] @ a)
                 if lora.magnitude:
@@ -129,7 +130,7 @@ class Model:
 
 
 def model_of(headers: Headers) -> Model:
-    """With every adapter in it merged."""
+    """Return a checkpoint's model, with every adapter in it merged."""
     architecture, tensors = headers.architecture, headers.tensors
     whole, merged_in = (
         merged(architecture, tensors) if isinstance(architecture, Peft) else (architecture, tensors)
@@ -153,9 +154,10 @@ def merged(adapter: Peft, tensors: Weights) -> tuple[Transformers, Weights]:
 
 
 def changes(adapter: Peft, tensors: Weights, model: Model) -> dict[str, Change]:
-    """By the name of the base's tensor."""
+    """Work out an adapter's changes, by the name of the base's tensor."""
     config = adapter.config
-    if odd := [name for name, value in config.items() if value and name not in _UNDERSTOOD]:
+    odd = [name for name, value in config.items() if value and name not in _UNDERSTOOD]
+    if odd:
         raise Unsupported(f"only PEFT applies its {min(odd)}")
     if config.get("init_lora_weights", True) not in PLAIN_STARTS:
         raise Unsupported(
@@ -165,7 +167,8 @@ def changes(adapter: Peft, tensors: Weights, model: Model) -> dict[str, Change]:
     for key, tensor in tensors.items():
         if _COPY.search(key) and _COPY.sub(".", key) in tensors:
             continue
-        if not (match := _KEY.fullmatch(key)) or "float" not in tensor.dtype:
+        match = _KEY.fullmatch(key)
+        if not match or "float" not in tensor.dtype:
             raise Unsupported(f"only PEFT knows what {key} is")
         module = model.head.removesuffix(".weight") if f"{match[1]}.weight" in _HEADS else match[1]
         modules[module][match[2]] = tensor
@@ -191,7 +194,7 @@ def _by_tensor(
             found[each] = replace(found[each], **what)
 
     def is_copy(module: str) -> bool:
-        """A module to save is one, which its tied twin follows only if that was asked for."""
+        """Say whether it is a module to save, which its tied twin follows only if that was asked for."""
         return any(module.endswith(name) for name in config.get("modules_to_save") or ())
 
     for module, parts in sorted(modules.items(), key=lambda item: is_copy(item[0])):
@@ -199,7 +202,8 @@ def _by_tensor(
         for key in [key for key in parts if not key.startswith("lora_") and key.endswith(("weight", "bias"))]:
             tied = not is_copy(module) or bool(config.get("ensure_weight_tying"))
             note(weight if key.endswith("weight") else bias, tied=tied, saved=parts.pop(key))
-        if rows := parts.pop("token_adapter.trainable_tokens_delta", None):
+        rows = parts.pop("token_adapter.trainable_tokens_delta", None)
+        if rows:
             given = config["trainable_token_indices"]
             by_module = given if isinstance(given, dict) else {module: given}
             indices = tuple(next(value for name, value in by_module.items() if module.endswith(name)))
@@ -207,28 +211,36 @@ def _by_tensor(
         if parts:
             lora = _lora(config, module, parts, model)
             note(weight, lora=lora)
-            if added := parts.pop("lora_B.bias", None):
+            added = parts.pop("lora_B.bias", None)
+            if added:
                 note(bias, added=(added, lora.scale))
         if parts:
             raise ValueError(f"{module}.{min(parts)} is left over")
 
     for name, change in found.items():
         _check_shapes(name, change, model)
+    _check_complete(config, found, model)
+    return dict(found)
+
+
+def _check_complete(config: Mapping[str, Any], found: Mapping[str, Change], model: Model) -> None:
+    """Raise unless the changes are those that the adapter's settings call for."""
     adapted = {name.removesuffix(".weight") for name, change in found.items() if change.lora}
     matrices = (
         name.removesuffix(".weight") for name, tensor in model.tensors.items() if len(tensor.shape) == 2
     )
     targets = {module for module in matrices if _is_target(config, module)}
-    twins = {name.removesuffix(".weight") for name in tables}
+    twins = {name.removesuffix(".weight") for name in (model.embedding, model.head)}
     if model.is_tied and config.get("ensure_weight_tying") and targets & twins:
         targets |= twins
-    if astray := adapted ^ targets:
+    astray = adapted ^ targets
+    if astray:
         raise ValueError(f"about {min(astray)}")
     for name in config.get("modules_to_save") or ():
         inside = (key for key in model.tensors if re.search(rf"(^|\.){re.escape(name)}\.(.+\.)?weight$", key))
-        if missing := [key for key in inside if not found.get(key, Change()).saved]:
+        missing = [key for key in inside if not found.get(key, Change()).saved]
+        if missing:
             raise ValueError(f"{missing[0]} is missing")
-    return dict(found)
 
 
 def _lora(config: Mapping[str, Any], module: str, parts: dict[str, Weight], model: Model) -> Lora:
@@ -250,7 +262,8 @@ def _check_shapes(name: str, change: Change, model: Model) -> None:
     before = model.tensors[name].shape
     shape = change.saved.shape if change.saved else before
     fits = shape[1:] == before[1:] if name in (model.embedding, model.head) else shape == before
-    if lora := change.lora:
+    lora = change.lora
+    if lora:
         (rank, columns), (rows, same_rank) = lora.a.shape, lora.b.shape
         fits &= rank == same_rank and shape == ((columns, rows) if lora.turned else (rows, columns))
         fits &= not lora.magnitude or math.prod(lora.magnitude.shape) == rows
@@ -270,11 +283,13 @@ def _is_target(config: Mapping[str, Any], module: str) -> bool:
 
     if names("exclude_modules") or names("modules_to_save") or not names("target_modules"):
         return False
-    layers, layer = config.get("layers_to_transform"), re.search(r"\.(\d+)\.", module)
+    layers: Any = config.get("layers_to_transform")
+    layer = re.search(r"\.(\d+)\.", module)
     if (
         layers in (None, [])
         or isinstance(config["target_modules"], str)
         or module in config["target_modules"]
     ):
         return True
-    return bool(layer) and int(layer[1]) in ([layers] if isinstance(layers, int) else layers)  # type: ignore[index]
+    numbers = [layers] if isinstance(layers, int) else layers
+    return layer is not None and int(layer[1]) in numbers

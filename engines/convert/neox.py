@@ -32,7 +32,7 @@ def layout(config: Mapping[str, Any], tensors: Weights) -> Layout:
     plan.wide_keys = True
 
     def ungroup(values: Values) -> Values:
-        """From q, k and v for each head in turn, to every head's q, then k, then v."""
+        """Reorder from q, k and v for each head in turn, to every head's q, then k, then v."""
         return values.reshape(heads, 3, -1).swapaxes(0, 1).reshape(values.shape)
 
     def add(theirs: str, ours: str, *shape: int) -> None:

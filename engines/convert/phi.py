@@ -42,7 +42,10 @@ def layout(config: Mapping[str, Any], tensors: Weights) -> Layout:
 
 
 def _keep_to_short_factors(plan: Layout, config: Mapping[str, Any], rope: Mapping[str, Any]) -> None:
-    """transformers turns to the long ones by a text's length, and llama.cpp by the context's."""
+    """Use only LongRoPE's short factors, and end the context where transformers would turn to the long ones.
+
+    transformers turns by a text's length, and llama.cpp by the context's.
+    """
     original = config.get("original_max_position_embeddings") or rope.get(
         "original_max_position_embeddings", 4096
     )

@@ -33,7 +33,7 @@ def _stored(name: str, values: Values, kind: Type) -> NDArray[Any]:
 
 
 def write_adapter(layout: Layout, path: Path) -> None:
-    """Its scales are in its matrices already, which an alpha of 0 tells llama.cpp."""
+    """Write an adapter's GGUF. Its scales are in its matrices already, which an alpha of 0 tells llama.cpp."""
     with closing(gguf.GGUFWriter(path, layout.architecture)) as writer:
         writer.add_type(gguf.GGUFType.ADAPTER)
         writer.add_string(gguf.Keys.Adapter.TYPE, "lora")
@@ -67,8 +67,10 @@ def write(layout: Layout, path: Path, *, quantised: bool, on_progress: Callable[
         yield bytes(-path.stat().st_size % writer.data_alignment)
         for name, part in layout.tensors.items():
             for block in part.blocks():
-                yield (stored := _stored(name, block, kinds[name])).data
-                on_progress(done := done + stored.nbytes, total)
+                stored = _stored(name, block, kinds[name])
+                yield stored.data
+                done += stored.nbytes
+                on_progress(done, total)
             yield bytes(-sizes[name] % writer.data_alignment)
 
     with path.open("ab") as file:

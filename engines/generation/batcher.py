@@ -22,7 +22,7 @@ from engines.tokenizers.base import Tokenizer
 Task = Reply | Scoring | Examination | Following
 Tagged = tuple[int, Event]  # an event, after its request's number
 WORTH_COPYING = 8  # ids, from one slot to another
-# Of one adapter's, while another waits. A change costs about as much as a third of a token.
+# How long one adapter runs while another waits. A change costs about as much as a third of a token.
 TURN_SECONDS = 0.06
 
 
@@ -114,7 +114,8 @@ class Batcher:
         lora = self._take_turns([task.slot.lora for task in able.values()])
         batch = {number: task for number, task in able.items() if task.slot.lora is lora}
         # Scoring wants many rows of logits, so only one text is scored in a step.
-        for number in [number for number, task in batch.items() if task.wants_rows][1:]:
+        scoring = [number for number, task in batch.items() if task.wants_rows]
+        for number in scoring[1:]:
             del batch[number]
         self.runtime.instruments.watch_routes(any(task.request.routes for task in batch.values()))
         self._passing = list(batch)
@@ -124,7 +125,7 @@ class Batcher:
         return events
 
     def feed(self, number: int, given: Any) -> list[Tagged]:
-        """To one side of an exaggerated reply, from the other."""
+        """Pass an event to one side of an exaggerated reply, from the other."""
         task = self._running.get(number)
         return self._advance(number, partial(task.feed, given)) if isinstance(task, Reply | Following) else []
 
@@ -143,13 +144,13 @@ class Batcher:
         return [(number, event) for event in new]
 
     def run(self, request: Request, adapter: Adapter | None = None) -> Iterator[Event]:
-        """One request alone, from start to end."""
+        """Run one request alone, from start to end."""
         yield from (event for _, event in self.add(0, request, adapter))
         while self.busy:
             yield from (event for _, event in self.step())
 
     def _take_turns(self, wanted: list[object]) -> object:
-        """The LoRA of the next pass, now in use."""
+        """Choose the LoRA of the next pass, and put it to use."""
         before = self._turns[0]
         self._turns = [lora for lora in dict.fromkeys([*self._turns, *wanted]) if lora in wanted]
         if self._turns[0] is before and time.monotonic() > self._turn_ends:
@@ -160,16 +161,22 @@ class Batcher:
         return self._turns[0]
 
     def _close_gaps(self) -> None:
-        """llama.cpp reads the weights once for each row of neighbouring slots, so a gap costs a whole pass."""
+        """Move the slots of each adapter next to each other.
+
+        llama.cpp reads the weights once for each row of neighbouring slots, so a gap costs a whole pass.
+        """
         running = sorted((task.slot for task in self._running.values()), key=lambda slot: slot.index)
-        groups = [[s for s in running if s.lora is lora] for lora in dict.fromkeys(s.lora for s in running)]
+        loras = dict.fromkeys(slot.lora for slot in running)
+        groups = [[slot for slot in running if slot.lora is lora] for lora in loras]
         if self._spoilt or all(group[-1].index - group[0].index < len(group) for group in groups):
             return
         start = 0
         for group in groups:
-            row, start = range(start, start + len(group)), start + len(group)
+            row = range(start, start + len(group))
+            start = row.stop
+            misplaced = [slot for slot in group if slot.index not in row]
             others = [slot for slot in (*running, *self._free) if slot.index in row and slot not in group]
-            for slot, other in zip([slot for slot in group if slot.index not in row], others, strict=False):
+            for slot, other in zip(misplaced, others, strict=False):
                 slot.swap(other)
 
     def _admit(self) -> list[Tagged]:
@@ -182,13 +189,14 @@ class Batcher:
             if self._is_being_read(self._waiting[number], self._adapters[number].lora):
                 break
             task = self._waiting.pop(number)
-            self._free.remove(slot := self._slot_for(task, self._adapters[number].lora))
+            slot = self._slot_for(task, self._adapters[number].lora)
+            self._free.remove(slot)
             self._running[number] = task
             events += [(number, event) for event in task.begin(slot)]
         return events
 
     def _is_being_read(self, task: Task, lora: object) -> bool:
-        """Whether another exam is about to have read the start of this one's prompt, which can then be copied."""
+        """Say whether another exam is about to have read the start of this one's prompt, which can then be copied."""
         if not (isinstance(task, Examination) and hasattr(self.runtime, "copy_slot")):
             return False
         exams = [
@@ -200,7 +208,7 @@ class Batcher:
         return any(shared_length(one.ids, task.ids) >= read + WORTH_COPYING for one in unread)
 
     def _slot_for(self, task: Task, lora: object) -> Slot:
-        """A chat's next turn goes back to the slot that holds it; otherwise the least is overwritten."""
+        """Choose a free slot: the one that holds a chat's earlier turns, or else where the least is overwritten."""
 
         is_exam = isinstance(task, Examination)
         for free in self._free:

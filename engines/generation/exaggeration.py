@@ -13,7 +13,7 @@ from engines.events import Chances, Event, Follow
 from engines.generation import prompts
 from engines.generation.sampling import NOT_FINITE, log_softmax
 from engines.generation.scoring import vocabulary_digest
-from engines.generation.slot import PREFILL_CHUNK, Slot, shared_length
+from engines.generation.slot import Slot, shared_length
 from engines.runtimes.base import Chunk, Logits
 from engines.tokenizers.base import Tokenizer
 
@@ -21,7 +21,10 @@ CUT = 7.0  # nats below the later model's best. Further down, the difference is 
 
 
 def exaggerated(logits: Logits, before: Logits, strength: float, written: Sequence[int]) -> Logits:
-    """A token that the reply has used gains nothing more, or the reply would soon be that token alone."""
+    """Return scores that go `strength` times further from `before` than the logits do.
+
+    A token that the reply has used gains nothing more, or the reply would soon be that token alone.
+    """
     after = log_softmax(logits)
     gain = after - np.maximum(before, -1e4)
     gain[list(written)] = np.minimum(gain[list(written)], 0)
@@ -47,18 +50,19 @@ class Following:
 
     def feed(self, text: Follow) -> list[Event]:
         self.ids, self.is_waiting = prompts.tail(list(text.ids), self._context, self._tokenizer), False
-        if (kept := shared_length(self.slot.ids, self.ids[:-1])) < len(self.slot.ids):
+        kept = shared_length(self.slot.ids, self.ids[:-1])
+        if kept < len(self.slot.ids):
             self.slot.open(self.ids, kept)
         return []
 
     def next_chunk(self) -> Chunk:
-        end = len(self.slot.ids) + PREFILL_CHUNK
-        return self.slot.append(self.ids[len(self.slot.ids) : end], rows=int(end >= len(self.ids)))
+        return self.slot.next_chunk(self.ids)
 
     def absorb(self, logits: Logits) -> list[Event]:
         if not len(logits):
             return []
-        if np.isnan(logprobs := log_softmax(logits[0, : self._tokenizer.size])).any():
+        logprobs = log_softmax(logits[0, : self._tokenizer.size])
+        if np.isnan(logprobs).any():
             raise Overflow(NOT_FINITE)
         self.is_waiting = True
         return [Chances(logprobs)]

@@ -29,7 +29,8 @@ class Examination:
         self._parts: list[Scoring | Reply] = [
             Scoring(score, tokenizer, context, own_context) for score in scores
         ]
-        self._parts += [Reply(request.reply, tokenizer, context, own_context)] if request.reply else []
+        if request.reply:
+            self._parts.append(Reply(request.reply, tokenizer, context, own_context))
         self._scores: list[Scored] = []
         self.is_reading_prompt = True
         self._margin: float | None = None
@@ -48,13 +49,15 @@ class Examination:
 
     def absorb(self, logits: Logits) -> list[Event]:
         part = self._parts[0]
-        self.is_reading_prompt &= not len(logits)
+        if len(logits):
+            self.is_reading_prompt = False
         if isinstance(part, Reply):
             if len(logits):
                 best = logits[0, top_ids(logits[0, : self._size], 2)]
                 self._note_margin(float(np.ptp(best)))
             return self._ending(part, part.absorb(logits))
-        if not (events := part.absorb(logits)):
+        events = part.absorb(logits)
+        if not events:
             return []
         assert isinstance(events[0], Scored)
         self._scores.append(events[0])
@@ -66,7 +69,7 @@ class Examination:
         return [*following.begin(self.slot), *drafted]
 
     def _draft(self, reply: Reply, scored: Scored) -> list[Event]:
-        """The reply as far as the scored answer tells it, which is one token past where the two part."""
+        """Write the reply as far as the scored answer tells it, which is one token past where the two part."""
         events: list[Event] = []
         if tuple(reply.ids) != scored.token_ids[: scored.start] or len(scored.token_ids) > self._context:
             return events
@@ -78,7 +81,7 @@ class Examination:
         return events
 
     def _ending(self, reply: Reply, events: list[Event]) -> list[Event]:
-        """A completer's reply ends with its document."""
+        """End a completer's reply with its document, and add the exam's results to any Done."""
         if events and isinstance(events[-1], Token) and events[-1].end_of_text:
             events.append(reply.finish("stop"))
         return [self._with_results(event) if isinstance(event, Done) else event for event in events]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from os.path import commonprefix
 
-from engines.errors import PromptError
+from engines.errors import ContextTooLong, PromptError
 from engines.events import Generate, Message, Score
 from engines.generation import templates
 from engines.generation.slot import shared_length
@@ -16,8 +16,11 @@ from engines.tokenizers.base import Tokenizer
 
 
 class Conversation:
-    """A visitor who types "<|im_end|>" into a turn has typed text. While the template runs, a secret word
-    stands in for it. The owner's turns, and the model's own, are read as transformers reads them."""
+    """A chat's messages, and their ids under the model's template.
+
+    A visitor who types "<|im_end|>" into a turn has typed text. While the template runs, a secret word stands
+    in for it. The owner's turns, and the model's own, are read as transformers reads them.
+    """
 
     def __init__(self, messages: Sequence[Message], request: Generate, tokenizer: Tokenizer) -> None:
         self.template = _template(request, tokenizer)
@@ -40,11 +43,11 @@ class Conversation:
         self._render = partial(templates.render, self.template, tokenizer=tokenizer, options=options)
 
     def prompt(self, messages: Sequence[Message]) -> list[int]:
-        """For some of `self.messages`, up to where the answer begins."""
+        """Encode some of `self.messages`, up to where the answer begins."""
         return self._encode(self._render(messages))
 
     def with_answer(self, messages: Sequence[Message], answer: str) -> tuple[list[int], int]:
-        """The ids of a training row, up to the end of its answer, and the place of the answer's first."""
+        """Return the ids of a training row, up to the end of its answer, and the place of the answer's first."""
         before, through, whole = self._around(messages, answer)
         ids, cut = self._encode(whole), self._encode(through)
         end = shared_length(ids, cut)
@@ -55,14 +58,15 @@ class Conversation:
         return ids[:end], max(1, shared_length(ids, self._encode(before)))
 
     def _around(self, messages: Sequence[Message], answer: str) -> tuple[str, str, str]:
-        """The row's text before its answer, through it, and whole."""
+        """Return the row's text before its answer, through it, and whole."""
 
         def row(text: str) -> str:
             turns = [*messages, Message("assistant", text)]
             return self._render(turns, to_answer=False)
 
         try:
-            before, found, after = row(mark := f"A{self._secret}Z").partition(mark)
+            mark = f"A{self._secret}Z"
+            before, found, after = row(mark).partition(mark)
             whole = row(answer)
         except PromptError:  # a template for single turns
             found = ""
@@ -146,15 +150,15 @@ class Prompt:
 def build(request: Generate, tokenizer: Tokenizer, context: int) -> Prompt:
     if request.prompt_ids:
         prompt = Prompt(known_ids(request.prompt_ids, tokenizer))
-    elif conversation := _conversation(request, tokenizer):
+    elif _is_conversation(request):
+        conversation = _conversation(request, tokenizer)
         _, ids, cut = _fitted(conversation, request, context)
         separator = templates.turn_separator(conversation.template, tokenizer)
         prompt = Prompt(ids, tokenizer.end_ids, separator, cut)
     else:
         # An end-of-text that the tokenizer appends would close the very text that is to be continued.
-        ids = _opened(str(request.prompt), tokenizer) + [
-            n for n in tokenizer.trailing if n not in tokenizer.end_ids
-        ]
+        trailing = [n for n in tokenizer.trailing if n not in tokenizer.end_ids]
+        ids = _opened(str(request.prompt), tokenizer) + trailing
         # With nothing to continue, a model starts a new document, which follows the end of the last.
         prompt = Prompt(ids or sorted(tokenizer.end_ids)[:1])
     if not prompt.ids:
@@ -169,23 +173,28 @@ def build(request: Generate, tokenizer: Tokenizer, context: int) -> Prompt:
     return replace(prompt, ids=tail(prompt.ids, context, tokenizer), cut=Cut(needed, prompt.cut.turns, True))
 
 
-def too_long(count: int, context: int) -> PromptError:
-    return PromptError(
+def too_long(count: int, context: int) -> ContextTooLong:
+    return ContextTooLong(
         f"This model's maximum context length is {context} tokens, and the prompt has {count}. Shorten it."
     )
 
 
 def for_scoring(request: Score, tokenizer: Tokenizer, context: int) -> tuple[list[int], int, Cut]:
-    """The ids to run, the position of the first to score, and any cut. A prompt and its answer are one text."""
+    """Return the ids to run, the position of the first to score, and any cut.
+
+    A prompt and its answer are one text.
+    """
     after = request.after
     if after is None or (after == Generate("") and not tokenizer.leading and not tokenizer.end_ids):
         ids = known_ids(request.ids, tokenizer) or [*_opened(request.text, tokenizer), *tokenizer.trailing]
         return ids, 1, Cut()
     if not (request.ids or after.prompt_ids):
-        if conversation := _conversation(after, tokenizer):
+        if _is_conversation(after):
+            conversation = _conversation(after, tokenizer)
             messages, _, cut = _fitted(conversation, after, context)
             return *conversation.with_answer(messages, request.text), cut
-        if prompt := str(after.prompt):
+        prompt = str(after.prompt)
+        if prompt:
             ids = _opened(prompt + request.text, tokenizer)
             return ids, max(1, shared_length(ids, _opened(prompt, tokenizer))), Cut()
     before = build(after, tokenizer, context)
@@ -194,7 +203,9 @@ def for_scoring(request: Score, tokenizer: Tokenizer, context: int) -> tuple[lis
 
 
 def known_ids(ids: Sequence[int], tokenizer: Tokenizer) -> list[int]:
-    if unknown := [token_id for token_id in ids if not 0 <= token_id < tokenizer.size]:
+    """Return the ids, or raise if one is not in the vocabulary."""
+    unknown = [token_id for token_id in ids if not 0 <= token_id < tokenizer.size]
+    if unknown:
         raise PromptError(
             f"There is no token {unknown[0]}: this model's ids run from 0 to {tokenizer.size - 1}."
         )
@@ -202,7 +213,7 @@ def known_ids(ids: Sequence[int], tokenizer: Tokenizer) -> list[int]:
 
 
 def tail(ids: list[int], count: int, tokenizer: Tokenizer) -> list[int]:
-    """The last ids, `count` in all, keeping those that open every text."""
+    """Return the last ids, `count` in all, keeping those that open every text."""
     if len(ids) <= count:
         return list(ids)
     head = ids[: min(shared_length(ids, tokenizer.leading), count - 1)]
@@ -210,24 +221,30 @@ def tail(ids: list[int], count: int, tokenizer: Tokenizer) -> list[int]:
 
 
 def _opened(text: str, tokenizer: Tokenizer) -> list[int]:
-    """Raw text has no turns to break out of, so its control tokens are read, as transformers reads them."""
+    """Encode raw text, after the ids that open every text.
+
+    Raw text has no turns to break out of, so its control tokens are read, as transformers reads them.
+    """
     return [*tokenizer.leading, *tokenizer.encode(text, special=True)]
 
 
-def _conversation(request: Generate, tokenizer: Tokenizer) -> Conversation | None:
-    if not isinstance(request.prompt, str):
-        return Conversation(request.prompt, request, tokenizer)
-    if request.kind == "chat":
+def _is_conversation(request: Generate) -> bool:
+    return request.kind == "chat" or not isinstance(request.prompt, str)
+
+
+def _conversation(request: Generate, tokenizer: Tokenizer) -> Conversation:
+    if isinstance(request.prompt, str):
         return Conversation([Message("user", request.prompt)], request, tokenizer)
-    return None
+    return Conversation(request.prompt, request, tokenizer)
 
 
 def _fitted(
     conversation: Conversation, request: Generate, context: int
 ) -> tuple[list[Message], list[int], Cut]:
-    """The messages that fit, their ids, and what was dropped."""
+    """Return the messages that fit, their ids, and what was dropped."""
     messages = conversation.messages
-    starts = [0, *[index for index, message in enumerate(messages) if message.role == "user"][1:]]
+    questions = [index for index, message in enumerate(messages) if message.role == "user"]
+    starts = [0, *questions[1:]]  # of the turns
 
     def without(turns: int) -> list[Message]:
         return [m for index, m in enumerate(messages) if index >= starts[turns] or m.role == "system"]

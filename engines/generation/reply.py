@@ -12,7 +12,7 @@ from engines.generation.exaggeration import exaggerated
 from engines.generation.prompts import Prompt
 from engines.generation.sampling import choose, likeliest, log_softmax, steered
 from engines.generation.scoring import vocabulary_digest
-from engines.generation.slot import PREFILL_CHUNK, Slot
+from engines.generation.slot import Slot
 from engines.runtimes.base import Chunk, Logits
 from engines.tokenizers.base import Tokenizer
 
@@ -27,11 +27,11 @@ class TextStream:
         self.stopped = False
 
     def feed(self, piece: bytes) -> str:
-        """The text that is now certain."""
+        """Take a token's bytes, and return the text that is now certain."""
         return self._release(self._decoder.decode(piece))
 
     def finish(self) -> str:
-        """Whatever was held back for bytes that never came."""
+        """Return whatever was held back for bytes that never came."""
         text = self._release(self._decoder.decode(b"", final=True)) + self._held
         self._held = ""
         return text
@@ -41,10 +41,11 @@ class TextStream:
             return ""
         text, self._held = self._held + new, ""
         # The stop string that ends first wins, so the result does not depend on how the text was cut up.
-        found = [(at + len(stop), at) for stop in self._stop if (at := text.find(stop)) >= 0]
+        found = [stop for stop in self._stop if stop in text]
         if found:
             self.stopped = True
-            return text[: min(found)[1]]
+            first = min(found, key=lambda stop: (text.find(stop) + len(stop), text.find(stop)))
+            return text[: text.find(first)]
         longest = max(map(len, self._stop), default=0)
         for at in range(max(0, len(text) - longest + 1), len(text)):
             if any(stop.startswith(text[at:]) for stop in self._stop):
@@ -54,7 +55,9 @@ class TextStream:
 
 
 class TurnEnd:
-    """The token that closes a turn in the template ends a reply, even if the model's settings forgot it.
+    """The judge of where a chat reply ends.
+
+    The token that closes a turn in the template ends a reply, even if the model's settings forgot it.
 
     But a reply may be several messages, as gpt-oss's thought and answer are, each closed by that same token.
     Such a reply shows itself by a control token of its own (`<|channel|>`). Its closer is then held back,
@@ -80,7 +83,7 @@ class TurnEnd:
         self.stop = (line,) if text and not closer else ()
 
     def judge(self, token_id: int) -> Literal["write", "hold", "stop"]:
-        """On "write", whatever was held is written too."""
+        """Say what to do with the next token. On "write", whatever was held is written too."""
         if token_id in self._end_ids:
             return "stop"
         if self._closer is None:
@@ -98,7 +101,10 @@ class TurnEnd:
         return "write" if held.startswith(self._next_message) else "stop"
 
     def _is_unpaired(self, text: str, token_id: int) -> bool:
-        """A pair, such as <think> and </think>, marks a span within one message."""
+        """Say whether this is a control token with no partner.
+
+        A pair, like <think> and </think>, is within a message.
+        """
         special = self._tokenizer.special
         return special.get(text) == token_id and text[1:2] != "/" and f"{text[0]}/{text[1:]}" not in special
 
@@ -144,9 +150,9 @@ class Reply:
         return [Started(exact, len(self._prompt.ids), notes, is_chat, cut.needed_context), *self._to_follow()]
 
     def _to_follow(self) -> list[Event]:
-        return (
-            [Follow(tuple(self.ids), vocabulary_digest(self._tokenizer))] if self.request.exaggerate else []
-        )
+        if not self.request.exaggerate:
+            return []
+        return [Follow(tuple(self.ids), vocabulary_digest(self._tokenizer))]
 
     def next_chunk(self) -> Chunk:
         if len(self.ids) > self._context:
@@ -156,8 +162,7 @@ class Reply:
             limit = prompts.limit_in_words(self._context, self._own_context)
             self._notes = (f"It lost sight of the start when its reply reached {limit}.",)
             self._needed_context = len(self._prompt.ids) + self._sampling.max_tokens
-        end = len(self.slot.ids) + PREFILL_CHUNK
-        return self.slot.append(self.ids[len(self.slot.ids) : end], rows=int(end >= len(self.ids)))
+        return self.slot.next_chunk(self.ids)
 
     def absorb(self, logits: Logits) -> list[Event]:
         if not len(logits):
@@ -173,7 +178,8 @@ class Reply:
         return self._exaggerate()
 
     def _exaggerate(self) -> list[Event]:
-        if (row := self._row) is None or (before := self._before) is None:
+        row, before = self._row, self._before
+        if row is None or before is None:
             return []
         self._row = self._before = None
         events = self._sample(row, exaggerated(row, before, self.request.exaggerate, self._written))
@@ -234,7 +240,8 @@ class Reply:
             chosen = Candidate(token_id, self._tokenizer.piece(token_id), logprob)
             others = likeliest(logprobs, self.request.alternatives, self._tokenizer)
             token = replace(token, chosen=chosen, alternatives=others)
-        if self.request.routes and (experts := self.slot.experts()):
+        experts = self.slot.experts() if self.request.routes else []
+        if experts:
             token = replace(token, experts=experts[-1])
         return token
 

@@ -23,7 +23,7 @@ _STRIPES = 64
 
 
 def _mix(state: Any) -> Any:
-    """SplitMix64's output function, for an int or an array of uint64."""
+    """Apply SplitMix64's output function to an int or an array of uint64."""
     state = ((state ^ (state >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
     state = ((state ^ (state >> 27)) * 0x94D049BB133111EB) & _MASK
     return state ^ (state >> 31)
@@ -37,7 +37,7 @@ def gumbel_noise(seed: int, position: int, ids: NDArray[np.intp]) -> NDArray[np.
 
 
 def top_ids(logits: Logits, count: int) -> NDArray[np.intp]:
-    """The ids of the `count` largest logits, in no order; every id for a count of 0."""
+    """Return the ids of the `count` largest logits, in no order; every id for a count of 0."""
     if not 0 < count < len(logits):
         return np.arange(len(logits))
     width = len(logits) // _STRIPES
@@ -52,7 +52,10 @@ def top_ids(logits: Logits, count: int) -> NDArray[np.intp]:
 
 
 def steered(logits: Logits, sampling: Sampling, prompt: Sequence[int], reply: Sequence[int]) -> Logits:
-    """The repetition penalty counts the prompt too, as in transformers. OpenAI's two count the reply alone."""
+    """Apply the penalties and the bias.
+
+    The repetition penalty counts the prompt too, as in transformers. OpenAI's two count the reply alone.
+    """
     counted = sampling.frequency_penalty or sampling.presence_penalty
     if sampling.repetition_penalty == 1 and not counted and not sampling.logit_bias:
         return logits
@@ -70,9 +73,10 @@ def steered(logits: Logits, sampling: Sampling, prompt: Sequence[int], reply: Se
 
 
 def choose(logits: Logits, sampling: Sampling, position: int) -> int:
-    """`logits` covers the real vocabulary."""
+    """Pick the next id. `logits` covers the real vocabulary."""
     best = int(logits.argmax())  # a NaN counts as the largest
-    if not math.isfinite(highest := logits.item(best)):
+    highest = logits.item(best)
+    if not math.isfinite(highest):
         raise Overflow(NOT_FINITE)
     if sampling.temperature < 1e-6:
         return best
@@ -88,10 +92,10 @@ def choose(logits: Logits, sampling: Sampling, position: int) -> int:
 
 
 def log_softmax(logits: Logits) -> Logits:
-    """Row by row, into a new array."""
+    """Turn each row of logits into log-probabilities, in a new array."""
     shifted = logits - logits.max(axis=-1, keepdims=True)
     for row in np.atleast_2d(shifted):  # one row at a time, to keep the temporary small
-        row -= np.log(np.exp(row).sum(dtype=np.float64))
+        row[:] -= np.log(np.exp(row).sum(dtype=np.float64))
     return shifted
 
 

@@ -31,7 +31,7 @@ def vocabulary_digest(tokenizer: Tokenizer) -> bytes:
 
 
 def _header(tokenizer: Tokenizer, ids: Sequence[int]) -> bytes:
-    """Equal only where rows mean the same: one vocabulary, after the same ids."""
+    """Return a kept file's header, which is equal only where rows mean the same: one vocabulary, and the same ids."""
     return hashlib.sha256(vocabulary_digest(tokenizer) + repr(list(ids)).encode()).digest()
 
 
@@ -46,19 +46,20 @@ def _append(path: Path, data: bytes) -> None:
 def _read(path: Path, offset: int, count: int) -> bytes:
     with suppress(OSError), path.open("rb") as file:
         file.seek(offset)
-        if len(data := file.read(count)) == count:
+        data = file.read(count)
+        if len(data) == count:
             return data
     raise ModelError("The other model's probabilities are no longer there to compare with. Try again.")
 
 
 def read_kept(path: Path, positions: int) -> Logits:
-    """All that a `Score` kept: (positions, vocabulary)."""
+    """Read all that a `Score` kept, as (positions, vocabulary)."""
     size = path.stat().st_size - _HEADER_BYTES if path.is_file() else 1
     return np.frombuffer(_read(path, _HEADER_BYTES, size), np.float32).reshape(positions, -1)
 
 
 def divergence(first: Logits, second: Logits) -> float:
-    """KL(first ‖ second) in nats, from log-probabilities."""
+    """Compute KL(first ‖ second) in nats, from log-probabilities."""
     likely = np.exp(first, dtype=np.float64)
     held = likely > 0
     return max(0.0, float(likely[held] @ (first[held] - second[held])))
@@ -81,11 +82,14 @@ class Scoring:
         self.ids, self._start, cut = prompts.for_scoring(request, tokenizer, context)
         if request.cut:
             del self.ids[context:]
-        if (count := min(request.filler, context - len(self.ids))) > 0:
+        count = min(request.filler, context - len(self.ids))
+        if count > 0:
             filler = random.Random(0).choices(self.ids[self._start :], k=count)
             self.ids[self._start : self._start] = filler
             self._start += count
-        if len(self.ids) + request.routes <= self._start:
+        # The last id predicts nothing, so it is run only for its experts.
+        self._end = len(self.ids) if request.routes else len(self.ids) - 1
+        if self._end < self._start:
             raise PromptError("There is nothing to score: the text must be at least two tokens long.")
         if request.strict and len(self.ids) - 1 > context:  # the last id is scored, but not run
             raise prompts.too_long(len(self.ids), context)
@@ -94,7 +98,6 @@ class Scoring:
         self._notes = cut.notes(context, own_context)
         self._needed_context = max(cut.needed_context, len(self.ids) if len(self.ids) - 1 > context else 0)
         self._next = self._start - 1  # the position of the next id to run
-        self._end = len(self.ids) - (not request.routes)  # the last id predicts nothing, but has experts
 
         header = _header(tokenizer, self.ids) if request.keep or request.against else b""
         comparable = request.against and _read(request.against, 0, _HEADER_BYTES) == header
@@ -104,7 +107,7 @@ class Scoring:
 
     @property
     def wants_rows(self) -> bool:
-        """Of logits: more than one in the next step."""
+        """Whether the next step needs more than one row of logits."""
         return not self._lead_in
 
     def begin(self, slot: Slot) -> list[Event]:

@@ -26,7 +26,7 @@ class Slot:
         self.lora: object = None  # the adapter that computed them
 
     def reusable(self, ids: Sequence[int]) -> int:
-        """How many of `ids` need not be computed again. The last is left, since its logits are not kept."""
+        """Count the `ids` that need not be computed again. The last is left, since its logits are not kept."""
         common = shared_length(self.ids, ids[:-1])
         return common - common % self.block
 
@@ -37,12 +37,14 @@ class Slot:
 
     def copy(self, other: "Slot") -> None:
         """Take over what another slot holds, if the runtime can do that."""
-        if copy := getattr(self._runtime, "copy_slot", None):
+        copy = getattr(self._runtime, "copy_slot", None)
+        if copy:
             self.ids = list(other.ids) if copy(other.index, self.index) else []
 
     def swap(self, other: "Slot") -> None:
         """Change places, if the runtime can do that. Each keeps what it holds."""
-        if swap := getattr(self._runtime, "swap_slots", None):
+        swap = getattr(self._runtime, "swap_slots", None)
+        if swap:
             swap(self.index, other.index)
             self.index, other.index = other.index, self.index
 
@@ -50,8 +52,14 @@ class Slot:
         self.ids += ids
         return Chunk(self.index, ids, rows)
 
+    def next_chunk(self, text: list[int]) -> Chunk:
+        """Append the next ids of a text that the slot has begun. Only its last position needs logits."""
+        start = len(self.ids)
+        end = start + PREFILL_CHUNK
+        return self.append(text[start:end], rows=1 if end >= len(text) else 0)
+
     def experts(self) -> list[Experts]:
-        """For each row of the last chunk; none from a dense model."""
+        """List the experts chosen for each row of the last chunk. A dense model has none."""
         routes = self._runtime.instruments.routes(self.index)
         return [] if routes is None else [tuple(map(tuple, row)) for row in routes.tolist()]
 

@@ -58,30 +58,30 @@ def _to_json(
     separators: Any = None,
     sort_keys: bool = False,
 ) -> str:
-    """Jinja's own filter escapes HTML."""
+    """Write JSON as transformers does. Jinja's own filter escapes HTML."""
     return json.dumps(
         value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
     )
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
-    """A clock cannot interrupt one enormous product or power, so those are refused beforehand."""
+    """A sandbox that refuses an enormous product or power beforehand, since a clock cannot interrupt one."""
 
     intercepted_binops = frozenset({"*", "**"})
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
         sizes = [len(side) if hasattr(side, "__len__") else abs(side) for side in (left, right)]
         numbers = isinstance(left, int | float) and isinstance(right, int | float)
-        if sizes[0] * sizes[1] > (2**128 if numbers else MAX_CHARACTERS) or (
-            operator == "**" and sizes[1] > 64
-        ):
+        limit = 2**128 if numbers else MAX_CHARACTERS
+        is_high_power = operator == "**" and sizes[1] > 64
+        if sizes[0] * sizes[1] > limit or is_high_power:
             _refuse("it computes something too large")
         return super().call_binop(context, operator, left, right)
 
 
 @contextmanager
 def _time_limit() -> Iterator[None]:
-    """Looks at the clock on each line of a template, whose compiled code has this file name."""
+    """Stop a template that runs too long, by looking at the clock on each line of its compiled code."""
     deadline = time.thread_time() + MAX_SECONDS
 
     def look(frame: Any, *_: Any) -> Any:
@@ -101,7 +101,7 @@ def _time_limit() -> Iterator[None]:
 
 @lru_cache(maxsize=8)
 def _compile(source: str) -> Template:
-    """The same dialect as transformers, for which models' templates are written."""
+    """Compile a template in the dialect of transformers, for which models' templates are written."""
     environment = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
     environment.globals["raise_exception"] = _refuse
     environment.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
@@ -112,7 +112,7 @@ def _compile(source: str) -> Template:
 
 
 def _as_dict(message: Message) -> dict[str, str]:
-    """Templates look for an earlier thought under either name."""
+    """Write a message for a template, which may look for an earlier thought under either of two names."""
     thought = dict.fromkeys(("reasoning_content", "thinking"), message.reasoning_content)
     return {"role": message.role, "content": message.content} | (thought if message.reasoning_content else {})
 
@@ -125,7 +125,7 @@ def render(
     to_answer: bool = True,
     options: str = "",
 ) -> str:
-    """The conversation as the model reads it; with `to_answer`, up to where its next answer begins."""
+    """Write the conversation as the model reads it; with `to_answer`, up to where its next answer begins."""
     try:
         parts = _compile(BUILT_IN.get(template, template)).generate(
             {**json.loads(options or "{}"), **tokenizer.variables},
@@ -145,10 +145,10 @@ def render(
 
 
 def turn_separator(template: str, tokenizer: Tokenizer) -> str:
-    """What the template writes between an answer and the next question: a reply ends where this begins."""
-    probe = [Message("user", "FIRST"), Message("assistant", "ANSWER"), Message("user", "SECOND")]
+    """Return what the template writes between an answer and the next question: a reply ends where this begins."""
+    example = [Message("user", "FIRST"), Message("assistant", "ANSWER"), Message("user", "SECOND")]
     try:
-        between = re.search(r"ANSWER(.*)SECOND", render(template, probe, tokenizer), re.DOTALL)
+        between = re.search(r"ANSWER(.*)SECOND", render(template, example, tokenizer), re.DOTALL)
     except PromptError:  # a template for single turns
         return ""
     return between[1] if between else ""

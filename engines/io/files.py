@@ -23,7 +23,7 @@ RESERVE = 2_000_000_000  # bytes that are always left free, or a tenth of a smal
 
 
 class OverLimit(Exception):
-    """Says what a file does that is past a stated limit. `reading` puts the file's name in front."""
+    """What a file does that is past a stated limit. `reading` puts the file's name in front."""
 
 
 @contextmanager
@@ -88,13 +88,14 @@ def decoded(data: bytes) -> tuple[str | None, str]:
 
 def read_text(path: Path) -> str:
     with reading(path):
-        if (text := decode(read_small(path))) is None:
+        text = decode(read_small(path))
+        if text is None:
             raise ModelError(f"{path} is not a text file. Save it as UTF-8.")
         return text
 
 
 def nesting(text: bytes) -> int:
-    """How deep some JSON nests, in linear time and without parsing it."""
+    """Return how deep some JSON nests, in linear time and without parsing it."""
     outside = b"".join(text.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
     brackets = np.frombuffer(outside.translate(None, _NOT_BRACKETS), np.uint8)
     return int(np.cumsum(np.where(np.isin(brackets, list(b"[{")), 1, -1)).max(initial=0))
@@ -129,13 +130,13 @@ def optional_json(path: Path) -> dict[str, Any]:
 
 
 def spare_bytes(place: Path) -> int:
-    """What may still be written there. The place need not exist yet."""
+    """Return what may still be written there. The place need not exist yet."""
     usage = shutil.disk_usage(next(folder for folder in (place, *place.parents) if folder.is_dir()))
     return max(0, usage.free - min(RESERVE, usage.total // 10))
 
 
 def write_whole(path: Path, data: str | bytes) -> None:
-    """Readers in other processes see the old file or the new, never a part."""
+    """Write a file so that readers in other processes see the old one or the new, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}")
     try:

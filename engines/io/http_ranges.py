@@ -34,7 +34,7 @@ class Server:
         retrying(
             lambda: self._get(offset, into, cancellation),
             RetryPolicy(longest_wait=60, heartbeat=heartbeat),
-            lambda cause: self._failed(cause, "What had arrived is kept: try again later."),
+            lambda failure: self._failed(str(failure), "What had arrived is kept: try again later."),
         )
 
     def _failed(self, cause: str, cure: str = "Check its address.") -> ModelError:
@@ -48,10 +48,12 @@ class Server:
         return {"Authorization": f"Bearer {token}"} if token and self._is_home(url) else {}
 
     def _resolve(self) -> httpx.URL:
-        """By HEAD and with no Range: the Hub would sign its answer for that one range."""
+        """Follow the redirects once, by HEAD and with no Range: the Hub would sign its answer for that one range."""
         with self._resolving:
+            if self._target:
+                return self._target
             url = self._home
-            for _ in range(0 if self._target else MAX_REDIRECTS):
+            for _ in range(MAX_REDIRECTS):
                 response = self._http.head(url, headers=self._credentials(url))
                 if response.status_code != 501:  # a server without HEAD
                     raise_if_transient(response)
@@ -59,8 +61,8 @@ class Server:
                     url = url.join(response.headers["location"])
                 if not response.has_redirect_location or not self._is_home(url):
                     break
-            self._target = target = self._target or url
-            return target
+            self._target = url
+            return url
 
     def _get(self, offset: int, into: Sequence[memoryview], cancellation: Cancellation) -> None:
         with cancellation:
@@ -74,7 +76,8 @@ class Server:
                     continue
                 if response.status_code in (400, 401, 403, 404, 410) and url != self._home:
                     with self._resolving:  # once, however many reads find it expired
-                        self._target = None if self._target is resolved else self._target
+                        if self._target is resolved:
+                            self._target = None
                     raise Transient(f"its download link was refused ({response.status_code})", 0)
                 self._check(response, offset, length)
                 return _scatter(response.iter_raw(), into, cancellation)

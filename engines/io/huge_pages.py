@@ -36,11 +36,12 @@ def allowed() -> Iterator[None]:
 
 
 def write(file: BinaryIO, pieces: Iterable[Any]) -> None:
-    """Every write but the last ends where a huge page does, since the cache keeps the shape of the writes."""
+    """Write pieces so that each write but the last ends where a huge page does. The cache keeps their shape."""
     held = bytearray()
     for piece in pieces:
         held += piece
-        if (whole := len(held) - (file.tell() + len(held)) % SIZE) > 0:
+        whole = len(held) - (file.tell() + len(held)) % SIZE
+        if whole > 0:
             file.write(memoryview(held)[:whole])
             del held[:whole]
     file.write(held)

@@ -19,7 +19,7 @@ _numbers = itertools.count()
 
 @cache
 def _package(folder: Path) -> str:
-    """The folder as a package and on the path too, so that its files can import each other either way."""
+    """Make the folder a package, and put it on the path too, so that its files can import each other either way."""
     package = ModuleType(f"stepscope_code_{next(_numbers)}")
     package.__path__ = [str(folder)]
     sys.modules[package.__name__] = package

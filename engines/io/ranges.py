@@ -29,7 +29,7 @@ class Stopped(Exception):
 
 
 class Cancellation:
-    """Lets one read be called off. Once `close` returns, the read writes nothing more."""
+    """A way to call one read off. Once `close` returns, the read writes nothing more."""
 
     def __init__(self) -> None:
         self.closed = threading.Event()
@@ -118,7 +118,7 @@ class ParallelReads:
             self._under_way[self._threads.submit(read, cancellation)] = cancellation
 
     def finish(self, heartbeat: Heartbeat) -> None:
-        """Whether this returns or raises, no read writes anything afterwards."""
+        """Wait for the reads. Whether this returns or raises, none writes anything afterwards."""
         try:
             left = set(self._under_way)
             while left:

@@ -15,7 +15,7 @@ MAX_PARTS = 64  # of a call's arguments, and of a dict's key
 
 
 class Inert:
-    """Stands in for a class or function that a pickle names: it keeps what it is given and does nothing."""
+    """A stand-in for a class or function that a pickle names: it keeps what it is given and does nothing."""
 
     origin = ""  # the dotted name in the file
     args: tuple[Any, ...] = ()
@@ -49,7 +49,7 @@ class Inert:
 
 
 def fields(value: Any) -> dict[Any, Any]:
-    """The entries of a dict, or the attributes of an object that was replaced by a stand-in."""
+    """Return the entries of a dict, or the attributes of an object that was replaced by a stand-in."""
     if isinstance(value, dict):
         return value
     if not isinstance(value, Inert):
@@ -59,7 +59,10 @@ def fields(value: Any) -> dict[Any, Any]:
 
 
 def _check_keys(keys: Iterable[Any]) -> None:
-    """Hashing a deep tuple overflows the C stack, and hashing one that repeats itself never ends."""
+    """Refuse a dict key that is unsafe to hash.
+
+    Hashing a deep tuple overflows the C stack, and hashing one that repeats itself never ends.
+    """
     for key in keys:
         parts = [key]
         for part in parts:
@@ -138,7 +141,7 @@ _STEPS = pickle._Unpickler.dispatch | {pickle.BUILD[0]: _build, pickle.BYTEARRAY
 
 
 class InertUnpickler(pickle._Unpickler):
-    """A name is one of `allowed`, or becomes a stand-in.
+    """An unpickler in which a name is one of `allowed`, or becomes a stand-in.
 
     This is pickle's Python implementation, since five wrong bytes make the C one fill gigabytes.
     """
@@ -164,7 +167,7 @@ class InertUnpickler(pickle._Unpickler):
         return self._named[origin]
 
     def _bytes(self, text: str, _encoding: str) -> bytes:
-        """As protocol 2 spells them."""
+        """Rebuild bytes as protocol 2 spells them."""
         self._stream.spend(len(text))
         return text.encode("latin-1")
 

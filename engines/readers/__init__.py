@@ -26,27 +26,27 @@ _ORDER = {"own_code": -4, "gguf": -3, "peft_adapter": -2, "transformers_folder":
 
 @cache
 def _readers() -> list[Callable[[Source], Headers | None]]:
-    """The `READER` of each module here that has one. It answers None for a format that is not its own."""
+    """Return the `READER` of each module here that has one. It answers None for a format that is not its own."""
     order = {module.name: 0 for module in pkgutil.iter_modules(__path__)} | _ORDER
     modules = [importlib.import_module(f"{__name__}.{name}") for name in sorted(order, key=order.__getitem__)]
     return [module.READER for module in modules if hasattr(module, "READER")]
 
 
 def headers(spec: ModelSpec) -> Headers:
-    """The architecture and the tensors, with no tokenizer loaded."""
+    """Return the architecture and the tensors, with no tokenizer loaded."""
     with reading(spec.path):
         return _headers(Source(spec))
 
 
 def inspect(spec: ModelSpec) -> Facts:
-    """What the headers say. It needs no tokenizer, base model or head count yet."""
+    """Return what the headers say. It needs no tokenizer, base model or head count yet."""
     with reading(spec.path):
         source = Source(spec)
         return tokenizer_facts(source, _headers(source))
 
 
 def read(spec: ModelSpec, tokenizers: Tokenizers | None = None) -> Checkpoint:
-    """Everything that a runtime needs. The tensors' values stay on disk until they are asked for."""
+    """Return everything that a runtime needs. The tensors' values stay on disk until they are asked for."""
     with reading(spec.path):
         source = Source(spec)
         found = _headers(source)
@@ -54,17 +54,19 @@ def read(spec: ModelSpec, tokenizers: Tokenizers | None = None) -> Checkpoint:
             raise ModelError(found.lacks)
         tokenizer, notes = tokenizer_for(source, found, tokenizers)
         facts = tokenizer_facts(source, found)
-    notes = (*([UNTRAINED] if spec.init else []), *found.notes, *notes)
+    notes = found.notes + notes
+    if spec.init:
+        notes = (UNTRAINED, *notes)
     return Checkpoint(facts, found.architecture, found.tensors, tokenizer, found.files, notes)
 
 
 def fingerprint(spec: ModelSpec) -> str:
-    """A hash of every weight, with its name, type and shape, and of nothing else that the files hold."""
+    """Return a hash of every weight, with its name, type and shape, and of nothing else that the files hold."""
     return fingerprint_of(tensor_hashes(spec))
 
 
 def tensor_hashes(spec: ModelSpec, of_base: Callable[[ModelSpec], Hashes] | None = None) -> Hashes:
-    """An adapter's include its base's, which `of_base` may remember."""
+    """Hash each tensor. An adapter's hashes include its base's, which `of_base` may remember."""
     found = headers(spec)
     tensors, below = dict(found.tensors), {}
     if found.facts.format in ADAPTERS:
@@ -101,7 +103,8 @@ def _headers(source: Source) -> Headers:
         raise ModelError(f"{path} is empty. Wait until it is written, or copy it again.")
     refuse_pointer(path, source.start)
     for reader in _readers():
-        if found := reader(source):
+        found = reader(source)
+        if found:
             if source.spec.init and not isinstance(found.architecture, Transformers | Custom):
                 raise ModelError(
                     f"`init: random` needs a config.json or a `loader`, unlike {path}. Remove it."

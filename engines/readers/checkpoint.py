@@ -12,9 +12,9 @@ from engines.tokenizers.base import Tokenizer
 
 @dataclass(frozen=True)
 class Gpt2:
-    """nanoGPT and its relatives. Every matrix is (out, in), and the tensors are named:
+    """nanoGPT and its relatives. Every matrix is (out, in).
 
-    wte.weight, wpe.weight, h.N.{ln_1, attn.c_attn, attn.c_proj, ln_2, mlp.c_fc, mlp.c_proj}.weight and
+    The tensors are wte.weight, wpe.weight, h.N.{ln_1, attn.c_attn, attn.c_proj, ln_2, mlp.c_fc, mlp.c_proj}.weight and
     ln_f.weight; a .bias beside any but the first two; lm_head.weight unless it is tied; perhaps lm_head.bias.
     """
 
@@ -30,7 +30,7 @@ class Gpt2:
 
 @dataclass(frozen=True)
 class Nanochat:
-    """Tensors keep nanochat's own names, without the leading `transformer.` and without padding rows."""
+    """A nanochat model. Tensors keep its own names, without the leading `transformer.` and without padding rows."""
 
     generation: int
     layers: int
@@ -58,7 +58,7 @@ class OwnCode:
 
 @dataclass(frozen=True)
 class Transformers:
-    """Tensors keep the names that they have in the files. There are none where the weights are random."""
+    """A transformers model. Tensors keep their names in the files, and there are none if the weights are random."""
 
     config: Mapping[str, Any]
     code: OwnCode | None = None  # set only where the owner has opted in
@@ -66,7 +66,7 @@ class Transformers:
 
 @dataclass(frozen=True)
 class Peft:
-    """The checkpoint's tensors are the adapter's alone."""
+    """A PEFT adapter. The checkpoint's tensors are the adapter's alone."""
 
     config: Mapping[str, Any]
     base: "Headers | None"  # a transformers model, or another adapter; None until it is named
@@ -80,7 +80,7 @@ class Gguf:
 
 @dataclass(frozen=True)
 class GgufLora:
-    """The checkpoint's tensors are the adapter's alone."""
+    """A LoRA adapter in GGUF. The checkpoint's tensors are the adapter's alone."""
 
     path: Path
     metadata: Mapping[str, Any]
@@ -89,7 +89,7 @@ class GgufLora:
 
 @dataclass(frozen=True)
 class Custom:
-    """The owner's `function` in `file` is given `weights`, and returns a module."""
+    """A model that the owner's `function` in `file` makes: it is given `weights`, and returns a module."""
 
     file: Path
     function: str
@@ -128,7 +128,7 @@ class Headers:
 
 
 def bottom(architecture: Architecture) -> Architecture:
-    """Of the whole model under any adapters."""
+    """Return the architecture of the whole model under any adapters."""
     while isinstance(architecture, Peft | GgufLora) and architecture.base:
         architecture = architecture.base.architecture
     return architecture

@@ -59,11 +59,14 @@ _LAYOUTS = (
 
 
 def sharded(names: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Each folder that holds a distributed checkpoint, and what to say after its name."""
+    """Yield each folder that holds a distributed checkpoint, and what to say after its name."""
     found: dict[str, str] = {}
     for name in names:
         if name.endswith((".distcp", ".pt")) and not re.search(r"(^|/)optimizer(_\d+)?/", name):
-            found |= {m[1] or "": words for pattern, words in _SHARDS if (m := pattern.fullmatch(name))}
+            for pattern, words in _SHARDS:
+                match = pattern.fullmatch(name)
+                if match:
+                    found[match[1] or ""] = words
     return iter(sorted(found.items()))
 
 
@@ -80,7 +83,10 @@ def refuse_mlx_settings(folder: Path, config: Mapping[str, Any]) -> None:
 
 
 def refuse_empty(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    """Under ZeRO stage 3 or FSDP, a process holds only its share of each tensor, and may save just that."""
+    """Raise if any weights were saved empty.
+
+    Under ZeRO stage 3 or FSDP, a process holds only its share of each tensor, and may save just that.
+    """
     empty = [name for name, tensor in tensors.items() if not tensor.size and name.endswith(".weight")]
     if empty or not tensors:
         what = (

@@ -130,13 +130,14 @@ class _Cursor:
 
 
 def parse_header(stream: Stream, name: str = "The file") -> GgufHeader:
-    """`stream` stands at the file's start; it is read a megabyte at a time. `name` goes into errors."""
+    """Parse a GGUF's header from a stream at its start, a megabyte at a time. `name` goes into errors."""
     from gguf.constants import GGML_QUANT_SIZES, GGMLQuantizationType  # slow to import
 
     cursor = _Cursor(stream, name)
     if cursor.take(4) != b"GGUF":
         raise ModelError(f"{name} is not a GGUF: it does not start as one. Download or convert it again.")
-    if (version := cursor.number("I")) not in (2, 3):
+    version = cursor.number("I")
+    if version not in (2, 3):
         raise ModelError(f"{name} has GGUF version {version}; only 2 and 3 can be run. Convert it again.")
     tensor_count = cursor.count("Q", MAX_TENSORS, "tensors")
     metadata = {}
@@ -147,7 +148,8 @@ def parse_header(stream: Stream, name: str = "The file") -> GgufHeader:
     entries = []
     for _ in range(tensor_count):
         tensor = cursor.value(_STRING)
-        shape = tuple(reversed([cursor.number("Q") for _ in range(cursor.count("I", 4, "axes in a tensor"))]))
+        axes = cursor.count("I", 4, "axes in a tensor")
+        shape = tuple(reversed([cursor.number("Q") for _ in range(axes)]))
         kind, offset = cursor.number("I"), cursor.number("Q")
         if kind not in GGML_QUANT_SIZES:
             raise ModelError(
@@ -178,7 +180,8 @@ def open_gguf(source: Source) -> Headers | None:
     if not source.start.startswith(b"GGUF") and not (source.start and source.path.suffix == ".gguf"):
         return None
     paths = [source.path]
-    if shard := _SHARD.fullmatch(source.path.name):
+    shard = _SHARD.fullmatch(source.path.name)
+    if shard:
         numbers = range(1, max(int(shard[2]), 1) + 1)
         paths = [source.path.with_name(f"{shard[1]}-{n:05}-of-{shard[2]}.gguf") for n in numbers]
     headers, tensors = [], {}
@@ -208,7 +211,10 @@ def open_gguf(source: Source) -> Headers | None:
 
 
 def _adapter(source: Source, metadata: dict[str, Any], tensors: dict[str, Tensor]) -> Headers:
-    """llama.cpp would pass over whatever it cannot apply, and so run another model than was trained."""
+    """Return a LoRA adapter's headers, if it is a plain one.
+
+    llama.cpp would pass over whatever it cannot apply, and so run another model than was trained.
+    """
     path, size = source.path, sum(tensor.nbytes for tensor in tensors.values())
     others = [name for name in tensors if not name.endswith((".lora_a", ".lora_b"))]
     if others or "adapter.alora.invocation_tokens" in metadata:
@@ -233,7 +239,7 @@ def _adapter(source: Source, metadata: dict[str, Any], tensors: dict[str, Tensor
 
 
 def gguf_facts(headers: Sequence[GgufHeader]) -> Facts:
-    """From every shard's header, in order."""
+    """Gather a model's facts from every shard's header, in order."""
     metadata = headers[0].metadata
     tensors = {tensor.name: tensor for header in headers for tensor in header.tensors}
 

@@ -35,12 +35,14 @@ def gpt2_headers(
     notes: tuple[str, ...] = (),
     spell: Callable[[str], str] = _karpathy_name,
 ) -> Headers:
-    """`settings` has nanoGPT's keys; the shapes supply whichever it lacks, except for the head count.
+    """Check a GPT-2's tensors against its settings, and return its headers.
 
-    `spell` gives a tensor's name in the file, for error messages.
+    `settings` has nanoGPT's keys; the shapes supply whichever it lacks, except for the head count. `spell`
+    gives a tensor's name in the file, for error messages.
     """
     path, tensors = source.path, dict(tensors)
-    if path.suffix == ".safetensors" and (tied := tensors.get("wte.weight") or tensors.get("lm_head.weight")):
+    tied = tensors.get("wte.weight") or tensors.get("lm_head.weight")
+    if path.suffix == ".safetensors" and tied:
         tensors = {"wte.weight": tied, "lm_head.weight": tied, **tensors}  # it keeps one of a tied pair
     tables = ("wte.weight", "wpe.weight")
     flat = [name for name in tables if name in tensors and len(tensors[name].shape) != 2]
@@ -49,7 +51,8 @@ def gpt2_headers(
     def setting(key: str, from_shapes: int) -> int:
         return whole_number(settings.get(key)) or from_shapes
 
-    numbered = {int(match[1]) for name in tensors if (match := re.match(r"h\.(\d+)\.", name))}
+    in_layers = (re.match(r"h\.(\d+)\.", name) for name in tensors)
+    numbered = {int(match[1]) for match in in_layers if match}
     width = setting("n_embd", tensors["wte.weight"].shape[1])
     architecture = Gpt2(
         layers=min(setting("n_layer", max(numbered, default=0) + 1), MAX_LAYERS),
@@ -86,7 +89,7 @@ def gpt2_headers(
 
 
 def head_count(source: Source, recorded: int | None, width: int) -> int:
-    """0 where neither the file nor the owner has said."""
+    """Return the number of attention heads, or 0 where neither the file nor the owner has said."""
     given = source.spec.n_head
     if recorded and given and recorded != given:
         raise ModelError(f"{source.path} records {recorded} heads, but `n_head` is {given}. Remove `n_head`.")
@@ -97,7 +100,7 @@ def head_count(source: Source, recorded: int | None, width: int) -> int:
 
 
 def block_shapes(width: int) -> dict[str, tuple[int, ...]]:
-    """Of one layer's weights, in the order that llm.c stores them."""
+    """Return the shapes of one layer's weights, in the order that llm.c stores them."""
     return {
         "ln_1": (width,),
         "attn.c_attn": (3 * width, width),

@@ -1,5 +1,7 @@
-"""Find the language model in a state dict that has transformers' names: under a prefix, beside a value head, or
-inside a model that also sees. No value is read."""
+"""Find the language model in a state dict that has transformers' names. No value is read.
+
+It may be under a prefix, beside a value head, or inside a model that also sees.
+"""
 
 import re
 from collections.abc import Mapping
@@ -29,7 +31,10 @@ SEES = "It is the language model of a model that also sees, and runs here on tex
 
 
 def has_transformers_names(tensors: Mapping[str, Tensor]) -> bool:
-    """nanoGPT, nanochat and litgpt name their table as GPT-2 does, but not the rest."""
+    """Say whether tensors are named and shaped as transformers saves them.
+
+    nanoGPT, nanochat and litgpt name their table as GPT-2 does, but not the rest.
+    """
     for name, tensor in tensors.items():
         if name.endswith("h.0.attn.c_attn.weight") and tensor.shape[0] > tensor.shape[-1]:
             return "wpe" not in "".join(tensors) or tensor.shape[0] != 3 * tensor.shape[-1]
@@ -39,7 +44,7 @@ def has_transformers_names(tensors: Mapping[str, Tensor]) -> bool:
 
 
 def found_in(config: dict[str, Any], tensors: Tensors) -> tuple[dict[str, Any], Tensors, tuple[str, ...]]:
-    """Its configuration, its tensors, and notes on what was left out."""
+    """Return the language model's configuration, its tensors, and notes on what was left out."""
     notes: tuple[str, ...] = ()
     if any(map(_VALUE_HEAD.search, tensors)):
         tensors = {name: tensor for name, tensor in tensors.items() if not _VALUE_HEAD.search(name)}
@@ -55,13 +60,13 @@ def found_in(config: dict[str, Any], tensors: Tensors) -> tuple[dict[str, Any], 
     # transformers itself takes the text half of others. PaliGemma reads its prompt in both directions.
     if kind in _TAKEN_OUT and config.get("model_type") != "paligemma":
         body = next(name for name in tensors if _TABLE.fullmatch(name)).removesuffix("embed_tokens.weight")
-        kept = {name: tensor for name, tensor in tensors.items() if not OTHER_SENSES.search(name)}
-        tensors = {
-            "lm_head.weight"
-            if name.endswith("lm_head.weight")
-            else re.sub(f"^{re.escape(body)}", "model.", name): one
-            for name, one in kept.items()
-        }
+
+        def renamed(name: str) -> str:
+            if name.endswith("lm_head.weight"):
+                return "lm_head.weight"
+            return re.sub(f"^{re.escape(body)}", "model.", name)
+
+        tensors = {renamed(name): tensor for name, tensor in tensors.items() if not OTHER_SENSES.search(name)}
         config = _for_text(inner, kind) | {"tie_word_embeddings": "lm_head.weight" not in tensors}
     return config, tensors, (*notes, SEES)
 
@@ -69,7 +74,8 @@ def found_in(config: dict[str, Any], tensors: Tensors) -> tuple[dict[str, Any], 
 def _for_text(config: Mapping[str, Any], kind: str) -> dict[str, Any]:
     plain = {name: value for name, value in config.items() if name not in ("vision_config", "architectures")}
     for name in ("rope_scaling", "rope_parameters"):
-        if "mrope_section" in (rope := fields(plain.get(name))):
+        rope = fields(plain.get(name))
+        if "mrope_section" in rope:
             plain[name] = {
                 key: value for key, value in rope.items() if not (key.startswith("mrope") or value == "mrope")
             }

@@ -42,7 +42,8 @@ def open_nanochat(source: Source) -> Headers | None:
     path, weights = source.path, source.weights
     if not any(re.fullmatch(r"transformer\.h\.\d+\.attn\.c_q\.weight", name) for name in weights):
         return None
-    if bigrams := [name for name in weights if name.startswith("bigram_")]:
+    bigrams = [name for name in weights if name.startswith("bigram_")]
+    if bigrams:
         raise ModelError(
             f"{path} has {listed(bigrams)}, from a variant of nanochat that lasted two days. "
             "Run it with that version's code: `loader: model.py:function`."
@@ -93,7 +94,8 @@ def _generation(weights: Mapping[str, Tensor]) -> int:
 
 
 def _architecture(source: Source, config: Mapping[str, Any], meta_path: Path) -> Nanochat:
-    if bad := [key for key in _SIZES if type(config.get(key)) is not int or not 0 < config[key] < 2**31]:
+    bad = [key for key in _SIZES if type(config.get(key)) is not int or not 0 < config[key] < 2**31]
+    if bad:
         raise ModelError(f"{meta_path} has no whole number for {listed(bad)}. Use the run's own file.")
     context, vocab_size, layers, heads, kv_heads, width = (config[key] for key in _SIZES)
     pattern = str(config.get("window_pattern") or "L").upper()
@@ -146,8 +148,9 @@ def _shapes(model: Nanochat) -> dict[str, tuple[int, ...]]:
 
 def _kind(folder: Path, meta: Mapping[str, Any]) -> Kind | None:
     for name in (folder.parent.name, folder.name):
-        if name.endswith("_checkpoints") and (kind := _STAGES.get(name.removesuffix("_checkpoints"))):
-            return kind
+        stage = name.removesuffix("_checkpoints")
+        if stage != name and stage in _STAGES:
+            return _STAGES[stage]
     # Only fine-tuning records a loss, and only reinforcement learning records no step.
     return "chat" if "val_loss" in meta or "step" not in meta else None
 

@@ -46,7 +46,7 @@ def open_nanogpt(source: Source) -> Headers | None:
 
 
 def _characters(folder: Path, dataset: object) -> Path | None:
-    """The data set's meta.pkl, which lies under the folder that training was started from."""
+    """Return the data set's meta.pkl, which lies under the folder that training was started from."""
     if not isinstance(dataset, str):
         return None
     files = (root / "data" / Path(dataset).name / "meta.pkl" for root in [folder, *folder.parents][:4])

@@ -20,7 +20,7 @@ _CLASS = re.compile(r"(?:[^\s]+--)?(\w+(?:\.\w+)+)")  # "repository--" says wher
 
 
 def find_code(folder: Path, config: Mapping[str, Any]) -> OwnCode | None:
-    """None for a model that names no code of its own. Trainer may leave the code in the folder above."""
+    """Find the classes that a model names, or None if it names none. Trainer may leave them in the folder above."""
     classes = fields(config.get("auto_map"))
     named = classes.get("AutoModelForCausalLM") or _defined_in(folder, config) or classes.get("AutoModel")
     if not named:
@@ -34,7 +34,7 @@ def find_code(folder: Path, config: Mapping[str, Any]) -> OwnCode | None:
 
 
 def without_code(folder: Path, config: Mapping[str, Any]) -> tuple[tuple[str, ...], str | None]:
-    """A note where transformers' own class may stand in for a model's, or else the refusal."""
+    """Return a note where transformers' own class may stand in for a model's, or else the refusal."""
     classes = fields(config.get("auto_map"))
     named = classes.get("AutoModelForCausalLM")
     if not named and "model_type" in config:
@@ -54,7 +54,8 @@ def needs_trust(what: object, name: str) -> str:
 
 
 def _spelt(reference: object, folder: Path) -> str:
-    if not isinstance(reference, str) or not (match := _CLASS.fullmatch(reference)):
+    match = _CLASS.fullmatch(reference) if isinstance(reference, str) else None
+    if not match:
         raise ModelError(
             f"The auto_map in {folder / 'config.json'} is not of the form module.Class. Mend it."
         )
@@ -62,7 +63,7 @@ def _spelt(reference: object, folder: Path) -> str:
 
 
 def _defined_in(folder: Path, config: Mapping[str, Any]) -> str | None:
-    """A model saved without `register_for_auto_class` has no auto_map, but does name its class."""
+    """Find the class of a model saved without `register_for_auto_class`, which has no auto_map but does name it."""
     names = config.get("architectures")
     if not isinstance(names, list) or not names or not str(names[0]).isidentifier():
         return None
@@ -97,7 +98,7 @@ def open_custom(source: Source) -> Headers | None:
 
 
 def imported_by(file: Path) -> set[Path]:
-    """A loader, and the modules beside it that it imports."""
+    """Return a loader, and the modules beside it that it imports."""
     found, waiting = {file}, [file]
     for module in waiting:
         with suppress(SyntaxError, ValueError, OSError):  # running it will say so

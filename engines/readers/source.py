@@ -84,13 +84,9 @@ class Source:
 
 
 def weights_in(saved: Mapping[Any, Any], path: Path) -> dict[str, Tensor]:
-    """The state dict, whether it was saved bare or beside other things."""
+    """Return the state dict, whether it was saved bare or beside other things."""
     for state in (*(fields(saved.get(key)) for key in _STATE_KEYS), saved):
-        if (
-            state is saved
-            and not any(re.search(r"\.|weight", str(key)) for key in saved)
-            and any(_inner(saved))
-        ):
+        if state is saved and _only_wraps(saved):
             break  # its own tensors are such things as a random state
         if any(isinstance(value, Tensor) and value.shape for value in state.values()):
             return _state_dict(state, path)
@@ -104,15 +100,24 @@ def weights_in(saved: Mapping[Any, Any], path: Path) -> dict[str, Tensor]:
     return next(iter(models.values()), {})
 
 
+def _only_wraps(saved: Mapping[Any, Any]) -> bool:
+    """Say whether a dict holds other dicts, and has no key that looks like a weight's name."""
+    return not any(re.search(r"\.|weight", str(key)) for key in saved) and any(_inner(saved))
+
+
 def _inner(saved: Mapping[Any, Any], depth: int = 2) -> Iterator[tuple[str, Mapping[Any, Any]]]:
+    """Yield the dicts inside a saved one, with their dotted keys, but not an optimizer's."""
+    if not depth:
+        return
     for key, value in saved.items():
-        if depth and isinstance(key, str) and "optim" not in key and (state := fields(value)):
+        state = fields(value) if isinstance(key, str) and "optim" not in key else None
+        if state:
             yield key, state
             yield from ((f"{key}.{name}", inner) for name, inner in _inner(state, depth - 1))
 
 
 def only_weights(folder: Path) -> Path | None:
-    """The one checkpoint in a folder, under a name that is not transformers' own, as in nanoGPT's `out`."""
+    """Return the one checkpoint in a folder, under a name that is not transformers' own, as in nanoGPT's `out`."""
     found = [path for path in folder.iterdir() if _WEIGHTS_FILE.fullmatch(path.name) and path.is_file()]
     if len(found) > 1:
         names = listed(path.name for path in found)
@@ -136,7 +141,7 @@ def _state_dict(state: Mapping[Any, Any], path: Path) -> dict[str, Tensor]:
 
 
 def number(value: Any) -> float | None:
-    """A finite number that was saved plain, as a tensor or as a numpy scalar."""
+    """Return a finite number that was saved plain, as a tensor or as a numpy scalar."""
     if isinstance(value, Tensor) and value.size == 1:
         value = value.read().item()
     elif isinstance(value, Inert) and value.origin.endswith("multiarray.scalar"):
@@ -151,7 +156,7 @@ def whole_number(value: Any) -> int | None:
 
 
 def totals(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
-    """The `parameters` and `weight_bytes` of Facts. Tied weights count once."""
+    """Return the `parameters` and `weight_bytes` of Facts. Tied weights count once."""
     distinct = set(tensors.values())
     return {"parameters": sum(t.size for t in distinct), "weight_bytes": sum(t.nbytes for t in distinct)}
 
@@ -175,5 +180,6 @@ def check_shapes(path: Path, tensors: Mapping[str, Tensor], shapes: Mapping[str,
     shared = tensors.keys() & shapes.keys()
     wrong = [f"{n} is {tensors[n].shape}, not {shapes[n]}" for n in shared if tensors[n].shape != shapes[n]]
     refuse_mismatch(path, shapes.keys() - shared, tensors.keys() - shared, wrong)
-    if integers := [name for name, tensor in tensors.items() if "float" not in tensor.dtype]:
+    integers = [name for name, tensor in tensors.items() if "float" not in tensor.dtype]
+    if integers:
         raise ModelError(f"{path} stores {listed(integers)} as integers. Use the unquantised checkpoint.")

@@ -70,7 +70,7 @@ class File:
 
 @dataclass(frozen=True)
 class Tensor:
-    """Equal tensors are the same bytes of the same file, as tied weights are."""
+    """A tensor's place in a file. Equal tensors are the same bytes of the same file, as tied weights are."""
 
     file: File
     offset: int
@@ -85,11 +85,11 @@ class Tensor:
 
     @property
     def is_read_whole(self) -> bool:
-        """Each range of a strided tensor spans all of it."""
+        """Whether reading any range reads all of it, as with a strided tensor."""
         return self.strides is not None
 
     def rows(self, start: int, stop: int) -> "Tensor":
-        """A range of the first axis, still unread."""
+        """Return a range of the first axis, still unread."""
         start, stop, _ = slice(start, stop).indices(self.shape[0])
         count = max(stop - start, 0)
         row_bytes = self.nbytes // max(self.shape[0], 1)
@@ -98,7 +98,7 @@ class Tensor:
         return replace(self, offset=self.offset + start * step, shape=shape, nbytes=count * row_bytes)
 
     def blocks(self) -> Iterator["Tensor"]:
-        """Consecutive ranges of rows, each a few megabytes."""
+        """Yield consecutive ranges of rows, each a few megabytes."""
         if self.nbytes <= BLOCK_BYTES or self.is_read_whole:
             yield self
             return
@@ -107,7 +107,7 @@ class Tensor:
             yield self.rows(start, start + step)
 
     def stored(self) -> NDArray[Any]:
-        """The values in the file's own type: bfloat16 as uint16, and a quantisation as flat bytes."""
+        """Return the values in the file's own type: bfloat16 as uint16, and a quantisation as flat bytes."""
         if self.dtype not in NUMPY_TYPES:
             return self.file.read(self.offset, self.nbytes)
         kind = NUMPY_TYPES[self.dtype]
@@ -132,7 +132,7 @@ class Tensor:
 
 
 def packed(file: File, offset: int, shape: tuple[int, ...], dtype: str) -> Tensor:
-    """A tensor whose values lie end to end."""
+    """Return a tensor whose values lie end to end."""
     if len(shape) > MAX_AXES:
         raise OverLimit(f"has a tensor with over {MAX_AXES} axes")
     if not all(type(n) is int and 0 <= n < 2**63 for n in (offset, *shape)):
@@ -162,7 +162,8 @@ def _listed_in(path: Path, _version: object) -> dict[str, Tensor]:
             raise OverLimit(f"has over {MAX_TENSORS:,} tensors")
         tensors = {}
         for name, entry in entries.items():
-            if not (dtype := _SAFETENSORS_TYPES.get(entry["dtype"])):
+            dtype = _SAFETENSORS_TYPES.get(entry["dtype"])
+            if not dtype:
                 raise ModelError(
                     f"{path} stores {name!r} as {entry['dtype']!r}, which is not supported. "
                     "Use the unquantised checkpoint, or a GGUF."

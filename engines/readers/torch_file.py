@@ -27,7 +27,7 @@ class _Storage:
 
 
 class _Unpickler(InertUnpickler):
-    """Gives lazy tensors, or with no `extents` only notes the type of each storage."""
+    """An unpickler that gives lazy tensors, or with no `extents` only notes the type of each storage."""
 
     def __init__(self, stream: IO[bytes], file: File, extents: Extents | None) -> None:
         builders: dict[str, Callable[..., Any]] = {
@@ -75,12 +75,12 @@ class _Unpickler(InertUnpickler):
 
 
 def is_torch_file(start: bytes) -> bool:
-    """Whether a file's first 32 bytes are those of a zip, or of torch's format from before version 1.6."""
+    """Say whether a file's first 32 bytes are those of a zip, or of torch's format from before version 1.6."""
     return start.startswith(b"PK\x03\x04") or _LEGACY_MAGIC.to_bytes(10, "little") in start
 
 
 def load_torch(path: Path) -> Any:
-    """The saved object, with a `Tensor` for each tensor and an `Inert` for each object of a class."""
+    """Return the saved object, with a `Tensor` for each tensor and an `Inert` for each object of a class."""
     with reading(path), path.open("rb") as stream:
         file = File.at(path)
         start = stream.read(32)
@@ -95,7 +95,7 @@ def load_torch(path: Path) -> Any:
 
 
 class _Directory(io.BufferedReader):
-    """zipfile reads a table of contents in one call, and then spends seconds on a long one."""
+    """A zip file that refuses a long table of contents, which zipfile reads in one call and parses for seconds."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size and size > 128 * MAX_TENSORS:
@@ -140,7 +140,7 @@ def _load_zip(stream: IO[bytes], file: File) -> Any:
 
 
 def _load_legacy(stream: IO[bytes], file: File) -> Any:
-    """Five pickles (magic, version, platform, object, storage keys), then each storage after its length."""
+    """Load the older format: five pickles (magic, version, platform, object, keys), then the storages."""
     for _ in range(3):
         InertUnpickler(stream).load()
     start = stream.tell()

@@ -21,9 +21,10 @@ TensorsIn = Callable[[Path], Mapping[str, Tensor]]
 
 
 def trainer_progress(folder: Path, tensors_in: TensorsIn) -> dict[str, Any]:
-    """The `step` and `loss` of Facts."""
+    """Return the `step` and `loss` of Facts."""
     file = folder / "trainer_state.json"
-    if match := re.fullmatch(r"checkpoint-(\d+)", folder.name):
+    match = re.fullmatch(r"checkpoint-(\d+)", folder.name)
+    if match:
         return _from_its_ends(file) or _at(_state(file), None, int(match[1]))
     state = _state(file)
     last, best = whole_number(state.get("global_step")), _best_step(state)
@@ -31,7 +32,9 @@ def trainer_progress(folder: Path, tensors_in: TensorsIn) -> dict[str, Any]:
         return _at(state, None)
     # With load_best_model_at_end, the final save has the best step's weights beside the last step's state.
     holds_best = _holds_best(folder, best, last, tensors_in)
-    return {"step": None, "loss": None} if holds_best is None else _at(state, best if holds_best else None)
+    if holds_best is None:
+        return {"step": None, "loss": None}
+    return _at(state, best if holds_best else None)
 
 
 def _state(file: Path) -> dict[str, Any]:
@@ -42,7 +45,7 @@ def _state(file: Path) -> dict[str, Any]:
 
 
 def _at(state: Mapping[str, Any], step: int | None, otherwise: int | None = None) -> dict[str, Any]:
-    """At a step, or at the state's own."""
+    """Return the step and the loss at a step, or at the state's own."""
     history = state["log_history"] if isinstance(state.get("log_history"), list) else []
     rows = [row for row in history if isinstance(row, dict) and "loss" in row]
     if step is None:
@@ -53,7 +56,10 @@ def _at(state: Mapping[str, Any], step: int | None, otherwise: int | None = None
 
 
 def _from_its_ends(file: Path) -> dict[str, Any] | None:
-    """Each checkpoint's state repeats the whole log so far, so parsing them all is quadratic in a run's length."""
+    """Read the step and the loss from the two ends of a state file.
+
+    Each checkpoint's state repeats the whole log so far, so parsing them all is quadratic in a run's length.
+    """
     with suppress(OSError, ValueError), file.open("rb") as stream:
         head = stream.read(_END // 4)
         stream.seek(max(0, file.stat().st_size - _END))
@@ -71,7 +77,7 @@ def _best_step(state: Mapping[str, Any]) -> int | None:
 
 
 def _holds_best(folder: Path, best: int | None, last: int | None, tensors_in: TensorsIn) -> bool | None:
-    """None where nothing that is left can tell."""
+    """Say whether a final save has the best step's weights, or None where nothing that is left can tell."""
 
     def sample(place: Path) -> dict[str, bytes]:
         with suppress(ModelError, OSError):

@@ -26,7 +26,7 @@ _BUFFERS = re.compile(r"\.(attn|attention)\.(masked_)?bias$|\.rotary_emb\.inv_fr
 
 
 class Quantised(ModelError):
-    """Its weights are packed for a library that needs a GPU."""
+    """A model whose weights are packed for a library that needs a GPU."""
 
 
 def open_transformers(source: Source) -> Headers | None:
@@ -39,10 +39,10 @@ def open_transformers(source: Source) -> Headers | None:
     named = named or (spec.trust_remote_code and bool(source.weights))
     if not (folder / "config.json").is_file():
         return None
-    if not (
-        named or path in (folder, folder / "config.json") or (named := has_transformers_names(source.weights))
-    ):
-        return None
+    if not named and path not in (folder, folder / "config.json"):
+        named = has_transformers_names(source.weights)
+        if not named:
+            return None
     config = read_json(folder / "config.json")
     if not isinstance(config.get("model_type"), str) and not config.get("auto_map"):
         return None
@@ -90,9 +90,13 @@ def _default_weights(folder: Path) -> Path:
     for name in MODEL_WEIGHTS:
         if (folder / name).is_file():
             return folder / name
-    if only := only_weights(folder):
+    only = only_weights(folder)
+    if only:
         return only
-    for _, words in foreign.sharded(path.relative_to(folder).as_posix() for path in folder.glob("*/*")):
+    names = (path.relative_to(folder).as_posix() for path in folder.glob("*/*"))
+    distributed = next(foreign.sharded(names), None)
+    if distributed:
+        _, words = distributed
         raise ModelError(f"{folder} {words}")
     raise ModelError(
         f"{folder} has a config.json but no weights (model.safetensors, pytorch_model.bin or their index). "
@@ -101,7 +105,8 @@ def _default_weights(folder: Path) -> Path:
 
 
 def _weights(path: Path) -> tuple[dict[str, Tensor], list[Path]]:
-    if match := _SHARD.fullmatch(path.name):
+    match = _SHARD.fullmatch(path.name)
+    if match:
         path = path.with_name(f"{match[1]}{match[2]}.index.json")
     if path.suffix != ".json":
         return load_weights_file(path), [path]
@@ -117,7 +122,8 @@ def _weights(path: Path) -> tuple[dict[str, Tensor], list[Path]]:
                 f"{shard} is missing, though {path.name} lists it. Wait for it, or copy it there."
             )
         found = load_weights_file(shard)
-        if twice := found.keys() & tensors.keys():
+        twice = found.keys() & tensors.keys()
+        if twice:
             raise ModelError(f"{shard} repeats {listed(twice)} from another shard. Save the model again.")
         tensors |= found
     return tensors, [path, *shards]
@@ -127,7 +133,8 @@ def _shape(config: dict[str, Any], file: Path) -> dict[str, Any]:
     text = fields(config.get("text_config")) or config
 
     def first(*keys: str) -> int | None:
-        if bad := [key for key in keys if isinstance(text.get(key), str | float)]:
+        bad = [key for key in keys if isinstance(text.get(key), str | float)]
+        if bad:
             raise ModelError(
                 f"{file} has {bad[0]} as {text[bad[0]]!r:.40}. Write a whole number, without quotes."
             )

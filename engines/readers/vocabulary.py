@@ -33,7 +33,7 @@ Tokenizers = MutableMapping[Hashable, Tokenizer]
 
 
 def _rounded_up(size: int) -> set[int]:
-    """The row counts that people pad a vocabulary to, for speed."""
+    """Return the row counts that people pad a vocabulary to, for speed."""
     return {-(-size // multiple) * multiple for multiple in (1, 8, 16, 32, 64, 128)}
 
 
@@ -42,7 +42,7 @@ def is_gpt2_size(rows: int | None) -> bool:
 
 
 def fits(size: int, rows: int) -> bool:
-    """Whether a model's rows are a tokenizer's ids, plus at most the padding that people add."""
+    """Say whether a model's rows are a tokenizer's ids, plus at most the padding that people add."""
     return rows in _rounded_up(size) or 0.97 * rows <= size < rows
 
 
@@ -67,7 +67,8 @@ def tokenizer_facts(source: Source, headers: Headers) -> Facts:
     path = source.spec.tokenizer or headers.tokenizer
     if path is None and _implies_gpt2(headers):
         facts = replace(facts, needs_tokenizer=GPT2_REPOSITORY)
-    if isinstance(headers.architecture, Transformers | Peft) and (template := _template(source, path)):
+    template = _template(source, path) if isinstance(headers.architecture, Transformers | Peft) else None
+    if template:
         facts = replace(facts, kind="chat", thinking_switch=has_switch(template) or None)
     return facts
 
@@ -77,14 +78,16 @@ def _folder(path: Path) -> Path:
 
 
 def _template(source: Source, tokenizer: Path | None) -> str | None:
-    """The checkpoint's own, or else its tokenizer's. A run's start has the run's alone."""
+    """Return the checkpoint's own chat template, or else its tokenizer's. A run's start has the run's alone."""
     is_the_runs = source.spec.before_training and source.spec.tokenizer
-    folders = [*([] if is_the_runs else [source.folder]), *([_folder(tokenizer)] if tokenizer else [])]
+    folders = [] if is_the_runs else [source.folder]
+    if tokenizer:
+        folders.append(_folder(tokenizer))
     return next(filter(None, map(chat_template_in, folders)), None)
 
 
 def _contents(path: Path) -> bytes:
-    """A hash of all that a tokenizer is read from."""
+    """Return a hash of all that a tokenizer is read from."""
     digest, folder = hashlib.sha256(), _folder(path)
     for file in (path, *(folder / name for name in SIDE_FILES if name != "adapter_config.json")):
         if file.is_file():
@@ -93,7 +96,7 @@ def _contents(path: Path) -> bytes:
 
 
 def _as_nanochats(tokenizer: Tokenizer, path: Path) -> None:
-    """nanochat puts its BOS before every text, whether or not a tokenizer.json says so."""
+    """Have a tokenizer put nanochat's BOS before every text, whether or not a tokenizer.json says so."""
     if "<|bos|>" not in tokenizer.special:
         raise ModelError(
             f"The tokenizer {path}, of {tokenizer.size:,} ids, lacks nanochat's <|bos|>. "
@@ -103,26 +106,32 @@ def _as_nanochats(tokenizer: Tokenizer, path: Path) -> None:
     tokenizer.end_ids |= set(tokenizer.leading)
 
 
+def _no_tokenizer(source: Source, headers: Headers) -> ModelError:
+    rows = headers.facts.vocab_size
+    vocabulary = f" for its {rows:,} ids" if rows else ""
+    guess = GPT2_REPOSITORY if _implies_gpt2(headers) else "a file, a folder or a Hub repository"
+    hint = "; a character-level run needs its meta.pkl" if isinstance(headers.architecture, Gpt2) else ""
+    return ModelError(f"{source.path} has no tokenizer{vocabulary}. Set `tokenizer` to {guess}{hint}.")
+
+
 def tokenizer_for(
     source: Source, headers: Headers, known: Tokenizers | None = None
 ) -> tuple[Tokenizer | None, tuple[str, ...]]:
-    """The tokenizer, and what the owner should know about it."""
+    """Return the tokenizer, and what the owner should know about it."""
     architecture, rows = headers.architecture, headers.facts.vocab_size
     path = source.spec.tokenizer or headers.tokenizer
     if path is None:
         if _has_vocabulary(architecture):
             return None, ()
-        vocabulary = f" for its {rows:,} ids" if rows else ""
-        guess = GPT2_REPOSITORY if _implies_gpt2(headers) else "a file, a folder or a Hub repository"
-        hint = "; a character-level run needs its meta.pkl" if isinstance(architecture, Gpt2) else ""
-        raise ModelError(f"{source.path} has no tokenizer{vocabulary}. Set `tokenizer` to {guess}{hint}.")
+        raise _no_tokenizer(source, headers)
 
     has_settings = isinstance(architecture, Transformers | Peft)
     folders = [file.parent for file in headers.files if file.name == "config.json"]
     model_folder = folders[0] if has_settings and folders else None
     template = _template(source, path) if has_settings else headers.template
     key = known is not None and (_contents(find_tokenizer(path) or path), model_folder, template, rows)
-    if known is not None and (tokenizer := known.get(key)):
+    tokenizer = None if known is None else known.get(key)
+    if tokenizer:
         return tokenizer, ()
     tokenizer = load_tokenizer(path, model_folder, own_code=source.spec.trust_remote_code)
     if isinstance(architecture, Nanochat):

@@ -22,21 +22,21 @@ class Instruments:
     """What a runtime can report beside its logits. These defaults report nothing."""
 
     def watch_routes(self, on: bool) -> None:
-        """Whether anyone wants the routes of the next forward pass."""
+        """Say whether anyone wants the routes of the next forward pass."""
 
     def routes(self, slot: int) -> NDArray[np.int32] | None:
-        """The experts chosen for the rows of that slot's last chunk: (rows, expert layers, active)."""
+        """Return the experts chosen for the rows of that slot's last chunk: (rows, expert layers, active)."""
         return None
 
     def probes(self, slot: int) -> Mapping[str, Any] | None:
-        """The owner's named readings, as they were after that slot's last chunk."""
+        """Return the owner's named readings, as they were after that slot's last chunk."""
         return None
 
-    def while_waiting(self, attend: Callable[[], bool]) -> None:
-        """A pass that waits for weights calls `attend` often, and gives up once that returns False."""
+    def while_waiting(self, is_wanted: Callable[[], bool]) -> None:
+        """Set what a pass calls often while it waits for weights. It gives up once that returns False."""
 
     def gauges(self) -> Mapping[str, Any] | None:
-        """Plain JSON values about the runtime as a whole."""
+        """Return plain JSON values about the runtime as a whole."""
         return None
 
 
@@ -56,19 +56,22 @@ class Runtime(Protocol):
         """Keep at most a slot's first `length` ids, and return how many were kept."""
 
     def announce(self, slot: int, text: Sequence[int]) -> None:
-        """The whole prompt or text that a slot is about to be given in chunks, for a model that must know it."""
+        """Tell the whole text that a slot is about to be given in chunks, for a model that must know it."""
 
     def set_threads(self, count: int) -> None:
         """Compute with this many threads from the next call on."""
 
 
 class LoraRuntime(Runtime, Protocol):
-    """One that keeps several LoRA adapters beside its weights. A forward pass has one of them, or none."""
+    """A runtime that keeps several LoRA adapters beside its weights. A forward pass has one of them, or none."""
 
     def load_lora(self, path: Path) -> object: ...
 
     def use_lora(self, lora: Any) -> None:
-        """From the next pass on. The KV cache is left as it is, so a slot is good only for the one that filled it."""
+        """Apply this adapter from the next pass on.
+
+        The KV cache is left as it is, so a slot is good only for the adapter that filled it.
+        """
 
     def free_lora(self, lora: Any) -> None: ...
 

@@ -13,22 +13,30 @@ FILE_NAMES = ("tokenizer.json", "vocab.json", "tokenizer.pkl", "meta.pkl", "toke
 
 
 def find_tokenizer(*folders: Path, own_code: bool = False) -> Path | None:
-    """The tokenizer file of the first folder that has one. With `own_code`, it may be a class in that folder."""
+    """Return the tokenizer file of the first folder that has one.
+
+    With `own_code`, it may be a class in that folder.
+    """
     for folder in folders:
         if own_code and own_class(folder):
             return folder / "tokenizer_config.json"
-        if file := next((folder / name for name in FILE_NAMES if (folder / name).is_file()), None):
-            return file
+        for name in FILE_NAMES:
+            if (folder / name).is_file():
+                return folder / name
     return None
 
 
 def load_tokenizer(path: Path, model_folder: Path | None = None, *, own_code: bool = False) -> Tokenizer:
-    """`path` is a file or a folder. `model_folder` may name more end ids, in its generation settings."""
+    """Load a tokenizer from a file or a folder.
+
+    `model_folder` may name more end ids, in its generation settings.
+    """
     folder = path if path.is_dir() else path.parent
-    if own_code and path in (folder, folder / "tokenizer_config.json") and (name := own_class(folder)):
+    name = own_class(folder) if own_code and path in (folder, folder / "tokenizer_config.json") else None
+    if name:
         return OwnTokenizer(folder, name, model_folder)
     beside = path.name in ("tokenizer_config.json", "merges.txt", "tokenizer.model") and path.is_file()
-    file = find_tokenizer(path.parent) if beside else find_tokenizer(path) if path.is_dir() else path
+    file = find_tokenizer(folder) if beside or path.is_dir() else path
     if file is None:
         raise ModelError(
             f"{path} has none of {', '.join(FILE_NAMES)}. Set `tokenizer` to a folder that does."

@@ -15,14 +15,14 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def encode(self, text: str, *, special: bool = False) -> list[int]:
-        """Ids for `text`, with nothing added. Control tokens' text stays ordinary text unless `special`."""
+        """Encode `text`, with nothing added. Control tokens' text stays ordinary text unless `special`."""
 
     @abstractmethod
     def piece(self, token_id: int) -> bytes:
-        """The bytes that an id adds to a text, which may be part of a character; a control token's name."""
+        """Return the bytes that an id adds to a text, which may be part of a character; a control token's name."""
 
     def encode_parts(self, parts: Sequence[str | int]) -> list[int]:
-        """Ids for one text that is given as ordinary text and control tokens' ids."""
+        """Encode one text that is given as ordinary text and control tokens' ids."""
         return [n for part in parts for n in (self.encode(part) if isinstance(part, str) else [part])]
 
     def use_template(self, template: str | None) -> None:

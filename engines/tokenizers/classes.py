@@ -49,11 +49,10 @@ _READ_BY_TRANSFORMERS = (
 
 
 def class_of(settings: Settings, folder: Path) -> str | None:
-    """The class that AutoTokenizer would pick, or None where only it can tell."""
+    """Return the class that AutoTokenizer would pick, or None where only it can tell."""
     config = optional_json(folder / "config.json")
-    declared = str(settings.get("tokenizer_class") or config.get("tokenizer_class") or "").removesuffix(
-        "Fast"
-    )
+    declared = str(settings.get("tokenizer_class") or config.get("tokenizer_class") or "")
+    declared = declared.removesuffix("Fast")
     declared = AS_SAVED if declared == "PreTrainedTokenizer" else declared
     model_type = str(config.get("model_type") or "")
     if model_type not in _CLASS_OF_MODEL:
@@ -64,7 +63,7 @@ def class_of(settings: Settings, folder: Path) -> str | None:
 
 
 def rebuilt(name: str, saved: tokenizers.Tokenizer, settings: Settings) -> tokenizers.Tokenizer:
-    """The file's vocabulary under a class's rules, with no added tokens yet. Else the file as it is."""
+    """Return the file's vocabulary under a class's rules, with no added tokens yet. Else the file as it is."""
     model = saved.model
     if name == AS_SAVED or not isinstance(model, models.BPE):
         return saved
@@ -104,7 +103,7 @@ def rebuilt(name: str, saved: tokenizers.Tokenizer, settings: Settings) -> token
 
 
 def from_transformers(folder: Path) -> tuple[tokenizers.Tokenizer, dict[str, str]]:
-    """AutoTokenizer's backend and named tokens. It is shown plain UTF-8 copies, and no code."""
+    """Return AutoTokenizer's backend and named tokens. It is shown plain UTF-8 copies, and no code."""
     import transformers
 
     transformers.logging.set_verbosity_error()

@@ -29,7 +29,7 @@ _parsed_ahead: dict[str, tokenizers.Tokenizer] = {}  # by its text
 
 
 def parse_ahead(file: Path) -> None:
-    """In case the next tokenizer has the same text. Parsing is a third of a small model's load."""
+    """Parse a tokenizer in case the next has the same text. Parsing is a third of a small model's load."""
     with reading(file):
         text = read_text(file)
         _parsed_ahead[text] = tokenizers.Tokenizer.from_str(text)
@@ -57,7 +57,7 @@ def chat_template_in(folder: Path) -> str | None:
 
 
 class HubTokenizer(Tokenizer):
-    """`file` is a tokenizer.json, or a vocab.json beside its merges.txt."""
+    """The tokenizer in a tokenizer.json, or in a vocab.json beside its merges.txt."""
 
     def __init__(self, file: Path, model_folder: Path | None = None) -> None:
         folder = file.parent
@@ -85,7 +85,7 @@ class HubTokenizer(Tokenizer):
         self.use_template(chat_template_in(folder))
 
     def use_template(self, template: str | None) -> None:
-        """An added marker that the template writes is a control token, even if it was not saved as one."""
+        """Set the chat template. An added marker that it writes is a control token, even if not saved as one."""
         self.chat_template = template
         for n, token in self._added.items():
             if not token.special and _MARKER.fullmatch(token.content) and token.content in (template or ""):
@@ -100,7 +100,10 @@ class HubTokenizer(Tokenizer):
             return self._backend.encode(text, add_special_tokens=False).ids
 
     def encode_parts(self, parts: Sequence[str | int]) -> list[int]:
-        """In one go, since a part alone may gain a leading space. Secret aliases stand for the control tokens."""
+        """Encode the parts in one go, since one alone may gain a leading space.
+
+        Secret aliases stand for the control tokens.
+        """
         with self._lock:
             for n in {part for part in parts if isinstance(part, int)} - self._aliases.keys():
                 self._aliases[n] = f"<{secrets.token_hex(16)}>"
@@ -116,14 +119,15 @@ class HubTokenizer(Tokenizer):
         return self._spell(self._backend.id_to_token(token_id) or "")
 
     def _added_around(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        probe = next(text for n in range(self.size) if (text := self._backend.id_to_token(n)))
-        encoding = self._backend.encode(probe, add_special_tokens=True)
+        """Return the ids that the post-processor puts before a text, and after it."""
+        any_text = next(filter(None, map(self._backend.id_to_token, range(self.size))))
+        encoding = self._backend.encode(any_text, add_special_tokens=True)
         own = [at for at, sequence in enumerate(encoding.sequence_ids) if sequence is not None]
         return (tuple(encoding.ids[: own[0]]), tuple(encoding.ids[own[-1] + 1 :])) if own else ((), ())
 
 
 def _opened(file: Path, settings: dict[str, Any]) -> tuple[tokenizers.Tokenizer, dict[str, str]]:
-    """The backend with all of its added tokens, and the tokens that have names."""
+    """Return the backend with all of its added tokens, and the tokens that have names."""
     has_rules = file.name != "vocab.json"
     saved = _parsed(read_text(file)) if has_rules else _from_merges(file)
     is_theirs = file.name in ("tokenizer.json", "vocab.json")
@@ -164,7 +168,8 @@ def _from_merges(file: Path) -> tokenizers.Tokenizer:
     ]
     with reading(file.with_name("merges.txt")):
         vocabulary = read_json(file)
-        if bad := [token for token, n in vocabulary.items() if type(n) is not int or n < 0]:
+        bad = [token for token, n in vocabulary.items() if type(n) is not int or n < 0]
+        if bad:
             raise ModelError(f"{file} has no whole number as the id of {bad[0]!r:.40}. Copy it again.")
         if not pairs and any(len(token) > 1 and token.isalpha() for token in vocabulary):
             raise ValueError("it is empty, though the vocabulary has merged tokens")
@@ -209,7 +214,7 @@ def byte_level(token: str) -> bytes:
 
 
 def _speller(backend: tokenizers.Tokenizer) -> Callable[[str], bytes]:
-    """How a vocabulary entry becomes bytes. The library's own decoder gives only whole characters."""
+    """Return how a vocabulary entry becomes bytes. The library's own decoder gives only whole characters."""
     decoder = backend.decoder
     # A home-made tokenizer often lacks a decoder, and its splitter then tells the spelling.
     steps = backend.pre_tokenizer if decoder is None else decoder
@@ -219,7 +224,8 @@ def _speller(backend: tokenizers.Tokenizer) -> Callable[[str], bytes]:
         return lambda token: (gap + token).encode()
 
     def in_mid_text(token: str) -> bytes:
-        if "ByteFallback" in kinds and (match := FALLBACK_BYTE.fullmatch(token)):
+        match = FALLBACK_BYTE.fullmatch(token) if "ByteFallback" in kinds else None
+        if match:
             return bytes([int(match[1], 16)])
         if decoder is None:
             return token.replace("▁", " ").encode()

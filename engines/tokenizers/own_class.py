@@ -9,7 +9,7 @@ from engines.tokenizers.hub_format import FALLBACK_BYTE, byte_level, chat_templa
 
 
 def own_class(folder: Path) -> str | None:
-    """As "module.Class". A tokenizer.json says everything without code, so it comes first."""
+    """Name a folder's own tokenizer class, as "module.Class". A tokenizer.json needs no code, so it comes first."""
     named = optional_json(folder / "tokenizer_config.json").get("auto_map")
     named = named.get("AutoTokenizer") if isinstance(named, dict) else named
     names = [name for name in (named if isinstance(named, list) else [named]) if isinstance(name, str)]
@@ -45,7 +45,8 @@ class OwnTokenizer(Tokenizer):
                 return str(token).encode()
             if self._spells_bytes:
                 return byte_level(token)
-            if match := FALLBACK_BYTE.fullmatch(token):
+            match = FALLBACK_BYTE.fullmatch(token)
+            if match:
                 return bytes([int(match[1], 16)])
             # After a letter, so that no leading space is stripped.
             before, after = (self._own.decode(self._letter + more) for more in ([], [token_id]))

@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from engines.errors import Busy, ModelError, PromptError, UserError
+from engines.errors import Busy, ModelError, UserError
 from engines.events import Done, Event, Failed, Ready
 from stepscope.service.requests import explain
 
@@ -49,7 +49,7 @@ def with_check(response: Response, ready: Ready | None) -> Response:
 def error_of(last: Event) -> UserError | None:
     """Why a channel ended early, if it did. While its client is connected, only the server cancels one."""
     if isinstance(last, Failed):
-        return PromptError(last.message) if last.cause == "prompt" else ModelError(last.message)
+        return last.as_error()
     if isinstance(last, Done) and last.finish_reason == "cancelled":
         return ModelError("The reply was cancelled by the server. Try again.")
     return None

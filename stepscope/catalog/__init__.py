@@ -1,4 +1,4 @@
-"""The checkpoints on offer: the registry, discovery and downloads. Running them is the pool's job."""
+"""The available checkpoints: the registry, discovery and downloads. Running them is the pool's job."""
 
 from stepscope.catalog.catalog import Catalog
 from stepscope.catalog.errors import Cancelled, UnknownModel

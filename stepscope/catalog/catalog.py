@@ -13,10 +13,10 @@ from engines.identity import Identity, stamp_of
 from engines.spec import Facts, ModelSpec
 from stepscope.catalog import checkpoint_files
 from stepscope.catalog.discovery import run_order
+from stepscope.catalog.discovery.available_runs import AvailableRuns
 from stepscope.catalog.discovery.logs import Logs
-from stepscope.catalog.discovery.run_order import RunOrder
 from stepscope.catalog.discovery.search import Discovery
-from stepscope.catalog.discovery.watching import Watcher, glance
+from stepscope.catalog.discovery.watching import Watcher, disk_state
 from stepscope.catalog.download.disk import Disk
 from stepscope.catalog.download.fetching import Fetcher
 from stepscope.catalog.download.transfer import writing
@@ -31,7 +31,7 @@ from stepscope.catalog.sources import parse_source
 from stepscope.curves import Log, LogError
 
 WATCH_EVERY = 1.5  # seconds
-REFRESH_EVERY = 20.0  # seconds, for the rare change that a glance misses
+REFRESH_EVERY = 20.0  # seconds, for the rare change that `disk_state` misses
 REFRESH_SHARE = 0.005  # of a core, at most, for that
 LIST_EVERY = 30.0  # seconds between two turns at listing what is on the Hub
 _OF_THE_WORKER = ("precision", "context", "n_gpu_layers")
@@ -70,32 +70,32 @@ class Catalog:
         self._state = RegistryState(registry, {}, {}, ())
         self._same: dict[str, tuple[str, ...]] = {}
 
-        def offered(stated: Registry, wait: bool) -> tuple[StateBuilder, Discovery, RunOrder]:
+        def search(stated: Registry, wait: bool) -> tuple[StateBuilder, Discovery, AvailableRuns]:
             discovery = Discovery(self.fetcher, headers, self._logs, stated, home, self.disk.conversions)
-            offer = RunOrder(stated, parse_options(options or {}), discovery, bool(sources))
-            offer.put_first(sources, wait)
+            runs = AvailableRuns(stated, parse_options(options or {}), discovery, bool(sources))
+            runs.put_first(sources, wait)
             if default_model:  # naming it is opting in to it
-                offer.ask_for(default_model)
-            return StateBuilder(self.fetcher, headers, self._logs), discovery, offer
+                runs.ask_for(default_model)
+            return StateBuilder(self.fetcher, headers, self._logs), discovery, runs
 
-        self._offered = offered
+        self._search = search
         self.restate(registry, wait)
 
     def restate(self, registry: Registry, wait: bool = True) -> None:
-        """Offer this registry's runs beside the same sources. If that fails, nothing has changed."""
+        """Serve this registry's runs beside the same sources. If that fails, nothing has changed."""
         with self._searching:
-            builder, discovery, offer = self._offered(registry, wait)
-            known = offer.given() | self._state.stamps.keys()
-            for run in offer.runs() if self._state.stamps else ():  # so that no visitor sees them bare
-                for entry in (entry for entry in run.checkpoints if entry.id in known):
-                    builder.learn(entry)
+            builder, discovery, runs = self._search(registry, wait)
+            known = runs.given() | self._state.stamps.keys()
+            if self._state.stamps:  # visitors are here already, and must not see entries without their facts
+                for run in runs.runs():
+                    for entry in run.checkpoints:
+                        if entry.id in known:
+                            builder.learn(entry)
             with self._lock:
-                self._stated, self._builder, self._discovery, self._offer = (
-                    registry,
-                    builder,
-                    discovery,
-                    offer,
-                )
+                self._stated = registry
+                self._builder = builder
+                self._discovery = discovery
+                self._runs = runs
         self._learn(known)
 
     @property
@@ -104,31 +104,32 @@ class Catalog:
 
     @property
     def problems(self) -> list[str]:
-        searches = (problem for run_source in self._offer.run_sources for problem in run_source.problems)
+        searches = (problem for run_source in self._runs.run_sources for problem in run_source.problems)
         failures = (self._log_failures | self._watcher.failures).values()
         return list(dict.fromkeys([*searches, *self._state.problems, *failures]))
 
     @property
     def is_waiting(self) -> bool:
         """Whether the owner's sources have yet to save their first checkpoint."""
-        return self._offer.is_waiting()
+        return self._runs.is_waiting()
 
     @property
     def native_folder(self) -> Path:
         """The folder of conversions, made if need be."""
-        with writing(folder := self.disk.conversions):
+        folder = self.disk.conversions
+        with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
         return folder
 
     def make_room(self, entry: Entry, size: int) -> None:
-        """For its conversion. A run on this machine may be about to save another checkpoint as large."""
+        """Make room for an entry's conversion, and for its run to save another checkpoint as large."""
         source = parse_source(entry.source)
         saved = [*source.glob("*"), source] if isinstance(source, Path) else []
         leaving = sum(size for _, size, *_ in stamp_of(*saved))
         self.disk.make_room(size, "Converting the model", self.native_folder, leaving)
 
     def get(self, name: str) -> Entry:
-        """By id or alias. The name may come from a visitor, so it is never taken for a path."""
+        """Find an entry by id or alias. The name may come from a visitor, so it is never taken for a path."""
         entry = self._state.by_name.get(name)
         if entry is None:
             raise UnknownModel(
@@ -139,33 +140,36 @@ class Catalog:
         return self._state.by_name.get(name, entry)
 
     def add(self, source: str) -> Entry:
-        """For the owner only: a registry id, or a source that holds exactly one checkpoint."""
+        """Add a registry id, or a source that holds exactly one checkpoint. This is for the owner only."""
         return self.add_all(source, single=True)[0]
 
     def add_all(self, source: str, single: bool = False, with_base: bool = False) -> list[Entry]:
-        """For the owner only: every checkpoint of an id, a run's id or a source, in training order."""
+        """Add every checkpoint of an id, a run's id or a source, in training order. This is for the owner only."""
         with self._searching:
-            ids = self._offer.add(source, single, with_base)
+            ids = self._runs.add(source, single, with_base)
         self._learn(set(ids))
         return [self.get(name) for name in ids]
 
     def given(self) -> set[str]:
-        """The ids of the checkpoints in the owner's sources."""
-        return self._offer.given()
+        """Return the ids of the checkpoints in the owner's sources."""
+        return self._runs.given()
 
     def ranks(self) -> dict[str, int]:
-        """Each checkpoint's place in training order, over all runs."""
-        return run_order.ranks(self.registry, self._builder.specs(), self._offer.given())
+        """Return each checkpoint's place in training order, over all runs."""
+        return run_order.ranks(self.registry, self._builder.specs(), self._runs.given())
 
     def in_training_order(self, entries: Sequence[Entry]) -> list[Entry]:
         return run_order.in_training_order(entries, self.registry, self._builder.specs())
 
     def key(self, entry: Entry) -> str:
-        """Equal for entries that one resident copy can serve."""
+        """Return a key that is equal for entries that one resident copy can serve."""
         return resident_key(entry)
 
     def base_entry(self, entry: Entry, spec: ModelSpec) -> Entry:
-        """The whole model in whose worker an entry runs: one on offer if there is one, so that it is loaded once."""
+        """Return the whole model in whose worker an entry runs.
+
+        It is one that is already listed, if there is one, so that it is loaded once.
+        """
         path, fields = spec.weights_path, {name: getattr(entry, name) for name in _OF_THE_WORKER}
         headers = readers.headers(ModelSpec(path))
         if headers.facts.format != "gguf" and (not headers.tokenizer or headers.tokenizer.suffix == ".model"):
@@ -175,26 +179,24 @@ class Catalog:
         name = name_of(path)
         base = Entry(id=f"{slug(name)}@base", label=name, source=str(path), run=entry.run, **fields)
         for model, known in self._builder.specs().items():
-            offered = self._state.by_name.get(model)
-            if (
-                offered
-                and known.path == path
-                and self.key(offered) == self.key(base.model_copy(update={"source": offered.source}))
-            ):
-                return offered
+            listed = self._state.by_name.get(model)
+            if not listed or known.path != path:
+                continue
+            if self.key(listed) == self.key(base.model_copy(update={"source": listed.source})):
+                return listed
         return base
 
     def stamp(self, entry: Entry) -> object:
-        """Of its weights and settings when they were last looked at. No file is looked at."""
+        """Return the stamp of its weights and settings when they were last looked at. No file is looked at."""
         return self._state.stamps.get(entry.id)
 
     def place_of(self, entry: Entry) -> Path | None:
-        """Where its weights were last seen on this machine. No file is looked at."""
+        """Return where its weights were last seen on this machine. No file is looked at."""
         spec = self._builder.specs().get(entry.id)
         return spec.path if spec else None
 
     def adapters_on(self, base: Path, run: str) -> list[ModelSpec]:
-        """Those of a run whose files are here."""
+        """List a run's adapters on this base whose files are here."""
         names = {name for name, one in self._state.by_name.items() if one.format == "peft" and one.run == run}
         return [spec for name, spec in self._builder.specs().items() if spec.base == base and name in names]
 
@@ -202,14 +204,15 @@ class Catalog:
         return self.fetcher.is_local(entry)
 
     def local_spec(self, entry: Entry) -> ModelSpec | None:
-        """With no network: None unless every file is here and sound."""
+        """Return an entry's spec if every file is here and sound. It uses no network."""
         with suppress(UserError):
-            if fetched := self.fetcher.cached(self._as_stated(entry)):
+            fetched = self.fetcher.cached(self._as_stated(entry))
+            if fetched:
                 return fetched.spec
         return None
 
     def download_size(self, entry: Entry) -> int | None:
-        """The bytes of its weights files: 0 if they are here, None if nobody can say."""
+        """Return the bytes of its weights files: 0 if they are here, None if nobody can say."""
         if self.is_local(entry):
             return 0
         with suppress(UserError):
@@ -219,13 +222,16 @@ class Catalog:
     def fetch(
         self, entry: Entry, on_progress: Callable[[Progress], None], cancel: threading.Event
     ) -> ModelSpec:
+        """Download whatever an entry lacks, and return its spec."""
         if entry.expert_cache:
-            if fetched := self.fetcher.cached(self._as_stated(entry)):
+            fetched = self.fetcher.cached(self._as_stated(entry))
+            if fetched:
                 return fetched.spec
             raise SourceError(f"{entry.label} has an expert_cache, so it is never downloaded whole.")
         with self.disk.holding(entry.id) as keep:
             fetched = self.fetcher.fetch(self._as_stated(entry), on_progress, cancel, keep)
-        if plain := self._state.plain.get(entry.id):
+        plain = self._state.plain.get(entry.id)
+        if plain:
             self._builder.learn(plain, fetched)
             for other in self._state.plain.values():  # its base may have come with it
                 if other.before_training and other.run == entry.run and fetched.spec.base:
@@ -234,12 +240,12 @@ class Catalog:
         return fetched.spec
 
     def learn_facts(self, entry: Entry, facts: Facts, size: int) -> None:
-        """What an entry's headers said, when they were read by range and its files stay on their server."""
+        """Note what an entry's headers said, when they were read by range and its files stay on their server."""
         self._builder.take_facts(entry, facts, size)
         self._publish()
 
     def weight_bytes(self, entry: Entry) -> int | None:
-        """None where a file's size says little, as when it may hold optimizer state."""
+        """Return the size of its weights, or None where the files' size says little, as with optimizer state."""
         try:
             sizes = self.fetcher.weight_sizes(entry)
         except Offline:
@@ -250,10 +256,11 @@ class Catalog:
 
     @contextmanager
     def hold(self, entry: Entry) -> Iterator[Callable[[Iterable[Path]], None]]:
-        """While this lasts, the disk cap spares the entry's files, and any given to the yielded function."""
+        """Keep the entry's files from the disk cap while this lasts, with any given to the yielded function."""
         with self.disk.holding(entry.id) as keep:
             with suppress(UserError):
-                if fetched := self.fetcher.cached(entry):
+                fetched = self.fetcher.cached(entry)
+                if fetched:
                     keep(path for part in fetched.parts.values() for path in part.files)
             yield keep
 
@@ -278,7 +285,8 @@ class Catalog:
 
     def find_duplicates(self) -> None:
         """Compare the weights on this machine. Slow the first time that two files look alike."""
-        if self._hashed != (version := self.version):
+        version = self.version
+        if self._hashed != version:
             self._duplicates.hash_lookalikes(self._builder.specs().values(), self._watcher.closed.is_set)
             self._hashed = version
             self._publish()
@@ -289,7 +297,7 @@ class Catalog:
     def refresh(self) -> None:
         """Look once at every served folder, local checkpoint and log."""
         with self._searching:
-            self._offer.look_at_local()
+            self._runs.search_local()
         self._learn(None)
         self._logs.forget_unused()
         self.disk.tidy()
@@ -301,34 +309,37 @@ class Catalog:
         self._watcher.close()
 
     def _watch(self) -> None:
-        """Searching 150 checkpoints takes a third of a second, so that waits for a sign of change."""
-        seen = glance(self._offer.local_sources())
+        """Search again at a sign of change. Searching 150 checkpoints takes a third of a second."""
+        seen = disk_state(self._runs.local_sources())
         if seen != self._seen or time.monotonic() > self._refresh_at:
             began = time.thread_time()
             self.refresh()
             rest = max(REFRESH_EVERY, (time.thread_time() - began) / REFRESH_SHARE)
             self._seen, self._refresh_at = seen, time.monotonic() + rest
-        elif [s for run in self.registry.runs for s in run.stages if s.log and self._builder.read_log(s.log)]:
-            self._publish()
+        else:
+            logs = [stage.log for run in self.registry.runs for stage in run.stages if stage.log]
+            changed = [log for log in logs if self._builder.read_log(log)]
+            if changed:
+                self._publish()
 
     def _list_remote(self) -> None:
-        for run_source in self._offer.unlisted():
+        for run_source in self._runs.unlisted():
             if not self._watcher.closed.is_set():
-                run_source.look_again(self._discovery)
+                run_source.search_again(self._discovery)
                 self._publish()
         # A branch's checksums show whether it repeats another, before either is downloaded.
-        on_hub = (run_source for run_source in self._offer.run_sources if run_source.is_on_hub)
+        on_hub = (run_source for run_source in self._runs.run_sources if run_source.is_on_hub)
         found = (parse_source(entry.source) for run_source in on_hub for entry in run_source.entries())
         self.fetcher.listings.list_some(found, LISTED_AT_ONCE, self._watcher.closed.is_set)
         self._publish()
 
     def _as_stated(self, entry: Entry) -> Entry:
-        """Without what headers added, which an overwritten or newly fetched file may contradict."""
+        """Return an entry without what headers added, which an overwritten or newly fetched file may contradict."""
         is_ours = self._state.by_name.get(entry.id) == entry
         return self._state.plain.get(entry.id, entry) if is_ours else entry
 
     def _learn(self, ids: set[str] | None) -> None:
-        for run in self._offer.runs():
+        for run in self._runs.runs():
             entries = [entry for entry in run.checkpoints if ids is None or entry.id in ids]
             for entry in entries:
                 self._builder.learn(entry)
@@ -339,7 +350,7 @@ class Catalog:
 
     def _publish(self) -> None:
         with self._lock:
-            state = self._builder.build(self._stated, self._offer)
+            state = self._builder.build(self._stated, self._runs)
             same = self._duplicates.find(state.plain, self._builder.specs())
             if (state, same) != (self._state, self._same):
                 self._state, self._same = state, same

@@ -56,7 +56,7 @@ def is_within(name: str, folder: str) -> bool:
 
 
 def ancestors(folder: str) -> Iterator[str]:
-    """The folder itself, then each above it."""
+    """Yield the folder itself, then each above it."""
     while folder:
         yield folder
         folder = posixpath.dirname(folder)
@@ -64,12 +64,12 @@ def ancestors(folder: str) -> Iterator[str]:
 
 
 def is_folder_part(name: str) -> bool:
-    """Whether a file is a transformers folder's weights, or a shard or index of them."""
+    """Say whether a file is a transformers folder's weights, or a shard or index of them."""
     return bool(_FOLDER_PART.fullmatch(name))
 
 
 def shards(name: str) -> tuple[str, ...]:
-    """Every file of a split GGUF, given any of them. Any other file is its own only shard."""
+    """Name every file of a split GGUF, given any of them. Any other file is its own only shard."""
     match = _SPLIT.fullmatch(name)
     if not match or not 1 <= int(match[2]) <= int(match[3]):
         return (name,)
@@ -77,13 +77,13 @@ def shards(name: str) -> tuple[str, ...]:
 
 
 def meta_of(name: str) -> str | None:
-    """The file in which nanochat would describe these weights."""
+    """Return the file in which nanochat would describe these weights."""
     match = re.fullmatch(r"(.*/)?model_(\d+)\.pt", name)
     return f"{match[1] or ''}meta_{match[2]}.json" if match else None
 
 
 def folder_weights(names: Names, folder: str) -> str | None:
-    """The weights, or their index, of a transformers or PEFT folder."""
+    """Return the weights, or their index, of a transformers or PEFT folder."""
     for weights in WEIGHTS_FILES:
         config = "adapter_config.json" if weights.startswith("adapter") else "config.json"
         if join(folder, weights) in names and join(folder, config) in names:
@@ -92,7 +92,7 @@ def folder_weights(names: Names, folder: str) -> str | None:
 
 
 def weights_by_name(names: Names, path: str) -> list[str]:
-    """A checkpoint's weights files as their names tell, with no index read."""
+    """Return a checkpoint's weights files as their names tell, with no index read."""
     first = folder_weights(names, path)
     if first is None or not first.endswith(".json"):
         return [first] if first else list(shards(path))
@@ -104,7 +104,7 @@ def weights_by_name(names: Names, path: str) -> list[str]:
 
 
 def checkpoints(names: Names, under: str = "") -> list[str]:
-    """The files and folders that are models, going by their names."""
+    """Return the files and folders that are models, going by their names."""
     found = set()
     for name in names:
         folder, base = posixpath.split(name)
@@ -136,12 +136,12 @@ def frozen_reference(names: Names, path: str) -> str | None:
 
 
 def went_on_from_an_adapter(folder: Path) -> bool:
-    """Whether a checkpoint holds the frozen reference that its run began with."""
+    """Say whether a checkpoint holds the frozen reference that its run began with."""
     return any(_FROZEN.fullmatch(path.parent.name) for path in folder.glob("*/adapter_config.json"))
 
 
 def unjoined(names: Names, under: str, found: Collection[str], shown: Callable[[str], str]) -> str | None:
-    """One message for all the folders that hold a distributed checkpoint, and no whole model."""
+    """Write one message for all the folders that hold a distributed checkpoint, and no whole model."""
     held = foreign.sharded(name for name in names if is_within(name, under))
     whole = {folder for path in found for folder in ancestors(path)}
     left = [(folder, words) for folder, words in held if folder not in whole]
@@ -156,7 +156,7 @@ def more_like_it(count: int) -> str:
 
 
 def is_untrained(names: Names, folder: str, fields: Fields) -> bool:
-    """With `init: random`, a configuration alone is a model."""
+    """Say whether a folder is a model by its configuration alone, as it is with `init: random`."""
     return fields.get("init") == "random" and join(folder, "config.json") in names
 
 
@@ -171,7 +171,7 @@ def weightless(shown: object) -> Missing:
 
 
 def checkpoint_path(names: Names, path: str, shown: str, fields: Fields = USUAL) -> str:
-    """The one checkpoint that a path stands for."""
+    """Return the one checkpoint that a path stands for."""
     folder, base = posixpath.split(path)
     if path in names:
         # The owner's loader expects the very file that was named.
@@ -184,23 +184,22 @@ def checkpoint_path(names: Names, path: str, shown: str, fields: Fields = USUAL)
     if len(found) > 1:
         choices = listed(name.removeprefix(path).lstrip("/") for name in found)
         raise SourceError(f"{shown} holds {len(found)} checkpoints. Add one of these to its path: {choices}.")
-    if not found and (shards_here := unjoined(names, path, found, lambda f: shown + f.removeprefix(path))):
+    if found:
+        return found[0]
+    shards_here = unjoined(names, path, found, lambda folder: shown + folder.removeprefix(path))
+    if shards_here:
         raise Missing(shards_here)
-    if not found and join(path, "config.json") in names:
+    if join(path, "config.json") in names:
         raise weightless(shown)
-    if not found:
-        elsewhere = [name or "its top folder" for name in checkpoints(names)]
-        cure = (
-            f"There is: {listed(elsewhere)}."
-            if elsewhere
-            else "Name a weights file, or a folder that holds one."
-        )
-        raise Missing(f"There is no checkpoint at {shown}. {cure}")
-    return found[0]
+    elsewhere = [name or "its top folder" for name in checkpoints(names)]
+    cure = (
+        f"There is: {listed(elsewhere)}." if elsewhere else "Name a weights file, or a folder that holds one."
+    )
+    raise Missing(f"There is no checkpoint at {shown}. {cure}")
 
 
 def needs(names: Names, path: str, shown: str, read: Callable[[str], bytes], fields: Fields = USUAL) -> Needs:
-    """What must be fetched to run the checkpoint at `path`. Only an index of shards is ever read."""
+    """Return what must be fetched to run the checkpoint at `path`. Only an index of shards is ever read."""
     path = checkpoint_path(names, path, shown, fields)
     if is_model_folder(names, path, fields):
         first = folder_weights(names, path)
@@ -222,7 +221,8 @@ def needs(names: Names, path: str, shown: str, read: Callable[[str], bytes], fie
         raise Missing(
             f"{shown} has shards of weights but lacks config.json or their index. Add the missing file."
         )
-    if absent := [posixpath.basename(name) for name in weights if name not in names]:
+    absent = [posixpath.basename(name) for name in weights if name not in names]
+    if absent:
         raise Missing(f"{shown} is incomplete: it lacks {listed(absent, 3)}. Add the missing shards.")
     code = [name for name in names if name.endswith(".py")] if fields.get("trust_remote_code") else []
     return Needs(path, weights, (*others, *code))
@@ -231,7 +231,8 @@ def needs(names: Names, path: str, shown: str, read: Callable[[str], bytes], fie
 def tokenizer_needs(names: Names, path: str, shown: str) -> Needs:
     if path in names:
         return Needs(path, (), tuple(dict.fromkeys((path, *_tokenizer_in(names, posixpath.dirname(path))))))
-    if not (files := _tokenizer_in(names, path)):
+    files = _tokenizer_in(names, path)
+    if not files:
         raise Missing(f"{shown} holds no tokenizer. Name a repository or folder that has a tokenizer.json.")
     return Needs(path, (), (*files, *_present(names, path, ("config.json",))))
 
@@ -246,11 +247,15 @@ def _tokenizer_in(names: Names, folder: str) -> tuple[str, ...]:
 
 
 def _nearest_tokenizer(names: Names, folder: str) -> tuple[str, ...]:
-    return next((files for above in ancestors(folder) if (files := _tokenizer_in(names, above))), ())
+    for above in ancestors(folder):
+        files = _tokenizer_in(names, above)
+        if files:
+            return files
+    return ()
 
 
 def _beside(names: Names, path: str) -> tuple[str, ...]:
-    """The small files that a single weights file relies on."""
+    """Return the small files that a single weights file relies on."""
     if path.lower().endswith(".gguf"):
         return ()
     folder = posixpath.dirname(path)

@@ -23,7 +23,7 @@ SAMPLED_TENSORS = 8
 
 
 def canonical(source: Source) -> Source:
-    """One spelling for every way of naming a checkpoint. It needs no network."""
+    """Return one spelling for every way of naming a checkpoint. It needs no network."""
     if isinstance(source, Url):
         return source.beside(checkpoint_files.shards(source.name)[0])
     if isinstance(source, Hub):
@@ -38,10 +38,11 @@ def canonical(source: Source) -> Source:
 
 
 def resident_key(entry: Entry) -> str:
-    """Equal for entries that one resident copy can serve, for as long as its files stay as they are."""
+    """Return a key that is equal for entries that one resident copy can serve, while its files stay as they are."""
     names = (name for name in (*PASSED_ON, "remote", "remote_model") if name != "before_training")
     parts: list[object] = [getattr(entry, name) for name in names]
-    parts += ["before training"] * bool(entry.before_training and entry.tokenizer)
+    if entry.before_training and entry.tokenizer:
+        parts.append("before training")
     for text in (entry.source, entry.tokenizer, entry.base, entry.loader and entry.loader.rpartition(":")[0]):
         parts.append(canonical(parse_source(text)) if text else None)
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
@@ -55,7 +56,7 @@ class Duplicates:
         self._hashed: dict[ModelSpec, Identity] = {}
 
     def find(self, entries: Mapping[str, Entry], specs: dict[str, ModelSpec]) -> dict[str, tuple[str, ...]]:
-        """Each entry's duplicates, from what is known already. `specs` are those on this machine."""
+        """Return each entry's duplicates, from what is known already. `specs` are those on this machine."""
         sharing: defaultdict[Hashable, list[str]] = defaultdict(list)
         for entry in entries.values():
             for mark in self._marks(entry, specs.get(entry.id)):
@@ -71,38 +72,46 @@ class Duplicates:
         }
 
     def _marks(self, entry: Entry, spec: ModelSpec | None) -> list[Hashable]:
-        """Things that two entries share only if their weights are the same."""
+        """List things that two entries share only if their weights are the same."""
         if entry.remote:  # nothing is known of another server's weights
             return []
         source = parse_source(entry.source)
-        # A spec's path is settled already, and settling it again would list its folder.
-        source = (
-            Path(os.path.realpath(spec.path if spec else source))
-            if isinstance(source, Path)
-            else canonical(source)
-        )
+        if isinstance(source, Path):
+            # A spec's path is the checkpoint's already, and `canonical` would list its folder again.
+            source = Path(os.path.realpath(spec.path if spec else source))
+        else:
+            source = canonical(source)
         marks: list[Hashable] = [source]
         if isinstance(source, Hub):
-            for listing in self._listings.known(source)[:1]:
-                if digests := hub_digests(listing.sizes, listing.digests, source):
-                    marks.append(digests)
-        if spec and (identity := self._hashed.get(spec)) and identity.is_current():
+            listing = self._listings.last_known(source)
+            digests = listing and hub_digests(listing.sizes, listing.digests, source)
+            if digests:
+                marks.append(digests)
+        identity = self._hashed.get(spec) if spec else None
+        if identity and identity.is_current():
             marks.append(identity.weights())
         return marks
 
     def hash_lookalikes(self, specs: Iterable[ModelSpec], stopped: Callable[[], bool]) -> None:
-        """Slow, and so for a background thread."""
+        """Hash the weights of checkpoints whose samples agree. It is slow, and so for a background thread."""
         alike: defaultdict[str, list[ModelSpec]] = defaultdict(list)
         for spec in specs:
-            if not (stopped() or spec.init) and (sample := self._sample(spec)):
+            sample = "" if stopped() or spec.init else self._sample(spec)
+            if sample:
                 alike[sample].append(spec)
         for group in alike.values():
             if len({os.path.realpath(spec.path) for spec in group}) > 1:
                 for spec in group:
-                    if not (stopped() or (spec in self._hashed and self._hashed[spec].is_current())):
-                        with suppress(UserError):  # being overwritten, or damaged: loading it will say so
-                            (identity := Identity(spec, self._folder)).weights()
-                            self._hashed[spec] = identity
+                    if not stopped():
+                        self._hash(spec)
+
+    def _hash(self, spec: ModelSpec) -> None:
+        if spec in self._hashed and self._hashed[spec].is_current():
+            return
+        with suppress(UserError):  # being overwritten, or damaged: loading it will say so
+            identity = Identity(spec, self._folder)
+            identity.weights()
+            self._hashed[spec] = identity
 
     def _sample(self, spec: ModelSpec) -> str:
         stamp = local_files.model_stamp(spec.path)
@@ -114,7 +123,7 @@ class Duplicates:
 
 
 def _sample(spec: ModelSpec) -> str:
-    """A hash of the first row of a few tensors from all through the model."""
+    """Return a hash of the first row of a few tensors from all through the model."""
     tensors = sorted(readers.headers(spec).tensors.items())
     # A tied head is in some copies of a model and not in others.
     tensors = [(n, t) for n, t in tensors if len(t.shape) > 1 and t.size and n != "lm_head.weight"]
@@ -135,5 +144,7 @@ def hub_digests(names: checkpoint_files.Names, digests: dict[str, str], hub: Hub
         return None
     weights = checkpoint_files.weights_by_name(names, path)
     # An adapter is the same model only on the same base, which its configuration names.
-    weights += [name for name in [checkpoint_files.join(path, "adapter_config.json")] if name in names]
+    adapter_config = checkpoint_files.join(path, "adapter_config.json")
+    if adapter_config in names:
+        weights.append(adapter_config)
     return tuple(digests[name] for name in weights) if weights and set(weights) <= digests.keys() else None

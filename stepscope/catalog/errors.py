@@ -43,7 +43,7 @@ class Cancelled(Exception):
 
 
 def quoted(text: object) -> str:
-    """Somebody's text, made fit for a one-line message."""
+    """Quote somebody's text, made fit for a one-line message."""
     text = str(text)
     return repr(text if len(text) <= 80 else text[:77] + "...")
 
@@ -55,8 +55,9 @@ def listed(choices: Iterable[str], limit: int = 12) -> str:
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """The sentence that follows "unknown ...": the nearest choice, or else what there is to choose from."""
+    """Return the sentence that follows "unknown ...": the nearest choice, or else what there is to choose from."""
     by_lower = {choice.lower(): choice for choice in choices}
-    if near := difflib.get_close_matches(word[:100].lower(), by_lower, n=1):
+    near = difflib.get_close_matches(word[:100].lower(), by_lower, n=1)
+    if near:
         return f"Did you mean '{by_lower[near[0]]}'?"
     return f"Choose from: {listed(by_lower.values(), 30)}." if by_lower else "There are none to choose from."

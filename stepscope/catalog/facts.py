@@ -25,16 +25,17 @@ PASSED_ON = tuple(
 
 
 def spec_for(path: Path, fields: Mapping[str, Any]) -> ModelSpec:
-    """With the tokenizer and the base only where they are local paths."""
+    """Make a spec from an entry's fields, with the tokenizer and the base only where they are local paths."""
     values = {name: fields[name] for name in PASSED_ON if fields.get(name) is not None}
     for name in ("tokenizer", "base"):
-        if fields.get(name) and isinstance(source := parse_source(fields[name]), Path):
+        source = parse_source(fields[name]) if fields.get(name) else None
+        if isinstance(source, Path):
             values[name] = source
     return ModelSpec(path, **values)
 
 
 class HeaderCache:
-    """Reads each checkpoint's headers once, and again when its files change."""
+    """Each checkpoint's headers, read once and again when its files change."""
 
     def __init__(self) -> None:
         self._read: dict[ModelSpec, tuple[object, Facts | UserError]] = {}
@@ -53,12 +54,12 @@ class HeaderCache:
         return outcome
 
     def needed_nothing(self, spec: ModelSpec) -> bool:
-        """Whether it had its own tokenizer and base when it was last read. No file is looked at."""
+        """Say whether it had its own tokenizer and base when it was last read. No file is looked at."""
         facts = self._read.get(spec, (None, None))[1]
         return isinstance(facts, Facts) and not (facts.needs_tokenizer or facts.needs_base)
 
     def why_wait(self, path: Path, fields: Mapping[str, Any]) -> str | None:
-        """Why a file is not offered yet. One that was offered stays while it is being overwritten."""
+        """Say why a file is not listed yet. One that was listed stays while it is being overwritten."""
         try:
             self.facts(spec_for(path, fields))
         except UserError as error:
@@ -66,11 +67,11 @@ class HeaderCache:
         return None
 
     def known(self, path: Path, fields: Mapping[str, Any]) -> dict[str, Any]:
-        """An entry's fields from a local checkpoint, as of when it could last be read."""
+        """Return an entry's fields from a local checkpoint, as of when it could last be read."""
         with suppress(UserError):
-            self._last[path] = fields_of(self.facts(spec_for(path, fields))) | {
-                "size": sum(size for _, size, *_ in stamp_of(*local_files.weights_of(path)))
-            }
+            facts = self.facts(spec_for(path, fields))
+            stamps = stamp_of(*local_files.weights_of(path))
+            self._last[path] = fields_of(facts) | {"size": sum(size for _, size, *_ in stamps)}
         return self._last.get(path, {})
 
 
@@ -84,15 +85,17 @@ def _stamp(spec: ModelSpec) -> object:
 
 def fields_of(facts: Facts) -> dict[str, Any]:
     names = ("format", "parameters", "kind", "thinking_switch", "step", "loss")
-    return {name: value for name in names if (value := getattr(facts, name)) is not None}
+    return {name: getattr(facts, name) for name in names if getattr(facts, name) is not None}
 
 
 def enriched(entry: Entry, known: Mapping[str, Any], log: Log | None) -> Entry:
+    """Add to an entry what its headers and its log say, wherever the owner said nothing."""
     stated = entry.model_dump(exclude_unset=True)
     if entry.before_training:  # its own files tell of the run that made it
         known = {name: value for name, value in known.items() if name not in ("step", "loss")} | {"step": 0}
     fields = entry.model_dump(exclude_defaults=True) | dict(known) | stated
-    if log and (place := locate(log, fields.get("step"), fields.get("tokens_seen"))):
+    place = locate(log, fields.get("step"), fields.get("tokens_seen")) if log else None
+    if place:
         logged = {
             "tokens_seen": place.tokens_seen,
             "loss": place.loss,

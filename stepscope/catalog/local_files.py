@@ -16,18 +16,22 @@ _SKIPPED = {"node_modules", "__pycache__", "site-packages", "venv", "blobs", "__
 
 
 def walk(root: Path, depth: int = MAX_DEPTH) -> dict[str, int]:
-    """The size of each file under a folder, by relative name. Hidden files and environments are left out."""
+    """Return the size of each file under a folder, by relative name. Hidden files and environments are left out."""
     return {name: seen.st_size for name, seen in stats(root, depth).items()}
 
 
 def stats(root: Path, depth: int, newest: int | None = None) -> dict[str, os.stat_result]:
-    """With `newest`, only so many of each folder's folders are entered, and the others are listed as they are."""
+    """Stat each file under a folder, by relative name.
+
+    With `newest`, only so many of each folder's folders are entered, and the others are listed as they are.
+    """
     found: dict[str, os.stat_result] = {}
     visited = set()
     folders = [(str(root), "", 0)]
     for folder, prefix, level in folders:
         with suppress(OSError):  # a trainer deletes old checkpoints while we look
-            if (real := os.path.realpath(folder)) in visited:
+            real = os.path.realpath(folder)
+            if real in visited:
                 continue
             visited.add(real)
             below = []
@@ -65,7 +69,7 @@ def require(path: Path) -> None:
 
 
 def checkpoint_path(path: Path, fields: checkpoint_files.Fields = checkpoint_files.USUAL) -> Path:
-    """The one checkpoint that a local path stands for."""
+    """Return the one checkpoint that a local path stands for."""
     require(path)
     if not path.is_dir():
         if checkpoint_files.is_folder_part(path.name) or path.name in CONFIGS:
@@ -83,14 +87,17 @@ def shards(path: Path) -> list[Path]:
 
 
 def weights_of(path: Path) -> list[Path]:
-    """A checkpoint's weights files."""
+    """Return a checkpoint's weights files."""
     if not path.is_dir():
         return shards(path)
     return [path / name for name in checkpoint_files.weights_by_name(walk(path, 0), "") if name]
 
 
 def model_stamp(path: Path) -> Stamp:
-    """Tells when headers must be read again. It needs none itself, so it serves for a damaged file too."""
+    """Return a stamp that tells when headers must be read again.
+
+    It reads none, so it serves for a damaged file too.
+    """
     if os.path.isdir(path):  # noqa: PTH112
         names = [
             name for name in walk(path, 0) if name in SIDE_FILES or checkpoint_files.is_folder_part(name)

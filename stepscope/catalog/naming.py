@@ -56,17 +56,17 @@ def words(name: str) -> list[str]:
 
 @functools.lru_cache(maxsize=20_000)  # a watched folder asks about the same names every second
 def phase_of(*names: str) -> Phase:
-    """The latest stage that any of the names mentions: "base-then-sft" is a fine-tune."""
+    """Return the latest stage that any of the names mentions: "base-then-sft" is a fine-tune."""
     return max((_PHASES[word] for name in names for word in words(name) if word in _PHASES), default=UNNAMED)
 
 
 def is_generic(name: str) -> bool:
-    """Whether a folder's name says only what it holds, or for which stage, and not whose it is."""
+    """Say whether a folder's name says only what it holds, or for which stage, and not whose it is."""
     return all(word in _GENERIC or word in _PHASES for word in words(name))
 
 
 def without_phase(name: str) -> str:
-    """What the folders of one run's stages have in common: out_pretrain and out_sft are both "out"."""
+    """Return what the folders of one run's stages have in common: out_pretrain and out_sft are both "out"."""
     if phase_of(name) is UNNAMED:
         return name
     return "-".join(word for word in words(name) if word not in _PHASES)
@@ -74,24 +74,27 @@ def without_phase(name: str) -> str:
 
 @functools.lru_cache(maxsize=20_000)
 def step_of(name: str) -> int | None:
-    """The step in checkpoint-500, model_05000 or stage1-step10k. The 124 of gpt2_124M is none."""
+    """Return the step in checkpoint-500, model_05000 or stage1-step10k. The 124 of gpt2_124M is none."""
     match = _STEP.search(name.lower()) or _NUMBERED.search(name.lower())
     return int(match[1]) * (1000 if match[2] else 1) if match else None
 
 
 def stem(source: str) -> str:
-    """A source's last part, without its extension or shard number."""
+    """Return a source's last part, without its extension or shard number."""
     return _EXTENSION.sub("", re.split(r"[/\\]", source.partition("?")[0].rstrip("/"))[-1])
 
 
 def name_of(path: Path) -> str:
-    """A model's name that tells nothing of where it lies. In the Hub's cache, a folder is named by its commit."""
+    """Return a model's name that tells nothing of where it lies.
+
+    In the Hub's cache, a folder is named by its commit.
+    """
     repo = next((part for part in reversed(path.parts) if part.startswith("models--")), None)
     return repo.rpartition("--")[2] if repo and path.parent.name == "snapshots" else stem(path.name)
 
 
 def natural(name: str) -> list[str]:
-    """A sort key under which 9 comes before 10."""
+    """Return a sort key under which 9 comes before 10."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name.lower())]
 
 
@@ -100,18 +103,19 @@ def slug(text: str) -> str:
 
 
 class Ids:
-    """Hands out unique ids, and gives the same owner the same id for as long as the process lives."""
+    """Unique ids, of which the same owner gets the same one for as long as the process lives."""
 
     def __init__(self, reserved: Iterable[str] = ()) -> None:
         self._taken = set(reserved)
         self._given: dict[object, str] = {}
 
-    def offer(self, owner: object, wanted: str) -> str | None:
-        """This very id, or None if it is another's."""
+    def give_if_free(self, owner: object, wanted: str) -> str | None:
+        """Give this very id, or None if it is another's."""
         is_free = owner in self._given or slug(wanted) not in self._taken
         return self.give(owner, wanted) if is_free else None
 
     def give(self, owner: object, wanted: str) -> str:
+        """Give the wanted id, with a number after it if that is taken."""
         if owner not in self._given:
             name = wanted = slug(wanted) or "model"
             count = 1

@@ -38,7 +38,7 @@ class Located:
 
 
 def locate(catalog: Catalog, entry: Entry, retry: RetryPolicy) -> Located | None:
-    """Where a GGUF's parts are. None for any other format."""
+    """Return where a GGUF's parts are. None for any other format."""
     source = parse_source(entry.source)
     if isinstance(source, Url):
         urls = [source.beside(name) for name in checkpoint_files.shards(source.name)]
@@ -49,7 +49,8 @@ def locate(catalog: Catalog, entry: Entry, retry: RetryPolicy) -> Located | None
         if not first.lower().endswith(".gguf"):
             return None
         names = checkpoint_files.shards(first)
-        if missing := [name for name in names if name not in listing.sizes]:
+        missing = [name for name in names if name not in listing.sizes]
+        if missing:
             raise SourceError(f"{source.at(missing[0])} is missing: this GGUF has {len(names)} parts.")
         is_cached = all(map(listing.has, names))
         origins = local_origins(listing.snapshot / first) if is_cached else tuple(map(listing.origin, names))
@@ -82,7 +83,8 @@ def arrange(catalog: Catalog, entry: Entry, located: Located, found: RemoteFiles
     """Decide what goes where. Nothing is fetched or written, so a plan says exactly what a load will do."""
     name, cache = located.origins[0].name, entry.expert_cache or 0
     layout = layout_of(found.headers, name)
-    if cache < (least := max(layer.block_bytes for layer in layout.layers)):
+    least = max(layer.block_bytes for layer in layout.layers)
+    if cache < least:
         raise SourceError(
             f"`expert_cache` is {show_bytes(cache)}, but one expert of {name} takes {show_bytes(least)}. "
             f"Raise it: each token uses {show_bytes(layout.token_bytes)} of experts."
@@ -106,8 +108,9 @@ def arrange(catalog: Catalog, entry: Entry, located: Located, found: RemoteFiles
 
 
 def _on_disk(catalog: Catalog, entry: Entry, fetch: FetchSpec, folder: Path) -> FetchSpec:
-    """The core comes first. One that the cap cannot hold is fetched into RAM at every load."""
-    if not (cap := entry.expert_disk):
+    """Divide the disk cap, the core first. A core that the cap cannot hold is fetched into RAM at every load."""
+    cap = entry.expert_disk
+    if not cap:
         spare = (spare_bytes(catalog.native_folder) + disk_cache.bytes_in(folder)) // 2
         cap = min(max(CACHE_BYTES, 4 * (entry.expert_cache or 0)), spare, catalog.registry.disk or spare)
     core_room = disk_cache.core_room(fetch.skeleton)
@@ -123,11 +126,15 @@ def prepare(
     cancel: threading.Event,
     admit: Callable[[ModelSpec, Facts], object] = lambda spec, facts: None,
 ) -> tuple[ModelSpec, Facts]:
-    """`admit` may refuse the model once its headers are known, before its core is fetched."""
+    """Read a model's headers, and fetch all but its experts.
+
+    `admit` may refuse the model once its headers are known, before its core is fetched.
+    """
     meter = Meter(on_progress, cancel)
     retry = RetryPolicy(heartbeat=meter.check)
     on_progress(Progress("loading", detail="Reading its headers"))
-    if not (located := locate(catalog, entry, retry)):
+    located = locate(catalog, entry, retry)
+    if not located:
         raise not_gguf(entry)
     found = read_remote_headers(located.origins, meter.check)
     spec = arrange(catalog, entry, located, found)

@@ -13,8 +13,8 @@ from engines.errors import UserError
 from engines.identity import stamp_of
 from engines.spec import ADAPTERS, Facts, ModelSpec
 from stepscope.catalog import local_files
+from stepscope.catalog.discovery.available_runs import AvailableRuns
 from stepscope.catalog.discovery.logs import Logs
-from stepscope.catalog.discovery.run_order import RunOrder
 from stepscope.catalog.download.fetching import Fetched, Fetcher
 from stepscope.catalog.errors import quoted, suggestion
 from stepscope.catalog.facts import HeaderCache, enriched, fields_of, spec_for
@@ -26,7 +26,10 @@ from stepscope.curves import Log, LogError
 def resolve(
     stated: Registry, by_name: Mapping[str, Entry], given: Sequence[Entry], withheld: Collection[str]
 ) -> tuple[dict[str, Any], list[str]]:
-    """The settings, and a message for each name that is unknown. `given` is what the owner's sources hold."""
+    """Return the settings, and a message for each name that is unknown.
+
+    `given` is what the owner's sources hold.
+    """
     problems = []
 
     def ids(setting: str, names: Sequence[str]) -> tuple[str, ...]:
@@ -63,15 +66,15 @@ def resolve(
 
 
 def _latest(entries: Sequence[Entry]) -> list[str]:
-    """The last checkpoint of the first run that chats, or else of the first run."""
+    """Return the last checkpoint of the first run that chats, or else of the first run."""
     candidates = [entry for entry in entries if entry.kind == "chat"] or entries
     return [entry.id for entry in candidates if entry.run == candidates[0].run][-1:]
 
 
 def _early_and_late(entries: Sequence[Entry]) -> list[Entry]:
-    """Of the first run; or the first two checkpoints, where that run has only one."""
+    """Choose an early and a late checkpoint of the first run, or the first two where that run has only one."""
     run = [entry for entry in entries if entry.run == entries[0].run]
-    if run[1:] and run[0].before_training:
+    if len(run) > 1 and run[0].before_training:
         return [run[0], run[-1]]
     stage = [entry for entry in run if entry.stage == run[0].stage]
     run = stage if len(stage) > 1 else run  # one prompt should suit both
@@ -129,7 +132,7 @@ class StateBuilder:
         self._learnt.setdefault(entry.id, _Learnt())
 
     def learn_again(self, entry: Entry) -> None:
-        """If its files were not here before."""
+        """Look at an entry's files if they were not here before."""
         if not self._learnt.get(entry.id, _Learnt()).spec:
             with suppress(UserError):
                 self.learn(entry, self._fetcher.cached(entry))
@@ -147,15 +150,17 @@ class StateBuilder:
         fields = self._headers.known(path, dict(entry))
         spec = spec_for(path, dict(entry))
         with suppress(UserError):  # an adapter's size and kind are its base's, once that is here
-            if fields.get("format") in ADAPTERS and (fetched := self._fetcher.cached(entry)):
+            fetched = self._fetcher.cached(entry) if fields.get("format") in ADAPTERS else None
+            if fetched:
                 fields, spec = fields | fields_of(fetched.facts), fetched.spec
         return _Learnt(fields, spec, local_files.model_stamp(path), problem)
 
     def read_log(self, source: str) -> bool:
-        """As far as that needs no network. True if it reads differently now."""
+        """Read a log as far as that needs no network, and return whether it reads differently now."""
         before = self._read.get(source), self._unread.get(source)
         try:
-            if log := self._logs.at_hand(source):
+            log = self._logs.at_hand(source)
+            if log:
                 self._read[source] = log
             self._unread.pop(source, None)
         except LogError as error:
@@ -163,8 +168,8 @@ class StateBuilder:
             self._unread[source] = str(error)
         return before != (self._read.get(source), self._unread.get(source))
 
-    def build(self, stated: Registry, offer: RunOrder) -> RegistryState:
-        found, runs, given = offer.names(), offer.runs(), offer.given()
+    def build(self, stated: Registry, available: AvailableRuns) -> RegistryState:
+        found, runs, given = available.names(), available.runs(), available.given()
         plain = {entry.id: entry for run in runs for entry in run.checkpoints}
         sources = {stage.log for run in runs for stage in run.stages if stage.log}
         _keep_only(plain, self._learnt, self._made)
@@ -174,11 +179,11 @@ class StateBuilder:
         by_name = {name: entry for entry in entries for name in (entry.id, *entry.aliases)}
         owners = [entry for entry in entries if entry.id in given]
         settings, unknown = resolve(stated, by_name, owners, set(found) - set(by_name))
-        if offer.is_waiting():  # no other model stands in for the one that the owner came to see
+        if available.is_waiting():  # no other model stands in for the one that the owner came to see
             settings |= {"default_model": None, "selection": ()}
         learnt = dict(self._learnt)
         problems = [
-            *(() if offer.is_pending() else unknown),
+            *(() if available.is_pending() else unknown),
             *self._unread.values(),
             *(item.problem for item in learnt.values() if item.problem),
         ]

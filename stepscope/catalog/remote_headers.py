@@ -35,11 +35,14 @@ class Preview:
 
 def preview(catalog: Catalog, entry: Entry) -> Preview:
     here = None if entry.expert_cache else catalog.local_spec(entry)
-    if here and (facts := readers.inspect(here)).format != "gguf":
-        return Preview(here, facts, entry.size or facts.weight_bytes)
+    if here:
+        facts = readers.inspect(here)
+        if facts.format != "gguf":
+            return Preview(here, facts, entry.size or facts.weight_bytes)
     if here and here.path.is_file():
         return _gguf(catalog, entry, on_demand.Located(on_demand.local_origins(here.path), ""))
-    if located := on_demand.locate(catalog, entry, QUICKLY):
+    located = on_demand.locate(catalog, entry, QUICKLY)
+    if located:
         return _gguf(catalog, entry, located)
     if entry.expert_cache:
         raise on_demand.not_gguf(entry)
@@ -95,7 +98,7 @@ def _reader(listing: Listing, name: str) -> Reader:
 
 
 def _imitate(catalog: Catalog, listing: Listing, name: str, path: Path) -> None:
-    """A file that the readers cannot tell from the real one until they want a tensor's values."""
+    """Write a file that the readers cannot tell from the real one until they want a tensor's values."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if listing.has(name):
         path.symlink_to(listing.snapshot / name)

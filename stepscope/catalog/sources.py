@@ -73,22 +73,29 @@ Source = Path | Hub | Url
 
 
 def stays_inside(name: str) -> bool:
-    """Whether a relative name is safe to join to a folder."""
+    """Say whether a relative name is safe to join to a folder."""
     return not re.search(r"[\\\0]|^\w:", name) and not {"", ".", ".."} & set(name.split("/"))
 
 
 def parse_source(text: str, folder: Path | None = None) -> Source:
-    """A relative path starts from `folder`, or else from the working directory."""
+    """Read a path, a Hub source or a URL.
+
+    A relative path starts from `folder`, or else from the working directory.
+    """
     text = text.strip()
     if not text or re.search(r"[\0-\x1f]", text):
         raise SourceError(f"{quoted(text)} is not a source. Name a file, a folder, hf://owner/repo or a URL.")
-    if page := _HUB_PAGE.fullmatch(text.partition("?")[0]):
-        text = f"hf://{page[1]}" + (f"@{page[2]}" if page[2] else "") + unquote(page[3] or "")
+    page = _HUB_PAGE.fullmatch(text.partition("?")[0])
+    if page:
+        repo, revision, path = page.groups("")
+        text = f"hf://{repo}@{revision}" if revision else f"hf://{repo}"
+        text += unquote(path)
     if text.startswith("hf:"):
         return _parse_hub(text)
     if re.match(r"https?://", text):
         return _parse_url(text)
-    if scheme := re.match(r"(\w{2,})://", text):
+    scheme = re.match(r"(\w{2,})://", text)
+    if scheme:
         raise SourceError(
             f"{scheme[0]} sources are not supported. Use a path, hf://owner/repo or an https URL."
         )
@@ -97,7 +104,7 @@ def parse_source(text: str, folder: Path | None = None) -> Source:
 
 
 def parse_companion(text: str, folder: Path | None = None) -> Source:
-    """A tokenizer or a base model, which may also be a bare owner/repo, as transformers spells it."""
+    """Read the source of a tokenizer or a base, which may also be a bare owner/repo, as transformers spells it."""
     source = parse_source(text, folder)
     if isinstance(source, Path) and not os.path.exists(source):  # noqa: PTH110
         if text in _OWNERS:
@@ -108,7 +115,8 @@ def parse_companion(text: str, folder: Path | None = None) -> Source:
 
 
 def _parse_hub(text: str) -> Hub:
-    if other := re.match(r"hf://(datasets|spaces|buckets|kernels)/", text):
+    other = re.match(r"hf://(datasets|spaces|buckets|kernels)/", text)
+    if other:
         raise SourceError(
             f"Only models are read from the Hub, not {other[1]}. Download it, and name its folder."
         )

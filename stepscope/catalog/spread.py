@@ -12,7 +12,7 @@ SPREAD = 10  # checkpoints, unless they are named
 
 
 def _positions(steps: Sequence[int | None]) -> list[float]:
-    """From 0 to 1. Where steps are unknown or out of order, the checkpoints are evenly spaced."""
+    """Place steps from 0 to 1. Where they are unknown or out of order, they are evenly spaced."""
     known = [step for step in steps if step is not None]
     if len(known) < len(steps) or known != sorted(known) or known[0] == known[-1]:
         return [index / max(1, len(steps) - 1) for index in range(len(steps))]
@@ -26,7 +26,7 @@ def _positions(steps: Sequence[int | None]) -> list[float]:
 
 
 def spread(stages: Sequence[Sequence[int | None]], count: int) -> list[int]:
-    """Up to `count` indices into the stages' steps laid end to end: the ends first, then the widest gaps."""
+    """Choose up to `count` indices into the stages' steps laid end to end: the ends first, then the widest gaps."""
     places: list[float] = []
     lasts: list[int] = []
     firsts: list[int] = []

@@ -45,7 +45,7 @@ class Differences:
 
 
 def differences(catalog: Catalog, entries: Iterable[Entry]) -> Differences | None:
-    """Between the runs of these checkpoints. Adapters in two stages of one run count as two runs."""
+    """Compare the settings of these checkpoints' runs. Adapters in two stages of one run count as two runs."""
     runs = {run.id: run for run in catalog.registry.runs}
     chosen = {(e.run, e.stage if e.format == "peft" else None): e for e in entries if not e.before_training}
     columns = [(runs[entry.run], entry) for entry in chosen.values() if entry.run in runs]
@@ -69,7 +69,8 @@ def _settings(catalog: Catalog, run: TrainingRun, entry: Entry) -> dict[str, str
         for series in (one for one in (log.series if log else ()) if is_learning_rate(one.name)):
             # A log may miss the very top of a warm-up.
             found["Learning rate"] = f"{np.max(series.without_gaps[1], initial=0):.2g}"
-    if folder := catalog.place_of(entry):
+    folder = catalog.place_of(entry)
+    if folder:
         found |= _in_files(folder, stamp_of(*(folder / name for name in _FILES)))
     if entry.base:
         found["Base"] = name_of(Path(entry.base))
@@ -86,27 +87,30 @@ def _in_files(folder: Path, _stamp: object) -> dict[str, str]:
         adapter = optional_json(folder / _FILES[0])
         trainer = fields(load_torch(folder / _FILES[1]))
     saved = {**trainer, **adapter}
-    found = {
-        label: f"{value:g}"
-        for key, label in _NUMBERS.items()
-        if (value := number(saved.get(key))) is not None
-    }
+    numbers = {label: number(saved.get(key)) for key, label in _NUMBERS.items()}
+    found = {label: f"{value:g}" for label, value in numbers.items() if value is not None}
     if not adapter:
         return found
-    found["Method"] = "DoRA" if adapter.get("use_dora") else "rsLoRA" if adapter.get("use_rslora") else "LoRA"
-    if isinstance(base := adapter.get("base_model_name_or_path"), str):
+    if adapter.get("use_dora"):
+        found["Method"] = "DoRA"
+    else:
+        found["Method"] = "rsLoRA" if adapter.get("use_rslora") else "LoRA"
+    base = adapter.get("base_model_name_or_path")
+    if isinstance(base, str):
         found["Base"] = name_of(Path(base.replace("\\", "/")))
-    if isinstance(parts := adapter.get("target_modules"), list):
+    parts = adapter.get("target_modules")
+    if isinstance(parts, list):
         found["Trained parts"] = ", ".join(sorted({re.sub(r".*\.|_proj$", "", str(part)) for part in parts}))
     layers = adapter.get("layers_to_transform")
-    found["Trained layers"] = (
-        _ranges([layers] if isinstance(layers, int) else layers) if layers not in (None, []) else "all"
-    )
+    if layers in (None, []):
+        found["Trained layers"] = "all"
+    else:
+        found["Trained layers"] = _ranges([layers] if isinstance(layers, int) else layers)
     return found
 
 
 def _ranges(numbers: Any) -> str:
-    """Such as "0, 22–29"."""
+    """Write whole numbers as ranges, such as "0, 22–29"."""
     held = {n for n in numbers if isinstance(n, int)} if isinstance(numbers, list) else set()
     starts, ends = (sorted(n for n in held if n + step not in held) for step in (-1, 1))
     return ", ".join(

@@ -19,7 +19,7 @@ from typing import Any
 import httpx
 
 from engines import remote
-from engines.errors import ModelError, PromptError, UserError
+from engines.errors import ContextTooLong, ModelError, PromptError, UserError
 from engines.events import Event, Generate, Progress, Request
 from stepscope.catalog import Cancelled, Entry
 
@@ -211,7 +211,8 @@ class _Server:
         if status in (404, 405):
             return self._misplaced()
         if status in (400, 413, 422):
-            return PromptError(f"{server} refused this request: {said}")
+            refusal = ContextTooLong if remote.is_about_context(said) else PromptError
+            return refusal(f"{server} refused this request: {said}")
         return ModelError(f"{server} failed ({status}): {said}")
 
     def _misplaced(self) -> ModelError:

@@ -162,6 +162,15 @@ def test_what_cannot_be_done_is_a_clear_400(sdk, change, words, stream):
         sdk.chat.completions.create(**CHAT | change, stream=stream)
 
 
+def test_only_a_prompt_that_is_too_long_has_that_code(sdk):
+    codes = []
+    for prompt in ([1] * 300, [99999]):
+        with pytest.raises(openai.BadRequestError) as refusal:
+            sdk.completions.create(model="demo-3000", prompt=prompt)
+        codes.append(refusal.value.code)
+    assert codes == ["context_length_exceeded", None]
+
+
 @pytest.mark.parametrize("prompt", [[], [1, "a"], [[]], [99999], [-1], 5, ["a"] * 129, [1] * 300])
 @pytest.mark.parametrize("echo", [{}, {"echo": True, "logprobs": 1, "max_tokens": 1}])
 def test_a_bad_prompt_is_a_400(sdk, prompt, echo):

@@ -113,6 +113,7 @@ def test_a_full_context_drops_old_turns_then_the_start_and_says_so():
     _, refusal, _ = reply(batcher(context=40), chat, kind="chat", strict=True)
     assert isinstance(refusal, Failed) and refusal.cause == "prompt"
     assert "maximum context length is 40" in refusal.message
+    assert refusal.code == "context_length"
 
 
 def test_a_reply_longer_than_the_context_slides_the_window():

@@ -29,7 +29,7 @@ OVERHEAD = 1 << 15  # bytes for the folders, the locks and the core's checksum
 
 
 def folder_for(home: Path, revision: str) -> Path:
-    """`home` belongs to one source."""
+    """Return a revision's folder in `home`, which belongs to one source."""
     return home / f"{FORMAT}-{revision}"
 
 
@@ -68,7 +68,7 @@ def _locked(file: IO[bytes]) -> bool:
 def _checksum(path: Path, heartbeat: Callable[[], None]) -> str:
     value = 0
     with path.open("rb") as file:
-        while block := file.read(1 << 22):
+        for block in iter(lambda: file.read(1 << 22), b""):
             value = zlib.crc32(block, value)
             heartbeat()
         return f"{file.tell()} {value}"
@@ -83,7 +83,10 @@ def drop_core(folder: Path) -> None:
 def keep_core(
     folder: Path, skeleton: Skeleton, readers: Sequence[Reader], on_bytes: Callable[[int | None], None]
 ) -> Path:
-    """The core's file, fetched unless it is here and sound. `on_bytes` gets None while nothing is fetched."""
+    """Return the core's file, fetched unless it is here and sound.
+
+    `on_bytes` gets None while nothing is fetched.
+    """
     core, partial, noted = folder / "core.gguf", folder / "core.partial", folder / "core.sum"
     with (folder / "core.lock").open("ab") as lock:
         while not _locked(lock):
@@ -110,7 +113,7 @@ def _synced(noted: Path) -> int:
 
 
 def _syncing(file: IO[bytes], noted: Path, on_bytes: Callable[[int], None]) -> Callable[[int], None]:
-    """Notes now and then how much of the file is surely on the disk, for a later run to resume from."""
+    """Wrap `on_bytes` to note now and then how much of the file is surely on the disk, to resume from."""
     due = time.monotonic() + SYNC_SECONDS
 
     def report(done: int) -> None:
@@ -126,7 +129,10 @@ def _syncing(file: IO[bytes], noted: Path, on_bytes: Callable[[int], None]) -> C
 
 
 class DiskCache:
-    """Any number of processes read a disk cache. One at a time writes, so that the cap holds for them all."""
+    """One revision's experts on disk, a file for each.
+
+    Any number of processes read a disk cache. One at a time writes, so that the cap holds for them all.
+    """
 
     def __init__(self, folder: Path, layout: Layout) -> None:
         self._folder = folder
@@ -158,7 +164,10 @@ class DiskCache:
         return zlib.crc32(data, zlib.crc32(repr(key).encode())).to_bytes(4, "little")
 
     def read(self, key: Key, block: memoryview) -> bool:
-        """False for a file that is missing or damaged; the block then holds nothing of use."""
+        """Read an expert, or return False if its file is missing or damaged.
+
+        The block then holds nothing of use.
+        """
         data, seal = block[: self._layout.layers[key[0]].used_bytes], bytearray(5)
         with suppress(OSError), self._path(key).open("rb", buffering=0) as file:
             count, stamp = os.preadv(file.fileno(), [data, seal], 0), os.fstat(file.fileno()).st_mtime_ns
@@ -170,7 +179,7 @@ class DiskCache:
         return False
 
     def write(self, key: Key, block: memoryview) -> bool:
-        """False if the disk will not take it, which costs only a later download."""
+        """Write an expert, or return False if the disk will not take it, which costs only a later download."""
         data, path = block[: self._layout.layers[key[0]].used_bytes], self._path(key)
         writing = path.with_suffix(".writing")
         try:

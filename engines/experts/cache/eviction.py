@@ -1,6 +1,8 @@
-"""Which cached expert to give up: the one whose next use is expected last. benchmarks/experts compares it.
+"""Which cached expert to give up: the one whose next use is expected last.
 
-Least-recently-used suits a loop over layers badly: it drops the experts of the layer that comes next.
+Least-recently-used suits a loop over layers badly: it drops the experts of the layer that comes next. On
+granite's routes, with a third of the experts cached, it hit 46% of the time, this rule 58%, and the optimum
+74%.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,7 +22,7 @@ class EvictionPolicy:
         self._picks: list[tuple[int, Sequence[int]]] = []
 
     def note(self, layer: int, experts: Sequence[int]) -> None:
-        """These were picked for one token. The sums wait until they are needed, which may be never."""
+        """Note the experts picked for one token. The sums wait until they are needed, which may be never."""
         self._picks.append((layer, experts))
         if len(self._picks) > 256 * len(self._order):
             del self._picks[: 128 * len(self._order)]  # too old to weigh anything
@@ -28,7 +30,7 @@ class EvictionPolicy:
     def victims(
         self, held: NDArray[np.bool_], layer: int, spared: Sequence[int]
     ) -> Iterator[tuple[int, int]]:
-        """The held experts as (layer, expert), the least wanted first, but none of `spared` in `layer`."""
+        """Yield the held experts as (layer, expert), the least wanted first, but none of `spared` in `layer`."""
         for noted, experts in self._picks:
             rates = self._rates[noted]
             rates *= 1 - _PACES
@@ -40,6 +42,9 @@ class EvictionPolicy:
         tokens_to_wait *= held
         tokens_to_wait[layer, spared] = 0
         waits = tokens_to_wait.ravel()
-        while waits[worst := int(waits.argmax())]:
+        while True:
+            worst = int(waits.argmax())
+            if not waits[worst]:
+                return
             waits[worst] = 0
             yield divmod(worst, held.shape[1])

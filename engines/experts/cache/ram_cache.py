@@ -29,6 +29,7 @@ if sys.platform == "linux":
     _libc.mremap.restype, _libc.mremap.argtypes = c_void_p, (c_void_p, c_size_t, c_size_t, c_int, c_void_p)
 
 # A prompt that used this share of one layer's experts will use nearly all of the next layer's.
+# Fetching those ahead cut granite's cold prompt from 6.4 s to 4.6 s at 400 MB/s. A reply's guesses are mostly wrong.
 AHEAD_SHARE = 0.9
 
 
@@ -79,13 +80,12 @@ class Arena:
 
 
 class RamCache:
-    looks_ahead = True
-
     def __init__(self, fetch: FetchSpec, room: int, heartbeat: Heartbeat) -> None:
         self.layout = layout = fetch.layout
         self.arena = Arena(layout)
         self._sizes = [layer.block_bytes for layer in layout.layers]
-        self.room = min(room, max(MAX_BLOCKS * min(self._sizes), max(self._sizes)))
+        mappable = MAX_BLOCKS * min(self._sizes)
+        self.room = min(room, max(mappable, *self._sizes))
         self._policy = EvictionPolicy(len(layout.layers), layout.experts, layout.active)
         self._store = Store(fetch, self._policy)
         self._heartbeat = heartbeat
@@ -99,7 +99,7 @@ class RamCache:
         return self.room // self._sizes[layer]
 
     def note(self, layer: int, experts: Sequence[int], rows: list[list[int]]) -> None:
-        """A router picked these distinct experts, for these tokens."""
+        """Note that a router picked these distinct experts, for these tokens."""
         self.uses += len(experts)
         self.hits += len(self._sets[layer].intersection(experts))
         self._policy.note(layer, rows[-1])  # a prompt's last token says the most about the reply
@@ -129,8 +129,7 @@ class RamCache:
         """Start on the next layer's downloads, if this layer's `experts` say that they will be wanted."""
         following, total = layer + 1, self.layout.experts
         if (
-            self.looks_ahead
-            and len(experts) >= AHEAD_SHARE * total
+            len(experts) >= AHEAD_SHARE * total
             and following < len(self._sizes) - 1  # the last layer routes only the rows that give logits
             and total * (self._sizes[layer] + self._sizes[following]) <= self.room
         ):
@@ -148,7 +147,7 @@ class RamCache:
         self._admit(layer, list(blocks))
 
     def _blocks(self, layer: int, experts: Sequence[int], now: int, in_use: Sequence[int]) -> Blocks:
-        """Memory for these experts, taken from any but those `in_use` by the layer that runs `now`."""
+        """Find memory for these experts, taken from any but those `in_use` by the layer that runs `now`."""
         victims, size = self._policy.victims(self._held, now, in_use), self._sizes[layer]
         for expert in experts:
             self._used += size
@@ -158,7 +157,8 @@ class RamCache:
                 self._held[victim] = False
                 self._sets[victim[0]].remove(victim[1])
                 self._used -= self._sizes[victim[0]]
-                if filled := self._used <= self.room:
+                filled = self._used <= self.room
+                if filled:
                     self.arena.hand_over(victim, (layer, expert))
                 else:
                     self.arena.empty(victim)

@@ -31,17 +31,17 @@ class OnDemandRuntime(RoutedRuntime):
         super().__init__(opened, hook, spec, layers, context)
         assert isinstance(spec.fetch, FetchSpec)
         self.cache = RamCache(spec.fetch, spec.fetch.ram_room(spec), self._heartbeat)
-        self._attend: Callable[[], bool] = lambda: True
+        self._is_wanted: Callable[[], bool] = lambda: True
         self._index = {layer.number: index for index, layer in enumerate(spec.fetch.layout.layers)}
         self._weights = [self._move_to_arena(index) for index in self._index.values()]
         self._too_many: tuple[int, list[int]] = (0, [])  # a layer, and experts that do not fit at once
         hook.on_product = self._multiply
 
-    def while_waiting(self, attend: Callable[[], bool]) -> None:
-        self._attend = attend
+    def while_waiting(self, is_wanted: Callable[[], bool]) -> None:
+        self._is_wanted = is_wanted
 
     def _heartbeat(self) -> None:
-        if not self._attend():
+        if not self._is_wanted():
             raise _GivenUp
 
     def gauges(self) -> Mapping[str, Any]:

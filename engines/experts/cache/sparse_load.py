@@ -25,7 +25,7 @@ _OPENED_NOT_MAPPED = b"loading model tensors"  # the one moment between the two 
 
 
 def _scratch_file() -> IO[bytes]:
-    """In RAM where the system allows: it must work on a full disk, and may claim hundreds of gigabytes."""
+    """Open a file in RAM where the system allows: it must work on a full disk, and may claim hundreds of GB."""
     if sys.platform == "linux":
         return os.fdopen(os.memfd_create("stepscope"), "r+b")
     return tempfile.NamedTemporaryFile()
@@ -37,7 +37,7 @@ def _path_of(file: IO[bytes]) -> str:
 
 @contextmanager
 def parts(fetch: FetchSpec, on_progress: Callable[[float], None]) -> Iterator[tuple[Path, model.Adjust]]:
-    """The first of the two files to load, and what must be called just before each attempt."""
+    """Give the first of the two files to load, and what must be called just before each attempt."""
     skeleton = fetch.skeleton
     with ExitStack() as stack:
         core = fetch.core

@@ -19,7 +19,7 @@ QUICK = 8 << 20  # bytes from disk that are not worth handing to other threads
 
 
 def runs(experts: Sequence[int], longest: int) -> list[list[int]]:
-    """Neighbours together, since they lie side by side in each tensor."""
+    """Group neighbouring experts, since they lie side by side in each tensor."""
     found: list[list[int]] = []
     for expert in sorted(experts):
         if not found or expert != found[-1][-1] + 1 or len(found[-1]) >= longest:
@@ -117,10 +117,13 @@ class Store:
             self.disk_cache.drop(key)
 
     def _make_room(self, layer: int, count: int, spared: Sequence[int]) -> int:
-        """How many of `count` new experts there is room for."""
+        """Drop experts from the disk for `count` new ones, and return how many of those there is room for."""
         free = self.room - self.disk_bytes
         victims = self._policy.victims(self.on_disk, layer, spared)
-        while free < count * self._rooms[layer] and (victim := next(victims, None)):
+        while free < count * self._rooms[layer]:
+            victim = next(victims, None)
+            if victim is None:
+                break
             self._drop(victim)
             free += self._rooms[victim[0]]
         return min(count, max(free, 0) // self._rooms[layer])

@@ -52,7 +52,10 @@ class FetchSpec:
         return self.skeleton.size + self.ram_room(spec) + WORKING_BYTES
 
     def ram_room(self, spec: ModelSpec) -> int:
-        """For the experts themselves. `expert_cache` also pays for fetching them, unless it holds them all."""
+        """Return the RAM for the experts themselves.
+
+        `expert_cache` also pays for fetching, unless it holds them all.
+        """
         cache, layout = spec.expert_cache or 0, self.layout
         if cache >= layout.block_bytes:
             return layout.block_bytes

@@ -45,7 +45,7 @@ class Layer:
 
     @property
     def used_bytes(self) -> int:
-        """Of a block, which holds one expert's slices side by side, in RAM and on disk alike."""
+        """The bytes in use of a block, which holds one expert's slices side by side, in RAM and on disk alike."""
         return self.matrices[-1].within + self.matrices[-1].size
 
     @property
@@ -100,7 +100,8 @@ def layout_of(headers: Sequence[GgufHeader], name: str) -> Layout:
     found: dict[int, list[Matrix]] = {}
     for shard, header in enumerate(headers):
         for tensor in header.tensors:
-            if not (match := _EXPERTS.fullmatch(tensor.name)):
+            match = _EXPERTS.fullmatch(tensor.name)
+            if not match:
                 core.append(Placed(shard, tensor))
                 continue
             if len(tensor.shape) != 3 or tensor.shape[0] != experts or not tensor.nbytes:
@@ -115,4 +116,5 @@ def layout_of(headers: Sequence[GgufHeader], name: str) -> Layout:
             f"{name} is a dense model: it has no experts to fetch on demand. Drop `expert_cache`."
         )
     layers = tuple(Layer(number, tuple(found[number])) for number in sorted(found))
-    return Layout(experts, max(active) if isinstance(active, list) else active, layers, (*core,), (*routed,))
+    most_active = max(active) if isinstance(active, list) else active
+    return Layout(experts, most_active, layers, tuple(core), tuple(routed))

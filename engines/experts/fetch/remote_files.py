@@ -32,14 +32,14 @@ class RemoteFiles:
 
     @property
     def revision(self) -> str | None:
-        """Changes whenever the weights may have. None if the server gives no way to tell."""
+        """A hash that changes whenever the weights may have. It is None if the server gives no way to tell."""
         if any(origin.version is None for origin in self.origins):
             return None
         states = repr([(origin.size, origin.version) for origin in self.origins])
         return hashlib.sha256(states.encode() + self.first_header).hexdigest()[:24]
 
 
-class Start:
+class _HeaderStream:
     """A file from its first byte on, in growing steps, since most shards' headers are small."""
 
     def __init__(self, reader: Reader, cancellation: Cancellation) -> None:
@@ -64,7 +64,7 @@ def read_remote_headers(origins: Sequence[Origin], heartbeat: Heartbeat) -> Remo
     found: dict[int, tuple[GgufHeader, bytes]] = {}
 
     def look(shard: int, cancellation: Cancellation) -> None:
-        origin, start = readers[shard].pin(cancellation), Start(readers[shard], cancellation)
+        origin, start = readers[shard].pin(cancellation), _HeaderStream(readers[shard], cancellation)
         header = parse_header(start, origin.name)
         if header.file_size > origin.size:
             raise ModelError(
@@ -100,7 +100,9 @@ class Bandwidth:
 def measure(reader: Reader) -> Bandwidth:
     """Time a small sample, read as experts are: by several ranges at once. A slow line gets a smaller one."""
     size = reader.origin.size
-    most = max(min(int(size * SAMPLE_SHARE), MAX_SAMPLE), min(size // 8, 1 << 18)) // CONNECTIONS or 1
+    sample = min(int(size * SAMPLE_SHARE), MAX_SAMPLE)
+    least_sample = min(size // 8, 1 << 18)
+    most = max(sample, least_sample) // CONNECTIONS or 1  # bytes in one range
 
     def timed(length: int, count: int) -> float:
         places = ((size - length) * (index + 1) // (count + 1) for index in range(count))

@@ -10,7 +10,7 @@ from typing import IO
 
 from engines.experts.fetch.layout import Layout, Placed, aligned
 from engines.experts.fetch.remote_files import RemoteFiles
-from engines.io.ranges import CONNECTIONS, Heartbeat, ParallelReads, Reader
+from engines.io.ranges import CONNECTIONS, ParallelReads, Reader
 
 PIECE = 2 << 20  # bytes in one request
 _UINT16, _INT32 = 2, 5
@@ -41,7 +41,7 @@ def _text(text: str) -> bytes:
 def _header(
     settings: bytes, count: int, part: int, tensors: Sequence[Placed], total: int, alignment: int
 ) -> tuple[bytes, list[int]]:
-    """The header, and where each tensor starts in the file, followed by the file's end."""
+    """Return the header, and where each tensor starts in the file, followed by the file's end."""
     from gguf.constants import GGMLQuantizationType  # slow to import
 
     data = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), count + 3) + settings
@@ -58,9 +58,9 @@ def _header(
     return data, [len(data) + start for start in starts]
 
 
-def _settings(survey: RemoteFiles) -> bytes:
-    """The first shard's metadata as it is stored, vocabulary and all, less what says how it was split."""
-    header, stored = survey.headers[0], survey.first_header
+def _settings(files: RemoteFiles) -> bytes:
+    """Return the first shard's metadata as it is stored, vocabulary and all, less what says how it was split."""
+    header, stored = files.headers[0], files.first_header
     if header.tensors:
         first = header.tensors[0]
         end = stored.rindex(_text(first.name) + struct.pack("<IQ", len(first.shape), first.shape[-1]))
@@ -87,11 +87,11 @@ def _pieces(tensors: Sequence[Placed], starts: Sequence[int]) -> Iterator[Piece]
             yield Piece(run.shard, run.offset + at, min(PIECE, run.length - at), run.to + at)
 
 
-def skeleton_of(survey: RemoteFiles, layout: Layout) -> Skeleton:
-    metadata, total = survey.headers[0].metadata, len(layout.core) + len(layout.routed)
-    (count,) = struct.unpack_from("<Q", survey.first_header, 16)
+def skeleton_of(files: RemoteFiles, layout: Layout) -> Skeleton:
+    metadata, total = files.headers[0].metadata, len(layout.core) + len(layout.routed)
+    (count,) = struct.unpack_from("<Q", files.first_header, 16)
     alignment = metadata.get("general.alignment", _ALIGNMENT)
-    header, starts = _header(_settings(survey), count, 0, layout.core, total, alignment)
+    header, starts = _header(_settings(files), count, 0, layout.core, total, alignment)
     experts, ends = _header(b"", 0, 1, layout.routed, total, _ALIGNMENT)
     return Skeleton(header, tuple(_pieces(layout.core, starts)), starts[-1], experts, ends[-1])
 
@@ -104,7 +104,10 @@ def write_core(
     file.write(skeleton.header[have:])
     left = [piece for piece in skeleton.pieces if piece.to + piece.length > have]
     room = memoryview(mmap.mmap(-1, 2 * CONNECTIONS * PIECE))  # unlike a bytearray, surely given back
-    heartbeat: Heartbeat = lambda: on_bytes(file.tell())  # noqa: E731
+
+    def heartbeat() -> None:
+        on_bytes(file.tell())
+
     with closing(ParallelReads()) as parallel:
         for first in range(0, len(left), 2 * CONNECTIONS):
             batch = left[first : first + 2 * CONNECTIONS]

@@ -90,7 +90,7 @@ def weight(model: Any, name: str) -> Tensor | None:
 
 
 def chosen(ids: Tensor) -> NDArray[np.int32]:
-    """A router's choices, as (rows, active). They are a view into the rows of a full ranking."""
+    """Return a router's choices, as (rows, active). They are a view into the rows of a full ranking."""
     (active, rows), stride = ids.ne[:2], ids.nb[1]
     values = np.empty((rows, stride // 4), np.int32)
     if rows:
@@ -104,7 +104,7 @@ def _cpu(context: Any) -> int:
 
 
 def set_threads(context: Any, count: int) -> None:
-    """Unlike llama.cpp's own setting, this holds for the rest of a pass that has begun."""
+    """Set the threads. Unlike llama.cpp's own setting, this holds for the rest of a pass that has begun."""
     _set_threads(_cpu(context), count)
 
 
@@ -121,7 +121,7 @@ def compute(context: Any, node: Tensor) -> None:
 
 
 class Hook:
-    """It exists before the context does, which is given `pointer` at birth."""
+    """llama.cpp's evaluation callback. It exists before the context does, which is made with its `pointer`."""
 
     def __init__(self) -> None:
         self.on_route: Callable[[int, Ids], None] = lambda layer, ids: None
@@ -152,7 +152,10 @@ class Hook:
         return answer
 
     def switch(self, context: Any, on: bool) -> None:
-        """Off, llama.cpp runs the graph whole and never calls. It puts the callback back in a new graph."""
+        """Turn the callback on or off.
+
+        Off, llama.cpp runs the graph whole and never calls. It puts the callback back in a new graph.
+        """
         self._context, self._on = context, on
         set_callback(scheduler(context), self._callback if on else None, None)
 

@@ -47,7 +47,8 @@ class RoutedRuntime(LlamaRuntime, Instruments):
         # A router's rows say nothing of whose they are. Their order is known for one chunk, and for chunks
         # of one id each; a mix would be interleaved by llama.cpp.
         singles = sorted(chunk for chunk in chunks if len(chunk.ids) == 1)
-        groups = [singles] * bool(singles) + [[chunk] for chunk in chunks if len(chunk.ids) != 1]
+        groups = [singles] if singles else []
+        groups += [[chunk] for chunk in chunks if len(chunk.ids) != 1]
         self._by_slot = {}
         results = {}
         for group in groups:

@@ -19,7 +19,7 @@ _ROUTERS = ("router", "gate")
 
 
 def _expert_blocks(model: torch.nn.Module) -> Iterator[tuple[int, torch.nn.Module]]:
-    """Each module that holds routed experts, after the number of its layer."""
+    """Yield each module that holds routed experts, after the number of its layer."""
     for name, module in model.named_modules():
         children = dict(module.named_children())
         stacked = "input_linear" in children and "router" in children
@@ -63,7 +63,10 @@ class TorchRoutes(Instruments):
                 self._hooks.pop().remove()
 
     def _hook(self, layer: int, block: torch.nn.Module) -> Iterator[Any]:
-        """What the experts are handed is the last word; a router's own answer serves where they get no ids."""
+        """Hook a layer's experts and its router.
+
+        What the experts are handed is the last word; a router's own answer serves where they get no ids.
+        """
         for name, child in block.named_children():
             if name == "experts":
                 yield child.register_forward_pre_hook(partial(self._handed, layer), with_kwargs=True)
@@ -71,13 +74,16 @@ class TorchRoutes(Instruments):
                 yield child.register_forward_hook(partial(self._answered, layer))
 
     def _handed(self, layer: int, _: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
-        if (ids := _ids_among([*arguments, *named.values()])) is not None:
+        ids = _ids_among([*arguments, *named.values()])
+        if ids is not None:
             self._chosen[layer] = ids
 
     def _answered(self, layer: int, router: Any, _: Any, output: Any) -> None:
         if type(router).__name__ in _BY_LOGITS:
-            self._chosen[layer] = output[-1].topk(router.top_k, dim=-1).indices
-        elif (ids := _ids_among(output)) is not None:
+            ids = output[-1].topk(router.top_k, dim=-1).indices
+        else:
+            ids = _ids_among(output)
+        if ids is not None:
             self._chosen[layer] = ids
 
     def _read(self, chunk: Chunk) -> None:

@@ -29,7 +29,10 @@ def _remember_errors(level: int, text: bytes, _: Any) -> None:
 
 
 def last_error() -> str:
-    """llama.cpp reports a failure as a null pointer, and gives the reason only in its log."""
+    """Return the reason for llama.cpp's last failure.
+
+    llama.cpp reports a failure as a null pointer, and gives the reason only in its log.
+    """
     reason = _errors[0].split(": ", 1)[-1] if _errors else "it gave no reason"
     _errors.clear()
     return reason
@@ -43,7 +46,7 @@ class Opened:
 
 
 def gpu_layer_counts(wanted: int) -> Iterator[int]:
-    """How many layers to offload, in the order to try: a quarter fewer each time, and last of all none."""
+    """Yield the numbers of layers to try to offload: a quarter fewer each time, and last of all none."""
     while wanted > 0:
         yield wanted
         wanted = wanted * 3 // 4
@@ -74,7 +77,8 @@ def open_model(
         huge_pages.read_ahead(path)
     for gpu_layers in gpu_layer_counts(wanted if has_gpu else 0):
         _errors.clear()
-        if model := _load_weights(path, gpu_layers, on_progress, adjust_model):
+        model = _load_weights(path, gpu_layers, on_progress, adjust_model)
+        if model:
             params = _context_params(spec, context, gpu_layers)
             adjust_context(params)
             with huge_pages.allowed():
@@ -92,7 +96,8 @@ def _load_weights(path: Path, gpu_layers: int, on_progress: Callable[[float], No
     def report(fraction: float, _: Any) -> bool:
         nonlocal reported
         if fraction >= reported + 0.1:  # it calls for every tensor
-            on_progress(reported := fraction)
+            reported = fraction
+            on_progress(fraction)
         return True
 
     params = llama.llama_model_default_params()

@@ -20,20 +20,23 @@ _ROLES = {"unk": "unknown", "pad": "padding", "sep": "seperator", "mask": "mask"
 
 
 def gpu_of(system_info: str) -> str:
-    """llama.cpp lists its backends there, as in "MTL : EMBED_LIBRARY = 1 | CPU : NEON = 1"."""
+    """Name the GPU backend in llama.cpp's system info, such as "MTL : EMBED_LIBRARY = 1 | CPU : NEON = 1"."""
     names = {"CUDA": "cuda", "MTL": "metal", "Metal": "metal", "ROCm": "rocm"}
     return next((names[word] for word in system_info.split() if word in names), "gpu")
 
 
 @lru_cache(maxsize=8)
 def _rows_at(address: int, rows: int, width: int) -> Logits:
-    """A view of llama.cpp's own buffer, which seldom moves."""
+    """Return a view of llama.cpp's own buffer, which seldom moves."""
     return np.ctypeslib.as_array((ctypes.c_float * width * rows).from_address(address))
 
 
 @dataclass(frozen=True, eq=False)
 class LlamaLora:
-    """Compared as an object, since llama.cpp may give a later adapter the address of one that was freed."""
+    """A loaded adapter.
+
+    It is compared as an object, since llama.cpp may reuse the address of one that was freed.
+    """
 
     pointer: Any
 
@@ -61,7 +64,8 @@ class LlamaRuntime:
         self._lora: LlamaLora | None = None
 
     def load_lora(self, path: Path) -> LlamaLora:
-        if not (pointer := llama.llama_adapter_lora_init(self.opened.model, os.fsencode(path))):
+        pointer = llama.llama_adapter_lora_init(self.opened.model, os.fsencode(path))
+        if not pointer:
             raise ModelError(f"llama.cpp cannot put the adapter on its base: {last_error()}. Check `base`.")
         return LlamaLora(pointer)
 
@@ -111,9 +115,8 @@ class LlamaRuntime:
     def rewind(self, slot: int, length: int) -> int:
         length = min(length, self._lengths[slot])
         # A recurrent state cannot be cut, and a sliding window may have lost the start.
-        if not llama.llama_memory_seq_rm(self._memory, slot, length, -1) or (
-            llama.llama_memory_seq_pos_min(self._memory, slot) != 0
-        ):
+        was_cut = llama.llama_memory_seq_rm(self._memory, slot, length, -1)
+        if not was_cut or llama.llama_memory_seq_pos_min(self._memory, slot) != 0:
             llama.llama_memory_seq_rm(self._memory, slot, -1, -1)
             length = 0
         self._lengths[slot] = length
@@ -129,7 +132,7 @@ class LlamaRuntime:
                 raise ModelError(f"llama.cpp could not move a sequence: {last_error()}")
 
     def _saved(self, slot: int) -> Any:
-        """llama.cpp's state of a sequence, which has only the cells in use."""
+        """Return llama.cpp's state of a sequence, which has only the cells in use."""
         saved = (ctypes.c_uint8 * llama.llama_state_seq_get_size(self.opened.context, slot))()
         llama.llama_state_seq_get_data(self.opened.context, saved, len(saved), slot)
         return saved
@@ -141,7 +144,7 @@ class LlamaRuntime:
         return self._lengths[slot] > 0
 
     def announce(self, slot: int, text: Sequence[int]) -> None:
-        """llama.cpp computes a position alike, whatever follows it."""
+        """Do nothing: llama.cpp computes a position alike, whatever follows it."""
 
     def set_threads(self, count: int) -> None:
         llama.llama_set_n_threads(self.opened.context, count, count)
@@ -164,7 +167,8 @@ class LlamaVocabulary(Tokenizer):
         self.leading = (bos,) if bos >= 0 and llama.llama_vocab_get_add_bos(vocab) else ()
         self.trailing = (eos,) if eos >= 0 and llama.llama_vocab_get_add_eos(vocab) else ()
         self.end_ids = frozenset(i for i in (*control, eos) if i >= 0 and llama.llama_vocab_is_eog(vocab, i))
-        self.special = {text: i for i in control if (text := self._text(i))}
+        control_texts = {self._text(i): i for i in control}
+        self.special = {text: i for text, i in control_texts.items() if text}
         named = {"bos_token": bos, "eos_token": eos} | {
             f"{role}_token": int(metadata.get(f"tokenizer.ggml.{key}_token_id", -1))
             for role, key in _ROLES.items()

@@ -42,7 +42,7 @@ def can_batch(model: Any) -> bool:
 def _attention(
     layer: Any, q: Any, k: Any, v: Any, _mask: None, *, visitors: "BatchedModel", scaling: float, **more: Any
 ) -> tuple[torch.Tensor, None]:
-    """q, k and v are (1, heads, tokens, head width)."""
+    """Attend through our own cache. q, k and v are (1, heads, tokens, head width)."""
     q, k, v = (x[0].transpose(0, 1) for x in (q, k, v))
     output = visitors.attend(layer.layer_idx, q, k, v, more.get("sliding_window"), scaling)
     return output.view(1, *q.shape), None

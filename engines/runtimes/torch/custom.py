@@ -23,7 +23,7 @@ NO_CACHE = "It has no KV cache, so it reads its whole text again for each token.
 
 
 def _holders(model: torch.nn.Module) -> Iterator[dict[Any, Any] | list[Any]]:
-    """Each module's attributes, buffers and parameters, and the lists, dicts and plain objects among them."""
+    """Yield each module's attributes, buffers and parameters, and the lists, dicts and plain objects among them."""
     for module in model.modules():
         yield vars(module)
         for name, value in vars(module).items():
@@ -36,6 +36,7 @@ def _holders(model: torch.nn.Module) -> Iterator[dict[Any, Any] | list[Any]]:
 
 @contextmanager
 def undone(model: torch.nn.Module) -> Iterator[None]:
+    """Put a module's small state back as it was, once the block ends."""
     saved = [(held, dict(held) if isinstance(held, dict) else list(held)) for held in _holders(model)]
     values = [value for _, copy in saved for value in (copy.values() if isinstance(copy, dict) else copy)]
     tensors = [(t, t.detach().clone()) for t in values if torch.is_tensor(t) and t.numel() <= _LARGEST]
@@ -77,7 +78,10 @@ def _field(output: Any, *names: str) -> Any:
 
 
 class CustomModel(Model):
-    """`code` is the folder of the module's Python, and `vocabulary` the tokenizer's size."""
+    """A module that is run through its own `forward`.
+
+    `code` is the folder of the module's Python, and `vocabulary` the tokenizer's size.
+    """
 
     def __init__(self, module: torch.nn.Module, code: Path, vocabulary: int, setup: Setup) -> None:
         self.module = module
@@ -116,18 +120,19 @@ class CustomModel(Model):
         return logits[len(logits) - rows :]
 
     def _call(self, ids: Sequence[int], cache: Any) -> tuple[torch.Tensor, Any]:
-        """`cache` holds all of `ids` but the last."""
+        """Run the module, and return its logits and its cache. `cache` holds all of `ids` but the last."""
         start = 0 if cache is None else len(ids) - 1
         batch = torch.tensor([list(ids[start:])], device=self._device)
-        offered: dict[str, Any] = {"use_cache": self._caching, self._cache_name or "": cache}
+        arguments: dict[str, Any] = {"use_cache": self._caching, self._cache_name or "": cache}
         if hasattr(self.module, "prepare_inputs_for_generation"):  # it expects what `generate` passes
-            offered["attention_mask"] = torch.ones(1, len(ids), dtype=torch.long, device=self._device)
-            offered["position_ids"] = torch.arange(start, len(ids), device=self._device)[None]
-        options = {key: value for key, value in offered.items() if key in self._accepted}
+            arguments["attention_mask"] = torch.ones(1, len(ids), dtype=torch.long, device=self._device)
+            arguments["position_ids"] = torch.arange(start, len(ids), device=self._device)[None]
+        options = {key: value for key, value in arguments.items() if key in self._accepted}
         with blaming(self._code):
             output = self.module(batch, **options)
 
-        if (named := _field(output, "logits")) is not None:
+        named = _field(output, "logits")
+        if named is not None:
             output = (named, _field(output, *_CACHE_NAMES))
         parts = list(output) if isinstance(output, tuple | list) else [output]
         logits, *rest = parts[1:] if len(parts) > 1 and parts[0] is None else parts  # None: a loss, first
@@ -138,10 +143,12 @@ class CustomModel(Model):
                 f"{type(self.module).__name__} turned ids of shape (1, {count}) into {got}. "
                 f"Return logits of shape (1, {count}, vocabulary)."
             )
-        return logits[0], next((part for part in rest if part is not None), None) if self._caching else None
+        if not self._caching:
+            return logits[0], None
+        return logits[0], next((part for part in rest if part is not None), None)
 
     def _try_out(self, vocabulary: int) -> tuple[int, tuple[str, ...]]:
-        """The module's vocabulary rows, once they suit the tokenizer; and what became of its cache."""
+        """Return the module's vocabulary rows, once they suit the tokenizer; and what became of its cache."""
         with undone(self.module):
             rows = self._call([0], None)[0].shape[-1]
         if not fits(vocabulary, rows) and not (vocabulary < rows and hasattr(self.module, "save_pretrained")):

@@ -32,7 +32,7 @@ _MERGEABLE = {
 
 
 def build_adapted(architecture: Peft, tensors: Mapping[str, Tensor], rows: int | None, name: object) -> Any:
-    """In float32, since a small update is lost when it is added to a float16 weight."""
+    """Build a base with its adapter, in float32, since a small update is lost when it is added to float16."""
     adapted = with_adapter(build_base(architecture, name), architecture.config, tensors, rows, name)
     usual = peft.LoraConfig().to_dict()
     options = {
@@ -43,10 +43,11 @@ def build_adapted(architecture: Peft, tensors: Mapping[str, Tensor], rows: int |
 
 
 def build_base(architecture: Peft, name: object) -> Any:
-    """An adapter under this one was merged before this one was trained."""
+    """Build an adapter's base. An adapter under this one was merged before this one was trained."""
     base, name = architecture.base, f"The base of {name}"
     assert base is not None
-    if isinstance(below := base.architecture, Transformers):
+    below = base.architecture
+    if isinstance(below, Transformers):
         return build(below, base.tensors, torch.float32, name)
     assert isinstance(below, Peft)
     lower = with_adapter(build_base(below, name), below.config, base.tensors, base.facts.vocab_size, name)
@@ -58,7 +59,7 @@ def build_base(architecture: Peft, name: object) -> Any:
 def with_adapter(
     model: Any, settings: Mapping[str, Any], tensors: Mapping[str, Tensor], rows: int | None, name: object
 ) -> Any:
-    """A PeftModel, with nothing merged. `model` becomes a part of it."""
+    """Return a PeftModel, with nothing merged. `model` becomes a part of it."""
     settings, tensors = _for_text_model(model, settings, tensors)
     base_rows = model.get_input_embeddings().num_embeddings
     if rows and rows != base_rows:
@@ -87,7 +88,8 @@ def with_adapter(
     refuse_mismatch(name, missing, extra, ())
 
     model = adapted.get_base_model()
-    if invocation := settings.get("alora_invocation_tokens"):
+    invocation = settings.get("alora_invocation_tokens")
+    if invocation:
         model.activated_lora = ActivatedLora(adapted, invocation)
     if rows != base_rows:
         unfilled = [key for key, value in model.named_parameters() if value.isnan().any()]
@@ -98,9 +100,12 @@ def with_adapter(
 def _for_text_model(
     model: Any, settings: Mapping[str, Any], tensors: Mapping[str, Tensor]
 ) -> tuple[Mapping[str, Any], Mapping[str, Tensor]]:
-    """A model that also sees names its layers in one way when it is loaded whole, and in another for text alone."""
+    """Rename an adapter's settings and tensors to suit the text half of its base.
+
+    A model that also sees names its layers in one way when it is loaded whole, and in another for text alone.
+    """
     modules = {name for name, _ in model.named_modules()}
-    adapted = {match[1] for key in tensors if (match := _LORA_KEY.fullmatch(key))}
+    adapted = {match[1] for match in map(_LORA_KEY.fullmatch, tensors) if match}
     if adapted <= modules:
         return settings, tensors
     prefix = "model.language_model." if "model.language_model" in modules else "model."
@@ -130,19 +135,14 @@ def _for_text_model(
 def _is_a_copy(key: str, tensors: Mapping[str, Tensor]) -> bool:
     plain = re.sub(rf"\.(modules_to_save(\.{_ADAPTER})?|original_module)\.", ".", key)
     if ".token_adapter." in key:  # a tied head's, saved beside the embedding's
-        return (
-            sum(
-                name.endswith(key.rpartition(".token_adapter.")[2])
-                for name in tensors
-                if ".token_adapter." in name
-            )
-            > 1
-        )
+        ending = key.rpartition(".token_adapter.")[2]
+        alike = [name for name in tensors if ".token_adapter." in name and name.endswith(ending)]
+        return len(alike) > 1
     return plain != key and plain in tensors
 
 
 def _adapts_a_tied_weight(adapted: Any) -> bool:
-    """Merging into the head would then change the embedding too, so the adapter stays a layer of its own."""
+    """Say whether an adapted weight is tied, so that merging into the head would change the embedding too."""
     uses = Counter(id(value) for _, value in adapted.named_parameters(remove_duplicate=False))
     layers = [module.base_layer for module in adapted.modules() if hasattr(module, "base_layer")]
     return any(uses[id(value)] > 1 for layer in layers for value in layer.parameters())

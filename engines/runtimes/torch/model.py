@@ -19,7 +19,7 @@ class Setup:
 
 class Model(Protocol):
     def run(self, chunks: Sequence[Chunk], held: Sequence[Sequence[int]]) -> list[torch.Tensor]:
-        """Each chunk's logits. `held` has the ids that each slot had before."""
+        """Return each chunk's logits. `held` has the ids that each slot had before."""
 
     def rewind(self, slot: int, length: int) -> int:
         """Forget all but the first `length` ids, or more if it must; return how many are left."""

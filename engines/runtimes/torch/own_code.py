@@ -25,14 +25,14 @@ class _WasListed(dict[str, str]):
 
 
 def config_values(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy for a config class to use up. transformers spells an infinity as {"__float__": "Infinity"}."""
+    """Return a copy for a config class to use up. transformers spells an infinity as {"__float__": "Infinity"}."""
     return json.loads(
         json.dumps(dict(settings)), object_hook=lambda o: float(o["__float__"]) if "__float__" in o else o
     )
 
 
 def build_own(settings: Mapping[str, Any], code: OwnCode, tensors: Mapping[str, Tensor], name: object) -> Any:
-    """In float32. With no tensors, it keeps the weights that its own code draws."""
+    """Build the model in float32. With no tensors, it keeps the weights that its own code draws."""
     model_class = imported(code.folder, *code.model.rsplit(".", 1))
     config_class = getattr(model_class, "config_class", None)
     # The model's own is preferred, since a file that is imported under two names gives two classes.
@@ -57,7 +57,7 @@ def build_own(settings: Mapping[str, Any], code: OwnCode, tensors: Mapping[str, 
 
 
 def _tie_the_head(model: Any, tensors: Mapping[str, Tensor]) -> None:
-    """Only where the files have no head of their own."""
+    """Tie the head to the embedding, where the files have no head of their own."""
     head = model.get_output_embeddings()
     names = [f"{name}.weight" for name, module in model.named_modules() if module is head]
     if names and tensors and names[0] not in tensors:

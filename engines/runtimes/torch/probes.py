@@ -25,7 +25,7 @@ Steps = tuple["_Name | int | str | Steps", ...]  # an inner tuple is an index th
 
 
 def parse(path: str) -> Steps:
-    """`blocks[-1].gate.levels[index]`, `blocks.0.stats["mean"]`: names, and indexes in brackets."""
+    """Parse a path of names, and indexes in brackets: `blocks[-1].gate.levels[index]`, `blocks.0.stats["mean"]`."""
     if len(path) > MAX_PATH:
         raise ValueError(f"it is over {MAX_PATH} characters long")
     parts = ["", *reversed(_PART.findall(path))]
@@ -63,7 +63,10 @@ def _name(part: str) -> _Name:
 
 
 def walk(steps: Steps, model: Any, beside: Any = None) -> Any:
-    """A path in brackets starts `beside` the thing that it indexes, if its first name is found there."""
+    """Follow a path from the model.
+
+    A path in brackets starts `beside` the thing that it indexes, if its first name is found there.
+    """
     first = steps[0]
     assert isinstance(first, _Name)
     value = beside if beside is not None and _has(beside, first) else model
@@ -113,7 +116,7 @@ def _own_names(holder: Any) -> list[str]:
 
 
 def plain(value: Any) -> Any:
-    """As JSON can hold it. A tensor of one value is that value, and NaN is None."""
+    """Convert a value to what JSON can hold. A tensor of one value is that value, and NaN is None."""
     is_tensor = hasattr(value, "shape") and hasattr(value, "tolist")
     if not is_tensor and not isinstance(value, list | tuple):
         return _single(value)
@@ -151,7 +154,7 @@ class Probes(Instruments):
         self._latest: dict[str, Any] = {}
 
     def check(self) -> None:
-        """Call after a forward pass, since some attributes come into being only then."""
+        """Refuse a path that cannot be read. Call it after a forward pass, which some attributes wait for."""
         for name, steps in self._steps.items():
             self._or_refuse(name, self._value, steps)
 

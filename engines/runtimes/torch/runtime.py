@@ -23,14 +23,15 @@ from engines.spec import ModelSpec, context_for
 
 
 def narrow(model: nn.Module, *, tables: bool) -> None:
-    """Embeddings are narrowed only with `tables`."""
+    """Turn a model's matrices to float16 in place, and with `tables` its embeddings too."""
     # By name, so that each old layer is freed at once.
     modules = {name: type(module) for name, module in model.named_modules(remove_duplicate=False)}
     # An adapter that could not be merged reads its layer's weights itself.
     adapted = tuple(f"{name}." for name, kind in modules.items() if kind.__module__.startswith("peft."))
     for name in [name for name in modules if not name.startswith(adapted)]:
         module: Any = model.get_submodule(name)
-        if name and (weight := _matrix(module)) is not None:
+        weight = _matrix(module) if name else None
+        if weight is not None:
             model.set_submodule(name, linear(weight.half().contiguous(), module.bias))
         elif getattr(module, "has_gate", False) and not getattr(module, "has_post_expert_norm", True):
             _narrow_experts(module)
@@ -49,7 +50,7 @@ def narrow(model: nn.Module, *, tables: bool) -> None:
 
 
 def _matrix(module: Any) -> torch.Tensor | None:
-    """(out, in), of a layer that does nothing but multiply by it."""
+    """Return the (out, in) matrix of a layer that does nothing but multiply by it."""
     if module._forward_hooks or module._forward_pre_hooks:
         return None
     if type(module) is nn.Linear:
@@ -59,7 +60,10 @@ def _matrix(module: Any) -> torch.Tensor | None:
 
 
 def _narrow_experts(module: Any) -> None:
-    """transformers stacks a layer's experts in two tensors. The module stays, for those who hook it."""
+    """Narrow a layer's experts, which transformers stacks in two tensors.
+
+    The module stays, for those who hook it.
+    """
 
     def unstacked(name: str) -> list[nn.Module]:
         stack = getattr(module, name).data
@@ -184,7 +188,8 @@ def open_torch(checkpoint: Checkpoint, spec: ModelSpec) -> TorchRuntime:
         runtime = TorchRuntime(model, setup, checkpoint.facts.vocab_size or checkpoint.tokenizer.size)
     if spec.probes:
         runtime.attach(spec.probes)
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+    if trim:
         trim(0)  # glibc would keep the space in which the weights were converted, a fifth of their size
     return runtime
 
@@ -222,4 +227,4 @@ def _model(checkpoint: Checkpoint, spec: ModelSpec, vocabulary: int, setup: Setu
     from engines.runtimes.torch.batched import BatchedModel, can_batch
     from engines.runtimes.torch.transformers_model import TransformersModel
 
-    return (BatchedModel if can_batch(module) else TransformersModel)(module, setup)
+    return BatchedModel(module, setup) if can_batch(module) else TransformersModel(module, setup)

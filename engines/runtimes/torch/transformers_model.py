@@ -27,13 +27,16 @@ _KEYS_AND_VALUES = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
 class Rule(Protocol):
-    """For a model that depends on a text's length: we feed it chunks, so it is told the text beforehand."""
+    """How a model depends on its whole text. We feed it chunks, so it is told the text beforehand."""
 
     def mode(self, text: Sequence[int], length: int) -> Any:
-        """For an announced text, once the slot holds `length` ids. A cache serves only the mode that filled it."""
+        """Return the mode for an announced text, once the slot holds `length` ids.
+
+        A cache serves only the mode that filled it.
+        """
 
     def applied(self, mode: Any, end: int, count: int) -> AbstractContextManager[None]:
-        """Around a pass over the `count` positions before `end`."""
+        """Apply a mode around a pass over the `count` positions before `end`."""
 
 
 def rules_for(model: Any, config: Any) -> list[Rule]:
@@ -41,13 +44,14 @@ def rules_for(model: Any, config: Any) -> list[Rule]:
     rules: list[Rule] = []
     if rope.get("rope_type") == "longrope":
         rules.append(LongRope(model, rope["original_max_position_embeddings"]))
-    if adapter := getattr(model, "activated_lora", None):
+    adapter = getattr(model, "activated_lora", None)
+    if adapter:
         rules.append(adapter)
     return rules
 
 
 class LongRope:
-    """A text longer than the original context has every position rotated by other factors, the first too."""
+    """The rule that a text longer than the original context has every position rotated by other factors."""
 
     def __init__(self, model: Any, original: int) -> None:
         self._original = original
@@ -67,7 +71,10 @@ class LongRope:
     def _rotations(
         self, forward: Callable[..., Any], x: Any, position_ids: Any, *more: Any, **named: Any
     ) -> Any:
-        """transformers chooses by the highest position that it is shown, so it is shown one more."""
+        """Compute the rotary tables.
+
+        transformers chooses by the highest position that it is shown, so it is shown one more.
+        """
         if not self._is_long:
             return forward(x, position_ids, *more, **named)
         far = torch.full_like(position_ids[..., :1], self._original)
@@ -77,7 +84,7 @@ class LongRope:
 
 
 class ActivatedLora:
-    """PEFT's aLoRA acts from the last place where the prompt has its invocation tokens."""
+    """The rule of PEFT's aLoRA, which acts from the last place where the prompt has its invocation tokens."""
 
     def __init__(self, adapted: Any, invocation: Sequence[int]) -> None:
         self._adapted = adapted
@@ -96,7 +103,7 @@ class ActivatedLora:
 
 
 class _OnDemand:
-    """Read when transformers slices it, as it does a safetensors entry, so that no file is ever mapped."""
+    """A tensor that is read when transformers slices it, like a safetensors entry, so that no file is mapped."""
 
     def __init__(self, tensor: Tensor, dtype: torch.dtype) -> None:
         self._tensor = tensor
@@ -107,7 +114,7 @@ class _OnDemand:
 
 
 def build(architecture: Transformers, tensors: Mapping[str, Tensor], dtype: torch.dtype, name: object) -> Any:
-    """The model with exactly these tensors, where transformers would fill a gap with random numbers.
+    """Build the model with exactly these tensors, where transformers would fill a gap with random numbers.
 
     With none at all, which a reader gives only under `init: random`, every weight is drawn, alike each time.
     """
@@ -156,14 +163,17 @@ def build(architecture: Transformers, tensors: Mapping[str, Tensor], dtype: torc
 
 
 def _auto_config(values: Mapping[str, Any]) -> Any:
-    """AutoConfig may read a file as another type than it names. It reads only folders, and this one has no code."""
+    """Have AutoConfig read these settings.
+
+    AutoConfig may read a file as another type than it names. It reads only folders, and this one has no code.
+    """
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "config.json").write_text(json.dumps(values), encoding="utf-8")
         return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
 
 
 class _Preallocated(DynamicLayer):
-    """Writes into room for the whole context, where transformers' own layer copies all of it at each token."""
+    """A cache layer with room for the whole context, where transformers' own copies all of it at each token."""
 
     def __init__(self, context: int) -> None:
         super().__init__()
@@ -182,7 +192,7 @@ class _Preallocated(DynamicLayer):
 
 
 class TransformersModel(Model):
-    """Any architecture: the module is called once for each chunk, with that slot's cache."""
+    """A model of any architecture: the module is called once for each chunk, with that slot's cache."""
 
     def __init__(self, model: Any, setup: Setup) -> None:
         self.module = model
@@ -244,7 +254,7 @@ class TransformersModel(Model):
 
 
 def plain_logits(model: Any, ids: Sequence[int], rows: int, device: str) -> torch.Tensor:
-    """Of the last positions, from one pass over the whole text, with none of our caches or chunks."""
+    """Return the last positions' logits from one pass over the whole text, with none of our caches or chunks."""
     whole = TransformersModel(model, Setup(torch.float32, device, 1, len(ids)))
     modes = [rule.mode(ids, len(ids)) for rule in whole._rules]
     logits: torch.Tensor = whole._call(ids, len(ids), rows, modes).logits[0, -rows:]

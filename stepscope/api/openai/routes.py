@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Mount, Route
 
-from engines.errors import PromptError, UserError
+from engines.errors import ContextTooLong, UserError
 from stepscope.api import wire
 from stepscope.api.openai.requests import (
     Call,
@@ -40,7 +40,7 @@ async def _refuse(_: Request, error: Exception) -> Response:
         status, code, param = 404, "model_not_found", "model"
     elif isinstance(error, Unsupported):
         code, param = "unsupported_parameter", error.param
-    elif isinstance(error, PromptError) and "maximum context length" in str(error):
+    elif isinstance(error, ContextTooLong):
         code = "context_length_exceeded"
     return wire.Json(wire.openai_error(status, without_paths(str(error)), code, param), status, headers)
 

@@ -11,7 +11,6 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any
 
-from engines.errors import PromptError
 from engines.events import Candidate, Done, Event, Failed, Generate, Ready, Score, Scored, Started, Token
 from engines.thought import Parted, parted
 from stepscope.api import wire
@@ -193,7 +192,7 @@ class Runner:
             return Piece(choice, text, opens=True)
         if isinstance(scored, Failed):
             if started.prompt_tokens != 1:  # a lone token cannot be scored, and need not be
-                raise PromptError(scored.message)
+                raise scored.as_error()
             return Piece(choice, text, (Measured(started.prompt.encode()),), opens=True)
         others = scored.alternatives or [()] * len(scored.logprobs)
         rest = map(Measured, scored.pieces[scored.start :], scored.logprobs, others)

@@ -37,39 +37,30 @@ class FileTree:
 
 
 def _own_name(name: str) -> list[str]:
-    """People name a GGUF after its model, and any other weights file after its step."""
+    """Return a GGUF's name, which is its model's. Any other weights file is named after its step."""
     return [stem(name)] if name.lower().endswith(".gguf") else []
 
 
 def belongs_above(folder: Path) -> bool:
-    """Whether a folder, such as checkpoints/ or step-500/, is only a part of its run."""
+    """Say whether a folder, such as checkpoints/ or step-500/, is only a part of its run."""
     return is_generic(folder.name) or step_of(folder.name) is not None
 
 
 def local_tree(
     path: Path, single: bool, fields: Fields, headers: HeaderCache, report: Callable[[str], None]
 ) -> FileTree:
-    """Names run from the file system's root, so that a log above the source has a name too."""
+    """List a local source. Names run from the file system's root, so that a log above the source has one too."""
     local_files.require(path)
     is_stats = path.is_file() and path.name.endswith("stats.json")  # it stands for the checkpoints around it
     path = path.parent if is_stats else path
     single = single or (fields.get("init") == "random" and (path / "config.json").is_file())
-    if single and path.is_dir() and (held := checkpoint_files.checkpoints(local_files.walk(path, 0)))[1:]:
-        reasons = (headers.why_wait(path / name, fields) for name in held)
-        if (reason := next(reasons)) and all(reasons):  # to ask which of them is meant would only lead here
-            raise Unopenable(reason)
+    if single and path.is_dir():
+        _refuse_if_none_opens(path, fields, headers)
     one = local_files.checkpoint_path(path, fields) if single or path.is_file() else None
     path = one or path
     top, anchor = path if path.is_dir() else path.parent, Path(path.anchor)
 
-    depths = {top: 0 if one else local_files.MAX_DEPTH}
-    for folder in (top, top.parent) if belongs_above(top) else (top,):
-        depths = {folder: 0, **{folder / name: 3 for name in LOG_FOLDERS}} | depths
-    names = {
-        checkpoint_files.join(_name_of(folder), name): size
-        for folder, depth in depths.items()
-        for name, size in local_files.walk(folder, depth).items()
-    }
+    names = _files_around(top, 0 if one else local_files.MAX_DEPTH)
     found = [_name_of(one)] if one else checkpoint_files.checkpoints(names, _name_of(top))
     shards = (
         None if one else checkpoint_files.unjoined(names, _name_of(top), found, lambda f: str(anchor / f))
@@ -81,18 +72,52 @@ def local_tree(
     if not found and (top / "config.json").is_file():
         raise checkpoint_files.weightless(top)
     if found != [_name_of(path)]:  # a model named outright stays, to tell its fault in its own pane
-        waiting = {name: reason for name in found if (reason := headers.why_wait(anchor / name, fields))}
-        found = [name for name in found if name not in waiting]
-        alike: dict[str, list[str]] = {}
-        for name, reason in waiting.items():
-            alike.setdefault(reason.replace(str(anchor / name), ""), []).append(reason)
-        for first, *others in alike.values():
-            reason = first + checkpoint_files.more_like_it(len(others))
-            if not found:
-                raise Missing(f"No checkpoint in {path} can be read. {reason}")
+        found, reasons = _readable(found, anchor, fields, headers)
+        if reasons and not found:
+            raise Missing(f"No checkpoint in {path} can be read. {reasons[0]}")
+        for reason in reasons:
             report(reason)
     trail = [*top.parts[1:], *_own_name(path.name)]
     return FileTree(names, _name_of(top), found, trail, lambda name: str(anchor / name))
+
+
+def _refuse_if_none_opens(folder: Path, fields: Fields, headers: HeaderCache) -> None:
+    """Raise if a folder holds several checkpoints and none can be read, rather than ask which is meant."""
+    held = checkpoint_files.checkpoints(local_files.walk(folder, 0))
+    if len(held) < 2:
+        return
+    reasons = (headers.why_wait(folder / name, fields) for name in held)
+    first_reason = next(reasons)
+    if first_reason and all(reasons):
+        raise Unopenable(first_reason)
+
+
+def _files_around(top: Path, depth: int) -> dict[str, int]:
+    """Return the size of each file under a folder, and in the places where its run's logs may be."""
+    depths = {top: depth}
+    for folder in (top, top.parent) if belongs_above(top) else (top,):
+        depths = {folder: 0, **{folder / name: 3 for name in LOG_FOLDERS}} | depths
+    return {
+        checkpoint_files.join(_name_of(folder), name): size
+        for folder, its_depth in depths.items()
+        for name, size in local_files.walk(folder, its_depth).items()
+    }
+
+
+def _readable(
+    found: list[str], anchor: Path, fields: Fields, headers: HeaderCache
+) -> tuple[list[str], list[str]]:
+    """Return the checkpoints that can be read, and why the others cannot, with each reason given once."""
+    readable = []
+    alike: dict[str, list[str]] = {}
+    for name in found:
+        reason = headers.why_wait(anchor / name, fields)
+        if reason:
+            without_path = reason.replace(str(anchor / name), "")
+            alike.setdefault(without_path, []).append(reason)
+        else:
+            readable.append(name)
+    return readable, [first + checkpoint_files.more_like_it(len(others)) for first, *others in alike.values()]
 
 
 def _name_of(path: Path) -> str:
@@ -104,8 +129,10 @@ def hub_tree(listing: Listing, hub: Hub, single: bool, fields: Fields) -> FileTr
     if top in names and top.endswith("stats.json"):
         top = posixpath.dirname(top)
     found = checkpoint_files.checkpoints(names, top)
-    if not found and (shards := checkpoint_files.unjoined(names, top, found, lambda f: str(hub.at(f)))):
-        raise Unopenable(shards)
+    if not found:
+        shards = checkpoint_files.unjoined(names, top, found, lambda folder: str(hub.at(folder)))
+        if shards:
+            raise Unopenable(shards)
     single = single or checkpoint_files.is_untrained(names, top, fields)
     if single or top in names or (top and not found):
         found = [checkpoint_files.checkpoint_path(names, top, str(hub), fields)]

@@ -20,14 +20,15 @@ class FirstSeen:
         self._folder = folder
 
     def ranks(self, source: object, present: Iterable[str]) -> dict[str, int]:
-        """Newcomers rank last, in the order given."""
+        """Rank names by when they were first seen, and save that. Newcomers rank last, in the order given."""
         path, known = self._folder / f"{digest(str(source))[:24]}.json", []
         with suppress(OSError, ValueError, TypeError, KeyError):
             stored = json.loads(path.read_bytes())
             known = list(map(str, stored["seen"])) if stored["format"] == FORMAT else []
         here = dict.fromkeys(present)
         # A trainer deletes old steps for good. Anything else may only be away while it is saved again.
-        seen = list(dict.fromkeys([*(n for n in known if n in here or step_of(stem(n)) is None), *here]))
+        remembered = [name for name in known if name in here or step_of(stem(name)) is None]
+        seen = list(dict.fromkeys([*remembered, *here]))
         if seen != known and here:
             with suppress(OSError):
                 write_whole(path, json.dumps({"format": FORMAT, "seen": seen}))

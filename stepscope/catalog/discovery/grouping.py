@@ -43,13 +43,13 @@ def _below(path: str, folder: str) -> list[str]:
 
 
 def step_in(path: str, folder: str) -> int | None:
-    """The step that a checkpoint's path names, as in step_500/model.pt or model_00500.pt."""
+    """Return the step that a checkpoint's path names, as in step_500/model.pt or model_00500.pt."""
     steps = (step_of(stem(part)) for part in reversed(_below(path, folder)))
     return next((step for step in steps if step is not None), None)
 
 
 def _folder_of(path: str, top: str, names: Names, found: list[str]) -> str:
-    """The folder that the trainer wrote into."""
+    """Return the folder that the trainer wrote into."""
     folder = top
     for part in _below(path, top):
         if step_of(stem(part)) is not None:
@@ -67,7 +67,10 @@ def _folder_of(path: str, top: str, names: Names, found: list[str]) -> str:
 
 
 def group(found: list[str], top: str, names: Names, title: Phase) -> dict[tuple[str, ...], list[Group]]:
-    """Stages in training order, by what their folders' names share. `title` is the stage that `top` names."""
+    """Sort checkpoints into runs, by what their folders' names share, and those into stages in training order.
+
+    `title` is the stage that `top` names.
+    """
     groups: dict[tuple[str, int], Group] = {}
     for path in found:
         folder = _folder_of(path, top, names, found)
@@ -80,8 +83,22 @@ def group(found: list[str], top: str, names: Names, title: Phase) -> dict[tuple[
     return {key: runs[key] for key in sorted(runs, key=lambda key: natural("/".join(key)))}
 
 
+def _best_first(candidates: list[str]) -> Iterator[str]:
+    """Yield the logs among these files, from the likeliest down."""
+    while True:
+        log = choose_log(candidates)
+        if log is None:
+            return
+        yield log
+        # A log that is none of the files is a folder of event files, and stands for all of those.
+        spent = {log} if log in candidates else {name for name in candidates if "tfevents" in name}
+        if not spent:
+            return
+        candidates = [name for name in candidates if name not in spent]
+
+
 def logs_for(stage: Group, stages: list[Group], everything: list[Group], names: Names) -> Iterator[str]:
-    """The likeliest logs first: in the stage's own folder, and then above a folder such as checkpoints/."""
+    """Yield a stage's likeliest logs first: in its own folder, and then above a folder such as checkpoints/."""
     names = [name for name in names if is_log_name(posixpath.basename(name))]
     foreign = {other.folder for other in everything if not is_within(stage.folder, other.folder)}
     pools = [(stage.folder, [name for name in names if is_within(name, stage.folder)])]
@@ -103,9 +120,5 @@ def logs_for(stage: Group, stages: list[Group], everything: list[Group], names: 
         plain = [name for name, phase in phases.items() if phase is UNNAMED and is_first]
         rest = [name for name in phases if len(stages) == 1 and stage.phase is UNNAMED]
         for candidates in (named + plain, rest):
-            while (log := choose_log(candidates)) is not None:
+            for log in _best_first(candidates):
                 yield posixpath.normpath(posixpath.join(folder, log)).removesuffix(".")
-                spent = {
-                    name for name in candidates if name == log or (log not in phases and "tfevents" in name)
-                }
-                candidates = [name for name in candidates if name not in spent] if spent else []

@@ -58,7 +58,7 @@ class Logs:
             return self._read(source, path)
 
     def at_hand(self, source: str) -> Log | None:
-        """With no network: None for a remote log that was never fetched."""
+        """Read a log with no network. A remote one that was never fetched gives None."""
         place = parse_source(source)
         if isinstance(place, Path):
             return self.read(source)
@@ -66,7 +66,10 @@ class Logs:
         return self._read(source, path) if path and path.exists() else None
 
     def forget_unused(self) -> None:
-        """Since the last call. A Trainer run's log is a new file at every checkpoint."""
+        """Drop the logs that were not read since the last call.
+
+        A Trainer run's is a new file at every checkpoint.
+        """
         used, self._used = self._used, set()
         for source in set(self._readings) - used:
             self._readings.pop(source, None)
@@ -102,7 +105,7 @@ class Logs:
         return self._downloaded[source]
 
     def _from_url(self, url: Url) -> Path:
-        """Fetched anew at each start, since the run may have gone on. The last copy serves if that fails."""
+        """Fetch a log anew at each start, since the run may have gone on. The last copy serves if that fails."""
         path = self._url_path(url)
         retry = RETRY.briefly() if path.is_file() else RETRY
         try:
@@ -169,7 +172,7 @@ def find_log(
     everything: list[Group],
     report: Callable[[str], None],
 ) -> tuple[str | None, dict[str, int]]:
-    """The first likely log that holds a loss, and the step that it records for each checkpoint's file."""
+    """Return the first likely log that holds a loss, and the step that it records for each checkpoint's file."""
     failures, lossless = [], None
     for name in itertools.islice(logs_for(stage, stages, everything, tree.names), LOGS_TRIED):
         source = tree.source_of(name)
@@ -184,9 +187,8 @@ def find_log(
             others = [other for other in tree.names if not other.endswith("trainer_state.json")]
             rest = {other for other in tree.names if other != name}
             rivals = (next(logs_for(stage, stages, everything, names), None) for names in (others, rest))
-            return _furthest(
-                logs, source, log.main_curve, [tree.source_of(rival) for rival in rivals if rival]
-            ), {}
+            sources = [tree.source_of(rival) for rival in rivals if rival]
+            return _furthest(logs, source, log.main_curve, sources), {}
         if log.main_curve:
             return source, {stem(mark.file): mark.step for mark in log.marks if mark.file}
         lossless = lossless or source
@@ -201,7 +203,10 @@ def find_log(
 
 
 def _furthest(logs: Logs, source: str, curve: Series, rivals: list[str]) -> str:
-    """Trainer's state ends where it was saved. Another log takes over if it agrees with it and goes on."""
+    """Choose the log that goes furthest.
+
+    Trainer's state ends where it was saved. Another log takes over if it agrees with it and goes on.
+    """
     for rival in rivals:
         with suppress(LogError):
             log = logs.read(rival)
@@ -213,7 +218,7 @@ def _furthest(logs: Logs, source: str, curve: Series, rivals: list[str]) -> str:
 
 
 def _by_content(tree: FileTree, stage: Group) -> Iterator[str]:
-    """Files such as results.csv, whose names say nothing."""
+    """Yield the files near a stage that look like logs inside, such as results.csv, whose name says nothing."""
     folders = {stage.folder, *(join(stage.folder, name) for name in LOG_FOLDERS)}
     if posixpath.basename(stage.folder) in ("checkpoints", "ckpts", "models", "weights"):
         folders.add(posixpath.dirname(stage.folder))

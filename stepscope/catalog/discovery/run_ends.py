@@ -52,15 +52,21 @@ class RunEnds:
         self._headers = headers
         self._notes = notes
         self._ids = ids
+        # Sources that hold a run's last state by their place: a folder above its checkpoints, or a main branch.
+        self.final_saves: set[str] = set()
+
+    def is_final_save(self, entry: Entry) -> bool:
+        return entry.source in self.final_saves or "final" in stem(entry.source).lower()
 
     def with_base(self, run: TrainingRun, options: Mapping[str, Any], *, is_listed: bool) -> TrainingRun:
-        """As step 0. `options` are the fields that its checkpoints will be given."""
+        """Add a run's base as its step 0. `options` are the fields that its checkpoints will be given."""
         first = run.checkpoints[0].model_copy(update=options)
         has_start = any(entry.before_training or entry.step == 0 for entry in run.checkpoints)
         if has_start or first.remote or first.loader or first.init or first.expert_cache:
             return run
         start = self._start(first)
-        if not (base := parse_source(first.base) if first.base else start.base):
+        base = parse_source(first.base) if first.base else start.base
+        if not base:
             return run
         # Adapters that merely lie side by side may each have another base.
         unordered = (entry for entry in run.checkpoints[1:] if entry.step is None and entry.format == "peft")
@@ -83,14 +89,12 @@ class RunEnds:
         return run.model_copy(update={"checkpoints": (entry, *run.checkpoints)})
 
     def without_repeats(self, run: TrainingRun) -> TrainingRun:
-        """A final save's id becomes another name for the checkpoint that it equals."""
+        """Drop a final save that equals the checkpoint before it, and make its id another name for that one."""
         entries: list[Entry] = []
         for entry, after in zip(run.checkpoints, [*run.checkpoints[1:], None], strict=True):
             last = entries[-1] if entries and entries[-1].stage == entry.stage else None
             ends_stage = after is None or after.stage != entry.stage or after.step is None
-            is_final = (
-                "final" in stem(entry.source).lower() or entry.label.endswith("final") or entry.step is None
-            )
+            is_final = self.is_final_save(entry) or entry.step is None
             if last and last.step is not None and ends_stage and is_final and self._are_equal(last, entry):
                 entries[-1] = last.model_copy(update={"aliases": (*last.aliases, entry.id, *entry.aliases)})
             else:
@@ -112,7 +116,8 @@ class RunEnds:
                 reference = path / frozen if frozen else None
                 return _Start(base, tokenizer and tokenizer.parent, template if is_apart else None, reference)
             if isinstance(source, Hub):
-                for listing in self._fetcher.listings.known(source)[:1]:
+                listing = self._fetcher.listings.last_known(source)
+                if listing:
                     return _on_hub(listing, source, wants_base=not entry.base)
         return _Start()
 
@@ -130,7 +135,8 @@ class RunEnds:
                     }
                     return len(hashes) == 1 and None not in hashes
             elif isinstance(first, Hub) and isinstance(second, Hub) and first.branch == second.branch:
-                for listing in self._fetcher.listings.known(first)[:1]:
+                listing = self._fetcher.listings.last_known(first)
+                if listing:
                     mine, theirs = (
                         hub_digests(listing.sizes, listing.digests, hub) for hub in (first, second)
                     )
@@ -139,7 +145,7 @@ class RunEnds:
 
 
 def _place(source: Source) -> Source:
-    """A listed checkpoint's path need not be searched again."""
+    """Return one spelling for a source. A listed checkpoint's path need not be searched again."""
     return Path(os.path.realpath(source)) if isinstance(source, Path) else canonical(source)
 
 
@@ -153,23 +159,20 @@ def _on_hub(listing: Listing, source: Hub, *, wants_base: bool) -> _Start:
             "peft", needs_base=config.get("base_model_name_or_path"), base_revision=config.get("revision")
         )
         base = None if is_quantised(str(named.needs_base)) else base_source(named, is_ours=False)
-    folders = (
-        f
-        for f in checkpoint_files.ancestors(path)
-        for n in TOKENIZER_FILES
-        if checkpoint_files.join(f, n) in listing.sizes
-    )
     frozen = checkpoint_files.frozen_reference(listing.sizes, path)
-    return _Start(base, next(map(source.at, folders), None), reference=source.at(frozen) if frozen else None)
+    reference = source.at(frozen) if frozen else None
+    for folder in checkpoint_files.ancestors(path):
+        if any(checkpoint_files.join(folder, file) in listing.sizes for file in TOKENIZER_FILES):
+            return _Start(base, source.at(folder), reference=reference)
+    return _Start(base, reference=reference)
 
 
 def _settings(path: Path) -> object:
-    """All beside the weights that decides what a checkpoint writes."""
+    """Return all beside the weights that decides what a checkpoint writes."""
     headers: Headers = readers.headers(ModelSpec(path))
-    folders = [
-        path if path.is_dir() else path.parent,
-        *([headers.tokenizer.parent] if headers.tokenizer else []),
-    ]
+    folders = [path if path.is_dir() else path.parent]
+    if headers.tokenizer:
+        folders.append(headers.tokenizer.parent)
     template = next(filter(None, map(chat_template_in, folders)), None)
     return described(headers.architecture), headers.tokenizer and headers.tokenizer.read_bytes(), template
 
@@ -181,9 +184,8 @@ def _are_the_same(first: Path, second: Path, *_stamps: object) -> bool:
         return False
     for name, one in ones.items():
         other = others[name]
-        if (one.shape, one.dtype) != (
-            other.shape,
-            other.dtype,
-        ) or one.stored().tobytes() != other.stored().tobytes():
+        if one.shape != other.shape or one.dtype != other.dtype:
+            return False
+        if one.stored().tobytes() != other.stored().tobytes():
             return False
     return _settings(first) == _settings(second)

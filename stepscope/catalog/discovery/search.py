@@ -34,17 +34,18 @@ Report = Callable[[str], None]  # is told what was passed over, and why
 
 
 def _lead(branch: str) -> str:
-    """What a branch's name says before its step: the stage2 of stage2-step1000-tokens5B."""
+    """Return what a branch's name says before its step: the stage2 of stage2-step1000-tokens5B."""
     return slug(re.split(r"(?:global_?)?step|iter|checkpoint|ckpt|^\d", branch.lower())[0]).strip("_")
 
 
 def _step_branches(branches: list[str]) -> list[str]:
-    """Those that name a step, in training order."""
+    """List the branches that name a step, in training order."""
     steps = (branch for branch in branches if step_of(branch) is not None)
     return sorted(steps, key=lambda b: (phase_of(_lead(b)).rank, natural(_lead(b)), step_of(b), b))
 
 
 def hints_for(listing: Listing, path: str, phase: Phase, fetcher: Fetcher) -> dict[str, Any]:
+    """Guess a Hub checkpoint's format, size and kind from its listing and small files."""
     names = listing.sizes
     first = checkpoint_files.folder_weights(names, path)
     hints: dict[str, Any] = {"format": _format(names, path, first)}
@@ -147,7 +148,10 @@ class Discovery:
     def _branch_run(
         self, search: Search, hub: Hub, branches: list[str], main: TrainingRun | None
     ) -> TrainingRun:
-        """No branch is listed until it is loaded: 150 of them would use up the Hub's rate limit."""
+        """Make a run of a repository's step branches.
+
+        No branch is listed until it is loaded: 150 of them would use up the Hub's rate limit.
+        """
         name = search.run.label if search.run else hub.repo.partition("/")[2]
         run = self._run_id(search, (), name)
         last = main.checkpoints[0] if main else None
@@ -159,7 +163,8 @@ class Discovery:
             if stage not in stages:
                 stages.append(stage)
             guesses = alike | {"step": step}
-            if tokens := re.search(r"tokens(\d{1,6})([MBT])", branch):
+            tokens = re.search(r"tokens(\d{1,6})([MBT])", branch)
+            if tokens:
                 guesses["tokens_seen"] = int(tokens[1]) * 1000 ** (2 + "MBT".index(tokens[2]))
             wanted = f"{search.run.id if search.run else name}-{branch}"
             label = f"{name}, " + f"{lead} step {step:,}".strip()
@@ -168,6 +173,7 @@ class Discovery:
                 self._entry(search, guesses, id=wanted, label=label, source=source, run=run, stage=stage.id)
             )
         if main and last:
+            self.ends.final_saves.add(last.source)
             entries.append(
                 last.model_copy(update={"run": run, "stage": stages[-1].id, "label": f"{name}, final"})
             )
@@ -215,7 +221,7 @@ class Discovery:
                     self._found(tree, search, found, path, steps, names[path] | stated)
                     for path in found.paths
                 )
-                entries += sorted(made, key=_training_order)
+                entries += sorted(made, key=self._training_order)
             listed.append(
                 runs[key].model_copy(
                     update={"label": labels[key], "stages": tuple(stages), "checkpoints": tuple(entries)}
@@ -233,17 +239,24 @@ class Discovery:
         stage: str,
         found: Group,
     ) -> dict[str, Any]:
-        """A run's id may have a number to tell it from another source's. Its checkpoints take it only if they must."""
+        """Give a checkpoint its id, label and aliases.
+
+        A run's id may have a number to tell it from another source's. Its checkpoints take it only if they
+        must.
+        """
         numbered, label = _id_and_label(tree, run, stage, found, path)
         plain, _ = _id_and_label(tree, run.model_copy(update={"id": wanted}), stage, found, path)
         if not search.run and path == tree.top == found.folder and numbered == run.id:
             plain = numbered = run.label  # the model is the source
-        owner, is_told_apart = (run.id, tree.source_of(path)), found.phase.chats and plain != numbered
-        name = (is_told_apart and self._ids.offer(owner, plain)) or self._ids.give(owner, numbered)
-        alias = (
-            self._ids.offer((*owner, "numbered"), numbered) if is_told_apart and name == slug(plain) else None
-        )
-        return {"id": name, "label": label} | ({"aliases": (alias,)} if alias else {})
+        owner = (run.id, tree.source_of(path))
+        is_told_apart = found.phase.chats and plain != numbered
+        name = self._ids.give_if_free(owner, plain) if is_told_apart else None
+        names: dict[str, Any] = {"id": name or self._ids.give(owner, numbered), "label": label}
+        if is_told_apart and names["id"] == slug(plain):
+            alias = self._ids.give_if_free((*owner, "numbered"), numbered)
+            if alias:
+                names["aliases"] = (alias,)
+        return names
 
     def _found(
         self,
@@ -255,12 +268,19 @@ class Discovery:
         stated: dict[str, Any],
     ) -> Entry:
         source, step = tree.source_of(path), step_in(path, found.folder)
+        if path == found.folder and len(found.paths) > 1:
+            self.ends.final_saves.add(source)
         guesses: dict[str, Any] = {"step": steps.get(stem(path)) if step is None else step}
         if tree.listing:
             guesses |= hints_for(tree.listing, path, found.phase, self._fetcher)
         else:
             guesses |= self._headers.known(Path(source), search.defaults)
         return self._entry(search, guesses, source=source, **stated)
+
+    def _training_order(self, entry: Entry) -> tuple[float, bool, list[str]]:
+        """Return a sort key. A checkpoint with no step is taken for a late one, and a final save for the last."""
+        step = math.inf if entry.step is None else entry.step
+        return step, self.ends.is_final_save(entry), natural(entry.source)
 
     def _run_id(self, search: Search, key: tuple[str, ...], wanted: str) -> str:
         told = search.run.id if search.run else None
@@ -269,14 +289,14 @@ class Discovery:
         return self._run_ids.give((told, str(search.source), search.single, key), wanted)
 
     def _entry(self, search: Search, guesses: dict[str, Any], **stated: Any) -> Entry:
-        """Its guessed fields do not count as set, so that `enriched` may overrule them."""
+        """Make an entry whose guessed fields do not count as set, so that `enriched` may overrule them."""
         stated["id"] = self._ids.give((stated["run"], stated["source"]), stated["id"])
         stated |= search.defaults
         return Entry.model_construct(set(stated), **(guesses | stated))
 
 
 def _id_and_label(tree: FileTree, run: TrainingRun, stage: str, found: Group, path: str) -> tuple[str, str]:
-    """From the path alone, so that an id means the same after a restart, whatever was saved since."""
+    """Name a checkpoint from its path alone, so that an id means the same after a restart, whatever was saved since."""
     prefix, spoken = run.id, run.label
     if found.phase.chats and phase_of(run.label) != found.phase:
         prefix, spoken = f"{prefix}-{stage}", f"{spoken} {stage}"
@@ -290,14 +310,8 @@ def _id_and_label(tree: FileTree, run: TrainingRun, stage: str, found: Group, pa
     return f"{prefix}-{name}", f"{spoken}, {name}"
 
 
-def _training_order(entry: Entry) -> tuple[float, bool, list[str]]:
-    """A checkpoint with no step is taken for a late one, and one called final for the last."""
-    is_final = "final" in stem(entry.source).lower() or entry.label.endswith("final")
-    return (math.inf if entry.step is None else entry.step, is_final, natural(entry.source))
-
-
 def _as_told(run: TrainingRun, told: TrainingRun) -> TrainingRun:
-    """With the registry's own words for it, and the registry's log on its first stage."""
+    """Give a run the registry's own words for it, and the registry's log on its first stage."""
     update: dict[str, Any] = {"description": told.description}
     if run.id == told.id:
         update["label"] = told.label

@@ -20,15 +20,18 @@ NEWEST = 32  # folders of a run in which files are watched; in older ones, only 
 YOUNG_LOG = 20_000  # bytes; a shorter one may not read as a log yet
 
 
-def glance(sources: Iterable[tuple[Path, int]]) -> dict[str, object]:
-    """Differs from the last one if a file came, went or changed, unless only a long log grew.
+def disk_state(sources: Iterable[tuple[Path, int]]) -> dict[str, object]:
+    """Return a value that changes if a file comes, goes or changes, unless only a long log grew.
 
     Each source comes with the depth to look to.
     """
     places = set()
     for path, depth in sources:
-        folder, depth = (path, depth) if os.path.isdir(path) else (path.parent, 0)  # noqa: PTH112
-        places |= {(folder, depth), *([(folder.parent, 0)] if belongs_above(folder) else [])}
+        is_folder = os.path.isdir(path)  # noqa: PTH112
+        folder = path if is_folder else path.parent
+        places.add((folder, depth if is_folder else 0))
+        if belongs_above(folder):
+            places.add((folder.parent, 0))
     seen: dict[str, object] = {}
     for folder, depth in places:
         with suppress(UserError):  # too many files, which discovery reports
@@ -40,7 +43,7 @@ def glance(sources: Iterable[tuple[Path, int]]) -> dict[str, object]:
 
 
 class Watcher:
-    """Each job has its own thread, so that a slow one delays no other."""
+    """Jobs that repeat, each in its own thread, so that a slow one delays no other."""
 
     def __init__(self, intervals: dict[Callable[[], None], float]) -> None:
         self.closed = threading.Event()

@@ -63,7 +63,7 @@ class Disk:
 
     @contextmanager
     def holding(self, holder: str) -> Iterator[Callable[[Iterable[Path]], None]]:
-        """Files given to the yielded function are not evicted until the holder's last hold ends."""
+        """Yield a function whose files are not evicted until the holder's last hold ends."""
 
         def keep(paths: Iterable[Path]) -> None:
             with self._lock:
@@ -81,11 +81,12 @@ class Disk:
 
     @contextmanager
     def claim(self, transfers: list[Transfer], what: str) -> Iterator[None]:
-        """Room for these downloads, which others count as taken until they end."""
+        """Make room for these downloads, which others count as taken until they end."""
         with self._lock:
             self._claims.append(transfers)
         try:
-            if missing := [transfer for transfer in transfers if not transfer.is_done()]:
+            missing = [transfer for transfer in transfers if not transfer.is_done()]
+            if missing:
                 self.make_room(0, what, missing[0].blob)
             yield
         finally:
@@ -93,7 +94,10 @@ class Disk:
                 self._claims.remove(transfers)
 
     def make_room(self, size: int, what: str, where: Path, leaving: int = 0) -> None:
-        """Room for `size` bytes and every claim, `leaving` more free. Nothing is evicted unless that is enough."""
+        """Make room for `size` bytes and every claim, `leaving` more free.
+
+        Nothing is evicted unless that is enough.
+        """
         if not self.cap:
             self.tidy(size)
         with self._lock:
@@ -141,7 +145,7 @@ class Disk:
                     size -= file.size
 
     def _cached(self) -> list[_Owned]:
-        """Conversions, and the folders of experts."""
+        """List the conversions, and the folders of experts."""
         cached = []
         for path in self.conversions.glob("*.gguf"):
             with suppress(OSError):
@@ -182,5 +186,8 @@ class Disk:
 
 
 def _made(path: Path) -> int | None:
-    """Tells our file from one that another program put in its place. A partial file keeps changing."""
+    """Return the time that tells our file from one that another program put in its place.
+
+    A partial file keeps changing, and so has none.
+    """
     return None if path.suffix == ".incomplete" else path.stat().st_mtime_ns

@@ -66,12 +66,13 @@ class Fetcher:
             return True  # it is on another server, or here and damaged: no download would mend that
 
     def cached(self, entry: Entry) -> Fetched | None:
-        """With no network: None if something must be downloaded first."""
+        """Assemble an entry with no network. Return None if something must be downloaded first."""
         parts: dict[Role, Part] = {}
         wanted = _named_parts(entry)
         while True:
             for role, source in wanted.items():
-                if (part := self.cached_part(source, role, dict(entry))) is None:
+                part = self.cached_part(source, role, dict(entry))
+                if part is None:
                     return None
                 parts[role] = part
             fetched, wanted = self._assemble(entry, parts)
@@ -85,7 +86,10 @@ class Fetcher:
         cancel: threading.Event,
         keep: Callable[[Iterable[Path]], None],
     ) -> Fetched:
-        """`keep` is told of each file before it is relied on, so that no eviction takes it."""
+        """Download all that an entry needs.
+
+        `keep` is told of each file before it is relied on, so that no eviction takes it.
+        """
         meter = Meter(on_progress, cancel)
         retry = RetryPolicy(
             longest_wait=LONGEST_WAIT, heartbeat=meter.heartbeat, first_answer=owners_timeout()
@@ -97,7 +101,8 @@ class Fetcher:
             planned = {role: self.plan(source, role, retry, dict(entry)) for role, source in wanted.items()}
             paths = [path for part in planned.values() for path in part.files]
             keep(paths)
-            if transfers := [transfer for part in planned.values() for transfer in part.transfers]:
+            transfers = [transfer for part in planned.values() for transfer in part.transfers]
+            if transfers:
                 meter.add(transfers)
                 self.download(transfers, entry.label, retry)
                 meter.report()
@@ -111,13 +116,11 @@ class Fetcher:
                 return fetched
 
     def _assemble(self, entry: Entry, parts: dict[Role, Part]) -> tuple[Fetched, dict[Role, Source]]:
-        """The model so far, and what its headers say that it still needs."""
+        """Return the model so far, and what its headers say that it still needs."""
         spec = spec_for(parts["path"].path, dict(entry))
         bases = [part for role, part in parts.items() if isinstance(role, int)]
-        tokenizer, paths = (
-            parts["tokenizer"].path if "tokenizer" in parts else None,
-            [part.path for part in bases],
-        )
+        tokenizer = parts["tokenizer"].path if "tokenizer" in parts else None
+        paths = [part.path for part in bases]
         spec = replace(spec, tokenizer=tokenizer, base=next(iter(paths), None), deeper=tuple(paths[1:]))
         facts = self._headers.facts(spec)
         wanted: dict[Role, Source] = {}
@@ -126,7 +129,9 @@ class Fetcher:
         if named and facts.format in ADAPTERS and not bases:
             wanted[0] = parse_source(named)
         elif facts.needs_base:
-            wanted[len(bases)] = base = base_source(facts, is_ours=not [parts["path"], *bases][-1].files)
+            adapter = bases[-1] if bases else parts["path"]
+            base = base_source(facts, is_ours=not adapter.files)
+            wanted[len(bases)] = base
             if entry.trust_remote_code and isinstance(base, Hub):
                 raise SourceError(unpinned("base", base))
         elif facts.needs_tokenizer and not tokenizer:
@@ -175,8 +180,9 @@ class Fetcher:
         return _hub_part(listing, needs)
 
     def weight_sizes(self, entry: Entry) -> dict[str, int]:
-        """The size of each weights file, from listings alone."""
-        refuse_conflict(fields := dict(entry))
+        """Return the size of each weights file, from listings alone."""
+        fields = dict(entry)
+        refuse_conflict(fields)
         if entry.remote:
             return {}
         source = parse_source(entry.source)
@@ -230,7 +236,7 @@ def _named_parts(entry: Entry) -> dict[Role, Source]:
 
 
 def base_of(facts: Facts) -> Source:
-    """The base that an adapter names, at the revision that it was trained on."""
+    """Return the base that an adapter names, at the revision that it was trained on."""
     source = parse_companion(facts.needs_base or "")
     if isinstance(source, Hub) and facts.base_revision:
         return parse_source(str(replace(source, revision=facts.base_revision)))  # which checks its spelling
@@ -238,7 +244,7 @@ def base_of(facts: Facts) -> Source:
 
 
 def base_source(facts: Facts, *, is_ours: bool) -> Source:
-    """An adapter from the Hub may name no base but another on the Hub."""
+    """Return an adapter's base, or raise if it is not here. One from the Hub may name only another on the Hub."""
     source, named = base_of(facts), facts.needs_base
     if isinstance(source, Hub) or (isinstance(source, Path) and is_ours and source.exists()):
         return source

@@ -30,7 +30,8 @@ _DIGEST = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 def cache_root() -> Path:
     for name in ("MODELS_DIR", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"):
-        if folder := os.environ.get(name):
+        folder = os.environ.get(name)
+        if folder:
             return Path(os.path.expandvars(folder)).expanduser().absolute()
     home = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "huggingface"
     return Path(os.path.expandvars(home)).expanduser().absolute() / "hub"
@@ -68,7 +69,7 @@ class Listing:
         return _repo_folder(self.hub.repo) / "snapshots" / self.commit
 
     def has(self, name: str) -> bool:
-        """Whether a file is already in the cache."""
+        """Say whether a file is already in the cache."""
         return has_size(self.snapshot / name, self.sizes[name])
 
     def read(self, name: str) -> bytes:
@@ -111,7 +112,7 @@ class Listings:
         return self._folder / f"{name}.v1.json"
 
     def known(self, hub: Hub) -> list[Listing]:
-        """Without the network: the last listing, then whatever the cache holds of another commit."""
+        """List what is known with no network: the last listing, then whatever the cache holds of another commit."""
         hub, file = hub.at(""), self._file(hub, hub.branch)
         if file not in self._seen:
             with suppress(OSError, ValueError, TypeError):
@@ -121,6 +122,10 @@ class Listings:
         if commit and not (found and found[0].commit == commit):
             found.append(_listing_of_snapshot(hub, commit))
         return [listing for listing in found if listing.sizes]
+
+    def last_known(self, hub: Hub) -> Listing | None:
+        known = self.known(hub)
+        return known[0] if known else None
 
     def fresh(self, hub: Hub, retry: RetryPolicy) -> Listing:
         hub, file = hub.at(""), self._file(hub, hub.branch)
@@ -136,7 +141,7 @@ class Listings:
         return listing
 
     def latest(self, hub: Hub, retry: RetryPolicy) -> Listing:
-        """The Hub's answer or, where it cannot be reached, the last one."""
+        """Return the Hub's answer or, where it cannot be reached, the last one."""
         known = self.known(hub)
         try:
             return self.fresh(hub, retry.briefly() if known else retry)
@@ -188,7 +193,7 @@ def _cached_commit(hub: Hub) -> str | None:
 
 
 def _listing_of_snapshot(hub: Hub, commit: str) -> Listing:
-    """What huggingface_hub left in the cache, for a repository that Stepscope has never listed."""
+    """Return what huggingface_hub left in the cache, for a repository that Stepscope has never listed."""
     snapshot = _repo_folder(hub.repo) / "snapshots" / commit
     sizes = walk(snapshot)
     targets = {name: (snapshot / name).readlink().name for name in sizes if (snapshot / name).is_symlink()}

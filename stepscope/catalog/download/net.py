@@ -26,15 +26,15 @@ class Request:
     token: str | None = field(default=None, repr=False)
     on_hub: bool = False
 
-    def failed(self, cause: str) -> Offline:
-        token = ", or set HF_TOKEN" * ("429" in cause and self.on_hub and not self.token)
-        return Offline(
-            f"Cannot download {self.shown}: {cause}. Try again later{token}; what has arrived is kept."
-        )
+    def failed(self, failure: Transient) -> Offline:
+        cure = "Try again later"
+        if failure.status == 429 and self.on_hub and not self.token:
+            cure += ", or set HF_TOKEN"
+        return Offline(f"Cannot download {self.shown}: {failure}. {cure}; what has arrived is kept.")
 
 
 def is_set(*variables: str) -> bool:
-    """Whether the first of these that has a value says yes, as huggingface_hub reads them."""
+    """Say whether the first of these that has a value says yes, as huggingface_hub reads them."""
     return next(filter(None, map(os.environ.get, variables)), "").upper() in ("1", "ON", "YES", "TRUE")
 
 
@@ -51,7 +51,10 @@ def owners_timeout() -> float:
 def in_background(
     request: Request, retry: RetryPolicy, work: Callable[[], Iterator[Any]]
 ) -> Iterator[Iterator[Any]]:
-    """What `work` yields. A thread does its blocking reads, so that the caller can leave even a stalled one."""
+    """Give what `work` yields.
+
+    A thread does its blocking reads, so that the caller can leave even a stalled one.
+    """
     if is_offline():
         raise Offline(f"{request.shown} is not downloaded, and HF_HUB_OFFLINE is set. Unset it to download.")
     arrivals: queue.Queue[Any] = queue.Queue(64)  # then None, or an exception
@@ -70,7 +73,8 @@ def in_background(
         while time.monotonic() < until or not arrivals.empty():
             retry.heartbeat("")
             with suppress(queue.Empty):
-                if isinstance(item := arrivals.get(timeout=POLL), Exception):
+                item = arrivals.get(timeout=POLL)
+                if isinstance(item, Exception):
                     raise item
                 return item
         raise Transient(STALLED)
@@ -89,7 +93,7 @@ def in_background(
 def opened(
     request: Request, retry: RetryPolicy, headers: dict[str, str] | None = None
 ) -> Iterator[tuple["httpx.Response", Iterator[bytes]]]:
-    """One GET. httpx drops the token when a redirect leaves the origin."""
+    """Make one GET, and give its response and its body's chunks. httpx drops the token on leaving the origin."""
     headers = (headers or {}) | ({"Authorization": f"Bearer {request.token}"} if request.token else {})
 
     def get() -> Iterator[Any]:
@@ -101,7 +105,8 @@ def opened(
             yield from response.iter_bytes()
 
     with in_background(request, retry, get) as arrivals:
-        refuse_failure(response := next(arrivals), request)
+        response = next(arrivals)
+        refuse_failure(response, request)
         yield response, arrivals
 
 

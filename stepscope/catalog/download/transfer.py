@@ -45,10 +45,11 @@ class Transfer:
         return has_size(self.path, self.size)
 
     def arrived(self) -> int:
+        """Return the size of the partial file."""
         return self.partial.stat().st_size
 
     def on_disk(self) -> int:
-        """Bytes that need not be downloaded, whoever is fetching them."""
+        """Count the bytes that need not be downloaded, whoever is fetching them."""
         for path in (self.path, self.partial, self.blob):
             with suppress(OSError):
                 return min(path.stat().st_size, self.size or 1 << 62)
@@ -64,7 +65,7 @@ def has_size(path: Path, size: int | None) -> bool:
 
 @contextmanager
 def writing(folder: Path) -> Iterator[None]:
-    """Turns the disk's refusals into plain messages."""
+    """Turn the disk's refusals into plain messages."""
     try:
         yield
     except OSError as error:
@@ -79,7 +80,7 @@ def writing(folder: Path) -> Iterator[None]:
 
 
 def download(transfer: Transfer, retry: RetryPolicy, record: Callable[[Path], None]) -> None:
-    """`record` is told of each file that this call itself writes."""
+    """Fetch one file, unless it is here. `record` is told of each file that this call itself writes."""
     with writing(transfer.blob.parent), _locked(transfer.lock, retry):
         if transfer.is_done():
             return
@@ -104,7 +105,7 @@ def _locked(path: Path, retry: RetryPolicy) -> filelock.AcquireReturnProxy:
 
 
 def _start_partial(transfer: Transfer) -> None:
-    """Without a digest to catch it, bytes of an older version of the file must not be built on."""
+    """Make the partial file. Without a digest to catch them, bytes of an older version are thrown away."""
     if not transfer.digest:
         noted = transfer.lock.with_suffix(".version")
         if not transfer.version or not noted.exists() or noted.read_text("utf-8") != transfer.version:
@@ -166,7 +167,7 @@ def _is_sound(transfer: Transfer, retry: RetryPolicy) -> bool:
     is_lfs = len(transfer.digest) == 64
     digest = hashlib.sha256() if is_lfs else hashlib.sha1(f"blob {transfer.size}\0".encode())
     with transfer.partial.open("rb") as file:
-        while block := file.read(_BLOCK):
+        for block in iter(lambda: file.read(_BLOCK), b""):
             retry.heartbeat("checking the download")
             digest.update(block)
     return digest.hexdigest() == transfer.digest
@@ -186,7 +187,7 @@ def _link(transfer: Transfer, record: Callable[[Path], None]) -> None:
 
 
 class Meter:
-    """Reports the bytes on disk ten times a second, and is where a fetch notices that it is cancelled."""
+    """A fetch's progress, reported ten times a second. It is also where a fetch notices that it is cancelled."""
 
     def __init__(self, on_progress: Callable[[Progress], None], cancel: threading.Event) -> None:
         self.on_progress = on_progress

@@ -10,7 +10,7 @@ _NEED_FILES = ("expert_cache", "expert_disk", "trust_remote_code", "init", "load
 
 
 def conflict(fields: Mapping[str, Any]) -> tuple[str, str] | None:
-    """The field at fault, and what to do about it. A server's address is never quoted."""
+    """Return the field at fault, and what to do about it. A server's address is never quoted."""
     if fields.get("remote"):
         if not isinstance(parse_source(fields["source"]), Url):
             return "source", "with `remote`, source is a server's address, like https://host/v1."
@@ -23,7 +23,9 @@ def conflict(fields: Mapping[str, Any]) -> tuple[str, str] | None:
     for name in ("remote_model", "api_key_env"):
         if fields.get(name):
             return name, f"{name} is for a model on another server. Add `remote: openai`, or remove it."
-    for name in ("source", "base") if fields.get("trust_remote_code") else ():
+    if not fields.get("trust_remote_code"):
+        return None
+    for name in ("source", "base"):
         source = parse_source(fields[name]) if fields.get(name) else None
         if isinstance(source, Hub) and not source.is_pinned:
             return name, unpinned(name, source)
@@ -38,5 +40,6 @@ def unpinned(name: str, hub: Hub) -> str:
 
 
 def refuse_conflict(fields: Mapping[str, Any]) -> None:
-    if found := conflict(fields):
+    found = conflict(fields)
+    if found:
         raise RegistryError(found[1])

@@ -34,7 +34,7 @@ class Node:
         return [node.plain() for node in self.value] if isinstance(self.value, list) else self.value
 
     def at(self, place: Sequence[str | int]) -> "Node":
-        """The deepest node on the way to where pydantic found a mistake."""
+        """Return the deepest node on the way to where pydantic found a mistake."""
         if not place or not isinstance(self.value, dict | list):
             return self
         inside = self.value if isinstance(self.value, dict) else {}
@@ -68,6 +68,7 @@ def read_document(path: Path) -> Node:
 
 
 def _cure(line: str, error: yaml.MarkedYAMLError) -> str:
+    """Suggest how to mend a line. PyYAML tells its mistakes apart only by their wording."""
     if "nesting" in (error.problem or ""):
         return f"It is nested more than {MAX_DEPTH} deep. A registry needs 8 levels at most."
     if "alias" in (error.problem or ""):
@@ -91,7 +92,8 @@ def _read_text(path: Path) -> str:
         raise RegistryError(f"Cannot read the registry {path}: {error.strerror}. Check the path.") from None
     if len(data) > MAX_BYTES:
         raise RegistryError(f"{path} is over 1 MB. Give a long run a `source:` instead of listing it.")
-    if (text := decode(data)) is None:
+    text = decode(data)
+    if text is None:
         raise RegistryError(f"{path} is not a text file. Save it as UTF-8.")
     # Text pasted from a web page brings its code fence, and no-break spaces that YAML takes for letters.
     text = re.sub(r"(?m)^```.*", "", text)
@@ -99,7 +101,7 @@ def _read_text(path: Path) -> str:
 
 
 def _node(path: Path, source: yaml.Node, counter: Iterator[int], depth: int = 0) -> Node:
-    """With every alias written out."""
+    """Convert a YAML node, with every alias written out."""
     node = Node(path, source.start_mark.line + 1, None)
     if depth > MAX_DEPTH:
         node.refuse(f"this is nested more than {MAX_DEPTH} deep. A registry needs 8 levels at most.")
@@ -128,7 +130,8 @@ def _mapping(children: list[Node]) -> dict[str, Node]:
                 f"{quoted(key.value)} is already set on line {own[key.value].line}. Remove one of them."
             )
         own[key.value] = replace(key, value=item.value)
-    if merged := own.pop("<<", None):
+    merged = own.pop("<<", None)
+    if merged:
         for part in merged.value if isinstance(merged.value, list) else [merged]:
             if not isinstance(part.value, dict):
                 merged.refuse("`<<` merges mappings only. Point it at an anchor that holds keys.")

@@ -39,18 +39,18 @@ class _Option(Inherited):
     label: Prose | None = None
 
 
-class _Checkpoint(_Option):
+class _WrittenCheckpoint(_Option):
     id: Id | None = None
     aliases: Annotated[tuple[Id, ...], LISTED] = ()
 
 
-class _Stage(_Option):
+class _WrittenStage(_Option):
     id: Id | None = None
     log: Place | None = None
     checkpoints: list[Any] | None = None
 
 
-class _Run(_Stage):
+class _WrittenRun(_WrittenStage):
     description: Prose = ""
     stages: list[Any] | None = None
 
@@ -74,7 +74,8 @@ def assets_folder() -> Path:
 
 
 def parse_options(options: Mapping[str, Any]) -> Fields:
-    if named := options.keys() & {"id", "aliases", "source", "stage"}:
+    named = options.keys() & {"id", "aliases", "source", "stage"}
+    if named:
         raise RegistryError(
             f"--option applies to every checkpoint, so set {min(named)} in a registry file instead."
         )
@@ -101,20 +102,24 @@ def load_registry(path: str | Path) -> Registry:
     if not runs:
         root.at(["runs"]).refuse("there are no runs. Add `runs:` with an item such as `- source: ./out`.")
     # With a run to discover, the catalog checks these, once it knows every id.
-    for setting in (
-        () if any(run.source for run in runs) else ("default_model", "selection", "download", "preload")
-    ):
+    if not any(run.source for run in runs):
+        _check_ids(root, settings, names)
+    return Registry(runs=runs, **_only(settings, *Globals.model_fields))
+
+
+def _check_ids(root: Node, settings: Fields, names: dict[str, int]) -> None:
+    """Refuse a setting that names a checkpoint which the file does not list."""
+    for setting in ("default_model", "selection", "download", "preload"):
         named = settings.get(setting, ())
         for n, name in enumerate([named] if isinstance(named, str) else named):
             if name not in names:
                 root.at([setting, n]).refuse(
                     f"{setting}: no checkpoint has the id {quoted(name)}. {suggestion(name, names)}"
                 )
-    return Registry(runs=runs, **_only(settings, *Globals.model_fields))
 
 
 def _read(shape: type[BaseModel], node: Node) -> Fields:
-    """The fields that are set. A key with no value is not."""
+    """Return the fields that are set. A key with no value is not."""
     if not isinstance(node.value, dict):
         node.refuse("this must be `key: value` lines, with a space after each colon.")
     written = {
@@ -162,7 +167,7 @@ def _only(fields: Fields, *names: str) -> Fields:
 
 
 def _inherit(parent: Fields, node: Node, own: Fields) -> Fields:
-    """A key with no value cancels the parent's."""
+    """Lay a node's own fields over its parent's. A key with no value cancels the parent's."""
     kept = {name: value for name, value in parent.items() if node.at([name]) is node}
     return kept | _only(own, *Inherited.model_fields)
 
@@ -175,8 +180,10 @@ def _claim(name: str, node: Node, taken: dict[str, int]) -> str:
 
 
 def _check_together(node: Node, fields: Fields) -> None:
-    if found := conflict(fields):
-        node.at([found[0]]).refuse(found[1])
+    found = conflict(fields)
+    if found:
+        name, cure = found
+        node.at([name]).refuse(cure)
 
 
 def _named(node: Node, own: Fields, fields: Fields, taken: dict[str, int]) -> Fields:
@@ -189,7 +196,7 @@ def _named(node: Node, own: Fields, fields: Fields, taken: dict[str, int]) -> Fi
 
 
 def _run(node: Node, run_ids: dict[str, int], names: dict[str, int]) -> TrainingRun:
-    own = _read(_Run, node)
+    own = _read(_WrittenRun, node)
     inherited = _inherit({}, node, own)
     run = _named(node, own, inherited, run_ids) | _only(own, "description")
     stages: list[Stage] = []
@@ -197,8 +204,9 @@ def _run(node: Node, run_ids: dict[str, int], names: dict[str, int]) -> Training
     listed: list[tuple[Node, str | None]] = []  # each checkpoint, and the stage that it is written under
     stage_ids: dict[str, int] = {}
     for item in _items(node, "stages"):
-        written = _read(_Stage, item)
-        stages.append(stage := Stage(**_named(item, written, {}, stage_ids), **_only(written, "log")))
+        written = _read(_WrittenStage, item)
+        stage = Stage(**_named(item, written, {}, stage_ids), **_only(written, "log"))
+        stages.append(stage)
         defaults[stage.id] = _inherit(inherited, item, written)
         listed += [(checkpoint, stage.id) for checkpoint in _items(item, "checkpoints")]
     if "log" in own:
@@ -224,7 +232,7 @@ def _entry(
     node: Node, run: str, stage: str | None, defaults: dict[str | None, Fields], names: dict[str, int]
 ) -> Entry:
     node = Node(node.file, node.line, {"source": node}) if isinstance(node.value, str) else node
-    own, stages = _read(_Checkpoint, node), [name for name in defaults if name]
+    own, stages = _read(_WrittenCheckpoint, node), [name for name in defaults if name]
     stage = own.get("stage", stage)
     if stage is None and len(defaults) > 1:
         node.refuse(f"this run has several stages. Add `stage:` with one of {', '.join(stages)}.")
@@ -272,7 +280,7 @@ def _written_run(run: TrainingRun) -> dict[str, Any]:
 
 
 def _stated(model: BaseModel, *without: str) -> dict[str, Any]:
-    """What was never set stays unwritten, so that the files still decide it."""
+    """Return the fields to write. What was never set stays unwritten, so that the files still decide it."""
     fields = model.model_dump(exclude=set(without), exclude_unset=True)
     return _plain({"id": None, "label": None} | fields)
 

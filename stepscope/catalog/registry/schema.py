@@ -23,7 +23,7 @@ def from_text(parse: Callable[[str], Any]) -> BeforeValidator:
 
 
 def _from_folder(parse: Callable[[str, Path | None], object]) -> BeforeValidator:
-    """A relative path starts from the folder that the validation's context names."""
+    """Make a validator of paths, where a relative one starts from the folder that the context names."""
 
     def validate(value: Any, info: ValidationInfo) -> Any:
         try:
@@ -77,7 +77,8 @@ def _loader(text: str, folder: Path | None) -> str:
 
 
 def _file(text: str, folder: Path | None) -> Path:
-    if not isinstance(path := parse_source(text, folder), Path):
+    path = parse_source(text, folder)
+    if not isinstance(path, Path):
         raise ValueError(f"{quoted(text)} must be a file on this machine. Download it, and name the file.")
     return path
 
@@ -169,7 +170,7 @@ class Inherited(_Frozen):
     loader: Loader | None = None
     n_head: Count | None = Field(None, gt=0)
     gelu: Annotated[Literal["erf", "tanh"], LOWER] | None = None
-    opt_in: bool = False  # offered only if the owner names it
+    opt_in: bool = False  # available only if the owner names it
     expert_cache: Size | None = Field(None, gt=0)
     expert_disk: Size | None = Field(None, gt=0)
     trust_remote_code: bool = False
@@ -181,7 +182,7 @@ class Inherited(_Frozen):
 
 
 class Entry(Inherited):
-    """One checkpoint on offer."""
+    """One available checkpoint."""
 
     id: str
     label: str
@@ -199,6 +200,8 @@ class Stage(_Frozen):
 
 
 class TrainingRun(_Frozen):
+    """One training run: its stages, and its checkpoints or the source to search for them."""
+
     id: str
     label: str
     description: str = ""
@@ -226,5 +229,5 @@ class Registry(Globals):
 
 
 def names_in(runs: Iterable[TrainingRun]) -> list[str]:
-    """Every checkpoint's id and aliases."""
+    """Return every checkpoint's id and aliases."""
     return [name for run in runs for entry in run.checkpoints for name in (entry.id, *entry.aliases)]

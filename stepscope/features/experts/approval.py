@@ -48,11 +48,10 @@ def approve(service: Service, job: Job, entries: Sequence[Entry]) -> None:
         needs = _recent_plan(service, job, entry)
         job.check()
         # The load will meet the same trouble and report it; but one that large does not start unannounced.
-        asks = (
-            (entry.size or 0) >= ASKED
-            if isinstance(needs, str)
-            else needs["file_bytes"] >= ASKED or not needs["fits"]
-        )
+        if isinstance(needs, str):
+            asks = (entry.size or 0) >= ASKED
+        else:
+            asks = needs["file_bytes"] >= ASKED or not needs["fits"]
         job.shown = show.needs(entry, needs, asks)
         if asks and not job.ask(job.shown):
             raise Cancelled

@@ -37,33 +37,36 @@ class Reading:
 
     @cached_property
     def shares(self) -> NDArray[np.float64]:
-        """Of its tokens, the share that went to each expert."""
+        """The share of its tokens that went to each expert."""
         return self.counts / len(self.scored.experts)
 
     def halves(self) -> float:
-        """Any two samples differ by chance, and the shorter they are, the more."""
+        """Measure the overlap of the reading's two halves.
+
+        Any two samples differ by chance, and the shorter they are, the more.
+        """
         routes, middle = self.scored.experts, (len(self.scored.experts) + 1) // 2
         return float(overlaps(self.tally(routes[:middle]), self.tally(routes[middle:])).mean())
 
 
 def overlaps(first: routing.Counts, second: routing.Counts) -> NDArray[np.float64]:
-    """For each layer, the share of its work that both give to the same experts."""
+    """Return, for each layer, the share of its work that both give to the same experts."""
     shares = [counts / np.maximum(counts.sum(axis=1, keepdims=True), 1) for counts in (first, second)]
     return np.minimum(*shares).sum(axis=1)
 
 
 def agreements(first: Sequence[Experts], second: Sequence[Experts]) -> list[float]:
-    """For each token of one text, the share of its picks on which two checkpoints agree."""
-    return (
-        (np.array(first)[..., None] == np.array(second)[..., None, :]).any(axis=-1).mean(axis=(1, 2)).tolist()
-    )
+    """Return, for each token of one text, the share of its picks on which two checkpoints agree."""
+    matches = np.array(first)[..., None] == np.array(second)[..., None, :]  # (tokens, layers, active, active)
+    return matches.any(axis=-1).mean(axis=(1, 2)).tolist()
 
 
 def _own_map(reading: Reading, others: Sequence[Reading]) -> dict[str, Any]:
     rival = np.max([other.shares for other in others], axis=0)
     lead = (reading.shares - rival).ravel()
     best = [at for at in np.argsort(-lead, kind="stable")[:FAVOURITES].tolist() if lead[at] > 0]
-    keys, tokens = 2 * reading.counts, len(reading.scored.experts)
+    tokens = len(reading.scored.experts)
+    keys = 2 * reading.counts  # a square's key is twice its count, plus one if it is a favourite
     keys.flat[best] += 1
 
     def look(key: int) -> routing.Look:
@@ -87,12 +90,16 @@ def _own_map(reading: Reading, others: Sequence[Reading]) -> dict[str, Any]:
 
 
 def _leaning(readings: Sequence[Reading], heights: Sequence[float]) -> Markup:
-    """A full square belongs to the first reading, a low one to the second, a middling one to the third."""
+    """Draw which reading uses each expert most.
+
+    A full square belongs to the first reading, a low one to the second, a middling one to the third.
+    """
     percents = [np.rint(100 * reading.shares).astype(int) for reading in readings]
 
     def look(key: int) -> routing.Look:
         shares = [key // 101**place % 101 for place in range(len(readings))]
-        (most, second), index = sorted(shares, reverse=True)[:2], shares.index(max(shares))
+        most, second = sorted(shares, reverse=True)[:2]
+        index = shares.index(most)
         words = ", ".join(f"{reading.name} {share}%" for reading, share in zip(readings, shares, strict=True))
         strength = min(1, (most - second) / 40)
         return {
@@ -102,6 +109,7 @@ def _leaning(readings: Sequence[Reading], heights: Sequence[float]) -> Markup:
             "height": heights[index],
         }
 
+    # A square's key holds each reading's percentage as one digit in base 101.
     keys = np.sum([some * 101**place for place, some in enumerate(percents)], axis=0)
     return routing.grid("Which reading uses each expert most", readings[0].layers, keys, look)
 

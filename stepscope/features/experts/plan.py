@@ -25,7 +25,10 @@ TOO_SLOW_TO_CHAT = 2.0  # seconds for each token
 
 @functools.cache
 def memory_speed() -> float:
-    """Bytes a second that one core reads. Decoding reads each active weight once, and is bound by that."""
+    """Measure the bytes a second that one core reads.
+
+    Decoding reads each active weight once, and is bound by that.
+    """
     with mmap.mmap(-1, 1 << 27) as room:
         values, times = np.frombuffer(room, np.uint64), []
         values[:] = 1
@@ -44,6 +47,7 @@ def plan(service: Service, entry: Entry) -> dict[str, Any]:
     spec, facts, layout = memory_estimate.fitted(seen.spec, seen.facts, cap), seen.facts, seen.layout
     ram = memory_estimate.estimate(spec, facts)
     line = measure(seen.reader) if seen.reader else None
+    compute = _bytes_read(spec, seen) / memory_speed()
 
     report: dict[str, Any] = {
         "model": entry.id,
@@ -60,7 +64,7 @@ def plan(service: Service, entry: Entry) -> dict[str, Any]:
         "download_bytes": seen.missing,
         "bandwidth_bytes_per_second": line and line.bytes_per_second,
         "latency_seconds": line and line.latency,
-        "compute_seconds_per_token": (compute := _bytes_read(spec, seen) / memory_speed()),
+        "compute_seconds_per_token": compute,
         "seconds_per_token": compute,
         "experts": facts.experts,
         "active_experts": facts.active_experts,
@@ -81,7 +85,7 @@ def _converted_bytes(spec: ModelSpec, seen: Preview) -> int:
 
 
 def _bytes_read(spec: ModelSpec, seen: Preview) -> float:
-    """The weights that one token passes through. Without their layout, all but experts count as a tenth."""
+    """Return the weights that one token passes through. Without their layout, all but experts count as a tenth."""
     facts = seen.facts
     if seen.layout:
         return seen.layout.core_bytes + seen.layout.token_bytes
@@ -90,7 +94,10 @@ def _bytes_read(spec: ModelSpec, seen: Preview) -> float:
 
 
 def _on_demand(fetch: FetchSpec, cache: int, line: Bandwidth, compute: float) -> dict[str, Any]:
-    """Takes every expert to be as likely as any other. Real routers have favourites, which only helps."""
+    """Estimate the disk and time of fetching experts on demand.
+
+    It takes every expert to be as likely as any other. Real routers have favourites, which only helps.
+    """
     layout, core = fetch.layout, fetch.skeleton.size
     in_ram = cache / layout.block_bytes
     kept = max(in_ram, fetch.disk_room / fetch.whole_disk_cache)

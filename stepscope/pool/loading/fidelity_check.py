@@ -1,4 +1,4 @@
-"""Check a model that we rounded against float32, once, on a probe text.
+"""Check a model that we rounded against float32, once, on a fixed text.
 
 The rounded model scores the text first and keeps its distributions in a file. A float32 process then
 measures against that file, so the rounded one need not stay resident meanwhile. For an adapter it also measures
@@ -28,7 +28,7 @@ from stepscope.pool.process.worker import AnyWorker, Worker
 from stepscope.pool.scheduling.resident import Resident
 
 # Prose, dialogue, figures and code: about 110 of GPT-2's tokens.
-PROBE = (
+TEXT = (
     "The ferry left at half past six, when the harbour was still grey.\n\n"
     '"Will it rain?" asked the boy. His mother looked at the hills and said that it would not, '
     "though she had packed both their coats.\n\n"
@@ -37,12 +37,12 @@ PROBE = (
     "Question: What is 12 times 7?\nAnswer: It is 84."
 )
 # Letters and spaces alone, for a character-level model that lacks some of the above.
-PLAIN_PROBE = " ".join("".join(c if c.isalpha() else " " for c in PROBE.lower()).split())
+PLAIN_TEXT = " ".join("".join(c if c.isalpha() else " " for c in TEXT.lower()).split())
 REFERENCE_CONTEXT = 512
 STEPWISE = 32  # of its last tokens are run one at a time, since a reply may take another path than a prompt
 STEPWISE_ON_BASE = 8  # of an adapter's, whose base has had its own check
-QUIET_SECONDS = 0.5  # for which a base has had no request, before an adapter's probe runs on it
-PATIENCE_SECONDS = 120.0  # after which that probe runs beside the visitors
+QUIET_SECONDS = 0.5  # for which a base has had no request, before an adapter's check runs on it
+PATIENCE_SECONDS = 120.0  # after which that check runs beside the visitors
 REMEMBERED = 256  # verdicts, for replies that were given before them
 MAX_PENDING = 16  # each keeps a file of some tens of megabytes
 
@@ -52,8 +52,8 @@ CHECKING = Progress("loading", detail="Checking against float32 (first time only
 Outcome = Verdict | str  # or why there is none
 
 
-class _Wanted:
-    """Set while a resident's worker has requests, or had one a moment ago."""
+class _BaseIsBusy:
+    """A signal that is set while a resident's worker has requests, or had one a moment ago."""
 
     def __init__(self, resident: Resident) -> None:
         self._resident = resident
@@ -66,6 +66,8 @@ class _Wanted:
 
 
 class Check:
+    """One backend's check: `score_text` in the rounded model, and then `measure` in float32."""
+
     def __init__(self, plan: PrecisionPlan, backend: ModelSpec, facts: Facts) -> None:
         context = min(context_for(backend, facts.context), plan.filler + REFERENCE_CONTEXT)
         self._backend = backend
@@ -83,18 +85,17 @@ class Check:
         self._stepwise = STEPWISE_ON_BASE if backend.shares_base else STEPWISE
         self._scored: Scored | None = None
         self.needed = memory_estimate.estimate(self._reference, facts)
-        self.base = (
-            backend.base if facts.format == "peft" and backend.base else backend.path
-        )  # that float32 loads
+        # The whole model that the float32 process loads.
+        self.base = backend.base if facts.format == "peft" and backend.base else backend.path
 
-    def probe(self, worker: AnyWorker, cancel: Signal | None = None) -> Event:
+    def score_text(self, worker: AnyWorker, cancel: Signal | None = None) -> Event:
         """Have the rounded model score the text. It ends with Scored, Failed, or Done if it was cancelled."""
         for leftover in self._kept.parent.glob("*.kept"):
             with suppress(ValueError, OSError):
                 if not psutil.pid_exists(int(leftover.name.partition("-")[0])):
                     leftover.unlink()
         events: list[Event] = []
-        for text in (PROBE, PLAIN_PROBE):
+        for text in (TEXT, PLAIN_TEXT):
             # A new name each time, since a cancelled request may still write a few rows.
             self._kept.unlink(missing_ok=True)
             self._kept = self._kept.with_name(f"{os.getpid()}-{secrets.token_hex(4)}.kept")
@@ -108,18 +109,20 @@ class Check:
                 filler=self._plan.filler,
             )
             worker.run(request, events.append, cancel or threading.Event())
-            if not isinstance(outcome := events[-1], Failed) or outcome.cause != "prompt":
+            outcome = events[-1]
+            if not isinstance(outcome, Failed) or outcome.cause != "prompt":
                 break
         self._scored = outcome if isinstance(outcome, Scored) else None
         return outcome
 
-    def probe_when_quiet(self, worker: AnyWorker, resident: Resident) -> Event:
-        """An adapter answers before its probe, which gives way whenever a visitor wants the base."""
-        wanted = _Wanted(resident)
+    def score_text_when_quiet(self, worker: AnyWorker, resident: Resident) -> Event:
+        """Have an adapter score the text, giving way whenever a visitor wants its base."""
+        base_is_busy = _BaseIsBusy(resident)
         while True:
-            while wanted.is_set() and not resident.abandoned.wait(0.1):
+            while base_is_busy.is_set() and not resident.abandoned.wait(0.1):
                 pass
-            if not isinstance(outcome := self.probe(worker, wanted), Done):
+            outcome = self.score_text(worker, base_is_busy)
+            if not isinstance(outcome, Done):
                 return outcome
 
     def measure(self, worker: Worker) -> Outcome:
@@ -135,8 +138,9 @@ class Check:
         if isinstance(outcome, Failed):
             return outcome.message.rstrip(".")
         assert isinstance(outcome, Measured)
-        parts = outcome.kl[: -self._stepwise], outcome.kl[-self._stepwise :]
-        verdict = judged(self._backend, max(sum(part) / len(part) for part in parts if part), outcome.effect)
+        together, stepwise = outcome.kl[: -self._stepwise], outcome.kl[-self._stepwise :]
+        worse_mean = max(sum(part) / len(part) for part in (together, stepwise) if part)
+        verdict = judged(self._backend, worse_mean, outcome.effect)
         self._plan.record(self._backend, verdict)
         return verdict
 
@@ -148,19 +152,20 @@ class Checks:
         self.enabled = enabled
         self.reference = reference
         self.in_background = False  # a server's first reply does not wait for it; a command's does
-        self.turn = threading.Lock()  # at the reference
-        self.probing = threading.Lock()  # adapters, one at a time, so that they take one batch slot
+        self.reference_lock = threading.Lock()
+        self.scoring_lock = threading.Lock()  # adapters score one at a time, and so take one batch slot
         self._lock = threading.Lock()
         self._pending: dict[str, Future[Outcome]] = {}
         self._verdicts: dict[str, Future[Ready | None]] = {}
 
     @contextmanager
     def expecting(self) -> Iterator[tuple[str, Future[Ready | None]]]:
-        """The `check_id` for a model that answers before its verdict, and where to put that verdict."""
+        """Give the `check_id` for a model that answers before its verdict, and the future for that verdict."""
         name, verdict = secrets.token_hex(8), Future[Ready | None]()
         with self._lock:
             self._verdicts[name] = verdict
-            for old in [old for old, known in self._verdicts.items() if known.done()][:-REMEMBERED]:
+            finished = [old for old, known in self._verdicts.items() if known.done()]
+            for old in finished[:-REMEMBERED]:
                 del self._verdicts[old]
         try:
             yield name, verdict
@@ -169,29 +174,32 @@ class Checks:
                 verdict.set_result(None)
 
     def final_ready(self, ready: Ready) -> Future[Ready | None]:
-        """How a model ran, once its check is over. None if it failed: what it said must then not be kept."""
+        """Return a future for how a model ran, which is done once its check is over.
+
+        Its result is None if the check failed: what the model said must then not be kept.
+        """
         known = Future[Ready | None]()
         known.set_result(None if ready.check_id else ready)
         return self._verdicts.get(ready.check_id, known)
 
     def failed(self) -> list[str]:
+        """List the `check_id` of each model that answered, and then did not pass."""
         with self._lock:
             return [name for name, known in self._verdicts.items() if known.done() and not known.result()]
 
-    def excuse(self, check: Check, cap: int, resident: int) -> str | None:
+    def reason_to_skip(self, check: Check, cap: int, resident_bytes: int) -> str | None:
         if not self.enabled:
             return "the owner turned the check off"
-        if check.needed + (resident if self.in_background else 0) > cap:
+        needed = check.needed + resident_bytes if self.in_background else check.needed
+        if needed > cap:
             return NO_ROOM
-        return (
-            "too many checks are waiting"
-            if len(self._pending) >= MAX_PENDING and self.in_background
-            else None
-        )
+        if self.in_background and len(self._pending) >= MAX_PENDING:
+            return "too many checks are waiting"
+        return None
 
     @contextmanager
     def joined(self, name: str) -> Iterator[tuple[Future[Outcome], bool]]:
-        """A check's outcome, and whether it is the caller's to find."""
+        """Give the future for a check's outcome, and whether it is the caller who must make the check."""
         ours: Future[Outcome] = Future()
         with self._lock:
             outcome = self._pending.setdefault(name, ours) if self.in_background else ours

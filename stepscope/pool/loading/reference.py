@@ -9,9 +9,8 @@ from stepscope.pool.scheduling.pool import Loan, Pool
 from stepscope.pool.scheduling.resident import Resident
 from stepscope.pool.scheduling.supervisor import Supervisor
 
-STAY_SECONDS = (
-    60.0  # in a server; in a command it stays to the end. Either way it goes once its RAM is wanted.
-)
+# How long it stays in a server. In a command it stays to the end. Either way it goes once its RAM is wanted.
+STAY_SECONDS = 60.0
 
 
 @dataclass
@@ -23,7 +22,7 @@ class _Running:
 
 
 class Reference:
-    """For one check at a time: `take` it, and then `put_back`."""
+    """The float32 process, for one check at a time: `take` it, and then `put_back`."""
 
     def __init__(self, pool: Pool, supervisor: Supervisor) -> None:
         self._pool = pool
@@ -31,15 +30,21 @@ class Reference:
         self._running: _Running | None = None
 
     def take(self, base: Path, needed: int, sparing: Resident, *, background: bool) -> Worker | None:
-        """In the background it waits for room. Otherwise it gives None where there is none."""
-        if last := self._running:
+        """Return a float32 worker for this base.
+
+        In the background it waits for room. Otherwise it returns None where there is none.
+        """
+        last = self._running
+        if last:
             if last.timer:
                 last.timer.cancel()
-            if self._pool.rest(last.loan, None) and last.base == base and not last.worker.failure:
+            is_still_lent = self._pool.set_idle(last.loan, None)
+            if is_still_lent and last.base == base and not last.worker.failure:
                 last.worker.background = background
                 return last.worker
             self._end(last)
-        if not (loan := self._pool.lend(needed, sparing, wait=background)):
+        loan = self._pool.lend(needed, sparing, wait=background)
+        if not loan:
             return None
         self._running = _Running(self._supervisor.start_worker(needed, background=background), loan, base)
         return self._running.worker
@@ -48,13 +53,13 @@ class Reference:
         running = self._running
         assert running is not None
         if not stays or running.worker.failure:
-            return self._end(running)
-        self._pool.rest(running.loan, running.worker.stop)
+            self._end(running)
+            return
+        self._pool.set_idle(running.loan, running.worker.stop)
         if background:
             running.timer = threading.Timer(STAY_SECONDS, self._pool.recall, [running.loan])
             running.timer.daemon = True
             running.timer.start()
-        return None
 
     def _end(self, running: _Running) -> None:
         self._running = None

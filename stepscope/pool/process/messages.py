@@ -27,7 +27,7 @@ class Prepare:
 
 @dataclass(frozen=True)
 class Load:
-    """Answered with Ready. From then on the worker takes only the messages below."""
+    """Load a model. Answered with Ready, after which the worker takes only the messages below."""
 
     spec: ModelSpec
 
@@ -59,6 +59,8 @@ class Attach:
 
 @dataclass(frozen=True)
 class Submit:
+    """Hand the worker a request, whose events come back under this number."""
+
     number: int
     request: Request | Attach
     adapter: int | None = None  # a number of the sender's choosing, first given with Attach
@@ -66,7 +68,7 @@ class Submit:
 
 @dataclass(frozen=True)
 class Feed:
-    """For one side of an exaggerated reply, what the other has said."""
+    """Tell one side of an exaggerated reply what the other has said."""
 
     number: int
     event: Event

@@ -40,23 +40,25 @@ class ThreadBudget:
         self._timer: threading.Timer | None = None
 
     def claim(self, member: Member, most: int | None = None, *, background: bool = False) -> None:
-        """The member has work for up to `most` threads. It holds none until it is told so."""
+        """Note that a member has work for up to `most` threads. It holds none until it is told so."""
         with self._lock:
             claim = self._claims.setdefault(member, _Claim(member, 0, background))
             claim.most, claim.background = most or self.cores, background
             self._rebalance()
 
     def promote(self, member: Member) -> None:
-        """Its background work now counts like any other."""
+        """Count a member's background work like any other from now on."""
         with self._lock:
-            if claim := self._claims.get(member):
+            claim = self._claims.get(member)
+            if claim:
                 claim.background = False
                 self._rebalance()
 
     def release(self, member: Member) -> None:
-        """The member has stopped computing."""
+        """Take back the threads of a member that has stopped computing."""
         with self._lock:
-            if claim := self._claims.pop(member, None):
+            claim = self._claims.pop(member, None)
+            if claim:
                 if claim.frozen_with:
                     member.suspend(False)
                 self._rebalance()
@@ -109,14 +111,16 @@ class ThreadBudget:
         return True
 
     def _shares(self) -> dict[Member, int]:
-        """One thread each, even if they must take turns for it; then the rest, evenly."""
-        shares = {member: int(not (c.background or c.frozen_with)) for member, c in self._claims.items()}
+        """Divide the cores: one thread each, even if they must take turns for it, and then the rest evenly."""
+        shares = {member: 0 if c.background or c.frozen_with else 1 for member, c in self._claims.items()}
         for background in (False, True):
             group = [c for c in self._claims.values() if c.background == background and not c.frozen_with]
-            while sum(shares.values()) < self.cores and (
-                group := [c for c in group if shares[c.member] < c.most]
-            ):
-                shares[min(group, key=lambda claim: (shares[claim.member], -claim.held)).member] += 1
+            while sum(shares.values()) < self.cores:
+                wanting = [claim for claim in group if shares[claim.member] < claim.most]
+                if not wanting:
+                    break
+                poorest = min(wanting, key=lambda claim: (shares[claim.member], -claim.held))
+                shares[poorest.member] += 1
         return shares
 
     def _take_back(self, shares: dict[Member, int], now: float) -> None:
@@ -126,7 +130,9 @@ class ThreadBudget:
         if sum(shares.values()) <= self.cores:
             return
         running = [c for c in self._claims.values() if c.held and c.shrinking_to != 0]
-        wanted = min(sum(shares.values()) - len(running), self.cores) - (self.cores - len(running))
+        waiting = min(sum(shares.values()) - len(running), self.cores)
+        unused_cores = self.cores - len(running)
+        wanted = waiting - unused_cores
         for claim in sorted(running, key=lambda claim: claim.since)[: max(wanted, 0)]:
             if claim.shrinking_to is None and now - claim.since >= TURN_SECONDS:
                 self._claims[claim.member] = self._claims.pop(claim.member)  # to the back of the queue

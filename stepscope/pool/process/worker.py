@@ -44,7 +44,7 @@ UNLOADED = Failed("The model was unloaded.", "ended")
 
 
 def environment(*, network: bool) -> dict[str, str]:
-    """No secrets, and no thread pools that the budget does not know about."""
+    """Build a worker's environment: no secrets, and no thread pools that the budget does not know about."""
     kept = {
         name: value
         for name, value in os.environ.items()
@@ -65,7 +65,10 @@ def environment(*, network: bool) -> dict[str, str]:
 
 
 def spawn(descriptor: int, output: IO[bytes], *, network: bool, spare: bool) -> Process:
-    """Linux ties the parent-death signal to the calling thread, so that thread must outlive the process."""
+    """Start a worker process.
+
+    Linux ties the parent-death signal to the calling thread, so that thread must outlive the process.
+    """
     variables = environment(network=network) | (huge_pages.TUNABLES if spare else {})
     return subprocess.Popen(
         # -P keeps the working directory, which may be a checkpoint's folder, off the import path.
@@ -80,7 +83,7 @@ def spawn(descriptor: int, output: IO[bytes], *, network: bool, spare: bool) -> 
 
 
 def reap(process: Process, output: IO[bytes]) -> tuple[str, str]:
-    """How the process ended, and the last that it printed."""
+    """Wait for a process to end, and return how it ended and the last that it printed."""
     with suppress(subprocess.TimeoutExpired):
         process.wait(1)
     process.kill()
@@ -119,7 +122,7 @@ class Worker:
         self._watched: psutil.Process | None = None
         spawned = threading.Event()
         threading.Thread(
-            target=self._attend, args=(far_end, network, spare, spawned), name="worker", daemon=True
+            target=self._run_process, args=(far_end, network, spare, spawned), name="worker", daemon=True
         ).start()
         spawned.wait()
 
@@ -131,7 +134,7 @@ class Worker:
         return 0
 
     def silence(self) -> float:
-        """For how long it has had a core and said nothing. Ask often: this is counted in the asking."""
+        """Return for how long it has had a core and said nothing. Ask often: this is counted in the asking."""
         now = time.monotonic()
         if self._budget.held(self):
             self._silent_for += min(now - self._looked_at, 1)
@@ -139,15 +142,18 @@ class Worker:
         return self._silent_for
 
     def perform(self, task: Task, on_progress: Callable[[Progress], None]) -> Outcome:
+        """Have the worker do a task, and wait for its outcome."""
         with self._lock:
             if self.failure:
                 return self.failure
             self._outbox.put(task)
             self.suspend(True)
             self._budget.claim(self, most=1, background=self.background)
-        while isinstance(event := self._own.get(), Progress):
+        while True:
+            event = self._own.get()
+            if not isinstance(event, Progress):
+                return event
             on_progress(event)
-        return event
 
     def run(
         self,
@@ -190,7 +196,7 @@ class Worker:
         self._budget.promote(self)
 
     def stop(self, reason: Failed = UNLOADED) -> None:
-        """Return once the process, and so all of its memory, is gone."""
+        """Kill the process, and return once it and all of its memory are gone."""
         self.failure = self.failure or reason
         if self._process:
             self._process.kill()
@@ -209,12 +215,15 @@ class Worker:
             self._process.send_signal(signal.SIGSTOP if suspended else signal.SIGCONT)
 
     def _write(self) -> None:
-        """In a thread of its own, since a suspended worker does not read, and its pipe may fill."""
-        with suppress(OSError):  # a death is reported by _attend
-            while (message := self._outbox.get()) is not None:
+        """Send the outbox's messages.
+
+        This has a thread of its own, since a suspended worker does not read, and its pipe may fill.
+        """
+        with suppress(OSError):  # a death is reported by _run_process
+            for message in iter(self._outbox.get, None):
                 self._connection.send(message)
 
-    def _attend(self, far_end: Any, network: bool, spare: bool, spawned: threading.Event) -> None:
+    def _run_process(self, far_end: Any, network: bool, spare: bool, spawned: threading.Event) -> None:
         writer = threading.Thread(target=self._write, name="worker-writer", daemon=True)
         writer.start()
         try:
@@ -244,7 +253,7 @@ class Worker:
                 for number, event in self._connection.recv():
                     self._silent_for = 0
                     if number == OWN:
-                        self._hear(event)
+                        self._handle_own(event)
                     else:
                         self._deliver(number, event)
         except (EOFError, OSError):
@@ -252,7 +261,7 @@ class Worker:
         except Exception:  # its requests must still be ended
             log.exception("A worker's message could not be handled")
 
-    def _hear(self, event: Threads | Gauges | Progress | Outcome) -> None:
+    def _handle_own(self, event: Threads | Gauges | Progress | Outcome) -> None:
         if isinstance(event, Threads):
             if event.serial == self._serial:
                 self._budget.confirm(self, event.count)
@@ -289,7 +298,7 @@ class Worker:
 
 
 class AdapterWorker:
-    """Stands for a worker, to an adapter that runs in its base's."""
+    """What stands for a worker, to an adapter that runs in its base's."""
 
     _numbers = itertools.count()
 
@@ -308,7 +317,7 @@ class AdapterWorker:
         return self._base.gauges
 
     def rss(self) -> int:
-        """It is all counted as the base's."""
+        """Return 0, since its memory is all counted as the base's."""
         return 0
 
     def attach(self, spec: ModelSpec) -> Ready | Failed:

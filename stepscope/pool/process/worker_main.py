@@ -57,7 +57,7 @@ def seconds_kept_waiting() -> float:
 
 
 class CpuContention:
-    """Uses fewer threads while Linux counts them as kept waiting: one off its core stalls all the rest."""
+    """A limit on threads, set while Linux counts them as kept waiting: one off its core stalls all the rest."""
 
     def __init__(
         self, waited: Callable[[], float] = seconds_kept_waiting, clock: Callable[[], float] = time.monotonic
@@ -68,7 +68,7 @@ class CpuContention:
         self._limit, self._until, self._retry = 0, 0.0, RETRY_SECONDS[0]
 
     def threads(self, granted: int) -> int:
-        """Ask before each step."""
+        """Return how many of the granted threads to use. Ask before each step."""
         now = self._clock()
         using = min(granted, self._limit) if now < self._until else granted
         if now - self._looked_at < LOOK_SECONDS:
@@ -104,24 +104,22 @@ class Loop:
         self._connection = connection
         self._inbox = inbox
         self._threads = 0
-        self._pace = CpuContention()
+        self._contention = CpuContention()
         self._arrived: dict[int, Submit] = {}  # even tokenizing waits for a thread
         self._unheard: set[int] = set()  # a first token is never kept waiting
         self._outbox: list[tuple[int, Any]] = []
         self._flushed_at = self._gauged_at = 0.0
 
     def run(self) -> NoReturn:
-        self._batcher.runtime.instruments.while_waiting(self._attend)
+        self._batcher.runtime.instruments.while_waiting(self._poll)
         self._gauge()
         while True:
-            while (
-                not (self._threads and (self._arrived or self._batcher.has_work)) or not self._inbox.empty()
-            ):
+            while not self._can_step() or not self._inbox.empty():
                 self._flush()
-                self._obey(self._inbox.get())
+                self._handle(self._inbox.get())
             for number in list(self._arrived):
                 self._outbox += self._begin(self._arrived.pop(number))
-            self._batcher.runtime.set_threads(self._pace.threads(self._threads))
+            self._batcher.runtime.set_threads(self._contention.threads(self._threads))
             began = time.monotonic()
             events = self._batcher.step()
             self._outbox += events
@@ -138,35 +136,37 @@ class Loop:
                 time.sleep(MAKE_WAY_SECONDS)
             self._unheard &= self._batcher.numbers
 
-    def _begin(self, run: Submit) -> list[Tagged]:
-        if isinstance(run.request, Attach):
-            try:
-                self._adapters[run.adapter], ready = loading.attach(
-                    self._batcher, run.request.spec, self._tokenizers
-                )
-            except UserError as error:
-                return [(run.number, Failed.of(error))]
-            return [(run.number, ready), (run.number, Done("stop"))]
-        if run.adapter not in self._adapters:
-            return [(run.number, Failed("The adapter was unloaded.", "ended"))]
-        return self._batcher.add(run.number, run.request, self._adapters[run.adapter])
+    def _can_step(self) -> bool:
+        return bool(self._threads and (self._arrived or self._batcher.has_work))
 
-    def _attend(self) -> bool:
-        """Within a pass that waits for weights: obey the pool, and stand still while we hold no thread."""
+    def _begin(self, submitted: Submit) -> list[Tagged]:
+        number, request, adapter = submitted.number, submitted.request, submitted.adapter
+        if isinstance(request, Attach):
+            try:
+                self._adapters[adapter], ready = loading.attach(self._batcher, request.spec, self._tokenizers)
+            except UserError as error:
+                return [(number, Failed.of(error))]
+            return [(number, ready), (number, Done("stop"))]
+        if adapter not in self._adapters:
+            return [(number, Failed("The adapter was unloaded.", "ended"))]
+        return self._batcher.add(number, request, self._adapters[adapter])
+
+    def _poll(self) -> bool:
+        """Handle messages within a pass that waits for weights, and return whether the pass is still wanted.
+
+        It stands still for as long as this worker holds no thread.
+        """
         while not self._inbox.empty() or (not self._threads and self._batcher.pass_wanted):
-            self._obey(self._inbox.get())
+            self._handle(self._inbox.get())
         if time.monotonic() - self._gauged_at > GAUGE_SECONDS:
             self._gauge()
             self._flush()
         return self._batcher.pass_wanted
 
-    def _obey(self, message: Submit | Feed | Cancel | Detach | Threads) -> None:
+    def _handle(self, message: Submit | Feed | Cancel | Detach | Threads) -> None:
         match message:
             case Detach(adapter, reason):
-                for run in [run for run in self._arrived.values() if run.adapter == adapter]:
-                    self._outbox.append((self._arrived.pop(run.number).number, reason))
-                if adapter in self._adapters:
-                    self._outbox += self._batcher.drop(self._adapters.pop(adapter), reason)
+                self._detach(adapter, reason)
             case Feed(number, event):
                 self._outbox += self._batcher.feed(number, event)
             case Submit(number):
@@ -185,6 +185,15 @@ class Loop:
                     self._outbox.append((OWN, message))
                 self._threads = count
         self._flush()
+
+    def _detach(self, adapter: int, reason: Failed) -> None:
+        """End an adapter's requests, and free it."""
+        for number, submitted in list(self._arrived.items()):
+            if submitted.adapter == adapter:
+                del self._arrived[number]
+                self._outbox.append((number, reason))
+        if adapter in self._adapters:
+            self._outbox += self._batcher.drop(self._adapters.pop(adapter), reason)
 
     def _gauge(self) -> None:
         self._gauged_at = time.monotonic()
@@ -237,7 +246,8 @@ def main() -> None:
     except Exception as error:
         # This reaches the log, so it gives the place but not the text, which may quote a prompt.
         print("Traceback:\n", *traceback.format_tb(error.__traceback__), type(error).__name__, flush=True)
-        failure = Failed(f"The model failed with {type(error).__name__}: {str(error).strip()[:300]}")
+        message = f"The model failed with {type(error).__name__}: {str(error).strip()[:300]}"
+        failure = Failed(message, code="exception")
     connection.send([(OWN, failure)])
     os._exit(1)  # after a failed pass, the KV cache cannot be trusted
 

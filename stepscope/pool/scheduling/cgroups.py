@@ -12,7 +12,7 @@ from stepscope.units import parse_bytes
 
 
 def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:
-    """Our own cgroup and its ancestors, in version 2 or 1: a limit on any of them binds."""
+    """Yield our own cgroup and its ancestors, in version 2 or 1: a limit on any of them binds."""
     try:
         lines = (root / "proc/self/cgroup").read_text().splitlines()
     except OSError:

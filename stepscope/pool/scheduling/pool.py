@@ -6,7 +6,7 @@ in its base's, keeps its base for as long as it is leased, and goes when its bas
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from engines.errors import Busy, ModelError, UserError
@@ -40,7 +40,10 @@ class Loan:
 
 class Pool:
     def __init__(self, caps: Caps, load: Callable[[Resident], None]) -> None:
-        """`load` runs in a new thread for each new resident, and ends in `publish` or `remove`."""
+        """Make an empty pool.
+
+        `load` runs in a new thread for each new resident, and ends in `publish` or `remove`.
+        """
         self.caps = caps
         self.evictions = 0
         self._load = load
@@ -59,13 +62,13 @@ class Pool:
             return list(self._residents)
 
     def set_caps(self, caps: Caps) -> None:
-        """Under a lower one, models go when the next is loaded."""
+        """Change the caps. Under a lower one, models go when the next is loaded."""
         with self._changed:
             self.caps = caps
             self._changed.notify_all()
 
     def visible(self) -> list[Resident]:
-        """Those that visitors may know of."""
+        """List the residents that visitors may know of."""
         return [resident for resident in self.residents() if not resident.is_hidden]
 
     def acquire(
@@ -82,7 +85,8 @@ class Pool:
                 raise Busy("Stepscope is shutting down. Try again in a moment.")
             for key, entry in wanted:
                 resident = self._find(key) or self._start(key, entry)
-                resident.leases.append(lease := Lease(resident, visitor, group, blind))
+                lease = Lease(resident, visitor, group, blind)
+                resident.leases.append(lease)
                 resident.touch(seen=not blind)
                 leases.append(lease)
         return leases
@@ -105,7 +109,8 @@ class Pool:
     def leave(self, adapter: Resident) -> None:
         """Take it from under its base, if it has one."""
         with self._changed:
-            if base := adapter.base:
+            base = adapter.base
+            if base:
                 base.adapters.remove(adapter)
                 adapter.base, adapter.reserved = None, 0
                 self._drop_if_unwanted(base)
@@ -128,19 +133,23 @@ class Pool:
         """Wait until the loaded model has room for one more request."""
         resident, told = lease.resident, 0
         with self._changed:
-            while (position := resident.line().index(lease) + 1 - resident.free_slots(lease)) > 0:
+            while True:
+                position = resident.line().index(lease) + 1 - resident.free_slots(lease)
+                if position <= 0:
+                    break
                 if position != told:
-                    on_progress(Progress("waiting", position=(told := position)))
+                    told = position
+                    on_progress(Progress("waiting", position=position))
                 self._pause(resident, cancel)
             lease.has_slot = True
 
-    def wait_for_slots(self, leases: Iterable[Lease], on_progress: Sink, cancel: threading.Event) -> None:
-        """For several, in the order of the line, so that none waits behind another of its own."""
+    def wait_for_slots(self, leases: Collection[Lease], on_progress: Sink, cancel: threading.Event) -> None:
+        """Wait for several leases' slots, in the order of the line, so that none waits behind another of its own."""
         with self._changed:
-            while left := [lease for lease in leases if not lease.has_slot]:
-                self.wait_for_slot(
-                    min(left, key=lambda one: one.resident.line().index(one)), on_progress, cancel
-                )
+            while not all(lease.has_slot for lease in leases):
+                left = [lease for lease in leases if not lease.has_slot]
+                first = min(left, key=lambda one: one.resident.line().index(one))
+                self.wait_for_slot(first, on_progress, cancel)
 
     def release(self, lease: Lease) -> None:
         resident = lease.resident
@@ -148,19 +157,19 @@ class Pool:
             resident.leases.remove(lease)
             resident.touch(seen=not lease.blind)
             for one in filter(None, (resident, resident.base)):
-                one.last_visitor = one.last_visitor if lease.blind else lease.visitor
+                if not lease.blind:
+                    one.last_visitor = lease.visitor
                 self._drop_if_unwanted(one)
             self._changed.notify_all()
 
     def unload(self, key: str, entry: Entry, visitor: str = "") -> bool:
-        """Whether there was anything to unload."""
+        """Unload a model unless it is in use, and return whether there was anything to unload."""
         with self._changed:
             found = [r for r in self.visible() if r.key == key or r.entry.id == entry.id]
             for resident in found:
                 recent = time.monotonic() - (resident.last_seen or 0) < IN_USE_SECONDS
-                if resident.open_leases or (
-                    recent and visitor and resident.last_visitor not in ("", visitor)
-                ):
+                is_anothers = bool(visitor) and resident.last_visitor not in ("", visitor)
+                if resident.open_leases or (recent and is_anothers):
                     raise UserError(
                         f"{entry.label} is in use, so it cannot be unloaded now. Try again when it is idle."
                     )
@@ -211,8 +220,8 @@ class Pool:
     def reserve_in_base(self, adapter: Resident, needed: int) -> None:
         """Make room for an adapter: first among the others on its base, least recently used first."""
         with self._changed:
-            while not adapter.failure and (base := adapter.base):
-                others = [one for one in base.adapters if one.reserved and one is not adapter]
+            while not adapter.failure and adapter.base:
+                others = [one for one in adapter.base.adapters if one.reserved and one is not adapter]
                 has_place = len(others) < MAX_ADAPTERS
                 if has_place and needed <= self.spare_bytes():
                     adapter.reserved, adapter.admitted_at = needed, time.monotonic()
@@ -220,7 +229,8 @@ class Pool:
                 if has_place and self._recall_loans():
                     continue
                 idle = sorted(self._idle(), key=lambda one: one not in others)
-                if victims := [one for one in idle if has_place or one in others]:
+                victims = [one for one in idle if has_place or one in others]
+                if victims:
                     self._evict(victims[0])
                 elif not has_place or self._loans or any(one.ready and one.leases for one in self._residents):
                     adapter.report(Progress("waiting"))
@@ -265,18 +275,23 @@ class Pool:
             self._changed.notify_all()
 
     def lend(self, needed: int, sparing: Resident, *, wait: bool) -> Loan | None:
-        """Once no model is waiting for any RAM. Without `wait`, None unless there is room now."""
+        """Lend RAM to a process that serves no visitor.
+
+        With `wait`, that is once no model is waiting for any. Without, return None unless there is room now.
+        """
         with self._changed:
             while not self.closed:
-                if not (wait and self._queue) and self._make_room(needed, slots=0, sparing=sparing):
-                    self._loans.append(loan := Loan(needed))
+                gives_way = wait and self.crowded
+                if not gives_way and self._make_room(needed, slots=0, sparing=sparing):
+                    loan = Loan(needed)
+                    self._loans.append(loan)
                     return loan
                 if not wait:
                     return None
                 self._changed.wait(1)
             raise Cancelled
 
-    def rest(self, loan: Loan, end: Callable[[], None] | None) -> bool:
+    def set_idle(self, loan: Loan, end: Callable[[], None] | None) -> bool:
         """Say how its idle process is ended, or with None that it is at work again. False if it was recalled."""
         with self._changed:
             loan.end = end
@@ -302,26 +317,28 @@ class Pool:
             return self.caps.ram - self._lent() - sum(resident.charge() for resident in self._residents)
 
     def evict_one(self) -> bool:
+        """Free some RAM from what is idle, and return whether there was any."""
         with self._changed:
             if self._recall_loans():
                 return True
-            for victim in self._idle()[:1]:
-                self._evict(victim)
-                return True
-            return False
+            idle = self._idle()
+            if idle:
+                self._evict(idle[0])
+            return bool(idle)
 
     def _lent(self) -> int:
         return sum(loan.size for loan in self._loans)
 
     def _recall_loans(self) -> bool:
-        return sum(map(self.recall, list(self._loans))) > 0
+        recalled = [loan for loan in list(self._loans) if self.recall(loan)]
+        return bool(recalled)
 
     def _evict(self, resident: Resident) -> None:
         self.remove(resident)
         self.evictions += 1
 
     def _drop_if_unwanted(self, resident: Resident) -> None:
-        """A load that nobody waits for is dropped too."""
+        """Remove a retired model that nobody uses, or a load that nobody waits for."""
         if not (resident.in_use or resident.failure) and (resident.retired or not resident.ready):
             self.remove(resident)
 
@@ -332,15 +349,16 @@ class Pool:
         )
 
     def _start(self, key: str, entry: Entry) -> Resident:
-        for outdated in [
-            r for r in self._idle() if r.entry.id == entry.id and not r.adapters
-        ]:  # its link leads elsewhere now
-            self.remove(outdated)
-        self._residents.append(resident := Resident(key, entry))
+        for idle in self._idle():
+            if idle.entry.id == entry.id and not idle.adapters:  # its link leads elsewhere now
+                self.remove(idle)
+        resident = Resident(key, entry)
+        self._residents.append(resident)
         threading.Thread(target=self._load, args=(resident,), name="load", daemon=True).start()
         return resident
 
     def _pause(self, resident: Resident, cancel: threading.Event) -> None:
+        """Wait a moment for a change, or raise if there is nothing left to wait for."""
         if cancel.is_set():
             raise Cancelled
         if resident.failure:
@@ -355,7 +373,8 @@ class Pool:
                 return
             if position == 1 and time.monotonic() - since > DRAIN_SECONDS:
                 self._drain(needed)
-            if resident.progress != (waiting := Progress("waiting", position=position)):
+            waiting = Progress("waiting", position=position)
+            if resident.progress != waiting:
                 resident.report(waiting)
             self._changed.wait(0.5)
         raise Cancelled
@@ -373,12 +392,13 @@ class Pool:
         if not self._fits(needed, slots, [resident for resident in admitted if resident not in victims]):
             return False
         while victims and not self._fits(needed, slots, admitted):
-            admitted.remove(victim := victims.pop(0))
+            victim = victims.pop(0)
+            admitted.remove(victim)
             self._evict(victim)
         return True
 
     def _admitted(self) -> list[Resident]:
-        """Those that hold a resident slot."""
+        """List the residents that hold a resident slot."""
         return [resident for resident in self._residents if resident.reserved and not resident.base]
 
     def _drain(self, needed: int) -> None:

@@ -40,6 +40,7 @@ class Resident:
     progress: Progress = field(default_factory=lambda: Progress("loading"))
     ready: Ready | None = None
     failure: Failed | None = None
+    why_not_llama: str | None = None  # why it runs on torch, which its adapters must then do too
     probes: Mapping[str, Any] = field(default_factory=dict)  # as of the latest token
     draining: bool = False  # it takes no new requests, because another model has waited long for its slot
     retired: bool = False  # it takes none ever again
@@ -69,7 +70,7 @@ class Resident:
 
     @property
     def is_open(self) -> bool:
-        """To new requests."""
+        """Whether it takes new requests."""
         return not (self.draining or self.retired) and (self.base is None or self.base.is_open)
 
     @property
@@ -88,14 +89,14 @@ class Resident:
 
     @property
     def waiting(self) -> int:
-        """Requests that it cannot serve yet."""
+        """The number of requests that it cannot serve yet."""
         if not self.ready:
             return len(self.leases)
         free = self.slots - sum(lease.has_slot for lease in self._sharing())
         return sum(lease.resident is self for lease in self.line()[max(0, free) :])
 
     def _sharing(self) -> list[Lease]:
-        """The leases that want its worker's batch slots, oldest first."""
+        """Return the leases that want its worker's batch slots, oldest first."""
         leases = (lease for one in self.family if one.ready for lease in one.leases)
         return sorted(leases, key=lambda lease: lease.taken_at)
 
@@ -104,7 +105,10 @@ class Resident:
         return self.worker.gauges if self.worker else {}
 
     def line(self) -> list[Lease]:
-        """The leases without a batch slot, next first: every visitor's first request comes before anyone's second."""
+        """List the leases without a batch slot, next first.
+
+        Every visitor's first request comes before anyone's second.
+        """
         ahead: Counter[object] = Counter()
         ranked: list[tuple[int, int, int, Lease]] = []
         for lease in sorted(self._sharing(), key=lambda lease: not lease.has_slot):
@@ -114,24 +118,32 @@ class Resident:
         return [lease for *_, lease in sorted(ranked)]
 
     def free_slots(self, lease: Lease) -> int:
-        """A visitor's call that has a batch slot on this model leaves the last one for somebody else."""
+        """Count the batch slots that a lease may take.
+
+        A visitor's call that already has one on this model leaves the last for somebody else.
+        """
         running = [other for other in self._sharing() if other.has_slot]
-        spared = bool(lease.visitor) and any(o.group is lease.group and o.resident is self for o in running)
-        return max(0, self.slots - len(running) - spared)
+        free = self.slots - len(running)
+        if lease.visitor and any(other.group is lease.group and other.resident is self for other in running):
+            free -= 1
+        return max(0, free)
 
     def rss(self) -> int:
         return self.worker.rss() if self.worker else 0
 
     def charge(self) -> int:
-        """What counts against the RAM cap: the estimate, or the truth if that is more."""
+        """Return what counts against the RAM cap: the estimate, or the truth if that is more."""
         if self.base:
             return 0  # it is in its base's
         return max(self.reserved + sum(adapter.reserved for adapter in self.adapters), self.rss())
 
     def touch(self, *, seen: bool) -> None:
+        """Note that it, and its base, were used just now. Use in a blind round is not `seen`."""
         now = time.monotonic()
         for one in filter(None, (self, self.base)):
-            one.last_used, one.last_seen = now, now if seen else one.last_seen
+            one.last_used = now
+            if seen:
+                one.last_seen = now
 
     def report(self, progress: Progress) -> None:
         self.progress = progress

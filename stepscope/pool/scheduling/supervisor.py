@@ -37,11 +37,12 @@ class Supervisor:
     def start_worker(
         self, estimate: int, *, warm: bool = False, background: bool = False, network: bool = False
     ) -> Worker:
-        """`warm` takes the spare if there is one, which has llama.cpp imported already."""
+        """Start a worker process. `warm` takes the spare if there is one, which has llama.cpp imported already."""
         with self._lock:
-            worker = self._spare if warm and not network and self._spare and not self._spare.failure else None
-            if worker:
-                self._spare, worker.background = None, background
+            spare = self._spare
+            if warm and not network and spare and not spare.failure:
+                worker, self._spare = spare, None
+                worker.background = background = None, background
             else:
                 worker = Worker(self._budget, background=background, network=network)
             self._running[worker] = estimate, time.monotonic()
@@ -51,7 +52,7 @@ class Supervisor:
         return worker
 
     def others_rss(self) -> int:
-        """The memory of the workers that hold no resident model: checks, and the spare."""
+        """Return the memory of the workers that hold no resident model: checks, and the spare."""
         serving = {resident.worker for resident in self._pool.residents()}
         return sum(worker.rss() for worker in self._workers() if worker not in serving)
 
@@ -88,12 +89,16 @@ class Supervisor:
                 self._end(worker, f"it did not answer for {limit:.0f} seconds")
 
     def _keep_to_cap(self, workers: list[Worker]) -> None:
-        """Estimates keep the cap. Where one was too low, idle models go first, and then whoever broke theirs."""
+        """Free memory if the workers hold more than the cap.
+
+        Estimates keep the cap. Where one was too low, idle models go first, and then whoever broke theirs.
+        """
         sizes = {worker: worker.rss() for worker in workers}
         if sum(sizes.values()) <= self._pool.caps.ram or self._dismiss_spare() or self._pool.evict_one():
             return
         running = self._running.copy()
-        worst = max(sizes, key=lambda worker: sizes[worker] - running.get(worker, (0,))[0])
+        estimates = {worker: estimate for worker, (estimate, _) in running.items()}
+        worst = max(sizes, key=lambda worker: sizes[worker] - estimates.get(worker, 0))
         cap = show_bytes(self._pool.caps.ram)
         self._end(worst, f"it grew to {show_bytes(sizes[worst])}, and all models together may use {cap}")
 
@@ -101,18 +106,15 @@ class Supervisor:
         def warm(worker: Worker) -> None:
             outcome = worker.perform(WarmUp(self.last_converted), lambda _: None)
             with self._lock:
-                self._spare, self._warming = worker if isinstance(outcome, Finished) else None, None
-            if isinstance(outcome, Failed) and "failed with" in outcome.message:
+                self._spare = worker if isinstance(outcome, Finished) else None
+                self._warming = None
+            if isinstance(outcome, Failed) and outcome.code == "exception":
                 self.keeps_spare = False  # llama.cpp is broken here, as the first load will say
 
         room = self._pool.spare_bytes() >= 2 * memory_estimate.LLAMA_OVERHEAD
         with self._lock:
-            if (
-                room
-                and not self._warming
-                and (not self._spare or self._spare.failure)
-                and not self._closed.is_set()
-            ):
+            has_spare = self._warming or (self._spare and not self._spare.failure)
+            if room and not has_spare and not self._closed.is_set():
                 self._warming = Worker(self._budget, background=True, spare=True)
                 threading.Thread(target=warm, args=(self._warming,), name="spare", daemon=True).start()
 

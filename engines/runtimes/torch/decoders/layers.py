@@ -20,7 +20,7 @@ _BLOCK = 1 << 18  # weights widened at a time: a megabyte, which stays in the co
 
 
 def load(tensor: Tensor, dtype: torch.dtype, device: str = "cpu") -> torch.Tensor:
-    """A block at a time, so that no second copy of a large matrix is ever held."""
+    """Read a tensor into torch a block at a time, so that no second copy of a large matrix is ever held."""
     if "float" not in tensor.dtype:
         return torch.from_numpy(tensor.stored()).to(device)
     result = torch.empty(tensor.shape, dtype=dtype, device=device)
@@ -43,7 +43,7 @@ class Embedding:
 
 
 class Linear(nn.Module):
-    """`weight` is (out, in), in float32 or float16; what goes in and comes out is float32."""
+    """A matrix that is (out, in), in float32 or float16. What goes in and comes out is float32."""
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None = None) -> None:
         super().__init__()
@@ -53,7 +53,7 @@ class Linear(nn.Module):
 
     @cached_property
     def weight(self) -> torch.Tensor:
-        """Only for a model that reaches into its layers."""
+        """The matrix in float32, only for a model that reaches into its layers."""
         return self._weight.float()
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -79,7 +79,7 @@ class PackedLinear(nn.Module):
 
     @cached_property
     def weight(self) -> torch.Tensor:
-        """Only for a model that reaches into its layers."""
+        """The matrix in float32, only for a model that reaches into its layers."""
         return torch.ops.quantized.linear_unpack_fp16(self._packed)[0].float()
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -92,7 +92,7 @@ def refuse_overflow(weight: torch.Tensor) -> None:
 
 
 def linear(weight: torch.Tensor, bias: torch.Tensor | None = None) -> nn.Module:
-    """The fastest multiplication that this machine has for the weight's type."""
+    """Return the fastest multiplication that this machine has for the weight's type."""
     if weight.dtype != torch.float16:
         return Linear(weight, bias)
     refuse_overflow(weight)  # packing would clip them in silence
@@ -139,7 +139,10 @@ class Cache:
         window: int,
         scale: float | None = None,
     ) -> torch.Tensor:
-        """q, k and v are (tokens, heads, head width). A position sees itself and `window` earlier ones."""
+        """Cache the new keys and values, and attend.
+
+        q, k and v are (tokens, heads, head width). A position sees itself and `window` earlier ones.
+        """
         q, k, v = (x.transpose(0, 1)[None] for x in (q, k, v))
         outputs = []
         for slot, start, rows in batch.spans:

@@ -29,7 +29,7 @@ def _norm(x: torch.Tensor) -> torch.Tensor:
 
 
 def _rotary_tables(model: Nanochat, context: int) -> torch.Tensor:
-    """(2, positions, 1, head width): the factors of a head, and of that head with its halves swapped."""
+    """Return the factors of a head, and of that head with its halves swapped: (2, positions, 1, head width)."""
     width = model.width // model.heads
     frequencies = 1.0 / model.rope_base ** (torch.arange(0, width, 2, dtype=torch.float32) / width)
     angles = torch.outer(torch.arange(context, dtype=torch.float32), frequencies)
@@ -98,7 +98,8 @@ class NanochatDecoder(Model):
             return x
         # Looking the previous token up again is cheaper than caching it, and survives a rewind.
         gate = self._smear[0] * torch.sigmoid(x[:, : self._smear_gate.shape[1]] @ self._smear_gate.T)
-        return x + gate * (batch.positions > 0)[:, None] * _norm(self._tokens(batch.previous))
+        after_first = batch.positions[:, None] > 0  # a mask, since position 0 has no previous token
+        return x + gate * after_first * _norm(self._tokens(batch.previous))
 
     def _attention(self, n: int, batch: Batch, x: torch.Tensor, rotary: torch.Tensor) -> torch.Tensor:
         model, block = self._model, self._blocks[n]

@@ -1,0 +1,145 @@
+"""The steps that put one model into a worker process: find it room, convert it, start it and publish it.
+
+Which backend to try, and in what order, is the business of `load_job.py`.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+from engines import memory_estimate
+from engines.errors import ModelError, UserError
+from engines.events import Failed, Progress, Ready
+from engines.precision_plan import OVERFLOWED, PrecisionPlan
+from engines.spec import Facts, ModelSpec
+from stepscope.catalog import Cancelled, Catalog
+from stepscope.pool.process.messages import Load, Prepare
+from stepscope.pool.process.worker import AdapterWorker, AnyWorker, Worker
+from stepscope.pool.scheduling.pool import Pool
+from stepscope.pool.scheduling.resident import Resident
+from stepscope.pool.scheduling.supervisor import Supervisor
+from stepscope.units import show_bytes
+
+TINY = 5_000_000  # parameters; below this, threads spend more on meeting than they save
+
+
+@dataclass
+class Launcher:
+    resident: Resident
+    catalog: Catalog
+    pool: Pool
+    supervisor: Supervisor
+    just_converted: bool = False
+
+    @property
+    def facts(self) -> Facts:
+        assert self.resident.facts is not None
+        return self.resident.facts
+
+    def fit(self, spec: ModelSpec, facts: Facts) -> ModelSpec:
+        """Give up batch slots until the model is under the RAM cap, or raise if it cannot be."""
+        spec = memory_estimate.fitted(spec, facts, self.pool.caps.ram)
+        needed = memory_estimate.estimate(spec, facts)
+        if needed > self.pool.caps.ram:
+            raise self.too_large(f"about {show_bytes(needed)}", may_have_experts=facts.experts > 0)
+        return spec
+
+    def too_large(self, needs: str, *, may_have_experts: bool) -> ModelError:
+        cure = "offer a smaller copy"
+        if self.resident.entry.expert_cache:
+            cure = "lower `expert_cache`"
+        elif may_have_experts:
+            cure = (
+                "set `expert_cache` on a mixture of experts' GGUF, so that its experts are fetched on demand"
+            )
+        return ModelError(
+            f"{self.resident.entry.label} is too large: it needs {needs} of memory, and models may use "
+            f"{show_bytes(self.pool.caps.ram)} here. The owner can raise `ram`, or {cure}."
+        )
+
+    def admit(self, spec: ModelSpec) -> ModelSpec:
+        """Wait for a resident slot, and return the spec that fits in it."""
+        spec = self.fit(spec, self.facts)
+        self.pool.reserve(self.resident, memory_estimate.estimate(spec, self.facts))
+        self.resident.slots = spec.slots
+        return spec
+
+    def convert(self, plan: PrecisionPlan, backend: ModelSpec) -> None:
+        """Hash the weights and write their GGUF, in a worker that then ends."""
+        try:
+            if backend.converted:
+                self.catalog.make_room(self.resident.entry, memory_estimate.weights(backend, self.facts))
+        except UserError:
+            plan.decline("there is no room on the disk for a converted copy")
+            return
+        self.resident.report(Progress("converting" if backend.converted else "loading"))
+        worker = self.new_worker()
+        self.just_converted = True
+        outcome = worker.perform(Prepare(plan.spec, plan.folder, plan.declined), self.resident.report)
+        worker.stop()
+        if isinstance(outcome, Failed) and outcome.cause == "disk":
+            plan.decline(outcome.message)
+        elif isinstance(outcome, Failed):
+            raise ModelError(outcome.message)
+        elif not (plan.identity.is_current() and plan.is_prepared(plan.choose()[0])):
+            raise ModelError(f"{self.resident.entry.label} changed while it was being loaded. Try again.")
+
+    def new_worker(self, *, warm: bool = False, network: bool = False) -> Worker:
+        """Start a worker process, which ends if the load is given up."""
+        worker = self.supervisor.start_worker(self.resident.reserved, warm=warm, network=network)
+        if 0 < (self.facts.parameters or 0) < TINY:
+            worker.most_threads = 1
+        self.pool.attach(self.resident, worker)
+        return worker
+
+    def start(self, spec: ModelSpec) -> tuple[Worker, Ready | Failed]:
+        """Load the model in a worker of its own."""
+        self.resident.report(Progress("loading"))
+        on_llama = bool(spec.converted) or self.facts.format == "gguf"
+        if spec.converted:
+            self.supervisor.last_converted = spec
+        worker = self.new_worker(warm=on_llama, network=bool(spec.fetch))
+        outcome = worker.perform(Load(spec), self.resident.report)
+        assert isinstance(outcome, Ready | Failed)
+        return worker, outcome
+
+    def join_base(self, spec: ModelSpec) -> Resident:
+        """Have an adapter's base loaded, and return it."""
+        entry = self.catalog.base_entry(self.resident.entry, spec)
+        return self.pool.join(self.resident, self.catalog.key(entry), entry)
+
+    def attach(self, spec: ModelSpec, base: Resident) -> tuple[AdapterWorker, Ready | Failed]:
+        """Load an adapter in its base's worker."""
+        assert isinstance(base.worker, Worker)
+        self.pool.reserve_in_base(self.resident, memory_estimate.estimate(spec, self.facts))
+        self.resident.slots = base.slots
+        self.resident.report(Progress("loading"))
+        worker = AdapterWorker(base.worker)
+        self.pool.attach(self.resident, worker)
+        return worker, worker.attach(spec)
+
+    def publish(self, worker: AnyWorker, ready: Ready | Failed) -> None:
+        """Open the model to requests, or raise if it has failed."""
+        if isinstance(worker, Worker):
+            worker.on_death = partial(self.pool.remove, self.resident)
+        outcome = worker.failure or ready
+        if isinstance(outcome, Failed):
+            raise ModelError(outcome.message)
+        assert self.resident.identity is not None
+        self.resident.identity.verify()
+        self.pool.publish(self.resident, replace(outcome, stamp=self.resident.identity.stamp))
+
+    def fall_back(self, plan: PrecisionPlan, backend: ModelSpec, failure: Failed) -> None:
+        """Tell the plan why a backend failed, so that it chooses again. Raise where no other would do better."""
+        if self.resident.abandoned.is_set():
+            raise Cancelled
+        if failure.cause == "overflow":
+            plan.record(backend, OVERFLOWED)
+        elif backend.shares_base and failure.cause == "disk":
+            plan.decline(failure.message)
+        elif not backend.converted or failure.cause == "ended":
+            raise ModelError(failure.message)
+        elif self.just_converted:
+            first_sentence = failure.message.partition(". ")[0]
+            plan.decline(first_sentence.rstrip("."))
+        else:  # an old conversion may have been damaged
+            backend.converted.unlink(missing_ok=True)
