@@ -48,8 +48,11 @@ def front_matter(folder: Path) -> dict[str, Any]:
     """The README's settings. Whatever the Hub would refuse is a ValueError."""
     found = re.match(r"---\n(.*?)\n---\n", (folder / "README.md").read_text(encoding="utf-8"), re.DOTALL)
     front = dict(yaml.safe_load(found[1])) if found else {}
-    needed = ("sdk", "app_file", *(("sdk_version", "python_version") if front.get("sdk") == "gradio" else ()))
-    if missing := [key for key in needed if key not in front]:
+    needed = ["sdk", "app_file"]
+    if front.get("sdk") == "gradio":
+        needed += ["sdk_version", "python_version"]
+    missing = [key for key in needed if key not in front]
+    if missing:
         raise ValueError(f"The README's front matter lacks {', '.join(missing)}.")
     for key, value in front.items():
         is_text = key in _TEXT and isinstance(value, str) and re.fullmatch(_TEXT[key], value)
@@ -85,7 +88,8 @@ def use(url: str) -> dict[str, Any]:
     models = [model["id"] for model in client.predict(api_name="/models") if model["downloaded"]][:2]
     results = client.predict(models, "The", max_tokens=12, temperature=0, api_name="/compare")["results"]
     client.close()
-    if errors := [result["error"] for result in results if result["error"]]:
+    errors = [result["error"] for result in results if result["error"]]
+    if errors:
         raise RuntimeError(f"/compare failed: {errors}")
     with httpx.Client(base_url=url, timeout=600) as http:
         http.get("/page/view.js").raise_for_status()
@@ -101,7 +105,7 @@ def use(url: str) -> dict[str, Any]:
 
 
 def run_as_space(python: Path, app: Path, home: Path, user: int | None, **more: str) -> dict[str, Any]:
-    """`python app.py` with nothing of our environment, used, and then stopped as a Space is."""
+    """Start `python app.py` with nothing of our environment, use it, and stop it as a Space does."""
     port, began = free_port(), time.monotonic()
     url = f"http://127.0.0.1:{port}"
     environment = {"PATH": f"{python.parent}{os.pathsep}{os.defpath}"} | variables(home, port) | more
@@ -147,7 +151,7 @@ def install(folder: Path, front: dict[str, Any], scratch: Path, python: str, whe
 
 
 def copy_code(folder: Path, target: Path) -> None:
-    """Of a repository, what is committed."""
+    """Copy a folder, or of a repository only what is committed."""
     if (folder / ".git").exists():
         target.mkdir()
         archive = subprocess.run(["git", "archive", "HEAD"], cwd=folder, capture_output=True, check=True)

@@ -50,6 +50,7 @@ _NAMED_IN_LOG = {
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Open the port, or say why it cannot be opened."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family)
@@ -65,7 +66,10 @@ def listen(host: str, port: int) -> socket.socket:
 def application(
     service: Service, api_key: str | None, cors_origins: Sequence[str], hosts: Sequence[str], scratch: Path
 ) -> ASGIApp:
-    """It answers to localhost, to bare addresses, and to names that match `hosts`. Uploads go to `scratch`."""
+    """Build the page and the API as one application.
+
+    It answers to localhost, to bare addresses, and to names that match `hosts`. Uploads go to `scratch`.
+    """
     os.environ["GRADIO_TEMP_DIR"] = str(scratch)
     files = assets.routes()
     with gr.Blocks(title=service.registry.title or "Stepscope", fill_width=True) as blocks:
@@ -118,6 +122,15 @@ def application(
     return app
 
 
+def _address(host: str, port: int) -> str:
+    """Where a browser on this machine finds the page."""
+    if host in ("0.0.0.0", "::"):
+        return f"http://localhost:{port}/"
+    if ":" in host:
+        return f"http://[{host}]:{port}/"
+    return f"http://{host}:{port}/"
+
+
 @contextmanager
 def serving(
     service: Service,
@@ -147,8 +160,7 @@ def serving(
                     raise UserError("The web server did not start. The log above says why.")
                 time.sleep(0.005)
             service.start()
-            shown = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-            yield f"http://{shown}:{listener.getsockname()[1]}/"
+            yield _address(host, listener.getsockname()[1])
         finally:
             # It reports each cut stream as a fault.
             logging.getLogger("uvicorn.error").setLevel(logging.CRITICAL)

@@ -16,6 +16,7 @@ from stepscope.service.results import compared
 
 Json = dict[str, Any]
 UPDATE_SECONDS = 0.2  # each update costs Gradio and its client about three milliseconds of a core
+_OWN = ("models", "load", "unload", "chat", "compare", "curves", "telemetry")
 
 
 async def _follow(stream: Stream, answers: list[Answer]) -> AsyncGenerator[Json]:
@@ -28,47 +29,51 @@ async def _follow(stream: Stream, answers: list[Answer]) -> AsyncGenerator[Json]
 
 
 def _name(given: Any) -> str | None:
-    """Gradio hands on whatever JSON the client sent, whatever the annotation says."""
+    """Check that a name is text. Gradio hands on whatever JSON the client sent, whatever the annotation says."""
     if given is not None and not isinstance(given, str):
         raise UserError("A checkpoint or a run is named by its id, as text. /models lists them.")
     return given
 
 
-def register(service: Service) -> None:
-    """Add the endpoints to the Blocks that is being built. The pool does the queueing, not Gradio."""
+class _Endpoints:
+    """Each public method is the endpoint of that name."""
 
-    def id_of(model: str | None) -> str:
-        return service.entry(_name(model)).id
+    def __init__(self, service: Service) -> None:
+        self._service = service
 
-    def answering(asks: list[Ask], request: gr.Request) -> AsyncGenerator[Json]:
+    def _id_of(self, model: str | None) -> str:
+        return self._service.entry(_name(model)).id
+
+    def _answering(self, asks: list[Ask], request: gr.Request) -> AsyncGenerator[Json]:
         answers = [Answer(ask.model, ask.sampling.seed) for ask in asks]
-        return _follow(service.compare(asks, visitor_of(request)), answers)
+        return _follow(self._service.compare(asks, visitor_of(request)), answers)
 
-    def models() -> list[Json]:
+    def models(self) -> list[Json]:
         """The checkpoints on offer, run by run, in training order."""
-        return status.models(service)
+        return status.models(self._service)
 
-    async def load(request: gr.Request, model: str | None = None) -> AsyncIterator[Json]:
+    async def load(self, request: gr.Request, model: str | None = None) -> AsyncIterator[Json]:
         """Download and load a checkpoint. Streams its progress; the last value has status "resident"."""
         with plain_errors():
-            answer = Answer(id_of(model))
-            stream = service.load(answer.model, visitor_of(request))
+            answer = Answer(self._id_of(model))
+            stream = self._service.load(answer.model, visitor_of(request))
             async with aclosing(_follow(stream, [answer])) as updates:
                 async for update in updates:
                     (result,) = update["results"]
                     if answer.error:
                         raise UserError(answer.error)
-                    stage = "resident" if answer.ready else answer.progress and answer.progress.stage
-                    state = {"status": stage or "loading", "model": answer.model}
+                    stage = answer.progress.stage if answer.progress else "loading"
+                    state = {"status": "resident" if answer.ready else stage, "model": answer.model}
                     yield state | {"progress": result["progress"]} | answer.engine_json()
 
-    def unload(request: gr.Request, model: str | None = None) -> Json:
+    def unload(self, request: gr.Request, model: str | None = None) -> Json:
         """Free a checkpoint's memory. Refused while it is in use."""
         with plain_errors():
-            was_loaded = service.unload(id_of(model), visitor_of(request))
-            return {"status": "unloaded", "model": id_of(model), "was_loaded": was_loaded}
+            was_loaded = self._service.unload(self._id_of(model), visitor_of(request))
+            return {"status": "unloaded", "model": self._id_of(model), "was_loaded": was_loaded}
 
     async def chat(
+        self,
         request: gr.Request,
         model: str | None = None,
         messages: list[dict[str, str]] | None = None,
@@ -83,8 +88,8 @@ def register(service: Service) -> None:
         """One checkpoint answers a conversation: a list of {"role", "content"}. Streams the reply so far."""
         settings = sampling_settings(max_tokens, temperature, seed, top_k, top_p, repetition_penalty, stop)
         with plain_errors():
-            ask = make_ask(id_of(model), messages or [], settings, seed=new_seed())
-            async with aclosing(answering([ask], request)) as updates:
+            ask = make_ask(self._id_of(model), messages or [], settings, seed=new_seed())
+            async with aclosing(self._answering([ask], request)) as updates:
                 async for update in updates:
                     (result,) = update["results"]
                     if result["error"]:
@@ -92,6 +97,7 @@ def register(service: Service) -> None:
                     yield result
 
     async def compare(
+        self,
         request: gr.Request,
         models: list[str],
         prompt: str,
@@ -115,26 +121,30 @@ def register(service: Service) -> None:
             if not isinstance(models, list) or len(models) > MAX_MODELS:
                 raise UserError(f"models must be a list of 1 to {MAX_MODELS} checkpoint ids.")
             drawn = new_seed()
-            ids = [id_of(model) for model in models]
-            settings |= {"exaggerate": exaggerate, "since": since and id_of(since)}
+            ids = [self._id_of(model) for model in models]
+            settings |= {"exaggerate": exaggerate, "since": since and self._id_of(since)}
             asks = exaggerating(
                 [make_ask(model, prompt, settings, seed=drawn, system=system) for model in ids]
             )
-            async with aclosing(answering(asks, request)) as updates:
+            async with aclosing(self._answering(asks, request)) as updates:
                 async for update in updates:
                     yield update
 
-    def curves(run: str | None = None) -> Json:
+    def curves(self, run: str | None = None) -> Json:
         """Every point of a run's training logs. Takes a run's id, or one of its checkpoints'."""
         with plain_errors():
-            return status.curves(service, _name(run))
+            return status.curves(self._service, _name(run))
 
-    def telemetry() -> Json:
+    def telemetry(self) -> Json:
         """Memory by model over time, speed, queue and evictions."""
-        return status.telemetry(service)
+        return status.telemetry(self._service)
 
-    offered = {call.__name__: call for call in (models, load, unload, chat, compare, curves, telemetry)}
+
+def register(service: Service) -> None:
+    """Add the endpoints to the Blocks that is being built. The pool does the queueing, not Gradio."""
+    own = _Endpoints(service)
+    endpoints = {name: getattr(own, name) for name in _OWN}
     for part in features.parts("endpoint"):
-        offered |= part.endpoints(service)
-    for name, function in offered.items():
+        endpoints |= part.endpoints(service)
+    for name, function in endpoints.items():
         gr.api(function, api_name=name, concurrency_limit=None)

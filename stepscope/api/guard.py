@@ -1,5 +1,6 @@
-"""What every request on the port passes first, Gradio's own included, so that no route can forget it: its host,
-the API key, the list of open routes, and limits on its body.
+"""The checks that every request on the port passes first, Gradio's own included, so that no route can forget them.
+
+They are of its host, the API key, the list of open routes, and the limits on its body.
 """
 
 import asyncio
@@ -58,14 +59,16 @@ _FOR_VISITORS = "This page needs its key again. Reload the page to enter it."
 
 
 class Refused(Exception):
-    """With a status and a message."""
+    """A request that is turned away, with the status, message and headers of its answer."""
 
 
 async def checked_body(headers: Headers, receive: Receive, limit: int = MAX_BODY) -> bytes:
+    """Read a request's body as UTF-8. One that is too large, too slow or too deeply nested is refused."""
     too_large = Refused(413, f"That request is too large: the limit is {show_bytes(limit)}.")
     if int(headers.get("content-length", 0)) > limit:
         raise too_large
-    body, more, due = bytearray(), True, asyncio.get_running_loop().time() + BODY_SECONDS
+    due = asyncio.get_running_loop().time() + BODY_SECONDS
+    body, more = bytearray(), True
     while more:
         try:
             async with asyncio.timeout_at(due + len(body) / SLOWEST):
@@ -90,7 +93,7 @@ async def checked_body(headers: Headers, receive: Receive, limit: int = MAX_BODY
 
 
 def _refuse_files(body: bytes, is_uploaded: Callable[[object], bool]) -> None:
-    """Gradio fetches the path or URL of any file object among a call's arguments, whatever the endpoint takes."""
+    """Refuse any file object that was not uploaded: Gradio would fetch its path or URL, whatever the endpoint."""
 
     def look(fields: dict[str, Any]) -> dict[str, Any]:
         meta = fields.get("meta")
@@ -111,6 +114,7 @@ def _refuse_files(body: bytes, is_uploaded: Callable[[object], bool]) -> None:
 
 
 def _replaying(body: bytes, receive: Receive) -> Receive:
+    """A `receive` that gives the body once more, for the application behind the guard."""
     waiting = [{"type": "http.request", "body": body, "more_body": False}]
 
     async def replay() -> Message:
@@ -120,7 +124,7 @@ def _replaying(body: bytes, receive: Receive) -> Receive:
 
 
 class Guard:
-    """`paths` are our own routes at the top level."""
+    """Lets through only the open routes, with bodies within the limits. `paths` are our own at the top level."""
 
     def __init__(self, app: ASGIApp, paths: frozenset[str], uploads: Uploads) -> None:
         self._app = app
@@ -135,7 +139,8 @@ class Guard:
             if path not in self._paths and not _OPEN.fullmatch(path):
                 raise Refused(404, "There is no such route.")
             if (scope["method"], path) == ("POST", UPLOAD):  # it is read as a stream, under its own limits
-                return await (await self._uploads.receive(Request(scope, receive)))(scope, receive, send)
+                response = await self._uploads.receive(Request(scope, receive))
+                return await response(scope, receive, send)
             if scope["method"] not in ("GET", "HEAD"):
                 body = await checked_body(headers, receive)
                 if path.startswith("/gradio_api/"):
@@ -147,7 +152,7 @@ class Guard:
 
 
 class HostCheck:
-    """For a server on loopback, which a page elsewhere could reach by pointing its own name at 127.0.0.1."""
+    """Refuses unknown host names, since a page elsewhere could reach loopback by pointing its own name there."""
 
     def __init__(self, app: ASGIApp, allowed: Sequence[str]) -> None:
         self._app = app
@@ -167,8 +172,11 @@ class HostCheck:
 
 
 class RequestLog:
-    """A line of log for each request that asks for work. A path is only named where it is one of `paths`,
-    since a visitor can write anything there. The page's own calls, of which there is one a second, get none."""
+    """Writes a line of log for each request that asks for work.
+
+    A path is only named where it is one of `paths`, since a visitor can write anything there. The page's own calls,
+    of which there is one a second, get no line.
+    """
 
     def __init__(self, app: ASGIApp, paths: frozenset[str]) -> None:
         self._app = app
@@ -202,7 +210,15 @@ def _same(given: str, expected: str) -> bool:
     return hmac.compare_digest(given.encode(), expected.encode())
 
 
+def _keys_in(headers: Headers) -> list[str]:
+    # A private Space keeps Authorization for its own token; gradio_client sends `token=` under the last name.
+    given = (headers.get(name) for name in ("authorization", "x-api-key", "x-hf-authorization"))
+    return [re.sub(r"(?i)^bearer +", "", key) for key in given if key]
+
+
 class KeyCheck:
+    """Lets through only requests with the API key, or with the cookie that a browser gets for it."""
+
     def __init__(self, app: ASGIApp, key: str) -> None:
         self._app = app
         self._key = key
@@ -225,25 +241,26 @@ class KeyCheck:
         return await answer(scope, receive, send)
 
     async def _answer(self, request: Request) -> ASGIApp:
-        headers, aim = request.headers, (request.method, request.scope["path"])
-        is_foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site")
-        # From another site, only a link to the page is fine.
-        has_pass = _same(request.cookies.get(self._cookie, ""), self._pass)
-        if aim == ("POST", LOGIN):
+        """The application, if the request may reach it, or else the response that it gets."""
+        route = (request.method, request.scope["path"])
+        if route == ("POST", LOGIN):
             return await self._login(request)
-        # A private Space keeps Authorization for its own token; gradio_client sends `token=` under the last name.
-        given = (headers.get(name) for name in ("authorization", "x-api-key", "x-hf-authorization"))
-        keys = [re.sub(r"(?i)^bearer +", "", key) for key in given if key]
+        keys = _keys_in(request.headers)
         is_right = any(_same(key, self._key) for key in keys)
         passes = [name for name in request.cookies if name.startswith("stepscope-")]
-        if aim == ("GET", "/") or not is_foreign:  # a pass can be made from a guess, so it counts as one
-            is_right |= has_pass and len(passes) <= MAX_PASSES
-        if (keys or (passes and not has_pass) or is_right) and await self._paced(request, is_right):
+        has_pass = _same(request.cookies.get(self._cookie, ""), self._pass)
+        # From another site, a pass is good only for a link to the page.
+        is_foreign = request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
+        if has_pass and len(passes) <= MAX_PASSES and (route == ("GET", "/") or not is_foreign):
+            is_right = True
+        # A pass can be made from a guess at the key, so a wrong pass counts as a wrong key.
+        is_attempt = is_right or keys or (passes and not has_pass)
+        if is_attempt and await self._paced(request, is_right):
             return self._app
         return self._refusal(request)
 
     async def _paced(self, request: Request, is_right: bool) -> bool:
-        """After a wrong key, the right one waits too: a quick answer would otherwise give it away."""
+        """Wait out the address's wrong keys. The right one waits too, or a quick answer would give it away."""
         address, now = visitor_of(request), time.monotonic()
         self._barred_until = {known: until for known, until in self._barred_until.items() if until > now}
         wait = self._barred_until.get(address, now) - now
@@ -265,8 +282,9 @@ class KeyCheck:
         return refusal(path, 401, _FOR_VISITORS if path in _OF_THE_PAGE else _FOR_PROGRAMS, _CHALLENGE)
 
     async def _login(self, request: Request) -> Response:
-        form = parse_qs((await checked_body(request.headers, request.receive, MAX_FORM)).decode())
-        if not await self._paced(request, _same(form.get("password", [""])[0].strip(), self._key)):
+        body = await checked_body(request.headers, request.receive, MAX_FORM)
+        given = parse_qs(body.decode()).get("password", [""])[0].strip()
+        if not await self._paced(request, _same(given, self._key)):
             return refusal(LOGIN, 401, "That is not the key. Check it, and try again.", _CHALLENGE)
         # A Space's page is a frame on another site, where only a partitioned cookie is kept; that needs https.
         is_secure = request.headers.get("origin", "").startswith("https:") or request.url.scheme == "https"

@@ -31,13 +31,15 @@ POINTS = 300
 
 
 def _metadata(service: Service, model: str | None) -> dict[str, Any]:
-    """By kind; null for a kind that the run has no readable log of."""
+    """The stats of a model's run, by kind. A kind that the run has no readable log of gets null."""
     chosen = service.entry(model)
     run = next(run for run in service.registry.runs if run.id == chosen.run)
     found: dict[str, Any] = dict.fromkeys(get_args(Kind))
     for kind, stage in dict.fromkeys((entry.kind, entry.stage) for entry in (chosen, *run.checkpoints)):
+        if found[kind]:
+            continue
         try:
-            log = None if found[kind] else service.log(run.id, stage)
+            log = service.log(run.id, stage)
         except LogError:  # the catalog tells the owner
             continue
         if log and log.main_loss:
@@ -52,7 +54,9 @@ def _stats(log: Log, loss: Series, kind: Kind, entries: list[Entry]) -> dict[str
         entry.model_dump(include={"step", "tokens_seen", "loss", "lr"}) | {"tag": entry.id}
         for entry in entries
     ]
-    steps = [mark["step"] or 0 for mark in marks] + ([] if by_tokens or log.x_counts else [int(loss.x[-1])])
+    steps = [mark["step"] or 0 for mark in marks]
+    if not (by_tokens or log.x_counts):
+        steps.append(int(loss.x[-1]))
     derived = {
         "kind": "sft" if kind == "chat" else "pretrain",
         "x_axis": log.x_counts or ("tokens_seen" if by_tokens else "step"),
@@ -62,9 +66,10 @@ def _stats(log: Log, loss: Series, kind: Kind, entries: list[Entry]) -> dict[str
     }
     stated = {name: log.header[name] for name in derived if name in log.header and name != "checkpoints"}
     curves = {"curve": _points(loss)}
-    if validation := next((s for s in log.series if s.role == "val_loss" and s is not loss), None):
+    validation = next((s for s in log.series if s.role == "val_loss" and s is not loss), None)
+    if validation:
         curves["val_curve"] = _points(validation)
-    return derived | {name: None if value != value else value for name, value in stated.items()} | curves
+    return derived | wire.finite(stated) | curves
 
 
 def _points(series: Series) -> list[list[float | None]]:
@@ -106,7 +111,7 @@ def _file(entry: Entry) -> str | None:
 
 
 async def _reply(service: Service, request: Request, ask: Ask, media_type: str) -> Response:
-    """As plain text or as nanochat's events. It begins once the model has accepted the prompt."""
+    """Stream a reply as plain text or as nanochat's events, once the model has accepted the prompt."""
     ready, cuts = None, list[str]()
 
     def written(text: str) -> str:
@@ -137,6 +142,7 @@ async def _reply(service: Service, request: Request, ask: Ask, media_type: str) 
 
 
 async def _loading(service: Service, entry: Entry, visitor: str) -> AsyncGenerator[dict[str, Any]]:
+    """Load a checkpoint, and give each step of that as /load reports it."""
     cached = not entry.remote and await run_in_threadpool(service.catalog.is_local, entry)
     async with aclosing(service.load(entry.id, visitor).async_batches(1)) as batches:
         async for batch in batches:
@@ -144,6 +150,7 @@ async def _loading(service: Service, entry: Entry, visitor: str) -> AsyncGenerat
                 cached = False
                 yield {"status": "cached"}
             for _, event in batch:
+                error = wire.error_of(event)
                 if isinstance(event, Progress) and event.stage == "downloading":
                     percent = round(100 * event.done / event.total, 1) if event.total else 0
                     yield {"status": "downloading", "pct": percent, **asdict(event)}
@@ -152,7 +159,7 @@ async def _loading(service: Service, entry: Entry, visitor: str) -> AsyncGenerat
                 elif isinstance(event, Ready):
                     engine = {"runtime": event.runtime, "precision": event.precision, "check": event.check}
                     yield {"status": "ready", **engine}
-                elif error := wire.error_of(event):
+                elif error:
                     yield {"status": "error", "message": str(error)}
 
 
@@ -164,22 +171,26 @@ async def _refuse(request: Request, error: UserError) -> Response:
 EXCEPTION_HANDLERS: dict[Any, Callable[..., Any]] = {UserError: _refuse}
 
 
-def routes(service: Service) -> list[BaseRoute]:
-    """For an app that has EXCEPTION_HANDLERS."""
+class _Handlers:
+    """One method for each route."""
 
-    def health(_: Request) -> Response:
-        return wire.Json(status(service))
+    def __init__(self, service: Service) -> None:
+        self._service = service
 
-    def models(_: Request) -> Response:
-        entries = service.entries
+    def health(self, _: Request) -> Response:
+        return wire.Json(status(self._service))
+
+    def models(self, _: Request) -> Response:
+        entries = self._service.entries
         return wire.Json([{"id": e.id, "kind": e.kind, "label": e.label, "file": _file(e)} for e in entries])
 
-    def metadata(request: Request) -> Response:
-        return wire.Json(_metadata(service, request.query_params.get("model")))
+    def metadata(self, request: Request) -> Response:
+        return wire.Json(_metadata(self._service, request.query_params.get("model")))
 
-    async def load(request: Request) -> Response:
-        entry = service.entry((await wire.read(request, _Model)).model)
-        steps = _loading(service, entry, visitor_of(request))
+    async def load(self, request: Request) -> Response:
+        body = await wire.read(request, _Model)
+        entry = self._service.entry(body.model)
+        steps = _loading(self._service, entry, visitor_of(request))
 
         async def events() -> AsyncGenerator[str]:
             async with aclosing(steps):
@@ -196,18 +207,20 @@ def routes(service: Service) -> list[BaseRoute]:
             return await wire.streamed(request, events(), wire.SSE)
         return await wire.while_connected(request, outcome())
 
-    async def unload(request: Request) -> Response:
-        entry = service.entry((await wire.read(request, _Model)).model)
-        was_loaded = await run_in_threadpool(service.unload, entry.id, visitor_of(request))
+    async def unload(self, request: Request) -> Response:
+        body = await wire.read(request, _Model)
+        entry = self._service.entry(body.model)
+        was_loaded = await run_in_threadpool(self._service.unload, entry.id, visitor_of(request))
         return wire.Json({"status": "unloaded", "model": entry.id, "was_loaded": was_loaded})
 
-    async def generate(request: Request) -> Response:
+    async def generate(self, request: Request) -> Response:
         body = await wire.read(request, _Generate)
-        prompt, settings = checked_text(body.prompt, "prompt"), body.model_dump(exclude={"model", "prompt"})
-        ask = make_ask(service.entry(body.model).id, prompt, settings, seed=new_seed())
-        return await _reply(service, request, ask, "text/plain")
+        prompt = checked_text(body.prompt, "prompt")
+        settings = body.model_dump(exclude={"model", "prompt"})
+        ask = make_ask(self._service.entry(body.model).id, prompt, settings, seed=new_seed())
+        return await _reply(self._service, request, ask, "text/plain")
 
-    async def nanochat(request: Request) -> Response:
+    async def nanochat(self, request: Request) -> Response:
         body = await wire.read(request, _Nanochat)
         settings = {
             "temperature": min(max(body.temperature, 0), 2),
@@ -215,17 +228,21 @@ def routes(service: Service) -> list[BaseRoute]:
             "top_k": min(max(body.top_k, 0), 200),
             "seed": body.seed,
         }
-        ask = make_ask(service.entry(body.model).id, body.messages, settings, seed=new_seed())
-        return await _reply(service, request, ask, wire.SSE)
+        ask = make_ask(self._service.entry(body.model).id, body.messages, settings, seed=new_seed())
+        return await _reply(self._service, request, ask, wire.SSE)
 
+
+def routes(service: Service) -> list[BaseRoute]:
+    """All of our routes, OpenAI's included. The app that serves them needs EXCEPTION_HANDLERS."""
+    handlers = _Handlers(service)
     return [
         *openai_routes(service),
-        Route("/status", health),
-        Route("/health", health),
-        Route("/models", models),
-        Route("/metadata", metadata),
-        Route("/load", load, methods=["POST"]),
-        Route("/unload", unload, methods=["POST"]),
-        Route("/generate", generate, methods=["POST"]),
-        Route("/chat/completions", nanochat, methods=["POST"]),
+        Route("/status", handlers.health),
+        Route("/health", handlers.health),
+        Route("/models", handlers.models),
+        Route("/metadata", handlers.metadata),
+        Route("/load", handlers.load, methods=["POST"]),
+        Route("/unload", handlers.unload, methods=["POST"]),
+        Route("/generate", handlers.generate, methods=["POST"]),
+        Route("/chat/completions", handlers.nanochat, methods=["POST"]),
     ]

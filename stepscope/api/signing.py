@@ -24,18 +24,22 @@ def _script() -> str:
 
 
 def signed(page: str, signature: str) -> str:
+    """The page with the signature in the address of each of its files, and the script that signs the rest."""
     query = f"?__sign={quote(signature, safe='')}"
     page = _OWN_FILE.sub(lambda found: found[0] + query, page)
     return re.sub(r"<base [^>]*>|(?=<title>)", lambda found: found[0] + _script(), page, count=1)
 
 
 class Signing:
+    """Signs the page for a request whose own address is signed."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_page = (scope.get("method"), scope.get("path")) == ("GET", "/")
-        if not (is_page and (signatures := parse_qs(scope["query_string"].decode("latin-1")).get("__sign"))):
+        signatures = parse_qs(scope["query_string"].decode("latin-1")).get("__sign") if is_page else None
+        if not signatures:
             return await self._app(scope, receive, send)
         said: list[Message] = []
 

@@ -1,5 +1,8 @@
-"""Gradio's upload route, within bounds. A file gets a path that only its sender knows, and only such paths may be
-named in a call. The page deletes a file once it has read it."""
+"""Gradio's upload route, within bounds.
+
+A file gets a path that only its sender knows, and only such paths may be named in a call. The page deletes a file
+once it has read it.
+"""
 
 import asyncio
 import re
@@ -66,23 +69,22 @@ class Uploads:
         return JSONResponse(list(map(str, batch.files)))
 
     def _admit(self, request: Request) -> _Batch:
-        """The server reads no more of a body than its length says."""
+        """Reserve room for an upload, or refuse it. The server reads no more of a body than its length says."""
         headers, address = request.headers, visitor_of(request)
         if headers.get("sec-fetch-site") in ("cross-site", "same-site"):  # any site's form can send multipart
             raise HTTPException(403, "Files are taken only from this page.")
         if not headers.get("content-length", "").isdecimal() or "transfer-encoding" in headers:
             raise HTTPException(411, "An upload must say how long it is.")
-        if (size := int(headers["content-length"])) > MAX_UPLOAD + ENVELOPE:
+        size = int(headers["content-length"])
+        if size > MAX_UPLOAD + ENVELOPE:
             raise HTTPException(413, f"That is too large: the limit is {show_bytes(MAX_UPLOAD)}.")
         for read in [one for one in self._batches if one.files and not any(map(Path.exists, one.files))]:
             self._remove(read)
         batch = _Batch(address, max(size, ENVELOPE), self._folder / secrets.token_urlsafe())
-        near = sum(one.size for one in [*self._batches, batch] if one.address == address)
-        if (
-            near > AT_ADDRESS
-            or sum(one.size for one in [*self._batches, batch]) > IN_ALL
-            or 2 * size > spare_bytes(self._folder)
-        ):
+        at_address = sum(one.size for one in [*self._batches, batch] if one.address == address)
+        in_all = sum(one.size for one in [*self._batches, batch])
+        needed = 2 * size  # the form's own copy, and ours
+        if at_address > AT_ADDRESS or in_all > IN_ALL or needed > spare_bytes(self._folder):
             raise HTTPException(429, "Other files are still being read. Try again in a minute.")
         self._batches.append(batch)
         return batch
@@ -97,7 +99,8 @@ def _save(files: list[UploadFile], folder: Path) -> list[Path]:
     for number, file in enumerate(files):
         # Some formats name their series only in the file's name, so the name is kept.
         name = re.sub(r".*[/\\]|[\0-\x1f]", "", file.filename or "")[-60:].lstrip(".") or "file"
-        paths.append(path := folder / str(number) / name)
+        path = folder / str(number) / name
+        paths.append(path)
         path.parent.mkdir(parents=True)
         with path.open("wb") as copy:
             shutil.copyfileobj(file.file, copy)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import math
 from collections.abc import AsyncGenerator, Coroutine, Mapping
 from contextlib import aclosing
 from typing import Any, TypeVar
@@ -34,13 +35,24 @@ class Json(Response):
         return json.dumps(content, allow_nan=False).encode()
 
 
+def finite(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The values with null in place of NaN, which JSON lacks and a research model's probe may read."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [plain(part) for part in value]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    return {name: plain(value) for name, value in values.items()}
+
+
 def event(data: Mapping[str, Any]) -> str:
     """A server-sent event. It is ASCII, since some clients also end a line at U+2028."""
     return f"data: {json.dumps(data)}\n\n"
 
 
 def with_check(response: Response, ready: Ready | None) -> Response:
-    """For replies whose body has no place to say that the model is still being checked."""
+    """Say in a header that the model is still being checked, for replies whose body has no place for it."""
     if ready and ready.check:
         response.headers[CHECK_HEADER] = ready.check
     return response
@@ -58,7 +70,9 @@ def error_of(last: Event) -> UserError | None:
 def status_of(error: UserError) -> tuple[int, dict[str, str]]:
     if isinstance(error, Busy):
         return 429, {"Retry-After": str(error.retry_after)}
-    return 500 if isinstance(error, ModelError) else 400, {}
+    if isinstance(error, ModelError):
+        return 500, {}
+    return 400, {}
 
 
 def refusal(path: str, status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
@@ -66,26 +80,30 @@ def refusal(path: str, status: int, message: str, headers: Mapping[str, str] | N
 
 
 def _error(path: str, status: int, message: str) -> dict[str, Any]:
-    """In the shape that this path's clients know."""
-    return openai_error(status, message) if path == "/v1" or path.startswith("/v1/") else {"error": message}
+    """An error's body, in the shape that this path's clients know."""
+    if path == "/v1" or path.startswith("/v1/"):
+        return openai_error(status, message)
+    return {"error": message}
 
 
 def openai_error(
     status: int, message: str, code: str | None = None, param: str | None = None
 ) -> dict[str, Any]:
-    kind = (
-        "server_error" if status >= 500 else "rate_limit_error" if status == 429 else "invalid_request_error"
-    )
+    if status >= 500:
+        kind = "server_error"
+    elif status == 429:
+        kind = "rate_limit_error"
+    else:
+        kind = "invalid_request_error"
     code = code or {401: "invalid_api_key", 429: "rate_limit_exceeded"}.get(status)
     return {"error": {"message": message, "type": kind, "param": param, "code": code}}
 
 
 async def read(request: Request, shape: type[Body]) -> Body:
-    """The guard has already limited the body's size and nesting. A null takes the field's default."""
+    """Parse a body, whose size and nesting the guard has limited. A null takes the field's default."""
     # `curl -d` names another type, and means no harm. A page must name this one, which makes its browser ask first.
-    if "origin" in request.headers and not request.headers.get("content-type", "").startswith(
-        "application/json"
-    ):
+    is_json = request.headers.get("content-type", "").startswith("application/json")
+    if "origin" in request.headers and not is_json:
         raise UserError("Send this request as application/json.")
     try:
         fields = json.loads(await request.body() or "{}")
@@ -113,7 +131,7 @@ async def while_connected(request: Request, work: Coroutine[Any, Any, Result]) -
 
 
 async def streamed(request: Request, parts: AsyncGenerator[str], media_type: str) -> Response:
-    """The status waits for the first part, so that whatever is raised before it is an HTTP error."""
+    """Stream the parts. The status waits for the first, so that whatever is raised before it is an HTTP error."""
 
     async def first() -> str:
         return await anext(parts, "")
@@ -129,7 +147,8 @@ async def streamed(request: Request, parts: AsyncGenerator[str], media_type: str
             yield event(_error(request.scope["path"], status_of(error)[0], str(error)))
 
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no", "X-Content-Type-Options": "nosniff"}
-    response = _Streamed(whole(await while_connected(request, first())), 200, headers, media_type)
+    opening = await while_connected(request, first())
+    response = _Streamed(whole(opening), 200, headers, media_type)
     response.source = parts
     return response
 

@@ -91,6 +91,7 @@ class Call:
 
 
 def chat_call(service: Service, body: ChatBody) -> Call:
+    """The call that a chat completion's body asks for."""
     entry = _entry(service, body)
     if body.top_logprobs and not body.logprobs:
         raise UserError("top_logprobs needs logprobs to be true.")
@@ -102,11 +103,12 @@ def chat_call(service: Service, body: ChatBody) -> Call:
     _limit_probabilities(requests, echo=False)
     has_tools = any((body.model_extra or {}).get(name) for name in ("tools", "functions"))
     usage = bool(body.stream_options.include_usage)
-    return Call(entry, requests, body.n, body.stream, usage, is_chat=True, notes=(NO_TOOLS,) * has_tools)
+    notes = (NO_TOOLS,) if has_tools else ()
+    return Call(entry, requests, body.n, body.stream, usage, is_chat=True, notes=notes)
 
 
 def completion_call(service: Service, body: CompletionBody) -> Call:
-    """The prompt is raw text to every checkpoint, a chat one too."""
+    """The call that a completion's body asks for. Its prompt is raw text, even to a chat checkpoint."""
     entry, seed = _entry(service, body), new_seed()
     settings = _settings(body, max(1, body.max_tokens))
     requests = []
@@ -119,8 +121,9 @@ def completion_call(service: Service, body: CompletionBody) -> Call:
     requests = _choices(entry, requests, body.n, body.logprobs)
     _limit_probabilities(requests, body.echo)
     usage = bool(body.stream_options.include_usage)
+    prompt_only = body.max_tokens == 0
     return Call(
-        entry, requests, body.n, body.stream, usage, False, body.echo, prompt_only=not body.max_tokens
+        entry, requests, body.n, body.stream, usage, is_chat=False, echo=body.echo, prompt_only=prompt_only
     )
 
 
@@ -136,7 +139,9 @@ def _entry(service: Service, body: _Body) -> Entry:
 def _settings(body: _Body, max_tokens: int) -> dict[str, Any]:
     given = body.model_dump(include={field.name for field in fields(Sampling)})
     settings = given | {"max_tokens": max_tokens, "top_k": max(0, body.top_k)}
-    return settings | {"top_p": 1, "top_k": 1} if body.top_p == 0 else settings  # only the likeliest is left
+    if body.top_p == 0:  # only the likeliest token is left
+        settings |= {"top_p": 1, "top_k": 1}
+    return settings
 
 
 def _choices(entry: Entry, requests: list[Generate], n: int, alternatives: int | None) -> list[Generate]:
@@ -154,13 +159,15 @@ def _choices(entry: Entry, requests: list[Generate], n: int, alternatives: int |
 
 
 def _limit_probabilities(requests: list[Generate], echo: bool) -> None:
-    """An echoed text is counted at a token for every two bytes."""
-    total = sum(
-        (r.sampling.max_tokens + echo * (len(r.prompt_ids) or len(str(r.prompt).encode()) // 2))
-        * (1 + r.alternatives)
-        for r in requests
-        if r.alternatives is not None
-    )
+    """Refuse a call whose reply could hold too many probabilities."""
+    total = 0
+    for request in requests:
+        if request.alternatives is None:
+            continue
+        tokens = request.sampling.max_tokens
+        if echo:  # a text is counted at a token for every two bytes
+            tokens += len(request.prompt_ids) or len(str(request.prompt).encode()) // 2
+        total += tokens * (1 + request.alternatives)
     if total > MAX_PROBABILITIES:
         raise UserError(
             f"That asks for up to {total:,} probabilities, and the limit is {MAX_PROBABILITIES:,} in one call. "

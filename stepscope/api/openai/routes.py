@@ -19,7 +19,7 @@ from stepscope.api.openai.requests import (
     chat_call,
     completion_call,
 )
-from stepscope.api.openai.runner import Reply, Runner, finite
+from stepscope.api.openai.runner import Reply, Runner
 from stepscope.catalog import Entry, UnknownModel
 from stepscope.interface.web import visitor_of
 from stepscope.service import Service
@@ -73,12 +73,14 @@ def routes(service: Service) -> list[BaseRoute]:
         return await answer(request, completion_call(service, await wire.read(request, CompletionBody)))
 
     def telemetry(request: Request) -> Response:
-        entry = service.entry(name) if (name := request.query_params.get("model")) else None
-        if (found := model_telemetry(service, entry)) is None:
+        name = request.query_params.get("model")
+        entry = service.entry(name) if name else None
+        found = model_telemetry(service, entry)
+        if found is None:
             what = f"{entry.id} is not" if entry else "No model is"
             message = f"{what} loaded here, so there is nothing to measure. Send a request, or POST /load."
             return wire.Json(wire.openai_error(503, message, "model_not_loaded"), 503)
-        return wire.Json(finite(found))
+        return wire.Json(wire.finite(found))
 
     listed = [
         Route("/models", models),

@@ -2,7 +2,6 @@
 
 import codecs
 import json
-import math
 import secrets
 import time
 from collections import defaultdict
@@ -35,6 +34,8 @@ class Measured:
 
 @dataclass(frozen=True)
 class Piece:
+    """What one event adds to one choice."""
+
     choice: int
     text: str = ""
     tokens: tuple[Measured, ...] = ()  # only if probabilities were asked for
@@ -43,7 +44,7 @@ class Piece:
     thought: str = ""
 
 
-class _Parting:
+class _ThoughtSplitter:
     """Shares a chat reply's pieces out between its thought and its answer."""
 
     def __init__(self, started: Started) -> None:
@@ -58,18 +59,9 @@ class _Parting:
         return replace(piece, text=self._told.answer, thought=self._told.thought[len(before.thought) :])
 
 
-def finite(values: Mapping[str, Any]) -> dict[str, Any]:
-    """JSON has no NaN, and a research model's gauge may read one."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [plain(part) for part in value]
-        return None if isinstance(value, float) and not math.isfinite(value) else value
-
-    return {name: plain(value) for name, value in values.items()}
-
-
 class Runner:
+    """Runs one call's choices, a few at a time, and counts what its reply reports."""
+
     def __init__(self, service: Service, call: Call, visitor: str) -> None:
         self._service = service
         self._call = call
@@ -79,14 +71,14 @@ class Runner:
         self._reply_tokens = [0] * len(call.requests)
         self._scores: dict[int, Scored | Failed] = {}
         self._ended: set[int] = set()  # at an end-of-text that was reported as a token
-        self._partings: dict[int, _Parting] = {}
+        self._splitters: dict[int, _ThoughtSplitter] = {}
         self.ready: Ready | None = None
         self._speed: float | None = None
         self._notes = dict.fromkeys(call.notes)
         self._probes: Mapping[str, Any] = {}
 
     async def pieces(self) -> AsyncGenerator[list[Piece]]:
-        """A list, perhaps empty, at short intervals. A failure is raised after the pieces that came before it."""
+        """Give the new pieces, perhaps none, at short intervals. A failure comes after the pieces before it."""
         call = self._call
         at_once = AT_ONCE if call.entry.remote else AT_ONCE - 1  # one slot is left for other visitors
         for first in range(0, len(call.requests), at_once):
@@ -104,7 +96,8 @@ class Runner:
                 async for batch in batches:
                     pieces: list[Piece] = []
                     for channel, event in batch:
-                        if error := error_of(event):
+                        error = error_of(event)
+                        if error:
                             if any(not piece.opens for piece in pieces):
                                 yield pieces
                             raise error
@@ -120,7 +113,7 @@ class Runner:
         now = time.monotonic()
         # One token has no speed of its own.
         overall = sum(self._reply_tokens) / max(now - self._started_at, 1e-9)
-        return finite(self._probes) | {
+        return wire.finite(self._probes) | {
             "latency_seconds": now - self._asked_at,
             "tokens_per_second": self._speed or overall,
             "runtime": self.ready and self.ready.runtime,
@@ -131,7 +124,7 @@ class Runner:
         }
 
     async def _score(self, first: int, requests: list[Generate]) -> AsyncGenerator[None]:
-        """Scoring comes first, so that the reply finds its prompt already in the KV cache."""
+        """Score the prompts. That comes first, so that the reply finds its prompt already in the KV cache."""
         scores = [
             Score(str(r.prompt), ids=r.prompt_ids, alternatives=r.alternatives or 0, strict=True)
             for r in requests
@@ -140,50 +133,62 @@ class Runner:
         async with aclosing(stream.async_batches(UPDATE_SECONDS)) as batches:
             async for batch in batches:
                 for channel, event in batch:
+                    error = error_of(event)
                     if isinstance(event, Scored) or (isinstance(event, Failed) and event.cause == "prompt"):
                         self._scores[first + channel] = event
-                    elif error := error_of(event):
+                    elif error:
                         raise error
                 yield
 
     def _absorb(self, choice: int, event: Event) -> Iterator[Piece]:
-        call = self._call
-        if isinstance(event, Started) and event.is_chat:
-            self._partings[choice] = _Parting(event)
-
-        def part(piece: Piece, ended: bool = False) -> Piece:
-            return self._partings[choice](piece, ended=ended) if choice in self._partings else piece
-
+        """Take note of one event of a choice, and give the pieces that it adds to the reply."""
         if isinstance(event, Started | Done) or (isinstance(event, Ready) and event.check_id):
             self._notes |= dict.fromkeys(event.notes)
         match event:
-            case Token() if not call.prompt_only:
-                self._reply_tokens[choice] += 1
-                self._probes = event.probes or self._probes
-                if event.end_of_text:
-                    self._ended.add(choice)
-                if chosen := event.chosen:
-                    measured = Measured(chosen.piece, chosen.logprob, event.alternatives)
-                    yield part(Piece(choice, event.text, (measured,)))
-                elif (piece := part(Piece(choice, event.text))).text or piece.thought:
-                    yield piece
             case Ready() if not self.ready:
                 self.ready = event
                 # A remote server may have done all of its work by the time that it first answers.
-                self._started_at = self._asked_at if call.entry.remote else time.monotonic()
+                self._started_at = self._asked_at if self._call.entry.remote else time.monotonic()
             case Started():
+                if event.is_chat:
+                    self._splitters[choice] = _ThoughtSplitter(event)
                 self._prompt_tokens[choice] = event.prompt_tokens or 0
-                yield self._echo(choice, event) if call.echo else Piece(choice, opens=True)
+                yield self._echo(choice, event) if self._call.echo else Piece(choice, opens=True)
+            case Token() if not self._call.prompt_only:
+                yield from self._token(choice, event)
             case Done():
-                self._speed = event.tokens_per_second or self._speed
-                if event.usage:
-                    self._prompt_tokens[choice] = event.usage[0]
-                    self._reply_tokens[choice] = 0 if call.prompt_only else event.usage[1]
-                rest = part(Piece(choice, event.text), ended=True)
-                if (rest.text or rest.thought) and not call.prompt_only:
-                    yield rest
-                reason = "stop" if choice in self._ended else event.finish_reason
-                yield Piece(choice, finish_reason="length" if call.prompt_only else reason)
+                yield from self._done(choice, event)
+
+    def _split(self, piece: Piece, *, ended: bool = False) -> Piece:
+        splitter = self._splitters.get(piece.choice)
+        return splitter(piece, ended=ended) if splitter else piece
+
+    def _token(self, choice: int, token: Token) -> Iterator[Piece]:
+        self._reply_tokens[choice] += 1
+        self._probes = token.probes or self._probes
+        if token.end_of_text:
+            self._ended.add(choice)
+        piece = Piece(choice, token.text)
+        if token.chosen:
+            piece = replace(
+                piece, tokens=(Measured(token.chosen.piece, token.chosen.logprob, token.alternatives),)
+            )
+        piece = self._split(piece)
+        if piece.tokens or piece.text or piece.thought:
+            yield piece
+
+    def _done(self, choice: int, done: Done) -> Iterator[Piece]:
+        self._speed = done.tokens_per_second or self._speed
+        if done.usage:
+            self._prompt_tokens[choice], self._reply_tokens[choice] = done.usage
+        if self._call.prompt_only:
+            self._reply_tokens[choice] = 0
+            yield Piece(choice, finish_reason="length")
+            return
+        rest = self._split(Piece(choice, done.text), ended=True)
+        if rest.text or rest.thought:
+            yield rest
+        yield Piece(choice, finish_reason="stop" if choice in self._ended else done.finish_reason)
 
     def _echo(self, choice: int, started: Started) -> Piece:
         request, scored = self._call.requests[choice], self._scores.pop(choice, None)
@@ -211,7 +216,7 @@ def _chat_token(piece: bytes, logprob: float | None) -> Json:
 
 
 def _likeliest(token: Measured) -> dict[str, float] | None:
-    """With the token itself, as in OpenAI's. Where two ids are spelled alike, the likelier one stands."""
+    """The alternatives and the token itself, by spelling. Of two ids spelled alike, the likelier one stands."""
     if token.logprob is None:
         return None
     found: dict[str, float] = {}
@@ -222,6 +227,8 @@ def _likeliest(token: Measured) -> dict[str, float] | None:
 
 
 class Reply:
+    """Writes a runner's pieces in OpenAI's shapes."""
+
     def __init__(self, call: Call, runner: Runner) -> None:
         self._call = call
         self._runner = runner
@@ -235,7 +242,7 @@ class Reply:
         }
 
     async def whole(self) -> str:
-        """As JSON. Each choice is written as soon as it ends, since its objects are ten times its text."""
+        """The whole reply as JSON. A choice is written as it ends, since its objects are ten times its text."""
         heard: defaultdict[int, list[Piece]] = defaultdict(list)
         written = [""] * len(self._call.requests)
         async with aclosing(self._runner.pieces()) as batches:
@@ -250,7 +257,8 @@ class Reply:
     def _finished(self, pieces: list[Piece]) -> str:
         text, tokens = "".join(p.text for p in pieces), tuple(t for p in pieces for t in p.tokens)
         message = {"message": {"role": "assistant", "content": text, "refusal": None}}
-        if thought := "".join(piece.thought for piece in pieces):
+        thought = "".join(piece.thought for piece in pieces)
+        if thought:
             message["message"]["reasoning_content"] = thought
         choice = self._choice(message if self._call.is_chat else {"text": text}, pieces[-1], tokens)
         return json.dumps(choice, allow_nan=False)
@@ -264,7 +272,8 @@ class Reply:
                     due = time.monotonic() + SIGN_SECONDS
                     yield "".join(map(self._chunk, pieces)) if pieces else ": waiting for the model\n\n"
         totals = self._head | {"choices": []} | self._runner.totals()
-        yield (wire.event(totals) if self._call.include_usage else "") + "data: [DONE]\n\n"
+        usage = wire.event(totals) if self._call.include_usage else ""
+        yield f"{usage}data: [DONE]\n\n"
 
     def _chunk(self, piece: Piece) -> str:
         if self._call.is_chat:
