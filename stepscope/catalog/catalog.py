@@ -49,6 +49,7 @@ class Catalog:
         disk: int | None = None,
         default_model: str | None = None,
         wait: bool = False,
+        restrict: Callable[[Entry], Entry] | None = None,  # takes out of each entry what must not be offered
     ) -> None:
         registry = registry or Registry(runs=())
         self._lock = threading.RLock()  # never held across the network or a long read
@@ -76,7 +77,7 @@ class Catalog:
             runs.put_first(sources, wait)
             if default_model:  # naming it is opting in to it
                 runs.ask_for(default_model)
-            return StateBuilder(self.fetcher, headers, self._logs), discovery, runs
+            return StateBuilder(self.fetcher, headers, self._logs, restrict), discovery, runs
 
         self._search = search
         self.restate(registry, wait)
@@ -101,6 +102,11 @@ class Catalog:
     @property
     def registry(self) -> Registry:
         return self._state.registry
+
+    @property
+    def stated_entries(self) -> list[Entry]:
+        """The entries as the owner stated them, before anything was added or taken out."""
+        return list(self._state.plain.values())
 
     @property
     def problems(self) -> list[str]:

@@ -3,7 +3,7 @@
 The catalog publishes what is built here; nothing here touches the network.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -103,7 +103,10 @@ class _Learnt:
 
 
 class StateBuilder:
-    def __init__(self, fetcher: Fetcher, headers: HeaderCache, logs: Logs) -> None:
+    def __init__(
+        self, fetcher: Fetcher, headers: HeaderCache, logs: Logs, restrict: Callable[[Entry], Entry] | None
+    ) -> None:
+        self._restrict = restrict
         self._fetcher = fetcher
         self._headers = headers
         self._logs = logs
@@ -201,7 +204,8 @@ class StateBuilder:
         for entry in run.checkpoints:
             inputs = (entry, self._learnt.get(entry.id, _Learnt()).fields, logs.get(entry.stage or ""))
             if entry.id not in self._made or self._made[entry.id][0] != inputs:
-                self._made[entry.id] = (inputs, enriched(*inputs))
+                made = enriched(*inputs)
+                self._made[entry.id] = (inputs, self._restrict(made) if self._restrict else made)
         return tuple(self._made[entry.id][1] for entry in run.checkpoints)
 
 

@@ -6,7 +6,10 @@ import re
 import signal
 import sys
 import time
+from collections.abc import Iterable
 from dataclasses import replace
+from ipaddress import ip_address
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -17,7 +20,7 @@ from stepscope.features.evaluate import run_suite
 from stepscope.features.findings.reviewer import reviewer_of
 from stepscope.interface import flags
 from stepscope.log_format import Format, Level, announcements, start
-from stepscope.service import Service, Settings, hosting
+from stepscope.service import Service, Settings, hosting, privacy
 from stepscope.service.settings import on_space
 from stepscope.units import parse_seconds
 
@@ -91,6 +94,9 @@ def serve(
 ) -> None:
     """Serve the page and the API."""
     named = [*(sources or ()), *(model_path or ())]
+    host = host or ("0.0.0.0" if on_space() else "127.0.0.1")
+    hosts = _listed(allowed_hosts or [])
+    behind_a_proxy = bool(hosts)  # or a tunnel: nothing else needs a name
     settings = replace(
         settings,
         sources=tuple(named or filter(None, [os.environ.get("STEPSCOPE_MODEL_PATH")])),
@@ -98,32 +104,63 @@ def serve(
         idle_timeout=flags.parsed("--idle-timeout", idle_timeout, parse_seconds),
         watch_experts=watch_experts,
         review=review,
+        is_public=on_space() or behind_a_proxy or not _is_loopback(host),
         wait=True,
     )
     key, origins = _checked_key(api_key), _origins(cors_origins or [])
-    host = host or ("0.0.0.0" if on_space() else "127.0.0.1")
     start(log_format, log_level)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    hosts = " ".join(allowed_hosts or ()).replace(",", " ").lower().split()
     hosting.keep_downloads()
+    _fetch_weights(settings.registry_path().parent)
     with Service(settings) as service:
         run_suite.check(service.entries)
-        report_start = hosting.join_zero_gpu()
+        hosting.report_to_zero_gpu()
         from stepscope import server  # Gradio takes seconds to import; a mistake should not wait for it
 
         with server.serving(service, host, port, key, origins, hosts) as url:
-            report_start()
-            if warning := hosting.unused_gpu():
-                log.warning("%s", warning)
+            told: set[str] = set()
+            _warn_once([hosting.unused_gpu(), *_notices(service)], told)
             announcements.info("Stepscope is running at %s (Ctrl-C stops it)", url)
             features.start_idle_jobs(service)
             reviewer_of(service).is_automatic = review
-            told: set[str] = set()
             while True:
-                for problem in [problem for problem in service.problems if problem not in told]:
-                    told.add(problem)
-                    log.warning("%s", problem)
+                _warn_once([*service.problems, *_notices(service)], told)
                 time.sleep(1)
+
+
+def _fetch_weights(folder: Path) -> None:
+    """Download the weights of a Space that keeps them in a model repository."""
+    stored = hosting.read_weights_list(folder)
+    if stored:
+        announcements.info("Downloading the weights from %s", stored.repo)
+        hosting.download_weights(stored, folder)
+
+
+def _notices(service: Service) -> list[str]:
+    """What the owner should know of what visitors can and cannot read. It changes with the registry."""
+    notices = privacy.system_prompt_notices(service.entries)
+    if service.settings.is_public:
+        notices += privacy.suite_notices(service.catalog.stated_entries)
+    return notices
+
+
+def _warn_once(warnings: Iterable[str | None], told: set[str]) -> None:
+    for warning in warnings:
+        if warning and warning not in told:
+            told.add(warning)
+            log.warning("%s", warning)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _listed(given: list[str]) -> list[str]:
+    """The names in a repeated flag, each of which may list several with commas or spaces."""
+    return " ".join(given).replace(",", " ").lower().split()
 
 
 def _checked_key(key: str | None) -> str | None:
@@ -138,7 +175,7 @@ def _checked_key(key: str | None) -> str | None:
 
 
 def _origins(given: list[str]) -> list[str]:
-    origins = [origin.rstrip("/").lower() for origin in " ".join(given).replace(",", " ").split()]
+    origins = [origin.rstrip("/") for origin in _listed(given)]
     for origin in origins:
         if not re.fullmatch(r"\*|null|[a-z][\w+.-]*://[^/*?#]+", origin):
             raise UserError(

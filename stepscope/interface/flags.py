@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from inspect import Parameter
 from pathlib import Path
@@ -46,7 +47,7 @@ _SHARED = {
         str | None, setting("system", "The system prompt that the run was trained with.", metavar="TEXT")
     ],
     "suite": Annotated[
-        Path | None, setting("suite", "The run's own test: a text, CSV, JSON(L) or Parquet file.")
+        Path | None, typer.Option("--suite", help="The run's own test: a text, CSV, JSON(L) or Parquet file.")
     ],
     "grader": Annotated[
         list[str] | None,
@@ -108,6 +109,9 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
         @functools.wraps(command)
         def run(*arguments: Any, **given: Any) -> None:
             shared = {name: value for name in names if (value := given.pop(name, None)) is not None}
+            # The variable names a suite without publishing it: it may have been set for another command.
+            if "suite" in names and "suite" not in shared and os.environ.get("STEPSCOPE_SUITE"):
+                shared["option"] = [f"suite={os.environ['STEPSCOPE_SUITE']}", *shared.get("option", ())]
             command(_settings(**shared), *arguments, **given)
 
         _, *own = inspect.signature(command).parameters.values()

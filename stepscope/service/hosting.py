@@ -1,17 +1,61 @@
-"""What a Hugging Face Space's hardware asks of the app."""
+"""What a Hugging Face Space asks of the app that runs on it."""
 
 import importlib
 import os
 import sys
-from collections.abc import Callable
 from importlib.metadata import distribution, version
+from pathlib import Path
+from typing import Literal
 
+from pydantic import BaseModel, ValidationError
+
+from engines.errors import UserError
+from stepscope.catalog.sources import stays_inside
 from stepscope.service.settings import home, on_space
 
+WEIGHTS_LIST = ".stepscope-weights.json"
 ON_THE_CPU = (
     "This Space has a GPU, but {} built for the CPU alone, so the models run on its CPU. Its owner can choose "
     "cheaper hardware, or put CUDA builds in requirements.txt."
 )
+
+
+class StoredWeights(BaseModel):
+    """The files of a Space that lie in a model repository, because its own holds only 1 GB."""
+
+    format: Literal[1] = 1
+    repo: str
+    commit: str
+    files: dict[str, str]  # the SHA-256 of each, by its name, which is the same in both repositories
+
+
+def read_weights_list(folder: Path) -> StoredWeights | None:
+    """The list that `stepscope space` left in a Space's folder, if the weights are elsewhere."""
+    path = folder / WEIGHTS_LIST
+    if not path.is_file():
+        return None
+    damaged = UserError(f"{WEIGHTS_LIST} is damaged. Delete it, and push the Space again.")
+    try:
+        stored = StoredWeights.model_validate_json(path.read_bytes())
+    except ValidationError:
+        raise damaged from None
+    if not all(map(stays_inside, stored.files)):
+        raise damaged
+    return stored
+
+
+def download_weights(stored: StoredWeights, folder: Path) -> None:
+    """Put the weights in the Space's folder, where its registry expects them. Those that are there are kept."""
+    from huggingface_hub import hf_hub_download
+
+    for name in stored.files:
+        try:
+            hf_hub_download(stored.repo, name, revision=stored.commit, local_dir=folder)
+        except Exception as error:  # its HTTP and Xet clients share no narrower type
+            raise UserError(
+                f"{name} could not be downloaded from {stored.repo} ({type(error).__name__}). "
+                "If that repository is private, the Space's secret HF_TOKEN must be allowed to read it."
+            ) from None
 
 
 def on_zero_gpu() -> bool:
@@ -19,36 +63,38 @@ def on_zero_gpu() -> bool:
 
 
 def keep_downloads() -> None:
-    """The Hub's cache is wiped at a restart, so with a bucket they go into the home."""
+    """Send downloads to the home if it is in a bucket, since the Hub's cache is wiped at a restart."""
     if on_space() and home().is_relative_to(os.environ.get("STEPSCOPE_HOME") or "/data"):
         os.environ.setdefault("MODELS_DIR", str(home() / "models"))
 
 
 def unused_gpu() -> str | None:
     """A warning, where somebody pays for a GPU that a runtime cannot use."""
-    if (
-        not on_space()
-        or on_zero_gpu()
-        or os.environ.get("ACCELERATOR", "none").lower() in ("none", "cpu", "")
-    ):
+    has_gpu = os.environ.get("ACCELERATOR", "none").lower() not in ("none", "cpu", "")
+    if not on_space() or on_zero_gpu() or not has_gpu:
         return None
-    libraries = (file.name for file in distribution("llama-cpp-python").files or ())
-    lacking = ["llama.cpp"] * (not any("cuda" in name for name in libraries)) + ["torch"] * (
-        "+cpu" in version("torch")
-    )
-    return ON_THE_CPU.format(" and ".join(lacking) + (" are" if lacking[1:] else " is")) if lacking else None
+    lacking = []
+    if not any("cuda" in file.name for file in distribution("llama-cpp-python").files or ()):
+        lacking.append("llama.cpp")
+    if "+cpu" in version("torch"):
+        lacking.append("torch")
+    if not lacking:
+        return None
+    verb = "are" if len(lacking) > 1 else "is"
+    return ON_THE_CPU.format(f"{' and '.join(lacking)} {verb}")
 
 
-def join_zero_gpu() -> Callable[[], None]:
-    """Call it before Gradio is imported, and what it returns once the port is open.
+def report_to_zero_gpu() -> None:
+    """Make ZeroGPU's start-up report. Call it before Gradio is imported, and before the port opens.
 
-    ZeroGPU stops an app that has no `spaces.GPU` function, or makes no start-up report, which `spaces` would hook
-    onto `Blocks.launch`. Only such functions get the GPU, in a fork, so the models stay on the CPU. The package
-    patches torch if it finds it, which fails on a build for the CPU, and has no place in the web process.
+    ZeroGPU takes an open port to mean that the app has started, and stops one that has by then reported no
+    `spaces.GPU` function. `spaces` would hook the report onto `Blocks.launch`, which we never call. Only such
+    functions get the GPU, in a fork, so the models stay on the CPU.
     """
     if not on_zero_gpu():
-        return lambda: None
+        return
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    # The package patches torch if it finds it, which fails on a CPU build, and has no place in the web process.
     sys.modules["torch"] = None  # type: ignore[assignment]
     try:
         importlib.import_module("stepscope.gradio_import")
@@ -57,7 +103,7 @@ def join_zero_gpu() -> Callable[[], None]:
         spaces.GPU(_never_called)
     finally:
         del sys.modules["torch"]
-    return spaces.zero.startup
+    spaces.zero.startup()
 
 
 def _never_called() -> None:

@@ -22,7 +22,7 @@ from stepscope.pool.scheduling.supervisor import Supervisor
 from stepscope.service import remote
 from stepscope.service.exaggeration import Exaggerator
 from stepscope.service.idle_loop import IdleLoop
-from stepscope.service.privacy import for_visitor
+from stepscope.service.privacy import for_visitor, published
 from stepscope.service.requests import MAX_MODELS, MAX_SCORED_CHARACTERS, Ask, checked_text, to_generate
 from stepscope.service.results import Stream
 from stepscope.service.settings import SPACE_DISK, Settings, home, on_space, read_env_settings
@@ -53,6 +53,7 @@ class Service:
             disk=self._disk_cap(registry),
             default_model=settings.default_model,
             wait=settings.wait,
+            restrict=published if settings.is_public else None,
         )
         if settings.default_model or not self.catalog.is_waiting:
             self.entry(None)  # a wrong default model is the owner's mistake, so it shows now

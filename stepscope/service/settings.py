@@ -64,6 +64,7 @@ class Settings:
     ray: str | None = None  # the address of a cluster, on which a command runs its checkpoints
     review: bool | None = None  # as in EnvSettings
     watch_experts: bool = True
+    is_public: bool = False  # other machines can reach it, so it knows only what may leave
     wait: bool = False  # for the first checkpoint in a folder that has none yet
 
     def registry_path(self) -> Path:

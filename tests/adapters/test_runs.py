@@ -210,7 +210,9 @@ def test_a_stacked_run_starts_from_the_adapter_under_it_also_in_a_space(service,
     assert [loss_of(app, name) for name in ("second-base", "second-5")] == pytest.approx(wanted, abs=2e-3)
     assert len({resident.worker.pid for resident in app.pool.residents()}) == 1
 
-    registry = FileCopier(space := tmp_path / "space").registry(of_sources(app, [str(copy / "second")]))
+    registry = FileCopier(space := tmp_path / "space", {}, (), link=False).registry(
+        of_sources(app, [str(copy / "second")])
+    )
     (space / "registry.yaml").write_text(dump_registry(registry))
     shutil.rmtree(copy)
     there = service(registry=space / "registry.yaml")

@@ -10,6 +10,7 @@ import pytest
 from stepscope.features.evaluate import stored_evaluations
 from stepscope.service import Service, Settings
 from stepscope.service.batch import store
+from stepscope.suites import read_suite
 from tests.evaluate.running import evaluate, finish, stored, write_suite
 from tests.support.helpers import DEMO
 
@@ -86,11 +87,13 @@ def test_a_checkpoint_against_itself_shows_no_difference(swept):
 
 
 def test_a_report_finds_what_was_stored(swept, monkeypatch):
-    folder, _, report = swept
+    folder, suite, report = swept
     monkeypatch.setenv("STEPSCOPE_HOME", str(folder / "home"))
     with Service(Settings()) as service:
         (found,) = stored_evaluations(
-            service, [*service.catalog.add_all(str(folder / "run")), service.entry("demo-0")], []
+            service,
+            [*service.catalog.add_all(str(folder / "run")), service.entry("demo-0")],
+            [read_suite(suite)],
         )
     assert [one["scores"] for one in found["checkpoints"]] == [one["scores"] for one in report["checkpoints"]]
 

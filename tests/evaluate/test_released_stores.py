@@ -43,7 +43,8 @@ def test_the_last_releases_results_are_reused_by_a_report_and_by_the_command(hom
     released = json.loads((RELEASED / "1a3dcd1" / "evaluation.json").read_text())
     models = ["demo-100", "demo-3000"]
     with Service(Settings(threads=1)) as service:
-        (found,) = stored_evaluations(service, service.add(*models), [])
+        published = [read_suite(RELEASED / "1a3dcd1" / "suite.csv")]
+        (found,) = stored_evaluations(service, service.add(*models), published)
         scores = evaluate(service, models, read_suite(RELEASED / "1a3dcd1" / "suite.csv"))
         assert not service.pool.residents()
     for report in (found, scores.report):

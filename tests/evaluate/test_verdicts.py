@@ -107,7 +107,7 @@ def test_a_report_finds_the_scores_of_an_identical_duplicate(service, tmp_path):
     shutil.copytree(DEMO / "pretrain/checkpoint-3000", tmp_path / "duplicate")
     for file in (DEMO / "pretrain").glob("tokenizer*.json"):
         shutil.copy(file, tmp_path / "duplicate")
-    (report,) = stored_evaluations(service, [service.catalog.add(str(tmp_path / "duplicate"))], [])
+    (report,) = stored_evaluations(service, [service.catalog.add(str(tmp_path / "duplicate"))], [suite])
     assert report["checkpoints"][0]["scores"]["correct"]["value"] == 1
 
 

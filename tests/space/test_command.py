@@ -1,34 +1,29 @@
-import os
 import re
 import shlex
 import sys
+import tomllib
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+import yaml
 from packaging.requirements import Requirement
 
 from deploy import rehearse_space
 from engines.errors import UserError
 from engines.io.files import write_whole
 from scripts.launching import ROOT
-from stepscope.catalog import load_registry
+from stepscope.catalog import Registry, load_registry
 from stepscope.features.findings import saved
-from stepscope.features.space import command
+from stepscope.features.space import command, folder
+from stepscope.features.space.own_files import files_in
 from stepscope.service import Service, Settings
-from tests.space.uploads import UploadStandin
 from tests.support.helpers import DEMO, stepscope
 
 pytestmark = pytest.mark.slow
 
 space = partial(command.space, review=False)
-
-
-@pytest.fixture
-def hub():
-    with UploadStandin() as hub:
-        hub.env = os.environ | {"HF_ENDPOINT": hub.url, "HF_TOKEN": hub.token, "HF_HUB_DISABLE_XET": "1"}
-        yield hub
 
 
 def refused(done, words):
@@ -71,18 +66,10 @@ def test_the_manuals_commands_make_a_space_that_runs_on_its_own(hub, tmp_path):
     assert outcome["v1"].items() <= outcome["gradio_client"].items()
 
 
-def test_a_push_is_never_more_public_than_asked_and_leaves_nothing_stale(hub):
-    hub.spaces["you/old"] = old = {"private": False, "files": {"runs/gone/model.pt": b"", "notes.txt": b""}}
-    given = ("space", "demo-0", "--push", "you/old")
-    refused(stepscope(*given, env=hub.env), "is public")
-    assert len(old["files"]) == 2
-    old["private"] = True
-    assert stepscope(*given, "--public", env=hub.env).returncode == 0
-    assert not old["private"] and "notes.txt" in old["files"] and "runs/gone/model.pt" not in old["files"]
-    refused(wrong := stepscope(*given, env=hub.env | {"HF_TOKEN": "hf_wrong"}), "hf auth login")
+def test_a_refusal_is_one_line_that_never_holds_the_token(hub):
+    wrong = stepscope("space", "demo-0", "--push", "you/new", env=hub.env | {"HF_TOKEN": "hf_wrong"})
+    refused(wrong, "hf auth login")
     assert "hf_wrong" not in wrong.stderr
-    hub.may_create = False
-    refused(stepscope("space", "demo-0", "--push", "you/new", env=hub.env), "--static")
 
 
 def test_the_whole_registry_is_published_and_only_our_own_files_are_replaced(tmp_path):
@@ -111,38 +98,32 @@ def test_what_the_owner_added_or_edited_outlasts_a_second_run(tmp_path):
         assert [path.parent.name for path in tmp_path.rglob("*.safetensors")] == ["checkpoint-30"]
 
 
-def test_a_folder_of_format_1_loses_nothing_and_keeps_no_raw_log(tmp_path):
+def test_a_folder_of_format_1_is_left_as_it_is(tmp_path):
     out = tmp_path / "space"
-    run = "{id: r, log: runs/r/train.log, checkpoints: [{id: m, source: hf://a/b}]}"
-    old = {"registry.yaml": f"version: 1\nruns: [{run}]", "README.md": "mine", "runs/r/train.log": "raw"}
-    old |= {"runs/notes.txt": "notes", ".stepscope-space.json": '{"format": 1, "names": ["runs"]}'}
+    old = {"registry.yaml": "mine", ".stepscope-space.json": '{"format": 1, "names": ["runs"]}'}
     for name, text in old.items():
         write_whole(out / name, text)
-    space(["demo-0"], out=out)
-    for name, folder in (("README.md", out), ("runs/notes.txt", out), ("runs/r/train.log", f"{out}.before")):
-        assert Path(folder, name).read_text() == old[name]
-    assert not (out / "runs/r/train.log").exists()
+    with pytest.raises(UserError, match="Name a new folder"):
+        space(["demo-0"], out=out)
+    assert {path.name: path.read_text() for path in out.iterdir()} == old
+    assert list(tmp_path.iterdir()) == [out]
 
 
-def test_a_second_push_keeps_what_was_changed_on_the_hub(hub):
-    assert stepscope("space", "demo-0", "--push", "you/mine", env=hub.env).returncode == 0
-    own = {"README.md": b"mine", "runs/notes.txt": b"notes"}
-    (files := hub.spaces["you/mine"]["files"]).update(own)
-    assert stepscope("space", "demo-30", "--push", "you/mine", env=hub.env).returncode == 0
-    assert own.items() <= files.items()
-    assert [name.split("/")[-2] for name in files if name.endswith(".safetensors")] == ["checkpoint-30"]
+def test_a_folder_is_not_called_published_and_has_all_of_our_assets(tmp_path, capsys):
+    space(["demo-0"], out=tmp_path)
+    printed = capsys.readouterr().out
+    assert "Published" not in printed
+    assert "Nothing was uploaded" in printed
+    ours = {name for name in files_in(ROOT / "assets") if not name.startswith("demo")}
+    assert set(files_in(tmp_path / "assets")) == ours
 
 
-def test_a_push_over_a_space_with_no_hashes_keeps_the_owners_files_and_no_raw_log(hub):
-    run = "{id: r, log: runs/r/train.log, checkpoints: [{id: m, source: runs/r/m}]}"
-    own = {"README.md": b"mine", "runs/notes.txt": b"notes", "runs/r/plot.png": b"png"}
-    old = dict.fromkeys(("runs/r/train.log", "runs/r/m/config.json", "runs/r/m/model.safetensors"), b"{}")
-    files = own | old | {"registry.yaml": f"version: 1\nruns: [{run}]".encode()}
-    hub.spaces["you/old"] = {"private": True, "files": files}
-    for _ in range(2):
-        assert stepscope("space", "demo-0", "--push", "you/old", env=hub.env).returncode == 0
-        assert own.items() <= files.items() and not old.keys() & files.keys()
-        assert b"demo-0" in files["registry.yaml"]
+def test_with_a_newer_gradio_here_the_sdk_version_is_still_the_one_required(monkeypatch):
+    monkeypatch.setattr(folder, "version", lambda name: "6.99.0" if name == "gradio" else version(name))
+    front = yaml.safe_load(folder.readme(Registry(runs=()), "Title", static=False).split("---")[1])
+    pin = f"gradio=={front['sdk_version']}"
+    assert pin in folder.requirements().splitlines()
+    assert pin in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
 
 
 def test_secrets_are_named_and_never_written(tmp_path, monkeypatch, capsys):

@@ -3,6 +3,7 @@
 import http.client
 import os
 import shutil
+import socket
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -14,7 +15,7 @@ import pytest
 from playwright.sync_api import expect
 
 from engines.runtimes.llama.runtime import gpu_of
-from scripts.launching import App
+from scripts.launching import App, free_port
 from stepscope.service import Service, Settings, hosting
 from tests.support.browsing import go, opened
 from tests.support.helpers import DEMO, ask
@@ -40,10 +41,12 @@ def serving(handle):
 
 @pytest.mark.slow
 def test_on_zero_gpu_it_reports_its_start_and_a_private_page_needs_no_cookie(page, tmp_path):
-    reports, turned_away = [], []
+    reports, turned_away, port = [], [], free_port()
 
     def device_api(request):
-        reports.append(request.path)
+        with socket.socket() as knock:
+            is_open = knock.connect_ex(("127.0.0.1", port)) == 0
+        reports.append((request.path, "port open" if is_open else "port closed"))
         request.send_response(200)
         request.end_headers()
 
@@ -68,13 +71,10 @@ def test_on_zero_gpu_it_reports_its_start_and_a_private_page_needs_no_cookie(pag
 
     with serving(device_api) as api, serving(proxy) as front:
         zero = {"SPACES_ZERO_GPU": "true", "SPACES_ZERO_DEVICE_API_URL": api, "SPACE_ID": "owner/private"}
-        with App(
-            "--host", "127.0.0.1", env=zero | {"ACCELERATOR": "zero-a10g", "STEPSCOPE_HOME": tmp_path}
-        ) as app:
-            assert (
-                reports == ["/startup-report"]
-                and "torch" not in Path(f"/proc/{app.process.pid}/maps").read_text()
-            )
+        env = zero | {"ACCELERATOR": "zero-a10g", "STEPSCOPE_HOME": tmp_path}
+        with App("--host", "127.0.0.1", env=env, port=port) as app:
+            assert reports == [("/startup-report", "port closed")]
+            assert "torch" not in Path(f"/proc/{app.process.pid}/maps").read_text()
             page.goto(f"{front}/?__sign={SIGNATURE}")
             go(view := opened(page, "compare"))
             finished(view, 2)

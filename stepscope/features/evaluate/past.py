@@ -6,18 +6,23 @@ from stepscope.catalog.registry.schema import Entry
 from stepscope.features.evaluate.evaluation import Evaluation
 from stepscope.features.evaluate.item_request import ItemOptions
 from stepscope.features.evaluate.suite_store import SuiteStore
-from stepscope.features.evaluate.summary import WORST, Json, summarise
+from stepscope.features.evaluate.summary import Json, summarise
 from stepscope.service import Service
 from stepscope.service.batch import Batch
 from stepscope.suites.items import Suite
 
 
-def stored_evaluations(service: Service, entries: Sequence[Entry], quotable: Sequence[Suite]) -> list[Json]:
-    """Sum up the owner's suites, newest first, over those checkpoints whose present files were measured in full.
+def stored_evaluations(service: Service, entries: Sequence[Entry], published: Sequence[Suite]) -> list[Json]:
+    """Sum up these suites, newest first, over those checkpoints whose present files were measured in full.
 
-    Of a suite that is not `quotable` there are only the figures.
+    No other suite is mentioned. One that was stored under another file's name gets the name that it has here.
     """
-    suites = SuiteStore().newest_first()
+    suites = [
+        (suite, max_tokens, graders)
+        for stored, max_tokens, graders in SuiteStore().newest_first()
+        for suite in published
+        if suite.items == stored.items
+    ]
     if not suites:
         return []
     batch = Batch(service)
@@ -30,6 +35,5 @@ def stored_evaluations(service: Service, entries: Sequence[Entry], quotable: Seq
         evaluation.recall(batch, keys, runs_graders=False)
         evaluation.checkpoints = evaluation.complete
         if evaluation.checkpoints:
-            is_quotable = any(suite.items == one.items for one in quotable)
-            reports.append(summarise(evaluation, worst=WORST if is_quotable else 0))
+            reports.append(summarise(evaluation))
     return reports

@@ -1,40 +1,36 @@
-"""Replies, curves and evaluations as one HTML file that needs no server and no network."""
+"""Replies, curves, findings and evaluations as one HTML file that needs no server and no network.
 
-import base64
-import hashlib
-import re
+The file is made to be passed on, so it is drawn only from what `service/privacy.py` lets leave.
+"""
+
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
 from typing import Any, Literal
 
-from markupsafe import Markup
-
 from engines.errors import UserError
 from engines.events import Sampling, Token
 from stepscope import suites
-from stepscope.catalog import assets_folder
+from stepscope.catalog import Entry, TrainingRun
 from stepscope.catalog.training_settings import differences
-from stepscope.components import assets, available, curve, markup, palette
+from stepscope.components import available, curve, offline
 from stepscope.components.turn import Turn, round_caveats
 from stepscope.components.wording import chance, spelt
 from stepscope.features.evaluate import charts, run_suite, stored_evaluations
 from stepscope.features.findings import cards as finding_cards
 from stepscope.features.findings.finding import Review
 from stepscope.features.findings.reviewer import reviewer_of
-from stepscope.service import Service
+from stepscope.features.report.training_rows import TrainingRows
+from stepscope.service import Service, privacy
 
-_STYLES = (
-    *(f"page/{name}.css" for name in ("base", "chart", "lens", "timeline", "findings")),
-    "report/report.css",
+_SETTINGS = {"top_k": "top-k", "top_p": "top-p", "repetition_penalty": "repetition penalty"}
+NOT_REVIEWED = "This run had not been reviewed when the page was saved, so there are no findings here."
+STILL_REVIEWING = "The review had not finished when the page was saved, so there are no findings here."
+FROM_A_PRIVATE_SUITE = (
+    "The findings are left out, because they draw on a test that is not published. "
+    "The owner can write them without it with `stepscope report`."
 )
 _NO_EXTRAS = curve.Extras()
-_SETTINGS = {
-    "top_k": "top-k",
-    "top_p": "top-p",
-    "repetition_penalty": "repetition penalty",
-    "stop": "stop at",
-}
 
 
 @dataclass(frozen=True)
@@ -47,51 +43,94 @@ class Card:
 
     @property
     def made(self) -> str:
-        ready, ask = self.turns[0].ready, self.turns[0].ask
-        settings, usual = asdict(ask.sampling), asdict(Sampling())
-        parts = [f"{ready.runtime} · {ready.precision}"] if ready else []
-        parts += [
-            f"seed {', '.join(str(turn.seed) for turn in self.turns)}",
-            f"temperature {ask.sampling.temperature:g}",
-        ]
-        system = ask.system or self.turns[0].entry.system * (self.turns[0].entry.kind == "chat")
-        settings["stop"] = ", ".join(map(repr, settings["stop"])) or ()
-        parts += [
-            f"{label} {settings[name]}" for name, label in _SETTINGS.items() if settings[name] != usual[name]
-        ]
-        return " · ".join([*parts, *[f"system prompt: {system}"] * bool(system)])
+        """The runtime and the settings with which the replies were written."""
+        first = self.turns[0]
+        sampling = first.ask.sampling
+        parts = []
+        if first.ready:
+            parts += [first.ready.runtime, first.ready.precision]
+        parts.append(f"seed {', '.join(str(turn.seed) for turn in self.turns)}")
+        parts.append(f"temperature {sampling.temperature:g}")
+        given, usual = asdict(sampling), asdict(Sampling())
+        parts += [f"{label} {given[name]}" for name, label in _SETTINGS.items() if given[name] != usual[name]]
+        if sampling.stop:
+            parts.append(f"stop at {', '.join(map(repr, sampling.stop))}")
+        system = first.ask.system
+        if not system and first.entry.kind == "chat":
+            system = first.entry.system
+        if system:
+            parts.append(f"system prompt: {system}")
+        return " · ".join(parts)
+
+
+@dataclass(frozen=True)
+class _Findings:
+    """A review under the name of its run, or else the reason why the report has none."""
+
+    run: str
+    review: Review | None = None
+    why_absent: str = ""
 
 
 def _tip(token: Token) -> str:
-    chosen, *others = (
-        f"“{spelt(one.piece)}” {chance(one.logprob)}" for one in (token.chosen, *token.alternatives) if one
-    )
-    return "\n".join([chosen, *["Its likeliest choices:"] * bool(others), *others])
+    """The token's own chance, and then its model's likeliest choices."""
+    candidates = [one for one in (token.chosen, *token.alternatives) if one]
+    lines = [f"“{spelt(one.piece)}” {chance(one.logprob)}" for one in candidates]
+    if len(lines) > 1:
+        lines.insert(1, "Its likeliest choices:")
+    return "\n".join(lines)
+
+
+def _with_published_scores(plot: curve.Plot, entries: Sequence[Entry]) -> curve.Plot:
+    tested = {entry.id for entry in entries if privacy.published(entry).suite}
+    return replace(plot, scores={model: scores for model, scores in plot.scores.items() if model in tested})
+
+
+def _pins(cards: Sequence[Card], is_timeline: bool) -> list[curve.Pin]:
+    """A pin for each card: in its pane's colour, or on a timeline an outline that fills when it is chosen."""
+    if not is_timeline:
+        return [curve.Pin(card.turns[0].entry.id, card.mark, f"var(--pane-{card.mark})") for card in cards]
+    outlines = [curve.Pin(card.turns[0].entry.id, card.mark) for card in cards]
+    return outlines + [replace(pin, colour="var(--pane-A)", when_chosen=True) for pin in outlines]
 
 
 def _section(
     service: Service, cards: Sequence[Card], is_timeline: bool, extras: curve.Extras
 ) -> dict[str, Any]:
-    entries, values = [card.turns[0].entry for card in cards], [card.bits_per_byte for card in cards]
+    """What the template shows for one prompt: its cards, and the curve that they are pinned to."""
+    entries = [card.turns[0].entry for card in cards]
+    measured = [card.bits_per_byte for card in cards]
     plots, problems = curve.logged(service, [entry.run for entry in entries], [entry.id for entry in entries])
-    plots = curve.measured(entries, values) if any(values) else plots
-    pins = [
-        curve.Pin(entry.id, card.mark, None if is_timeline else f"var(--pane-{card.mark})")
-        for entry, card in zip(entries, cards, strict=True)
-    ]
-    pins += [replace(pin, colour="var(--pane-A)", when_chosen=True) for pin in pins if is_timeline]
-    chart = curve.for_report(plots, pins, extras)
+    if any(measured):
+        plots = curve.measured(entries, measured)
+    plots = [_with_published_scores(plot, service.entries) for plot in plots]
+    overlaid = [_with_published_scores(plot, service.entries) for plot in extras.plots]
     return {
         "cards": cards,
-        "chart": chart,
+        "chart": curve.for_report(plots, _pins(cards, is_timeline), replace(extras, plots=overlaid)),
         "caveats": [] if is_timeline else round_caveats([card.turns[0] for card in cards]),
         "problems": list(problems),
         "differences": differences(service.catalog, entries),
     }
 
 
-def _script(text: str) -> tuple[Markup, str]:
-    return Markup(text), f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+def _served_findings(service: Service, run: TrainingRun) -> _Findings:
+    """The server's own review of a run, if it is finished and may leave."""
+    status = reviewer_of(service).status(run)
+    if privacy.private_suites(run.checkpoints):
+        return _Findings(run.label, why_absent=FROM_A_PRIVATE_SUITE)
+    if status.is_due:
+        return _Findings(run.label, why_absent=STILL_REVIEWING)
+    if not status.review.finished:
+        return _Findings(run.label, why_absent=NOT_REVIEWED)
+    return _Findings(run.label, status.review)
+
+
+def _published_suites(entries: Sequence[Entry]) -> list[suites.Suite]:
+    """The suites that these checkpoints' owner has published, and the one that Stepscope comes with."""
+    own = run_suite.readable(map(privacy.published, entries))
+    starter = suites.read_suite(suites.shipped()[suites.DEFAULT_SUITE])
+    return [*(suite for suite, _ in own.values()), starter]
 
 
 def render(
@@ -100,51 +139,43 @@ def render(
     rounds: Sequence[Sequence[Card]],
     extras: curve.Extras = _NO_EXTRAS,
     reviews: Sequence[Review] | None = None,
+    train: suites.Suite | None = None,
 ) -> str:
-    """`extras` are what a visitor added to the curve. With no `reviews`, it is saved from the served
-    page, which has them already, and shows its runs' suites anyway."""
-    folder, registry = assets_folder(), service.registry
+    """Write the report of these rounds of replies, one round for each prompt.
+
+    `extras` are what a visitor added to the curve. `reviews` must be drawn from no private suite; with
+    None, they are the server's own. No row of `train` is shown.
+    """
     entries = list({card.turns[0].model: card.turns[0].entry for cards in rounds for card in cards}.values())
     if not entries:
         raise UserError("There are no replies to save yet.")
-    runs = [run for run in registry.runs if any(entry.run == run.id for entry in entries)]
-    is_served = reviews is None
+    runs = [run for run in service.registry.runs if any(entry.run == run.id for entry in entries)]
+    labels = " and ".join(run.label for run in runs)
+    rows = TrainingRows(train)
     if reviews is None:
-        reviews = [one for run in runs if (one := reviewer_of(service).status(run).review).finished]
+        findings = [_served_findings(service, run) for run in runs if len(run.checkpoints) > 1]
+    else:
+        findings = [_Findings(labels, rows.removed_from(review)) for review in reviews]
     sections = [_section(service, cards, view == "timeline", extras) for cards in rounds]
     for before, after in reversed(list(pairwise(sections))):
         if view == "compare" and after["chart"] == before["chart"]:  # a chat needs its curve only once
             after["chart"] = after["differences"] = ""
-    named = run_suite.readable(entry for entry in entries if is_served or entry.publish_suite)
-    quotable = [*map(suites.read_suite, suites.shipped().values()), *(suite for suite, _ in named.values())]
-    evaluations = stored_evaluations(service, entries, quotable)
-    # The page's own modules come first, in the place of their imports.
-    modules = "".join(
-        (folder / name).read_text(encoding="utf-8")
-        for name in ("page/chart.js", "page/tips.js", "report/report.js")
-    )
-    script, script_hash = _script(re.sub(r"(?m)^import .*\n", "", modules))
-    is_charted = evaluations or any(section["chart"] for section in sections)
-    plotly, plotly_hash = _script(assets.plotly_script().read_text(encoding="utf-8") if is_charted else "")
-    return markup.render(
+    evaluations = stored_evaluations(service, entries, _published_suites(entries))
+    return offline.page(
         "report/report.html",
-        title=registry.title or " and ".join(run.label for run in runs),
+        title=service.registry.title or labels,
+        has_charts=bool(evaluations) or any(section["chart"] for section in sections),
         view=view,
         runs=runs,
         stages={
             (run.id, stage.id): stage.label for run in runs for stage in run.stages if len(run.stages) > 1
         },
         sections=sections,
-        reviews=reviews,
+        reviewed=findings,
         names=available.names(service),
         look=finding_cards,
         evaluations=evaluations,
         charts=charts,
         tip=_tip,
-        styles=Markup(
-            palette.css() + "".join((folder / name).read_text(encoding="utf-8") for name in _STYLES)
-        ),
-        script=script,
-        plotly=plotly,
-        hashes=Markup(f"{script_hash} {plotly_hash}"),
+        rows=rows,
     )

@@ -1,6 +1,7 @@
 """`stepscope space`: a registry or a run, as a folder that is a Hugging Face Space."""
 
 import sys
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -16,23 +17,87 @@ from stepscope.features.findings.reviewer import is_on_this_disk
 from stepscope.features.timeline.command import build_report
 from stepscope.interface import flags
 from stepscope.interface.terminal import plain
-from stepscope.service import Service, Settings
+from stepscope.service import Service, Settings, privacy
 from stepscope.service.batch import BATCH
 from stepscope.units import show_bytes
 
 
-def _say(line: str) -> None:
-    print(plain(line), file=sys.stderr)
+def _tell(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(plain(line), file=sys.stderr)
 
 
 def _findings(service: Service, offered: Registry, review: bool) -> dict[str, str]:
-    """By run, as files. A run that lies on the Hub is reviewed there, when a visitor asks."""
+    """Each local run's review as a file's text. A run that lies on the Hub is reviewed when a visitor asks."""
     files = {}
-    for run in (run for run in offered.runs if is_on_this_disk(run)):
-        entries = [service.entry(entry.id) for entry in run.checkpoints]
-        if found := to_publish(service, entries) if review else saved.load(service, entries):
+    for run in filter(is_on_this_disk, offered.runs):
+        entries = [privacy.published(service.entry(entry.id)) for entry in run.checkpoints]
+        found = to_publish(service, entries) if review else saved.load(service, entries)
+        if found:
             files[run.id] = saved.dump(service, entries, found)
     return files
+
+
+def _offered(
+    service: Service, sources: Sequence[str], title: str | None, description: str | None
+) -> tuple[Registry, str]:
+    """The registry that the Space is to have, and the Space's title."""
+    from stepscope.features.space import selection
+
+    if sources:
+        offered = selection.of_sources(service, sources)
+    else:
+        offered = selection.of_registry(service, load_registry(service.settings.registry_path()))
+    usual_title = offered.runs[0].label if len(offered.runs) == 1 else "Stepscope"
+    title = title or offered.title
+    if sources and not title:
+        title = usual_title
+    offered = offered.model_copy(update={"title": title, "description": description or offered.description})
+    return offered, " ".join((title or usual_title).split())
+
+
+def _write_app(
+    service: Service, draft: Path, out: Path | None, offered: Registry, title: str, review: bool
+) -> None:
+    """Write the app into the draft, and tell the owner what was left out and what others can read."""
+    from stepscope.features.space import folder, selection
+    from stepscope.features.space.copy_files import FileCopier
+
+    advice = selection.advice(offered)
+    private = privacy.private_files([*service.entries, *service.catalog.stated_entries])
+    copier = FileCopier(draft, _findings(service, offered, review), private, link=out is None)
+    folder.write_app(draft, copier.registry(offered), title)
+    if out and any(source.resolve().is_relative_to(out) for source in copier.sources):
+        raise UserError(f"{out} holds files that would be published. Write the Space outside the run.")
+    run_ids = {run.id for run in offered.runs}
+    entries = [entry for run in offered.runs for entry in run.checkpoints]
+    entries += [entry for entry in service.entries if entry.run in run_ids]  # those found on the Hub
+    _tell(advice)
+    _tell(privacy.suite_notices(entries))
+    _tell(folder.suites_left_out())
+    _tell(copier.notes())
+    _tell(privacy.system_prompt_notices(entries))
+
+
+def _deliver(
+    draft: Path, out: Path | None, push: str | None, *, public: bool, static: bool, hardware: str | None
+) -> None:
+    """List what the draft holds, upload it, and move it to its folder."""
+    from stepscope.features.space import folder, out_folder, publishing
+
+    size = show_bytes(sum(path.stat().st_size for path in draft.rglob("*") if path.is_file()))
+    print(plain("\n  ".join(["The Space holds:", *folder.contents(draft)])))
+    try:
+        if push:
+            address, notes = publishing.push(draft, push, public=public, static=static, hardware=hardware)
+            _tell(notes)
+            print(f"Uploaded {size} to the {'public' if public else 'private'} Space at {address}")
+    finally:  # a failed upload does not cost the folder
+        if out:
+            _tell(out_folder.move_into(draft, out))
+            print(plain(f"Wrote {size} to {out}"))
+    if not push:
+        print("Nothing was uploaded. --push OWNER/NAME does that.")
 
 
 @flags.with_settings("precision", "option", "registry", *flags.OF_THE_RUN)
@@ -63,7 +128,8 @@ def space(
     review: flags.ToReview = True,
 ) -> None:
     """Write a Hugging Face Space, or upload one."""
-    from stepscope.features.space import folder, publishing, selection  # only this command needs them
+    # These bring in the Hub's client, which no other command should wait for.
+    from stepscope.features.space import folder, out_folder, publishing
 
     if not (out or push):
         raise UserError("Say where the Space goes: --out DIR writes it, and --push owner/name uploads it.")
@@ -77,52 +143,19 @@ def space(
     if push:
         publishing.check(push)
     if out:
-        publishing.earlier_in(out := out.resolve())
+        out = out.resolve()
+        out_folder.earlier_in(out)
     settings = replace(settings, sources=tuple(named), slots=BATCH)
     with Service(settings) as service, folder.drafting(out) as draft:
-        run_suite.check(entry for entry in service.entries if entry.publish_suite)
-        stated = load_registry(settings.registry_path())
-        offered = selection.of_sources(service, named) if named else selection.of_registry(service, stated)
-        only = offered.runs[0].label if len(offered.runs) == 1 else "Stepscope"
-        own_title = title or offered.title or (only if named else None)
-        offered = offered.model_copy(
-            update={"title": own_title, "description": description or offered.description}
-        )
-        heading, notes = " ".join((offered.title or only).split()), service.problems
+        run_suite.check(map(privacy.published, service.entries))
+        offered, heading = _offered(service, named, title, description)
+        _tell(service.problems)
         if static:
-            folder.write_static(
-                draft, offered, heading, build_report(service, named, prompt or (), review=review)
-            )
+            page = build_report(service, named, prompt or (), review=review)
+            folder.write_static(draft, offered, heading, page)
         else:
-            notes += selection.advice(offered)
-            copier = folder.write_app(
-                draft, offered, heading, _findings(service, offered, review), link=out is None
-            )
-            if out and any(source.resolve().is_relative_to(out) for source in copier.sources):
-                raise UserError(
-                    f"{out} holds files that would be published. Write the Space outside the run."
-                )
-            notes += [
-                f"The suite {name} stays here. To publish it, name it with --suite."
-                for name in sorted(copier.withheld)
-            ]
-            if copier.bytes_left_out:
-                notes.append(f"Left out {show_bytes(copier.bytes_left_out)} of optimizer state and settings.")
-        size = show_bytes(sum(path.stat().st_size for path in draft.rglob("*") if path.is_file()))
-        for note in notes:
-            _say(note)
-        print(plain("\n  ".join(["Published:", *folder.contents(draft)])))
-        try:
-            if push:
-                address, kept = publishing.push(draft, push, public=public, static=static, hardware=hardware)
-                for note in kept:
-                    _say(note)
-                print(f"Uploaded {size} to the {'public' if public else 'private'} Space at {address}")
-        finally:  # a failed upload does not cost the folder
-            if out:
-                for note in publishing.move_into(draft, out):
-                    _say(note)
-                print(plain(f"Wrote {size} to {out}"))
+            _write_app(service, draft, out, offered, heading, review)
+        _deliver(draft, out, push, public=public, static=static, hardware=hardware)
 
 
 COMMANDS = {"space": space}

@@ -1,14 +1,14 @@
-"""Put a written Space in its folder or on the Hub. It keeps what its owner added or edited there, and is never
-more public than they said.
+"""Push a written Space to the Hub.
+
+What its owner added or edited there is kept, nothing becomes more public than they said, and a push that fails
+leaves no empty Space behind.
 """
 
-import hashlib
-import json
 import re
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,85 +16,47 @@ from typing import Any
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, RepoFile, errors, get_token
 
 from engines.errors import UserError
-from engines.io.files import write_whole
 from stepscope.catalog import checkpoint_files, load_registry
-from stepscope.features.space.copy_files import TOP
+from stepscope.features.space.copy_files import TOP, is_suite_file
+from stepscope.features.space.hub_errors import explaining_errors
+from stepscope.features.space.own_files import MARKER, Hashes, Update, plan, read_marker
+from stepscope.features.space.weights_repo import WeightsRepo
+from stepscope.service.hosting import WEIGHTS_LIST, StoredWeights, read_weights_list
+from stepscope.service.settings import SPACE_DISK
+from stepscope.units import show_bytes
 
-MARKER = ".stepscope-space.json"  # the hashes of the files that we wrote, which alone may be replaced
-FORMAT = 2
+SPACE_REPO_BYTES = 800_000_000  # of the 1 GB that a Space's repository holds, its history included
+LARGE_FILE = 10_000_000  # bytes; the Hub counts any such file against that, as it does all weights
+WEIGHTS = (".safetensors", ".gguf", ".pt", ".pth", ".bin", ".ckpt")
 ZERO_GPU = "zero-a10g"  # the Hub's name for it, whatever its card
 CPU_BUILDS = "ITS GPU WILL STAY IDLE until you put CUDA builds in its requirements.txt."
 KEPT_HARDWARE = "It was there already, so it keeps its hardware. Change that in its settings."
 CODE = ("stepscope/", "engines/", "assets/page/", "assets/report/")
 
-# By relative name: SHA-256, and git's own, since the Hub tells one or the other.
-Hashes = Mapping[str, list[str]]
-
 
 @dataclass(frozen=True)
-class Update:
-    writes: dict[str, str]  # a file of the draft, and the name that it gets
-    removes: list[str]
-    marker: str
-    notes: list[str]
+class _OnTheHub:
+    """A Space before this push. The defaults are those of one that does not exist yet."""
+
+    exists: bool = False
+    is_private: bool = True
+    used_bytes: int = 0
+    files: frozenset[str] = frozenset()
+    earlier: Hashes = field(default_factory=dict)  # what we wrote there
+    present: dict[str, str] = field(default_factory=dict)  # the hashes of the files that `plan` is to know of
+    weights: dict[str, str] = field(default_factory=dict)  # the hashes of those in its model repository
 
 
-def hashes_of(path: Path) -> list[str]:
-    plain, git = hashlib.sha256(), hashlib.sha1(f"blob {path.stat().st_size}\0".encode())
-    with path.open("rb") as file:
-        while block := file.read(1 << 22):
-            plain.update(block)
-            git.update(block)
-    return [plain.hexdigest(), git.hexdigest()]
-
-
-def files_in(folder: Path) -> list[str]:
-    found = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    return sorted(path.as_posix() for path in found if path.parts[0] != ".git")
-
-
-def read_marker(data: bytes) -> Hashes | None:
-    """None for format 1, which named only the top folders. A ValueError for what is no marker."""
-    with suppress(LookupError, TypeError, AttributeError):
-        marker = json.loads(data)
-        if marker["format"] in (1, FORMAT):
-            return (
-                {name: list(both) for name, both in marker["files"].items()} if marker["format"] > 1 else None
-            )
-    raise ValueError("not a marker")
-
-
-def plan(draft: Path, earlier: Hashes, present: Mapping[str, str]) -> Update:
-    """`present` has either hash of each file that is there now."""
-    ours, writes, notes = {name: hashes_of(draft / name) for name in files_in(draft)}, {}, []
-    untouched = {name for name, found in present.items() if found in earlier.get(name, ())}
-    written = dict(ours)
-    for name, hashes in ours.items():
-        if name not in present or name in untouched or present[name] in hashes:
-            writes[name] = name
-        elif name == ".gitattributes":  # the Hub's own will do, and so will the owner's
-            continue
-        elif hashes != earlier.get(name) or f"{name}.new" in untouched:
-            writes[name], written[f"{name}.new"] = f"{name}.new", hashes
-            notes.append(f"Kept your {name}. The one that would have replaced it is {name}.new.")
-    stale = sorted(untouched - written.keys())
-    if "registry.yaml" in ours and writes.get("registry.yaml") != "registry.yaml":  # it may still name them
-        written |= {name: earlier[name] for name in stale if name.startswith(f"{TOP}/")}
-    marker = json.dumps({"format": FORMAT, "files": written}, indent=1)
-    return Update(writes, [name for name in stale if name not in written], marker, notes)
-
-
-def earlier_in(out: Path) -> Hashes | None:
-    """What an earlier run wrote there. Any other folder with files in it is refused, but for a bare clone."""
-    if not out.exists() or (out.is_dir() and {p.name for p in out.iterdir()} <= {".git", ".gitattributes"}):
-        return {}
-    with suppress(OSError, ValueError):
-        return read_marker((out / MARKER).read_bytes())
-    raise UserError(f"{out} exists, and `stepscope space` did not write it. Name a new or empty folder.")
+def check(repo: str) -> None:
+    """Refuse a wrong name or a missing token, before any work is done."""
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]{0,95}", repo, re.ASCII) or re.search(r"--|\.\.|[.-]$", repo):
+        raise UserError(f"--push takes a Space's name as owner/name, not {repo!r}.")
+    if not get_token():
+        raise UserError("Pushing needs a token that may write. Log in with `hf auth login`, or set HF_TOKEN.")
 
 
 def _logs_named_in(folder: Path) -> list[Path]:
-    """By a Space's registry. Under format 1 they were copied whole."""
+    """The logs that a Space's registry names. Under format 1 they were copied whole."""
     try:
         runs = load_registry(folder / "registry.yaml").runs
     except UserError:
@@ -102,141 +64,172 @@ def _logs_named_in(folder: Path) -> list[Path]:
     return [Path(stage.log) for run in runs for stage in run.stages if stage.log]
 
 
-def _set_aside(draft: Path, out: Path) -> list[str]:
-    """Format 1 does not tell our files from the owner's, so all that may be ours is moved and none deleted."""
-    logs = _logs_named_in(out)
-    names = (out.with_name(f"{out.name}.before{'-' * bool(n)}{n or ''}") for n in range(1000))
-    backup = next(path for path in names if not path.exists())
-    for name in files_in(out):
-        is_log = any((out / name).is_relative_to(log) for log in logs)
-        if name != "README.md" and (is_log or name.startswith(CODE) or (draft / name).exists()):
-            (backup / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(out / name, backup / name)
-    return [f"The files that were replaced are in {backup}."]
+def _taken_for_ours(present: dict[str, str], downloaded: Path) -> Hashes:
+    """The code, checkpoints and raw logs of a Space that has no hashes to go by. Its history keeps them."""
+    stale = _logs_named_in(downloaded)
+    stale += [downloaded / name for name in checkpoint_files.checkpoints(present, TOP)]
+    return {
+        name: [found]
+        for name, found in present.items()
+        if name.startswith(CODE) or any((downloaded / name).is_relative_to(path) for path in stale)
+    }
 
 
-def move_into(draft: Path, out: Path) -> list[str]:
-    """Only renames, so a failure while writing has left the earlier Space whole. It returns what to tell."""
-    earlier = earlier_in(out)
-    notes = _set_aside(draft, out) if earlier is None else []
-    out.mkdir(exist_ok=True)
-    concerned = {name + end for name in (*files_in(draft), *(earlier or ())) for end in ("", ".new")}
-    update = plan(draft, earlier or {}, {n: hashes_of(out / n)[0] for n in files_in(out) if n in concerned})
-    if not (out / MARKER).exists():
-        write_whole(out / MARKER, update.marker)  # so that a run that is cut off can be repeated
-    for name in update.removes:
-        (out / name).unlink()
-        for folder in Path(name).parents[:-1]:
-            with suppress(OSError):
-                (out / folder).rmdir()
-    for name, place in update.writes.items():
-        (out / place).parent.mkdir(parents=True, exist_ok=True)
-        (draft / name).replace(out / place)
-    write_whole(out / MARKER, update.marker)
-    return notes + update.notes
+def _look_at(api: HfApi, repo: str, static: bool) -> _OnTheHub:
+    if not api.repo_exists(repo, repo_type="space"):
+        return _OnTheHub()
+    info = api.space_info(repo)
+    listed = api.list_repo_tree(repo, recursive=True, repo_type="space")
+    present = {f.path: f.lfs.sha256 if f.lfs else f.blob_id for f in listed if isinstance(f, RepoFile)}
+    files = frozenset(present)
+    with TemporaryDirectory() as folder:
+        scratch = Path(folder).resolve()
+        for name in files & {MARKER, WEIGHTS_LIST, "registry.yaml"}:
+            shutil.copy(api.hf_hub_download(repo, name, repo_type="space", cache_dir=scratch), scratch / name)
+        stored = read_weights_list(scratch)
+        earlier = read_marker(scratch / MARKER)
+        if earlier is None:
+            earlier = _taken_for_ours(present, scratch)
+            known = set(earlier)
+            if "registry.yaml" in files and not static:  # then its README already suits the app
+                known.add("README.md")
+            present = {name: found for name, found in present.items() if name in known}
+    weights = stored.files if stored else {}
+    return _OnTheHub(
+        True, bool(info.private), info.used_storage or 0, files, earlier, weights | present, weights
+    )
+
+
+def _refuse_exposure(repo: str, before: _OnTheHub, update: Update, public: bool) -> None:
+    """Refuse a push that would show others more than this command publishes."""
+    if not public and not before.is_private:
+        raise UserError(f"{repo} exists and is public. Add --public to update it, or choose another name.")
+    dropped_suites = [name for name in update.removes if is_suite_file(name)]
+    if public and before.is_private and dropped_suites:
+        raise UserError(
+            f"{repo} is private, and holds {dropped_suites[0]}, which its history would make public. "
+            "Choose another name for the public Space."
+        )
+
+
+def _weights_to_move(draft: Path, update: Update, before: _OnTheHub) -> dict[str, Path]:
+    """The files that go to the model repository, by their names there: none, if the Space can hold them."""
+    paths = {place: draft / name for name, place in update.writes.items()}
+    sizes = {place: path.stat().st_size for place, path in paths.items()}
+    if sum(sizes.values()) > SPACE_DISK:
+        raise UserError(
+            f"That is {show_bytes(sum(sizes.values()))}, and a Space's disk has room for "
+            f"{show_bytes(SPACE_DISK)}. Name fewer checkpoints."
+        )
+    changed = (place for place in paths if before.present.get(place) not in update.written[place])
+    if not before.weights and before.used_bytes + sum(sizes[place] for place in changed) <= SPACE_REPO_BYTES:
+        return {}
+    return {
+        place: path
+        for place, path in paths.items()
+        if place.startswith(f"{TOP}/") and (path.suffix.lower() in WEIGHTS or sizes[place] >= LARGE_FILE)
+    }
+
+
+def _create(api: HfApi, repo: str, public: bool, static: bool, hardware: str | None) -> list[str]:
+    """Create the Space, and return what to tell of its hardware."""
+
+    def create_on(wanted: Any) -> None:
+        sdk = "static" if static else "gradio"
+        api.create_repo(repo, repo_type="space", space_sdk=sdk, private=not public, space_hardware=wanted)
+
+    on_zero_gpu = "The models run on its CPU, and use no visitor's GPU quota."
+    try:
+        create_on(hardware)
+    except errors.HfHubHTTPError as error:
+        if hardware or static or error.response.status_code not in (402, 403):
+            raise
+        create_on(ZERO_GPU)  # an account with no paid plan may have no other
+        return [f"It is on ZeroGPU hardware, which needs no paid plan. {on_zero_gpu}"]
+    if static:
+        return []
+    if hardware == ZERO_GPU:
+        return [f"It is on ZeroGPU hardware. {on_zero_gpu}"]
+    if hardware and not hardware.startswith("cpu"):
+        return [f"It is on {hardware} hardware. {CPU_BUILDS}"]
+    return [f"It is on {hardware or 'cpu-basic'} hardware."]
 
 
 @contextmanager
-def _plain_errors(repo: str) -> Iterator[None]:
-    """The library's messages run to many lines, and can quote a header."""
+def _deleting_on_failure(api: HfApi, repo: str, is_new: bool) -> Iterator[None]:
+    """Delete a Space that this push has just created, if the push then fails or is interrupted."""
     try:
         yield
-    except UserError:
+    except BaseException as failure:
+        if is_new:
+            try:
+                with explaining_errors(repo):
+                    api.delete_repo(repo, repo_type="space")
+            except UserError:
+                raise UserError(
+                    f"{failure} The empty Space {repo} could not be deleted. Push again, or delete it."
+                ) from None
         raise
-    except errors.OfflineModeIsEnabled:
-        raise UserError("HF_HUB_OFFLINE is set. Unset it to push.") from None
-    except errors.HfHubHTTPError as error:
-        status = error.response.status_code
-        cure = {
-            401: "Log in with `hf auth login`, or set HF_TOKEN to a token that may write.",
-            402: "With no paid plan, an account that is verified and 30 days old may have two ZeroGPU Spaces. "
-            "`--static` publishes the report, which needs neither.",
-            403: f"Check that your token may write to {repo.partition('/')[0]}.",
-        }.get(status, f"{' '.join((error.server_message or '').split())[:200]} Try again.".strip())
-        raise UserError(f"The Hub refused {repo} ({status}). {cure}") from None
-    except Exception as error:  # its HTTP and Xet clients share no narrower type
-        is_card = str(error).startswith("Invalid metadata")
-        cause = " ".join(str(error).split()) if is_card else f"{type(error).__name__}. Check the network"
-        raise UserError(f"{repo} could not be uploaded: {cause}. Run this again, and it resumes.") from None
 
 
-def check(repo: str) -> None:
-    """Before any work is done."""
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]{0,95}", repo, re.ASCII) or re.search(r"--|\.\.|[.-]$", repo):
-        raise UserError(f"--push takes a Space's name as owner/name, not {repo!r}.")
-    if not get_token():
-        raise UserError("Pushing needs a token that may write. Log in with `hf auth login`, or set HF_TOKEN.")
-
-
-def _remote_state(api: HfApi, repo: str, static: bool) -> tuple[Hashes, dict[str, str]]:
-    """What we wrote there, and what is there now."""
-    listed = api.list_repo_tree(repo, recursive=True, repo_type="space")
-    present = {f.path: f.lfs.sha256 if f.lfs else f.blob_id for f in listed if isinstance(f, RepoFile)}
-    with TemporaryDirectory() as folder:
-        scratch = Path(folder).resolve()
-        for name in present.keys() & {MARKER, "registry.yaml"}:
-            shutil.copy(api.hf_hub_download(repo, name, repo_type="space", cache_dir=scratch), scratch / name)
-        with suppress(OSError, ValueError):
-            if (earlier := read_marker((scratch / MARKER).read_bytes())) is not None:
-                return earlier, present
-        logs = _logs_named_in(scratch)
-    # With no hashes to go by, code, checkpoints and raw logs are taken for ours. The Space's history keeps them.
-    stale = logs + [scratch / name for name in checkpoint_files.checkpoints(present, TOP)]
-    ours = {
-        name: [found]
-        for name, found in present.items()
-        if name.startswith(CODE) or any(map((scratch / name).is_relative_to, stale))
+def _operations(
+    draft: Path, update: Update, before: _OnTheHub, stored: StoredWeights | None, static: bool
+) -> list[CommitOperationAdd | CommitOperationDelete]:
+    """The one commit that brings the Space's own repository up to date."""
+    elsewhere = set(stored.files if stored else ())
+    removed = {*update.removes, *elsewhere}
+    added: dict[str, Path | bytes] = {
+        place: draft / name for name, place in update.writes.items() if place not in elsewhere
     }
-    kept = {"README.md"} if "registry.yaml" in present and not static else set()  # it already suits the app
-    return ours, {name: found for name, found in present.items() if name in ours or name in kept}
-
-
-def _create(api: HfApi, repo: str, public: bool, static: bool, hardware: str | None) -> list[str] | None:
-    """What to tell of its hardware; None if it exists. An account with no paid plan may have only ZeroGPU."""
-    wanted: list[Any] = [hardware] if hardware or static else [None, ZERO_GPU]
-    for choice in wanted:
-        try:
-            sdk = "static" if static else "gradio"
-            api.create_repo(repo, repo_type="space", space_sdk=sdk, private=not public, space_hardware=choice)
-        except errors.HfHubHTTPError as error:
-            # A token that may write to one Space need not be allowed to create any.
-            if error.response.status_code not in (402, 403, 409):
-                raise
-            if api.repo_exists(repo, repo_type="space"):
-                return None
-            if choice == wanted[-1]:
-                raise
-        else:
-            break
-    if static:
-        return []
-    if choice == ZERO_GPU:
-        why = "" if hardware else ", which needs no paid plan"
-        return [f"It is on ZeroGPU hardware{why}. The models run on its CPU, and use no visitor's GPU quota."]
-    is_gpu = choice and not choice.startswith("cpu")
-    return [f"It is on {choice or 'cpu-basic'} hardware." + f" {CPU_BUILDS}" * bool(is_gpu)]
+    if stored and stored.files:
+        added[WEIGHTS_LIST] = stored.model_dump_json(indent=1).encode()
+    else:
+        removed.add(WEIGHTS_LIST)
+    if not static or MARKER in before.files:  # a report alone is two files, which are simply replaced
+        added[MARKER] = update.marker.encode()
+    return [
+        *(CommitOperationDelete(name) for name in sorted(removed & before.files)),
+        *(CommitOperationAdd(place, content) for place, content in added.items()),
+    ]
 
 
 def push(
-    folder: Path, repo: str, *, public: bool, static: bool, hardware: str | None = None
+    draft: Path, repo: str, *, public: bool, static: bool, hardware: str | None = None
 ) -> tuple[str, list[str]]:
-    """The Space's address, and what to tell its owner."""
+    """Upload the draft, and return the Space's address and what to tell its owner."""
     api = HfApi()
-    with _plain_errors(repo):
-        chosen = _create(api, repo, public, static, hardware)
-        existed = chosen is None
-        was_private = api.space_info(repo).private if existed else not public
-        if not (was_private or public):
-            raise UserError(
-                f"{repo} exists and is public. Add --public to update it, or choose another name."
-            )
-        update = plan(folder, *(_remote_state(api, repo, static) if existed else ({}, {})))
-        operations: list[CommitOperationAdd | CommitOperationDelete] = [
-            *(CommitOperationDelete(name) for name in update.removes),
-            *(CommitOperationAdd(place, folder / name) for name, place in update.writes.items()),
-            *([] if static else [CommitOperationAdd(MARKER, update.marker.encode())]),
-        ]
+    with explaining_errors(repo):
+        before = _look_at(api, repo, static)
+    update = plan(draft, before.earlier, before.present)
+    _refuse_exposure(repo, before, update, public)
+    notes = list(update.notes)
+
+    # The weights go first, so that the Space never names a file that has yet to arrive.
+    weights_repo = WeightsRepo(api, repo, public)
+    moved = _weights_to_move(draft, update, before)
+    replaced = {*update.removes, *update.writes.values()}
+    hashes = {name: found for name, found in before.weights.items() if name not in replaced}
+    hashes |= {place: update.written[place][0] for place in moved}
+    stored = weights_repo.upload(moved, hashes) if hashes else None
+    if stored:
+        notes.append(
+            f"The weights are too large for a Space, so they are in the {'public' if public else 'private'} "
+            f"model repository {stored.repo}. The Space downloads them when it starts."
+        )
+    elif before.weights:
+        notes.append(f"The Space no longer uses {weights_repo.name}, which you may delete.")
+
+    if not before.exists:
+        with explaining_errors(repo):
+            notes += _create(api, repo, public, static, hardware)
+    elif hardware:
+        notes.append(KEPT_HARDWARE)
+    with _deleting_on_failure(api, repo, is_new=not before.exists), explaining_errors(repo):
+        if stored:
+            notes += weights_repo.give_access()
+        operations = _operations(draft, update, before, stored, static)
         api.create_commit(repo, operations, commit_message="Publish with Stepscope", repo_type="space")
-        if public and was_private:
+        if public and before.exists and before.is_private:
             api.update_repo_settings(repo, private=False, repo_type="space")
-    return f"{api.endpoint}/spaces/{repo}", update.notes + (chosen or [KEPT_HARDWARE] * bool(hardware))
+            notes.append("It was private. Its earlier commits are now public too.")
+    return f"{api.endpoint}/spaces/{repo}", notes

@@ -1,14 +1,19 @@
-"""Take keys and this machine's paths out of the settings that trainers save beside their weights."""
+"""Take keys and this machine's paths out of the settings that trainers save beside their weights.
+
+Each `copy_` function writes nothing, and returns False, for a file that has nothing to hide.
+"""
 
 import json
 import re
 import shutil
 import struct
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from engines.io.files import MAX_JSON_BYTES, parse_json, read_small, reading
 from engines.readers.gguf import parse_header
+from stepscope.curves import Log
 
 _SECRET_NAME = re.compile(
     r"token|key|(.*[_.-])?(api_?key|secret(_.*)?|passw(or)?d|credentials?|authorization|wandb_\w+"
@@ -18,6 +23,8 @@ _SECRET_NAME = re.compile(
 _SECRET = re.compile(r"\b(hf_|sk-|gh[pousr]_|AKIA|xox[bp]-)[\w-]{16,}|(?<=://)[^/\s@]+@|(?<=\?)\w+=\S+")
 _PATH = re.compile(r"(~|[A-Za-z]:)?[/\\][\w. @+-]+[/\\].+|~/.+")
 _MODELS_OWN = re.compile(r".*_tokens?|chat_template|added_tokens_decoder|weight_map|tokenizer\..*")
+_LOG_HEADER = ("kind", "x_axis", "total_steps", "total_tokens")
+_QUOTES_ITS_FILE = re.compile(r"""^Read from|["“/]|(?<!\w)'""")
 _VOCABULARIES = ("tokenizer.json", "vocab.json", "added_tokens.json", "chat_template.json")
 
 
@@ -26,25 +33,40 @@ def is_secret(name: object) -> bool:
 
 
 def redacted(text: str) -> str:
-    """A path keeps only its last name."""
+    """The text without any key in it. A path keeps only its last name."""
     return PureWindowsPath(text).name if _PATH.fullmatch(text) else _SECRET.sub("", text)
 
 
 def settings(value: Any, *, with_text: bool = True) -> Any:
     """JSON's values, without secrets; or with no text at all."""
+    if isinstance(value, str):
+        return redacted(value) if with_text else ""
     if isinstance(value, list):
         return [settings(item, with_text=with_text) for item in value]
     if not isinstance(value, dict):
-        return (redacted(value) if with_text else "") if isinstance(value, str) else value
-    return {
-        name: item if _MODELS_OWN.fullmatch(name) else settings(item, with_text=with_text)
-        for name, item in value.items()
-        if not (isinstance(item, str) and (is_secret(name) or not with_text))
-    }
+        return value
+    kept = {}
+    for name, item in value.items():
+        if isinstance(item, str) and (is_secret(name) or not with_text):
+            continue
+        kept[name] = item if _MODELS_OWN.fullmatch(name) else settings(item, with_text=with_text)
+    return kept
+
+
+def figures_of(log: Log) -> Log:
+    """The log with its figures alone, since a note may quote the file and a header may hold anything."""
+    series = (replace(s, name=redacted(s.name), run=s.run and redacted(s.run)) for s in log.series)
+    marks = (
+        replace(mark, tag=mark.tag and redacted(mark.tag), file=mark.file and PureWindowsPath(mark.file).name)
+        for mark in log.marks
+    )
+    notes = (note for note in log.notes if not _QUOTES_ITS_FILE.search(note))
+    header = {name: value for name, value in log.header.items() if name in _LOG_HEADER}
+    return replace(log, series=tuple(series), marks=tuple(marks), notes=tuple(notes), header=header)
 
 
 def copy_json(source: Path, target: Path, changes: dict[str, Any]) -> bool:
-    """Each of these three writes nothing, and returns False, if the file has nothing to hide."""
+    """Copy a file of settings without its secrets, and with these changes."""
     if source.name in _VOCABULARIES:
         return False
     with reading(source):
@@ -52,15 +74,20 @@ def copy_json(source: Path, target: Path, changes: dict[str, Any]) -> bool:
     kept = settings(whole)
     if source.name.startswith("meta") and "model_config" in kept:  # nanochat saves its every setting there
         kept = settings(whole, with_text=False) | {"model_config": kept["model_config"]}
-    if (kept := kept | changes if changes else kept) != whole:
-        target.write_text(json.dumps(kept, indent=2), encoding="utf-8")
-    return bool(kept != whole)
+    if changes:
+        kept |= changes
+    if kept == whole:
+        return False
+    target.write_text(json.dumps(kept, indent=2), encoding="utf-8")
+    return True
 
 
 def copy_safetensors(source: Path, target: Path, for_own_loader: bool) -> bool:
+    """Copy weights without the text in their header. An owner's loader may need it, so it loses only secrets."""
     with source.open("rb") as old:
         with reading(source):
-            header = parse_json(old.read(min(int.from_bytes(old.read(8), "little"), MAX_JSON_BYTES)))
+            header_size = int.from_bytes(old.read(8), "little")
+            header = parse_json(old.read(min(header_size, MAX_JSON_BYTES)))
         metadata = header.get("__metadata__") or {}
         kept = {name: text for name, text in settings(metadata).items() if for_own_loader or name == "format"}
         if kept == metadata:
@@ -74,7 +101,7 @@ def copy_safetensors(source: Path, target: Path, for_own_loader: bool) -> bool:
 
 
 def copy_gguf(source: Path, target: Path) -> bool:
-    """The text is overwritten where it stands, so that no tensor moves."""
+    """Copy a GGUF without its secrets. The text is overwritten where it stands, so that no tensor moves."""
     with source.open("rb") as old:
         header = parse_header(old, str(source))
         old.seek(0)

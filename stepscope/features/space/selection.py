@@ -13,68 +13,85 @@ from stepscope.service import Service
 
 
 def of_sources(service: Service, sources: Sequence[str]) -> Registry:
-    """Only what the sources hold. An `opt_in` entry must be named itself, and not only by its run."""
+    """A registry of only what the sources hold. An `opt_in` entry must be named itself, not only by its run."""
     found = service.add(*sources, with_base=True)
     ids = {entry.id for entry in found if not entry.opt_in or {entry.id, *entry.aliases} & set(sources)}
-    known, runs = service.registry, []
-    for run in known.runs:
-        if entries := tuple(_offered(entry) for entry in run.checkpoints if entry.id in ids):
+    runs = []
+    for run in service.registry.runs:
+        entries = tuple(_opted_in(entry) for entry in run.checkpoints if entry.id in ids)
+        if entries:
             stages = tuple(stage for stage in run.stages if any(e.stage == stage.id for e in entries))
             runs.append(run.model_copy(update={"checkpoints": entries, "stages": stages, "source": None}))
-    opening = tuple(name for name in known.selection if name in ids)
+    opening = tuple(name for name in service.registry.selection if name in ids)
     preload = tuple(name for name in opening if local(service.entry(name).source))
     return Registry(runs=tuple(runs), selection=opening, preload=preload)
 
 
-def _offered(entry: Entry) -> Entry:
+def _opted_in(entry: Entry) -> Entry:
     return entry.model_copy(update={"opt_in": False}) if entry.opt_in else entry
 
 
 def _is_withheld(entry: Entry) -> bool:
-    """An `opt_in` entry on the Hub stays as it is: it brings no file."""
+    """Whether it is `opt_in` and has files here. One on the Hub stays as it is, since it brings no file."""
     parts = (entry.source, entry.tokenizer, entry.base)
     return entry.opt_in and bool(entry.loader or any(map(local, parts)))
 
 
+def _listed_run(service: Service, run: TrainingRun) -> list[TrainingRun]:
+    """A run that lists its checkpoints, without those that are withheld. Nothing is left if all are."""
+    options = parse_options(service.settings.options)
+    known = {entry.id for entry in service.entries}
+    entries = []
+    for entry in run.checkpoints:
+        if _is_withheld(entry):
+            continue
+        if entry.id in known and local(entry.source):
+            # This one has the step and kind that are told by files which stay behind, such as trainer_state.json.
+            entries.append(service.entry(entry.id))
+        else:
+            entries.append(entry.model_copy(update=options))
+    if not entries:
+        return []
+    stages = tuple(stage for stage in run.stages if any(e.stage in (stage.id, None) for e in entries))
+    return [run.model_copy(update={"checkpoints": tuple(entries), "stages": stages})]
+
+
+def _searched_runs(service: Service, run: TrainingRun, stated: Registry) -> list[TrainingRun]:
+    """The runs in a source. A folder's are listed now; a Hub repository is searched when the Space starts."""
+    folder = local(run.source)
+    if not folder:
+        return [run.model_copy(update={"defaults": run.defaults | parse_options(service.settings.options)})]
+    listed = {one.id for one in stated.runs if one.checkpoints}
+    found = [
+        one.model_copy(update={"source": None})
+        for one in service.registry.runs
+        if one.id not in listed
+        and one.checkpoints
+        and Path(one.checkpoints[-1].source).is_relative_to(folder)
+    ]
+    if not found and not run.defaults.get("opt_in"):
+        raise UserError(f"The run {run.id} has no checkpoint in {run.source}. Check it, or remove the run.")
+    return found
+
+
 def of_registry(service: Service, stated: Registry) -> Registry:
-    """All of it. A folder's checkpoints are listed; a Hub repository is still searched when the Space starts."""
-    fields = parse_options(service.settings.options)
-    offered = {entry.id for entry in service.entries}
-    listed = {run.id for run in stated.runs if run.checkpoints}
-    discovered = [run for run in service.registry.runs if run.id not in listed and run.checkpoints]
-
-    def settled(entry: Entry) -> Entry:
-        """With the step and kind that files which stay behind, such as trainer_state.json, tell."""
-        is_known = entry.id in offered and local(entry.source)
-        return service.entry(entry.id) if is_known else entry.model_copy(update=fields)
-
-    runs: list[TrainingRun] = []
+    """The whole registry, but for the `opt_in` checkpoints whose files are here."""
+    runs: dict[str, TrainingRun] = {}  # by id, since one stated folder may lie inside another
     for run in stated.runs:
-        if not run.source:
-            if entries := tuple(settled(entry) for entry in run.checkpoints if not _is_withheld(entry)):
-                stages = tuple(s for s in run.stages if any(e.stage in (s.id, None) for e in entries))
-                runs.append(run.model_copy(update={"checkpoints": entries, "stages": stages}))
-        elif not (folder := local(run.source)):
-            runs.append(run.model_copy(update={"defaults": run.defaults | fields}))
-        elif found := [one for one in discovered if Path(one.checkpoints[-1].source).is_relative_to(folder)]:
-            taken = {one.id for one in runs}  # a folder may hold several runs, and another stated folder too
-            runs += [one.model_copy(update={"source": None}) for one in found if one.id not in taken]
-        elif not run.defaults.get("opt_in"):
-            raise UserError(
-                f"The run {run.id} has no checkpoint in {run.source}. Check it, or remove the run."
-            )
+        for found in _searched_runs(service, run, stated) if run.source else _listed_run(service, run):
+            runs.setdefault(found.id, found)
     if not runs:
         raise UserError("Every checkpoint in the registry is opt_in. Name those that the Space should offer.")
-    gone = {
-        name for run in stated.runs for e in run.checkpoints if _is_withheld(e) for name in (e.id, *e.aliases)
-    }
-    settings: dict[str, object] = {
-        key: tuple(name for name in names if name not in gone)
-        for key in ("selection", "download", "preload")
-        if (names := getattr(stated, key))
-    }
-    settings |= {"default_model": None} if stated.default_model in gone else {}
-    return stated.model_copy(update={"runs": tuple(runs), **settings})
+    withheld = [entry for run in stated.runs for entry in run.checkpoints if _is_withheld(entry)]
+    gone = {name for entry in withheld for name in (entry.id, *entry.aliases)}
+    changes: dict[str, object] = {"runs": tuple(runs.values())}
+    for setting in ("selection", "download", "preload"):
+        names = getattr(stated, setting)
+        if names:
+            changes[setting] = tuple(name for name in names if name not in gone)
+    if stated.default_model in gone:
+        changes["default_model"] = None
+    return stated.model_copy(update=changes)
 
 
 def advice(registry: Registry) -> list[str]:

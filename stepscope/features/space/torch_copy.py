@@ -1,5 +1,7 @@
-"""Copy a torch file without its optimizer state, which is two thirds of it, and without the run's private
-settings. Its pickle is never run, and no tensor is held in memory."""
+"""Copy a torch file without its optimizer state, and without the run's private settings.
+
+The optimizer state is two thirds of such a file. Its pickle is never run, and no tensor is held in memory.
+"""
 
 import copyreg
 import io
@@ -47,7 +49,11 @@ def _training_keys(saved: Any) -> list[str]:
 
 
 class _Redactor:
-    """Our readers need no text but the data set's name. What an owner's loader needs, nobody can say."""
+    """Takes the text out of a checkpoint's settings.
+
+    Our readers need none but the data set's name. Nobody can say what an owner's loader needs, so `with_text`
+    takes out only keys and paths.
+    """
 
     def __init__(self, with_text: bool) -> None:
         self._with_text = with_text
@@ -55,7 +61,7 @@ class _Redactor:
         self.changed = False
 
     def clean(self, value: Any, is_needed: bool = False) -> Any:
-        """Containers are changed in place, so that what was shared stays shared."""
+        """Return the value without its text. Containers are changed in place, so that what was shared stays shared."""
         if isinstance(value, Inert) and value.origin.startswith("pathlib"):
             self.changed = True
             value.args = (self.clean(str(PureWindowsPath(*map(str, value.args)).as_posix()), is_needed),)
@@ -130,8 +136,30 @@ class _Writer(pickle._Pickler):
         return None
 
 
+def _pickle_without(data: bytes, keys: list[str], for_own_loader: bool) -> tuple[bytes, set[str]]:
+    """The pickle without these entries or any private text, and the storages that it still refers to."""
+    saved = _Reader(data).load()
+    holders = (saved.entries, saved.state) if isinstance(saved, Inert) else (saved,)
+    for holder in holders:
+        for key in keys:
+            fields(holder).pop(key, None)
+    pickled = io.BytesIO()
+    writer = _Writer(pickled)
+    writer.dump(_Redactor(for_own_loader).clean(saved))
+    return pickled.getvalue(), writer.storages
+
+
+def _aligned(filename: str, offset: int) -> zipfile.ZipInfo:
+    """A zip entry to be written at this offset, padded so that its data can be mapped."""
+    entry = zipfile.ZipInfo(filename)
+    # The data follows 30 bytes of header, the name, our padding's 4 bytes and zip64's 20.
+    padding = -(offset + 30 + len(filename.encode()) + 4 + 20) % _ALIGNMENT
+    entry.extra = b"FB" + struct.pack("<H", padding) + bytes(padding)
+    return entry
+
+
 def copy_torch(source: Path, target: Path, for_own_loader: bool) -> bool:
-    """It writes nothing, and returns False, for a file that is no torch file or has nothing to leave out."""
+    """Write the smaller copy. It returns False for a file that is no torch file, or has nothing to leave out."""
     with source.open("rb") as start:
         if not is_torch_file(start.read(32)) or source.suffix == ".zip":
             return False
@@ -149,23 +177,15 @@ def copy_torch(source: Path, target: Path, for_own_loader: bool) -> bool:
     with zipfile.ZipFile(source) as old, target.open("wb") as file, zipfile.ZipFile(file, "w") as new:
         entries = {entry.filename.partition("/")[2]: entry for entry in old.infolist()}
         with reading(source):
-            saved, writer = _Reader(old.read(entries["data.pkl"])).load(), _Writer(pickled := io.BytesIO())
-            for holder in (saved.entries, saved.state) if isinstance(saved, Inert) else (saved,):
-                for key in keys:
-                    fields(holder).pop(key, None)
-            writer.dump(_Redactor(for_own_loader).clean(saved))
+            pickled, storages = _pickle_without(old.read(entries["data.pkl"]), keys, for_own_loader)
         for name, entry in entries.items():
-            if name in _STALE or (
-                name.startswith("data/") and name.removeprefix("data/") not in writer.storages
-            ):
+            is_unused = name.startswith("data/") and name.removeprefix("data/") not in storages
+            if is_unused or name in _STALE:
                 continue
-            copy = zipfile.ZipInfo(entry.filename)
-            # The data follows 30 bytes of header, the name, our padding's 4 bytes and zip64's 20.
-            padding = -(file.tell() + 30 + len(entry.filename.encode()) + 4 + 20) % _ALIGNMENT
-            copy.extra = b"FB" + struct.pack("<H", padding) + bytes(padding)
+            copy = _aligned(entry.filename, file.tell())
             with new.open(copy, "w", force_zip64=True) as written, old.open(entry) as stored:
                 if name == "data.pkl":
-                    written.write(pickled.getvalue())
+                    written.write(pickled)
                 else:
                     shutil.copyfileobj(stored, written, 1 << 20)
     return True

@@ -11,6 +11,7 @@ import typer
 from engines.errors import UserError
 from engines.events import Sampling
 from engines.io.files import write_whole
+from stepscope import suites
 from stepscope.catalog.spread import SPREAD
 from stepscope.components.available import examples_for
 from stepscope.features.evaluate import run_suite
@@ -18,7 +19,7 @@ from stepscope.features.findings.attended import to_publish
 from stepscope.features.timeline import timeline
 from stepscope.interface import flags
 from stepscope.interface.terminal import follow, plain
-from stepscope.service import Service, Settings, status
+from stepscope.service import Service, Settings, privacy, status
 from stepscope.service.batch import BATCH, Batch
 from stepscope.service.sweep import MAX_CHECKPOINTS
 from stepscope.units import show_bytes
@@ -44,8 +45,11 @@ def build_report(
     if len(prompts) > MAX_PROMPTS:
         raise UserError(f"A report holds up to {MAX_PROMPTS} prompts. For more, use `stepscope eval`.")
     entries = timeline.of_sources(service, sources, count)
-    run_suite.check(entries)
-    shown = [e if e.publish_suite else e.model_copy(update={"examples_from_suite": False}) for e in entries]
+    for notice in (*privacy.suite_notices(entries), *privacy.system_prompt_notices(entries)):
+        print(plain(notice), file=sys.stderr)
+    shown = [privacy.published(entry) for entry in entries]
+    run_suite.check(shown)
+    rows = suites.read_suite(train) if train else None
     settings = asdict(sampling)
     measure = not timeline.has_log(service, entries)
     ids = [entry.id for entry in entries]
@@ -67,11 +71,13 @@ def build_report(
                 raise UserError(f"{entry.id}: {error}")
             bits = turns[0].measured.bits_per_byte if turns[0].measured else None
             cards[prompt].append(page.Card(str(index + 1), turns, bits))
-        run_suite.score(Batch(service, widens_context=True), entry)
+        run_suite.score(Batch(service, widens_context=True), shown[index])
     named = [e for source in sources for e in service.catalog.add_all(source, with_base=len(sources) == 1)]
     whole_runs = named or [service.entry(e.id) for e in status.find_run(service, None).checkpoints]
-    reviews = [to_publish(service, whole_runs, train)] if review or train else []
-    return page.render(service, "timeline", list(cards.values()), reviews=reviews)
+    reviews = []
+    if review or train:
+        reviews.append(to_publish(service, [privacy.published(entry) for entry in whole_runs], train))
+    return page.render(service, "timeline", list(cards.values()), reviews=reviews, train=rows)
 
 
 @flags.with_settings(*flags.TO_RUN_MODELS, *flags.OF_THE_RUN, "max_resident")
@@ -100,7 +106,7 @@ def report(
     top_p: float = Sampling.top_p,
     review: flags.ToReview = True,
     train: Annotated[
-        Path | None, typer.Option(help="The training rows. The report then quotes those that it recites.")
+        Path | None, typer.Option(help="The training rows. The report counts those recited, and quotes none.")
     ] = None,
 ) -> None:
     """Write a run's timeline, curves and evaluations as one page that works offline."""

@@ -1,0 +1,61 @@
+"""Keep the owner's training rows out of a report, even where a model recites one."""
+
+from collections import defaultdict
+
+from stepscope.features.findings.finding import Finding, Review
+from stepscope.suites import Suite
+
+# A shorter answer, such as "Yes, of course.", is something that any model says.
+SHORTEST_ROW = 20  # characters
+# A reply that ran out of tokens in the middle of a row still gives away this much of it, or more.
+SHORTEST_PART = 40
+
+
+def _single_spaced(text: str) -> str:
+    return " ".join(text.split())
+
+
+class TrainingRows:
+    """The texts of the rows that a run was trained on, to be looked for in what it writes."""
+
+    def __init__(self, train: Suite | None) -> None:
+        self._by_opening: defaultdict[str, set[str]] = defaultdict(set)
+        for item in train.items if train else ():
+            for text in map(_single_spaced, item.expected or (item.prompt,)):
+                if len(text) >= SHORTEST_ROW:
+                    self._by_opening[text[:SHORTEST_ROW]].add(text)
+
+    def are_recited_in(self, text: str) -> bool:
+        """Whether the text holds a whole row, or ends part of the way through one."""
+        text = _single_spaced(text)
+        for start in range(len(text)):
+            for row in self._by_opening.get(text[start : start + SHORTEST_ROW], ()):
+                is_cut_short = len(text) - start >= SHORTEST_PART and row.startswith(text[start:])
+                if is_cut_short or text.startswith(row, start):
+                    return True
+        return False
+
+    def removed_from(self, review: Review) -> Review:
+        """The review with all of its findings, and none of the proof that quotes a row."""
+        return review.model_copy(update={"findings": [self._without_rows(one) for one in review.findings]})
+
+    def _without_rows(self, finding: Finding) -> Finding:
+        kept: dict[str, object] = {
+            "evidence": [
+                one
+                for one in finding.evidence
+                if not (self.are_recited_in(one.before) or self.are_recited_in(one.after))
+            ],
+            "details": [detail for detail in finding.details if not self.are_recited_in(detail)],
+        }
+        if finding.kind == "memorised":
+            recited, tried = int(finding.counts["after"]), int(finding.counts["of"])
+            summary = f"It recites {recited:,} of {tried:,} training rows word for word."
+            details = ["The rows are not published. Its owner can see them with `stepscope review --train`."]
+            kept = {"summary": summary, "details": details, "evidence": [], "phrase": ""}
+        elif self.are_recited_in(finding.summary) or self.are_recited_in(finding.phrase):
+            kept |= {
+                "summary": "It often says one of its training rows, which is not published.",
+                "phrase": "",
+            }
+        return finding.model_copy(update=kept)
