@@ -1,15 +1,15 @@
-"""One signal to stop, made of several."""
+"""A signal to stop that follows a condition."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable
 
 
-class AnyOf(threading.Event):
-    """An event that is also set while any of some others is. Ask `is_set`: `wait` knows nothing of them."""
+class SetWhen(threading.Event):
+    """An event that is also set while a condition holds. Ask `is_set`: `wait` knows nothing of the condition."""
 
-    def __init__(self, others: Sequence[threading.Event]) -> None:
+    def __init__(self, condition: Callable[[], bool]) -> None:
         super().__init__()
-        self._others = others
+        self._condition = condition
 
     def is_set(self) -> bool:
-        return super().is_set() or any(other.is_set() for other in self._others)
+        return super().is_set() or self._condition()

@@ -1,29 +1,28 @@
-"""Work that visits several checkpoints for one visitor. It leases one at a time, so others get their turns."""
+"""Work on several checkpoints that one visitor watches: its thread, its stream, and its downloads ahead."""
 
 import logging
 import threading
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from engines.errors import Busy, UserError
-from engines.events import FINAL, Done, Event, Failed, Progress, Request
+from engines.errors import UserError
+from engines.events import FINAL, Done, Event, Failed, Request
 from stepscope.catalog import Cancelled
 from stepscope.catalog.registry.schema import Entry
+from stepscope.pool.process.in_flight import Sink
 from stepscope.service.abilities import abilities_of
+from stepscope.service.batch import Batch, Outcome, RawRequest, RecentStore
 from stepscope.service.privacy import without_paths
 from stepscope.service.results import Stream
 from stepscope.service.service import Service
-from stepscope.service.signals import AnyOf
+from stepscope.service.signals import SetWhen
 from stepscope.service.visitors import Quota
 
 log = logging.getLogger(__name__)
 
 MAX_CHECKPOINTS = 24  # in one timeline or diff
 TICK = 0.05  # seconds between looks at whether the visitor has left
-
-Listener = Callable[[int, Event], None]
 
 _running = Quota(
     each=4,
@@ -43,13 +42,16 @@ def checked_entries(service: Service, models: Any) -> list[Entry]:
 
 
 class Sweep:
-    """Its stream carries the engines' events and its work's own. Stopping any channel stops all of it."""
+    """A timeline or a diff in progress.
+
+    Its stream carries the engines' events and its work's own. Stopping any channel stops all of it.
+    """
 
     def __init__(self, service: Service, channels: int, visitor: str) -> None:
         self.service = service
         self.stream = Stream(channels)
         self.visitor = visitor
-        self.stopped = AnyOf(self.stream.cancelled)
+        self.stopped = SetWhen(lambda: any(channel.is_set() for channel in self.stream.cancelled))
         self._unfinished = set(range(channels))
         self._over = threading.Event()
         self._downloads: dict[str, threading.Thread] = {}
@@ -68,33 +70,29 @@ class Sweep:
         if self.stopped.is_set():
             raise Cancelled
 
-    def run(
-        self,
-        entry: Entry,
-        requests: Sequence[Request],
-        hear: Listener,
-        give_up: Callable[[], bool] = lambda: False,
-    ) -> None:
-        """Return once the model has finished with every request. `hear` gets each event after its index."""
+    def batch(self, cancel: threading.Event | None = None) -> Batch:
+        """Make a batch for a visitor who is watching: it answers at once, even while a model is being checked."""
+        return Batch(
+            self.service,
+            RecentStore(),
+            visitor=self.visitor,
+            cancel=cancel or self.stopped,
+            waits_for_check=False,
+        )
+
+    def run(self, entry: Entry, request: Request, hear: Sink, give_up: Callable[[], bool]) -> None:
+        """Run one request, and return after `hear` has had its last event. `give_up` may end it alone."""
+
+        def on_progress(outcome: Outcome) -> None:
+            if outcome.progress:
+                hear(outcome.progress)
+
         self.wait_for_download(entry)
-        first, together = 0, len(requests)
-        while first < len(requests):
-            self.check()
-            jobs = [(entry, request) for request in requests[first : first + together]]
-            try:
-                inner = self.service.launch(jobs, self.visitor)
-            except Busy:  # then one at a time, and one alone waits: half a timeline is worth it
-                if together == 1:
-                    hear(first, Progress("waiting"))
-                    time.sleep(10 * TICK)
-                together = 1
-                continue
-            for batch in inner.batches(TICK):
-                for index, event in batch:
-                    hear(first + index, event)
-                if self.stopped.is_set() or give_up():
-                    inner.cancel()
-            first += together
+        batch = self.batch(SetWhen(lambda: self.stopped.is_set() or give_up()))
+        with suppress(Cancelled):
+            (outcome,) = batch.run([(entry, [RawRequest(request, hear)])], on_progress=on_progress)
+            if outcome.failure:
+                hear(Failed(outcome.failure.message))
         self.check()
 
     def download(self, entry: Entry, channel: int) -> None:

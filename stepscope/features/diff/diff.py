@@ -116,14 +116,14 @@ def _score_all(sweep: Sweep, diff: Diff, kept: Path) -> tuple[list[Answer], list
 def _score(sweep: Sweep, diff: Diff, channel: int, request: Score) -> Answer:
     answer = Answer(diff.entries[channel].id)
 
-    def hear(_: int, event: Event) -> None:
+    def hear(event: Event) -> None:
         answer.absorb(event)
         if not isinstance(event, Scored | Done | Failed):
             sweep.put(channel, event)
         if not isinstance(event, Progress) and channel + 1 < len(diff.entries):
             sweep.download(diff.entries[channel + 1], channel + 1)
 
-    sweep.run(diff.entries[channel], [request], hear, lambda: bool(request.keep and _too_large(request.keep)))
+    sweep.run(diff.entries[channel], request, hear, lambda: bool(request.keep and _too_large(request.keep)))
     return answer
 
 

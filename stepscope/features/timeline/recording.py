@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pydantic import BaseModel, ConfigDict
 
 from engines.errors import UserError
-from engines.events import Done, Event, Generate, Progress, Ready, Score, Scored, Started, Token
+from engines.events import Done, Event, Generate, Ready, Score, Scored, Started, Token
 from engines.identity import digest
 from stepscope.catalog.registry.schema import Entry
 from stepscope.service import Answer
@@ -41,9 +41,8 @@ class LiveRequest(BatchRequest[Recording]):
         recording = Recording()
 
         def record(event: Event) -> None:
-            if not isinstance(event, Progress):  # that is told for the whole checkpoint
-                recording.events.append(event)
-                self.hear(event)
+            recording.events.append(event)
+            self.hear(event)
 
         try:
             recording.answer = yield Step(self.request, on_event=record)

@@ -15,7 +15,7 @@ from stepscope.components.turn import ALTERNATIVES, Turn
 from stepscope.features.timeline.recording import LiveRequest, Recording
 from stepscope.service import status
 from stepscope.service.abilities import abilities_of
-from stepscope.service.batch import Batch, Outcome, RecentStore
+from stepscope.service.batch import Outcome
 from stepscope.service.requests import Ask, checked_text, make_ask, new_seed
 from stepscope.service.results import Stream
 from stepscope.service.service import Service
@@ -75,9 +75,13 @@ class Sample(Turn):
 
 
 def samples_for(service: Service, timeline: Timeline) -> list[Sample]:
-    pairs, ask = zip(timeline.entries, timeline.requests, strict=True), timeline.ask
-    asks = [replace(ask, model=entry.id, sampling=r.sampling) for entry, requests in pairs for r in requests]
-    return [Sample(service, one, str(ask.prompt)) for one in asks]
+    """Make an empty sample for each channel of the timeline's stream."""
+    samples = []
+    for entry, requests in zip(timeline.entries, timeline.requests, strict=True):
+        for request in requests:
+            ask = replace(timeline.ask, model=entry.id, sampling=request.sampling)
+            samples.append(Sample(service, ask, str(ask.prompt)))
+    return samples
 
 
 def has_log(service: Service, entries: Sequence[Entry]) -> bool:
@@ -117,10 +121,10 @@ def plan(
 
 
 def start(service: Service, timeline: Timeline, visitor: str = "") -> Stream:
-    return Sweep(service, len(timeline.seeds), visitor).start(lambda sweep: _Telling(sweep, timeline).run())
+    return Sweep(service, len(timeline.seeds), visitor).start(lambda sweep: _Broadcast(sweep, timeline).run())
 
 
-class _Telling:
+class _Broadcast:
     """Runs a timeline as one batch, and tells each of the sweep's channels what is its own."""
 
     def __init__(self, sweep: Sweep, timeline: Timeline) -> None:
@@ -130,12 +134,8 @@ class _Telling:
         self._told: set[tuple[int, LiveRequest]] = set()  # after the index of its checkpoint
 
     def run(self) -> None:
-        sweep = self._sweep
-        batch = Batch(
-            sweep.service, RecentStore(), visitor=sweep.visitor, cancel=sweep.stopped, waits_for_check=False
-        )
         work = [(entry, self._requests(index)) for index, entry in enumerate(self._timeline.entries)]
-        batch.run(work, self._on_change, self._on_progress)
+        self._sweep.batch().run(work, self._on_change, self._on_progress)
 
     def _channels(self, index: int) -> range:
         return range(index * self._samples, (index + 1) * self._samples)
@@ -196,7 +196,8 @@ class _Telling:
 def _measured(event: Scored | Failed) -> Measured:
     if isinstance(event, Failed):
         return Measured(error=event.message)
-    nats, size = -math.fsum(event.logprobs), sum(map(len, event.pieces[event.start :]))
+    nats = -math.fsum(event.logprobs)
+    size = sum(len(piece) for piece in event.pieces[event.start :])
     return Measured(nats / len(event.logprobs), nats / math.log(2) / size)
 
 

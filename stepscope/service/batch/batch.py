@@ -14,12 +14,13 @@ from stepscope.service.batch.backends import Backend, on_ray
 from stepscope.service.batch.backends.local import LocalPool
 from stepscope.service.batch.backends.servers import RemoteServers
 from stepscope.service.batch.keys import checked_part, identify, keys_of
+from stepscope.service.batch.options import Options
 from stepscope.service.batch.outcome import Failure, Outcome
-from stepscope.service.batch.part import Options, Part, read_answers
+from stepscope.service.batch.part import Part
 from stepscope.service.batch.requests import BatchRequest, Value
-from stepscope.service.batch.store import Record
+from stepscope.service.batch.store import Record, read_answers
 from stepscope.service.service import Service
-from stepscope.service.signals import AnyOf
+from stepscope.service.signals import SetWhen
 
 BATCH = 24  # requests that a command's model decodes at once
 CANNOT = "It runs on another server, which sends only text, so that cannot be measured."
@@ -50,8 +51,8 @@ class Batch(Options):
             Outcome(index, entry, list(dict.fromkeys(requests)))
             for index, (entry, requests) in enumerate(work)
         ]
-        signals = [self.cancel, self.service.idle.visitors] if self.gives_way else [self.cancel]
-        stop, telling = AnyOf(signals), threading.Lock()
+        stop = SetWhen(self._must_stop)
+        telling = threading.Lock()
 
         def tell(outcome: Outcome) -> None:
             with telling:
@@ -112,6 +113,9 @@ class Batch(Options):
             }
             if changed:
                 self.store.write(one, changed)
+
+    def _must_stop(self) -> bool:
+        return self.cancel.is_set() or (self.gives_way and self.service.idle.visitors.is_set())
 
     def _backends(self) -> list[Backend]:
         """List the back ends, the preferred one first."""

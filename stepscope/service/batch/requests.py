@@ -8,7 +8,7 @@ import json
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Generic, TypeVar
 
 from engines.events import Event, Exam, Generate, Request, Sampling, Score
@@ -43,7 +43,7 @@ class Step:
 
     request: Request
     alone: bool = False  # nothing else of the batch runs beside it, so its figures repeat exactly
-    on_event: Callable[[Event], None] | None = None  # hears each event at once, in any thread
+    on_event: Callable[[Event], None] | None = None  # hears each event but progress, at once, in any thread
 
 
 # It yields steps and is sent the answer to each. A step that failed raises its `UserError` at the `yield`.
@@ -194,6 +194,7 @@ class RawRequest(BatchRequest[Answer]):
     """Run one engine request as it is, and give all that came of it. It is never stored."""
 
     request: Request
+    on_event: Callable[[Event], None] | None = field(default=None, compare=False)  # as in Step
 
     @property
     def needs(self) -> Abilities:
@@ -203,4 +204,4 @@ class RawRequest(BatchRequest[Answer]):
         return Abilities(scores=True, shares_files=has_file)
 
     def steps(self, target: Target) -> Steps[Answer]:
-        return (yield Step(self.request))
+        return (yield Step(self.request, on_event=self.on_event))

@@ -1,10 +1,12 @@
 """Where answers are kept: each under its checkpoint's key and its request's, as text that the request spells."""
 
 import sqlite3
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from stepscope.catalog.registry.schema import Entry
 from stepscope.service.batch.keys import KeyedBy
+from stepscope.service.batch.requests import BatchRequest, Value
 from stepscope.service.database import Database, rows_of_earlier
 from stepscope.service.settings import home
 
@@ -88,3 +90,25 @@ class MemoryStore:
 
     def write(self, checkpoint: str, records: Mapping[str, Record]) -> None:
         self._records.setdefault(checkpoint, {}).update(records)
+
+
+def read_answers(
+    store: Store,
+    entry: Entry,
+    key: str,
+    requests: Sequence[BatchRequest[Value]],
+    partner_keys: Mapping[str, str],
+    *,
+    with_cut: bool,
+) -> dict[BatchRequest[Value], Value]:
+    """Read those of these requests' answers that are stored under exactly this key, and that they accept."""
+    names = {request: request.key(entry, partner_keys) for request in requests}
+    records = store.read(key, [name for name in names.values() if name])
+    answers = {}
+    for request, name in names.items():
+        record = records.get(name or "")
+        if record and (with_cut or not record.is_cut):
+            answer = request.load(record.answer, entry)
+            if answer is not None:
+                answers[request] = answer
+    return answers
