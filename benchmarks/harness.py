@@ -61,7 +61,7 @@ def write_tasks(folder: Path) -> None:
 
 
 def evaluate(program: str, folder: Path, back_end: str, settings: str) -> tuple[dict[str, float], list[Any]]:
-    """Each task's score, and every single response."""
+    """Return each task's score, and every single response."""
     out = folder / back_end
     command = [program, "--model", back_end, "--model_args", settings, "--tasks", ",".join(TASKS)]
     command += [

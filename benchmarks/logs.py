@@ -54,7 +54,7 @@ def trainer_state(losses: Losses) -> bytes:
 
 
 def events(losses: Losses) -> bytes:
-    """Framed here, since TensorBoard's writer computes its checksums in pure Python."""
+    """Write an event file. It is framed here, since TensorBoard's writer computes its checksums in pure Python."""
 
     def with_checksum(data: bytes) -> bytes:
         crc = checksum(data)
@@ -96,7 +96,7 @@ FORMATS = {
 
 
 def timed(work: Callable[[], object], repeats: int = 1) -> tuple[float, float]:
-    """The least CPU time and the least wall time, in seconds."""
+    """Return the least CPU time and the least wall time, in seconds."""
     runs = []
     for _ in range(repeats):
         cpu, wall = time.process_time(), time.perf_counter()

@@ -114,7 +114,7 @@ def time_ours(service: Service, model: str, ids: list[int], count: int, visitors
 
 
 def prompt(length: int) -> list[int]:
-    """New each time, so that no cached prefix is reused."""
+    """Draw a new prompt each time, so that no cached prefix is reused."""
     return random.choices(range(60_000), k=length)
 
 
@@ -133,7 +133,7 @@ def spread(values: list[float], digits: int) -> str:
 
 
 def compare(title: str, measure: Callable[[Timer], float], timers: dict[str, Timer], rounds: int) -> None:
-    """The first timer is the peer. Each ratio is taken within its round."""
+    """Print each timer's speed and ratio. The first timer is the peer. Each ratio is taken within its round."""
     speeds: dict[str, list[float]] = {name: [] for name in timers}
     for _ in range(rounds):
         for name, timer in timers.items():

@@ -36,7 +36,7 @@ def _lock(name: str) -> FileLock:
 
 
 def hub_folder(repo: str) -> Path:
-    """A Hub model's local folder, downloaded once into the usual cache."""
+    """Return a Hub model's local folder, downloaded once into the usual cache."""
     wanted = ["*.json", "*.txt", "*.safetensors"]
     return Path(snapshot_download(repo, allow_patterns=wanted, ignore_patterns="*/*"))
 
@@ -54,7 +54,7 @@ def source() -> Path:
 
 
 def converted(repo: str, kind: str = "q8_0", folder: Callable[[], Path] | None = None) -> Path:
-    """A Hub model as a GGUF that llama.cpp's converter wrote. `kind` is f32, f16 or q8_0.
+    """Return a Hub model as a GGUF that llama.cpp's converter wrote. `kind` is f32, f16 or q8_0.
 
     `folder` gives another copy of the model, for one that the converter cannot read as it is on the Hub.
     """
@@ -92,7 +92,7 @@ def native_server() -> Path:
 
 
 def program(name: str) -> Path | None:
-    """One of llama.cpp's programs, where its speed does not matter. None if there is no way to get it."""
+    """Return one of llama.cpp's programs, where its speed does not matter. None if there is no way to get it."""
     found = shutil.which(name)
     if found:
         return Path(found)

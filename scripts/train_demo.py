@@ -61,7 +61,7 @@ CHAT = Stage("chat", "sft", "step", (10, 60, 400), 8e-4, 20, 20)
 
 
 def train_tokenizer(text: str) -> PreTrainedTokenizerFast:
-    """All 256 bytes, so that any typed text works, and the commonest merges up to 512 ids."""
+    """Return all 256 bytes, so that any typed text works, and the commonest merges up to 512 ids."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -85,7 +85,7 @@ def text_batches(ids: list[int], size: int) -> Callable[[], Batch]:
 
 
 def exchanges(text: str) -> list[list[tuple[str, str]]]:
-    """Instructions with answers cut from the plays, in three groups that are sampled evenly."""
+    """Make instructions with answers cut from the plays, in three groups that are sampled evenly."""
     speeches, lines = [], []
     for block in text.split("\n\n"):
         speaker, _, speech = block.partition(":\n")

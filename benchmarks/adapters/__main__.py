@@ -154,7 +154,7 @@ def decode(bench: Bench) -> None:
 
 
 def new_adapter(bench: Bench) -> None:
-    """Each round takes one that the server has never used, so there are seven at most."""
+    """Time a new adapter's first token. Each round takes one that the server has never used, so seven at most."""
     ours_next, theirs_next = iter(IDS[1:]), itertools.cycle(NAMES)
     with bench.server() as (app, client, _), httpx.Client(timeout=600) as http:
         client.predict(IDS[0], api_name="/load")

@@ -15,7 +15,7 @@ from stepscope.features.evaluate.item_request import CHAT_TOKENS
 
 @torch.inference_mode()
 def figures(model: Any, tokenizer: Any, chats: list[list[dict[str, str]]]) -> dict[str, float]:
-    """The whole suite is one batch for scoring, and one for generating."""
+    """Compute a checkpoint's figures. The whole suite is one batch for scoring, and one for generating."""
     prompts = [
         tokenizer.apply_chat_template(c[:-1], add_generation_prompt=True, tokenize=False) for c in chats
     ]

@@ -33,7 +33,7 @@ _fresh = itertools.count(100)
 
 
 def fresh_prompt() -> str:
-    """No server has its start in a cache."""
+    """Return a prompt whose start no server has in a cache."""
     return f"{next(_fresh)}. {PROMPT}"
 
 
@@ -56,7 +56,7 @@ class Bench:
         return 1000 * self._completion(url, 4).first
 
     def _completion(self, url: str, tokens: int) -> Seen:
-        """Asked again until the reply has that length."""
+        """Time a completion, asking again until the reply has that length."""
         while True:
             with suppress(IndexError):  # it ended at once
                 seen = over_http(

@@ -70,7 +70,7 @@ def _llama(gguf: Path, threads: int, **more: Any) -> Any:
 
 
 def bare_loop(gguf: Path, threads: int, flash_attention: bool) -> Decode:
-    """`llama_decode` and nothing else: no sampling, no text."""
+    """Make a loop of `llama_decode` and nothing else: no sampling, no text."""
     import llama_cpp
 
     model = _llama(gguf, threads, flash_attn=flash_attention)
@@ -130,7 +130,7 @@ def llama_server(gguf: Path, threads: int, client: httpx.Client, lora: Path | No
 
 
 def stock_gguf(repo: str) -> Path:
-    """The model in F16 as llama.cpp's converter writes it, which for GPT-2 needs it saved afresh first."""
+    """Return the model in F16 as llama.cpp's converter writes it, which for GPT-2 needs it saved afresh first."""
 
     def saved_afresh() -> Path:
         os.environ["TRANSFORMERS_VERBOSITY"] = "error"
