@@ -23,6 +23,7 @@ from stepscope.catalog.sources import Url, parse_source
 from stepscope.curves import Log, LogError, Series, downsample
 from stepscope.interface.web import visitor_of
 from stepscope.service import Ask, Service, make_ask, new_seed
+from stepscope.service.abilities import abilities_of
 from stepscope.service.privacy import without_paths
 from stepscope.service.requests import checked_text
 from stepscope.service.status import status
@@ -104,7 +105,7 @@ class _Nanochat(_Model):
 
 def _file(entry: Entry) -> str | None:
     """The last part of the source. The rest is the owner's business."""
-    if entry.remote:
+    if not abilities_of(entry).runs_here:
         return None
     source = parse_source(entry.source)
     return source.name if isinstance(source, Url) else PurePosixPath(str(source)).name
@@ -143,7 +144,7 @@ async def _reply(service: Service, request: Request, ask: Ask, media_type: str) 
 
 async def _loading(service: Service, entry: Entry, visitor: str) -> AsyncGenerator[dict[str, Any]]:
     """Load a checkpoint, and give each step of that as /load reports it."""
-    cached = not entry.remote and await run_in_threadpool(service.catalog.is_local, entry)
+    cached = abilities_of(entry).runs_here and await run_in_threadpool(service.catalog.is_local, entry)
     async with aclosing(service.load(entry.id, visitor).async_batches(1)) as batches:
         async for batch in batches:
             if cached:

@@ -44,9 +44,11 @@ def scan(
         return
     print(dump_registry(catalog.registry), end="")
     for entry in entries:
-        if duplicates := catalog.duplicates(entry):
+        duplicates = catalog.duplicates(entry)
+        if duplicates:
             print(f"# {entry.id} has the same weights as {', '.join(duplicates)}.")
-    if differing := differences(catalog, entries):
+    differing = differences(catalog, entries)
+    if differing:
         for name, values in {"Set up differently": differing.names, **differing.rows}.items():
             line = f"# {name}: {' | '.join(value or 'not known' for value in values)}"
             print(plain(" ".join(line.split())))

@@ -12,6 +12,7 @@ from engines.errors import UserError
 from stepscope.catalog import assets_folder
 from stepscope.catalog.registry.schema import Entry
 from stepscope.service import Service, status
+from stepscope.service.abilities import abilities_of
 from stepscope.suites import suite_of
 from stepscope.units import show_bytes
 
@@ -53,7 +54,7 @@ def checkpoint_choices(service: Service) -> Choices:
             named[entry.id],
             run not in named[entry.id] and run,
             entry.kind == "chat" and "chats",
-            entry.remote and "on another server",
+            not abilities_of(entry).runs_here and "on another server",
             entry.size and show_bytes(entry.size),
             entry.id in resident and resident[entry.id].ready and "loaded",
         ]

@@ -5,7 +5,7 @@
 - `command.py`, with `COMMANDS`: the command line's, by name
 - `idle_job.py`, with `JOB`: an `IdleJob`'s class (see service/idle_loop.py), which gets turns while a page is served
 
-A feature uses another only through the names that the other's `__init__.py` exports.
+A feature uses another only through the names that the other's `__init__.py` lists in `__all__`.
 """
 
 import importlib

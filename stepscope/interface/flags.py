@@ -87,10 +87,12 @@ def _size(flag: str, text: str | None) -> int | None:
 
 
 def _settings(option: list[str] | None = None, **plain: Any) -> Settings:
-    given = {name: value for name in ("precision", *OF_THE_RUN) if (value := plain.pop(name, None))}
-    fields: dict[str, object] = {
-        "graders" if name == "grader" else name: value for name, value in given.items()
-    }
+    """Make settings of the shared flags. Those that describe checkpoints go into `options`."""
+    fields: dict[str, object] = {}
+    for name in ("precision", *OF_THE_RUN):
+        given = plain.pop(name, None)
+        if given:
+            fields["graders" if name == "grader" else name] = given
     if "suite" in fields:  # to name it on a command that publishes is to name it for that
         fields |= {"suite": str(fields["suite"]), "publish_suite": True}
     for text in option or ():
@@ -108,7 +110,8 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def run(*arguments: Any, **given: Any) -> None:
-            shared = {name: value for name in names if (value := given.pop(name, None)) is not None}
+            taken = {name: given.pop(name, None) for name in names}
+            shared = {name: value for name, value in taken.items() if value is not None}
             # The variable names a suite without publishing it: it may have been set for another command.
             if "suite" in names and "suite" not in shared and os.environ.get("STEPSCOPE_SUITE"):
                 shared["option"] = [f"suite={os.environ['STEPSCOPE_SUITE']}", *shared.get("option", ())]

@@ -16,7 +16,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def plain(text: str) -> str:
-    """An untrained model writes escape codes, which a terminal would obey."""
+    """Spell out control characters: an untrained model writes escape codes, which a terminal would obey."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 

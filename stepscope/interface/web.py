@@ -27,7 +27,7 @@ def visitor_of(request: HTTPConnection) -> str:
 
 
 def _subscriber(address: str) -> str:
-    """With IPv6, one home has a whole /64 to choose addresses from."""
+    """Reduce an address to its subscriber's: with IPv6, one home has a whole /64 to choose addresses from."""
     with suppress(ValueError):
         parsed = ipaddress.IPv6Address(address)
         return str(parsed.ipv4_mapped or ipaddress.IPv6Network((int(parsed), 64), strict=False))
@@ -35,7 +35,7 @@ def _subscriber(address: str) -> str:
 
 
 def sampling_settings(*values: Any) -> dict[str, Any]:
-    """By name, from the order in which every gradio_client endpoint takes them."""
+    """Name the sampling settings, given in the order in which every gradio_client endpoint takes them."""
     names = ("max_tokens", "temperature", "seed", "top_k", "top_p", "repetition_penalty", "stop")
     return dict(zip(names, values, strict=True))
 

@@ -5,13 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import PrivateAttr
 
-from engines.errors import UserError
 from stepscope.catalog.registry.schema import Entry
 from stepscope.components.markup import macros
 from stepscope.features.findings.finding import Review
 from stepscope.interface.terminal import plain
-from stepscope.service import Answer
-from stepscope.service.results import caveats
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,28 +34,6 @@ class Checkpoints(list[Entry]):
             for entry in self
         ]
         return str(show.table(rows))
-
-
-class Replies(list[Answer]):
-    """Each has `model`, `text`, `token_ids`, `notes` and `error`."""
-
-    @property
-    def notes(self) -> list[str]:
-        """Why a difference between them may not be the weights'."""
-        return caveats(self)
-
-    def to_pandas(self) -> "pd.DataFrame":
-        return _frame([answer.to_json() for answer in self])
-
-    def refuse_errors(self) -> None:
-        if errors := [f"{answer.model}: {answer.error}" for answer in self if answer.error]:
-            raise UserError(" ".join(errors))
-
-    def __repr__(self) -> str:
-        return "\n".join(f"{answer.model}: {answer.text!r}" for answer in self)
-
-    def _repr_html_(self) -> str:
-        return str(show.replies(self))
 
 
 class Findings(Review):

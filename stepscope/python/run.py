@@ -5,22 +5,20 @@ import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from engines.errors import UserError
 from stepscope import features, suites
 from stepscope.catalog.registry.schema import Entry
+from stepscope.features.compare import Replies, replies_to
 from stepscope.features.evaluate import Scores, evaluate
 from stepscope.features.evaluate.summary import CONFIDENCE
 from stepscope.features.findings.attended import refuse_errors, reviewed
 from stepscope.features.findings.review import Subject
-from stepscope.interface.terminal import follow
-from stepscope.python.results import Checkpoints, Findings, Replies
-from stepscope.service import Answer, Service, Settings, make_ask, new_seed, status
+from stepscope.python.results import Checkpoints, Findings
+from stepscope.service import Service, Settings, status
 from stepscope.service.batch import BATCH
-from stepscope.service.requests import exaggerating
 from stepscope.suites.items import OWNER, Suite, parse_suite
 from stepscope.units import parse_bytes
 
@@ -117,19 +115,18 @@ class Run:
 
         `sampling` is max_tokens, temperature, top_k, top_p, repetition_penalty, stop and chat_template_kwargs.
         """
-        service, seed = self.service, new_seed() if seed is None else seed
         if models is None:
-            models = list({entry.id: entry for entry in (self._saved()[0], self._saved()[-1])}.values())
-        entries = service.add(*(names := _named(models)), single=True)
-        if since or (exaggerate and len(entries) == 1):
-            start = service.add(*_named(since), single=True) if since else service.add(*names, with_base=True)
-            sampling["since"] = start[0].id if since or start[0].before_training else None
-        sampling["exaggerate"] = exaggerate
-        asks = exaggerating(
-            [make_ask(entry.id, prompt, sampling, seed=seed, system=system) for entry in entries]
+            saved = self._saved()
+            models = saved if len(saved) == 1 else [saved[0], saved[-1]]
+        replies = replies_to(
+            self.service,
+            prompt,
+            _named(models),
+            sampling | {"exaggerate": exaggerate},
+            system=system,
+            seed=seed,
+            since=_named(since)[0] if since else None,
         )
-        replies = Replies(Answer(name, seed) for name in names)
-        follow(service.compare([replace(ask, by_owner=True) for ask in asks]), replies)
         if strict:
             replies.refuse_errors()
         return replies

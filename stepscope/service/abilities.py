@@ -11,6 +11,7 @@ class Abilities:
 
     scores: bool = False  # it works in token ids, and tells their probabilities
     exaggerates: bool = False
+    runs_here: bool = False  # it takes this machine's memory, disk and batch slots
     shares_files: bool = False  # a `Score` can keep distributions in a file here, or be measured against one
     reads_weights: bool = False  # the checkpoint's weights are whole files, which can be read here
 
@@ -18,7 +19,7 @@ class Abilities:
         return all(getattr(self, name) for name, is_needed in vars(needs).items() if is_needed)
 
 
-LOCAL = Abilities(scores=True, exaggerates=True, shares_files=True, reads_weights=True)
+LOCAL = Abilities(scores=True, exaggerates=True, runs_here=True, shares_files=True, reads_weights=True)
 ON_DEMAND = replace(LOCAL, reads_weights=False)  # its experts stay on their server
 ON_RAY = Abilities(scores=True, exaggerates=True)
 TEXT_ONLY = Abilities()

@@ -16,7 +16,7 @@ _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 class StorageError(UserError):
-    """Its message names the file but not its folder, so a visitor may see it."""
+    """A file that cannot be read or written. The message names the file but not its folder, so a visitor may see it."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
-        """One transaction. Other threads and processes wait for it."""
+        """Open one transaction. Other threads and processes wait for it."""
         with self._explained("Nothing could be saved in"):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with self._connect() as connection:

@@ -31,8 +31,13 @@ MAX_EVENT = 4_000_000  # bytes of one event, or of a list of models
 WAKING = Progress("loading", detail="Waking up the model's server")
 
 
+def standing_notes(entry: Entry) -> tuple[str, ...]:
+    """Say what a checkpoint's server cannot give. That is known without asking it, and a local one has no such note."""
+    return remote.ready(entry.remote, {}).notes if entry.remote else ()
+
+
 def run(entry: Entry, request: Request | None, put: Callable[[Event], None], cancel: threading.Event) -> None:
-    """With no request, the server is only woken."""
+    """Put a request to the checkpoint's server. With no request, the server is only woken."""
     if request is not None and (not isinstance(request, Generate) or request.reply_ids or request.prompt_ids):
         raise PromptError(
             f"{entry.label} runs on another server, which sends only text, so it cannot feed this view."

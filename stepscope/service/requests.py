@@ -75,7 +75,7 @@ class _Exaggeration(BaseModel):
 
 
 def _join_parts(content: Any) -> Any:
-    """Gradio and OpenAI clients may send a message's text as a list of parts."""
+    """Join a message's text, which Gradio and OpenAI clients may send as a list of parts."""
     if isinstance(content, list) and all(
         isinstance(part, dict) and isinstance(part.get("text"), str) for part in content
     ):
@@ -114,12 +114,13 @@ def checked_text(text: Any, what: str, limit: int = MAX_CHARACTERS) -> str:
 
 
 def _template_options(given: Any) -> str:
-    """`chat_template_kwargs`, as JSON. The conversation and the tokenizer's own variables are not for it to set."""
+    """Check `chat_template_kwargs`, and spell it as JSON. It may not set the turns or the tokenizer's variables."""
     if given is None or given == {}:
         return ""
     if not isinstance(given, dict):
         raise UserError('chat_template_kwargs must be an object, such as {"enable_thinking": false}.')
-    if taken := [name for name in given if name in _NOT_OPTIONS or name.endswith("_token")]:
+    taken = [name for name in given if name in _NOT_OPTIONS or name.endswith("_token")]
+    if taken:
         raise UserError(f"chat_template_kwargs cannot set {taken[0]!r:.40}. Leave it out.")
     return checked_text(
         json.dumps(given, ensure_ascii=False, sort_keys=True), "chat_template_kwargs", MAX_OPTIONS
@@ -141,7 +142,7 @@ def checked_messages(raw: Any) -> tuple[Message, ...]:
 
 
 def make_ask(model: str, prompt: Any, settings: dict[str, Any], *, seed: int, system: Any = "") -> Ask:
-    """`prompt` is text or a list of messages. A setting of None takes its default; the default seed is `seed`."""
+    """Check a prompt, which is text or messages, and its settings. One of None takes its default, such as `seed`."""
     given = {name: value for name, value in settings.items() if value is not None}
     options = _template_options(given.pop("chat_template_kwargs", None))
     try:
@@ -189,12 +190,18 @@ def to_generate(entry: Entry, ask: Ask) -> Generate:
 
 
 def exaggerating(asks: Sequence[Ask]) -> list[Ask]:
-    """In a comparison, each has learnt since the first unless it says otherwise, and that one stays as it is."""
-    since = asks[0].since or (asks[0].model if len(asks) > 1 else "") if asks else ""
-    return [replace(ask, since=since, exaggerate=ask.exaggerate * (ask.model != since)) for ask in asks]
+    """Say from which model each ask of a comparison exaggerates: by default the first, which stays as it is."""
+    if not asks:
+        return []
+    since = asks[0].since
+    if not since and len(asks) > 1:
+        since = asks[0].model
+    return [
+        replace(ask, since=since, exaggerate=0.0 if ask.model == since else ask.exaggerate) for ask in asks
+    ]
 
 
 def thinking(entries: Iterable[Entry], is_on: bool) -> dict[str, Any]:
-    """The setting for `make_ask`, if any of these has a template with the switch."""
+    """Give the setting for `make_ask` that turns thinking on or off, if any of these has the switch."""
     has_switch = any(entry.thinking_switch for entry in entries)
     return {"chat_template_kwargs": dict.fromkeys(SWITCHES, is_on)} if has_switch else {}

@@ -14,7 +14,7 @@ Batch = list[tuple[int, Event]]  # each event after its channel
 
 
 class Stream:
-    """Leaving either loop early cancels the work, so an interface that goes away frees its models."""
+    """The events of some channels. Leaving a loop early cancels the work, which frees its models."""
 
     def __init__(self, channels: int) -> None:
         self.cancelled = [threading.Event() for _ in range(channels)]
@@ -44,7 +44,7 @@ class Stream:
             self._hurry()
 
     def batches(self, interval: float = 0.05) -> Iterator[Batch]:
-        """Tokens gather for `interval`; anything else comes at once. A quiet interval gives an empty batch."""
+        """Yield the events in lists. Tokens gather for `interval`, and a quiet interval gives an empty list."""
         try:
             more = True
             while more:
@@ -138,7 +138,7 @@ class Answer:
 
     @property
     def parts(self) -> Parted:
-        """A completer's text, or a reply to raw text, is all answer."""
+        """Its thought and its answer. A completer's text, or a reply to raw text, is all answer."""
         if not (self.started and self.started.is_chat):
             return Parted("", self.text)
         return parted(self.text, self.started.prompt, ended=bool(self.done or self.error))
@@ -196,7 +196,7 @@ def collect(
 
 
 def caveats(answers: Sequence[Answer]) -> list[str]:
-    """For answers to the same words: why a difference between them may not be the weights'."""
+    """Say why a difference between answers to the same words may not come from the weights."""
     given = {one.started.prompt for one in answers if one.started and one.started.prompt_tokens is not None}
     counts = {one.started.prompt_tokens for one in answers if one.started} - {None}
     precisions = list(
@@ -205,12 +205,12 @@ def caveats(answers: Sequence[Answer]) -> list[str]:
     found = []
     if len(given) > 1:
         kinds = {one.started.is_chat for one in answers if one.started}
-        why = (
-            "their chat templates or system prompts differ"
-            if all(kinds)
-            else "they open or cut a text differently"
-        )
-        why = "only a chat model gets a template" if len(kinds) > 1 else why
+        if len(kinds) > 1:
+            why = "only a chat model gets a template"
+        elif all(kinds):
+            why = "their chat templates or system prompts differ"
+        else:
+            why = "they open or cut a text differently"
         found.append(f"These were given different prompts, because {why}.")
     elif len(counts) > 1:
         found.append("These read the prompt as different tokens, because their tokenizers differ.")
@@ -220,6 +220,6 @@ def caveats(answers: Sequence[Answer]) -> list[str]:
 
 
 def compared(answers: Sequence[Answer]) -> dict[str, Any]:
-    """As JSON."""
+    """Give a comparison's answers and caveats as JSON."""
     notes = caveats(answers)
     return {"results": [one.to_json() | {"notes": [*one.notes, *notes]} for one in answers], "notes": notes}

@@ -13,7 +13,7 @@ from stepscope.service.settings import home
 
 
 def _owner(pid: int | None = None) -> str:
-    """With its start time, since a container's app has the same pid after every restart."""
+    """Name a process by its pid and its start time, since a container's app has the same pid after every restart."""
     process = psutil.Process(pid)
     return f"{process.pid}-{int(process.create_time())}-"
 

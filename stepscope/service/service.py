@@ -20,6 +20,7 @@ from stepscope.pool.scheduling.pool import Pool
 from stepscope.pool.scheduling.resident import Lease, Resident
 from stepscope.pool.scheduling.supervisor import Supervisor
 from stepscope.service import remote
+from stepscope.service.abilities import abilities_of
 from stepscope.service.exaggeration import Exaggerator
 from stepscope.service.idle_loop import IdleLoop
 from stepscope.service.privacy import for_visitor, published
@@ -35,8 +36,9 @@ Job = tuple[Entry, Request | None]  # with no request, the model is only loaded
 
 
 def _is_leased(entry: Entry, request: Request | None) -> bool:
-    """An exaggerated reply leases its two models itself."""
-    return not (entry.remote or (isinstance(request, Generate) and request.exaggerate))
+    """Say whether a job needs a lease from `launch`. An exaggerated reply leases its two models itself."""
+    is_exaggerated = isinstance(request, Generate) and bool(request.exaggerate)
+    return abilities_of(entry).runs_here and not is_exaggerated
 
 
 class Service:
@@ -97,7 +99,7 @@ class Service:
 
     @property
     def registry(self) -> Registry:
-        """What is on offer at this moment."""
+        """The runs and checkpoints that are available at this moment."""
         return self.catalog.registry
 
     @property
@@ -106,11 +108,11 @@ class Service:
 
     @property
     def problems(self) -> list[str]:
-        """With sources and logs, for the owner."""
+        """What is wrong with sources and logs, in words for the owner."""
         return self.catalog.problems
 
     def add(self, *sources: str, single: bool = False, with_base: bool = False) -> list[Entry]:
-        """For the owner only: the checkpoints of ids, runs or sources. With `single`, each must hold just one.
+        """Add the checkpoints of the owner's ids, runs or sources. With `single`, each must hold just one.
 
         A run comes with its base, and with `with_base` so does a lone adapter.
         """
@@ -124,7 +126,7 @@ class Service:
         return self.catalog.download_size(entry)
 
     def stop_replies(self) -> None:
-        """Every reply in progress ends, with a message, and no other begins."""
+        """End every reply in progress with a message, and let no other begin."""
         self.pool.close()
 
     def entry(self, model: str | None) -> Entry:
@@ -135,16 +137,16 @@ class Service:
         return self.catalog.get(name or "")
 
     def load(self, model: str | None, visitor: str = "") -> Stream:
-        """One channel, which ends with Ready or Failed."""
+        """Load a model. The stream has one channel, which ends with Ready or Failed."""
         return self.launch([(self.entry(model), None)], visitor)
 
     def unload(self, model: str | None, visitor: str = "") -> bool:
         bases = (resident.entry for resident in self.pool.visible() if resident.entry.id == model)
-        entry = next(bases, None) or self.entry(model)  # an adapter's base need not be on offer itself
+        entry = next(bases, None) or self.entry(model)  # an adapter's base need not be listed itself
         return self.pool.unload(self.catalog.key(entry), entry, visitor)
 
     def compare(self, asks: Sequence[Ask], visitor: str = "", blind: bool = False) -> Stream:
-        """A channel for each ask. Models that do not fit together take turns, the resident ones first."""
+        """Run each ask on a channel. Models that do not fit together take turns, the resident ones first."""
         if not 1 <= len(asks) <= MAX_MODELS:
             raise UserError(f"Name between 1 and {MAX_MODELS} models, not {len(asks)}.")
         return self.launch([(self.entry(ask.model), self.request_for(ask)) for ask in asks], visitor, blind)
@@ -161,20 +163,23 @@ class Service:
         return to_generate(entry, replace(ask, since=since, routes=routes))
 
     def _since(self, entry: Entry, model: str) -> str:
-        """By default, the first checkpoint of its run."""
-        since = self.entry(model) if model else next((e for e in self.entries if e.run == entry.run), entry)
+        """Find the checkpoint to exaggerate from: the one named, or else the first of its run."""
+        first_of_run = next((other for other in self.entries if other.run == entry.run), entry)
+        since = self.entry(model) if model else first_of_run
         if since.id == entry.id:
             raise UserError(f"{entry.label} has nothing before it to exaggerate from. Name one with `since`.")
         return since.id
 
     def launch(self, jobs: Sequence[Job], visitor: str = "", blind: bool = False) -> Stream:
-        """A channel for each job. `visitor` is whom the work counts against; the owner has no name."""
+        """Run each job on a channel. `visitor` is whom the work counts against; the owner has no name."""
         wanted = [(self.catalog.key(entry), entry) for entry, request in jobs if _is_leased(entry, request)]
         if visitor:
             self.in_progress.take(visitor, len(jobs))
-        stream, leases = Stream(len(jobs)), iter(self.pool.acquire(wanted, visitor, blind))
+        stream = Stream(len(jobs))
+        leases = iter(self.pool.acquire(wanted, visitor, blind))
         for channel, job in enumerate(jobs):
-            arguments = (stream, channel, job, next(leases) if _is_leased(*job) else None, visitor)
+            lease = next(leases) if _is_leased(*job) else None
+            arguments = (stream, channel, job, lease, visitor)
             threading.Thread(target=self._run_channel, args=arguments, name="channel", daemon=True).start()
         return stream
 
@@ -251,11 +256,11 @@ class Service:
             self.meter.sample(self.pool.residents())
 
     def _follow_registry(self) -> None:
-        """An edit is read once the file has stood still for a moment, since an editor may write it in parts."""
+        """Read the registry again once an edit has stood still for a moment, since an editor may write in parts."""
         seen = self._registry_stamp
         while not self.closed.wait(SAMPLE_SECONDS):
             before, seen = seen, stamp_of(self._registry_file)
-            if seen == before != self._registry_stamp:
+            if seen == before and seen != self._registry_stamp:
                 self._registry_stamp = seen
                 try:
                     registry = load_registry(self._registry_file)

@@ -41,7 +41,8 @@ def on_space() -> bool:
 
 
 def home() -> Path:
-    if chosen := os.environ.get("STEPSCOPE_HOME"):
+    chosen = os.environ.get("STEPSCOPE_HOME")
+    if chosen:
         return Path(chosen).expanduser().absolute()
     if on_space() and os.access("/data", os.W_OK):
         return Path("/data")

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
-from engines import readers, remote
+from engines import readers
 from engines.errors import UserError
 from stepscope.catalog import UnknownModel
 from stepscope.catalog.registry.schema import Entry, TrainingRun
@@ -12,25 +12,14 @@ from stepscope.curves import to_json
 from stepscope.pool.scheduling import cgroups
 from stepscope.pool.scheduling.resident import Resident
 from stepscope.service.privacy import for_visitor
+from stepscope.service.remote import standing_notes
 from stepscope.service.service import Service
 from stepscope.units import show_bytes
 
 # Sources stay private: they can be local paths, or URLs with a signature in them.
 _PUBLIC = {
-    *(
-        "id",
-        "label",
-        "run",
-        "stage",
-        "kind",
-        "format",
-        "step",
-        "tokens_seen",
-        "loss",
-        "val_loss",
-        "reward",
-        "lr",
-    ),
+    *("id", "label", "run", "stage", "kind", "format", "step", "tokens_seen"),
+    *("loss", "val_loss", "reward", "lr"),
     *("parameters", "size", "note", "examples", "aliases", "before_training", "thinking_switch"),
 }
 
@@ -38,7 +27,7 @@ _PUBLIC = {
 def describe(service: Service, entry: Entry) -> dict[str, Any]:
     catalog = service.catalog
     extra = {"downloaded": catalog.is_local(entry), "identical_to": list(catalog.duplicates(entry))}
-    notes = list(remote.ready(entry.remote, {}).notes) if entry.remote else []  # it is never resident
+    notes = list(standing_notes(entry))
     how = {"on_demand": bool(entry.expert_cache), "remote": bool(entry.remote), "notes": notes}
     return entry.model_dump(mode="json", include=_PUBLIC) | extra | how
 
@@ -64,7 +53,7 @@ def models(service: Service) -> list[dict[str, Any]]:
 
 
 def _recency(resident: Resident) -> tuple[float, bool]:
-    """A base is used whenever one of its adapters is."""
+    """Rank a model by its last use. An adapter outranks its base, which is used whenever it is."""
     return resident.last_seen or 0, resident.base is not None
 
 
@@ -112,14 +101,16 @@ def telemetry(service: Service, since: float = 0) -> dict[str, Any]:
 
 
 def status(service: Service) -> dict[str, Any]:
-    """The single-model keys describe the model last used, or else the default one."""
+    """Describe the server. The keys about a single model describe the model last used, or else the default one."""
     report = telemetry(service, since=float("inf"))
     loaded = [resident for resident in service.pool.visible() if resident.ready]
     last = max(loaded, key=_recency, default=None)
     entry = last.entry if last else None
     with suppress(UnknownModel):  # there may be none yet, or none any more
         entry = entry or service.entry(None)
-    size = last.facts.weight_bytes if last and last.facts else entry and entry.size
+    size = entry.size if entry else None
+    if last and last.facts:
+        size = last.facts.weight_bytes
     ram = report["ram"]
     return {
         "status": "ok",
@@ -146,7 +137,7 @@ def routing(service: Service, model: str) -> dict[str, Any]:
 
 
 def model_telemetry(service: Service, entry: Entry | None) -> dict[str, Any] | None:
-    """Of that model, or else the one last used. None if it is not loaded."""
+    """Describe that model, or else the one last used. Give None if it is not loaded."""
     found = [states(service).get(entry.id)] if entry else service.pool.visible()
     resident = max((r for r in found if r and r.ready), key=_recency, default=None)
     if resident is None or resident.ready is None:
@@ -166,7 +157,8 @@ def expert_counts(service: Service) -> dict[str, int]:
     found = {}
     for entry in service.entries:
         with suppress(UserError):
-            if spec := service.catalog.local_spec(entry):
+            spec = service.catalog.local_spec(entry)
+            if spec:
                 found[entry.id] = readers.inspect(spec).experts
     return found | {r.entry.id: r.facts.experts for r in service.pool.visible() if r.facts}
 
@@ -189,6 +181,7 @@ def curves(service: Service, name: str | None) -> dict[str, Any]:
     """Every point of every stage of a run."""
     run, series = find_run(service, name), []
     for stage in run.stages:
-        if log := service.log(run.id, stage.id):
+        log = service.log(run.id, stage.id)
+        if log:
             series += [one | {"stage": stage.id} for one in to_json(log)["series"]]
     return {"run": run.id, "series": series}

@@ -42,7 +42,8 @@ class Meter:
         models: dict[str, int] = {}
         blind = sum(resident.rss() for resident in residents if resident.is_hidden)
         for resident in residents:
-            if not resident.is_hidden and (rss := resident.rss()):
+            rss = resident.rss()
+            if rss and not resident.is_hidden:
                 models[resident.entry.id] = models.get(resident.entry.id, 0) + rss
         app, now = self.app_rss(), time.monotonic()
         with self._lock:
@@ -102,7 +103,7 @@ class ExpertStats:
             tally.tokens, tally.last = tally.tokens + 1, experts
 
     def statistics(self, resident: Resident) -> dict[str, Any]:
-        """`has_experts` is None until the model's headers are read."""
+        """Describe a model's use of its experts. `has_experts` is None until the model's headers are read."""
         facts, gauges = resident.facts, resident.gauges
         if not facts:
             return {"has_experts": None}

@@ -25,7 +25,7 @@ class Quota:
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def take(self, visitor: str, count: int = 1) -> None:
-        """The owner, who has no name, is held only to the total."""
+        """Take places, or raise `Busy`. The owner, who has no name, is held only to the total."""
         with self._lock:
             if visitor and self._held.count(visitor) + count > self.each:
                 raise Busy(self.yours, retry_after=2)

@@ -6,8 +6,8 @@ import shutil
 from safetensors.numpy import load_file, save_file
 
 from engines.events import Failed
+from stepscope.components import timeline
 from stepscope.features.diff import diff
-from stepscope.features.timeline import timeline
 from tests.support.helpers import DEMO
 
 MARKUP = '</script><script>window.hacked=1</script><img src=x onerror="window.hacked=1">'

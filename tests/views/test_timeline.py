@@ -5,7 +5,7 @@ import pytest
 
 from engines.errors import Busy, UserError
 from engines.events import Done, Token
-from stepscope.features.timeline import timeline
+from stepscope.components import timeline
 from stepscope.service import Answer, make_ask, sweep
 from stepscope.service.batch import Batch, RecentStore
 from stepscope.service.batch.store import Record

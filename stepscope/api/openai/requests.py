@@ -9,6 +9,7 @@ from engines.errors import UserError
 from engines.events import Generate, Sampling
 from stepscope.catalog.registry.schema import Entry
 from stepscope.service import Service, make_ask, new_seed
+from stepscope.service.abilities import abilities_of
 from stepscope.service.requests import MAX_CHARACTERS, MAX_TOKENS
 
 MAX_CHOICES = 128  # prompts times `n`
@@ -116,7 +117,7 @@ def completion_call(service: Service, body: CompletionBody) -> Call:
         ask = make_ask(entry.id, prompt if isinstance(prompt, str) else "", settings, seed=seed)
         request = replace(service.request_for(ask), prompt=ask.prompt, kind="completer")
         requests.append(request if isinstance(prompt, str) else replace(request, prompt_ids=tuple(prompt)))
-    if entry.remote and any(request.prompt_ids for request in requests):
+    if not abilities_of(entry).scores and any(request.prompt_ids for request in requests):
         raise Unsupported("prompt", f"{entry.id} runs on another server, so send it text and not token ids.")
     requests = _choices(entry, requests, body.n, body.logprobs)
     _limit_probabilities(requests, body.echo)
@@ -147,7 +148,7 @@ def _settings(body: _Body, max_tokens: int) -> dict[str, Any]:
 def _choices(entry: Entry, requests: list[Generate], n: int, alternatives: int | None) -> list[Generate]:
     if len(requests) * n > MAX_CHOICES:
         raise UserError(f"That is {len(requests) * n} choices, and the limit is {MAX_CHOICES}. Send fewer.")
-    if entry.remote and alternatives is not None:
+    if not abilities_of(entry).scores and alternatives is not None:
         raise Unsupported("logprobs", f"{entry.id} runs on another server, so logprobs are not available.")
     choices = []
     for request in requests:

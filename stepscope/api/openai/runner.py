@@ -16,6 +16,7 @@ from stepscope.api import wire
 from stepscope.api.openai.requests import Call
 from stepscope.api.wire import UPDATE_SECONDS, error_of
 from stepscope.service import Service
+from stepscope.service.abilities import abilities_of
 
 AT_ONCE = 4  # choices; a model decodes this many together
 Json = dict[str, Any]
@@ -80,7 +81,8 @@ class Runner:
     async def pieces(self) -> AsyncGenerator[list[Piece]]:
         """Give the new pieces, perhaps none, at short intervals. A failure comes after the pieces before it."""
         call = self._call
-        at_once = AT_ONCE if call.entry.remote else AT_ONCE - 1  # one slot is left for other visitors
+        # Here, one batch slot is left for other visitors.
+        at_once = AT_ONCE - 1 if abilities_of(call.entry).runs_here else AT_ONCE
         for first in range(0, len(call.requests), at_once):
             requests = call.requests[first : first + at_once]
             if call.echo and requests[0].alternatives is not None:
@@ -148,7 +150,8 @@ class Runner:
             case Ready() if not self.ready:
                 self.ready = event
                 # A remote server may have done all of its work by the time that it first answers.
-                self._started_at = self._asked_at if self._call.entry.remote else time.monotonic()
+                runs_here = abilities_of(self._call.entry).runs_here
+                self._started_at = time.monotonic() if runs_here else self._asked_at
             case Started():
                 if event.is_chat:
                     self._splitters[choice] = _ThoughtSplitter(event)

@@ -12,8 +12,8 @@ import numpy as np
 
 from engines.errors import UserError
 from stepscope.catalog.registry.schema import Entry
+from stepscope.service.batch.keys import identify
 from stepscope.service.service import Service
-from stepscope.service.storing import identify
 
 AVERAGE = 1000
 POINTS = 400 / math.log(10)  # for one unit of log-odds: 400 points are odds of ten to one

@@ -16,12 +16,14 @@ from engines.identity import digest
 from stepscope.catalog import Cancelled
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.blind.ratings import Votes, how_it_runs, standings
+from stepscope.service.abilities import abilities_of
+from stepscope.service.batch.checking import PRECISIONS, wait_for_checks
+from stepscope.service.batch.keys import identify
 from stepscope.service.database import Database
 from stepscope.service.requests import checked_text, make_ask, new_seed, thinking
 from stepscope.service.results import Answer, Stream, collect
 from stepscope.service.service import Service
 from stepscope.service.settings import home
-from stepscope.service.storing import BACKENDS, identify, wait_for_checks
 from stepscope.service.visitors import address_of
 
 FILE = "votes.sqlite"
@@ -105,7 +107,7 @@ class BlindTest:
 
     def finish(self, played: Round) -> dict[str, str]:
         """Wait for both replies. The round is on disk before anyone can vote on it."""
-        for _ in range(BACKENDS):
+        for _ in range(PRECISIONS):
             answers = played.answers()
             if wait_for_checks(self._service, answers, played.left):
                 break
@@ -136,7 +138,7 @@ class BlindTest:
     def _side(self, entry: Entry, answer: Answer) -> tuple[str, str, str]:
         """Return its id, the weights that gave the answer (empty where they cannot be read through), and its engine."""
         engine = f"{answer.ready.runtime} · {answer.ready.precision}" if answer.ready else ""
-        if entry.remote or entry.expert_cache:
+        if not abilities_of(entry).reads_weights:
             return entry.id, "", engine
         with suppress(UserError):  # its message may name the model
             identity = identify(self._service, entry)

@@ -7,7 +7,6 @@ from typing import Any
 import gradio as gr
 from markupsafe import Markup
 
-from engines import remote
 from stepscope.components import available, controls, routing, share
 from stepscope.components.curve import Pin
 from stepscope.components.curve_panel import CurvePanel, Subject
@@ -21,7 +20,9 @@ from stepscope.features.compare.chats import Chats, Pane, Round
 from stepscope.features.compare.machine import Machine
 from stepscope.features.report import report
 from stepscope.service import new_seed, status
+from stepscope.service.abilities import abilities_of
 from stepscope.service.privacy import for_visitor
+from stepscope.service.remote import standing_notes
 from stepscope.service.requests import thinking
 from stepscope.units import show_bytes
 
@@ -411,7 +412,7 @@ class Compare(Panel[Chats]):
             ready = for_visitor(resident.ready, entry) if resident and resident.ready else None
             run = run_labels.get(entry.run) if entry.id in offered else None
             gone = [] if run else [(f"{entry.label} · no longer on offer", entry.id)]
-            notes = remote.ready(entry.remote, {}).notes if entry.remote else getattr(ready, "notes", ())
+            notes = ready.notes if ready else standing_notes(entry)
             if ready:
                 load = gr.update(value="Loaded", interactive=False, elem_classes=["load", "loaded"])
             else:
@@ -421,7 +422,8 @@ class Compare(Panel[Chats]):
                 shown.model: gr.update(choices=choices + gone),
                 shown.load: load,
                 shown.exaggerate: gr.update(
-                    visible=entry.id != first.entry.id and not (entry.remote or first.entry.remote),
+                    visible=entry.id != first.entry.id
+                    and all(abilities_of(one).exaggerates for one in (entry, first.entry)),
                     label=f"Exaggerate what it learnt since {first.letter}",
                     info="Not the real model." if self._exaggeration(state, letter) else "As trained.",
                 ),

@@ -11,6 +11,7 @@ from engines.events import Done, Event, Failed, Progress, Sampling, Score, Score
 from engines.io.files import spare_bytes
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.diff import token_diff
+from stepscope.service.abilities import abilities_of
 from stepscope.service.requests import Ask, checked_messages, checked_text
 from stepscope.service.results import Answer, Stream
 from stepscope.service.scratch import scratch_folder
@@ -55,7 +56,7 @@ def plan(service: Service, models: Any, text: Any, prompt: Any = None, *, spaced
     text = checked_text("" if text is None else text, "answer" if prompt else "text", MAX_TEXT)
     if not text:
         raise UserError("There is nothing to score. Give some text.")
-    remote = [entry for entry in entries if entry.remote]
+    remote = [entry for entry in entries if not abilities_of(entry).scores]
     if remote:
         raise UserError(
             f"{remote[0].label} runs on another server, which sends only text and no probabilities. "

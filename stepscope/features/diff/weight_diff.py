@@ -18,6 +18,7 @@ from engines.convert.layout import Unsupported, Weight, Weights
 from engines.errors import ModelError, UserError
 from engines.readers.checkpoint import Headers
 from stepscope.catalog.registry.schema import Entry
+from stepscope.service.abilities import abilities_of
 from stepscope.service.results import Stream
 from stepscope.service.service import Service
 from stepscope.service.sweep import TICK, Sweep, checked_entries
@@ -135,7 +136,7 @@ def start(service: Service, before: str, after: str, visitor: str = "") -> Strea
     """One channel, which has Moved before its Done, or else ends with Failed."""
     entries = checked_entries(service, [before, after])
     for entry in entries:
-        if entry.remote or entry.expert_cache or entry.init:
+        if not abilities_of(entry).reads_weights or entry.init:
             raise UserError(
                 f"The weights cannot be compared: those of {entry.label} are not all on this server."
             )

@@ -9,6 +9,7 @@ from stepscope.features.evaluate import bootstrap, summary
 from stepscope.features.evaluate.evaluation import Checkpoint, Evaluation
 from stepscope.features.evaluate.metrics import BITS, LONG_BITS, Metric
 from stepscope.features.evaluate.summary import Json
+from stepscope.service.abilities import abilities_of
 
 
 class Gate:
@@ -73,7 +74,7 @@ class Gate:
 
         keys = list(self._evaluation.items)
         why = ""
-        if before.entry.remote or after.entry.remote:
+        if not (abilities_of(before.entry).scores and abilities_of(after.entry).scores):
             why = " A model on another server sends only text, so only its replies can be judged."
         for metric in self._metrics:
             if metric.name in self._named and not any(is_measured(metric, key) for key in keys):

@@ -13,6 +13,7 @@ from stepscope.components.markup import macros
 from stepscope.components.sync import Job, Visit
 from stepscope.features.experts.plan import plan
 from stepscope.service import Service, status
+from stepscope.service.abilities import abilities_of
 from stepscope.service.privacy import without_paths
 
 SHOWN = 1e9  # bytes from which the plan is shown beside the load
@@ -42,7 +43,9 @@ def approve(service: Service, job: Job, entries: Sequence[Entry]) -> None:
     show, approved = macros("experts/plan.html"), _approved.setdefault(job.state.visit, set())
     for entry in entries:
         is_large = (entry.size or 0) >= SHOWN or (entry.expert_cache and not entry.size)
-        if not is_large or entry.remote or entry.id in approved or entry.id in status.states(service):
+        if not (is_large and abilities_of(entry).runs_here):
+            continue
+        if entry.id in approved or entry.id in status.states(service):
             continue
         job.shown = show.working(entry)
         needs = _recent_plan(service, job, entry)

@@ -20,6 +20,7 @@ from stepscope.components.turn import TOKEN_BYTES, Turn
 from stepscope.features.experts import overlap
 from stepscope.features.experts.approval import approve
 from stepscope.service import make_ask, new_seed, status
+from stepscope.service.abilities import abilities_of
 from stepscope.service.requests import checked_text
 
 MAX_CHARACTERS = 4000  # in each text
@@ -109,7 +110,7 @@ class Experts(Panel[Routes]):
     def _mixtures(self) -> list[Entry]:
         """Those known to have experts; then those not yet downloaded that seem to."""
         counts, entries = self._counts(), self.service.entries
-        unknown = (entry for entry in entries if entry.id not in counts and not entry.remote)
+        unknown = (entry for entry in entries if entry.id not in counts and abilities_of(entry).runs_here)
         likely = [
             e
             for e in unknown

@@ -16,6 +16,7 @@ from engines.io.files import spare_bytes
 from engines.spec import GGUFS, ModelSpec, context_for
 from stepscope.catalog.registry.schema import Entry
 from stepscope.catalog.remote_headers import Preview, preview
+from stepscope.service.abilities import abilities_of
 from stepscope.service.service import Service
 from stepscope.service.telemetry import active_parameters
 from stepscope.units import show_bytes, show_seconds
@@ -41,7 +42,7 @@ def memory_speed() -> float:
 
 
 def plan(service: Service, entry: Entry) -> dict[str, Any]:
-    if entry.remote:
+    if not abilities_of(entry).runs_here:
         raise UserError(f"{entry.label} runs on another server, so it takes no memory or disk here.")
     seen, cap = preview(service.catalog, entry), service.pool.caps.ram
     spec, facts, layout = memory_estimate.fitted(seen.spec, seen.facts, cap), seen.facts, seen.layout

@@ -14,7 +14,7 @@ from stepscope.features.evaluate import run_suite
 from stepscope.features.findings import saved
 from stepscope.features.findings.attended import to_publish
 from stepscope.features.findings.reviewer import is_on_this_disk
-from stepscope.features.timeline.command import build_report
+from stepscope.features.report import build_report
 from stepscope.interface import flags
 from stepscope.interface.terminal import plain
 from stepscope.service import Service, Settings, privacy

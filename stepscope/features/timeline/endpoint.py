@@ -12,7 +12,7 @@ from engines.errors import UserError
 from engines.events import Sampling
 from stepscope.catalog.registry.schema import Entry
 from stepscope.catalog.spread import spread_of
-from stepscope.features.timeline import timeline
+from stepscope.components import timeline
 from stepscope.interface.web import plain_errors, sampling_settings, visitor_of
 from stepscope.service import Service, status
 

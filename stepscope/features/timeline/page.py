@@ -8,7 +8,7 @@ import gradio as gr
 from engines.errors import UserError
 from engines.events import Done, Failed, Started
 from stepscope.catalog.spread import spread_of
-from stepscope.components import available, controls, share
+from stepscope.components import available, controls, share, timeline
 from stepscope.components.curve import Pin
 from stepscope.components.curve_panel import CurvePanel, Subject
 from stepscope.components.glossary import term
@@ -18,7 +18,6 @@ from stepscope.components.sync import DATA, Drawn, Job, Link, Panel, State, View
 from stepscope.components.turn import TOKEN_BYTES, Turn, put_branch
 from stepscope.features.experts.approval import approve
 from stepscope.features.report import report
-from stepscope.features.timeline import timeline
 from stepscope.service.requests import thinking
 from stepscope.service.sweep import MAX_CHECKPOINTS
 

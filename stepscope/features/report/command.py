@@ -13,10 +13,10 @@ from engines.events import Sampling
 from engines.io.files import write_whole
 from stepscope import suites
 from stepscope.catalog.spread import SPREAD
+from stepscope.components import timeline
 from stepscope.components.available import examples_for
 from stepscope.features.evaluate import run_suite
 from stepscope.features.findings.attended import to_publish
-from stepscope.features.timeline import timeline
 from stepscope.interface import flags
 from stepscope.interface.terminal import follow, plain
 from stepscope.service import Service, Settings, privacy, status

@@ -1,4 +1,4 @@
-"""A timeline's request: its events reach the visitor as they come, and a recording of them may be stored."""
+"""A request that a visitor watches: its events arrive as they come, and a recording of them may be stored."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -9,9 +9,9 @@ from engines.errors import UserError
 from engines.events import Done, Event, Generate, Ready, Score, Scored, Started, Token
 from engines.identity import digest
 from stepscope.catalog.registry.schema import Entry
-from stepscope.service import Answer
-from stepscope.service.batch import BatchRequest, Step, Steps, Target
+from stepscope.service.batch.requests import BatchRequest, Step, Steps, Target
 from stepscope.service.privacy import for_visitor
+from stepscope.service.results import Answer
 
 
 class _Stored(BaseModel):

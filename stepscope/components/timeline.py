@@ -1,4 +1,4 @@
-"""One prompt through a run, a checkpoint at a time. Drawing it is the interfaces' job."""
+"""One prompt through a run, a checkpoint at a time. The Timeline tab, its endpoint and the report draw it."""
 
 import math
 from collections.abc import Sequence
@@ -12,10 +12,10 @@ from stepscope.catalog import assets_folder
 from stepscope.catalog.registry.schema import Entry
 from stepscope.catalog.spread import spread_of
 from stepscope.components.turn import ALTERNATIVES, Turn
-from stepscope.features.timeline.recording import LiveRequest, Recording
 from stepscope.service import status
 from stepscope.service.abilities import abilities_of
 from stepscope.service.batch import Outcome
+from stepscope.service.batch.recording import LiveRequest, Recording
 from stepscope.service.requests import Ask, checked_text, make_ask, new_seed
 from stepscope.service.results import Stream
 from stepscope.service.service import Service
