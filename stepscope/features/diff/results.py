@@ -11,7 +11,7 @@ from stepscope.components.controls import rows
 from stepscope.components.markup import macros
 from stepscope.components.turn import register
 from stepscope.features.diff.token_diff import Learning, learning
-from stepscope.pool.loading.load_job import BEING_CHECKED
+from stepscope.pool.loading.load_check import BEING_CHECKED
 
 Json = dict[str, Any]
 SHIFTS = (math.log(1.5), math.log(5), math.log(50))
