@@ -1,4 +1,4 @@
-"""One panel of the page without a browser, for tests and benchmarks: the same Gradio events, over HTTP."""
+"""Drive one panel of the page without a browser, for tests and benchmarks, by the exchange of docs/sync.md."""
 
 import json
 import secrets
@@ -12,94 +12,110 @@ from markupsafe import Markup
 
 
 class PageClient:
-    def __init__(self, http: httpx.Client, panel: str, browser: str = "", key: str = "", **link: Any) -> None:
-        """`http` has the app's address as its `base_url`."""
-        self._http, self.session, self.key = http, secrets.token_hex(6), key or secrets.token_hex(16)
-        config = http.get("/config").json()
-        self.props = {component["id"]: component["props"] for component in config["components"]}
-        self._wire = next(
-            at for at, props in self.props.items() if f'"panel": "{panel}"' in props.get("js_on_load", "")
-        )
-        self._events = [event for event in config["dependencies"] if event["backend_fn"]]
-        self._shown = self._event(self._wire, "open")["outputs"]
-        hello = {"key": self.key, "browser": browser or self.key, "root": "/", "tab": panel}
-        self.fire(self._wire, "open", hello | {"link": urlencode(link, doseq=True)})
-
-    def _event(self, target: int, name: str) -> dict[str, Any]:
-        return next(event for event in self._events if [target, name] in event["targets"])
-
-    def _call(self, target: int, name: str, data: Any = None) -> dict[str, Any]:
-        event = self._event(target, name)
-        values = [self.props[at].get("value") for at in event["inputs"]]
-        return {
-            "data": values,
-            "event_data": data,
-            "fn_index": event["id"],
-            "trigger_id": target,
-            "session_hash": self.session,
+    def __init__(
+        self, http: httpx.Client, panel: str, browser: str = "", key: str = "", copy_of: str = "", **link: Any
+    ) -> None:
+        """`http` has the app's address as its `base_url`. With an earlier client's `key`, this is a reload."""
+        self._http, self._panel, self.key = http, panel, key or secrets.token_hex(16)
+        self.props = {one["id"]: one["props"] for one in http.get("/config").json()["components"]}
+        values = (props.get("value") for props in self.props.values())
+        self._layout = next(one for one in values if isinstance(one, dict) and one.get("panel") == panel)
+        self._identity = {
+            "key": self.key,
+            "copy_of": copy_of,
+            "load": time.time_ns(),
+            "browser": browser or self.key,
+            "root": "/",
         }
+        self._drawn = self._events = 0
+        self._edits: dict[str, Any] = {}
+        self.is_busy = False
+        self.effects: dict[str, Any] = {}  # the last of each kind
+        self.send({"link": urlencode(link, doseq=True)} if link else None)
+
+    def send(self, event: dict[str, Any] | None = None) -> None:
+        """Make one exchange. It raises `httpx.HTTPStatusError` if the server refuses it."""
+        events = []
+        if event or self._edits:
+            self._events += 1
+            events = [{"number": self._events, "panel": self._panel, "edits": self._edits} | (event or {})]
+            self._edits = {}
+        request = self._identity | {"drawn": self._drawn, "showing": [self._panel], "events": events}
+        call = {"component_id": self._layout["wire"], "fn_name": "exchange", "session_hash": "stepscope"}
+        response = self._http.post("/gradio_api/component_server/", json=call | {"data": request})
+        answer = response.raise_for_status().json()
+        self._drawn, self.is_busy = answer["draw"], answer["busy"]
+        for change in answer["changes"]:
+            self._take(change["target"], change["name"], change["value"])
+
+    def _take(self, target: int | None, name: str, value: Any) -> None:
+        if target is None:
+            self.effects[name] = value
+        elif name == "html":
+            self.props[target]["value"]["html"] = value
+        elif name == "texts":
+            drawing = self.props[target]["value"]
+            drawing["tokens"] = {
+                key: drawing["tokens"].get(key, "") + added if is_kept else added
+                for key, (is_kept, added) in value.items()
+            }
+        else:
+            self.props[target][name] = value
 
     def find(self, name: str) -> int:
-        """The component of this panel with that label, or the button with those words."""
-        mine = {
-            at
-            for e in self._events
-            if self._wire in e["outputs"]
-            for at in (*e["outputs"], *(t for t, _ in e["targets"]))
-        }
-        return next(
-            at for at in sorted(mine) if name in (self.props[at].get("label"), self.props[at].get("value"))
+        """Give the component of this panel with that label, or the button with those words."""
+        mine = {output["id"] for output in self._layout["outputs"]}
+        mine |= {action["source"] for action in self._layout["actions"]}
+        return int(
+            next(
+                at
+                for at in sorted(mine)
+                if name in (self.props[at].get("label"), self.props[at].get("value"))
+            )
         )
 
-    def fire(self, target: int, name: str, data: Any = None) -> httpx.Response:
-        response = self._http.post("/gradio_api/run/predict", json=self._call(target, name, data))
-        self._take(self._event(target, name), response.json().get("data", ()))
-        return response
-
-    def _take(self, event: dict[str, Any], values: list[Any]) -> None:
-        for at, value in zip(event["outputs"], values, strict=False):
-            self.props[at] |= value if isinstance(value, dict) and "__type__" in value else {"value": value}
+    def fire(self, source: int, event: str, data: Any = None) -> None:
+        """Trigger a component's event. `data` stands in for the value that its action is given."""
+        for number, action in enumerate(self._layout["actions"]):
+            if (action["source"], action["event"]) == (source, event):
+                has_own = data is None and action["given"] is not None
+                self.send(
+                    {"action": number, "given": self.props[action["given"]].get("value") if has_own else data}
+                )
+                return
+        raise LookupError(f"Component {source} has no action for {event}.")
 
     def fill(self, label: str, value: Any) -> None:
-        self.props[self.find(label)]["value"] = value
+        """Edit a field. The server hears of it in the next exchange."""
+        at = self.find(label)
+        name = next(field["name"] for field in self._layout["fields"] if field["id"] == at)
+        self._edits[name] = {"was": self.props[at].get("value"), "now": value}
+        self.props[at]["value"] = value
 
-    def press(self, label: str) -> httpx.Response:
-        return self.fire(self.find(label), "click")
+    def press(self, label: str) -> None:
+        self.fire(self.find(label), "click")
 
     def upload(self, label: str, name: str, content: bytes) -> None:
-        (path,) = (
-            self._http.post("/gradio_api/upload", files={"files": (name, content)}).raise_for_status().json()
-        )
-        file, button = {"path": path, "meta": {"_type": "gradio.FileData"}}, self.find(label)
-        self.props[button]["value"] = file if self.props[button]["file_count"] == "single" else [file]
-        self.fire(button, "upload").raise_for_status()
+        response = self._http.post("/gradio_api/upload", files={"files": (name, content)})
+        self.fire(self.find(label), "upload", response.raise_for_status().json())
 
     def stream(self) -> Iterator[None]:
         """Follow its jobs as the page does, and yield at each update."""
-        self._http.post("/gradio_api/queue/join", json=self._call(self._wire, "follow")).raise_for_status()
-        with self._http.stream(
-            "GET", "/gradio_api/queue/data", params={"session_hash": self.session}
-        ) as response:
-            for line in response.iter_lines():
-                message = json.loads(line.removeprefix("data:") or "{}")
-                if message.get("msg") == "process_generating":
-                    yield
-                elif (
-                    message.get("msg") == "process_completed"
-                ):  # this one is whole; those before are differences
-                    self._take(self._event(self._wire, "follow"), message["output"]["data"])
+        while self.is_busy:
+            self.send()
+            yield
 
     def wait(self, seconds: float = 0) -> str:
-        """Until its jobs have ended, or else for so long. It gives the words that are then on screen."""
+        """Wait until its jobs have ended, or else for so long. Give the words that are then on screen."""
         time.sleep(seconds)
-        for _ in () if seconds else self.stream():
-            pass
-        self.fire(self._wire, "redraw")
+        self.send()
+        while self.is_busy and not seconds:
+            self.send()
         return self.words
 
     @property
     def views(self) -> list[dict[str, Any]]:
-        values = (self.props[at].get("value") for at in self._shown)
+        values = (self.props[output["id"]].get("value") for output in self._layout["outputs"])
         return [value for value in values if isinstance(value, dict) and "html" in value]
 
     @property

@@ -83,7 +83,7 @@ def application(
     own = api_routes.routes(service)
     paths = frozenset({LOGIN, *(route.path for route in own if isinstance(route, Route))})
     app = FastAPI(openapi_url=None)
-    gradio_patches.patch(app, blocks)
+    gradio_patches.patch(blocks)
     # The last one added is the first that a request meets.
     app.add_middleware(Guard, paths=paths, uploads=Uploads(scratch))
     if api_key:

@@ -33,16 +33,43 @@ export function takeDroppedFiles(onFolder) {
   for (const type of /** @type {const} */ (["dragover", "dragleave", "drop"])) addEventListener(type, handle);
 }
 
-/** A `.copy` button copies the text box before it. In a frame, or without https, only the older way is open. */
-export function copyLinks() {
+/**
+ * A `.copy` button copies the text box before it, once that box shows all that the visitor has done.
+ * @param {() => Promise<unknown>} whenCurrent
+ */
+export function copyLinks(whenCurrent) {
   addEventListener("click", async ({ target }) => {
     const button = target instanceof Element && target.closest(".stepscope .copy");
     const box = button && button.parentElement?.querySelector("input");
     if (!box) return;
-    box.select();
-    const isCopied = (await navigator.clipboard?.writeText(box.value).then(() => true, () => false)) || document.execCommand("copy");
+    const text = whenCurrent().then(() => {
+      box.select();
+      return box.value;
+    });
+    let isCopied = true;
+    try {
+      // Safari allows this only during the click, so the clipboard is handed a promise.
+      const blob = text.then((value) => new Blob([value], { type: "text/plain" }));
+      await navigator.clipboard.write([new ClipboardItem({ "text/plain": blob })]);
+    } catch {
+      // In a frame, or without https, only the older way is open.
+      await text;
+      isCopied = document.execCommand("copy");
+    }
     button.classList.toggle("copied", isCopied);
     setTimeout(() => button.classList.remove("copied"), 2000);
+  });
+}
+
+/** What is typed in a dropdown searches it, in place of going into the middle of the chosen label. */
+export function searchLists() {
+  const boxOf = (/** @type {Event} */ { target }) => (target instanceof HTMLInputElement && target.matches(".stepscope [role=combobox]") ? target : null);
+  addEventListener("focusin", (event) => boxOf(event)?.select());
+  addEventListener("mousedown", (event) => {
+    const box = boxOf(event);
+    if (!box || box === document.activeElement) return;
+    event.preventDefault(); // or the click would put the caret where it fell
+    box.focus();
   });
 }
 

@@ -2,7 +2,7 @@
 
 declare const Plotly: { react(...figure: unknown[]): Promise<unknown>; purge(plot: Element): void };
 
-/** What `scripted` in stepscope/components/view.py gives to a module's `mount`. The first five are Gradio's. */
+/** What `scripted` in stepscope/components/sync/view.py gives to a module's `mount`. The first five are Gradio's. */
 interface Mounted {
   element: HTMLElement;
   trigger(event: string, data?: object): void;
@@ -13,5 +13,4 @@ interface Mounted {
   folder: string;
   plotly: string;
   styles: string[];
-  panel: string;
 }

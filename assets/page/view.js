@@ -29,7 +29,12 @@ for (const type of ["pointerdown", "focusin"]) {
 const all = (element, selector) => /** @type {HTMLElement[]} */ ([...element.querySelectorAll(selector)]);
 
 /** @param {Mounted} mounted */
-export function mount({ element, trigger, props, server, watch, root, folder, styles, plotly: plotlyAddress }) {
+export function mount({ element, trigger: tellGradio, props, server, watch, root, folder, styles, plotly: plotlyAddress }) {
+  /** A Blocks app hears it from Gradio, and a panel from the DOM. */
+  const trigger = (/** @type {string} */ name, /** @type {object} */ data) => {
+    tellGradio(name, data);
+    element.dispatchEvent(new CustomEvent("stepscope-view", { bubbles: true, detail: { name, data } }));
+  };
   for (const name of hasStyles ? [] : styles) document.head.append(Object.assign(document.createElement("link"), { rel: "stylesheet", href: root + folder + name }));
   hasStyles = true;
   // Gradio owns the element's children, and would put its template back.
@@ -37,8 +42,9 @@ export function mount({ element, trigger, props, server, watch, root, folder, st
   let shown = { html: "", stamp: 0 };
 
   function draw() {
-    const { html, tokens, stamp } = props.value || {};
-    if (!(stamp > shown.stamp)) return;
+    // As it mounts a component, Gradio may hand it a value that a later one has already replaced.
+    const { html, tokens, stamp = shown.stamp } = props.value || {};
+    if (html === undefined || stamp < shown.stamp) return;
     const atEnd = all(view, ".chat").filter((chat) => chat.scrollHeight - chat.scrollTop - chat.clientHeight < 40);
     const [isNew, last] = [!shown.html, all(view, ".chat .turn").length];
     if (html !== shown.html) morph(view, html);

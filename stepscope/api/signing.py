@@ -17,7 +17,7 @@ _OWN_FILE = re.compile(r"""(<(?:script|link)\b[^<>]*\b(?:src|href)=")(\.?/[\w./-
 @functools.cache
 def _script() -> str:
     bundled = Path(gr.__file__).parent.glob("templates/frontend/assets/*.js")
-    paths = [*(f"assets/{p.name}" for p in bundled), *(f"page/{p.name}" for p in assets.FOLDER.glob("*.js"))]
+    paths = [*(f"assets/{p.name}" for p in bundled), *(f"page/{name}" for name in assets.modules())]
     return (
         f'<script data-modules="{" ".join(paths)}">{(assets.FOLDER / "sign.js").read_text("utf-8")}</script>'
     )

@@ -25,6 +25,13 @@ def styles() -> list[Path]:
     return sorted(FOLDER.glob("*.css"))
 
 
+def modules() -> list[str]:
+    """Give each JavaScript module's path within the folder. sign.js is a plain script."""
+    return sorted(
+        path.relative_to(FOLDER).as_posix() for path in FOLDER.rglob("*.js") if path.name != "sign.js"
+    )
+
+
 def addresses() -> dict[str, Any]:
     """From the app's root. Under a plain `launch()`, Gradio serves the files by their paths."""
     if _has_routes:
@@ -55,6 +62,5 @@ def routes() -> list[BaseRoute]:
 
 def head() -> str:
     """With our own routes, the styles come with the page, so that nothing jumps, and the scripts start early."""
-    modules = (path.name for path in FOLDER.glob("*.js") if path.name != "sign.js")
-    scripts = "".join(f'<link rel="modulepreload" href="page/{name}">' for name in modules)
+    scripts = "".join(f'<link rel="modulepreload" href="page/{name}">' for name in modules())
     return f"<style>{''.join(path.read_text(encoding='utf-8') for path in styles())}</style>{scripts}"

@@ -9,18 +9,11 @@ import gradio as gr
 from stepscope import features
 from stepscope.components.available import is_open
 from stepscope.components.markup import macros
-from stepscope.components.sync import Drawn, Link, Panel, State, View
+from stepscope.components.sync import Drawn, Link, Panel, State, View, scripted
 from stepscope.service import Service, Settings, hosting
 
-ORDER = (
-    "compare",
-    "findings",
-    "timeline",
-    "diff",
-    "experts",
-    "evaluate",
-    "blind",
-)  # any other tab comes after these
+# Any other tab comes after these.
+ORDER = ("compare", "findings", "timeline", "diff", "experts", "evaluate", "blind")
 
 
 def start(*sources: str, **settings: Any) -> Service:
@@ -37,50 +30,55 @@ class Page(Panel[State]):
     """To add a tab: `with page.tabs, gr.Tab("Mine", id="mine"): ...`"""
 
     name, State = "shell", State
+    needs_checkpoints = False  # it says that there are none
 
     def build(self) -> None:
         self._warning = hosting.unused_gpu()
         self._masthead = self.output(View())
         self._tabs: dict[Panel[Any], Any] = {}
-        kinds = sorted(
-            (part.TAB for part in features.parts("page")),
-            key=lambda kind: (*ORDER, kind.name).index(kind.name),
-        )
         with gr.Tabs() as self.tabs:
-            for kind in kinds:
-                has_rule = kind.is_offered is not Panel.is_offered
-                with gr.Tab(
-                    kind.label, id=kind.name, visible=not has_rule, elem_id=f"tab-{kind.name}"
-                ) as tab:
+            for kind in sorted((part.TAB for part in features.parts("page")), key=_place):
+                is_always_offered = kind.is_offered is Panel.is_offered
+                tab = gr.Tab(kind.label, id=kind.name, visible=is_always_offered, elem_id=f"tab-{kind.name}")
+                with tab:
                     if not self._tabs:
                         self._headlines = self.output(View(elem_classes="headlines"))
                     self._tabs[kind(self.service)] = self.output(tab)
-
+        gr.HTML(elem_classes="wire", **scripted("tabs.js"))
         self.output(self.tabs)
         self.on_click(self._headlines, open=self._follow_headline)
 
     def _follow_headline(self, state: Any, data: dict[str, Any]) -> None:
         tab = {panel.name: tab for panel, tab in self._tabs.items()}[data["tab"]]
-        state.form |= {"tab": tab.id, "headlines": []}
+        state.visit.show(tab.id)
         state.effects["focus"] = f"#{tab.elem_id}-button"
 
     def begin(self, state: Any, link: Link) -> None:
-        state.form["tab"] = link.get("tab", [""])[0]
-        # They are read once, so that nothing moves under the visitor's pointer later.
-        panels = self._tabs if is_open(self.service) and not state.form["tab"] else ()
-        state.form["headlines"] = [(one.name, *words) for one in panels if (words := one.headline())]
+        if "tab" in link:
+            state.visit.show(link["tab"][0])
+
+    def _current_headlines(self) -> list[tuple[str, str, str]]:
+        """Give each tab's name, its sentence and the words of its link."""
+        if not is_open(self.service):
+            return []
+        headlines = {panel.name: panel.headline() for panel in self._tabs}
+        return [(name, *words) for name, words in headlines.items() if words]
 
     def dependencies(self, state: Any) -> object:
-        return [resident.key for resident in self.service.pool.visible() if resident.facts]
+        # A model's facts tell whether it has experts, and so whether that tab is offered.
+        examined = [resident.key for resident in self.service.pool.visible() if resident.facts]
+        return examined, self._current_headlines(), is_open(self.service), state.visit.wanted
 
     def draw(self, state: Any) -> Drawn:
         service = self.service
         offered = {tab: panel.is_offered() for panel, tab in self._tabs.items()}
         drawn = {tab: gr.update(visible=is_offered) for tab, is_offered in offered.items()}
-        wanted = state.form.pop("tab", "")
         for tab in self.tabs.children:
-            if str(tab.id) == wanted and offered.get(tab, True):
+            if str(tab.id) == state.visit.wanted and offered.get(tab, True):
                 drawn[self.tabs] = gr.update(selected=tab.id)
+        if state.visit.wanted:
+            state.visit.wanted = ""
+            state.touch()  # so that the same tab, wanted again at once, is a change
         masthead = macros("parts.html").masthead(
             service.registry.title,
             service.registry.description,
@@ -88,10 +86,12 @@ class Page(Panel[State]):
             is_open(service),
             service.catalog.is_waiting,
         )
+        classes = ["stepscope"] if is_open(service) else ["stepscope", "waiting-for-checkpoints"]
         return drawn | {
-            self._headlines: macros("parts.html").headlines(state.form["headlines"]),
-            self._masthead: gr.update(
-                value=masthead,
-                elem_classes=["stepscope", *["waiting-for-checkpoints"] * (not is_open(service))],
-            ),
+            self._headlines: macros("parts.html").headlines(self._current_headlines()),
+            self._masthead: gr.update(value=masthead, elem_classes=classes),
         }
+
+
+def _place(kind: type[Panel[Any]]) -> int:
+    return ORDER.index(kind.name) if kind.name in ORDER else len(ORDER)

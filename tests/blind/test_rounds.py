@@ -231,7 +231,7 @@ def test_a_bad_round_is_refused(demo_app, label, value, words):
 def test_another_run_can_be_chosen_while_a_round_awaits_its_vote(demo_app):
     tab = deal(demo_app)
     tab.fill("Players", "pythia-70m")
-    tab.fire(tab.find("Players"), "input")
+    tab.send()
     assert all(model.startswith("pythia") for model in tab.props[tab.find("Checkpoints")]["value"])
 
 

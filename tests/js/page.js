@@ -3,7 +3,7 @@
 import { JSDOM } from "jsdom";
 
 const { window } = new JSDOM("<body></body>", { url: "http://localhost/?tab=compare#model=a", pretendToBeVisual: true });
-for (const name of "document location history Element HTMLElement Node Event MutationObserver getSelection getComputedStyle innerHeight addEventListener".split(" ")) {
+for (const name of "document location history Element HTMLElement Node Event CustomEvent MutationObserver getSelection getComputedStyle innerHeight addEventListener".split(" ")) {
   globalThis[name] = name === "addEventListener" || name.startsWith("get") ? window[name].bind(window) : window[name];
 }
 globalThis.window = window;

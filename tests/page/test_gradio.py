@@ -1,19 +1,16 @@
 """What we change in Gradio, or lean on without its promise. Each of these fails when Gradio changes that."""
 
 import inspect
-import json
 import subprocess
 import sys
 from pathlib import Path
 
 import gradio as gr
 import httpx
-import pytest
 from gradio.state_holder import SessionState, StateHolder
 from gradio_client import Client
 
 from stepscope import gradio_patches
-from stepscope.components.sync.updates import update
 from tests.evaluate.visiting import client
 
 
@@ -43,21 +40,13 @@ def test_a_session_describes_no_component_and_keeps_no_value(monkeypatch):
     assert "_update_value_in_config" in inspect.getsource(gr.Blocks.preprocess_data)
 
 
-def test_a_wrapped_update_reaches_the_browser_as_an_update():
-    assert not gr.utils.is_prop_update(update(visible=True))
-    assert json.loads(gr.routes.ORJSONResponse._render(update(visible=True))) == gr.update(visible=True)
-
-
-@pytest.mark.parametrize("route", ["run/predict", "queue/join"])
-def test_a_failed_call_leaves_its_arguments_out_of_the_log(demo_app, route):
+def test_a_failed_call_leaves_its_arguments_out_of_the_log(demo_app):
     events = httpx.get(f"{demo_app.url}/config").json()["dependencies"]
-    event = next(one for one in events if len(one["inputs"]) > 3 and one["queue"] == (route == "queue/join"))
-    call = {"data": ["a private thought"], "fn_index": event["id"], "session_hash": route[:3]}
+    event = next(one for one in events if one["backend_fn"] and len(one["inputs"]) > 3)
+    call = {"data": ["a private thought"], "fn_index": event["id"], "session_hash": "failing"}
     before = demo_app.output.count("A call to Gradio failed")
-    httpx.post(f"{demo_app.url}/gradio_api/{route}", json=call)
-    httpx.get(f"{demo_app.url}/gradio_api/queue/data", params={"session_hash": route[:3]}) if event[
-        "queue"
-    ] else None
+    httpx.post(f"{demo_app.url}/gradio_api/queue/join", json=call)
+    httpx.get(f"{demo_app.url}/gradio_api/queue/data", params={"session_hash": "failing"})
     assert demo_app.output.count("A call to Gradio failed") > before
     assert "a private thought" not in demo_app.output
 
@@ -78,14 +67,16 @@ def test_an_upload_can_be_named_only_by_the_path_that_its_sender_got_and_is_then
         http.post("/gradio_api/upload", files={"files": ("a.txt", b"Ay my\n")}).json()[0] for _ in range(2)
     ]
     assert paths[0] != paths[1] and http.get(f"/gradio_api/file={paths[0]}").status_code == 404
-    button, meta = tab.find("Use your own file"), {"meta": {"_type": "gradio.FileData"}}
-    for forged in (str(secret), f"{demo_app.url}/health", f"{paths[0]}/../a.txt"):
-        for value in ({"path": forged, **meta}, {"path": forged}, {"path": forged, "meta": {}}, forged):
-            tab.props[button]["value"] = value
-            assert tab.fire(button, "upload").status_code == (
-                400 if value == {"path": forged, **meta} else 500
-            )
+    button, outside = tab.find("Use your own file"), f"{paths[0]}/{'../' * 9}{secret}"
+    for forged in (
+        [str(secret)],
+        [outside],
+        [f"{demo_app.url}/health"],
+        [{"path": str(secret)}],
+        str(secret),
+    ):
+        tab.fire(button, "upload", forged)
+        assert "That file is no longer on the server" in tab.words
     assert secret.exists() and "own words" not in tab.wait()
-    tab.props[button]["value"] = {"path": paths[0], **meta}
-    tab.fire(button, "upload")
+    tab.fire(button, "upload", [paths[0]])
     assert "a.txt is ready" in tab.words and [Path(path).exists() for path in paths] == [False, True]

@@ -6,30 +6,38 @@ from playwright.sync_api import expect
 from engines.errors import Busy, UserError
 from scripts.launching import App
 from stepscope.components.sync import visits
+from stepscope.components.sync.messages import Request
+from stepscope.components.sync.visit import AWAY_SECONDS, MAX_BYTES
 from stepscope.service.visitors import Quota
 from tests.support.browsing import go, opened, visit
 from tests.views.visiting import finished, replies
 
 
 def arrive(store, key, visitor, weight=0):
-    one = store.open(f"session {key}", key, visitor, lambda *_: None)
+    one, _ = store.find(request(key), visitor)
     one.reserve(weight)
     return one
 
 
+def request(key, **more):
+    return Request(key=key * 16, load=1, browser="one", root="/", **more)
+
+
 def test_what_is_on_screen_is_never_evicted(monkeypatch):
-    monkeypatch.setattr(visits, "BYTES_AT_ADDRESS", 100)
+    monkeypatch.setattr(visits, "BYTES_AT_ADDRESS", 100_000)
     store = visits.Visits()
-    first = arrive(store, "a", "1.1.1.1 one", 60)
+    first = arrive(store, "a", "1.1.1.1 one", 60_000)
     with pytest.raises(Busy):
-        arrive(store, "b", "1.1.1.1 two", 60)
-    arrive(store, "c", "2.2.2.2 one", 60)
-    assert store.find("session a") is first
-    first.seen = time.monotonic() - visits.IDLE_SECONDS - 1
-    arrive(store, "b", "1.1.1.1 two", 60)
-    assert store.find("session a") is None and store.find("session c")
+        arrive(store, "b", "1.1.1.1 two", 60_000)
+    arrive(store, "c", "2.2.2.2 one", 60_000)
+    assert store.find(request("a", drawn=1), "1.1.1.1 one")[0] is first
+    first.seen = time.monotonic() - AWAY_SECONDS - 1
+    arrive(store, "b", "1.1.1.1 two", 60_000)
+    with pytest.raises(visits.Forgotten):
+        store.find(request("a", drawn=1), "1.1.1.1 one")
+    assert store.find(request("c", drawn=1), "2.2.2.2 one")
     with pytest.raises(UserError, match="holds as much as it can"):
-        arrive(store, "d", "3.3.3.3 one", visits.BYTES_EACH + 1)
+        arrive(store, "d", "3.3.3.3 one", MAX_BYTES + 1)
 
 
 def test_browsers_at_one_address_have_their_own_limits_within_the_addresss():

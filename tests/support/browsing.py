@@ -82,3 +82,13 @@ def axe_findings(page, within="body", impacts=("serious", "critical")):
         if finding["impact"] in impacts
         for node in finding["nodes"][:3]
     ]
+
+
+def synced(page):
+    """Wait until the page shows the server's answer to all that the visitor has done."""
+    page.evaluate(
+        """async () => {
+            await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+            await (await import(new URL("page/sync/wire.js", location.origin))).whenCurrent();
+        }"""
+    )

@@ -27,7 +27,7 @@ def test_everything_is_within_the_keyboards_reach(page, demo_app):
     words = view.locator(".pane .words").first
     tab_to(page, words)
     held = []  # the card comes only after every key, as it may on a slow line
-    page.route("**/component_server*", lambda route: held.append(route))
+    page.route("**/component_server/", lambda route: held.append(route))
     for key in ("ArrowRight", "ArrowRight", "ArrowRight", "ArrowLeft"):
         press(key)
     expect(view.locator(".inspected")).to_have_attribute("data-index", "1")

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.support.browsing import unfold
+from tests.support.browsing import synced, unfold
 
 
 def finished(view, turns):
@@ -23,9 +23,8 @@ def click_curve(page, view, across):
 
 
 def shared_link(page, view):
-    with page.expect_response("**/run/predict*"):
-        unfold(view, "Share")
-    page.wait_for_timeout(300)
+    unfold(view, "Share")
+    synced(page)
     link = view.get_by_role("textbox", name="Link").input_value()
     view.get_by_role("button", name="Share").click()
     return link

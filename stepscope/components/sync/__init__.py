@@ -1,8 +1,12 @@
-"""Keep a browser's page and the server's state for it in agreement."""
+"""Keep a browser's page and the server's state for it in agreement. docs/sync.md has the protocol."""
 
-from stepscope.components.sync.panel import DATA, PRIVATE, UPDATE_SECONDS, Block, Drawn, Panel
-from stepscope.components.sync.view import Drawing, View, drawing
-from stepscope.components.sync.visits import Job, Link, State, Visit, outcome
+from stepscope.components.sync.driver import Block, Drawn
+from stepscope.components.sync.exchange import UPDATE_SECONDS
+from stepscope.components.sync.panel import Panel
+from stepscope.components.sync.state import Job, State, outcome
+from stepscope.components.sync.view import Drawing, View, drawing, scripted
+from stepscope.components.sync.visit import Link, Visit
+from stepscope.components.sync.wiring import DATA, PRIVATE
 
 __all__ = [
     "DATA",
@@ -19,4 +23,5 @@ __all__ = [
     "Visit",
     "drawing",
     "outcome",
+    "scripted",
 ]

@@ -1,6 +1,5 @@
 """`gr.HTML` that is drawn by Python and patched in place, so that a selection and a scroll position survive."""
 
-import itertools
 import json
 from abc import ABCMeta
 from collections.abc import Callable, Iterable
@@ -16,8 +15,6 @@ from stepscope.components.turn import Turn, inspectable
 
 Drawing = dict[str, Any]
 
-_stamps = itertools.count(1)
-
 
 class WithoutStub(ComponentMeta):
     """Gradio's own metaclass writes a .pyi file beside the source of every component, at each import."""
@@ -28,9 +25,9 @@ class WithoutStub(ComponentMeta):
         return ABCMeta.__new__(cls, name, bases, attributes)
 
 
-def scripted(module: str, *functions: Callable[..., Any], **more: Any) -> dict[str, Any]:
+def scripted(module: str, *functions: Callable[..., Any]) -> dict[str, Any]:
     """Arguments for a `gr.HTML` whose element belongs to a module in assets/page, which may call `functions`."""
-    given = json.dumps(assets.addresses() | more)
+    given = json.dumps(assets.addresses())
     start = (
         f"const given = {given}, root = window.gradio_config.root.replace(/\\/?$/, '/');"
         f"import(new URL(given.folder + '{module}', root))"
@@ -44,11 +41,6 @@ def drawing(html: str, turns: Iterable[Turn] = ()) -> Drawing:
     """Each reply's tokens are a string that only grows, of which Gradio sends only the new end."""
     text = escape(html).strip().encode(errors="replace").decode()  # a file's name need not be text
     return {"html": text, "tokens": {turn.id: turn.lines for turn in turns}}
-
-
-def stamped(drawn: Drawing) -> Drawing:
-    """Two events may draw one view. The browser keeps the drawing with the later stamp."""
-    return drawn | {"stamp": next(_stamps)}
 
 
 def card(wanted: Any) -> str:
@@ -73,8 +65,10 @@ class View(gr.HTML, metaclass=WithoutStub):
 
     def postprocess(self, value: Any) -> Drawing:
         if isinstance(value, dict) and "html" in value:
-            return value if "stamp" in value else stamped(value)
-        return stamped(drawing(value or "") if isinstance(value, str | None) else self.draw(value))
+            return value
+        if isinstance(value, str | None):
+            return drawing(value or "")
+        return self.draw(value)
 
     def api_info(self) -> dict[str, Any]:
         return {"type": "object"}
