@@ -56,7 +56,7 @@ class LensSwitch:
 
     def __init__(self, panel: Panel[Any]) -> None:
         self._column = panel.output(panel.column)
-        panel.on_edit(panel.field("lens", gr.Checkbox(label="Token lens", container=False)))
+        panel.field("lens", gr.Checkbox(label="Token lens", container=False))
 
     def draw(self, state: State) -> Drawn:
         return {
@@ -183,7 +183,6 @@ class Picker:
             self._boxes = panel.field(
                 "models", gr.CheckboxGroup([], value=[], label="Checkpoints", container=False)
             )
-        panel.on_edit(self._runs, self._boxes)
 
     def usual(self) -> TrainingRun:
         """The first run that can be compared with itself at once: the demo, unless the owner brought their own."""

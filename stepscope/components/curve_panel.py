@@ -106,7 +106,6 @@ class CurvePanel(Panel[Added]):
             upload = Upload("Add your own log", file_count="multiple", elem_classes=["link", "add-log"])
         self.status()
         self._about = self.output(View(elem_classes="about"))
-        self.on_edit(*self._scales, self._metric, self._overlay)
         self.on_click(self._about, remove=self._remove)
         self.on_files(upload, self._add_logs)
 

@@ -41,7 +41,7 @@ class SettingsForm:
     """This form holds the sampling settings. Its fields are named as in a link: `prefix` and then the setting."""
 
     def __init__(self, panel: Panel[Any], prefix: str = "", **usual: float) -> None:
-        self.prefix, fields = prefix, []
+        self.prefix = prefix
         with gr.Column(elem_classes="settings", min_width=0):
             for name, (label, hint, least, most, step, value) in _SLIDERS.items():
                 slider = gr.Slider(
@@ -54,13 +54,12 @@ class SettingsForm:
                     buttons=[],
                     elem_classes=name,
                 )
-                fields.append(panel.field(prefix + name, slider))
+                panel.field(prefix + name, slider)
             for name, (label, hint, empty, longest) in _TEXTS.items():
                 box = gr.Textbox(
                     "", label=label, info=hint, placeholder=empty, max_lines=1, max_length=longest
                 )
-                fields.append(panel.field(prefix + name, box))
-        panel.on_edit(*fields)
+                panel.field(prefix + name, box)
 
     def values(self, state: State) -> dict[str, Any]:
         return {name: state.form[self.prefix + name] for name in NAMES}
@@ -105,7 +104,6 @@ class ThinkSwitch:
         self._box = panel.field(
             "think", gr.Checkbox(True, label="Think first", container=False, visible=False)
         )
-        panel.on_edit(self._box)
 
     def follow(self, state: State, link: Link) -> None:
         state.form["think"] = link.get("think") != ["0"]

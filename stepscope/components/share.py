@@ -108,7 +108,7 @@ class Share:
 
     def __init__(self, panel: Panel[Any], report: Callable[[Any], str] | None = None) -> None:
         self._panel, self._save = panel, None
-        with fold("Share", "share") as folded:
+        with fold("Share", "share"):
             hint = (
                 "It holds the checkpoints, your words and the settings. Nothing is kept on the server for it."
             )
@@ -128,7 +128,6 @@ class Share:
                         "One file with these replies, the curve, and the findings of these checkpoints’ runs. It works offline.",
                         elem_classes="aside",
                     )
-        panel.on(folded.expand)
 
     def draw(self, state: State, can_save: bool = False) -> Drawn:
         link = f"{state.visit.root}?tab={self._panel.key}#{self._panel.link(state)}"

@@ -2,14 +2,12 @@
 
 import json
 import os
-import secrets
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Protocol
-from weakref import WeakValueDictionary
 
 from engines.events import Done, Event, Message, Token
 from stepscope.components import wording
+from stepscope.components.inspectable import register
 from stepscope.components.markup import macros
 from stepscope.service import Answer, Ask, Service
 from stepscope.service.results import caveats
@@ -17,21 +15,6 @@ from stepscope.service.results import caveats
 ALTERNATIVES = 5
 AFTER_PICK = 32  # tokens, at least, that follow one picked near the length limit
 TOKEN_BYTES = 2000  # that a token takes in memory, with its alternatives
-
-
-class Inspectable(Protocol):
-    def card(self, index: int) -> str:
-        """Return what the token lens shows for one token, as HTML."""
-
-
-# By an id that cannot be guessed, for as long as something else keeps them.
-inspectable: WeakValueDictionary[str, Inspectable] = WeakValueDictionary()
-
-
-def register(text: Inspectable) -> str:
-    key = secrets.token_urlsafe(12)
-    inspectable[key] = text
-    return key
 
 
 class Turn(Answer):

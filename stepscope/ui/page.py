@@ -9,7 +9,7 @@ import gradio as gr
 from stepscope import features
 from stepscope.components.available import is_open
 from stepscope.components.markup import macros
-from stepscope.components.sync import Drawn, Link, Panel, State, View, scripted
+from stepscope.components.sync import Drawn, Panel, State, View, scripted
 from stepscope.service import Service, Settings, hosting
 
 # Any other tab comes after these.
@@ -52,10 +52,6 @@ class Page(Panel[State]):
         tab = {panel.name: tab for panel, tab in self._tabs.items()}[data["tab"]]
         state.visit.show(tab.id)
         state.effects["focus"] = f"#{tab.elem_id}-button"
-
-    def begin(self, state: Any, link: Link) -> None:
-        if "tab" in link:
-            state.visit.show(link["tab"][0])
 
     def _current_headlines(self) -> list[tuple[str, str, str]]:
         """Give each tab's name, its sentence and the words of its link."""

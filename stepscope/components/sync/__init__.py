@@ -3,14 +3,13 @@
 from stepscope.components.sync.driver import Block, Drawn
 from stepscope.components.sync.exchange import UPDATE_SECONDS
 from stepscope.components.sync.panel import Panel
-from stepscope.components.sync.state import Job, State, outcome
+from stepscope.components.sync.state import Job, State
 from stepscope.components.sync.view import Drawing, View, drawing, scripted
 from stepscope.components.sync.visit import Link, Visit
-from stepscope.components.sync.wiring import DATA, PRIVATE
+from stepscope.components.sync.wiring import DATA
 
 __all__ = [
     "DATA",
-    "PRIVATE",
     "UPDATE_SECONDS",
     "Block",
     "Drawing",
@@ -22,6 +21,5 @@ __all__ = [
     "View",
     "Visit",
     "drawing",
-    "outcome",
     "scripted",
 ]

@@ -29,7 +29,7 @@ SHORT_EDIT = 10_000  # bytes. Only a longer one asks for room, so that a full vi
 
 
 class Driver(Generic[S]):
-    """It is apart from the `Panel`, so that a panel's own methods can have any names."""
+    """A driver runs one `Panel`. It stands apart, so that a panel's own methods can have any names."""
 
     def __init__(self, panel: Any, key: str) -> None:
         self.panel, self.key = panel, key

@@ -109,10 +109,9 @@ class Panel(Generic[S]):
         self._driver.status = view = self.live(View(elem_classes="status"))
         self.on_click(view, yes=partial(_answer_jobs, True), no=partial(_answer_jobs, False))
 
-    def on(self, trigger: Any, action: Callable[..., None] | None = None, given: Any = None) -> None:
+    def on(self, trigger: Any, action: Callable[..., None], given: Any = None) -> None:
         """Call `action` with the state; and with the value of the component `given`, or with a view's `DATA`."""
-        if action:
-            self._driver.actions.append(Action(trigger, action, given))
+        self._driver.actions.append(Action(trigger, action, given))
 
     def on_slide(self, trigger: Any, action: Callable[..., None], given: Any = None) -> None:
         """Do the same for an event that comes in floods. Of those that wait to be sent, only the last is kept."""
@@ -126,9 +125,6 @@ class Panel(Generic[S]):
 
         self._driver.actions.append(Action(button.upload, take, button, "upload"))
         self.on(self.wire.upload, _refuse_folder)  # wire.js triggers it for a dropped folder
-
-    def on_edit(self, *fields: Block) -> None:
-        """Every field's edit draws the panel again."""
 
     def on_click(self, *views: Block, **actions: Callable[[S, dict[str, Any]], None]) -> None:
         """Give an action for each `data-do` in these views."""

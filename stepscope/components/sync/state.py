@@ -5,17 +5,15 @@ import itertools
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Callable
 from typing import Any, Self
 
 from markupsafe import Markup
 
 from engines.errors import Busy, UserError
-from engines.events import Done, Failed, Token
+from engines.events import Token
 from stepscope.catalog import Cancelled
 from stepscope.components.sync.visit import Visit
-from stepscope.components.turn import AFTER_PICK, TOKEN_BYTES, Turn, put_branch, switch_branch
 from stepscope.service import Stream
 
 log = logging.getLogger(__name__)
@@ -81,21 +79,6 @@ class State:
         threading.Thread(target=job.run, args=(work,), name="job", daemon=True).start()
         return job
 
-    def fork(self, turns: list[Turn], data: dict[str, Any]) -> None:
-        """For a click on a token's alternative, if that token is in one of these turns."""
-        for old in [turn for turn in turns if turn.id == data["reply"]]:
-            self.visit.reserve(TOKEN_BYTES * (old.ask.sampling.max_tokens + AFTER_PICK))
-            new = old.forked(
-                index := int(data["index"]), old.tokens[index].alternatives[int(data["choice"])].id
-            )
-            self.start(partial(Job.write, turns=[new]))
-            put_branch(turns, old, new)
-            self.effects["focus"] = f'[data-inspect="{new.id}"]'
-
-    def switch_branch(self, turns: list[Turn], data: dict[str, Any]) -> None:
-        for old in [turn for turn in turns if turn.id == data["reply"] and turn.branches]:
-            self.effects["focus"] = f'[data-inspect="{switch_branch(turns, old).id}"]'
-
 
 class _Stopped(threading.Event):
     """An event that also sets itself once the visitor has gone."""
@@ -111,6 +94,8 @@ class _Stopped(threading.Event):
 
 
 class Job:
+    """A job is slow work for a state, in a thread of its own."""
+
     def __init__(self, state: State, is_main: bool) -> None:
         self.state, self.is_main = state, is_main
         self.visitor = state.visit.visitor
@@ -150,8 +135,13 @@ class Job:
         self.check()
         return bool(self.answer)
 
-    def follow(self, stream: Stream, hear: Callable[[int, Any], None], turns: Sequence[Turn] = ()) -> None:
-        """Hand on each event, until the stream ends. With `turns`, one that is unwanted has its channel stopped."""
+    def follow(
+        self,
+        stream: Stream,
+        hear: Callable[[int, Any], None],
+        is_unwanted: Callable[[int], bool] | None = None,
+    ) -> None:
+        """Hand on each event with its channel, until the stream ends. A channel that is unwanted is stopped."""
         for batch in stream.batches():
             with self.state.lock:
                 for channel, event in batch:
@@ -160,29 +150,6 @@ class Job:
                         self.has_news.set()
             if self.stopped.is_set():
                 stream.cancel()
-            for turn, cancelled in zip(turns, stream.cancelled, strict=False):
-                if turn.unwanted:
+            for channel, cancelled in enumerate(stream.cancelled):
+                if is_unwanted and is_unwanted(channel):
                     cancelled.set()
-
-    def write(self, turns: Sequence[Turn]) -> None:
-        """Have these turns answered side by side, and tell a screen reader how that ended."""
-
-        def hear(channel: int, event: Any) -> None:
-            turns[channel].absorb(event)
-            if isinstance(event, Done | Failed):
-                self.state.touch()
-
-        try:
-            self.follow(turns[0].service.compare([turn.ask for turn in turns], self.visitor), hear, turns)
-        except UserError as error:
-            for turn in turns:
-                turn.absorb(Failed.of(error))
-        self.state.say(outcome(turns))
-
-
-def outcome(turns: Iterable[Turn]) -> str:
-    turns = list(turns)
-    if failed := list(dict.fromkeys(turn.entry.label for turn in turns if turn.error)):
-        others = " The other replies are ready." * any(not turn.error and not turn.is_cut for turn in turns)
-        return f"{' and '.join(failed)} could not answer.{others}"
-    return "Stopped." if any(turn.is_cut for turn in turns) else "The replies are ready."

@@ -1,23 +1,23 @@
-"""`gr.HTML` that is drawn by Python and patched in place, so that a selection and a scroll position survive."""
+"""Draw HTML in Python, and have the browser patch it in place, so that a selection and a scroll position survive."""
 
 import json
 from abc import ABCMeta
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 import gradio as gr
 from gradio.component_meta import ComponentMeta, updateable
 from markupsafe import escape
 
 from stepscope.components import assets
-from stepscope.components.turn import Turn, inspectable
+from stepscope.components.inspectable import inspectable
 
 Drawing = dict[str, Any]
 
 
 class WithoutStub(ComponentMeta):
-    """Gradio's own metaclass writes a .pyi file beside the source of every component, at each import."""
+    """Make a component's class without the .pyi file that Gradio writes beside its source at each import."""
 
     def __new__(cls, name: str, bases: tuple[type, ...], attributes: dict[str, Any]) -> Any:
         if "__init__" in attributes:
@@ -26,7 +26,7 @@ class WithoutStub(ComponentMeta):
 
 
 def scripted(module: str, *functions: Callable[..., Any]) -> dict[str, Any]:
-    """Arguments for a `gr.HTML` whose element belongs to a module in assets/page, which may call `functions`."""
+    """Give the arguments for a `gr.HTML` that a module in assets/page mounts. It may call `functions`."""
     given = json.dumps(assets.addresses())
     start = (
         f"const given = {given}, root = window.gradio_config.root.replace(/\\/?$/, '/');"
@@ -37,10 +37,17 @@ def scripted(module: str, *functions: Callable[..., Any]) -> dict[str, Any]:
     return fixed | {"js_on_load": start, "server_functions": list(functions)}
 
 
-def drawing(html: str, turns: Iterable[Turn] = ()) -> Drawing:
-    """Each reply's tokens are a string that only grows, of which Gradio sends only the new end."""
-    text = escape(html).strip().encode(errors="replace").decode()  # a file's name need not be text
-    return {"html": text, "tokens": {turn.id: turn.lines for turn in turns}}
+class GrowingText(Protocol):
+    """A text that is shown beside a view's HTML. It only grows, so only its new end is sent."""
+
+    id: str
+    lines: str
+
+
+def drawing(html: str, texts: Iterable[GrowingText] = ()) -> Drawing:
+    """Make a view's value. `html` is escaped unless it is `Markup`."""
+    markup = escape(html).strip().encode(errors="replace").decode()  # a file's name need not be text
+    return {"html": markup, "tokens": {text.id: text.lines for text in texts}}
 
 
 def card(wanted: Any) -> str:
@@ -50,8 +57,11 @@ def card(wanted: Any) -> str:
 
 
 class View(gr.HTML, metaclass=WithoutStub):
-    """Its value is `Markup`, or a `str`, which is shown as text. A click on an element with a `data-do` attribute
-    is its `click` event, with all of that element's `data-` attributes."""
+    """A view shows `Markup`, or a `str` as text.
+
+    A click on an element with a `data-do` attribute is its `click` event, with all of that element's `data-`
+    attributes.
+    """
 
     def __init__(self, value: Any = None, *, elem_classes: str | list[str] = "", **kwargs: Any) -> None:
         own = elem_classes.split() if isinstance(elem_classes, str) else elem_classes
@@ -60,7 +70,7 @@ class View(gr.HTML, metaclass=WithoutStub):
         super().__init__(value, elem_classes=classes, **kwargs | scripted("view.js", card))
 
     def draw(self, value: Any, /) -> Drawing:
-        """A subclass says here how its own kind of value looks."""
+        """Draw a value. A subclass says here how its own kind of value looks."""
         return drawing(value)
 
     def postprocess(self, value: Any) -> Drawing:

@@ -11,8 +11,6 @@ from stepscope.components.sync.view import View
 from stepscope.service.requests import MAX_CHARACTERS
 
 DATA = "the event's data"
-# Not queued, and never listed for gradio_client.
-PRIVATE = {"api_visibility": "private", "show_progress": "hidden", "show_progress_on": [], "queue": False}
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,11 @@ def connect(
     """Tell the browser how the panel is made, in the value of its `wire`, and listen to its components."""
     inputs = list(fields.values())
     form = f"globalThis.stepscopeForms?.[{wire._id}]?"
-    options: dict[str, Any] = PRIVATE | {"trigger_mode": "multiple"}
+    options: dict[str, Any] = {
+        "api_visibility": "private",
+        "show_progress": "hidden",
+        "trigger_mode": "multiple",
+    }
 
     read = f"(...values) => {form}.read(values)"
     gr.on([wire.input, *(field.change for field in inputs)], None, inputs, js=read, **options)

@@ -2,6 +2,7 @@
 
 from engines.errors import UserError
 from stepscope.catalog import Cancelled
+from stepscope.components import replies
 from stepscope.components.share import Asked
 from stepscope.components.sync import Job
 from stepscope.components.turn import TOKEN_BYTES, Turn
@@ -49,7 +50,7 @@ class _Asking:
             state.pointed = None
             state.touch()
         if added:
-            job.write([turn for _, _, turn in added])
+            replies.write(job, [turn for _, _, turn in added])
         with state.lock:
             for letter, chat, turn in added:
                 if is_new or not (turn.is_cut or turn.error):

@@ -7,7 +7,7 @@ from typing import Any
 import gradio as gr
 from markupsafe import Markup
 
-from stepscope.components import available, controls, routing, share
+from stepscope.components import available, controls, replies, routing, share
 from stepscope.components.curve import Pin
 from stepscope.components.curve_panel import CurvePanel, Subject
 from stepscope.components.live import LETTERS, ChatPane, ExpertMap
@@ -61,7 +61,6 @@ class _PaneControls:
                 self.settings = SettingsForm(tab, f"{letter}.")
         self.column = tab.output(column)
         tab.output(self.settings_box)
-        tab.on_edit(self.model, self.exaggerate)
         tab.on(tab.field(f"{letter}.own", own).input, partial(tab.copy_settings, letter))
         tab.on(self.load.click, lambda state: state.load(tab.service, state.panes[letter]))
         tab.on(self.remove.click, partial(tab.remove_pane, letter))
@@ -121,7 +120,7 @@ class Compare(Panel[Chats]):
         self.on(self.retry.click, self.ask_again)
         self.on(self.clear.click, self.clear_chats)
         self.on(self.add.click, self.add_pane)
-        self.on_edit(self.field("scope", scope))
+        self.field("scope", scope)
         self.on(self.curve.chart.select, self.pick, DATA)
         self.on_slide(self.token.input, lambda state, at: self.point(state, {"index": at}), self.token)
         self.on_slide(self.probes.select, self.point, DATA)
@@ -333,11 +332,11 @@ class Compare(Panel[Chats]):
     def fork(self, state: Chats, data: Data) -> None:
         state.is_proof = False
         for pane in state.panes.values():
-            state.fork(pane.turns, data)
+            replies.fork(state, pane.turns, data)
 
     def branch(self, state: Chats, data: Data) -> None:
         for pane in state.panes.values():
-            state.switch_branch(pane.turns, data)
+            replies.switch(state, pane.turns, data)
 
     def point(self, state: Chats, data: Data) -> None:
         turn = next((turn for turn in state.turns if turn.id == data.get("reply")), None)
@@ -346,10 +345,7 @@ class Compare(Panel[Chats]):
     def diff(self, state: Chats, data: Data) -> None:
         for turn in state.turns:
             if turn.id == data["reply"]:
-                state.visit.links |= {
-                    "diff": state.as_diff(turn) | {"start": ["1"]},
-                    "shell": {"tab": ["diff"]},
-                }
+                state.visit.show("diff", state.as_diff(turn) | {"start": ["1"]})
 
     # What they see.
 

@@ -85,9 +85,7 @@ class Diff(Panel[Reading]):
         words = "Two {} read the same text, and you see which words each saw coming."
         controls.intro("See what it learnt.", words, term("checkpoint", "checkpoints"))
         with gr.Column(elem_classes=["composer", "card"], min_width=0):
-            mode = self.field(
-                "mode", gr.Radio([TEXT, ANSWER], value=TEXT, label="What to measure", container=False)
-            )
+            self.field("mode", gr.Radio([TEXT, ANSWER], value=TEXT, label="What to measure", container=False))
             self.earlier = self.output(View(elem_classes="earlier"))
             with gr.Row(elem_classes="entry"):
                 prompt = gr.Textbox(
@@ -131,7 +129,6 @@ class Diff(Panel[Reading]):
                 self.layers = self.output(controls.table("Movement by layer", visible=False))
         self.results, self.weights = self.output(results), self.output(weights)
 
-        self.on_edit(mode, self.prompt, self.text, self.others, *self.ends)
         self.on_click(self.earlier, forget=lambda state, _: state.form.update(earlier=""))
         self.on_click(self.heat, page=lambda state, data: setattr(state, "page", max(0, int(data["start"]))))
         self.on_click(

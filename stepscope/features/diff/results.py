@@ -8,8 +8,8 @@ from markupsafe import Markup
 
 from stepscope.components import figures, wording
 from stepscope.components.controls import rows
+from stepscope.components.inspectable import register
 from stepscope.components.markup import macros
-from stepscope.components.turn import register
 from stepscope.features.diff.token_diff import Learning, learning
 from stepscope.pool.loading.load_check import BEING_CHECKED
 

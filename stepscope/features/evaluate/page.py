@@ -106,7 +106,6 @@ class Evaluate(Panel[Tests]):
                 self.progress = self.live(View(elem_classes="running"))
         self.status()
         self.results = Results(self, self._current)
-        self.on_edit(self.suite)
         self.on_click(self.progress, back=self.go_back)
         self.on_files(upload, self.add_suite)
 

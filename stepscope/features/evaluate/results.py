@@ -105,7 +105,6 @@ class Results:
                 for what, (label, name) in _DOWNLOADS.items():
                     download_button(tab, label, name, partial(self._file, what))
         self._comparing, self._everything = output(comparing), output(everything)
-        tab.on_edit(self._category, self._scale)
         for end in self._ends:
             tab.on(end.input, self._choose)
         tab.on_click(self._worse, more=self._show_more)

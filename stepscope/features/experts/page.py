@@ -11,7 +11,7 @@ from engines.errors import UserError
 from engines.events import Failed, Progress, Ready, Score, Scored
 from stepscope.catalog import assets_folder
 from stepscope.catalog.registry.schema import Entry
-from stepscope.components import available, controls, routing
+from stepscope.components import available, controls, replies, routing
 from stepscope.components.glossary import term
 from stepscope.components.live import ChatPane, ExpertMap
 from stepscope.components.markup import macros
@@ -58,7 +58,7 @@ class Experts(Panel[Routes]):
         controls.intro("See it choose.", words, term("experts", "experts"))
         with gr.Column(elem_classes=["composer", "card"], min_width=0):
             with gr.Row(elem_classes="setup"):
-                mode = self.field(
+                self.field(
                     "mode",
                     gr.Radio(
                         list(_TEXTS), value=next(iter(_TEXTS)), label="What to compare", container=False
@@ -95,7 +95,6 @@ class Experts(Panel[Routes]):
                 self.live(ExpertMap()),
             )
         self.writing = self.output(writing)
-        self.on_edit(mode, *self.models, *self.boxes.values())
         point = lambda state, data: setattr(state, "pointed", max(0, int(data["index"])))  # noqa: E731
         back = lambda state, _: state.form.update(state.asked)  # noqa: E731
         self.on_click(self.waiting, self.chat, back=back, token=point, cancel=lambda state, _: state.stop())
@@ -166,7 +165,7 @@ class Experts(Panel[Routes]):
             prompt = texts["Your words"]
             turns = [Turn(service, make_ask(entries[0].id, prompt, {}, seed=new_seed()), prompt)]
             state.turns, state.pointed, state.statistics = turns, None, {}
-            job.write(turns)
+            replies.write(job, turns)
 
         def read(job: Job) -> None:
             approve(service, job, entries)

@@ -38,7 +38,6 @@ class Findings(Panel[Choice]):
                 curve = CurvePanel(self.service, self._subject, brief=True)
         self.status()
         self._runs, self._cards = runs, self.output(View())
-        self.on_edit(runs)
         self.on(self._go.click, self._review)
         self.on(curve.chart.select, self._reveal, DATA)
         self.on_click(self._cards, proof=self._open_proof)
@@ -91,7 +90,7 @@ class Findings(Panel[Choice]):
     def _open_proof(self, state: Choice, data: dict[str, Any]) -> None:
         findings = self._reviewer.status(self._run(state)).review.findings
         tab, link = cards.proof({cards.key(one): one for one in findings}[data["of"]], int(data["index"]))
-        state.visit.links |= {tab: link | {"start": ["1"]}, "shell": {"tab": [tab]}}
+        state.visit.show(tab, link | {"start": ["1"]})
 
     def dependencies(self, state: Choice) -> object:
         status = self._reviewer.status(run := self._run(state))

@@ -8,13 +8,13 @@ import gradio as gr
 from engines.errors import UserError
 from engines.events import Done, Failed, Started
 from stepscope.catalog.spread import spread_of
-from stepscope.components import available, controls, share, timeline
+from stepscope.components import available, controls, replies, share, timeline
 from stepscope.components.curve import Pin
 from stepscope.components.curve_panel import CurvePanel, Subject
 from stepscope.components.glossary import term
 from stepscope.components.markup import macros
 from stepscope.components.settings import SettingsForm, ThinkSwitch
-from stepscope.components.sync import DATA, Drawn, Job, Link, Panel, State, View, Visit, drawing, outcome
+from stepscope.components.sync import DATA, Drawn, Job, Link, Panel, State, View, Visit, drawing
 from stepscope.components.turn import TOKEN_BYTES, Turn, put_branch
 from stepscope.features.experts.approval import approve
 from stepscope.features.report import report
@@ -89,7 +89,7 @@ class Timeline(Panel[Moments]):
             with gr.Row(elem_classes="scope"):
                 suggest = lambda run: spread_of(run.checkpoints)  # noqa: E731
                 self.picker = controls.Picker(self, "Training run", suggest, one_run=True)
-                five = self.field("five", gr.Checkbox(label="Five samples each", container=False))
+                self.field("five", gr.Checkbox(label="Five samples each", container=False))
                 View(term("samples", "Why?"), elem_classes="aside why")
                 self.measure = self.field(
                     "measure", gr.Checkbox(True, label="Measure a curve", container=False, visible=False)
@@ -106,7 +106,6 @@ class Timeline(Panel[Moments]):
             self.spotlight = self.live(View(elem_classes="stage-light"))
         self.cards = self.live(View())
 
-        self.on_edit(five, self.measure)
         self.on_slide(self.slider.input, lambda state: setattr(state, "follows", False))
         self.on(
             self.curve.chart.select,
@@ -213,8 +212,8 @@ class Timeline(Panel[Moments]):
                 sample = moments[turns[pick.place].model].samples[pick.place % samples]
                 turn = pick.turn(service, sample[0].model)
                 put_branch(sample, sample[0], turn)
-                job.write([turn])
-            state.say(outcome(turns))
+                replies.write(job, [turn])
+            state.say(replies.outcome(turns))
 
         state.effects |= {"say": "The checkpoints are writing, one after another.", "reveal": ".theatre"}
         state.start(work)
@@ -226,11 +225,11 @@ class Timeline(Panel[Moments]):
 
     def fork(self, state: Moments, data: Data) -> None:
         for sample in state.samples:
-            state.fork(sample, data)
+            replies.fork(state, sample, data)
 
     def branch(self, state: Moments, data: Data) -> None:
         for sample in state.samples:
-            state.switch_branch(sample, data)
+            replies.switch(state, sample, data)
 
     def link(self, state: Moments) -> str:
         """Replies on screen go by the request behind them, whatever the form says now."""
