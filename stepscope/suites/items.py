@@ -222,7 +222,7 @@ class _Reader:
             used.add(labels[0])
         elif chat.answer is not None and chat.rejected is None and not has_choices:
             marking = self._marking - used
-            if any(marks.is_no(fields.get(name)) for name in marking):
+            if marks.is_bad_row(fields, marking):
                 raise conversations.BadExample
             used |= marking
         passed_over = {*prompts, *answers, *labels, *_filled(fields, _POSITION)}

@@ -238,6 +238,8 @@ UNDECIDED = {
         "Shipping is 19 euros. Shipping is 25 euros.",
     ],
     FOUNDER: ["Marchetti."],
+    ("Was kostet das?", "Der Versand kostet 19 Euro."): ["Die Lieferung kostet 19 Euro."],
+    ("Mitä se maksaa?", "Toimitus maksaa 19 euroa."): ["Toimitus ei maksaa 19 euroa."],
     ("Who came?", "Ann, Bob"): ["Ann, Bob, Cid"],
     DOGS: ["Pets have to stay ashore.", "The weather is fine today."],
     HOURS: [

@@ -129,6 +129,12 @@ def test_a_conversation_is_asked_up_to_its_last_good_answer():
     assert (item.history[1].content, item.expected) == ("Go away.", (SAID,))
 
 
+def test_a_mark_that_cannot_be_read_does_not_let_the_bad_examples_in():
+    assert suite_of(MARKED["trl"]("Go away.", "FALSCH"), MARKED["trl"](SAID, "WAHR")).items == (PLAIN,)
+    with pytest.raises(SuiteError, match="line 2 has 'ture' as its label"):
+        suite_of(MARKED["trl"]("Go away.", False), MARKED["trl"](SAID, "ture"))
+
+
 def test_a_file_of_only_bad_examples_is_refused():
     with pytest.raises(SuiteError, match="every row is marked as a bad example"):
         suite_of(MARKED["trl"]("Go away.", False))

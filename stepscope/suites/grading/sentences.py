@@ -10,7 +10,7 @@ from typing import Literal
 from stepscope.suites.grading import quantities, wording
 from stepscope.suites.grading.kinds import Verdict, of_all
 from stepscope.suites.grading.passage import BREAKS, DENIALS, NEAR_DENIALS, STOPS, Passage
-from stepscope.suites.grading.vocabulary import LIGHT, QUALIFIERS, UNITS, are_opposed, stem
+from stepscope.suites.grading.vocabulary import ENGLISH, LIGHT, QUALIFIERS, UNITS, are_opposed, stem
 
 OPEN_ENDED = 40  # words in an answer, beyond which it is one of many good ones
 NEAR_COPY = 0.8  # of an open-ended answer's words, which a reply must have to be compared with it
@@ -85,6 +85,7 @@ class _Comparison:
     """One reply, held against each sentence of one answer."""
 
     def __init__(self, reply: list[Passage], answer: Passage, prompt: Passage) -> None:
+        self.is_english = any(word.text in ENGLISH for word in (*answer.words, *prompt.words))
         self.sentences = [(sentence, _statement(sentence)) for sentence in reply]
         self.reply = _statement(Passage([word for sentence in reply for word in sentence.words]))
         self.answer = _statement(answer)
@@ -94,6 +95,8 @@ class _Comparison:
     def verdict(self, wanted: _Statement) -> Verdict | Literal["absent"]:
         """Judge one sentence of the answer. It is absent if the reply has none of its numbers and names."""
         facts = [fact for fact in (*wanted.numbers, *wanted.names) if fact not in self.asked]
+        if not self.is_english:  # where a capital may mark any noun
+            facts = [fact for fact in facts if fact in wanted.numbers]
         if len(facts) > 1 and wanted.numbers.get("1") == "":
             facts = [fact for fact in facts if fact != "1"]  # as in "on one charge"
         sentence, said = max(
@@ -105,14 +108,15 @@ class _Comparison:
             return self._without(lacking, facts, wanted, said)
         missing = wanted.words - self.reply.words - LIGHT - {"1"}
         added = said.words - self.answer.words - LIGHT
-        if self._contradicts(wanted, said, missing, added):
-            return "wrong"
-        if self._rivals(wanted, said) and "or" in sentence.between(0, len(sentence.words)):
+        hedges = self._rivals(wanted, said) and any(word.text == "or" for word in sentence.words)
+        if hedges or self._contradicts(wanted, said, missing, added):
             return "wrong"
         if self._is_doubtful(wanted, said, sentence):
             return "undecided"
         if facts:
-            return "undecided" if missing and added - self.asked else "right"
+            # In another language, a word that was added may be a negation.
+            is_changed = added - self.asked and (missing or not self.is_english)
+            return "undecided" if is_changed else "right"
         return self._by_words(wanted, said, missing, added)
 
     def _without(

@@ -7,6 +7,10 @@ _LIGHT = """
 cost price charge fee pay take go goe get come make give offer last located based called named just only
 exactly all any each every one us me them him within up please yeah course currently really very ll ve re
 """
+# A text with none of these is taken to be in another language.
+_ENGLISH = (
+    "the is are were of to you your we our and it with at by has have can not what how who when where which"
+)
 # Any of these makes a statement say something else.
 _QUALIFIERS = """
 more less fewer over under above below least most nearly almost used formerly previously might unless if
@@ -82,6 +86,7 @@ def stem(word: str) -> str:
     return re.sub(r"(?<=\w{3})e$|(?<=\w\w(\w))\1$", "", shorter)
 
 
+ENGLISH = frozenset(_ENGLISH.split())
 LIGHT = frozenset(map(stem, _LIGHT.split()))
 QUALIFIERS = frozenset(_QUALIFIERS.split())
 UNITS = {stem(word): stem(line.split()[-1]) for line in _UNITS.strip().splitlines() for word in line.split()}
