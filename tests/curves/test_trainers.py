@@ -91,3 +91,8 @@ def test_torchtunes_bar_counts_steps_across_epochs_however_often_it_is_drawn(rea
     )
     assert by_role(log) == {"train_loss": [[1, 3.9], [2, 3.8], [3, 3.7], [4, 3.6]]}
     assert log.notes == ()
+
+
+def test_one_step_that_is_no_number_does_not_turn_three_decimals_into_thousands(read):
+    log = read(table("step,loss", ("NaN", 3.8), ("400.000", 3.6), ("800.000", 3.4), ("1000.000", 3.2)))
+    assert by_role(log) == {"train_loss": [[400, 3.6], [800, 3.4], [1000, 3.2]]}

@@ -107,7 +107,8 @@ def _add_cells(table: Table, name: str, rows: list[int], column: Sequence[str], 
     # Steps are whole, so a mark before three digits groups thousands, whichever mark it is.
     # Unless it is the file's decimal mark, and every step is printed with three decimals.
     is_marked = names.is_counter(name) and not "".join(column).isdecimal()
-    if is_marked and not all(cell.strip().endswith(f"{decimal}000") for cell in column):
+    numbers = (cell.strip() for cell in column if re.search("[0-9]", cell))
+    if is_marked and not all(cell.endswith(f"{decimal}000") for cell in numbers):
         column = [cells.ungrouped(cell) for cell in column]
     try:
         if decimal == ".":
