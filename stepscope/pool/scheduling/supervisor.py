@@ -42,7 +42,7 @@ class Supervisor:
             spare = self._spare
             if warm and not network and spare and not spare.failure:
                 worker, self._spare = spare, None
-                worker.background = background = None, background
+                worker.background = background
             else:
                 worker = Worker(self._budget, background=background, network=network)
             self._running[worker] = estimate, time.monotonic()
