@@ -239,7 +239,7 @@ def test_a_loader_that_imports_a_private_grader_is_refused(own_model, tmp_path, 
     (tmp_path / "model/model.py").write_text("import grade")
     with pytest.raises(SystemExit, match="2"):
         main(["space", *map(str, own_model)])
-    assert "grade.py, which also holds a grader" in capsys.readouterr().err
+    assert "but holds a grader or a suite that is private" in capsys.readouterr().err
     assert not (tmp_path / "space").exists()
 
 

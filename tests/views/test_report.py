@@ -21,9 +21,8 @@ def test_a_run_and_its_evaluation_become_one_page_that_works_offline(page, tmp_p
     assert stepscope("eval", run, "--suite", tmp_path / "suite.jsonl", "--max-tokens", 4).returncode == 0
 
     out = tmp_path / "new folder" / "report.html"
-    made = stepscope(
-        "report", run, "--prompt", "ROMEO:", "--prompt", MARKUP, "--seed", 9, "--max-tokens", 16, "--out", out
-    )
+    asked = ("--prompt", "ROMEO:", "--prompt", MARKUP, "--seed", 9, "--max-tokens", 16)
+    made = stepscope("report", run, *asked, "--suite", tmp_path / "suite.jsonl", "--out", out)
     assert made.returncode == 0, made.stderr
     assert str(tmp_path) not in out.read_text()
     compared = stepscope(

@@ -273,8 +273,8 @@ class FileCopier:
     def _copy(self, source: Path, target: Path, for_own_loader: bool) -> None:
         if source.resolve() in self._private:
             raise UserError(
-                f"A model needs {source}, which also holds a grader or a suite that is not published. "
-                "Move that to a file of its own, or publish the suite with --suite."
+                f"{source} belongs to a model's code or settings, but holds a grader or a suite that is private. "
+                "Move that to another folder, or publish the suite with --suite."
             )
         self.sources.add(source)
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -75,7 +75,11 @@ def plan(draft: Path, earlier: Hashes, present: Mapping[str, str]) -> Update:
     stale = sorted(untouched - written.keys())
     keeps_own_registry = "registry.yaml" in ours and writes.get("registry.yaml") != "registry.yaml"
     if keeps_own_registry:
-        # It may still name them. Earlier findings go all the same: they may quote a suite that is private.
-        named = (name for name in stale if name.startswith(f"{TOP}/") and not name.endswith(f"/{FINDINGS}"))
-        written |= {name: earlier[name] for name in named}
+        for name in stale:
+            if name.startswith(f"{TOP}/") and name.endswith(f"/{FINDINGS}"):
+                notes.append(
+                    f"Removed {name}, which may quote a private suite. Take it out of your registry."
+                )
+            elif name.startswith(f"{TOP}/"):  # the registry may still name it
+                written[name] = earlier[name]
     return Update(writes, [name for name in stale if name not in written], written, notes)
