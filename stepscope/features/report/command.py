@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,6 +12,7 @@ from engines.errors import UserError
 from engines.events import Sampling
 from engines.io.files import write_whole
 from stepscope import suites
+from stepscope.catalog import Entry
 from stepscope.catalog.spread import SPREAD
 from stepscope.components import timeline
 from stepscope.components.available import examples_for
@@ -24,9 +25,51 @@ from stepscope.service.batch import BATCH, Batch
 from stepscope.service.sweep import MAX_CHECKPOINTS
 from stepscope.units import show_bytes
 
+if TYPE_CHECKING:
+    from stepscope.features.report.report import Card
+
 MAX_PROMPTS = 50
 EXAMPLES = 3  # prompts, when none is given
 SAMPLING = Sampling(max_tokens=timeline.TOKENS, seed=timeline.EXAMPLE_SEED)
+
+
+def _cards(
+    service: Service, entries: Sequence[Entry], prompts: Sequence[str], sampling: Sampling, samples: int
+) -> list[list["Card"]]:
+    """Have each checkpoint answer each prompt, and give a row of cards for each prompt."""
+    from stepscope.features.report.report import Card
+
+    ids = [entry.id for entry in entries]
+    measure = not timeline.has_log(service, entries)
+    plans = [
+        timeline.plan(service, ids, prompt, asdict(sampling), samples=samples, measure=measure, by_owner=True)
+        for prompt in dict.fromkeys(prompts)
+    ]
+    size = sum(service.download_size(entry) or 0 for entry in entries)
+    if size:
+        print(f"{len(entries)} checkpoints, with {show_bytes(size)} to download.", file=sys.stderr)
+
+    # Checkpoint by checkpoint, so that each is loaded once however many prompts there are.
+    rows: list[list[Card]] = [[] for _ in plans]
+    for index, entry in enumerate(entries):
+        for row, plan in zip(rows, plans, strict=True):
+            part = plan.only(index)
+            turns = timeline.samples_for(service, part)
+            follow(timeline.start(service, part), list(turns))
+            errors = [turn.error for turn in turns if turn.error]
+            if errors:
+                raise UserError(f"{entry.id}: {errors[0]}")
+            bits = turns[0].measured.bits_per_byte if turns[0].measured else None
+            row.append(Card(str(index + 1), turns, bits))
+        run_suite.score(Batch(service, widens_context=True), entry)
+    return rows
+
+
+def _whole_runs(service: Service, sources: Sequence[str]) -> list[Entry]:
+    """Every checkpoint of the sources, or else of the first run, and not only those that get a card."""
+    if sources:
+        return service.add(*sources, with_base=True)
+    return [service.entry(entry.id) for entry in status.find_run(service, None).checkpoints]
 
 
 def build_report(
@@ -39,45 +82,27 @@ def build_report(
     review: bool = True,
     train: Path | None = None,
 ) -> str:
-    """`service` was made with these sources. A checkpoint that cannot be run is an error, not an empty card."""
+    """Write the report of these sources, with which `service` was made.
+
+    A checkpoint that cannot be run is an error, not an empty card.
+    """
     from stepscope.features.report import report as page  # only this command needs the page's code
 
     if len(prompts) > MAX_PROMPTS:
         raise UserError(f"A report holds up to {MAX_PROMPTS} prompts. For more, use `stepscope eval`.")
-    entries = timeline.of_sources(service, sources, count)
-    for notice in (*privacy.suite_notices(entries), *privacy.system_prompt_notices(entries)):
+    chosen = timeline.of_sources(service, sources, count)
+    for notice in (*privacy.suite_notices(chosen), *privacy.system_prompt_notices(chosen)):
         print(plain(notice), file=sys.stderr)
-    shown = [privacy.published(entry) for entry in entries]
-    run_suite.check(shown)
-    rows = suites.read_suite(train) if train else None
-    settings = asdict(sampling)
-    measure = not timeline.has_log(service, entries)
-    ids = [entry.id for entry in entries]
-    plans = {
-        prompt: timeline.plan(service, ids, prompt, settings, samples=samples, measure=measure, by_owner=True)
-        for prompt in prompts or examples_for([shown[0], shown[-1]], EXAMPLES)
-    }
-    if size := sum(service.download_size(entry) or 0 for entry in entries):
-        print(f"{len(entries)} checkpoints, with {show_bytes(size)} to download.", file=sys.stderr)
-
-    # Checkpoint by checkpoint, so that each is loaded once however many prompts there are.
-    cards: dict[str, list[page.Card]] = {prompt: [] for prompt in plans}
-    for index, entry in enumerate(entries):
-        for prompt, whole in plans.items():
-            part = whole.only(index)
-            turns = timeline.samples_for(service, part)
-            follow(timeline.start(service, part), list(turns))
-            if error := next((turn.error for turn in turns if turn.error), None):
-                raise UserError(f"{entry.id}: {error}")
-            bits = turns[0].measured.bits_per_byte if turns[0].measured else None
-            cards[prompt].append(page.Card(str(index + 1), turns, bits))
-        run_suite.score(Batch(service, widens_context=True), shown[index])
-    named = [e for source in sources for e in service.catalog.add_all(source, with_base=len(sources) == 1)]
-    whole_runs = named or [service.entry(e.id) for e in status.find_run(service, None).checkpoints]
+    entries = [privacy.published(entry) for entry in chosen]
+    run_suite.check(entries)
+    training_rows = suites.read_suite(train) if train else None
+    prompts = prompts or examples_for([entries[0], entries[-1]], EXAMPLES)
+    cards = _cards(service, entries, prompts, sampling, samples)
     reviews = []
     if review or train:
-        reviews.append(to_publish(service, [privacy.published(entry) for entry in whole_runs], train))
-    return page.render(service, "timeline", list(cards.values()), reviews=reviews, train=rows)
+        reviewed = [privacy.published(entry) for entry in _whole_runs(service, sources)]
+        reviews.append(to_publish(service, reviewed, train))
+    return page.render(service, "timeline", cards, reviews=reviews, train=training_rows)
 
 
 @flags.with_settings(*flags.TO_RUN_MODELS, *flags.OF_THE_RUN, "max_resident")
@@ -110,10 +135,11 @@ def report(
     ] = None,
 ) -> None:
     """Write a run's timeline, curves and evaluations as one page that works offline."""
+    models_at_once = 2 if review else 1  # a review exaggerates one checkpoint against another
     settings = replace(
         settings,
         sources=tuple(sources or ()),
-        max_resident=settings.max_resident or 1 + review,
+        max_resident=settings.max_resident or models_at_once,
         slots=BATCH if review else None,
     )
     sampling = Sampling(max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed)

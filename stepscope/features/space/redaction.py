@@ -14,6 +14,7 @@ from typing import Any
 from engines.io.files import MAX_JSON_BYTES, parse_json, read_small, reading
 from engines.readers.gguf import parse_header
 from stepscope.curves import Log
+from stepscope.curves.assemble import Column, assemble
 
 _SECRET_NAME = re.compile(
     r"token|key|(.*[_.-])?(api_?key|secret(_.*)?|passw(or)?d|credentials?|authorization|wandb_\w+"
@@ -24,7 +25,6 @@ _SECRET = re.compile(r"\b(hf_|sk-|gh[pousr]_|AKIA|xox[bp]-)[\w-]{16,}|(?<=://)[^
 _PATH = re.compile(r"(~|[A-Za-z]:)?[/\\][\w. @+-]+[/\\].+|~/.+")
 _MODELS_OWN = re.compile(r".*_tokens?|chat_template|added_tokens_decoder|weight_map|tokenizer\..*")
 _LOG_HEADER = ("kind", "x_axis", "total_steps", "total_tokens")
-_QUOTES_ITS_FILE = re.compile(r"""^Read from|["“/]|(?<!\w)'""")
 _VOCABULARIES = ("tokenizer.json", "vocab.json", "added_tokens.json", "chat_template.json")
 
 
@@ -55,14 +55,16 @@ def settings(value: Any, *, with_text: bool = True) -> Any:
 
 def figures_of(log: Log) -> Log:
     """The log with its figures alone, since a note may quote the file and a header may hold anything."""
-    series = (replace(s, name=redacted(s.name), run=s.run and redacted(s.run)) for s in log.series)
+    series = [replace(s, name=redacted(s.name), run=s.run and redacted(s.run)) for s in log.series]
     marks = (
         replace(mark, tag=mark.tag and redacted(mark.tag), file=mark.file and PureWindowsPath(mark.file).name)
         for mark in log.marks
     )
-    notes = (note for note in log.notes if not _QUOTES_ITS_FILE.search(note))
+    # The notes that follow from the figures themselves, such as what the x axis counts, are made again.
+    columns = [Column(one.name, one.x, one.y, run=one.run, role=one.role) for one in series]
+    notes = assemble(log.format, columns, x_counts=log.x_counts).notes if columns else ()
     header = {name: value for name, value in log.header.items() if name in _LOG_HEADER}
-    return replace(log, series=tuple(series), marks=tuple(marks), notes=tuple(notes), header=header)
+    return replace(log, series=tuple(series), marks=tuple(marks), notes=notes, header=header)
 
 
 def copy_json(source: Path, target: Path, changes: dict[str, Any]) -> bool:
