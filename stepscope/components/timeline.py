@@ -131,10 +131,11 @@ class _Broadcast:
         self._sweep = sweep
         self._timeline = timeline
         self._samples = len(timeline.requests[0])
+        self._asked = [self._requests(index) for index in range(len(timeline.entries))]
         self._told: set[tuple[int, LiveRequest]] = set()  # after the index of its checkpoint
 
     def run(self) -> None:
-        work = [(entry, self._requests(index)) for index, entry in enumerate(self._timeline.entries)]
+        work = zip(self._timeline.entries, self._asked, strict=True)
         self._sweep.batch().run(work, self._on_change, self._on_progress)
 
     def _channels(self, index: int) -> range:
@@ -174,8 +175,7 @@ class _Broadcast:
 
     def _on_change(self, outcome: Outcome) -> None:
         self._sweep.wait_for_download(outcome.entry)
-        for channel, request in enumerate(outcome.requests, self._channels(outcome.index)[0]):
-            assert isinstance(request, LiveRequest)
+        for channel, request in enumerate(self._asked[outcome.index], self._channels(outcome.index)[0]):
             if (outcome.index, request) in self._told:
                 continue
             if request in outcome.answers:

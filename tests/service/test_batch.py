@@ -10,6 +10,8 @@ from scripts.launching import ROOT
 from stepscope.catalog import Cancelled, assets_folder
 from stepscope.service import Answer, Service, Settings, make_ask
 from stepscope.service.batch import Batch, MemoryStore, RawRequest, ReplyRequest, ScoreRequest
+from stepscope.service.batch.backends import WorkerLost
+from stepscope.service.batch.backends.local import LocalPool
 from stepscope.service.batch.spacing import spaced, trimmed
 from stepscope.service.database import StorageError
 from stepscope.service.results import collect
@@ -118,6 +120,46 @@ def test_work_that_gives_way_stops_for_a_visitor_but_still_reads_the_store(servi
             Batch(service, gives_way=True).run([(entry, REPLIES)])
     finally:
         service.pool.release(lease)
+
+
+class Together(LocalPool):
+    """A back end that runs nothing until it has requests for all its checkpoints, and loses its first worker."""
+
+    checkpoints_at_once = 2
+
+    def __init__(self, service):
+        super().__init__(service, "")
+        self.all_asked, self.losses = threading.Barrier(2, timeout=60), [WorkerLost("gone")]
+
+    def open(self, *arguments):
+        session = super().open(*arguments)
+        run = session.run
+
+        def run_together(requests, hear):
+            if session._entry.id == "demo-100" and self.losses:
+                raise self.losses.pop()
+            self.all_asked.wait()
+            run(requests, hear)
+
+        session.run = run_together
+        return session
+
+
+def test_a_back_end_may_take_several_checkpoints_at_once_and_lose_a_worker(service):
+    work = [(service.entry(model), REPLIES) for model in ("demo-100", "demo-3000")]
+    together = Batch(service, MemoryStore(), cluster=Together(service)).run(work)
+    in_turn = Batch(service, MemoryStore()).run(work)
+    assert [len(outcome.answers) for outcome in together] == [4, 4]
+    assert [outcome.answers for outcome in together] == [outcome.answers for outcome in in_turn]
+
+
+def test_waiting_behind_its_own_requests_is_not_shown_as_waiting(service):
+    entry, stages = service.entry("demo-3000"), set()
+    requests = [ReplyRequest("Ay", seed, 30) for seed in range(40)]
+    batch = Batch(service, MemoryStore(), at_once=40)
+    batch.run([(entry, REPLIES[:1])])
+    batch.run([(entry, requests)], on_progress=lambda outcome: stages.add(outcome.progress))
+    assert not stages
 
 
 def test_a_back_end_that_cannot_score_fails_that_checkpoint_alone(service):

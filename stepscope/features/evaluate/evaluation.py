@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from engines.events import Progress
 from stepscope.catalog.errors import quoted
@@ -45,6 +46,7 @@ class Evaluation:
         self.metrics = self.grading.metrics(entries, self.grading.names)
         self.checkpoints = [Checkpoint(entry) for entry in entries]
         self._requests = {key: ItemRequest(item, options) for key, item in self.items.items()}
+        self._key_of: dict[object, str] = {request: key for key, request in self._requests.items()}
 
     @property
     def complete(self) -> list[Checkpoint]:
@@ -56,6 +58,8 @@ class Evaluation:
         While a checkpoint has `progress`, and when that ends, `on_change` may be called from any thread.
         """
         waiting = [checkpoint for checkpoint in self.checkpoints if not checkpoint.finished]
+        for checkpoint in waiting:
+            checkpoint.results = {}  # what a stopped run had comes back from the store
 
         def on_answers(outcome: Outcome) -> None:
             self._absorb(batch, waiting[outcome.index], outcome)
@@ -95,15 +99,12 @@ class Evaluation:
 
     def _grade_new_answers(self, batch: Batch, checkpoint: Checkpoint, outcome: Outcome) -> None:
         """Grade them. They are stored already, so a grader that fails costs its checkpoint no measurement."""
-        new = {
-            name: outcome[request]
-            for name, request in self._requests.items()
-            if name not in checkpoint.results and request in outcome.answers
-        }
+        ungraded = islice(outcome.answers.items(), len(checkpoint.results), None)
+        new = {self._key_of[request]: result for request, result in ungraded}
         graded = self._by_graders(new)
         if outcome.key and graded != new:  # a report runs no grader, and shows the grades that they last gave
             batch.amend(checkpoint.entry, outcome.key, {self._requests[name]: graded[name] for name in new})
-        checkpoint.results = checkpoint.results | self._by_rules(checkpoint.entry, graded)
+        checkpoint.results.update(self._by_rules(checkpoint.entry, graded))
 
     def _where_it_stopped(self, outcome: Outcome) -> str:
         has_measured = len(outcome.answers) > outcome.reused

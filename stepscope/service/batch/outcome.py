@@ -19,7 +19,7 @@ class Outcome:
     index: int  # of its checkpoint in the work
     entry: Entry
     requests: list[BatchRequest[Any]]  # each once
-    answers: dict[BatchRequest[Any], Any] = field(default_factory=dict)
+    answers: dict[BatchRequest[Any], Any] = field(default_factory=dict)  # in the order in which they came
     reused: int = 0  # of those, the ones that came from the store
     key: str | None = (
         None  # for `Batch.stored`. None if nothing tells which weights answer, as on another server.

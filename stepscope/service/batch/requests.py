@@ -127,7 +127,7 @@ class ReplyRequest(BatchRequest[Reply]):
         if self.partner and self.partner.id not in keys:
             return None
         # The names, their order and the spelling of the numbers are those of replies that are already stored.
-        asked = {
+        asked: dict[str, object] = {
             "prompt": self.prompt,
             "seed": self.seed,
             "max_tokens": self.max_tokens,

@@ -1,5 +1,6 @@
 """Where answers are kept: each under its checkpoint's key and its request's, as text that the request spells."""
 
+import json
 import sqlite3
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
@@ -57,13 +58,15 @@ class AnswerStore:
         self._database = Database(home() / FILE, _TABLES, fill=self._copy_earlier_files)
 
     def read(self, checkpoint: str, requests: Collection[str]) -> dict[str, Record]:
-        wanted = set(requests)
-        if not wanted:
+        if not requests:
             return {}
+        query = (
+            "SELECT request, answer, is_cut FROM answers "
+            "WHERE checkpoint = ? AND request IN (SELECT value FROM json_each(?))"
+        )
         with self._database.reading() as connection:
-            query = "SELECT request, answer, is_cut FROM answers WHERE checkpoint = ?"
-            rows = connection.execute(query, (checkpoint,))
-            return {key: Record(answer, bool(is_cut)) for key, answer, is_cut in rows if key in wanted}
+            rows = connection.execute(query, (checkpoint, json.dumps(list(requests))))
+            return {request: Record(answer, bool(is_cut)) for request, answer, is_cut in rows}
 
     def write(self, checkpoint: str, records: Mapping[str, Record]) -> None:
         rows = [(checkpoint, key, *record) for key, record in records.items()]
