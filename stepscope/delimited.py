@@ -24,7 +24,7 @@ class Header:
 
 
 def possible_headers(text: str, delimiters: str, within: int) -> Iterator[Header]:
-    """Each of the first lines that is not blank, as each delimiter would split it."""
+    """Give each of the first lines that is not blank, as each delimiter would split it."""
     lines = enumerate(io.StringIO(text[:2_000_000]), start=1)
     for number, line in islice(((number, line) for number, line in lines if line.strip()), within):
         for delimiter in delimiters:
@@ -33,7 +33,7 @@ def possible_headers(text: str, delimiters: str, within: int) -> Iterator[Header
 
 
 def rows(text: str, header: Header) -> Iterator[tuple[int, list[str]]]:
-    """Each row under the header with its line, but for blank rows and the header again."""
+    """Give each row under the header with its line, but for blank rows and the header again."""
     reader = _reader(islice(io.StringIO(text), header.line, None), header.delimiter, strict=True)
     line, first = header.line + 1, header.names[0].casefold()
     try:

@@ -86,7 +86,7 @@ def key(name: str) -> str:
 
 
 def role_of(name: str) -> Role:
-    """The role that the name suggests by itself. Other series of the same log can still demote it."""
+    """Give the role that the name suggests by itself. Other series of the same log can still demote it."""
     found = set(words(name))
     is_cross_entropy = {"cross", "entropy"} <= found
     if found & REWARD and not found & LOSS:
@@ -120,7 +120,7 @@ def is_learning_rate(name: str) -> bool:
 
 
 def metric_of(series: Series) -> str:
-    """What a series measures, named alike for every run and trainer, so that they can share a plot."""
+    """Name what a series measures alike for every run and trainer, so that they can share a plot."""
     name = series.name.removeprefix(f"{series.run} - ")
     if is_learning_rate(name):
         return "learning rate"
@@ -138,19 +138,19 @@ def is_bookkeeping(name: str) -> bool:
 
 
 def x_candidates(names: Iterable[str]) -> list[str]:
-    """The names that could be the x axis, best first. W&B's `_step` counts logging calls, so it ranks low."""
+    """Give the names that could be the x axis, best first. W&B's `_step` counts logging calls, so it ranks low."""
     order = [*STEPS, *TOKENS, "_step", *LAST_RESORTS]
     keys = {name: name if name == "_step" else key(name) for name in names}
     return sorted((name for name in keys if keys[name] in order), key=lambda name: order.index(keys[name]))
 
 
 def is_counter(name: str) -> bool:
-    """Whether the values are whole numbers of steps or tokens."""
+    """Say whether the values are whole numbers of steps or tokens."""
     return key(name) in STEPS or key(name) in TOKENS
 
 
 def is_needed(name: str) -> bool:
-    """Whether a value that cannot be read would change the loss curve."""
+    """Say whether a value that cannot be read would change the loss curve."""
     return role_of(name) != "other" or is_counter(name) or key(name) == "value"
 
 
@@ -168,7 +168,7 @@ def is_event_file(name: str) -> bool:
 
 
 def choose_log(names: Iterable[str]) -> str | None:
-    """The likeliest log among relative POSIX paths; a folder where several event files make up the log."""
+    """Give the likeliest log among relative POSIX paths; a folder where several event files make up the log."""
     return next(iter(rank_logs(names)), None)
 
 

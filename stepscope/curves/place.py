@@ -64,7 +64,10 @@ def _named(log: Log, matches: Callable[[str], bool]) -> Series | None:
 
 
 def _near(series: Series, x: float) -> bool:
-    """A checkpoint can be saved up to one logging interval away from the first or last logged point."""
+    """Say whether x lies within the log.
+
+    A checkpoint can be saved up to one logging interval away from the first or last logged point.
+    """
     slack = max(series.interval, 0.01 * (series.x[-1] - series.x[0]), 1)
     return bool(series.x[0] - slack <= x <= series.x[-1] + slack)
 

@@ -37,7 +37,7 @@ JSON_START = re.compile(r"""((?:\s*+(?://|#|```).*+)*+\s*+)(?:\{\s*["}]|\[\s*[\[
 
 
 def read_log(path: Path, *, max_bytes: int = MAX_BYTES) -> Log:
-    """A log in any known format, or a folder's best log. `max_bytes` bounds unpacked and merged sizes."""
+    """Read a log in any known format, or a folder's best log. `max_bytes` bounds unpacked and merged sizes."""
     try:
         return _folder(path, max_bytes) if path.is_dir() else _file(path, max_bytes)
     except (LogError, TableError) as error:
@@ -52,7 +52,7 @@ def read_log(path: Path, *, max_bytes: int = MAX_BYTES) -> Log:
 
 
 def may_be_log(path: Path) -> bool:
-    """Whether a text file with no telling name starts as a log does. Data sets are too large to just try."""
+    """Say whether a text file with no telling name starts as a log does. Data sets are too large to just try."""
     if path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".ndjson", ".txt") and path.is_file():
         with suppress(OSError, LogError), path.open("rb") as file:
             start = clean_text(file.read(4096)).lower()
@@ -127,7 +127,8 @@ def _json(text: str) -> Log:
         if any(" loss" in line or "loss:" in line for line in first_lines(text)[1:]):
             with suppress(LogError):  # printed output that opens with a dump of its settings
                 return printed.read_console(text)
-        cure = "If it is still being written, try again." if "EOF" in str(error) else "Correct it there."
+        is_unclosed = text.count("{") + text.count("[") > text.count("}") + text.count("]")
+        cure = "If it is still being written, try again." if is_unclosed else "Correct it there."
         raise LogError(f"it is not valid JSON: {error}. {cure}") from None
     if isinstance(document, list):
         return records.read_list(document)

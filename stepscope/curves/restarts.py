@@ -28,7 +28,7 @@ def _level(values: Floats) -> float:
 
 
 def find(x: Floats, y: Floats) -> list[Back]:
-    """Every fall, or none if the counter never started again."""
+    """Give every fall, or none if the counter never started again."""
     falls = np.flatnonzero(np.diff(x) < 0) + 1
     if not len(falls) or len(falls) > len(x) / 4 or (len(np.unique(x)) == len(x) and len(falls) > 3):
         return []  # rows that were sorted another way

@@ -31,7 +31,7 @@ class Series:
     # Kept, since each of a run's checkpoints asks, and a curve may have a million points.
     @cached_property
     def interval(self) -> float:
-        """The usual distance between two points."""
+        """Give the usual distance between two points."""
         return float(np.median(np.diff(self.x)) if len(self.x) > 1 else self.x[0])
 
     @cached_property
@@ -64,12 +64,12 @@ class Log:
 
     @property
     def main_loss(self) -> Series | None:
-        """The longest training loss, or failing that the longest validation loss."""
+        """Give the longest training loss, or failing that the longest validation loss."""
         return self._longest("train_loss") or self.validation_loss
 
     @property
     def main_curve(self) -> Series | None:
-        """What training was after: the reward, where there is one."""
+        """Give what training was after: the reward, where there is one."""
         return self._longest("reward") or self._longest("val_reward") or self.main_loss
 
     @property

@@ -9,7 +9,7 @@ from stepscope.curves.series import Floats
 
 
 def smooth(y: ArrayLike, weight: float) -> Floats:
-    """TensorBoard's debiased exponential moving average. Gaps stay gaps and do not age the average."""
+    """Smooth by TensorBoard's debiased exponential moving average. Gaps stay gaps and do not age the average."""
     if not 0 <= weight < 1:
         raise ValueError(f"The smoothing weight must be at least 0 and below 1, not {weight}.")
     values = np.asarray(y, dtype=np.float64)
@@ -45,7 +45,7 @@ def downsample(x: Floats, y: Floats, limit: int, *, log_x: bool = False) -> tupl
 
 
 def _bounds(x: Floats, stretches: int, log_x: bool) -> list[int]:
-    """Indices that cut x into stretches of equal width on the screen, without the empty ones."""
+    """Give indices that cut x into stretches of equal width on the screen, without the empty ones."""
     if log_x and x[-1] > 0:
         edges = np.geomspace(x[np.searchsorted(x, 0, side="right")], x[-1], stretches + 1)
     else:

@@ -54,14 +54,14 @@ class Table:
         return rows[order], values[order]
 
     def dense(self, name: str) -> Floats:
-        """A value for every row, NaN where there is none."""
+        """Give a value for every row, NaN where there is none."""
         filled = np.full(self.height, np.nan)
         for rows, values in self.parts.get(name, []):
             filled[rows] = values
         return filled
 
     def losses(self) -> dict[str, Rows]:
-        """The rows that each loss fills."""
+        """Give the rows that each loss fills."""
         return {name: self.get(name)[0] for name in self.parts if names.role_of(name) != "other"}
 
 
@@ -108,7 +108,7 @@ def columns(table: Table, x_name: str, x: Floats) -> Iterator[Column]:
 
 
 def _needs_label(name: str, label: str) -> bool:
-    """Whether a column that occurs under one label only would be misread without it."""
+    """Say whether a column that occurs under one label only would be misread without it."""
     validates = names.role_of(name) == "train_loss" and names.role_of(f"{label} {name}") == "val_loss"
     return validates or names.key(name) == "value"
 
@@ -137,7 +137,7 @@ def _groups(table: Table, x: Floats) -> tuple[Rows, list[tuple[str, str]]]:
 
 
 def _parts_repeated_steps(table: Table, x: Floats, texts: dict[int, str]) -> bool:
-    """Whether a label tells apart losses that share a step, which would otherwise replace each other."""
+    """Say whether a label tells apart losses that share a step, which would otherwise replace each other."""
     for filled in table.losses().values():
         rows = filled[np.isfinite(x[filled])]
         steps = x[rows].tolist()
@@ -171,7 +171,7 @@ def _x(table: Table) -> tuple[str, Floats]:
 
 
 def _is_finer(one: Floats, other: Floats) -> bool:
-    """Whether it counts micro-batches where the other counts the optimizer's steps, or runs that much faster."""
+    """Say whether it counts micro-batches where the other counts the optimizer's steps, or runs that much faster."""
     both = np.isfinite(one) & np.isfinite(other)
     fine, coarse = one[both], other[both]
     if len(fine) < 2 or (np.diff(coarse) < 0).any() or coarse[-1] <= 0 or coarse[-1] == coarse[0]:
@@ -181,7 +181,10 @@ def _is_finer(one: Floats, other: Floats) -> bool:
 
 
 def _at_updates(table: Table, steps: Floats, batches: Floats) -> Floats:
-    """A row with only the finer counter gets its step. Of a step's rows, the one that made it counts."""
+    """Put every row at an optimizer step.
+
+    A row with only the finer counter gets its step. Of a step's rows, the one that made it counts.
+    """
     both = np.flatnonzero(np.isfinite(steps) & np.isfinite(batches))
     ratio = round(batches[both[-1]] / steps[both[-1]])
     placed = np.where(np.isnan(steps), batches // ratio, steps)
@@ -192,7 +195,7 @@ def _at_updates(table: Table, steps: Floats, batches: Floats) -> Floats:
 
 
 def _summed_over_epochs(table: Table, x: Floats) -> Floats | None:
-    """A rising x for a log whose step starts again with each epoch, which would otherwise look resumed."""
+    """Give a rising x for a log whose step starts again with each epoch, which would otherwise look resumed."""
     name = next((name for name in table.parts if names.key(name) in ("epoch", "epochs")), None)
     if name is None:
         return None

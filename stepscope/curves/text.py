@@ -22,12 +22,12 @@ def clean_text(data: bytes) -> str:
 
 
 def first_lines(text: str) -> list[str]:
-    """Enough of the start to recognise a format by."""
+    """Give enough of the start to recognise a format by."""
     return [line.strip() for line in text[:BLOCK].split("\n") if line.strip()][:200]
 
 
 def blocks(text: str) -> Iterator[str]:
-    """The text in runs of whole lines, without the newline between one run and the next."""
+    """Give the text in runs of whole lines, without the newline between one run and the next."""
     start = 0
     while start < len(text):
         end = text.find("\n", start + BLOCK)
@@ -39,7 +39,7 @@ def blocks(text: str) -> Iterator[str]:
 def whole_lines(
     text: str, *, fixed_digits: bool = False, decimal_comma: bool = False
 ) -> tuple[str, list[str]]:
-    """The text without a last line that stops in the middle of a number, and a note if there was one.
+    """Give the text without a last line that stops in the middle of a number, and a note if there was one.
 
     Many whole files also lack the final newline, so the lines before have to show that something is missing.
     `fixed_digits` says that the format always prints the same number of decimals.
@@ -66,12 +66,12 @@ def _is_cut(last: str, earlier: list[str], lines_needed: int) -> bool:
 
 
 def _decimals(line: str) -> int:
-    """Characters after the point of the line's last number, an exponent included."""
+    """Count the characters after the point of the line's last number, an exponent included."""
     return len(NUMBER.findall(line)[-1].partition(".")[2])
 
 
 def skipped(line_numbers: list[int]) -> list[str]:
-    """The note that goes with leaving lines out, if any were."""
+    """Give the note that goes with leaving lines out, if any were."""
     if len(line_numbers) > 1:
         return [f"{len(line_numbers):,} lines cannot be read and are left out, from line {line_numbers[0]}."]
     return [f"Line {number} cannot be read and is left out." for number in line_numbers]

@@ -57,7 +57,10 @@ def texts_of(value: Any, what: str) -> tuple[str, ...]:
 
 
 def _refuse_gibberish(text: str) -> None:
-    """Western text has an accent here and there. Another script's bytes, read as Western, are accents in a row."""
+    """Refuse text that was read as Western and is not.
+
+    Western text has an accent here and there. Another script's bytes, read as Western, are accents in a row.
+    """
     runs = list(re.finditer(r"[^\0-\x7f\xa0]+", text))
     long = [run for run in runs if len(set(run[0])) > 2]
     if 3 * sum(len(run[0]) for run in long) > sum(len(run[0]) for run in runs):

@@ -22,8 +22,8 @@ def parse(text: str) -> Any:
     """Read JSON with bare NaN and Infinity, as Python writes it, or raise ValueError."""
     try:
         return from_json(text)
-    except ValueError as error:
-        if "trailing comma" not in str(error):
+    except ValueError:
+        if not TRAILING_COMMA.search(text):
             raise
     return from_json(TRAILING_COMMA.sub(" ", text))  # left behind by editing the file by hand
 

@@ -28,7 +28,7 @@ FILE_NAME = re.compile(r"run[-_](?P<run>.*?)[-_]tag[-_](?P<tag>.+)", re.IGNORECA
 
 
 def find_header(text: str) -> tuple[Header, int] | None:
-    """The first line of names, one of them a step or a loss, with numbers beneath; and that one's column."""
+    """Give the first line of names, one of them a step or a loss, with numbers beneath; and that one's column."""
     stepless, start = None, "\n".join(text[: 8 * BLOCK].split("\n", 200)[:200])
     for header in delimited.possible_headers(start, DELIMITERS, 100):
         titles, below = header.names, list[list[str]]()
@@ -50,7 +50,7 @@ def find_header(text: str) -> tuple[Header, int] | None:
 
 
 def read_table(text: str, header: Header, x: int, titles: list[str]) -> tuple[Table, list[str]]:
-    """The table under these titles, with rows numbered as lines from 0, and notes on what was left out."""
+    """Give the table under these titles, with rows numbered as lines from 0, and notes on what was left out."""
     table, left_out, titles = Table(), [], _distinct(titles)
     sample = islice(delimited.rows(whole_lines(text)[0], header), max(20, 20_000 // len(titles)))
     shown = dict(zip(titles, zip_longest(*(row for _, row in sample), fillvalue=""), strict=False))
@@ -82,7 +82,7 @@ def _distinct(titles: list[str]) -> list[str]:
 
 
 def _holds_values(row: list[str], titles: list[str], x: int, line: int) -> bool | None:
-    """False for a rule or a comment; None for another row without a step."""
+    """Say whether a row is data. Give False for a rule or a comment, and None for another row without a step."""
     if SUMMARY.fullmatch(row[0]) and names.key(titles[0]) not in LABELS:
         return None
     step = row[x].strip() if x < len(row) else ""
@@ -121,7 +121,7 @@ def _add_cells(table: Table, name: str, rows: list[int], column: Sequence[str], 
 
 
 def tidied(text: str) -> str:
-    """A table that was printed for a terminal, as CSV, if it has arrows or rows that are marked as validation."""
+    """Turn a table that was printed for a terminal into CSV, if it has arrows or rows marked as validation."""
     lines = text[: 8 * BLOCK].split("\n", 200)[:200]
     at = next((n for n, line in enumerate(lines) if _are_titles(line.split())), None)
     if at is None or not any(DECORATED.match(line) for line in lines[at + 1 :]):
@@ -154,12 +154,15 @@ def _are_titles(words: list[str]) -> bool:
 
 
 def is_clocked(lines: list[str]) -> bool:
-    """Bare numbers with no header: a time, a value and a step, as MLflow keeps a metric in a file of its name."""
+    """Recognise MLflow's file of one metric, which has a time, a value and a step on each line, and no header."""
     return all(map(CLOCKED.fullmatch, lines[:-1] or lines))
 
 
 def refuse_runs_table(first_line: str) -> None:
-    """The runs table is exported under the same file name as a chart, and has loss columns too."""
+    """Refuse W&B's table of runs.
+
+    The runs table is exported under the same file name as a chart, and has loss columns too.
+    """
     if names.words(first_line[:40])[:2] == ("name", "state"):
         raise LogError(
             "it is W&B's table of runs, which has no curve. Export a chart's panel as CSV instead."
@@ -167,7 +170,7 @@ def refuse_runs_table(first_line: str) -> None:
 
 
 def respelt(titles: list[str]) -> list[str]:
-    """Titles that were tidied into words, "Run   Loss Min" for "Run - Loss__MIN", as W&B wrote them."""
+    """Spell titles that were tidied into words as W&B wrote them: "Run   Loss Min" is "Run - Loss__MIN"."""
     known = {title.lower() for title in titles}
     spelt: dict[str, str] = {}
     for title in titles:

@@ -95,7 +95,10 @@ def _records(file: BinaryIO, notes: list[str]) -> Iterator[bytes]:
 
 
 def _scalar(tensor: Any) -> float | None:
-    """TensorFlow 2 writes a scalar as a tensor, its number either in a typed list or as raw bytes."""
+    """Read a tensor's one number.
+
+    TensorFlow 2 writes a scalar as a tensor, its number either in a typed list or as raw bytes.
+    """
     if tensor.tensor_shape.dim and any(dim.size != 1 for dim in tensor.tensor_shape.dim):
         return None
     from tensorboard.util.tensor_util import make_ndarray
@@ -144,7 +147,10 @@ def merge(files: dict[PurePosixPath, Events]) -> Log:
 def _without_split_folder(
     folder: PurePosixPath, scalars: dict[str, Points]
 ) -> tuple[PurePosixPath, dict[str, Points]]:
-    """Keras and add_scalars write one run's training and validation under one tag, in sibling folders."""
+    """Move a folder's name into its tags, if it names a split.
+
+    Keras and add_scalars write one run's training and validation under one tag, in sibling folders.
+    """
     scalars = {tag: points for tag, points in scalars.items() if not names.is_bookkeeping(tag)}
     own = set(names.words(folder.name)) - {word for tag in scalars for word in names.words(tag)}
     if own and own <= names.TRAINING | names.VALIDATION and not any(map(names.is_split, _losses(scalars))):

@@ -50,7 +50,7 @@ def _fields(line: str) -> list[Field]:
 
 
 def _steps_from_bars(table: Table, done: Floats, total: Floats) -> Floats | None:
-    """Each row's step from the training bar, which is drawn again straight after every dict.
+    """Give each row's step from the training bar, which is drawn again straight after every dict.
 
     A buffered stdout puts the dicts far from their bars, so the steps must agree with the printed epochs.
     """

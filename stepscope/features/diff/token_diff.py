@@ -43,7 +43,7 @@ def _shared_ending(texts: Sequence[bytes]) -> int:
 
 
 def align(readings: Sequence[Sequence[bytes]], *, whole: bool = False) -> list[Span]:
-    """Spans over the ending that all readings share, since their starts differ by prompt and template.
+    """Give spans over the ending that all readings share, since their starts differ by prompt and template.
 
     With `whole`, whatever comes before is one span more.
     """
@@ -136,7 +136,10 @@ def _span(span: Span, scores: Sequence[Scored]) -> Json:
 
 
 def compare(scores: Sequence[Scored], *, whole: bool = False) -> Json:
-    """Each score must have one alternative at each position. `whole` is as in `align`."""
+    """Compare the scores token by token.
+
+    Each score must have one alternative at each position. `whole` is as in `align`.
+    """
     aligned = align([scored.pieces[scored.start :] for scored in scores], whole=whole)
     spans = [_span(span, scores) for span in aligned]
     size = sum(len(span.text) for span in aligned)

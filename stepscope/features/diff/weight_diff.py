@@ -38,7 +38,7 @@ _reading = threading.Lock()  # one pair at a time, so that it never takes more t
 
 
 def _plainly_named(tensors: Weights) -> dict[str, Weight]:
-    """One model is saved with or without its wrapper's prefix."""
+    """Name the weights without any prefix. One model is saved with or without its wrapper's prefix."""
     return {re.sub(r"^(transformer|model)\.", "", name): tensor for name, tensor in tensors.items()}
 
 
@@ -133,7 +133,7 @@ class Moved:
 
 
 def start(service: Service, before: str, after: str, visitor: str = "") -> Stream:
-    """One channel, which has Moved before its Done, or else ends with Failed."""
+    """Start comparing two sets of weights. Its one channel has Moved before its Done, or else ends with Failed."""
     entries = checked_entries(service, [before, after])
     for entry in entries:
         if not abilities_of(entry).reads_weights or entry.init:
@@ -161,7 +161,10 @@ def _headers(sweep: Sweep, entry: Entry) -> Headers:
 
 
 def _weights(pair: list[Headers]) -> list[Weights]:
-    """An adapter's are its base's with the adapter applied. Where only PEFT can do that, they are its own."""
+    """Open a checkpoint's weights.
+
+    An adapter's are its base's with the adapter applied. Where only PEFT can do that, they are its own.
+    """
     formats = {headers.facts.format for headers in pair}
     if (
         "peft" in formats

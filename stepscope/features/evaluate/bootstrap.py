@@ -39,7 +39,7 @@ class Interval:
 
 @cache
 def _student(confidence: float, freedom: int) -> float:
-    """The t value that holds this share of the distribution. With t = √n tan θ, θ's density is cos^(n-1) θ."""
+    """Give the t value that holds this share of the distribution. With t = √n tan θ, θ's density is cos^(n-1) θ."""
     angles = np.linspace(0, math.pi / 2, 200_001)
     density = np.cos(angles) ** (freedom - 1)
     mass = np.concatenate([[0], np.cumsum(density[1:] + density[:-1])])
@@ -55,7 +55,7 @@ def _tails(samples: np.ndarray, confidence: float) -> list[float]:
 
 
 def _bootstrap(rows: np.ndarray, measure: Callable[[np.ndarray], np.ndarray], confidence: float) -> Interval:
-    """`measure` takes sums of rows, in the last axis."""
+    """Resample the rows for an interval. `measure` takes sums of rows, in the last axis."""
     count, value = len(rows), float(measure(rows.sum(axis=0)))
     if count < MIN_ITEMS:
         return Interval(value, None, None, count)
@@ -72,12 +72,15 @@ def _bootstrap(rows: np.ndarray, measure: Callable[[np.ndarray], np.ndarray], co
 
 
 def ratio(rows: np.ndarray, confidence: float = 0.95) -> Interval:
-    """`rows` is (items, 2): each item's part and whole."""
+    """Give a ratio of sums with its interval. `rows` is (items, 2): each item's part and whole."""
     return _bootstrap(rows, lambda sums: sums[..., 0] / sums[..., 1], confidence)
 
 
 def ratio_change(before: np.ndarray, after: np.ndarray, confidence: float = 0.95) -> Interval:
-    """Both checkpoints are resampled on the same items, so what makes an item hard cancels out."""
+    """Give the change in a ratio with its interval.
+
+    Both checkpoints are resampled on the same items, so what makes an item hard cancels out.
+    """
     return _bootstrap(
         np.hstack([before, after]),
         lambda sums: sums[..., 2] / sums[..., 3] - sums[..., 0] / sums[..., 1],
@@ -86,7 +89,7 @@ def ratio_change(before: np.ndarray, after: np.ndarray, confidence: float = 0.95
 
 
 def share(hits: np.ndarray, confidence: float = 0.95) -> Interval:
-    """Wilson's interval. A bootstrap would call ten hits out of ten certain."""
+    """Give a share with Wilson's interval. A bootstrap would call ten hits out of ten certain."""
     count, value, z = len(hits), float(hits.mean()), _normal(confidence)
     if count < MIN_ITEMS:
         return Interval(value, None, None, count)
@@ -96,7 +99,9 @@ def share(hits: np.ndarray, confidence: float = 0.95) -> Interval:
 
 
 def share_change(before: np.ndarray, after: np.ndarray, confidence: float = 0.95) -> Interval:
-    """The paired bootstrap of hits and misses. An item was won, lost or unchanged, so counts can be drawn.
+    """Give the change in a share with its interval.
+
+    It is the paired bootstrap of hits and misses. An item was won, lost or unchanged, so counts can be drawn.
 
     Half an item is added to the won and to the lost: otherwise an outcome that was not seen would be
     impossible, and four lost items in a hundred, which luck gives one time in sixteen, would be called clear.

@@ -14,7 +14,10 @@ from stepscope.service.abilities import abilities_of
 
 class Gate:
     def __init__(self, evaluation: Evaluation, report: Json, named: Sequence[str]) -> None:
-        """`report` is the evaluation's summary. `named` are the metrics to go by; none means the usual ones."""
+        """Set up a gate.
+
+        `report` is the evaluation's summary. `named` are the metrics to go by; none means the usual ones.
+        """
         self._evaluation = evaluation
         self._confidence: float = report["confidence"]
         self._named = list(named)
@@ -29,7 +32,7 @@ class Gate:
         return metric.name in self._named or (metric.name == LONG_BITS and BITS in self._named)
 
     def _add_first_against_last(self) -> None:
-        """A fall that comes by degrees is clear in no single step."""
+        """Compare the two ends as well. A fall that comes by degrees is clear in no single step."""
         complete = self._evaluation.complete
         if len(complete) < 3:
             return
@@ -64,7 +67,10 @@ class Gate:
                 raise UserError(f"The gate cannot judge {after.entry.id} against {before.entry.id}: {reason}")
 
     def _deciding(self) -> list[Metric]:
-        """A model can get every answer wrong and never repeat itself, so repetition alone clears nothing."""
+        """List the metrics that can clear a checkpoint.
+
+        A model can get every answer wrong and never repeat itself, so repetition alone clears nothing.
+        """
         return [metric for metric in self._metrics if self._named or metric.name != "repetition"]
 
     def _unmeasured(self, before: Checkpoint, after: Checkpoint) -> str | None:
@@ -126,7 +132,10 @@ class Gate:
         return change.high is not None and change.high < 0
 
     def _too_few(self, changes: Json) -> str | None:
-        """A check that could not have failed must not pass."""
+        """Give the reason why the gate could not have failed, if there is one.
+
+        A check that could not have failed must not pass.
+        """
         metrics = self._deciding()
         able = {metric.name for metric in metrics if self._could_fail(metric, changes.get(metric.name))}
         if LONG_BITS in able:

@@ -39,7 +39,10 @@ def _unit(passage: Passage, place: int) -> str:
 
 
 def _is_name(passage: Passage, place: int) -> bool:
-    """A sentence's first word has a capital anyway, so it is a name only as the start of a longer one."""
+    """Say whether a word is a name.
+
+    A sentence's first word has a capital anyway, so it is a name only as the start of a longer one.
+    """
     if passage.words[place].kind != "name":
         return False
     if passage.at(place - 1) not in {*STOPS, ":", "|"}:

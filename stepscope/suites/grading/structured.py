@@ -51,7 +51,10 @@ def value_of(answer: str) -> dict[str, Any] | list[Any] | None:
 
 
 def grade(reply: str, wanted: Any, runs_on: bool) -> Verdict:
-    """A reply may introduce its JSON or put it in a code block, but it must hold exactly one value."""
+    """Grade a reply against the wanted value.
+
+    A reply may introduce its JSON or put it in a code block, but it must hold exactly one value.
+    """
     found = _first_value(reply)
     if found is None:
         return "wrong"
