@@ -1,9 +1,11 @@
 """One prompt and its reply, as the page and the report show them."""
 
+import copy
 import json
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Self
 
 from engines.events import Done, Event, Message, Token
 from stepscope.components import wording
@@ -59,6 +61,16 @@ class Turn(Answer):
         routes = 8 * sum(map(len, self.tokens[0].experts)) if self.tokens else 0
         branches = sum(turn.weight for branch in self.branches for turn in branch)
         return 2 * exact + (TOKEN_BYTES + routes) * tokens + branches
+
+    def copy(self) -> Self:
+        """Make a turn of its own for a duplicated browser tab. One that is being written ends there, as stopped."""
+        copied = copy.copy(self)
+        copied.id = register(copied)
+        copied.tokens, copied.texts = list(self.tokens), list(self.texts)
+        copied.token_ids = list(self.token_ids)
+        copied.branches = [[turn.copy() for turn in branch] for branch in self.branches]
+        copied.absorb(Done("cancelled"))
+        return copied
 
     def absorb(self, event: Event) -> None:
         if self.ended:

@@ -181,6 +181,22 @@ def test_whatever_replaces_a_chat_can_be_undone_with_its_settings(server, page):
     assert replies(view) == seen
 
 
+def test_clear_in_a_duplicated_tab_leaves_the_first_tabs_chat(server, page):
+    view = visit(page, server.app, model=CHATS, max_tokens=8)
+    say(view, "Mine", 2)
+    seen = replies(view)
+    with page.expect_popup() as popup:
+        page.evaluate("window.open(location.href)")  # it copies sessionStorage, as Duplicate does
+    twin = opened(popup.value, "compare")
+    finished(twin, 2)
+    assert replies(twin) == seen
+    twin.get_by_role("button", name="Clear").click()
+    expect(twin.locator(".turn")).to_have_count(0)
+    popup.value.close()
+    say(view, "More", 4)
+    expect(view.locator(".letter-A .asked")).to_have_text(["Mine", "More"])
+
+
 def test_every_picked_token_is_marked_and_different_histories_get_a_note(server, page, tmp_path):
     view = visit(page, server.app, model=["chat-60", "chat-400"], max_tokens=24, temperature=1.5, seed=3)
     say(view, "Who are you?", 2)

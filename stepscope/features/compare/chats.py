@@ -7,13 +7,13 @@ import secrets
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 from engines.events import Message, Ready
 from stepscope.catalog.registry.schema import Entry
 from stepscope.components.live import LETTERS
 from stepscope.components.share import Asked
-from stepscope.components.sync import Job, Link, State
+from stepscope.components.sync import Job, Link, State, Visit
 from stepscope.components.turn import Turn, earlier_turns, round_caveats
 from stepscope.features.experts.approval import approve
 from stepscope.service import Answer, Service
@@ -63,9 +63,19 @@ class Pane:
         if self.load:
             self.load[0].stopped.set()
 
-    def copy(self) -> "Pane":
+    def snapshot(self) -> "Pane":
+        """Make a pane with the same turns, to which later ones are not added."""
         chats = {model: Chat(list(chat.turns), list(chat.unwritten)) for model, chat in self.chats.items()}
         return replace(self, chats=chats, load=None, notice="")
+
+
+def _duplicated(panes: dict[str, Pane]) -> dict[str, Pane]:
+    """Make these panes again with turns of their own."""
+    copied = {letter: pane.snapshot() for letter, pane in panes.items()}
+    for pane in copied.values():
+        for chat in pane.chats.values():
+            chat.turns = [turn.copy() for turn in chat.turns]
+    return copied
 
 
 Round = list[tuple[Pane, Asked]]
@@ -114,9 +124,14 @@ class Chats(State):
         for kept in self.kept:
             panes += kept.panes.values()
         chats = [chat for pane in panes for chat in list(pane.chats.values())]
-        turns = {turn for chat in chats for turn in chat.turns}
-        unwritten = [asked for chat in chats for asked in chat.unwritten]
-        return sum(turn.weight for turn in turns) + sum(len(a.prompt) + len(a.system) for a in unwritten)
+        return sum(turn.weight for turn in {turn for chat in chats for turn in chat.turns})
+
+    def copy(self, visit: Visit) -> Self:
+        copied = super().copy(visit)
+        copied.panes = _duplicated(self.panes)
+        copied.kept = [replace(kept, panes=_duplicated(kept.panes)) for kept in self.kept]
+        copied.pointed = None
+        return copied
 
     def by_round(self) -> list[list[tuple[Pane, Turn]]]:
         rounds = defaultdict(list)
@@ -184,7 +199,7 @@ class Chats(State):
 
     def keep(self) -> None:
         """Put a copy of the tab among the kept chats."""
-        panes = {letter: pane.copy() for letter, pane in self.panes.items()}
+        panes = {letter: pane.snapshot() for letter, pane in self.panes.items()}
         self.kept = [Kept(panes, dict(self.form), self.opened_with, self.rounds), *self.kept][:MAX_KEPT]
 
     def bring_back(self, kept: Kept) -> None:
