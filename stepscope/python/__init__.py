@@ -1,1 +1,1 @@
-"""The Python interface, `stepscope.open`. The commands are built on it."""
+"""The Python interface, `stepscope.open`. It calls the same code of the features as their commands do."""

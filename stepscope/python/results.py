@@ -37,7 +37,7 @@ class Checkpoints(list[Entry]):
 
 
 class Findings(Review):
-    """It has `findings` and `best`, as `stepscope review --json` does."""
+    """A review, with `findings` and `best` as `stepscope review --json` has them."""
 
     _entries: list[Entry] = PrivateAttr([])
 

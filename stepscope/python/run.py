@@ -77,25 +77,31 @@ class Run:
 
     @property
     def checkpoints(self) -> Checkpoints:
-        """In training order, as they are on disk at this moment."""
-        return Checkpoints(self.service.catalog.in_training_order([e for one in self._groups() for e in one]))
+        """The checkpoints in training order, as they are on disk at this moment."""
+        entries = [entry for group in self._groups() for entry in group]
+        return Checkpoints(self.service.catalog.in_training_order(entries))
 
     def _groups(self) -> list[list[Entry]]:
-        """By run, in the order of the sources."""
+        """List each run's checkpoints, in the order of the sources."""
         service = self.service
         if service.closed.is_set():
             raise UserError("This run is closed. Open it again with stepscope.open.")
         if not self._is_watched:
             service.catalog.refresh()
-        given = service.catalog.given() if service.settings.sources else None
-        runs = service.registry.runs if service.settings.sources else [status.find_run(service, None)]
-        groups = (
-            [service.entry(e.id) for e in run.checkpoints if given is None or e.id in given] for run in runs
-        )
-        return list(filter(None, groups))
+        if not service.settings.sources:
+            run = status.find_run(service, None)
+            return [[service.entry(entry.id) for entry in run.checkpoints]] if run.checkpoints else []
+        given = service.catalog.given()
+        groups = []
+        for run in service.registry.runs:
+            group = [service.entry(entry.id) for entry in run.checkpoints if entry.id in given]
+            if group:
+                groups.append(group)
+        return groups
 
     def _saved(self) -> Checkpoints:
-        if not (found := self.checkpoints):
+        found = self.checkpoints
+        if not found:
             raise UserError("No checkpoint has been saved yet. Try again after the first one.")
         return found
 
@@ -111,7 +117,7 @@ class Run:
         strict: bool = True,
         **sampling: Any,
     ) -> Replies:
-        """One prompt or conversation through these, or else the first and the last checkpoint, with shared noise.
+        """Put one prompt or conversation to these, or else to the first and last checkpoint, with shared noise.
 
         `sampling` is max_tokens, temperature, top_k, top_p, repetition_penalty, stop and chat_template_kwargs.
         """
@@ -145,7 +151,7 @@ class Run:
         ray: str | None = None,
         strict: bool = True,
     ) -> Scores:
-        """These checkpoints, or else all, on a suite: by default the run's own, or else the starter suite.
+        """Score these checkpoints, or else all, on a suite: by default the run's own, or else the starter suite.
 
         `gates` are the metrics whose clear drops are `regressions`; an empty list is the usual ones.
         """
@@ -198,7 +204,8 @@ class Run:
             self._is_watched = True
             self.service.start()
             features.start_idle_jobs(self.service)
-        self._stack.callback((app := App(self.service)).close, verbose=False)
+        app = App(self.service)
+        self._stack.callback(app.close, verbose=False)
         return app
 
 
@@ -210,7 +217,7 @@ def open(
     threads: int | None = None,
     **fields: Any,
 ) -> Run:
-    """Runs or checkpoints, as the commands take them; with none, the registry's first run. Nothing is loaded yet.
+    """Open runs or checkpoints, as the commands take them, or else the registry's first run. Nothing is loaded yet.
 
     `fields` are a checkpoint's in the registry, such as system, suite, graders, base and precision.
     """

@@ -138,7 +138,7 @@ class Answer:
 
     @property
     def parts(self) -> Parted:
-        """Its thought and its answer. A completer's text, or a reply to raw text, is all answer."""
+        """The thought and the answer. A completer's text, or a reply to raw text, is all answer."""
         if not (self.started and self.started.is_chat):
             return Parted("", self.text)
         return parted(self.text, self.started.prompt, ended=bool(self.done or self.error))
