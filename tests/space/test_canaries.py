@@ -178,7 +178,7 @@ def test_the_pages_download_holds_nothing_of_a_private_suite(owner):
         html = report.render(service, "compare", [cards], curve.Extras(overlaid))
     assert not CANARY.search(html.encode())
     assert "Test: " not in html
-    assert report.FROM_A_PRIVATE_SUITE in html
+    assert report.FROM_A_PRIVATE_SUITE in words_of(html)
 
 
 @pytest.mark.slow

@@ -28,7 +28,7 @@ NOT_REVIEWED = "This run had not been reviewed when the page was saved, so there
 STILL_REVIEWING = "The review had not finished when the page was saved, so there are no findings here."
 FROM_A_PRIVATE_SUITE = (
     "The findings are left out, because they draw on a test that is not published. "
-    "The owner can write them without it with `stepscope report`."
+    "The owner's command “stepscope report” finds them again without that test."
 )
 _NO_EXTRAS = curve.Extras()
 

@@ -51,7 +51,7 @@ class TrainingRows:
         if finding.kind == "memorised":
             recited, tried = int(finding.counts["after"]), int(finding.counts["of"])
             summary = f"It recites {recited:,} of {tried:,} training rows word for word."
-            details = ["The rows are not published. Its owner can see them with `stepscope review --train`."]
+            details = ["The rows themselves are not published."]
             kept = {"summary": summary, "details": details, "evidence": [], "phrase": ""}
         elif self.are_recited_in(finding.summary) or self.are_recited_in(finding.phrase):
             kept |= {

@@ -75,6 +75,6 @@ class WeightsRepo:
             return [f"The Space keeps its own secret {SECRET}, which must be allowed to read {self.name}."]
         self._api.add_space_secret(self._space, SECRET, get_token() or "", description=SECRET_DESCRIPTION)
         return [
-            f"The Space reads them with your token, which is now its secret {SECRET}. "
+            f"The Space reads its weights with your token, which is now its secret {SECRET}. "
             "A token that may only read will do in its place."
         ]
