@@ -120,6 +120,17 @@ def test_an_overwritten_adapter_is_loaded_again_on_the_same_base(service, copy):
     assert {resident.worker.pid for resident in app.pool.residents()} == {pid}
 
 
+@pytest.mark.slow
+def test_an_adapter_follows_its_base_onto_torch_and_says_why(service, project, tmp_path, monkeypatch):
+    full = shutil.disk_usage(tmp_path)._replace(total=10**12, free=10**9)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: full)
+    (answer,) = ask(service(sources=(str(project / "out"),), HOME=tmp_path / "home"), "out-10").wait()
+    assert answer.ready.runtime == "torch"
+    assert (
+        "It runs on torch, not llama.cpp: there is no room on the disk for a converted copy." in answer.notes
+    )
+
+
 def test_an_adapter_that_overflows_spoils_no_other(service, copy):
     file = copy / "out/checkpoint-10/adapter_model.safetensors"
     save_file({name: values * 3e3 for name, values in load_file(file).items()}, file)

@@ -112,7 +112,7 @@ def test_loads_that_wait_for_one_check_hold_no_thread_and_all_get_its_verdict(se
 
     app, others, answers = service(HOME=home, CHECK=1), loads(), []
     app.checks.in_background = True
-    with app.checks.turn:
+    with app.checks.reference_lock:
         for _ in range(4):
             answers += ask(app, "demo-3000", max_tokens=2).wait()
             until(lambda: not any(resident.leases for resident in app.pool.residents()))
@@ -124,7 +124,7 @@ def test_loads_that_wait_for_one_check_hold_no_thread_and_all_get_its_verdict(se
 def test_saving_over_a_checkpoint_during_its_check_condemns_nothing(service, home, tmp_path):
     app = service(HOME=home, CHECK=1, sources=(altered(tmp_path / "model", lambda _: None),))
     app.checks.in_background = True
-    with app.checks.turn:  # float32 is loaded only after this
+    with app.checks.reference_lock:  # float32 is loaded only after this
         (answer,) = ask(app, app.catalog.registry.runs[0].checkpoints[0].id).wait()
         shutil.copy(DEMO / "pretrain/checkpoint-30/model.safetensors", tmp_path / "model")
     assert app.checks.final_ready(answer.ready).result().check == "not checked"

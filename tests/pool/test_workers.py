@@ -129,3 +129,12 @@ def test_workers_die_with_the_app_even_when_suspended():
         app.kill()
     assert len(pids) == 2
     until(lambda: all(map(is_gone, pids)))
+
+
+def test_a_spare_that_is_put_to_work_no_longer_gives_way(service):
+    app = service()
+    app.supervisor.keeps_spare = True
+    spare = until(lambda: app.supervisor._spare)
+    assert spare.background
+    assert app.supervisor.start_worker(0, warm=True) is spare
+    assert spare.background is False
