@@ -16,16 +16,22 @@ os.environ.setdefault("GRADIO_ANALYTICS_ENABLED", "False")
 
 
 class _NoStubs(MetaPathFinder):
-    """Gradio writes each component's .pyi file anew as it is imported, which takes half of that time."""
+    """Stop Gradio from writing each component's .pyi file anew, which takes about 1.5 s of a 3.5 s import."""
 
     def find_spec(self, *_: Any) -> ModuleSpec | None:
-        """It finds nothing. It is asked for the next module once that writer exists, before any has used it."""
-        if hasattr(module := sys.modules.get("gradio.component_meta"), "create_or_modify_pyi"):
-            setattr(module, "create_or_modify_pyi", lambda *_: None)  # noqa: B010
+        """Find nothing. It is asked for the next module once that writer exists, before any has used it."""
+        module: Any = sys.modules.get("gradio.component_meta")
+        if hasattr(module, "create_or_modify_pyi"):
+            module.create_or_modify_pyi = _write_nothing
         return None
 
 
-sys.meta_path.insert(0, _no_stubs := _NoStubs())
+def _write_nothing(*_: Any) -> None:
+    pass
+
+
+_no_stubs = _NoStubs()
+sys.meta_path.insert(0, _no_stubs)
 gc.disable()  # nearly all that it makes lives as long as we do
 try:
     importlib.import_module("gradio")

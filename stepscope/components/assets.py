@@ -33,7 +33,7 @@ def modules() -> list[str]:
 
 
 def addresses() -> dict[str, Any]:
-    """From the app's root. Under a plain `launch()`, Gradio serves the files by their paths."""
+    """Give the files' addresses, from the app's root. Under a plain `launch()`, Gradio serves them by path."""
     if _has_routes:
         return {"folder": "page/", "plotly": "page/plotly.js", "styles": []}
     import gradio as gr
@@ -51,7 +51,7 @@ class _Scripts(StaticFiles):
 
 
 def routes() -> list[BaseRoute]:
-    """For our own server, which keeps Gradio's file route shut and its paths private. Call it before building."""
+    """Make the routes for our own server, which keeps Gradio's file route shut. Call it before building."""
     global _has_routes
     _has_routes = True
     plotly = Route(
@@ -61,6 +61,6 @@ def routes() -> list[BaseRoute]:
 
 
 def head() -> str:
-    """With our own routes, the styles come with the page, so that nothing jumps, and the scripts start early."""
+    """Give our own page's head: the styles, so that nothing jumps, and the scripts, so that they start early."""
     scripts = "".join(f'<link rel="modulepreload" href="page/{name}">' for name in modules())
     return f"<style>{''.join(path.read_text(encoding='utf-8') for path in styles())}</style>{scripts}"

@@ -10,7 +10,7 @@ from itertools import zip_longest
 
 from engines.errors import UserError
 from stepscope.catalog import assets_folder
-from stepscope.catalog.registry.schema import Entry
+from stepscope.catalog.registry.schema import Entry, TrainingRun
 from stepscope.service import Service, status
 from stepscope.service.abilities import abilities_of
 from stepscope.suites import suite_of
@@ -22,7 +22,7 @@ _asking = ThreadPoolExecutor(6, "sizes")  # each may be a question to the Hub
 
 
 def is_open(service: Service) -> bool:
-    """Whether there is something to show. No other model stands in for a run that has yet to save."""
+    """Say whether there is something to show. No other model stands in for a run that has yet to save."""
     return bool(service.entries and (service.settings.default_model or not service.catalog.is_waiting))
 
 
@@ -31,46 +31,50 @@ def by_id(service: Service) -> dict[str, Entry]:
 
 
 def names(service: Service) -> dict[str, str]:
-    """Each checkpoint's label, with its stage where its run has that label twice."""
+    """Give each checkpoint's label, with its stage where its run has that label twice."""
     found = {}
     for run in service.registry.runs:
-        labels, stages = (
-            Counter(e.label for e in run.checkpoints),
-            {stage.id: stage.label for stage in run.stages},
-        )
+        labels = Counter(entry.label for entry in run.checkpoints)
+        stages = {stage.id: stage.label for stage in run.stages}
         for entry in run.checkpoints:
-            found[entry.id] = entry.label + f" ({stages.get(entry.stage or '', entry.id)})" * (
-                labels[entry.label] > 1
-            )
+            found[entry.id] = entry.label
+            if labels[entry.label] > 1:
+                found[entry.id] += f" ({stages.get(entry.stage or '', entry.id)})"
     return found
 
 
+def with_run(name: str, run: TrainingRun) -> str:
+    """Add the run's label to a checkpoint's name, unless that has it already."""
+    return name if run.label in name else f"{name} · {run.label}"
+
+
 def checkpoint_choices(service: Service) -> Choices:
-    """For a `gr.Dropdown`: run by run, in training order."""
+    """List the choices for a `gr.Dropdown`: run by run, in training order."""
     named, resident, runs = names(service), status.states(service), service.registry.runs
 
-    def describe(entry: Entry, run: str) -> str:
-        parts = [
-            named[entry.id],
-            run not in named[entry.id] and run,
-            entry.kind == "chat" and "chats",
-            not abilities_of(entry).runs_here and "on another server",
-            entry.size and show_bytes(entry.size),
-            entry.id in resident and resident[entry.id].ready and "loaded",
-        ]
-        return " · ".join(part for part in parts if isinstance(part, str) and part)
+    def describe(entry: Entry, run: TrainingRun) -> str:
+        parts = [with_run(named[entry.id], run)]
+        if entry.kind == "chat":
+            parts.append("chats")
+        if not abilities_of(entry).runs_here:
+            parts.append("on another server")
+        if entry.size:
+            parts.append(show_bytes(entry.size))
+        if entry.id in resident and resident[entry.id].ready:
+            parts.append("loaded")
+        return " · ".join(parts)
 
-    return [(describe(entry, run.label), entry.id) for run in runs for entry in run.checkpoints]
+    return [(describe(entry, run), entry.id) for run in runs for entry in run.checkpoints]
 
 
 def twins(service: Service, entry: Entry) -> list[str]:
-    """The labels of the checkpoints whose weights are the same. Another run's start is no news."""
-    offered = by_id(service) if (copies := service.catalog.duplicates(entry)) else {}
-    return [
-        one.label
-        for model in copies
-        if (one := offered.get(model)) and (one.run == entry.run or not one.before_training)
-    ]
+    """Give the labels of the checkpoints whose weights are the same. Another run's start is no news."""
+    models = service.catalog.duplicates(entry)
+    if not models:
+        return []
+    offered = by_id(service)
+    copies = [offered[model] for model in models if model in offered]
+    return [one.label for one in copies if one.run == entry.run or not one.before_training]
 
 
 @functools.cache
@@ -81,19 +85,20 @@ def _usual_examples() -> dict[str, list[str]]:
 def _examples(entry: Entry) -> Sequence[str]:
     if entry.examples_from_suite and not entry.examples:
         with suppress(UserError):  # the owner is told of it elsewhere
-            if suite := suite_of(entry):
+            suite = suite_of(entry)
+            if suite:
                 return [item.prompt for item in suite.samples]
     return entry.examples or _usual_examples()[entry.kind]
 
 
 def examples_for(entries: Sequence[Entry], count: int = 4) -> list[str]:
-    """From these checkpoints in turn, so that each kind among them has one that suits it."""
+    """Take example prompts from these checkpoints in turn, so that each kind among them has one that suits it."""
     lists = list(map(_examples, entries))
     return list(dict.fromkeys(text for row in zip_longest(*lists) for text in row if text))[:count]
 
 
 class Downloads:
-    """What checkpoints would have to download, said before anything starts."""
+    """This says what checkpoints would have to download, before anything starts."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
@@ -115,6 +120,11 @@ class Downloads:
             return "finding the download size…"
         sizes = [None if size.exception() else size.result() for size in asked]
         total = sum(entry.size or 0 for entry in whole) + sum(filter(None, sizes))
-        parts = [show_bytes(total)] * bool(total) + [f"{sizes.count(None)} of unknown size"] * (None in sizes)
-        parts += ["part of a very large model"] * (len(whole) < len(away))
+        parts = []
+        if total:
+            parts.append(show_bytes(total))
+        if None in sizes:
+            parts.append(f"{sizes.count(None)} of unknown size")
+        if len(whole) < len(away):
+            parts.append("part of a very large model")
         return f"the server must first download {', and '.join(parts)}" if parts else "nothing to download"

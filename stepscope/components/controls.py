@@ -47,21 +47,22 @@ def link_button(label: str) -> Block:
 
 
 def fold(label: str, *classes: str) -> Block:
-    """In a row, it is a link whose contents open below that row."""
+    """Lay out an accordion. In a row, it is a link whose contents open below that row."""
     return gr.Accordion(label, open=False, elem_classes=["fold", *classes])
 
 
 class LensSwitch:
-    """Replies always come with their chances, so this only turns on some CSS."""
+    """This switch turns on the token lens. Replies always come with their chances, so it only sets a class."""
 
     def __init__(self, panel: Panel[Any]) -> None:
         self._column = panel.output(panel.column)
         panel.field("lens", gr.Checkbox(label="Token lens", container=False))
 
     def draw(self, state: State) -> Drawn:
-        return {
-            self._column: gr.update(elem_classes=[*self._column.elem_classes, *["lens"] * state.form["lens"]])
-        }
+        classes = list(self._column.elem_classes)
+        if state.form["lens"]:
+            classes.append("lens")
+        return {self._column: gr.update(elem_classes=classes)}
 
 
 def table(label: str, **more: Any) -> Block:
@@ -78,7 +79,7 @@ def table(label: str, **more: Any) -> Block:
 
 
 def rows(headers: Sequence[str], cells: Sequence[Sequence[str]], widths: Sequence[str] | None = None) -> Any:
-    """For a `table`. On a phone a row becomes a small card, so each cell carries its column's name."""
+    """Fill a `table`. On a phone a row becomes a small card, so each cell carries its column's name."""
     cell = Markup('<div class="cell" data-label="{}">{}</div>')
     data = [[str(cell.format(*one)) for one in zip(["", *headers[1:]], row, strict=True)] for row in cells]
     share = f"{100 // len(headers)}%"
@@ -114,7 +115,7 @@ class Go:
 
 
 class Examples:
-    """`offered` gives each example's label, and the values that it puts in the form before the work starts."""
+    """These chips fill the form and start the work. `offered` gives each one's label and values."""
 
     def __init__(
         self, panel: Panel[Any], go: Go, offered: Callable[[Any], dict[str, dict[str, Any]]]
@@ -126,16 +127,15 @@ class Examples:
         panel.on(self._chips.click, self._use, self._chips)
 
     def _use(self, state: State, index: int) -> None:
-        if not state.is_busy:
-            for values in list(self._offered(state).values())[index : index + 1]:
-                state.form |= values
-                self._go.start(state)
+        examples = list(self._offered(state).values())
+        if not state.is_busy and index in range(len(examples)):
+            state.form |= examples[index]
+            self._go.start(state)
 
     def draw(self, state: State) -> Drawn:
-        classes = ["examples", *["resting"] * state.is_busy]
-        return {
-            self._chips: gr.update(samples=[[label] for label in self._offered(state)], elem_classes=classes)
-        }
+        classes = ["examples", "resting"] if state.is_busy else ["examples"]
+        samples = [[label] for label in self._offered(state)]
+        return {self._chips: gr.update(samples=samples, elem_classes=classes)}
 
 
 def prompts(texts: Sequence[str]) -> dict[str, dict[str, Any]]:
@@ -143,17 +143,20 @@ def prompts(texts: Sequence[str]) -> dict[str, dict[str, Any]]:
 
 
 def suggest_prompt(state: State, texts: Sequence[str]) -> None:
-    """The box holds the first example, until the visitor writes in it."""
-    if texts:
-        is_untouched = state.form["prompt"] == state.form.get("suggested prompt", "")
-        state.form |= {"suggested prompt": texts[0]} | ({"prompt": texts[0]} if is_untouched else {})
+    """Keep the first example in the box, until the visitor writes in it."""
+    if not texts:
+        return
+    if state.form["prompt"] == state.form.get("suggested prompt", ""):
+        state.form["prompt"] = texts[0]
+    state.form["suggested prompt"] = texts[0]
 
 
 def linked_models(panel: Panel[Any], state: State, link: Link, button: str) -> list[str]:
-    """Those of a link's checkpoints that are on offer. The visitor is told of the link, and of any that are not."""
+    """Give those of a link's checkpoints that are on offer. The visitor is told of the link, and of the others."""
     named, offered = link.get("model", [])[:100], available.by_id(panel.service)
     known = {alias: entry.id for entry in offered.values() for alias in (*entry.aliases, entry.id)}
-    if missing := [model for model in named if model not in known]:
+    missing = [model for model in named if model not in known]
+    if missing:
         state.notice = (
             f"This link names checkpoints that are not on offer here: {some(missing)}. "
             f"Check the choice before you press {button}."
@@ -166,7 +169,7 @@ def linked_models(panel: Panel[Any], state: State, link: Link, button: str) -> l
 
 
 class Picker:
-    """Many checkpoints: `suggest` gives a run's in one go, and any can be ticked by hand."""
+    """This chooses many checkpoints: `suggest` gives a run's in one go, and any can be ticked by hand."""
 
     def __init__(
         self,
@@ -185,20 +188,15 @@ class Picker:
             )
 
     def usual(self) -> TrainingRun:
-        """The first run that can be compared with itself at once: the demo, unless the owner brought their own."""
-        runs, is_local = (
-            [run for run in self._service.registry.runs if run.checkpoints],
-            self._service.catalog.is_local,
-        )
-        return next(
-            (
-                run
-                for run in runs
-                if (run is runs[0] and run.checkpoints[0].before_training)
-                or sum(map(is_local, run.checkpoints)) > 1
-            ),
-            runs[0],
-        )
+        """Give the first run that can be compared with itself at once: the demo, unless the owner has their own."""
+        runs = [run for run in self._service.registry.runs if run.checkpoints]
+        if runs[0].checkpoints[0].before_training:
+            return runs[0]
+        for run in runs:
+            at_hand = [entry for entry in run.checkpoints if self._service.catalog.is_local(entry)]
+            if len(at_hand) > 1:
+                return run
+        return runs[0]
 
     def run(self, state: State) -> TrainingRun:
         runs = (run for run in self._service.registry.runs if run.id == state.form["run"] and run.checkpoints)
@@ -210,7 +208,7 @@ class Picker:
         return chosen if self._one_run else self._service.catalog.in_training_order(chosen)
 
     def choose(self, state: State, models: Sequence[str]) -> None:
-        """As if by hand, so that the choice stays when the run gets a new checkpoint."""
+        """Choose these as if by hand, so that the choice stays when the run gets a new checkpoint."""
         run = self._service.entry(models[0]).run
         state.form |= {"run": run, "models": list(models), "suggested": (run, None)}
 
@@ -225,13 +223,15 @@ class Picker:
         run, entries, named = self.run(state), self.entries(state), available.names(self._service)
         runs = [one for one in self._service.registry.runs if one.checkpoints]
         choices = [(named[entry.id], entry.id) for entry in run.checkpoints]
-        for other in () if self._one_run else (one for one in runs if one.id != run.id):
-            choices += [
-                (named[e.id] + f" · {other.label}" * (other.label not in e.label), e.id)
-                for e in other.checkpoints
-            ]
-        of = f" of {len(run.checkpoints)}" * self._one_run
-        count = f"{len(entries)}{of} checkpoint{'s' * (bool(of) or len(entries) != 1)}"
+        if self._one_run:
+            count = f"{len(entries)} of {len(run.checkpoints)} checkpoints"
+        else:
+            count = "1 checkpoint" if len(entries) == 1 else f"{len(entries)} checkpoints"
+            for other in runs:
+                if other.id != run.id:
+                    choices += [
+                        (available.with_run(named[one.id], other), one.id) for one in other.checkpoints
+                    ]
         return {
             self._runs: gr.update(
                 choices=[(one.label, one.id) for one in runs], interactive=not state.is_busy

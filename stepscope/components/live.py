@@ -24,7 +24,7 @@ class ChatPane(View):
 
     def __init__(self, service: Service, *, lens: bool = False, **kwargs: Any) -> None:
         self._service = service
-        usual: dict[str, Any] = {"value": [], "elem_classes": "lens" * lens}
+        usual: dict[str, Any] = {"value": [], "elem_classes": "lens" if lens else ""}
         super().__init__(**usual | kwargs)
 
     def draw(self, turns: Sequence[Turn], hint: str = "The reply will appear here.", **more: Any) -> Drawing:
@@ -34,15 +34,15 @@ class ChatPane(View):
     async def reply(
         self, model: str, prompt: str, chat: list[Turn], request: gr.Request, **settings: Any
     ) -> AsyncIterator[tuple[list[Turn], list[Turn]]]:
-        """For an event whose outputs are this pane and the `gr.State([])` that is given as `chat`."""
+        """Stream one more reply, for an event whose outputs are this pane and `chat`, a `gr.State([])`."""
         service = self._service
         with plain_errors():
             entry = service.entry(model)
-            chat = [
-                turn for turn in chat if turn.model == entry.id
-            ]  # no model gets another's words as its own
+            # No model gets another's words as its own.
+            chat = [turn for turn in chat if turn.model == entry.id]
             words = conversation(chat, prompt) if entry.kind == "chat" else prompt
-            chat.append(turn := Turn(service, make_ask(entry.id, words, settings, seed=new_seed()), prompt))
+            turn = Turn(service, make_ask(entry.id, words, settings, seed=new_seed()), prompt)
+            chat.append(turn)
             stream = service.compare([turn.ask], visitor_of(request))
         async with aclosing(stream.async_batches(UPDATE_SECONDS)) as batches:
             async for batch in batches:
@@ -52,8 +52,10 @@ class ChatPane(View):
 
 
 class TrainingCurve(View):
-    """Its value is a list of checkpoint ids: their runs' logs are drawn, with a pin on each. A click on it is its
-    `select` event, whose `value` is the nearest checkpoint's id."""
+    """This draws the logs of some checkpoints' runs, with a pin on each. Its value is a list of their ids.
+
+    A click on it is its `select` event, whose `value` is the nearest checkpoint's id.
+    """
 
     def __init__(self, service: Service, value: Sequence[str] = (), **kwargs: Any) -> None:
         self._service = service
@@ -75,17 +77,15 @@ class Telemetry(View):
         report = status.telemetry(service)
         ram, history = report["ram"], report["history"]
         own = ram["used_bytes"] - ram["blind_bytes"] - sum(one["rss_bytes"] for one in report["resident"])
-        known = {
-            "": "var(--faint)",
-            " ": "var(--muted)",
-            **colours,
-        }  # the app, and the players of blind rounds
+        # The first two keys stand for the app itself, and for the players of blind rounds.
+        known = {"": "var(--faint)", " ": "var(--muted)", **colours}
 
         def colour(model: str) -> str:
             return known.get(model) or f"var(--run-{1 + sum(map(ord, model)) % 7})"
 
-        blind = [{"id": " ", "label": "Players in blind tests", "rss_bytes": ram["blind_bytes"]}]
-        rows = [*report["resident"], *blind * bool(ram["blind_bytes"])]
+        rows = list(report["resident"])
+        if ram["blind_bytes"]:
+            rows.append({"id": " ", "label": "Players in blind tests", "rss_bytes": ram["blind_bytes"]})
         rows.append({"id": "", "label": "Stepscope itself", "rss_bytes": own})
         samples = [{"": sample["app"], **sample["models"], " ": sample["blind"]} for sample in history]
         peak = max((sum(sample.values()) for sample in samples), default=1)

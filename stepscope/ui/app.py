@@ -19,9 +19,9 @@ class App(gr.Blocks):
             Page(service)
 
     def render(self) -> Any:
-        """Made inside another Blocks, it is laid out there already."""
+        """Lay it out, unless it was made inside another Blocks and so is there already."""
         return self if self._is_inside else super().render()
 
     def launch(self, *arguments: Any, **options: Any) -> Any:
-        """With our theme, which fetches no font, and room for two panes in a notebook."""
+        """Launch it with our theme, which fetches no font, and room for two panes in a notebook."""
         return super().launch(*arguments, **{"theme": theme(), "height": 900} | options)

@@ -17,7 +17,7 @@ ORDER = ("compare", "findings", "timeline", "diff", "experts", "evaluate", "blin
 
 
 def start(*sources: str, **settings: Any) -> Service:
-    """The checkpoints of these sources, or else the registry's, until Python exits. `settings` are `Settings`."""
+    """Open the checkpoints of these sources, or else the registry's, until Python exits. `settings` are `Settings`."""
     stack = ExitStack()
     service = stack.enter_context(Service(Settings(sources=sources, **settings)))
     atexit.register(stack.close)
@@ -27,7 +27,7 @@ def start(*sources: str, **settings: Any) -> Service:
 
 
 class Page(Panel[State]):
-    """To add a tab: `with page.tabs, gr.Tab("Mine", id="mine"): ...`"""
+    """This is the whole page. To add a tab: `with page.tabs, gr.Tab("Mine", id="mine"): ...`"""
 
     name, State = "shell", State
     needs_checkpoints = False  # it says that there are none

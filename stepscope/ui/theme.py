@@ -39,7 +39,7 @@ _ALIKE = {  # light and dark
 
 
 def theme() -> Any:
-    """Its fonts ship with Gradio, so the page needs no other host."""
+    """Make the theme. Its fonts ship with Gradio, so the page needs no other host."""
     hues = {}
     for (name, (light, dark)), usual in zip(
         HUES.items(), (gr.themes.colors.blue, gr.themes.colors.orange), strict=True

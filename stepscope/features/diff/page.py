@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 from textwrap import shorten
-from typing import Any
+from typing import Any, Self
 
 import gradio as gr
 
@@ -11,10 +11,11 @@ from engines.errors import UserError
 from engines.events import Done, Failed, Message, Progress, Ready
 from stepscope.catalog.registry.schema import Entry
 from stepscope.components import available, controls, share
+from stepscope.components.files import download_button
 from stepscope.components.glossary import term
 from stepscope.components.live import TokenHeatMap
 from stepscope.components.markup import macros
-from stepscope.components.sync import Drawn, Job, Link, Panel, State, View
+from stepscope.components.sync import Drawn, Job, Link, Panel, State, View, Visit
 from stepscope.components.turn import earlier_turns
 from stepscope.features.compare.chats import Chats
 from stepscope.features.diff import diff, weight_diff
@@ -27,6 +28,7 @@ from stepscope.service.scratch import remove_old_scratch
 Data = dict[str, Any]
 BETWEEN = 6  # checkpoints that are added unasked, if they need no download
 TEXT, ANSWER = "A text", "A prompt and its expected answer"
+_UNREAD = "The weights were not read to the end. Press Measure again."
 _DEMO: dict[str, Link] = {
     "A speech from a play": {
         "ends": ["demo-0", "demo-3000"],
@@ -56,10 +58,20 @@ _GENERAL: dict[str, Link] = {
 
 
 def _earlier(form: Data) -> tuple[Message, ...]:
-    """The turns before the prompt, which come with a reply or a link. A damaged link has none."""
+    """Give the turns before the prompt, which come with a reply or a link. A damaged link has none."""
     with suppress(ValueError, RecursionError, UserError):
         return checked_messages(json.loads(form["earlier"]))
     return ()
+
+
+def _asked(form: Data) -> Data:
+    """Give the words that the form asks about. A browser changes the line ends of what it is given."""
+    is_answer = form["mode"] == ANSWER
+    return {
+        "earlier": form["earlier"] if is_answer else "",
+        "prompt": form["prompt"].replace("\r\n", "\n") if is_answer else "",
+        "text": form["text"].replace("\r\n", "\n"),
+    }
 
 
 class Reading(State):
@@ -70,6 +82,12 @@ class Reading(State):
         self.doing: tuple[str, Progress | None] = ("", None)
         self.moved: Data | str = ""  # the weights' movement, or why there is none yet
         self.page = 0  # the first token of the heat map
+
+    def copy(self, visit: Visit) -> Self:
+        copied = super().copy(visit)
+        if self.jobs and not isinstance(self.moved, dict):
+            copied.moved = _UNREAD
+        return copied
 
     @property
     def weight(self) -> int:
@@ -115,30 +133,45 @@ class Diff(Panel[Reading]):
         self.status()
         self.waiting = self.live(View())
         with gr.Column(visible=False, min_width=0, elem_classes="results") as results:
+            with gr.Row(elem_classes="source"):
+                self.source = self.output(View(elem_classes="made-from"))
+                download_button(self, "Download (JSON)", "stepscope-diff.json", self._file)
             with gr.Column(elem_classes=["card", "summary"], min_width=0):
                 self.verdict = self.output(View())
                 self.figures = self.output(controls.table("Figures for each checkpoint"))
                 self.notes = self.output(View(elem_classes="notes"))
-            self.answer, self.changes = (
-                self.output(View(elem_classes="answer")),
-                self.output(View(elem_classes="changes")),
-            )
-            self.heat, self.movers = self.output(TokenHeatMap()), self.output(View(elem_classes="movers"))
+            self.answer = self.output(View(elem_classes="answer"))
+            self.changes = self.output(View(elem_classes="changes"))
+            self.heat = self.output(TokenHeatMap())
+            self.movers = self.output(View(elem_classes="movers"))
             with gr.Column(elem_classes=["card", "weights"], min_width=0) as weights:
                 self.overall = self.live(View())
                 self.layers = self.output(controls.table("Movement by layer", visible=False))
         self.results, self.weights = self.output(results), self.output(weights)
 
         self.on_click(self.earlier, forget=lambda state, _: state.form.update(earlier=""))
-        self.on_click(self.heat, page=lambda state, data: setattr(state, "page", max(0, int(data["start"]))))
+        self.on_click(self.heat, page=self._turn_page)
         self.on_click(
             self.waiting,
             back=lambda state, _: state.form.update(state.asked),
             cancel=lambda state, _: state.stop(),
         )
 
+    def _turn_page(self, state: Reading, data: Data) -> None:
+        state.page = max(0, int(data["start"]))
+
+    def _file(self, state: Reading) -> bytes:
+        """Write the result as `/score` gives it, with the words that it is about and the weights' movement."""
+        result = self._current(state)
+        if result is None:
+            raise UserError("Press Measure first.")
+        asked = _asked(state.asked)
+        earlier = [vars(message) for message in _earlier(asked)]
+        weights = state.moved if isinstance(state.moved, dict) else None
+        return json.dumps(result.json | asked | {"earlier": earlier, "weights": weights}).encode()
+
     def begin(self, state: Reading, link: Link) -> None:
-        """It opens on the two ends of the first pane's stage of training, if they are at hand."""
+        """Open on the two ends of the first pane's stage of training, if they are at hand."""
         service = self.service
         opening = [service.entry(model) for model in service.registry.selection] or service.entries[:2]
         stage = (e for e in service.entries if (e.run, e.stage) == (opening[0].run, opening[0].stage))
@@ -154,10 +187,11 @@ class Diff(Panel[Reading]):
             self.go.start(state)
 
     def _form(self, link: Link) -> Data:
-        """With `model`, exactly those checkpoints. With `ends`, also a few between the two that are at hand."""
+        """Fill a form from a link. `model` names its checkpoints; `ends` names two, and takes a few between them."""
         form: Data = {name: link.get(name, [""])[0] for name in ("earlier", "prompt", "text")}
         form["mode"] = ANSWER if form["prompt"] else TEXT
-        if models := link.get("model") or link.get("ends"):
+        models = link.get("model") or link.get("ends")
+        if models:
             others = models[1:-1] if link.get("model") else self._between(models[0], models[-1])
             form |= {
                 "before": models[0],
@@ -169,10 +203,8 @@ class Diff(Panel[Reading]):
 
     def _between(self, before: str, after: str) -> list[str]:
         runs = ([entry.id for entry in run.checkpoints] for run in self.service.registry.runs)
-        ids, offered = (
-            next((ids for ids in runs if before in ids and after in ids), []),
-            available.by_id(self.service),
-        )
+        ids = next((ids for ids in runs if before in ids and after in ids), [])
+        offered = available.by_id(self.service)
         between = [offered[model] for model in ids[ids.index(before) + 1 : ids.index(after)]] if ids else []
         near = [
             entry.id for entry in between if entry.step is not None and self.service.catalog.is_local(entry)
@@ -197,26 +229,21 @@ class Diff(Panel[Reading]):
                 for item in suite.samples[:3]
                 if item.expected
             } or links
-        if isinstance(chats := state.visit.states.get("compare"), Chats):
+        chats = state.visit.states.get("compare")
+        if isinstance(chats, Chats):
             for pane in chats.panes.values():
-                links |= {
-                    f"Pane {pane.letter}’s reply": chats.as_diff(turn)
-                    for turn in pane.turns[-1:]
-                    if turn.text
-                }
+                if pane.turns and pane.turns[-1].text:
+                    links[f"Pane {pane.letter}’s reply"] = chats.as_diff(pane.turns[-1])
         return {name: self._form(link) for name, link in links.items()}
 
     def _entries(self, state: Reading) -> list[Entry]:
-        """From Before to After. A checkpoint that its trainer has deleted is left out."""
+        """List the checkpoints from Before to After. One that its trainer has deleted is left out."""
         form, offered, order = state.form, available.by_id(self.service), self.service.catalog.ranks()
         ends = [form["before"], form["after"]]
         models = [ends[0], *(model for model in form["others"] if model not in ends), ends[1]]
         backwards = order.get(ends[0], 0) > order.get(ends[1], 0)
-        return [
-            offered[m]
-            for m in sorted(models, key=lambda m: order.get(m, 0) * (-1 if backwards else 1))
-            if m in offered
-        ]
+        models.sort(key=lambda model: order.get(model, 0), reverse=backwards)
+        return [offered[model] for model in models if model in offered]
 
     def reconcile(self, state: Reading) -> None:
         form = state.form
@@ -228,25 +255,20 @@ class Diff(Panel[Reading]):
         form |= {"before": models[0], "after": models[-1], "others": others, "ends": (models[0], models[-1])}
 
     def _question(self, form: Data) -> tuple[Any, ...]:
-        prompt = form["prompt"] * (form["mode"] == ANSWER)
-        return (
-            form["ends"],
-            sorted(form["others"]),
-            prompt.replace("\r\n", "\n"),
-            form["text"].replace("\r\n", "\n"),
-            form["earlier"] * (form["mode"] == ANSWER),
-        )
+        return form["ends"], sorted(form["others"]), _asked(form)
 
     def measure(self, state: Reading) -> None:
         self.reconcile(state)
         service, form, entries = self.service, dict(state.form), self._entries(state)
         prompt = controls.typed(form["prompt"], "a prompt") if form["mode"] == ANSWER else ""
         words: Any = prompt
-        if prompt and (earlier := _earlier(form)):
+        earlier = _earlier(form)
+        if prompt and earlier:
             words = [*map(vars, earlier), {"role": "user", "content": prompt}]
         text = controls.typed(form["text"], "some text")
         planned = diff.plan(service, [entry.id for entry in entries], text, words, spaced=True)
         state.visit.reserve(150 * len(form["text"]) * len(entries))
+        ended: list[int] = []  # channels
         problems: list[str] = []
         results: list[Data] = []
 
@@ -257,12 +279,12 @@ class Diff(Panel[Reading]):
             if isinstance(event, diff.Compared):
                 results.append(event.result)
             elif isinstance(event, Progress | Ready) and channel == len(ended):
-                announce(
-                    channel, event if isinstance(event, Progress) else Progress("loading", detail="Reading")
-                )
+                reading = Progress("loading", detail="Reading")
+                announce(channel, event if isinstance(event, Progress) else reading)
             elif isinstance(event, Done | Failed):
                 ended.append(channel)
-                problems.extend([event.message] if isinstance(event, Failed) else [])
+                if isinstance(event, Failed):
+                    problems.append(event.message)
                 announce(min(len(ended), len(entries) - 1))
 
         def work(job: Job) -> None:
@@ -277,14 +299,13 @@ class Diff(Panel[Reading]):
                 state.say(show.verdict(result).striptags())
                 state.start(lambda job: self._weigh(state, job, result), is_main=False)
 
-        ended: list[int] = []
         state.stop()
         announce(0)
         state.effects["reveal"] = ".waiting"
         state.start(work)
 
     def _weigh(self, state: Reading, job: Job, result: Result) -> None:
-        """It reads the files, and loads no model."""
+        """Measure how far the weights moved. That reads the files, and loads no model."""
 
         def hear(_: int, event: Any) -> None:
             if state.result is not result or isinstance(state.moved, dict):
@@ -294,7 +315,7 @@ class Diff(Panel[Reading]):
             elif isinstance(event, weight_diff.Moved | Failed):
                 state.moved = event.message if isinstance(event, Failed) else event.result
             elif isinstance(event, Done):
-                state.moved = "The weights were not read to the end. Press Measure again."
+                state.moved = _UNREAD
 
         try:
             first, last = (result.results[at]["model"] for at in (0, -1))
@@ -303,56 +324,60 @@ class Diff(Panel[Reading]):
             hear(0, Failed.of(error))
 
     def link(self, state: Reading) -> str:
-        _, _, prompt, text, earlier = self._question(state.form)
-        return share.encode(
-            [
-                *(("model", entry.id) for entry in self._entries(state)),
-                ("earlier", earlier),
-                ("prompt", prompt),
-                ("text", text),
-            ]
-        )
+        models = [("model", entry.id) for entry in self._entries(state)]
+        return share.encode([*models, *_asked(state.form).items()])
 
     def _current(self, state: Reading) -> Result | None:
-        """Results never stand under other inputs."""
-        is_current = (
-            state.result and not state.is_busy and self._question(state.asked) == self._question(state.form)
-        )
-        return state.result if is_current else None
+        """Give the result, if it is for the form as it stands. Results never stand under other inputs."""
+        if state.result and not state.is_busy and self._question(state.asked) == self._question(state.form):
+            return state.result
+        return None
 
     def dependencies(self, state: Reading) -> object:
         chats = state.visit.states.get("compare")
         return super().dependencies(state), self.downloads.found, chats and chats.version
 
+    def _other_choices(self, state: Reading) -> available.Choices:
+        """List every checkpoint but the two ends, with those of the chosen runs first."""
+        named, chosen_runs = available.names(self.service), {entry.run for entry in self._entries(state)}
+        choices = []
+        for run in sorted(self.service.registry.runs, key=lambda run: run.id not in chosen_runs):
+            for entry in run.checkpoints:
+                if entry.id not in state.form["ends"]:
+                    name = named[entry.id]
+                    choices.append(
+                        (name if run.id in chosen_runs else available.with_run(name, run), entry.id)
+                    )
+        return choices
+
     def draw(self, state: Reading) -> Drawn:
         service, entries, result = self.service, self._entries(state), self._current(state)
-        is_answer, named, runs = (
-            state.form["mode"] == ANSWER,
-            available.names(service),
-            {entry.run for entry in entries},
-        )
-        others = [
-            (named[e.id] + f" · {run.label}" * (run.id not in runs and run.label not in e.label), e.id)
-            for run in sorted(service.registry.runs, key=lambda run: run.id not in runs)
-            for e in run.checkpoints
-            if e.id not in state.form["ends"]
-        ]
+        is_answer = state.form["mode"] == ANSWER
+        count = self.downloads.note(entries)
+        if len(entries) > 2:
+            count = f"and {len(entries) - 2} more: {count}"
         choices = available.checkpoint_choices(service)
         hint = "Paris" if is_answer else "Type or paste any text, or pick an example"
         drawn = {
-            **self.go.draw(state) | self.examples.draw(state) | self.share.draw(state),
+            **self.go.draw(state),
+            **self.examples.draw(state),
+            **self.share.draw(state),
             **{end: gr.update(choices=choices, interactive=not state.is_busy) for end in self.ends},
             self.earlier: show.earlier(_earlier(state.form) if is_answer else ()),
             self.prompt: gr.update(visible=is_answer),
             self.text: gr.update(label="The expected answer" if is_answer else "The text", placeholder=hint),
-            self.others: gr.update(choices=others, interactive=not state.is_busy),
-            self.count: f"and {len(entries) - 2} more: " * (len(entries) > 2) + self.downloads.note(entries),
+            self.others: gr.update(choices=self._other_choices(state), interactive=not state.is_busy),
+            self.count: count,
             self.results: gr.update(visible=result is not None),
         }
         if result is None:
             return drawn
-        is_pair, has_moved = len(result.results) > 1, isinstance(state.moved, dict)
+        is_pair = len(result.results) > 1
+        layers = gr.update(visible=False)
+        if isinstance(state.moved, dict):
+            layers = weights_table(state.moved) | {"visible": True}
         return drawn | {
+            self.source: show.source(_asked(state.asked), result),
             self.verdict: show.verdict(result),
             self.figures: result.table(),
             self.notes: show.notes(result, service.checks.failed()),
@@ -361,8 +386,7 @@ class Diff(Panel[Reading]):
             self.heat: self.heat.draw(result.json, state.page) if result.by_token else "",
             self.movers: result.movers,
             self.weights: gr.update(visible=is_pair),
-            self.layers: (weights_table(state.moved) if isinstance(state.moved, dict) else gr.update())
-            | {"visible": has_moved},
+            self.layers: layers,
         }
 
     def draw_live(self, state: Reading) -> Drawn:

@@ -1,9 +1,10 @@
 """The Evaluate tab: many checkpoints sit the same test. A visitor's suite and its results stay in memory."""
 
+import copy
 import logging
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import gradio as gr
 from markupsafe import escape
@@ -14,7 +15,7 @@ from stepscope.catalog.registry.schema import Entry, TrainingRun
 from stepscope.components import controls
 from stepscope.components.files import Upload, deleting, name_of
 from stepscope.components.glossary import term
-from stepscope.components.sync import Drawn, Job, Link, Panel, State, View
+from stepscope.components.sync import Drawn, Job, Link, Panel, State, View, Visit
 from stepscope.features.evaluate import run_suite
 from stepscope.features.evaluate.evaluation import Checkpoint, Evaluation
 from stepscope.features.evaluate.item_request import ItemOptions
@@ -48,7 +49,7 @@ def _shipped() -> Iterator[tuple[str, Suite]]:
 
 
 def _suggest(run: TrainingRun) -> list[Entry]:
-    """A fine-tuned model reads a question as a chat message, so it starts out beside its own kind only."""
+    """Spread a few checkpoints over the run. A chat model reads a question differently, so kinds are not mixed."""
     alike = [entry for entry in run.checkpoints if entry.kind == run.checkpoints[0].kind]
     entries = alike if len(alike) > 1 else list(run.checkpoints)
     places = (round(at * (len(entries) - 1) / (SUGGESTED - 1)) for at in range(SUGGESTED))
@@ -56,7 +57,7 @@ def _suggest(run: TrainingRun) -> list[Entry]:
 
 
 def _expected(suite: Suite) -> set[str]:
-    """The metrics that its items ask for."""
+    """Name the metrics that its items ask for."""
     written = [item for item in suite.items if item.is_written]
     wanted = {
         "bits_per_byte": True,
@@ -68,12 +69,24 @@ def _expected(suite: Suite) -> set[str]:
     return {name for name, is_wanted in wanted.items() if is_wanted}
 
 
+def _ready(suite: Suite) -> str:
+    return " ".join([f"{suite.name} is ready. Press Run the test.", *suite.notes])
+
+
 class Tests(State):
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
         self.uploads: dict[str, tuple[Suite, MemoryStore]] = {}
         self.outcomes: dict[str, Outcome] = {}  # each suite's last
-        self.doing: Checkpoint | str = ""  # or how the last run ended
+        self.just_added = ""  # the key of an upload that has yet to be run
+
+    def copy(self, visit: Visit) -> Self:
+        """Copy the tests that have ended. One that is running stays with the original."""
+        copied = super().copy(visit)
+        copied.outcomes = {
+            key: copy.copy(outcome) for key, outcome in self.outcomes.items() if outcome.ending
+        }
+        return copied
 
     @property
     def weight(self) -> int:
@@ -118,33 +131,31 @@ class Evaluate(Panel[Tests]):
     def _examples(self, state: Tests) -> dict[str, dict[str, Any]]:
         run = self.picker.usual()
         form = {"run": run.id, "suggested": (None, None)}
-        return {
-            f"{self._title(key, suite)} on {run.label}": form | {"suite": key}
-            for key, (suite, _) in list(self._owners().items())[:1]
-        }
+        owners = self._owners()
+        if not owners:
+            return {}
+        key, (suite, _) = next(iter(owners.items()))
+        return {f"{self._title(key, suite)} on {run.label}": form | {"suite": key}}
 
     def _title(self, key: str, suite: Suite) -> str:
         return "The starter test" if key == suites.DEFAULT_SUITE else suite.name
 
     def _owners(self) -> dict[str, tuple[Suite, tuple[str, ...]]]:
-        """The runs' own suites and then the shipped ones, each with its graders. No key tells of a path."""
+        """Give the runs' own suites and then the shipped ones, each with its graders. No key tells of a path."""
         own = run_suite.readable(self.service.entries).values()
         found = {f"run/{entry.run}/{suite.name}": (suite, entry.graders) for suite, entry in own}
         return found | {name: (suite, ()) for name, suite in self._shipped.items()}
 
     def _suites(self, state: Tests) -> dict[str, Suite]:
-        return {key: suite for key, (suite, _) in self._owners().items()} | {
-            key: suite for key, (suite, _) in state.uploads.items()
-        }
+        owners = {key: suite for key, (suite, _) in self._owners().items()}
+        return owners | {key: suite for key, (suite, _) in state.uploads.items()}
 
     def _current(self, state: Tests) -> Outcome | None:
-        """Results never stand under other inputs."""
+        """Give the outcome for the suite and the checkpoints in the form. Results never stand under other inputs."""
         outcome = state.outcomes.get(state.form["suite"])
-        return (
-            outcome
-            if outcome and {one["model"] for one in outcome.described} == set(state.form["models"])
-            else None
-        )
+        if outcome and {one["model"] for one in outcome.described} == set(state.form["models"]):
+            return outcome
+        return None
 
     def go_back(self, state: Tests, _: Any) -> None:
         self.picker.choose(state, [one["model"] for one in state.outcomes[state.form["suite"]].described])
@@ -157,8 +168,6 @@ class Evaluate(Panel[Tests]):
         except UserError as error:
             state.notice = escape(str(error))
             return
-        if state.is_busy:
-            raise UserError("A test is running. Add the file again once it has ended.")
         if key not in state.uploads and len(state.uploads) >= MAX_SUITES:
             raise UserError(
                 f"This page holds {MAX_SUITES} files of your own. Open it in a new browser tab to add more."
@@ -167,11 +176,13 @@ class Evaluate(Panel[Tests]):
         if key not in state.uploads or state.uploads[key][0] != suite:
             state.uploads[key] = suite, MemoryStore()
             state.outcomes.pop(key, None)
-        state.form["suite"], state.doing = (
-            key,
-            " ".join([f"{name} is ready. Press Run the test.", *suite.notes]),
-        )
-        state.say(state.doing)
+        if state.is_busy:
+            state.remark = (
+                f"{name} came after this test had begun. Choose it under Questions once that has ended."
+            )
+            return
+        state.form["suite"] = state.just_added = key
+        state.say(_ready(suite))
 
     def run(self, state: Tests) -> None:
         self.picker.reconcile(state)
@@ -186,10 +197,10 @@ class Evaluate(Panel[Tests]):
         entries = [self.service.entry(entry.id) for entry in entries]
         options = ItemOptions(by_owner=key not in state.uploads)
         evaluation = Evaluation(suite, entries, options, graded_by=graded_by)
-        outcome = Outcome(evaluation)
+        outcome = Outcome(evaluation, self._title(key, suite))
 
         def on_change(checkpoint: Checkpoint) -> None:
-            state.doing = checkpoint
+            outcome.hear(checkpoint)
             if checkpoint.finished:
                 outcome.update(checkpoint)
                 failed = (
@@ -204,21 +215,19 @@ class Evaluate(Panel[Tests]):
             ending = "Stopped. Run it again to carry on from here."
             with _running.holding(job.visitor):
                 with state.lock:
-                    self.picker.choose(state, [entry.id for entry in entries])
                     state.outcomes[key] = outcome
                     state.touch()
                 try:
-                    evaluation.run(
-                        Batch(self.service, store, visitor=job.visitor, cancel=job.stopped), on_change
-                    )
-                    ending = (
-                        f"Finished: {len(evaluation.complete)} of {len(entries)} checkpoints sat the test."
-                    )
+                    batch = Batch(self.service, store, visitor=job.visitor, cancel=job.stopped)
+                    evaluation.run(batch, on_change)
+                    done = len(evaluation.complete)
+                    ending = f"Finished: {done} of {len(entries)} checkpoints sat the test."
                 finally:
-                    state.doing = ending
+                    outcome.ending = ending
                     state.say(ending)
 
-        state.doing = ""
+        self.picker.choose(state, [entry.id for entry in entries])
+        state.just_added = ""
         state.say("The test has started.")
         state.start(work)
 
@@ -229,31 +238,30 @@ class Evaluate(Panel[Tests]):
         offered = self._suites(state)
         choices = [(self._title(key, suite), key) for key, suite in offered.items()]
         suite = offered.get(state.form["suite"], Suite("", ()))
+        waiting = "Waiting for the first checkpoint…" if state.is_busy else "Run the test to see this."
         return {
-            **self.go.draw(state) | self.examples.draw(state) | self.picker.draw(state),
-            **self.results.draw(
-                state,
-                "Waiting for the first checkpoint…" if state.is_busy else "Run the test to see this.",
-                _expected(suite),
-            ),
+            **self.go.draw(state),
+            **self.examples.draw(state),
+            **self.picker.draw(state),
+            **self.results.draw(state, waiting, _expected(suite)),
             self.suite: gr.update(choices=choices, interactive=not state.is_busy),
             self.about: show.about(suite),
             self.samples: show.samples(suite.samples[:6], VISITOR),
         }
 
     def draw_live(self, state: Tests) -> Drawn:
-        outcome, doing = self._current(state), state.doing
-        if outcome and isinstance(doing, Checkpoint):
-            evaluation = outcome.evaluation
-            done = sum(
-                one.finished or len(one.results) / len(evaluation.items) for one in evaluation.checkpoints
-            )
-            return {
-                self.progress: show.progress(doing, len(evaluation.items), done / len(evaluation.checkpoints))
-            }
-        is_outdated = not outcome and state.form["suite"] in state.outcomes and not state.is_busy
-        is_about_it = outcome or (isinstance(doing, str) and not doing.startswith(("Finished", "Stopped")))
-        return {self.progress: show.ending(doing if is_about_it else "", is_outdated)}
+        key = state.form["suite"]
+        for outcome in state.outcomes.values():
+            if not outcome.ending:
+                items = len(outcome.evaluation.items)
+                return {self.progress: show.progress(outcome.at_work, items, outcome.share_done)}
+        current = self._current(state)
+        if key == state.just_added and key in state.uploads:
+            words = _ready(state.uploads[key][0])
+        else:
+            words = current.ending if current else ""
+        is_outdated = not current and key in state.outcomes and not state.is_busy
+        return {self.progress: show.ending(words, is_outdated)}
 
 
 TAB = Evaluate

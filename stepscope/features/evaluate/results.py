@@ -1,6 +1,7 @@
 """The lower part of the Evaluate tab: a card for each measure, one comparison in full, and the downloads."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Collection
 from functools import partial
@@ -20,24 +21,49 @@ from stepscope.features.evaluate.summary import Json
 
 FEW = 3  # questions that got worse, until the visitor asks for more
 _DOWNLOADS = {
-    "scores": ("Scores (CSV)", "stepscope-scores.csv"),
-    "items": ("Every answer (CSV)", "stepscope-answers.csv"),
-    "json": ("Everything (JSON)", "stepscope-evaluation.json"),
+    "scores": ("Scores (CSV)", "scores.csv"),
+    "items": ("Every answer (CSV)", "answers.csv"),
+    "json": ("Everything (JSON)", "evaluation.json"),
 }
 
 show = macros("evaluate/page.html")
 
 
+def _is_waiting(checkpoint: Checkpoint) -> bool:
+    return checkpoint.progress is not None and checkpoint.progress.stage == "waiting"
+
+
 class Outcome:
     """One evaluation, with its figures as far as it has come."""
 
-    def __init__(self, evaluation: Evaluation) -> None:
+    def __init__(self, evaluation: Evaluation, title: str) -> None:
         self.evaluation = evaluation
+        self.title = title  # of its suite
+        self.ending = ""  # how it ended, once it has
+        self._begun: list[Checkpoint] = []
         self.described = [summary.describe(evaluation, checkpoint) for checkpoint in evaluation.checkpoints]
         self.drops: list[Json] = []
         self.chosen: tuple[str, str] | None = None  # the pair, once the visitor has chosen one
         self.shows_all = False
         self._compared: dict[tuple[str, ...], Json] = {}
+
+    def hear(self, checkpoint: Checkpoint) -> None:
+        """Note that something has happened to this checkpoint."""
+        if checkpoint not in self._begun:
+            self._begun.append(checkpoint)
+
+    @property
+    def at_work(self) -> Checkpoint:
+        """Give the checkpoint to name in the progress. One that waits is named only if no other is working."""
+        unfinished = [one for one in [*self._begun, *self.evaluation.checkpoints] if not one.finished]
+        working = [one for one in unfinished if one in self._begun and not _is_waiting(one)]
+        return [*working, *unfinished, self.evaluation.checkpoints[-1]][0]
+
+    @property
+    def share_done(self) -> float:
+        checkpoints, items = self.evaluation.checkpoints, len(self.evaluation.items)
+        done = sum(items if one.finished else len(one.results) for one in checkpoints)
+        return done / (items * len(checkpoints))
 
     def update(self, checkpoint: Checkpoint) -> None:
         self.described[self.evaluation.checkpoints.index(checkpoint)] = summary.describe(
@@ -51,7 +77,7 @@ class Outcome:
 
     @property
     def pair(self) -> tuple[str, ...]:
-        """Until the visitor chooses, the first checkpoint is compared with the latest."""
+        """Give the two that are compared: the first and the latest, until the visitor chooses."""
         models = [one["model"] for one in self.measured]
         return () if len(models) < 2 else self.chosen or (models[0], models[-1])
 
@@ -82,6 +108,7 @@ class Results:
 
     def __init__(self, tab: Panel[Any], current: Any) -> None:
         self._current, output = current, tab.output
+        self._source = output(View(elem_classes="made-from"))
         with gr.Row(elem_classes="toolbar", visible=False) as toolbar:
             self._ends = [
                 tab.field(end, controls.chooser(end.title(), elem_classes="named")) for end in ("from", "to")
@@ -102,15 +129,21 @@ class Results:
             )
             with gr.Row(elem_classes="downloads"):
                 View("Download", elem_classes="aside")
-                for what, (label, name) in _DOWNLOADS.items():
-                    download_button(tab, label, name, partial(self._file, what))
+                for what, (label, suffix) in _DOWNLOADS.items():
+                    download_button(tab, label, partial(self._file_name, suffix), partial(self._file, what))
         self._comparing, self._everything = output(comparing), output(everything)
         for end in self._ends:
             tab.on(end.input, self._choose)
         tab.on_click(self._worse, more=self._show_more)
 
+    def _file_name(self, suffix: str, state: State) -> str:
+        """Name a download after its suite."""
+        suite = re.sub(r"\W+", "-", self._current(state).evaluation.suite.name).strip("-")
+        return f"stepscope-{suite}-{suffix}"
+
     def _file(self, what: str, state: State) -> bytes:
-        if outcome := self._current(state):
+        outcome = self._current(state)
+        if outcome:
             return bytes(outcome.file(what))
         raise UserError("Run the test first.")
 
@@ -120,17 +153,19 @@ class Results:
             outcome.chosen = pair
 
     def _show_more(self, state: State, _: Any) -> None:
-        if outcome := self._current(state):
+        outcome = self._current(state)
+        if outcome:
             outcome.shows_all = not outcome.shows_all
 
     def draw(self, state: State, waiting: str, expected: Collection[str]) -> Drawn:
-        """Until there are results, the metrics that are `expected` have empty cards."""
+        """Draw the results. Until there are some, the metrics that are `expected` have empty cards."""
         outcome: Outcome | None = self._current(state)
         measured, comparison = (outcome.measured, outcome.comparison()) if outcome else ([], None)
         known = outcome.evaluation.metrics if outcome else METRICS
         taken = {name for one in measured for name in one["scores"]} or expected
         metrics, form = summary.describe_metrics(one for one in known if one.name in taken), state.form
         drawn = {
+            self._source: show.source(outcome) if measured else "",
             self._toolbar: gr.update(visible=bool(measured)),
             self._everything: gr.update(visible=bool(measured)),
             self._comparing: gr.update(visible=comparison is not None),
@@ -149,15 +184,12 @@ class Results:
             charts.within(comparison, "changes", category),
         )
         scores = {one["model"]: charts.within(one, "scores", category) for one in described}
+        ends = pair or [measured[-1]["model"]]
         cards = [
             (
                 metric,
                 charts.score_figure(metric, described, category, pair, to_scale),
-                [
-                    score
-                    for model in pair or [measured[-1]["model"]]
-                    if (score := scores[model].get(metric["name"]))
-                ],
+                [scores[model][metric["name"]] for model in ends if scores[model].get(metric["name"])],
                 changes.get(metric["name"]),
             )
             for metric in metrics

@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Any
+from typing import Any, Self
 
 import gradio as gr
 from markupsafe import Markup
@@ -15,7 +15,7 @@ from stepscope.components import available, controls, replies, routing
 from stepscope.components.glossary import term
 from stepscope.components.live import ChatPane, ExpertMap
 from stepscope.components.markup import macros
-from stepscope.components.sync import Drawn, Job, Link, Panel, State, View
+from stepscope.components.sync import Drawn, Job, Link, Panel, State, View, Visit
 from stepscope.components.turn import TOKEN_BYTES, Turn
 from stepscope.features.experts import overlap
 from stepscope.features.experts.approval import approve
@@ -33,6 +33,10 @@ _TEXTS = {  # by mode: each box's label, and the text in assets/topics.json that
 }
 
 
+def _model_fields(form: dict[str, Any]) -> list[str]:
+    return ["Model", "and"] if form["mode"] == PAIR else ["Model"]
+
+
 class Routes(State):
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
@@ -43,16 +47,23 @@ class Routes(State):
         self.pointed: int | None = None
         self.statistics: dict[str, Any] = {}
 
+    def copy(self, visit: Visit) -> Self:
+        copied = super().copy(visit)
+        copied.turns = [turn.copy() for turn in self.turns]
+        return copied
+
     @property
     def weight(self) -> int:
-        return len(self.result) + sum(turn.weight for turn in self.turns)
+        return sum(turn.weight for turn in self.turns)
 
 
 class Experts(Panel[Routes]):
     name, label, State = "experts", "Experts", Routes
 
     def build(self) -> None:
-        self.downloads, self._counted = available.Downloads(self.service), (-1, dict[str, int]())
+        self.downloads = available.Downloads(self.service)
+        self._expert_counts: dict[str, int] = {}
+        self._counted_version = -1  # of the catalog
         topics = json.loads((assets_folder() / "topics.json").read_text(encoding="utf-8"))
         words = "Some models send each token to a few of their {}. Does code go to other experts than a story does?"
         controls.intro("See it choose.", words, term("experts", "experts"))
@@ -95,19 +106,30 @@ class Experts(Panel[Routes]):
                 self.live(ExpertMap()),
             )
         self.writing = self.output(writing)
-        point = lambda state, data: setattr(state, "pointed", max(0, int(data["index"])))  # noqa: E731
-        back = lambda state, _: state.form.update(state.asked)  # noqa: E731
-        self.on_click(self.waiting, self.chat, back=back, token=point, cancel=lambda state, _: state.stop())
+        self.on_click(
+            self.waiting,
+            self.chat,
+            back=lambda state, _: state.form.update(state.asked),
+            token=self._point,
+            cancel=lambda state, _: state.stop(),
+        )
+
+    def _point(self, state: Routes, data: dict[str, Any]) -> None:
+        state.pointed = max(0, int(data["index"]))
 
     def _counts(self) -> dict[str, int]:
-        """Each checkpoint's experts in a layer, where that is known."""
-        if self._counted[0] != (version := self.service.catalog.version):
-            self._counted = version, self._counted[1] | status.expert_counts(self.service)
-        self._counted[1].update({r.entry.id: r.facts.experts for r in self.service.pool.visible() if r.facts})
-        return self._counted[1]
+        """Give each checkpoint's number of experts in a layer, where that is known."""
+        version = self.service.catalog.version
+        if self._counted_version != version:
+            self._expert_counts |= status.expert_counts(self.service)
+            self._counted_version = version
+        for resident in self.service.pool.visible():
+            if resident.facts:
+                self._expert_counts[resident.entry.id] = resident.facts.experts
+        return self._expert_counts
 
     def _mixtures(self) -> list[Entry]:
-        """Those known to have experts; then those not yet downloaded that seem to."""
+        """List the checkpoints known to have experts, and then those not yet downloaded that seem to."""
         counts, entries = self._counts(), self.service.entries
         unknown = (entry for entry in entries if entry.id not in counts and abilities_of(entry).runs_here)
         likely = [
@@ -130,30 +152,25 @@ class Experts(Panel[Routes]):
 
     def _entries(self, state: Routes) -> list[Entry]:
         offered = available.by_id(self.service)
-        names = ("Model", "and")[: 1 + (state.form["mode"] == PAIR)]
-        return [offered[state.form[name]] for name in names if state.form[name] in offered]
+        models = [state.form[name] for name in _model_fields(state.form)]
+        return [offered[model] for model in models if model in offered]
 
     def _question(self, form: dict[str, Any]) -> list[Any]:
-        return [
-            form[name]
-            for name in ("mode", "Model", *["and"] * (form["mode"] == PAIR), *_TEXTS.get(form["mode"], ()))
-        ]
+        return [form[name] for name in ("mode", *_model_fields(form), *_TEXTS.get(form["mode"], ()))]
 
     def _dense(self, entries: list[Entry]) -> str:
-        return next(
-            (
-                f"{e.label} is a dense model: it has no experts."
-                for e in entries
-                if self._counts().get(e.id) == 0
-            ),
-            "",
-        )
+        """Say which of these has no experts, if one has none."""
+        for entry in entries:
+            if self._counts().get(entry.id) == 0:
+                return f"{entry.label} is a dense model: it has no experts."
+        return ""
 
     def start(self, state: Routes) -> None:
         service, form, entries = self.service, dict(state.form), self._entries(state)
         if not service.settings.watch_experts:
             raise UserError("The owner has switched off the watching of experts.")
-        if (dense := self._dense(entries)) or not entries:
+        dense = self._dense(entries)
+        if dense or not entries:
             raise UserError(f"{dense} Choose a mixture of experts.".strip())
         texts = {name: checked_text(form[name], "text", MAX_CHARACTERS) for name in _TEXTS[form["mode"]]}
         if not all(text.strip() for text in texts.values()):
@@ -178,12 +195,9 @@ class Experts(Panel[Routes]):
 
     def _read(self, state: Routes, job: Job, entries: list[Entry], texts: dict[str, str]) -> Markup:
         jobs = [(entry, Score(text, routes=True)) for entry in entries for text in texts.values()]
-        is_twice = len({entry.label for entry in entries}) < len(entries)
-        names = (
-            [f"{e.label} ({n})" if is_twice else e.label for n, e in enumerate(entries, start=1)]
-            if len(entries) > 1
-            else list(texts)
-        )
+        names = [entry.label for entry in entries] if len(entries) > 1 else list(texts)
+        if len(set(names)) < len(names):
+            names = [f"{name} ({number})" for number, name in enumerate(names, start=1)]
         ends: dict[int, Scored | Failed] = {}
         shapes: dict[int, dict[str, Any]] = {}
 
@@ -198,7 +212,8 @@ class Experts(Panel[Routes]):
         job.check()
         readings = []
         for channel, (entry, _) in enumerate(jobs):
-            if isinstance(end := ends[channel], Failed):
+            end = ends[channel]
+            if isinstance(end, Failed):
                 raise UserError(end.message)
             if not end.experts:
                 raise UserError(self._dense([entry]) or f"The routes of {entry.label} are not available.")
@@ -210,26 +225,20 @@ class Experts(Panel[Routes]):
         return overlap.draw(readings)
 
     def _current(self, state: Routes) -> Markup:
-        """Results never stand under other inputs."""
-        is_current = (
-            state.asked and not state.is_busy and self._question(state.asked) == self._question(state.form)
-        )
-        return state.result if is_current else Markup()
+        """Give the result, if it is for the form as it stands. Results never stand under other inputs."""
+        if state.asked and not state.is_busy and self._question(state.asked) == self._question(state.form):
+            return state.result
+        return Markup()
 
     def dependencies(self, state: Routes) -> object:
         return super().dependencies(state), self.downloads.found
 
     def draw(self, state: Routes) -> Drawn:
-        mode, entries, choices = (
-            state.form["mode"],
-            self._entries(state),
-            available.checkpoint_choices(self.service),
-        )
-        note = (
-            ""
-            if any(entry.expert_cache for entry in entries)
-            else self.downloads.note(list({e.id: e for e in entries}.values()))
-        )
+        mode, entries = state.form["mode"], self._entries(state)
+        choices = available.checkpoint_choices(self.service)
+        note = ""
+        if not any(entry.expert_cache for entry in entries):
+            note = self.downloads.note(list({entry.id: entry for entry in entries}.values()))
         return {
             **self.go.draw(state, "Watch it write" if mode == LIVE else None),
             self.models[0]: gr.update(choices=choices),
@@ -240,20 +249,22 @@ class Experts(Panel[Routes]):
             self.writing: gr.update(visible=mode == LIVE),
         }
 
-    def draw_live(self, state: Routes) -> Drawn:
-        waiting, form = macros("parts.html").waiting, state.form
+    def _draw_waiting(self, state: Routes) -> Any:
+        waiting = macros("parts.html").waiting
+        if state.form["mode"] == LIVE or self._current(state):
+            return ""
+        if state.is_busy:
+            return waiting("Reading…", state.progress)
         invitation = "Press Compare routing, and each text comes back as a map of the experts that it used."
-        idle = "" if self._current(state) else waiting(invitation, outdated=bool(state.result))
-        turns = [turn for turn in state.turns if turn.model == form["Model"]]
+        return waiting(invitation, outdated=bool(state.result))
+
+    def draw_live(self, state: Routes) -> Drawn:
+        turns = [turn for turn in state.turns if turn.model == state.form["Model"]]
         if turns:
             state.statistics = status.routing(self.service, turns[0].model) or state.statistics
         has_map = turns and state.statistics.get("experts")
         return {
-            self.waiting: ""
-            if form["mode"] == LIVE
-            else waiting("Reading…", state.progress)
-            if state.is_busy
-            else idle,
+            self.waiting: self._draw_waiting(state),
             self.chat: self.chat.draw(
                 turns, "Press Watch it write, and see each token pick its experts.", follows=True
             ),

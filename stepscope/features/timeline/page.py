@@ -1,7 +1,8 @@
 """The Timeline tab: one prompt through a whole run, with a card for each checkpoint."""
 
+import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import gradio as gr
 
@@ -28,7 +29,7 @@ show = macros("timeline/page.html")
 
 @dataclass
 class Moment:
-    """One checkpoint's replies. Each sample is a list of one turn, which a picked token may replace."""
+    """A moment holds one checkpoint's replies. Each sample is a list of one turn, which a picked token may replace."""
 
     samples: list[list[Turn]]
 
@@ -36,6 +37,11 @@ class Moment:
         self._first = [turn for turn in self.turns if isinstance(turn, timeline.Sample)]
         for turn in self._first:
             turn.can_fork = True
+
+    def copy(self) -> Self:
+        copied = copy.copy(self)
+        copied.samples = [[turn.copy()] for turn in self.turns]
+        return copied
 
     @property
     def cached(self) -> bool:
@@ -58,6 +64,11 @@ class Moments(State):
         self.follows = False  # the spotlight moves to whichever is writing, until the visitor moves it
         self.picks: list[share.Asked] = []  # that a link brought
         self.linked: object = None  # the form as that link left it
+
+    def copy(self, visit: Visit) -> Self:
+        copied = super().copy(visit)
+        copied.moments = {model: moment.copy() for model, moment in self.moments.items()}
+        return copied
 
     @property
     def samples(self) -> list[list[Turn]]:
@@ -87,14 +98,16 @@ class Timeline(Panel[Moments]):
                 with controls.fold("Settings"):
                     self.settings = SettingsForm(self, max_tokens=timeline.TOKENS)
             with gr.Row(elem_classes="scope"):
-                suggest = lambda run: spread_of(run.checkpoints)  # noqa: E731
-                self.picker = controls.Picker(self, "Training run", suggest, one_run=True)
+                self.picker = controls.Picker(
+                    self, "Training run", lambda run: spread_of(run.checkpoints), one_run=True
+                )
                 self.field("five", gr.Checkbox(label="Five samples each", container=False))
                 View(term("samples", "Why?"), elem_classes="aside why")
                 self.measure = self.field(
                     "measure", gr.Checkbox(True, label="Measure a curve", container=False, visible=False)
                 )
         self.status()
+        self.source = self.output(View(elem_classes="made-from"))
         View(macros("parts.html").lens_legend(), elem_classes="lens-legend")
         with gr.Row(elem_classes="theatre"):
             with gr.Column(elem_classes=["course", "card", "drop-zone"], min_width=0):
@@ -106,7 +119,7 @@ class Timeline(Panel[Moments]):
             self.spotlight = self.live(View(elem_classes="stage-light"))
         self.cards = self.live(View())
 
-        self.on_slide(self.slider.input, lambda state: setattr(state, "follows", False))
+        self.on_slide(self.slider.input, self.stop_following)
         self.on(
             self.curve.chart.select,
             lambda state, data: self.choose(state, {"model": data["value"]}),
@@ -118,7 +131,8 @@ class Timeline(Panel[Moments]):
     def begin(self, state: Moments, link: Link) -> None:
         opening = next(iter(self.service.registry.selection), None)
         state.form["run"] = self.service.entry(opening).run if opening else None
-        if models := controls.linked_models(self, state, link, "Run the timeline"):
+        models = controls.linked_models(self, state, link, "Run the timeline")
+        if models:
             self.picker.choose(state, models)
         if link:
             five = link.get("samples") == [str(timeline.MAX_SAMPLES)]
@@ -139,14 +153,14 @@ class Timeline(Panel[Moments]):
 
     def _question(self, state: Moments) -> Data:
         form = state.form
-        asked = {"prompt": form["prompt"], "samples": timeline.MAX_SAMPLES if form["five"] else 1}
-        return (
-            asked
-            | {"measure": 1 if form["measure"] else None}
-            | self.settings.values(state)
-            | self.think.linked(state)
-            | {"model": form["models"]}
-        )
+        return {
+            "prompt": form["prompt"],
+            "samples": timeline.MAX_SAMPLES if form["five"] else 1,
+            "measure": 1 if form["measure"] else None,
+            **self.settings.values(state),
+            **self.think.linked(state),
+            "model": form["models"],
+        }
 
     def _shown(self, state: Moments) -> list[tuple[Any, Moment | None]]:
         return [(entry, state.moments.get(entry.id)) for entry in self.picker.entries(state)]
@@ -175,9 +189,8 @@ class Timeline(Panel[Moments]):
             raise UserError(f"Choose between 1 and {MAX_CHECKPOINTS} checkpoints.")
         settings |= thinking(self.picker.entries(state), state.form["think"])
         if settings["seed"] is None and prompt in self._examples(state):
-            settings["seed"] = (
-                timeline.EXAMPLE_SEED
-            )  # the same for every visitor, so that it is computed once
+            # It is the same for every visitor, so that an example is computed once.
+            settings["seed"] = timeline.EXAMPLE_SEED
         models, samples = [entry.id for entry in entries], asked["samples"]
         measure = bool(asked["measure"]) and not timeline.has_log(service, entries)
         planned = timeline.plan(
@@ -202,8 +215,8 @@ class Timeline(Panel[Moments]):
             approve(service, job, [entry for entry in entries if entry.expert_cache])
             stream = timeline.start(service, planned, job.visitor)
             with state.lock:  # only now that it has begun does the last timeline make way
-                self.picker.choose(state, models)
-                state.moments, state.asked, state.follows = moments, asked | {"seed": planned.seeds[0]}, True
+                state.moments = moments
+                state.asked = asked | {"seed": planned.seeds[0]}
                 state.picks = []
                 state.touch()
             job.follow(stream, hear)
@@ -215,8 +228,13 @@ class Timeline(Panel[Moments]):
                 replies.write(job, [turn])
             state.say(replies.outcome(turns))
 
+        self.picker.choose(state, models)
+        state.follows = True
         state.effects |= {"say": "The checkpoints are writing, one after another.", "reveal": ".theatre"}
         state.start(work)
+
+    def stop_following(self, state: Moments) -> None:
+        state.follows = False
 
     def choose(self, state: Moments, data: Data) -> None:
         models = [entry.id for entry in self.picker.entries(state)]
@@ -232,15 +250,13 @@ class Timeline(Panel[Moments]):
             replies.switch(state, sample, data)
 
     def link(self, state: Moments) -> str:
-        """Replies on screen go by the request behind them, whatever the form says now."""
+        """Link to the request behind the replies on screen, whatever the form says now."""
         shown = {entry.id: moment for entry, moment in self._shown(state) if moment}
         asked = state.asked | {"model": list(shown)} if shown else self._question(state)
         turns = [turn for moment in shown.values() for turn in moment.turns]
-        picks = [
-            share.Asked.of(place, turn) for place, turn in enumerate(turns) if turn.ask.reply_ids
-        ] or state.picks
+        picks = [share.Asked.of(place, turn) for place, turn in enumerate(turns) if turn.ask.reply_ids]
         others = [(name, value) for name, value in asked.items() if name != "model"]
-        return share.encode([*(("model", model) for model in asked["model"]), *others], picks)
+        return share.encode([*(("model", model) for model in asked["model"]), *others], picks or state.picks)
 
     def report(self, state: Moments) -> str:
         shown = [
@@ -252,15 +268,25 @@ class Timeline(Panel[Moments]):
     def dependencies(self, state: Moments) -> object:
         return self.service.checks.failed(), self.picker.downloads.found
 
+    def _has_changed(self, state: Moments) -> bool:
+        """Say whether the form now asks for other replies. An empty seed asks for no particular one."""
+        question = self._question(state)
+        if question["seed"].strip() not in ("", str(state.asked["seed"])):
+            return True
+        compared = [name for name in question if name not in ("seed", "model", "measure")]
+        return any(question[name] != state.asked[name] for name in compared)
+
     def draw(self, state: Moments) -> Drawn:
         shown = self._shown(state)
+        has_replies = any(moment for _, moment in shown)
         return {
-            **self.go.draw(state)
-            | self.examples.draw(state)
-            | self.lens.draw(state)
-            | self.think.draw(self.picker.entries(state))
-            | self.picker.draw(state),
-            **self.share.draw(state, any(moment for _, moment in shown)),
+            **self.go.draw(state),
+            **self.examples.draw(state),
+            **self.lens.draw(state),
+            **self.think.draw(self.picker.entries(state)),
+            **self.picker.draw(state),
+            **self.share.draw(state, has_replies),
+            self.source: show.source(state.asked, self._has_changed(state)) if has_replies else "",
             self.measure: gr.update(
                 visible=not timeline.has_log(self.service, self.picker.run(state).checkpoints)
             ),
