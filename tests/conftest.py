@@ -20,7 +20,7 @@ gc.set_threshold(100_000)  # with torch and Gradio imported, each full collectio
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"browser", "hub_model", "demo_app"} & set(item.fixturenames):
+        if {"browser", "hub_model", "demo_app", "site"} & set(item.fixturenames):
             item.add_marker("slow")
     # The slow files go first, so that neither core waits for the other at the end.
     slow = Counter(item.path for item in items if item.get_closest_marker("slow"))

@@ -159,6 +159,15 @@ def test_a_visitor_enters_the_key_once_and_keeps_their_link(app, page):
     headers = {"Cookie": f"{cookie['name']}={cookie['value']}", "Sec-Fetch-Site": "cross-site"}
     assert [httpx.get(app.url + path, headers=headers).status_code for path in ("/", "/status")] == [200, 401]
 
+    # With a pass that no longer holds, the page says what it needs, and asks only once.
+    wrong_keys = app.output.count("A wrong API key")
+    page.context.add_cookies([cookie | {"value": "stale"}])
+    expect(page.locator(".offline")).to_contain_text("This page needs its key again")
+    page.get_by_label("Your words").press_sequentially("Is anyone there?", delay=200)
+    assert app.output.count("A wrong API key") - wrong_keys <= 2  # a second request may have been on its way
+    page.get_by_role("button", name="Reload").click()
+    expect(page.get_by_label("Key")).to_be_visible()
+
 
 def test_only_the_named_origins_may_call(app):
     for origin, allowed in (("https://b.example", "https://b.example"), ("https://c.example", None)):

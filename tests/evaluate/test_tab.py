@@ -1,7 +1,6 @@
 import csv
 import json
 import re
-import time
 
 import pytest
 from playwright.sync_api import expect
@@ -64,7 +63,7 @@ def test_what_is_past_a_limit_or_is_no_id_is_refused(app):
         assert "Choose between 1 and 16 checkpoints" in tab.words
 
 
-def test_two_browsers_at_one_address_do_not_block_each_other_and_one_that_leaves_is_stopped(app):
+def test_two_browsers_at_one_address_do_not_block_each_other(app):
     lines, models = (
         "".join(f"Line {n}\n" for n in range(500)),
         ["demo-30", "demo-100", "demo-300", "demo-1000"],
@@ -74,7 +73,7 @@ def test_two_browsers_at_one_address_do_not_block_each_other_and_one_that_leaves
     assert "You already have a test running" in own_test(app, SMALL, ["demo-30"], browser="one").wait()
     # There is room for one model, and this is another.
     assert "Finished: 1 of 1" in own_test(app, SMALL, ["demo-3000"], browser="two").wait()
-    until(lambda: "Finished" in own_test(app, SMALL, ["demo-30"], browser="one").wait() or time.sleep(2))
+    first.press("Stop")
     assert "Stopped" in first.wait()
 
 

@@ -10,7 +10,8 @@ from playwright.sync_api import expect
 def opened(page, tab):
     """The tab's element, once it can be used."""
     view = page.locator(f"#tab-{tab}")
-    expect(view.locator(".go")).to_be_enabled()
+    # Findings has a button only for a run that is still to be reviewed.
+    expect(view.locator(".doing" if tab == "findings" else ".go")).to_be_enabled()
     expect(view).to_be_visible()
     return view
 
