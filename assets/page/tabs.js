@@ -1,36 +1,46 @@
-// Keep the address and the whole page's tabs in step, so that Back, Forward and a reload come to the right tab.
+// Keep the address and the whole page's tabs in step, so that a link, a reload, Back and Forward come to the right tab.
 
-const BUTTONS = ":scope > .tabs > .tab-wrapper [data-tab-id]";
+const BAR = ":scope > .tabs > .tab-wrapper";
 
 /** @param {Mounted} mounted */
 export function mount({ element }) {
   const page = /** @type {HTMLElement} */ (element.closest(".stepscope-panel"));
-  const buttons = () => /** @type {HTMLElement[]} */ ([...page.querySelectorAll(BUTTONS)]);
+  const buttons = () => /** @type {HTMLElement[]} */ ([...page.querySelectorAll(`${BAR} [data-tab-id]`)]);
   const named = () => new URLSearchParams(location.search).get("tab") ?? buttons()[0]?.dataset.tabId;
+  const openNamed = () => buttons().findLast((button) => button.dataset.tabId === named())?.click();
   /** @type {string | undefined} */
   let shown;
-  /** How far down the visitor last was on the tab that is shown. A shorter tab cuts this short as it opens. */
+  /** How far down the visitor last was on the tab that is shown. A shorter tab cuts `scrollY` short as it opens. */
   let scrolled = 0;
 
-  function record() {
+  function follow() {
     const tab = buttons().find((button) => button.classList.contains("selected"))?.dataset.tabId;
-    if (!tab || tab === shown) return;
-    // The page opens on its first tab, and moves to the one that the address names when the server has answered.
-    if (shown !== undefined && tab !== named()) {
-      const address = new URL(location.href);
-      address.searchParams.set("tab", tab);
-      history.replaceState({ scrolled }, "");
-      history.pushState(null, "", address);
-    }
+    if (!tab) return;
+    const hasMoved = shown !== undefined && tab !== shown;
     shown = tab;
     document.body.dataset.tab = tab;
+    if (tab === named()) return;
+    // The page opens on its first tab, and the button of the one that is named may come only later.
+    if (!hasMoved) return openNamed();
+    const address = new URL(location.href);
+    address.searchParams.set("tab", tab);
+    address.hash = "";
+    history.replaceState({ scrolled }, "");
+    history.pushState(null, "", address);
+  }
+
+  // Until Gradio has made the bar, the whole page is watched for it.
+  const observer = new MutationObserver(watch);
+  function watch() {
+    observer.disconnect();
+    observer.observe(page.querySelector(BAR) ?? page, { subtree: true, childList: true, attributeFilter: ["aria-selected"] });
+    follow();
   }
 
   addEventListener("scroll", () => (scrolled = scrollY), { passive: true });
   addEventListener("popstate", ({ state }) => {
-    buttons().findLast((button) => button.dataset.tabId === named())?.click();
+    openNamed();
     if (state?.scrolled) requestAnimationFrame(() => scrollTo(0, state.scrolled));
   });
-  new MutationObserver(record).observe(page, { subtree: true, attributeFilter: ["aria-selected"] });
-  record();
+  watch();
 }

@@ -26,7 +26,9 @@ def site(isolated_home, tmp_path_factory):
         runs = [registry["runs"][0], {"id": "others", "checkpoints": [*mixtures, endless]}]
         shown = {"version": 1, "selection": registry["selection"], "max_resident": 8, "runs": runs}
         (folder / "registry.yaml").write_text(json.dumps(shown, default=str))
-        with App("--registry", folder / "registry.yaml", "--threads", 1, env={"STEPSCOPE_HOME": folder}) as app:
+        with App(
+            "--registry", folder / "registry.yaml", "--threads", 1, env={"STEPSCOPE_HOME": folder}
+        ) as app:
             app.far = far
             yield app
 

@@ -38,7 +38,9 @@ class Visitor:
         self.page, self.view, self.random = page, view, random.Random(seed)
 
     def words(self):
-        return " ".join(self.random.sample(["my", "lord", "king", "sweet", "night", "love", "speak", "thou"], 3))
+        return " ".join(
+            self.random.sample(["my", "lord", "king", "sweet", "night", "love", "speak", "thou"], 3)
+        )
 
     def type(self, label):
         words = self.words()
@@ -159,7 +161,9 @@ def use_diff(me, view):
     text = me.type("The text")
     me.go()
     me.rest()
-    expect(view.locator(".made-from p")).to_have_text(f"The text “{text}”, read by Toy, step 30; Toy, step 100.")
+    expect(view.locator(".made-from p")).to_have_text(
+        f"The text “{text}”, read by Toy, step 30; Toy, step 100."
+    )
     expect(view.locator(".scored")).to_have_text(text)
     expect(view.locator(".weights").first).to_contain_text("All together")
     exported = json.loads(me.download("Download"))
@@ -236,7 +240,9 @@ def use_blind(me, view):
 
 def use_findings(me, view):
     label = "Training run to review"
-    me.wander(lambda: me.search(label, me.random.choice(["Tiny", "others"])), lambda: me.press(".finding summary"))
+    me.wander(
+        lambda: me.search(label, me.random.choice(["Tiny", "others"])), lambda: me.press(".finding summary")
+    )
     me.search(label, "others")
     me.search(label, "Tiny")
     me.rest()

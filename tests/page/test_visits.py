@@ -79,7 +79,9 @@ def test_a_link_or_a_text_past_its_limit_is_refused(site):
 
 
 def test_the_65th_page_at_one_address_is_told_to_wait(site):
-    http = httpx.Client(base_url=site.url, transport=httpx.HTTPTransport(local_address="127.0.2.1"), timeout=60)
+    http = httpx.Client(
+        base_url=site.url, transport=httpx.HTTPTransport(local_address="127.0.2.1"), timeout=60
+    )
     components = http.get("/config").json()["components"]
     wire = next(one["id"] for one in components if "exchange" in one["props"].get("server_fns", ()))
     call = {"component_id": wire, "fn_name": "exchange", "session_hash": "stepscope"}

@@ -22,14 +22,18 @@ def test_a_suite_that_is_added_behind_a_held_answer_is_the_one_that_runs_and_is_
     unfold(view, "Choose checkpoints")
     for step in ("0", "100", "300", "1,000", "3,000"):
         view.get_by_role("checkbox", name=f"Toy, step {step}", exact=True).uncheck()
-    page.wait_for_timeout(5000)  # the length of the hold, which once made the server stop listening to the form
+    page.wait_for_timeout(
+        5000
+    )  # the length of the hold, which once made the server stop listening to the form
     with page.expect_request(lambda request: "exchange" in request.url and "suite.csv" in request.post_data):
         file = {"name": "my suite.csv", "mimeType": "text/csv", "buffer": b"prompt,expected\nAy my,lord\n"}
         view.locator(".setup input[type=file]").set_input_files(file)
     go(view)
     page.evaluate("network.release()")
     expect(view.locator(".doing")).to_contain_text("Finished: 1 of 1")
-    expect(view.locator(".made-from p")).to_have_text("Results of my suite.csv (1 question), sat by Toy, step 30.")
+    expect(view.locator(".made-from p")).to_have_text(
+        "Results of my suite.csv (1 question), sat by Toy, step 30."
+    )
     with page.expect_download() as download:
         view.get_by_role("button", name="Everything").click()
     assert download.value.suggested_filename == "stepscope-my-suite-csv-evaluation.json"

@@ -76,7 +76,7 @@ function openChannel({ page, wire, longestLink }, root) {
     showing: () => showing(page, channel),
     // This is the route of Gradio's server functions. Its own client hides the status, and cannot abort a request.
     post(request, signal) {
-      const data = { ...identity, root, wanted, ...request };
+      const data = { ...identity, root, ...request };
       const body = JSON.stringify({ component_id: wire, fn_name: "exchange", session_hash: "stepscope", data });
       return fetch(`${root}gradio_api/component_server/?exchange`, { method: "POST", headers: { "Content-Type": "application/json" }, body, signal });
     },
@@ -103,7 +103,7 @@ function openChannel({ page, wire, longestLink }, root) {
  * @param {Channel} channel
  */
 function showing(page, channel) {
-  // Gradio shows its first tab until it is told of another, which a link to that other should not wait for.
+  // Gradio shows its first tab for a moment, and a link to another should not wait for that one to be drawn.
   const isLeaving = (/** @type {Panel} */ { form, element }) => wanted && !channel.drawn && form.layout.panel !== wanted && element.closest("[role=tabpanel]");
   const shown = panelsOf(page).filter((panel) => !document.hidden && isShown(panel.element) && !isLeaving(panel));
   for (const panel of shown.filter(({ isOpen }) => !isOpen)) {

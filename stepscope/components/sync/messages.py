@@ -41,7 +41,6 @@ class Request(BaseModel):
     load: int  # when the page was loaded; a visit belongs to its latest load
     browser: str = Field(pattern=r"^\w{1,64}$")
     root: str = Field(max_length=2000)
-    wanted: str = Field("", max_length=200)  # the panel that the address names
     drawn: int = 0
     showing: list[str] = Field([], max_length=100)  # the panels that are on screen
     events: list[Event] = Field([], max_length=200)

@@ -47,7 +47,7 @@ class Visits:
                 visit = Visit(visitor, self.make_room, screen, weight=original.weight if original else 0)
                 self.make_room(visit, 0)
                 self._visits[request.key] = visit
-            visit.screen, visit.root, visit.wanted = screen, request.root, request.wanted
+            visit.screen, visit.root = screen, request.root
             visit.seen = time.monotonic()
             screen.lock.acquire()  # so that no other request is answered before the copy is whole
         try:
