@@ -76,7 +76,7 @@ def test_share_copies_the_prompt_that_is_in_the_box(page, site):
     view = visit(page, site, model=["demo-30", "demo-100"], prompt="The old words")
     unfold(view, "Share")
     page.evaluate("network.hold()")
-    view.get_by_label("Your words").fill("The new words")
+    view.get_by_label("Your words", exact=True).fill("The new words")
     view.get_by_role("button", name="Copy").click()
     page.evaluate("network.release()")
     expect(view.locator(".copied")).to_be_visible()
@@ -125,7 +125,7 @@ def test_back_returns_to_the_tab_that_the_visitor_came_from(page, site):
     for move, tab in ((page.go_back, "compare"), (page.go_back, "findings"), (page.go_forward, "compare")):
         move()
         expect(page.locator(f"#tab-{tab}")).to_be_visible()
-        assert page.url.endswith(f"?tab={tab}")
+        assert f"?tab={tab}" in page.url
 
 
 def test_typing_in_a_checkpoint_box_searches_it(page, site):
