@@ -111,7 +111,8 @@ class Identity:
         """Hash what the owner set that changes how the weights are run."""
         function = (self.spec.loader or "").rpartition(":")[2]
         start = ["before training"] if self.spec.before_training and self.spec.tokenizer else []
-        return digest(function, *(getattr(self.spec, name) for name in _SETTINGS), *start)
+        cap = [self.spec.logit_cap] if self.spec.logit_cap else []
+        return digest(function, *(getattr(self.spec, name) for name in _SETTINGS), *start, *cap)
 
     def content(self) -> str:
         """Hash all that decides what the checkpoint writes."""

@@ -34,6 +34,7 @@ class ModelSpec:
     loader: str | None = None  # "/path/model.py:function": the owner's own code
     n_head: int | None = None  # for files that do not record it
     gelu: Literal["erf", "tanh"] | None = None  # overrides the form that the format implies
+    logit_cap: float | None = None  # nanochat's, which its files do not record
     trust_remote_code: bool = False  # run the Python that comes with the checkpoint
     init: Literal["random"] | None = None  # run a model that comes with no weights
     probes: tuple[tuple[str, str], ...] = ()  # names, and attribute paths on the model

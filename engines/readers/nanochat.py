@@ -79,6 +79,8 @@ def open_nanochat(source: Source) -> Headers | None:
     pickles = (folder / "tokenizer.pkl" for folder in folders)  # a tokenizer.json beside one is a conversion
     tokenizer = next((file for file in pickles if file.is_file()), None) or find_tokenizer(*folders[:4])
     note = f"Run as nanochat generation {model.generation} of 5, which its tensors' names imply."
+    if model.generation == 3 and not source.spec.logit_cap:
+        note += " Its logits are capped at 15. If it was trained from 3 to 9 March 2026, set `logit_cap: 20`."
     return Headers(facts, model, tensors, (path, meta_path), (note,), tokenizer, "nanochat")
 
 
@@ -120,6 +122,7 @@ def _architecture(source: Source, config: Mapping[str, Any], meta_path: Path) ->
         rope_bfloat16=generation <= 3,
         qk_factor=constants.qk_factor,
         gate_factor=constants.gate_factor,
+        softcap=source.spec.logit_cap or Nanochat.softcap,
     )
 
 

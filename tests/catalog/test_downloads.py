@@ -79,6 +79,17 @@ def test_a_split_gguf_comes_whole_whichever_shard_is_named(catalog, hub, by_url)
     assert set(hub.downloaded()) == shards.keys()
 
 
+def test_a_file_at_a_url_is_fetched_again_only_once_it_has_changed(catalog, hub):
+    old = gguf_files()["tiny.gguf"]
+    new = old[:-1] + bytes([old[-1] ^ 1])
+    url = hub.file_url("a/g", "tiny.gguf")
+    hub.add("a/g", {"tiny.gguf": old})
+    first = fetch(catalog(url)).path.stat()
+    assert fetch(catalog(url)).path.stat().st_mtime_ns == first.st_mtime_ns
+    hub.add("a/g", {"tiny.gguf": new})
+    assert fetch(catalog(url)).path.read_bytes() == new
+
+
 def test_the_cache_is_shared_with_huggingface_hub_both_ways(catalog, hub, tmp_path, monkeypatch):
     from huggingface_hub import scan_cache_dir, snapshot_download
 

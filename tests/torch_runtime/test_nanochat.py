@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from engines import readers
+from engines.spec import ModelSpec
 from tests.readers import builders
 from tests.torch_runtime.running import (
     IDS,
@@ -24,7 +26,7 @@ CONSTANTS = {
 }
 
 
-def literal_pass(state, generation, ids):
+def literal_pass(state, generation, ids, cap=15):
     """One head at a time, for the builder's three layers of four heads that share two keys."""
     base, factor, gate_factor, short = CONSTANTS[generation]
     w = {name.removeprefix("transformer.").removesuffix(".weight"): t.float() for name, t in state.items()}
@@ -60,7 +62,7 @@ def literal_pass(state, generation, ids):
         x = x + (norm(x) @ w[f"h.{n}.mlp.c_fc"].T).relu().square() @ w[f"h.{n}.mlp.c_proj"].T
         outputs.append(x)
     x = x - w.get("backout_lambda", 0) * outputs[1]
-    return (15 * (norm(x) @ w["lm_head"][:267].T / 15).tanh()).numpy()
+    return (cap * (norm(x) @ w["lm_head"][:267].T / cap).tanh()).numpy()
 
 
 @pytest.mark.parametrize("generation", CONSTANTS)
@@ -69,6 +71,15 @@ def test_each_generation(tmp_path, generation):
     runtime = opened(path)
     assert_close(all_logits(runtime, IDS), literal_pass(torch.load(path), generation, IDS))
     assert assert_cache_changes_nothing(runtime, length=150) == 145  # past every short window
+
+
+def test_the_generation_with_two_logit_caps_says_which_and_takes_the_other(tmp_path):
+    path = builders.nanochat(tmp_path, 3)
+    assert "logit_cap: 20" in readers.read(ModelSpec(path)).notes[0]
+    assert "logit_cap" not in readers.read(ModelSpec(path, logit_cap=20)).notes[0]
+    logits = all_logits(opened(path, logit_cap=20), IDS)
+    assert_close(logits, literal_pass(torch.load(path), 3, IDS, cap=20))
+    assert np.abs(logits - literal_pass(torch.load(path), 3, IDS)).max() > 1e-3
 
 
 def test_the_first_generation_against_transformers(tmp_path):

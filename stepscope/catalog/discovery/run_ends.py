@@ -31,7 +31,7 @@ LABEL = "Before training"
 # What the base takes over from the run's first checkpoint, so that only the weights differ.
 INHERITED = (
     *("stage", "kind", "examples", "template", "tokenizer", "precision", "context", "n_gpu_layers"),
-    *("trust_remote_code", "opt_in", "n_head", "gelu"),
+    *("trust_remote_code", "opt_in", "n_head", "gelu", "logit_cap"),
     *("system", "suite", "graders", "examples_from_suite", "publish_suite", "findings"),
 )
 COMPARED_AT_ONCE = 1_000_000_000  # bytes; larger saves wait for their hashes, which come in the background

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import threading
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,9 +18,9 @@ from engines.spec import ADAPTERS, Facts, ModelSpec
 from stepscope.catalog import checkpoint_files, local_files
 from stepscope.catalog.checkpoint_files import USUAL, Fields, Needs
 from stepscope.catalog.download.disk import Disk
-from stepscope.catalog.download.hub import Listing, Listings
+from stepscope.catalog.download.hub import FRESH_FOR, Listing, Listings
 from stepscope.catalog.download.net import LONGEST_WAIT, Request, opened, owners_timeout
-from stepscope.catalog.download.transfer import Meter, Transfer, download, version_of
+from stepscope.catalog.download.transfer import Meter, Transfer, download, version_of, writing
 from stepscope.catalog.errors import Missing, SourceError
 from stepscope.catalog.facts import HeaderCache, spec_for
 from stepscope.catalog.registry.conflicts import refuse_conflict, unpinned
@@ -55,6 +56,7 @@ class Fetcher:
         self.listings = Listings(home / "listings")
         self._disk = disk
         self._headers = headers
+        self._fresh_until: dict[Url, float] = {}
 
     def is_local(self, entry: Entry) -> bool:
         named = entry.tokenizer or entry.base
@@ -98,6 +100,9 @@ class Fetcher:
         wanted = _named_parts(entry)
         while True:
             meter.heartbeat("")
+            for source in wanted.values():
+                if isinstance(source, Url):
+                    self._drop_outdated(source, retry.briefly())
             planned = {role: self.plan(source, role, retry, dict(entry)) for role, source in wanted.items()}
             paths = [path for part in planned.values() for path in part.files]
             keep(paths)
@@ -200,6 +205,20 @@ class Fetcher:
         names = checkpoint_files.shards(url.name)
         key = hashlib.sha256(url.beside(names[0]).address.encode()).hexdigest()[:24]
         return tuple(self._disk.own_folder / "urls" / key / name for name in names)
+
+    def _drop_outdated(self, url: Url, retry: RetryPolicy) -> None:
+        """Delete our copies of files that their server has replaced. They stay if it cannot be asked."""
+        if time.monotonic() < self._fresh_until.get(url, 0):
+            return
+        for path in filter(Path.is_file, self._url_paths(url)):
+            try:
+                latest = url_transfer(url.beside(path.name), path, retry)
+            except SourceError:
+                return
+            if not latest.is_done() or (latest.version and not latest.is_noted()):
+                with writing(path.parent):
+                    path.unlink(missing_ok=True)
+        self._fresh_until[url] = time.monotonic() + FRESH_FOR
 
     def _plan_url(self, url: Url, retry: RetryPolicy) -> Part:
         paths = self._url_paths(url)

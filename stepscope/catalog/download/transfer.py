@@ -41,6 +41,16 @@ class Transfer:
     def partial(self) -> Path:
         return self.blob.with_name(self.blob.name + ".incomplete")
 
+    @property
+    def version_note(self) -> Path:
+        """The file that holds the `version` whose bytes are on disk."""
+        return self.lock.with_suffix(".version")
+
+    def is_noted(self) -> bool:
+        """Say whether the bytes on disk are known to be of this version."""
+        note = self.version_note
+        return bool(self.version) and note.exists() and note.read_text("utf-8") == self.version
+
     def is_done(self) -> bool:
         return has_size(self.path, self.size)
 
@@ -105,12 +115,11 @@ def _locked(path: Path, retry: RetryPolicy) -> filelock.AcquireReturnProxy:
 
 
 def _start_partial(transfer: Transfer) -> None:
-    """Make the partial file. Without a digest to catch them, bytes of an older version are thrown away."""
-    if not transfer.digest:
-        noted = transfer.lock.with_suffix(".version")
-        if not transfer.version or not noted.exists() or noted.read_text("utf-8") != transfer.version:
+    """Make the partial file, with no bytes of an older version in it. A Hub file's name is its digest already."""
+    if transfer.version or not transfer.digest:
+        if not transfer.is_noted():
             transfer.partial.unlink(missing_ok=True)
-        noted.write_text(transfer.version or "", "utf-8")
+        transfer.version_note.write_text(transfer.version or "", "utf-8")
     transfer.partial.touch()
 
 

@@ -170,6 +170,7 @@ class Inherited(_Frozen):
     loader: Loader | None = None
     n_head: Count | None = Field(None, gt=0)
     gelu: Annotated[Literal["erf", "tanh"], LOWER] | None = None
+    logit_cap: float | None = Field(None, gt=0)
     opt_in: bool = False  # available only if the owner names it
     expert_cache: Size | None = Field(None, gt=0)
     expert_disk: Size | None = Field(None, gt=0)
