@@ -2,6 +2,7 @@
 
 import json
 import logging
+from dataclasses import replace
 
 import numpy as np
 import plotly.graph_objects as go
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from engines.errors import UserError
 from engines.events import Candidate, Done, Started, Token
 from stepscope.components import curve, share, wording
+from stepscope.components.markup import macros
 from stepscope.components.turn import Turn, mark_parting, put_branch, switch_branch
 from stepscope.curves import Log, Series
 from stepscope.features.evaluate import charts
@@ -129,3 +131,11 @@ def test_the_figures_are_plotlys(service, options):
     figures.append(charts.score_figure({"name": "x", "unit": "%"}, [scored]))
     assert len(figures) > 1 and all(go.Figure(figure).data for figure in figures)
     assert "NaN" not in json.dumps(figures)
+
+
+def test_a_reply_whose_words_can_be_clicked_is_shown_as_tokens_even_if_it_has_formatting(service):
+    turn = written(service, [b"A **bold", b"** word"], model="demo-chat-400")
+    turn.started = replace(turn.started, is_chat=True)
+    pane = macros("turn.html").pane
+    assert 'class="rendered"' in pane([turn], "")
+    assert 'class="rendered"' not in pane([turn], "", follows=True)

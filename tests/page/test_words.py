@@ -40,6 +40,15 @@ def test_a_suite_that_is_added_behind_a_held_answer_is_the_one_that_runs_and_is_
     assert [row["prompt"] for row in json.loads(download.value.path().read_text())["results"]] == ["Ay my"]
 
 
+def test_of_several_files_each_wrong_one_is_reported_and_the_right_one_is_added(page, site):
+    view = visit(page, site, "evaluate")
+    contents = {"first.csv": b"a,b\n1,2", "right.csv": b"prompt,expected\nAy my,lord\n", "last.jsonl": b"{"}
+    files = [{"name": name, "mimeType": "text/plain", "buffer": data} for name, data in contents.items()]
+    view.locator(".setup input[type=file]").set_input_files(files)
+    expect(view.get_by_role("alert")).to_contain_text(re.compile("first.csv cannot.*last.jsonl cannot"))
+    expect(view.locator(".doing")).to_contain_text("right.csv is ready")
+
+
 def test_typing_straight_after_enter_keeps_every_letter_and_none_of_the_sent_message(page, site):
     view = visit(page, site, **CHATS)
     box = view.get_by_label("Your words")

@@ -110,7 +110,7 @@ class Evaluate(Panel[Tests]):
                 self.about = self.output(View(elem_classes="aside count"))
                 with controls.fold("See some"):
                     self.samples = self.output(View())
-                upload = Upload("Use your own file", elem_classes="link")
+                upload = Upload("Use your own file", file_count="multiple", elem_classes="link")
             with gr.Row(elem_classes=["scope", "sitters"]):
                 self.picker = controls.Picker(self, "Sat by", _suggest)
             self.go = controls.Go(self, "Run the test", self.run)
@@ -120,7 +120,7 @@ class Evaluate(Panel[Tests]):
         self.status()
         self.results = Results(self, self._current)
         self.on_click(self.progress, back=self.go_back)
-        self.on_files(upload, self.add_suite)
+        self.on_files(upload, self.add_suites)
 
     def begin(self, state: Tests, link: Link) -> None:
         state.form |= {"suite": next(iter(self._owners()), ""), "category": ""}
@@ -160,17 +160,26 @@ class Evaluate(Panel[Tests]):
     def go_back(self, state: Tests, _: Any) -> None:
         self.picker.choose(state, [one["model"] for one in state.outcomes[state.form["suite"]].described])
 
-    def add_suite(self, state: Tests, paths: list[Path]) -> None:
-        with deleting(paths), paths[0].open("rb") as file:
-            name, data = name_of(paths[0]), file.read(VISITOR.size + 1)
-        try:
-            key, suite = f"yours/{name}", parse_suite(data, name, VISITOR)
-        except UserError as error:
-            state.notice = escape(str(error))
-            return
+    def add_suites(self, state: Tests, paths: list[Path]) -> None:
+        """Add each file that can be used, and say what is wrong with each of the others."""
+        refusals = []
+        with deleting(paths):
+            for path in paths:
+                try:
+                    self._add_suite(state, path)
+                except UserError as error:
+                    refusals.append(str(error))
+        state.notice = escape(" ".join(refusals))
+
+    def _add_suite(self, state: Tests, path: Path) -> None:
+        name = name_of(path)
+        with path.open("rb") as file:
+            suite = parse_suite(file.read(VISITOR.size + 1), name, VISITOR)
+        key = f"yours/{name}"
         if key not in state.uploads and len(state.uploads) >= MAX_SUITES:
             raise UserError(
-                f"This page holds {MAX_SUITES} files of your own. Open it in a new browser tab to add more."
+                f"{name} was not added: this page holds {MAX_SUITES} files of your own. "
+                "Open it in a new browser tab to add more."
             )
         state.visit.reserve(SUITE_BYTES)
         if key not in state.uploads or state.uploads[key][0] != suite:
