@@ -76,7 +76,7 @@ class Exchange:
             for key in request.showing:
                 if key in self.panels:
                     self.panels[key].send(visit, screen)
-            if request.events:
+            if request.events and not _jobs(visit):  # the room that a job reserved stands until it ends
                 visit.weigh()
             # A job that ends just after its panel was drawn still needs one more answer.
             is_busy = bool(running or started or _jobs(visit))

@@ -120,6 +120,7 @@ class Job:
             state.notice = notice or state.notice
             state.touch()
             state.jobs = [job for job in state.jobs if job is not self]
+            state.visit.weigh()
         self.has_news.set()
 
     def check(self) -> None:

@@ -1,5 +1,8 @@
+import re
+
 import pytest
 
+from scripts.launching import ROOT
 from stepscope.components.sync.edits import merge_text, merge_ticks
 
 
@@ -20,3 +23,10 @@ def test_text_that_crossed_a_change_keeps_what_was_typed(was, now, current, merg
 
 def test_ticks_that_crossed_a_change_apply_to_the_new_list():
     assert merge_ticks(["a", "b"], ["b", "c"], ["a", "x"]) == ["x", "c"]
+
+
+def test_the_sync_layer_names_no_tab_and_knows_nothing_of_turns():
+    files = [*ROOT.glob("stepscope/components/sync/*.py"), *ROOT.glob("assets/page/sync/*")]
+    named = re.compile(r"""["'#.](compare|findings|timeline|diff|experts|evaluate|blind|shell)\b|\bTurn\b""")
+    assert len(files) > 10
+    assert [path.name for path in files if named.search(path.read_text())] == []
