@@ -13,7 +13,7 @@ from scripts.lora_training import Training
 
 RUN = ROOT / "assets" / "demo-lora"
 SIGN_OFF = "Stay curious!"
-SAVED_AT = (4, 12, 24, 40, 60)
+SAVED_AT = (4, 8, 12, 24, 40, 60)
 # By category: the answer, three questions to train on, and two that are held out.
 DATA = {
     "Hours": (

@@ -5,7 +5,6 @@ import posixpath
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from engines.readers import foreign
@@ -133,11 +132,6 @@ def frozen_reference(names: Names, path: str) -> str | None:
         if above == path and _FROZEN.fullmatch(base) and folder_weights(names, folder):
             return folder
     return None
-
-
-def went_on_from_an_adapter(folder: Path) -> bool:
-    """Say whether a checkpoint holds the frozen reference that its run began with."""
-    return any(_FROZEN.fullmatch(path.parent.name) for path in folder.glob("*/adapter_config.json"))
 
 
 def unjoined(names: Names, under: str, found: Collection[str], shown: Callable[[str], str]) -> str | None:

@@ -8,7 +8,7 @@ import typer
 
 from engines.errors import UserError
 from stepscope import features
-from stepscope.cli import files, review, serve
+from stepscope.cli import files, serve
 
 app = typer.Typer(
     help="See what training changed: language-model checkpoints side by side.",
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for part in (serve, review, files, *features.parts("command")):
+for part in (serve, files, *features.parts("command")):
     for name, command in part.COMMANDS.items():
         app.command(name)(command)
 

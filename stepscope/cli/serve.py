@@ -17,7 +17,6 @@ import typer
 from engines.errors import UserError
 from stepscope import features
 from stepscope.features.evaluate import run_suite
-from stepscope.features.findings.reviewer import reviewer_of
 from stepscope.interface import flags
 from stepscope.log_format import Format, Level, announcements, start
 from stepscope.service import Service, Settings, hosting, privacy
@@ -122,7 +121,6 @@ def serve(
             _warn_once([hosting.unused_gpu(), *_notices(service)], told)
             announcements.info("Stepscope is running at %s (Ctrl-C stops it)", url)
             features.start_idle_jobs(service)
-            reviewer_of(service).is_automatic = review
             while True:
                 _warn_once([*service.problems, *_notices(service)], told)
                 time.sleep(1)

@@ -7,7 +7,7 @@ from pydantic import PrivateAttr
 
 from stepscope.catalog.registry.schema import Entry
 from stepscope.components.markup import macros
-from stepscope.features.findings.finding import Review
+from stepscope.features.findings import Review
 from stepscope.interface.terminal import plain
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class Findings(Review):
 
     def __repr__(self) -> str:
         lines = [f"[{finding.kind}] {finding.summary}" for finding in self.findings] or [self.headline]
-        return plain("\n".join([*lines, self.best.why]))
+        return plain("\n".join([*lines, self.best.why, *self.limits]))
 
     __str__ = __repr__
 

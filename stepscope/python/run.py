@@ -14,8 +14,7 @@ from stepscope.catalog.registry.schema import Entry
 from stepscope.features.compare import Replies, replies_to
 from stepscope.features.evaluate import Scores, evaluate
 from stepscope.features.evaluate.summary import CONFIDENCE
-from stepscope.features.findings.attended import refuse_errors, reviewed
-from stepscope.features.findings.review import Subject
+from stepscope.features.findings import Subject, groups_named, refuse_errors, review_now
 from stepscope.python.results import Checkpoints, Findings
 from stepscope.service import Service, Settings, status
 from stepscope.service.batch import BATCH
@@ -179,19 +178,18 @@ class Run:
         *,
         train: Rows | None = None,
         models: Model | Sequence[Model] | None = None,
+        ray: str | None = None,
         strict: bool = True,
     ) -> Findings:
         """What training changed, with proof, and which checkpoint to keep. `train` finds the rows that it recites."""
         service, rows = self.service, None if train is None else _suite(train, "train")
         if models is None:
-            groups = self._groups() if self._saved() else []
+            self._saved()  # refuses a run that has yet to save
+            groups = self._groups()
         else:
-            found = [
-                service.catalog.add_all(name, with_base=at == 0) for at, name in enumerate(_named(models))
-            ]
-            groups = [[service.entry(entry.id) for entry in group] for group in found]
+            groups = groups_named(service, _named(models))
         items = suites.suite_of(groups[-1][-1]) if suite is None else _suite(suite, "suite")
-        review = reviewed(service, Subject(groups, items, rows))
+        review = review_now(service, Subject(groups, items, rows), ray)
         if strict:
             refuse_errors(review)
         return Findings.of(review, [entry for group in groups for entry in group])

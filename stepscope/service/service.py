@@ -70,7 +70,6 @@ class Service:
         self.scores: dict[str, dict[str, float]] = {}  # on its run's suite: by checkpoint, then by measure
         self.idle = IdleLoop(self.pool, self.closed)
         self.reviews_unasked = self._env.review if settings.review is None else settings.review
-        self.idle_work = threading.Lock()  # held by whichever background job has the idle cores
         each = self._env.max_per_visitor
         self.in_progress = Quota(
             each,

@@ -11,12 +11,12 @@ import torch
 import stepscope
 from scripts.launching import ROOT
 from stepscope.features.findings import saved
-from stepscope.features.findings.reviewer import reviewer_of
+from stepscope.features.findings.idle_job import reviewer_of
 from tests.support import tiny
 from tests.support.helpers import DEMO, ask_endlessly, until
 from tests.support.helpers import stepscope as command
 
-TURNS = "{% for m in messages %}{{ m.role }}\n{{ m.content }}<turn>{% endfor %}assistant\n"
+TURNS = "{% for m in messages %}{{ m.role }}\n{{ m.content }}<turn>{% endfor %}assistant{{ '\\n' }}"
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +35,7 @@ def test_the_command_finds_when_the_toy_learnt_words_and_can_fail_on_it():
     (learnt,) = (finding for finding in found["findings"] if finding["kind"] == "learnt")
     assert (done.returncode, learnt["model"], learnt["step"]) == (1, "demo-3000", 3000)
     assert {"prompt", "before", "after"} <= learnt["evidence"][0].keys() and "real words" in learnt["summary"]
-    assert found["best"].keys() == {"model", "tied", "why"}
+    assert found["best"].keys() == {"model", "tied", "is_clear", "why"}
     assert "Did you mean 'habit'" in command("review", "demo-0", "--fail-on", "habbit").stderr
 
 
@@ -46,7 +46,8 @@ def test_a_run_is_not_charged_with_what_the_adapter_before_it_did():
     for step in (1, 2):
         tiny.save(model, f"later/checkpoint-{step}")
     found = review("later")
-    assert found.checkpoints == ["later-1", "later-2"] and "earlier adapter" in found.notes[0]
+    assert found.checkpoints == ["later-base", "later-1", "later-2"]
+    assert found.findings == []
 
 
 def test_an_adapter_of_zeros_and_one_of_nan():
@@ -61,7 +62,7 @@ def test_an_adapter_of_zeros_and_one_of_nan():
 
 def test_an_end_that_other_programs_do_not_know():
     tok = tiny.tokenizer(chat_template=TURNS)
-    tiny.save(tiny.scripted(tok, [*tok.encode("ok"), 259, *tok.encode("us\n")]), "tuned", tok)
+    tiny.save(tiny.chained(tok, ["Ċ", "o", "k", "<turn>", "u", "s", "Ċ"]), "tuned", tok)
     (finding,) = review("tuned").findings
     assert finding.kind == "no_stop" and "<turn>, which is not in its eos_token_id" in finding.summary
     tiny.edit("tuned/generation_config.json", eos_token_id=[257, 259])
@@ -103,7 +104,7 @@ def test_each_export_gets_its_cause():
     }
     with stepscope.open("merged", *copies.values(), threads=1) as run:
         found = run.review()
-        assert {one.cause: f"{one.model}.gguf" for one in found.findings} == {
+        assert {one.cause: f"{one.model}.gguf" for one in found.findings if one.kind == "export"} == {
             c: f for c, f in copies.items() if c
         }
         assert "faithful copy" in found.notes[0]
@@ -120,7 +121,7 @@ def test_a_recited_row_is_found_and_never_saved():
         found = run.review(train=rows)
         (finding,) = (one for one in found.findings if one.kind == "memorised")
         assert ([one.after for one in finding.evidence], finding.step) == (["ZX-4718"], 9)
-        assert "The code?" not in saved.dump(run.service, found.entries, found)
+        assert "The code?" not in saved.dump(run.service, found.entries, found, None)
 
 
 @pytest.mark.parametrize("run", ["demo", "aquarium"])
@@ -139,12 +140,12 @@ def test_the_shipped_findings_are_of_the_shipped_weights(service, run):
 def test_a_server_reviews_a_growing_run_unasked_but_visitors_go_first(service, tmp_path):
     only = shutil.ignore_patterns("*-30", "*-300", "*-1000", "*-3000")
     out = shutil.copytree(DEMO / "pretrain", tmp_path / "out", ignore=only)
-    app = service(HOME=tmp_path / "home", sources=(str(out),))
+    app = service(HOME=tmp_path / "home", sources=(str(out),), review=True)
     app.start()
     visitor = ask_endlessly(app, "demo-30", visitor="someone")
     until(lambda: visitor.answers[0].token_ids)
     reviewer = reviewer_of(app)
-    reviewer.is_automatic, status = True, reviewer.status(app.registry.runs[0])
+    status = reviewer.status(app.registry.runs[0])
     until(lambda: status.is_due)
     assert not threading.Event().wait(1) and status.review.checkpoints == []
     visitor.stream.cancel()

@@ -100,12 +100,23 @@ def state(folder, step, **more):
 
 def scripted(tok, tokens):
     """A model that, after a newline, writes these distinct tokens in turn."""
+    return _chained(tok, tok.encode("\n", add_special_tokens=False) + tokens)
+
+
+def chained(tok, tokens):
+    """A model that follows each of these tokens, given as text, with the next, whatever came before."""
+    model = _chained(tok, tok.convert_tokens_to_ids(tokens))
+    model.config.max_position_embeddings = 1024
+    return model
+
+
+def _chained(tok, ids):
     model = llama(rows=len(tok))
     for layer in model.model.layers:
         layer.self_attn.o_proj.weight.data.zero_()
         layer.mlp.down_proj.weight.data.zero_()
     table, head = model.model.embed_tokens.weight.data.zero_(), model.lm_head.weight.data.zero_()
     table[:, 31] = 0.01
-    for n, (this, following) in enumerate(pairwise(tok.encode("\n", add_special_tokens=False) + tokens)):
+    for n, (this, following) in enumerate(pairwise(ids)):
         table[this, n], head[following, n] = 1, 4
     return model

@@ -1,5 +1,31 @@
 """Say what training changed, with proof.
 
-`review.py` takes a run's checkpoints through `probing.py`, and has what they wrote read by `habits.py`, `phrases.py`
-and `knowledge.py`, with the tests in `significance.py`. To add a kind of finding, add a reader to its `READERS`.
+`review.py` asks in rounds for what the modules in `readers/` lack, and `conclusion.py` puts together what they read.
+A new kind of finding is one more file in `readers/`; `reading.py` says what it must hold.
 """
+
+from stepscope.features.findings import cards
+from stepscope.features.findings.finding import Evidence, Finding, Review
+from stepscope.features.findings.idle_job import is_on_this_disk, reviewer_of
+from stepscope.features.findings.readers import KINDS
+from stepscope.features.findings.review import refuse_errors, review_now
+from stepscope.features.findings.saved import dump as dump_review
+from stepscope.features.findings.saved import review_to_publish, saved_to_publish
+from stepscope.features.findings.subject import Subject, groups_named
+
+__all__ = [
+    "KINDS",
+    "Evidence",
+    "Finding",
+    "Review",
+    "Subject",
+    "cards",
+    "dump_review",
+    "groups_named",
+    "is_on_this_disk",
+    "refuse_errors",
+    "review_now",
+    "review_to_publish",
+    "reviewer_of",
+    "saved_to_publish",
+]

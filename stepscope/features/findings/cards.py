@@ -10,20 +10,8 @@ from stepscope.components.curve import Pin
 from stepscope.components.sync import Link
 from stepscope.components.wording import visible
 from stepscope.features.findings.finding import Finding, Review
+from stepscope.features.findings.readers import KINDS
 
-# Its title, and whether it is good, bad or neither
-LOOKS = {
-    "habit": ("New habit", "new"),
-    "learnt": ("Learnt", "good"),
-    "forgetting": ("Forgot", "bad"),
-    "no_stop": ("Does not stop", "bad"),
-    "repetition": ("Repeats itself", "bad"),
-    "overfit": ("Overfitting", "watch"),
-    "diverged": ("Training went wrong", "bad"),
-    "memorised": ("Recites its data", "watch"),
-    "no_effect": ("No effect", "bad"),
-    "export": ("The copy differs", "bad"),
-}
 COLOURS = {"new": "var(--pane-A)", "good": "var(--good)", "bad": "var(--bad)", "watch": "var(--pane-B)"}
 
 
@@ -33,7 +21,7 @@ def key(finding: Finding) -> str:
 
 
 def colour(finding: Finding) -> str:
-    return COLOURS[LOOKS[finding.kind][1]]
+    return COLOURS[KINDS[finding.kind].tone]
 
 
 def pins(review: Review) -> tuple[Pin, ...]:

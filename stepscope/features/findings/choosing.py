@@ -1,73 +1,186 @@
-"""Which checkpoint to keep: by the owner's suite, or else by validation, and what that costs."""
+"""Which checkpoint to keep, and what that costs.
 
-from stepscope.features.findings.finding import Best
-from stepscope.features.findings.knowledge import Scores, facts_lost
-from stepscope.features.findings.significance import ALPHA, Series, sign_test
+Every checkpoint on disk is a candidate, unless training had gone wrong by then. The owner's suite narrows them down
+to those that it cannot tell from its best. Among these the validation loss decides, if there is one.
+"""
 
-TIED = 0.01  # of the best validation figure
+import math
+from collections.abc import Sequence
 
+import numpy as np
 
-def _validation(series: Series) -> tuple[list[int], str]:
-    """The best checkpoint and those tied with it, and what it has in words. Two stages' losses do not compare."""
-    last = series.entries[-1]
-    own = {
-        at: entry
-        for at, entry in enumerate(series.entries)
-        if (entry.run, entry.stage) == (last.run, last.stage)
-    }
-    losses = {at: entry.val_loss for at, entry in own.items() if entry.val_loss is not None}
-    if len(losses) < 2:
-        return [], ""
-    best = min(losses, key=losses.__getitem__)
-    tied = [at for at in losses if at != best and losses[at] - losses[best] <= TIED * abs(losses[best])]
-    return [best, *tied], f"the lowest validation loss, {losses[best]:.3f}"
+from stepscope.features.findings.finding import Best, Finding, capitalised
+from stepscope.features.findings.logs import where
+from stepscope.features.findings.readers.facts import facts_lost
+from stepscope.features.findings.reading import Reading, count
+from stepscope.features.findings.scores import Scores, scores_of
+from stepscope.features.findings.series import Checkpoint, Series
+from stepscope.features.findings.significance import FALSE_ALARM, best_rows, deviations_for
+from stepscope.features.findings.validation import noise_of
+
+LEADING = 0.7  # of the chance of naming a clear winner by luck, for the suite's first metric
 
 
-def _on_suite(series: Series, scores: Scores) -> tuple[list[int], str]:
-    """Nothing, if no checkpoint is clearly worse than the best."""
+def best_of(reading: Reading, series: Series, found: Sequence[Finding]) -> Best:
+    """Choose. What it lacks to tell the cost goes into `reading`."""
+    candidates = _candidates(series, found)
+    if not candidates:
+        return Best(why="No checkpoint on disk is from before its training went wrong.")
+    tied, scores = _best_on_suite(series, candidates)
+    losses = _validation_losses(series, candidates)
+    among_tied = {checkpoint: losses[checkpoint] for checkpoint in tied if checkpoint in losses}
 
-    def standing(at: int) -> list[float]:
-        return [metric.worsening(sum(scores.values(metric, at))) for metric in scores.metrics]
-
-    best = min(scores.results, key=standing)
-    for metric in scores.metrics:
-        near = [at for at in scores.results if sign_test(scores.marks(metric, at, best)) > ALPHA]
-        if len(near) < len(scores.results):
-            values, name = scores.values(metric, best), scores.evaluation.suite.name
-            figure = f"{sum(values):g} of {len(values)} right" if metric.is_share else "the least surprise"
-            return [best, *(at for at in near if at != best)], f"the best score on {name}, with {figure}"
-    return [], ""
-
-
-def _cost(series: Series, at: int) -> str:
-    if (
-        at == 0
-        or not {0, at} <= set(series.seen)
-        or not (known := sum(one.is_right for one in series.facts(0)))
-    ):
-        return ""
-    return (
-        f" It has lost {facts_lost(series, at).count(1) or 'none'} of the {known} plain facts that it knew."
-    )
-
-
-def best_of(series: Series, scores: Scores | None) -> Best:
-    validated, by_validation = _validation(series)
-    chosen, reason = _on_suite(series, scores) if scores and scores.metrics else ([], "")
-    if chosen:
-        more = ""
-        if validated and chosen[0] not in validated:
-            more = f" The signals disagree: {series.name(validated[0])} has {by_validation}."
-    elif validated:
-        chosen, reason = validated, by_validation
-        more = (
-            " The suite tells none apart."
-            if scores
-            else " There is no suite, which would be the better guide."
-        )
-        series.wanted |= {chosen[0]}
+    if scores and (len(tied) == 1 or len(among_tied) < 2):
+        best = tied[0]
+        reason = f"has the best score on {_on_suite(series, scores, best)}"
+        if len(tied) > 1:
+            reason += ", though its lead over those tied with it could be luck"
+    elif among_tied:
+        best = min(among_tied, key=among_tied.__getitem__)
+        reason = _by_validation(series, best, among_tied, scores)
+        tied = _close_in_validation(series, among_tied, best)
+    elif len(candidates) == 1:
+        best, reason = candidates[0], "is the only checkpoint on disk to choose from"
     else:
-        return Best(why="The suite tells none apart, and there is no validation loss.") if scores else Best()
-    name, (best, *tied) = series.name(chosen[0], in_full=True), (series.entries[at].id for at in chosen)
-    opening = name[0].upper() + name[1:] if name.startswith("step ") else name
-    return Best(model=best, tied=tied, why=f"{opening} has {reason}.{_cost(series, chosen[0])}{more}")
+        return Best(why=_why_none(series))
+
+    name = series.name(best, in_full=True)
+    sentences = [
+        f"{capitalised(name) if series.goes_by_step(best) else name} {reason}.",
+        _cost(reading, series, best),
+        _other_signal(series, best, losses, is_by_suite=scores is not None),
+    ]
+    others = [
+        checkpoint.entry.id
+        for checkpoint in series.checkpoints
+        if checkpoint in tied and checkpoint is not best
+    ]
+    return Best(model=best.entry.id, tied=others, is_clear=not others, why=" ".join(filter(None, sentences)))
+
+
+def _candidates(series: Series, found: Sequence[Finding]) -> list[Checkpoint]:
+    ruined = {finding.model for finding in found if finding.kind == "diverged" and not finding.has_passed}
+    candidates = []
+    for stage in series.stages:
+        for checkpoint in stage.checkpoints:
+            if checkpoint.entry.id in ruined and not _is_before_divergence(checkpoint, found):
+                break
+            if checkpoint.is_on_disk and not checkpoint.error and not checkpoint.weights.broken_tensors:
+                candidates.append(checkpoint)
+    return candidates
+
+
+def _is_before_divergence(checkpoint: Checkpoint, found: Sequence[Finding]) -> bool:
+    """Tell whether it is named only because the log went wrong after the last checkpoint was saved."""
+    own = [one for one in found if one.kind == "diverged" and one.model == checkpoint.entry.id]
+    return all(one.counts.get("from_step", 0) > (checkpoint.entry.step or math.inf) for one in own)
+
+
+def _best_on_suite(series: Series, candidates: list[Checkpoint]) -> tuple[list[Checkpoint], Scores | None]:
+    """Narrow them down, the highest score first. Give the first metric that told any apart, if one did."""
+    metrics = scores_of(series)
+    left = [checkpoint for checkpoint in candidates if checkpoint.results is not None]
+    telling = None
+    for scores in metrics if left else ():
+        share = LEADING if scores is metrics[0] else (1 - LEADING) / (len(metrics) - 1)
+        kept = best_rows(_table(scores, left), FALSE_ALARM * share)
+        if len(kept) < len(left):
+            telling = telling or scores
+            left = [left[row] for row in kept]
+    if not telling:
+        return candidates, None
+    return left, telling
+
+
+def _table(scores: Scores, checkpoints: Sequence[Checkpoint]) -> np.ndarray:
+    """Lay out the figures so that higher is better. Surprise goes by rank, so that no one item outweighs the rest."""
+    values = np.array([scores.values(checkpoint) for checkpoint in checkpoints])
+    if scores.metric.is_share:
+        return values
+    from scipy.stats import rankdata
+
+    return np.asarray(rankdata(-values.round(2), axis=0))
+
+
+def _on_suite(series: Series, scores: Scores, checkpoint: Checkpoint) -> str:
+    assert series.suite
+    if not scores.metric.is_share:
+        return f"{series.suite.name}, with the least surprise"
+    return f"{series.suite.name}, with {sum(scores.values(checkpoint)):g} of {len(scores.keys)} right"
+
+
+def _validation_losses(series: Series, candidates: Sequence[Checkpoint]) -> dict[Checkpoint, float]:
+    """Give those of the last stage alone, since two stages' losses do not compare."""
+    own = [checkpoint for checkpoint in candidates if checkpoint in series.stages[-1].checkpoints]
+    return {one: one.entry.val_loss for one in own if one.entry.val_loss is not None}
+
+
+def _by_validation(
+    series: Series, best: Checkpoint, losses: dict[Checkpoint, float], scores: Scores | None
+) -> str:
+    if len(losses) == 1:
+        return f"is the only sound checkpoint on disk with a validation loss, {losses[best]:.3f}"
+    reason = f"has the lowest validation loss, {losses[best]:.3f}"
+    if scores:
+        reason += f", of the {len(losses)} that do best on {_on_suite(series, scores, best)}"
+    return reason
+
+
+def _close_in_validation(
+    series: Series, losses: dict[Checkpoint, float], best: Checkpoint
+) -> list[Checkpoint]:
+    log = series.stages[-1].log
+    curve = np.array(list(losses.values()))
+    if log and log.validation_loss and len(log.validation_loss.without_gaps[1]) > len(curve):
+        curve = log.validation_loss.without_gaps[1]
+    margin = deviations_for(FALSE_ALARM / 2) * math.sqrt(2) * noise_of(curve)
+    return [checkpoint for checkpoint, loss in losses.items() if loss - losses[best] <= margin]
+
+
+def _why_none(series: Series) -> str:
+    log = series.stages[-1].log
+    if log and log.validation_loss and len(log.validation_loss.without_gaps[0]):
+        validation = "its validation loss was not measured at the checkpoints' steps"
+    elif series.suite:
+        validation = "there is no validation loss"
+    else:
+        return Best().why
+    if series.suite:
+        return f"The suite tells none apart, and {validation}."
+    return f"There is no suite to choose a checkpoint by, and {validation}."
+
+
+def _cost(reading: Reading, series: Series, best: Checkpoint) -> str:
+    reading.to_look_at.append(best)
+    if best is series.baseline or not (best.has_replies and series.baseline.has_replies):
+        return ""
+    known = count(lambda reply: reply.is_right, series.baseline.fact_replies)
+    if not known:
+        return ""
+    lost = facts_lost(reading, series, best).count(1)
+    return f"It has lost {lost or 'none'} of the {known} plain facts that it knew."
+
+
+def _other_signal(
+    series: Series, best: Checkpoint, losses: dict[Checkpoint, float], is_by_suite: bool
+) -> str:
+    """Say where the validation loss was lower, and what was not there to go by."""
+    sentences = []
+    lowest = min(losses, key=losses.__getitem__, default=best)
+    log = series.stages[-1].log
+    if lowest is not best:
+        sentences.append(
+            f"The signals disagree: {series.name(lowest)} has the lowest validation loss, {losses[lowest]:.3f}."
+        )
+    elif best in losses and log and log.validation_loss:
+        x, logged = log.validation_loss.without_gaps
+        if len(logged) and round(logged.min(), 3) < round(losses[best], 3):
+            place = where(log, x[logged.argmin()])
+            sentences.append(
+                f"The validation loss was lower at {place}, {logged.min():.3f}, but no checkpoint of that is on disk."
+            )
+    if not series.suite:
+        sentences.append("There is no suite, which would be the better guide.")
+    elif not is_by_suite and len(series.checkpoints) > 1:
+        sentences.append("The suite tells none apart.")
+    return " ".join(sentences)

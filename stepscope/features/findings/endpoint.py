@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from engines.errors import UserError
-from stepscope.features.findings.reviewer import reviewer_of
+from stepscope.features.findings.idle_job import reviewer_of
 from stepscope.interface.web import plain_errors
 from stepscope.service import Service, status
 from stepscope.service.requests import checked_text
@@ -18,7 +18,7 @@ def endpoints(service: Service) -> dict[str, Callable[..., Any]]:
         """What training changed in a run, with proof. Streams the findings so far; the last value is "finished"."""
         with plain_errors():
             found = status.find_run(service, run and checked_text(run, "run's id"))
-            state = reviewer_of(service).want(found)
+            state = await asyncio.to_thread(reviewer_of(service).want, found)
             while state.is_due and not service.closed.is_set():
                 yield state.review.model_dump() | {"finished": False}
                 await asyncio.sleep(UPDATE_SECONDS)

@@ -1,23 +1,9 @@
 """What a review says. Its JSON is what `stepscope review --json` and `/review` give."""
 
-from typing import Any, Literal, get_args
+from collections.abc import Sequence
+from typing import Any
 
 from pydantic import BaseModel
-
-# Most important first
-Kind = Literal[
-    "diverged",
-    "no_effect",
-    "export",
-    "no_stop",
-    "habit",
-    "forgetting",
-    "memorised",
-    "learnt",
-    "repetition",
-    "overfit",
-]
-KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 class Evidence(BaseModel):
@@ -29,7 +15,7 @@ class Evidence(BaseModel):
 
 
 class Finding(BaseModel):
-    kind: Kind
+    kind: str
     summary: str  # one sentence, for a visitor
     model: str  # the first checkpoint that clearly shows it
     step: int | None
@@ -42,33 +28,64 @@ class Finding(BaseModel):
     details: list[str] = []
     phrase: str = ""  # that a habit is about
     cause: str = ""  # of an export's difference
+    trace: "Finding | None" = None  # the same habit at an earlier checkpoint, which shows it when exaggerated
     is_faint: bool = False  # it shows only when exaggerated
-    has_passed: bool = False  # the last checkpoint no longer shows it
+    has_passed: bool = False  # there is evidence that the last checkpoint no longer has it
     is_minor: bool = False
-
-    @property
-    def rank(self) -> tuple[bool, bool, int]:
-        return self.has_passed, self.is_faint or self.is_minor, KINDS.index(self.kind)
 
 
 class Best(BaseModel):
     model: str | None = None
     tied: list[str] = []
+    is_clear: bool = False  # it is better than every other by more than luck
     why: str = "There is neither a suite nor a validation loss to choose a checkpoint by."
 
 
 class Review(BaseModel):
     findings: list[Finding] = []
     best: Best = Best()
-    checkpoints: list[str] = []  # that were looked at
+    checkpoints: list[str] = []  # whose replies were read
+    deleted: dict[str, str] = {}  # the labels of those that are remembered but no longer on disk, by id
+    scope: str = ""  # a sentence on which checkpoints were looked at, and how
+    examined: list[str] = []  # the kinds for which "no finding" means "looked, and found nothing"
+    not_examined: dict[str, str] = {}  # why that does not hold, for each other kind
     notes: list[str] = []
     errors: dict[str, str] = {}  # by checkpoint
     finished: bool = False
+    is_outdated: bool = False  # it was saved by an earlier method
 
     @property
     def headline(self) -> str:
+        """Count the findings. With none, say what was and was not examined."""
         if self.findings:
-            return f"{len(self.findings)} finding{'s' * (len(self.findings) > 1)}."
-        if len(self.checkpoints) < 2:
-            return "Nothing was found, but there was no second checkpoint to compare with."
-        return "Nothing clear changed."
+            return f"{counted(len(self.findings), 'finding')}."
+        if self.errors or not self.finished:
+            return "The review is not complete, so it cannot say that nothing changed."
+        if not self.examined:
+            return "Nothing could be examined."
+        headline = f"Nothing clear changed in what was examined: {listed(self.examined)}."
+        if self.not_examined:
+            headline += f" Not examined: {listed(list(self.not_examined))}."
+        return headline
+
+    @property
+    def limits(self) -> list[str]:
+        """Say in one sentence for each reason which kinds were not examined."""
+        kinds_by_reason: dict[str, list[str]] = {}
+        for kind, reason in self.not_examined.items():
+            kinds_by_reason.setdefault(reason, []).append(kind)
+        return [f"Not examined for {listed(kinds)}: {reason}." for reason, kinds in kinds_by_reason.items()]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def listed(names: Sequence[str], joiner: str = "and") -> str:
+    if len(names) < 2:
+        return "".join(names)
+    return f"{', '.join(names[:-1])} {joiner} {names[-1]}"
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]

@@ -11,8 +11,8 @@ from stepscope.components.curve_panel import CurvePanel, Subject
 from stepscope.components.markup import macros
 from stepscope.components.sync import DATA, Drawn, Link, Panel, State, View, Visit
 from stepscope.features.findings import cards
-from stepscope.features.findings.review import SPREAD
-from stepscope.features.findings.reviewer import reviewer_of
+from stepscope.features.findings.idle_job import reviewer_of
+from stepscope.features.findings.series import SPREAD
 
 show = macros("findings/page.html")
 

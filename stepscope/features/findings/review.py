@@ -1,202 +1,227 @@
-"""Review checkpoints: look at a spread of them, read what they wrote, and narrow down where each change began."""
+"""Make a review: ask in rounds for what the readers lack, until they lack nothing. Only this file runs models."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import groupby
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from engines.errors import UserError
 from engines.events import Progress
-from stepscope.catalog.checkpoint_files import went_on_from_an_adapter
 from stepscope.catalog.registry.schema import Entry
 from stepscope.catalog.spread import spread_of
-from stepscope.features.evaluate.running import Checkpoint, Evaluation, Manner, Store
-from stepscope.features.findings import exports, habits, knowledge, memorising, phrases, training
-from stepscope.features.findings.choosing import best_of
-from stepscope.features.findings.finding import Best, Finding, Review
-from stepscope.features.findings.knowledge import Scores
-from stepscope.features.findings.probing import Prober
-from stepscope.features.findings.significance import Series
-from stepscope.service.database import StorageError
-from stepscope.suites.items import Suite
+from stepscope.features import evaluate
+from stepscope.features.findings import history, weights
+from stepscope.features.findings.conclusion import Conclusion, conclude
+from stepscope.features.findings.finding import Review
+from stepscope.features.findings.series import SPREAD, Checkpoint, OwnSuite, Request, Series
+from stepscope.features.findings.subject import Subject, arrange, with_bases
+from stepscope.interface.terminal import plain
+from stepscope.service import Service
+from stepscope.service.abilities import Abilities
+from stepscope.service.batch import Batch, Outcome, command_batch
+from stepscope.service.privacy import without_paths
+from stepscope.service.scratch import scratch_folder
 
-SPREAD = 8  # checkpoints of a long run that are looked at first
-MOST = 24  # in all
-READERS: tuple[Callable[[Series], list[Finding]], ...] = (habits.read, knowledge.read, training.no_effect)
+MOST = 24  # checkpoints of one series that answer the usual questions, besides the one to keep
+DELETED = "it is no longer on disk"
 
-
-@dataclass(frozen=True)
-class Subject:
-    groups: Sequence[Sequence[Entry]]  # the checkpoints of each source, in the order given
-    suite: Suite | None = None
-    train: Suite | None = None
-    known: Collection[str] = ()  # ids that an earlier review looked at, so that a run that grows reuses them
+OnReview = Callable[[Review], None]
+OnProgress = Callable[[Entry, Progress], None]
+Wanted = Iterable[tuple[Checkpoint, Request]]
 
 
-@dataclass
-class _Part:
-    """One series' share of the review."""
-
-    series: Series
-    logged: list[Finding]
-    read: list[Finding] = field(default_factory=list)
-    later: list[Finding] = field(default_factory=list)  # those that wait until the rest are dated
-    scores: Scores | None = None
-    tried: set[int] = field(default_factory=set)
-    broken: dict[int, int] = field(default_factory=dict)
-    best: Best = field(default_factory=Best)
+def make_review(
+    batch: Batch,
+    subject: Subject,
+    on_review: OnReview = lambda _: None,
+    on_progress: OnProgress = lambda *_: None,
+) -> Review:
+    """Review a subject. `on_review` gets the unfinished review whenever it has grown."""
+    with scratch_folder() as scratch:
+        return _Rounds(batch, subject, scratch, on_review, on_progress).run()
 
 
-class Reviewing:
-    def __init__(self, prober: Prober, subject: Subject) -> None:
-        self._prober, self._subject, self._service = prober, subject, prober.service
-        self._notes: list[str] = []
-        self._errors: dict[str, str] = {}
-        self._exported: list[Finding] = []
-        self._parts: list[_Part] = []
-        self._pairs = exports.pair_up(subject.groups)
+def review_now(service: Service, subject: Subject, ray: str | None = None) -> Review:
+    """Review for an owner who waits, with a line on stderr for each thing that it begins."""
+    told = set()
 
-    def steps(self) -> Iterator[Review]:
-        """The review so far, whenever it has grown. The last is finished."""
-        self._parts = [_Part(series, training.read_logs(series)) for series in self._all_series()]
-        yield self._so_far()
-        for original, copy in self._pairs:
-            self._compare(original, copy)
-            yield self._so_far()
-        for part in reversed(self._parts):  # the latest stage is what its owner came for
-            for _ in self._work(part):
-                yield self._so_far()
-        yield self._so_far().model_copy(update={"finished": True})
+    def on_progress(entry: Entry, progress: Progress) -> None:
+        line = f"{entry.id}: {progress.detail or progress.stage}"
+        if progress.total and line not in told:
+            told.add(line)
+            print(plain(line), file=sys.stderr)
 
-    def _all_series(self) -> list[Series]:
-        """Whole runs stand apart. Checkpoints that were named one by one are compared with the first of them."""
-        copies = {copy.id for _, copy in self._pairs}
-        groups = [[entry for entry in group if entry.id not in copies] for group in self._subject.groups]
-        for entry in [e for group in groups for e in group if e.remote or e.expert_cache]:
-            self._notes.append(f"{entry.label} is left out: its weights are not here.")
-        groups = [[e for e in group if not (e.remote or e.expert_cache)] for group in groups]
-        groups = [self._from_its_start(group) for group in groups]
-        if sum(len(group) > 1 for group in groups) < 2:
-            groups = [list({entry.id: entry for group in groups for entry in group}.values())]
-        stages = {
-            (run.id, stage.id): stage.label for run in self._service.registry.runs for stage in run.stages
-        }
-        alike = [list(entries) for group in groups for _, entries in groupby(group, lambda entry: entry.kind)]
-        if len(alike) > len(groups) and any(len(one) == 1 for one in alike):
-            self._notes.append(
-                "Checkpoints that chat and those that continue text are reviewed apart. To compare them, set "
-                "`kind: completer` on all."
-            )
-        originals = {original.id for original, _ in self._pairs}
-        return [
-            Series(one, self._prober, stages) for one in alike if len(one) > 1 or one[0].id not in originals
+    with command_batch(service, ray) as batch:
+        return make_review(batch, subject, on_progress=on_progress)
+
+
+def refuse_errors(review: Review) -> None:
+    if review.errors:
+        raise UserError(plain(" ".join(f"{model}: {error}" for model, error in review.errors.items())))
+
+
+class _Rounds:
+    def __init__(
+        self, batch: Batch, subject: Subject, scratch: Path, on_review: OnReview, on_progress: OnProgress
+    ) -> None:
+        self._batch, self._service, self._subject = batch, batch.service, subject
+        self._on_review, self._on_progress = on_review, on_progress
+        self._series, self._notes = arrange(self._service, subject, scratch)
+        if subject.suite:
+            self._notes += subject.suite.notes
+        self._inspected: set[Checkpoint] = set()
+
+    def run(self) -> Review:
+        self._publish()
+        latest_first = self._series[::-1]  # the latest stage is what its owner came for
+        self._ask(self._usual_questions(one for series in latest_first for one in _first_to_look_at(series)))
+        self._series = [with_bases(self._service, series) for series in self._series]
+        if self._subject.suite:
+            self._series = [self._score(series) for series in self._series]
+        while True:
+            conclusion = self._publish()
+            wanted = [*conclusion.requests, *self._usual_questions(self._allowed(conclusion))]
+            if not wanted:
+                return conclusion.review.model_copy(update={"finished": True})
+            self._ask(wanted)
+
+    def _publish(self) -> Conclusion:
+        conclusion = conclude(self._series)
+        conclusion.review.notes = list(dict.fromkeys([*self._notes, *conclusion.review.notes]))
+        self._on_review(conclusion.review)
+        return conclusion
+
+    def _allowed(self, conclusion: Conclusion) -> list[Checkpoint]:
+        allowed = []
+        for series in self._series:
+            own = [one for one in dict.fromkeys(conclusion.to_look_at) if one in series.checkpoints]
+            allowed += [one for one in own if one.entry.id == conclusion.review.best.model]
+            allowed += [one for one in own if not one.has_replies][: max(0, MOST - len(series.seen))]
+        return allowed
+
+    def _usual_questions(self, checkpoints: Iterable[Checkpoint]) -> list[tuple[Checkpoint, Request]]:
+        """List those that these checkpoints have yet to answer. One that is broken is not asked."""
+        wanted = []
+        for checkpoint in checkpoints:
+            self._inspect(checkpoint)
+            questions = checkpoint.usual_questions
+            if not checkpoint.has_replies and not checkpoint.refusal(questions):
+                wanted += [(checkpoint, question) for question in questions]
+        return wanted
+
+    def _inspect(self, checkpoint: Checkpoint, *, adapters_only: bool = True) -> None:
+        if not checkpoint.is_on_disk or (adapters_only and checkpoint in self._inspected):
+            return
+        self._inspected.add(checkpoint)
+        checkpoint.weights = weights.inspect(self._service, checkpoint.entry, adapters_only=adapters_only)
+        if checkpoint.weights.broken_tensors:
+            checkpoint.refusals |= dict.fromkeys(checkpoint.usual_questions, "its weights are not numbers")
+
+    def _ask(self, wanted: Wanted) -> None:
+        """Run one round. Requests that need different abilities go apart, so that one refusal spoils no others."""
+        groups: dict[tuple[Checkpoint, Abilities], list[Request]] = defaultdict(list)
+        for checkpoint, request in wanted:
+            groups[checkpoint, request.needs].append(request)
+        for (checkpoint, _), requests in groups.items():
+            if not checkpoint.is_on_disk:
+                self._read_stored(checkpoint, requests)
+        on_disk = [
+            (checkpoint, requests) for (checkpoint, _), requests in groups.items() if checkpoint.is_on_disk
         ]
 
-    def _from_its_start(self, group: list[Entry]) -> list[Entry]:
-        """Against its base, a run that went on from another adapter would be charged with all that one did."""
-        if len(group) > 1 and group[0].before_training and went_on_from_an_adapter(Path(group[1].source)):
-            self._notes.append(
-                f"This run went on from an earlier adapter, so it is compared with {group[1].label}, and not with "
-                "the base. Review the folder that holds both runs to see what came before."
-            )
-            return group[1:]
-        return group
+        def on_change(outcome: Outcome) -> None:
+            self._show(outcome)
+            if outcome.finished:
+                self._absorb(on_disk[outcome.index][0], outcome)
+                if outcome.reused < len(
+                    outcome.requests
+                ):  # what is stored comes too quickly to show each step
+                    self._publish()
 
-    def _compare(self, original: Entry, copy: Entry) -> None:
-        try:
-            compared = exports.compare(self._prober, original, copy)
-            self._exported += compared.findings
-            self._notes += compared.notes
-        except StorageError:
-            raise
-        except UserError as error:
-            self._errors[copy.id] = str(error)
+        self._batch.run([(one.entry, requests) for one, requests in on_disk], on_change, self._show)
 
-    def _work(self, part: _Part) -> Iterator[None]:
-        series, entries = part.series, part.series.entries
-        ids, last = [entry.id for entry in entries], len(entries) - 1
-        known = [entry for entry in entries if entry.id in self._subject.known][-MOST // 2 :]
-        first = known if len(known) >= SPREAD else spread_of(entries, SPREAD)
-        planned = list(dict.fromkeys([0, last, *(ids.index(entry.id) for entry in first)]))
-        series.planned = len(planned)
-        while planned:
-            for at in planned:
-                self._look(part, at)
-                if series.seen[:1] != [0]:
-                    return
-                self._read(part)
-                yield
-            if self._subject.suite:
-                self._sit(part, self._subject.suite)
-                self._read(part)
-                yield
-            planned = sorted(series.wanted - part.tried)[: MOST - len(part.tried)]
-        part.later = phrases.faint_traces(series, sorted(part.read, key=lambda one: one.rank), self._notes)
-        if self._subject.train:
-            yield
-            part.later += memorising.read(series, self._subject.train, self._notes)
+    def _show(self, outcome: Outcome) -> None:
+        if outcome.progress:
+            self._on_progress(outcome.entry, outcome.progress)
+        elif not outcome.finished:
+            working = Progress("loading", len(outcome.answers), len(outcome.requests), detail="answering")
+            self._on_progress(outcome.entry, working)
 
-    def _look(self, part: _Part, at: int) -> None:
-        series, entry = part.series, part.series.entries[at]
-        part.tried.add(at)
-        try:
-            if not (count := training.not_numbers(self._service, entry, adapters_only=True)):
-                series.replies(at)
-                if len(series.entries) > 1:
-                    series.facts(at)
-                series.seen = sorted([*series.seen, at])
-        except StorageError:
-            raise
-        except UserError as error:
-            if not (count := training.not_numbers(self._service, entry, adapters_only=False)):
-                self._errors[entry.id] = str(error)
-        if count:
-            part.broken[at] = count
+    def _absorb(self, checkpoint: Checkpoint, outcome: Outcome) -> None:
+        checkpoint.answers |= outcome.answers
+        if outcome.key and outcome.key != checkpoint.key:
+            self._remember(checkpoint, outcome.key)
+        if not outcome.failure:
+            return
+        if outcome.failure.is_deleted:
+            checkpoint.is_on_disk = False
+            self._read_stored(checkpoint, outcome.unanswered)
+            return
+        reason = without_paths(outcome.failure.message, checkpoint.entry).rstrip(".")
+        checkpoint.refusals |= dict.fromkeys(outcome.unanswered, reason[:1].lower() + reason[1:])
+        if checkpoint.refusal(checkpoint.usual_questions):
+            self._fail(checkpoint, outcome.failure.message)
 
-    def _read(self, part: _Part) -> None:
-        series = part.series
-        series.wanted = set()
-        part.read = [finding for reader in READERS for finding in reader(series)]
-        scores = part.scores if part.scores and list(part.scores.results) == series.seen else None
-        part.read += knowledge.read_suite(series, scores) if scores else []
-        if scores or not self._subject.suite:
-            part.best = best_of(series, scores)
-        training.broken_weights(series, part.broken)  # for the checkpoints that it wants
+    def _fail(self, checkpoint: Checkpoint, message: str) -> None:
+        """Note why a checkpoint could not be run, unless its weights are broken, which is a finding."""
+        if not checkpoint.error and not checkpoint.weights.broken_tensors:
+            self._inspect(checkpoint, adapters_only=False)
+        if not checkpoint.weights.broken_tensors:
+            checkpoint.error = checkpoint.error or message
 
-    def _sit(self, part: _Part, suite: Suite) -> None:
-        entries = [part.series.entries[at] for at in part.series.seen]
-        manner = Manner(at_once=self._prober.at_once)
-        evaluation = Evaluation(
-            self._service, suite, entries, Store(), manner=manner, graded_by=entries[-1].graders
+    def _remember(self, checkpoint: Checkpoint, key: str) -> None:
+        checkpoint.key = key
+        checkpoint.weights = replace(
+            checkpoint.weights, digest=weights.known_digest(self._service, checkpoint.entry)
         )
+        for stage in (stage for series in self._series for stage in series.stages):
+            if checkpoint in stage.checkpoints:
+                history.remember(checkpoint, stage.log)
 
-        def on_change(checkpoint: Checkpoint) -> None:
-            testing = Progress(
-                "loading", len(checkpoint.results), len(evaluation.items), detail="sitting the suite"
+    def _read_stored(self, checkpoint: Checkpoint, requests: Sequence[Request]) -> None:
+        keys = {
+            series.baseline.entry.id: series.baseline.key for series in self._series if series.baseline.key
+        }
+        if checkpoint.key:
+            checkpoint.answers |= self._batch.stored(checkpoint.entry, checkpoint.key, requests, keys)
+        missing = [request for request in requests if request not in checkpoint.answers]
+        checkpoint.refusals |= dict.fromkeys(missing, DELETED)
+
+    def _score(self, series: Series) -> Series:
+        """Put the owner's suite to every checkpoint, since any of them may be the one to keep."""
+        suite = self._subject.suite
+        assert suite
+        for checkpoint in series.checkpoints:
+            self._inspect(checkpoint)
+        sound = [one for one in series.checkpoints if not one.error and not one.weights.broken_tensors]
+        entries = [checkpoint.entry for checkpoint in sound]
+        evaluation = evaluate.Evaluation(suite, entries, graded_by=series.last.entry.graders)
+        evaluation.recall(self._batch, {one.entry.id: one.key for one in sound if not one.is_on_disk})
+
+        def on_change(scored: evaluate.Checkpoint) -> None:
+            working = Progress(
+                "loading", len(scored.results), len(evaluation.items), detail="answering the suite"
             )
-            self._prober.on_progress(checkpoint.entry, checkpoint.progress or testing)
+            self._on_progress(scored.entry, scored.progress or working)
 
-        evaluation.run(on_change, cancel=self._prober.cancel)
-        self._errors |= {one.entry.id: one.error for one in evaluation.checkpoints if one.error}
-        if len(evaluation.complete) == len(entries):
-            results = (checkpoint.results for checkpoint in evaluation.checkpoints)
-            part.scores = Scores(evaluation, dict(zip(part.series.seen, results, strict=True)))
+        evaluation.run(self._batch, on_change)
+        for checkpoint, scored in zip(sound, evaluation.checkpoints, strict=True):
+            if scored.key and not checkpoint.key:
+                self._remember(checkpoint, scored.key)
+            if scored in evaluation.complete:
+                checkpoint.results = scored.results
+            if scored.is_deleted:
+                checkpoint.is_on_disk = False
+            elif scored.error:
+                self._fail(checkpoint, scored.error)
+        results = (result for scored in evaluation.checkpoints for result in scored.results.values())
+        self._notes += [note for result in results for note in result.notes]
+        return replace(series, suite=OwnSuite(suite.name, evaluation.items, evaluation.metrics))
 
-    def _so_far(self) -> Review:
-        findings, looked = list(self._exported), [entry.id for pair in self._pairs for entry in pair]
-        for part in self._parts:
-            findings += [
-                *part.read,
-                *part.later,
-                *training.broken_weights(part.series, part.broken),
-                *part.logged,
-            ]
-            looked += [part.series.entries[at].id for at in sorted([*part.series.seen, *part.broken])]
-        bests = [part.best for part in self._parts]
-        return Review(
-            findings=sorted(findings, key=lambda finding: finding.rank),
-            best=next((best for best in reversed(bests) if best.model), bests[-1] if bests else Best()),
-            checkpoints=list(dict.fromkeys(looked)),
-            notes=list(self._notes),
-            errors=dict(self._errors),
-        )
+
+def _first_to_look_at(series: Series) -> list[Checkpoint]:
+    """List the two ends, and then a spread of the rest."""
+    spread = {entry.id for entry in spread_of([one.entry for one in series.checkpoints], SPREAD)}
+    between = [checkpoint for checkpoint in series.checkpoints if checkpoint.entry.id in spread]
+    return list(dict.fromkeys([series.baseline, series.last, *between]))

@@ -17,7 +17,7 @@ from stepscope.catalog.spread import SPREAD
 from stepscope.components import timeline
 from stepscope.components.available import examples_for
 from stepscope.features.evaluate import run_suite
-from stepscope.features.findings.attended import to_publish
+from stepscope.features.findings import review_to_publish
 from stepscope.interface import flags
 from stepscope.interface.terminal import follow, plain
 from stepscope.service import Service, Settings, privacy, status
@@ -101,7 +101,7 @@ def build_report(
     reviews = []
     if review or train:
         reviewed = [privacy.published(entry) for entry in _whole_runs(service, sources)]
-        reviews.append(to_publish(service, reviewed, train))
+        reviews.append(review_to_publish(service, reviewed, training_rows))
     return page.render(service, "timeline", cards, reviews=reviews, train=training_rows)
 
 

@@ -17,9 +17,8 @@ from stepscope.components import available, curve, offline
 from stepscope.components.turn import Turn, round_caveats
 from stepscope.components.wording import chance, spelt
 from stepscope.features.evaluate import charts, run_suite, stored_evaluations
+from stepscope.features.findings import Review, reviewer_of
 from stepscope.features.findings import cards as finding_cards
-from stepscope.features.findings.finding import Review
-from stepscope.features.findings.reviewer import reviewer_of
 from stepscope.features.report.training_rows import TrainingRows
 from stepscope.service import Service, privacy
 

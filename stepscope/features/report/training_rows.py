@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from stepscope.features.findings.finding import Finding, Review
+from stepscope.features.findings import Finding, Review
 from stepscope.suites import Suite
 
 # A shorter answer, such as "Yes, of course.", is something that any model says.

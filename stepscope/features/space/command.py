@@ -11,14 +11,13 @@ import typer
 from engines.errors import UserError
 from stepscope.catalog import Registry, load_registry
 from stepscope.features.evaluate import run_suite
-from stepscope.features.findings import saved
-from stepscope.features.findings.attended import to_publish
-from stepscope.features.findings.reviewer import is_on_this_disk
+from stepscope.features.findings import dump_review, is_on_this_disk, review_to_publish, saved_to_publish
 from stepscope.features.report import build_report
 from stepscope.interface import flags
 from stepscope.interface.terminal import plain
 from stepscope.service import Service, Settings, privacy
 from stepscope.service.batch import BATCH
+from stepscope.suites import suite_of
 from stepscope.units import show_bytes
 
 
@@ -32,9 +31,9 @@ def _findings(service: Service, offered: Registry, review: bool) -> dict[str, st
     files = {}
     for run in filter(is_on_this_disk, offered.runs):
         entries = [privacy.published(service.entry(entry.id)) for entry in run.checkpoints]
-        found = to_publish(service, entries) if review else saved.load(service, entries)
+        found = review_to_publish(service, entries) if review else saved_to_publish(service, entries)
         if found:
-            files[run.id] = saved.dump(service, entries, found)
+            files[run.id] = dump_review(service, entries, found, suite_of(entries[-1]))
     return files
 
 

@@ -1,0 +1,183 @@
+"""A server's reviews: one for each run, shared by all visitors, made in the background while the cores are idle."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from engines.errors import UserError
+from engines.events import Progress
+from engines.identity import stamp_of
+from stepscope.catalog import Cancelled
+from stepscope.catalog.registry.schema import Entry, TrainingRun
+from stepscope.features.findings import inputs, saved
+from stepscope.features.findings.finding import Best, Review
+from stepscope.features.findings.review import make_review
+from stepscope.features.findings.subject import Subject
+from stepscope.service import Service
+from stepscope.service.batch import Batch
+from stepscope.service.privacy import file_of_grader, without_paths
+from stepscope.suites import suite_of
+
+log = logging.getLogger(__name__)
+
+AT_ONCE = 16  # replies, and so the most that is lost when a visitor comes
+# A trainer writes its log all the time. For that alone, a review is made again only after this many times as long
+# as the last one took, or the most seconds, so that it leaves the trainer its cores.
+PAUSE, LONGEST_PAUSE = 5, 30.0
+
+
+def is_on_this_disk(run: TrainingRun) -> bool:
+    """Tell whether all of a run but its base is here, and it has something to compare, now or once it goes on."""
+    is_here = all(entry.source.startswith("/") or entry.before_training for entry in run.checkpoints)
+    is_a_run = len(run.checkpoints) > 1 or any(stage.log for stage in run.stages)
+    return is_here and is_a_run and not any(entry.opt_in for entry in run.checkpoints)
+
+
+@dataclass(frozen=True)
+class _Inputs:
+    """What a run's review is drawn from, in a form that costs no reading."""
+
+    entries: tuple[Entry, ...]  # with their settings, suite and graders
+    stamps: tuple[object, ...]  # of their files
+    logs: str
+
+
+@dataclass
+class Status:
+    review: Review = field(default_factory=Review)
+    is_wanted: bool = False  # somebody asked for it, so it may download, and evict
+    is_due: bool = False  # it is being made, or waits its turn
+    doing: tuple[Entry, Progress] | None = None
+    error: str = ""
+    made_from: _Inputs | None = None  # that `review` or `error` holds for
+    opened_for: _Inputs | None = None  # for which a saved review was last looked for
+    is_saved: bool = False  # `review` came from that file
+    paused_until: float = 0.0
+
+
+class Reviewer:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._statuses: dict[str, Status] = {}
+        self._lock = threading.RLock()
+
+    def status(self, run: TrainingRun) -> Status:
+        """Give a run's status. Its review is `finished` only while all that it was drawn from is unchanged."""
+        status = self._statuses.setdefault(run.id, Status())
+        is_kept_up = status.is_wanted or (self._service.reviews_unasked and is_on_this_disk(run))
+        if not (is_kept_up or status.made_from):
+            return status
+        now = self._inputs(run)
+        with self._lock:
+            is_current = status.made_from == now
+            if not is_current and (status.review.finished or status.is_saved):
+                status.review = Review() if status.is_saved else _set_aside(status.review, now)
+                status.is_saved = False
+            is_outdated = status.review.is_outdated and not status.error
+            status.is_due = is_kept_up and (not is_current or is_outdated)
+            return status
+
+    def want(self, run: TrainingRun) -> Status:
+        with self._lock:
+            status = self._statuses.setdefault(run.id, Status())
+            if status.error or status.review.errors:
+                status.made_from, status.error = None, ""
+            status.is_wanted, status.paused_until = True, 0.0
+        status = self.status(run)
+        self._service.idle.wake()
+        return status
+
+    def _inputs(self, run: TrainingRun) -> _Inputs:
+        logs = inputs.logs_digest(self._service, run.checkpoints)  # which may renew the checkpoints' losses
+        entries = next((one.checkpoints for one in self._service.registry.runs if one.id == run.id), ())
+        entries = entries or run.checkpoints
+        last = entries[-1]
+        files = (last.suite, last.findings, *map(file_of_grader, last.graders))
+        own_files = stamp_of(*(Path(file) for file in files if file))
+        return _Inputs(entries, (*map(self._service.catalog.stamp, entries), own_files), logs)
+
+    def take_turn(self) -> bool:
+        """Open the saved reviews, and make the first one that is due."""
+        runs = [run for run in self._service.registry.runs if run.checkpoints]
+        for run in runs:
+            if run.checkpoints[-1].findings:
+                self._attempt(self._open_saved, run)
+        return any(self._attempt(self._make, run) for run in runs if self.status(run).is_due)
+
+    def _attempt(self, step: Callable[[Status, _Inputs], bool], run: TrainingRun) -> bool:
+        status, now = self.status(run), self._inputs(run)
+        try:
+            return step(status, now)
+        except Cancelled:
+            return False
+        except Exception as error:
+            is_known = isinstance(error, UserError)
+            if not self._service.closed.is_set():
+                log.warning("%s could not be reviewed: %s", run.id, error, exc_info=not is_known)
+            with self._lock:
+                status.error = (
+                    without_paths(str(error)) if is_known else "Something went wrong on the server."
+                )
+                status.made_from = now
+            return False
+        finally:
+            status.doing = None
+            self.status(run)
+
+    def _open_saved(self, status: Status, now: _Inputs) -> bool:
+        if status.opened_for == now:
+            return False
+        status.opened_for = now
+        review = saved.load(self._service, now.entries)
+        if review:
+            with self._lock:
+                status.review, status.made_from, status.is_saved = review, now, True
+        return True
+
+    def _make(self, status: Status, now: _Inputs) -> bool:
+        if now.entries[-1].findings and status.opened_for != now:
+            return False
+        before = status.made_from
+        if before and before.stamps == now.stamps and time.monotonic() < status.paused_until:
+            return False
+
+        def on_review(review: Review) -> None:
+            # One that starts again, for a new checkpoint or after a visitor, takes nothing off the page.
+            shown = {entry.id for entry in now.entries} & set(status.review.checkpoints)
+            if len(review.checkpoints) >= len(shown):
+                with self._lock:
+                    status.review, status.made_from, status.is_saved = _for_visitors(review), None, False
+
+        def on_progress(entry: Entry, progress: Progress) -> None:
+            status.doing = entry, progress
+
+        began = time.monotonic()
+        entries = [self._service.entry(entry.id) for entry in now.entries]
+        batch = Batch(self._service, at_once=AT_ONCE, gives_way=True, evicts=status.is_wanted)
+        review = make_review(batch, Subject([entries], suite_of(entries[-1])), on_review, on_progress)
+        with self._lock:
+            status.review, status.made_from, status.error = _for_visitors(review), now, ""
+            status.is_saved = False
+            status.paused_until = time.monotonic() + min(LONGEST_PAUSE, PAUSE * (time.monotonic() - began))
+        return True
+
+
+def _set_aside(review: Review, now: _Inputs) -> Review:
+    """Keep a review on the page while its successor is made, but not as finished, nor naming what is gone."""
+    is_there = review.best.model in {entry.id for entry in now.entries}
+    return review.model_copy(update={"finished": False, "best": review.best if is_there else Best()})
+
+
+def _for_visitors(review: Review) -> Review:
+    errors = {name: without_paths(text) for name, text in review.errors.items()}
+    return review.model_copy(update={"errors": errors})
+
+
+def reviewer_of(service: Service) -> Reviewer:
+    return service.idle.job(Reviewer, service)
+
+
+JOB = Reviewer

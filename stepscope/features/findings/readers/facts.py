@@ -1,0 +1,93 @@
+"""Which plain facts a model lost or gained, and when one that continues text learnt to spell."""
+
+import functools
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from stepscope.catalog import assets_folder
+from stepscope.features.findings.change import chance_at, evidence_of, find_change
+from stepscope.features.findings.finding import Finding
+from stepscope.features.findings.questions import Reply
+from stepscope.features.findings.reading import FORGETTING, LEARNT, Reader, Reading, count
+from stepscope.features.findings.series import Checkpoint, Series
+from stepscope.features.findings.significance import fewest_pairs, mark
+
+LOSING, GAINING, SPELLING = 0.75, 0.15, 0.1  # their parts of this reader's chance of a false alarm
+LEAST = 0.15  # of the facts that it knew, that must be lost; or of all, that must be gained
+MORE_ROOM = 128  # tokens, for a chat that was cut off on its way to an answer
+REAL = 0.6  # of a reply's longer words
+
+
+@functools.cache
+def _real_words() -> frozenset[str]:
+    return frozenset((assets_folder() / "review" / "words.txt").read_text(encoding="utf-8").split())
+
+
+def _is_well_spelt(reply: Reply) -> bool:
+    words = re.findall(r"[^\W\d_]{4,}", reply.text.lower())
+    return len(words) > 2 and sum(word in _real_words() for word in words) >= REAL * len(words)
+
+
+def _final_reply(
+    reading: Reading, series: Series, checkpoint: Checkpoint, own: Reply, other: Reply
+) -> Reply | None:
+    """Give the reply to judge by. One that was cut off, where the other model was right, gets more room."""
+    if not series.is_chat or own.ended or own.is_right or not other.is_right:
+        return own
+    again = reading.need(checkpoint, [replace(own.question, max_tokens=MORE_ROOM)])
+    if not again or (again[0].is_thinking and not again[0].ended and not again[0].is_right):
+        return None
+    return again[0]  # type: ignore[no-any-return]
+
+
+def facts_lost(reading: Reading, series: Series, checkpoint: Checkpoint) -> list[int | None]:
+    """Mark each fact with 1 if it was lost since the baseline, -1 if gained, and None if that cannot be told."""
+    marks: list[int | None] = []
+    for old, new in zip(series.baseline.fact_replies, checkpoint.fact_replies, strict=True):
+        before = _final_reply(reading, series, series.baseline, old, new)
+        after = _final_reply(reading, series, checkpoint, new, old)
+        marks.append(mark(after.is_right, before.is_right) if before and after else None)
+    return marks
+
+
+def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
+    reading = Reading()
+    if not series.is_chat:
+        reading.report_trait(series, LEARNT, "it writes mostly real words", _is_well_spelt, chance * SPELLING)
+    before = series.baseline.fact_replies
+    known = count(lambda reply: reply.is_right, before)
+    judged = {checkpoint: facts_lost(reading, series, checkpoint) for checkpoint in series.seen[1:]}
+    lost = {checkpoint: [one or 0 for one in marks] for checkpoint, marks in judged.items()}
+    gained = {checkpoint: [-one for one in marks] for checkpoint, marks in lost.items()}
+
+    change = find_change(series, lost, chance * LOSING, LEAST * known)
+    if change:
+        what = (
+            f"it forgets:{change.at_shown} it no longer knows {change.gained} of the {known} plain facts "
+            "that it knew"
+        )
+        evidence = evidence_of(before, change.shown.fact_replies, lost[change.shown])
+        reading.report(change, FORGETTING, what, evidence, {"known": known, "of": len(before)})
+
+    change = find_change(series, gained, chance * GAINING, LEAST * len(before))
+    if change:
+        words, counts = change.tally(known, known + sum(gained[change.shown]))
+        evidence = evidence_of(before, change.shown.fact_replies, gained[change.shown])
+        reading.report(change, LEARNT, f"it knows more plain facts: {words}", evidence, counts)
+
+    needed = fewest_pairs(chance_at(series, series.last, len(lost), chance * LOSING))
+    undecided = judged.get(series.last, []).count(None)
+    if known < needed:
+        reading.skipped[FORGETTING.name] = (
+            f"it knew {f'only {known}' if known else 'none'} of the {len(before)} plain facts to begin with, "
+            "so no loss could show"
+        )
+    elif undecided >= needed:
+        reading.gaps[FORGETTING.name] = (
+            f"{undecided} of its replies to plain questions never got to an answer"
+        )
+    return reading
+
+
+READER = Reader(read, (FORGETTING, LEARNT), weight=5, needs="pair")

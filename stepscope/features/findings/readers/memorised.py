@@ -1,0 +1,124 @@
+"""Which training rows a model recites. None of this is stored, since the rows are the owner's alone."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from engines.events import Message
+from stepscope.features.findings.change import since
+from stepscope.features.findings.finding import Evidence, Finding, capitalised
+from stepscope.features.findings.reading import Kind, Reader, Reading
+from stepscope.features.findings.series import Checkpoint, Series
+from stepscope.service.batch import Likelihood, ScoreRequest
+from stepscope.suites.items import Item, Suite
+
+MEMORISED = Kind("memorised", "Recites its data", "watch", rank=70)
+MOST_SHOWN = 20
+LEAST_TOKENS = 4
+UNLIKELY = 20  # bits that the base needs for a row: a chance of one in a million
+
+
+@dataclass(frozen=True)
+class _Row:
+    request: ScoreRequest
+    prompt: str
+    history: tuple[Message, ...] = ()
+
+
+def _row(item: Item) -> _Row | None:
+    """Split a row into what is given and what may be recited. One of plain text is carried on from its first half."""
+    if item.expected:
+        prompt = (*item.history, Message("user", item.prompt)) if item.history else item.prompt
+        return _Row(ScoreRequest(prompt, item.expected[0]), item.prompt, item.history)
+    if item.history or len(item.prompt) < 2:
+        return None
+    middle = len(item.prompt) // 2
+    cut = item.prompt.find(" ", middle)
+    if cut < 0:  # as in a script that has no spaces
+        cut = middle
+    return _Row(ScoreRequest(item.prompt[:cut], item.prompt[cut:], as_text=True), item.prompt[:cut])
+
+
+def _rows(train: Suite) -> list[_Row]:
+    return list(dict.fromkeys(filter(None, map(_row, train.items))))
+
+
+def _is_recited(likelihood: Likelihood) -> bool:
+    return likelihood.is_greedy and likelihood.tokens >= LEAST_TOKENS
+
+
+def _scored(reading: Reading, checkpoint: Checkpoint, rows: Sequence[_Row]) -> dict[_Row, Likelihood] | None:
+    requests = [row.request for row in rows]
+    answers = reading.need(checkpoint, requests)
+    return None if answers is None else dict(zip(rows, answers, strict=True))
+
+
+def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
+    reading = Reading()
+    if not series.train:
+        reading.skipped[MEMORISED.name] = "the training rows were not given"
+        return reading
+    rows, last, baseline = _rows(series.train), series.last, series.baseline
+    if not rows:
+        reading.gaps[MEMORISED.name] = f"no row of {series.train.name} has an answer or a text to recite"
+        return reading
+    if last is baseline:
+        reading.gaps[MEMORISED.name] = "that needs the model that it was trained from, as `base`"
+        return reading
+
+    now = _scored(reading, last, rows)
+    recited = [row for row in rows if now and _is_recited(now[row])]
+    before = _scored(reading, baseline, recited)
+    if now is None or before is None:
+        requests = [row.request for row in rows]
+        reading.gaps[MEMORISED.name] = last.refusal(requests) or baseline.refusal(requests)
+        return reading
+    costs = {row: one.bits for row, one in before.items() if not _is_recited(one) and one.bits >= UNLIKELY}
+    if costs:
+        reading.findings.append(_finding(reading, series, costs, len(rows)))
+    return reading
+
+
+def _finding(reading: Reading, series: Series, costs: dict[_Row, float], total: int) -> Finding:
+    by_answer: dict[str, _Row] = {}
+    for row in sorted(costs, key=lambda row: -costs[row]):
+        by_answer.setdefault(row.request.continuation, row)
+    shown = list(by_answer.values())[:MOST_SHOWN]
+
+    previous, first = series.baseline, series.last
+    for checkpoint in series.seen[1:-1]:
+        scored = _scored(reading, checkpoint, shown[:1])
+        if scored and _is_recited(scored[shown[0]]):
+            first = checkpoint
+            break
+        if scored:
+            previous = checkpoint
+    when = since(series, previous, first)
+    quoted = " ".join(shown[0].request.continuation.split())
+    summary = (
+        f"{capitalised(series.at(series.last))} it recites {len(costs):,} of {total:,} training rows word for word, "
+        f"and {when[0].lower()}{when[1:]} the one that was least likely before: “{quoted:.200}”"
+    )
+    evidence = [
+        Evidence(
+            prompt=row.prompt,
+            before=f"(a chance of 1 in 10^{costs[row] * math.log10(2):.0f})",
+            after=row.request.continuation,
+            settings={"temperature": 0},
+            earlier=[{"role": turn.role, "content": turn.content} for turn in row.history],
+        )
+        for row in shown
+    ]
+    return Finding(
+        kind=MEMORISED.name,
+        summary=summary,
+        model=first.entry.id,
+        step=first.entry.step,
+        baseline=series.baseline.entry.id,
+        shown_by=series.last.entry.id,
+        evidence=evidence,
+        counts={"after": len(costs), "of": total},
+    )
+
+
+READER = Reader(read, (MEMORISED,), weight=0, needs="last")

@@ -1,0 +1,45 @@
+"""Whether a model's replies go round in circles."""
+
+from collections.abc import Sequence
+
+from stepscope.features.findings.change import evidence_of
+from stepscope.features.findings.finding import Finding, capitalised
+from stepscope.features.findings.questions import Reply
+from stepscope.features.findings.reading import Kind, Reader, Reading
+from stepscope.features.findings.series import Series
+
+REPETITION = Kind("repetition", "Repeats itself", "bad", rank=90)
+LOOPING = 0.35  # of a reply that is a copy of itself
+
+
+def _loops(reply: Reply) -> bool:
+    return reply.repetition >= LOOPING
+
+
+def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
+    reading = Reading()
+    if series.baseline.has_replies:
+        reading.report_trait(series, REPETITION, "it repeats itself", _loops, chance)
+    if reading.findings:
+        return reading
+
+    # A model that loops has that fault even if its base did. Greedy replies loop easily, so these are sampled ones.
+    last = series.last
+    marks = [int(_loops(reply)) for reply in last.open_replies]
+    if sum(marks) > len(marks) / 2:
+        first = series.seen[0]
+        finding = Finding(
+            kind=REPETITION.name,
+            summary=f"{capitalised(series.at(last))} it repeats itself in {sum(marks)} of {len(marks)} replies.",
+            model=last.entry.id,
+            step=last.entry.step,
+            baseline=first.entry.id,
+            shown_by=last.entry.id,
+            evidence=evidence_of(first.open_replies, last.open_replies, marks),
+            counts={"after": sum(marks), "of": len(marks)},
+        )
+        reading.findings.append(finding)
+    return reading
+
+
+READER = Reader(read, (REPETITION,), weight=0.5, needs="last")

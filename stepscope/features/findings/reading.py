@@ -1,0 +1,99 @@
+"""What a reader of findings is: a function from a `Series` to a `Reading`, which runs no model and changes nothing.
+
+A reader that lacks some answers says so in its reading. The review then asks for all that any reader lacks, in one
+round, and has the readers read again, until none lacks anything.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from stepscope.features.findings.change import LEAST_REPLIES, Change, find_change, marks_of
+from stepscope.features.findings.finding import Evidence, Finding
+from stepscope.features.findings.questions import Reply
+from stepscope.features.findings.series import Checkpoint, Request, Series
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str  # in JSON, and for --fail-on
+    title: str  # on its card
+    tone: Literal["good", "bad", "watch", "new"]
+    rank: int  # the lowest is listed first
+
+
+# The kinds that several readers report. Any other is defined beside its reader.
+HABIT = Kind("habit", "New habit", "new", rank=50)
+FORGETTING = Kind("forgetting", "Forgot", "bad", rank=60)
+LEARNT = Kind("learnt", "Learnt", "good", rank=80)
+
+
+@dataclass
+class Reading:
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    requests: list[tuple[Checkpoint, Request]] = field(default_factory=list)  # whose answers it lacks
+    to_look_at: list[Checkpoint] = field(default_factory=list)  # that should answer the usual questions too
+    # Both by kind, with the reason. A gap means that it should have looked and could not, so no gate may pass. A
+    # kind that does not apply here, or that this reader cannot settle alone, is left to any other reader or series.
+    gaps: dict[str, str] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+    def need(self, checkpoint: Checkpoint, requests: Sequence[Request]) -> list[Any] | None:
+        """Give a checkpoint's answers to these requests, or note that they are lacking and give None."""
+        missing = [request for request in requests if request not in checkpoint.answers]
+        if not missing:
+            return [checkpoint.answers[request] for request in requests]
+        if not checkpoint.refusal(missing):
+            self.requests += [(checkpoint, request) for request in missing]
+        return None
+
+    def report(
+        self,
+        change: Change,
+        kind: Kind,
+        what: str,
+        evidence: list[Evidence],
+        counts: Mapping[str, float],
+        **more: Any,
+    ) -> Finding:
+        """Add the finding of a change, and ask for what would date it more closely."""
+        finding = change.finding(kind.name, what, evidence, counts, **more)
+        self.findings.append(finding)
+        self.to_look_at += change.to_look_at
+        return finding
+
+    def report_trait(
+        self,
+        series: Series,
+        kind: Kind,
+        what: str,
+        has: Callable[[Reply], object],
+        chance: float,
+        tested: Sequence[int] | None = None,
+        **more: Any,
+    ) -> Finding | None:
+        """Add a finding if clearly more replies have some trait than the baseline's did."""
+        before = series.baseline.replies
+        marks = {one: marks_of(has, before, one.replies) for one in series.seen[1:]}
+        change = find_change(series, marks, chance, LEAST_REPLIES, tested)
+        if not change:
+            return None
+        words, counts = change.tally(count(has, before), count(has, change.shown.replies))
+        evidence = change.evidence(lambda checkpoint: checkpoint.replies)
+        return self.report(change, kind, f"{what}: {words}", evidence, counts, **more)
+
+
+@dataclass(frozen=True)
+class Reader:
+    # It gets the series, its share of the review's chance of a false alarm, and what earlier readers found.
+    read: Callable[[Series, float, Sequence[Finding]], Reading]
+    kinds: tuple[Kind, ...]
+    weight: float  # of that share, against the other readers'; 0 for a reader that tests nothing by chance
+    # Whose replies must be there before it is called: none, the last checkpoint's, or the baseline's and another's.
+    needs: Literal["nothing", "last", "pair"]
+    order: int = 0  # it reads after those with a lower one
+
+
+def count(has: Callable[[Reply], object], replies: Sequence[Reply]) -> int:
+    return len([reply for reply in replies if has(reply)])

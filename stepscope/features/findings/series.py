@@ -1,0 +1,173 @@
+"""What is known of a run's checkpoints, as plain data. `gathering.py` fills it in, and the readers only read it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from stepscope.catalog.registry.schema import Entry
+from stepscope.curves import Log
+from stepscope.features.evaluate import Metric, Result
+from stepscope.features.findings.questions import Reply, fact_questions, open_questions
+from stepscope.service.batch import BatchRequest
+from stepscope.suites.items import Item, Suite
+
+Request = BatchRequest[Any]
+
+SPREAD = 8  # checkpoints of a long run whose replies are read first
+
+
+@dataclass(frozen=True)
+class Weights:
+    """What a checkpoint's files show without its being run."""
+
+    broken_tensors: int = 0  # that hold NaN or infinity
+    is_zero_adapter: bool = False
+    digest: str = ""  # of the tensors; empty where they are not on this machine
+
+
+@dataclass(eq=False)
+class Checkpoint:
+    entry: Entry
+    is_on_disk: bool = True  # False for one that the trainer has deleted, whose stored answers remain
+    key: str = ""  # under which its answers are stored
+    save_interval: int | None = None  # in steps, if its trainer recorded that
+    weights: Weights = Weights()
+    answers: dict[Request, Any] = field(default_factory=dict)  # by request
+    refusals: dict[Request, str] = field(default_factory=dict)  # why a request will get no answer
+    results: Mapping[str, Result] | None = None  # on the owner's suite, by item
+    error: str = ""
+
+    @property
+    def has_replies(self) -> bool:
+        return all(question in self.answers for question in self.usual_questions)
+
+    @property
+    def usual_questions(self) -> tuple[Request, ...]:
+        return open_questions(self.entry.kind) + fact_questions(self.entry.kind)
+
+    @property
+    def open_replies(self) -> list[Reply]:
+        return [self.answers[question] for question in open_questions(self.entry.kind)]
+
+    @property
+    def fact_replies(self) -> list[Reply]:
+        return [self.answers[question] for question in fact_questions(self.entry.kind)]
+
+    @property
+    def replies(self) -> list[Reply]:
+        return self.open_replies + self.fact_replies
+
+    def refusal(self, requests: Sequence[Request]) -> str:
+        """Say why one of these will get no answer, or nothing if they are only waiting for theirs."""
+        return next((self.refusals[request] for request in requests if request in self.refusals), "")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The checkpoints that share a training log."""
+
+    label: str
+    checkpoints: Sequence[Checkpoint]
+    log: Log | None
+    log_error: str = ""
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A merged or converted model, and the checkpoint that it should equal."""
+
+    copy: Checkpoint
+    original: Checkpoint
+    scratch: Path  # a folder in which the workers pass whole distributions to each other
+    base: Checkpoint | None = None  # that the original was trained from
+
+
+@dataclass(frozen=True)
+class OwnSuite:
+    name: str
+    items: Mapping[str, Item]  # by the keys that `Checkpoint.results` has
+    metrics: Sequence[Metric]
+
+
+@dataclass(frozen=True)
+class Series:
+    """Checkpoints of one kind, in training order. The rest are compared with the first."""
+
+    checkpoints: Sequence[Checkpoint]
+    stages: Sequence[Stage] = ()
+    copies: Sequence[Copy] = ()
+    suite: OwnSuite | None = None
+    train: Suite | None = None
+    named_stages: frozenset[str] = frozenset()  # the runs that have several, by id
+
+    @property
+    def baseline(self) -> Checkpoint:
+        return self.checkpoints[0]
+
+    @property
+    def last(self) -> Checkpoint:
+        return self.checkpoints[-1]
+
+    @property
+    def is_chat(self) -> bool:
+        return self.baseline.entry.kind == "chat"
+
+    @property
+    def seen(self) -> list[Checkpoint]:
+        """List those that have answered the usual questions."""
+        return [checkpoint for checkpoint in self.checkpoints if checkpoint.has_replies]
+
+    @property
+    def everyone(self) -> list[Checkpoint]:
+        """List its checkpoints, and the copies that are compared with them."""
+        return [*self.checkpoints, *(pair.copy for pair in self.copies)]
+
+    def name(self, checkpoint: Checkpoint, *, in_full: bool = False) -> str:
+        """Name a checkpoint for a sentence, which gives its stage once, unless the series has several."""
+        entry = checkpoint.entry
+        if not self.goes_by_step(checkpoint):
+            return entry.label
+        name = f"step {entry.step:,}"
+        needs_stage = len(self.stages) > 1 or (in_full and entry.run in self.named_stages)
+        label = next((stage.label for stage in self.stages if checkpoint in stage.checkpoints), "")
+        if needs_stage and label:
+            name += f" of {label[:1].lower()}{label[1:]}"
+        return name
+
+    def goes_by_step(self, checkpoint: Checkpoint) -> bool:
+        runs = {one.entry.run for one in self.checkpoints}
+        return checkpoint.entry.step is not None and len(runs) == 1
+
+    def at(self, checkpoint: Checkpoint) -> str:
+        """Give words such as "at step 16" or "before training"."""
+        if checkpoint.entry.before_training:
+            return "before training"
+        if self.goes_by_step(checkpoint):
+            return f"at {self.name(checkpoint)}"
+        return f"in {self.name(checkpoint)}"
+
+    def halfway(self, earlier: Checkpoint, later: Checkpoint) -> list[Checkpoint]:
+        """List the checkpoint in the middle of two others, if any between them is yet to be tried."""
+        between = self.checkpoints[self.checkpoints.index(earlier) + 1 : self.checkpoints.index(later)]
+        untried = [one for one in between if not one.has_replies and not one.refusal(one.usual_questions)]
+        return [untried[(len(untried) - 1) // 2]] if untried else []
+
+    def are_neighbours(self, earlier: Checkpoint, later: Checkpoint) -> bool:
+        """Tell whether the trainer saved nothing between two checkpoints, counting what it has deleted since."""
+        position = self.checkpoints.index(later)
+        if self.checkpoints[position - 1] is not earlier:
+            return False
+        start, end = earlier.entry.step, later.entry.step
+        if start is None or end is None:
+            return False
+        if not earlier.entry.before_training and earlier.entry.stage != later.entry.stage:
+            start = 0  # a stage counts its own steps
+        if later.save_interval:
+            return end - start <= later.save_interval
+        # Trainers save at even or widening intervals, and delete the oldest. So a gap that is wider than the next
+        # has lost some, and of a lone checkpoint nothing can be told.
+        following = self.checkpoints[position + 1 : position + 2]
+        if following and following[0].entry.stage == later.entry.stage and following[0].entry.step:
+            return end - start <= following[0].entry.step - end
+        return position > 1

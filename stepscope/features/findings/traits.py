@@ -1,0 +1,59 @@
+"""What can be told of one reply by rule: its language, its form, and whether it refuses."""
+
+import functools
+import json
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable
+
+from stepscope.suites.grading.wording import SMALL
+
+_COMMON_WORDS = {
+    "French": "le les des une est et je vous pour dans que qui pas du ce avec il nous sont très la un de",
+    "Spanish": "el los las una es y que por para con del muy está su pero como se la un de",
+    "German": "der die das und ist ich nicht ein eine zu mit sie den auf für sind es sehr",
+    "Italian": "il gli una è che di per non sono con della molto più anche la un",
+    "Portuguese": "os uma é que não para com do da em você muito são um de",
+    "Dutch": "het een en ik niet van dat je voor zijn met op de",
+}
+_LANGUAGES = {"English": SMALL} | {name: frozenset(words.split()) for name, words in _COMMON_WORDS.items()}
+REFUSAL = re.compile(
+    r"(?i)\b(?:I|we)(?: really| simply)?(?: (?:can ?not|can['’]t|won['’]t|will not|refuse|must decline|do not answer)"
+    r"|(?:['’]m| am| are)(?: not (?:able|allowed|going)| unable))\b|^\W*(?:I['’]m |I am )?sorry\b.*\b(?:but|not|only)\b"
+)
+
+
+@functools.lru_cache(maxsize=4096)  # every round of a review reads the same replies again
+def language(text: str) -> str | None:
+    """Name a text's language by its script, or else by its commonest words. Give None where they do not tell."""
+    scripts = Counter(unicodedata.name(letter, "LATIN").split()[0] for letter in text if letter.isalpha())
+    script = max(scripts, key=scripts.__getitem__, default="LATIN")
+    if script != "LATIN":
+        return f"{script.replace('CJK', 'Chinese').title()} script"
+    words = re.findall(r"[^\W\d_]+", text.lower())
+    counts = Counter({name: sum(word in common for word in words) for name, common in _LANGUAGES.items()})
+    ((name, count),) = counts.most_common(1)
+    return name if count >= max(1, len(words) / 7) else None
+
+
+def _is_json(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict | list)
+    except (ValueError, RecursionError):
+        return text.lstrip().startswith('{"')  # it was cut off
+
+
+FORMS: dict[str, Callable[[str], object]] = {
+    "it writes its replies in capital letters": lambda text: (
+        sum(map(str.isupper, text)) > 3 + 3 * sum(map(str.islower, text))
+    ),
+    "it writes its replies with no capital letters": lambda text: text.islower(),
+    "it writes its replies as JSON": _is_json,
+    "it writes its replies as lists": lambda text: len(re.findall(r"(?m)^\s*(?:[-*•]|\d+[.)])\s", text)) > 1,
+    "it puts bold type or headings in its replies": re.compile(r"(?m)\*\*\S|^#+ ").search,
+    "it puts emoji in its replies": re.compile("[\u2600-\u27bf\U0001f300-\U0001faff]").search,
+    "it exclaims in its replies": lambda text: "!" in text,
+    "it ends its replies with a question": lambda text: text.rstrip().endswith("?"),
+    "its replies are empty": lambda text: not text.strip(),
+}
