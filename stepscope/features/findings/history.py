@@ -57,7 +57,7 @@ def _settings(entry: Entry) -> str:
 def _log_until(log: Log | None, step: int | None) -> str:
     if not log or not log.main_curve or log.x_counts or log.main_curve.x_axis != "step":
         return ""
-    losses = log.main_curve.y[log.main_curve.x <= step]
+    losses = log.main_curve.y[log.main_curve.x <= (step or 0)]
     return digest(losses.tobytes()) if len(losses) else ""
 
 

@@ -99,7 +99,7 @@ def settings_digest(entry: Entry) -> str:
 def _configuration(headers: Headers) -> list[tuple[str, object]]:
     if not isinstance(headers.architecture, Peft | Transformers):
         return []
-    kept = []
+    kept: list[tuple[str, object]] = []
     for name, value in sorted(headers.architecture.config.items()):
         if isinstance(value, list):
             kept.append((name, sorted(map(str, value)) if name == "target_modules" else value))

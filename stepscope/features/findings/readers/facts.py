@@ -38,7 +38,7 @@ def _final_reply(
     again = reading.need(checkpoint, [replace(own.question, max_tokens=MORE_ROOM)])
     if not again or (again[0].is_thinking and not again[0].ended and not again[0].is_right):
         return None
-    return again[0]  # type: ignore[no-any-return]
+    return again[0]
 
 
 def facts_lost(reading: Reading, series: Series, checkpoint: Checkpoint) -> list[int | None]:
