@@ -20,6 +20,7 @@ from stepscope.cli import main
 from stepscope.components import curve
 from stepscope.components.turn import Turn
 from stepscope.features.evaluate import run_suite
+from stepscope.features.findings import saved_to_publish
 from stepscope.features.findings.finding import Evidence, Finding, Review
 from stepscope.features.report import report
 from stepscope.features.report.training_rows import TrainingRows
@@ -65,6 +66,11 @@ def holding_a_canary(folder):
 def words_of(html):
     """A reply is cut into tokens, so its words are whole only once the tags are gone."""
     return Markup(html[html.index("<main") : html.index("</main>")]).striptags()
+
+
+def opens_its_findings(space):
+    with Service(Settings(registry=space / "registry.yaml")) as there:
+        return bool(saved_to_publish(there, there.entries))
 
 
 @pytest.fixture(scope="module")
@@ -119,6 +125,20 @@ def test_a_space_holds_nothing_of_a_private_suite(owner, tmp_path, capsys, flags
 
 
 @pytest.mark.slow
+def test_saved_findings_do_not_bring_out_a_suite_that_the_registry_never_names(owner, tmp_path):
+    lines = (owner / "registry.yaml").read_text().splitlines()
+    registry = owner / "without-a-suite.yaml"
+    registry.write_text("\n".join(line for line in lines if "suite" not in line and "graders" not in line))
+    for flag in ("--review", "--no-review"):
+        command("space", "--registry", registry, flag, "--out", tmp_path / flag.strip("-"))
+    command(
+        "report", "--registry", registry, "--review", "--max-tokens", 4, "--out", tmp_path / "report.html"
+    )
+    assert holding_a_canary(tmp_path) == []
+    assert opens_its_findings(tmp_path / "review")
+
+
+@pytest.mark.slow
 def test_a_suite_in_the_environment_is_not_thereby_published(owner, tmp_path, monkeypatch):
     monkeypatch.setenv("STEPSCOPE_SUITE", str(owner / "canary-name.jsonl"))
     command("space", "--registry", owner / "registry.yaml", "--out", tmp_path)
@@ -131,6 +151,7 @@ def test_a_suite_that_is_named_is_published_and_no_other(owner, tmp_path):
     command("space", *given, "--out", tmp_path / "space")
     published = {path.name for path in holding_a_canary(tmp_path / "space")}
     assert {"canary-name.jsonl", "canary_grader.py", "findings.json"} <= published
+    assert opens_its_findings(tmp_path / "space")
     command("report", *given, "--max-tokens", 4, "--out", tmp_path / "report.html")
     html = (tmp_path / "report.html").read_text()
     assert "Test results: canary-name.jsonl" in html

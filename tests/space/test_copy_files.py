@@ -20,7 +20,9 @@ from scripts.launching import ROOT
 from stepscope.catalog import Catalog, load_registry
 from stepscope.cli import main
 from stepscope.curves import to_json
-from stepscope.features.space import redaction, torch_copy
+from stepscope.features.findings import Review, saved_to_publish
+from stepscope.features.space import command, redaction, torch_copy
+from stepscope.service import Service, Settings
 from tests.readers import builders
 from tests.support import tiny
 
@@ -224,3 +226,22 @@ def test_an_opt_in_entry_is_published_only_when_named(tmp_path):
         catalog, names = published(tmp_path, *named, "--registry", registry)
         assert list(essence(catalog)) == wanted and names.count("model.safetensors") == 1
         shutil.rmtree(tmp_path / "moved")
+
+
+def test_findings_still_hold_for_the_copies_that_redaction_has_changed(tmp_path, monkeypatch):
+    runs = tmp_path / "runs"
+    base = builders.transformers_folder(tmp_path / "elsewhere" / "base")
+    for step in (5, 10):
+        builders.lora_adapter(runs / "lora" / f"checkpoint-{step}", base)
+        trainer = builders.transformers_folder(runs / "trainer" / f"checkpoint-{step}")
+        tiny.state(trainer, step)
+        tiny.edit(trainer / "config.json", _name_or_path="/home/me/base", hub_token="hf_" + "x" * 30)
+    monkeypatch.setattr(command, "review_to_publish", lambda *_: Review(finished=True))  # no model need run
+    main_quietly("space", runs, "--review", "--out", tmp_path / "space")
+    shutil.rmtree(runs)
+    with Service(Settings(registry=tmp_path / "space" / "registry.yaml")) as there:
+        opened = {
+            run.label: bool(saved_to_publish(there, [there.entry(entry.id) for entry in run.checkpoints]))
+            for run in there.registry.runs
+        }
+    assert list(opened.values()) == [True, True], opened
