@@ -36,7 +36,7 @@ _reading = threading.Lock()  # one reader's memory at a time
 
 @dataclass(frozen=True)
 class Subject:
-    """This is what the tab wants on its curve."""
+    """Says what the tab wants on its curve."""
 
     runs: tuple[str, ...]
     pins: tuple[curve.Pin, ...]
@@ -67,7 +67,7 @@ def _points(log: Log) -> int:
 
 
 class CurvePanel(Panel[Added]):
-    """This panel shows the curve.
+    """Shows the curve.
 
     A `brief` one, as on the timeline, chooses its own scale and has no controls but for the visitor's logs.
     """

@@ -44,7 +44,7 @@ def macros(template: str) -> Any:
 
 
 class _Lazy:
-    """It compiles its template at the first use, so that the app's start does not wait for that."""
+    """Compiles its template at the first use, so that the app's start does not wait for that."""
 
     def __init__(self, template: str) -> None:
         self._template = template

@@ -38,7 +38,7 @@ NAMES = (*_SLIDERS, *_TEXTS)
 
 
 class SettingsForm:
-    """This form holds the sampling settings. Its fields are named as in a link: `prefix` and then the setting."""
+    """Holds the sampling settings. Its fields are named as in a link: `prefix` and then the setting."""
 
     def __init__(self, panel: Panel[Any], prefix: str = "", **usual: float) -> None:
         self.prefix = prefix
@@ -98,7 +98,7 @@ class SettingsForm:
 
 
 class ThinkSwitch:
-    """This switch shows where a checkpoint's chat template can turn thinking off."""
+    """Turns thinking off. It shows only where a checkpoint's chat template can do that."""
 
     def __init__(self, panel: Panel[Any]) -> None:
         self._box = panel.field(

@@ -24,7 +24,7 @@ _CHAT_SETTINGS = ("max_tokens", "temperature", "top_k", "top_p", "repetition_pen
 
 
 class Asked(BaseModel):
-    """This is the request behind one reply. Its conversation is the replies before it in the same place."""
+    """Holds the request behind one reply. Its conversation is the replies before it in the same place."""
 
     place: int = Field(ge=0)  # a pane, or a sample on the timeline
     number: int
@@ -104,7 +104,7 @@ def replay_of(link: Link) -> list[Asked]:
 
 
 class Share:
-    """This offers the tab's link, and perhaps its `report`, which gives what is on screen as one HTML file."""
+    """Offers the tab's link, and perhaps its `report`, which gives what is on screen as one HTML file."""
 
     def __init__(self, panel: Panel[Any], report: Callable[[Any], str] | None = None) -> None:
         self._panel, self._save = panel, None
@@ -125,7 +125,7 @@ class Share:
                         download_button(panel, "Download the page", "stepscope.html", make)
                     )
                     View(
-                        "One file with these replies, the curve, and the findings of these checkpoints’ runs. It works offline.",
+                        "One file with these replies, their curve and their runs’ findings. It works offline.",
                         elem_classes="aside",
                     )
 

@@ -256,6 +256,55 @@ def test_a_legend_shows_every_run_on_a_phone(server, page):
     assert view.locator(".keys").evaluate("(keys) => keys.scrollHeight <= keys.clientHeight")
 
 
+def test_a_review_is_followed_saved_and_proved_on_a_phone_without_loss(server, page, tmp_path):
+    page.set_viewport_size({"width": 390, "height": 844})
+    compare = visit(page, server.app)
+    unfold(compare, "Settings")
+    slide(compare, "max_tokens", 24)
+    say(compare, "Mine", 2)
+    seen = replies(compare)
+    expect(page.locator(".headlines p")).to_have_count(0)
+
+    view = switch(page, "findings")
+    choose(view, "Training run to review", "plain")
+    save = view.get_by_role("button", name="Save these findings")
+    expect(view.locator(".saving")).to_contain_text("nothing to save until")
+    expect(save).to_be_disabled()
+    view.evaluate(
+        """(tab) => {
+          window.progress = new Set();
+          const note = () => progress.add(tab.querySelector(".loading.doing span")?.textContent.split(": ").at(-1));
+          new MutationObserver(note).observe(tab, { subtree: true, childList: true, characterData: true });
+        }"""
+    )
+    view.get_by_role("button", name="Review it").click()
+    expect(view.locator(".saving")).to_contain_text("works offline", timeout=300_000)
+    assert "answering…" in page.evaluate("[...progress]")
+    with page.expect_download() as download:
+        save.click()
+    download.value.save_as(tmp_path / "findings.html")
+    summaries = view.locator(".finding .summary").all_text_contents()
+
+    view.get_by_role("button", name="See it in Compare").first.click()
+    expect(compare.locator(".kept-chats ul")).to_contain_text("“Mine”")
+    finished(compare, 2)
+    for pane in ("A", "B"):
+        expect(compare.locator(f".letter-{pane} .chat")).to_be_in_viewport(ratio=0.5)
+    expect(page.locator(".headlines p")).to_contain_text(summaries[0])
+    settings = compare.locator(".composer")
+    expect(settings.locator(".max_tokens [type=number]")).to_have_value("24")
+    expect(settings.locator(".temperature [type=number]")).to_have_value("0.8")
+    expect(settings.get_by_label("Seed")).to_have_value("")
+    compare.get_by_role("button", name="Bring it back").click()
+    expect(compare.locator(".pane .reply")).to_have_text(seen)
+
+    open_offline(page, tmp_path / "findings.html")
+    expect(page.locator("h1")).to_have_text("What training changed in plain")
+    assert page.locator(".finding .summary").all_text_contents() == summaries
+    assert page.locator(".keep").bounding_box()["y"] < page.locator(".finding").first.bounding_box()["y"]
+    assert page.locator(".pair dd").evaluate_all("all => all.every((one) => one.scrollHeight <= one.clientHeight)")
+
+
 def test_a_restart_keeps_an_open_blind_round_and_the_chat(server, page):
     say(visit(page, server.app, max_tokens=8, model=CHATS), "Mine", 2)
     view = switch(page, "blind")
@@ -263,7 +312,7 @@ def test_a_restart_keeps_an_open_blind_round_and_the_chat(server, page):
     go(view)
     expect(view.locator(".vote").first).to_be_enabled()
     seen = view.locator(".side .words").all_inner_texts()
-    kept = json.loads(page.evaluate("sessionStorage['stepscope-saved']"))["blind"]
+    (kept,) = [value for value in page.evaluate("Object.values(sessionStorage)") if "secret=" in value]
     assert set(parse_qs(kept)) <= {"secret", "prompt", "a", "b"}
 
     with page.expect_event("load", timeout=300_000):

@@ -38,7 +38,7 @@ def _dot_sizes(heights: list[float | None]) -> list[int]:
 
 
 class Axes:
-    """These are logs of one quantity and one stage, overlaid."""
+    """Overlays the logs of one quantity and one stage."""
 
     def __init__(self, plots: list[Plot], options: Options, style: Callable[[Plot, Series], Trace]) -> None:
         self.plots, self.options, self.style = plots, options, style

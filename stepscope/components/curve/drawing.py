@@ -37,7 +37,7 @@ _CAPTIONS = {MEASURED: "measured", LOSS: "loss", REWARD: "reward", MARGIN: "marg
 
 
 class _Legend:
-    """It gives each line its name and look, and remembers them."""
+    """Gives each line its name and look, and remembers them."""
 
     def __init__(self, plots: Sequence[Plot], metric: str | None) -> None:
         self._metric, self._has_many_logs = metric, len(plots) > 1

@@ -99,7 +99,7 @@ class Plot:
 
 @dataclass(frozen=True)
 class Extras:
-    """These are a visitor's changes to a curve, which go with it into a report."""
+    """Holds a visitor's changes to a curve, which go with it into a report."""
 
     plots: Sequence[Plot] = ()  # their own logs, and the runs that they overlaid
     metric: str | None = None

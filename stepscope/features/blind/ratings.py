@@ -35,7 +35,7 @@ class Rating:
 
 
 def _groups(games: np.ndarray) -> list[list[int]]:
-    """Largest first."""
+    """Group the players that a chain of games joins, the largest group first."""
     groups, left = [], set(range(len(games)))
     while left:
         group = [min(left)]
@@ -49,7 +49,7 @@ def _groups(games: np.ndarray) -> list[list[int]]:
 
 
 def _fit(wins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Strengths about their mean, by Newton's method, and their standard errors, from the curvature there."""
+    """Fit strengths about their mean, by Newton's method, and their standard errors, from the curvature there."""
     count, games = len(wins), wins + wins.T
 
     def cost(strengths: np.ndarray) -> float:
@@ -72,7 +72,7 @@ def _fit(wins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def bradley_terry(wins: Mapping[tuple[str, str], float]) -> dict[str, Rating]:
-    """`wins[a, b]` is how often a beat b. A draw is half a win for each."""
+    """Rate the players. `wins[a, b]` is how often a beat b. A draw is half a win for each."""
     names = sorted({name for pair, count in wins.items() if count for name in pair})
     place = {name: index for index, name in enumerate(names)}
     table = np.zeros((len(names), len(names)))
@@ -97,18 +97,27 @@ class Votes:
     count: int
 
 
-def _on_offer(service: Service, entries: Sequence[Entry], players: set[Player]) -> dict[Player, str]:
-    """The checkpoint that each player is today, if any."""
+def _hashes(service: Service, entries: Sequence[Entry], players: set[Player]) -> dict[str, str]:
+    """Hash the weights of the checkpoints that were voted on, and of others while some player is not found."""
     voted, budget = {name for name, _ in players}, HASHED_AT_ONCE
     weights: dict[str, str] = {}
     for entry in sorted(entries, key=lambda entry: entry.id not in voted):
         if entry.id not in voted and {held for _, held in players} <= {"", *weights.values()}:
             break
         with suppress(UserError):
-            if not entry.expert_cache and (identity := identify(service, entry)):
-                budget -= 0 if identity.known_weights() else entry.size or 0
-                if entry.id in voted or identity.known_weights() or budget >= 0:
-                    weights[entry.id] = identity.weights()
+            identity = None if entry.expert_cache else identify(service, entry)
+            if not identity:
+                continue
+            if not identity.known_weights():
+                budget -= entry.size or 0
+            if entry.id in voted or identity.known_weights() or budget >= 0:
+                weights[entry.id] = identity.weights()
+    return weights
+
+
+def _on_offer(service: Service, entries: Sequence[Entry], players: set[Player]) -> dict[Player, str]:
+    """Find the checkpoint that each player is today, if any."""
+    weights = _hashes(service, entries, players)
     by_id = {entry.id: entry for entry in entries}
     # Copies that also run alike are one player.
     alike: dict[tuple[object, ...], str] = {}
@@ -143,9 +152,9 @@ def standings(service: Service, stored: Sequence[Votes]) -> dict[str, Any]:
     for votes, a, b in named:
         weight = min(1, FULL_VOTES / max(cast[votes.voter, a], cast[votes.voter, b])) if votes.voter else 1
         for side, model, rival in (("a", a, b), ("b", b, a)):
-            outcome = (
-                votes.vote if votes.vote in ("tie", "both_bad") else "won" if votes.vote == side else "lost"
-            )
+            outcome = votes.vote
+            if votes.vote in ("a", "b"):
+                outcome = "won" if votes.vote == side else "lost"
             records[model][outcome] += votes.count
             wins[model, rival] += weight * votes.count * {"won": 1, "lost": 0}.get(outcome, 0.5)
     labels = {entry.id: entry.label for entry in entries}

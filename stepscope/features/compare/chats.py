@@ -23,7 +23,7 @@ MAX_KEPT = 10  # chats; beyond these the oldest goes
 
 @dataclass
 class Chat:
-    """This is what one checkpoint was asked in one pane."""
+    """Holds what one checkpoint was asked in one pane."""
 
     turns: list[Turn] = field(default_factory=list)
     # The requests that a link brought. Each stays here until its reply has been written again, whole.
@@ -83,7 +83,7 @@ Round = list[tuple[Pane, Asked]]
 
 @dataclass(frozen=True)
 class Kept:
-    """This is the whole tab, settings included, as it was before something replaced its chat."""
+    """Holds the whole tab, settings included, as it was before something replaced its chat."""
 
     panes: dict[str, Pane]
     form: dict[str, Any]
