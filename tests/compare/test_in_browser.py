@@ -302,7 +302,9 @@ def test_a_review_is_followed_saved_and_proved_on_a_phone_without_loss(server, p
     expect(page.locator("h1")).to_have_text("What training changed in plain")
     assert page.locator(".finding .summary").all_text_contents() == summaries
     assert page.locator(".keep").bounding_box()["y"] < page.locator(".finding").first.bounding_box()["y"]
-    assert page.locator(".pair dd").evaluate_all("all => all.every((one) => one.scrollHeight <= one.clientHeight)")
+    assert page.locator(".pair dd").evaluate_all(
+        "all => all.every((one) => one.scrollHeight <= one.clientHeight)"
+    )
 
 
 def test_a_restart_keeps_an_open_blind_round_and_the_chat(server, page):

@@ -31,7 +31,9 @@ def test_the_file_says_when_its_review_was_not_finished(demo):
 
 
 def test_the_file_has_a_traces_proof_and_says_what_was_not_examined_or_is_gone(demo):
-    review = Review(findings=FOUND, deleted={"gone": "Step 1"}, not_examined={"overfit": "no log"}, finished=True)
+    review = Review(
+        findings=FOUND, deleted={"gone": "Step 1"}, not_examined={"overfit": "no log"}, finished=True
+    )
     saved = download.render(*demo, review)
     assert "Ahoy &lt;b&gt;!" in saved
     assert "Step 1 (no longer on disk), exaggerated" in saved

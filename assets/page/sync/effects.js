@@ -54,7 +54,7 @@ function reveal(element) {
   const box = element?.getBoundingClientRect();
   if (!box) return;
   const isBelow = box.top > innerHeight - Math.min(box.height, innerHeight / 2);
-  if (isBelow || box.bottom < 0) element?.scrollIntoView({ behavior });
+  if (isBelow || box.top < 0) element?.scrollIntoView({ behavior });
 }
 
 /** @param {{name: string, content: string}} file */

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 from markupsafe import Markup, escape
 
@@ -16,7 +17,7 @@ COLOURS = {"new": "var(--pane-A)", "good": "var(--good)", "bad": "var(--bad)", "
 
 
 def key(finding: Finding) -> str:
-    """A card may move while the visitor reaches for it."""
+    """Name a card by its words, since it may move while the visitor reaches for it."""
     return digest(finding.kind, finding.summary)[:12]
 
 
@@ -25,35 +26,40 @@ def colour(finding: Finding) -> str:
 
 
 def pins(review: Review) -> tuple[Pin, ...]:
-    """One for each checkpoint, with the number of its first finding."""
-    models = [finding.model for finding in review.findings]
-    return tuple(
-        Pin(finding.model, f"{at + 1}{'+' * (models.count(finding.model) > 1)}", colour(finding))
-        for at, finding in enumerate(review.findings)
-        if finding.model not in models[:at]
-    )
+    """Pin each checkpoint that has findings with the number of its first, and a "+" if it has more."""
+    found: dict[str, Pin] = {}
+    for number, finding in enumerate(review.findings, start=1):
+        first = found.get(finding.model)
+        if first is None:
+            found[finding.model] = Pin(finding.model, str(number), colour(finding))
+        elif not first.mark.endswith("+"):
+            found[finding.model] = replace(first, mark=f"{first.mark}+")
+    return tuple(found.values())
 
 
 def marked(text: str, finding: Finding) -> Markup:
-    """With the finding's phrase picked out."""
-    pattern = r"\s+".join(map(re.escape, finding.phrase.split())) or "(?!)"
-    parts = re.split(f"({pattern})", visible(text.strip()), maxsplit=finding.is_minor, flags=re.IGNORECASE)
+    """Pick out the finding's phrase in a reply: everywhere, or for a minor one only once."""
+    text = visible(text.strip())
+    if not finding.phrase.strip():
+        return escape(text)
+    pattern = r"\s+".join(map(re.escape, finding.phrase.split()))
+    parts = re.split(f"({pattern})", text, maxsplit=1 if finding.is_minor else 0, flags=re.IGNORECASE)
     return Markup().join(
-        Markup("<mark>{}</mark>").format(p) if at % 2 else escape(p) for at, p in enumerate(parts)
+        Markup("<mark>{}</mark>").format(part) if at % 2 else escape(part) for at, part in enumerate(parts)
     )
 
 
 def proof(finding: Finding, index: int) -> tuple[str, Link]:
-    """The tab, and its link. Compare writes the replies again; an answer after earlier turns goes to Diff."""
-    one, models = (
-        finding.evidence[index],
-        [finding.baseline or finding.model, finding.shown_by or finding.model],
-    )
-    link = {"model": models, "prompt": [one.prompt]}
-    if any(turn["role"] != "system" for turn in one.earlier):
-        return "diff", link | {"text": [one.after], "earlier": [json.dumps(one.earlier)]}
-    settings = {
-        "B.exaggerate" if name == "exaggerate" else name: value for name, value in one.settings.items()
-    }
-    settings |= {"system": "\n".join(turn["content"] for turn in one.earlier), "think": 0}
-    return "compare", link | {name: [str(value)] for name, value in settings.items()}
+    """Name the tab that shows a piece of evidence, and its link.
+
+    Compare writes the replies again. An answer after earlier turns goes to Diff.
+    """
+    evidence = finding.evidence[index]
+    models = [finding.baseline or finding.model, finding.shown_by or finding.model]
+    link = {"model": models, "prompt": [evidence.prompt]}
+    if any(turn["role"] != "system" for turn in evidence.earlier):
+        return "diff", link | {"text": [evidence.after], "earlier": [json.dumps(evidence.earlier)]}
+    link |= {"system": ["\n".join(turn["content"] for turn in evidence.earlier)], "think": ["0"]}
+    for name, value in evidence.settings.items():
+        link["B.exaggerate" if name == "exaggerate" else name] = [str(value)]
+    return "compare", link

@@ -8,9 +8,11 @@ from stepscope.catalog.registry.schema import TrainingRun
 from stepscope.catalog.spread import spread_of
 from stepscope.components import available, controls, share
 from stepscope.components.curve_panel import CurvePanel, Subject
+from stepscope.components.files import download_button
 from stepscope.components.markup import macros
 from stepscope.components.sync import DATA, Drawn, Link, Panel, State, View, Visit
-from stepscope.features.findings import cards
+from stepscope.features.findings import cards, download
+from stepscope.features.findings.finding import Review
 from stepscope.features.findings.idle_job import reviewer_of
 from stepscope.features.findings.series import SPREAD
 
@@ -18,7 +20,7 @@ show = macros("findings/page.html")
 
 
 class Choice(State):
-    """Only which run is shown. The reviews are the server's, and all visitors share them."""
+    """A visitor chooses only which run is shown. The reviews are the server's, and all visitors share them."""
 
 
 class Findings(Panel[Choice]):
@@ -34,6 +36,10 @@ class Findings(Panel[Choice]):
                     runs = self.field("run", controls.chooser("Training run to review"))
                     self._go = self.output(gr.Button("Review it", variant="primary", elem_classes="go"))
                 self._overview = self.output(View())
+                with gr.Row(elem_classes="saving"):
+                    button = download_button(self, "Save these findings", self._file_name, self._file)
+                    self._save = self.output(button)
+                    self._about_saving = self.output(View(elem_classes="aside"))
             with gr.Column(elem_classes=["card", "course"], min_width=0):
                 curve = CurvePanel(self.service, self._subject, brief=True)
         self.status()
@@ -46,17 +52,18 @@ class Findings(Panel[Choice]):
         state.form |= {"run": link.get("run", [""])[0], "is_chosen": "run" in link}
 
     def link(self, state: Choice) -> str:
-        return share.encode([("run", state.form["run"] * state.form["is_chosen"])])
+        return share.encode([("run", state.form["run"])]) if state.form["is_chosen"] else ""
 
     def headline(self) -> tuple[str, str] | None:
-        findings = self._reviewer.status(run := self._first_run()).review.findings
+        run = self._first_run()
+        findings = self._reviewer.status(run).review.findings
         if not findings:
             return None
         more = f"See all {len(findings)} findings" if len(findings) > 1 else "See the proof"
         return f"{run.label}: {findings[0].summary}", more
 
     def _first_run(self) -> TrainingRun:
-        """The owner's, or else the one with most to show."""
+        """Choose the owner's run, or else the one with most to show."""
         runs = [run for run in self.service.registry.runs if run.checkpoints]
         if self.service.settings.sources:
             return runs[0]
@@ -70,7 +77,8 @@ class Findings(Panel[Choice]):
         return next(runs, None) or self._first_run()
 
     def reconcile(self, state: Choice) -> None:
-        state.form["is_chosen"] |= state.form["run"] != state.form.get("suggested", "")
+        if state.form["run"] != state.form.get("suggested", ""):
+            state.form["is_chosen"] = True
         state.form["run"] = state.form["suggested"] = self._run(state).id
 
     def _subject(self, visit: Visit) -> Subject:
@@ -82,33 +90,55 @@ class Findings(Panel[Choice]):
         state.form["is_chosen"] = True
         self._reviewer.want(self._run(state))
 
+    def _shown_review(self, state: Choice) -> Review:
+        return self._reviewer.status(self._run(state)).review
+
     def _reveal(self, state: Choice, data: dict[str, Any]) -> None:
-        findings = self._reviewer.status(self._run(state)).review.findings
-        for at in [at for at, finding in enumerate(findings) if finding.model == data.get("value")][:1]:
-            state.effects |= dict.fromkeys(("reveal", "focus"), f'[data-finding="{at}"]')
+        """Go to the first card of the checkpoint that was clicked on the curve."""
+        models = [finding.model for finding in self._shown_review(state).findings]
+        if data.get("value") in models:
+            card = f'[data-finding="{models.index(data["value"])}"]'
+            state.effects |= {"reveal": card, "focus": card}
 
     def _open_proof(self, state: Choice, data: dict[str, Any]) -> None:
-        findings = self._reviewer.status(self._run(state)).review.findings
-        tab, link = cards.proof({cards.key(one): one for one in findings}[data["of"]], int(data["index"]))
+        findings = self._shown_review(state).findings
+        traces = [finding.trace for finding in findings if finding.trace]
+        by_key = {cards.key(finding): finding for finding in (*findings, *traces)}
+        tab, link = cards.proof(by_key[data["of"]], int(data["index"]))
         state.visit.show(tab, link | {"start": ["1"]})
 
+    def _file_name(self, state: Choice) -> str:
+        return f"findings-{self._run(state).id}.html"
+
+    def _file(self, state: Choice) -> bytes:
+        run = self._run(state)
+        return download.render(self.service, run, self._reviewer.status(run).review).encode(errors="replace")
+
     def dependencies(self, state: Choice) -> object:
-        status = self._reviewer.status(run := self._run(state))
+        run = self._run(state)
+        status = self._reviewer.status(run)
         return run.id, status.review, status.is_due, status.doing, status.error, self._downloads.found
 
     def draw(self, state: Choice) -> Drawn:
-        status, offered = self._reviewer.status(run := self._run(state)), available.by_id(self.service)
-        is_open = not status.is_due and bool(
-            status.error or status.review.errors or not status.review.finished
-        )
-        cost = self._downloads.note(spread_of(run.checkpoints, SPREAD)) if is_open else ""
+        run = self._run(state)
+        status = self._reviewer.status(run)
+        review = status.review
+        is_incomplete = bool(status.error or review.errors or not review.finished)
+        can_start = is_incomplete and not status.is_due
+        cost = self._downloads.note(spread_of(run.checkpoints, SPREAD)) if can_start else ""
         runs = [(one.label, one.id) for one in self.service.registry.runs if one.checkpoints]
         names = available.names(self.service)
+        refusal = download.refusal(run, review)
+        about_saving = "One file, which works offline."
+        if not review.finished:
+            about_saving = "The review is not finished, and the file will say so."
         return {
             self._runs: gr.update(choices=runs),
-            self._go: gr.update(visible=is_open),
+            self._go: gr.update(visible=can_start),
             self._overview: show.overview(run, status, names, cost),
-            self._cards: show.cards(status.review, names, cards, offered),
+            self._save: gr.update(interactive=not refusal),
+            self._about_saving: refusal or about_saving,
+            self._cards: show.cards(review, names, cards, available.by_id(self.service)),
         }
 
 

@@ -58,4 +58,6 @@ class TrainingRows:
                 "summary": "It often says one of its training rows, which is not published.",
                 "phrase": "",
             }
+        if finding.trace:
+            kept["trace"] = self._without_rows(finding.trace)
         return finding.model_copy(update=kept)
