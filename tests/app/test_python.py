@@ -24,6 +24,12 @@ def test_importing_it_imports_and_starts_nothing():
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split() == ["stepscope"]
 
 
+def test_the_commands_and_the_python_interface_start_without_the_slow_imports():
+    code = "import sys, stepscope.cli, stepscope.python.run; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    assert not {"gradio", "pandas", "plotly", "scipy", "torch", "transformers"} & set(imported)
+
+
 def test_a_run_that_is_still_training(tmp_path):
     out = shutil.copytree(DEMO / "pretrain", tmp_path / "out", ignore=shutil.ignore_patterns("checkpoint-*"))
     before = set(psutil.Process().children())

@@ -4,7 +4,6 @@
 A new kind of finding is one more file in `readers/`; `reading.py` says what it must hold.
 """
 
-from stepscope.features.findings import cards
 from stepscope.features.findings.finding import Evidence, Finding, Review
 from stepscope.features.findings.idle_job import is_on_this_disk, reviewer_of
 from stepscope.features.findings.readers import KINDS
@@ -19,7 +18,7 @@ __all__ = [
     "Finding",
     "Review",
     "Subject",
-    "cards",
+    "cards",  # it needs Gradio, so it is imported only where cards are drawn
     "dump_review",
     "groups_named",
     "is_on_this_disk",
