@@ -12,8 +12,7 @@ from engines.errors import UserError
 from stepscope import features, suites
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.compare import Replies, replies_to
-from stepscope.features.evaluate import Scores, evaluate
-from stepscope.features.evaluate.summary import CONFIDENCE
+from stepscope.features.evaluate import CONFIDENCE, Scores, evaluate
 from stepscope.features.findings import Subject, groups_named, refuse_errors, review_now
 from stepscope.python.results import Checkpoints, Findings
 from stepscope.service import Service, Settings, status

@@ -171,25 +171,16 @@ class Answer:
         }
 
 
-def collect(
-    stream: Stream,
-    answers: list[Answer],
-    stop: Callable[[], bool],
-    on_progress: Callable[[Progress], None] = lambda _: None,
-) -> list[Answer]:
+def collect(stream: Stream, answers: list[Answer], stop: Callable[[], bool]) -> list[Answer]:
     """Fill in `answers`. A completer's ends with its document, since what follows is another one."""
     ended: set[int] = set()
     for batch in stream.batches(interval=0.1):
         for channel, event in batch:
-            if isinstance(event, Progress):
-                on_progress(event)
             if channel not in ended:
                 answers[channel].absorb(event)
             if isinstance(event, Token) and event.end_of_text:
                 ended.add(channel)
                 stream.cancelled[channel].set()
-            elif channel in ended and isinstance(event, Done) and event.scores:  # an exam's
-                answers[channel].done = event
         if stop():
             stream.cancel()
     return answers

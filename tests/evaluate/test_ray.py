@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from scripts.launching import free_port
+from scripts.launching import ROOT, free_port
 from tests.evaluate.running import evaluate, start, stored, write_suite
 from tests.support.helpers import stepscope
 
@@ -68,6 +68,10 @@ def test_ray_agrees_with_a_local_run_although_a_node_is_lost(cluster, tmp_path):
     assert "its Ray worker was lost" in said
     assert json.loads(output) == local
     assert stored(tmp_path / "driver") == stored(tmp_path / "local")
+
+    script = [sys.executable, "-m", "tests.evaluate.ray_batch", address]
+    done = subprocess.run(script, cwd=ROOT, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1:{}", "ray://127.0.0.1:{}"])

@@ -160,10 +160,11 @@ class Results:
     def draw(self, state: State, waiting: str, expected: Collection[str]) -> Drawn:
         """Draw the results. Until there are some, the metrics that are `expected` have empty cards."""
         outcome: Outcome | None = self._current(state)
-        measured, comparison = (outcome.measured, outcome.comparison()) if outcome else ([], None)
+        measured = outcome.measured if outcome else []
+        comparison = outcome.comparison() if outcome else None
         known = outcome.evaluation.metrics if outcome else METRICS
         taken = {name for one in measured for name in one["scores"]} or expected
-        metrics, form = summary.describe_metrics(one for one in known if one.name in taken), state.form
+        metrics = summary.describe_metrics(one for one in known if one.name in taken)
         drawn = {
             self._source: show.source(outcome) if measured else "",
             self._toolbar: gr.update(visible=bool(measured)),
@@ -171,82 +172,91 @@ class Results:
             self._comparing: gr.update(visible=comparison is not None),
         }
         if not (outcome and measured):
-            return drawn | {
-                self._measures: show.measures(
-                    [(metric, None, [], None) for metric in metrics], waiting, charts
-                )
-            }
-        categories, described, pair = outcome.evaluation.suite.categories, outcome.described, outcome.pair
-        category = form["category"] = form["category"] if form["category"] in categories else ""
-        form["from"], form["to"] = pair or (measured[0]["model"],) * 2
-        to_scale, changes = (
-            form["to_scale"] and charts.can_scale(described),
-            charts.within(comparison, "changes", category),
-        )
-        scores = {one["model"]: charts.within(one, "scores", category) for one in described}
-        ends = pair or [measured[-1]["model"]]
-        cards = [
-            (
-                metric,
-                charts.score_figure(metric, described, category, pair, to_scale),
-                [scores[model][metric["name"]] for model in ends if scores[model].get(metric["name"])],
-                changes.get(metric["name"]),
-            )
-            for metric in metrics
-        ]
-        used = [metric for metric in metrics if any(metric["name"] in one["scores"] for one in measured)]
-        labels = [metric["label"] for metric in used]
-        cells = [
-            [
-                show.checkpoint(number, one),
-                *(show.score(m, scores[one["model"]].get(m["name"]), charts) for m in used),
-            ]
-            for number, one in enumerate(described, start=1)
-        ]
-        said: defaultdict[str, list[str]] = defaultdict(list)
-        for one in described:
-            for note in one["notes"]:
-                said[note].append(one["label"])
-        notes = [
-            *summary.notes_on(outcome.evaluation),
-            *(f"{'; '.join(who)}: {note}" for note, who in said.items()),
-        ]
+            empty_cards = [(metric, None, [], None) for metric in metrics]
+            return drawn | {self._measures: show.measures(empty_cards, waiting, charts)}
+        drawn |= self._draw_toolbar(state, outcome)
+        category = state.form["category"]
         drawn |= {
-            **{
-                end: gr.update(choices=[(one["label"], one["model"]) for one in measured], visible=bool(pair))
-                for end in self._ends
-            },
-            self._category: gr.update(
-                choices=[("All questions", ""), *zip(categories, categories, strict=True)],
-                visible=bool(categories),
-            ),
-            self._scale: gr.update(visible=charts.can_scale(described)),
-            self._measures: show.measures(cards, "", charts),
-            self._scores: controls.rows(
-                ["Checkpoint", *labels], cells, ["30%", *[f"{70 // len(used)}%"] * len(used)]
-            ),
-            self._notes: show.notes(notes),
+            self._measures: _cards(outcome, metrics, category, state.form["to_scale"]),
+            self._scores: _score_table(outcome, metrics, category),
+            self._notes: show.notes(_notes(outcome)),
         }
-        if comparison is None:
-            return drawn
-        lines = {"All together": comparison["changes"]}.items(), comparison["categories"].items()
-        cells = [
-            [show.bold(name), *(show.change(m, found.get(m["name"]), charts) for m in used)]
-            for some in lines
-            for name, found in some
-        ]
-        drops = [drop for drop in outcome.drops if (drop["baseline"], drop["model"]) != pair]
-        worse = [row for row in comparison["worse"] if category in ("", row["category"])]
-        by_name, names = (
-            {metric["name"]: metric for metric in metrics},
-            {one["model"]: one["label"] for one in described},
-        )
+        if comparison:
+            drawn |= self._draw_comparison(outcome, comparison, metrics, category)
+        return drawn
+
+    def _draw_toolbar(self, state: State, outcome: Outcome) -> Drawn:
+        """Draw the choosers, after bringing their values in line with the results."""
+        form, categories = state.form, outcome.evaluation.suite.categories
+        if form["category"] not in categories:
+            form["category"] = ""
+        first = outcome.measured[0]["model"]
+        form["from"], form["to"] = outcome.pair or (first, first)
+        checkpoints = [(one["label"], one["model"]) for one in outcome.measured]
+        drawn: Drawn = {end: gr.update(choices=checkpoints, visible=bool(outcome.pair)) for end in self._ends}
+        choices = [("All questions", ""), *((category, category) for category in categories)]
         return drawn | {
-            self._drops: show.drops(comparison["identical"], drops, by_name, names, charts),
-            self._changes: controls.rows(
-                ["Questions", *labels], cells, ["15%", *[f"{85 // len(used)}%"] * len(used)]
-            ),
-            self._worse: show.worse(
-                worse, summary.WORST if outcome.shows_all else FEW, summary.WORST, category, by_name, charts
-            ),
+            self._category: gr.update(choices=choices, visible=bool(categories)),
+            self._scale: gr.update(visible=charts.can_scale(outcome.described)),
         }
+
+    def _draw_comparison(
+        self, outcome: Outcome, comparison: Json, metrics: list[Json], category: str
+    ) -> Drawn:
+        lines = [("All together", comparison["changes"]), *comparison["categories"].items()]
+        cells = []
+        for name, changes in lines:
+            figures = [show.change(metric, changes.get(metric["name"]), charts) for metric in metrics]
+            cells.append([show.bold(name), *figures])
+        other_drops = [drop for drop in outcome.drops if (drop["baseline"], drop["model"]) != outcome.pair]
+        worse = [row for row in comparison["worse"] if category in ("", row["category"])]
+        shown = summary.WORST if outcome.shows_all else FEW
+        by_name = {metric["name"]: metric for metric in metrics}
+        labels = {one["model"]: one["label"] for one in outcome.described}
+        return {
+            self._drops: show.drops(comparison["identical"], other_drops, by_name, labels, charts),
+            self._changes: _table("Questions", 15, metrics, cells),
+            self._worse: show.worse(worse, shown, summary.WORST, category, by_name, charts),
+        }
+
+
+def _cards(outcome: Outcome, metrics: list[Json], category: str, to_scale: bool) -> Any:
+    """Draw a card for each metric: its figure over training, the scores at the pair's ends, and their change."""
+    described = outcome.described
+    to_scale = to_scale and charts.can_scale(described)
+    changes = charts.within(outcome.comparison(), "changes", category)
+    scores = {one["model"]: charts.within(one, "scores", category) for one in described}
+    ends = outcome.pair or [outcome.measured[-1]["model"]]
+    cards = []
+    for metric in metrics:
+        name = metric["name"]
+        figure = charts.score_figure(metric, described, category, outcome.pair, to_scale)
+        at_the_ends = [scores[model][name] for model in ends if scores[model].get(name)]
+        cards.append((metric, figure, at_the_ends, changes.get(name)))
+    return show.measures(cards, "", charts)
+
+
+def _score_table(outcome: Outcome, metrics: list[Json], category: str) -> Any:
+    cells = []
+    for number, checkpoint in enumerate(outcome.described, start=1):
+        scores = charts.within(checkpoint, "scores", category)
+        figures = [show.score(metric, scores.get(metric["name"]), charts) for metric in metrics]
+        cells.append([show.checkpoint(number, checkpoint), *figures])
+    return _table("Checkpoint", 30, metrics, cells)
+
+
+def _table(heading: str, percent: int, metrics: list[Json], cells: list[list[Any]]) -> Any:
+    """Draw a table whose first column takes `percent` of the width, and whose others are the metrics."""
+    each = (100 - percent) // len(metrics)
+    headings = [heading, *(metric["label"] for metric in metrics)]
+    return controls.rows(headings, cells, [f"{percent}%", *[f"{each}%"] * len(metrics)])
+
+
+def _notes(outcome: Outcome) -> list[str]:
+    """List the evaluation's notes, and then each of the checkpoints' once, after those that it is about."""
+    labels: defaultdict[str, list[str]] = defaultdict(list)
+    for checkpoint in outcome.described:
+        for note in checkpoint["notes"]:
+            labels[note].append(checkpoint["label"])
+    own = [f"{'; '.join(who)}: {note}" for note, who in labels.items()]
+    return [*summary.notes_on(outcome.evaluation), *own]
