@@ -27,7 +27,7 @@ def _sentence(text: str) -> str:
 
 def _refusal_behind(error: BaseException | None) -> errors.HfHubHTTPError | None:
     """The Hub's answer that led to an error. The library wraps those that it meets while it uploads."""
-    while error and not isinstance(error, errors.HfHubHTTPError):
+    while error is not None and not isinstance(error, errors.HfHubHTTPError):
         error = error.__cause__
     return error
 

@@ -60,7 +60,7 @@ class WeightsRepo:
                 # Its history holds the checkpoints of earlier pushes, which were meant to be private.
                 self._api.super_squash_history(self.name)
                 self._api.update_repo_settings(self.name, private=False)
-                commit = self._api.model_info(self.name).sha
+                commit = self._api.model_info(self.name).sha or "main"
         return StoredWeights(repo=self.name, commit=commit, files=dict(hashes))
 
     def give_access(self) -> list[str]:
