@@ -157,11 +157,12 @@ def _quietly(run: Path, checkpoints: int) -> Training:
 
 
 def run_of(name: str) -> Path:
-    """It is trained the first time."""
+    """Give a run's folder, and train it the first time."""
     run, done = FOLDER / name, FOLDER / f"{name}.done"
     if not done.exists():
         shutil.rmtree(run, ignore_errors=True)
-        if planted := (DEVELOPED_ON | HELD_OUT).get(name):
+        planted = (DEVELOPED_ON | HELD_OUT).get(name)
+        if planted:
             training = _quietly(run, planted.quiet)
             for _ in range(2):
                 training.train(planted.rows, STEPS, rate=1.5e-3)
@@ -175,7 +176,7 @@ def run_of(name: str) -> Path:
 
 
 def _copies(run: Path, name: str) -> None:
-    """Of the base, as two checkpoints. A re-save is in float32 and in shards."""
+    """Save the base as two checkpoints. A re-save is in float32 and in shards."""
     for step in (1, 2):
         shutil.copytree(hub_folder(BASE), run / f"checkpoint-{step}")
     if name == "re-save":

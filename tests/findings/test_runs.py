@@ -60,6 +60,13 @@ def test_an_adapter_of_zeros_and_one_of_nan():
     assert [(one.kind, one.step) for one in review("broken").findings] == [("diverged", 2)]
 
 
+def test_a_full_fine_tune_that_is_still_its_base():
+    tiny.save(tiny.llama(), "base")
+    tiny.save(tiny.llama(), "out/checkpoint-5")
+    with stepscope.open("out", base="base", threads=1) as run:
+        assert [(one.kind, one.step) for one in run.review().findings] == [("no_effect", 5)]
+
+
 def test_an_end_that_other_programs_do_not_know():
     tok = tiny.tokenizer(chat_template=TURNS)
     tiny.save(tiny.chained(tok, ["Ċ", "o", "k", "<turn>", "u", "s", "Ċ"]), "tuned", tok)

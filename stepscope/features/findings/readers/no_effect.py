@@ -20,8 +20,12 @@ def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
         reading.findings.append(_finding(first, summary))
     elif last is baseline or not baseline.has_replies:
         reading.gaps[NO_EFFECT.name] = "there is no second checkpoint to compare with"
-    elif last.weights.digest and last.weights.digest == baseline.weights.digest:
-        summary = f"Training changed nothing: its weights {series.at(last)} are those {series.at(baseline)}."
+    elif (
+        baseline.entry.before_training
+        and last.weights.digest
+        and last.weights.digest == baseline.weights.digest
+    ):
+        summary = f"Training changed nothing: its weights {series.at(last)} are those of its base."
         reading.findings.append(_finding(last, summary))
     elif [reply.text for reply in last.replies] == [reply.text for reply in baseline.replies]:
         reading.gaps[NO_EFFECT.name] = (
