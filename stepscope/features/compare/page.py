@@ -408,7 +408,7 @@ class Compare(Panel[Chats]):
             ready = for_visitor(resident.ready, entry) if resident and resident.ready else None
             run = run_labels.get(entry.run) if entry.id in offered else None
             gone = [] if run else [(f"{entry.label} · no longer on offer", entry.id)]
-            notes = ready.notes if ready else standing_notes(entry)
+            notes = ready.notes if isinstance(ready, Ready) else standing_notes(entry)
             if ready:
                 load = gr.update(value="Loaded", interactive=False, elem_classes=["load", "loaded"])
             else:

@@ -172,7 +172,7 @@ class Results:
             self._comparing: gr.update(visible=comparison is not None),
         }
         if not (outcome and measured):
-            empty_cards = [(metric, None, [], None) for metric in metrics]
+            empty_cards: list[Any] = [(metric, None, [], None) for metric in metrics]
             return drawn | {self._measures: show.measures(empty_cards, waiting, charts)}
         drawn |= self._draw_toolbar(state, outcome)
         category = state.form["category"]
