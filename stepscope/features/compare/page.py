@@ -7,6 +7,7 @@ from typing import Any
 import gradio as gr
 from markupsafe import Markup
 
+from engines.events import Ready
 from stepscope.components import available, controls, replies, routing, share
 from stepscope.components.curve import Pin
 from stepscope.components.curve_panel import CurvePanel, Subject
