@@ -35,7 +35,7 @@ class Reading:
     requests: list[tuple[Checkpoint, Request]] = field(default_factory=list)  # whose answers it lacks
     to_look_at: list[Checkpoint] = field(default_factory=list)  # that should answer the usual questions too
     # Both by kind, with the reason. A gap means that it should have looked and could not, so no gate may pass. A
-    # kind that does not apply here, or that this reader cannot settle alone, is left to any other reader or series.
+    # kind that does not apply here, or that this reader cannot decide alone, is left to any other reader or series.
     gaps: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
 
