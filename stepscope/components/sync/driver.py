@@ -138,7 +138,7 @@ class Driver(Generic[S]):
                 if name in self.fields:
                     self._take_edit(state, screen, name, edit)
             self.panel.reconcile(state)
-            if event.action not in range(len(self.actions)):
+            if event.action is None or not 0 <= event.action < len(self.actions):
                 return
             state.notice = ""
             for field in self.fields.values():
