@@ -1,6 +1,7 @@
 """The whole page: the masthead, and a tab for each feature that has one."""
 
 import atexit
+import time
 from contextlib import ExitStack
 from typing import Any
 
@@ -14,6 +15,7 @@ from stepscope.service import Service, Settings, hosting
 
 # Any other tab comes after these.
 ORDER = ("compare", "findings", "timeline", "diff", "experts", "evaluate", "blind")
+HEADLINE_SECONDS = 1  # that all visitors share the headlines for, since finding one may look at files
 
 
 def start(*sources: str, **settings: Any) -> Service:
@@ -34,6 +36,8 @@ class Page(Panel[State]):
 
     def build(self) -> None:
         self._warning = hosting.unused_gpu()
+        self._latest_headlines: list[tuple[str, str, str]] = []
+        self._headlines_due = 0.0
         self._masthead = self.output(View())
         self._tabs: dict[Panel[Any], Any] = {}
         with gr.Tabs() as self.tabs:
@@ -57,8 +61,11 @@ class Page(Panel[State]):
         """Give each tab's name, its sentence and the words of its link."""
         if not is_open(self.service):
             return []
-        headlines = {panel.name: panel.headline() for panel in self._tabs}
-        return [(name, *words) for name, words in headlines.items() if words]
+        if time.monotonic() >= self._headlines_due:
+            found = {panel.name: panel.headline() for panel in self._tabs}
+            self._latest_headlines = [(name, *words) for name, words in found.items() if words]
+            self._headlines_due = time.monotonic() + HEADLINE_SECONDS
+        return self._latest_headlines
 
     def dependencies(self, state: Any) -> object:
         # A model's facts tell whether it has experts, and so whether that tab is offered.
