@@ -124,6 +124,7 @@ def use_compare(me, view):
     expect(pane.locator(".tags .name")).to_have_text(TOYS[model])
     latest = view.locator(".pane .turn:last-child")
     expect(latest.locator(".given")).to_have_text([prompt] * view.locator(".pane:visible").count())
+    expect(pane.locator(".given", has_text=prompt)).to_have_count(1)
     assert me.check_saved_page(prompt, latest.locator(".reply"))["model"][-1] == model
 
 
@@ -248,7 +249,10 @@ def use_findings(me, view):
     me.rest()
     expect(view.get_by_role("combobox", name=label)).to_have_value(re.compile("Tiny Shakespeare"))
     expect(view.locator(".verdicts")).to_contain_text("A toy model, trained for a few minutes")
-    expect(view.locator(".finding").first).to_be_visible()
+    saved = unescape(re.sub(r"<[^>]*>", "", me.download("Save these findings")))
+    summaries = view.locator(".finding .summary").all_text_contents()
+    assert summaries
+    assert all(summary in saved for summary in summaries)
 
 
 TABS = {
