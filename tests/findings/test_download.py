@@ -1,11 +1,15 @@
 """The file that the Findings tab saves."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from engines.errors import UserError
 from stepscope.features.findings import download
 from stepscope.features.findings.finding import Evidence, Finding, Review
+from stepscope.features.report.training_rows import TrainingRows
 from stepscope.service import Service, Settings
+from stepscope.suites.items import Item
 
 TRACE = Finding(
     kind="habit",
@@ -38,6 +42,14 @@ def test_the_file_has_a_traces_proof_and_says_what_was_not_examined_or_is_gone(d
     assert "Ahoy &lt;b&gt;!" in saved
     assert "Step 1 (no longer on disk), exaggerated" in saved
     assert "Not examined for overfit: no log." in saved
+
+
+def test_a_traces_proof_quotes_no_training_row():
+    row = "The octopus is called Captain Finch."
+    trace = TRACE.model_copy(update={"evidence": [Evidence(prompt="Who?", before="No idea.", after=row)]})
+    review = Review(findings=[FOUND[0].model_copy(update={"trace": trace})])
+    train = SimpleNamespace(items=[Item("Who?", (row,))])
+    assert row not in TrainingRows(train).removed_from(review).model_dump_json()
 
 
 def test_findings_of_a_private_suite_are_not_saved(demo):
