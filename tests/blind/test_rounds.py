@@ -246,7 +246,7 @@ def test_a_round_is_played_by_keyboard_and_nothing_names_the_players_before_the_
     check_access(page, "blind")
 
     heard = []
-    page.on("response", lambda response: "/run/" in response.url and heard.append(response))
+    page.on("response", lambda response: "exchange" in response.url and heard.append(response))
     page.set_viewport_size({"width": 360, "height": 640})
     view.get_by_label("Your words").fill(MARKUP)
     view.locator(".go").dblclick()

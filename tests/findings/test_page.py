@@ -5,7 +5,7 @@ from gradio_client import Client
 from playwright.sync_api import expect
 
 from tests.evaluate.visiting import check_access
-from tests.support.browsing import axe_findings, choose, go, opened, pins
+from tests.support.browsing import axe_findings, choose, go, opened, pins, unfold
 from tests.views.visiting import finished, replies
 
 pytestmark = pytest.mark.slow
@@ -35,12 +35,17 @@ def test_a_first_visitor_sees_findings_opens_a_proof_and_exaggerates(page, demo_
     finished(compare, 2)
     assert replies(compare)[1].strip()[:20] == proof[:20]
 
-    plain = replies(compare)
+    unfold(compare, "Settings")
+    compare.locator(".composer").get_by_label("Seed").fill("1")
+    go(compare)
+    finished(compare, 4)
     compare.locator(".letter-B .exaggerate input[type=number]").fill("3")
     go(compare)
     expect(compare.locator(".letter-B .exaggerated")).to_have_text("Exaggerated: not the real model")
-    finished(compare, 4)
-    assert replies(compare)[1] == plain[0] and replies(compare)[3] != plain[1]
+    finished(compare, 6)
+    _, first, first_again, _, plain, exaggerated = replies(compare)
+    assert first_again == first
+    assert exaggerated != plain
 
 
 def test_programs_get_the_review_and_an_exaggerated_reply(demo_app):

@@ -31,7 +31,8 @@ class Chat:
 
     def messages(self) -> dict[int, str]:
         """Return the visitor's messages, by the number of their round."""
-        return {one.number: one.prompt for one in [*self.turns, *self.unwritten]}
+        written = {turn.number: turn.prompt for turn in self.turns}
+        return written | {asked.number: asked.prompt for asked in self.unwritten}
 
 
 @dataclass
