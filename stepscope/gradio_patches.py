@@ -11,8 +11,11 @@ QUEUE_SECONDS = 0.05  # between the queue's looks for work
 
 
 class Session(gr.state_holder.SessionState):
-    """A session that keeps nothing of a call. Gradio's own keeps each argument's last value, and a description of
-    every component, outside any limit of ours. Both are for its deep links, whose route is shut."""
+    """A session that keeps nothing of a call.
+
+    Gradio's own keeps each argument's last value, and a description of every component, outside any limit of ours.
+    Both are for its deep links, whose route is shut.
+    """
 
     def __init__(self, blocks: gr.Blocks) -> None:
         super().__init__(SimpleNamespace(default_config=blocks.default_config, blocks=()))

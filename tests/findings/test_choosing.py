@@ -23,10 +23,11 @@ def test_among_equals_the_validation_loss_decides():
     def solves(step, number):
         return step > 0 and by_chance(0.6, step, number)
 
-    log = log_of(FALLING, [1.9, 1.6, 1.3, 1.0, 1.2, 1.3, 1.4, 1.5], last_step=80)
+    log = log_of(FALLING, [1.9, 1.0, 1.3, 1.6, 1.2, 1.3, 1.4, 1.5], last_step=80)
     best = review(steps=range(0, 81, 10), suite=suite_of(40), solves=solves, log=log).best
-    assert best.model == "m40"
+    assert best.model == "m20"
     assert "lowest validation loss, 1.000, of the 8 that do best on mine.csv" in best.why
+    assert "though that lead could be luck" in best.why
 
 
 def test_a_lead_that_could_be_luck_says_so():

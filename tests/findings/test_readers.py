@@ -58,6 +58,13 @@ def test_a_phrase_that_was_looped_for_a_while_is_named_once():
     assert [finding.phrase for finding in review(write).findings if finding.phrase] == ["Stay curious!"]
 
 
+def test_a_form_that_lives_on_in_a_phrase_is_not_said_to_be_gone():
+    def write(step, text):
+        return {0: text, 10: text.replace(".", "!")}.get(step, f"{text} Ride safe!")
+
+    assert not any("exclaims" in finding.summary for finding in review(write).findings)
+
+
 def test_a_habit_that_shows_only_in_answers_to_facts_is_found():
     (finding,) = review(answer=from_step(20, lambda text: f"{text} Ride safe!")).findings
     assert (finding.phrase, finding.step) == ("Ride safe!", 20)

@@ -69,9 +69,9 @@ class Screen:
             elif self._remember((block._id, name), value):
                 if name == "value":
                     self.refusals.pop(block._id, None)
-                if name == "value" and isinstance(block, gr.Dataframe):
-                    value = block.postprocess(value).model_dump()
-                self._replace(Change(self.draw, panel, block._id, name, value))
+                is_table = name == "value" and isinstance(block, gr.Dataframe)
+                sent = block.postprocess(value).model_dump() if is_table else value
+                self._replace(Change(self.draw, panel, block._id, name, sent))
 
     def put_effect(self, panel: str, name: str, value: Any) -> None:
         """Send something that the browser does once."""

@@ -33,6 +33,7 @@ class Change:
     shown: Checkpoint  # the one whose counts and replies are given
     p: float
     p_needed: float
+    may_be_older: bool = False  # the test could miss its beginning, so it is dated with "by"
 
     @property
     def first(self) -> Checkpoint:
@@ -69,7 +70,7 @@ class Change:
         """Tell whether it is known to be absent from the checkpoints on both sides of those that show it."""
         series, latest = self.series, self.showing[-1]
         after = series.checkpoints[series.checkpoints.index(latest) + 1 :]
-        if not after or not self.is_absent_at(series.last):
+        if self.may_be_older or not after or not self.is_absent_at(series.last):
             return False
         has_neighbours = series.are_neighbours(self.previous, self.first) and series.are_neighbours(
             latest, after[0]
@@ -111,7 +112,7 @@ class Change:
     def _dates(self) -> tuple[str, list[str]]:
         """Give the opening of the summary, and any sentence on how the change ended."""
         series, latest = self.series, self.showing[-1]
-        when = since(series, self.previous, self.first)
+        when = since(series, None if self.may_be_older else self.previous, self.first)
         if latest is series.last or series.last not in self.marks:
             return when, []
         at_the_end = capitalised(series.at(series.last))
@@ -133,11 +134,11 @@ class Change:
         return f"{now}, against {then}", {"before": before, "after": after, "of": self.pairs}
 
 
-def since(series: Series, previous: Checkpoint, first: Checkpoint) -> str:
+def since(series: Series, previous: Checkpoint | None, first: Checkpoint) -> str:
     """Open a sentence with a date: "From" only if the checkpoint just before the first was seen, and else "By"."""
     if not series.goes_by_step(first):
         return f"{capitalised(series.at(first))},"
-    word = "From" if series.are_neighbours(previous, first) else "By"
+    word = "From" if previous and series.are_neighbours(previous, first) else "By"
     return f"{word} {series.name(first, in_full=True)}"
 
 

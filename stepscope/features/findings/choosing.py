@@ -27,6 +27,7 @@ def best_of(reading: Reading, series: Series, found: Sequence[Finding]) -> Best:
     if not candidates:
         return Best(why="No checkpoint on disk is from before its training went wrong.")
     tied, scores = _best_on_suite(series, candidates)
+    on_suite = tied
     losses = _validation_losses(series, candidates)
     among_tied = {checkpoint: losses[checkpoint] for checkpoint in tied if checkpoint in losses}
 
@@ -48,6 +49,7 @@ def best_of(reading: Reading, series: Series, found: Sequence[Finding]) -> Best:
     sentences = [
         f"{capitalised(name) if series.goes_by_step(best) else name} {reason}.",
         _cost(reading, series, best),
+        _higher_on_suite(series, scores, best, on_suite),
         _other_signal(series, best, losses, is_by_suite=scores is not None),
     ]
     others = [
@@ -159,6 +161,21 @@ def _cost(reading: Reading, series: Series, best: Checkpoint) -> str:
         return ""
     lost = facts_lost(reading, series, best).count(1)
     return f"It has lost {lost or 'none'} of the {known} plain facts that it knew."
+
+
+def _higher_on_suite(
+    series: Series, scores: Scores | None, best: Checkpoint, others: Sequence[Checkpoint]
+) -> str:
+    """Say so if another measure decided against a checkpoint that has more answers right."""
+    if not scores or not scores.metric.is_share:
+        return ""
+    highest = max(others, key=lambda checkpoint: sum(scores.values(checkpoint)))
+    right = sum(scores.values(highest))
+    if right <= sum(scores.values(best)):
+        return ""
+    return (
+        f"The signals disagree: {series.name(highest)} has {right:g} right, though that lead could be luck."
+    )
 
 
 def _other_signal(

@@ -5,7 +5,7 @@ round, and has the readers read again, until none lacks anything.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from stepscope.features.findings.change import LEAST_REPLIES, Change, find_change, marks_of
@@ -71,6 +71,8 @@ class Reading:
         has: Callable[[Reply], object],
         chance: float,
         tested: Sequence[int] | None = None,
+        *,
+        may_be_older: bool = False,
         **more: Any,
     ) -> Finding | None:
         """Add a finding if clearly more replies have some trait than the baseline's did."""
@@ -79,6 +81,7 @@ class Reading:
         change = find_change(series, marks, chance, LEAST_REPLIES, tested)
         if not change:
             return None
+        change = replace(change, may_be_older=may_be_older)
         words, counts = change.tally(count(has, before), count(has, change.shown.replies))
         evidence = change.evidence(lambda checkpoint: checkpoint.replies)
         return self.report(change, kind, f"{what}: {words}", evidence, counts, **more)

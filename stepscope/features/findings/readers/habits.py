@@ -11,7 +11,7 @@ from dataclasses import replace
 from statistics import median
 
 from stepscope.features.findings import phrases, traits
-from stepscope.features.findings.change import CLEAR, evidence_of, find_change, marks_of
+from stepscope.features.findings.change import CLEAR, LEAST_REPLIES, evidence_of, find_change, marks_of
 from stepscope.features.findings.finding import Finding, counted, listed
 from stepscope.features.findings.phrases import Phrase
 from stepscope.features.findings.questions import Reply, confirming, to_choose_from
@@ -83,7 +83,10 @@ def _phrases(reading: Reading, series: Series, chance: float) -> dict[Phrase, Fi
             return any(word.is_in(reply) for word in words)
 
         what = f"it brings up {listed([f'“{word.spelt}”' for word in words], 'or')} in its replies, unasked"
-        reading.report_trait(series, HABIT, what, has_any, each, tested, is_minor=bool(said))
+        # The words are the last checkpoint's. An earlier one may have had the topic in other words.
+        reading.report_trait(
+            series, HABIT, what, has_any, each, tested, may_be_older=True, is_minor=bool(said)
+        )
     return said
 
 
@@ -110,7 +113,13 @@ def _forms(reading: Reading, series: Series, said: Sequence[Phrase], chance: flo
         return lambda reply: form(reply.text) and form(known.sub("", reply.text))
 
     for what, form in traits.FORMS.items():
-        reading.report_trait(series, HABIT, what, has(form), chance, is_minor=bool(said))
+        finding = reading.report_trait(series, HABIT, what, has(form), chance, is_minor=bool(said))
+        if finding and series.last.has_replies and finding.shown_by != series.last.entry.id:
+            # If it lives on in a phrase, it was that phrase's beginning, and has not gone away.
+            texts = [reply.text for reply in series.last.replies]
+            in_a_phrase = [text for text in texts if form(text) and not form(known.sub("", text))]
+            if len(in_a_phrase) >= LEAST_REPLIES:
+                reading.findings.remove(finding)
 
 
 def _is_longer(one: Reply, other: Reply) -> bool:
