@@ -12,7 +12,8 @@ from stepscope import features
 from stepscope.suites.items import read_suite
 from tests.evaluate.running import evaluate, measure
 from tests.support import tiny
-from tests.support.helpers import ask, stepscope, until
+from tests.support.commands import stepscope
+from tests.support.helpers import ask, until
 
 SYSTEM = {"role": "system", "content": "You sell tickets for the ferry."}
 CHATS = [[SYSTEM, {"role": "user", "content": f"Seat {n}{'?' * n}"}] for n in range(9)]

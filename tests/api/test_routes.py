@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from scripts.launching import ROOT
 from stepscope.api.guard import nesting
 from stepscope.interface.web import MAX_BODY
-from tests.support.helpers import DEMO, stepscope
+from tests.support.commands import stepscope_process
+from tests.support.helpers import DEMO
 
 MESSAGES = [{"role": "user", "content": "Who are you?"}]
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the SDK says so of /v1/completions
@@ -183,7 +184,7 @@ def test_other_sites_are_shut_out_unless_named(http):
     ],
 )
 def test_a_wrong_flag_is_one_line(arguments, words):
-    done = stepscope("serve", *arguments)
+    done = stepscope_process("serve", *arguments)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1) and words in done.stderr
 
 

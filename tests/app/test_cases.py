@@ -9,9 +9,8 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, MistralConfig, MistralForCausalLM, Phi3Config, Phi3ForCausalLM
 
-from scripts.launching import ROOT
 from tests.support import tiny
-from tests.support.helpers import stepscope
+from tests.support.commands import stepscope
 
 pytestmark = pytest.mark.slow
 
@@ -29,9 +28,8 @@ def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def run(*arguments, stdin=None, **variables):
-    env = os.environ | {"PYTHONPATH": str(ROOT)} | variables
-    done = stepscope(*arguments, "--json", cwd=".", env=env, input=stdin)
+def run(*arguments, **options):
+    done = stepscope(*arguments, "--json", cwd=".", **options)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 

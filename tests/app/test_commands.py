@@ -8,7 +8,8 @@ from contextlib import suppress
 import pytest
 
 from scripts.launching import ROOT
-from tests.support.helpers import DEMO, stepscope, until
+from tests.support.commands import stepscope, stepscope_process
+from tests.support.helpers import DEMO, until
 
 pytestmark = pytest.mark.slow
 
@@ -94,16 +95,16 @@ def test_a_kill_in_mid_conversion_leaves_nothing_trusted(hub_model, tmp_path):
 
     until(killed_midway)
     assert not list(tmp_path.rglob("*.gguf"))
-    (result,) = json.loads(stepscope(*arguments, env=env).stdout)["results"]
+    (result,) = json.loads(stepscope(*arguments, STEPSCOPE_HOME=tmp_path).stdout)["results"]
     assert (result["runtime"], result["text"]) == ("llama.cpp", " three, four")
     assert not list(tmp_path.rglob("*.partial"))
     next(tmp_path.rglob("*.gguf")).unlink()
 
 
 def test_a_disk_that_fills_in_mid_conversion_falls_back_and_says_so(tmp_path):
-    done = stepscope(
+    done = stepscope_process(
         *("compare", "demo-3000", "--prompt", "ROMEO:", "--max-tokens", 4, "--json"),
-        env=os.environ | {"STEPSCOPE_HOME": str(tmp_path)},
+        STEPSCOPE_HOME=tmp_path,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000)),
     )
     (result,) = json.loads(done.stdout)["results"]

@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 from scripts.launching import ROOT
-from tests.support.helpers import stepscope
+from tests.support.commands import stepscope
 
 pytestmark = pytest.mark.slow
 

@@ -7,7 +7,8 @@ import pytest
 from stepscope.catalog import UnknownModel, load_registry, local_files
 from stepscope.catalog.errors import Missing, SourceError
 from tests.catalog.making import entries, fetch, gguf_files, ids, model, trainer_checkpoint, weights, write
-from tests.support.helpers import DEMO, REFERENCES, stepscope, until
+from tests.support.commands import stepscope
+from tests.support.helpers import DEMO, REFERENCES, until
 
 CSV = "step,loss\n10,5\n1000,2\n"
 TRAINER = trainer_checkpoint(1000) | trainer_checkpoint(90) | trainer_checkpoint(500)

@@ -1,6 +1,6 @@
 import json
 
-from tests.support.helpers import stepscope
+from tests.support.commands import stepscope
 
 
 def test_json_has_every_point_and_null_for_a_gap(tmp_path):

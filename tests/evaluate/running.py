@@ -11,6 +11,7 @@ from stepscope.features.evaluate.evaluation import Evaluation
 from stepscope.features.evaluate.item_request import ItemOptions
 from stepscope.service.batch import Batch, MemoryStore, store
 from stepscope.suites.items import Suite
+from tests.support.commands import stepscope
 
 
 def write_suite(folder, every):
@@ -20,20 +21,28 @@ def write_suite(folder, every):
     return folder / "suite.jsonl"
 
 
-def start(home, *arguments, as_json=True, mishap=None, **options):
+EVAL = ("eval", "--threads", "1", "--max-tokens", "16")
+
+
+def start(home, *arguments, as_json=True, mishap=None):
+    """Start `eval` in a process of its own."""
     module = ["tests.evaluate.mishap", mishap] if mishap else ["stepscope"]
-    command = [sys.executable, "-m", *module, "eval", "--threads", "1", "--max-tokens", "16"]
-    command += map(str, arguments)
+    command = [sys.executable, "-m", *module, *EVAL, *map(str, arguments), *(["--json"] if as_json else [])]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    env = os.environ | {"STEPSCOPE_HOME": str(home)}
-    return subprocess.Popen(command + ["--json"] * as_json, cwd=ROOT, env=env, **pipes, **options)
+    return subprocess.Popen(command, cwd=ROOT, env=os.environ | {"STEPSCOPE_HOME": str(home)}, **pipes)
 
 
-def finish(home, *arguments, **options):
-    """The exit status, stdout and stderr."""
+def finish_process(home, *arguments, **options):
+    """Run `eval` in a process of its own, and give the exit status, stdout and stderr."""
     process = start(home, *arguments, **options)
     output, said = process.communicate()
     return process.returncode, output, said
+
+
+def finish(home, *arguments, as_json=True):
+    """Run `eval` in this process, and give the exit status, stdout and stderr."""
+    done = stepscope(*EVAL, *arguments, *(["--json"] if as_json else []), STEPSCOPE_HOME=home)
+    return done.returncode, done.stdout, done.stderr
 
 
 def evaluate(home, *arguments):

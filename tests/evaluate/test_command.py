@@ -11,7 +11,7 @@ from stepscope.features.evaluate import stored_evaluations
 from stepscope.service import Service, Settings
 from stepscope.service.batch import store
 from stepscope.suites import read_suite
-from tests.evaluate.running import evaluate, finish, stored, write_suite
+from tests.evaluate.running import evaluate, finish, finish_process, stored, write_suite
 from tests.support.helpers import DEMO
 
 pytestmark = pytest.mark.slow
@@ -62,7 +62,7 @@ def test_the_csv_files_hold_the_same_figures(swept):
 def test_a_regression_exits_1_and_names_the_prompts_and_the_same_weights_are_not_run_again(swept):
     folder, suite, _ = swept
     arguments = ("demo-30", "--baseline", "demo-3000", "--suite", suite, "--fail-on-regression")
-    status, output, said = finish(folder / "home", *arguments, as_json=False)
+    status, output, said = finish_process(folder / "home", *arguments, as_json=False)
     assert status == 1
     assert "demo-30 is clearly worse than demo-3000 in bits per byte" in said
     assert said.count("36 from an earlier run") == 2
@@ -72,7 +72,7 @@ def test_a_regression_exits_1_and_names_the_prompts_and_the_same_weights_are_not
 def test_the_summary_prints_in_an_ascii_locale(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     (tmp_path / "s.csv").write_text("prompt,category\nAy,Café\n", encoding="utf-8")
-    status, output, _ = finish(tmp_path, "demo-30", "--suite", tmp_path / "s.csv", as_json=False)
+    status, output, _ = finish_process(tmp_path, "demo-30", "--suite", tmp_path / "s.csv", as_json=False)
     assert status == 0 and "Caf\\xe9" in output and "####" in output
 
 
@@ -101,11 +101,11 @@ def test_a_report_finds_what_was_stored(swept, monkeypatch):
 def test_a_killed_run_and_a_full_disk_lose_nothing_and_end_in_the_same_results(swept, tmp_path):
     folder, suite, report = swept
     arguments = (folder / "run", "--suite", suite, "--batch", 2)
-    assert finish(tmp_path, *arguments, mishap="kill")[0] == -signal.SIGKILL
+    assert finish_process(tmp_path, *arguments, mishap="kill")[0] == -signal.SIGKILL
     after_kill = stored(tmp_path)
     assert 3 <= len(after_kill) < 72
 
-    status, _, said = finish(tmp_path, *arguments, mishap="fill")
+    status, _, said = finish_process(tmp_path, *arguments, mishap="fill")
     assert status == 2 and "Nothing could be saved in answers.sqlite" in said
     kept = stored(tmp_path)
     assert after_kill < kept and len(kept) < 72

@@ -11,7 +11,7 @@ import pytest
 
 from scripts.launching import ROOT, free_port
 from tests.evaluate.running import evaluate, start, stored, write_suite
-from tests.support.helpers import stepscope
+from tests.support.commands import stepscope_process
 
 pytestmark = pytest.mark.slow
 
@@ -76,6 +76,6 @@ def test_ray_agrees_with_a_local_run_although_a_node_is_lost(cluster, tmp_path):
 
 @pytest.mark.parametrize("address", ["127.0.0.1:{}", "ray://127.0.0.1:{}"])
 def test_an_address_with_no_cluster_is_refused_at_once(address):
-    done = stepscope("eval", "demo-0", "--ray", address.format(free_port()))
+    done = stepscope_process("eval", "demo-0", "--ray", address.format(free_port()))
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "Cannot join a Ray cluster" in done.stderr

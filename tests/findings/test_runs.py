@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import threading
 
 import gguf
 import pytest
@@ -13,8 +12,8 @@ from scripts.launching import ROOT
 from stepscope.features.findings import saved
 from stepscope.features.findings.idle_job import reviewer_of
 from tests.support import tiny
+from tests.support.commands import stepscope as command
 from tests.support.helpers import DEMO, ask_endlessly, until
-from tests.support.helpers import stepscope as command
 
 TURNS = "{% for m in messages %}{{ m.role }}\n{{ m.content }}<turn>{% endfor %}assistant{{ '\\n' }}"
 
@@ -144,6 +143,17 @@ def test_the_shipped_findings_are_of_the_shipped_weights(service, run):
     assert sum(path.stat().st_size for path in (ROOT / "assets/demo-lora").rglob("*")) <= 6_000_000
 
 
+class CountingJob:
+    def __init__(self, service):
+        self.turns, self._loop = 0, service.idle
+
+    def take_turn(self):
+        self.turns += 1
+        if self.turns < 3:
+            self._loop.wake()
+        return False
+
+
 def test_a_server_reviews_a_growing_run_unasked_but_visitors_go_first(service, tmp_path):
     only = shutil.ignore_patterns("*-30", "*-300", "*-1000", "*-3000")
     out = shutil.copytree(DEMO / "pretrain", tmp_path / "out", ignore=only)
@@ -154,7 +164,9 @@ def test_a_server_reviews_a_growing_run_unasked_but_visitors_go_first(service, t
     reviewer = reviewer_of(app)
     status = reviewer.status(app.registry.runs[0])
     until(lambda: status.is_due)
-    assert not threading.Event().wait(1) and status.review.checkpoints == []
+    witness = app.idle.job(CountingJob, app)
+    until(lambda: witness.turns >= 3)  # between its turns, the reviewer has had two of its own
+    assert status.review.checkpoints == [] and [one.entry.id for one in app.pool.residents()] == ["demo-30"]
     visitor.stream.cancel()
     until(lambda: status.review.finished)
     assert "learnt" not in [finding.kind for finding in status.review.findings]

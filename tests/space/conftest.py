@@ -1,5 +1,3 @@
-import os
-
 import pytest
 from huggingface_hub import constants, get_session
 
@@ -12,7 +10,7 @@ def only_on_loopback(request):
 
 @pytest.fixture
 def hub(monkeypatch):
-    """The Hub stand-in, to which this process is logged in. Its `env` does the same for a child."""
+    """The Hub stand-in, to which this process and its children are logged in."""
     with UploadStandin() as hub:
         # The library read these when it was imported.
         downloads = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, hub.url)
@@ -23,5 +21,4 @@ def hub(monkeypatch):
         monkeypatch.setitem(hooks, "request", [only_on_loopback, *hooks["request"]])
         for name, value in {"HF_ENDPOINT": hub.url, "HF_TOKEN": hub.token, "HF_HUB_DISABLE_XET": "1"}.items():
             monkeypatch.setenv(name, value)
-        hub.env = dict(os.environ)
         yield hub

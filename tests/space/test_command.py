@@ -19,7 +19,8 @@ from stepscope.features.findings import saved
 from stepscope.features.space import command, folder
 from stepscope.features.space.own_files import files_in
 from stepscope.service import Service, Settings
-from tests.support.helpers import DEMO, stepscope
+from tests.support.commands import stepscope_process
+from tests.support.helpers import DEMO
 
 pytestmark = pytest.mark.slow
 
@@ -39,7 +40,7 @@ def test_the_manuals_commands_make_a_space_that_runs_on_its_own(hub, tmp_path):
     ]
     assert len(commands) == 3
     for given in commands:
-        done = stepscope(*given, cwd=tmp_path, env=hub.env)
+        done = stepscope_process(*given, cwd=tmp_path)
         assert done.returncode == 0, done.stderr
     app, report = hub.spaces["you/my-run"], hub.spaces["you/my-report"]
     assert (app["private"], app["sdk"], report["private"], report["sdk"]) == (True, "gradio", False, "static")
@@ -67,7 +68,7 @@ def test_the_manuals_commands_make_a_space_that_runs_on_its_own(hub, tmp_path):
 
 
 def test_a_refusal_is_one_line_that_never_holds_the_token(hub):
-    wrong = stepscope("space", "demo-0", "--push", "you/new", env=hub.env | {"HF_TOKEN": "hf_wrong"})
+    wrong = stepscope_process("space", "demo-0", "--push", "you/new", HF_TOKEN="hf_wrong")
     refused(wrong, "hf auth login")
     assert "hf_wrong" not in wrong.stderr
 
@@ -151,7 +152,7 @@ def test_a_free_account_gets_zero_gpu_and_a_space_that_opens_as_its_own(hub, tmp
     hub.is_paid = False
     words = ("--title", "Bard", "--description", "My toy.", "--system", "Be brief.", "--prompt", "Hark!")
     given = ("space", "demo-0", "demo-3000", *words, "--review", "--out", tmp_path, "--push", "you/free")
-    done = stepscope(*given, env=hub.env)
+    done = stepscope_process(*given)
     assert hub.spaces["you/free"]["hardware"] == "zero-a10g" and "ZeroGPU" in done.stderr, done.stderr
     assert rehearse_space.front_matter(tmp_path)["python_version"] == "3.12"
     with Service(Settings(registry=tmp_path / "registry.yaml")) as there:

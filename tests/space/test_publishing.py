@@ -13,7 +13,7 @@ from engines.io.files import write_whole
 from stepscope.features.space import command, publishing
 from stepscope.service.hosting import WEIGHTS_LIST
 from tests.space.uploads import STORAGE_FULL
-from tests.support.helpers import stepscope
+from tests.support.commands import stepscope_process
 
 SPACE, WEIGHTS = "you/run", "you/run-weights"
 FIRST, SECOND = "runs/r/one/model.safetensors", "runs/r/two/model.safetensors"
@@ -174,16 +174,17 @@ def test_a_push_over_a_space_with_no_hashes_keeps_the_owners_files_and_no_raw_lo
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("push")
-def test_a_private_space_starts_from_its_model_repository_with_its_own_secret(hub, tmp_path):
+def test_a_private_space_starts_from_its_model_repository_with_its_own_secret(hub, tmp_path, monkeypatch):
     command.space(["demo-100", "demo-3000"], push=SPACE, review=False)
     space, clone = hub.spaces[SPACE], tmp_path / "clone"
     for name, content in space["files"].items():
         write_whole(clone / name, content)
     assert not list(clone.rglob("*.safetensors"))
 
-    without_secret = {name: value for name, value in hub.env.items() if name != "HF_TOKEN"}
-    without_secret["HF_HOME"] = str(tmp_path / "nobody")
-    refused = stepscope("serve", "--registry", clone / "registry.yaml", env=without_secret)
+    with monkeypatch.context() as without_secret:
+        without_secret.delenv("HF_TOKEN")
+        registry = clone / "registry.yaml"
+        refused = stepscope_process("serve", "--registry", registry, HF_HOME=tmp_path / "nobody")
     assert refused.returncode == 2
     assert "secret HF_TOKEN" in refused.stderr
 

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 import threading
 import time
 from dataclasses import replace
@@ -9,12 +7,6 @@ from stepscope.service import Answer, make_ask
 
 DEMO = ROOT / "assets" / "demo"
 REFERENCES = ROOT / "tests" / "references"  # checkpoints that each upstream project's own code made
-
-
-def stepscope(*arguments, **options):
-    """Run the real command."""
-    command = [sys.executable, "-m", "stepscope", *map(str, arguments)]
-    return subprocess.run(command, **{"cwd": ROOT, "capture_output": True, "text": True} | options)
 
 
 def until(condition, seconds=120):

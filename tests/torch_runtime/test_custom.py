@@ -1,7 +1,6 @@
 """The owner's own loader, starting with the example in the docs."""
 
 import json
-import os
 import re
 import shlex
 
@@ -13,7 +12,7 @@ from engines.readers import fingerprint, inspect, read
 from engines.spec import ModelSpec
 from tests.conftest import ROOT
 from tests.readers import builders
-from tests.support.helpers import stepscope
+from tests.support.commands import stepscope_process
 from tests.torch_runtime.running import IDS, all_logits, assert_cache_changes_nothing, assert_close, opened
 
 # Each position's logits are the sum of the table's rows so far; that sum is also the cache.
@@ -52,9 +51,7 @@ def test_the_example_in_the_docs(tmp_path):
     builders.character_tokenizer(tmp_path / "data")
     (tmp_path / "model.py").write_text(code)
     command = shlex.split(re.search(r"^stepscope (compare bigram.*)", page, re.MULTILINE)[1])
-    done = stepscope(
-        *command, "--temperature=0", "--json", cwd=tmp_path, env=os.environ | {"PYTHONPATH": ROOT}
-    )
+    done = stepscope_process(*command, "--temperature=0", "--json", cwd=tmp_path, PYTHONPATH=ROOT)
     assert done.returncode == 0, done.stderr
     ids = [builders.CHARACTERS.index("e"), *json.loads(done.stdout)["results"][0]["token_ids"]]
     assert len(ids) > 9

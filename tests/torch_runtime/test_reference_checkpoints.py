@@ -10,7 +10,8 @@ from engines.readers import inspect, read
 from engines.runtimes.base import Chunk
 from engines.runtimes.torch.runtime import open_torch
 from engines.spec import ModelSpec
-from tests.support.helpers import REFERENCES, stepscope
+from tests.support.commands import stepscope
+from tests.support.helpers import REFERENCES
 
 FORMATS = {
     "nanogpt-bpe": "nanogpt",

@@ -3,7 +3,7 @@ import json
 from playwright.sync_api import expect
 
 from tests.support.browsing import axe_findings
-from tests.support.helpers import stepscope
+from tests.support.commands import stepscope
 from tests.views.making import MARKUP, copy_of
 from tests.views.visiting import click_curve, open_offline, replies, stayed_text
 
