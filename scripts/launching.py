@@ -32,21 +32,27 @@ def peak_rss(pid: int | str | None = "self") -> int:
 class App:
     """`stepscope serve` with these arguments, on a free loopback port. It answers once this returns.
 
-    It reviews nothing unasked, which would take the cores from whatever is being measured.
+    Unless `reviews` is set, it reviews nothing unasked, which would take the cores from what is being measured.
     """
 
     def __init__(
-        self, *arguments: object, env: Mapping[str, object] | None = None, port: int = 0, root: Path = ROOT
+        self,
+        *arguments: object,
+        env: Mapping[str, object] | None = None,
+        port: int = 0,
+        root: Path = ROOT,
+        reviews: bool = False,
     ) -> None:
         self.port = port = port or free_port()
         self.url = f"http://127.0.0.1:{port}"
+        variables = {name: str(value) for name, value in (env or {}).items()}
+        if not reviews:
+            variables.setdefault("STEPSCOPE_REVIEW", "0")
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         self.process = subprocess.Popen(
             [sys.executable, str(root / "app.py"), *map(str, arguments), "--port", str(port)],
             cwd=root,
-            env=os.environ
-            | {"STEPSCOPE_REVIEW": "0"}
-            | {name: str(value) for name, value in (env or {}).items()},
+            env=os.environ | variables,
             stdout=self._output,
             stderr=subprocess.STDOUT,
         )

@@ -9,12 +9,12 @@ DEMO = ROOT / "assets" / "demo"
 REFERENCES = ROOT / "tests" / "references"  # checkpoints that each upstream project's own code made
 
 
-def until(condition, seconds=120):
+def until(condition, seconds=120, pause=0.02):
     """The condition's first true value. The limit is only there to end a hang."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
 
 
