@@ -208,4 +208,4 @@ def test_a_prompt_that_was_cut_says_so_in_a_header(http, route):
         return reply.headers.get("X-Stepscope-Prompt-Cut")
 
     assert header("Who are you?") is None
-    assert "its start was dropped" in header("Who are you? " * 400)
+    assert "The prompt's start was dropped" in header("Who are you? " * 400)
