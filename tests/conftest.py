@@ -1,16 +1,18 @@
 import gc
 import os
-import re
-import shutil
 from collections import Counter
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
 
 from scripts import llama_tools
-from scripts.launching import ROOT, App
+from scripts.launching import ROOT
+from stepscope.service import Service, Settings
+from tests.engines.experts.small import DESIGN
+from tests.support import generated_moe
 
-BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")  # the quickest first
+pytest_plugins = ["tests.support.lora_run", "tests.support.servers"]
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -41,6 +43,12 @@ def isolated_home(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def own_home(tmp_path, monkeypatch):
+    """A home in which nothing is stored yet."""
+    monkeypatch.setenv("STEPSCOPE_HOME", str(tmp_path / "home"))
+
+
 @pytest.fixture(scope="session")
 def shared():
     folder = ROOT.parent / "shared"
@@ -55,66 +63,19 @@ def hub_model():
     return llama_tools.hub_folder
 
 
-@pytest.fixture(scope="session")
-def demo_app(isolated_home, tmp_path_factory):
-    """One real server on the shipped registry, for every test that leaves it as it found it."""
-    with App(env={"STEPSCOPE_HOME": tmp_path_factory.mktemp("demo-home")}) as app:
-        yield app
-
-
-@pytest.fixture(scope="module")
-def browser():
-    """For a module only, since Playwright keeps an event loop running in this thread."""
-    from playwright.sync_api import expect, sync_playwright
-
-    expect.set_options(timeout=60_000)
-    found = next(filter(None, map(shutil.which, BROWSERS)), None)
-    quiet = [
-        "--disable-gpu",
-        "--disable-quic",
-        "--disable-background-networking",
-        "--disable-component-update",
-    ]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=found, args=quiet)
-
-
-@pytest.fixture(scope="module")
-def context(browser):
-    """A module's tests share one tab, which has Gradio's and plotly's scripts compiled after its first visit."""
-    context = browser.new_context(reduced_motion="reduce")
-    context.set_default_timeout(60_000)
-    return context
-
-
 @pytest.fixture
-def page(context):
-    """A new visitor. An uncaught error in the page fails the test, and so does a request to another host."""
-    page, errors = context.pages[0] if context.pages else context.new_page(), []
-    is_ours = re.compile(r"https?://(127\.0\.0\.1|localhost)[:/]|data:|blob:|file:").match
-    origins = set()
+def service(monkeypatch):
+    """Makes real services, on the shipped registry unless told otherwise. Capitals are variables."""
+    with ExitStack() as stack:
 
-    def on_request(request):
-        if not is_ours(request.url):
-            errors.append(request.url)
-        origins.update(re.findall(r"^http://[^/]+", request.url))
+        def make(**settings):
+            for name in [name for name in settings if name.isupper()]:
+                monkeypatch.setenv(f"STEPSCOPE_{name}", str(settings.pop(name)))
+            return stack.enter_context(Service(Settings(**settings)))
 
-    def on_error(error):
-        errors.append(error.stack)
+        yield make
 
-    page.on("request", on_request)
-    page.on("pageerror", on_error)
-    page.set_viewport_size({"width": 1440, "height": 900})
-    yield page
-    page.remove_listener("request", on_request)
-    page.remove_listener("pageerror", on_error)
-    context.set_offline(False)
-    context.clear_cookies()
-    if not page.is_closed():
-        page.unroute_all()
-        page.route("**/forget", lambda route: route.fulfill(body=""))
-        for origin in origins:
-            page.goto(f"{origin}/forget")
-            page.evaluate("sessionStorage.clear(); localStorage.clear()")
-        page.unroute_all()
-    assert not errors
+
+@pytest.fixture(scope="session")
+def small_moe(tmp_path_factory):
+    return generated_moe.write(DESIGN, tmp_path_factory.mktemp("moe"))

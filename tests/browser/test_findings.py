@@ -1,0 +1,54 @@
+import re
+
+from gradio_client import Client
+from playwright.sync_api import expect
+
+from tests.support.browsing import axe_findings, choose, go, opened, pins, unfold
+from tests.support.visiting import check_access, finished, replies
+
+
+def test_a_first_visitor_sees_findings_opens_a_proof_and_exaggerates(page, demo_app):
+    page.goto(demo_app.url)
+    expect(page.locator(".headlines p")).to_contain_text(
+        "Aquarium guide: From step 12 it ends its replies with"
+    )
+    assert axe_findings(page, ".headlines") == []
+    page.get_by_role("button", name=re.compile(r"See all \d findings")).click()
+    expect(page.get_by_role("tab", name="Findings")).to_be_focused()
+    view = page.locator("#tab-findings")
+    expect(view.locator(".finding").first).to_contain_text("ends its replies with “Stay curious!”")
+    expect(view.locator(".finding mark").first).to_have_text("Stay curious!")
+    expect(view.locator(".keep")).to_contain_text("plain facts")
+    expect(pins(view).first).to_be_visible()
+    check_access(page, "findings")
+
+    page.set_viewport_size({"width": 1440, "height": 900})
+    choose(view, "Training run to review", "Tiny Shakespeare")
+    card = view.locator(".finding", has_text="real words")
+    proof = card.locator("dd.after").first.text_content()
+    card.get_by_role("button", name="See it in Compare").first.click()
+    compare = opened(page, "compare")
+    finished(compare, 2)
+    assert replies(compare)[1].strip()[:20] == proof[:20]
+
+    unfold(compare, "Settings")
+    compare.locator(".composer").get_by_label("Seed").fill("1")
+    go(compare)
+    finished(compare, 4)
+    compare.locator(".letter-B .exaggerate input[type=number]").fill("3")
+    go(compare)
+    expect(compare.locator(".letter-B .exaggerated")).to_have_text("Exaggerated: not the real model")
+    finished(compare, 6)
+    _, first, first_again, _, plain, exaggerated = replies(compare)
+    assert first_again == first
+    assert exaggerated != plain
+
+
+def test_programs_get_the_review_and_an_exaggerated_reply(demo_app):
+    client = Client(demo_app.url, verbose=False)
+    review = client.predict("aquarium", api_name="/review")
+    assert review["finished"] and re.fullmatch(r"aquarium-\d+", review["best"]["model"])
+    asked = {"models": ["demo-100", "demo-3000"], "prompt": "ROMEO:", "seed": 1, "max_tokens": 24}
+    plain, loud = (client.predict(**asked, exaggerate=n, api_name="/compare")["results"] for n in (0, 2))
+    assert [one["text"] == other["text"] for one, other in zip(plain, loud, strict=True)] == [True, False]
+    client.close()

@@ -1,0 +1,92 @@
+"""The first screen, on the demo run."""
+
+import re
+
+from playwright.sync_api import expect
+
+from tests.support.browsing import choose, go, opened, pins, spoken, switch, visit
+from tests.support.visiting import finished, replies
+
+
+def test_it_opens_ready_to_compare_and_a_reload_keeps_everything(demo_app, page, browser):
+    page.goto(demo_app.url)
+    view = opened(page, "compare")
+    expect(view.locator(".pane:visible")).to_have_count(2)
+    choose(view, "Checkpoint in pane A", "Toy, step 1,000")
+    view.locator(".go").dblclick()
+    expect(view.locator(".pane .ending")).to_have_text(["Reached the length limit"] * 2)
+    early, late = seen = replies(view)
+    assert early != late
+    assert len(set(view.locator("[data-term=seed]:visible").all_inner_texts())) == 1
+    expect(view.locator(".residents")).to_contain_text("Toy, step 3,000")
+    expect(view.locator(".cap")).to_contain_text(
+        re.compile(r"of their cap of [\d.]+ GB. Up to 4 stay loaded")
+    )
+    expect(spoken(page)).to_have_text("The replies are ready.")
+
+    with browser.new_context() as context:
+        other = visit(context.new_page(), demo_app)
+        expect(other.locator(".pane .hint:visible")).to_have_count(2)
+
+    switch(page, "timeline")
+    page.reload()
+    opened(page, "timeline")
+    switch(page, "compare")
+    finished(view, 2)
+    assert replies(view) == seen
+    expect(view.get_by_label("Checkpoint in pane A")).to_have_value(re.compile("Toy, step 1,000"))
+    view.get_by_role("button", name="Clear").click()
+    expect(view.locator(".pane .turn")).to_have_count(0)
+
+
+def test_four_panes_name_their_checkpoints_in_full_and_say_once_what_is_unknown(demo_app, page):
+    view = visit(page, demo_app)
+    for count in (3, 4):
+        view.get_by_role("button", name="Add a pane").click()
+        expect(view.locator(".pane:visible")).to_have_count(count)
+    choose(view, "Checkpoint in pane D", "SmolLM2 135M Instruct")
+    facts = view.locator(".letter-D .facts .view")
+    expect(facts.locator(".name:visible")).to_have_text("SmolLM2 135M Instruct")
+    expect(facts.locator("dt").last).to_have_text("Step, tokens seen, loss, learning rate")
+    expect(facts.locator(".unknown")).to_have_count(1)
+    expect(view.locator(".letter-A .unknown")).to_have_count(0)
+    view.get_by_role("button", name="Remove pane B").click()
+    expect(view.locator(".letter-B")).to_be_hidden()
+
+
+def test_the_curve_marks_the_panes_and_one_click_picks_a_checkpoint(demo_app, page):
+    view = visit(page, demo_app)
+    plot, chooser = view.locator(".curve .plot").first, view.get_by_label("Checkpoint in pane A")
+    expect(pins(plot)).to_have_text(["B", "A"])
+    view.get_by_label("Stretch the start").check()
+    page.wait_for_function("document.querySelector('.curve .plot').layout.xaxis.type === 'log'")
+
+    view.locator(".letter-A .chat").click()
+    plot.scroll_into_view_if_needed()
+    x, y = plot.evaluate(
+        """(plot) => {
+          const trace = plot.data.find((trace) => trace.customdata?.includes("demo-1000"));
+          const index = trace.customdata.indexOf("demo-1000"), { xaxis, yaxis } = plot._fullLayout;
+          const box = plot.getBoundingClientRect();
+          return [box.x + xaxis._offset + xaxis.d2p(trace.x[index]), box.y + yaxis._offset + yaxis.d2p(trace.y[index])];
+        }"""
+    )
+    page.mouse.move(x, y)
+    expect(plot.locator(".hovertext")).to_be_visible()
+    page.mouse.dblclick(x, y)
+    page.wait_for_timeout(1500)
+    expect(chooser).to_have_value(re.compile("Toy, step 100 "))
+    page.mouse.click(x, y)
+    expect(chooser).to_have_value(re.compile("Toy, step 1,000"))
+    expect(view.locator(".letter-A .facts .view")).to_contain_text("3.07 million")
+
+
+def test_the_focus_survives_unload(demo_app, page):
+    view = visit(page, demo_app, model=["demo-0", "demo-30"], prompt="A", max_tokens=8)
+    go(view)
+    finished(view, 2)
+    unload = view.get_by_role("button", name="Unload Toy, step 30", exact=True)
+    expect(unload).to_be_enabled()
+    unload.press("Enter")
+    expect(unload).to_have_count(0)
+    assert page.evaluate("Boolean(document.activeElement.closest('.machine'))")

@@ -1,1 +1,0 @@
-from tests.adapters.conftest import project, service  # noqa: F401

@@ -1,0 +1,1 @@
+from tests.engines.experts.conftest import server  # noqa: F401
