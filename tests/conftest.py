@@ -1,32 +1,48 @@
 import gc
+import importlib
 import os
+import sys
+import threading
 from collections import Counter
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
 
 from scripts import llama_tools
 from scripts.launching import ROOT
+from stepscope.pool.process import worker
 from stepscope.service import Service, Settings
 from tests.engines.experts.small import DESIGN
-from tests.support import generated_moe
+from tests.support import forked_workers, generated_moe
 
 pytest_plugins = ["tests.support.lora_run", "tests.support.servers"]
+
+SLOW_FIXTURES = {"hub_model", "demo_app", "lab_app", "site"}
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 gc.set_threshold(100_000)  # with torch and Gradio imported, each full collection takes half a second
 
 
+def pytest_collectstart():
+    """Import Gradio in the app's own quick way, before a test does it in the slow one."""
+    importlib.import_module("stepscope.gradio_import")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"browser", "hub_model", "demo_app", "site"} & set(item.fixturenames):
+        if is_in_browser(item) or SLOW_FIXTURES & set(item.fixturenames):
             item.add_marker("slow")
-    # The slow files go first, so that neither core waits for the other at the end.
+    # The slow files go first, so that no core waits for another at the end. The browser's stay together to share it.
     slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
-    items.sort(key=lambda item: (-slow[item.path], item.path))
+    items.sort(key=lambda item: (not is_in_browser(item), -slow[item.path], item.path))
+
+
+def is_in_browser(item):
+    return item.path.parent == ROOT / "tests" / "browser"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -41,6 +57,37 @@ def isolated_home(tmp_path_factory):
         patch.setenv("STEPSCOPE_REVIEW", "0")
         patch.setenv("GRADIO_ANALYTICS_ENABLED", "False")
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fork_workers(isolated_home):
+    """Fork this process's workers. It gives what `worker_imports` sets: the modules that they begin with."""
+    spawn, servers, starting = worker.spawn, {}, threading.Lock()
+    usual, chosen = worker.environment(network=False), SimpleNamespace(modules=forked_workers.PLAIN)
+
+    def fork_or_spawn(descriptor, output, *, network, spare):
+        modules = chosen.modules
+        if not modules or network or spare or worker.environment(network=False) != usual:
+            return spawn(descriptor, output, network=network, spare=spare)
+        with starting:
+            if modules not in servers:
+                servers[modules] = forked_workers.ForkServer(modules, usual)
+        return servers[modules].fork(descriptor, output)
+
+    with pytest.MonkeyPatch.context() as patch:
+        if sys.platform == "linux":  # elsewhere it is not safe to fork after these imports
+            patch.setattr(worker, "spawn", fork_or_spawn)
+        yield chosen
+    for server in servers.values():
+        server.close()
+
+
+@pytest.fixture(autouse=True)
+def worker_imports(request, fork_workers, monkeypatch):
+    if request.node.get_closest_marker("spawned_workers"):
+        monkeypatch.setattr(fork_workers, "modules", None)
+    elif request.node.get_closest_marker("torch_workers"):
+        monkeypatch.setattr(fork_workers, "modules", forked_workers.WITH_TORCH)
 
 
 @pytest.fixture

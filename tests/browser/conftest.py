@@ -1,17 +1,27 @@
+import itertools
 import re
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")  # the quickest first
+# Each server's storage is emptied at a visitor's first page there. Going there to do so would cost a load.
+FORGET_EARLIER_VISITORS = """(visitor) => {
+  if (location.protocol !== "http:") return;
+  for (const storage of [sessionStorage, localStorage]) {
+    if (storage.testVisitor !== visitor) storage.clear();
+    storage.testVisitor = visitor;
+  }
+}"""
+visitors = itertools.count()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
-    """For a module only, since Playwright keeps an event loop running in this thread."""
-    from playwright.sync_api import expect, sync_playwright
-
+    """For this folder only, since Playwright keeps an event loop running in this thread."""
     expect.set_options(timeout=60_000)
     found = next(filter(None, map(shutil.which, BROWSERS)), None)
     quiet = [
@@ -24,12 +34,23 @@ def browser():
         yield playwright.chromium.launch(executable_path=found, args=quiet)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def context(browser):
-    """A module's tests share one tab, which has Gradio's and plotly's scripts compiled after its first visit."""
+    """The tests share one tab, which has Gradio's and plotly's scripts compiled after its first visit."""
     context = browser.new_context(reduced_motion="reduce")
     context.set_default_timeout(60_000)
     return context
+
+
+@contextmanager
+def script_first(page, source):
+    """Run a script before each page's own. Playwright's `add_init_script` cannot be taken back."""
+    session = page.context.new_cdp_session(page)
+    session.send("Page.enable")
+    session.send("Page.addScriptToEvaluateOnNewDocument", {"source": source})
+    yield
+    if not page.is_closed():
+        session.detach()
 
 
 @pytest.fixture
@@ -37,12 +58,10 @@ def page(context):
     """A new visitor. An uncaught error in the page fails the test, and so does a request to another host."""
     page, errors = context.pages[0] if context.pages else context.new_page(), []
     is_ours = re.compile(r"https?://(127\.0\.0\.1|localhost)[:/]|data:|blob:|file:").match
-    origins = set()
 
     def on_request(request):
         if not is_ours(request.url):
             errors.append(request.url)
-        origins.update(re.findall(r"^http://[^/]+", request.url))
 
     def on_error(error):
         errors.append(error.stack)
@@ -50,22 +69,21 @@ def page(context):
     page.on("request", on_request)
     page.on("pageerror", on_error)
     page.set_viewport_size({"width": 1440, "height": 900})
-    yield page
-    page.remove_listener("request", on_request)
-    page.remove_listener("pageerror", on_error)
+    with script_first(page, f"({FORGET_EARLIER_VISITORS})('{next(visitors)}')"):
+        yield page
+        page.remove_listener("request", on_request)
+        page.remove_listener("pageerror", on_error)
+        if not page.is_closed():
+            page.unroute_all()
+            page.goto("about:blank")
     context.set_offline(False)
     context.clear_cookies()
-    if not page.is_closed():
-        page.unroute_all()
-        page.route("**/forget", lambda route: route.fulfill(body=""))
-        for origin in origins:
-            page.goto(f"{origin}/forget")
-            page.evaluate("sessionStorage.clear(); localStorage.clear()")
-        page.unroute_all()
+    context.clear_permissions()
     assert not errors
 
 
-@pytest.fixture(scope="module")
-def network(context):
+@pytest.fixture
+def network(page):
     """The page gets `network`, which a test can tell to fail or to hold its answers."""
-    context.add_init_script(path=Path(__file__).with_name("network.js"))
+    with script_first(page, Path(__file__).with_name("network.js").read_text()):
+        yield

@@ -5,7 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from tests.stepscope.features.blind.test_rounds import TELLING
-from tests.support.browsing import visit
+from tests.support.browsing import synced, visit
 from tests.support.visiting import MARKUP, check_access, press
 
 
@@ -25,7 +25,8 @@ def test_a_round_is_played_by_keyboard_and_nothing_names_the_players_before_the_
     view.get_by_label("Your words").fill(MARKUP)
     view.locator(".go").dblclick()
     expect(votes.first).to_be_enabled()
-    page.wait_for_timeout(1500)  # longer than the pulse
+    with page.expect_response(lambda response: "exchange" in response.url):
+        synced(page)  # one more answer comes, to a page that now waits for its vote
     assert heard and not any(re.search(r"demo-\d|Toy", response.text()) for response in heard)
     for words in view.locator(".side .words").all():
         assert words.evaluate("(box) => box.scrollHeight <= box.clientHeight")

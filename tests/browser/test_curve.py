@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from scripts.launching import App
-from tests.support.browsing import choose, visit
+from tests.support.browsing import after_any_pick, choose, visit
 from tests.support.helpers import DEMO, until
 from tests.support.hub_standin import HubStandin
 from tests.support.visiting import client
@@ -94,7 +94,7 @@ def test_a_dropped_log_overlays_with_its_gaps_for_its_sender_only(served, page, 
     page.locator(".curve .plot").scroll_into_view_if_needed()
     box = page.locator(".curve .js-line").last.bounding_box()
     page.mouse.click(box["x"] + 2, box["y"])
-    page.wait_for_timeout(1500)
+    after_any_pick(page)
     assert page.get_by_label("Checkpoint in pane B").input_value() == before
 
     page.evaluate("DataTransferItem.prototype.webkitGetAsEntry = () => ({ isDirectory: true })")

@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.support.browsing import choose, go, opened, pins, spoken, switch, visit
+from tests.support.browsing import after_any_pick, choose, go, opened, pins, spoken, switch, visit
 from tests.support.visiting import finished, replies
 
 
@@ -74,7 +74,7 @@ def test_the_curve_marks_the_panes_and_one_click_picks_a_checkpoint(demo_app, pa
     page.mouse.move(x, y)
     expect(plot.locator(".hovertext")).to_be_visible()
     page.mouse.dblclick(x, y)
-    page.wait_for_timeout(1500)
+    after_any_pick(page)
     expect(chooser).to_have_value(re.compile("Toy, step 100 "))
     page.mouse.click(x, y)
     expect(chooser).to_have_value(re.compile("Toy, step 1,000"))

@@ -227,7 +227,7 @@ def test_a_timeline_tells_of_a_refusal_and_runs_once_it_is_put_right(page, lab_a
     go(view)
     expect(view.get_by_role("alert")).to_contain_text("seed")
     unfold(view, "Settings")
-    page.wait_for_timeout(500)  # Gradio fills in a field just after it first shows it
+    expect(view.get_by_label("Seed")).to_have_value("abc")  # Gradio fills it in just after showing it
     view.get_by_label("Seed").fill("")
     go(view)
     finished(view, 2)

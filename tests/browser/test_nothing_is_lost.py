@@ -23,9 +23,7 @@ def test_a_suite_that_is_added_behind_a_held_answer_is_the_one_that_runs_and_is_
     unfold(view, "Choose checkpoints")
     for step in ("0", "100", "300", "1,000", "3,000"):
         view.get_by_role("checkbox", name=f"Toy, step {step}", exact=True).uncheck()
-    page.wait_for_timeout(
-        5000
-    )  # the length of the hold, which once made the server stop listening to the form
+    page.wait_for_timeout(5000)  # the length of the hold is the case, and nothing is concluded from the wait
     with page.expect_request(lambda request: "exchange" in request.url and "suite.csv" in request.post_data):
         file = {"name": "my suite.csv", "mimeType": "text/csv", "buffer": b"prompt,expected\nAy my,lord\n"}
         view.locator(".setup input[type=file]").set_input_files(file)
@@ -99,7 +97,7 @@ def test_replies_go_on_through_a_reload_of_fifteen_seconds(page, site):
     go(view)
     expect(view.locator(".letter-A .reply")).to_contain_text("...")
     page.goto("about:blank")
-    page.wait_for_timeout(15_000)
+    page.wait_for_timeout(15_000)  # the length of the absence is the case
     page.go_back()
     expect(view.locator(".letter-A .writing .reply")).to_contain_text("." * 100)
     view.get_by_role("button", name="Stop", exact=True).click()

@@ -6,6 +6,8 @@ from urllib.parse import urlencode
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
+from scripts.launching import ROOT
+
 
 def opened(page, tab):
     """The tab's element, once it can be used."""
@@ -83,6 +85,16 @@ def axe_findings(page, within="body", impacts=("serious", "critical")):
         if finding["impact"] in impacts
         for node in finding["nodes"][:3]
     ]
+
+
+def after_any_pick(page):
+    """Wait until a click on a curve has picked a checkpoint, if it is going to.
+
+    A pick waits on a timer, in case a second click follows. Timers of one length run in the order they were set.
+    """
+    delay = re.search(r"DOUBLE_CLICK_MS = (\d+)", (ROOT / "assets/page/chart.js").read_text())[1]
+    page.evaluate("(delay) => new Promise((done) => setTimeout(done, delay))", int(delay))
+    synced(page)
 
 
 def synced(page):

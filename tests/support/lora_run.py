@@ -1,13 +1,13 @@
 import pytest
 
-from tests.support import tiny
-
 STEPS = (10, 20, 30, 40)
 
 
 @pytest.fixture(scope="session")
 def project(tmp_path_factory):
     """A base with no chat template, and in `out` a Trainer's LoRA run that gave it one. Copy it to change it."""
+    from tests.support import tiny  # here, so that only the tests that need torch wait for it
+
     folder = tmp_path_factory.mktemp("project")
     tiny.save(tiny.llama(), folder / "base")
     for step in STEPS:

@@ -15,7 +15,7 @@ from tests.engines.experts.small import answer_of, disk_use
 from tests.support.range_server import OnDisk, RangeServer
 from tests.support.running_moe import GRANITE, loaded, logits_of, on_demand_spec
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.spawned_workers]
 
 
 @pytest.fixture(scope="module")

@@ -145,6 +145,7 @@ def test_a_merged_model_is_not_adapted_twice(tmp_path):
     assert score("out/epoch_2")["loss"] == close_to(6.07653)
 
 
+@pytest.mark.torch_workers
 def test_longrope_turns_every_key_anew_past_its_first_length():
     torch.manual_seed(0)
     rope = {"rope_type": "longrope", "short_factor": [1.0] * 8, "rope_theta": 1e4}
@@ -156,6 +157,7 @@ def test_longrope_turns_every_key_anew_past_its_first_length():
     assert found["token_ids"] == [103, 146, 191, 36, 103, 225, 240, 36, 74, 200]
 
 
+@pytest.mark.torch_workers
 def test_autoconfig_says_which_layers_slide():
     torch.manual_seed(0)
     config = MistralConfig(**SMALL, head_dim=16, num_key_value_heads=2, sliding_window=256)

@@ -14,7 +14,7 @@ from stepscope.service.batch import Batch
 from stepscope.suites.items import Item, Suite
 from tests.support.helpers import DEMO, ask, until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.torch_workers]
 
 
 @pytest.fixture
@@ -60,6 +60,7 @@ def test_q8_shows_the_error_that_it_added(service, home):
     assert f"{answer.ready.kl:.1e}" in answer.notes[0]
 
 
+@pytest.mark.spawned_workers
 def test_a_reference_that_would_not_fit_is_not_run(service, home):
     (answer,) = ask(service(HOME=home, CHECK=1, ram=300_000_000), "demo-3000").wait()
     assert answer.ready.check == "not checked" and "would not fit" in answer.notes[0]

@@ -121,6 +121,7 @@ def test_an_overwritten_adapter_is_loaded_again_on_the_same_base(service, copy):
 
 
 @pytest.mark.slow
+@pytest.mark.torch_workers
 def test_an_adapter_follows_its_base_onto_torch_and_says_why(service, project, tmp_path, monkeypatch):
     full = shutil.disk_usage(tmp_path)._replace(total=10**12, free=10**9)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: full)
@@ -142,6 +143,7 @@ def test_an_adapter_that_overflows_spoils_no_other(service, copy):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("serving", [True, False], ids=["server", "command"])
+@pytest.mark.torch_workers
 def test_float32_is_loaded_once_for_the_whole_run(service, project, tmp_path, monkeypatch, serving):
     other = shutil.copytree(
         project / "out", tmp_path / "other"

@@ -12,7 +12,7 @@ from engines.errors import Busy
 from scripts.launching import ROOT
 from tests.support.helpers import DEMO, ask, ask_endlessly, until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.spawned_workers]
 
 
 def pid_of(service, model):

@@ -30,6 +30,7 @@ def test_the_commands_and_the_python_interface_start_without_the_slow_imports():
     assert not {"gradio", "pandas", "plotly", "scipy", "torch", "transformers"} & set(imported)
 
 
+@pytest.mark.spawned_workers
 def test_a_run_that_is_still_training(tmp_path):
     out = shutil.copytree(DEMO / "pretrain", tmp_path / "out", ignore=shutil.ignore_patterns("checkpoint-*"))
     before = set(psutil.Process().children())

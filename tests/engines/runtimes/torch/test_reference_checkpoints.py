@@ -50,6 +50,7 @@ def test_upstream_log_probabilities(hub_model, name, precision, tolerance):
 
 @pytest.mark.parametrize("name", ["small-finest-web", "nanochat-gen5"])
 @pytest.mark.slow
+@pytest.mark.torch_workers
 def test_through_the_command(tmp_path, name):
     folder = REFERENCES / name
     expected = json.loads((folder / "expected.json").read_text())

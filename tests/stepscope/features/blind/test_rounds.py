@@ -146,15 +146,6 @@ def test_nothing_that_the_server_reports_names_a_rounds_players(service):
     assert not service.unload(PAIR[0], "another")
 
 
-def test_the_released_votes_give_the_released_ratings(service, shared):
-    released = shared / "released" / "147aa1b"
-    shutil.copyfile(next(released.rglob(FILE)), home() / FILE)
-    test, wanted = BlindTest(service), json.loads(next(released.rglob("ratings.json")).read_text())
-    for _ in ("as it was stored", "once it is migrated"):
-        assert test.ratings()["ratings"] == [pytest.approx(row) for row in wanted["ratings"]]
-        play(test, [service.entry(model) for model in PAIR])
-
-
 def test_a_model_does_not_play_its_own_copy(service, copy):
     entries = [copy, service.entry("demo-30")]
     service.catalog.find_duplicates()

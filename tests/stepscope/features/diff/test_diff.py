@@ -29,6 +29,7 @@ def leftovers():
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float16", 1e-3), ("float32", 1e-5)])
+@pytest.mark.torch_workers
 def test_kl_and_perplexity_agree_with_transformers(service, precision, tolerance):
     text = f"{SPEECH}\n{SPEECH}"  # more than one block of rows
     made = service(max_resident=1, options={"precision": precision})
