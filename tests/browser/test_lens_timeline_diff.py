@@ -188,6 +188,7 @@ def test_the_timeline_runs_from_one_click_and_scrubs_by_slider_and_curve(page, d
     finished(view, 8)
     view.get_by_role("checkbox", name="Toy, step 0", exact=True).check()
     unfold(view, "Settings")
+    expect(view.get_by_label("Seed")).to_have_value(re.compile(r"^\d+$"))  # the link's, once Gradio shows it
     view.get_by_label("Seed").fill("abc")
     go(view)
     expect(view.get_by_role("alert")).to_contain_text("the seed must be a whole number")

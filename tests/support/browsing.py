@@ -13,7 +13,8 @@ def opened(page, tab):
     """The tab's element, once it can be used."""
     view = page.locator(f"#tab-{tab}")
     # Findings has a button only for a run that is still to be reviewed.
-    expect(view.locator(".doing" if tab == "findings" else ".go")).to_be_enabled()
+    # Each try that `expect` loses costs a description of the whole page, so `wait_for` does the waiting.
+    view.locator(".doing" if tab == "findings" else ".go:enabled").wait_for(state="attached", timeout=60_000)
     expect(view).to_be_visible()
     return view
 
