@@ -4,5 +4,5 @@ import globals from "globals";
 export default [
   { ignores: [".venv/"] },
   js.configs.recommended,
-  { languageOptions: { globals: { ...globals.browser, Plotly: "readonly" } }, rules: { eqeqeq: "error", "prefer-const": "error" } },
+  { languageOptions: { globals: { ...globals.browser, Plotly: "readonly" } }, rules: { eqeqeq: "error", "no-nested-ternary": "error", "prefer-const": "error" } },
 ];

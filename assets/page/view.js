@@ -18,8 +18,12 @@ let hasStyles = false;
 
 explainTips();
 watchFocus();
-for (const type of ["pointerdown", "focusin"]) {
-  addEventListener(type, ({ target }) => (pane = (target instanceof Element && target.closest(".pane")?.className.match(/letter-(\w)/)?.[1]) || pane), true);
+for (const type of ["pointerdown", "focusin"]) addEventListener(type, notePane, true);
+
+/** @param {Event} event */
+function notePane({ target }) {
+  const touched = target instanceof Element ? target.closest(".pane") : null;
+  pane = touched?.className.match(/letter-(\w)/)?.[1] ?? pane;
 }
 
 /**
@@ -28,6 +32,11 @@ for (const type of ["pointerdown", "focusin"]) {
  */
 const all = (element, selector) => /** @type {HTMLElement[]} */ ([...element.querySelectorAll(selector)]);
 
+/** @param {HTMLElement} chat */
+function scrollToEnd(chat) {
+  chat.scrollTop = chat.scrollHeight;
+}
+
 /** @param {Mounted} mounted */
 export function mount({ element, trigger: tellGradio, props, server, watch, root, folder, styles, plotly: plotlyAddress }) {
   /** A Blocks app hears it from Gradio, and a panel from the DOM. */
@@ -35,7 +44,9 @@ export function mount({ element, trigger: tellGradio, props, server, watch, root
     tellGradio(name, data);
     element.dispatchEvent(new CustomEvent("stepscope-view", { bubbles: true, detail: { name, data } }));
   };
-  for (const name of hasStyles ? [] : styles) document.head.append(Object.assign(document.createElement("link"), { rel: "stylesheet", href: root + folder + name }));
+  if (!hasStyles) {
+    for (const name of styles) document.head.append(Object.assign(document.createElement("link"), { rel: "stylesheet", href: root + folder + name }));
+  }
   hasStyles = true;
   // Gradio owns the element's children, and would put its template back.
   const view = element.appendChild(Object.assign(document.createElement("div"), { className: "view" }));
@@ -46,14 +57,17 @@ export function mount({ element, trigger: tellGradio, props, server, watch, root
     const { html, tokens, stamp = shown.stamp } = props.value || {};
     if (html === undefined || stamp < shown.stamp) return;
     const atEnd = all(view, ".chat").filter((chat) => chat.scrollHeight - chat.scrollTop - chat.clientHeight < 40);
-    const [isNew, last] = [!shown.html, all(view, ".chat .turn").length];
+    const isNew = !shown.html;
+    const turnsBefore = all(view, ".chat .turn").length;
     if (html !== shown.html) morph(view, html);
     shown = { html, stamp };
     element.closest(".block")?.toggleAttribute("data-empty", !html);
     for (const reply of all(view, ".reply[data-reply]")) writeTokens(reply, tokens[reply.dataset.reply ?? ""] ?? "");
     // Asking for the selection lays the page out, so only a chat does.
     const isSelecting = atEnd.length > 0 && !getSelection()?.isCollapsed && view.contains(getSelection()?.anchorNode ?? null);
-    for (const chat of isNew || all(view, ".chat .turn").length > last ? all(view, ".chat") : isSelecting ? [] : atEnd) chat.scrollTop = chat.scrollHeight;
+    const hasNewTurn = isNew || all(view, ".chat .turn").length > turnsBefore;
+    if (hasNewTurn) all(view, ".chat").forEach(scrollToEnd);
+    else if (!isSelecting) atEnd.forEach(scrollToEnd);
     all(view, "[data-grid]").forEach(drawGrid);
     for (const plot of all(view, "[data-figure]")) {
       plotly ??= new Promise((onload) => document.head.append(Object.assign(document.createElement("script"), { src: root + plotlyAddress, onload })));
@@ -93,7 +107,8 @@ function followPointer(view, tell) {
     isWaiting = true;
     setTimeout(() => {
       isWaiting = false;
-      tell((told = at));
+      told = at;
+      tell(at);
     }, POINT_MS);
   };
   for (const type of /** @type {const} */ (["pointermove", "pointerdown", "pointerleave"])) view.addEventListener(type, move);

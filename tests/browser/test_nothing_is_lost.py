@@ -39,6 +39,30 @@ def test_a_suite_that_is_added_behind_a_held_answer_is_the_one_that_runs_and_is_
     assert [row["prompt"] for row in json.loads(download.value.path().read_text())["results"]] == ["Ay my"]
 
 
+def test_run_waits_for_a_file_that_is_on_its_way_and_is_dropped_if_that_fails(page, site):
+    view = visit(page, site, "evaluate")
+    button, uploads = view.locator(".go"), []
+
+    def run_while_uploading(name):
+        file = {"name": name, "mimeType": "text/csv", "buffer": b"prompt,expected\nAy my,lord\n"}
+        with page.expect_request("**/gradio_api/upload*"):
+            view.locator(".setup input[type=file]").set_input_files(file)
+        go(view)
+        expect(button).to_have_attribute("aria-busy", "true")
+
+    def hold(route):
+        uploads.append(route)
+
+    page.route("**/gradio_api/upload*", hold, times=2)
+    run_while_uploading("lost.csv")
+    uploads.pop().abort()
+    expect(button).not_to_have_attribute("aria-busy", "true")
+    run_while_uploading("late.csv")
+    uploads.pop().continue_()
+    expect(view.locator(".made-from p")).to_contain_text("Results of late.csv")
+    expect(view.locator(".doing")).to_contain_text("Finished")
+
+
 def test_of_several_files_each_wrong_one_is_reported_and_the_right_one_is_added(page, site):
     view = visit(page, site, "evaluate")
     contents = {"first.csv": b"a,b\n1,2", "right.csv": b"prompt,expected\nAy my,lord\n", "last.jsonl": b"{"}

@@ -33,6 +33,7 @@ export class Form {
    * @param {object} page
    * @param {(event: string) => void} page.trigger one of the wire's Gradio events
    * @param {(happening: Happening, isUrgent: boolean) => number} page.push
+   * @param {() => void} page.onUploaded
    * @param {(effects: Change[]) => void} page.onWritten
    */
   constructor(layout, page) {
@@ -63,6 +64,7 @@ export class Form {
     const { kind } = this.layout.actions[action];
     const given = kind === "upload" ? /** @type {{path: string}[]} */ ([values[count]].flat()).map(({ path }) => path) : values[count];
     this.#report(values.slice(0, count), { action, given }, kind !== "slide");
+    if (kind === "upload") this.page.onUploaded();
   }
 
   /**

@@ -1,6 +1,7 @@
 // Join each panel's form to the page's channel. Gradio mounts this module once for each Panel.
 
 import { copyLinks, describeFolds, ignoreDoubleClicks, rescueFocus, searchLists, tabPastLists, takeDroppedFiles } from "../gestures.js";
+import { uploadArrived, waitForUploads } from "../uploads.js";
 import { Channel } from "./channel.js";
 import { addAnnouncers, announce, perform } from "./effects.js";
 import { Form } from "./form.js";
@@ -40,6 +41,7 @@ export function mount({ element: wire, props, trigger, root }) {
   const page = {
     trigger,
     push: (happening, isUrgent) => channel.push(happening, isUrgent),
+    onUploaded: () => uploadArrived(element),
     onWritten(effects) {
       for (const effect of effects) perform(effect, element);
       rescueFocus();
@@ -131,6 +133,7 @@ export function whenCurrent() {
 
 function start() {
   addAnnouncers();
+  waitForUploads();
   ignoreDoubleClicks();
   copyLinks(whenCurrent);
   searchLists();
