@@ -25,6 +25,14 @@ def colour(finding: Finding) -> str:
     return COLOURS[KINDS[finding.kind].tone]
 
 
+def titled(review: Review) -> Review:
+    """Name the kinds that were and were not examined by their cards' titles, for a reader who sees no JSON."""
+    titles = {name: f"“{kind.title}”" for name, kind in KINDS.items()}
+    examined = [titles[name] for name in review.examined]
+    not_examined = {titles[name]: reason for name, reason in review.not_examined.items()}
+    return review.model_copy(update={"examined": examined, "not_examined": not_examined})
+
+
 def pins(review: Review) -> tuple[Pin, ...]:
     """Pin each checkpoint that has findings with the number of its first, and a "+" if it has more."""
     found: dict[str, Pin] = {}

@@ -135,7 +135,7 @@ class Findings(Panel[Choice]):
         return {
             self._runs: gr.update(choices=runs),
             self._go: gr.update(visible=can_start),
-            self._overview: show.overview(run, status, names, cost),
+            self._overview: show.overview(run, status, names, cost, cards),
             self._save: gr.update(interactive=not refusal),
             self._about_saving: refusal or about_saving,
             self._cards: show.cards(review, names, cards, available.by_id(self.service)),

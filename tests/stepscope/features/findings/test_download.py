@@ -41,7 +41,7 @@ def test_the_file_has_a_traces_proof_and_says_what_was_not_examined_or_is_gone(d
     saved = download.render(*demo, review)
     assert "Ahoy &lt;b&gt;!" in saved
     assert "Step 1 (no longer on disk), exaggerated" in saved
-    assert "Not examined for overfit: no log." in saved
+    assert "Not examined for “Overfitting”: no log." in saved
 
 
 def test_a_traces_proof_quotes_no_training_row():
