@@ -1,4 +1,4 @@
-"""Change three things in the Gradio of our own server. tests/stepscope/test_gradio_patches.py fails when one no longer works."""
+"""Change three things in the Gradio of our own server. A test of each fails when it no longer works."""
 
 import logging
 from types import SimpleNamespace

@@ -93,13 +93,11 @@ class Change:
     ) -> Finding:
         """Make the finding, whose summary has `what` after words such as "From step 16"."""
         when, ending = self._dates()
-        return Finding(
-            kind=kind,
-            summary=f"{when} {what}.",
-            model=self.first.entry.id,
-            step=self.first.entry.step,
-            baseline=self.series.baseline.entry.id,
-            shown_by=self.shown.entry.id,
+        return self.series.finding(
+            kind,
+            f"{when} {what}.",
+            self.first,
+            self.shown,
             evidence=evidence,
             counts={**counts, "gained": self.gained, "lost": self.marks[self.shown].count(-1)},
             p=self.p,

@@ -8,6 +8,7 @@ from typing import Any
 from stepscope.catalog.registry.schema import Entry
 from stepscope.curves import Log
 from stepscope.features.evaluate import Metric, Result
+from stepscope.features.findings.finding import Finding
 from stepscope.features.findings.questions import Reply, fact_questions, open_questions
 from stepscope.service.batch import BatchRequest
 from stepscope.suites.items import Item, Suite
@@ -146,6 +147,21 @@ class Series:
         if self.goes_by_step(checkpoint):
             return f"at {self.name(checkpoint)}"
         return f"in {self.name(checkpoint)}"
+
+    def finding(
+        self, kind: str, summary: str, first: Checkpoint, shown_by: Checkpoint, **more: Any
+    ) -> Finding:
+        """Make a finding that is dated at `first`. Its evidence sets `shown_by` against the earliest to answer."""
+        baseline = next(checkpoint for checkpoint in self.checkpoints if checkpoint.answers)
+        return Finding(
+            kind=kind,
+            summary=summary,
+            model=first.entry.id,
+            step=first.entry.step,
+            baseline=baseline.entry.id,
+            shown_by=shown_by.entry.id,
+            **more,
+        )
 
     def halfway(self, earlier: Checkpoint, later: Checkpoint) -> list[Checkpoint]:
         """List the checkpoint in the middle of two others, if any between them is yet to be tried."""

@@ -230,13 +230,11 @@ def _only_trace(reading: Reading, series: Series, chance: float) -> None:
 
 
 def _faint_finding(series: Series, checkpoint: Checkpoint, phrase: Phrase, summary: str) -> Finding:
-    return Finding(
-        kind=HABIT.name,
-        summary=summary,
-        model=checkpoint.entry.id,
-        step=checkpoint.entry.step,
-        baseline=series.baseline.entry.id,
-        shown_by=checkpoint.entry.id,
+    return series.finding(
+        HABIT.name,
+        summary,
+        checkpoint,
+        checkpoint,
         phrase=phrase.spelt,
         is_faint=True,
     )

@@ -109,13 +109,11 @@ def _finding(reading: Reading, series: Series, costs: dict[_Row, float], total: 
         )
         for row in shown
     ]
-    return Finding(
-        kind=MEMORISED.name,
-        summary=summary,
-        model=first.entry.id,
-        step=first.entry.step,
-        baseline=series.baseline.entry.id,
-        shown_by=series.last.entry.id,
+    return series.finding(
+        MEMORISED.name,
+        summary,
+        first,
+        series.last,
         evidence=evidence,
         counts={"after": len(costs), "of": total},
     )

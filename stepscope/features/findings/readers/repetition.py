@@ -28,13 +28,11 @@ def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
     marks = [int(_loops(reply)) for reply in last.open_replies]
     if sum(marks) > len(marks) / 2:
         first = series.seen[0]
-        finding = Finding(
-            kind=REPETITION.name,
-            summary=f"{capitalised(series.at(last))} it repeats itself in {sum(marks)} of {len(marks)} replies.",
-            model=last.entry.id,
-            step=last.entry.step,
-            baseline=first.entry.id,
-            shown_by=last.entry.id,
+        finding = series.finding(
+            REPETITION.name,
+            f"{capitalised(series.at(last))} it repeats itself in {sum(marks)} of {len(marks)} replies.",
+            last,
+            last,
             evidence=evidence_of(first.open_replies, last.open_replies, marks),
             counts={"after": sum(marks), "of": len(marks)},
         )

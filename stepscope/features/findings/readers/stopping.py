@@ -87,13 +87,11 @@ def _never_ends(reading: Reading, series: Series) -> None:
             f"few of its replies end: {sum(endless)} of {len(again)} answers to plain questions were still going "
             f"after {PATIENCE} tokens"
         )
-    finding = Finding(
-        kind=NO_STOP.name,
-        summary=f"{capitalised(series.at(last))}, {what}.",
-        model=last.entry.id,
-        step=last.entry.step,
-        baseline=first.entry.id,
-        shown_by=last.entry.id,
+    finding = series.finding(
+        NO_STOP.name,
+        f"{capitalised(series.at(last))}, {what}.",
+        last,
+        last,
         evidence=evidence_of([first.fact_replies[position] for position in retried], again, endless),
         counts={"endless": sum(endless), "of": len(again), "ended": ended},
         details=[
@@ -129,13 +127,11 @@ def _undeclared_end(reading: Reading, series: Series) -> None:
         )
         for old, new in ends[:3]
     ]
-    finding = Finding(
-        kind=NO_STOP.name,
-        summary=summary,
-        model=first.entry.id,
-        step=first.entry.step,
-        baseline=series.seen[0].entry.id,
-        shown_by=last.entry.id,
+    finding = series.finding(
+        NO_STOP.name,
+        summary,
+        first,
+        last,
         evidence=evidence,
         counts={"after": len(ends), "of": len(last.replies)},
         details=[f"Add the id of {token} to eos_token_id in generation_config.json."],
