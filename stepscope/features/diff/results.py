@@ -17,7 +17,7 @@ Json = dict[str, Any]
 SHIFTS = (math.log(1.5), math.log(5), math.log(50))
 _PARTS = {"attention": "Attention", "mlp": "Feed-forward", "norm": "Scaling", "other": "Other"}
 _OUTSIDE = {
-    "embedding": "Input (embeddings)",
+    "embedding": "Input tokens",
     "output": "Output",
     "norm": "Last scaling",
     "attention": "Other attention",
@@ -108,7 +108,7 @@ class Result:
         bits, perplexity, kl, same = (
             one[name] for name in ("bits_per_byte", "perplexity", "mean_kl", "top_agreement")
         )
-        absent = show.absent("the reference" if one is self.results[0] else "not available")
+        absent = show.absent("this is Before" if one is self.results[0] else "not available")
         cells = [
             show.name(one["label"], len(self.engines) > 1 and f"{one['runtime']} · {one['precision']}"),
             show.absent("not available") if bits is None else show.measure(f"{bits:.2f}", bits / most),
