@@ -95,13 +95,14 @@ class Reference:
         self, spec: ModelSpec, headers: Headers, ids: Sequence[int], rows: int, top: Peft | None = None
     ) -> Logits:
         """Return the logits of a whole model, or of the base of the adapter `top`."""
-        from engines.runtimes.torch.transformers_model import build, plain_logits
+        from engines.runtimes.torch.building import build
+        from engines.runtimes.torch.transformers_model import plain_logits
 
         files = (headers.files, stamp_of(*headers.files))
         if self._files != files:
             self._files, self._model, self._logits = None, None, {}
             if top:
-                from engines.runtimes.torch.lora import build_base
+                from engines.runtimes.torch.adapting import build_base
 
                 model = build_base(top, spec.path)
             else:
@@ -119,7 +120,7 @@ class Reference:
         self, spec: ModelSpec, headers: Headers, ids: Sequence[int], rows: int
     ) -> tuple[Logits, Logits]:
         """Return the logits with the adapter, and without."""
-        from engines.runtimes.torch.lora import with_adapter
+        from engines.runtimes.torch.adapting import with_adapter
         from engines.runtimes.torch.transformers_model import plain_logits
 
         adapter = headers.architecture

@@ -213,7 +213,7 @@ def _model(checkpoint: Checkpoint, spec: ModelSpec, vocabulary: int, setup: Setu
         whole = bottom(architecture)
         code = whole.code.folder if isinstance(whole, Transformers) and whole.code else None
     else:
-        from engines.runtimes.torch.transformers_model import build
+        from engines.runtimes.torch.building import build
 
         assert isinstance(architecture, Transformers)
         module = build(architecture, tensors, setup.dtype, spec.path)
