@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
+from engines.devices import Device, Hardware, find
+
 Kind = Literal["completer", "chat"]
 Precision = Literal["float32", "float16", "q8"]
-Device = Literal["auto", "cpu", "cuda"]
 
 ADAPTERS = ("peft", "gguf-lora")  # the formats that need a base
 GGUFS = ("gguf", "gguf-lora")  # the formats that run as they are stored
@@ -24,6 +25,8 @@ class ModelSpec:
     wide_keys: bool = False  # llama.cpp caches attention's keys in float32
     shares_base: bool = False  # it runs in its base's worker, and `converted` is None
     device: Device = "auto"
+    found: Hardware | None = None  # what `device` came to in the web process, so that no worker looks again
+    gpu_memory: int | None = None  # bytes that its worker may hold on the GPU; None: whatever is free
     context: int | None = None  # tokens per visitor
     slots: int = 4  # visitors decoded at once
     n_gpu_layers: int | None = None
@@ -41,6 +44,10 @@ class ModelSpec:
     expert_cache: int | None = None  # bytes of RAM for experts, which are then fetched on demand
     expert_disk: int | None = None  # bytes of disk for them
     fetch: "ExpertSource | None" = None  # set together with `expert_cache`
+
+    @property
+    def hardware(self) -> Hardware:
+        return self.found or find(self.device)
 
     def of_base(self) -> "ModelSpec":
         assert self.base is not None

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from engines import memory_estimate, readers
+from engines import devices, memory_estimate, readers
 from engines.errors import UserError
 from engines.events import Failed, Progress, Ready
 from engines.precision_plan import PrecisionPlan, can_narrow
@@ -68,7 +68,7 @@ class LoadJob:
         resident, launcher = self.resident, self._launcher
         spec, facts = self._download()
         resident.facts = facts
-        spec = replace(spec, device=self.device)
+        spec = replace(spec, device=self.device, found=devices.find(self.device))
         if self.slots and not spec.fetch:
             spec = memory_estimate.widened(spec, facts, self.slots, self.pool.caps.ram // 8)
 
