@@ -54,7 +54,7 @@ _SHARED = {
         typer.Option(
             "--grader",
             metavar="GRADER",
-            help="regex[:PATTERN], number[:TOLERANCE], json or FILE.py:FUNCTION. May be repeated.",
+            help="regex[:PATTERN], not_regex:PATTERN, number[:TOLERANCE], json or FILE.py:FUNCTION. May be repeated.",
         ),
     ],
     "examples_from_suite": Annotated[

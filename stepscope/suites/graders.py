@@ -9,7 +9,7 @@ import math
 import numbers
 import re
 import runpy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ import regex
 
 from engines.errors import UserError
 from stepscope.catalog.errors import quoted
+from stepscope.catalog.registry.schema import GRADERS
 
 MATCH_SECONDS = 0.2
 _NUMBER = re.compile(
@@ -40,7 +41,8 @@ class Written:
     category: str
 
 
-Grade = Callable[[Written], float | None]  # from 0 to 1; None where it has nothing to say
+# A score from 0 to 1, or several by name. None where it has nothing to say.
+Grade = Callable[[Written], float | Mapping[str, float | None] | None]
 
 
 def last_number(text: str) -> float | None:
@@ -91,16 +93,18 @@ def _is_number(tolerance: float, written: Written) -> bool | None:
 def name_of(grader: str) -> str:
     """Give the name of a grader's metric."""
     kind = grader.partition(":")[0]
-    return kind if kind in ("regex", "number", "json") else grader.rpartition(":")[2]
+    return kind if kind in GRADERS else grader.rpartition(":")[2]
 
 
 def load(grader: str) -> Grade:
     """Load a grader, named as the registry spells it. Only the owner can name a file."""
     kind, _, argument = grader.partition(":")
-    if kind == "regex":
-        problem = pattern_problem(argument) if argument else None
+    if kind in ("regex", "not_regex"):
+        problem = pattern_problem(argument) if argument or kind == "not_regex" else None
         if problem:
             raise UserError(f"The grader {problem}")
+        if kind == "not_regex":
+            return lambda one: not _matches(argument, one.reply)
         return lambda one: _matches(argument or one.expected, one.reply)
     if kind == "number":
         return lambda one: _is_number(float(argument or 0), one)
@@ -112,13 +116,23 @@ def load(grader: str) -> Grade:
 def _own(file: str, name: str) -> Grade:
     try:
         function = runpy.run_path(file)[name]
-        wanted = inspect.signature(function).parameters
     except KeyError:
         raise UserError(f"{file} has no function called {name}. Check the grader's name.") from None
     except Exception as error:
         raise UserError(f"The grader {file} cannot be run: {type(error).__name__}: {error}") from None
+    return of_function(function, name)
 
-    def grade(written: Written) -> float | None:
+
+def of_function(function: Callable[..., Any], name: str) -> Grade:
+    """Make a grader of the owner's function, which takes what it needs of `Written` by name."""
+    try:
+        wanted = inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        raise UserError(
+            f"The grader {name} is not a Python function. Write one that takes the reply."
+        ) from None
+
+    def grade(written: Written) -> float | Mapping[str, float | None] | None:
         known = vars(written)
         is_open = any(one.kind is one.VAR_KEYWORD for one in wanted.values())
         named = {key: value for key, value in known.items() if key in wanted or is_open}
@@ -135,9 +149,22 @@ def _own(file: str, name: str) -> Grade:
             raise UserError(
                 f"The grader {name} failed on {quoted(written.prompt)}: {type(error).__name__}: {error}"
             ) from None
-        value = value.item() if hasattr(value, "item") else value
-        if value is not None and not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):
-            raise UserError(f"The grader {name} gave {value!r:.40}. Return True, False, None, or 0 to 1.")
-        return None if value is None else float(value)
+        if not isinstance(value, Mapping):
+            return _checked(value, name)
+        if not all(isinstance(key, str) and key.strip() for key in value):
+            raise UserError(
+                f"The grader {name} gave a score without a name. Return a dict whose keys are text."
+            )
+        return {key: _checked(one, f"{name}:{key}") for key, one in value.items()}
 
     return grade
+
+
+def _checked(value: Any, name: str) -> float | None:
+    if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1:  # of numpy or torch
+        value = value.item()
+    if value is not None and not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):
+        raise UserError(
+            f"The grader {name} gave {value!r:.40}. Return True, False, None, 0 to 1, or a dict of those."
+        )
+    return None if value is None else float(value)

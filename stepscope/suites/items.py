@@ -265,14 +265,14 @@ def _grader(fields: dict[str, Any], expected: tuple[str, ...]) -> tuple[tuple[st
     pattern = text_of(first_filled(fields, _PATTERN), "pattern")
     if name not in ("", *GRADERS):
         raise SuiteError(f"has the grader {quoted(name)}. Write one of {', '.join(GRADERS)}.")
-    if name == "regex" and not pattern:
+    if name in ("regex", "not_regex") and not pattern:
         pattern = "|".join(f"(?:{one})" for one in expected) if len(expected) > 1 else "".join(expected)
         expected = ()
-    if name == "regex" or pattern:
+    if name in ("regex", "not_regex") or pattern:
         problem = graders.pattern_problem(pattern)
         if problem:
             raise SuiteError(problem)
-        return expected, f"regex:{pattern}"
+        return expected, f"not_regex:{pattern}" if name == "not_regex" else f"regex:{pattern}"
     if name == "number" and not any(graders.last_number(one) is not None for one in expected):
         raise SuiteError("is graded as a number, but its answer has none. Give it one.")
     return expected, name

@@ -14,7 +14,7 @@ from stepscope.catalog.sources import parse_companion, parse_source
 from stepscope.units import parse_bytes, parse_seconds
 
 TEMPLATES = ("alpaca", "nanochat", "chatml", "roles")
-GRADERS = ("regex", "number", "json")
+GRADERS = ("regex", "number", "json", "not_regex")
 _SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
 
 
@@ -90,9 +90,11 @@ def _grader(text: str, folder: Path | None) -> str:
             raise ValueError(f"{quoted(text)} is unknown. Write {', '.join(GRADERS)}, or grade.py:function.")
         return _loader(text, folder)
     if argument and not (
-        name == "regex" or (name == "number" and re.fullmatch(r"\d*\.?\d+(e-?\d+)?", argument))
+        name in ("regex", "not_regex") or (name == "number" and re.fullmatch(r"\d*\.?\d+(e-?\d+)?", argument))
     ):
-        raise ValueError(f"{quoted(text)} is unknown. Write json, regex:PATTERN, or number:TOLERANCE.")
+        raise ValueError(
+            f"{quoted(text)} is unknown. Write json, regex:PATTERN, not_regex:PATTERN, or number:TOLERANCE."
+        )
     return text
 
 

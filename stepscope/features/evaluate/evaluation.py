@@ -7,8 +7,9 @@ from itertools import islice
 from engines.events import Progress
 from stepscope.catalog.errors import quoted
 from stepscope.catalog.registry.schema import Entry
-from stepscope.features.evaluate.grades import Grading
+from stepscope.features.evaluate.grades import Functions, Grading
 from stepscope.features.evaluate.item_request import ItemOptions, ItemRequest, item_key
+from stepscope.features.evaluate.metrics import Metric
 from stepscope.features.evaluate.result import Result
 from stepscope.service.batch import Batch, Outcome
 from stepscope.suites.items import Suite
@@ -36,17 +37,22 @@ class Evaluation:
         options: ItemOptions = USUAL,
         *,
         graded_by: Sequence[str] = (),
+        functions: Functions | None = None,
     ) -> None:
-        """`graded_by` are the owner's graders, as the registry spells them."""
+        """`graded_by` are the owner's graders as the registry spells them, and `functions` are more, by name."""
         self.suite = suite
         self.options = options
         self.keys = [item_key(item, options.max_tokens) for item in suite.items]
         self.items = dict(zip(self.keys, suite.items, strict=True))  # an item given twice is measured once
-        self.grading = Grading(suite, graded_by)
-        self.metrics = self.grading.metrics(entries, self.grading.names)
+        self.grading = Grading(suite, entries, graded_by, functions)
         self.checkpoints = [Checkpoint(entry) for entry in entries]
         self._requests = {key: ItemRequest(item, options) for key, item in self.items.items()}
         self._key_of: dict[object, str] = {request: key for key, request in self._requests.items()}
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        """List what is measured. A grader with several scores shows their names only once it has graded."""
+        return self.grading.metrics
 
     @property
     def complete(self) -> list[Checkpoint]:

@@ -1,14 +1,17 @@
 """What is measured of a checkpoint on a suite, and how each figure is read."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from engines.errors import UserError
 from stepscope.features.evaluate.result import Result
+from stepscope.suites.grading import named
 
 BITS = "bits_per_byte"
 LONG_BITS = "long_bits_per_byte"
+
+Group = Literal["", "json", "field", "tool", "argument"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Metric:
     is_share: bool = False  # each item is a hit or a miss, or from a grader something between
     noticeable: float = 0.5  # an item must change by this much to be listed as worse
     decides: bool = True  # it counts in the gate and in the list of what got worse, without being asked for
+    group: Group = ""  # what it is a part of, if it is one of the scores of a JSON reply or of a tool call
+    part: str = ""  # the field or the argument
 
     def of(self, result: Result) -> float | None:
         """Give an item's figure, or None if it has none: it was not measured, or it is undecided."""
@@ -29,7 +34,9 @@ class Metric:
         return None if part is None or not whole else part / whole
 
     def is_undecided(self, result: Result) -> bool:
-        return self.name == "correct" and result.is_undecided
+        if self.name == "correct":
+            return result.is_undecided
+        return self.name in result.scores and result.scores[self.name].value is None
 
     def worsening(self, change: float) -> float:
         return change if self.better == "lower" else -change
@@ -122,13 +129,47 @@ METRICS = (
 )
 _GRADED = {
     "regex": ("Fits the pattern", "How often its reply holds what the regular expression asks for."),
+    "not_regex": (
+        "Avoids the pattern",
+        "How often its reply holds nothing that the regular expression forbids.",
+    ),
     "number": ("Right number", "How often the number that its reply arrives at is the expected one."),
-    "json": ("Valid JSON", "How often its reply is a JSON object or list."),
+    "json": ("Is JSON", "How often its reply is a JSON object or list."),
+}
+_OF_THE_RULES: dict[str, tuple[Group, str, str]] = {
+    named.VALID_JSON: ("json", "Valid JSON", "How often its reply is one JSON value and nothing else."),
+    named.RIGHT_KEYS: ("json", "Right keys", "How often its JSON has the answer's keys, and no others."),
+    named.WHOLE_JSON: ("json", "Whole object right", "How often every field is right at once."),
+    named.TOOL_USE: (
+        "tool",
+        "Calls when it should",
+        "How often it calls a tool if, and only if, one is wanted.",
+    ),
+    named.TOOL_NAME: ("tool", "Right tool", "How often it calls the wanted tools, and no others."),
+    named.WHOLE_CALL: ("tool", "Whole call right", "How often the tools and all their arguments are right."),
 }
 
 
+def _named(name: str, label: str, about: str) -> Metric:
+    def counted(result: Result) -> tuple[float | None, float]:
+        return result.scores[name].value if name in result.scores else None, 1
+
+    return Metric(name, label, about, "higher", "%", counted, is_share=True)
+
+
+def of_rule(name: str) -> Metric:
+    """Make the metric of a named score that the rules give."""
+    if name in _OF_THE_RULES:
+        group, label, about = _OF_THE_RULES[name]
+        repeats_correct = name in (named.WHOLE_JSON, named.WHOLE_CALL)
+        return replace(_named(name, label, about), group=group, decides=not repeats_correct)
+    part = named.part_of(name)
+    group = "field" if named.group_of(name) == named.FIELD else "argument"
+    return replace(_named(name, part, f"How often the {group} {part} is right."), group=group, part=part)
+
+
 def with_graders(names: Sequence[str]) -> tuple[Metric, ...]:
-    """List a metric for each of the graders with these names, and then the usual ones."""
+    """List a metric for each of the graders' scores with these names, and then the usual ones."""
     taken = [metric.name for metric in METRICS if metric.name in names]
     if taken:
         raise UserError(
@@ -136,12 +177,8 @@ def with_graders(names: Sequence[str]) -> tuple[Metric, ...]:
         )
 
     def graded(name: str) -> Metric:
-        label, about = _GRADED.get(name) or (
-            name.replace("_", " ").capitalize(),
-            "What the owner's own grader gives its replies.",
-        )
-        return Metric(
-            name, label, about, "higher", "%", lambda result: (result.grades.get(name), 1), is_share=True
-        )
+        words = name.replace("_", " ").replace(":", ": ", 1).capitalize()
+        label, about = _GRADED.get(name) or (words, "What the owner's own grader gives its replies.")
+        return _named(name, label, about)
 
     return (*map(graded, names), *METRICS)

@@ -31,7 +31,7 @@ def stored_evaluations(service: Service, entries: Sequence[Entry], published: Se
     reports = []
     for suite, max_tokens, graders in suites:
         evaluation = Evaluation(suite, entries, ItemOptions(max_tokens))
-        evaluation.metrics = evaluation.grading.metrics(entries, graders)
+        evaluation.grading.names = list(graders)
         evaluation.recall(batch, keys, runs_graders=False)
         evaluation.checkpoints = evaluation.complete
         if evaluation.checkpoints:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from stepscope.suites.grading import Kind, Verdict
+from stepscope.suites.grading import Kind, Score, Verdict
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,8 @@ class Result:
     preferred: bool | None = None  # whether the chosen answer is likelier than the rejected one
     ended: bool | None = None  # whether a chat's reply ended by itself
     length: int | None = None  # tokens in it, with its thought
-    grades: Mapping[str, float] = field(default_factory=dict)  # by grader
+    grades: Mapping[str, float] = field(default_factory=dict)  # as the graders last gave them, by name
+    scores: Mapping[str, Score] = field(default_factory=dict)  # the rules' named scores, and those grades
     is_close: bool = False  # measured in a batch, whose rounding could have changed its reply or its pick
     graded_as: Kind | None = None  # the kind of answer that `found` took it for
     is_short: bool = False  # a chat model would put the answer in a sentence, so its bits say little

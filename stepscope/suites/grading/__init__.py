@@ -2,5 +2,6 @@
 
 from stepscope.suites.grading.answer_key import AnswerKey, Grade, grade
 from stepscope.suites.grading.kinds import KIND_NAMES, Kind, Verdict
+from stepscope.suites.grading.named import Score
 
-__all__ = ["KIND_NAMES", "AnswerKey", "Grade", "Kind", "Verdict", "grade"]
+__all__ = ["KIND_NAMES", "AnswerKey", "Grade", "Kind", "Score", "Verdict", "grade"]

@@ -1,18 +1,31 @@
 """Decide what kind of answer an item expects, and grade a reply as that kind."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 from engines.thought import parted
-from stepscope.suites.grading import code, labels, quantities, sentences, structured, wording
+from stepscope.suites.grading import (
+    code,
+    confusion,
+    fields,
+    labels,
+    named,
+    quantities,
+    sentences,
+    structured,
+    wording,
+)
 from stepscope.suites.grading.kinds import Kind, Verdict, of_any
+from stepscope.suites.grading.named import Score
 from stepscope.suites.grading.passage import STOPS, Passage, core
 from stepscope.suites.grading.phrases import Search
 from stepscope.suites.items import Item
 
 SHORT_ANSWER = 8  # words
+MOST_PARTS = 60  # fields and arguments of one suite that get a figure
 PHRASE = 4  # words; a longer answer is graded as a sentence
 # A few words with one of these are a sentence or a list, not a phrase.
 _NOT_IN_A_PHRASE = {*STOPS, ",", "is", "are", "was", "were", "has", "have", "can", "not", "yes", "no"}
@@ -23,6 +36,7 @@ class Grade:
     kind: Kind
     verdict: Verdict
     is_exact: bool
+    scores: Mapping[str, Score] = field(default_factory=dict)  # of its parts, by name
 
 
 @lru_cache(maxsize=4096)
@@ -97,12 +111,58 @@ class AnswerKey:
         self._items = items
 
     @cached_property
+    def _answered(self) -> list[Item]:
+        return [item for item in dict.fromkeys(self._items) if item.is_written and item.expected]
+
+    @cached_property
     def _labels(self) -> frozenset[str]:
-        written = [item for item in dict.fromkeys(self._items) if item.is_written and item.expected]
-        answers = [(item.category, _answers(item)[0]) for item in written]
+        answers = [(item.category, _answers(item)[0]) for item in self._answered]
         return labels.closed_set(
             (category, answer) for category, answer in answers if _kind_by_form(answer) in ("label", "prose")
         )
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        """Map the labels that whole answers give, from their bare form to the way that they are first spelt."""
+        spellings: dict[str, str] = {}
+        for item in self._answered:
+            if self.kind(item) == "label":
+                answer = _answers(item)[0].strip()
+                spellings.setdefault(wording.bare(answer), answer)
+        return spellings
+
+    @cached_property
+    def _wanted(self) -> dict[str, list[Score]]:
+        """List, for each named score, what the items want. An empty reply's scores show that."""
+        wanted = defaultdict(list)
+        for item in self._answered:
+            for name, score in self._scores(item, "", "wrong", runs_on=False).items():
+                wanted[name].append(score)
+        return dict(wanted)
+
+    @cached_property
+    def _parts(self) -> Counter[str]:
+        return Counter({name: len(scores) for name, scores in self._wanted.items() if named.part_of(name)})
+
+    @cached_property
+    def score_names(self) -> list[str]:
+        """List the named scores that get a figure, in the suite's order.
+
+        A key that one answer alone has is data, such as a person's name, and not a field of the task.
+        """
+        least = min(2, len(self._answered))
+        kept = {name for name, count in self._parts.most_common(MOST_PARTS) if count >= least}
+        return [name for name in self._wanted if name in kept or name not in self._parts]
+
+    @property
+    def parts_left_out(self) -> int:
+        return len(self._parts.keys() - self.score_names)
+
+    @cached_property
+    def label_sets(self) -> dict[str, list[str]]:
+        """Give the labels of each named score whose wanted values are a closed set."""
+        found = {name: confusion.closed_set(self._wanted[name]) for name in self.score_names}
+        return {name: members for name, members in found.items() if members}
 
     def kind(self, item: Item) -> Kind:
         answer = _answers(item)[0]
@@ -131,4 +191,24 @@ class AnswerKey:
             verdict = labels.grade(reply, answers, item.prompt, self._labels, runs_on)
         if kind in ("json", "code"):  # there, case is part of the answer
             is_exact = is_exact and verdict == "right"
-        return Grade(kind, verdict, is_exact)
+        return Grade(kind, verdict, is_exact, self._scores(item, reply, verdict, runs_on))
+
+    def _scores(self, item: Item, reply: str, verdict: Verdict, runs_on: bool) -> dict[str, Score]:
+        kind = self.kind(item)
+        if kind == "json":
+            values = [structured.value_of(answer) for answer in _answers(item)]
+            return fields.score_json(reply, values[0], runs_on, others=[one for one in values[1:] if one])
+        if kind == "label":
+            return {named.LABEL: self._label_score(item, reply, verdict, runs_on)}
+        return {}
+
+    def _label_score(self, item: Item, reply: str, verdict: Verdict, runs_on: bool) -> Score:
+        answer = _answers(item)[0].strip()
+        wanted = self._spellings.get(wording.bare(answer), answer)
+        if verdict == "right":
+            return Score.of(verdict, wanted, wanted)
+        if not reply.strip():
+            return Score.of(verdict, wanted, None)
+        others = [label for label in self._spellings.values() if label != wanted]
+        given = labels.other_given(reply, others, item.prompt, self._labels, runs_on)
+        return Score.of(verdict, wanted, given or reply.strip())

@@ -73,6 +73,27 @@ def grade(reply: str, answers: Sequence[str], prompt: str, labels: frozenset[str
     return "right" if first in right else "wrong"
 
 
+def other_given(
+    reply: str, others: Sequence[str], prompt: str, labels: frozenset[str], runs_on: bool
+) -> str | None:
+    """Find which of `others` a wrong reply gives: the one for which it would have been right."""
+    for label in others:
+        if wording.matches(reply, label, runs_on=False):
+            return label
+    present = {word.text for word in wording.words(_respelt(reply))}
+    given = [
+        label
+        for label in others
+        if _may_be_among(label, present) and grade(reply, [label], prompt, labels, runs_on) == "right"
+    ]
+    return given[0] if len(given) == 1 else None
+
+
+def _may_be_among(label: str, words: set[str]) -> bool:
+    """Rule most labels out quickly, since grading a reply against each of a large set is slow."""
+    return is_always_closed(label) or any(word.text in words for word in core(_respelt(label)))
+
+
 def _mentioned(said: Passage, spelt: dict[str, list[Word]]) -> dict[str, list[Word]]:
     present = {word.text for word in said.words}
     return {label: words for label, words in spelt.items() if words and words[0].text in present}

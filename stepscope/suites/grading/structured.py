@@ -50,27 +50,38 @@ def value_of(answer: str) -> dict[str, Any] | list[Any] | None:
     return value
 
 
-def grade(reply: str, wanted: Any, runs_on: bool) -> Verdict:
-    """Grade a reply against the wanted value.
-
-    A reply may introduce its JSON or put it in a code block, but it must hold exactly one value.
-    """
+def value_in(reply: str, runs_on: bool) -> dict[str, Any] | list[Any] | None:
+    """Read a reply's JSON. It may be introduced or put in a code block, but there must be exactly one value."""
     found = _first_value(reply)
     if found is None:
-        return "wrong"
-    value, rest = found
-    if runs_on:
-        rest = rest.partition("\n")[0]
-    return "wrong" if re.search(r"[{}\[\]]", rest) else _compared(value, wanted)
+        return None
+    value: dict[str, Any] | list[Any] = found[0]
+    rest = found[1].partition("\n")[0] if runs_on else found[1]
+    return None if re.search(r"[{}\[\]]", rest) else value
 
 
-def _compared(given: Any, wanted: Any) -> Verdict:
+def text_of(value: Any) -> str:
+    """Write a value that was read here as JSON on one line."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{text_of(key)}: {text_of(one)}" for key, one in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(text_of, value)) + "]"
+    if value is None or isinstance(value, str | bool):
+        return json.dumps(value, ensure_ascii=False)
+    return str(value)
+
+
+def grade(reply: str, wanted: Any, runs_on: bool) -> Verdict:
+    return compared(value_in(reply, runs_on), wanted)
+
+
+def compared(given: Any, wanted: Any) -> Verdict:
     if type(given) is not type(wanted):
         return "wrong"
     if isinstance(wanted, dict) and given.keys() == wanted.keys():
-        return of_all(_compared(given[key], wanted[key]) for key in wanted)
+        return of_all(compared(given[key], wanted[key]) for key in wanted)
     if isinstance(wanted, list) and len(given) == len(wanted):
-        return of_all(map(_compared, given, wanted))
+        return of_all(map(compared, given, wanted))
     if given == wanted:
         return "right"
     if isinstance(wanted, str) and given and wording.length_in_words(wanted) > FREE_TEXT:
