@@ -18,11 +18,11 @@ from engines.errors import ModelError
 from engines.generation.sampling import log_softmax
 from engines.generation.scoring import divergence, read_kept
 from engines.identity import stamp_of
-from engines.precision_plan import Effect, Measured
 from engines.readers.checkpoint import Headers, Peft, Transformers
 from engines.runtimes.base import Chunk, Logits
 from engines.runtimes.torch.runtime import device_for, open_torch
 from engines.spec import ModelSpec
+from engines.verdict import Effect, Measured
 
 STANDARD_ERRORS = 4
 _LORA = re.compile(r"\.lora_(A|B|embedding_[AB]|magnitude_vector)\b")

@@ -19,8 +19,9 @@ import psutil
 
 from engines import memory_estimate
 from engines.events import Done, Event, Failed, Generate, Progress, Ready, Score, Scored
-from engines.precision_plan import Measured, PrecisionPlan, Verdict, judged
+from engines.precision_plan import PrecisionPlan
 from engines.spec import Facts, ModelSpec, context_for
+from engines.verdict import Measured, Verdict, judged
 from stepscope.pool.loading.reference import Reference
 from stepscope.pool.process.in_flight import Signal
 from stepscope.pool.process.messages import Measure

@@ -9,8 +9,9 @@ from functools import partial
 from engines import memory_estimate
 from engines.errors import ModelError, UserError
 from engines.events import Failed, Progress, Ready
-from engines.precision_plan import OVERFLOWED, PrecisionPlan
+from engines.precision_plan import PrecisionPlan
 from engines.spec import Facts, ModelSpec
+from engines.verdict import OVERFLOWED
 from stepscope.catalog import Cancelled, Catalog
 from stepscope.pool.process.messages import Load, Prepare
 from stepscope.pool.process.worker import AdapterWorker, AnyWorker, Worker

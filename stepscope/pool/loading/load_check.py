@@ -15,8 +15,9 @@ from pathlib import Path
 
 from engines.errors import UserError
 from engines.events import Failed, Ready
-from engines.precision_plan import OVERFLOWED, PrecisionPlan, Verdict, can_narrow
+from engines.precision_plan import PrecisionPlan, can_narrow
 from engines.spec import ModelSpec
+from engines.verdict import OVERFLOWED, Verdict
 from stepscope.catalog import Cancelled
 from stepscope.pool.loading.fidelity_check import CHECKING, NO_ROOM, Check, Checks, Outcome
 from stepscope.pool.loading.launcher import Launcher

@@ -22,8 +22,8 @@ import psutil
 import engines
 from engines.events import FINAL, Event, Failed, Gauges, Progress, Ready, Request
 from engines.io import huge_pages
-from engines.precision_plan import Measured
 from engines.spec import ModelSpec
+from engines.verdict import Measured
 from stepscope.pool.process.in_flight import InFlight, Signal, Sink, wait_for_all
 from stepscope.pool.process.messages import OWN, Attach, Cancel, Detach, Feed, Finished, Submit, Task, Threads
 from stepscope.pool.process.thread_budget import ThreadBudget

@@ -12,8 +12,9 @@ from engines import loading
 from engines.adapter_check import Reference
 from engines.convert import adapter as adapter_module
 from engines.events import Score
-from engines.precision_plan import PrecisionPlan, judged
+from engines.precision_plan import PrecisionPlan
 from engines.spec import ModelSpec
+from engines.verdict import judged
 from tests.engines.convert.test_families import GEMMA, GROUPED, SHAPE, climbed, saved
 from tests.engines.runtimes.torch.test_lora_options import OPTIONS
 from tests.support import tiny

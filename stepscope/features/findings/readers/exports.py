@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from engines.events import Sampling, Score, Scored
-from engines.precision_plan import MAX_KL
+from engines.verdict import MAX_KL
 from stepscope.features.findings.change import evidence_of
 from stepscope.features.findings.finding import Finding
 from stepscope.features.findings.questions import Reply, open_questions
