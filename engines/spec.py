@@ -102,6 +102,8 @@ class Facts:
     needs_base: str | None = None  # a Hub repository or a folder to put into ModelSpec.base
     base_revision: str | None = None  # of that repository
     adapter_bytes: int = 0  # of `weight_bytes`, those that are not the base's
+    is_quantised: bool = False  # a transformers model with packed weights; `parameters` counts them unpacked
+    four_bit_parameters: int = 0  # those that may stay in 4 bits as the model runs
 
 
 def context_for(spec: ModelSpec, own: int | None) -> int:

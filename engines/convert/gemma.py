@@ -5,13 +5,8 @@ from typing import Any
 
 from engines.convert import llama
 from engines.convert.layout import Layout, Part, Weights, require, rope_of
+from engines.readers.language_model import with_defaults
 
-_DEFAULTS: dict[str, Any] = {
-    "head_dim": 256,
-    "num_key_value_heads": 4,
-    "query_pre_attn_scalar": 256,
-    "sliding_window": 4096,
-}
 _NORMS = {
     "attn_norm": "input_layernorm",
     "post_attention_norm": "post_attention_layernorm",
@@ -36,7 +31,7 @@ def _gain(part: Part, factor: float = 1) -> Part:
 
 def layout(config: Mapping[str, Any], tensors: Weights) -> Layout:
     whole, local = _ropes(config)
-    config = _DEFAULTS | dict(config)
+    config = with_defaults(config)
     require(config, "hidden_activation", "gelu_pytorch_tanh")
     require(config, "attention_bias", False)
     require(config, "attn_logit_softcapping", None)

@@ -77,7 +77,7 @@ def tensor_hashes(spec: ModelSpec, of_base: Callable[[ModelSpec], Hashes] | None
         with reading(spec.path):
             files = [File.at(path) for path in found.files]
             tensors = {str(n): packed(file, 0, (file.size,), "uint8") for n, file in enumerate(files)}
-    hashes = {tensor: _hash(tensor) for tensor in dict.fromkeys(tensors.values())}
+    hashes = {tensor: hash_of(tensor) for tensor in dict.fromkeys(tensors.values())}
     level = "+" * len(spec.deeper)  # stacked adapters have the same names
     return {level + name: hashes[tensor] for name, tensor in tensors.items()} | below
 
@@ -90,10 +90,12 @@ def fingerprint_of(hashes: Hashes) -> str:
     return hashlib.sha256(repr(sorted(named.items())).encode()).hexdigest()
 
 
-def _hash(tensor: Tensor) -> str:
+def hash_of(tensor: Tensor) -> str:
+    """Hash a tensor as the files hold it, so that a packed one need not be unpacked."""
     digest = hashlib.sha256(f"{tensor.dtype} {tensor.shape}".encode())
-    for block in tensor.blocks():
-        digest.update(block.stored().reshape(-1).data)
+    for part in tensor.parts:
+        for block in part.blocks():
+            digest.update(block.stored().reshape(-1).data)
     return digest.hexdigest()
 
 

@@ -19,14 +19,32 @@ _TABLE = re.compile(
 )
 _VALUE_HEAD = re.compile(r"(^|\.)(v_head|value_head)\.")
 OTHER_SENSES = re.compile(
-    r"(^|\.)(visual|vision_\w+|audio_\w+|multi_modal_projector|mm_projector|connector|mlp1|image_newline)(\.|$)"
+    r"(^|\.)(visual|vision_\w+|audio_\w+|embed_vision|embed_audio|multi_modal_projector|mm_projector|connector"
+    r"|mlp1|image_newline)(\.|$)"
 )
 # For text alone, their three rotary axes are one, which makes them the plain models.
 _AS_TEXT = {
     **dict.fromkeys(("qwen2_vl", "qwen2_vl_text", "qwen2_5_vl", "qwen2_5_vl_text"), "qwen2"),
     "qwen3_vl_text": "qwen3",
 }
-_TAKEN_OUT = {"llama", "mistral", "ministral3", "qwen2", "qwen3", "gemma", "gemma2", "granite", "phi", "phi3"}
+# The language models that mean the same by themselves as inside a model that also sees.
+_TAKEN_OUT = {
+    *("llama", "llama4_text", "mllama_text_model", "mistral", "ministral3", "granite", "phi", "phi3", "lfm2"),
+    *("qwen2", "qwen3", "qwen3_5_text", "qwen3_5_moe_text", "qwen4_text", "qwen4_moe_text", "qwen4_exp_text"),
+    *("gemma", "gemma2", "gemma3_text", "gemma3n_text", "gemma4_text", "gemma4_unified_text"),
+}
+# transformers' own, for a family whose released config.json leaves out whatever is usual.
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "gemma3_text": {
+        "vocab_size": 262_208,
+        "max_position_embeddings": 131_072,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 4,
+        "head_dim": 256,
+        "query_pre_attn_scalar": 256,
+        "sliding_window": 4096,
+    }
+}
 SEES = "It is the language model of a model that also sees, and runs here on text alone."
 
 
@@ -43,6 +61,10 @@ def has_transformers_names(tensors: Mapping[str, Tensor]) -> bool:
     return any(map(_TABLE.fullmatch, tensors))
 
 
+def with_defaults(config: Mapping[str, Any]) -> dict[str, Any]:
+    return _DEFAULTS.get(str(config.get("model_type")), {}) | dict(config)
+
+
 def found_in(config: dict[str, Any], tensors: Tensors) -> tuple[dict[str, Any], Tensors, tuple[str, ...]]:
     """Return the language model's configuration, its tensors, and notes on what was left out."""
     notes: tuple[str, ...] = ()
@@ -57,7 +79,7 @@ def found_in(config: dict[str, Any], tensors: Tensors) -> tuple[dict[str, Any], 
         return config, tensors, notes
     inner = fields(config.get("text_config") or config.get("llm_config")) or config
     kind = _AS_TEXT.get(inner.get("model_type", ""), inner.get("model_type"))
-    # transformers itself takes the text half of others. PaliGemma reads its prompt in both directions.
+    # transformers itself takes the text half of some others. PaliGemma reads its prompt in both directions.
     if kind in _TAKEN_OUT and config.get("model_type") != "paligemma":
         body = next(name for name in tensors if _TABLE.fullmatch(name)).removesuffix("embed_tokens.weight")
 
@@ -66,8 +88,11 @@ def found_in(config: dict[str, Any], tensors: Tensors) -> tuple[dict[str, Any], 
                 return "lm_head.weight"
             return re.sub(f"^{re.escape(body)}", "model.", name)
 
-        tensors = {renamed(name): tensor for name, tensor in tensors.items() if not OTHER_SENSES.search(name)}
-        config = _for_text(inner, kind) | {"tie_word_embeddings": "lm_head.weight" not in tensors}
+        # `mtp` drafts further tokens, for speculative decoding.
+        unused = {name for name in tensors if OTHER_SENSES.search(name) or name.startswith("mtp.")}
+        tensors = {renamed(name): tensor for name, tensor in tensors.items() if name not in unused}
+        if kind != "mllama_text_model":  # which transformers finds only through the whole model's settings
+            config = _for_text(inner, kind) | {"tie_word_embeddings": "lm_head.weight" not in tensors}
     return config, tensors, (*notes, SEES)
 
 
@@ -75,7 +100,7 @@ def _for_text(config: Mapping[str, Any], kind: str) -> dict[str, Any]:
     plain = {name: value for name, value in config.items() if name not in ("vision_config", "architectures")}
     for name in ("rope_scaling", "rope_parameters"):
         rope = fields(plain.get(name))
-        if "mrope_section" in rope:
+        if "mrope_section" in rope and kind in _AS_TEXT.values():
             plain[name] = {
                 key: value for key, value in rope.items() if not (key.startswith("mrope") or value == "mrope")
             }

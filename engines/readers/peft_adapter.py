@@ -1,6 +1,7 @@
 """A LoRA adapter that PEFT saved, with the model under it, which may be another adapter. Nothing is merged here."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,11 @@ from engines.errors import ModelError
 from engines.io.files import read_json
 from engines.readers import foreign
 from engines.readers.checkpoint import Headers, Peft
+from engines.readers.quantised import Quantised, refuse_other_formats
 from engines.readers.source import ADAPTER_WEIGHTS, CONFIGS, Source, totals
+from engines.readers.text_adapter import for_text_model
 from engines.readers.trainer_state import trainer_progress
-from engines.readers.transformers_folder import Quantised, has_weights, load_weights_file, open_transformers
+from engines.readers.transformers_folder import has_weights, load_weights_file, open_transformers
 from engines.spec import Facts
 from engines.tokenizers import find_tokenizer
 
@@ -19,7 +22,8 @@ _TABLE = re.compile(r"\.(embed_tokens|embed_in|wte|lm_head)(\.token_adapter)?(\.
 # These take something out of the base before training that a later load cannot work out again: it came
 # from random numbers, or from the training data.
 _UNREPEATABLE = re.compile(r"pissa_niter_.*|corda|astra|lora_ga")
-_QUANTISED = re.compile(r"[-_.](bnb|[48]-?bits?|gptq|awq|nf4)([-_.]|$)", re.IGNORECASE)
+_QUANTISED = re.compile(r"[-_.](bnb|[48]-?bits?|gptq|awq|nf4|fp8)([-_.]|$)", re.IGNORECASE)
+_NOT_READ = re.compile(r"[-_.](gptq|awq)([-_.]|$)", re.IGNORECASE)
 # By PEFT's task_type: how such a model's class ends, what it is, and what it gives.
 _OTHER_TASKS = {
     "SEQ_CLS": ("ForSequenceClassification", "a classifier", "labels"),
@@ -61,21 +65,21 @@ def open_peft(source: Source) -> Headers | None:
     progress = trainer_progress(folder, lambda place: load_weights_file(_weights_file(place)))
     tokenizer = find_tokenizer(folder, folder.parent)
 
-    size, quantised = totals(tensors)["weight_bytes"], wanted if wanted and is_quantised(wanted) else None
-
     if source.spec.base is None:
-        revision = config["revision"] if isinstance(config.get("revision"), str) else None
-        needs = None if quantised else wanted
-        facts = Facts("peft", weight_bytes=size, needs_base=needs, base_revision=revision, **progress)
         lacks = f"{folder} is an adapter. Set `base` to {wanted or 'the model that it was trained on'}."
-        if quantised:
+        if wanted and cannot_be_read(wanted):
             lacks = (
-                f"{folder} was trained on {quantised}, which is quantised for a GPU library. "
+                f"{folder} was trained on {wanted}, which is quantised in a format that is not read. "
                 "To run it, set `base` to the unquantised model."
             )
+            wanted = None
+        size, revision = totals(tensors)["weight_bytes"], revision_of(config)
+        facts = Facts("peft", weight_bytes=size, needs_base=wanted, base_revision=revision, **progress)
         return Headers(facts, Peft(config, None), tensors, files, tokenizer=tokenizer, lacks=lacks)
 
     base = _open_base(source, is_its_own_base)
+    config, tensors = for_text_model(folder, config, tensors, base)
+    size = totals(tensors)["weight_bytes"]
     # An adapter that was trained with added tokens carries a whole, longer embedding.
     tables = [tensor.shape[0] for name, tensor in tensors.items() if _TABLE.search(name)]
     facts = replace(
@@ -87,9 +91,9 @@ def open_peft(source: Source) -> Headers | None:
         **progress,
     )
     notes = () if is_its_own_base else base.notes
-    if quantised:
+    if wanted and _is_quantised(wanted) and not base.facts.is_quantised:
         notes += (
-            f"It was trained on a quantised base ({Path(quantised).name}) and runs here on the unquantised "
+            f"It was trained on a quantised base ({Path(wanted).name}) and runs here on the unquantised "
             "one, so its replies may differ a little from those in training.",
         )
     return Headers(
@@ -127,7 +131,7 @@ def _open_base(source: Source, is_its_own_base: bool) -> Headers:
         base = (None if is_its_own_base else open_peft(below)) or open_transformers(below)
     except Quantised:
         raise ModelError(
-            f"{below.path} is quantised for a GPU library. To run {source.folder}, "
+            f"{below.path} is quantised in a format that is not read. To run {source.folder}, "
             "set `base` to the unquantised model."
         ) from None
     if base is None:
@@ -135,12 +139,34 @@ def _open_base(source: Source, is_its_own_base: bool) -> Headers:
     return base
 
 
-def is_quantised(base: str) -> bool:
-    """Say whether a base is quantised: by its settings if they are at hand, or else, to spare a download, its name."""
-    config = Path(base, "config.json")
-    if config.is_absolute() and config.is_file():
-        return bool(read_json(config).get("quantization_config"))
-    return bool(_QUANTISED.search(Path(base).name))
+def revision_of(config: Mapping[str, Any]) -> str | None:
+    """Return the revision of an adapter's base. Unsloth once wrote its own name there, which is no branch."""
+    revision = config.get("revision")
+    return revision if isinstance(revision, str) and revision != "unsloth" else None
+
+
+def cannot_be_read(base: str) -> bool:
+    """Say whether a base is packed in another format than ours: by its settings, or to spare a download, its name."""
+    config = _config_at_hand(base)
+    if config is None:
+        return bool(_NOT_READ.search(Path(base).name))
+    try:
+        refuse_other_formats(Path(base), config)
+    except Quantised:
+        return True
+    return False
+
+
+def _is_quantised(base: str) -> bool:
+    config = _config_at_hand(base)
+    if config is None:
+        return bool(_QUANTISED.search(Path(base).name))
+    return bool(config.get("quantization_config"))
+
+
+def _config_at_hand(base: str) -> dict[str, Any] | None:
+    file = Path(base, "config.json")
+    return read_json(file) if file.is_absolute() and file.is_file() else None
 
 
 def _weights_file(folder: Path) -> Path:

@@ -14,6 +14,7 @@ import numpy as np
 from engines.errors import ModelError
 from engines.io.safe_pickle import Inert, fields
 from engines.readers.language_model import has_transformers_names
+from engines.readers.packed import Float8
 from engines.readers.tensors import Tensor, load_safetensors
 from engines.readers.torch_file import is_torch_file, load_torch
 from engines.spec import ModelSpec
@@ -136,7 +137,7 @@ def _state_dict(state: Mapping[Any, Any], path: Path) -> dict[str, Tensor]:
             name = _WRAPPERS.sub("", str(key))
             if name in tensors:
                 raise ModelError(f"{path} holds {name!r} twice, under different prefixes. Save one model.")
-            tensors[name] = value
+            tensors[name] = Float8.of([value], value.shape, "float32") if value.dtype == "e4m3" else value
     return tensors
 
 
@@ -158,7 +159,8 @@ def whole_number(value: Any) -> int | None:
 def totals(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
     """Return the `parameters` and `weight_bytes` of Facts. Tied weights count once."""
     distinct = set(tensors.values())
-    return {"parameters": sum(t.size for t in distinct), "weight_bytes": sum(t.nbytes for t in distinct)}
+    stored = sum(part.nbytes for tensor in distinct for part in tensor.parts)
+    return {"parameters": sum(tensor.size for tensor in distinct), "weight_bytes": stored}
 
 
 def listed(names: Iterable[str]) -> str:

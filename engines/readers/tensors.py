@@ -22,6 +22,7 @@ TYPES = [  # our name, numpy's, safetensors', and the class of torch's storage
     ("float32", "<f4", "F32", "FloatStorage"),
     ("float16", "<f2", "F16", "HalfStorage"),
     ("bfloat16", "<u2", "BF16", "BFloat16Storage"),  # numpy has none, so its bits are read as integers
+    ("e4m3", "u1", "F8_E4M3", None),  # 8-bit floats, whose bits packed.py turns into numbers
     ("int64", "<i8", "I64", "LongStorage"),
     ("int32", "<i4", "I32", "IntStorage"),
     ("int16", "<i2", "I16", "ShortStorage"),
@@ -87,6 +88,15 @@ class Tensor:
     def is_read_whole(self) -> bool:
         """Whether reading any range reads all of it, as with a strided tensor."""
         return self.strides is not None
+
+    @property
+    def parts(self) -> tuple["Tensor", ...]:
+        """What the files hold of it: itself, unless it is worked out from packed pieces."""
+        return (self,)
+
+    def sample(self) -> bytes:
+        """Return a little of what the files hold of it, to tell it from another cheaply."""
+        return self.rows(0, 1).stored().tobytes()
 
     def rows(self, start: int, stop: int) -> "Tensor":
         """Return a range of the first axis, still unread."""

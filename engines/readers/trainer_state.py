@@ -82,9 +82,7 @@ def _holds_best(folder: Path, best: int | None, last: int | None, tensors_in: Te
     def sample(place: Path) -> dict[str, bytes]:
         with suppress(ModelError, OSError):
             tensors = tensors_in(place).items()
-            return {
-                name: t.rows(0, 1).stored().tobytes() for name, t in tensors if len(t.shape) > 1 and t.size
-            }
+            return {name: t.sample() for name, t in tensors if len(t.shape) > 1 and t.size}
         return {}
 
     own = sample(folder)

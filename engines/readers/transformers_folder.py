@@ -10,8 +10,9 @@ from engines.io.files import read_json, reading
 from engines.io.safe_pickle import fields
 from engines.readers import foreign
 from engines.readers.checkpoint import Headers, Transformers
-from engines.readers.language_model import found_in, has_transformers_names
+from engines.readers.language_model import found_in, has_transformers_names, with_defaults
 from engines.readers.own_code import find_code, without_code
+from engines.readers.quantised import quantisation_facts, refuse_other_formats, unpacked
 from engines.readers.source import MAX_LAYERS, MODEL_WEIGHTS, Source, listed, only_weights, totals, weights_in
 from engines.readers.tensors import Tensor, load_safetensors
 from engines.readers.torch_file import load_torch
@@ -23,10 +24,6 @@ _SCALING_SHOWS = 512  # positions; a scaled rotation moves the slow waves, which
 _SHARD = re.compile(r"(.*)-\d+-of-\d+(\.safetensors|\.bin)")
 # Constants that older versions saved beside the weights, and that every version computes anew.
 _BUFFERS = re.compile(r"\.(attn|attention)\.(masked_)?bias$|\.rotary_emb\.inv_freq$|\.attn\.causal_mask$")
-
-
-class Quantised(ModelError):
-    """A model whose weights are packed for a library that needs a GPU."""
 
 
 def open_transformers(source: Source) -> Headers | None:
@@ -46,8 +43,7 @@ def open_transformers(source: Source) -> Headers | None:
     config = read_json(folder / "config.json")
     if not isinstance(config.get("model_type"), str) and not config.get("auto_map"):
         return None
-    if config.get("quantization_config"):
-        raise Quantised(f"{folder} is quantised for a GPU library. Use the unquantised model, or a GGUF.")
+    refuse_other_formats(folder, config)
     shape = _shape(config, folder / "config.json")
     if (shape["layers"] or 0) > MAX_LAYERS:
         raise ModelError(
@@ -61,15 +57,15 @@ def open_transformers(source: Source) -> Headers | None:
     facts = Facts("transformers", **shape)
     if not spec.init:
         tensors, files = _weights(path if named else _default_weights(folder))
+        config, tensors = unpacked(files[0], config, tensors)
         tensors = {name: t for name, t in tensors.items() if code or not is_constant(name, t.shape)}
         if not code:
             foreign.refuse_layout(files[0], tensors)
             config, tensors, left_out = found_in(config, tensors)
             notes += left_out
         foreign.refuse_empty(files[0], tensors)
-        facts = replace(
-            facts, **totals(tensors), **trainer_progress(folder, lambda f: _weights(_default_weights(f))[0])
-        )
+        progress = trainer_progress(folder, lambda f: _weights(_default_weights(f))[0])
+        facts = replace(facts, **totals(tensors), **quantisation_facts(tensors), **progress)
     if (folder / "adapter_config.json").is_file():
         notes += ("Its folder also holds an adapter, which is taken to be merged into these weights.",)
     files = [folder / "config.json", *files, *(sorted(code.folder.glob("*.py")) if code else ())]
@@ -130,7 +126,7 @@ def _weights(path: Path) -> tuple[dict[str, Tensor], list[Path]]:
 
 
 def _shape(config: dict[str, Any], file: Path) -> dict[str, Any]:
-    text = fields(config.get("text_config")) or config
+    text = with_defaults(fields(config.get("text_config")) or config)
 
     def first(*keys: str) -> int | None:
         bad = [key for key in keys if isinstance(text.get(key), str | float)]

@@ -31,6 +31,7 @@ DEFAULT_TOKENS = {
 _CLASS_OF_MODEL = {
     "": None,
     "llama": None,
+    "gemma3": "GemmaTokenizer",
     "gemma3_text": "GemmaTokenizer",
     "gpt2": "GPT2Tokenizer",
     "gpt_neox": "GPTNeoXTokenizer",

@@ -133,7 +133,7 @@ def _sample(spec: ModelSpec) -> str:
             file.seek(spec.path.stat().st_size // 2)
             digest.update(file.read(4096))
     for _, tensor in tensors[:: max(1, len(tensors) // SAMPLED_TENSORS)]:
-        digest.update(tensor.rows(0, 1).stored().tobytes())
+        digest.update(tensor.sample())
     return digest.hexdigest()
 
 

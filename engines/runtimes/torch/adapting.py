@@ -7,48 +7,62 @@ from typing import Any
 
 import peft
 import torch
-from peft.utils.other import get_pattern_key
 
 from engines.errors import ModelError
 from engines.readers.checkpoint import Peft, Transformers
-from engines.readers.language_model import OTHER_SENSES
 from engines.readers.source import refuse_mismatch
 from engines.readers.tensors import Tensor
-from engines.runtimes.torch.building import build
+from engines.runtimes.torch.building import Read, build
 from engines.runtimes.torch.decoders.layers import load
 from engines.runtimes.torch.transformers_model import ActivatedLora
 
 ADAPTER = "stepscope_adapter"  # PEFT puts this name into the name of each tensor that it adds
-_WRAPPER = "base_model.model."
-_LORA_KEY = re.compile(r"base_model\.model\.(.+)\.lora_(embedding_)?A(\.weight)?")
-_TEXT_PART = re.compile(r"^(model\.language_model|language_model\.model|model)\.")
 
 
-def build_base(architecture: Peft, name: object) -> Any:
+def build_base(
+    architecture: Peft,
+    name: object,
+    dtype: torch.dtype = torch.float32,
+    device: str = "cpu",
+    *,
+    four_bit: bool = False,
+    read: Read = load,
+) -> Any:
     """Build an adapter's base. An adapter under this one was merged before this one was trained."""
     base, name = architecture.base, f"The base of {name}"
     assert base is not None
     below = base.architecture
     if isinstance(below, Transformers):
-        return build(below, base.tensors, torch.float32, name)
+        return build(below, base.tensors, dtype, name, device, four_bit=four_bit, read=read)
     assert isinstance(below, Peft)
-    lower = with_adapter(build_base(below, name), below.config, base.tensors, base.facts.vocab_size, name)
+    model = build_base(below, name, dtype, device, read=read)  # unpacked, since 4 bits cannot hold a merge
+    lower = with_adapter(model, below.config, base.tensors, base.facts.vocab_size, name, read=read)
     model = lower.merge_and_unload()
     vars(model).pop("peft_config", None)
     return model
 
 
 def with_adapter(
-    model: Any, settings: Mapping[str, Any], tensors: Mapping[str, Tensor], rows: int | None, name: object
+    model: Any,
+    settings: Mapping[str, Any],
+    tensors: Mapping[str, Tensor],
+    rows: int | None,
+    name: object,
+    *,
+    read: Read = load,
 ) -> Any:
     """Return a PeftModel, with nothing merged. `model` becomes a part of it."""
-    settings, tensors = _for_text_model(model, settings, tensors)
     base_rows = model.get_input_embeddings().num_embeddings
     if rows and rows != base_rows:
         model.resize_token_embeddings(rows, mean_resizing=False)
         for table in (model.get_input_embeddings(), model.get_output_embeddings()):
             table.weight.data[base_rows:] = torch.nan  # so that rows left random are found below
-    state = {key: load(tensor, torch.float32) for key, tensor in tensors.items()}
+    # PEFT keeps an adapter's own matrices in float32, and a saved module in its base's precision.
+    dtype = model.get_input_embeddings().weight.dtype
+    state = {
+        key: read(tensor, torch.float32 if ".lora_" in key else dtype, "cpu")
+        for key, tensor in tensors.items()
+    }
     try:
         with warnings.catch_warnings(action="ignore"):  # advice for those who train
             config = peft.PeftConfig.from_peft_type(**{**settings, "inference_mode": True})
@@ -75,41 +89,6 @@ def with_adapter(
         unfilled = [key for key, value in model.named_parameters() if value.isnan().any()]
         refuse_mismatch(name, [f"the added rows of {key}" for key in unfilled], (), ())
     return adapted.eval().requires_grad_(False)
-
-
-def _for_text_model(
-    model: Any, settings: Mapping[str, Any], tensors: Mapping[str, Tensor]
-) -> tuple[Mapping[str, Any], Mapping[str, Tensor]]:
-    """Rename an adapter's settings and tensors to suit the text half of its base.
-
-    A model that also sees names its layers in one way when it is loaded whole, and in another for text alone.
-    """
-    modules = {name for name, _ in model.named_modules()}
-    adapted = {match[1] for match in map(_LORA_KEY.fullmatch, tensors) if match}
-    if adapted <= modules:
-        return settings, tensors
-    prefix = "model.language_model." if "model.language_model" in modules else "model."
-
-    def renamed(name: str) -> str:
-        return _TEXT_PART.sub(prefix, name).removeprefix("language_model.")
-
-    # What it learnt about pictures and sound cannot change a reply to text.
-    targets = {renamed(name): name for name in adapted if not OTHER_SENSES.search(name)}
-    if not targets or not targets.keys() <= modules:
-        return settings, tensors
-
-    def by_module(pattern: str) -> dict[str, Any]:
-        given = settings.get(pattern) or {}
-        keys = {re.escape(new): get_pattern_key(list(given), old) for new, old in targets.items()}
-        return {new: given[key] for new, key in keys.items() if key in given}
-
-    spelt_out: dict[str, Any] = {
-        "target_modules": sorted(targets),
-        **{p: by_module(p) for p in ("rank_pattern", "alpha_pattern")},
-    }
-    spelt_out |= dict.fromkeys(("exclude_modules", "layers_to_transform", "layers_pattern"))
-    kept = ((key.removeprefix(_WRAPPER), t) for key, t in tensors.items() if not OTHER_SENSES.search(key))
-    return {**settings, **spelt_out}, {_WRAPPER + renamed(key): tensor for key, tensor in kept}
 
 
 def _is_a_copy(key: str, tensors: Mapping[str, Tensor]) -> bool:

@@ -13,7 +13,7 @@ from engines import readers
 from engines.errors import UserError
 from engines.identity import Identity, described
 from engines.readers.checkpoint import Headers
-from engines.readers.peft_adapter import is_quantised
+from engines.readers.peft_adapter import cannot_be_read, revision_of
 from engines.readers.source import TOKENIZER_FILES
 from engines.spec import Facts, ModelSpec
 from engines.tokenizers import find_tokenizer
@@ -156,9 +156,9 @@ def _on_hub(listing: Listing, source: Hub, *, wants_base: bool) -> _Start:
     if wants_base and is_adapter and listing.has(name):
         config = json.loads(listing.read(name))
         named = Facts(
-            "peft", needs_base=config.get("base_model_name_or_path"), base_revision=config.get("revision")
+            "peft", needs_base=config.get("base_model_name_or_path"), base_revision=revision_of(config)
         )
-        base = None if is_quantised(str(named.needs_base)) else base_source(named, is_ours=False)
+        base = None if cannot_be_read(str(named.needs_base)) else base_source(named, is_ours=False)
     frozen = checkpoint_files.frozen_reference(listing.sizes, path)
     reference = source.at(frozen) if frozen else None
     for folder in checkpoint_files.ancestors(path):
@@ -182,10 +182,6 @@ def _are_the_same(first: Path, second: Path, *_stamps: object) -> bool:
     ones, others = (readers.headers(ModelSpec(path)).tensors for path in (first, second))
     if not ones or ones.keys() != others.keys() or sum(t.nbytes for t in ones.values()) > COMPARED_AT_ONCE:
         return False
-    for name, one in ones.items():
-        other = others[name]
-        if one.shape != other.shape or one.dtype != other.dtype:
-            return False
-        if one.stored().tobytes() != other.stored().tobytes():
-            return False
+    if any(readers.hash_of(one) != readers.hash_of(others[name]) for name, one in ones.items()):
+        return False
     return _settings(first) == _settings(second)

@@ -183,15 +183,15 @@ def test_diff_shows_how_far_an_adapter_moved_each_layer(service, project):
 
 def test_an_adapters_hash_does_not_read_its_base_again(project, tmp_path, monkeypatch):
     spec, read = ModelSpec(project / "out/checkpoint-10", base=project / "base"), set()
-    whole, hash_ = readers.fingerprint(spec), readers._hash
+    whole, hash_ = readers.fingerprint(spec), readers.hash_of
     Identity(spec.of_base(), tmp_path).weights()
-    monkeypatch.setattr(readers, "_hash", lambda tensor: read.add(tensor.file.path.name) or hash_(tensor))
+    monkeypatch.setattr(readers, "hash_of", lambda tensor: read.add(tensor.file.path.name) or hash_(tensor))
     assert (Identity(spec, tmp_path).weights(), read) == (whole, {"adapter_model.safetensors"})
 
 
-def test_qlora_runs_on_the_unquantised_base_that_the_owner_names(catalog, copy):
+def test_an_adapter_of_a_gptq_base_runs_on_the_unquantised_one_that_the_owner_names(catalog, copy):
     tiny.edit(shutil.copytree(copy / "base", copy / "small") / "config.json", quantization_config={"bits": 4})
-    for name in ("small", "unsloth/llama-3-8b-bnb-4bit"):  # the second must not be downloaded first
+    for name in ("small", "owner/llama-3-8b-GPTQ"):  # the second must not be downloaded first
         tiny.edit(copy / "out/checkpoint-10/adapter_config.json", base_model_name_or_path=name)
         with pytest.raises(ModelError, match="set `base` to the unquantised model"):
             readers.read(fetch(catalog(copy / "out"), "out-10"))
