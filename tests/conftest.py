@@ -23,6 +23,8 @@ SLOW_FIXTURES = {"hub_model", "demo_app", "lab_app", "site"}
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+# As PEFT imports it, bitsandbytes asks the Hub for a kernel on some CPUs. Workers are offline, and so is this.
+os.environ["LOCAL_KERNELS"] = f"kernels-community/quantization-bitsandbytes={os.devnull}"
 gc.set_threshold(100_000)  # with torch and Gradio imported, each full collection takes half a second
 
 
