@@ -44,6 +44,9 @@ class Generate:
     prompt_ids: tuple[int, ...] = ()  # given instead of `prompt`, and used as they are
     reply_ids: tuple[int, ...] = ()  # the reply starts with these; sampling takes over after them
     alternatives: int | None = None  # report each token's probability, with this many of the likeliest
+    remote_alternatives: int = (
+        0  # ask another server for the same. Its tokens have no ids, and it may give none.
+    )
     routes: bool = False  # report each token's experts
     strict: bool = False  # refuse a prompt that does not fit, and stop a completer at end-of-text
     by_owner: bool = False  # control tokens in the user's and the system's turns are then read as such

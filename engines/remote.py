@@ -1,15 +1,17 @@
 """The two protocols of a model on another server: a request to its JSON, and its stream to events.
 
-Such a server speaks text, so there are no ids, probabilities or routes. Nothing here touches the network.
+Such a server speaks text, so there are no ids or routes, and at best a few probabilities. Nothing here touches the
+network.
 """
 
 import json
+import math
 import time
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from engines.errors import ModelError
-from engines.events import Done, Generate, Message, Ready, Started, Token
+from engines.events import Candidate, Done, Generate, Message, Ready, Started, Token
 from engines.generation.reply import TextStream
 
 Protocol = Literal["openai", "nanochat"]
@@ -20,6 +22,7 @@ CANNOT_FEED = (
     "scores, experts and memory are not available for it, and it may not share the other panes' randomness."
 )
 EXTENSIONS = ("top_k", "min_p", "repetition_penalty", "repeat_penalty")  # common, but not OpenAI's own
+LOGPROBS = ("logprobs", "top_logprobs")
 CHARACTERS_PER_TOKEN = 500  # far above any vocabulary's: a bound on a server that never stops
 _NANOCHAT_NOTE = "nanochat's protocol has no seed, top-p, penalties or bias, so those settings do nothing."
 
@@ -61,17 +64,19 @@ def call(protocol: Protocol, request: Generate, model: str | None) -> Call:
     body |= {
         name: getattr(sampling, name) for name in ("max_tokens", "temperature", "top_p", "seed", "top_k")
     }
-    body["min_p"] = 0  # llama-server cuts at 0.05 unless told
-    if sampling.repetition_penalty != 1:
-        body |= dict.fromkeys(("repetition_penalty", "repeat_penalty"), sampling.repetition_penalty)
-    steering = {
-        "frequency_penalty": sampling.frequency_penalty,
-        "presence_penalty": sampling.presence_penalty,
-        "logit_bias": {str(token_id): bias for token_id, bias in sampling.logit_bias},
-    }
-    body |= {name: value for name, value in steering.items() if value}
+    # What is left out takes the server's own default: llama-server cuts at a min-p of 0.05, and vLLM takes its
+    # penalties from the model's generation_config.json.
+    body["min_p"] = 0
+    body |= dict.fromkeys(("repetition_penalty", "repeat_penalty"), sampling.repetition_penalty)
+    body |= {"frequency_penalty": sampling.frequency_penalty, "presence_penalty": sampling.presence_penalty}
+    if sampling.logit_bias:
+        body["logit_bias"] = {str(token_id): bias for token_id, bias in sampling.logit_bias}
     if isinstance(prompt, str):
-        return Call("completions", body | {"prompt": prompt}, Started(prompt, None))
+        if request.remote_alternatives:
+            body["logprobs"] = request.remote_alternatives
+        return Call("completions", body | {"prompt": request.prompt_ids or prompt}, Started(prompt, None))
+    if request.remote_alternatives:
+        body |= {"logprobs": True, "top_logprobs": request.remote_alternatives}
     if request.template_options:
         body["chat_template_kwargs"] = json.loads(request.template_options)
     return _chat(body, list(prompt))
@@ -106,6 +111,38 @@ def is_about_context(said: str) -> bool:
     return "maximum context length" in said
 
 
+def _measured_tokens(chunk: Json) -> list[Token]:
+    """Read a chunk's probabilities, as tokens with no text. Any that are malformed count as not given."""
+    try:
+        logprobs = chunk["choices"][0]["logprobs"]
+        if "content" in logprobs:  # a chat's form, which llama-server also uses for completions
+            rows = [(one, one["top_logprobs"]) for one in logprobs["content"]]
+        else:
+            columns = (logprobs[name] for name in ("tokens", "token_logprobs", "top_logprobs"))
+            rows = [
+                (
+                    {"token": token, "logprob": logprob},
+                    [{"token": other, "logprob": value} for other, value in likeliest.items()],
+                )
+                for token, logprob, likeliest in zip(*columns, strict=True)
+            ]
+        return [
+            Token(-1, "", chosen=_candidate(chosen), alternatives=tuple(map(_candidate, others)))
+            for chosen, others in rows
+        ]
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
+        return []
+
+
+def _candidate(token: Json) -> Candidate:
+    logprob = -math.inf if token["logprob"] is None else float(token["logprob"])  # JSON has no infinity
+    if not logprob < 1e-3:
+        raise ValueError("not the logarithm of a probability")
+    spelt = token.get("bytes")
+    piece = bytes(spelt) if isinstance(spelt, list) else token["token"].encode(errors="replace")
+    return Candidate(-1, piece, logprob)
+
+
 class Said(ModelError):
     """The server's own words, which may name things that a visitor should not see."""
 
@@ -117,7 +154,8 @@ class Listener:
         self._protocol = protocol
         self._limit = limit  # tokens
         self._text = TextStream(request.sampling.stop)  # not every server applies them
-        self._count = self._characters = 0
+        self._wants_logprobs = bool(request.remote_alternatives)
+        self._count = self._characters = self._measured = 0
         self._first_at = self._last_at = 0.0
         self._reason: str | None = None
         self._usage: tuple[int, int] | None = None
@@ -129,14 +167,17 @@ class Listener:
             self.over = True
             return []
         try:
-            text = self._text_of(json.loads(data))
+            chunk = json.loads(data)
+            text = self._text_of(chunk)
             piece = text.encode(errors="replace")
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise ModelError(
                 f"The model's server does not speak the {self._protocol} protocol. The owner can check `remote`."
             ) from None
+        measured = _measured_tokens(chunk)[: self._limit - self._measured] if self._wants_logprobs else []
+        self._measured += len(measured)
         if not text:
-            return []
+            return measured
         self._last_at = time.perf_counter()
         self._first_at = self._first_at or self._last_at
         self._count += 1
@@ -144,7 +185,7 @@ class Listener:
         token = Token(-1, self._text.feed(piece))
         if self._text.stopped or self._characters > self._limit * CHARACTERS_PER_TOKEN:
             self.over, self._reason = True, "stop" if self._text.stopped else "length"
-        return [token]
+        return [*measured, token]
 
     def finish(self) -> Done:
         if not (self.over or self._reason):

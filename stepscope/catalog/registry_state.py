@@ -45,6 +45,8 @@ def resolve(
         return tuple(by_name[name].id for name in names if name in by_name)
 
     everything = list({entry.id: entry for entry in by_name.values()}.values())
+    runs = {entry.run for entry in everything}
+    ids("copy_of", [entry.copy_of for entry in everything if entry.copy_of and entry.copy_of not in runs])
     given_ids = {entry.id for entry in given}
     opening = [entry.id for entry in _early_and_late(given or everything)]
     named = ids("default_model", [stated.default_model] if stated.default_model else [])

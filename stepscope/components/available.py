@@ -82,13 +82,18 @@ def _usual_examples() -> dict[str, list[str]]:
     return dict(json.loads((assets_folder() / "examples.json").read_text(encoding="utf-8")))
 
 
-def _examples(entry: Entry) -> Sequence[str]:
+def own_examples(entry: Entry) -> Sequence[str]:
+    """List the prompts that the owner chose to show with a checkpoint."""
     if entry.examples_from_suite and not entry.examples:
         with suppress(UserError):  # the owner is told of it elsewhere
             suite = suite_of(entry)
             if suite:
                 return [item.prompt for item in suite.samples]
-    return entry.examples or _usual_examples()[entry.kind]
+    return entry.examples
+
+
+def _examples(entry: Entry) -> Sequence[str]:
+    return own_examples(entry) or _usual_examples()[entry.kind]
 
 
 def examples_for(entries: Sequence[Entry], count: int = 4) -> list[str]:

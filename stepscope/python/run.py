@@ -13,7 +13,7 @@ from stepscope import features, suites
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.compare import Replies, replies_to
 from stepscope.features.evaluate import CONFIDENCE, Scores, evaluate
-from stepscope.features.findings import Subject, groups_named, refuse_errors, review_now
+from stepscope.features.findings import Subject, groups_named, refuse_errors, review_now, served_entry
 from stepscope.python.results import Checkpoints, Findings
 from stepscope.service import Service, Settings, status
 from stepscope.service.batch import BATCH
@@ -177,16 +177,22 @@ class Run:
         *,
         train: Rows | None = None,
         models: Model | Sequence[Model] | None = None,
+        served: str | None = None,
         ray: str | None = None,
         strict: bool = True,
     ) -> Findings:
-        """What training changed, with proof, and which checkpoint to keep. `train` finds the rows that it recites."""
+        """What training changed, with proof, and which checkpoint to keep. `train` finds the rows that it recites.
+
+        `served` is the address of a server that should be running the last checkpoint.
+        """
         service, rows = self.service, None if train is None else _suite(train, "train")
         if models is None:
             self._saved()  # refuses a run that has yet to save
             groups = self._groups()
         else:
             groups = groups_named(service, _named(models))
+        if served:
+            groups.append([served_entry(served, groups)])
         items = suites.suite_of(groups[-1][-1]) if suite is None else _suite(suite, "suite")
         review = review_now(service, Subject(groups, items, rows), ray)
         if strict:

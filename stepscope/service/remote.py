@@ -10,11 +10,12 @@ import re
 import ssl
 import threading
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx
 
@@ -22,6 +23,8 @@ from engines import remote
 from engines.errors import ContextTooLong, ModelError, PromptError, UserError
 from engines.events import Event, Generate, Progress, Request
 from stepscope.catalog import Cancelled, Entry
+
+Value = TypeVar("Value")
 
 SLOW_SECONDS = 2.0  # of silence, after which a server is taken to be asleep
 WAKE_SECONDS = 600.0  # a GPU host may first have to fetch the weights
@@ -31,6 +34,10 @@ MAX_EVENT = 4_000_000  # bytes of one event, or of a list of models
 WAKING = Progress("loading", detail="Waking up the model's server")
 
 
+class KeyRefused(ModelError):
+    """The server wants a key, or another one."""
+
+
 def standing_notes(entry: Entry) -> tuple[str, ...]:
     """Say what a checkpoint's server cannot give. That is known without asking it, and a local one has no such note."""
     return remote.ready(entry.remote, {}).notes if entry.remote else ()
@@ -38,19 +45,36 @@ def standing_notes(entry: Entry) -> tuple[str, ...]:
 
 def run(entry: Entry, request: Request | None, put: Callable[[Event], None], cancel: threading.Event) -> None:
     """Put a request to the checkpoint's server. With no request, the server is only woken."""
-    if request is not None and (not isinstance(request, Generate) or request.reply_ids or request.prompt_ids):
+    if request is not None and (not isinstance(request, Generate) or _has_unsendable_ids(entry, request)):
         raise PromptError(
             f"{entry.label} runs on another server, which sends only text, so it cannot feed this view."
         )
+    _until_cancelled(_Server(entry, put).talk(request), cancel)
 
-    async def until_cancelled() -> None:
-        talk = asyncio.ensure_future(_Server(entry, put).talk(request))
-        while not (await asyncio.wait([talk], timeout=0.1))[0]:
+
+def _has_unsendable_ids(entry: Entry, request: Generate) -> bool:
+    return bool(request.reply_ids or (request.prompt_ids and entry.remote != "openai"))
+
+
+def models_at(entry: Entry) -> list[str]:
+    """List the names of the models that an entry's server offers, which is none if it does not tell."""
+    return _until_cancelled(_Server(entry, lambda _: None).names(), threading.Event())
+
+
+def _until_cancelled(work: Coroutine[Any, Any, Value], cancel: threading.Event) -> Value:
+    async def watch() -> Value:
+        task = asyncio.ensure_future(work)
+        while not (await asyncio.wait([task], timeout=0.1))[0]:
             if cancel.is_set():
                 raise Cancelled  # leaving the loop cancels the task, which closes its connection
-        talk.result()
+        return task.result()
 
-    asyncio.run(until_cancelled())
+    with ThreadPoolExecutor(1, "remote") as thread:  # a notebook's own thread has an event loop already
+        try:
+            return thread.submit(asyncio.run, watch()).result()
+        except KeyboardInterrupt:
+            cancel.set()
+            raise
 
 
 @cache
@@ -112,14 +136,23 @@ class _Server:
         )
 
     async def talk(self, request: Generate | None) -> None:
+        async with self._connected():
+            listed = self._own_record(await self._wake())
+            if request is None:
+                self._put(remote.ready(self._protocol, listed))
+            else:
+                await self._ask(request, listed)
+
+    async def names(self) -> list[str]:
+        async with self._connected():
+            return [str(model["id"]) for model in await self._wake()]
+
+    @asynccontextmanager
+    async def _connected(self) -> AsyncIterator[None]:
         label = self._entry.label
         try:
             async with self._client:
-                listed = await self._wake()
-                if request is None:
-                    self._put(remote.ready(self._protocol, listed))
-                else:
-                    await self._ask(request, listed)
+                yield
         except remote.Said as said:
             raise ModelError(f"The server of {label} failed: {self._scrubbed(str(said))}") from None
         except httpx.TimeoutException:
@@ -127,15 +160,17 @@ class _Server:
         except httpx.HTTPError:
             raise ModelError(f"The connection to the server of {label} broke. Try again.") from None
 
-    async def _wake(self) -> dict[str, Any]:
-        """The server's own record of the model, as far as it has one."""
+    async def _wake(self) -> list[dict[str, Any]]:
+        """Wait for the server, and give its records of its models, as far as it has any."""
         response = await self._send("GET", "models" if self._protocol == "openai" else "health")
         document = await _read(response)
-        wanted = self._entry.remote_model
         if response.status_code not in (200, 404, 405):
             raise self._refusal(response, document)
         data = document.get("data") if isinstance(document, dict) else None
-        models = [m for m in data if isinstance(m, dict) and "id" in m] if isinstance(data, list) else []
+        return [m for m in data if isinstance(m, dict) and "id" in m] if isinstance(data, list) else []
+
+    def _own_record(self, models: list[dict[str, Any]]) -> dict[str, Any]:
+        wanted = self._entry.remote_model
         if not models or self._protocol == "nanochat":
             return {"id": wanted}
         if not wanted and len(models) == 1:
@@ -153,16 +188,22 @@ class _Server:
 
     async def _ask(self, request: Generate, listed: dict[str, Any]) -> None:
         call = remote.call(self._protocol, request, listed["id"])
-        response, started = await self._send("POST", call.path, call.body), call.started
-        if response.status_code in (400, 422):
+        body, started = call.body, call.started
+        response = await self._send("POST", call.path, body)
+        while response.status_code != 200:
             document = await _read(response)
-            if not any(name in json.dumps(document) for name in remote.EXTENSIONS):
+            is_bad_request = response.status_code in (400, 422)
+            said = json.dumps(document)
+            if is_bad_request and any(name in said and name in body for name in remote.EXTENSIONS):
+                refused: tuple[str, ...] = remote.EXTENSIONS
+                note = "This server refused the top-k or repetition penalty, so it ran without them."
+                started = replace(started, notes=(note,))
+            elif "logprobs" in body and (is_bad_request or "logprobs" in said):
+                refused = remote.LOGPROBS
+            else:
                 raise self._refusal(response, document)
-            plain = {name: value for name, value in call.body.items() if name not in remote.EXTENSIONS}
-            note = "This server refused the top-k or repetition penalty, so it ran without them."
-            response, started = await self._send("POST", call.path, plain), replace(started, notes=(note,))
-        if response.status_code != 200:
-            raise self._refusal(response, await _read(response))
+            body = {name: value for name, value in body.items() if name not in refused}
+            response = await self._send("POST", call.path, body)
         if "html" in response.headers.get("content-type", ""):
             raise self._misplaced()
         self._put(remote.ready(self._protocol, listed))
@@ -210,7 +251,7 @@ class _Server:
                 if self._key
                 else "name the key's variable in `api_key_env`"
             )
-            return ModelError(f"{server} refused our key ({status}). The owner can {cure}.")
+            return KeyRefused(f"{server} refused our key ({status}). The owner can {cure}.")
         if status == 429:
             return ModelError(f"{server} is too busy. Try again in a moment.")
         if status in (404, 405):

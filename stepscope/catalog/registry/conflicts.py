@@ -20,7 +20,7 @@ def conflict(fields: Mapping[str, Any]) -> tuple[str, str] | None:
         if fields.get("template"):
             return "template", "a `remote` server applies its own template. Remove this one."
         return None
-    for name in ("remote_model", "api_key_env"):
+    for name in ("remote_model", "api_key_env", "copy_of"):
         if fields.get(name):
             return name, f"{name} is for a model on another server. Add `remote: openai`, or remove it."
     if not fields.get("trust_remote_code"):

@@ -10,6 +10,7 @@ from stepscope.features.findings.readers import KINDS
 from stepscope.features.findings.review import refuse_errors, review_now
 from stepscope.features.findings.saved import dump as dump_review
 from stepscope.features.findings.saved import review_to_publish, saved_to_publish
+from stepscope.features.findings.served.servers import served_entry
 from stepscope.features.findings.subject import Subject, groups_named
 
 __all__ = [
@@ -27,4 +28,5 @@ __all__ = [
     "review_to_publish",
     "reviewer_of",
     "saved_to_publish",
+    "served_entry",
 ]

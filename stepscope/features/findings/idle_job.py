@@ -15,6 +15,7 @@ from stepscope.catalog.registry.schema import Entry, TrainingRun
 from stepscope.features.findings import inputs, saved
 from stepscope.features.findings.finding import Best, Review
 from stepscope.features.findings.review import make_review
+from stepscope.features.findings.served.servers import served_copies
 from stepscope.features.findings.subject import Subject
 from stepscope.service import Service
 from stepscope.service.batch import Batch
@@ -31,7 +32,8 @@ PAUSE, LONGEST_PAUSE = 5, 30.0
 
 def is_on_this_disk(run: TrainingRun) -> bool:
     """Tell whether all of a run but its base is here, and it has something to compare, now or once it goes on."""
-    is_here = all(entry.source.startswith("/") or entry.before_training for entry in run.checkpoints)
+    own = [entry for entry in run.checkpoints if not entry.copy_of]
+    is_here = bool(own) and all(entry.source.startswith("/") or entry.before_training for entry in own)
     is_a_run = len(run.checkpoints) > 1 or any(stage.log for stage in run.stages)
     return is_here and is_a_run and not any(entry.opt_in for entry in run.checkpoints)
 
@@ -97,7 +99,8 @@ class Reviewer:
         last = entries[-1]
         files = (last.suite, last.findings, *map(file_of_grader, last.graders))
         own_files = stamp_of(*(Path(file) for file in files if file))
-        return _Inputs(entries, (*map(self._service.catalog.stamp, entries), own_files), logs)
+        served = served_copies(self._service, entries)
+        return _Inputs(entries, (*map(self._service.catalog.stamp, entries), own_files, served), logs)
 
     def take_turn(self) -> bool:
         """Open the saved reviews, and make the first one that is due."""

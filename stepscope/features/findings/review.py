@@ -160,7 +160,8 @@ class _Rounds:
             return
         reason = without_paths(outcome.failure.message, checkpoint.entry).rstrip(".")
         checkpoint.refusals |= dict.fromkeys(outcome.unanswered, reason[:1].lower() + reason[1:])
-        if checkpoint.refusal(checkpoint.usual_questions):
+        is_silent_server = checkpoint.entry.copy_of and not checkpoint.answers
+        if is_silent_server or checkpoint.refusal(checkpoint.usual_questions):
             self._fail(checkpoint, outcome.failure.message)
 
     def _fail(self, checkpoint: Checkpoint, message: str) -> None:

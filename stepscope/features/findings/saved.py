@@ -14,6 +14,7 @@ from stepscope.features.findings import inputs
 from stepscope.features.findings.finding import Review
 from stepscope.features.findings.readers.memorised import MEMORISED
 from stepscope.features.findings.review import refuse_errors, review_now
+from stepscope.features.findings.served.servers import served_copies
 from stepscope.features.findings.subject import Subject
 from stepscope.service import Service
 from stepscope.suites import suite_of
@@ -92,6 +93,8 @@ def load(service: Service, entries: Sequence[Entry]) -> Review | None:
     """Give the saved review, if it still holds. One of an earlier method is whole, but not finished."""
     saved = _read(service, entries)
     if not saved or not _is_of_their_suite(service, entries, saved):
+        return None
+    if served_copies(service, entries):  # no file can say what a server is running now
         return None
     if saved.method == inputs.method_digest():
         return saved.review

@@ -76,12 +76,16 @@ class Stage:
 
 @dataclass(frozen=True)
 class Copy:
-    """A merged or converted model, and the checkpoint that it should equal."""
+    """A merged, converted or served model, and the checkpoint that it should equal."""
 
     copy: Checkpoint
     original: Checkpoint
     scratch: Path  # a folder in which the workers pass whole distributions to each other
     base: Checkpoint | None = None  # that the original was trained from
+    # What else a server may be running: the whole model under an adapter whose `base` is an adapter too, and the
+    # checkpoints of the original's run, in order.
+    bare_base: Checkpoint | None = None
+    run: Sequence[Checkpoint] = ()
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from engines.spec import ADAPTERS, GGUFS
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.findings import history
 from stepscope.features.findings.series import Checkpoint, Copy, Series, Stage
+from stepscope.features.findings.served import servers
 from stepscope.features.findings.weights import save_interval_of
 from stepscope.service import Service
 from stepscope.suites.items import Suite
@@ -28,9 +29,19 @@ class Subject:
 
 
 def groups_named(service: Service, names: Sequence[str]) -> list[list[Entry]]:
-    """Find the checkpoints of each source, run or id. The first comes with its base."""
-    found = [service.catalog.add_all(name, with_base=position == 0) for position, name in enumerate(names)]
-    return [[service.entry(entry.id) for entry in group] for group in found]
+    """Find the checkpoints of each source, run or id. The first comes with its base.
+
+    A server's address stands for a served copy of the checkpoint before it.
+    """
+    sources = [name for at, name in enumerate(names) if not at or not servers.is_address(service, name)]
+    found = {name: service.catalog.add_all(name, with_base=name == names[0]) for name in sources}
+    groups: list[list[Entry]] = []
+    for name in names:
+        if name in found:
+            groups.append([service.entry(entry.id) for entry in found[name]])
+        else:
+            groups.append([servers.served_entry(name, groups)])
+    return groups
 
 
 def arrange(service: Service, subject: Subject, scratch: Path) -> tuple[list[Series], list[str]]:
@@ -38,7 +49,8 @@ def arrange(service: Service, subject: Subject, scratch: Path) -> tuple[list[Ser
 
     Whole runs stand apart. Checkpoints that were named one by one are compared with the first of them.
     """
-    pairs = _pair_up(subject.groups)
+    served = servers.served_copies(service, [entry for group in subject.groups for entry in group])
+    pairs = _pair_up(servers.without_copies(subject.groups, served)) + served
     copies = {copy.id for _, copy in pairs}
     groups = [[entry for entry in group if entry.id not in copies] for group in subject.groups]
     if len([group for group in groups if len(group) > 1]) < 2:
@@ -125,7 +137,7 @@ def _copies(
 def with_bases(service: Service, series: Series) -> Series:
     """Tell each copy what its original was trained from. For an adapter on the Hub, that shows once it has run."""
     copies = [replace(pair, base=_base_of(service, pair.original, series)) for pair in series.copies]
-    return replace(series, copies=copies)
+    return replace(series, copies=[servers.with_rivals(service, pair, series) for pair in copies])
 
 
 def _base_of(service: Service, original: Checkpoint, series: Series) -> Checkpoint | None:

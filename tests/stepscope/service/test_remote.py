@@ -10,7 +10,7 @@ from starlette.applications import Starlette
 from starlette.testclient import TestClient
 
 from engines.errors import UserError
-from engines.events import Failed, Generate, Message, Progress, Ready, Sampling, Score
+from engines.events import Failed, Generate, Message, Progress, Ready, Sampling, Score, Token
 from scripts import llama_tools
 from scripts.launching import ROOT, free_port
 from stepscope.api import plain
@@ -23,6 +23,7 @@ pytestmark = pytest.mark.slow
 
 HELLO = (Message("user", "Hello"),)
 KEY = "sk-a-secret-key"
+HI = {"token": "Hi", "logprob": -0.5, "bytes": [72, 105]}
 
 
 def run(url, prompt=HELLO, *, sampling=None, events=None, **fields):
@@ -127,6 +128,41 @@ def test_a_server_that_knows_only_openais_fields_is_asked_again_and_the_reply_sa
         answer = run(server.url)
     assert answer.text == "Hi" and "top-k" in answer.started.notes[0]
     assert ["top_k" in body for _, _, body in server.requests] == [True, False]
+
+
+def measured(server):
+    """Ask for logprobs, and give the text, and each token that came with them."""
+    entry, events = Entry(id="far", label="Far", run="r", source=server.url, remote="openai"), []
+    remote.run(entry, Generate(HELLO, kind="chat", remote_alternatives=2), events.append, threading.Event())
+    tokens = [event for event in events if isinstance(event, Token)]
+    chosen = [(one.chosen.piece, one.chosen.logprob, len(one.alternatives)) for one in tokens if one.chosen]
+    return "".join(token.text for token in tokens), chosen
+
+
+@pytest.mark.parametrize(
+    ("logprobs", "chosen"),
+    [
+        ({"content": [HI | {"top_logprobs": [HI, {"token": "Yo", "logprob": None}]}]}, [(b"Hi", -0.5, 2)]),
+        ({"tokens": ["Hi"], "token_logprobs": [-0.5], "top_logprobs": [{"Hi": -0.5}]}, [(b"Hi", -0.5, 1)]),
+        ({"content": [HI | {"logprob": 0.6, "top_logprobs": []}]}, []),
+        ({"content": None}, []),
+        (None, []),
+    ],
+)
+def test_logprobs_are_read_in_both_forms_and_bad_ones_are_left_out(logprobs, chosen):
+    event = chunk("Hi", "stop")
+    event["choices"][0]["logprobs"] = logprobs
+    with ModelStandin([event]) as server:
+        assert measured(server) == ("Hi", chosen)
+
+
+def test_a_server_that_refuses_logprobs_is_asked_without_them_and_never_left_to_its_own_penalties():
+    with ModelStandin([chunk("Hi", "stop")]) as server:
+        server.refusals = [(400, {"error": "Not supported."})]
+        assert measured(server) == ("Hi", [])
+    first, second = (body for _, _, body in server.requests)
+    assert (first["top_logprobs"], "logprobs" in second) == (2, False)
+    assert (second["repetition_penalty"], second["repeat_penalty"], second["presence_penalty"]) == (1, 1, 0)
 
 
 @pytest.mark.parametrize(

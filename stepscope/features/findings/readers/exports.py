@@ -1,6 +1,5 @@
-"""Whether a merged or GGUF copy is still its checkpoint, and if not, why."""
+"""Whether a merged, GGUF or served copy is still its checkpoint, and if not, why."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -9,10 +8,23 @@ import numpy as np
 from engines.events import Sampling, Score, Scored
 from engines.verdict import MAX_KL
 from stepscope.features.findings.change import evidence_of
+from stepscope.features.findings.copies import (
+    CAUSES,
+    LEAST_TRAINING,
+    NEAR,
+    ODD_TEXT,
+    CannotTell,
+    Comparison,
+    Share,
+    holds_a_share,
+    is_the_base,
+    need,
+)
 from stepscope.features.findings.finding import Finding
 from stepscope.features.findings.questions import Reply, open_questions
 from stepscope.features.findings.reading import Kind, Reader, Reading
 from stepscope.features.findings.series import Checkpoint, Copy, Series
+from stepscope.features.findings.served import verdict as served
 from stepscope.service import Answer, Ask
 from stepscope.service.batch import RawRequest
 from stepscope.service.requests import to_generate
@@ -22,21 +34,6 @@ PROMPTS = 24
 # The most KL that rounding explains
 ROUNDING = {"float32": 0.05, "float16": 0.05, "bfloat16": 0.05, "Q8_0": 0.1}
 HEAVY_ROUNDING = 1.5
-NEAR = (
-    0.25  # how far the share of training in a copy may lie from 1 for it to hold all, or from 0 to hold none
-)
-LEAST_TRAINING = 1e-5  # KL from the base, under which our own rounding hides that share
-ODD_TEXT = "Café  prices rose 12,345.6%\n\n\tin 東京: it's “ok”! "  # where tokenizers tend to part
-_CAUSES = {
-    "template": "its chat template gives it another prompt",
-    "tokenizer": "its tokenizer splits the same text differently",
-    "rounding": "its numbers were rounded",
-    "weights": "its weights differ by more than rounding explains",
-}
-
-
-class _Lacking(Exception):
-    """Some answers are yet to come, or never will."""
 
 
 @dataclass(frozen=True)
@@ -50,38 +47,56 @@ class _Side:
 def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
     reading = Reading()
     if not series.copies:
-        reading.skipped[EXPORT.name] = "no merged or GGUF copy was named after its checkpoint"
+        reading.skipped[EXPORT.name] = "no merged, GGUF or served copy was named after its checkpoint"
     for pair in series.copies:
+        compare = served.compare if pair.copy.entry.remote else _compare
         try:
-            _compare(reading, pair)
-        except _Lacking as lacking:
-            reading.gaps[EXPORT.name] = str(lacking)
+            _report(reading, pair, compare(reading, pair))
+        except CannotTell as reason:
+            reading.gaps[EXPORT.name] = str(reason)
     return reading
 
 
-def _need(reading: Reading, checkpoint: Checkpoint, requests: Sequence) -> list:
-    answers = reading.need(checkpoint, requests)
-    if answers is None:
-        raise _Lacking(checkpoint.refusal(requests))
-    return answers
+def _report(reading: Reading, pair: Copy, comparison: Comparison) -> None:
+    original, copy = pair.original.entry, pair.copy.entry
+    if not comparison.reasons:
+        verdict = f"{copy.label} is a faithful copy of {original.label}: {comparison.figures}."
+        reading.notes.append(" ".join([verdict, *comparison.details]))
+        return
+    cause = next(iter(comparison.reasons))
+    link = "but" if cause == "unknown" else "because"
+    reasons = " and ".join(comparison.reasons.values())
+    finding = Finding(
+        kind=EXPORT.name,
+        summary=f"{copy.label} differs from {original.label}, {link} {reasons}: {comparison.figures}.",
+        model=copy.id,
+        step=copy.step,
+        baseline=original.id,
+        shown_by=copy.id,
+        evidence=comparison.evidence,
+        counts=comparison.counts,
+        details=comparison.details,
+        cause=cause,
+    )
+    reading.findings.append(finding)
 
 
 def _side(reading: Reading, checkpoint: Checkpoint, kind: str) -> _Side:
     questions, entry = open_questions(kind)[:PROMPTS], checkpoint.entry
     one_token = to_generate(entry, Ask(entry.id, questions[0].prompt, Sampling(1), routes=False))
-    replies = _need(reading, checkpoint, questions)
-    answer: Answer = _need(reading, checkpoint, [RawRequest(one_token)])[0]
+    replies = need(reading, checkpoint, questions)
+    answer: Answer = need(reading, checkpoint, [RawRequest(one_token)])[0]
     if not answer.ready or not answer.started:
-        raise _Lacking(f"{entry.label} does not tell its exact prompt")
+        raise CannotTell(f"{entry.label} does not tell its exact prompt")
     return _Side(replies, answer.started.prompt, answer.ready.precision, answer.ready.vocab_size)
 
 
 def _score(reading: Reading, checkpoint: Checkpoint, request: Score) -> Scored:
-    scored: Scored = _need(reading, checkpoint, [RawRequest(request)])[0].scored
+    scored: Scored = need(reading, checkpoint, [RawRequest(request)])[0].scored
     return scored
 
 
-def _compare(reading: Reading, pair: Copy) -> None:
+def _compare(reading: Reading, pair: Copy) -> Comparison:
     original, copy = pair.original.entry, pair.copy.entry
     before, after = _side(reading, pair.original, original.kind), _side(reading, pair.copy, original.kind)
     text = ODD_TEXT + before.prompt + " ".join(reply.text for reply in before.replies[:4]) + ODD_TEXT
@@ -96,62 +111,46 @@ def _compare(reading: Reading, pair: Copy) -> None:
 
     reasons = {}
     if share is not None and share < NEAR:
-        trained = "the adapter" if original.format == "peft" else "its training"
-        reasons["base"] = f"it is the base itself: none of {trained} is in it"
+        reasons["base"] = is_the_base(original)
     if after.prompt != before.prompt and "chat" in (original.kind, copy.kind):
-        reasons["template"] = _CAUSES["template"]
+        reasons["template"] = CAUSES["template"]
     shared = min(len(theirs.token_ids), len(ours.token_ids))  # their contexts may differ
     differing = [int(old.text != new.text) for old, new in zip(before.replies, after.replies, strict=True)]
     has_other_vocabulary = kl is None and sum(differing) > len(differing) / 4
     if theirs.token_ids[:shared] != ours.token_ids[:shared] or has_other_vocabulary:
-        reasons["tokenizer"] = _CAUSES["tokenizer"]
+        reasons["tokenizer"] = CAUSES["tokenizer"]
     if "base" not in reasons:
         reasons |= _reason_in_weights(kl, share, after.precision)
 
     distance = "its KL cannot be measured" if kl is None else f"its KL on the same tokens is {kl:.2g}"
     figures = f"{sum(differing)} of {len(differing)} replies differ, and {distance}"
     if not reasons and kl is None:
-        reading.gaps[EXPORT.name] = f"{copy.label} has another vocabulary, so its KL cannot be measured"
-        return
-    if not reasons:
-        reading.notes.append(f"{copy.label} is a faithful copy of {original.label}: {figures}.")
-        return
-    finding = Finding(
-        kind=EXPORT.name,
-        summary=f"{copy.label} differs from {original.label}, because {' and '.join(reasons.values())}: {figures}.",
-        model=copy.id,
-        step=copy.step,
-        baseline=original.id,
-        shown_by=copy.id,
-        evidence=evidence_of(before.replies, after.replies, differing),
-        counts={"differ": sum(differing), "of": len(differing)},
-        cause=next(iter(reasons)),
-    )
+        raise CannotTell(f"{copy.label} has another vocabulary, so its KL cannot be measured")
+    counts: dict[str, float] = {"differ": sum(differing), "of": len(differing)}
+    comparison = Comparison(reasons, figures, counts, evidence_of(before.replies, after.replies, differing))
     if kl is not None:
-        finding.counts["kl"] = kl
+        counts["kl"] = kl
     if "template" in reasons:
-        finding.details = [f"{original.label} got {before.prompt!r}.", f"{copy.label} got {after.prompt!r}."]
-    reading.findings.append(finding)
+        comparison.details = [
+            f"{original.label} got {before.prompt!r}.",
+            f"{copy.label} got {after.prompt!r}.",
+        ]
+    return comparison
 
 
 def _reason_in_weights(kl: float | None, share: float | None, precision: str) -> dict[str, str]:
     if share is not None:
-        return {"weights": f"it holds about {share:.0%} of what training changed, as with another lora_alpha"}
+        return {"weights": holds_a_share(share)}
     if kl is None or kl <= MAX_KL:
         return {}
     cause = "rounding" if kl <= ROUNDING.get(precision, HEAVY_ROUNDING) else "weights"
-    return {cause: _CAUSES[cause]}
+    return {cause: CAUSES[cause]}
 
 
 def _share_of_training(
     reading: Reading, pair: Copy, against_original: Score, from_original: Sequence[float]
 ) -> float | None:
-    """Give how much of the way from the base to the original the copy has gone, if that is clearly not all of it.
-
-    For log-probabilities that lie a share s of the way, KL(base, copy) - KL(original, copy) + KL(original, base) is
-    s times the sum of the two KLs between base and original. Rounding adds as much to both of the first two terms,
-    so the share shows even where rounding moves the copy farther than training did.
-    """
+    """Give how much of the way from the base to the original the copy has gone, if that is clearly not all of it."""
     if not pair.base:
         return None
     kept = pair.scratch / "base"
@@ -165,16 +164,16 @@ def _share_of_training(
     if not original_from_base or not from_base:
         return None
 
+    # With p for the original, b for the base and c for the copy, these are Σ(p - b)·log(c/b) and Σ(p - b)·log(p/b).
     gone = np.array(from_base) - np.array(from_original) + np.array(base_from_original)
     whole_way = np.array(base_from_original) + np.array(original_from_base)
     if whole_way.mean() < LEAST_TRAINING:
         return None
-    share = float(gone.sum() / whole_way.sum())
-    error = math.sqrt(np.square(gone - share * whole_way).sum()) / whole_way.sum()
+    share = Share.of(gone, whole_way)
     # A copy that is farther from both than they are from each other may be another model altogether.
     is_near_the_way = min(np.mean(from_base), np.mean(from_original)) < max(whole_way.mean(), HEAVY_ROUNDING)
-    if is_near_the_way and abs(share - 1) > max(NEAR, 4 * error):
-        return share
+    if is_near_the_way and share.is_not_all:
+        return share.value
     return None
 
 

@@ -1,0 +1,205 @@
+"""How well a model explains a server's choices, and which of two models explains them better. Plain numbers only.
+
+A server that gives probabilities is measured by them. One that gives only text has still told, at each place, which
+token its model found likeliest.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engines.events import Candidate, Scored
+from stepscope.features.findings.copies import LEAST_TRAINING, NEAR, Share
+from stepscope.features.findings.served.transcript import Choice, Line
+from stepscope.features.findings.significance import deviations_for, sign_test
+
+SAME = 5e-3  # the distance that a server's 16-bit arithmetic explains
+LUCK = 1e-3  # the chance that a server seems to follow one model although it runs the other
+_LEAST_PROBABILITY = 1e-6
+
+Probabilities = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class _Place:
+    """What one model expected where the server made a choice."""
+
+    reply: int
+    choice: Choice
+    logprob: float  # of that choice
+    likeliest: Sequence[Candidate]
+    earlier: frozenset[int]  # the ids before it, which are those that a penalty for repeating can lower
+
+    @property
+    def regret(self) -> float:
+        """Give the nats by which this model preferred another token."""
+        return self.likeliest[0].logprob - self.logprob
+
+    @property
+    def regret_despite_penalty(self) -> float:
+        fresh = (one.logprob for one in self.likeliest if one.id not in self.earlier)
+        return max(0.0, next(fresh, -math.inf) - self.logprob)
+
+
+class Fit:
+    """One model's scores of all the lines."""
+
+    def __init__(self, lines: Sequence[Line], scores: Sequence[Scored]) -> None:
+        self.places = [
+            _Place(
+                number,
+                choice,
+                scored.logprobs[choice.place],
+                scored.alternatives[choice.place],
+                frozenset(scored.token_ids[: scored.start + choice.place]),
+            )
+            for number, (line, scored) in enumerate(zip(lines, scores, strict=True))
+            for choice in line.choices
+        ]
+        self.has_logprobs = any(place.choice.served for place in self.places)
+
+    @cached_property
+    def distance(self) -> float:
+        """Give the mean KL from the server's probabilities, or else the mean regret, which is of about that size."""
+        if not self.places:
+            return math.inf
+        if self.has_logprobs:
+            return float(np.mean([_kl(*_probabilities(place)) for place in self.places]))
+        return self._regrets[1] if self.is_penalised else self._regrets[0]
+
+    @cached_property
+    def is_penalised(self) -> bool:
+        """Tell whether the server passes over tokens that have come before, as Ollama does whatever it is asked."""
+        if self.has_logprobs:
+            return len([place for place in self.places if _passed_over_its_best(place.choice)]) > 1
+        plain, despite_penalty = self._regrets
+        return plain > SAME and despite_penalty < plain / 3
+
+    @cached_property
+    def _regrets(self) -> tuple[float, float]:
+        count = len(self.places) or 1
+        plain = sum(place.regret for place in self.places)
+        return plain / count, sum(place.regret_despite_penalty for place in self.places) / count
+
+    @property
+    def agreements(self) -> int:
+        """Count the server's tokens that this model finds likeliest too."""
+        return len([place for place in self.places if place.likeliest[0].id == place.choice.id])
+
+
+def _passed_over_its_best(choice: Choice) -> bool:
+    token = choice.served
+    if not (token and token.chosen):
+        return False
+    return any(one.logprob > token.chosen.logprob + 0.01 for one in token.alternatives)
+
+
+def _probabilities(*places: _Place) -> list[Probabilities]:
+    """Give the server's distribution at a place, and then each model's.
+
+    They are over the chosen token, the other tokens that all of them list, and the rest as one.
+    """
+    token = places[0].choice.served
+    assert token is not None
+    assert token.chosen is not None
+    rivals = [
+        {one.piece: one.logprob for one in reversed(token.alternatives) if one.piece != token.chosen.piece}
+    ]
+    for place in places:
+        rivals.append(
+            {one.piece: one.logprob for one in reversed(place.likeliest) if one.id != place.choice.id}
+        )
+    shared = [piece for piece in rivals[0] if all(piece in listed for listed in rivals)]
+    chosen = [token.chosen.logprob, *(place.logprob for place in places)]
+    rows = []
+    for logprob, listed in zip(chosen, rivals, strict=True):
+        row = np.exp([logprob, *(listed[piece] for piece in shared)])
+        rows.append(np.append(row.clip(1e-30), max(1 - row.sum(), _LEAST_PROBABILITY)))
+    return rows
+
+
+def _kl(first: Probabilities, second: Probabilities) -> float:
+    return max(0.0, float(first @ np.log(first / second)))
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Whether the server follows one model, ours, or a rival."""
+
+    follows_ours: bool = False  # both are False where that is not clear
+    follows_rival: bool = False
+    share: Share | None = None  # of the way from the rival to ours; it needs the server's probabilities
+    wins: int = 0  # of each, where their likeliest tokens differ
+    losses: int = 0
+
+
+def contest(ours: Fit, rival: Fit) -> Contest:
+    wins = len(list(_wins(ours, rival)))
+    losses = len(list(_wins(rival, ours)))
+    if not ours.has_logprobs:
+        return Contest(_is_clear(ours, rival), _is_clear(rival, ours), None, wins, losses)
+    share = _share(ours, rival)
+    if not share:
+        return Contest(wins=wins, losses=losses)
+    margin = deviations_for(LUCK) * share.error
+    return Contest(share.value - margin > 0.5, share.value + margin < 0.5, share, wins, losses)
+
+
+def _wins(winner: Fit, loser: Fit) -> Iterator[_Place]:
+    """Yield the loser's places at which the server chose the winner's likeliest token, and not the loser's."""
+    for won, lost in zip(winner.places, loser.places, strict=True):
+        if won.likeliest[0].id == won.choice.id != lost.likeliest[0].id:
+            yield lost
+
+
+def _is_clear(winner: Fit, loser: Fit) -> bool:
+    wins, losses = list(_wins(winner, loser)), list(_wins(loser, winner))
+    if winner.is_penalised or (loser.is_penalised and winner.distance > SAME):
+        # The loser's own server might have passed over a token that had come before.
+        wins = [place for place in wins if place.regret_despite_penalty]
+    is_one_sided = len(losses) <= NEAR * (len(wins) + len(losses))
+    return is_one_sided and sign_test([1] * len(wins) + [-1] * len(losses)) <= LUCK
+
+
+def _share(ours: Fit, rival: Fit) -> Share | None:
+    replies = 1 + max(place.reply for place in ours.places)
+    gone, whole_way = np.zeros(replies), np.zeros(replies)  # by reply, since a reply's tokens err alike
+    for our_place, rival_place in zip(ours.places, rival.places, strict=True):
+        served, our_row, rival_row = _probabilities(our_place, rival_place)
+        gone[our_place.reply] += (our_row - rival_row) @ np.log(served / rival_row)
+        whole_way[our_place.reply] += (our_row - rival_row) @ np.log(our_row / rival_row)
+    if whole_way.sum() / len(ours.places) < LEAST_TRAINING:
+        return None
+    share = Share.of(gone, whole_way)
+    # A few replies may hold all of a narrow change, and cannot show their own noise. So the error is at least what
+    # noise of the size that neither model explains would give.
+    least_error = math.sqrt(2 * min(ours.distance, rival.distance) / whole_way.sum())
+    return Share(share.value, max(share.error, least_error))
+
+
+def distance_at_share(ours: Fit, rival: Fit, share: float) -> float:
+    """Give the server's distance from a model that has gone this share of the way from the rival to ours."""
+    distances = []
+    for places in zip(ours.places, rival.places, strict=True):
+        served, our_row, rival_row = _probabilities(*places)
+        logits = share * np.log(our_row) + (1 - share) * np.log(rival_row)
+        between = np.exp(logits - logits.max()).clip(1e-30)
+        distances.append(_kl(served, between / between.sum()))
+    return float(np.mean(distances))
+
+
+def distance_between(first: Fit, second: Fit) -> float:
+    """Give the mean KL between two models here, on the tokens that both list."""
+    distances = []
+    for one, other in zip(first.places, second.places, strict=True):
+        theirs = {token.id: token.logprob for token in other.likeliest}
+        shared = [(token.logprob, theirs[token.id]) for token in one.likeliest if token.id in theirs]
+        if not shared:
+            return math.inf
+        rows = np.exp(shared).T  # (2 models, shared tokens)
+        distances.append(_kl(*(np.append(row, max(1 - row.sum(), _LEAST_PROBABILITY)) for row in rows)))
+    return float(np.mean(distances))
