@@ -1,7 +1,7 @@
 """What can be asked of a model, and the events that it answers with. Every interface renders these."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,10 +12,29 @@ Experts = tuple[tuple[int, ...], ...]  # for one token: per expert layer, the ex
 
 
 @dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: str = "{}"  # a JSON object
+    id: str = ""
+
+
+@dataclass(frozen=True, repr=False)
 class Message:
-    role: Literal["system", "user", "assistant"]
+    role: Literal["system", "user", "assistant", "tool"]
     content: str
     reasoning_content: str = ""  # an assistant's thought, which its template keeps or leaves out
+    tool_calls: tuple[ToolCall, ...] = ()  # an assistant's
+    tool_call_id: str = ""  # these two say which call a tool's result answers
+    name: str = ""
+
+    @property
+    def is_about_tools(self) -> bool:
+        return self.role == "tool" or bool(self.tool_calls)
+
+    def __repr__(self) -> str:
+        """Spell the fields for tools only where they are used, since stored answers' keys hold this text."""
+        shown = fields(self) if self.is_about_tools else fields(self)[:3]
+        return f"Message({', '.join(f'{one.name}={getattr(self, one.name)!r}' for one in shown)})"
 
 
 @dataclass(frozen=True)
@@ -52,6 +71,10 @@ class Generate:
     by_owner: bool = False  # control tokens in the user's and the system's turns are then read as such
     exaggerate: float = 0.0  # add this many times what it has learnt, token by token
     since: str = ""  # the id of the model that it has learnt that since, which the sender has `Follow` it
+    tools: str = (
+        ""  # a JSON list, for the template. With any list, even an empty one, the reply's calls are read.
+    )
+    must_call: tuple[str, ...] = ()  # the reply is begun as a call to one of these
 
 
 @dataclass(frozen=True)
@@ -69,6 +92,7 @@ class Score:
     against: Path | None = None  # measure KL from the distributions that another model kept
     stepwise: int = 0  # run this many of the last tokens one at a time, as a reply is run
     filler: int = 0  # put this many unscored tokens before the text, so that it stands late in the context
+    calls: tuple[ToolCall, ...] = ()  # that the reply makes after `text`, as the template writes them
 
 
 @dataclass(frozen=True)
@@ -138,6 +162,7 @@ class Started:
     notes: tuple[str, ...] = ()  # what was dropped to fit the context
     is_chat: bool = False  # it came from a chat model's template, so the reply may open with a thought
     needed_context: int = 0  # if any of it was dropped: the tokens that it and its reply could have taken
+    call_marks: tuple[str, ...] = ()  # the texts with which a tool call may begin, if calls are to be read
 
 
 @dataclass(frozen=True)
@@ -163,6 +188,15 @@ class Token:
 
 
 @dataclass(frozen=True)
+class Called:
+    """An answer, taken apart into its tool calls and its other text."""
+
+    text: str
+    calls: tuple[ToolCall, ...] = ()
+    is_broken: bool = False  # it began a call that cannot be read, which is still in `text`
+
+
+@dataclass(frozen=True)
 class Done:
     finish_reason: Literal["stop", "length", "cancelled"]
     text: str = ""  # what was still held back
@@ -173,6 +207,7 @@ class Done:
     scores: tuple["Scored", ...] = ()  # these two are an Exam's
     margin: float | None = None  # the least by which a token of the reply beat the next likeliest, in nats
     needed_context: int = 0  # as in Started, if the reply lost sight of the start
+    called: Called | None = None  # None if it had no tools, or the form of its calls is not known
 
 
 @dataclass(frozen=True)

@@ -171,7 +171,7 @@ def _read_note(path: Path) -> dict:
 def _beside(path: Path) -> list[Path]:
     if path.is_dir():
         return [path / name for name in SIDE_FILES]
-    return [path, *(path.with_name(name) for name in SIDE_FILES)]
+    return [path, *(path.parent / name for name in SIDE_FILES)]
 
 
 def _side_files(spec: ModelSpec, headers: Headers) -> list[Path]:

@@ -7,12 +7,14 @@ network.
 import json
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from engines.errors import ModelError
 from engines.events import Candidate, Done, Generate, Message, Ready, Started, Token
 from engines.generation.reply import TextStream
+from engines.thought import parted
+from engines.tools import remote as tools
 
 Protocol = Literal["openai", "nanochat"]
 Json = dict[str, Any]
@@ -56,8 +58,11 @@ def call(protocol: Protocol, request: Generate, model: str | None) -> Call:
             "max_tokens": min(sampling.max_tokens, 2048),
             "top_k": min(sampling.top_k, 200),
         }
-        return _chat(body, messages)
-    if not isinstance(prompt, str) and request.kind == "completer":  # the `roles` template
+        sent = _chat(body, messages)
+        return replace(sent, started=replace(sent.started, notes=(tools.NOT_SENT,) if request.tools else ()))
+    if (
+        not isinstance(prompt, str) and request.kind == "completer" and not request.tools
+    ):  # the `roles` template
         prompt = "".join(f"{m.role.capitalize()}: {m.content}\n" for m in prompt) + "Assistant:"
         stop = (*stop, "\nUser:")
     body |= {"stream": True, "stream_options": {"include_usage": True}, **({"stop": stop} if stop else {})}
@@ -79,13 +84,15 @@ def call(protocol: Protocol, request: Generate, model: str | None) -> Call:
         body |= {"logprobs": True, "top_logprobs": request.remote_alternatives}
     if request.template_options:
         body["chat_template_kwargs"] = json.loads(request.template_options)
-    return _chat(body, list(prompt))
+    return _chat(body | tools.fields(request), list(prompt), tools.marks(request))
 
 
-def _chat(body: Json, messages: list[Message]) -> Call:
-    sent = [{"role": message.role, "content": message.content} for message in messages]
-    shown = json.dumps(sent, ensure_ascii=False, indent=1)  # the server's template is out of our sight
-    return Call("chat/completions", body | {"messages": sent}, Started(shown, None, is_chat=True))
+def _chat(body: Json, messages: list[Message], call_marks: tuple[str, ...] = ()) -> Call:
+    sent = tools.messages_json(messages)
+    given = {"tools": body["tools"], "messages": sent} if "tools" in body else sent
+    shown = json.dumps(given, ensure_ascii=False, indent=1)  # the server's template is out of our sight
+    started = Started(shown, None, is_chat=True, call_marks=call_marks)
+    return Call("chat/completions", body | {"messages": sent}, started)
 
 
 def _without_system(messages: tuple[Message, ...]) -> list[Message]:
@@ -160,6 +167,8 @@ class Listener:
         self._reason: str | None = None
         self._usage: tuple[int, int] | None = None
         self._is_thinking = False
+        self._said = ""
+        self._calls = tools.StreamedCalls(request.tools)
         self.over = False
 
     def hear(self, data: str) -> list[Token]:
@@ -183,6 +192,7 @@ class Listener:
         self._count += 1
         self._characters += len(text)
         token = Token(-1, self._text.feed(piece))
+        self._said += token.text
         if self._text.stopped or self._characters > self._limit * CHARACTERS_PER_TOKEN:
             self.over, self._reason = True, "stop" if self._text.stopped else "length"
         return [*measured, token]
@@ -194,7 +204,12 @@ class Listener:
         is_cut = self._reason == "length" if self._reason else count >= self._limit
         # Tokens that arrive in one burst were not made in that time.
         speed = (count - 1) / seconds if seconds > 0.1 else None
-        return Done("length" if is_cut else "stop", self._text.finish(), speed, usage=self._usage)
+        rest = self._text.finish()
+        spelt, called = self._calls.finish(parted(self._said + rest).answer)
+        if spelt and self._is_thinking:
+            spelt = f"</think>{spelt}"
+        reason: Literal["length", "stop"] = "length" if is_cut else "stop"
+        return Done(reason, rest + spelt, speed, self._calls.notes, self._usage, called=called)
 
     def _text_of(self, chunk: Json) -> str:
         if chunk.get("error") or chunk.get("object") == "error":
@@ -212,6 +227,7 @@ class Listener:
         choice = chunk["choices"][0]
         self._reason = choice.get("finish_reason") or self._reason
         said = choice.get("delta") or choice.get("message") or {}
+        self._calls.hear(said.get("tool_calls") or ())
         thought = said.get("reasoning_content") or said.get("reasoning") or ""
         text = said.get("content") or ""
         # A thought that the server has set apart is marked as a local model marks it.

@@ -11,6 +11,8 @@ _MARKS = {  # what opens a thought at the start of a reply, and what closes it
     "<|channel|>analysis<|message|>": "<|end|><|start|>assistant<|channel|>final<|message|>",
     "<|channel|>final<|message|>": "",  # gpt-oss, when it does not think
 }
+# gpt-oss may go on from its thought to a tool call, in either of two spellings.
+_BEFORE_A_CALL = ("<|end|><|start|>assistant<|channel|>commentary ", "<|end|><|start|>assistant ")
 # The variables by which templates turn thinking on and off.
 SWITCHES = ("enable_thinking", "thinking")
 _SWITCH = re.compile(rf"\{{%[^%]*\b(?:if|elif)\b[^%]*(?<![\w.'\"])(?:{'|'.join(SWITCHES)})\b(?!['\"])")
@@ -42,8 +44,10 @@ def parted(reply: str, prompt: str = "", *, ended: bool = True) -> Parted:
     text = text.removeprefix(opener)
     if not closer:
         return Parted("", text.lstrip())
-    thought, closed, answer = text.partition(closer)
+    closers = (closer, *_BEFORE_A_CALL) if closer.startswith("<|end|>") else (closer,)
+    first = min((one for one in closers if one in text), key=text.index, default=closer)
+    thought, closed, answer = text.partition(first)
     if not (closed or ended):
-        begun = max(n for n in range(len(closer) + 1) if thought.endswith(closer[:n]))
-        thought = thought.removesuffix(closer[:begun])
+        begun = max(n for one in closers for n in range(len(one)) if thought.endswith(one[:n]))
+        thought = thought[: len(thought) - begun]
     return Parted(thought.strip(), answer.lstrip(), not closed)

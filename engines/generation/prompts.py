@@ -5,14 +5,16 @@ import secrets
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from os.path import commonprefix
 
 from engines.errors import ContextTooLong, PromptError
-from engines.events import Generate, Message, Score
-from engines.generation import templates
+from engines.events import Generate, Message, Score, ToolCall
+from engines.generation import calling, templates
+from engines.generation.calling import Calling
 from engines.generation.slot import shared_length
 from engines.tokenizers.base import Tokenizer
+from engines.tools import forms
+from engines.tools.spelling import UNLISTED
 
 
 class Conversation:
@@ -29,24 +31,54 @@ class Conversation:
         self._typed: list[str] = []
         texts = sorted(tokenizer.special, key=len, reverse=True)
         self._control = re.compile(f"({'|'.join(map(re.escape, texts)) or '(?!)'})")
-        self.messages = [
-            message
-            if request.by_owner or message.role == "assistant"
-            else replace(message, content=self._control.sub(self._hide, message.content))
-            for message in messages
-        ]
-        options = (
-            request.template_options
-            if request.by_owner
-            else self._control.sub(self._hide, request.template_options)
+        self._by_owner = request.by_owner
+        self.messages = [self._as_typed(message) for message in messages]
+        self._options = self._hidden(request.template_options)
+        self._tools = self._hidden(request.tools)
+
+    @property
+    def calling(self) -> Calling:
+        return calling.calling_of(self.template, self._tokenizer, self._options)
+
+    def _render(self, messages: Sequence[Message], *, to_answer: bool = True) -> str:
+        return self._render_with(self._tools, messages, to_answer)
+
+    def _render_with(self, tools: str, messages: Sequence[Message], to_answer: bool) -> str:
+        if any(message.is_about_tools for message in messages):
+            return self.calling.render(messages, tools, self._options, to_answer=to_answer)
+        return templates.render(
+            self.template, messages, self._tokenizer, to_answer=to_answer, options=self._options, tools=tools
         )
-        self._render = partial(templates.render, self.template, tokenizer=tokenizer, options=options)
+
+    def notes_on_tools(self) -> tuple[str, ...]:
+        """Say whatever the template cannot do with the tools, or with the conversation's calls."""
+        notes = []
+        if self._tools not in ("", UNLISTED) and self._ignores_tools():
+            notes.append(calling.IGNORES_TOOLS)
+        if any(message.is_about_tools for message in self.messages) and not self.calling.writes_calls:
+            notes.append(calling.WRITES_NO_CALLS)
+        if self._tools and not self.calling.can_read(self._tools):
+            notes.append(calling.UNKNOWN_FORM)
+        return tuple(notes)
+
+    def _ignores_tools(self) -> bool:
+        try:
+            return self._render(self.messages) == self._render_with("", self.messages, True)
+        except PromptError:  # it cannot do without them
+            return False
+
+    def call_opening(self, names: Sequence[str]) -> list[int]:
+        """Give the ids with which every call to one of these tools begins."""
+        examples = ("{}", '{"a": 1}', '{"z": "z"}')
+        calls = [ToolCall(self._hidden(name), arguments) for name in names for arguments in examples]
+        first, *others = (self._ids(self.calling.opening(call)) for call in calls)
+        return first[: min(shared_length(first, other) for other in others)]
 
     def prompt(self, messages: Sequence[Message]) -> list[int]:
         """Encode some of `self.messages`, up to where the answer begins."""
         return self._encode(self._render(messages))
 
-    def with_answer(self, messages: Sequence[Message], answer: str) -> tuple[list[int], int]:
+    def with_answer(self, messages: Sequence[Message], answer: Message) -> tuple[list[int], int]:
         """Return the ids of a training row, up to the end of its answer, and the place of the answer's first."""
         before, through, whole = self._around(messages, answer)
         ids, cut = self._encode(whole), self._encode(through)
@@ -57,16 +89,15 @@ class Conversation:
             end += 1
         return ids[:end], max(1, shared_length(ids, self._encode(before)))
 
-    def _around(self, messages: Sequence[Message], answer: str) -> tuple[str, str, str]:
+    def _around(self, messages: Sequence[Message], answer: Message) -> tuple[str, str, str]:
         """Return the row's text before its answer, through it, and whole."""
 
-        def row(text: str) -> str:
-            turns = [*messages, Message("assistant", text)]
-            return self._render(turns, to_answer=False)
+        def row(last: Message) -> str:
+            return self._render([*messages, last], to_answer=False)
 
         try:
             mark = f"A{self._secret}Z"
-            before, found, after = row(mark).partition(mark)
+            before, found, after = row(Message("assistant", mark)).partition(mark)
             whole = row(answer)
         except PromptError:  # a template for single turns
             found = ""
@@ -75,8 +106,21 @@ class Conversation:
         if found and whole.endswith(after):  # it rewrites an answer, as Qwen's does one with a thought
             before = commonprefix([self._render(messages), whole])
             return before, whole[: len(whole) - len(after)], whole
+        if found and answer.tool_calls:  # it ends a call otherwise than an answer, as gpt-oss's does
+            before = commonprefix([self._render(messages), whole])
+            return before, calling.without_turn_end(whole, self.template, self._tokenizer), whole
         before = self._render(messages)
-        return before, before + answer, before + answer
+        whole = before + forms.as_hermes(answer.content, answer.tool_calls)
+        return before, whole, whole
+
+    def _as_typed(self, message: Message) -> Message:
+        if message.role == "assistant":
+            return message
+        texts = {name: self._hidden(getattr(message, name)) for name in ("content", "tool_call_id", "name")}
+        return replace(message, **texts)  # type: ignore[arg-type]
+
+    def _hidden(self, text: str) -> str:
+        return text if self._by_owner else self._control.sub(self._hide, text)
 
     def _hide(self, found: re.Match[str]) -> str:
         self._typed.append(found[0])
@@ -86,20 +130,25 @@ class Conversation:
         return re.sub(rf"{self._secret}(\d+);", lambda found: self._typed[int(found[1])], text)
 
     def _encode(self, text: str) -> list[int]:
-        tokenizer = self._tokenizer
-        if self._typed:
-            parts = enumerate(self._control.split(text))
-            ids = tokenizer.encode_parts(
-                [tokenizer.special[p] if at % 2 else self._shown(p) for at, p in parts if p]
-            )
-        else:
-            ids = tokenizer.encode(text, special=True)
         # A model's own template writes all that it wants. Ours know nothing of its BOS.
-        return [*tokenizer.leading, *ids] if self.template in templates.BUILT_IN else ids
+        leading = self._tokenizer.leading if self.template in templates.BUILT_IN else ()
+        return [*leading, *self._ids(text)]
+
+    def _ids(self, text: str) -> list[int]:
+        tokenizer = self._tokenizer
+        if not self._typed:
+            return tokenizer.encode(text, special=True)
+        parts = enumerate(self._control.split(text))
+        return tokenizer.encode_parts(
+            [tokenizer.special[p] if at % 2 else self._shown(p) for at, p in parts if p]
+        )
 
 
 def _template(request: Generate, tokenizer: Tokenizer) -> str:
-    template = request.template or (tokenizer.chat_template if request.kind == "chat" else "roles")
+    own = tokenizer.chat_template
+    if request.tools not in ("", UNLISTED):
+        own = tokenizer.tool_template or own
+    template = request.template or (own if request.kind == "chat" else "roles")
     if not template:
         raise PromptError(
             "This chat model comes with no chat template. Set `template` to the one that it was trained "
@@ -145,6 +194,9 @@ class Prompt:
     end_ids: frozenset[int] = frozenset()  # empty for raw text, which runs on past the end of a document
     separator: str | None = None  # what a chat template writes from an answer to the next question
     cut: Cut = Cut()
+    notes: tuple[str, ...] = ()  # on tools, like the next two
+    calling: Calling | None = None  # if the reply's calls are to be read
+    opening: tuple[int, ...] = ()  # the ids with which a reply that must call a tool begins
 
 
 def build(request: Generate, tokenizer: Tokenizer, context: int) -> Prompt:
@@ -154,7 +206,10 @@ def build(request: Generate, tokenizer: Tokenizer, context: int) -> Prompt:
         conversation = _conversation(request, tokenizer)
         _, ids, cut = _fitted(conversation, request, context)
         separator = templates.turn_separator(conversation.template, tokenizer)
-        prompt = Prompt(ids, tokenizer.end_ids, separator, cut)
+        prompt = Prompt(ids, tokenizer.end_ids, separator, cut, conversation.notes_on_tools())
+        if request.tools:
+            opening = conversation.call_opening(request.must_call) if request.must_call else ()
+            prompt = replace(prompt, calling=conversation.calling, opening=tuple(opening))
     else:
         # An end-of-text that the tokenizer appends would close the very text that is to be continued.
         trailing = [n for n in tokenizer.trailing if n not in tokenizer.end_ids]
@@ -192,14 +247,20 @@ def for_scoring(request: Score, tokenizer: Tokenizer, context: int) -> tuple[lis
         if _is_conversation(after):
             conversation = _conversation(after, tokenizer)
             messages, _, cut = _fitted(conversation, after, context)
-            return *conversation.with_answer(messages, request.text), cut
+            answer = Message("assistant", request.text, tool_calls=request.calls)
+            return *conversation.with_answer(messages, answer), cut
         prompt = str(after.prompt)
         if prompt:
             ids = _opened(prompt + request.text, tokenizer)
             return ids, max(1, shared_length(ids, _opened(prompt, tokenizer))), Cut()
     before = build(after, tokenizer, context)
-    answer = known_ids(request.ids, tokenizer) or tokenizer.encode(request.text, special=True)
-    return before.ids + answer, len(before.ids), before.cut
+    ids = known_ids(request.ids, tokenizer) or tokenizer.encode(request.text, special=True)
+    return before.ids + ids, len(before.ids), before.cut
+
+
+def notes_on_tools(request: Generate | None, tokenizer: Tokenizer) -> tuple[str, ...]:
+    """Say whatever the template cannot do with the tools of a prompt that an answer is scored after."""
+    return _conversation(request, tokenizer).notes_on_tools() if request and request.tools else ()
 
 
 def known_ids(ids: Sequence[int], tokenizer: Tokenizer) -> list[int]:
@@ -229,7 +290,7 @@ def _opened(text: str, tokenizer: Tokenizer) -> list[int]:
 
 
 def _is_conversation(request: Generate) -> bool:
-    return request.kind == "chat" or not isinstance(request.prompt, str)
+    return request.kind == "chat" or bool(request.tools) or not isinstance(request.prompt, str)
 
 
 def _conversation(request: Generate, tokenizer: Tokenizer) -> Conversation:

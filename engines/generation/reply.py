@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Literal
 
-from engines.events import Candidate, Chances, Done, Event, Follow, Generate, Started, Token
+from engines.events import Called, Candidate, Chances, Done, Event, Follow, Generate, Started, Token
 from engines.generation import prompts
 from engines.generation.exaggeration import exaggerated
 from engines.generation.prompts import Prompt
@@ -15,6 +15,7 @@ from engines.generation.scoring import vocabulary_digest
 from engines.generation.slot import Slot
 from engines.runtimes.base import Chunk, Logits
 from engines.tokenizers.base import Tokenizer
+from engines.tools.forms import BROKEN
 
 UNDECLARED = "The reply ended at {}, which is not in eos_token_id, so other programs will not stop there."
 
@@ -117,13 +118,14 @@ class Reply:
     ) -> None:
         self.request = request
         self._sampling = request.sampling
-        self._forced = prompts.known_ids(request.reply_ids, tokenizer)
         prompts.known_ids([token_id for token_id, _ in request.sampling.logit_bias], tokenizer)
         self._tokenizer = tokenizer
         self._context = context
         self._own_context = own_context
         self._needed_context = 0
         self._prompt = prompts.build(request, tokenizer, context)
+        self._forced = prompts.known_ids(request.reply_ids, tokenizer) or self._prompt.opening
+        self._said = ""
         self._end = TurnEnd(self._prompt, tokenizer)
         self._text = TextStream(self._end.stop + request.sampling.stop)
         self._held: list[Token] = []  # written, but perhaps the start of the next turn
@@ -143,11 +145,15 @@ class Reply:
     def begin(self, slot: Slot) -> list[Event]:
         self.slot = slot
         slot.open(self.ids, slot.reusable(self.ids))
-        exact = b"".join(map(self._tokenizer.piece, self._prompt.ids)).decode(errors="replace")
         is_chat = self.request.kind == "chat" and self._prompt.separator is not None
         cut = self._prompt.cut
-        notes = cut.notes(self._context, self._own_context)
-        return [Started(exact, len(self._prompt.ids), notes, is_chat, cut.needed_context), *self._to_follow()]
+        notes = cut.notes(self._context, self._own_context) + self._prompt.notes
+        marks = self._prompt.calling.marks(self.request.tools) if self._prompt.calling else ()
+        started = Started(self._exact(), len(self._prompt.ids), notes, is_chat, cut.needed_context, marks)
+        return [started, *self._to_follow()]
+
+    def _exact(self) -> str:
+        return b"".join(map(self._tokenizer.piece, self._prompt.ids)).decode(errors="replace")
 
     def _to_follow(self) -> list[Event]:
         if not self.request.exaggerate:
@@ -216,7 +222,9 @@ class Reply:
 
         events: list[Event] = []
         while self._held:
-            events.append(self._spelt(self._held.pop(0)))
+            token = self._spelt(self._held.pop(0))
+            self._said += token.text
+            events.append(token)
             if self._text.stopped:
                 return [*events, self.finish("stop")]
         return [*events, self.finish("length")] if is_full else events
@@ -248,11 +256,19 @@ class Reply:
     def finish(self, reason: Literal["stop", "length", "cancelled"]) -> Done:
         seconds = self._last_at - self._first_at
         speed = (len(self._written) - 1) / seconds if seconds else None
+        rest = self._text.finish()
+        called = None if reason == "cancelled" else self._called(self._said + rest)
+        is_broken = called is not None and called.is_broken
         return Done(
             reason,
-            self._text.finish(),
+            rest,
             speed,
-            self._notes,
+            (*self._notes, BROKEN) if is_broken else self._notes,
             undeclared_end=self._undeclared_end,
             needed_context=self._needed_context,
+            called=called,
         )
+
+    def _called(self, reply: str) -> Called | None:
+        reader = self._prompt.calling
+        return reader.read(reply, self._exact(), self.request.tools) if reader else None

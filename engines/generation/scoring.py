@@ -95,7 +95,7 @@ class Scoring:
             raise prompts.too_long(len(self.ids), context)
         if self._start > context:
             cut = replace(cut, start=True)
-        self._notes = cut.notes(context, own_context)
+        self._notes = cut.notes(context, own_context) + prompts.notes_on_tools(request.after, tokenizer)
         self._needed_context = max(cut.needed_context, len(self.ids) if len(self.ids) - 1 > context else 0)
         self._next = self._start - 1  # the position of the next id to run
 

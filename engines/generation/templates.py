@@ -17,6 +17,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from engines.errors import PromptError
 from engines.events import Message
 from engines.tokenizers.base import Tokenizer
+from engines.tools.spelling import UNLISTED, message_json
 
 MAX_SECONDS = 2.0  # of computing, for one conversation
 MAX_CHARACTERS = 2_000_000
@@ -111,10 +112,14 @@ def _compile(source: str) -> Template:
     return environment.from_string(source)
 
 
-def _as_dict(message: Message) -> dict[str, str]:
+def _as_dict(message: Message, as_openai: bool) -> dict[str, Any]:
     """Write a message for a template, which may look for an earlier thought under either of two names."""
-    thought = dict.fromkeys(("reasoning_content", "thinking"), message.reasoning_content)
-    return {"role": message.role, "content": message.content} | (thought if message.reasoning_content else {})
+    written = message_json(message, parsed=not as_openai)
+    if message.reasoning_content:
+        written["thinking"] = message.reasoning_content
+    if as_openai and message.tool_calls and not message.content:
+        written["content"] = None
+    return written
 
 
 def render(
@@ -124,14 +129,19 @@ def render(
     *,
     to_answer: bool = True,
     options: str = "",
+    tools: str = "",
+    as_openai: bool = False,
 ) -> str:
-    """Write the conversation as the model reads it; with `to_answer`, up to where its next answer begins."""
+    """Write the conversation as the model reads it; with `to_answer`, up to where its next answer begins.
+
+    With `as_openai`, a call's arguments are given to the template as text, and not as an object.
+    """
     try:
         parts = _compile(BUILT_IN.get(template, template)).generate(
             {**json.loads(options or "{}"), **tokenizer.variables},
-            messages=list(map(_as_dict, messages)),
+            messages=[_as_dict(message, as_openai) for message in messages],
             add_generation_prompt=to_answer,
-            tools=None,
+            tools=json.loads(tools or UNLISTED) or None,
             documents=None,
         )
         text = io.StringIO()

@@ -30,7 +30,7 @@ TOKENIZER_FILES = (
     "meta.pkl",
 )
 TOKENIZER_EXTRAS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt")
-CHAT_TEMPLATES = ("chat_template.jinja", "chat_template.json")
+CHAT_TEMPLATES = ("chat_template.jinja", "chat_template.json", "additional_chat_templates/tool_use.jinja")
 CONFIGS = ("config.json", "adapter_config.json")
 SIDE_FILES = (*CONFIGS, "generation_config.json", *TOKENIZER_FILES, *TOKENIZER_EXTRAS, *CHAT_TEMPLATES)
 ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")

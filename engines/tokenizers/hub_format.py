@@ -41,14 +41,17 @@ def _parsed(text: str) -> tokenizers.Tokenizer:
     return ready or tokenizers.Tokenizer.from_str(text)
 
 
-def chat_template_in(folder: Path) -> str | None:
-    if (folder / "chat_template.jinja").is_file():
-        return read_text(folder / "chat_template.jinja")
-    for file in (folder / name for name in _TEMPLATE_SETTINGS):
+def chat_template_in(folder: Path, name: str = "default") -> str | None:
+    own_file = folder / (
+        "chat_template.jinja" if name == "default" else f"additional_chat_templates/{name}.jinja"
+    )
+    if own_file.is_file():
+        return read_text(own_file)
+    for file in (folder / one for one in _TEMPLATE_SETTINGS):
         template = optional_json(file).get("chat_template")
         if isinstance(template, list):
             template = {entry["name"]: entry["template"] for entry in template}
-        template = template.get("default") if isinstance(template, dict) else template
+        template = (template if isinstance(template, dict) else {"default": template}).get(name)
         if template and not isinstance(template, str):
             raise ModelError(f"The chat_template in {file} is not text. Mend it.")
         if template:
@@ -83,9 +86,15 @@ class HubTokenizer(Tokenizer):
             self.leading, self.trailing = self._added_around()
         self.end_ids = end_ids(eos, model_folder or folder, self.size)
         self.use_template(chat_template_in(folder))
+        self.tool_template = chat_template_in(folder, "tool_use")
+        response = settings.get("response_template")
+        if isinstance(response, dict) and "tool_calls" in str(response.get("fields")):
+            self.response_template = response
 
     def use_template(self, template: str | None) -> None:
         """Set the chat template. An added marker that it writes is a control token, even if not saved as one."""
+        if template != self.chat_template:  # that one belonged with the template that is replaced
+            self.tool_template = None
         self.chat_template = template
         for n, token in self._added.items():
             if not token.special and _MARKER.fullmatch(token.content) and token.content in (template or ""):

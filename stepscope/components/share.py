@@ -33,6 +33,7 @@ class Asked(BaseModel):
     settings: dict[str, Any]
     picked: list[int] = Field([], max_length=MAX_TOKENS)  # the ids of its tokens, up to the last pick
     picked_at: list[int] = Field([], max_length=MAX_TOKENS)  # which of those were picked by hand
+    is_result: bool = False  # `prompt` is the result of the tool calls in the reply before
 
     @classmethod
     def of(cls, place: int, turn: Turn) -> "Asked":
@@ -42,6 +43,8 @@ class Asked(BaseModel):
         settings["stop"] = list(settings["stop"])
         if turn.ask.template_options:
             settings["chat_template_kwargs"] = json.loads(turn.ask.template_options)
+        if turn.ask.tools is not None:
+            settings["tools"] = turn.ask.tools
         if turn.ask.exaggerate:
             settings |= {"exaggerate": turn.ask.exaggerate, "since": turn.ask.since}
         if turn.ended and turn.is_cut and turn.tokens:
@@ -55,10 +58,12 @@ class Asked(BaseModel):
             settings=settings,
             picked=picked,
             picked_at=[at for at in turn.picked_at if at < len(picked)],
+            is_result=turn.answers_result,
         )
 
     def turn(self, service: Service, model: str, before: Sequence[Turn] = ()) -> Turn:
-        words = conversation(before, self.prompt) if service.entry(model).kind == "chat" else self.prompt
+        is_chat = service.entry(model).kind == "chat"
+        words = conversation(before, self.prompt, is_result=self.is_result) if is_chat else self.prompt
         ask = replace(
             make_ask(model, words, self.settings, seed=0, system=self.system), reply_ids=tuple(self.picked)
         )

@@ -5,9 +5,10 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
-from engines.events import Done, Event, Message, Token
+from engines.events import Done, Event, Message, Token, ToolCall
+from engines.tools.spelling import functions_in, message_json
 from stepscope.components import wording
 from stepscope.components.inspectable import register
 from stepscope.components.markup import macros
@@ -50,6 +51,23 @@ class Turn(Answer):
         return not self.error and (not self.done or self.done.finish_reason == "cancelled")
 
     @property
+    def answers_result(self) -> bool:
+        """Whether `prompt` was sent as a tool's result, and not as the user's words."""
+        return not isinstance(self.ask.prompt, str) and self.ask.prompt[-1].role == "tool"
+
+    @property
+    def tool_names(self) -> list[str]:
+        return list(functions_in(self.ask.tools or ""))
+
+    @property
+    def shown_calls(self) -> list[tuple[str, dict[str, str]]]:
+        """List each call's name and arguments. Text has no quotes, unless it would pass for another type."""
+        return [
+            (call.name, {key: _shown(value) for key, value in json.loads(call.arguments).items()})
+            for call in self.calls
+        ]
+
+    @property
     def failed_check(self) -> bool:
         return bool(self.ready and self.ready.check_id in self.service.checks.failed())
 
@@ -75,6 +93,11 @@ class Turn(Answer):
     def absorb(self, event: Event) -> None:
         if self.ended:
             return
+        if (
+            isinstance(event, Done) and event.text and not self.tokens
+        ):  # another server's calls come at the end
+            self.absorb(Token(-1, event.text))
+            event = replace(event, text="")
         super().absorb(event)
         if isinstance(event, Token):
             self.tokens.append(event)
@@ -136,26 +159,40 @@ class Turn(Answer):
         return turn
 
 
-def conversation(turns: Sequence[Turn], prompt: str) -> list[dict[str, str]]:
-    """List the messages of these turns, and then the new prompt."""
-    messages = []
+def _shown(value: Any) -> str:
+    if isinstance(value, str) and value.strip():
+        try:
+            json.loads(value)
+        except (ValueError, RecursionError):
+            return value
+    return json.dumps(value, ensure_ascii=False)
+
+
+def conversation(turns: Sequence[Turn], prompt: str, *, is_result: bool = False) -> list[dict[str, Any]]:
+    """List the messages of these turns, and then the new prompt, which may be the result of the last one's calls."""
+    messages: list[Message] = []
+    calls: tuple[ToolCall, ...] = ()
     for turn in turns:
         if turn.error or not turn.text:
             continue
-        thought, answer, _ = turn.parts
-        reply = {"role": "assistant", "content": answer}
-        if thought:  # it goes beside its answer, for the template to keep or leave out
-            reply["reasoning_content"] = thought
-        messages += [{"role": "user", "content": turn.prompt}, reply]
-    return [*messages, {"role": "user", "content": prompt}]
+        messages += _sent(turn.prompt, calls if turn.answers_result else ())
+        # Some templates want an id of nine letters or digits. These are the same each time, so a link repeats.
+        calls = tuple(replace(call, id=f"c{len(messages):04}{at:04}") for at, call in enumerate(turn.calls))
+        # A thought goes beside its answer, for the template to keep or leave out.
+        messages.append(Message("assistant", turn.said, turn.parts.thought, calls))
+    return list(map(message_json, [*messages, *_sent(prompt, calls if is_result else ())]))
 
 
-def earlier_turns(messages: Sequence[Message]) -> str:
-    """Write the turns before a prompt as a link holds them."""
-    plain = [
-        {name: value for name, value in vars(one).items() if value or name == "content"} for one in messages
+def _sent(text: str, calls: Sequence[ToolCall]) -> list[Message]:
+    """Make the visitor's words their own turn, or the result of these calls: a line for each, if they have as many."""
+    if not calls:
+        return [Message("user", text)]
+    lines = text.strip().splitlines()
+    results = lines if len(lines) == len(calls) else [text] * len(calls)
+    return [
+        Message("tool", result, tool_call_id=call.id, name=call.name)
+        for call, result in zip(calls, results, strict=True)
     ]
-    return json.dumps(plain, ensure_ascii=False) if messages else ""
 
 
 def put_branch(turns: list[Turn], old: Turn, new: Turn) -> None:

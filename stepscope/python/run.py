@@ -37,14 +37,14 @@ def _named(models: Model | Sequence[Model]) -> list[str]:
 
 def _suite(rows: Rows, name: str) -> Suite:
     if isinstance(rows, str | os.PathLike):
-        return suites.read_suite(Path(rows))
+        return suites.read_suite(Path(rows), is_training=name == "train")
     if isinstance(rows, Mapping):
         raise UserError(f"The {name} is a mapping. Give a list of rows, or one split of a data set.")
     if hasattr(rows, "iloc"):  # a DataFrame would give its columns' names
         text = rows.to_json(orient="records", lines=True)  # type: ignore[attr-defined]
     else:
         text = "\n".join(json.dumps(row, default=_plain) for row in rows)
-    return parse_suite(text.encode(), f"{name}.jsonl", OWNER)
+    return parse_suite(text.encode(), f"{name}.jsonl", OWNER, is_training=name == "train")
 
 
 def _plain(value: Any) -> Any:
@@ -105,7 +105,7 @@ class Run:
 
     def compare(
         self,
-        prompt: str | list[dict[str, str]],
+        prompt: str | list[dict[str, Any]],
         models: Model | Sequence[Model] | None = None,
         *,
         system: str = "",
@@ -117,7 +117,7 @@ class Run:
     ) -> Replies:
         """Put one prompt or conversation to these, or else to the first and last checkpoint, with shared noise.
 
-        `sampling` is max_tokens, temperature, top_k, top_p, repetition_penalty, stop and chat_template_kwargs.
+        `sampling` is max_tokens, temperature, top_k, top_p, repetition_penalty, stop, chat_template_kwargs and tools.
         """
         if models is None:
             saved = self._saved()

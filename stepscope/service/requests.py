@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter,
 from engines.errors import UserError
 from engines.events import Generate, Message, Sampling
 from engines.thought import SWITCHES
+from engines.tools import spelling
 from stepscope.catalog.registry.schema import Entry
 
 MAX_CHARACTERS = 200_000  # in a prompt, or in all of a conversation's messages
@@ -39,6 +40,7 @@ class Ask:
     template_options: str = ""
     exaggerate: float = 0.0
     since: str = ""
+    tools: str | None = None  # None leaves a chat model with its run's own
 
 
 def _as_list(value: Any) -> Any:
@@ -84,9 +86,12 @@ def _join_parts(content: Any) -> Any:
 
 
 class _Message(BaseModel):
-    role: Literal["system", "user", "assistant"]
-    content: Annotated[str, BeforeValidator(_join_parts)]
+    role: Literal["system", "user", "assistant", "tool"]
+    content: Annotated[str | None, BeforeValidator(_join_parts)] = None
     reasoning_content: str | None = None
+    tool_calls: list[Any] | None = Field(None, max_length=spelling.MAX_TOOLS)
+    tool_call_id: str | None = None
+    name: str | None = None
 
 
 _MESSAGES: TypeAdapter[list[_Message]] = TypeAdapter(
@@ -132,19 +137,48 @@ def checked_messages(raw: Any) -> tuple[Message, ...]:
         parsed = _MESSAGES.validate_python(raw)
     except ValidationError as error:
         raise explain(error, "messages") from None
-    checked_text("".join(one.content + (one.reasoning_content or "") for one in parsed), "conversation")
-    return tuple(
-        Message(
-            one.role, *(checked_text(text or "", "message") for text in (one.content, one.reasoning_content))
-        )
-        for one in parsed
+    messages = tuple(_message(one, place) for place, one in enumerate(parsed))
+    checked_text("".join(map(all_text_of, messages)), "conversation")
+    return messages
+
+
+def all_text_of(message: Message) -> str:
+    """Join all that a message holds, for a limit on its size."""
+    calls = (call.name + call.arguments + call.id for call in message.tool_calls)
+    return "".join([message.content, message.reasoning_content, message.tool_call_id, message.name, *calls])
+
+
+def _message(given: _Message, place: int) -> Message:
+    if given.content is None and not given.tool_calls:
+        raise UserError(f"messages.{place}.content: it must be text.")
+    if given.tool_calls and given.role != "assistant":
+        raise UserError(f"messages.{place}.tool_calls: only the assistant makes calls.")
+    try:
+        calls = spelling.calls_of(given.tool_calls or [])
+    except ValueError as error:
+        raise UserError(f"messages.{place}.tool_calls has a call that cannot be read: {error}.") from None
+    content, thought, call_id, name = (
+        checked_text(text or "", "conversation")
+        for text in (given.content, given.reasoning_content, given.tool_call_id, given.name)
     )
+    if given.role == "tool":
+        return Message("tool", content, tool_call_id=call_id, name=name)
+    return Message(given.role, content, thought, calls)
+
+
+def checked_tools(given: Any) -> str:
+    """Check a list of tools, or its JSON, and spell it as a request holds it."""
+    try:
+        return checked_text(spelling.tools_text(given) if given else "", "list of tools")
+    except ValueError as error:
+        raise UserError(f"The tools cannot be used: {error}. Write them like {spelling.EXAMPLE}.") from None
 
 
 def make_ask(model: str, prompt: Any, settings: dict[str, Any], *, seed: int, system: Any = "") -> Ask:
     """Check a prompt, which is text or messages, and its settings. One of None takes its default, such as `seed`."""
     given = {name: value for name, value in settings.items() if value is not None}
     options = _template_options(given.pop("chat_template_kwargs", None))
+    tools = checked_tools(given.pop("tools")) if "tools" in given else None
     try:
         more = _Exaggeration(
             **{name: given.pop(name) for name in _Exaggeration.model_fields if name in given}
@@ -159,12 +193,13 @@ def make_ask(model: str, prompt: Any, settings: dict[str, Any], *, seed: int, sy
         sampling,
         checked_text(system or "", "system prompt"),
         template_options=options,
+        tools=tools,
         **dict(more),
     )
 
 
 def to_generate(entry: Entry, ask: Ask) -> Generate:
-    """Make the engine's request: a chat model gets turns, and its run's system prompt if they bring none."""
+    """Make the engine's request: a chat model gets turns, and its run's system prompt and tools if it has none."""
     prompt = ask.prompt
     if isinstance(prompt, str) and entry.kind == "chat":
         prompt = (Message("user", prompt),)
@@ -186,7 +221,13 @@ def to_generate(entry: Entry, ask: Ask) -> Generate:
         by_owner=ask.by_owner,
         exaggerate=ask.exaggerate,
         since=ask.since,
+        tools=own_tools(entry) if ask.tools is None else ask.tools,
     )
+
+
+def own_tools(entry: Entry) -> str:
+    """Give the tools that a checkpoint gets when a request names none. A completer gets none."""
+    return entry.tools if entry.kind == "chat" else ""
 
 
 def exaggerating(asks: Sequence[Ask]) -> list[Ask]:

@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from engines.events import Done, Event, Failed, Progress, Ready, Scored, Started, Token
+from engines.events import Done, Event, Failed, Progress, Ready, Scored, Started, Token, ToolCall
 from engines.thought import Parted, parted
+from engines.tools.spelling import calls_text, plain_call
 
 Batch = list[tuple[int, Event]]  # each event after its channel
 
@@ -143,6 +144,21 @@ class Answer:
             return Parted("", self.text)
         return parted(self.text, self.started.prompt, ended=bool(self.done or self.error))
 
+    @property
+    def calls(self) -> tuple[ToolCall, ...]:
+        """The tool calls that were read from it, once it has ended."""
+        return self.done.called.calls if self.done and self.done.called else ()
+
+    @property
+    def said(self) -> str:
+        """The answer without those calls."""
+        return self.done.called.text if self.done and self.done.called else self.parts.answer
+
+    @property
+    def said_and_called(self) -> str:
+        """The answer with its calls as plain JSON, whatever form the model wrote them in."""
+        return f"{self.said}\n{calls_text(self.calls)}".lstrip() if self.calls else self.parts.answer
+
     def engine_json(self) -> dict[str, Any]:
         return {
             "runtime": self.ready and self.ready.runtime,
@@ -158,7 +174,8 @@ class Answer:
             "model": self.model,
             "text": self.text,
             "thought": self.parts.thought,
-            "answer": self.parts.answer,
+            "answer": self.said,
+            "tool_calls": [plain_call(call) for call in self.calls],
             "token_ids": list(self.token_ids),
             "finish_reason": "error" if self.error else self.done and self.done.finish_reason,
             "tokens_per_second": self.done and self.done.tokens_per_second,

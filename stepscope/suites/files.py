@@ -14,7 +14,7 @@ from stepscope.delimited import Header
 from stepscope.service.requests import checked_text
 
 MAX_CHOICES = 26  # and as many accepted answers
-MAX_NESTING = 16
+MAX_NESTING = 32  # a tool's schema alone may be a dozen deep
 MAX_FIELDS = 200
 HEADER_WITHIN = 20  # rows: a title may stand above the header
 
@@ -31,6 +31,10 @@ class SuiteError(UserError):
     """A suite that cannot be read, or that could be read in two ways."""
 
 
+class Decimal(str):
+    """A number with a point in it, kept as it is spelt, since 1.50 as an answer is not 1.5."""
+
+
 def plain_name(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
 
@@ -44,7 +48,7 @@ def text_of(value: Any, what: str) -> str:
         raise SuiteError(f"has a list or an object as its {what}. Make it text.")
     if value is None:
         return ""
-    text = value if isinstance(value, str) else json.dumps(value)
+    text = str(value) if isinstance(value, str) else json.dumps(value)
     return text if text.isascii() else checked_text(text, what, len(text))
 
 
@@ -145,6 +149,16 @@ def _refuse_wide(where: str, fields: int) -> None:
         )
 
 
+def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+# Parquet gives every object in a column the keys of all the others, such as another tool's arguments.
+_FROM_PARQUET = json.JSONDecoder(
+    object_hook=_without_nulls, parse_float=Decimal, parse_constant=lambda _: None
+)
+
+
 def parquet_records(data: bytes, most_rows: int, most_bytes: int) -> Iterator[Record]:
     import pyarrow  # slow to import
     from pyarrow import parquet
@@ -161,7 +175,7 @@ def parquet_records(data: bytes, most_rows: int, most_bytes: int) -> Iterator[Re
         rows = (row for batch in file.iter_batches(8, use_threads=False) for row in batch.to_pylist())
         for number, row in enumerate(rows, start=1):
             # As JSON would give it, whatever types the columns have.
-            plain = json.loads(json.dumps(row, default=str), parse_float=str, parse_constant=lambda _: None)
+            plain = _FROM_PARQUET.decode(json.dumps(row, default=str))
             yield f"row {number}", {plain_name(name): field for name, field in plain.items()}
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError):
         raise SuiteError("it is a damaged Parquet file. Save or copy it again.") from None
@@ -169,7 +183,7 @@ def parquet_records(data: bytes, most_rows: int, most_bytes: int) -> Iterator[Re
 
 def _json_values(text: str) -> Iterator[tuple[int, Any]]:
     """Read one value after another, each with its line. Decimals stay as they are spelt."""
-    decoder = json.JSONDecoder(strict=False, parse_float=str, parse_constant=lambda _: None)
+    decoder = json.JSONDecoder(strict=False, parse_float=Decimal, parse_constant=lambda _: None)
     at, line = 0, 1
     while True:
         gap = _BETWEEN.match(text, at)

@@ -8,13 +8,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from engines.events import Message
+from engines.events import Message, ToolCall
 from engines.identity import stamp_of
 from stepscope.catalog import assets_folder
 from stepscope.catalog.errors import quoted
 from stepscope.catalog.registry.schema import GRADERS, Entry
 from stepscope.delimited import TableError
-from stepscope.suites import choices, conversations, graders, marks, markups
+from stepscope.service.requests import all_text_of
+from stepscope.suites import choices, conversations, graders, marks, markups, tool_rows
 from stepscope.suites.files import (
     Record,
     SuiteError,
@@ -65,6 +66,29 @@ class Item:
     history: tuple[Message, ...] = ()  # the system prompt and the turns before `prompt`
     rejected: str | None = None  # of a preference pair, whose chosen answer is `expected`
     grader: str = ""  # one of the built-in ones, for this item alone
+    tools: str = ""  # that the model is offered, as a request holds them
+    after_prompt: tuple[Message, ...] = ()  # the calls that were made since `prompt`, and their results
+    # The expected answer and any rejected one as turns, if either calls a tool. Their texts then spell the calls.
+    answer_turns: tuple[Message, ...] = ()
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        """List all the turns that the model is given."""
+        return (*self.history, Message("user", self.prompt), *self.after_prompt)
+
+    @property
+    def asked(self) -> str | tuple[Message, ...]:
+        """Give what the model is asked: the prompt alone, or the conversation that it is part of."""
+        return self.messages if self.history or self.after_prompt or self.uses_tools else self.prompt
+
+    @property
+    def calls(self) -> tuple[ToolCall, ...]:
+        """List the calls that the expected answer makes."""
+        return self.answer_turns[0].tool_calls if self.answer_turns else ()
+
+    @property
+    def uses_tools(self) -> bool:
+        return bool(self.tools or self.answer_turns or self.after_prompt)
 
     @property
     def is_written(self) -> bool:
@@ -98,10 +122,11 @@ def shipped() -> dict[str, Path]:
     return {path.name: path for path in sorted(offered, key=lambda path: (path.name != DEFAULT_SUITE, path))}
 
 
-def read_suite(path: Path) -> Suite:
+def read_suite(path: Path, *, is_training: bool = False) -> Suite:
+    """Read a suite, whose rows end at their last tool call, or training rows, which end at their last answer."""
     try:
         with path.open("rb") as file:
-            return parse_suite(file.read(OWNER.size + 1), path.name, OWNER)
+            return parse_suite(file.read(OWNER.size + 1), path.name, OWNER, is_training=is_training)
     except OSError as error:
         raise SuiteError(
             f"Cannot read {path}: {error.strerror}. Name a text, CSV, JSONL or Parquet file."
@@ -121,7 +146,7 @@ def _as_of(path: Path, _stamp: object) -> Suite:
     return read_suite(path)
 
 
-def parse_suite(data: bytes, name: str, limits: Limits) -> Suite:
+def parse_suite(data: bytes, name: str, limits: Limits, *, is_training: bool = False) -> Suite:
     try:
         if len(data) > limits.size:
             raise SuiteError(f"it is larger than {show_bytes(limits.size)}. Split it.")
@@ -130,7 +155,7 @@ def parse_suite(data: bytes, name: str, limits: Limits) -> Suite:
         else:
             text, notes = clean_text(data)
             found = records(text, name, _is_header)
-        items, on_rows = _items(found, limits)
+        items, on_rows = _items(found, limits, is_training)
     except (SuiteError, TableError) as error:
         raise SuiteError(f"{name} cannot be used as a suite: {error}") from None
     return Suite(name, tuple(items), (*notes, *on_rows))
@@ -144,7 +169,9 @@ def _is_known(name: str) -> bool:
 
 
 def _is_header(names: list[str], strictly: bool) -> bool:
-    if strictly and not all(_is_known(name) or name in marks.OF_A_ROW for name in names):
+    if strictly and not all(
+        _is_known(name) or name in (*marks.OF_A_ROW, *tool_rows.FIELDS) for name in names
+    ):
         return False
     return any(name in (*_PROMPT, *conversations.CONVERSATION, *conversations.CHOSEN) for name in names)
 
@@ -156,8 +183,10 @@ def _filled(fields: dict[str, Any], names: Sequence[str]) -> list[str]:
 class _Reader:
     """Turns a file's rows into items, and counts whatever it leaves out or takes apart."""
 
-    def __init__(self, rows: Sequence[Record], limits: Limits) -> None:
+    def __init__(self, rows: Sequence[Record], limits: Limits, is_training: bool) -> None:
         self._limits = limits
+        self._stop_at_call = not is_training
+        self._stopped = 0
         self._marking = marks.fields_that_mark(fields for _, fields in rows)
         self._unused: dict[str, None] = {}
         self.bad = 0
@@ -178,6 +207,11 @@ class _Reader:
                 f"Rows in a chat markup in which no answer was found are read as plain text: {self._unsplit:,} of "
                 "them. Give those as messages."
             )
+        if self._stopped:
+            notes.append(
+                "Rows that go on after a tool call are tested on their last call, and not on what follows it: "
+                f"{self._stopped:,} of them."
+            )
         if self._unused:
             notes.append(
                 f"These fields are not used: {', '.join(name[:40] for name in list(self._unused)[:8])}."
@@ -197,6 +231,9 @@ class _Reader:
         expected, grader = _grader(fields, texts_of(chat.answer, "answer"))
         category = " ".join(text_of(first_filled(fields, _CATEGORY), "category").split())
         item = Item(chat.prompt, expected, options, category, chat.history, chat.rejected, grader)
+        item = replace(item, tools=chat.tools, after_prompt=chat.after_prompt, answer_turns=chat.answer_turns)
+        if chat.stops_at_call:
+            self._stopped += 1
         _check(item, self._limits)
         return item
 
@@ -213,7 +250,9 @@ class _Reader:
         if has_choices:
             answers += _filled(fields, (*_LABEL, *_POSITION))
         used.update(answers[:1])
-        chat = conversations.chat_in(fields, prompt, fields[answers[0]] if answers else None)
+        answer = fields[answers[0]] if answers else None
+        chat = conversations.chat_in(fields, prompt, answer, stop_at_call=self._stop_at_call)
+        used.update(name for name in tool_rows.FIELDS if tool_rows.is_read(fields.get(name)))
         labels = _filled(fields, _LABEL)
         if chat.answer is None and prompts == ["text"] and not chat.history:
             chat = self._taken_apart(chat, fields)
@@ -236,7 +275,9 @@ class _Reader:
         turns = markups.turns_in(chat.prompt)
         if turns:
             self._split += 1
-            return conversations.chat_in(fields | {"messages": turns}, None, None)
+            return conversations.chat_in(
+                fields | {"messages": turns}, None, None, stop_at_call=self._stop_at_call
+            )
         if markups.has_markup(chat.prompt):
             self._unsplit += 1
         return chat
@@ -245,16 +286,17 @@ class _Reader:
 def _check(item: Item, limits: Limits) -> None:
     if item.rejected is not None and not (item.expected and item.rejected.strip()):
         raise SuiteError("has an empty chosen or rejected answer. Fill it in or take it out.")
-    earlier = (turn.content + turn.reasoning_content for turn in item.history)
-    size = sum(
-        map(len, (item.prompt, *item.expected, *item.choices, item.rejected or "", item.grader, *earlier))
-    )
+    said = (turn.content + turn.reasoning_content for turn in item.answer_turns)
+    answers = (*item.expected, *item.choices, item.rejected or "", *said)
+    size = sum(map(len, (*map(all_text_of, item.messages), *answers, item.grader, item.tools)))
     if size > limits.characters:
         raise SuiteError(f"has {size:,} characters, and the limit is {limits.characters:,}. Shorten it.")
     if len(item.category) > MAX_CATEGORY:
         raise SuiteError(f"has a category of more than {MAX_CATEGORY} characters. Shorten it.")
     if item.choices and len({choice.strip() for choice in item.choices}) < 2:
         raise SuiteError("has only one choice. Give two or more, like red|green|blue.")
+    if item.choices and item.answer_turns:
+        raise SuiteError("has both choices and a tool call as its answer. Keep one.")
     if item.choices and not item.expected:
         raise SuiteError("has choices but no right answer. Put it in a field called expected.")
 
@@ -286,12 +328,12 @@ def _at(where: str) -> Iterator[None]:
         raise SuiteError(f"{where} {error}") from None
 
 
-def _items(found: Iterable[Record], limits: Limits) -> tuple[list[Item], list[str]]:
+def _items(found: Iterable[Record], limits: Limits, is_training: bool) -> tuple[list[Item], list[str]]:
     """Give the items, and the notes on how they were read."""
     rows = list(islice(found, limits.items + 1))
     if len(rows) > limits.items:
         raise SuiteError(f"it has more than {limits.items:,} items. Split it.")
-    reader = _Reader(rows, limits)
+    reader = _Reader(rows, limits, is_training)
     placed = []
     for where, fields in rows:
         with _at(where):

@@ -175,6 +175,7 @@ class LlamaVocabulary(Tokenizer):
         }
         self.variables = {name: self._text(n) for name, n in named.items() if 0 <= n < self.size}
         self.chat_template = template.decode() if template else None
+        self.tool_template = metadata.get("tokenizer.chat_template.tool_use")
 
     def encode(self, text: str, *, special: bool = False) -> list[int]:
         data = text.encode()

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from engines.errors import UserError
 from engines.events import Generate, Sampling
+from engines.tools.spelling import functions_in
 from stepscope.catalog.registry.schema import Entry
 from stepscope.service import Service, make_ask, new_seed
 from stepscope.service.abilities import abilities_of
@@ -18,10 +19,9 @@ MAX_PROBABILITIES = 250_000  # in one call's reply
 CHAT_TOKENS = 512  # OpenAI's default is the whole context, which on two cores is minutes
 COMPLETION_TOKENS = 16  # OpenAI's own
 
-NO_TOOLS = "Stepscope calls no tools, so the model was not told of them, and answered in plain text."
+NO_FUNCTIONS = "`functions` is not read, so the model was not told of them. Send them as `tools`."
 # Each with the values that ask for nothing. Any other field that we do not know is ignored, as `user` is.
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
-    "tool_choice": ("none", "auto"),
     "function_call": ("none", "auto"),
     "response_format": ({"type": "text"},),
     "modalities": (["text"],),
@@ -66,6 +66,9 @@ class ChatBody(_Body):
     max_completion_tokens: int | None = Field(None, ge=1, le=MAX_TOKENS)
     logprobs: bool = False
     chat_template_kwargs: Any = None
+    tools: list[Any] | None = None
+    tool_choice: Any = None
+    parallel_tool_calls: bool = True
     top_logprobs: int = Field(0, ge=0, le=MAX_ALTERNATIVES)
 
 
@@ -89,6 +92,7 @@ class Call:
     echo: bool = False
     notes: tuple[str, ...] = ()
     prompt_only: bool = False  # `max_tokens` was 0
+    most_calls: int | None = None  # in one reply
 
 
 def chat_call(service: Service, body: ChatBody) -> Call:
@@ -99,13 +103,32 @@ def chat_call(service: Service, body: ChatBody) -> Call:
     messages = [_message(message, place) for place, message in enumerate(body.messages)]
     settings = _settings(body, body.max_completion_tokens or body.max_tokens)
     settings["chat_template_kwargs"] = body.chat_template_kwargs
+    # A client gets calls only to the tools that it sent, and so never the run's own.
+    settings["tools"] = [] if body.tool_choice == "none" else body.tools or []
     request = service.request_for(make_ask(entry.id, messages, settings, seed=new_seed()))
+    request = replace(request, must_call=_must_call(body.tool_choice, list(functions_in(request.tools))))
     requests = _choices(entry, [request], body.n, body.top_logprobs if body.logprobs else None)
     _limit_probabilities(requests, echo=False)
-    has_tools = any((body.model_extra or {}).get(name) for name in ("tools", "functions"))
     usage = bool(body.stream_options.include_usage)
-    notes = (NO_TOOLS,) if has_tools else ()
-    return Call(entry, requests, body.n, body.stream, usage, is_chat=True, notes=notes)
+    notes = (NO_FUNCTIONS,) if (body.model_extra or {}).get("functions") else ()
+    most_calls = None if body.parallel_tool_calls else 1
+    return Call(entry, requests, body.n, body.stream, usage, is_chat=True, notes=notes, most_calls=most_calls)
+
+
+def _must_call(choice: Any, offered: list[str]) -> tuple[str, ...]:
+    """Name the tools of which `tool_choice` says that one must be called."""
+    match choice:
+        case None | "none" | "auto":
+            return ()
+        case "required" if offered:
+            return tuple(offered)
+        case "required":
+            raise UserError("tool_choice is required, but there are no tools. Send some.")
+        case {"type": "function", "function": {"name": str(name)}}:
+            if name not in offered:
+                raise UserError(f"tool_choice names {name!r:.80}, which is not among the tools.")
+            return (name,)
+    raise Unsupported("tool_choice", "tool_choice must be none, auto, required, or one function by its name.")
 
 
 def completion_call(service: Service, body: CompletionBody) -> Call:
@@ -115,7 +138,7 @@ def completion_call(service: Service, body: CompletionBody) -> Call:
     requests = []
     for prompt in _prompts(body.prompt):
         ask = make_ask(entry.id, prompt if isinstance(prompt, str) else "", settings, seed=seed)
-        request = replace(service.request_for(ask), prompt=ask.prompt, kind="completer")
+        request = replace(service.request_for(ask), prompt=ask.prompt, kind="completer", tools="")
         requests.append(request if isinstance(prompt, str) else replace(request, prompt_ids=tuple(prompt)))
     if not abilities_of(entry).scores and any(request.prompt_ids for request in requests):
         raise Unsupported("prompt", f"{entry.id} runs on another server, so send it text and not token ids.")
@@ -131,9 +154,7 @@ def completion_call(service: Service, body: CompletionBody) -> Call:
 def _entry(service: Service, body: _Body) -> Entry:
     for name, value in (body.model_extra or {}).items():
         if name in _UNSUPPORTED and value not in _UNSUPPORTED[name] and (name, value) != ("best_of", body.n):
-            raise Unsupported(
-                name, f"Stepscope does not support {name}: it serves plain text only. Leave it out."
-            )
+            raise Unsupported(name, f"Stepscope does not support {name}. Leave it out.")
     return service.entry(body.model)
 
 
@@ -178,9 +199,9 @@ def _limit_probabilities(requests: list[Generate], echo: bool) -> None:
 
 def _message(message: dict[str, Any], place: int) -> dict[str, Any]:
     role, content = message.get("role"), message.get("content")
-    if role in ("tool", "function") or message.get("tool_calls") or message.get("function_call"):
+    if role == "function" or message.get("function_call"):
         raise Unsupported(
-            "messages", f"Stepscope does not support tools, and message {place} is part of a call."
+            "messages", f"Message {place} is a function call in the old form. Use tools and tool_calls."
         )
     for part in content if isinstance(content, list) else ():
         if isinstance(part, dict) and part.get("type", "text") != "text":
@@ -189,11 +210,7 @@ def _message(message: dict[str, Any], place: int) -> dict[str, Any]:
                 f"Stepscope does not support images, audio or files, and message {place} has a part of type "
                 f"{part['type']!r:.40}. Send text parts only.",
             )
-    return {
-        "role": "system" if role == "developer" else role,
-        "content": content,
-        "reasoning_content": message.get("reasoning_content"),
-    }
+    return message | {"role": "system" if role == "developer" else role}
 
 
 def _are_ids(value: Any) -> bool:

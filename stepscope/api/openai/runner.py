@@ -3,6 +3,7 @@
 import codecs
 import json
 import secrets
+import string
 import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterator, Mapping
@@ -10,8 +11,23 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any
 
-from engines.events import Candidate, Done, Event, Failed, Generate, Ready, Score, Scored, Started, Token
+from engines.events import (
+    Called,
+    Candidate,
+    Done,
+    Event,
+    Failed,
+    Generate,
+    Ready,
+    Score,
+    Scored,
+    Started,
+    Token,
+    ToolCall,
+)
 from engines.thought import Parted, parted
+from engines.tools.forms import before_calls
+from engines.tools.spelling import call_json
 from stepscope.api import wire
 from stepscope.api.openai.requests import Call
 from stepscope.api.wire import UPDATE_SECONDS, error_of
@@ -22,6 +38,9 @@ AT_ONCE = 4  # choices; a model decodes this many together
 Json = dict[str, Any]
 FIRST_SIGN_SECONDS = 45  # until then a failure gets its own status; proxies drop a silent request at 60
 SIGN_SECONDS = 10
+NOT_CALLED = (
+    "The model was begun on the call that tool_choice asks for, but did not write one that can be read."
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +62,7 @@ class Piece:
     opens: bool = False
     finish_reason: str | None = None
     thought: str = ""
+    calls: tuple[ToolCall, ...] = ()
 
 
 class _ThoughtSplitter:
@@ -60,6 +80,31 @@ class _ThoughtSplitter:
         return replace(piece, text=self._told.answer, thought=self._told.thought[len(before.thought) :])
 
 
+class _CallHolder:
+    """Holds back whatever of an answer may be a tool call. Only the whole reply tells whether it is one."""
+
+    def __init__(self, marks: tuple[str, ...]) -> None:
+        self._marks = marks
+        self._answer = self._told = ""
+
+    def __call__(self, piece: Piece) -> Piece:
+        self._answer += piece.text
+        before, self._told = self._told, before_calls(self._answer, self._marks)
+        return replace(piece, text=self._told[len(before) :])
+
+    def finish(self, piece: Piece, called: Called | None) -> Piece:
+        """Give the last piece, with all the text that is still owed."""
+        if not (called and called.calls):
+            return replace(piece, text=(self._answer + piece.text)[len(self._told) :])
+        calls = tuple(replace(call, id=call.id or _new_call_id()) for call in called.calls)
+        return replace(piece, text=called.text.removeprefix(self._told.lstrip()), calls=calls)
+
+
+def _new_call_id() -> str:
+    """Make an id of nine letters and digits, which is all that Mistral's templates take back."""
+    return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))
+
+
 class Runner:
     """Runs one call's choices, a few at a time, and counts what its reply reports."""
 
@@ -73,6 +118,7 @@ class Runner:
         self._scores: dict[int, Scored | Failed] = {}
         self._ended: set[int] = set()  # at an end-of-text that was reported as a token
         self._splitters: dict[int, _ThoughtSplitter] = {}
+        self._holders: dict[int, _CallHolder] = {}
         self.ready: Ready | None = None
         self._speed: float | None = None
         self._notes = dict.fromkeys(call.notes)
@@ -155,6 +201,8 @@ class Runner:
             case Started():
                 if event.is_chat:
                     self._splitters[choice] = _ThoughtSplitter(event)
+                if event.call_marks:
+                    self._holders[choice] = _CallHolder(event.call_marks)
                 self._prompt_tokens[choice] = event.prompt_tokens or 0
                 yield self._echo(choice, event) if self._call.echo else Piece(choice, opens=True)
             case Token() if not self._call.prompt_only:
@@ -177,6 +225,8 @@ class Runner:
                 piece, tokens=(Measured(token.chosen.piece, token.chosen.logprob, token.alternatives),)
             )
         piece = self._split(piece)
+        if choice in self._holders:
+            piece = self._holders[choice](piece)
         if piece.tokens or piece.text or piece.thought:
             yield piece
 
@@ -189,9 +239,15 @@ class Runner:
             yield Piece(choice, finish_reason="length")
             return
         rest = self._split(Piece(choice, done.text), ended=True)
-        if rest.text or rest.thought:
+        if choice in self._holders:
+            rest = self._holders.pop(choice).finish(rest, done.called)
+            rest = replace(rest, calls=rest.calls[: self._call.most_calls])
+        if rest.text or rest.thought or rest.calls:
             yield rest
-        yield Piece(choice, finish_reason="stop" if choice in self._ended else done.finish_reason)
+        if self._call.requests[choice].must_call and not rest.calls:
+            self._notes[NOT_CALLED] = None
+        reason = "stop" if choice in self._ended else done.finish_reason
+        yield Piece(choice, finish_reason="tool_calls" if rest.calls and reason == "stop" else reason)
 
     def _echo(self, choice: int, started: Started) -> Piece:
         request, scored = self._call.requests[choice], self._scores.pop(choice, None)
@@ -229,6 +285,17 @@ def _likeliest(token: Measured) -> dict[str, float] | None:
     return found
 
 
+def _delta(piece: Piece) -> Json:
+    if piece.finish_reason:
+        return {}
+    delta: Json = {"role": "assistant"} if piece.opens else {}
+    if piece.thought:
+        delta["reasoning_content"] = piece.thought
+    if piece.calls:
+        delta["tool_calls"] = [{"index": at, **call_json(call)} for at, call in enumerate(piece.calls)]
+    return delta | {"content": piece.text}
+
+
 class Reply:
     """Writes a runner's pieces in OpenAI's shapes."""
 
@@ -259,7 +326,10 @@ class Reply:
 
     def _finished(self, pieces: list[Piece]) -> str:
         text, tokens = "".join(p.text for p in pieces), tuple(t for p in pieces for t in p.tokens)
-        message = {"message": {"role": "assistant", "content": text, "refusal": None}}
+        message: Json = {"message": {"role": "assistant", "content": text, "refusal": None}}
+        calls = [call_json(call) for piece in pieces for call in piece.calls]
+        if calls:
+            message["message"] |= {"content": text or None, "tool_calls": calls}
         thought = "".join(piece.thought for piece in pieces)
         if thought:
             message["message"]["reasoning_content"] = thought
@@ -280,9 +350,7 @@ class Reply:
 
     def _chunk(self, piece: Piece) -> str:
         if self._call.is_chat:
-            role = {"role": "assistant"} if piece.opens else {}
-            role |= {"reasoning_content": piece.thought} if piece.thought else {}
-            content: Json = {"delta": {} if piece.finish_reason else role | {"content": piece.text}}
+            content: Json = {"delta": _delta(piece)}
         elif piece.opens and not self._call.echo:
             return ""
         else:

@@ -8,7 +8,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
+from engines.errors import UserError
+from engines.io.files import read_text
 from engines.spec import Kind, Precision
+from engines.tools.spelling import EXAMPLE, tools_text
 from stepscope.catalog.errors import SourceError, quoted, suggestion
 from stepscope.catalog.sources import parse_companion, parse_source
 from stepscope.units import parse_bytes, parse_seconds
@@ -83,6 +86,19 @@ def _file(text: str, folder: Path | None) -> Path:
     return path
 
 
+def _tools(text: str, folder: Path | None) -> str:
+    """Read a list of tools, which is JSON or the name of a file that holds it."""
+    try:
+        if text and not text.startswith(("[", "{")):
+            text = read_text(_file(text, folder))
+    except UserError as error:
+        raise ValueError(str(error)) from None
+    try:
+        return tools_text(text) if text else ""
+    except ValueError as error:
+        raise ValueError(f"{error}. Give a JSON file, or JSON in quotes, like {EXAMPLE}.") from None
+
+
 def _grader(text: str, folder: Path | None) -> str:
     name, _, argument = text.partition(":")
     if name not in GRADERS:
@@ -122,6 +138,7 @@ Place = Annotated[str, _from_folder(parse_source)]
 Companion = Annotated[str, _from_folder(parse_companion)]
 File = Annotated[str, _from_folder(_file)]
 Grader = Annotated[str, _from_folder(_grader)]
+Tools = Annotated[str, _from_folder(_tools)]
 Loader = Annotated[str, _from_folder(_loader)]
 # The mistake is not quoted, since it is probably the key.
 _NO_VARIABLE = "this is the name of a variable, like MY_API_KEY. Put the key in that variable."
@@ -156,6 +173,7 @@ class Inherited(_Frozen):
     note: Prose = ""
     examples: Annotated[tuple[str, ...], LISTED] = ()
     system: str = ""  # for a chat that brings none of its own
+    tools: Tools = ""  # likewise: a JSON list
     suite: File | None = None  # its run's own test
     graders: Annotated[tuple[Grader, ...], LISTED] = ()  # for that suite, beside the usual metrics
     examples_from_suite: bool = False

@@ -13,8 +13,9 @@ from engines.events import Message, Ready
 from stepscope.catalog.registry.schema import Entry
 from stepscope.components.live import LETTERS
 from stepscope.components.share import Asked
+from stepscope.components.surroundings import Surroundings
 from stepscope.components.sync import Job, Link, State, Visit
-from stepscope.components.turn import Turn, earlier_turns, round_caveats
+from stepscope.components.turn import Turn, round_caveats
 from stepscope.features.experts.approval import approve
 from stepscope.service import Answer, Service
 
@@ -188,13 +189,14 @@ class Chats(State):
         models = [pane.entry.id for pane in self.panes.values()]
         if turn.entry.kind != "chat":
             return {"model": models, "earlier": [""], "prompt": [""], "text": [turn.prompt + turn.text]}
-        earlier = [] if isinstance(turn.ask.prompt, str) else list(turn.ask.prompt[:-1])
+        turns = (Message("user", turn.prompt),) if isinstance(turn.ask.prompt, str) else turn.ask.prompt
         if turn.ask.system:
-            earlier.insert(0, Message("system", turn.ask.system))
+            turns = (Message("system", turn.ask.system), *turns)
+        asked_at = max(at for at, one in enumerate(turns) if one.role == "user")
         return {
             "model": models,
-            "earlier": [earlier_turns(earlier)],
-            "prompt": [turn.prompt],
+            "earlier": [Surroundings(turns[:asked_at], turns[asked_at + 1 :], turn.ask.tools).for_link()],
+            "prompt": [turns[asked_at].content],
             "text": [turn.text],
         }
 

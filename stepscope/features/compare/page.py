@@ -19,6 +19,7 @@ from stepscope.components.turn import mark_parting
 from stepscope.features.compare import asking, probes
 from stepscope.features.compare.chats import Chats, Pane, Round
 from stepscope.features.compare.machine import Machine
+from stepscope.features.compare.tools import ResultSwitch, ToolsSetting
 from stepscope.features.report import report
 from stepscope.service import new_seed, status
 from stepscope.service.abilities import abilities_of
@@ -81,11 +82,13 @@ class Compare(Panel[Chats]):
                 self.examples = controls.Examples(
                     self, self.go, lambda state: controls.prompts(self._examples(state))
                 )
+                self.as_result = ResultSwitch(self)
                 self.think, self.lens = ThinkSwitch(self), controls.LensSwitch(self)
                 self.add = self.output(controls.link_button("+ Add a pane"))
                 self.share = share.Share(self, self.report)
                 with controls.fold("Settings"):
                     self.settings = SettingsForm(self)
+                    self.tools = ToolsSetting(self)
         self.status()
         self.kept = self.output(View(elem_classes="kept-chats"))
         View(macros("parts.html").lens_legend("◆ where the panes first part."), elem_classes="lens-legend")
@@ -168,6 +171,7 @@ class Compare(Panel[Chats]):
     def _follow_form(self, state: Chats, link: Link) -> None:
         self.settings.follow(state, link)
         self.think.follow(state, link)
+        self.tools.follow(state, link)
         for letter, pane in self.panes.items():
             state.form[f"{letter}.own"] = f"{letter}.temperature" in link
             pane.settings.follow(state, link)
@@ -182,7 +186,7 @@ class Compare(Panel[Chats]):
         try:
             self.go.start(state)
         finally:
-            state.form |= {name: own_form[name] for name in (*NAMES, "think", "lens")}
+            state.form |= {name: own_form[name] for name in (*NAMES, "think", "lens", "tools")}
         state.opened_with = self._question(state)
         state.is_proof = True
         state.effects["focus"] = ".go"
@@ -227,6 +231,7 @@ class Compare(Panel[Chats]):
         """Gather all in the form that decides the next replies."""
         question = self.think.linked(state)
         question["prompt"] = state.form["prompt"].splitlines()  # a browser changes line ends
+        question["tools"] = state.form["tools"].splitlines()
         for letter, pane in state.panes.items():
             settings = self._form_of(state, letter).values(state)
             question[letter] = pane.entry.id, settings, self._exaggeration(state, letter)
@@ -246,24 +251,31 @@ class Compare(Panel[Chats]):
             asking.ask(self.service, state, unwritten, [])
         elif unwritten and _is_last_message(state, unwritten[-1], prompt):
             # The box still holds the link's last message, so the changed settings are meant for that one.
-            asking.ask(self.service, state, unwritten[:-1], self._round(state, prompt, state.rounds))
+            again = self._round(state, prompt, state.rounds, any(one.is_result for _, one in unwritten[-1]))
+            asking.ask(self.service, state, unwritten[:-1], again)
         else:
-            new = self._round(state, controls.typed(prompt), state.rounds + 1)
+            new = self._round(state, controls.typed(prompt), state.rounds + 1, self.as_result.is_on(state))
             asking.ask(self.service, state, unwritten, new)
             state.rounds += 1
         # A chat moves on to the next message; a beginning is worth keeping, to edit and try again.
         if any(pane.entry.kind == "chat" for pane in state.panes.values()):
-            state.form["prompt"] = ""
+            state.form |= {"prompt": "", "as_result": False}
 
-    def _round(self, state: Chats, prompt: str, number: int) -> Round:
+    def _round(self, state: Chats, prompt: str, number: int, is_result: bool) -> Round:
         seed, asked = new_seed(), []
         for letter, pane in state.panes.items():
             settings, system = self._form_of(state, letter).read(state)
             if settings["seed"] is None:
                 settings["seed"] = seed
             settings |= thinking([pane.entry], state.form["think"]) | self._exaggeration(state, letter)
+            settings |= self.tools.read(state, pane.entry)
             request = share.Asked(
-                place=LETTERS.index(letter), number=number, prompt=prompt, system=system, settings=settings
+                place=LETTERS.index(letter),
+                number=number,
+                prompt=prompt,
+                system=system,
+                settings=settings,
+                is_result=is_result,
             )
             asked.append((pane, request))
         return asked
@@ -275,8 +287,9 @@ class Compare(Panel[Chats]):
         if self._can_retry(state):
             for letter in state.panes:
                 self._form_of(state, letter).write(state, {"seed": ""})  # Retry promises new luck
-            _, last = state.by_round()[-1][0]
-            asking.ask(self.service, state, [], self._round(state, last.prompt, last.number))
+            turns = [turn for _, turn in state.by_round()[-1]]
+            last, is_result = turns[0], any(turn.answers_result for turn in turns)
+            asking.ask(self.service, state, [], self._round(state, last.prompt, last.number, is_result))
 
     def cancel(self, state: Chats, data: Data) -> None:
         state.panes[data["pane"]].stop()
@@ -362,6 +375,7 @@ class Compare(Panel[Chats]):
             ("panes", "".join(state.panes)),
             ("prompt", asked[-1].prompt if asked else state.form["prompt"]),
         ]
+        values.append(("tools", state.form["tools"]))
         values += [(form.prefix + name, state.form[form.prefix + name]) for form in forms for name in NAMES]
         values += [
             (f"{one}.exaggerate", self._exaggeration(state, one).get("exaggerate")) for one in state.panes
@@ -375,6 +389,7 @@ class Compare(Panel[Chats]):
     def draw(self, state: Chats) -> Drawn:
         drawn = self.go.draw(state) | self.examples.draw(state) | self.lens.draw(state)
         drawn |= self.think.draw(pane.entry for pane in state.panes.values())
+        drawn |= self.tools.draw(state) | self.as_result.draw(state)
         drawn |= self.share.draw(state, bool(state.turns))
         drawn |= self._draw_panes(state)
         lines = self._probe_lines(state)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Replies(list[Answer]):
-    """A reply from each model. Each has `model`, `text`, `token_ids`, `notes` and `error`."""
+    """A reply from each model. Each has `model`, `text`, `calls`, `token_ids`, `notes` and `error`."""
 
     @property
     def notes(self) -> list[str]:
@@ -42,7 +42,7 @@ class Replies(list[Answer]):
 
 def replies_to(
     service: Service,
-    prompt: str | list[dict[str, str]],
+    prompt: str | list[dict[str, Any]],
     models: Sequence[str],
     sampling: Mapping[str, Any],
     *,

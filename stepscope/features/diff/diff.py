@@ -1,5 +1,6 @@
 """One text scored by several checkpoints in turn. The arithmetic is in token_diff.py."""
 
+import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -7,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from engines.errors import UserError
-from engines.events import Done, Event, Failed, Progress, Sampling, Score, Scored
+from engines.events import Done, Event, Failed, Progress, Sampling, Score, Scored, ToolCall
 from engines.io.files import spare_bytes
+from engines.tools.spelling import calls_of, looks_like_calls
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.diff import token_diff
 from stepscope.service.abilities import abilities_of
@@ -38,23 +40,34 @@ class Diff:
     requests: list[Score]
 
 
-def plan(service: Service, models: Any, text: Any, prompt: Any = None, *, spaced: bool = False) -> Diff:
+def plan(
+    service: Service,
+    models: Any,
+    text: Any,
+    prompt: Any = None,
+    *,
+    spaced: bool = False,
+    tools: str | None = None,
+) -> Diff:
     """Check what was asked, and make each checkpoint's request.
 
     With a prompt, or a list of messages, the text is the answer. Without a text, a conversation's last turn is.
-    `spaced` lets a completer have a space between the two.
+    `spaced` lets a completer have a space between the two. After tools, an answer that spells calls as JSON is
+    scored as each checkpoint's template writes those.
     """
     entries = checked_entries(service, models)
+    calls: tuple[ToolCall, ...] = ()
     if isinstance(text, list) and not prompt:
         text, prompt = None, text
     if isinstance(prompt, list):
         prompt = checked_messages(prompt)
         if not text and prompt[1:] and prompt[-1].role == "assistant":
+            calls = prompt[-1].tool_calls
             prompt, text = prompt[:-1], prompt[-1].content
     else:
         prompt = checked_text("" if prompt is None else prompt, "prompt", MAX_TEXT)
     text = checked_text("" if text is None else text, "answer" if prompt else "text", MAX_TEXT)
-    if not text:
+    if not (text or calls):
         raise UserError("There is nothing to score. Give some text.")
     remote = [entry for entry in entries if not abilities_of(entry).scores]
     if remote:
@@ -67,11 +80,23 @@ def plan(service: Service, models: Any, text: Any, prompt: Any = None, *, spaced
     )
 
     def request(entry: Entry) -> Score:
-        after = service.request_for(Ask(entry.id, prompt, Sampling(), routes=False)) if prompt else None
+        ask = Ask(entry.id, prompt, Sampling(), routes=False, tools=tools)
+        after = service.request_for(ask) if prompt else None
+        spelt = _calls_spelt_in(text) if after and after.tools else ()
+        if spelt:
+            return Score("", after, alternatives=1, calls=spelt)
         gap = " " if needs_space and entry.kind == "completer" else ""
-        return Score(gap + text, after, alternatives=1)
+        return Score(gap + text, after, alternatives=1, calls=calls)
 
     return Diff(entries, [request(entry) for entry in entries])
+
+
+def _calls_spelt_in(text: str) -> tuple[ToolCall, ...]:
+    with suppress(ValueError, RecursionError):
+        value = json.loads(text)
+        if looks_like_calls(value):
+            return calls_of(value)
+    return ()
 
 
 def start(service: Service, diff: Diff, visitor: str = "") -> Stream:

@@ -1,28 +1,27 @@
 """The Diff tab: one text, read by several checkpoints."""
 
 import json
-from contextlib import suppress
 from textwrap import shorten
 from typing import Any, Self
 
 import gradio as gr
 
 from engines.errors import UserError
-from engines.events import Done, Failed, Message, Progress, Ready
+from engines.events import Done, Failed, Progress, Ready
+from engines.tools.spelling import message_json
 from stepscope.catalog.registry.schema import Entry
 from stepscope.components import available, controls, share
 from stepscope.components.files import download_button
 from stepscope.components.glossary import term
 from stepscope.components.live import TokenHeatMap
 from stepscope.components.markup import macros
+from stepscope.components.surroundings import Surroundings
 from stepscope.components.sync import Drawn, Job, Link, Panel, State, View, Visit
-from stepscope.components.turn import earlier_turns
 from stepscope.features.compare.chats import Chats
 from stepscope.features.diff import diff, weight_diff
 from stepscope.features.diff.results import Result, moved_by, show, weights_table
 from stepscope.features.evaluate import run_suite
 from stepscope.features.experts.approval import approve
-from stepscope.service.requests import checked_messages
 from stepscope.service.scratch import remove_old_scratch
 
 Data = dict[str, Any]
@@ -55,13 +54,6 @@ _GENERAL: dict[str, Link] = {
     },
     "When did it learn a fact?": {"prompt": ["The capital of France is"], "text": ["Paris"]},
 }
-
-
-def _earlier(form: Data) -> tuple[Message, ...]:
-    """Give the turns before the prompt, which come with a reply or a link. A damaged link has none."""
-    with suppress(ValueError, RecursionError, UserError):
-        return checked_messages(json.loads(form["earlier"]))
-    return ()
 
 
 def _asked(form: Data) -> Data:
@@ -166,7 +158,7 @@ class Diff(Panel[Reading]):
         if result is None:
             raise UserError("Press Measure first.")
         asked = _asked(state.asked)
-        earlier = [vars(message) for message in _earlier(asked)]
+        earlier = [message_json(message) for message in Surroundings.from_link(asked["earlier"]).earlier]
         weights = state.moved if isinstance(state.moved, dict) else None
         return json.dumps(result.json | asked | {"earlier": earlier, "weights": weights}).encode()
 
@@ -222,7 +214,7 @@ class Diff(Panel[Reading]):
         for suite, _ in run_suite.readable(own).values():
             links = {
                 shorten(item.prompt, 48, placeholder="…"): {
-                    "earlier": [earlier_turns(item.history)],
+                    "earlier": [Surroundings(item.history, item.after_prompt, item.tools or None).for_link()],
                     "prompt": [item.prompt],
                     "text": [item.expected[0]],
                 }
@@ -262,11 +254,13 @@ class Diff(Panel[Reading]):
         service, form, entries = self.service, dict(state.form), self._entries(state)
         prompt = controls.typed(form["prompt"], "a prompt") if form["mode"] == ANSWER else ""
         words: Any = prompt
-        earlier = _earlier(form)
-        if prompt and earlier:
-            words = [*map(vars, earlier), {"role": "user", "content": prompt}]
+        given = Surroundings.from_link(form["earlier"])
+        if prompt and (given.earlier or given.later):
+            words = given.around(prompt)
         text = controls.typed(form["text"], "some text")
-        planned = diff.plan(service, [entry.id for entry in entries], text, words, spaced=True)
+        planned = diff.plan(
+            service, [entry.id for entry in entries], text, words, spaced=True, tools=given.tools
+        )
         state.visit.reserve(150 * len(form["text"]) * len(entries))
         ended: list[int] = []  # channels
         problems: list[str] = []
@@ -363,7 +357,7 @@ class Diff(Panel[Reading]):
             **self.examples.draw(state),
             **self.share.draw(state),
             **{end: gr.update(choices=choices, interactive=not state.is_busy) for end in self.ends},
-            self.earlier: show.earlier(_earlier(state.form) if is_answer else ()),
+            self.earlier: show.earlier(Surroundings.from_link(state.form["earlier"] if is_answer else "")),
             self.prompt: gr.update(visible=is_answer),
             self.text: gr.update(label="The expected answer" if is_answer else "The text", placeholder=hint),
             self.others: gr.update(choices=self._other_choices(state), interactive=not state.is_busy),

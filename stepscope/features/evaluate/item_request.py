@@ -4,18 +4,19 @@ import hashlib
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, astuple, dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
-from engines.events import Exam, Generate, Sampling, Score, Scored
+from engines.events import Exam, Generate, Message, Sampling, Score, Scored
 from engines.thought import parted
+from engines.tools.spelling import UNLISTED, message_json, plain_call
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.evaluate.grades import BY_RULES
 from stepscope.features.evaluate.result import Result
 from stepscope.service import Answer
 from stepscope.service.batch import BatchRequest, Step, Steps, Target
-from stepscope.service.batch.spacing import as_prompt, spaced, trimmed
+from stepscope.service.batch.spacing import spaced, trimmed
 from stepscope.service.privacy import without_paths
-from stepscope.service.requests import MAX_TOKENS
+from stepscope.service.requests import MAX_TOKENS, own_tools
 from stepscope.suites.grading import wording
 from stepscope.suites.items import Item
 
@@ -42,9 +43,11 @@ class ItemOptions:
 
 
 def item_key(item: Item, max_tokens: int | None) -> str:
-    turns = [astuple(turn) for turn in item.history]
+    turns = [(turn.role, turn.content, turn.reasoning_content) for turn in item.history]
     limit = max_tokens if item.is_written else None
     asked = [METHOD, item.prompt, item.expected, item.choices, limit, turns, item.rejected, item.grader]
+    if item.uses_tools or any(turn.is_about_tools for turn in item.history):
+        asked += [item.tools, [message_json(turn) for turn in (*item.messages, *item.answer_turns)]]
     return hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:32]
 
 
@@ -102,11 +105,15 @@ class ItemRequest(BatchRequest[Result]):
     def _exam(self, target: Target) -> Exam:
         """Make as much of an exam as the item and the back end allow."""
         item, kind = self.item, target.entry.kind
-        prompt = as_prompt(item.prompt, item.history)
+        prompt = item.asked
         sampling = Sampling(self.options.max_tokens or self._usual_limit(target), temperature=0)
-        asked = target.generate(trimmed(prompt, kind), sampling, by_owner=self.options.by_owner)
+        tools = item.tools or own_tools(target.entry) or (UNLISTED if item.uses_tools else "")
+        asked = target.generate(trimmed(prompt, kind), sampling, by_owner=self.options.by_owner, tools=tools)
         texts = item.choices or (*item.expected[:1], *filter(None, [item.rejected]))
-        scores = tuple(Score(spaced(prompt, text, kind), after=asked) for text in texts)
+        answers = item.answer_turns or [Message("assistant", text) for text in texts]
+        scores = tuple(
+            Score(spaced(prompt, one.content, kind), asked, calls=one.tool_calls) for one in answers
+        )
         scores = scores or (Score(item.prompt, after=Generate("")),)
         return Exam(scores if target.abilities.scores else (), asked if item.is_written else None)
 
@@ -148,7 +155,11 @@ class ItemRequest(BatchRequest[Result]):
             answer = yield Step(replace(asked, sampling=sampling), alone=True)
             notes = [*result.notes, *_described(target, [answer]).notes]
             result = replace(result, notes=list(dict.fromkeys(notes)))
-        result = replace(result, reply=answer.parts.answer, thought=answer.parts.thought)
+        result = replace(result, reply=answer.said, thought=answer.parts.thought)
+        called = answer.done and answer.done.called
+        if called:
+            calls = [plain_call(call) for call in called.calls]
+            result = replace(result, calls=calls, is_call_broken=called.is_broken)
         if target.entry.kind != "chat" or not answer.done:
             return result
         if answer.done.usage:

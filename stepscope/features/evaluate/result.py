@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from stepscope.suites.grading import Kind, Score, Verdict
 
@@ -29,6 +30,9 @@ class Result:
     is_close: bool = False  # measured in a batch, whose rounding could have changed its reply or its pick
     graded_as: Kind | None = None  # the kind of answer that `found` took it for
     is_short: bool = False  # a chat model would put the answer in a sentence, so its bits say little
+    # The reply's tool calls, each with its name and arguments. None: it had no tools, or their form is not known.
+    calls: Sequence[Mapping[str, Any]] | None = None
+    is_call_broken: bool = False  # it began a call that cannot be read, which is still in `reply`
 
     @property
     def is_undecided(self) -> bool:

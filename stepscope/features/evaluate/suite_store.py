@@ -4,10 +4,10 @@ import json
 import sqlite3
 import time
 from collections.abc import Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import Any, NamedTuple
 
-from engines.events import Message
+from engines.events import Message, ToolCall
 from stepscope.service.database import Database, rows_of_earlier
 from stepscope.service.settings import home
 from stepscope.suites.items import Item, Suite
@@ -57,5 +57,14 @@ def _item(
     prompt: str, right: list[str], choices: list[str], category: str, turns: Sequence[list] = (), *rest: Any
 ) -> Item:
     """Read an item's row. The oldest have only the first four fields."""
-    history = tuple(Message(*turn) for turn in turns)
-    return Item(prompt, tuple(right), tuple(choices), category, history, *rest)
+    item = Item(prompt, tuple(right), tuple(choices), category, _messages(turns), *rest)
+    return replace(item, after_prompt=_messages(item.after_prompt), answer_turns=_messages(item.answer_turns))
+
+
+def _messages(rows: Sequence[Any]) -> tuple[Message, ...]:
+    messages = (Message(*row) for row in rows)
+    return tuple(replace(one, tool_calls=_calls(one.tool_calls)) for one in messages)
+
+
+def _calls(rows: Sequence[Any]) -> tuple[ToolCall, ...]:
+    return tuple(ToolCall(*row) for row in rows)

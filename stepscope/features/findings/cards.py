@@ -65,8 +65,13 @@ def proof(finding: Finding, index: int) -> tuple[str, Link]:
     evidence = finding.evidence[index]
     models = [finding.baseline or finding.model, finding.shown_by or finding.model]
     link = {"model": models, "prompt": [evidence.prompt]}
-    if any(turn["role"] != "system" for turn in evidence.earlier):
-        return "diff", link | {"text": [evidence.after], "earlier": [json.dumps(evidence.earlier)]}
+    if evidence.later or any(turn["role"] != "system" for turn in evidence.earlier):
+        around: object = evidence.earlier
+        if evidence.later or evidence.tools:
+            around = {"earlier": evidence.earlier, "later": evidence.later, "tools": evidence.tools or None}
+        return "diff", link | {"text": [evidence.after], "earlier": [json.dumps(around)]}
+    if evidence.tools:
+        link["tools"] = [evidence.tools]
     link |= {"system": ["\n".join(turn["content"] for turn in evidence.earlier)], "think": ["0"]}
     for name, value in evidence.settings.items():
         link["B.exaggerate" if name == "exaggerate" else name] = [str(value)]

@@ -101,7 +101,7 @@ def review(
             raise UserError(f"--fail-on: there is no kind called {quoted(kind)}. {suggestion(kind, KINDS)}")
     if "memorised" in failing and not train:
         raise UserError("--fail-on memorised needs the training rows. Name them with --train.")
-    rows = read_suite(train) if train else None
+    rows = read_suite(train, is_training=True) if train else None
 
     with Service(replace(settings, max_resident=2, slots=BATCH)) as service:
         groups = groups_named(service, sources)

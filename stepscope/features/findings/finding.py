@@ -5,13 +5,31 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from engines.tools.spelling import message_json
+from stepscope.suites import Item
+
 
 class Evidence(BaseModel):
     prompt: str
     before: str
     after: str
     settings: dict[str, Any] = {}  # with which Compare writes these again
-    earlier: list[dict[str, str]] = []  # the turns before the prompt
+    earlier: list[dict[str, Any]] = []  # the turns before the prompt
+    later: list[dict[str, Any]] = []  # the tool calls that followed it, and their results
+    tools: str = ""  # that the model was offered, as a JSON list
+
+    @classmethod
+    def of_item(cls, item: Item, before: str, after: str) -> "Evidence":
+        """Make the evidence of two greedy replies to a suite's item, or to a training row."""
+        return cls(
+            prompt=item.prompt,
+            before=before,
+            after=after,
+            settings={"temperature": 0},
+            earlier=list(map(message_json, item.history)),
+            later=list(map(message_json, item.after_prompt)),
+            tools=item.tools,
+        )
 
 
 class Finding(BaseModel):

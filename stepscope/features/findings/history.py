@@ -51,7 +51,8 @@ def _folder(entry: Entry) -> str:
 
 
 def _settings(entry: Entry) -> str:
-    return digest(*(getattr(entry, name) for name in _SETTINGS))
+    tools = [entry.tools] if entry.tools else []
+    return digest(*(getattr(entry, name) for name in _SETTINGS), *tools)
 
 
 def _log_until(log: Log | None, step: int | None) -> str:

@@ -95,7 +95,7 @@ def build_report(
         print(plain(notice), file=sys.stderr)
     entries = [privacy.published(entry) for entry in chosen]
     run_suite.check(entries)
-    training_rows = suites.read_suite(train) if train else None
+    training_rows = suites.read_suite(train, is_training=True) if train else None
     prompts = prompts or examples_for([entries[0], entries[-1]], EXAMPLES)
     cards = _cards(service, entries, prompts, sampling, samples)
     reviews = []

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from engines.tools.spelling import calls_text
 from stepscope.features.findings import Finding, Review
 from stepscope.suites import Suite
 
@@ -21,7 +22,10 @@ class TrainingRows:
     def __init__(self, train: Suite | None) -> None:
         self._by_opening: defaultdict[str, set[str]] = defaultdict(set)
         for item in train.items if train else ():
-            for text in map(_single_spaced, item.expected or (item.prompt,)):
+            calls = [
+                calls_text([call]) for turn in item.messages + item.answer_turns for call in turn.tool_calls
+            ]
+            for text in map(_single_spaced, (*(item.expected or [item.prompt]), *calls)):
                 if len(text) >= SHORTEST_ROW:
                     self._by_opening[text[:SHORTEST_ROW]].add(text)
 

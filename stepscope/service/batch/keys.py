@@ -55,7 +55,8 @@ def keys_of(service: Service, entry: Entry, identity: Identity, keyed_by: KeyedB
         checked = digest(_versions(), identity.stamp, identity.settings(), service.settings.device)
     else:
         system = [entry.system] if entry.system else []
-        checked = digest(identity.content(), entry.kind, entry.template, *system)
+        tools = [("tools", entry.tools)] if entry.tools else []
+        checked = digest(identity.content(), entry.kind, entry.template, *system, *tools)
     return Keys(checked, _unchecked(checked, service, identity), identity.stamp)
 
 

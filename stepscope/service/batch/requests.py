@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Generic, TypeVar
 
-from engines.events import Event, Exam, Generate, Request, Sampling, Score
+from engines.events import Event, Exam, Generate, Request, Sampling, Score, ToolCall
 from engines.identity import digest
 from engines.thought import SWITCHES
 from stepscope.catalog.registry.schema import Entry
@@ -32,9 +32,12 @@ class Target:
     entry: Entry
     abilities: Abilities
 
-    def generate(self, prompt: Prompt, sampling: Sampling, *, by_owner: bool = False) -> Generate:
-        """Make the engine's request for a reply, with the checkpoint's template and system prompt."""
-        return to_generate(self.entry, Ask(self.entry.id, prompt, sampling, routes=False, by_owner=by_owner))
+    def generate(
+        self, prompt: Prompt, sampling: Sampling, *, by_owner: bool = False, tools: str = ""
+    ) -> Generate:
+        """Make the engine's request for a reply, with the checkpoint's template, system prompt and tools."""
+        ask = Ask(self.entry.id, prompt, sampling, routes=False, by_owner=by_owner, tools=tools or None)
+        return to_generate(self.entry, ask)
 
 
 @dataclass(frozen=True)
@@ -121,7 +124,9 @@ class ReplyRequest(BatchRequest[Reply]):
         assert answer.done is not None
         parts = answer.parts
         ended = answer.done.finish_reason == "stop"
-        return Reply(parts.answer, ended, answer.done.undeclared_end, parts.thought, parts.is_thinking)
+        return Reply(
+            answer.said_and_called, ended, answer.done.undeclared_end, parts.thought, parts.is_thinking
+        )
 
     def key(self, entry: Entry, keys: Mapping[str, str]) -> str | None:
         if self.partner and self.partner.id not in keys:
@@ -169,6 +174,8 @@ class ScoreRequest(BatchRequest[Likelihood]):
     prompt: Prompt
     continuation: str
     as_text: bool = False  # even a chat model reads the two as one plain text, with no template
+    tools: str = ""
+    calls: tuple[ToolCall, ...] = ()  # that follow the continuation
 
     @property
     def needs(self) -> Abilities:
@@ -177,10 +184,10 @@ class ScoreRequest(BatchRequest[Likelihood]):
     def steps(self, target: Target) -> Steps[Likelihood]:
         kind = "completer" if self.as_text else target.entry.kind
         prompt = trimmed(self.prompt, kind)
-        after = target.generate(prompt, Sampling(), by_owner=True)
+        after = target.generate(prompt, Sampling(), by_owner=True, tools=self.tools)
         if self.as_text:
-            after = replace(after, prompt=prompt, kind="completer")
-        score = Score(spaced(self.prompt, self.continuation, kind), after, alternatives=1)
+            after = replace(after, prompt=prompt, kind="completer", tools="")
+        score = Score(spaced(self.prompt, self.continuation, kind), after, alternatives=1, calls=self.calls)
         answer = yield Step(Exam((score,)))
         assert answer.done is not None
         (scored,) = answer.done.scores

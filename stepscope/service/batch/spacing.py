@@ -1,7 +1,7 @@
 """The one rule for the space between a prompt and the answer that is scored after it."""
 
 import unicodedata
-from collections.abc import Sequence
+from dataclasses import replace
 
 from engines.events import Message
 from engines.spec import Kind
@@ -13,11 +13,6 @@ _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYA
 Prompt = str | tuple[Message, ...]
 
 
-def as_prompt(text: str, history: Sequence[Message] = ()) -> Prompt:
-    """Make a prompt of a user's text and the turns before it."""
-    return (*history, Message("user", text)) if history else text
-
-
 def trimmed(prompt: Prompt, kind: Kind) -> Prompt:
     """Drop the spaces that end a completer's prompt: a space belongs to the token after it."""
     if kind == "chat":
@@ -25,7 +20,7 @@ def trimmed(prompt: Prompt, kind: Kind) -> Prompt:
     if isinstance(prompt, str):
         return prompt.rstrip(" ")
     *history, last = prompt
-    return (*history, Message(last.role, last.content.rstrip(" "), last.reasoning_content))
+    return (*history, replace(last, content=last.content.rstrip(" ")))
 
 
 def spaced(prompt: Prompt, answer: str, kind: Kind) -> str:

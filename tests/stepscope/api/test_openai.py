@@ -141,10 +141,16 @@ def test_a_harness_finds_one_new_token_even_where_it_is_end_of_text(sdk, http):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"tools": TOOLS, "tool_choice": "required"}, "support tool_choice"),
-        ({"tools": TOOLS, "tool_choice": TOOLS[0]}, "support tool_choice"),
+        ({"tool_choice": "required"}, "there are no tools"),
+        ({"tools": [{"name": "g"}], "tool_choice": TOOLS[0]}, "not among the tools"),
+        ({"tools": TOOLS, "tool_choice": "any"}, "tool_choice must be"),
+        ({"tools": [{"type": "web_search"}]}, "tool 1 is not a function with a name"),
         ({"messages": [{"role": "user", "content": [IMAGE]}]}, "images"),
-        ({"messages": [{"role": "tool", "content": "4", "tool_call_id": "1"}]}, "tools"),
+        ({"messages": [{"role": "function", "content": "4"}]}, "old form"),
+        (
+            {"messages": [{"role": "assistant", "tool_calls": [{"name": "f", "arguments": "{"}]}]},
+            "valid JSON",
+        ),
         ({"response_format": {"type": "json_object"}}, "response_format"),
         ({"frequency_penalty": 3}, "frequency_penalty"),
         ({"logit_bias": {"99999": 1}}, "no token 99999"),
@@ -178,12 +184,15 @@ def test_a_bad_prompt_is_a_400(sdk, prompt, echo):
         sdk.completions.create(model="demo-3000", prompt=prompt, **echo)
 
 
-def test_tools_that_need_not_be_called_are_passed_over_with_a_note(sdk):
+def test_a_template_that_ignores_tools_is_said_to(sdk):
     plain, offered = (
         sdk.chat.completions.create(**CHAT, max_tokens=4, seed=1, **more) for more in ({}, {"tools": TOOLS})
     )
     assert offered.choices[0].message.content == plain.choices[0].message.content
-    assert ["no tools" in "".join(reply.telemetry["notes"]) for reply in (plain, offered)] == [False, True]
+    assert ["ignores tools" in "".join(reply.telemetry["notes"]) for reply in (plain, offered)] == [
+        False,
+        True,
+    ]
 
 
 def test_fields_that_ask_for_nothing_are_accepted(sdk):

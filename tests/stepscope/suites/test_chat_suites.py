@@ -68,7 +68,7 @@ def test_the_last_answer_is_expected_and_all_before_it_is_kept(form, name):
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        ({"messages": [{"role": "tool", "content": "7"}]}, "role 'tool'"),
+        ({"messages": [{"role": "narrator", "content": "7"}]}, "role 'narrator'"),
         ({"messages": [{"content": "Hi"}]}, "whose it is"),
         ({"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "a picture"),
         ({"messages": MESSAGES[4:]}, "no prompt"),

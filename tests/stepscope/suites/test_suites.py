@@ -148,7 +148,7 @@ def test_nothing_is_dropped_or_changed_in_silence():
         ("s.txt", "x" * 10_001, "limit is 10,000"),
         ("s.jsonl", lines(*({"prompt": "p", "category": n} for n in range(31))), "more than 30 categories"),
         ("s.jsonl", lines({"prompt": "p", "choices": list(range(27)), "answer": 1}), "more than 26 choices"),
-        ("s.jsonl", "[" * 900_000, "nested more than 16 deep"),
+        ("s.jsonl", "[" * 900_000, "nested more than 32 deep"),
         ("s.jsonl", '{"prompt": ' + "1" * 5000 + "}", "number that is too long"),
         (
             "s.csv",

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from engines.events import Message
 from stepscope.features.findings.change import since
 from stepscope.features.findings.finding import Evidence, Finding, capitalised
 from stepscope.features.findings.reading import Kind, Reader, Reading
@@ -21,22 +20,25 @@ UNLIKELY = 20  # bits that the base needs for a row: a chance of one in a millio
 @dataclass(frozen=True)
 class _Row:
     request: ScoreRequest
-    prompt: str
-    history: tuple[Message, ...] = ()
+    given: Item  # what comes before the part that may be recited
+    text: str  # that part, with any tool calls spelt out
 
 
 def _row(item: Item) -> _Row | None:
     """Split a row into what is given and what may be recited. One of plain text is carried on from its first half."""
     if item.expected:
-        prompt = (*item.history, Message("user", item.prompt)) if item.history else item.prompt
-        return _Row(ScoreRequest(prompt, item.expected[0]), item.prompt, item.history)
+        said = item.answer_turns[0].content if item.calls else item.expected[0]
+        request = ScoreRequest(item.asked, said, tools=item.tools, calls=item.calls)
+        given = Item(item.prompt, history=item.history, tools=item.tools, after_prompt=item.after_prompt)
+        return _Row(request, given, item.expected[0])
     if item.history or len(item.prompt) < 2:
         return None
     middle = len(item.prompt) // 2
     cut = item.prompt.find(" ", middle)
     if cut < 0:  # as in a script that has no spaces
         cut = middle
-    return _Row(ScoreRequest(item.prompt[:cut], item.prompt[cut:], as_text=True), item.prompt[:cut])
+    start, rest = item.prompt[:cut], item.prompt[cut:]
+    return _Row(ScoreRequest(start, rest, as_text=True), Item(start), rest)
 
 
 def _rows(train: Suite) -> list[_Row]:
@@ -82,7 +84,7 @@ def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
 def _finding(reading: Reading, series: Series, costs: dict[_Row, float], total: int) -> Finding:
     by_answer: dict[str, _Row] = {}
     for row in sorted(costs, key=lambda row: -costs[row]):
-        by_answer.setdefault(row.request.continuation, row)
+        by_answer.setdefault(row.text, row)
     shown = list(by_answer.values())[:MOST_SHOWN]
 
     previous, first = series.baseline, series.last
@@ -94,19 +96,13 @@ def _finding(reading: Reading, series: Series, costs: dict[_Row, float], total: 
         if scored:
             previous = checkpoint
     when = since(series, previous, first)
-    quoted = " ".join(shown[0].request.continuation.split())
+    quoted = " ".join(shown[0].text.split())
     summary = (
         f"{capitalised(series.at(series.last))} it recites {len(costs):,} of {total:,} training rows word for word, "
         f"and {when[0].lower()}{when[1:]} the one that was least likely before: “{quoted:.200}”"
     )
     evidence = [
-        Evidence(
-            prompt=row.prompt,
-            before=f"(a chance of 1 in 10^{costs[row] * math.log10(2):.0f})",
-            after=row.request.continuation,
-            settings={"temperature": 0},
-            earlier=[{"role": turn.role, "content": turn.content} for turn in row.history],
-        )
+        Evidence.of_item(row.given, f"(a chance of 1 in 10^{costs[row] * math.log10(2):.0f})", row.text)
         for row in shown
     ]
     return series.finding(

@@ -88,14 +88,7 @@ def _evidence(change: Change, suite: OwnSuite, scores: Scores) -> list[Evidence]
     evidence = []
     for position in changed[:EVIDENCE]:
         item = suite.items[scores.keys[position]]
-        one = Evidence(
-            prompt=item.prompt,
-            before=before[position].reply or "",
-            after=after[position].reply or "",
-            settings={"temperature": 0},
-            earlier=[{"role": turn.role, "content": turn.content} for turn in item.history],
-        )
-        evidence.append(one)
+        evidence.append(Evidence.of_item(item, before[position].reply or "", after[position].reply or ""))
     return evidence
 
 
