@@ -40,6 +40,12 @@ def _log_thread_failure(failure: threading.ExceptHookArgs) -> None:
     logging.getLogger("stepscope").error("A thread failed", exc_info=failure.exc_value)
 
 
+def start_for_a_command() -> None:
+    """Send announcements to stderr, since a command's stdout is its result. A server then calls `start`."""
+    announcements.handlers, announcements.propagate = [logging.StreamHandler()], False
+    announcements.setLevel(logging.INFO)
+
+
 def start(style: Format, level: Level) -> None:
     """Send the process's log to stderr in this style, and the server's announcements to stdout."""
     as_json = style == "json" or (style == "auto" and not sys.stderr.isatty())
@@ -57,4 +63,4 @@ def start(style: Format, level: Level) -> None:
     announcements.setLevel(logging.INFO)
 
 
-announcements = logging.getLogger("stepscope.server")  # on stdout, at any level: where the page is
+announcements = logging.getLogger("stepscope.server")  # at any level: where the page is, and the device

@@ -15,13 +15,16 @@ from engines.devices import builds
 from engines.devices.hardware import Device, Hardware
 from engines.errors import ModelError
 
-PROBE = Path(__file__).with_name("torch_probe.py")
+TORCH_PROBE = Path(__file__).with_name("torch_probe.py")
+LLAMA_PROBE = (
+    "import llama_cpp as llama; llama.llama_backend_init(); print(llama.llama_supports_gpu_offload())"
+)
 PROBE_SECONDS = 120
 AMD_DRIVER = Path("/dev/kfd")
 OLDEST_MACOS = 14  # that today's torch runs MPS on
 
 GET_TORCH = "Install a torch built for {}: https://pytorch.org/get-started/locally/ gives the command."
-GET_LLAMA = "./run installs its CUDA build, and docs/gpu.md gives the command for pip."
+GET_LLAMA = "./run installs the right build, and docs/gpu.md has the command for pip."
 
 
 class Unusable(Exception):
@@ -80,7 +83,7 @@ def _apple(cpu: Hardware) -> Hardware:
 
 
 def _nvidia_or_amd(cpu: Hardware) -> Hardware:
-    from engines.devices import nvidia  # no worker needs NVML
+    from engines.devices import nvidia  # slow to import, and no worker needs it
 
     driver, build = nvidia.driver(), builds.torch_build()
     is_amd = bool(build.hip) and AMD_DRIVER.exists()
@@ -91,29 +94,56 @@ def _nvidia_or_amd(cpu: Hardware) -> Hardware:
         return cpu
 
     cards = driver.cards if driver and not is_amd else ()
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    first = "0" if visible is None else visible.split(",")[0].strip()
+    first = builds.first_visible_gpu()
     if not first or first.startswith("-") or (cards and first.isdigit() and int(first) >= len(cards)):
-        problem = f"The GPU is hidden by CUDA_VISIBLE_DEVICES={visible!r}, so the models run on the CPU."
+        problem = "The GPU is hidden by CUDA_VISIBLE_DEVICES, so the models run on the CPU."
         return replace(cpu, problem=f"{problem} Unset that variable to use it.")
 
-    found = replace(cpu, llama="gpu") if builds.llama_gpu_backend() else cpu
+    found = _as_llama_sees_it(cpu)
     try:
         if driver and not is_amd:
             _refuse_unfit_build(build, driver.cuda)
-        found = _as_torch_sees_it(found, is_amd=is_amd)
+        return _as_torch_sees_it(found, is_amd=is_amd)
     except Unusable as reason:
-        named = [
+        named = (
             card for index, card in enumerate(cards) if first == str(index) or card.uuid.startswith(first)
-        ]
-        if found.llama == "gpu" and named:
-            found = replace(found, name=named[0].name, memory=named[0].memory, uuid=named[0].uuid)
-            return replace(found, problem=f"The {found.name} serves only llama.cpp: {reason}")
-        return replace(cpu, problem=f"The {named[0].name if named else 'GPU'} stands idle: {reason}")
-    if found.llama == "cpu":
-        problem = f"GGUF files run on the CPU, since llama.cpp was built without the GPU. {GET_LLAMA}"
-        return replace(found, problem=problem)
-    return found
+        )
+        card = next(named, None)
+        if card and found.llama == "gpu":
+            problem = f"The {card.name} serves only llama.cpp: {reason}"
+            return replace(found, name=card.name, memory=card.memory, uuid=card.uuid, problem=problem)
+        return replace(found, problem=f"The {card.name if card else 'GPU'} stands idle: {reason}")
+
+
+def _ask(*arguments: str) -> str:
+    """Run Python as a worker would be run, and return the last line that it prints."""
+    command, variables = [sys.executable, "-P", *arguments], os.environ | builds.worker_variables()
+    try:
+        done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=PROBE_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise Unusable(f"no answer in {PROBE_SECONDS} seconds") from None
+    if done.returncode:
+        raise Unusable(done.stderr.strip().rpartition("\n")[2].rstrip(".") or "it crashed")
+    return done.stdout.strip().rpartition("\n")[2]
+
+
+def _as_llama_sees_it(cpu: Hardware) -> Hardware:
+    if cpu.llama == "absent":
+        return cpu
+    if not builds.llama_gpu_backend():
+        return replace(
+            cpu, problem=f"GGUF files run on the CPU: llama.cpp was built without the GPU. {GET_LLAMA}"
+        )
+    try:
+        sees_it = _ask("-c", LLAMA_PROBE) == "True"
+    except Unusable as reason:  # most often it was built for another CUDA than torch brought
+        problem = f"GGUF files do not open: llama.cpp does not load ({reason}). {GET_LLAMA}"
+        return replace(cpu, llama="absent", problem=problem)
+    if sees_it:
+        return replace(cpu, llama="gpu")
+    return replace(
+        cpu, problem=f"GGUF files run on the CPU: this llama.cpp cannot start the GPU. {GET_LLAMA}"
+    )
 
 
 def _refuse_unfit_build(build: builds.TorchBuild, driver_cuda: str) -> None:
@@ -131,17 +161,11 @@ def _refuse_unfit_build(build: builds.TorchBuild, driver_cuda: str) -> None:
 def _as_torch_sees_it(found: Hardware, *, is_amd: bool) -> Hardware:
     """Ask torch itself, in a process of its own: it alone knows the order of the GPUs, and its own kernels."""
     try:
-        done = subprocess.run(
-            [sys.executable, "-P", PROBE], capture_output=True, text=True, timeout=PROBE_SECONDS
-        )
-    except subprocess.TimeoutExpired:
+        seen = json.loads(_ask(str(TORCH_PROBE)))
+    except Unusable as reason:
         raise Unusable(
-            f"torch did not find it in {PROBE_SECONDS} seconds. See what nvidia-smi says."
+            f"torch cannot start it ({reason}). See that nvidia-smi works, or install torch again."
         ) from None
-    if done.returncode:
-        said = done.stderr.strip().rpartition("\n")[2].rstrip(".") or "it crashed"
-        raise Unusable(f"torch cannot start it ({said}). See that nvidia-smi works, or install torch again.")
-    seen = json.loads(done.stdout.splitlines()[-1])
     major, minor = seen["capability"]
     if not is_amd and not has_kernels(seen["built_for"], major, minor):
         cure = GET_TORCH.format("CUDA 12.6" if major < 10 else "CUDA 12.8 or newer")

@@ -3,12 +3,16 @@
 import io
 import sys
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import typer
 
 from engines.errors import UserError
-from stepscope import features
+from stepscope import features, log_format
 from stepscope.cli import files, serve
+
+# Typer took this class from click until 0.26, and has had a copy of its own since. It exports neither.
+_UsageError: Any = next(kind for kind in typer.BadParameter.__mro__ if kind.__name__ == "ClickException")
 
 app = typer.Typer(
     help="See what training changed: language-model checkpoints side by side.",
@@ -25,13 +29,14 @@ for part in (serve, files, *features.parts("command")):
 def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a model may write what the terminal's encoding lacks
         sys.stdout.reconfigure(errors="backslashreplace")
+    log_format.start_for_a_command()
     try:
         sys.exit(app(arguments, prog_name="stepscope", standalone_mode=False) or 0)
     except UserError as error:
         message = str(error)
     except typer.Abort:
         sys.exit(130)
-    except typer.TyperException as error:
+    except _UsageError as error:
         message = error.format_message()
         if message.startswith("Usage:"):  # no command was given
             print(message)

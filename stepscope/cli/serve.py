@@ -118,8 +118,9 @@ def serve(
 
         with server.serving(service, host, port, key, origins, hosts) as url:
             told: set[str] = set()
-            _warn_once([hosting.unused_gpu(), *_notices(service)], told)
+            _warn_once(_notices(service), told)
             announcements.info("Stepscope is running at %s (Ctrl-C stops it)", url)
+            service.tell_device()
             features.start_idle_jobs(service)
             while True:
                 _warn_once([*service.problems, *_notices(service)], told)
@@ -142,9 +143,9 @@ def _notices(service: Service) -> list[str]:
     return notices
 
 
-def _warn_once(warnings: Iterable[str | None], told: set[str]) -> None:
+def _warn_once(warnings: Iterable[str], told: set[str]) -> None:
     for warning in warnings:
-        if warning and warning not in told:
+        if warning not in told:
             told.add(warning)
             log.warning("%s", warning)
 

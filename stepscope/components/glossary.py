@@ -29,6 +29,8 @@ TERMS = {
     "evictions": "How often an idle model was unloaded to make room for another.",
     "memory": "A model must be in the server's memory (RAM) to run. Models may use only part of it: past that cap, "
     "an idle one is unloaded.",
+    "gpu": "A graphics card, which runs models far faster than the processor does. A model must fit in the card's "
+    "own memory, beside whatever else uses it, such as a run that is still training.",
     "probe": "A number inside the model that its makers chose to show. It is read again each time the model "
     "writes a token.",
     "cached": "These very weights were given the same words, settings and seed before, so the reply was kept and "

@@ -33,6 +33,9 @@ _SHARED = {
         Path | None, setting("registry", "The registry. Default: ./registry.yaml, or the shipped one.")
     ],
     "ram": Annotated[str | None, setting("ram", "Memory for models, such as 12GB.", metavar="SIZE")],
+    "gpu_memory": Annotated[
+        str | None, setting("gpu-memory", "GPU memory for models, such as 6GB.", metavar="SIZE")
+    ],
     "disk": Annotated[
         str | None, setting("disk", "Disk for Stepscope's own files, such as 40GB.", metavar="SIZE")
     ],
@@ -62,7 +65,7 @@ _SHARED = {
         typer.Option("--examples-from-suite", help="Suggest the suite's prompts in place of ours."),
     ],
 }
-TO_RUN_MODELS = ("precision", "option", "registry", "ram", "disk", "threads", "device")
+TO_RUN_MODELS = ("precision", "option", "registry", "ram", "gpu_memory", "disk", "threads", "device")
 OF_THE_RUN = ("system", "suite", "grader", "examples_from_suite")
 MODEL_HELP = "A registry id, a local file or folder, hf://owner/repo[@revision][/path], or a GGUF's URL."
 Model = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
@@ -100,7 +103,8 @@ def _settings(option: list[str] | None = None, **plain: Any) -> Settings:
         if not equals:
             raise UserError(f"--option takes KEY=VALUE, such as n_head=12, not {text!r}.")
         fields[key.strip()] = value
-    plain |= {name: _size(f"--{name}", plain.get(name)) for name in ("ram", "disk")}
+    for name in ("ram", "gpu_memory", "disk"):
+        plain[name] = _size(f"--{name.replace('_', '-')}", plain.get(name))
     return Settings(options=fields, **plain)
 
 

@@ -6,8 +6,9 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
+from engines.devices import Device
 from engines.errors import UserError
 from stepscope import features, suites
 from stepscope.catalog.registry.schema import Entry
@@ -212,25 +213,33 @@ class Run:
         return app
 
 
+def _size(name: str, given: int | str | None) -> int | None:
+    try:
+        return parse_bytes(given) if isinstance(given, str) else given
+    except ValueError as error:
+        raise UserError(f"{name}: {error}.") from None
+
+
 def open(
     *sources: Source,
     registry: Source | None = None,
     max_resident: int | None = None,
     ram: int | str | None = None,
+    gpu_memory: int | str | None = None,
     threads: int | None = None,
+    device: Device = "auto",
     **fields: Any,
 ) -> Run:
     """Open runs or checkpoints, as the commands take them, or else the registry's first run. Nothing is loaded yet.
 
     `fields` are a checkpoint's in the registry, such as system, suite, graders, base and precision.
     """
-    try:
-        size = parse_bytes(ram) if isinstance(ram, str) else ram
-    except ValueError as error:
-        raise UserError(f"ram: {error}.") from None
+    if device not in get_args(Device):
+        raise UserError(f"device must be one of {', '.join(get_args(Device))}, not {device!r}.")
     options = {
         name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in fields.items() if v is not None
     }
-    limits: dict[str, Any] = {"max_resident": max_resident, "ram": size, "threads": threads, "slots": SLOTS}
+    limits: dict[str, Any] = {"max_resident": max_resident, "threads": threads, "slots": SLOTS}
+    limits |= {"ram": _size("ram", ram), "gpu_memory": _size("gpu_memory", gpu_memory), "device": device}
     listed = Path(registry) if registry else None
     return Run(Settings(tuple(_named(sources)), listed, options, wait=True, **limits))

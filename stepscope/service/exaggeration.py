@@ -61,19 +61,21 @@ class Exaggerator:
         self, wanted: list[tuple[str, Entry]], put: Sink, cancel: threading.Event, visitor: str
     ) -> bool:
         """Load each alone, since only then is it known whether they share a worker, and add up their needs."""
-        needs, slots = {}, []
+        needs, on_gpu, slots = {}, {}, []
         for one in reversed(wanted):
             (lease,) = self._pool.acquire([one], visitor)
             try:
                 self._pool.wait(lease, put, cancel)
                 host = lease.resident.family[0]
                 needs[host.key] = host.reserved
+                on_gpu[host.key] = host.reserved_gpu
                 slots.append(host.slots)
             finally:
                 self._pool.release(lease)
         caps = self._pool.caps
         has_slots = len(needs) > 1 or min(slots) > 1
-        return has_slots and len(needs) <= caps.max_resident and sum(needs.values()) <= caps.ram
+        has_memory = self._pool.could_hold(sum(needs.values()), sum(on_gpu.values()))
+        return has_slots and len(needs) <= caps.max_resident and has_memory
 
 
 class _Pair:

@@ -3,21 +3,17 @@
 import importlib
 import os
 import sys
-from importlib.metadata import distribution, version
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
+from engines.devices import on_zero_gpu
 from engines.errors import UserError
 from stepscope.catalog.sources import stays_inside
 from stepscope.service.settings import home, on_space
 
 WEIGHTS_LIST = ".stepscope-weights.json"
-ON_THE_CPU = (
-    "This Space has a GPU, but {} built for the CPU alone, so the models run on its CPU. Its owner can choose "
-    "cheaper hardware, or put CUDA builds in requirements.txt."
-)
 
 
 class StoredWeights(BaseModel):
@@ -58,30 +54,10 @@ def download_weights(stored: StoredWeights, folder: Path) -> None:
             ) from None
 
 
-def on_zero_gpu() -> bool:
-    return os.environ.get("SPACES_ZERO_GPU", "").lower() in ("1", "t", "true")
-
-
 def keep_downloads() -> None:
     """Send downloads to the home if it is in a bucket, since the Hub's cache is wiped at a restart."""
     if on_space() and home().is_relative_to(os.environ.get("STEPSCOPE_HOME") or "/data"):
         os.environ.setdefault("MODELS_DIR", str(home() / "models"))
-
-
-def unused_gpu() -> str | None:
-    """A warning, where somebody pays for a GPU that a runtime cannot use."""
-    has_gpu = os.environ.get("ACCELERATOR", "none").lower() not in ("none", "cpu", "")
-    if not on_space() or on_zero_gpu() or not has_gpu:
-        return None
-    lacking = []
-    if not any("cuda" in file.name for file in distribution("llama-cpp-python").files or ()):
-        lacking.append("llama.cpp")
-    if "+cpu" in version("torch"):
-        lacking.append("torch")
-    if not lacking:
-        return None
-    verb = "are" if len(lacking) > 1 else "is"
-    return ON_THE_CPU.format(f"{' and '.join(lacking)} {verb}")
 
 
 def report_to_zero_gpu() -> None:

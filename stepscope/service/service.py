@@ -19,7 +19,7 @@ from stepscope.pool.process.in_flight import wait_for_all
 from stepscope.pool.scheduling.pool import Pool
 from stepscope.pool.scheduling.resident import Lease, Resident
 from stepscope.pool.scheduling.supervisor import Supervisor
-from stepscope.service import remote
+from stepscope.service import device, remote
 from stepscope.service.abilities import abilities_of
 from stepscope.service.exaggeration import Exaggerator
 from stepscope.service.idle_loop import IdleLoop
@@ -60,10 +60,11 @@ class Service:
         if settings.default_model or not self.catalog.is_waiting:
             self.entry(None)  # a wrong default model is the owner's mistake, so it shows now
         self._env = read_env_settings()
-        self.pool = Pool(settings.caps(registry), self._load)
+        self.pool = Pool(settings.caps(registry), self._load, settings.hardware)
         self.supervisor = Supervisor(self.pool, self._env.hang_timeout)
         self.checks = Checks(Reference(self.pool, self.supervisor), enabled=self._env.check)
         self.meter = Meter(self.supervisor.others_rss)
+        self._device_untold = threading.Lock()  # whoever tells of it takes this, for good
         self.expert_stats = ExpertStats()
         self.closed = threading.Event()
         self.exaggerator = Exaggerator(self.pool, self.catalog, self.metered)
@@ -91,7 +92,8 @@ class Service:
     def start(self) -> None:
         """Begin what a server does in the background: watch, measure, and fetch what the registry asks for."""
         self.catalog.start()
-        self.supervisor.keeps_spare = self.checks.in_background = True
+        self.checks.in_background = True
+        self.supervisor.keeps_spare = self.settings.hardware.llama != "absent"
         self.meter.sample([])
         for job in (self._keep_house, self._prepare, self._follow_registry):
             threading.Thread(target=job, name=job.__name__, daemon=True).start()
@@ -182,7 +184,15 @@ class Service:
             threading.Thread(target=self._run_channel, args=arguments, name="channel", daemon=True).start()
         return stream
 
+    def tell_device(self) -> None:
+        """Tell the owner, once, where models run."""
+        if self._device_untold.acquire(blocking=False):
+            device.tell(self.settings.hardware)
+
     def _load(self, resident: Resident) -> None:
+        hardware = self.settings.hardware
+        if hardware.uses_gpu or hardware.problem:  # a command on a machine with no GPU has nothing to tell
+            self.tell_device()
         LoadJob(
             resident,
             self.catalog,

@@ -8,6 +8,7 @@ from pathlib import Path
 import platformdirs
 from pydantic import BaseModel, Field, ValidationError
 
+from engines import devices
 from engines.errors import UserError
 from engines.spec import Device
 from stepscope.catalog import shipped_registry
@@ -16,6 +17,7 @@ from stepscope.pool.scheduling import cgroups
 from stepscope.pool.scheduling.pool import Caps
 
 RAM_SHARE = 0.8  # the rest is for the web process, and for estimates that fall short
+GPU_SHARE = 0.9  # the rest is for the driver and a desktop, and likewise
 SPACE_DISK = 40_000_000_000  # of a Space's 50 GB
 
 
@@ -57,6 +59,7 @@ class Settings:
     default_model: str | None = None
     max_resident: int | None = None
     ram: int | None = None
+    gpu_memory: int | None = None
     disk: int | None = None
     threads: int | None = None
     idle_timeout: float | None = None
@@ -72,11 +75,18 @@ class Settings:
         here = Path("registry.yaml")
         return self.registry or (here.absolute() if here.is_file() else shipped_registry())
 
+    @property
+    def hardware(self) -> devices.Hardware:
+        """What models run on here. With a Ray cluster, a named device is its nodes', and need not be here."""
+        return devices.find("auto" if self.ray and self.device != "cpu" else self.device)
+
     def caps(self, registry: Registry) -> Caps:
         timeouts = (self.idle_timeout, registry.idle_timeout, 900)
+        whole_gpu = self.hardware.memory
         return Caps(
             max_resident=self.max_resident or registry.max_resident or 4,
             ram=self.ram or registry.ram or int(cgroups.memory() * RAM_SHARE),
             threads=min(self.threads or cgroups.cores(), cgroups.cores()),
             idle_timeout=next(timeout for timeout in timeouts if timeout is not None),
+            gpu=min(self.gpu_memory or registry.gpu_memory or int(whole_gpu * GPU_SHARE), whole_gpu),
         )

@@ -11,6 +11,7 @@ from stepscope.catalog.registry.schema import Entry, TrainingRun
 from stepscope.curves import to_json
 from stepscope.pool.scheduling import cgroups
 from stepscope.pool.scheduling.resident import Resident
+from stepscope.service import device
 from stepscope.service.privacy import for_visitor
 from stepscope.service.remote import standing_notes
 from stepscope.service.service import Service
@@ -64,10 +65,26 @@ def describe_resident(resident: Resident) -> dict[str, Any]:
         "label": resident.entry.label,
         "pid": resident.worker and resident.worker.pid,
         "rss_bytes": resident.rss(),
+        "gpu_bytes": resident.gpu_bytes(),
         "state": resident.state,
         "probes": dict(resident.probes or resident.gauges.get("probes", {})),
         "adapters": [describe_resident(one) for one in list(resident.adapters) if not one.is_hidden],
         **{name: value for name, value in ready.items() if name not in ("stamp", "check_id")},
+    }
+
+
+def _gpu_memory(service: Service) -> dict[str, int | None] | None:
+    """Measure a GPU that has memory of its own. `used_bytes` is every program's, and None where no driver tells."""
+    pool = service.pool
+    if not pool.caps.gpu:
+        return None
+    usage, residents = pool.gpu.usage(), pool.residents()
+    held = [resident.gpu_bytes() or 0 for resident in residents]
+    return {
+        "used_bytes": usage.used if usage else None,
+        "own_bytes": sum(held) + service.supervisor.others_gpu_bytes(),
+        "limit_bytes": pool.gpu.hardware.memory,
+        "cap_bytes": pool.caps.gpu,
     }
 
 
@@ -87,6 +104,8 @@ def telemetry(service: Service, since: float = 0) -> dict[str, Any]:
             "limit_bytes": cgroups.memory(),
             "cap_bytes": caps.ram,
         },
+        "device": device.describe(service.settings),
+        "gpu_memory": _gpu_memory(service),
         "resident": listed,
         "watch_experts": service.settings.watch_experts,
         "max_resident": caps.max_resident,
@@ -116,6 +135,8 @@ def status(service: Service) -> dict[str, Any]:
         "status": "ok",
         "ready": True,  # a request that names an unloaded model loads it
         "gpu": any(resident.ready and resident.ready.device != "cpu" for resident in loaded),
+        "device": report["device"],
+        "gpu_memory": report["gpu_memory"],
         "model": entry and entry.id,
         "model_loaded": last is not None,
         "mode": last and last.ready and last.ready.runtime,

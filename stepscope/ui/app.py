@@ -1,5 +1,6 @@
 """The whole page as a `gr.Blocks`, for `Run.ui`."""
 
+import os
 from typing import Any
 
 import gradio as gr
@@ -23,5 +24,13 @@ class App(gr.Blocks):
         return self if self._is_inside else super().render()
 
     def launch(self, *arguments: Any, **options: Any) -> Any:
-        """Launch it with our theme, which fetches no font, and room for two panes in a notebook."""
-        return super().launch(*arguments, **{"theme": theme(), "height": 900} | options)
+        """Launch it with our theme, which fetches no font, and room for two panes in a notebook.
+
+        On Colab, Gradio would make a public link unasked, and this page shows the owner's private suite.
+        """
+        defaults = {
+            "theme": theme(),
+            "height": 900,
+            "share": os.environ.get("GRADIO_SHARE", "").lower() == "true",
+        }
+        return super().launch(*arguments, **defaults | options)

@@ -11,7 +11,7 @@ from stepscope import features
 from stepscope.components.available import is_open
 from stepscope.components.markup import macros
 from stepscope.components.sync import Drawn, Panel, State, View, scripted
-from stepscope.service import Service, Settings, hosting
+from stepscope.service import Service, Settings
 
 # Any other tab comes after these.
 ORDER = ("compare", "findings", "timeline", "diff", "experts", "evaluate", "blind")
@@ -35,7 +35,6 @@ class Page(Panel[State]):
     needs_checkpoints = False  # it says that there are none
 
     def build(self) -> None:
-        self._warning = hosting.unused_gpu()
         self._latest_headlines: list[tuple[str, str, str]] = []
         self._headlines_due = 0.0
         self._masthead = self.output(View())
@@ -85,7 +84,6 @@ class Page(Panel[State]):
         masthead = macros("parts.html").masthead(
             service.registry.title,
             service.registry.description,
-            self._warning,
             is_open(service),
             service.catalog.is_waiting,
         )

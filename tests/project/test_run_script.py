@@ -38,17 +38,22 @@ def wheel(folder, code):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("theirs", "native", "got"),
+    ("theirs", "cuda", "native", "got"),
     [
-        ("origin = 'wheel'", "", "wheel"),
-        ("raise OSError('no such libc')", "", "built"),
-        ("origin = 'wheel'", "1", "built"),
+        ("origin = 'wheel'", "", "", "wheel"),
+        ("raise OSError('no such libc')", "", "", "built"),
+        ("origin = 'wheel'", "", "1", "built"),
+        ("origin = 'wheel'", "12", "", "cuda wheel"),
     ],
 )
 def test_the_makers_wheel_goes_first_unless_it_does_not_load_or_a_build_is_asked_for(
-    tmp_path, theirs, native, got
+    tmp_path, theirs, cuda, native, got
 ):
-    wheel(tmp_path / "makers/llama-cpp-python", theirs)
+    for kind in ("cpu", "metal"):
+        wheel(tmp_path / f"makers/{kind}/llama-cpp-python", theirs)
+    # Like the real one, it loads only where it is shown torch's CUDA libraries.
+    needs_libraries = "import os; assert 'nvidia/' in os.environ['LD_LIBRARY_PATH']"
+    wheel(tmp_path / "makers/cu124/llama-cpp-python", f"{needs_libraries}; origin = 'cuda wheel'")
     wheel(source := tmp_path / NAME, "origin = 'built'")
     (source / "backend.py").write_text(BACKEND)
     (source / "pyproject.toml").write_text(
@@ -67,10 +72,29 @@ def test_the_makers_wheel_goes_first_unless_it_does_not_load_or_a_build_is_asked
         "PIP_NO_CACHE_DIR": "1",
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
     }
-    env |= {"STEPSCOPE_LLAMA_INDEX": (tmp_path / "makers").as_uri(), "STEPSCOPE_NATIVE": native}
-    script = f"""source {ROOT}/run; venv=venv python=venv/bin/python; has_gpu() {{ false; }}; install_llama
-        $python -c 'import llama_cpp; print(llama_cpp.origin)'"""
+    env |= {"STEPSCOPE_LLAMA_INDEX": (tmp_path / "makers").as_uri() + "/{kind}", "STEPSCOPE_NATIVE": native}
+    script = f"""source {ROOT}/run; venv=venv python=venv/bin/python; cuda={cuda}; install_llama
+        LD_LIBRARY_PATH=nvidia/ $python -c 'import llama_cpp; print(llama_cpp.origin)'"""
     assert subprocess.check_output(["bash", "-c", script], cwd=tmp_path, env=env, text=True).strip() == got
+
+
+@pytest.mark.parametrize(
+    ("driver", "capability", "wanted"),
+    [
+        ("13.0", "8.9", "13"),
+        ("13.2", "12.0", "13"),
+        ("12.4", "9.0", "12"),
+        ("13.0", "7.0", "12"),
+        ("11.8", "7.5", ""),
+    ],
+)
+def test_the_builds_suit_both_the_driver_and_the_card(tmp_path, driver, capability, wanted):
+    header = f"| NVIDIA-SMI 550.54.15   Driver Version: 550.54.15   CUDA Version: {driver}     |"
+    (tmp_path / "nvidia-smi").write_text(f'#!/bin/sh\n[ $# = 2 ] && echo {capability} || echo "{header}"\n')
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    said = subprocess.check_output(["bash", "-c", f"source {ROOT}/run; cuda_wanted"], env=env, text=True)
+    assert said.strip() == wanted
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,5 @@
 """Models on torch."""
+
+from engines.runtimes.torch.neighbours import hide_old_torchao
+
+hide_old_torchao()

@@ -31,7 +31,7 @@ ONLY_STAGE = Stage(id="train", label="Training")  # what `log:` on a run stands 
 
 
 Fields = dict[str, Any]
-SIZES = ("size", "ram", "disk", "expert_cache", "expert_disk")
+SIZES = ("size", "ram", "gpu_memory", "disk", "expert_cache", "expert_disk")
 _UNITS = {"GB": 10**9, "MB": 10**6, "B": 1}
 
 

@@ -242,6 +242,7 @@ class Globals(_Frozen):
     selection: Annotated[tuple[Id, ...], LISTED] = ()  # the panes that the page opens on
     max_resident: Count | None = Field(None, ge=1)
     ram: Size | None = Field(None, gt=0)
+    gpu_memory: Size | None = Field(None, gt=0)
     disk: Size | None = Field(None, gt=0)  # that Stepscope's own downloads and conversions may take
     idle_timeout: Annotated[float, from_text(parse_seconds)] | None = Field(None, ge=0)  # 0 never unloads
     download: Annotated[tuple[Id, ...], LISTED] = ()  # fetched at start, in the background

@@ -56,7 +56,7 @@ def _offered(
 
 
 def _write_app(
-    service: Service, draft: Path, out: Path | None, offered: Registry, title: str, review: bool
+    service: Service, draft: Path, out: Path | None, offered: Registry, title: str, *, review: bool, gpu: bool
 ) -> None:
     """Write the app into the draft, and tell the owner what was left out and what others can read."""
     from stepscope.features.space import folder, selection
@@ -65,12 +65,14 @@ def _write_app(
     advice = selection.advice(offered)
     private = privacy.private_files([*service.entries, *service.catalog.stated_entries])
     copier = FileCopier(draft, _findings(service, offered, review), private, link=out is None)
-    folder.write_app(draft, copier.registry(offered), title)
+    folder.write_app(draft, copier.registry(offered), title, gpu)
     if out and any(source.resolve().is_relative_to(out) for source in copier.sources):
         raise UserError(f"{out} holds files that would be published. Write the Space outside the run.")
     run_ids = {run.id for run in offered.runs}
     entries = [entry for run in offered.runs for entry in run.checkpoints]
     entries += [entry for entry in service.entries if entry.run in run_ids]  # those found on the Hub
+    if gpu:
+        _tell(["Its requirements name the CUDA builds of torch and llama.cpp, so the models run on its GPU."])
     _tell(advice)
     _tell(privacy.suite_notices(entries))
     _tell(folder.suites_left_out())
@@ -119,7 +121,8 @@ def space(
     title: Annotated[str | None, typer.Option(help="Default: the registry's, or the run's label.")] = None,
     description: Annotated[str | None, typer.Option(help="Shown under the title.")] = None,
     hardware: Annotated[
-        str | None, typer.Option(help="Of a new Space. Default: cpu-basic, or with no paid plan zero-a10g.")
+        str | None,
+        typer.Option(help="Of a new Space, such as t4-small. Default: cpu-basic, or if unpaid zero-a10g."),
     ] = None,
     prompt: Annotated[
         list[str] | None, typer.Option(metavar="TEXT", help="An example to offer. May be repeated.")
@@ -132,8 +135,8 @@ def space(
 
     if not (out or push):
         raise UserError("Say where the Space goes: --out DIR writes it, and --push owner/name uploads it.")
-    if hardware and (static or not push):
-        raise UserError("--hardware is for an app that is pushed. Leave it out.")
+    if hardware and static:
+        raise UserError("--hardware is for an app, and a report needs no server. Leave it out.")
     if prompt:
         settings = replace(settings, options={**settings.options, "examples": prompt})
     named = list(sources or ())
@@ -153,7 +156,8 @@ def space(
             page = build_report(service, named, prompt or (), review=review)
             folder.write_static(draft, offered, heading, page)
         else:
-            _write_app(service, draft, out, offered, heading, review)
+            gpu = publishing.has_own_gpu(publishing.hardware_of(push, hardware) if push else hardware)
+            _write_app(service, draft, out, offered, heading, review=review, gpu=gpu)
         _deliver(draft, out, push, public=public, static=static, hardware=hardware)
 
 

@@ -23,6 +23,11 @@ from stepscope.units import show_bytes
 
 # A Space installs gradio[oauth,mcp] and `spaces` beside our requirements. They cap these, so a pin could clash.
 UNPINNED = ("pydantic", "psutil", "httpx", "fastapi", "starlette", "uvicorn", "packaging")
+# CUDA 12 runs on every driver since 2022. llama.cpp's wheel takes CUDA's libraries from torch's, so the two must agree.
+CUDA_INDEXES = (
+    "https://abetlen.github.io/llama-cpp-python/whl/cu124",
+    "https://download.pytorch.org/whl/cu126",
+)
 PYTHON = "3.12"  # ZeroGPU offers only this and 3.10
 SHORT_DESCRIPTION = "See what training changed, checkpoint by checkpoint"  # the Hub allows 60 characters
 APP = '''"""The Space's entry point. Settings come from STEPSCOPE_* variables and registry.yaml."""
@@ -56,10 +61,13 @@ def _required() -> tuple[list[str], list[Requirement]]:
     return options, [Requirement(line) for line in lines if line and line not in options]
 
 
-def requirements() -> str:
-    """The project's own list, pinned to the versions that run here."""
+def requirements(gpu: bool = False) -> str:
+    """The project's own list, pinned to the versions that run here, with builds for the CPU or for a GPU."""
     options, packages = _required()
-    comment = "# Pinned by `stepscope space`. The two indexes are the makers' own, for CPU wheels."
+    if gpu:
+        options = [f"--extra-index-url {index}" for index in CUDA_INDEXES]
+    wheels = "CUDA" if gpu else "CPU"
+    comment = f"# Pinned by `stepscope space`. The two indexes are the makers' own, for {wheels} wheels."
     return "\n".join([comment, *options, *map(_pinned, packages)]) + "\n"
 
 
@@ -118,7 +126,7 @@ def readme(registry: Registry, title: str, static: bool) -> str:
     return f"---\n{head}---\n\n# {title}\n\n{about}\n\n{runs}"
 
 
-def write_app(folder: Path, registry: Registry, title: str) -> None:
+def write_app(folder: Path, registry: Registry, title: str, gpu: bool = False) -> None:
     """Write the app around a registry whose files are in the folder already."""
     write_whole(folder / "registry.yaml", dump_registry(registry))
     load_registry(folder / "registry.yaml")  # a mistake shows here, and not as a Space that will not start
@@ -130,7 +138,7 @@ def write_app(folder: Path, registry: Registry, title: str) -> None:
             write_whole(folder / "assets" / path.relative_to(assets_folder()), path.read_bytes())
     shutil.copyfile(assets_folder().parent / "LICENSE", folder / "LICENSE")
     write_whole(folder / "app.py", APP)
-    write_whole(folder / "requirements.txt", requirements())
+    write_whole(folder / "requirements.txt", requirements(gpu))
     write_whole(folder / "README.md", readme(registry, title, static=False))
     # For an owner who pushes with git, which the Hub lets no binary file through without.
     write_whole(

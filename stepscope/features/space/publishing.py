@@ -29,7 +29,6 @@ SPACE_REPO_BYTES = 800_000_000  # of the 1 GB that a Space's repository holds, i
 LARGE_FILE = 10_000_000  # bytes; the Hub counts any such file against that, as it does all weights
 WEIGHTS = (".safetensors", ".gguf", ".pt", ".pth", ".bin", ".ckpt")
 ZERO_GPU = "zero-a10g"  # the Hub's name for it, whatever its card
-CPU_BUILDS = "ITS GPU WILL STAY IDLE until you put CUDA builds in its requirements.txt."
 KEPT_HARDWARE = "It was there already, so it keeps its hardware. Change that in its settings."
 CODE = ("stepscope/", "engines/", "assets/page/", "assets/report/")
 
@@ -53,6 +52,22 @@ def check(repo: str) -> None:
         raise UserError(f"--push takes a Space's name as owner/name, not {repo!r}.")
     if not get_token():
         raise UserError("Pushing needs a token that may write. Log in with `hf auth login`, or set HF_TOKEN.")
+
+
+def has_own_gpu(hardware: str | None) -> bool:
+    """Say whether this hardware has a GPU for the app alone. ZeroGPU's is only lent, for a minute at a time."""
+    return bool(hardware) and not str(hardware).startswith(("cpu", "zero"))
+
+
+def hardware_of(repo: str, if_new: str | None) -> str | None:
+    """Return the hardware that a Space will run on after a push. One that exists keeps its own."""
+    api = HfApi()
+    with explaining_errors(repo):
+        if not api.repo_exists(repo, repo_type="space"):
+            return if_new
+        runtime = api.space_info(repo).runtime
+    chosen = runtime and (runtime.requested_hardware or runtime.hardware)
+    return getattr(chosen, "value", chosen)
 
 
 def _logs_named_in(folder: Path) -> list[Path]:
@@ -150,8 +165,6 @@ def _create(api: HfApi, repo: str, public: bool, static: bool, hardware: str | N
         return []
     if hardware == ZERO_GPU:
         return [f"It is on ZeroGPU hardware. {on_zero_gpu}"]
-    if hardware and not hardware.startswith("cpu"):
-        return [f"It is on {hardware} hardware. {CPU_BUILDS}"]
     return [f"It is on {hardware or 'cpu-basic'} hardware."]
 
 

@@ -30,6 +30,7 @@ class Launcher:
     pool: Pool
     supervisor: Supervisor
     just_converted: bool = False
+    _layers_on_gpu: int | None = None  # where not all that were wanted fit
 
     @property
     def facts(self) -> Facts:
@@ -37,12 +38,24 @@ class Launcher:
         return self.resident.facts
 
     def fit(self, spec: ModelSpec, facts: Facts) -> ModelSpec:
-        """Give up batch slots until the model is under the RAM cap, or raise if it cannot be."""
-        spec = memory_estimate.fitted(spec, facts, self.pool.caps.ram)
-        needed = memory_estimate.estimate(spec, facts)
+        """Give up batch slots until the model is under the caps, or raise if it cannot be."""
+        gpu_room = self.pool.gpu_room()
+        spec = memory_estimate.fitted(spec, facts, self.pool.caps.ram, gpu_room)
+        needed, on_gpu = memory_estimate.need(spec, facts)
+        if on_gpu > gpu_room:
+            raise self.too_large_for_gpu(on_gpu, gpu_room)
         if needed > self.pool.caps.ram:
             raise self.too_large(f"about {show_bytes(needed)}", may_have_experts=facts.experts > 0)
         return spec
+
+    def too_large_for_gpu(self, needed: int, room: int) -> ModelError:
+        limit, cure = "models may use", "raise `gpu_memory`"
+        if room < self.pool.caps.gpu:
+            limit, cure = "other programs leave", "end one of those"
+        return ModelError(
+            f"{self.resident.entry.label} is too large: it needs about {show_bytes(needed)} of GPU memory, and "
+            f"{limit} {show_bytes(room)}. The owner can {cure}, use `--device cpu`, or offer a smaller copy."
+        )
 
     def too_large(self, needs: str, *, may_have_experts: bool) -> ModelError:
         cure = "offer a smaller copy"
@@ -59,10 +72,27 @@ class Launcher:
 
     def admit(self, spec: ModelSpec) -> ModelSpec:
         """Wait for a resident slot, and return the spec that fits in it."""
+        resident, wanted_layers = self.resident, spec.n_gpu_layers
         spec = self.fit(spec, self.facts)
-        self.pool.reserve(self.resident, memory_estimate.estimate(spec, self.facts))
-        self.resident.slots = spec.slots
-        return spec
+        is_on_torch = not memory_estimate.on_llama(spec, self.facts)
+        self.pool.reserve(resident, *memory_estimate.need(spec, self.facts), grows=is_on_torch)
+        resident.slots = spec.slots
+        self._layers_on_gpu = None if spec.n_gpu_layers == wanted_layers else spec.n_gpu_layers
+        return replace(spec, gpu_memory=self._gpu_grant(spec))
+
+    def _gpu_grant(self, spec: ModelSpec) -> int | None:
+        """Return how much the worker may hold on its GPU, adapters included. A Mac's is its share of the RAM."""
+        family = self.resident.family
+        if spec.hardware.memory:
+            return sum(one.reserved_gpu for one in family)
+        return sum(one.reserved for one in family) if spec.hardware.uses_gpu else None
+
+    def _with_placement(self, ready: Ready | Failed) -> Ready | Failed:
+        """Add a note, if the model has less of the GPU than it could use."""
+        note = self.resident.placement.note if self.resident.placement else None
+        if self._layers_on_gpu is not None:
+            note = f"The GPU has room for {self._layers_on_gpu} of its layers, and the others run on the CPU."
+        return replace(ready, notes=(*ready.notes, note)) if note and isinstance(ready, Ready) else ready
 
     def convert(self, plan: PrecisionPlan, backend: ModelSpec) -> None:
         """Hash the weights and write their GGUF, in a worker that then ends."""
@@ -101,7 +131,7 @@ class Launcher:
         worker = self.new_worker(warm=on_llama, network=bool(spec.fetch))
         outcome = worker.perform(Load(spec), self.resident.report)
         assert isinstance(outcome, Ready | Failed)
-        return worker, outcome
+        return worker, self._with_placement(outcome)
 
     def join_base(self, spec: ModelSpec) -> Resident:
         """Have an adapter's base loaded, and return it."""
@@ -111,12 +141,12 @@ class Launcher:
     def attach(self, spec: ModelSpec, base: Resident) -> tuple[AdapterWorker, Ready | Failed]:
         """Load an adapter in its base's worker."""
         assert isinstance(base.worker, Worker)
-        self.pool.reserve_in_base(self.resident, memory_estimate.estimate(spec, self.facts))
+        self.pool.reserve_in_base(self.resident, *memory_estimate.need(spec, self.facts))
         self.resident.slots = base.slots
         self.resident.report(Progress("loading"))
         worker = AdapterWorker(base.worker)
         self.pool.attach(self.resident, worker)
-        return worker, worker.attach(spec)
+        return worker, self._with_placement(worker.attach(replace(spec, gpu_memory=self._gpu_grant(spec))))
 
     def publish(self, worker: AnyWorker, ready: Ready | Failed) -> None:
         """Open the model to requests, or raise if it has failed."""

@@ -22,6 +22,7 @@ from stepscope.pool.loading.fidelity_check import Checks
 from stepscope.pool.loading.launcher import Launcher
 from stepscope.pool.loading.load_check import LoadCheck
 from stepscope.pool.process.worker import AnyWorker
+from stepscope.pool.scheduling.placement import place, require_llama
 from stepscope.pool.scheduling.pool import Pool
 from stepscope.pool.scheduling.resident import Resident
 from stepscope.pool.scheduling.supervisor import Supervisor
@@ -68,9 +69,12 @@ class LoadJob:
         resident, launcher = self.resident, self._launcher
         spec, facts = self._download()
         resident.facts = facts
-        spec = replace(spec, device=self.device, found=devices.find(self.device))
+        spec = place(
+            self.pool, resident, replace(spec, device=self.device, found=devices.find(self.device)), facts
+        )
         if self.slots and not spec.fetch:
-            spec = memory_estimate.widened(spec, facts, self.slots, self.pool.caps.ram // 8)
+            memory = self.pool.gpu_room() if spec.hardware.memory else self.pool.caps.ram
+            spec = memory_estimate.widened(spec, facts, self.slots, memory // 8)
 
         if facts.format not in GGUFS and can_narrow(spec):
             self._load_fastest(PrecisionPlan(spec, self.catalog.native_folder), keep)
@@ -87,6 +91,8 @@ class LoadJob:
 
     def _download(self) -> tuple[ModelSpec, Facts]:
         entry, report, cancel = self.resident.entry, self.resident.report, self.resident.abandoned
+        if entry.format == "gguf" or entry.expert_cache or entry.source.lower().endswith(".gguf"):
+            require_llama(devices.find(self.device), "A GGUF")  # before it is downloaded
         if entry.expert_cache:
             return on_demand.prepare(self.catalog, entry, report, cancel, self._launcher.fit)
         if not self.catalog.is_local(entry):

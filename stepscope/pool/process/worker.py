@@ -20,6 +20,7 @@ from typing import IO, Any
 import psutil
 
 import engines
+from engines import devices
 from engines.events import FINAL, Event, Failed, Gauges, Progress, Ready, Request
 from engines.io import huge_pages
 from engines.spec import ModelSpec
@@ -53,6 +54,7 @@ def environment(*, network: bool) -> dict[str, str]:
     if network:  # only to fetch experts, which runs nobody's code
         kept |= {name: value for name, value in os.environ.items() if name.upper().endswith("_PROXY")}
     paths = [str(Path(engines.__file__).parent.parent), os.environ.get("PYTHONPATH")]
+    kept |= devices.worker_variables()
     kept.setdefault("GOMP_SPINCOUNT", SPIN_COUNT)
     return kept | {
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),

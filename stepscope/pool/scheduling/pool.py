@@ -9,12 +9,14 @@ import time
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
+from engines.devices import Hardware
 from engines.errors import Busy, ModelError, UserError
 from engines.events import Failed, Progress, Ready
 from stepscope.catalog import Cancelled
 from stepscope.catalog.registry.schema import Entry
 from stepscope.pool.process.in_flight import Sink
 from stepscope.pool.process.worker import UNLOADED, AnyWorker
+from stepscope.pool.scheduling.gpu import Gpu
 from stepscope.pool.scheduling.resident import Lease, Resident
 
 DRAIN_SECONDS = 3.0  # after this long in the queue, a model gets a busy one's slot when its replies end
@@ -28,23 +30,28 @@ class Caps:
     ram: int  # bytes, for all workers together
     threads: int
     idle_timeout: float = 0  # seconds; 0 never unloads
+    gpu: int = 0  # bytes, for all workers together; 0 unless a GPU has memory of its own
 
 
 @dataclass(eq=False)
 class Loan:
-    """RAM for a process that serves no visitor."""
+    """Memory for a process that serves no visitor."""
 
     size: int
+    gpu: int = 0
     end: Callable[[], None] | None = None  # set while that process is idle, and so may be ended for its RAM
 
 
 class Pool:
-    def __init__(self, caps: Caps, load: Callable[[Resident], None]) -> None:
+    def __init__(
+        self, caps: Caps, load: Callable[[Resident], None], hardware: Hardware | None = None
+    ) -> None:
         """Make an empty pool.
 
         `load` runs in a new thread for each new resident, and ends in `publish` or `remove`.
         """
         self.caps = caps
+        self.gpu = Gpu(hardware or Hardware())
         self.evictions = 0
         self._load = load
         self._changed = threading.Condition()
@@ -112,7 +119,7 @@ class Pool:
             base = adapter.base
             if base:
                 base.adapters.remove(adapter)
-                adapter.base, adapter.reserved = None, 0
+                adapter.base, adapter.reserved, adapter.reserved_gpu = None, 0, 0
                 self._drop_if_unwanted(base)
 
     def wait(self, lease: Lease, on_progress: Sink, cancel: threading.Event) -> tuple[AnyWorker, Ready]:
@@ -200,31 +207,37 @@ class Pool:
             for resident in self.residents():
                 self.remove(resident)
 
-    def reserve(self, resident: Resident, needed: int) -> None:
-        """Wait for a resident slot of this size. One that it holds already is kept if it is large enough."""
+    def reserve(self, resident: Resident, needed: int, gpu: int = 0, *, grows: bool = False) -> None:
+        """Wait for a resident slot with this much RAM and GPU memory. One that it holds is kept if it is enough.
+
+        A model whose batch `grows` is granted more of the GPU where there is room, but never all that is left.
+        """
         with self._changed:
             if resident.failure:
                 raise Cancelled
-            if needed > resident.reserved:
-                resident.reserved = 0
+            if needed > resident.reserved or gpu > resident.reserved_gpu:
+                resident.reserved = resident.reserved_gpu = 0
                 self._queue.append(resident)
                 self._changed.notify_all()
                 try:
-                    self._queue_up(resident, needed)
+                    self._queue_up(resident, needed, gpu)
                 finally:
                     self._queue.remove(resident)
                     self._reopen()
-            resident.reserved, resident.admitted_at = needed, time.monotonic()
+            resident.reserved, resident.reserved_gpu, resident.admitted_at = needed, gpu, time.monotonic()
+            if gpu and grows:
+                resident.reserved_gpu += max(0, min(self.spare_gpu_bytes() // 2, self.caps.gpu // 8))
             self._changed.notify_all()
 
-    def reserve_in_base(self, adapter: Resident, needed: int) -> None:
+    def reserve_in_base(self, adapter: Resident, needed: int, gpu: int = 0) -> None:
         """Make room for an adapter: first among the others on its base, least recently used first."""
         with self._changed:
             while not adapter.failure and adapter.base:
                 others = [one for one in adapter.base.adapters if one.reserved and one is not adapter]
                 has_place = len(others) < MAX_ADAPTERS
-                if has_place and needed <= self.spare_bytes():
-                    adapter.reserved, adapter.admitted_at = needed, time.monotonic()
+                if has_place and self._is_spare(needed, gpu):
+                    adapter.reserved, adapter.reserved_gpu = needed, gpu
+                    adapter.admitted_at = time.monotonic()
                     return
                 if has_place and self._recall_loans():
                     continue
@@ -236,8 +249,9 @@ class Pool:
                     adapter.report(Progress("waiting"))
                     self._changed.wait(0.5)
                 else:
+                    cap = "ram" if needed > self.spare_bytes() else "gpu_memory"
                     raise ModelError(
-                        f"There is no room for {adapter.entry.label} beside its base. The owner can raise `ram`."
+                        f"There is no room for {adapter.entry.label} beside its base. The owner can raise `{cap}`."
                     )
             raise Cancelled
 
@@ -268,22 +282,23 @@ class Pool:
             resident.abandoned.set()
             if resident.worker:
                 resident.worker.stop(reason)
+                self.gpu.forget()
             for adapter in list(resident.adapters):
                 if adapter.ready:  # one that is loading finds out for itself
                     self.remove(adapter, reason)
             self.leave(resident)
             self._changed.notify_all()
 
-    def lend(self, needed: int, sparing: Resident, *, wait: bool) -> Loan | None:
-        """Lend RAM to a process that serves no visitor.
+    def lend(self, needed: int, sparing: Resident, *, wait: bool, gpu: int = 0) -> Loan | None:
+        """Lend RAM and GPU memory to a process that serves no visitor.
 
         With `wait`, that is once no model is waiting for any. Without, return None unless there is room now.
         """
         with self._changed:
             while not self.closed:
                 gives_way = wait and self.crowded
-                if not gives_way and self._make_room(needed, slots=0, sparing=sparing):
-                    loan = Loan(needed)
+                if not gives_way and self._make_room(needed, gpu, slots=0, sparing=sparing):
+                    loan = Loan(needed, gpu)
                     self._loans.append(loan)
                     return loan
                 if not wait:
@@ -310,21 +325,58 @@ class Pool:
         with self._changed:
             if loan in self._loans:
                 self._loans.remove(loan)
+                self.gpu.forget()
             self._changed.notify_all()
 
     def spare_bytes(self) -> int:
         with self._changed:
             return self.caps.ram - self._lent() - sum(resident.charge() for resident in self._residents)
 
-    def evict_one(self) -> bool:
-        """Free some RAM from what is idle, and return whether there was any."""
+    def gpu_room(self) -> int:
+        """Return the most GPU memory that one model could have now: the cap, or what other programs leave."""
+        with self._changed:
+            return self._gpu_limit(has_loaded=True)
+
+    def could_hold(self, needed: int, gpu: int = 0) -> bool:
+        """Say whether this much RAM and GPU memory could be had, once all other models had made way."""
+        return needed <= self.caps.ram and gpu <= self.gpu_room()
+
+    def spare_gpu_bytes(self) -> int:
+        with self._changed:
+            return self._gpu_limit() - self._gpu_charges(self._residents)
+
+    def evict_one(self, *, from_gpu: bool = False) -> bool:
+        """Free some RAM, or GPU memory, from what is idle, and return whether there was any."""
         with self._changed:
             if self._recall_loans():
                 return True
-            idle = self._idle()
+            idle = [one for one in self._idle() if one.reserved_gpu or not from_gpu]
             if idle:
                 self._evict(idle[0])
             return bool(idle)
+
+    def _gpu_charges(self, residents: Iterable[Resident]) -> int:
+        return sum(loan.gpu for loan in self._loans) + sum(resident.gpu_charge() for resident in residents)
+
+    def _gpu_limit(self, *, has_loaded: bool = False) -> int:
+        """Return what all workers may have on the GPU: the cap, or if less, what is free and what they hold.
+
+        A worker that cannot be measured holds its grant once it has loaded, or with `has_loaded` already.
+        """
+        usage = self.gpu.usage()
+        if not usage:
+            return self.caps.gpu
+        held = sum(loan.gpu for loan in self._loans)
+        for resident in self._residents:
+            measured = resident.gpu_bytes()
+            if measured is not None:
+                held += measured
+            elif resident.ready or (has_loaded and resident.worker):
+                held += resident.gpu_charge()
+        return min(self.caps.gpu, usage.free + min(held, usage.used))
+
+    def _is_spare(self, needed: int, gpu: int) -> bool:
+        return needed <= self.spare_bytes() and (not gpu or gpu <= self.spare_gpu_bytes())
 
     def _lent(self) -> int:
         return sum(loan.size for loan in self._loans)
@@ -352,7 +404,7 @@ class Pool:
         for idle in self._idle():
             if idle.entry.id == entry.id and not idle.adapters:  # its link leads elsewhere now
                 self.remove(idle)
-        resident = Resident(key, entry)
+        resident = Resident(key, entry, self.gpu)
         self._residents.append(resident)
         threading.Thread(target=self._load, args=(resident,), name="load", daemon=True).start()
         return resident
@@ -365,34 +417,46 @@ class Pool:
             raise ModelError(resident.failure.message)
         self._changed.wait(0.1)
 
-    def _queue_up(self, resident: Resident, needed: int) -> None:
+    def _queue_up(self, resident: Resident, needed: int, gpu: int) -> None:
         since = time.monotonic()
         while not resident.abandoned.is_set():
             position = self._queue.index(resident) + 1
-            if position == 1 and self._make_room(needed, slots=1):
+            if position == 1 and self._make_room(needed, gpu, slots=1):
                 return
             if position == 1 and time.monotonic() - since > DRAIN_SECONDS:
-                self._drain(needed)
+                if gpu > self.gpu_room():  # none of ours could make way, and a trainer may run for days
+                    raise ModelError(
+                        f"Another program has taken the GPU memory that {resident.entry.label} needs. "
+                        "Try again, or set the device to cpu."
+                    )
+                self._drain(needed, gpu)
             waiting = Progress("waiting", position=position)
             if resident.progress != waiting:
                 resident.report(waiting)
             self._changed.wait(0.5)
         raise Cancelled
 
-    def _fits(self, needed: int, slots: int, beside: list[Resident]) -> bool:
+    def _fits(self, needed: int, gpu: int, slots: int, beside: list[Resident], gpu_limit: int) -> bool:
+        if gpu and self._gpu_charges(beside) + gpu > gpu_limit:
+            return False
         used = self._lent() + sum(resident.charge() for resident in beside)
         return len(beside) + slots <= self.caps.max_resident and used + needed <= self.caps.ram
 
-    def _make_room(self, needed: int, slots: int, sparing: Resident | None = None) -> bool:
+    def _make_room(self, needed: int, gpu: int, slots: int, sparing: Resident | None = None) -> bool:
         """Evict idle models, least recently used first, but only if that will be enough."""
-        if needed > self.spare_bytes():
+        limit = self._gpu_limit()  # evictions leave it as it is: what we held becomes free
+        if not self._is_spare(needed, gpu):
             self._recall_loans()
         admitted, spared = self._admitted(), sparing.family if sparing else []
         victims = [resident for resident in self._idle() if resident in admitted and resident not in spared]
-        if not self._fits(needed, slots, [resident for resident in admitted if resident not in victims]):
+        staying = [resident for resident in admitted if resident not in victims]
+        if not self._fits(needed, gpu, slots, staying, limit):
             return False
-        while victims and not self._fits(needed, slots, admitted):
+        while victims and not self._fits(needed, gpu, slots, admitted, limit):
             victim = victims.pop(0)
+            lacks_only_gpu = self._fits(needed, 0, slots, admitted, limit)
+            if lacks_only_gpu and not victim.gpu_charge():
+                continue
             admitted.remove(victim)
             self._evict(victim)
         return True
@@ -401,11 +465,11 @@ class Pool:
         """List the residents that hold a resident slot."""
         return [resident for resident in self._residents if resident.reserved and not resident.base]
 
-    def _drain(self, needed: int) -> None:
+    def _drain(self, needed: int, gpu: int) -> None:
         """Close the longest-serving models to new requests, as many as it takes to make this room."""
         staying = [resident for resident in self._admitted() if resident.in_use and resident.is_open]
         staying.sort(key=lambda resident: resident.admitted_at)
-        while staying and not self._fits(needed, 1, staying):
+        while staying and not self._fits(needed, gpu, 1, staying, self._gpu_limit()):
             staying.pop(0).draining = True
 
     def _reopen(self) -> None:

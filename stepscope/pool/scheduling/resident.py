@@ -5,14 +5,17 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from engines.devices import Hardware
 from engines.events import Failed, Progress, Ready
 from engines.identity import Identity
 from engines.spec import Facts
 from stepscope.catalog.registry.schema import Entry
 from stepscope.pool.process.in_flight import Sink
 from stepscope.pool.process.worker import AnyWorker
+from stepscope.pool.scheduling.gpu import Gpu
 
 
 @dataclass(eq=False)
@@ -27,12 +30,24 @@ class Lease:
     taken_at: float = field(default_factory=time.monotonic)
 
 
+@dataclass(frozen=True)
+class Placement:
+    """The hardware that some weights were given."""
+
+    weights: Path
+    hardware: Hardware
+    note: str | None = None  # why that is not the whole GPU
+
+
 @dataclass(eq=False)
 class Resident:
     key: str  # entries with the same key share this copy
     entry: Entry  # the one that it was first asked for as
+    gpu: Gpu = field(default_factory=lambda: Gpu(Hardware()))
     leases: list[Lease] = field(default_factory=list)
     reserved: int = 0  # bytes; 0 until it has a resident slot under the caps
+    reserved_gpu: int = 0  # bytes, on a GPU that has its own memory
+    placement: Placement | None = None
     identity: Identity | None = None  # of the files that it is loaded from
     facts: Facts | None = None
     slots: int = 0  # visitors that it serves at once
@@ -129,13 +144,24 @@ class Resident:
         return max(0, free)
 
     def rss(self) -> int:
-        return self.worker.rss() if self.worker else 0
+        """Measure its worker's RAM. An adapter's is in its base's."""
+        return self.gpu.ram_of(self.worker) if self.worker and not self.base else 0
+
+    def gpu_bytes(self) -> int | None:
+        """Measure what its worker holds on the GPU, if anything tells. An adapter's is in its base's."""
+        return None if self.base else self.gpu.held_by(self.worker)
 
     def charge(self) -> int:
         """Return what counts against the RAM cap: the estimate, or the truth if that is more."""
         if self.base:
             return 0  # it is in its base's
         return max(self.reserved + sum(adapter.reserved for adapter in self.adapters), self.rss())
+
+    def gpu_charge(self) -> int:
+        """Return what counts against the GPU's cap: what it was granted, or the truth if that is more."""
+        if self.base or not self.gpu.hardware.memory:
+            return 0
+        return max(sum(one.reserved_gpu for one in self.family), self.gpu_bytes() or 0)
 
     def touch(self, *, seen: bool) -> None:
         """Note that it, and its base, were used just now. Use in a blind round is not `seen`."""

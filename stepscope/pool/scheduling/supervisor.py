@@ -54,7 +54,12 @@ class Supervisor:
     def others_rss(self) -> int:
         """Return the memory of the workers that hold no resident model: checks, and the spare."""
         serving = {resident.worker for resident in self._pool.residents()}
-        return sum(worker.rss() for worker in self._workers() if worker not in serving)
+        return sum(self._pool.gpu.ram_of(worker) for worker in self._workers() if worker not in serving)
+
+    def others_gpu_bytes(self) -> int:
+        """Return what those same workers hold on the GPU, as far as anything tells."""
+        serving = {resident.worker for resident in self._pool.residents()}
+        return sum(self._pool.gpu.held_by(worker) or 0 for worker in self._workers() if worker not in serving)
 
     def close(self) -> None:
         self._closed.set()
@@ -74,6 +79,7 @@ class Supervisor:
                 workers = self._workers()
                 self._end_hung()
                 self._keep_to_cap(workers)
+                self._keep_to_gpu_cap(workers)
                 self._dismiss_spare_if_crowded()
                 if self.keeps_spare and not any(resident.leases for resident in self._pool.residents()):
                     self._warm_spare()
@@ -93,7 +99,7 @@ class Supervisor:
 
         Estimates keep the cap. Where one was too low, idle models go first, and then whoever broke theirs.
         """
-        sizes = {worker: worker.rss() for worker in workers}
+        sizes = {worker: self._pool.gpu.ram_of(worker) for worker in workers}
         if sum(sizes.values()) <= self._pool.caps.ram or self._dismiss_spare() or self._pool.evict_one():
             return
         running = self._running.copy()
@@ -101,6 +107,20 @@ class Supervisor:
         worst = max(sizes, key=lambda worker: sizes[worker] - estimates.get(worker, 0))
         cap = show_bytes(self._pool.caps.ram)
         self._end(worst, f"it grew to {show_bytes(sizes[worst])}, and all models together may use {cap}")
+
+    def _keep_to_gpu_cap(self, workers: list[Worker]) -> None:
+        """Free GPU memory in the same order. Each worker keeps to its grant, so this is for one that fails to."""
+        pool = self._pool
+        if not pool.caps.gpu:
+            return
+        sizes = {worker: pool.gpu.held_by(worker) or 0 for worker in workers if not worker.failure}
+        if sum(sizes.values()) <= pool.caps.gpu or pool.evict_one(from_gpu=True):
+            return
+        bases = [resident for resident in pool.residents() if not resident.base]
+        granted = {base.worker: sum(one.reserved_gpu for one in base.family) for base in bases}
+        worst = max(sizes, key=lambda worker: sizes[worker] - granted.get(worker, 0))
+        size, cap = show_bytes(sizes[worst]), show_bytes(pool.caps.gpu)
+        self._end(worst, f"it grew to {size} on the GPU, where all models together may use {cap}")
 
     def _warm_spare(self) -> None:
         def warm(worker: Worker) -> None:

@@ -11,14 +11,6 @@ from tests.support.helpers import DEMO, ask
 from tests.support.hub_standin import HubStandin
 
 
-def test_a_gpu_that_stands_idle_is_told(monkeypatch):
-    monkeypatch.setattr(hosting, "version", lambda _: "2.13.0+cpu")
-    assert hosting.unused_gpu() is None
-    for name, value in {"SPACE_ID": "a/b", "ACCELERATOR": "t4-small"}.items():
-        monkeypatch.setenv(name, value)
-    assert "torch" in hosting.unused_gpu() and "run on its CPU" in hosting.unused_gpu()
-
-
 @pytest.mark.parametrize(
     ("info", "name"), [("MTL : EMBED_LIBRARY = 1 | CPU :", "metal"), ("CUDA : ARCHS = 750", "cuda")]
 )

@@ -123,8 +123,8 @@ class LocalSession:
         present = context = context_for(spec, facts.context)
         # By doubling, so that a suite's ever longer items cost few loads.
         while context < min(needed, facts.context or 0):
-            wider = replace(spec, context=2 * context, slots=1)
-            if memory_estimate.estimate(wider, facts) > self._service.pool.caps.ram:
+            wider = replace(spec, context=2 * context, slots=1, found=self._service.settings.hardware)
+            if not self._service.pool.could_hold(*memory_estimate.need(wider, facts)):
                 break
             context = context_for(wider, facts.context)
         if context > present:

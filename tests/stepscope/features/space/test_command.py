@@ -148,6 +148,21 @@ def test_this_repository_has_a_spaces_front_matter(tmp_path):
         rehearse_space.front_matter(tmp_path)
 
 
+def test_a_paid_gpu_gets_cuda_builds_and_keeps_them_until_its_hardware_changes(hub):
+    def indexes():
+        text = hub.spaces["you/paid"]["files"]["requirements.txt"].decode()
+        return re.findall(r"^--extra-index-url .*/(\w+)$", text, re.MULTILINE)
+
+    space(["demo-0"], push="you/paid", hardware="t4-small")
+    assert indexes() == ["cu124", "cu126"]
+    hub.spaces["you/paid"]["hardware"] = "zero-a10g"
+    space(["demo-0"], push="you/paid")
+    assert indexes() == ["cpu", "cpu"]
+    hub.spaces["you/paid"]["hardware"] = "l4x1"
+    space(["demo-0"], push="you/paid")
+    assert indexes() == ["cu124", "cu126"]
+
+
 def test_a_free_account_gets_zero_gpu_and_a_space_that_opens_as_its_own(hub, tmp_path):
     hub.is_paid = False
     words = ("--title", "Bard", "--description", "My toy.", "--system", "Be brief.", "--prompt", "Hark!")

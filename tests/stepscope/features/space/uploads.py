@@ -62,9 +62,9 @@ class _Handler(hub_standin._Handler):
                 for path, body in space["files"].items()
             ]
             return self.answer(200, files)
-        return self.answer(
-            200, {"id": name, "private": space["private"], "usedStorage": space.get("used", 0)}
-        )
+        runtime = {"stage": "RUNNING", "hardware": {"current": None, "requested": space.get("hardware")}}
+        told = {"id": name, "private": space["private"], "usedStorage": space.get("used", 0)}
+        return self.answer(200, told | {"runtime": runtime})
 
     def do_POST(self):
         status, document = self.change(self.server.hub, self.rfile.read(int(self.headers["Content-Length"])))
