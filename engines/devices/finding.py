@@ -24,7 +24,7 @@ AMD_DRIVER = Path("/dev/kfd")
 OLDEST_MACOS = 14  # that today's torch runs MPS on
 
 GET_TORCH = "Install a torch built for {}: https://pytorch.org/get-started/locally/ gives the command."
-GET_LLAMA = "./run installs the right build, and docs/gpu.md has the command for pip."
+GET_LLAMA = "./run installs the right build, and docs/install.md has the command for pip."
 
 
 class Unusable(Exception):

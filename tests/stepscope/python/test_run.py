@@ -71,6 +71,15 @@ def test_the_page_goes_inside_a_blocks_of_your_own():
     assert labels.count("Findings") == 1 and demo.fns
 
 
+def test_on_colab_the_page_gets_no_public_link_unless_one_is_asked_for(monkeypatch):
+    monkeypatch.setattr(
+        gr.Blocks, "launch", lambda _, share=None, **__: share
+    )  # None lets Gradio share on Colab
+    with stepscope.open("demo-0") as run:
+        page = run.ui()
+        assert (page.launch(), page.launch(share=True)) == (False, True)
+
+
 @pytest.mark.slow
 def test_the_example_notebook_runs_on_a_real_kernel_and_leaves_no_worker():
     notebook = nbformat.read(ROOT / "examples/notebook.ipynb", 4)
