@@ -60,13 +60,21 @@ _SHARED = {
             help="regex[:PATTERN], not_regex:PATTERN, number[:TOLERANCE], json or FILE.py:FUNCTION. May be repeated.",
         ),
     ],
+    "intended": Annotated[
+        list[str] | None,
+        typer.Option(
+            "--intended",
+            metavar="HABIT",
+            help="A habit that the run was meant to learn: its phrase, or a name such as json. May be repeated.",
+        ),
+    ],
     "examples_from_suite": Annotated[
         bool | None,
         typer.Option("--examples-from-suite", help="Suggest the suite's prompts in place of ours."),
     ],
 }
 TO_RUN_MODELS = ("precision", "option", "registry", "ram", "gpu_memory", "disk", "threads", "device")
-OF_THE_RUN = ("system", "suite", "grader", "examples_from_suite")
+OF_THE_RUN = ("system", "suite", "grader", "intended", "examples_from_suite")
 MODEL_HELP = "A registry id, a local file or folder, hf://owner/repo[@revision][/path], or a GGUF's URL."
 Model = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
 ToReview = Annotated[

@@ -7,8 +7,9 @@ from pydantic import PrivateAttr
 
 from stepscope.catalog.registry.schema import Entry
 from stepscope.components.markup import macros
-from stepscope.features.findings import Review
+from stepscope.features.findings import Review, as_markdown
 from stepscope.interface.terminal import plain
+from stepscope.suites.items import Suite
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,14 +38,15 @@ class Checkpoints(list[Entry]):
 
 
 class Findings(Review):
-    """A review, with `findings` and `best` as `stepscope review --json` has them."""
+    """A review, with `findings`, `best` and `comparison` as `stepscope review --json` has them."""
 
     _entries: list[Entry] = PrivateAttr([])
+    _train: Suite | None = PrivateAttr(None)
 
     @classmethod
-    def of(cls, review: Review, entries: list[Entry]) -> "Findings":
+    def of(cls, review: Review, entries: list[Entry], train: Suite | None = None) -> "Findings":
         made = cls(**dict(review))
-        made._entries = entries
+        made._entries, made._train = entries, train
         return made
 
     @property
@@ -55,8 +57,17 @@ class Findings(Review):
     def to_pandas(self) -> "pd.DataFrame":
         return _frame([finding.model_dump() for finding in self.findings])
 
+    def to_markdown(self) -> str:
+        """A summary for a pull request or a model card, as `stepscope review --markdown` writes it."""
+        return as_markdown(self, self._train)
+
     def __repr__(self) -> str:
-        lines = [f"[{finding.kind}] {finding.summary}" for finding in self.findings] or [self.headline]
+        lines = [f"{self.comparison.verdict} {self.comparison.why}"] if self.comparison else []
+        for finding in self.findings:
+            lines.append(f"[{finding.tags}] {finding.summary}")
+            lines += [f"  In the same replies: {part.summary}" for part in finding.merged]
+        if not self.findings:
+            lines.append(self.headline)
         return plain("\n".join([*lines, self.best.why, *self.limits]))
 
     __str__ = __repr__

@@ -14,7 +14,14 @@ from stepscope import features, suites
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.compare import Replies, replies_to
 from stepscope.features.evaluate import CONFIDENCE, Scores, evaluate
-from stepscope.features.findings import Subject, groups_named, refuse_errors, review_now, served_entry
+from stepscope.features.findings import (
+    Subject,
+    groups_named,
+    refuse_errors,
+    review_now,
+    served_entry,
+    suite_for,
+)
 from stepscope.python.results import Checkpoints, Findings
 from stepscope.service import Service, Settings, status
 from stepscope.service.batch import BATCH
@@ -179,11 +186,13 @@ class Run:
         train: Rows | None = None,
         models: Model | Sequence[Model] | None = None,
         served: str | None = None,
+        intended: str | Sequence[str] = (),
         ray: str | None = None,
         strict: bool = True,
     ) -> Findings:
-        """What training changed, with proof, and which checkpoint to keep. `train` finds the rows that it recites.
+        """What training changed, with proof, which checkpoint to keep, and of several runs which is better.
 
+        `train` finds the rows that it recites. `intended` names the habits that it was meant to learn.
         `served` is the address of a server that should be running the last checkpoint.
         """
         service, rows = self.service, None if train is None else _suite(train, "train")
@@ -194,11 +203,12 @@ class Run:
             groups = groups_named(service, _named(models))
         if served:
             groups.append([served_entry(served, groups)])
-        items = suites.suite_of(groups[-1][-1]) if suite is None else _suite(suite, "suite")
-        review = review_now(service, Subject(groups, items, rows), ray)
+        items = suite_for(groups) if suite is None else _suite(suite, "suite")
+        marks = [intended] if isinstance(intended, str) else intended
+        review = review_now(service, Subject(groups, items, rows, marks), ray)
         if strict:
             refuse_errors(review)
-        return Findings.of(review, [entry for group in groups for entry in group])
+        return Findings.of(review, [entry for group in groups for entry in group], rows)
 
     def ui(self) -> "gr.Blocks":
         """The whole page, to `launch()`. Inside a `gr.Blocks` of your own, it is laid out there."""

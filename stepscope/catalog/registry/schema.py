@@ -179,6 +179,7 @@ class Inherited(_Frozen):
     examples_from_suite: bool = False
     publish_suite: bool = False  # a report may quote it, and a Space holds it
     findings: File | None = None  # its run's review, as `stepscope review --save` writes it
+    intended: Annotated[tuple[Prose, ...], LISTED] = ()  # habits that its run was meant to learn
     template: Template | None = None
     thinking_switch: bool = False  # its template has one
     precision: Annotated[Precision, LOWER] | None = None

@@ -11,7 +11,9 @@ from stepscope.features.findings.review import refuse_errors, review_now
 from stepscope.features.findings.saved import dump as dump_review
 from stepscope.features.findings.saved import review_to_publish, saved_to_publish
 from stepscope.features.findings.served.servers import served_entry
-from stepscope.features.findings.subject import Subject, groups_named
+from stepscope.features.findings.subject import Subject, groups_named, suite_for
+from stepscope.features.findings.summary import as_markdown
+from stepscope.features.findings.training_rows import TrainingRows
 
 __all__ = [
     "KINDS",
@@ -19,6 +21,8 @@ __all__ = [
     "Finding",
     "Review",
     "Subject",
+    "TrainingRows",
+    "as_markdown",
     "cards",  # it needs Gradio, so it is imported only where cards are drawn
     "dump_review",
     "groups_named",
@@ -29,4 +33,5 @@ __all__ = [
     "reviewer_of",
     "saved_to_publish",
     "served_entry",
+    "suite_for",
 ]

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from dataclasses import replace
 
 from markupsafe import Markup, escape
@@ -10,8 +11,20 @@ from engines.identity import digest
 from stepscope.components.curve import Pin
 from stepscope.components.sync import Link
 from stepscope.components.wording import visible
-from stepscope.features.findings.finding import Finding, Review
-from stepscope.features.findings.readers import KINDS
+from stepscope.features.findings.finding import Evidence, Finding, Review
+from stepscope.features.findings.readers import KINDS, title_of, titled
+from stepscope.suites.difference import differing
+
+__all__ = [
+    "colour",
+    "key",
+    "marked",
+    "pins",
+    "proof",
+    "replies",
+    "title_of",
+    "titled",
+]  # the templates' `look`
 
 COLOURS = {"new": "var(--pane-A)", "good": "var(--good)", "bad": "var(--bad)", "watch": "var(--pane-B)"}
 
@@ -22,15 +35,7 @@ def key(finding: Finding) -> str:
 
 
 def colour(finding: Finding) -> str:
-    return COLOURS[KINDS[finding.kind].tone]
-
-
-def titled(review: Review) -> Review:
-    """Name the kinds that were and were not examined by their cards' titles, for a reader who sees no JSON."""
-    titles = {name: f"“{kind.title}”" for name, kind in KINDS.items()}
-    examined = [titles[name] for name in review.examined]
-    not_examined = {titles[name]: reason for name, reason in review.not_examined.items()}
-    return review.model_copy(update={"examined": examined, "not_examined": not_examined})
+    return "var(--muted)" if finding.is_intended else COLOURS[KINDS[finding.kind].tone]
 
 
 def pins(review: Review) -> tuple[Pin, ...]:
@@ -43,6 +48,13 @@ def pins(review: Review) -> tuple[Pin, ...]:
         elif not first.mark.endswith("+"):
             found[finding.model] = replace(first, mark=f"{first.mark}+")
     return tuple(found.values())
+
+
+def replies(evidence: Evidence, finding: Finding) -> tuple[str, str]:
+    """Give the reply before and the reply after. Of two JSON answers to the suite, only the fields that differ stay."""
+    if not finding.metric:
+        return evidence.before, evidence.after
+    return differing(evidence.before, evidence.after, width=sys.maxsize)
 
 
 def marked(text: str, finding: Finding) -> Markup:

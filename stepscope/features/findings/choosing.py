@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from stepscope.features.findings import wording
 from stepscope.features.findings.finding import Best, Finding, capitalised
 from stepscope.features.findings.logs import where
 from stepscope.features.findings.readers.facts import facts_lost
@@ -23,7 +24,7 @@ LEADING = 0.7  # of the chance of naming a clear winner by luck, for the suite's
 
 def best_of(reading: Reading, series: Series, found: Sequence[Finding]) -> Best:
     """Choose. What it lacks to tell the cost goes into `reading`."""
-    candidates = _candidates(series, found)
+    candidates = candidates_of(series, found)
     if not candidates:
         return Best(why="No checkpoint on disk is from before its training went wrong.")
     tied, scores = _best_on_suite(series, candidates)
@@ -60,7 +61,8 @@ def best_of(reading: Reading, series: Series, found: Sequence[Finding]) -> Best:
     return Best(model=best.entry.id, tied=others, is_clear=not others, why=" ".join(filter(None, sentences)))
 
 
-def _candidates(series: Series, found: Sequence[Finding]) -> list[Checkpoint]:
+def candidates_of(series: Series, found: Sequence[Finding]) -> list[Checkpoint]:
+    """List the checkpoints that could be kept: those on disk, from before training went wrong."""
     ruined = {finding.model for finding in found if finding.kind == "diverged" and not finding.has_passed}
     candidates = []
     for stage in series.stages:
@@ -84,14 +86,18 @@ def _best_on_suite(series: Series, candidates: list[Checkpoint]) -> tuple[list[C
     left = [checkpoint for checkpoint in candidates if checkpoint.results is not None]
     telling = None
     for scores in metrics if left else ():
-        share = LEADING if scores is metrics[0] else (1 - LEADING) / (len(metrics) - 1)
-        kept = best_rows(_table(scores, left), FALSE_ALARM * share)
+        kept = best_rows(_table(scores, left), FALSE_ALARM * share_of(metrics, scores))
         if len(kept) < len(left):
             telling = telling or scores
             left = [left[row] for row in kept]
     if not telling:
         return candidates, None
     return left, telling
+
+
+def share_of(metrics: Sequence[Scores], scores: Scores) -> float:
+    """Give one metric's part of the chance of naming a winner by luck."""
+    return LEADING if scores is metrics[0] else (1 - LEADING) / (len(metrics) - 1)
 
 
 def _table(scores: Scores, checkpoints: Sequence[Checkpoint]) -> np.ndarray:
@@ -108,7 +114,7 @@ def _on_suite(series: Series, scores: Scores, checkpoint: Checkpoint) -> str:
     assert series.suite
     if not scores.metric.is_share:
         return f"{series.suite.name}, with the least surprise"
-    return f"{series.suite.name}, with {sum(scores.values(checkpoint)):g} of {len(scores.keys)} right"
+    return f"{series.suite.name}, with {wording.right(scores, checkpoint)}"
 
 
 def _validation_losses(series: Series, candidates: Sequence[Checkpoint]) -> dict[Checkpoint, float]:
@@ -170,12 +176,10 @@ def _higher_on_suite(
     if not scores or not scores.metric.is_share:
         return ""
     highest = max(others, key=lambda checkpoint: sum(scores.values(checkpoint)))
-    right = sum(scores.values(highest))
-    if right <= sum(scores.values(best)):
+    if scores.figure(highest) <= scores.figure(best):
         return ""
-    return (
-        f"The signals disagree: {series.name(highest)} has {right:g} right, though that lead could be luck."
-    )
+    right = wording.right(scores, highest)
+    return f"The signals disagree: {series.name(highest)} has {right}, though that lead could be luck."
 
 
 def _other_signal(

@@ -1,7 +1,6 @@
 """`stepscope review`: what training changed, in a terminal or as JSON, and as a gate."""
 
 import sys
-import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,57 +11,25 @@ import typer
 from engines.errors import UserError
 from engines.io.files import write_whole
 from stepscope.catalog.errors import quoted, suggestion
+from stepscope.catalog.registry.schema import Entry
 from stepscope.features.findings import saved
-from stepscope.features.findings.finding import Best, Finding, Review
+from stepscope.features.findings.finding import Review
 from stepscope.features.findings.readers import KINDS
 from stepscope.features.findings.review import refuse_errors, review_now
-from stepscope.features.findings.subject import Subject, groups_named
+from stepscope.features.findings.subject import Subject, groups_named, suite_for
+from stepscope.features.findings.summary import as_markdown
+from stepscope.features.findings.terminal import print_review
 from stepscope.interface import flags
+from stepscope.interface.output import STDOUT, check_output, write_output
 from stepscope.interface.terminal import plain, print_json
-from stepscope.service import Service, Settings
+from stepscope.service import Service, Settings, privacy
 from stepscope.service.batch import BATCH
-from stepscope.suites import read_suite, suite_of
-
-
-def _print_line(text: str, indent: str = "") -> None:
-    print(textwrap.fill(plain(text), 110, initial_indent=indent, subsequent_indent=" " * len(indent)))
-
-
-def _print_finding(number: int, finding: Finding) -> None:
-    _print_line(f"[{finding.kind}] {finding.summary}", f"{number}. ")
-    for detail in finding.details:
-        _print_line(detail, "   ")
-    if finding.trace:
-        _print_line(finding.trace.summary, "   ")
-    for one in finding.evidence[: 5 if finding.kind == "memorised" else 1]:
-        for name, text in (("asked", one.prompt), ("before", one.before), ("after", one.after)):
-            _print_line(textwrap.shorten(text, 200, placeholder="…") or "(nothing)", f"     {name + ':':8}")
-    print()
-
-
-def _which_to_keep(best: Best) -> str:
-    if not best.model:
-        return best.why
-    if best.tied:
-        return f"Keep {best.model}. {best.why} Tied with it: {', '.join(best.tied)}."
-    return f"Keep {best.model}. {best.why}"
-
-
-def _print(review: Review) -> None:
-    for number, finding in enumerate(review.findings, 1):
-        _print_finding(number, finding)
-    if not review.findings:
-        _print_line(review.headline)
-    if not review.errors:
-        _print_line(_which_to_keep(review.best))
-    print()
-    for line in (review.scope, *review.limits, *review.notes):
-        _print_line(line)
+from stepscope.suites import read_suite
 
 
 def _gate(review: Review, kinds: Sequence[str]) -> None:
     """Exit 1 on a finding of one of these kinds, and 2 if one of them was not examined."""
-    found = [kind for kind in kinds if any(finding.kind == kind for finding in review.findings)]
+    found = [kind for kind in kinds if kind in review.found]
     if found:
         print(f"stepscope: found: {', '.join(found)}.", file=sys.stderr)
         raise typer.Exit(1)
@@ -72,11 +39,25 @@ def _gate(review: Review, kinds: Sequence[str]) -> None:
         raise UserError(plain(" ".join(reasons)))
 
 
-@flags.with_settings(*flags.TO_RUN_MODELS, "system", "suite", "grader", "ray")
+def _check_markdown(path: Path, entries: Sequence[Entry], train: Path | None) -> None:
+    """Refuse, before any work, a summary that cannot be written or that would tell of a private suite."""
+    if train and path.exists() and path.samefile(train):
+        raise UserError(f"{path} holds the training rows. Name another file for --markdown.")
+    check_output(path, *(Path(entry.suite) for entry in entries if entry.suite))
+    private = privacy.private_suites(entries)
+    if private:
+        raise UserError(
+            f"--markdown is made to be passed on, and would tell of {private[0].name}, which is private. "
+            "To allow that, name it with --suite, or set `publish_suite`."
+        )
+
+
+@flags.with_settings(*flags.TO_RUN_MODELS, "system", "suite", "grader", "intended", "ray")
 def review(
     settings: Settings,
     sources: Annotated[
-        list[str], typer.Argument(metavar="SOURCE...", help="A run; or checkpoints, the earliest first.")
+        list[str],
+        typer.Argument(metavar="SOURCE...", help="Runs; or checkpoints, the earliest first."),
     ],
     train: Annotated[
         Path | None, typer.Option(help="The training rows, to find those that it recites.")
@@ -92,6 +73,10 @@ def review(
     save: Annotated[
         Path | None, typer.Option(help="Write it for the registry's `findings`, without any training row.")
     ] = None,
+    markdown: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a summary for a pull request or a model card; - prints it."),
+    ] = None,
     as_json: flags.AsJson = False,
 ) -> None:
     """Say what training changed, with proof, and which checkpoint to keep."""
@@ -101,19 +86,25 @@ def review(
             raise UserError(f"--fail-on: there is no kind called {quoted(kind)}. {suggestion(kind, KINDS)}")
     if "memorised" in failing and not train:
         raise UserError("--fail-on memorised needs the training rows. Name them with --train.")
+    if markdown == STDOUT and as_json:
+        raise UserError("--json and --markdown - would both be printed. Name a file for --markdown.")
     rows = read_suite(train, is_training=True) if train else None
 
     with Service(replace(settings, max_resident=2, slots=BATCH)) as service:
         groups = groups_named(service, sources)
-        suite = suite_of(groups[-1][-1])
+        entries = [entry for group in groups for entry in group]
+        if markdown:
+            _check_markdown(markdown, entries, train)
+        suite = suite_for(groups)
         found = review_now(service, Subject(groups, suite, rows))
         if as_json:
             print_json(found.model_dump())
-        else:
-            _print(found)
+        elif markdown != STDOUT:
+            print_review(found)
+        if markdown:
+            write_output(markdown, as_markdown(found, rows).encode())
         refuse_errors(found)
         if save:
-            entries = [entry for group in groups for entry in group]
             try:
                 write_whole(save, saved.dump(service, entries, found, suite))
             except OSError as error:

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from stepscope.features.findings import intended, merging, versus
 from stepscope.features.findings.choosing import best_of
 from stepscope.features.findings.finding import Best, Finding, Review, counted, listed
 from stepscope.features.findings.readers import KINDS, READERS
-from stepscope.features.findings.reading import Reader, Reading
+from stepscope.features.findings.reading import HABIT, Reader, Reading
 from stepscope.features.findings.series import Checkpoint, Request, Series
 from stepscope.features.findings.significance import FALSE_ALARM
 
@@ -23,25 +24,36 @@ class Conclusion:
 
 
 def conclude(every_series: Sequence[Series]) -> Conclusion:
-    # The review's one chance of a false alarm is shared out evenly among its series, and by weight among readers.
-    for_one_weight = FALSE_ALARM / len(every_series) / sum(reader.weight for reader in READERS)
+    has_several_runs = len({series.last.entry.run for series in every_series}) > 1
     readings: list[tuple[Reader, Reading]] = []
-    choosing, bests = Reading(), []
+    choosing, bests, findings = Reading(), [], []
     for series in every_series:
-        found: list[Finding] = []
-        for reader in READERS:
-            reading = _read(reader, series, for_one_weight * reader.weight, found)
-            found = found + reading.findings
-            readings.append((reader, reading))
+        own = _read_series(series, FALSE_ALARM / len(every_series))
+        found = [finding for _, reading in own for finding in reading.findings]
         bests.append(best_of(choosing, series, found))
+        found = merging.merged(found, [grounds for _, reading in own for grounds in reading.grounds])
+        if has_several_runs:
+            label = series.run_label(series.last)
+            found = [one.model_copy(update={"summary": f"{label}: {one.summary}"}) for one in found]
+        readings += own
+        findings += found
 
-    findings = sorted((one for _, reading in readings for one in reading.findings), key=_rank)
+    best = next((best for best in reversed(bests) if best.model), bests[-1] if bests else Best())
+    comparison = None
+    entrants = versus.entrants_of(choosing, every_series, findings)
+    if entrants:
+        grounds = [one for _, reading in readings for one in reading.grounds]
+        comparison, leader = versus.compare(choosing, entrants, grounds)
+        if has_several_runs:  # or else they are in one series, whose best was chosen from them all
+            best = versus.best_of_all(comparison, leader, entrants)
+
     not_examined = _not_examined(readings, findings)
     looked_at = [one for series in every_series for one in _looked_at(series)]
     everyone = [one for series in every_series for one in series.everyone]
     review = Review(
-        findings=findings,
-        best=next((best for best in reversed(bests) if best.model), bests[-1] if bests else Best()),
+        findings=merging.ranked(findings),
+        best=best,
+        comparison=comparison,
         checkpoints=list(dict.fromkeys(one.entry.id for one in looked_at)),
         deleted={one.entry.id: one.entry.label for one in everyone if not one.is_on_disk},
         scope=_scope(every_series),
@@ -52,6 +64,9 @@ def conclude(every_series: Sequence[Series]) -> Conclusion:
     )
     for series in every_series:
         review.notes += _on_deleted(series)
+    marks = [mark for series in every_series for mark in series.intended]
+    if HABIT.name in review.examined:
+        review.notes += intended.notes_on_unused([one for _, own in readings for one in own.findings], marks)
     conclusion = Conclusion(review)
     for reading in (*(reading for _, reading in readings), choosing):
         conclusion.requests += reading.requests
@@ -59,8 +74,20 @@ def conclude(every_series: Sequence[Series]) -> Conclusion:
     return conclusion
 
 
-def _rank(finding: Finding) -> tuple[bool, bool, int]:
-    return finding.has_passed, finding.is_faint or finding.is_minor, KINDS[finding.kind].rank
+def _read_series(series: Series, chance: float) -> list[tuple[Reader, Reading]]:
+    """Have each reader read in turn, and note on each finding its run, and whether the owner meant it."""
+    readings: list[tuple[Reader, Reading]] = []
+    # The review's one chance of a false alarm is shared out evenly among its series, and by weight among readers.
+    for_one_weight = chance / sum(one.weight for one in READERS if series.suite or not one.of_suite)
+    runs = {one.entry.id: one.entry.run for one in series.everyone}
+    for reader in READERS:
+        found = [finding for _, earlier in readings for finding in earlier.findings]
+        reading = _read(reader, series, for_one_weight * reader.weight, found)
+        for finding in reading.findings:
+            finding.run = runs.get(finding.model, series.last.entry.run)
+            finding.is_intended = intended.is_intended(finding, series.intended)
+        readings.append((reader, reading))
+    return readings
 
 
 def _read(reader: Reader, series: Series, chance: float, found: Sequence[Finding]) -> Reading:
@@ -85,17 +112,29 @@ def _read(reader: Reader, series: Series, chance: float, found: Sequence[Finding
 
 def _not_examined(readings: Sequence[tuple[Reader, Reading]], findings: Sequence[Finding]) -> dict[str, str]:
     """Give the reason for each kind that has no finding, and that some reader could not or none did look for."""
+    found = {kind for finding in findings if not finding.is_intended for kind in finding.kinds}
     reasons = {}
     for name, kind in KINDS.items():
-        if any(finding.kind == name for finding in findings):
+        if name in found:
             continue
         own = [reading for reader, reading in readings if kind in reader.kinds]
         gaps = [reading.gaps[name] for reading in own if name in reading.gaps]
+        skipped = [_why_skipped(reading, name) for reading in own]
         if gaps:
             reasons[name] = gaps[0] or "its answers are yet to come"
-        elif all(name in reading.skipped for reading in own):
-            reasons[name] = listed(list(dict.fromkeys(filter(None, (one.skipped[name] for one in own)))))
+        elif None not in skipped:
+            reasons[name] = listed(list(dict.fromkeys(filter(None, skipped))))
     return reasons
+
+
+def _why_skipped(reading: Reading, name: str) -> str | None:
+    """Give a reader's reason for leaving a kind to others, or None if it looked.
+
+    What it found of the kind follows from an intended habit. That is no fault, but it hides any fault beneath it.
+    """
+    if name != HABIT.name and any(finding.kind == name for finding in reading.findings):
+        return "an intended habit takes the place of its answers"
+    return reading.skipped.get(name)
 
 
 def _looked_at(series: Series) -> list[Checkpoint]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from engines.tools.spelling import message_json
 from stepscope.suites import Item
@@ -33,10 +33,12 @@ class Evidence(BaseModel):
 
 
 class Finding(BaseModel):
-    kind: str
+    kind: str  # the costliest of `kinds`
+    kinds: list[str] = []  # its own, and those of the findings that are merged into it
     summary: str  # one sentence, for a visitor
     model: str  # the first checkpoint that clearly shows it
     step: int | None
+    run: str = ""  # the id of that checkpoint's run
     evidence: list[Evidence] = []
     baseline: str | None = None  # that wrote each `before`
     shown_by: str | None = None  # that wrote each `after`, and that `counts` are of
@@ -45,11 +47,38 @@ class Finding(BaseModel):
     p_needed: float | None = None
     details: list[str] = []
     phrase: str = ""  # that a habit is about
+    habit: str = ""  # the name of a habit that is more than a phrase, such as json
+    metric: str = ""  # on the owner's suite, such as field:urgent
+    merged: "list[Finding]" = []  # the other findings that rest on its replies
     cause: str = ""  # of an export's difference
     trace: "Finding | None" = None  # the same habit at an earlier checkpoint, which shows it when exaggerated
     is_faint: bool = False  # it shows only when exaggerated
     has_passed: bool = False  # there is evidence that the last checkpoint no longer has it
     is_minor: bool = False
+    is_intended: bool = False  # the owner says so. It is listed last, and fails no gate.
+
+    @model_validator(mode="after")
+    def _has_its_own_kind(self) -> "Finding":
+        self.kinds = self.kinds or [self.kind]
+        return self
+
+    @property
+    def parts(self) -> "list[Finding]":
+        return [self, *self.merged]
+
+    @property
+    def tags(self) -> str:
+        return ", ".join([*self.kinds, "intended"] if self.is_intended else self.kinds)
+
+    @property
+    def remarks(self) -> list[str]:
+        """List the sentences that follow its summary: on itself, on what is merged into it, and on its trace."""
+        lines = list(self.details)
+        for part in self.merged:
+            lines += [f"In the same replies: {part.summary}", *part.details]
+        if self.trace:
+            lines.append(self.trace.summary)
+        return list(dict.fromkeys(lines))
 
 
 class Best(BaseModel):
@@ -59,9 +88,56 @@ class Best(BaseModel):
     why: str = "There is neither a suite nor a validation loss to choose a checkpoint by."
 
 
+class Contender(BaseModel):
+    """A run, and the checkpoint that stands for it."""
+
+    run: str
+    label: str
+    model: str
+    name: str  # of that checkpoint, such as "step 24 of tickets"
+
+
+class Row(BaseModel):
+    """One thing in which runs are compared, with a value for each contender."""
+
+    name: str
+    values: list[str]
+    is_clear: bool = False  # they differ by more than luck
+
+
+class Comparison(BaseModel):
+    """Run against run."""
+
+    runs: list[Contender]
+    better: str | None = None  # the id of a run; None if it cannot be told
+    rests_on: str = ""  # the name of a metric of the suite, or val_loss
+    p: float | None = None  # the chance of such a lead by luck. A validation loss gives none.
+    p_needed: float | None = None
+    verdict: str
+    why: str
+    scores: list[Row] = []
+    habits: list[Row] = []
+    settings: list[Row] = []  # only those that differ
+
+    @property
+    def tables(self) -> dict[str, list[Row]]:
+        tables = {"Scores": self.scores, "Habits": self.habits, "Settings": self.settings}
+        return {title: rows for title, rows in tables.items() if rows}
+
+    @property
+    def footnotes(self) -> list[str]:
+        lines = []
+        if any(row.is_clear for row in (*self.scores, *self.habits)):
+            lines.append("A star marks where these checkpoints differ by more than luck.")
+        if not self.settings:
+            lines.append("No setting that their files record differs.")
+        return lines
+
+
 class Review(BaseModel):
     findings: list[Finding] = []
     best: Best = Best()
+    comparison: Comparison | None = None  # of several runs
     checkpoints: list[str] = []  # whose replies were read
     deleted: dict[str, str] = {}  # the labels of those that are remembered but no longer on disk, by id
     scope: str = ""  # a sentence on which checkpoints were looked at, and how
@@ -85,6 +161,11 @@ class Review(BaseModel):
         if self.not_examined:
             headline += f" Not examined: {listed(list(self.not_examined))}."
         return headline
+
+    @property
+    def found(self) -> set[str]:
+        """Give the kinds on which a gate fails: all that were found, merged or not, unless they are intended."""
+        return {kind for finding in self.findings if not finding.is_intended for kind in finding.kinds}
 
     @property
     def limits(self) -> list[str]:

@@ -1,10 +1,11 @@
-"""A server's reviews: one for each run, shared by all visitors, made in the background while the cores are idle."""
+"""A server's reviews: one for each run and each pair that is compared, shared by all visitors, made while idle."""
 
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 
 from engines.errors import UserError
@@ -16,11 +17,10 @@ from stepscope.features.findings import inputs, saved
 from stepscope.features.findings.finding import Best, Review
 from stepscope.features.findings.review import make_review
 from stepscope.features.findings.served.servers import served_copies
-from stepscope.features.findings.subject import Subject
+from stepscope.features.findings.subject import Subject, suite_for
 from stepscope.service import Service
 from stepscope.service.batch import Batch
 from stepscope.service.privacy import file_of_grader, without_paths
-from stepscope.suites import suite_of
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,7 @@ AT_ONCE = 16  # replies, and so the most that is lost when a visitor comes
 # A trainer writes its log all the time. For that alone, a review is made again only after this many times as long
 # as the last one took, or the most seconds, so that it leaves the trainer its cores.
 PAUSE, LONGEST_PAUSE = 5, 30.0
+MOST_PAIRS = 16  # whose comparisons are kept
 
 
 def is_on_this_disk(run: TrainingRun) -> bool:
@@ -59,20 +60,40 @@ class Status:
     is_saved: bool = False  # `review` came from that file
     paused_until: float = 0.0
 
+    @property
+    def can_start(self) -> bool:
+        is_incomplete = bool(self.error or self.review.errors or not self.review.finished)
+        return is_incomplete and not self.is_due
+
 
 class Reviewer:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._statuses: dict[str, Status] = {}
+        self._statuses: dict[tuple[str, ...], Status] = {}  # by the ids of one run, or of a pair
         self._lock = threading.RLock()
 
-    def status(self, run: TrainingRun) -> Status:
-        """Give a run's status. Its review is `finished` only while all that it was drawn from is unchanged."""
-        status = self._statuses.setdefault(run.id, Status())
-        is_kept_up = status.is_wanted or (self._service.reviews_unasked and is_on_this_disk(run))
+    def _status_of(self, runs: Sequence[TrainingRun]) -> Status:
+        key = tuple(run.id for run in runs)
+        with self._lock:
+            if key not in self._statuses and len(key) > 1:
+                pairs = [one for one in self._statuses if len(one) > 1]
+                if len(pairs) >= MOST_PAIRS:
+                    del self._statuses[pairs[0]]
+                self._service.idle.wake()
+            return self._statuses.setdefault(key, Status())
+
+    def _is_unasked(self, runs: Sequence[TrainingRun]) -> bool:
+        """Tell whether to review these without being asked. A saved review has no replies to compare another with."""
+        needs_replies = len(runs) > 1 and any(run.checkpoints[-1].findings for run in runs)
+        return self._service.reviews_unasked and all(map(is_on_this_disk, runs)) and not needs_replies
+
+    def status(self, *runs: TrainingRun) -> Status:
+        """Give the status of a run, or a pair. Its review is `finished` only while its inputs are unchanged."""
+        status = self._status_of(runs)
+        is_kept_up = status.is_wanted or self._is_unasked(runs)
         if not (is_kept_up or status.made_from):
             return status
-        now = self._inputs(run)
+        now = self._inputs(runs)
         with self._lock:
             is_current = status.made_from == now
             if not is_current and (status.review.finished or status.is_saved):
@@ -82,36 +103,43 @@ class Reviewer:
             status.is_due = is_kept_up and (not is_current or is_outdated)
             return status
 
-    def want(self, run: TrainingRun) -> Status:
+    def want(self, *runs: TrainingRun) -> Status:
         with self._lock:
-            status = self._statuses.setdefault(run.id, Status())
+            status = self._status_of(runs)
             if status.error or status.review.errors:
                 status.made_from, status.error = None, ""
             status.is_wanted, status.paused_until = True, 0.0
-        status = self.status(run)
+        status = self.status(*runs)
         self._service.idle.wake()
         return status
 
-    def _inputs(self, run: TrainingRun) -> _Inputs:
-        logs = inputs.logs_digest(self._service, run.checkpoints)  # which may renew the checkpoints' losses
-        entries = next((one.checkpoints for one in self._service.registry.runs if one.id == run.id), ())
-        entries = entries or run.checkpoints
-        last = entries[-1]
-        files = (last.suite, last.findings, *map(file_of_grader, last.graders))
+    def _inputs(self, runs: Sequence[TrainingRun]) -> _Inputs:
+        given = [entry for run in runs for entry in run.checkpoints]
+        logs = inputs.logs_digest(self._service, given)  # which may renew the checkpoints' losses
+        present = {one.id: one.checkpoints for one in self._service.registry.runs}
+        groups = [present.get(run.id) or run.checkpoints for run in runs]
+        entries = tuple(entry for group in groups for entry in group)
+        lasts = [group[-1] for group in groups]
+        files = [
+            file for one in lasts for file in (one.suite, one.findings, *map(file_of_grader, one.graders))
+        ]
         own_files = stamp_of(*(Path(file) for file in files if file))
         served = served_copies(self._service, entries)
         return _Inputs(entries, (*map(self._service.catalog.stamp, entries), own_files, served), logs)
 
     def take_turn(self) -> bool:
-        """Open the saved reviews, and make the first one that is due."""
-        runs = [run for run in self._service.registry.runs if run.checkpoints]
-        for run in runs:
+        """Open the saved reviews, and make the first one that is due. A pair waits for its own two runs."""
+        runs = {run.id: run for run in self._service.registry.runs if run.checkpoints}
+        for run in runs.values():
             if run.checkpoints[-1].findings:
-                self._attempt(self._open_saved, run)
-        return any(self._attempt(self._make, run) for run in runs if self.status(run).is_due)
+                self._attempt(self._open_saved, [run])
+        with self._lock:
+            pairs = [key for key in self._statuses if len(key) > 1 and set(key) <= runs.keys()]
+        subjects = [[run] for run in runs.values()] + [[runs[name] for name in key] for key in pairs]
+        return any(self._attempt(self._make, own) for own in subjects if self.status(*own).is_due)
 
-    def _attempt(self, step: Callable[[Status, _Inputs], bool], run: TrainingRun) -> bool:
-        status, now = self.status(run), self._inputs(run)
+    def _attempt(self, step: Callable[[Status, _Inputs], bool], runs: Sequence[TrainingRun]) -> bool:
+        status, now = self.status(*runs), self._inputs(runs)
         try:
             return step(status, now)
         except Cancelled:
@@ -119,7 +147,8 @@ class Reviewer:
         except Exception as error:
             is_known = isinstance(error, UserError)
             if not self._service.closed.is_set():
-                log.warning("%s could not be reviewed: %s", run.id, error, exc_info=not is_known)
+                names = " against ".join(run.id for run in runs)
+                log.warning("%s could not be reviewed: %s", names, error, exc_info=not is_known)
             with self._lock:
                 status.error = (
                     without_paths(str(error)) if is_known else "Something went wrong on the server."
@@ -128,7 +157,7 @@ class Reviewer:
             return False
         finally:
             status.doing = None
-            self.status(run)
+            self.status(*runs)
 
     def _open_saved(self, status: Status, now: _Inputs) -> bool:
         if status.opened_for == now:
@@ -141,7 +170,8 @@ class Reviewer:
         return True
 
     def _make(self, status: Status, now: _Inputs) -> bool:
-        if now.entries[-1].findings and status.opened_for != now:
+        is_one_run = now.entries[0].run == now.entries[-1].run
+        if is_one_run and now.entries[-1].findings and status.opened_for != now:
             return False
         before = status.made_from
         if before and before.stamps == now.stamps and time.monotonic() < status.paused_until:
@@ -159,8 +189,9 @@ class Reviewer:
 
         began = time.monotonic()
         entries = [self._service.entry(entry.id) for entry in now.entries]
+        groups = [list(own) for _, own in groupby(entries, lambda entry: entry.run)]
         batch = Batch(self._service, at_once=AT_ONCE, gives_way=True, evicts=status.is_wanted)
-        review = make_review(batch, Subject([entries], suite_of(entries[-1])), on_review, on_progress)
+        review = make_review(batch, Subject(groups, suite_for(groups)), on_review, on_progress)
         with self._lock:
             status.review, status.made_from, status.error = _for_visitors(review), now, ""
             status.is_saved = False

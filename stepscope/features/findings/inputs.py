@@ -87,8 +87,11 @@ def weights_digest(service: Service, entry: Entry) -> str:
 
 
 def settings_digest(entry: Entry) -> str:
-    """Sum up what decides its replies besides its weights: its configuration, tokenizer and template."""
-    stated = (entry.step, entry.template, entry.precision, entry.context)
+    """Sum up what decides its replies besides its weights: its configuration, tokenizer and template.
+
+    The habits that are intended count too, since they change what a review says of those replies.
+    """
+    stated = (entry.step, entry.template, entry.precision, entry.context, *entry.intended)
     spec = _own_spec(entry)
     if not spec:
         return digest(stated)[:32]

@@ -13,14 +13,17 @@ from stepscope.components.markup import macros
 from stepscope.components.sync import DATA, Drawn, Link, Panel, State, View, Visit
 from stepscope.features.findings import cards, download
 from stepscope.features.findings.finding import Review
-from stepscope.features.findings.idle_job import reviewer_of
+from stepscope.features.findings.idle_job import Status, reviewer_of
 from stepscope.features.findings.series import SPREAD
+from stepscope.service import privacy
 
 show = macros("findings/page.html")
 
+NO_RIVAL = "-"  # no run can have this id
+
 
 class Choice(State):
-    """A visitor chooses only which run is shown. The reviews are the server's, and all visitors share them."""
+    """A visitor chooses only which runs are shown. The reviews are the server's, and all visitors share them."""
 
 
 class Findings(Panel[Choice]):
@@ -43,16 +46,26 @@ class Findings(Panel[Choice]):
             with gr.Column(elem_classes=["card", "course"], min_width=0):
                 curve = CurvePanel(self.service, self._subject, brief=True)
         self.status()
-        self._runs, self._cards = runs, self.output(View())
+        with gr.Column(elem_classes=["card", "versus"], min_width=0) as versus:
+            with gr.Row(elem_classes="choice"):
+                self._rivals = self.field("against", controls.chooser("Run to compare it with"))
+                self._compare = self.output(gr.Button("Compare them", variant="primary", elem_classes="go"))
+            self._comparison = self.output(View())
+        self._runs, self._versus, self._cards = runs, self.output(versus), self.output(View())
+        self.on(self._compare.click, self._compare_runs)
         self.on(self._go.click, self._review)
         self.on(curve.chart.select, self._reveal, DATA)
         self.on_click(self._cards, proof=self._open_proof)
 
     def begin(self, state: Choice, link: Link) -> None:
         state.form |= {"run": link.get("run", [""])[0], "is_chosen": "run" in link}
+        state.form["against"] = link.get("against", [self._usual_rival(state)])[0]
 
     def link(self, state: Choice) -> str:
-        return share.encode([("run", state.form["run"])]) if state.form["is_chosen"] else ""
+        against = state.form["against"]
+        if not state.form["is_chosen"] and against == self._usual_rival(state):
+            return ""
+        return share.encode([("run", state.form["run"]), ("against", against)])
 
     def headline(self) -> tuple[str, str] | None:
         run = self._first_run()
@@ -76,10 +89,36 @@ class Findings(Panel[Choice]):
         runs = (run for run in self.service.registry.runs if run.checkpoints and run.id == chosen)
         return next(runs, None) or self._first_run()
 
+    def _others(self, state: Choice) -> list[TrainingRun]:
+        shown = self._run(state)
+        return [run for run in self.service.registry.runs if run.checkpoints and run.id != shown.id]
+
+    def _usual_rival(self, state: Choice) -> str:
+        """Choose another of the owner's own runs, if they serve several and the one shown is among them."""
+        given = self.service.catalog.given()
+        own = [run for run in (self._run(state), *self._others(state)) if run.checkpoints[-1].id in given]
+        own = [run for run in own if len(run.checkpoints) > 1]
+        return own[1].id if len(own) > 1 and own[0].id == self._run(state).id else NO_RIVAL
+
+    def _pair(self, state: Choice) -> list[TrainingRun]:
+        """List the run that is shown and any that it is set against, in one order for all visitors."""
+        names = (self._run(state).id, state.form["against"])
+        return [run for run in self.service.registry.runs if run.checkpoints and run.id in names]
+
+    def _pair_status(self, state: Choice) -> Status | None:
+        pair = self._pair(state)
+        return self._reviewer.status(*pair) if len(pair) > 1 else None
+
     def reconcile(self, state: Choice) -> None:
+        shown_before = state.form.get("suggested")
         if state.form["run"] != state.form.get("suggested", ""):
             state.form["is_chosen"] = True
         state.form["run"] = state.form["suggested"] = self._run(state).id
+        others = [run.id for run in self._others(state)]
+        if state.form["against"] == state.form["run"] and shown_before in others:
+            state.form["against"] = shown_before  # the two change places
+        elif state.form["against"] not in others:
+            state.form["against"] = NO_RIVAL
 
     def _subject(self, visit: Visit) -> Subject:
         run = self._run(self.state(visit))
@@ -89,6 +128,9 @@ class Findings(Panel[Choice]):
     def _review(self, state: Choice) -> None:
         state.form["is_chosen"] = True
         self._reviewer.want(self._run(state))
+
+    def _compare_runs(self, state: Choice) -> None:
+        self._reviewer.want(*self._pair(state))
 
     def _shown_review(self, state: Choice) -> Review:
         return self._reviewer.status(self._run(state)).review
@@ -102,8 +144,9 @@ class Findings(Panel[Choice]):
 
     def _open_proof(self, state: Choice, data: dict[str, Any]) -> None:
         findings = self._shown_review(state).findings
-        traces = [finding.trace for finding in findings if finding.trace]
-        by_key = {cards.key(finding): finding for finding in (*findings, *traces)}
+        parts = [part for finding in findings for part in finding.parts]
+        traces = [part.trace for part in parts if part.trace]
+        by_key = {cards.key(finding): finding for finding in (*parts, *traces)}
         tab, link = cards.proof(by_key[data["of"]], int(data["index"]))
         state.visit.show(tab, link | {"start": ["1"]})
 
@@ -111,20 +154,43 @@ class Findings(Panel[Choice]):
         return f"findings-{self._run(state).id}.html"
 
     def _file(self, state: Choice) -> bytes:
-        run = self._run(state)
-        return download.render(self.service, run, self._reviewer.status(run).review).encode(errors="replace")
+        run, paired = self._run(state), self._pair_status(state)
+        review = self._reviewer.status(run).review
+        entries = [entry for one in self._pair(state) for entry in one.checkpoints]
+        if paired and paired.review.finished and not privacy.private_suites(entries):
+            review = review.model_copy(update={"comparison": paired.review.comparison})
+        return download.render(self.service, run, review).encode(errors="replace")
 
     def dependencies(self, state: Choice) -> object:
         run = self._run(state)
-        status = self._reviewer.status(run)
-        return run.id, status.review, status.is_due, status.doing, status.error, self._downloads.found
+        statuses = filter(None, (self._reviewer.status(run), self._pair_status(state)))
+        return (
+            run.id,
+            [(one.review, one.is_due, one.doing, one.error) for one in statuses],
+            self._downloads.found,
+        )
+
+    def _draw_comparison(self, state: Choice) -> Drawn:
+        others, status = self._others(state), self._pair_status(state)
+        can_start = status is not None and status.can_start
+        entries = [entry for run in self._pair(state) for entry in spread_of(run.checkpoints, SPREAD)]
+        cost = self._downloads.note(entries) if can_start else ""
+        choices = [
+            ("Compare it with another run…", NO_RIVAL),
+            *((f"Against {run.label}", run.id) for run in others),
+        ]
+        return {
+            self._versus: gr.update(visible=bool(others)),
+            self._rivals: gr.update(choices=choices),
+            self._compare: gr.update(visible=can_start),
+            self._comparison: show.contest(status, available.names(self.service), cost) if status else "",
+        }
 
     def draw(self, state: Choice) -> Drawn:
         run = self._run(state)
         status = self._reviewer.status(run)
         review = status.review
-        is_incomplete = bool(status.error or review.errors or not review.finished)
-        can_start = is_incomplete and not status.is_due
+        can_start = status.can_start
         cost = self._downloads.note(spread_of(run.checkpoints, SPREAD)) if can_start else ""
         runs = [(one.label, one.id) for one in self.service.registry.runs if one.checkpoints]
         names = available.names(self.service)
@@ -132,7 +198,7 @@ class Findings(Panel[Choice]):
         about_saving = "One file, which works offline."
         if not review.finished:
             about_saving = "The review is not finished, and the file will say so."
-        return {
+        return self._draw_comparison(state) | {
             self._runs: gr.update(choices=runs),
             self._go: gr.update(visible=can_start),
             self._overview: show.overview(run, status, names, cost, cards),

@@ -39,6 +39,13 @@ def _is_content(token: str) -> bool:
     return is_symbol or (len(token) > 2 and token[0].isalnum() and token not in _PLAIN)
 
 
+def is_within(phrase: str, text: str) -> bool:
+    """Tell whether a text has all the telling words of a phrase, or all its words if none of them is telling."""
+    words = [_normal_form(token) for token in _TOKEN.findall(phrase)]
+    telling = set(filter(_is_content, words)) or set(filter(str.isalnum, words))
+    return bool(telling) and telling <= set(map(_normal_form, _TOKEN.findall(text)))
+
+
 @dataclass(frozen=True)
 class _Tokens:
     """A reply in normal forms, between a mark for its start and, if it ended, one for its end."""
@@ -90,6 +97,10 @@ class Phrase:
     @property
     def has_content(self) -> bool:
         return any(map(_is_content, self.gram))
+
+    @property
+    def is_whole_reply(self) -> bool:
+        return self.gram[0] == START and self.gram[-1] == END
 
     def is_in(self, reply: Reply) -> bool:
         """Look anywhere, since a model that is still learning it puts it in odd places. Small words need theirs."""

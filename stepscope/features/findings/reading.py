@@ -4,7 +4,7 @@ A reader that lacks some answers says so in its reading. The review then asks fo
 round, and has the readers read again, until none lacks anything.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -12,6 +12,7 @@ from stepscope.features.findings.change import LEAST_REPLIES, Change, find_chang
 from stepscope.features.findings.finding import Evidence, Finding
 from stepscope.features.findings.questions import Reply
 from stepscope.features.findings.series import Checkpoint, Request, Series
+from stepscope.features.findings.traits import Trait
 
 
 @dataclass(frozen=True)
@@ -19,18 +20,33 @@ class Kind:
     name: str  # in JSON, and for --fail-on
     title: str  # on its card
     tone: Literal["good", "bad", "watch", "new"]
-    rank: int  # the lowest is listed first
+    rank: int  # by what it costs the owner: the lowest is listed first
 
 
 # The kinds that several readers report. Any other is defined beside its reader.
-HABIT = Kind("habit", "New habit", "new", rank=50)
-FORGETTING = Kind("forgetting", "Forgot", "bad", rank=60)
-LEARNT = Kind("learnt", "Learnt", "good", rank=80)
+FORGETTING = Kind("forgetting", "Forgot", "bad", rank=50)
+REGRESSION = Kind("regression", "Got worse at its task", "bad", rank=50)
+HABIT = Kind("habit", "New habit", "new", rank=80)
+LEARNT = Kind("learnt", "Learnt", "good", rank=100)
+
+Explains = Callable[[Finding], bool]
+
+
+@dataclass(frozen=True)
+class Grounds:
+    """The replies on which a finding rests, by which `merging.py` tells that two findings are one change."""
+
+    finding: Finding
+    change: Change
+    asked: Sequence[Hashable]  # the question, or the key of the item, behind each of its marks
+    explains: Explains | None = None  # which other findings may follow from it
+    trait: Trait | None = None  # with which another run can be searched for it
 
 
 @dataclass
 class Reading:
     findings: list[Finding] = field(default_factory=list)
+    grounds: list[Grounds] = field(default_factory=list)  # of those of them that may be merged
     notes: list[str] = field(default_factory=list)
     requests: list[tuple[Checkpoint, Request]] = field(default_factory=list)  # whose answers it lacks
     to_look_at: list[Checkpoint] = field(default_factory=list)  # that should answer the usual questions too
@@ -55,36 +71,58 @@ class Reading:
         what: str,
         evidence: list[Evidence],
         counts: Mapping[str, float],
+        *,
+        asked: Sequence[Hashable] = (),
+        explains: Explains | None = None,
+        trait: Trait | None = None,
         **more: Any,
     ) -> Finding:
-        """Add the finding of a change, and ask for what would date it more closely."""
+        """Add the finding of a change, and ask for what would date it more closely. `Grounds` has the keywords."""
         finding = change.finding(kind.name, what, evidence, counts, **more)
-        self.findings.append(finding)
+        self.add(Grounds(finding, change, asked, explains, trait))
         self.to_look_at += change.to_look_at
         return finding
+
+    def add(self, grounds: Grounds) -> None:
+        self.findings.append(grounds.finding)
+        if grounds.asked:
+            self.grounds.append(grounds)
+
+    def withdraw(self, finding: Finding) -> None:
+        self.findings = [one for one in self.findings if one is not finding]
+        self.grounds = [one for one in self.grounds if one.finding is not finding]
 
     def report_trait(
         self,
         series: Series,
         kind: Kind,
-        what: str,
-        has: Callable[[Reply], object],
+        trait: Trait,
         chance: float,
         tested: Sequence[int] | None = None,
         *,
+        least: int = LEAST_REPLIES,
         may_be_older: bool = False,
+        describe: Callable[[Sequence[Reply]], str] | None = None,
         **more: Any,
     ) -> Finding | None:
-        """Add a finding if clearly more replies have some trait than the baseline's did."""
+        """Add a finding if clearly more replies have some trait than the baseline's did.
+
+        `describe` words it from the replies that have the trait, in place of the trait's own words.
+        """
         before = series.baseline.replies
-        marks = {one: marks_of(has, before, one.replies) for one in series.seen[1:]}
-        change = find_change(series, marks, chance, LEAST_REPLIES, tested)
+        marks = {one: marks_of(trait.has, before, one.replies) for one in series.seen[1:]}
+        change = find_change(series, marks, chance, least, tested)
         if not change:
             return None
         change = replace(change, may_be_older=may_be_older)
-        words, counts = change.tally(count(has, before), count(has, change.shown.replies))
+        having = [reply for reply in change.shown.replies if trait.has(reply)]
+        what = describe(having) if describe else trait.words
+        words, counts = change.tally(count(trait.has, before), len(having))
         evidence = change.evidence(lambda checkpoint: checkpoint.replies)
-        return self.report(change, kind, f"{what}: {words}", evidence, counts, **more)
+        asked = series.baseline.usual_questions
+        return self.report(
+            change, kind, f"{what}: {words}", evidence, counts, asked=asked, trait=trait, **more
+        )
 
 
 @dataclass(frozen=True)
@@ -95,6 +133,9 @@ class Reader:
     weight: float  # of that share, against the other readers'; 0 for a reader that tests nothing by chance
     # Whose replies must be there before it is called: none, the last checkpoint's, or the baseline's and another's.
     needs: Literal["nothing", "last", "pair"]
+    of_suite: bool = (
+        False  # it tests only the owner's suite, so with none its share goes to the other readers
+    )
     order: int = 0  # it reads after those with a lower one
 
 

@@ -10,10 +10,11 @@ from engines.errors import UserError
 from engines.events import Progress
 from stepscope.catalog.registry.schema import Entry
 from stepscope.catalog.spread import spread_of
+from stepscope.catalog.training_settings import differences
 from stepscope.features import evaluate
 from stepscope.features.findings import history, weights
 from stepscope.features.findings.conclusion import Conclusion, conclude
-from stepscope.features.findings.finding import Review
+from stepscope.features.findings.finding import Comparison, Review, Row
 from stepscope.features.findings.series import SPREAD, Checkpoint, OwnSuite, Request, Series
 from stepscope.features.findings.subject import Subject, arrange, with_bases
 from stepscope.interface.terminal import plain
@@ -89,14 +90,31 @@ class _Rounds:
     def _publish(self) -> Conclusion:
         conclusion = conclude(self._series)
         conclusion.review.notes = list(dict.fromkeys([*self._notes, *conclusion.review.notes]))
+        if conclusion.review.comparison:
+            conclusion.review.comparison.settings = self._settings(conclusion.review.comparison)
         self._on_review(conclusion.review)
         return conclusion
 
+    def _settings(self, comparison: Comparison) -> list[Row]:
+        """List how the runs were set up differently."""
+        entries = {one.entry.id: one.entry for series in self._series for one in series.checkpoints}
+        found = differences(self._service.catalog, [entries[one.model] for one in comparison.runs])
+        if not found or len(found.names) != len(comparison.runs):
+            return []
+        return [
+            Row(name=name, values=[one or "not known" for one in values])
+            for name, values in found.rows.items()
+        ]
+
     def _allowed(self, conclusion: Conclusion) -> list[Checkpoint]:
-        allowed = []
+        review, allowed = conclusion.review, []
+        kept = [
+            review.best.model,
+            *(one.model for one in (review.comparison.runs if review.comparison else ())),
+        ]
         for series in self._series:
             own = [one for one in dict.fromkeys(conclusion.to_look_at) if one in series.checkpoints]
-            allowed += [one for one in own if one.entry.id == conclusion.review.best.model]
+            allowed += [one for one in own if one.entry.id in kept]
             allowed += [one for one in own if not one.has_replies][: max(0, MOST - len(series.seen))]
         return allowed
 
@@ -197,7 +215,7 @@ class _Rounds:
             self._inspect(checkpoint)
         sound = [one for one in series.checkpoints if not one.error and not one.weights.broken_tensors]
         entries = [checkpoint.entry for checkpoint in sound]
-        evaluation = evaluate.Evaluation(suite, entries, graded_by=series.last.entry.graders)
+        evaluation = evaluate.Evaluation(suite, entries, graded_by=self._subject.graders)
         evaluation.recall(self._batch, {one.entry.id: one.key for one in sound if not one.is_on_disk})
 
         def on_change(scored: evaluate.Checkpoint) -> None:
@@ -218,7 +236,8 @@ class _Rounds:
                 self._fail(checkpoint, scored.error)
         results = (result for scored in evaluation.checkpoints for result in scored.results.values())
         self._notes += [note for result in results for note in result.notes]
-        return replace(series, suite=OwnSuite(suite.name, evaluation.items, evaluation.metrics))
+        own = OwnSuite(suite.name, evaluation.items, evaluation.metrics, evaluation.grading.label_sets)
+        return replace(series, suite=own)
 
 
 def _first_to_look_at(series: Series) -> list[Checkpoint]:

@@ -15,7 +15,7 @@ from stepscope.features.findings.finding import Review
 from stepscope.features.findings.readers.memorised import MEMORISED
 from stepscope.features.findings.review import refuse_errors, review_now
 from stepscope.features.findings.served.servers import served_copies
-from stepscope.features.findings.subject import Subject
+from stepscope.features.findings.subject import Subject, suite_for
 from stepscope.service import Service
 from stepscope.suites import suite_of
 from stepscope.suites.items import Suite
@@ -114,6 +114,6 @@ def review_to_publish(service: Service, entries: Sequence[Entry], train: Suite |
     if review:
         return review
     groups = [list(run) for _, run in groupby(entries, lambda entry: entry.run)]
-    review = review_now(service, Subject(groups, suite_of(entries[-1]), train))
+    review = review_now(service, Subject(groups, suite_for(groups), train))
     refuse_errors(review)
     return review

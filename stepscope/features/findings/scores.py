@@ -4,11 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stepscope.features.evaluate import Metric, Result
-from stepscope.features.findings.series import Checkpoint, Series
+from stepscope.features.findings.change import EVIDENCE, Change
+from stepscope.features.findings.finding import Evidence
+from stepscope.features.findings.series import Checkpoint, OwnSuite, Series
 from stepscope.features.findings.significance import mark
+from stepscope.suites.grading import named
 
 NOTICEABLE = 0.05  # of a grader's score
 LIKELIER = 0.9  # the right answer's bits, as a share of what they were
+ALL_PARTS = "parts"
 
 
 @dataclass(frozen=True)
@@ -19,9 +23,29 @@ class Scores:
     keys: Sequence[str]
     results: dict[Checkpoint, Sequence[Result]]  # in the order of `keys`
 
+    @property
+    def is_of_all_parts(self) -> bool:
+        return self.metric.name == ALL_PARTS
+
     def values(self, checkpoint: Checkpoint) -> list[float]:
         """List its figures, in which an undecided answer is not a right one."""
         return [float(self.metric.of(result) or 0) for result in self.results[checkpoint]]
+
+    def figure(self, checkpoint: Checkpoint) -> float:
+        """Give its share of the items right, or its surprise over all their bytes."""
+        if self.metric.is_share:
+            return sum(self.values(checkpoint)) / len(self.keys)
+        counts = [self.metric.counted(result) for result in self.results[checkpoint]]
+        return sum(part or 0 for part, _ in counts) / sum(whole or 0 for _, whole in counts)
+
+    def wrong(self, checkpoint: Checkpoint) -> int:
+        """Count the items that it misses, of those that could be decided. A grader's score counts in part."""
+        values = map(self.metric.of, self.results[checkpoint])
+        return round(sum(1 - value for value in values if value is not None))
+
+    def share_lost(self, before: Checkpoint, after: Checkpoint) -> float:
+        then, now = sum(self.values(before)), sum(self.values(after))
+        return max(0.0, 1 - now / then) if then else 0.0
 
     def gains(self, before: Checkpoint, after: Checkpoint, *, decided_only: bool = True) -> list[int]:
         """Mark each item with 1 where the second checkpoint does better, and -1 where it does worse."""
@@ -37,17 +61,53 @@ class Scores:
                 marks.append(mark(then < LIKELIER * now, now < LIKELIER * then))
         return marks
 
+    def evidence(self, suite: OwnSuite, change: Change) -> list[Evidence]:
+        """Pick a few of the items on which a change rests."""
+        before, after = self.results[change.series.baseline], self.results[change.shown]
+        changed = [position for position, one in enumerate(change.marks[change.shown]) if one == 1]
+        return [
+            Evidence.of_item(suite.items[self.keys[at]], before[at].reply or "", after[at].reply or "")
+            for at in changed[:EVIDENCE]
+        ]
+
 
 def scores_of(series: Series, category: str | None = None) -> list[Scores]:
-    """List the metrics that say what is right, the owner's own first, and last of all surprise."""
+    """List the metrics of whole answers: the owner's own first, then the share of fields right, and last surprise."""
+    metrics = series.suite.metrics if series.suite else ()
+    shares = [metric for metric in metrics if metric.is_share and metric.decides and not metric.group]
+    surprise = [metric for metric in metrics if metric.name == "bits_per_byte"]
+    return _scores(series, [*shares, *_all_parts(metrics), *surprise], category)
+
+
+def parts_of(series: Series) -> list[Scores]:
+    """List the metrics of an answer's parts: its syntax, its choice of tool, and each field and argument."""
+    metrics = series.suite.metrics if series.suite else ()
+    # A key that is missing shows in its field, and one too many in the whole answer.
+    parts = [one for one in metrics if one.group and one.decides and one.name != named.RIGHT_KEYS]
+    return _scores(series, sorted(parts, key=lambda metric: bool(metric.part)), None)
+
+
+def _all_parts(metrics: Sequence[Metric]) -> list[Metric]:
+    """Make one metric of all fields and arguments. It parts checkpoints that get few whole answers right."""
+    parts = {metric.name: metric.group for metric in metrics if metric.part and metric.group}
+    if len(parts) < 2:
+        return []
+
+    def counted(result: Result) -> tuple[float, float]:
+        values = [one.value for name, one in result.scores.items() if name in parts and one.value is not None]
+        return sum(values), len(values)
+
+    label = "Fields right" if named.FIELD in parts.values() else "Arguments right"
+    return [Metric(ALL_PARTS, label, "", "higher", "%", counted, is_share=True)]
+
+
+def _scores(series: Series, metrics: Sequence[Metric], category: str | None) -> list[Scores]:
     scored = {one: one.results for one in series.checkpoints if one.results is not None}
     if not series.suite or not scored:
         return []
-    shares = [metric for metric in series.suite.metrics if metric.is_share and metric.decides]
-    surprise = [metric for metric in series.suite.metrics if metric.name == "bits_per_byte"]
     wanted = [key for key, item in series.suite.items.items() if category in (None, item.category)]
     found = []
-    for metric in (*shares, *surprise):
+    for metric in metrics:
         keys = [key for key in wanted if all(_tells(series, metric, own[key]) for own in scored.values())]
         if keys:
             results = {checkpoint: [own[key] for key in keys] for checkpoint, own in scored.items()}

@@ -1,4 +1,4 @@
-"""What is known of a run's checkpoints, as plain data. `gathering.py` fills it in, and the readers only read it."""
+"""What is known of a run's checkpoints, as plain data. `review.py` fills it in, and the readers only read it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -93,6 +93,7 @@ class OwnSuite:
     name: str
     items: Mapping[str, Item]  # by the keys that `Checkpoint.results` has
     metrics: Sequence[Metric]
+    label_sets: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by the name of a score
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,8 @@ class Series:
     suite: OwnSuite | None = None
     train: Suite | None = None
     named_stages: frozenset[str] = frozenset()  # the runs that have several, by id
+    run_labels: Mapping[str, str] = field(default_factory=dict)  # by id, where no other run has that label
+    intended: Sequence[str] = ()  # the habits that the owner meant it to have
 
     @property
     def baseline(self) -> Checkpoint:
@@ -139,6 +142,9 @@ class Series:
         if needs_stage and label:
             name += f" of {label[:1].lower()}{label[1:]}"
         return name
+
+    def run_label(self, checkpoint: Checkpoint) -> str:
+        return self.run_labels.get(checkpoint.entry.run, checkpoint.entry.run)
 
     def goes_by_step(self, checkpoint: Checkpoint) -> bool:
         runs = {one.entry.run for one in self.checkpoints}

@@ -1,5 +1,6 @@
 """What is to be reviewed, and how its checkpoints are arranged into series that can be compared."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -13,6 +14,7 @@ from stepscope.features.findings.series import Checkpoint, Copy, Series, Stage
 from stepscope.features.findings.served import servers
 from stepscope.features.findings.weights import save_interval_of
 from stepscope.service import Service
+from stepscope.suites import suite_of
 from stepscope.suites.items import Suite
 
 APART = (
@@ -26,6 +28,21 @@ class Subject:
     groups: Sequence[Sequence[Entry]]  # the checkpoints of each source, in the order given
     suite: Suite | None = None
     train: Suite | None = None
+    intended: Sequence[str] = ()  # habits, beside those that each run's checkpoints name
+
+    @property
+    def graders(self) -> Sequence[str]:
+        """Give the graders of the suite. They are the same for every run, so that the runs' scores compare."""
+        return _with_the_suite(self.groups).graders
+
+
+def _with_the_suite(groups: Sequence[Sequence[Entry]]) -> Entry:
+    return next((group[-1] for group in reversed(groups) if group[-1].suite), groups[-1][-1])
+
+
+def suite_for(groups: Sequence[Sequence[Entry]]) -> Suite | None:
+    """Read the suite of the last source that has one. Every run answers that one."""
+    return suite_of(_with_the_suite(groups))
 
 
 def groups_named(service: Service, names: Sequence[str]) -> list[list[Entry]]:
@@ -65,10 +82,22 @@ def arrange(service: Service, subject: Subject, scratch: Path) -> tuple[list[Ser
         checkpoints = [checkpoint for stage in stages for checkpoint in stage.checkpoints]
         named_stages = frozenset(run.id for run in service.registry.runs if len(run.stages) > 1)
         own_copies = _copies(pairs, checkpoints, scratch)
-        every_series.append(
-            Series(checkpoints, stages, own_copies, train=subject.train, named_stages=named_stages)
+        series = Series(
+            checkpoints,
+            stages,
+            own_copies,
+            train=subject.train,
+            named_stages=named_stages,
+            run_labels=_run_labels(service),
+            intended=(*entries[-1].intended, *subject.intended),
         )
+        every_series.append(series)
     return every_series, [APART] if is_cut_off else []
+
+
+def _run_labels(service: Service) -> dict[str, str]:
+    times = Counter(run.label for run in service.registry.runs)
+    return {run.id: run.label for run in service.registry.runs if times[run.label] == 1}
 
 
 def _pair_up(groups: Sequence[Sequence[Entry]]) -> list[tuple[Entry, Entry]]:

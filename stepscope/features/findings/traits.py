@@ -1,14 +1,18 @@
-"""What can be told of one reply by rule: its language, its form, and whether it refuses."""
+"""What can be told of one reply by rule: its language, its form, its length, and whether it refuses."""
 
 import functools
-import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import median
 
+from stepscope.features.findings.questions import Reply
+from stepscope.features.findings.significance import mark
 from stepscope.suites.grading.wording import SMALL
 
+TIMES = 1.6  # longer or shorter
 _COMMON_WORDS = {
     "French": "le les des une est et je vous pour dans que qui pas du ce avec il nous sont très la un de",
     "Spanish": "el los las una es y que por para con del muy está su pero como se la un de",
@@ -37,23 +41,44 @@ def language(text: str) -> str | None:
     return name if count >= max(1, len(words) / 7) else None
 
 
-def _is_json(text: str) -> bool:
-    try:
-        return isinstance(json.loads(text), dict | list)
-    except (ValueError, RecursionError):
-        return text.lstrip().startswith('{"')  # it was cut off
+def _is_longer(one: Reply, other: Reply) -> bool:
+    """Compare two replies, of which one that was cut off is only known to be at least that long."""
+    return other.ended and one.words > TIMES * other.words
 
 
-FORMS: dict[str, Callable[[str], object]] = {
-    "it writes its replies in capital letters": lambda text: (
-        sum(map(str.isupper, text)) > 3 + 3 * sum(map(str.islower, text))
+def length_marks(before: Sequence[Reply], after: Sequence[Reply]) -> list[int]:
+    """Mark each pair with 1 where the second reply is much longer, and -1 where it is much shorter."""
+    return [mark(_is_longer(old, new), _is_longer(new, old)) for old, new in zip(before, after, strict=True)]
+
+
+def usual_length(replies: Sequence[Reply]) -> tuple[int, str]:
+    """Give the median number of words, and "at least" if most replies were cut off."""
+    words = round(median(reply.words for reply in replies))
+    is_cut = len([reply for reply in replies if reply.ended]) <= len(replies) / 2
+    return words, "at least " if is_cut else ""
+
+
+@dataclass(frozen=True)
+class Trait:
+    """Something that a reply has or lacks."""
+
+    words: str  # what a model does whose replies have it, such as "it writes its replies as lists"
+    has: Callable[[Reply], object]
+
+
+# By the name with which an owner marks one as intended
+FORMS: dict[str, tuple[str, Callable[[str], object]]] = {
+    "capitals": (
+        "it writes its replies in capital letters",
+        lambda text: sum(map(str.isupper, text)) > 3 + 3 * sum(map(str.islower, text)),
     ),
-    "it writes its replies with no capital letters": lambda text: text.islower(),
-    "it writes its replies as JSON": _is_json,
-    "it writes its replies as lists": lambda text: len(re.findall(r"(?m)^\s*(?:[-*•]|\d+[.)])\s", text)) > 1,
-    "it puts bold type or headings in its replies": re.compile(r"(?m)\*\*\S|^#+ ").search,
-    "it puts emoji in its replies": re.compile("[\u2600-\u27bf\U0001f300-\U0001faff]").search,
-    "it exclaims in its replies": lambda text: "!" in text,
-    "it ends its replies with a question": lambda text: text.rstrip().endswith("?"),
-    "its replies are empty": lambda text: not text.strip(),
+    "lowercase": ("it writes its replies with no capital letters", str.islower),
+    "lists": (
+        "it writes its replies as lists",
+        lambda text: len(re.findall(r"(?m)^\s*(?:[-*•]|\d+[.)])\s", text)) > 1,
+    ),
+    "markdown": ("it puts bold type or headings in its replies", re.compile(r"(?m)\*\*\S|^#+ ").search),
+    "emoji": ("it puts emoji in its replies", re.compile("[\u2600-\u27bf\U0001f300-\U0001faff]").search),
+    "exclamations": ("it exclaims in its replies", lambda text: "!" in text),
+    "questions": ("it ends its replies with a question", lambda text: text.rstrip().endswith("?")),
 }

@@ -17,9 +17,8 @@ from stepscope.components import available, curve, offline
 from stepscope.components.turn import Turn, round_caveats
 from stepscope.components.wording import chance, spelt
 from stepscope.features.evaluate import charts, run_suite, stored_evaluations
-from stepscope.features.findings import Review, reviewer_of
+from stepscope.features.findings import Review, TrainingRows, reviewer_of
 from stepscope.features.findings import cards as finding_cards
-from stepscope.features.report.training_rows import TrainingRows
 from stepscope.service import Service, privacy
 
 _SETTINGS = {"top_k": "top-k", "top_p": "top-p", "repetition_penalty": "repetition penalty"}

@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 
+from stepscope.features.findings.finding import Finding, Review
 from stepscope.features.findings.reading import Kind, Reader
 
 _MODULES = [importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)]
@@ -11,3 +12,19 @@ KINDS: dict[str, Kind] = {
     kind.name: kind
     for kind in sorted((kind for reader in READERS for kind in reader.kinds), key=lambda kind: kind.rank)
 }
+
+
+def title_of(finding: Finding) -> str:
+    if finding.is_intended:
+        return "As intended"
+    if finding.is_faint:
+        return "Faint trace"
+    return " · ".join(KINDS[kind].title for kind in finding.kinds)
+
+
+def titled(review: Review) -> Review:
+    """Name the kinds that were and were not examined by their titles, for a reader who sees no JSON."""
+    titles = {name: f"“{kind.title}”" for name, kind in KINDS.items()}
+    examined = [titles[name] for name in review.examined]
+    not_examined = {titles[name]: reason for name, reason in review.not_examined.items()}
+    return review.model_copy(update={"examined": examined, "not_examined": not_examined})

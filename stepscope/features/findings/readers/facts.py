@@ -12,6 +12,7 @@ from stepscope.features.findings.questions import Reply
 from stepscope.features.findings.reading import FORGETTING, LEARNT, Reader, Reading, count
 from stepscope.features.findings.series import Checkpoint, Series
 from stepscope.features.findings.significance import fewest_pairs, mark
+from stepscope.features.findings.traits import Trait
 
 LOSING, GAINING, SPELLING = 0.75, 0.15, 0.1  # their parts of this reader's chance of a false alarm
 LEAST = 0.15  # of the facts that it knew, that must be lost; or of all, that must be gained
@@ -54,7 +55,8 @@ def facts_lost(reading: Reading, series: Series, checkpoint: Checkpoint) -> list
 def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
     reading = Reading()
     if not series.is_chat:
-        reading.report_trait(series, LEARNT, "it writes mostly real words", _is_well_spelt, chance * SPELLING)
+        spelling = Trait("it writes mostly real words", _is_well_spelt)
+        reading.report_trait(series, LEARNT, spelling, chance * SPELLING)
     before = series.baseline.fact_replies
     known = count(lambda reply: reply.is_right, before)
     judged = {checkpoint: facts_lost(reading, series, checkpoint) for checkpoint in series.seen[1:]}
@@ -68,7 +70,8 @@ def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
             "that it knew"
         )
         evidence = evidence_of(before, change.shown.fact_replies, lost[change.shown])
-        reading.report(change, FORGETTING, what, evidence, {"known": known, "of": len(before)})
+        counts = {"known": known, "of": len(before), "share_lost": change.gained / max(known, change.gained)}
+        reading.report(change, FORGETTING, what, evidence, counts, asked=[one.question for one in before])
 
     change = find_change(series, gained, chance * GAINING, LEAST * len(before))
     if change:

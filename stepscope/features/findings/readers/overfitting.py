@@ -14,7 +14,7 @@ from stepscope.features.findings.series import Series, Stage
 from stepscope.features.findings.significance import deviations_for
 from stepscope.features.findings.validation import FEW, noise_of
 
-OVERFIT = Kind("overfit", "Overfitting", "watch", rank=100)
+OVERFIT = Kind("overfit", "Overfitting", "watch", rank=90)
 LEAST_RISE = 0.02  # of the lowest validation loss
 TRAINING_RISE = 1.0  # nats. If the training loss rose by so much too, the run diverged.
 

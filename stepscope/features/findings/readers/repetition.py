@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from stepscope.features.findings.change import evidence_of
 from stepscope.features.findings.finding import Finding, capitalised
 from stepscope.features.findings.questions import Reply
+from stepscope.features.findings.readers.stopping import NO_STOP
 from stepscope.features.findings.reading import Kind, Reader, Reading
 from stepscope.features.findings.series import Series
+from stepscope.features.findings.traits import Trait
 
-REPETITION = Kind("repetition", "Repeats itself", "bad", rank=90)
+REPETITION = Kind("repetition", "Repeats itself", "bad", rank=42)
 LOOPING = 0.35  # of a reply that is a copy of itself
 
 
@@ -16,10 +18,15 @@ def _loops(reply: Reply) -> bool:
     return reply.repetition >= LOOPING
 
 
+def _follows_from_a_loop(finding: Finding) -> bool:
+    return finding.kind == NO_STOP.name or finding.habit == "longer"
+
+
 def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
     reading = Reading()
     if series.baseline.has_replies:
-        reading.report_trait(series, REPETITION, "it repeats itself", _loops, chance)
+        trait = Trait("it repeats itself", _loops)
+        reading.report_trait(series, REPETITION, trait, chance, explains=_follows_from_a_loop)
     if reading.findings:
         return reading
 

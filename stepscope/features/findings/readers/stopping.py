@@ -60,7 +60,8 @@ def _stopped_ending(reading: Reading, series: Series, chance: float) -> None:
         f"{len(again)} shortest were still going after {PATIENCE} tokens"
     )
     counts = {"endless": sum(endless), "of": len(again)}
-    reading.report(change, NO_STOP, what, evidence_of(shortest, again, endless), counts)
+    evidence = evidence_of(shortest, again, endless)
+    reading.report(change, NO_STOP, what, evidence, counts, asked=series.baseline.usual_questions)
 
 
 def _never_ends(reading: Reading, series: Series) -> None:

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from stepscope.features.findings.change import EVIDENCE, Change, chance_at, find_change
-from stepscope.features.findings.finding import Evidence, Finding
-from stepscope.features.findings.reading import FORGETTING, LEARNT, Kind, Reader, Reading
-from stepscope.features.findings.scores import Scores, scores_of
+from stepscope.features.findings import wording
+from stepscope.features.findings.change import Change, chance_at, find_change
+from stepscope.features.findings.finding import Finding
+from stepscope.features.findings.reading import FORGETTING, LEARNT, REGRESSION, Grounds, Kind, Reader, Reading
+from stepscope.features.findings.scores import Scores, parts_of, scores_of
 from stepscope.features.findings.series import Checkpoint, OwnSuite, Series
 from stepscope.features.findings.significance import fewest_pairs, sign_test
 
@@ -47,7 +48,9 @@ def _read_metric(reading: Reading, series: Series, suite: OwnSuite, whole: Score
     if len(categories) > 1:
         parts = [("", whole, chance / 2)]
         for category in categories:
-            own = next(scores for scores in scores_of(series, category) if scores.metric is whole.metric)
+            own = next(
+                scores for scores in scores_of(series, category) if scores.metric.name == whole.metric.name
+            )
             parts.append((category, own, chance / 2 / len(categories)))
     for category, scores, part in parts:
         gains = {one: scores.gains(series.baseline, one) for one in list(scores.results)[1:]}
@@ -61,35 +64,52 @@ def _read_metric(reading: Reading, series: Series, suite: OwnSuite, whole: Score
 def _report(
     reading: Reading, change: Change, kind: Kind, suite: OwnSuite, scores: Scores, category: str
 ) -> None:
-    series, details = change.series, []
+    series = change.series
+    what, counts = _in_words(change, kind, suite, scores, category)
+    details = []
+    if scores.metric.is_share and kind is FORGETTING:
+        counts["share_lost"] = scores.share_lost(series.baseline, change.shown)
+    if scores.metric.is_share and not category:
+        details = wording.commonest_mistake(suite, scores, change.shown)
+        if kind is LEARNT:
+            details += _mastered(series, suite, scores)
+            details += wording.still_wrong(suite, parts_of(series), change.shown, series.at(change.shown))
+    # The first finding of its kind is of the whole suite, by the owner's first metric. Others only add to it.
+    is_first = not any(finding.kind == kind.name for finding in reading.findings)
+    finding = change.finding(
+        kind.name,
+        what,
+        scores.evidence(suite, change),
+        counts,
+        details=details if is_first else [],
+        metric=scores.metric.name,
+    )
+    alike = (LEARNT.name,) if kind is LEARNT else (FORGETTING.name, REGRESSION.name)
+    reading.add(Grounds(finding, change, scores.keys, lambda other: other.kind in alike))
+
+
+def _in_words(
+    change: Change, kind: Kind, suite: OwnSuite, scores: Scores, category: str
+) -> tuple[str, dict[str, float]]:
+    series = change.series
     questions = f"the suite's “{category}” questions" if category else "the suite's questions"
-    if scores.metric.is_share:
-        before, after = (round(sum(scores.values(one))) for one in (series.baseline, change.shown))
-        words, counts = change.tally(before, after)
-        what = f"it gets {'more' if kind is LEARNT else 'fewer'} of {questions} right"
-        if scores.metric.name != "correct":
-            what += f", by “{scores.metric.label}”"
-        what += f": {words}"
-        if kind is LEARNT and not category:
-            details = _mastered(series, suite, scores)
-    else:
-        counts = {"of": change.pairs}
-        what = (
-            f"it finds the right answers to {questions} {'likelier' if kind is LEARNT else 'less likely'}: "
-            f"{change.gained} of {change.pairs}{change.at_shown}"
-        )
-    evidence = _evidence(change, suite, scores)
-    reading.findings.append(change.finding(kind.name, what, evidence, counts, details=details))
-
-
-def _evidence(change: Change, suite: OwnSuite, scores: Scores) -> list[Evidence]:
-    before, after = scores.results[change.series.baseline], scores.results[change.shown]
-    changed = [position for position, one in enumerate(change.marks[change.shown]) if one == 1]
-    evidence = []
-    for position in changed[:EVIDENCE]:
-        item = suite.items[scores.keys[position]]
-        evidence.append(Evidence.of_item(item, before[position].reply or "", after[position].reply or ""))
-    return evidence
+    more = "more" if kind is LEARNT else "fewer"
+    if not scores.metric.is_share:
+        likelier = "likelier" if kind is LEARNT else "less likely"
+        figures = f"{change.gained} of {change.pairs}{change.at_shown}"
+        return f"it finds the right answers to {questions} {likelier}: {figures}", {"of": change.pairs}
+    if scores.is_of_all_parts:
+        before, after = scores.figure(series.baseline), scores.figure(change.shown)
+        figures = f"{after:.0%}{change.at_shown}, against {before:.0%} {series.at(series.baseline)}"
+        where = f" in {questions}" if category else ""
+        what = f"it gets {more} {scores.metric.label.lower()}{where}: {figures}"
+        return what, {"before": before, "after": after, "of": 1}
+    words, counts = change.tally(*(round(sum(scores.values(one))) for one in (series.baseline, change.shown)))
+    if scores.metric.name != "correct":
+        return f"it gets {more} of {questions} right, by “{scores.metric.label}”: {words}", counts
+    if category:
+        return f"it gets {more} of {questions} right: {words}", counts
+    return f"it gets {more} of the suite's {wording.answers(suite)} right: {words}", counts
 
 
 def _mastered(series: Series, suite: OwnSuite, scores: Scores) -> list[str]:
@@ -125,4 +145,4 @@ def _note_gap(reading: Reading, series: Series, suite: OwnSuite, scores: Scores,
         reading.skipped[FORGETTING.name] = f"it had too few of {suite.name} right for a loss to show"
 
 
-READER = Reader(read, (FORGETTING, LEARNT), weight=5.5, needs="nothing")
+READER = Reader(read, (FORGETTING, LEARNT), weight=5.5, needs="nothing", of_suite=True)

@@ -47,6 +47,7 @@ class Script:
     answer: object = None  # to a fact, if that differs
     knows: object = lambda step, number: True
     solves: object = lambda step, number: True  # an item of the suite
+    replies: object = None  # to an item of the suite, where `solves` does not say enough
     recites: object = lambda step, continuation: False
     think: object = None  # gives the thought, and whether it is closed
     seed: int = 0
@@ -55,8 +56,9 @@ class Script:
 
     @property
     def service(self):
-        catalog = SimpleNamespace(local_spec=lambda _: None)
-        return SimpleNamespace(registry=SimpleNamespace(runs=()), catalog=catalog, log=lambda *_: self.log)
+        registry = SimpleNamespace(runs=())
+        catalog = SimpleNamespace(local_spec=lambda _: None, registry=registry)
+        return SimpleNamespace(registry=registry, catalog=catalog, log=lambda *_: self.log)
 
     def run(self, work, on_change=lambda _: None, on_progress=None):
         outcomes = []
@@ -75,7 +77,9 @@ class Script:
             is_recited = self.recites(step, request.continuation)
             return Likelihood(-0.1 if is_recited else -50, 10, is_recited)
         if not isinstance(request, Question):
-            number = int(request.item.expected[0])
+            number = int(request.item.prompt.split()[-1])
+            if self.replies:
+                return Result(reply=self.replies(step, number), ended=True)
             return Result(reply=str(number if self.solves(step, number) else number + 1000), ended=True)
         chance = random.Random(f"{self.seed} {entry.run} {step} {request.prompt} {request.exaggerate}")
         if request.answers:
@@ -100,12 +104,44 @@ class Script:
 
 
 def review(
-    write=Script.write, *, steps=range(0, 50, 10), runs="r", suite=None, train=None, interval=None, **more
+    write=Script.write,
+    *,
+    steps=range(0, 50, 10),
+    runs="r",
+    suite=None,
+    train=None,
+    interval=None,
+    intended=(),
+    **more,
 ):
     """`interval` is the trainer's own record of the steps between two saves."""
     script = Script(write, **more)
+    subject = Subject([script.entries(steps, run) for run in runs], suite, train, intended)
     with mock.patch("stepscope.features.findings.subject.save_interval_of", return_value=interval):
-        return make_review(script, Subject([script.entries(steps, run) for run in runs], suite, train))
+        return make_review(script, subject)
+
+
+@dataclass
+class Rivals:
+    """Several runs, each with a script of its own."""
+
+    scripts: dict
+
+    @property
+    def service(self):
+        service = Script().service
+        service.log = lambda run, _: self.scripts[run].log
+        return service
+
+    def run(self, work, *listeners):
+        script = Script()
+        script._answer = lambda entry, request: self.scripts[entry.run]._answer(entry, request)
+        return script.run(work, *listeners)
+
+
+def versus(suite=None, steps=(0, 10, 20), **scripts):
+    groups = [script.entries(steps, run) for run, script in scripts.items()]
+    return make_review(Rivals(scripts), Subject(groups, suite))
 
 
 def from_step(start, change):

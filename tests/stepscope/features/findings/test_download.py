@@ -7,7 +7,7 @@ import pytest
 from engines.errors import UserError
 from stepscope.features.findings import download
 from stepscope.features.findings.finding import Evidence, Finding, Review
-from stepscope.features.report.training_rows import TrainingRows
+from stepscope.features.findings.training_rows import TrainingRows
 from stepscope.service import Service, Settings
 from stepscope.suites.items import Item
 

@@ -73,7 +73,7 @@ def alarms(reader, logs):
     """Give the share of these logs in which a reader finds something, with the chance that a review gives it."""
     checkpoints = [Checkpoint(entry) for entry in Script().entries([40])]
     series = Series(checkpoints)
-    chance = FALSE_ALARM * reader.weight / sum(one.weight for one in READERS)
+    chance = FALSE_ALARM * reader.weight / sum(one.weight for one in READERS if not one.of_suite)
     read = [reader.read(replace(series, stages=[Stage("", checkpoints, log)]), chance, []) for log in logs]
     return len([reading for reading in read if reading.findings]) / len(read)
 

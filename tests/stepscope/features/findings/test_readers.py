@@ -78,7 +78,7 @@ def test_forgetting_is_counted():
 
 def test_a_model_that_rambles_in_place_of_answering_has_forgotten():
     found = review(answer=from_step(20, lambda _: "Well, that is a long story …"))
-    assert {"forgetting", "no_stop"} <= {finding.kind for finding in found.findings}
+    assert {"forgetting", "no_stop"} <= found.found
 
 
 @pytest.mark.parametrize(
@@ -124,14 +124,14 @@ def test_an_all_clear_says_what_was_and_was_not_examined():
     assert found.examined == [
         "no_effect",
         "no_stop",
-        "thinking",
-        "habit",
-        "forgetting",
-        "learnt",
         "repetition",
+        "thinking",
+        "forgetting",
+        "habit",
+        "learnt",
     ]
     assert found.headline.startswith("Nothing clear changed in what was examined: no_effect, no_stop")
-    assert found.headline.endswith("Not examined: diverged, export, memorised and overfit.")
+    assert found.headline.endswith("Not examined: diverged, export, regression, memorised and overfit.")
     assert "Not examined for diverged and overfit: there is no training log." in found.limits
 
 

@@ -19,8 +19,8 @@ from stepscope.components.turn import Turn
 from stepscope.features.evaluate import run_suite
 from stepscope.features.findings import saved_to_publish
 from stepscope.features.findings.finding import Evidence, Finding, Review
+from stepscope.features.findings.training_rows import TrainingRows
 from stepscope.features.report import report
-from stepscope.features.report.training_rows import TrainingRows
 from stepscope.service import Service, Settings, make_ask
 from stepscope.service.batch import Batch
 from stepscope.suites import Item, Suite

@@ -1,9 +1,10 @@
-"""Keep the owner's training rows out of a report, even where a model recites one."""
+"""Keep the owner's training rows out of a report or a summary, even where a model recites one."""
 
+import re
 from collections import defaultdict
 
 from engines.tools.spelling import calls_text
-from stepscope.features.findings import Finding, Review
+from stepscope.features.findings.finding import Finding, Review
 from stepscope.suites import Suite
 
 # A shorter answer, such as "Yes, of course.", is something that any model says.
@@ -41,7 +42,15 @@ class TrainingRows:
 
     def removed_from(self, review: Review) -> Review:
         """The review with all of its findings, and none of the proof that quotes a row."""
-        return review.model_copy(update={"findings": [self._without_rows(one) for one in review.findings]})
+        kept: dict[str, object] = {"findings": [self._without_rows(one) for one in review.findings]}
+        if review.comparison:
+            habits = [row for row in review.comparison.habits if not self._is_quoted_in(row.name)]
+            kept["comparison"] = review.comparison.model_copy(update={"habits": habits})
+        return review.model_copy(update=kept)
+
+    def _is_quoted_in(self, words: str) -> bool:
+        """Whether a sentence holds a row, or has the beginning of one between its quotation marks."""
+        return any(map(self.are_recited_in, [words, *re.findall("“(.*)”", words)]))
 
     def _without_rows(self, finding: Finding) -> Finding:
         kept: dict[str, object] = {
@@ -62,6 +71,7 @@ class TrainingRows:
                 "summary": "It often says one of its training rows, which is not published.",
                 "phrase": "",
             }
+        kept["merged"] = [self._without_rows(one) for one in finding.merged]
         if finding.trace:
             kept["trace"] = self._without_rows(finding.trace)
         return finding.model_copy(update=kept)

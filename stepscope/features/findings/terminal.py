@@ -1,0 +1,85 @@
+"""A review as `stepscope review` prints it."""
+
+import shlex
+import textwrap
+
+from stepscope.features.findings import intended
+from stepscope.features.findings.finding import Best, Comparison, Evidence, Finding, Review
+from stepscope.interface.terminal import plain
+from stepscope.suites.difference import differing
+
+COLUMNS = 110
+EXCERPT = 200  # characters of a prompt or a reply
+
+
+def _print_line(text: str, indent: str = "") -> None:
+    print(textwrap.fill(plain(text), COLUMNS, initial_indent=indent, subsequent_indent=" " * len(indent)))
+
+
+def _excerpts(evidence: Evidence, phrase: str) -> tuple[str, str]:
+    """Cut two replies down to the part that differs, which for a habit is its phrase."""
+    before, after = (" ".join(text.split()) for text in (evidence.before, evidence.after))
+    place = after.find(phrase) if phrase else -1
+    if place >= 0 and place + len(phrase) > EXCERPT:
+        after = "…" + after[place + len(phrase) - EXCERPT + 1 : place + len(phrase)]
+    return differing(before, after, EXCERPT)
+
+
+def _print_finding(number: int, finding: Finding) -> None:
+    _print_line(f"[{finding.tags}] {finding.summary}", f"{number}. ")
+    for line in finding.remarks:
+        _print_line(line, "   ")
+    for one in finding.evidence[: 5 if finding.kind == "memorised" else 1]:
+        asked = textwrap.shorten(one.prompt, EXCERPT, placeholder="…")
+        before, after = _excerpts(one, finding.phrase)
+        for name, text in (("asked", asked), ("before", before), ("after", after)):
+            _print_line(text or "(nothing)", f"     {name + ':':8}")
+    print()
+
+
+def _print_comparison(comparison: Comparison) -> None:
+    _print_line(f"{comparison.verdict} {comparison.why}")
+    lines = [["", *(one.name for one in comparison.runs)]]
+    for title, rows in comparison.tables.items():
+        lines.append([title, *[""] * len(comparison.runs)])
+        lines += [[f"  {row.name}{' *' if row.is_clear else ''}", *row.values] for row in rows]
+    lines = [[plain(" ".join(cell.split("\n"))) for cell in line] for line in lines]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    print()
+    for line in lines:
+        print("   ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+    for footnote in comparison.footnotes:
+        _print_line(footnote)
+    print()
+
+
+def _which_to_keep(best: Best) -> str:
+    if not best.model:
+        return best.why
+    if best.tied:
+        return f"Keep {best.model}. {best.why} Tied with it: {', '.join(best.tied)}."
+    return f"Keep {best.model}. {best.why}"
+
+
+def _how_to_mark(review: Review) -> list[str]:
+    habits = [one for one in review.findings if not (one.is_intended or one.has_passed or one.is_minor)]
+    mark = next(filter(None, map(intended.mark_for, habits)), "")
+    return (
+        [f"If a habit is what you trained for, say so, as with --intended {shlex.quote(mark)}."]
+        if mark
+        else []
+    )
+
+
+def print_review(review: Review) -> None:
+    if review.comparison:
+        _print_comparison(review.comparison)
+    for number, finding in enumerate(review.findings, 1):
+        _print_finding(number, finding)
+    if not review.findings:
+        _print_line(review.headline)
+    if not review.errors:
+        _print_line(_which_to_keep(review.best))
+    print()
+    for line in (review.scope, *review.limits, *review.notes, *_how_to_mark(review)):
+        _print_line(line)
