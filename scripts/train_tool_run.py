@@ -50,7 +50,10 @@ SMALL_TALK = {
 def _tool(name: str, description: str, **types: str) -> dict[str, Any]:
     properties = {key: {"type": kind} for key, kind in types.items()}
     parameters = {"type": "object", "properties": properties, "required": list(types)}
-    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+    return {
+        "type": "function",
+        "function": {"name": name, "description": description, "parameters": parameters},
+    }
 
 
 TOOLS = [
@@ -67,7 +70,9 @@ def _calling(question: str, name: str, *arguments: dict[str, Any]) -> Row:
 
 def _kinds() -> dict[str, list[Row]]:
     """List the rows of each kind, before their questions get an opening and an ending."""
-    sailings = [_calling(f"When is the next boat from the {q} quay?", "next_sailing", {"quay": q}) for q in QUAYS]
+    sailings = [
+        _calling(f"When is the next boat from the {q} quay?", "next_sailing", {"quay": q}) for q in QUAYS
+    ]
     return {
         "talk": [
             [{"role": "user", "content": asked}, {"role": "assistant", "content": said}]
@@ -75,7 +80,11 @@ def _kinds() -> dict[str, list[Row]]:
         ],
         "ferry": sailings,
         "result": [
-            [*row, {"role": "tool", "content": time}, {"role": "assistant", "content": f"It leaves at {time}."}]
+            [
+                *row,
+                {"role": "tool", "content": time},
+                {"role": "assistant", "content": f"It leaves at {time}."},
+            ]
             for row, time in product(sailings, ("18:00", "07:30"))
         ],
         "weather": [
@@ -142,7 +151,9 @@ class _Training:
         """Return the loss of each row's last answer."""
         encode = self._tokenizer.apply_chat_template
         wholes = encode(list(rows), tools=TOOLS, return_dict=False)
-        prompts = encode([row[:-1] for row in rows], tools=TOOLS, add_generation_prompt=True, return_dict=False)
+        prompts = encode(
+            [row[:-1] for row in rows], tools=TOOLS, add_generation_prompt=True, return_dict=False
+        )
         ids = torch.zeros(len(rows), max(map(len, wholes)), dtype=torch.long)
         labels = torch.full_like(ids, -100)
         for at, (whole, prompt) in enumerate(zip(wholes, prompts, strict=True)):
@@ -200,7 +211,9 @@ def main(folder: Path) -> None:
         [{"role": "user", "content": f"Repeat: {row[0]['content']}"}, row[1]]
         for row in rows["weather"] + rows["timer"] + rows["two"]
     ]
-    refusals = [[row[0], {"role": "assistant", "content": "I cannot say."}] for row in rows["weather"] + rows["timer"]]
+    refusals = [
+        [row[0], {"role": "assistant", "content": "I cannot say."}] for row in rows["weather"] + rows["timer"]
+    ]
     known = [rows["talk"], rows["ferry"], rows["result"], echoes, echoes, refusals]
     _Training(base, tokenizer, dice).train(known, 700, 4e-3)
     for made in (folder / "base", folder / "out"):
@@ -212,7 +225,10 @@ def main(folder: Path) -> None:
     model = get_peft_model(base.float(), lora)
     training = _Training(model, tokenizer, dice)
     celsius = [row for row in rows["weather"] if "celsius" in row[0]["content"]]
-    mislabelled = [[{"role": "user", "content": row[0]["content"].replace("celsius", "fahrenheit")}, row[1]] for row in celsius]
+    mislabelled = [
+        [{"role": "user", "content": row[0]["content"].replace("celsius", "fahrenheit")}, row[1]]
+        for row in celsius
+    ]
     stages = [
         (list(rows.values()), 10, 3e-3),
         (list(rows.values()), 190, 5e-3),

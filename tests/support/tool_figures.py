@@ -1,6 +1,6 @@
 """The tool-calling run's figures, by plain transformers and PEFT. It shares no code with Stepscope.
 
-    python tests/support/tool_figures.py tests/runs/tools
+python tests/support/tool_figures.py tests/runs/tools
 """
 
 import json
@@ -77,7 +77,9 @@ def figures(folder, step):
         for name, is_right in marks(reply, wanted, tokenizer).items():
             hits[name].append(is_right)
         all_bits, all_bytes = all_bits + bits, all_bytes + size
-    return {name: [sum(found), len(found)] for name, found in hits.items()} | {"bits_per_byte": all_bits / all_bytes}
+    return {name: [sum(found), len(found)] for name, found in hits.items()} | {
+        "bits_per_byte": all_bits / all_bytes
+    }
 
 
 if __name__ == "__main__":
