@@ -103,7 +103,16 @@ class Telemetry(View):
                 adapter["colour"] = colours.get(adapter["id"], "transparent")
                 if adapter["label"] == row["label"]:  # two runs start from this base
                     row["label"] = "The base that these share"
-        return drawing(macros("telemetry.html").show(report, rows, areas, top, can_unload))
+        gpu_parts = _gpu_parts(report["gpu_memory"], rows) if report["gpu_memory"] else []
+        return drawing(macros("telemetry.html").show(report, rows, areas, top, gpu_parts, can_unload))
+
+
+def _gpu_parts(gpu: Mapping[str, Any], rows: list[dict[str, Any]]) -> list[tuple[str | None, int]]:
+    """Give the colour and bytes of each part of the GPU's bar: other programs, our unlisted workers, and each model."""
+    models = [(row["colour"], row["gpu_bytes"]) for row in reversed(rows) if row.get("gpu_bytes")]
+    listed = sum(size for _, size in models)
+    own = max(gpu["own_bytes"] or 0, listed)
+    return [(None, max(0, (gpu["used_bytes"] or 0) - own)), ("var(--faint)", own - listed), *models]
 
 
 class ExpertMap(View):

@@ -74,15 +74,17 @@ def describe_resident(resident: Resident) -> dict[str, Any]:
 
 
 def _gpu_memory(service: Service) -> dict[str, int | None] | None:
-    """Measure a GPU that has memory of its own. `used_bytes` is every program's, and None where no driver tells."""
+    """Measure a GPU that has memory of its own. `used_bytes` is every program's. None is what nothing tells."""
     pool = service.pool
     if not pool.caps.gpu:
         return None
     usage, residents = pool.gpu.usage(), pool.residents()
-    held = [resident.gpu_bytes() or 0 for resident in residents]
+    on_gpu = [resident for resident in residents if resident.ready and resident.gpu_charge()]
+    is_measured = all(resident.gpu_bytes() is not None for resident in on_gpu)
+    own = sum(resident.gpu_bytes() or 0 for resident in residents) + service.supervisor.others_gpu_bytes()
     return {
         "used_bytes": usage.used if usage else None,
-        "own_bytes": sum(held) + service.supervisor.others_gpu_bytes(),
+        "own_bytes": own if is_measured else None,
         "limit_bytes": pool.gpu.hardware.memory,
         "cap_bytes": pool.caps.gpu,
     }

@@ -37,6 +37,8 @@ def test_the_gpu_shows_in_the_status_the_page_and_the_log(machine, service, capl
     with caplog.at_level(logging.WARNING):
         assert not any(answer.error for answer in ask(app, "demo-0", "demo-3000").wait())
     assert caplog.messages == [FOR_LLAMA.problem]
+    assert status.status(app)["gpu_memory"]["own_bytes"] is None  # as in a container, no process is listed
+    assert "Models may use 5 GB of it" in str(Telemetry().draw(app))
     driver.held |= {resident.worker.pid: GB for resident in app.pool.residents()}
 
     told = status.status(app)
@@ -45,7 +47,8 @@ def test_the_gpu_shows_in_the_status_the_page_and_the_log(machine, service, capl
     assert told["gpu_memory"] == sizes
     assert [resident["gpu_bytes"] for resident in told["resident"]] == [GB, GB]
     page = str(Telemetry().draw(app))
-    assert "Tesla T4" in page and "11 GB of 16 GB" in page and "Torch lacks &lt;CUDA&gt;." in page
+    assert "Tesla T4" in page and "11 GB of 16 GB" in page and "All else uses 9 GB" in page
+    assert "Torch lacks &lt;CUDA&gt;." in page
 
 
 def test_a_public_server_keeps_the_details_of_its_trouble_for_its_log(machine, service):
