@@ -9,7 +9,6 @@ import zipfile
 
 import pytest
 import torch
-from tests.readers import builders, fuzz
 
 from engines.errors import ModelError
 from engines.readers import inspect, read
@@ -17,6 +16,7 @@ from engines.readers.gguf import parse_header
 from engines.readers.torch_file import load_torch
 from engines.spec import ModelSpec
 from engines.tokenizers import load_tokenizer
+from tests.engines.readers import builders, fuzz
 
 
 def gguf_list(kind, length, data=b""):
