@@ -5,7 +5,7 @@ from typing import Literal
 # What a failure came from: the request, the model, its precision, our own files, or someone ending its process.
 Cause = Literal["prompt", "model", "overflow", "disk", "ended"]
 # The failures that some caller treats apart from the others of their cause. An "exception" is one not foreseen.
-Code = Literal["context_length", "exception"]
+Code = Literal["context_length", "exception", "unstackable"]
 
 
 class UserError(Exception):
@@ -23,6 +23,12 @@ class Overflow(ModelError):
     """Weights or outputs that are not finite. A wider precision may hold them."""
 
     cause = "overflow"
+
+
+class Unstackable(ModelError):
+    """An adapter that cannot share its base's worker. The message is the reason, as part of a sentence."""
+
+    code = "unstackable"
 
 
 class DiskError(ModelError):

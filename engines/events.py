@@ -115,6 +115,7 @@ class Follow:
     ids: tuple[int, ...]
     vocabulary: bytes  # its digest
     routes: bool = False
+    reply: int | None = None  # its number. In the reply's own worker, the two then feed each other directly.
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,16 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from engines import memory_estimate, readers
 from engines.convert.adapter import adapter_layout
-from engines.errors import DiskError, ModelError, UserError
+from engines.convert.layout import Unsupported
+from engines.errors import DiskError, ModelError, Unstackable, UserError
 from engines.events import Progress, Ready
 from engines.experts.fetch.fetch_spec import FetchSpec
 from engines.generation.batcher import Adapter, Batcher
+from engines.generation.mixed_batcher import MixedBatcher
 from engines.io import huge_pages
 from engines.precision_plan import PrecisionPlan
 from engines.readers.checkpoint import Checkpoint, Gguf, GgufLora, Peft
@@ -19,6 +22,9 @@ from engines.readers.vocabulary import Tokenizers
 from engines.spec import ModelSpec, context_for
 from engines.tokenizers import find_tokenizer
 from engines.tokenizers.hub_format import parse_ahead
+
+if TYPE_CHECKING:
+    from engines.runtimes.torch.runtime import TorchRuntime
 
 OnProgress = Callable[[Progress], None]
 
@@ -66,8 +72,14 @@ def load(
 
 def attach(base: Batcher, spec: ModelSpec, tokenizers: Tokenizers | None = None) -> tuple[Adapter, Ready]:
     """Put a checkpoint that `shares_base` on its loaded base. Converting it is too quick to be worth keeping."""
-    checkpoint, runtime, lora = readers.read(spec, tokenizers), base.lora_runtime, None
-    if isinstance(checkpoint.architecture, GgufLora):
+    checkpoint, runtime = readers.read(spec, tokenizers), base.lora_runtime
+    lora: object = None
+    if isinstance(checkpoint.architecture, Peft) and runtime.name == "torch":
+        try:
+            lora = cast("TorchRuntime", runtime).stack_lora(readers.headers(spec), spec.gpu_memory)
+        except Unsupported as reason:
+            raise Unstackable(str(reason)) from None
+    elif isinstance(checkpoint.architecture, GgufLora):
         lora = runtime.load_lora(checkpoint.architecture.path)
     elif isinstance(checkpoint.architecture, Peft):
         from engines.convert.writing import write_adapter
@@ -116,6 +128,7 @@ def _on_llama(checkpoint: Checkpoint, path: Path, spec: ModelSpec, on_progress: 
 
 
 def _on_torch(checkpoint: Checkpoint, spec: ModelSpec) -> Batcher:
+    from engines.generation.device_readout import DeviceReadout
     from engines.runtimes.torch.runtime import open_torch
 
     assert checkpoint.tokenizer is not None  # only a GGUF carries its own
@@ -124,4 +137,4 @@ def _on_torch(checkpoint: Checkpoint, spec: ModelSpec) -> Batcher:
         from engines.experts.routing.torch_routes import watch
 
         watch(runtime)
-    return Batcher(runtime, checkpoint.tokenizer)
+    return MixedBatcher(runtime, checkpoint.tokenizer, DeviceReadout(runtime))

@@ -17,11 +17,13 @@ from pathlib import Path
 
 from engines import convert, readers
 from engines.convert.adapter import adapter_layout
+from engines.convert.lora import refuse_unstackable
 from engines.errors import ModelError, Overflow
 from engines.events import Progress
 from engines.identity import Identity, described, digest, living_weights
 from engines.io.files import write_whole
-from engines.spec import ModelSpec, context_for
+from engines.readers.checkpoint import Headers, Transformers
+from engines.spec import ModelSpec, Precision, context_for
 from engines.verdict import Verdict
 
 VERSION = 2  # part of every name: raise it when a conversion or the check changes
@@ -33,6 +35,34 @@ def can_narrow(spec: ModelSpec) -> bool:
     return not (
         spec.loader or spec.trust_remote_code or spec.init or spec.probes or spec.precision == "float32"
     )
+
+
+def _whole(headers: Headers) -> Headers:
+    return _whole(headers.base) if headers.base else headers
+
+
+def suits_bfloat16(spec: ModelSpec, headers: Headers) -> bool:
+    """Say whether the device is fast in bfloat16, and the model was saved in it, so that no weight is rounded."""
+    whole = _whole(headers)
+    if not (spec.hardware.bfloat16 and isinstance(whole.architecture, Transformers) and whole.tensors):
+        return False
+    return max(whole.tensors.values(), key=lambda tensor: tensor.size).dtype == "bfloat16"
+
+
+def prefers_llama(spec: ModelSpec, headers: Headers) -> bool:
+    """Say whether llama.cpp would be the faster, if it can run the model at all.
+
+    It is for a few replies at a time, on a device that it can use. A batch is bound by arithmetic, and there torch
+    is ahead wherever it has a GPU or bfloat16.
+    """
+    hardware = spec.hardware
+    if hardware.llama == "absent" or spec.precision == "bfloat16":
+        return False
+    if spec.precision == "q8" or spec.n_gpu_layers is not None:  # the owner has asked for it
+        return True
+    if hardware.kind != "cpu":
+        return hardware.llama == "gpu" and not spec.is_for_batches
+    return True
 
 
 class PrecisionPlan:
@@ -52,11 +82,27 @@ class PrecisionPlan:
         if self._headers.lacks:
             raise ModelError(self._headers.lacks)
         self._unshared: str | None = None  # why an adapter needs a copy of its base
-        self._shares = self._find_layouts(context)
+        self._layout: convert.Layout | None = None
+        self._shares = prefers_llama(spec, self._headers) and self._find_layouts(context)
+        self._unstacked: str | None = None  # the same, on torch
+        self._stacks = self._can_stack()
+        self._base_runs: tuple[str | None, str | None] | None = None  # as a loaded base was found to
+
+    def _can_stack(self) -> bool:
+        """Say whether it could share its base's worker on torch."""
+        headers = self._headers
+        if not headers.base:
+            is_a_start = bool(self.spec.before_training and self.spec.tokenizer)
+            return is_a_start and isinstance(headers.architecture, Transformers)
+        try:
+            refuse_unstackable(headers)
+        except convert.Unsupported as reason:
+            self._unstacked = str(reason)
+        return not self._unstacked
 
     def _find_layouts(self, context: int) -> bool:
         """Work out how it would be converted, and return whether it could share its base's worker."""
-        headers, self._layout = self._headers, None
+        headers = self._headers
         try:
             self._layout = layout = convert.layout_of(headers.architecture, headers.tensors)
         except convert.Unsupported as reason:
@@ -85,26 +131,41 @@ class PrecisionPlan:
             self._disk_failed = reason
 
     def decline_sharing(self, reason: str) -> None:
-        self._shares, self._unshared = False, reason
+        self._shares = self._stacks = False
+        self._unshared = self._unstacked = reason
+
+    def follow_base(self, runtime: str, precision: str, why_not_llama: str | None) -> None:
+        """Learn how its base does run, which may be otherwise than was planned."""
+        self._base_runs = runtime, precision
+        if runtime != "llama.cpp" and self._layout:
+            self.decline((why_not_llama or "its base does").rstrip("."))
 
     @cached_property
-    def _base_failure(self) -> str | None:
-        """What is on record against its base on llama.cpp."""
-        base = self.spec.weights_path
-        plan = PrecisionPlan(
-            replace(self.spec, path=base, base=None, deeper=(), before_training=False), self.folder
-        )
+    def _base_plan(self) -> "PrecisionPlan":
+        base = replace(self.spec, path=self.spec.weights_path, base=None, deeper=(), before_training=False)
+        return PrecisionPlan(base, self.folder)
+
+    def _base_failure(self, backend: ModelSpec) -> str | None:
+        """Return what is on record against its base, on this backend's runtime and in its precision."""
+        plan = self._base_plan
         if not plan.identity.known_weights():
             return None
-        fastest = next(plan._rounding_backends())
-        return plan.verdict(fastest).failure
+        return plan.verdict(backend).failure
+
+    def _is_stacked_in(self, precision: Precision) -> bool:
+        """Say whether it goes into its base's worker, because that runs on torch in this precision."""
+        if not self._stacks:
+            return False
+        if self._base_runs:
+            return self._base_runs == ("torch", precision)
+        base, _ = self._base_plan.choose()
+        return (base.runtime, base.precision) == ("torch", precision)
 
     def _objection(self, backend: ModelSpec) -> str | None:
         """Return the reason not to use a backend, if there is one."""
-        has_base = self._shares or self._headers.base
-        if backend.runtime == "llama.cpp" and has_base and self._base_failure:
-            return self._base_failure
-        return self._disk_failed or self.verdict(backend).failure
+        has_base = backend.shares_base or self._shares or self._headers.base
+        base_failure = self._base_failure(backend) if has_base else None
+        return base_failure or self._disk_failed or self.verdict(backend).failure
 
     def why_not_llama(self) -> str | None:
         """Return the reason why llama.cpp is passed over, if there is one."""
@@ -116,23 +177,28 @@ class PrecisionPlan:
     def choose(self) -> tuple[ModelSpec, tuple[str, ...]]:
         """Return the fastest backend with nothing against it, and why each faster one was passed over."""
         notes = [f"It runs on torch, not llama.cpp: {self.declined}."] if self.declined else []
-        unshared = self._unshared
-        for backend in self._rounding_backends():
-            failure = self._objection(backend)
+        unshared = {"llama.cpp": self._unshared, "torch": self._unstacked}
+        backends = [*self._rounding_backends()]
+        for backend, following in zip(backends, [*backends[1:], None], strict=True):
+            assert backend.runtime is not None
+            failure, reason = self._objection(backend), unshared[backend.runtime]
             if not failure:
                 if backend.converted and self._headers.base:
-                    notes.append(f"It is merged into a copy of its base: {unshared}.")
+                    notes.append(f"It is merged into a copy of its base: {reason}.")
+                elif reason and not backend.shares_base and self._headers.base:
+                    notes.append(f"It runs on a copy of its base: {reason}.")
                 return backend, tuple(notes)
             if backend.shares_base:
-                unshared = failure
+                unshared[backend.runtime] = failure
                 continue
             if backend.precision == "q8":
                 raise ModelError(f"This model cannot run as q8: {failure}. Drop the precision.")
-            instead = (
-                "on torch, not llama.cpp" if backend.runtime == "llama.cpp" else "in float32, not float16"
-            )
+            instead = f"in {following.precision if following else 'float32'}, not {backend.precision}"
+            if backend.runtime == "llama.cpp":
+                instead = "on torch, not llama.cpp"
             notes.append(f"It runs {instead}: {failure}.")
-        return replace(self.spec, runtime="torch", precision="float32"), tuple(notes)
+        shares_base = self._is_stacked_in("float32")
+        return replace(self.spec, runtime="torch", precision="float32", shares_base=shares_base), tuple(notes)
 
     def is_prepared(self, backend: ModelSpec) -> bool:
         if backend.precision == "float32" or backend.shares_base:
@@ -147,7 +213,7 @@ class PrecisionPlan:
         if not Identity(self.spec, self.folder).known_weights():
             self.identity.verify()
             raise OSError(errno.EIO, "the hash of the weights could not be kept")
-        self._shares = False
+        self._shares = self._stacks = False
         backend, _ = self.choose()
         if backend.converted and self._layout and not backend.converted.is_file():
             try:
@@ -160,7 +226,9 @@ class PrecisionPlan:
 
         The same weights may be rounded otherwise on another device, or tried further into the context.
         """
-        return f"{self._stem(backend)}-{digest(self.spec.device, platform.machine(), self.filler)[:8]}"
+        hardware = self.spec.hardware
+        device = [hardware.kind, hardware.name, hardware.llama] if hardware.uses_gpu else "auto"
+        return f"{self._stem(backend)}-{digest(device, platform.machine(), self.filler)[:8]}"
 
     def verdict(self, backend: ModelSpec) -> Verdict:
         name = self.name(backend)
@@ -189,8 +257,10 @@ class PrecisionPlan:
     def _stem(self, backend: ModelSpec) -> str:
         weights, settings = self.identity.known_weights(), self._described
         runtime = "native" if backend.runtime == "llama.cpp" else "torch"
-        if self._headers.base:
-            runtime = "adapter" if backend.shares_base else f"merged-{runtime}"
+        if self._headers.base and backend.shares_base:
+            runtime = "adapter" if backend.runtime == "llama.cpp" else "stacked"
+        elif self._headers.base:
+            runtime = f"merged-{runtime}"
         return f"{weights!s:.24}{digest(VERSION, settings):.8}-{runtime}-{backend.precision}"
 
     def _rounding_backends(self) -> Iterator[ModelSpec]:
@@ -204,11 +274,23 @@ class PrecisionPlan:
                 yield replace(backend, shares_base=True)
             yield replace(backend, converted=self.folder / f"{self._stem(backend)}.gguf")
         if spec.precision == "q8":
+            if self._layout:
+                return
             reason = self.declined or "its architecture is not one that Stepscope converts"
+            if spec.hardware.llama == "absent":
+                reason = "llama-cpp-python is not installed"
             raise ModelError(
                 f"q8 needs llama.cpp, and this model runs on torch: {reason}. Drop the precision."
             )
-        yield replace(spec, runtime="torch", precision="float16")
+        is_bfloat16 = spec.precision == "bfloat16" or (
+            not spec.precision and suits_bfloat16(spec, self._headers)
+        )
+        precisions: list[Precision] = ["bfloat16", "float16"] if is_bfloat16 else ["float16"]
+        for precision in precisions:
+            backend = replace(spec, runtime="torch", precision=precision)
+            if self._is_stacked_in(precision):
+                yield replace(backend, shares_base=True)
+            yield backend
 
     def _convert(self, layout: convert.Layout, path: Path, on_progress: Callable[[Progress], None]) -> None:
         from filelock import FileLock, Timeout

@@ -7,10 +7,11 @@ from typing import Literal, Protocol
 from engines.devices import Device, Hardware, find
 
 Kind = Literal["completer", "chat"]
-Precision = Literal["float32", "float16", "q8"]
+Precision = Literal["float32", "float16", "bfloat16", "q8"]
 
 ADAPTERS = ("peft", "gguf-lora")  # the formats that need a base
 GGUFS = ("gguf", "gguf-lora")  # the formats that run as they are stored
+BATCH_SLOTS = 16  # whoever asks for this many slots has batches to run
 DEFAULT_CONTEXT = 2048  # some models declare 131,072 tokens, which is gigabytes of KV cache
 
 
@@ -29,6 +30,7 @@ class ModelSpec:
     gpu_memory: int | None = None  # bytes that its worker may hold on the GPU; None: whatever is free
     context: int | None = None  # tokens per visitor
     slots: int = 4  # visitors decoded at once
+    is_for_batches: bool = False  # it is loaded for a command's many requests, and not for panes
     n_gpu_layers: int | None = None
     tokenizer: Path | None = None  # a tokenizer file or folder, instead of the checkpoint's own
     before_training: bool = False  # a run's start: `tokenizer` is the run's, and brings the chat template

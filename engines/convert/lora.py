@@ -20,6 +20,7 @@ _KEY = re.compile(
     r"base_model\.model\.(.+?)\.(lora_[AB]\.weight|lora_B\.bias|lora_embedding_[AB]|lora_magnitude_vector"
     r"|token_adapter\.trainable_tokens_delta|(?:token_adapter\.)?(?:base_layer\.)?(?:weight|bias))(?:\.weight)?"
 )
+_LOW_RANK = re.compile(r"\.(lora_[AB]\.weight|lora_magnitude_vector(\.weight)?)$")
 _COPY = re.compile(r"\.(modules_to_save|original_module)\.")  # older versions saved a module three times
 _EMBEDDING = re.compile(r"\.(embed_tokens|embed_in|wte)\.weight$")
 _HEADS = ("embed_out.weight", "lm_head.weight")
@@ -153,9 +154,8 @@ def merged(adapter: Peft, tensors: Weights) -> tuple[Transformers, Weights]:
     return Transformers(model.config | settings), found
 
 
-def changes(adapter: Peft, tensors: Weights, model: Model) -> dict[str, Change]:
-    """Work out an adapter's changes, by the name of the base's tensor."""
-    config = adapter.config
+def refuse_unusual(config: Mapping[str, Any]) -> None:
+    """Raise Unsupported for an adapter's settings that only PEFT can follow."""
     odd = [name for name, value in config.items() if value and name not in _UNDERSTOOD]
     if odd:
         raise Unsupported(f"only PEFT applies its {min(odd)}")
@@ -163,6 +163,22 @@ def changes(adapter: Peft, tensors: Weights, model: Model) -> dict[str, Change]:
         raise Unsupported(
             f"only PEFT can repeat what its start ({config['init_lora_weights']}) did to the base"
         )
+
+
+def refuse_unstackable(headers: Headers) -> None:
+    """Raise Unsupported unless an adapter, and any under it, does no more than add low-rank updates to matrices."""
+    while isinstance(headers.architecture, Peft) and headers.base:
+        refuse_unusual(headers.architecture.config)
+        others = [key for key in headers.tensors if not _LOW_RANK.search(key)]
+        if others:
+            raise Unsupported(f"it changes {min(others).removeprefix('base_model.model.')}")
+        headers = headers.base
+
+
+def changes(adapter: Peft, tensors: Weights, model: Model) -> dict[str, Change]:
+    """Work out an adapter's changes, by the name of the base's tensor."""
+    config = adapter.config
+    refuse_unusual(config)
     modules: defaultdict[str, dict[str, Weight]] = defaultdict(dict)
     for key, tensor in tensors.items():
         if _COPY.search(key) and _COPY.sub(".", key) in tensors:

@@ -1,22 +1,25 @@
 """Run many requests on one runtime. They share each forward pass, and join and leave between steps.
 
-One pass cannot mix two adapters, so the requests on each take turns.
+Here one pass cannot mix two adapters, as on llama.cpp, so the requests on each take turns. `mixed_batcher.py`
+chooses otherwise for a runtime that can.
 """
 
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
-from engines.errors import UserError
-from engines.events import FINAL, Done, Event, Exam, Failed, Follow, Generate, Request
+from engines.errors import Overflow, UserError
+from engines.events import FINAL, Chances, Done, Event, Exam, Failed, Follow, Generate, Request
 from engines.generation.exaggeration import Following
 from engines.generation.exam import Examination
+from engines.generation.readout import HostReadout, Pick, Readout
 from engines.generation.reply import Reply
+from engines.generation.sampling import NOT_FINITE
 from engines.generation.scoring import Scoring
 from engines.generation.slot import BLOCK, Slot, shared_length
-from engines.runtimes.base import LoraRuntime, Runtime
+from engines.runtimes.base import Chunk, LoraRuntime, Runtime
 from engines.tokenizers.base import Tokenizer
 
 Task = Reply | Scoring | Examination | Following
@@ -35,15 +38,19 @@ class Adapter:
 
 
 class Batcher:
-    def __init__(self, runtime: Runtime, tokenizer: Tokenizer) -> None:
+    def __init__(self, runtime: Runtime, tokenizer: Tokenizer, readout: Readout | None = None) -> None:
         self.runtime = runtime
+        self._readout = readout or HostReadout(runtime)
         self.tokenizer = tokenizer
         self.own_context: int | None = None  # the most that the model was built for, if it declares that
-        self._free = [Slot(runtime, index) for index in range(runtime.slots)]
+        self._free = self._empty_slots()
         self._waiting: dict[int, Task] = {}
         self._running: dict[int, Task] = {}
         self._passing: list[int] = []
         self._adapters: dict[int, Adapter] = {}  # by request
+        self._followers: dict[
+            int, int
+        ] = {}  # by the exaggerated reply that each follows, if that is here too
         self._turns: list[object] = [None]  # the LoRAs at work: the one in use first, and then the next
         self._turn_ends = 0.0
         self._spoilt: list[Slot] = []
@@ -71,6 +78,9 @@ class Batcher:
     def lora_runtime(self) -> LoraRuntime:
         return cast(LoraRuntime, self.runtime)
 
+    def gauges(self) -> Mapping[str, Any]:
+        return self.runtime.instruments.gauges() or {}
+
     def add(self, number: int, request: Request, adapter: Adapter | None = None) -> list[Tagged]:
         adapter = adapter or Adapter(self.tokenizer)
         limits = self.runtime.context, self.own_context
@@ -81,11 +91,13 @@ class Batcher:
                 self._waiting[number] = Examination(request, adapter.tokenizer, *limits)
             elif isinstance(request, Follow):
                 self._waiting[number] = Following(request, adapter.tokenizer, self.runtime.context)
+                if request.reply in self._running:
+                    self._followers[request.reply] = number
             else:
                 self._waiting[number] = Scoring(request, adapter.tokenizer, *limits)
         except UserError as error:
             return [(number, Failed.of(error))]
-        self._adapters = {n: self._adapters.get(n, adapter) for n in self.numbers}
+        self._adapters[number] = adapter
         return []
 
     def drop(self, adapter: Adapter, reason: Failed) -> list[Tagged]:
@@ -93,13 +105,13 @@ class Batcher:
         numbers = [number for number in self.numbers if self._adapters[number] is adapter]
         for number in numbers:
             self.cancel(number)
-        self._adapters = {n: self._adapters[n] for n in self.numbers}
         if adapter.lora:
             self.lora_runtime.free_lora(adapter.lora)
         return [(number, reason) for number in numbers]
 
     def cancel(self, number: int) -> list[Tagged]:
         task = self._release(number) if number in self._running else self._waiting.pop(number, None)
+        self._adapters.pop(number, None)
         if task is None:  # it had just finished
             return []
         return [(number, task.finish("cancelled") if isinstance(task, Reply) else Done("cancelled"))]
@@ -110,6 +122,28 @@ class Batcher:
         able = {number: task for number, task in self._running.items() if not task.is_waiting}
         if events or not able:
             return events
+        chunks = self._next_chunks(able)
+        self.runtime.instruments.watch_routes(any(able[number].request.routes for number in chunks))
+        self._passing = list(chunks)
+        for number, logits in zip(chunks, self._readout.run(list(chunks.values())), strict=True):
+            events += self._advance(number, partial(able[number].absorb, logits))
+        return events + self._draw()
+
+    def feed(self, number: int, given: Any) -> list[Tagged]:
+        """Pass an event to one side of an exaggerated reply, from the other."""
+        self._pass_on(number, given)
+        return self._draw()
+
+    def _pass_on(self, number: int, given: Any) -> None:
+        task = self._running.get(number)
+        if isinstance(task, Reply | Following):
+            task.feed(given)
+
+    def _empty_slots(self) -> list[Slot]:
+        return [Slot(self.runtime, index, self._readout) for index in range(self.runtime.slots)]
+
+    def _next_chunks(self, able: dict[int, Task]) -> dict[int, Chunk]:
+        """Choose the requests of the next pass, and take a chunk from each."""
         self._close_gaps()
         lora = self._take_turns([task.slot.lora for task in able.values()])
         batch = {number: task for number, task in able.items() if task.slot.lora is lora}
@@ -117,17 +151,16 @@ class Batcher:
         scoring = [number for number, task in batch.items() if task.wants_rows]
         for number in scoring[1:]:
             del batch[number]
-        self.runtime.instruments.watch_routes(any(task.request.routes for task in batch.values()))
-        self._passing = list(batch)
-        results = self.runtime.forward([task.next_chunk() for task in batch.values()])
-        for (number, task), logits in zip(batch.items(), results, strict=True):
-            events += self._advance(number, partial(task.absorb, logits))
-        return events
+        return {number: task.next_chunk() for number, task in batch.items()}
 
-    def feed(self, number: int, given: Any) -> list[Tagged]:
-        """Pass an event to one side of an exaggerated reply, from the other."""
-        task = self._running.get(number)
-        return self._advance(number, partial(task.feed, given)) if isinstance(task, Reply | Following) else []
+    def _draw(self) -> list[Tagged]:
+        """Choose the next token of every reply that has its logits."""
+        asked = {number: task.draw for number, task in self._running.items()}
+        draws = {number: draw for number, draw in asked.items() if draw}
+        events = []
+        for number, pick in zip(draws, self._readout.draw(list(draws.values())), strict=True):
+            events += self._advance(number, partial(_take, self._running[number], pick))
+        return events
 
     def _advance(self, number: int, move: Callable[[], list[Event]]) -> list[Tagged]:
         if number not in self._running:  # cancelled during the pass
@@ -136,12 +169,38 @@ class Batcher:
             new = move()
         except UserError as error:
             new = [Failed.of(error)]
-            if self._running[number].slot.lora and error.cause == "overflow":
-                # Masked cells are multiplied by zero, so its NaNs would reach the next adapter in this slot.
-                self._spoilt.append(self._running.pop(number).slot)
-        if new and isinstance(new[-1], FINAL) and number in self._running:
+            if error.cause == "overflow":
+                self._spoil(number)
+        if new and isinstance(new[-1], FINAL):
             self._release(number)
-        return [(number, event) for event in new]
+        return self._sent(number, new)
+
+    def _spoil(self, number: int) -> None:
+        """Keep a request's NaNs from the next adapter in its slot, since masked cells are multiplied by zero."""
+        slot = self._running[number].slot
+        if slot.lora:
+            self._spoilt.append(slot)
+
+    def _sent(self, number: int, events: list[Event]) -> list[Tagged]:
+        """Tag a request's events. What the two sides of an exaggerated reply say stays here, if both are here."""
+        sent: list[Tagged] = []
+        for event in events:
+            if isinstance(event, Follow) and number in self._followers:
+                self._pass_on(self._followers[number], event)
+            elif isinstance(event, Follow):
+                sent.append((number, replace(event, reply=number)))
+            elif isinstance(event, Chances):
+                sent += self._sent_chances(number, event)
+            else:
+                sent.append((number, event))
+        return sent
+
+    def _sent_chances(self, number: int, chances: Chances) -> list[Tagged]:
+        reply = cast(Follow, self._running[number].request).reply
+        if reply is None:
+            return [(number, Chances(self._readout.to_host(chances.logprobs)))]
+        self._pass_on(reply, chances)
+        return []
 
     def run(self, request: Request, adapter: Adapter | None = None) -> Iterator[Event]:
         """Run one request alone, from start to end."""
@@ -182,18 +241,20 @@ class Batcher:
     def _admit(self) -> list[Tagged]:
         if self._spoilt and not self._running:
             self.lora_runtime.wipe()
-            self._free, self._spoilt = [Slot(self.runtime, index) for index in range(self.runtime.slots)], []
+            self._free, self._spoilt = self._empty_slots(), []
         events = []
         while self._waiting and self._free:
             number = next(iter(self._waiting))
             if self._is_being_read(self._waiting[number], self._adapters[number].lora):
                 break
             task = self._waiting.pop(number)
-            slot = self._slot_for(task, self._adapters[number].lora)
-            self._free.remove(slot)
-            self._running[number] = task
-            events += [(number, event) for event in task.begin(slot)]
+            events += self._begin(number, task, self._slot_for(task, self._adapters[number].lora))
         return events
+
+    def _begin(self, number: int, task: Task, slot: Slot) -> list[Tagged]:
+        self._free.remove(slot)
+        self._running[number] = task
+        return self._sent(number, task.begin(slot))
 
     def _is_being_read(self, task: Task, lora: object) -> bool:
         """Say whether another exam is about to have read the start of this one's prompt, which can then be copied."""
@@ -235,5 +296,15 @@ class Batcher:
 
     def _release(self, number: int) -> Task:
         task = self._running.pop(number)
-        self._free.append(task.slot)
+        del self._adapters[number]
+        self._followers.pop(number, None)
+        if task.slot not in self._spoilt:
+            self._free.append(task.slot)
         return task
+
+
+def _take(task: Task, pick: Pick | None) -> list[Event]:
+    assert isinstance(task, Reply | Examination)
+    if pick is None:
+        raise Overflow(NOT_FINITE)
+    return task.take(pick)

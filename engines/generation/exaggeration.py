@@ -4,37 +4,24 @@ This is model diff amplification (Aranguri and McGrath, Goodfire, 2025). The rep
 the earlier one follows its text, in the same worker or another. Each waits for the other at every token.
 """
 
-from collections.abc import Sequence
-
-import numpy as np
+import math
 
 from engines.errors import Overflow, PromptError
 from engines.events import Chances, Event, Follow
 from engines.generation import prompts
-from engines.generation.sampling import NOT_FINITE, log_softmax
+from engines.generation.readout import Rows
+from engines.generation.sampling import NOT_FINITE
 from engines.generation.scoring import vocabulary_digest
 from engines.generation.slot import Slot, shared_length
-from engines.runtimes.base import Chunk, Logits
+from engines.runtimes.base import Chunk
 from engines.tokenizers.base import Tokenizer
-
-CUT = 7.0  # nats below the later model's best. Further down, the difference is between two kinds of noise.
-
-
-def exaggerated(logits: Logits, before: Logits, strength: float, written: Sequence[int]) -> Logits:
-    """Return scores that go `strength` times further from `before` than the logits do.
-
-    A token that the reply has used gains nothing more, or the reply would soon be that token alone.
-    """
-    after = log_softmax(logits)
-    gain = after - np.maximum(before, -1e4)
-    gain[list(written)] = np.minimum(gain[list(written)], 0)
-    return np.where(after < after.max() - CUT, -np.inf, after + strength * gain).astype(np.float32)
 
 
 class Following:
     """The earlier model's side. It ends only when it is cancelled."""
 
     wants_rows = False
+    draw = None
 
     def __init__(self, request: Follow, tokenizer: Tokenizer, context: int) -> None:
         if request.vocabulary != vocabulary_digest(tokenizer):
@@ -42,6 +29,10 @@ class Following:
         self.request, self._tokenizer, self._context = request, tokenizer, context
         self.ids = prompts.tail(list(request.ids), context, tokenizer)
         self.is_waiting = False
+
+    @property
+    def longest(self) -> int:
+        return len(self.ids)
 
     def begin(self, slot: Slot) -> list[Event]:
         self.slot = slot
@@ -58,11 +49,11 @@ class Following:
     def next_chunk(self) -> Chunk:
         return self.slot.next_chunk(self.ids)
 
-    def absorb(self, logits: Logits) -> list[Event]:
+    def absorb(self, logits: Rows) -> list[Event]:
         if not len(logits):
             return []
-        logprobs = log_softmax(logits[0, : self._tokenizer.size])
-        if np.isnan(logprobs).any():
+        logprobs = self.slot.readout.logprobs(logits[0, : self._tokenizer.size])
+        if math.isnan(logprobs[0]):  # one NaN among the logits spreads to all
             raise Overflow(NOT_FINITE)
         self.is_waiting = True
         return [Chances(logprobs)]

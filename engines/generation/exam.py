@@ -6,14 +6,12 @@ answer's own, they are also the greedy reply, which therefore need not be decode
 
 from dataclasses import replace
 
-import numpy as np
-
 from engines.events import Done, Event, Exam, Scored, Token
+from engines.generation.readout import Draw, Pick, Rows
 from engines.generation.reply import Reply
-from engines.generation.sampling import top_ids
 from engines.generation.scoring import Scoring
 from engines.generation.slot import Slot
-from engines.runtimes.base import Chunk, Logits
+from engines.runtimes.base import Chunk
 from engines.tokenizers.base import Tokenizer
 
 
@@ -24,17 +22,20 @@ class Examination:
         self, request: Exam, tokenizer: Tokenizer, context: int, own_context: int | None = None
     ) -> None:
         self.request = request
-        self._size, self._context = tokenizer.size, context
+        self._context = context
         scores = [replace(one, alternatives=2) if request.reply else one for one in request.scores]
         self._parts: list[Scoring | Reply] = [
             Scoring(score, tokenizer, context, own_context) for score in scores
         ]
         if request.reply:
-            self._parts.append(Reply(request.reply, tokenizer, context, own_context))
+            reply = Reply(request.reply, tokenizer, context, own_context)
+            reply.wants_margin = True
+            self._parts.append(reply)
         self._scores: list[Scored] = []
         self.is_reading_prompt = True
         self._margin: float | None = None
         self.ids = list(self._parts[0].ids)
+        self.longest = max(part.longest for part in self._parts)
 
     @property
     def wants_rows(self) -> bool:
@@ -47,15 +48,20 @@ class Examination:
     def next_chunk(self) -> Chunk:
         return self._parts[0].next_chunk()
 
-    def absorb(self, logits: Logits) -> list[Event]:
+    @property
+    def draw(self) -> Draw | None:
+        return self._parts[0].draw
+
+    def take(self, pick: Pick) -> list[Event]:
+        reply = self._parts[0]
+        assert isinstance(reply, Reply)
+        self._note_margin(pick.margin)
+        return self._ending(reply, reply.take(pick))
+
+    def absorb(self, logits: Rows) -> list[Event]:
         part = self._parts[0]
         if len(logits):
             self.is_reading_prompt = False
-        if isinstance(part, Reply):
-            if len(logits):
-                best = logits[0, top_ids(logits[0, : self._size], 2)]
-                self._note_margin(float(np.ptp(best)))
-            return self._ending(part, part.absorb(logits))
         events = part.absorb(logits)
         if not events:
             return []

@@ -8,12 +8,11 @@ from typing import Literal
 
 from engines.events import Called, Candidate, Chances, Done, Event, Follow, Generate, Started, Token
 from engines.generation import prompts
-from engines.generation.exaggeration import exaggerated
 from engines.generation.prompts import Prompt
-from engines.generation.sampling import choose, likeliest, log_softmax, steered
+from engines.generation.readout import Draw, Pick, Rows
 from engines.generation.scoring import vocabulary_digest
 from engines.generation.slot import Slot
-from engines.runtimes.base import Chunk, Logits
+from engines.runtimes.base import Chunk
 from engines.tokenizers.base import Tokenizer
 from engines.tools.forms import BROKEN
 
@@ -134,9 +133,11 @@ class Reply:
         self._first_at = self._last_at = 0.0
         self._notes: tuple[str, ...] = ()
         self._undeclared_end = ""
-        self._row: Logits | None = None  # these two wait for each other, if it is exaggerated
-        self._before: Logits | None = None
+        self._row: Rows | None = None  # these two wait for each other, if it is exaggerated
+        self._before: Rows | None = None
         self.ids = list(self._prompt.ids)
+        self.longest = min(context, len(self.ids) + request.sampling.max_tokens)  # that its slot may hold
+        self.wants_margin = False
 
     @property
     def is_waiting(self) -> bool:
@@ -170,37 +171,36 @@ class Reply:
             self._needed_context = len(self._prompt.ids) + self._sampling.max_tokens
         return self.slot.next_chunk(self.ids)
 
-    def absorb(self, logits: Logits) -> list[Event]:
-        if not len(logits):
-            return []
-        row = logits[0, : self._tokenizer.size]
-        if not self.request.exaggerate:
-            return self._sample(row, row)
-        self._row = row.copy()  # the runtime's next pass writes over it
-        return self._exaggerate()
+    def absorb(self, logits: Rows) -> list[Event]:
+        if len(logits):
+            self._row = logits[0, : self._tokenizer.size]
+            if self.request.exaggerate:  # it may have to outlast the runtime's next pass
+                self._row = self.slot.readout.logprobs(self._row)
+        return []
 
     def feed(self, before: Chances) -> list[Event]:
         self._before = before.logprobs
-        return self._exaggerate()
+        return []
 
-    def _exaggerate(self) -> list[Event]:
-        row, before = self._row, self._before
-        if row is None or before is None:
-            return []
+    @property
+    def draw(self) -> Draw | None:
+        """What its next token is to be chosen from, once that is all there."""
+        request, position = self.request, len(self._written)
+        if self._row is None or (request.exaggerate and self._before is None):
+            return None
+        # Forced ids are run one at a time, as they first were, so the logits repeat.
+        forced = self._forced[position] if position < len(self._forced) else None
+        asked = forced, request.alternatives, self._before, request.exaggerate, self.wants_margin
+        return Draw(self._row, self._sampling, self._prompt.ids, self._written, *asked)
+
+    def take(self, pick: Pick) -> list[Event]:
+        """Write the token that was drawn."""
         self._row = self._before = None
-        events = self._sample(row, exaggerated(row, before, self.request.exaggerate, self._written))
+        events = self.write(pick.id, pick)
         return events if events and isinstance(events[-1], Done) else [*events, *self._to_follow()]
 
-    def _sample(self, row: Logits, scores: Logits) -> list[Event]:
-        position = len(self._written)
-        biased = steered(scores, self._sampling, self._prompt.ids, self._written)
-        token_id = choose(biased, self._sampling, position)
-        if position < len(self._forced):  # run one at a time, as they first were, so the logits repeat
-            token_id = self._forced[position]
-        return self.write(token_id, row)
-
-    def write(self, token_id: int, row: Logits | None = None) -> list[Event]:
-        """Add the token that was chosen from `row`, or that is known to be the one without it."""
+    def write(self, token_id: int, pick: Pick | None = None) -> list[Event]:
+        """Add the token that was drawn as `pick`, or that is known to be the one without a draw."""
         position = len(self._written)
         verdict = self._end.judge(token_id)
         if verdict == "stop":
@@ -213,7 +213,7 @@ class Reply:
         self._last_at = time.perf_counter()
         if not position:
             self._first_at = self._last_at
-        self._held.append(self._measured(token_id, row))
+        self._held.append(self._measured(token_id, pick))
         self._written.append(token_id)
         self.ids.append(token_id)
         is_full = len(self._written) >= self._sampling.max_tokens
@@ -238,16 +238,13 @@ class Reply:
             piece = piece.removeprefix(b" ")  # the space after "Assistant:" is the template's
         return replace(token, text=self._text.feed(piece))
 
-    def _measured(self, token_id: int, logits: Logits | None) -> Token:
-        if logits is None:
+    def _measured(self, token_id: int, pick: Pick | None) -> Token:
+        if pick is None:
             return Token(token_id, "")
         token = Token(token_id, "", probes=self.slot.probes())
         if self.request.alternatives is not None:
-            logprobs = log_softmax(logits)
-            logprob = max(float(logprobs[token_id]), -9999.0)
-            chosen = Candidate(token_id, self._tokenizer.piece(token_id), logprob)
-            others = likeliest(logprobs, self.request.alternatives, self._tokenizer)
-            token = replace(token, chosen=chosen, alternatives=others)
+            chosen = Candidate(token_id, self._tokenizer.piece(token_id), max(pick.logprob, -9999.0))
+            token = replace(token, chosen=chosen, alternatives=pick.alternatives(self._tokenizer))
         experts = self.slot.experts() if self.request.routes else []
         if experts:
             token = replace(token, experts=experts[-1])

@@ -11,27 +11,34 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.errors import Overflow
-from engines.events import Candidate, Sampling
+from engines.events import Sampling
 from engines.runtimes.base import Logits
-from engines.tokenizers.base import Tokenizer
 
 NOT_FINITE = "The model's output is not a number: its training diverged, or its precision overflowed."
+COLDEST = 1e-6  # below this temperature, the likeliest token is taken
+CUT = (
+    7.0  # nats below an exaggerated model's best. Further down, the difference is between two kinds of noise.
+)
+FLOOR = -1e4  # the least log-probability that is exaggerated from
+GOLDEN, MIXERS = 0x9E3779B97F4A7C15, (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)  # SplitMix64's constants
 _MASK = 2**64 - 1
-_GOLDEN = 0x9E3779B97F4A7C15
 _STRIPES = 64
 
 
 def _mix(state: Any) -> Any:
     """Apply SplitMix64's output function to an int or an array of uint64."""
-    state = ((state ^ (state >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
-    state = ((state ^ (state >> 27)) * 0x94D049BB133111EB) & _MASK
+    state = ((state ^ (state >> 30)) * MIXERS[0]) & _MASK
+    state = ((state ^ (state >> 27)) * MIXERS[1]) & _MASK
     return state ^ (state >> 31)
 
 
+def noise_stream(seed: int, position: int) -> int:
+    """Return the 64 bits from which every token's noise at this position of a reply comes."""
+    return int(_mix((_mix((seed + GOLDEN) & _MASK) + position * GOLDEN) & _MASK))
+
+
 def gumbel_noise(seed: int, position: int, ids: NDArray[np.intp]) -> NDArray[np.float64]:
-    stream = _mix((_mix((seed + _GOLDEN) & _MASK) + position * _GOLDEN) & _MASK)
-    bits = _mix(ids.astype(np.uint64) * np.uint64(_GOLDEN) + np.uint64(stream))
+    bits = _mix(ids.astype(np.uint64) * np.uint64(GOLDEN) + np.uint64(noise_stream(seed, position)))
     uniform = ((bits >> 12) + 0.5) / 2**52  # strictly between 0 and 1
     return -np.log(-np.log(uniform))
 
@@ -51,20 +58,35 @@ def top_ids(logits: Logits, count: int) -> NDArray[np.intp]:
     return ids[logits[ids].argpartition(-count)[-count:]]
 
 
+def exaggerated(logits: Logits, before: Logits, strength: float, written: Sequence[int]) -> Logits:
+    """Return scores that go `strength` times further from `before` than the logits do.
+
+    A token that the reply has used gains nothing more, or the reply would soon be that token alone.
+    """
+    after = log_softmax(logits)
+    gain = after - np.maximum(before, FLOOR)
+    gain[list(written)] = np.minimum(gain[list(written)], 0)
+    return np.where(after < after.max() - CUT, -np.inf, after + strength * gain).astype(np.float32)
+
+
+def is_steered(sampling: Sampling) -> bool:
+    counts = sampling.frequency_penalty or sampling.presence_penalty
+    return bool(sampling.repetition_penalty != 1 or counts or sampling.logit_bias)
+
+
 def steered(logits: Logits, sampling: Sampling, prompt: Sequence[int], reply: Sequence[int]) -> Logits:
     """Apply the penalties and the bias.
 
     The repetition penalty counts the prompt too, as in transformers. OpenAI's two count the reply alone.
     """
-    counted = sampling.frequency_penalty or sampling.presence_penalty
-    if sampling.repetition_penalty == 1 and not counted and not sampling.logit_bias:
+    if not is_steered(sampling):
         return logits
     logits = logits.copy()
     if sampling.repetition_penalty != 1:
         seen = np.array([*prompt, *reply], np.intp)
         values, penalty = logits[seen], sampling.repetition_penalty
         logits[seen] = np.where(values < 0, values * penalty, values / penalty)
-    if counted:
+    if sampling.frequency_penalty or sampling.presence_penalty:
         used, times = np.unique(np.array(reply, np.intp), return_counts=True)
         logits[used] -= times * sampling.frequency_penalty + sampling.presence_penalty
     for token_id, bias in sampling.logit_bias:
@@ -72,13 +94,13 @@ def steered(logits: Logits, sampling: Sampling, prompt: Sequence[int], reply: Se
     return logits
 
 
-def choose(logits: Logits, sampling: Sampling, position: int) -> int:
-    """Pick the next id. `logits` covers the real vocabulary."""
+def choose(logits: Logits, sampling: Sampling, position: int) -> int | None:
+    """Pick the next id, or give None if the logits are not numbers. `logits` covers the real vocabulary."""
     best = int(logits.argmax())  # a NaN counts as the largest
     highest = logits.item(best)
     if not math.isfinite(highest):
-        raise Overflow(NOT_FINITE)
-    if sampling.temperature < 1e-6:
+        return None
+    if sampling.temperature < COLDEST:
         return best
 
     ids = top_ids(logits, sampling.top_k)
@@ -97,10 +119,3 @@ def log_softmax(logits: Logits) -> Logits:
     for row in np.atleast_2d(shifted):  # one row at a time, to keep the temporary small
         row[:] -= np.log(np.exp(row).sum(dtype=np.float64))
     return shifted
-
-
-def likeliest(logprobs: Logits, count: int, tokenizer: Tokenizer) -> tuple[Candidate, ...]:
-    ids = sorted(top_ids(logprobs, count).tolist(), key=lambda i: (-logprobs[i], i)) if count else []
-    return tuple(
-        Candidate(i, tokenizer.piece(i), float(logprobs[i])) for i in ids if np.isfinite(logprobs[i])
-    )

@@ -16,7 +16,8 @@ import numpy as np
 from engines.errors import ModelError, Overflow, PromptError
 from engines.events import Candidate, Event, Score, Scored
 from engines.generation import prompts
-from engines.generation.sampling import NOT_FINITE, likeliest, log_softmax
+from engines.generation.readout import Rows
+from engines.generation.sampling import NOT_FINITE
 from engines.generation.slot import Slot
 from engines.runtimes.base import Chunk, Logits
 from engines.tokenizers.base import Tokenizer
@@ -67,6 +68,7 @@ def divergence(first: Logits, second: Logits) -> float:
 
 class Scoring:
     is_waiting = False
+    draw = None
 
     def __init__(
         self, request: Score, tokenizer: Tokenizer, context: int, own_context: int | None = None
@@ -98,6 +100,7 @@ class Scoring:
         self._notes = cut.notes(context, own_context) + prompts.notes_on_tools(request.after, tokenizer)
         self._needed_context = max(cut.needed_context, len(self.ids) if len(self.ids) - 1 > context else 0)
         self._next = self._start - 1  # the position of the next id to run
+        self.longest = min(context, len(self.ids))  # that its slot may hold
 
         header = _header(tokenizer, self.ids) if request.keep or request.against else b""
         comparable = request.against and _read(request.against, 0, _HEADER_BYTES) == header
@@ -130,9 +133,11 @@ class Scoring:
         rows = min(ROWS, self._context - len(slot.ids), together)
         return slot.append(self.ids[at : at + rows], rows)
 
-    def absorb(self, logits: Logits) -> list[Event]:
-        for row in logits[: len(self.ids) - self._start - len(self._logprobs)]:
-            self._measure(log_softmax(row[: self._tokenizer.size]))
+    def absorb(self, logits: Rows) -> list[Event]:
+        first = self._start + len(self._logprobs)
+        targets = self.ids[first : first + len(logits)]
+        if targets:
+            self._measure(logits[: len(targets), : self._tokenizer.size], targets)
         if self.request.routes and len(logits):
             self._experts += self.slot.experts()
         self._next += len(logits)
@@ -153,13 +158,19 @@ class Scoring:
             )
         ]
 
-    def _measure(self, logprobs: Logits) -> None:
-        logprob = float(logprobs[self.ids[self._start + len(self._logprobs)]])
-        if not np.isfinite(logprob):
-            raise Overflow(NOT_FINITE)
-        self._logprobs.append(logprob)
-        if self.request.alternatives:
-            self._alternatives.append(likeliest(logprobs, self.request.alternatives, self._tokenizer))
+    def _measure(self, logits: Rows, targets: Sequence[int]) -> None:
+        readout = self.slot.readout
+        for pick in readout.score(logits, targets, self.request.alternatives):
+            if not np.isfinite(pick.logprob):
+                raise Overflow(NOT_FINITE)
+            self._logprobs.append(pick.logprob)
+            if self.request.alternatives:
+                self._alternatives.append(pick.alternatives(self._tokenizer))
+        if self._against or self.request.keep:  # whole distributions leave the device only for a file
+            for row in logits:
+                self._compare(readout.to_host(readout.logprobs(row)))
+
+    def _compare(self, logprobs: Logits) -> None:
         if self._against:
             offset = _HEADER_BYTES + len(self._divergences) * logprobs.nbytes
             theirs = np.frombuffer(_read(self._against, offset, logprobs.nbytes), np.float32)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from engines.events import Experts
+from engines.generation.readout import Readout
 from engines.runtimes.base import Chunk, Runtime
 
 # Cached ids are reused in whole blocks. A short prompt is then always computed in the same way, whatever
@@ -18,8 +19,9 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
 
 
 class Slot:
-    def __init__(self, runtime: Runtime, index: int) -> None:
+    def __init__(self, runtime: Runtime, index: int, readout: Readout) -> None:
         self._runtime = runtime
+        self.readout = readout  # of its chunks' logits
         self.index = index
         self.ids: list[int] = []
         self.block = BLOCK

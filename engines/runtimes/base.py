@@ -77,3 +77,20 @@ class LoraRuntime(Runtime, Protocol):
 
     def wipe(self) -> None:
         """Empty every slot, and zero what they held."""
+
+
+class MixingRuntime(Runtime, Protocol):
+    """A runtime in which each slot has its own adapter, and whose slots share one budget of memory."""
+
+    step_tokens: int  # ids after which a step should take no more chunks, so that it stays short
+
+    def assign(self, slot: int, lora: Any) -> None:
+        """Give an empty slot its adapter, or None for the base alone."""
+
+    def capacity(self, longest: int) -> int:
+        """Count the sequences of up to this length that there is room for. It falls if memory runs out."""
+
+    def release(self, slot: int) -> None:
+        """Note that a slot's request has ended. What it holds is kept only while there is room to spare."""
+
+    def gpu_bytes(self) -> int: ...

@@ -92,9 +92,11 @@ class _Pair:
         self._whole = InFlight(self._pass_on, self._cancel)
         self._replying: InFlight | None = None
         self._following: InFlight | None = None
+        self._shares_worker = False  # then the two feed each other there, after the first word
         self._feeds: list[Sink] = []  # the later model's, and then the earlier one's
 
     def start(self, later: AnyWorker, request: Generate) -> InFlight:
+        self._shares_worker = later.pid == self._earlier.pid
         self._replying = later.start(replace(request, routes=False), self._from_later, self._feeds.append)
         self._cancel_if_over()
         return self._whole
@@ -119,7 +121,8 @@ class _Pair:
         if isinstance(event, Follow) and self._following:
             self._feeds[1](event)
         elif isinstance(event, Follow):
-            self._following = self._earlier.start(event, self._from_earlier, self._feeds.append)
+            request = event if self._shares_worker else replace(event, reply=None)
+            self._following = self._earlier.start(request, self._from_earlier, self._feeds.append)
             self._cancel_if_over()
         elif isinstance(event, Started):
             self._whole.deliver(replace(event, notes=(self._label, *event.notes)))

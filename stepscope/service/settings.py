@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import platformdirs
@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from engines import devices
 from engines.errors import UserError
-from engines.spec import Device
+from engines.spec import BATCH_SLOTS, Device, ModelSpec
 from stepscope.catalog import shipped_registry
 from stepscope.catalog.registry.schema import Registry
 from stepscope.pool.scheduling import cgroups
@@ -70,6 +70,10 @@ class Settings:
     watch_experts: bool = True
     is_public: bool = False  # other machines can reach it, so it knows only what may leave
     wait: bool = False  # for the first checkpoint in a folder that has none yet
+
+    def placed(self, spec: ModelSpec) -> ModelSpec:
+        """Return a spec with those of these settings that the choice of its back end depends on."""
+        return replace(spec, device=self.device, is_for_batches=(self.slots or 0) >= BATCH_SLOTS)
 
     def registry_path(self) -> Path:
         here = Path("registry.yaml")

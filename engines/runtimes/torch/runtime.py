@@ -1,88 +1,37 @@
-"""The torch runtime: it picks the device, the precision and the model's code, and keeps track of the slots."""
+"""The torch runtime: it picks the model's code, keeps the slots and their adapters, and outlasts a lack of memory."""
 
-import ctypes
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from torch import nn
 
+from engines.convert.layout import Unsupported
 from engines.errors import ModelError, Overflow, PromptError
-from engines.readers.checkpoint import Checkpoint, Custom, Gpt2, Nanochat, Peft, Transformers, bottom
+from engines.readers.checkpoint import Checkpoint, Custom, Gpt2, Headers, Nanochat, Peft, Transformers, bottom
 from engines.runtimes.base import Chunk, Instruments, Logits
+from engines.runtimes.torch import memory
 from engines.runtimes.torch.custom import CustomModel, call_loader, undone
 from engines.runtimes.torch.decoders.gpt2 import Gpt2Decoder
-from engines.runtimes.torch.decoders.layers import linear, refuse_overflow
 from engines.runtimes.torch.decoders.nanochat import NanochatDecoder
+from engines.runtimes.torch.lora_stack import LoraStack, StackedLora
 from engines.runtimes.torch.model import Model, Setup
+from engines.runtimes.torch.narrowing import block, narrow
 from engines.runtimes.torch.probes import Probes
 from engines.spec import ModelSpec, context_for
 
+Result = TypeVar("Result")
 
-def narrow(model: nn.Module, *, tables: bool) -> None:
-    """Turn a model's matrices to float16 in place, and with `tables` its embeddings too."""
-    # By name, so that each old layer is freed at once.
-    modules = {name: type(module) for name, module in model.named_modules(remove_duplicate=False)}
-    # An adapter that could not be merged reads its layer's weights itself.
-    adapted = tuple(f"{name}." for name, kind in modules.items() if kind.__module__.startswith("peft."))
-    for name in [name for name in modules if not name.startswith(adapted)]:
-        module: Any = model.get_submodule(name)
-        weight = _matrix(module) if name else None
-        if weight is not None:
-            model.set_submodule(name, linear(weight.half().contiguous(), module.bias))
-        elif getattr(module, "has_gate", False) and not getattr(module, "has_post_expert_norm", True):
-            _narrow_experts(module)
-        elif tables and isinstance(module, nn.Embedding):
-            # A tied head keeps its own.
-            module.weight = nn.Parameter(module.weight.data.half(), requires_grad=False)
-            refuse_overflow(module.weight)
-            module.register_forward_hook(lambda _module, _ids, rows: rows.float())
-        else:
-            for parameter in module.parameters(recurse=False):
-                if parameter.is_floating_point():
-                    parameter.data = parameter.data.float()
-            for key, buffer in module.named_buffers(recurse=False):
-                if buffer.dtype == torch.float16:
-                    setattr(module, key, buffer.float())
-
-
-def _matrix(module: Any) -> torch.Tensor | None:
-    """Return the (out, in) matrix of a layer that does nothing but multiply by it."""
-    if module._forward_hooks or module._forward_pre_hooks:
-        return None
-    if type(module) is nn.Linear:
-        return module.weight.data
-    is_conv1d = (type(module).__module__, type(module).__name__) == ("transformers.pytorch_utils", "Conv1D")
-    return module.weight.data.T if is_conv1d else None
-
-
-def _narrow_experts(module: Any) -> None:
-    """Narrow a layer's experts, which transformers stacks in two tensors.
-
-    The module stays, for those who hook it.
-    """
-
-    def unstacked(name: str) -> list[nn.Module]:
-        stack = getattr(module, name).data
-        biases = getattr(module, f"{name}_bias").data if module.has_bias else [None] * len(stack)
-        setattr(module, name, nn.Parameter(torch.empty(stack.shape, device="meta"), requires_grad=False))
-        stack = stack.mT if module.is_transposed else stack
-        return [linear(weight.half().contiguous(), bias) for weight, bias in zip(stack, biases, strict=True)]
-
-    ups, downs = unstacked("gate_up_proj"), unstacked("down_proj")
-
-    def forward(x: torch.Tensor, top_k_index: torch.Tensor, top_k_weights: torch.Tensor) -> torch.Tensor:
-        result = torch.zeros_like(x)
-        for expert in top_k_index.unique().tolist():
-            tokens, ranks = torch.where(top_k_index == expert)
-            output = downs[expert](module._apply_gate(ups[expert](x[tokens])))
-            result.index_add_(0, tokens, output * top_k_weights[tokens, ranks, None])
-        return result
-
-    module.forward = forward
+MOST_ROWS = 512  # sequences in a batched model's batch, if there is memory for them
+# The arithmetic of one step on a CPU: some seconds of two cores for a command, and less where a visitor may wait.
+STEP_OPERATIONS = {True: 2e12, False: 2e11}
+PATIENCE_SECONDS = 20.0  # for another program to give memory back, once the batch is as small as can be
+NO_MEMORY = (
+    "There is no memory left on the {} for even one reply. Free some, or lower `context`, and run again."
+)
 
 
 class TorchRuntime:
@@ -97,6 +46,9 @@ class TorchRuntime:
         self.model = model
         self.notes = notes  # what was found only by running the model
         self.readers: set[Callable[[Chunk], None]] = set()  # called after each chunk's pass
+        self.step_tokens = 1 << 14
+        self.stack: LoraStack | None = None  # of a transformers model
+        self.is_batched = False  # one pass can hold several adapters
         self._rows = rows
         self._held: list[list[int]] = [[] for _ in range(setup.slots)]
 
@@ -112,17 +64,70 @@ class TorchRuntime:
         self.instruments = probes
         self.readers.add(lambda chunk: probes.read(chunk.slot))
 
-    @torch.inference_mode()
     def forward(self, chunks: Sequence[Chunk]) -> list[Logits]:
-        self._check(chunks)
-        results = [rows.float().cpu().numpy() for rows in self._run(chunks)]
+        results = [rows.float().cpu().numpy() for rows in self.run(chunks)]
         if any(rows.size and not np.isfinite(rows.max()) for rows in results):  # a NaN spreads to the max
             if self.precision == "float16":
                 raise Overflow("The model's output is not a number in float16. Use precision float32.")
-            raise ModelError("The model's output is not a number in float32. Did its training diverge?")
+            raise ModelError(
+                f"The model's output is not a number in {self.precision}. Did its training diverge?"
+            )
+        return results
+
+    @torch.inference_mode()
+    def run(self, chunks: Sequence[Chunk]) -> list[torch.Tensor]:
+        """Do as `forward` does, but leave the logits on the device, and wait for nothing."""
+        self._check(chunks)
+        results = self.with_room(lambda: self._run(chunks))
         for chunk in chunks:
             self._held[chunk.slot].extend(chunk.ids)
         return results
+
+    @torch.inference_mode()
+    def with_room(self, work: Callable[[], Result]) -> Result:
+        """Do some work. Each time that memory runs out, drop the cache, halve the batch and do it again."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                return work()
+            except (RuntimeError, MemoryError) as error:
+                if not memory.has_run_out(error):
+                    raise
+            could_shrink = self.model.shrink()  # out here, the traceback no longer holds the pass's tensors
+            memory.give_back(self.device)
+            if not could_shrink:
+                if time.monotonic() > deadline:
+                    raise ModelError(NO_MEMORY.format("machine" if self.device == "cpu" else "GPU"))
+                time.sleep(PATIENCE_SECONDS / 20)
+
+    def stack_lora(self, headers: Headers, gpu_memory: int | None = None) -> StackedLora:
+        """Put an adapter beside the weights. Raise Unsupported if it needs a copy of them.
+
+        `gpu_memory` is the worker's new share of the GPU, which has grown by the adapter's size.
+        """
+        memory.keep_to_cap(self.device, gpu_memory)
+        stack = self.stack
+        if stack is None:
+            raise Unsupported("its base is not a plain transformers model")
+        return self.with_room(lambda: stack.add(headers))
+
+    def free_lora(self, lora: Any) -> None:
+        stack = self.stack
+        assert stack is not None
+        self.with_room(lambda: stack.remove(lora))
+
+    def assign(self, slot: int, lora: Any) -> None:
+        if self.stack:
+            self.stack.of_slot[slot] = lora
+
+    def capacity(self, longest: int) -> int:
+        return min(self.slots, self.model.capacity(longest))
+
+    def release(self, slot: int) -> None:
+        self.model.release(slot)
+
+    def gpu_bytes(self) -> int:
+        return memory.gpu_bytes(self.device)
 
     @torch.inference_mode()
     def rewind(self, slot: int, length: int) -> int:
@@ -140,10 +145,12 @@ class TorchRuntime:
             torch.set_num_threads(count)
 
     def _run(self, chunks: Sequence[Chunk]) -> list[torch.Tensor]:
-        if not self.readers:
+        if not self.readers and (self.is_batched or not self.stack):
             return self.model.run(chunks, self._held)
         results = []
-        for chunk in chunks:  # one at a time, so that each visitor's readings are of their own pass
+        for chunk in chunks:  # one at a time, so that each has its own adapter, and its own readings
+            if self.stack:
+                self.stack.use([chunk.slot])
             results += self.model.run([chunk], self._held)
             for read in self.readers:
                 read(chunk)
@@ -162,46 +169,85 @@ class TorchRuntime:
 
 
 def device_for(spec: ModelSpec) -> str:
-    if spec.device == "cuda" and not torch.cuda.is_available():
-        raise ModelError("The device is set to cuda, but torch finds no CUDA GPU. Set it to auto or cpu.")
-    return "cuda" if spec.device != "cpu" and torch.cuda.is_available() else "cpu"
+    return spec.hardware.kind
 
 
 def open_torch(checkpoint: Checkpoint, spec: ModelSpec) -> TorchRuntime:
-    precision = spec.precision or "float32"
-    if precision == "q8":
-        raise ModelError(f"{spec.path} runs on torch, which has no q8. Use precision float16 or float32.")
-    device = device_for(spec)
+    _refuse_settings(checkpoint, spec)
     torch.set_num_threads(1)  # the pool hands out more
-    assert checkpoint.tokenizer is not None  # only a GGUF carries its own, and it runs on llama.cpp
+    dtype, context = getattr(torch, spec.precision or "float32"), context_for(spec, checkpoint.facts.context)
+    setup = Setup(dtype, device_for(spec), spec.slots, context)
+    memory.keep_to_cap(setup.device, spec.gpu_memory)
+    try:
+        runtime = _runtime(checkpoint, spec, setup)
+    except RuntimeError as error:
+        if not memory.has_run_out(error):
+            raise
+        raise ModelError(
+            f"Memory ran out while {spec.path} was being loaded on {setup.device}. Free some."
+        ) from None
+    if setup.device == "cpu" and checkpoint.facts.parameters:
+        runtime.step_tokens = max(
+            256, int(STEP_OPERATIONS[spec.is_for_batches] / (2 * checkpoint.facts.parameters))
+        )
+    if spec.probes:
+        runtime.attach(spec.probes)
+    memory.give_back(setup.device)  # the space in which the weights were converted is a fifth of their size
+    return runtime
+
+
+def _refuse_settings(checkpoint: Checkpoint, spec: ModelSpec) -> None:
+    if spec.precision == "q8":
+        raise ModelError(f"{spec.path} runs on torch, which has no q8. Use precision float16 or float32.")
+    whole = bottom(checkpoint.architecture)
+    if spec.precision == "bfloat16" and (not isinstance(whole, Transformers) or whole.code):
+        raise ModelError(
+            f"Only transformers' own models run in bfloat16, and {spec.path} is not one. Drop the precision."
+        )
     if spec.probes and isinstance(checkpoint.architecture, Gpt2 | Nanochat):
         raise ModelError(
             f"`probes` read a model's own attributes, but {checkpoint.facts.format} runs on Stepscope's "
             "decoder, which has none. Remove them, or give a `loader`."
         )
-    setup = Setup(getattr(torch, precision), device, spec.slots, context_for(spec, checkpoint.facts.context))
-    model = _model(checkpoint, spec, checkpoint.tokenizer.size, setup)
-    if isinstance(model, CustomModel):
-        context = min(setup.context, model.context or setup.context)
-        runtime = TorchRuntime(model, replace(setup, context=context), model.rows, model.notes)
+
+
+def _runtime(checkpoint: Checkpoint, spec: ModelSpec, setup: Setup) -> TorchRuntime:
+    assert checkpoint.tokenizer is not None  # only a GGUF carries its own, and it runs on llama.cpp
+    architecture, tensors = checkpoint.architecture, checkpoint.tensors
+    rows = checkpoint.facts.vocab_size or checkpoint.tokenizer.size
+    if isinstance(architecture, Gpt2):
+        return TorchRuntime(Gpt2Decoder(architecture, tensors, setup), setup, rows)
+    if isinstance(architecture, Nanochat):
+        return TorchRuntime(NanochatDecoder(architecture, tensors, setup), setup, rows)
+    module, code = _module(checkpoint, spec, setup)
+    if not code:
+        return transformers_runtime(module, setup, rows)
+    model = CustomModel(module, code, checkpoint.tokenizer.size, setup)
+    context = min(setup.context, model.context or setup.context)
+    return TorchRuntime(model, replace(setup, context=context), model.rows, model.notes)
+
+
+def transformers_runtime(module: Any, setup: Setup, rows: int) -> TorchRuntime:
+    """Run a module of transformers' own: batched if it can be, and otherwise one sequence at a time."""
+    from engines.runtimes.torch.batched import try_batched
+    from engines.runtimes.torch.transformers_model import TransformersModel
+
+    activations = torch.float32 if setup.dtype == torch.float16 else setup.dtype
+    stack = LoraStack(module, activations, setup.device)
+    batched = try_batched(module, setup, stack)
+    if batched:
+        runtime = TorchRuntime(batched, replace(setup, slots=max(setup.slots, MOST_ROWS)), rows)
     else:
-        runtime = TorchRuntime(model, setup, checkpoint.facts.vocab_size or checkpoint.tokenizer.size)
-    if spec.probes:
-        runtime.attach(spec.probes)
-    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
-    if trim:
-        trim(0)  # glibc would keep the space in which the weights were converted, a fifth of their size
+        runtime = TorchRuntime(TransformersModel(module, setup), setup, rows)
+    runtime.stack, runtime.is_batched = stack, bool(batched)
     return runtime
 
 
-def _model(checkpoint: Checkpoint, spec: ModelSpec, vocabulary: int, setup: Setup) -> Model:
+def _module(checkpoint: Checkpoint, spec: ModelSpec, setup: Setup) -> tuple[Any, Path | None]:
+    """Build the module, and return it with the folder of its own Python, if it has any."""
     architecture, tensors = checkpoint.architecture, checkpoint.tensors
-    if isinstance(architecture, Gpt2):
-        return Gpt2Decoder(architecture, tensors, setup)
-    if isinstance(architecture, Nanochat):
-        return NanochatDecoder(architecture, tensors, setup)
-
-    code: Path | None  # the folder of the model's own Python
+    whole = bottom(architecture)
+    code = whole.code.folder if isinstance(whole, Transformers) and whole.code else None
     if isinstance(architecture, Custom):
         torch.manual_seed(0)
         module, code = call_loader(architecture), architecture.file.parent
@@ -209,22 +255,17 @@ def _model(checkpoint: Checkpoint, spec: ModelSpec, vocabulary: int, setup: Setu
         # Each of these libraries takes seconds to import, which our own decoders need not pay.
         from engines.runtimes.torch.lora import build_adapted
 
-        module = build_adapted(architecture, tensors, checkpoint.facts.vocab_size, spec.path)
-        whole = bottom(architecture)
-        code = whole.code.folder if isinstance(whole, Transformers) and whole.code else None
+        module = build_adapted(architecture, tensors, checkpoint.facts.vocab_size, spec.path, setup)
     else:
         from engines.runtimes.torch.building import build
 
         assert isinstance(architecture, Transformers)
-        module = build(architecture, tensors, setup.dtype, spec.path)
-        code = architecture.code.folder if architecture.code else None
+        module = build(
+            architecture, tensors, setup.dtype, spec.path, setup.device, four_bit=setup.keeps_four_bits
+        )
     module.to(setup.device)
     if setup.dtype == torch.float16:
         narrow(module, tables=not code)  # other people's code may multiply by an embedding's weight
-    if code:
-        return CustomModel(module, code, vocabulary, setup)
-
-    from engines.runtimes.torch.batched import BatchedModel, can_batch
-    from engines.runtimes.torch.transformers_model import TransformersModel
-
-    return BatchedModel(module, setup) if can_batch(module) else TransformersModel(module, setup)
+    elif setup.dtype == torch.bfloat16 and setup.device == "cpu":
+        block(module)
+    return module, code

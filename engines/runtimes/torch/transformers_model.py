@@ -92,6 +92,12 @@ class ActivatedLora:
         return hooks
 
 
+def cache_keyword(model: Any) -> str:
+    """Name the argument that takes a model's cache, which older transformers spell otherwise. "" if it has none."""
+    accepted = inspect.signature(model.forward).parameters
+    return next((name for name in ("cache", "past_key_values", "cache_params") if name in accepted), "")
+
+
 class _Preallocated(DynamicLayer):
     """A cache layer with room for the whole context, where transformers' own copies all of it at each token."""
 
@@ -120,11 +126,11 @@ class TransformersModel(Model):
         self._config = config = model.config.get_text_config()
         accepted = inspect.signature(model.forward).parameters
         self._trims = "logits_to_keep" in accepted
-        self._cached = "cache" in accepted
+        self._keyword = cache_keyword(model)
         kinds = set(getattr(config, "layer_types", None) or ())
         # A recurrent state cannot be rewound, and only its own model knows how to make one.
         self._rewinds = (
-            self._cached and kinds <= _KEYS_AND_VALUES and not getattr(model, "_is_stateful", False)
+            bool(self._keyword) and kinds <= _KEYS_AND_VALUES and not getattr(model, "_is_stateful", False)
         )
         self._caches: list[Any] = [None] * setup.slots
         self._rules = rules_for(model, config)
@@ -145,9 +151,9 @@ class TransformersModel(Model):
             cache, self._modes[chunk.slot] = None, modes
         if cache is None or (not self._rewinds and len(ids) > 1):  # recurrent models resume one id at a time
             ids, cache = [*before, *ids], self._new_cache() if self._rewinds else None
-        options: dict[str, Any] = {"cache": cache, "use_cache": True} if self._cached else {}
+        options: dict[str, Any] = {self._keyword: cache, "use_cache": True} if self._keyword else {}
         output = self._call(ids, end, chunk.rows, modes, **options)
-        self._caches[chunk.slot] = output.get("cache")
+        self._caches[chunk.slot] = output.get(self._keyword)
         return output.logits[0, output.logits.shape[1] - chunk.rows :]
 
     def _call(self, ids: Sequence[int], end: int, rows: int, modes: list[Any], **options: Any) -> Any:

@@ -29,7 +29,7 @@ COMPLETER_TOKENS = 32  # it never stops by itself
 CHAT_TOKENS = 256  # beyond the expected answer's length
 THINKING_TOKENS = 2048
 # In nats: many times what batching moves a token by, at each precision
-CLOSE = {"float16": 0.05, "float32": 0.01}
+CLOSE = {"bfloat16": 0.5, "float16": 0.05, "float32": 0.01}
 
 
 @dataclass(frozen=True)

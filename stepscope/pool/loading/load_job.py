@@ -16,7 +16,7 @@ from engines import devices, memory_estimate, readers
 from engines.errors import UserError
 from engines.events import Failed, Progress, Ready
 from engines.precision_plan import PrecisionPlan, can_narrow
-from engines.spec import GGUFS, Device, Facts, ModelSpec
+from engines.spec import BATCH_SLOTS, GGUFS, Device, Facts, ModelSpec
 from stepscope.catalog import Cancelled, Catalog, on_demand
 from stepscope.pool.loading.fidelity_check import Checks
 from stepscope.pool.loading.launcher import Launcher
@@ -73,6 +73,7 @@ class LoadJob:
             self.pool, resident, replace(spec, device=self.device, found=devices.find(self.device)), facts
         )
         if self.slots and not spec.fetch:
+            spec = replace(spec, is_for_batches=self.slots >= BATCH_SLOTS)
             memory = self.pool.gpu_room() if spec.hardware.memory else self.pool.caps.ram
             spec = memory_estimate.widened(spec, facts, self.slots, memory // 8)
 
@@ -152,8 +153,8 @@ class LoadJob:
         """Put an adapter on its base. Return None if the plan has learnt something, and must choose again."""
         base = self._launcher.join_base(plan.spec)
         assert base.ready is not None and base.identity is not None
-        if base.ready.runtime != "llama.cpp":
-            plan.decline((base.why_not_llama or "its base does").rstrip("."))
+        plan.follow_base(base.ready.runtime, base.ready.precision, base.why_not_llama)
+        if plan.choose()[0] != backend:
             return None
         if not base.identity.spec.path.samefile(backend.weights_path):
             plan.decline_sharing("another version of that base is loaded")
@@ -161,7 +162,9 @@ class LoadJob:
         with ThreadPoolExecutor(1) as meanwhile:  # hashing is quick, now that its base's hashes are known
             hashed = meanwhile.submit(plan.identity.weights)
             worker, ready = self._launcher.attach(backend, base)
-        if hashed.result() and plan.choose()[0] != backend:  # these weights have failed before
+        if isinstance(ready, Failed) and ready.code == "unstackable":
+            plan.decline_sharing(ready.message)
+        if hashed.result() and plan.choose()[0] != backend:  # that, or these weights have failed before
             worker.stop()
             return None
         return worker, ready

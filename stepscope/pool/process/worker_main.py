@@ -197,7 +197,7 @@ class Loop:
 
     def _gauge(self) -> None:
         self._gauged_at = time.monotonic()
-        values = self._batcher.runtime.instruments.gauges() or {}
+        values = self._batcher.gauges()
         self._outbox.insert(0, (OWN, Gauges(values)))  # before a reply's end, so that its reader finds them
 
     def _flush(self) -> None:

@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from engines.errors import UserError
 from stepscope.catalog.registry.schema import Entry
 from stepscope.service.batch.backends import Backend, on_ray
+from stepscope.service.batch.backends.engine import BatchedEngine, stacked_base
 from stepscope.service.batch.backends.local import LocalPool
 from stepscope.service.batch.backends.servers import RemoteServers
 from stepscope.service.batch.keys import checked_part, identify, keys_of
@@ -60,14 +62,20 @@ class Batch(Options):
                 on_change(outcome)
 
         backends = self._backends()
+        engines: dict[Path, Backend] = defaultdict(lambda: BatchedEngine(self.service, self.visitor))
         parts: dict[Backend, list[Part]] = defaultdict(list)
         for outcome in outcomes:
             backend = next((one for one in backends if _can_answer(one, outcome)), None)
+            base = stacked_base(self.service, outcome.entry) if isinstance(backend, LocalPool) else None
+            if base:
+                backend = engines[base]
             if backend:
                 parts[backend].append(Part(self, backend, outcome, stop, tell, on_progress))
             else:
                 outcome.failure, outcome.finished = Failure(CANNOT), True
                 tell(outcome)
+        for engine in engines.values():  # one after another, since each wants all of this machine
+            _run_parts({engine: parts.pop(engine)}, stop)
         _run_parts(parts, stop)
         return outcomes
 
@@ -152,9 +160,12 @@ def _run_parts(parts: Mapping[Backend, Sequence[Part]], stop: threading.Event) -
         for backend, own in parts.items():
             executor = stack.enter_context(ThreadPoolExecutor(backend.checkpoints_at_once, "batch"))
             futures += [executor.submit(part.run) for part in own]
-        stack.callback(stop.set)  # after an error or Ctrl-C, the others end before they are waited for
-        for future in wait(futures, return_when=FIRST_EXCEPTION).done:
-            future.result()
+        try:
+            for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+                future.result()
+        except BaseException:  # after an error or Ctrl-C, the others end before they are waited for
+            stop.set()
+            raise
 
 
 @contextmanager

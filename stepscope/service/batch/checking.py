@@ -10,7 +10,7 @@ from stepscope.pool.loading.fidelity_check import CHECKING
 from stepscope.service.results import Answer
 from stepscope.service.service import Service
 
-PRECISIONS = 3  # ways to run a model, each tried after the one before has failed its check
+PRECISIONS = 7  # ways to run a model, each tried after the one before has failed its check
 
 
 def wait_for_checks(

@@ -64,7 +64,7 @@ def _unchecked(checked: str, service: Service, identity: Identity) -> str:
     spec = identity.spec
     if spec.fetch or not can_narrow(spec) or readers.inspect(spec).format in GGUFS:
         return checked
-    backend, _ = PrecisionPlan(spec, service.catalog.native_folder).choose()
+    backend, _ = PrecisionPlan(service.settings.placed(spec), service.catalog.native_folder).choose()
     if backend.precision == "float32":
         return checked
     return f"{checked} {backend.runtime} {backend.precision}"

@@ -132,8 +132,9 @@ class Runner:
                 step.on_event(event)
 
         first, together = 0, len(steps)
+        alone = any(step and step.alone for step in steps)
         while first < len(steps):
-            if self._run_within_quota(requests[first : first + together], partial(hear, first)):
+            if self._run_within_quota(requests[first : first + together], partial(hear, first), alone):
                 first += together
             elif together > 1:
                 together = 1
@@ -143,7 +144,7 @@ class Runner:
         return [one.answer for one in heard]
 
     def _run_within_quota(
-        self, requests: Sequence[Request | None], hear: Callable[[int, Event], None]
+        self, requests: Sequence[Request | None], hear: Callable[[int, Event], None], alone: bool
     ) -> bool:
         """Run these, or give False if the visitor may not have so many in progress just now."""
         if self._stop.is_set() or not (self._options.evicts or has_room(self._service.pool, self._entry)):
@@ -156,7 +157,7 @@ class Runner:
         except Busy:
             return False
         try:
-            self._session.run(requests, hear)
+            self._session.run(requests, hear, alone)
         finally:
             for _ in range(count):
                 quota.give_back(visitor)

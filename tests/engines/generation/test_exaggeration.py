@@ -4,7 +4,7 @@ import pytest
 import torch
 from peft import PeftModel
 
-from engines.generation.exaggeration import CUT
+from engines.generation.sampling import CUT
 from tests.support import tiny
 from tests.support.helpers import ask, until
 

@@ -3,7 +3,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engines.errors import Overflow
 from engines.events import Sampling
 from engines.generation.sampling import choose, steered, top_ids
 
@@ -71,5 +70,4 @@ def test_openais_penalties_count_the_reply_alone():
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_logit_that_is_no_number_is_an_error(value):
-    with pytest.raises(Overflow):
-        choose(np.array([0, value, 1], np.float32), Sampling(), 0)
+    assert choose(np.array([0, value, 1], np.float32), Sampling(), 0) is None

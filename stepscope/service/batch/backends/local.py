@@ -57,9 +57,9 @@ class LocalSession:
     def is_current(self) -> bool:
         return all(identity.is_current() for identity in self._identities.values())
 
-    def run(self, requests: Sequence[Request | None], hear: Listener) -> None:
+    def run(self, requests: Sequence[Request | None], hear: Listener, alone: bool = False) -> None:
         service, entry = self._service, self._entry
-        plain = [index for index, request in enumerate(requests) if not _is_exaggerated(request)]
+        plain = [index for index, request in enumerate(requests) if not is_exaggerated(request)]
         # All are leased at once, so the model is not evicted in the middle of them.
         leases = service.pool.acquire([(service.catalog.key(entry), entry)] * len(plain), self._visitor)
         unused = dict(zip(plain, leases, strict=True))
@@ -135,6 +135,6 @@ class LocalSession:
         """Leave the model where it is: the pool evicts it when its room is needed."""
 
 
-def _is_exaggerated(request: Request | None) -> bool:
+def is_exaggerated(request: Request | None) -> bool:
     """Say whether it leases its two models itself."""
     return isinstance(request, Generate) and bool(request.exaggerate)

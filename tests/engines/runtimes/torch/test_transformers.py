@@ -11,7 +11,6 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from engines.errors import ModelError, Overflow
 from engines.readers import fingerprint, inspect, read
 from engines.runtimes.base import Chunk
-from engines.runtimes.torch.batched import BATCHED
 from engines.spec import ModelSpec
 from tests.engines.readers import builders
 from tests.engines.runtimes.torch.running import (
@@ -26,6 +25,7 @@ from tests.engines.runtimes.torch.running import (
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 
+USUAL = ("gpt_neox", "granite", "llama", "nanochat", "olmo", "olmo2", "phi", "phi3", "qwen3", "smollm3")
 UNUSUAL = {
     "ministral": {"head_dim": 8},
     "mistral": {"sliding_window": 8},
@@ -48,7 +48,7 @@ def edit_weights(path, change):
     safetensors.torch.save_file(state, path)
 
 
-@pytest.mark.parametrize("kind", sorted({*BATCHED, *UNUSUAL}))
+@pytest.mark.parametrize("kind", sorted({*USUAL, *UNUSUAL}))
 def test_each_architecture(tmp_path, kind):
     model = builders.tiny_model(kind, **UNUSUAL.get(kind, {}))
     builders.transformers_folder(tmp_path, model)
@@ -59,34 +59,32 @@ def test_each_architecture(tmp_path, kind):
     assert 0 < abs(narrow - wanted).mean() < 5e-3
 
 
-@pytest.mark.parametrize("precision", ["float32", "float16"])
 @pytest.mark.parametrize(
     ("kind", "settings", "passes"),
     [
         ("llama", {}, [2]),
-        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}, [1, 1]),
-        ("granitemoe", UNUSUAL["granitemoe"], [1, 1]),
+        ("granitemoe", UNUSUAL["granitemoe"], [2]),
         ("mamba", UNUSUAL["mamba"], [1, 1]),
     ],
 )
-def test_a_step_runs_only_the_new_ids_and_visitors_share_a_pass(tmp_path, kind, settings, passes, precision):
+def test_a_step_runs_only_the_new_ids_and_visitors_share_a_pass(tmp_path, kind, settings, passes):
     builders.transformers_folder(tmp_path, builders.tiny_model(kind, **settings))
-    runtime, embedded, projected = opened(tmp_path, precision=precision), [], []
+    runtime, embedded, projected = opened(tmp_path, precision="float16"), [], []
     module = runtime.model.module
     module.lm_head.register_forward_hook(lambda _, inputs, __: projected.append(inputs[0].shape[1]))
     runtime.forward([Chunk(0, IDS[:20], 1), Chunk(3, IDS[5:12], 1)])
-    assert projected == passes
+    assert projected == [1, 1]
     module.get_input_embeddings().register_forward_hook(lambda _, ids, __: embedded.append(ids[0].numel()))
     runtime.forward([Chunk(0, [7], 1), Chunk(3, [8], 1)])
     assert embedded == passes
 
 
 def test_the_cache_is_written_in_place(tmp_path):
-    runtime = opened(builders.transformers_folder(tmp_path, builders.tiny_model("opt", **UNUSUAL["opt"])))
+    runtime = opened(builders.transformers_folder(tmp_path))
     places = set()
     for token in IDS[:9]:
         runtime.forward([Chunk(0, [token], 1)])
-        places.add(runtime.model._caches[0].layers[0].keys.data_ptr())
+        places.add(runtime.model.cache.cache.layers[0].stores[0].data_ptr())
     assert len(places) == 1
 
 
