@@ -11,6 +11,13 @@ from engines.spec import Kind
 Experts = tuple[tuple[int, ...], ...]  # for one token: per expert layer, the experts that the router chose
 
 
+def _spelt(value: Any, if_set: tuple[str, ...]) -> str:
+    """Spell a dataclass as usual, but some fields only if they are set, since stored answers' keys hold this text."""
+    named = {one.name: getattr(value, one.name) for one in fields(value)}
+    shown = (f"{name}={held!r}" for name, held in named.items() if held or name not in if_set)
+    return f"{type(value).__name__}({', '.join(shown)})"
+
+
 @dataclass(frozen=True)
 class ToolCall:
     name: str
@@ -18,7 +25,7 @@ class ToolCall:
     id: str = ""
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class Message:
     role: Literal["system", "user", "assistant", "tool"]
     content: str
@@ -32,9 +39,7 @@ class Message:
         return self.role == "tool" or bool(self.tool_calls)
 
     def __repr__(self) -> str:
-        """Spell the fields for tools only where they are used, since stored answers' keys hold this text."""
-        shown = fields(self) if self.is_about_tools else fields(self)[:3]
-        return f"Message({', '.join(f'{one.name}={getattr(self, one.name)!r}' for one in shown)})"
+        return _spelt(self, if_set=("tool_calls", "tool_call_id", "name"))
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,9 @@ class Generate:
     )
     must_call: tuple[str, ...] = ()  # the reply is begun as a call to one of these
 
+    def __repr__(self) -> str:
+        return _spelt(self, if_set=("tools", "must_call"))
+
 
 @dataclass(frozen=True)
 class Score:
@@ -93,6 +101,9 @@ class Score:
     stepwise: int = 0  # run this many of the last tokens one at a time, as a reply is run
     filler: int = 0  # put this many unscored tokens before the text, so that it stands late in the context
     calls: tuple[ToolCall, ...] = ()  # that the reply makes after `text`, as the template writes them
+
+    def __repr__(self) -> str:
+        return _spelt(self, if_set=("calls",))
 
 
 @dataclass(frozen=True)

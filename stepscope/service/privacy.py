@@ -69,9 +69,14 @@ def suite_notices(entries: Iterable[Entry]) -> list[str]:
 
 
 def system_prompt_notices(entries: Iterable[Entry]) -> list[str]:
-    """Lines that tell the owner whose system prompt is open to others, without quoting it."""
-    runs = dict.fromkeys(entry.run for entry in entries if entry.system)
-    return [f"Visitors can read the system prompt of {run}, so keep no secret in it." for run in runs]
+    """Lines that tell the owner whose system prompt or tools are open to others, without quoting them."""
+    notices = []
+    for entry in entries:
+        if entry.system:
+            notices.append(f"Visitors can read the system prompt of {entry.run}, so keep no secret in it.")
+        if entry.tools:
+            notices.append(f"Visitors can read the tools of {entry.run}, so keep no secret in them.")
+    return list(dict.fromkeys(notices))
 
 
 def without_paths(text: str, entry: Entry | None = None) -> str:

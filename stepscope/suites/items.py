@@ -79,7 +79,7 @@ class Item:
     @property
     def asked(self) -> str | tuple[Message, ...]:
         """Give what the model is asked: the prompt alone, or the conversation that it is part of."""
-        return self.messages if self.history or self.after_prompt or self.uses_tools else self.prompt
+        return self.messages if self.history or self.uses_tools else self.prompt
 
     @property
     def calls(self) -> tuple[ToolCall, ...]:
@@ -88,7 +88,8 @@ class Item:
 
     @property
     def uses_tools(self) -> bool:
-        return bool(self.tools or self.answer_turns or self.after_prompt)
+        """Say whether it has tools, or a call or a result anywhere."""
+        return bool(self.tools or self.answer_turns) or any(turn.is_about_tools for turn in self.messages)
 
     @property
     def is_written(self) -> bool:

@@ -46,7 +46,7 @@ def item_key(item: Item, max_tokens: int | None) -> str:
     turns = [(turn.role, turn.content, turn.reasoning_content) for turn in item.history]
     limit = max_tokens if item.is_written else None
     asked = [METHOD, item.prompt, item.expected, item.choices, limit, turns, item.rejected, item.grader]
-    if item.uses_tools or any(turn.is_about_tools for turn in item.history):
+    if item.uses_tools:
         asked += [item.tools, [message_json(turn) for turn in (*item.messages, *item.answer_turns)]]
     return hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:32]
 

@@ -22,7 +22,7 @@ from stepscope.features.findings.questions import shipped_prompts
 from stepscope.service import Service
 from stepscope.service.privacy import file_of_grader
 from stepscope.suites import graders
-from stepscope.suites.items import Suite
+from stepscope.suites.items import Item, Suite
 
 # The settings in a configuration that are text. Any other text says who saved it, and a Space's copy has none.
 _NAMED_SETTINGS = ("_type", "_act", "_modules", "_to_save", "init_lora_weights", "revision")
@@ -42,7 +42,15 @@ def suite_digest(suite: Suite | None, graded_by: Sequence[str]) -> str:
     for grader in graded_by:
         file = file_of_grader(grader)
         codes.append((graders.name_of(grader), file.read_bytes()) if file and file.is_file() else grader)
-    return digest([astuple(item) for item in suite.items], codes)[:32]
+    return digest(list(map(_as_row, suite.items)), codes)[:32]
+
+
+def _as_row(item: Item) -> tuple[object, ...]:
+    """List an item's fields. One with nothing of tools has just those that saved reviews were hashed by."""
+    if item.uses_tools:
+        return astuple(item)
+    turns = tuple((turn.role, turn.content, turn.reasoning_content) for turn in item.history)
+    return item.prompt, item.expected, item.choices, item.category, turns, item.rejected, item.grader
 
 
 def logs_digest(service: Service, entries: Sequence[Entry]) -> str:
@@ -91,7 +99,8 @@ def settings_digest(entry: Entry) -> str:
 
     The habits that are intended count too, since they change what a review says of those replies.
     """
-    stated = (entry.step, entry.template, entry.precision, entry.context, *entry.intended)
+    tools = [entry.tools] if entry.tools else []
+    stated = (entry.step, entry.template, entry.precision, entry.context, *entry.intended, *tools)
     spec = _own_spec(entry)
     if not spec:
         return digest(stated)[:32]

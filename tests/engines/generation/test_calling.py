@@ -171,6 +171,9 @@ def test_a_visitors_tools_and_results_stay_text(both):
     assert ids.count(ours.special["</s>"]) == 3
 
 
-def test_a_message_without_tools_is_spelt_as_in_the_keys_that_are_stored():
+def test_a_request_without_tools_is_spelt_as_in_the_keys_that_are_stored():
     assert repr(Message("user", "Hi")) == "Message(role='user', content='Hi', reasoning_content='')"
+    assert repr(Score("Hi", Generate("Hi"))).count("exaggerate=0.0, since=''), ids=()") == 1
+    assert repr(Score("Hi")).endswith("filler=0)")
     assert "Tromsø" in repr(checked_messages(CHAT)[1])
+    assert "weather" in repr(asked(CHAT[:1], None))

@@ -22,7 +22,7 @@ from stepscope.service import Service, remote
 KEY_VARIABLE = "STEPSCOPE_SERVED_KEY"
 MOST_LISTED = 20
 # The last entry of a review names its suite and graders, and a served copy may be that entry.
-_OF_THE_RUN = {"run", "stage", "kind", "system", "suite", "graders"}
+_OF_THE_RUN = {"run", "stage", "kind", "system", "tools", "suite", "graders"}
 
 Pair = tuple[Entry, Entry]  # a checkpoint, and its served copy
 
