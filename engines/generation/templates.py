@@ -138,7 +138,7 @@ def render(
     """
     try:
         parts = _compile(BUILT_IN.get(template, template)).generate(
-            {**json.loads(options or "{}"), **tokenizer.variables},
+            {**json.loads(options or "{}"), **tokenizer.variables, **_of_the_model(template, tokenizer)},
             messages=[_as_dict(message, as_openai) for message in messages],
             add_generation_prompt=to_answer,
             tools=json.loads(tools or UNLISTED) or None,
@@ -152,6 +152,15 @@ def render(
         return text.getvalue()
     except Exception as error:  # a template can fail in any way that Python can
         raise PromptError(f"The chat template cannot write this conversation: {error}") from error
+
+
+def _of_the_model(template: str, tokenizer: Tokenizer) -> dict[str, Any]:
+    """Return what a template that stands in for the model's own may use of it, beyond its named tokens."""
+    own = tokenizer.chat_template if "own_template" in template else None
+    return {
+        "own_template": _compile(own) if own and own != template else None,
+        "leading_tokens": b"".join(map(tokenizer.piece, tokenizer.leading)).decode(errors="replace"),
+    }
 
 
 def turn_separator(template: str, tokenizer: Tokenizer) -> str:

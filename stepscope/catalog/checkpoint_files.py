@@ -16,6 +16,7 @@ from engines.readers.source import (
     TOKENIZER_FILES,
     WEIGHTS_FILES,
 )
+from stepscope.catalog import swift_args
 from stepscope.catalog.errors import Missing, SourceError, listed
 from stepscope.catalog.naming import natural, step_of
 
@@ -199,7 +200,7 @@ def needs(names: Names, path: str, shown: str, read: Callable[[str], bytes], fie
         first = folder_weights(names, path)
         weights: tuple[str, ...] = (first,) if first else ()
         others = (
-            *_present(names, path, (*CONFIGS, "generation_config.json")),
+            *_present(names, path, (*CONFIGS, "generation_config.json", swift_args.FILE)),
             *_nearest_tokenizer(names, path),
             *_present(names, path, CHAT_TEMPLATES),
             *(name for name in _present(names, path, ADAPTER_WEIGHTS)[:1] if name != first),

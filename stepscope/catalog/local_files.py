@@ -7,7 +7,7 @@ from pathlib import Path
 
 from engines.identity import Stamp, stamp_of
 from engines.readers.source import CONFIGS, SIDE_FILES
-from stepscope.catalog import checkpoint_files
+from stepscope.catalog import checkpoint_files, swift_args
 from stepscope.catalog.errors import Missing, SourceError
 
 MAX_DEPTH = 6
@@ -99,9 +99,8 @@ def model_stamp(path: Path) -> Stamp:
     It reads none, so it serves for a damaged file too.
     """
     if os.path.isdir(path):  # noqa: PTH112
-        names = [
-            name for name in walk(path, 0) if name in SIDE_FILES or checkpoint_files.is_folder_part(name)
-        ]
+        settings = (*SIDE_FILES, swift_args.FILE)
+        names = [name for name in walk(path, 0) if name in settings or checkpoint_files.is_folder_part(name)]
         return stamp_of(*(path / name for name in names))
     meta = checkpoint_files.meta_of(path.name) or "config.json"
     return stamp_of(*(path.with_name(name) for name in (*checkpoint_files.shards(path.name), meta) if name))

@@ -12,7 +12,7 @@ from typing import Any
 from engines.errors import UserError
 from engines.identity import stamp_of
 from engines.spec import ADAPTERS, Facts, ModelSpec
-from stepscope.catalog import local_files
+from stepscope.catalog import local_files, swift_args
 from stepscope.catalog.discovery.available_runs import AvailableRuns
 from stepscope.catalog.discovery.logs import Logs
 from stepscope.catalog.download.fetching import Fetched, Fetcher
@@ -131,9 +131,8 @@ class StateBuilder:
                 fetched = self._fetcher.cached(entry)
         if fetched:
             size = sum(size for _, size, *_ in stamp_of(*fetched.parts["path"].files))
-            self._learnt[entry.id] = _Learnt(
-                fields_of(fetched.facts) | {"size": size}, fetched.spec, fetched.spec.path
-            )
+            fields = fields_of(fetched.facts) | _recorded(entry, fetched.spec.path) | {"size": size}
+            self._learnt[entry.id] = _Learnt(fields, fetched.spec, fetched.spec.path)
         self._learnt.setdefault(entry.id, _Learnt())
 
     def learn_again(self, entry: Entry) -> None:
@@ -158,7 +157,7 @@ class StateBuilder:
             fetched = self._fetcher.cached(entry) if fields.get("format") in ADAPTERS else None
             if fetched:
                 fields, spec = fields | fields_of(fetched.facts), fetched.spec
-        return _Learnt(fields, spec, local_files.model_stamp(path), problem)
+        return _Learnt(fields | _recorded(entry, path), spec, local_files.model_stamp(path), problem)
 
     def read_log(self, source: str) -> bool:
         """Read a log as far as that needs no network, and return whether it reads differently now."""
@@ -209,6 +208,11 @@ class StateBuilder:
                 made = enriched(*inputs)
                 self._made[entry.id] = (inputs, self._restrict(made) if self._restrict else made)
         return tuple(self._made[entry.id][1] for entry in run.checkpoints)
+
+
+def _recorded(entry: Entry, path: Path) -> dict[str, Any]:
+    """Return what its trainer recorded of its prompts. A run's start has the run's, whatever made it."""
+    return {} if entry.before_training else swift_args.recorded_in(path)
 
 
 def _keep_only(keys: Collection[str], *memories: dict[str, Any]) -> None:

@@ -22,6 +22,7 @@ from stepscope.pool.process import worker_main
 PLAIN = ("engines.convert.writing",)
 WITH_TORCH = (
     *PLAIN,
+    "peft.tuners.lora.bnb",  # which PEFT imports, and bitsandbytes with it, as it adds its first layer
     "engines.adapter_check",
     "engines.runtimes.torch.lora",
     "engines.runtimes.torch.transformers_model",

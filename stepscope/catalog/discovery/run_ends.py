@@ -18,7 +18,7 @@ from engines.readers.source import TOKENIZER_FILES
 from engines.spec import Facts, ModelSpec
 from engines.tokenizers import find_tokenizer
 from engines.tokenizers.hub_format import chat_template_in
-from stepscope.catalog import checkpoint_files, local_files
+from stepscope.catalog import checkpoint_files, local_files, swift_args
 from stepscope.catalog.download.fetching import Fetcher, base_source
 from stepscope.catalog.download.hub import Listing
 from stepscope.catalog.duplicates import canonical, hub_digests
@@ -44,6 +44,7 @@ class _Start(NamedTuple):
     tokenizer: Source | None = None
     template: str | None = None  # one that has no tokenizer beside it
     reference: Source | None = None  # a frozen copy of what the run began with, if that was not the bare base
+    recorded: Mapping[str, Any] = {}  # the fields that its trainer's own record implies
 
 
 class RunEnds:
@@ -78,6 +79,7 @@ class RunEnds:
             name: getattr(first, name) for name in INHERITED if name in first.model_fields_set
         }
         found = {"tokenizer": start.tokenizer and str(start.tokenizer), "template": start.template}
+        found |= {name: start.recorded[name] for name in INHERITED if name in start.recorded}
         stated |= {name: value for name, value in found.items() if value and not stated.get(name)}
         prefix = run.id if is_listed else first.id.removesuffix(f"-{first.step}")
         stated |= {"id": self._ids.give((run.id, first.stage, LABEL), f"{prefix}-base"), "label": LABEL}
@@ -114,7 +116,8 @@ class RunEnds:
                 is_apart = not tokenizer or template != chat_template_in(tokenizer.parent)
                 frozen = checkpoint_files.frozen_reference(local_files.walk(path, 1), "")
                 reference = path / frozen if frozen else None
-                return _Start(base, tokenizer and tokenizer.parent, template if is_apart else None, reference)
+                template, recorded = template if is_apart else None, swift_args.recorded_in(path)
+                return _Start(base, tokenizer and tokenizer.parent, template, reference, recorded)
             if isinstance(source, Hub):
                 listing = self._fetcher.listings.last_known(source)
                 if listing:
@@ -161,10 +164,11 @@ def _on_hub(listing: Listing, source: Hub, *, wants_base: bool) -> _Start:
         base = None if cannot_be_read(str(named.needs_base)) else base_source(named, is_ours=False)
     frozen = checkpoint_files.frozen_reference(listing.sizes, path)
     reference = source.at(frozen) if frozen else None
+    recorded = swift_args.recorded_in(listing.snapshot / path)
     for folder in checkpoint_files.ancestors(path):
         if any(checkpoint_files.join(folder, file) in listing.sizes for file in TOKENIZER_FILES):
-            return _Start(base, source.at(folder), reference=reference)
-    return _Start(base, reference=reference)
+            return _Start(base, source.at(folder), reference=reference, recorded=recorded)
+    return _Start(base, reference=reference, recorded=recorded)
 
 
 def _settings(path: Path) -> object:

@@ -12,7 +12,7 @@ from typing import Any
 
 from engines.errors import UserError
 from engines.io.http import RetryPolicy
-from stepscope.catalog import checkpoint_files
+from stepscope.catalog import checkpoint_files, swift_args
 from stepscope.catalog.checkpoint_files import weightless
 from stepscope.catalog.discovery.file_tree import FileTree, hub_tree, local_tree
 from stepscope.catalog.discovery.first_seen import FirstSeen
@@ -50,7 +50,7 @@ def hints_for(listing: Listing, path: str, phase: Phase, fetcher: Fetcher) -> di
     first = checkpoint_files.folder_weights(names, path)
     hints: dict[str, Any] = {"format": _format(names, path, first)}
     named = phase_of(listing.hub.repo.partition("/")[2]) if phase is UNNAMED else phase
-    chats = not first and named.chats
+    chats, recorded = not first and named.chats, {}
     with suppress(UserError):  # a gated or incomplete model says so when somebody loads it
         needs = checkpoint_files.needs(
             names, path, str(listing.hub), lambda name: fetcher.read_small(listing, name)
@@ -59,12 +59,15 @@ def hints_for(listing: Listing, path: str, phase: Phase, fetcher: Fetcher) -> di
         for name in needs.others if first else ():
             if posixpath.basename(name) == "adapter_config.json":
                 fetcher.read_small(listing, name)  # which names the run's base
+            elif posixpath.basename(name) == swift_args.FILE:
+                fetcher.read_small(listing, name)
+                recorded = swift_args.recorded_in(listing.snapshot / path)
             elif posixpath.basename(name).startswith("chat_template."):
                 chats = True
             elif posixpath.basename(name) == "tokenizer_config.json":
                 with suppress(ValueError, AttributeError, RecursionError):
                     chats = chats or bool(json.loads(fetcher.read_small(listing, name)).get("chat_template"))
-    return hints | ({"kind": "chat"} if chats else {})
+    return hints | ({"kind": "chat"} if chats else {}) | recorded
 
 
 def _format(names: checkpoint_files.Names, path: str, first: str | None) -> str | None:

@@ -19,10 +19,9 @@ from stepscope.components import curve
 from stepscope.features.diff import weight_diff
 from stepscope.features.space.copy_files import FileCopier
 from stepscope.features.space.selection import of_sources
-from tests.engines.runtimes.torch.running import all_logits, assert_close, logits_of, opened
 from tests.stepscope.catalog.conftest import hub  # noqa: F401
 from tests.stepscope.catalog.making import entries, fetch, ids, model, write
-from tests.support import tiny
+from tests.support import families, tiny
 from tests.support.helpers import Following
 
 RUN = ["out-base", "out-10", "out-20", "out-30", "out-40"]
@@ -232,24 +231,19 @@ def test_a_base_from_before_the_hub_had_owners():
     assert parse_companion("distilgpt2") == Hub("distilbert/distilgpt2")
 
 
+@pytest.mark.torch_workers
 @pytest.mark.filterwarnings("ignore")
-def test_an_adapter_with_a_multimodal_models_names(tmp_path):
-    text = {
-        "vocab_size": 260,
-        "hidden_size": 32,
-        "intermediate_size": 64,
-        "num_hidden_layers": 1,
-        "head_dim": 32,
-    }
-    text |= {"num_attention_heads": 2, "num_key_value_heads": 2, "layer_types": ["full_attention"]}
-    vision = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 32}
-    config = transformers.Qwen3_5Config(text_config=text | {"initializer_range": 0.2}, vision_config=vision)
-    base = tiny.save(whole := transformers.Qwen3_5ForConditionalGeneration(config).eval(), tmp_path / "base")
-    plain, given = logits_of(whole, range(20)), list(range(20))
-    options = {
-        "target_modules": r".*(language_model.*[qv]_proj|visual.*qkv)",
-        "rank_pattern": {"language_model.*q_proj": 2},
-    }
-    tiny.train(tiny.lora(whole, base, **options)).save_pretrained(tmp_path / "a")
-    assert abs(logits_of(whole, given) - plain).max() > 0.1
-    assert_close(all_logits(opened(tmp_path / "a", base=base), given), logits_of(whole, given), 2e-4)
+def test_a_default_unsloth_run_opens_on_its_four_bit_base_in_llama_cpp(service, tmp_path, hub):  # noqa: F811
+    name = "unsloth/tiny-unsloth-bnb-4bit"
+    model = families.in_four_bits(tiny.save(tiny.llama(), tmp_path / "plain"), torch.float32)
+    hub.add(name, tiny.save(model, tmp_path / "packed"))
+    wanted = [tiny.loss(model.train())]  # in which bitsandbytes computes as it does on a GPU
+    adapted = tiny.train(tiny.lora(model, name, revision="unsloth")).train()
+    wanted.append(tiny.loss(adapted))
+    adapted.save_pretrained(tmp_path / "out/checkpoint-5", save_embedding_layers=False)
+    assert abs(wanted[0] - tiny.loss(tiny.llama())) > 0.01
+
+    app = service(sources=(str(tmp_path / "out"),))
+    assert [loss_of(app, entry.id) for entry in app.entries] == pytest.approx(wanted, abs=2e-3)
+    assert {(one.ready.runtime, one.ready.notes) for one in app.pool.residents()} == {("llama.cpp", ())}
+    assert len({resident.worker.pid for resident in app.pool.residents()}) == 1
