@@ -75,7 +75,8 @@ def found_in(config: dict[str, Any], tensors: Tensors) -> tuple[dict[str, Any], 
     prefix = table[1] if table else None
     if prefix and all(name.startswith(prefix) for name in tensors):
         tensors = {name.removeprefix(prefix): tensor for name, tensor in tensors.items()}
-    if not (table and any(map(OTHER_SENSES.search, tensors))):
+    # Some saves leave the other senses out, and keep the names that the whole model gave the rest.
+    if not table or not ("language_model." in table[2] or any(map(OTHER_SENSES.search, tensors))):
         return config, tensors, notes
     inner = fields(config.get("text_config") or config.get("llm_config")) or config
     kind = _AS_TEXT.get(inner.get("model_type", ""), inner.get("model_type"))

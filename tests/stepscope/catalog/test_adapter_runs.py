@@ -40,7 +40,9 @@ def copy(project, tmp_path):
 
 
 def loss_of(app, name):
-    return -np.mean(Following(app.score(name, tiny.TEXT)).wait()[0].scored.logprobs)
+    (answer,) = Following(app.score(name, tiny.TEXT)).wait()
+    assert answer.scored, vars(answer)
+    return -np.mean(answer.scored.logprobs)
 
 
 def test_the_base_is_step_0_and_the_final_save_is_the_last_step(catalog, project, tmp_path):
@@ -244,6 +246,6 @@ def test_a_default_unsloth_run_opens_on_its_four_bit_base_in_llama_cpp(service, 
     assert abs(wanted[0] - tiny.loss(tiny.llama())) > 0.01
 
     app = service(sources=(str(tmp_path / "out"),))
-    assert [loss_of(app, entry.id) for entry in app.entries] == pytest.approx(wanted, abs=2e-3)
+    assert [loss_of(app, name) for name in ("out-base", "out-5")] == pytest.approx(wanted, abs=2e-3)
     assert {(one.ready.runtime, one.ready.notes) for one in app.pool.residents()} == {("llama.cpp", ())}
     assert len({resident.worker.pid for resident in app.pool.residents()}) == 1

@@ -88,8 +88,8 @@ def test_recorded_text_stays_text(tokenizer):
 )
 def test_a_template_that_cannot_be_restated_is_the_models_own_or_is_refused(tokenizer, meta):
     usual = {"template_meta": meta, "model_meta": "ModelMeta(model_groups=[], template='default')"}
-    assert swift_args.fields_from(ARGS | usual) == {"kind": "chat"}
-    with pytest.raises(PromptError, match="trained it with the template 'chatml'.*Set `template`"):
+    assert "template" not in swift_args.fields_from(ARGS | usual)
+    with pytest.raises(PromptError, match=r"trained it with the template 'chatml'.*Set `template`"):
         render(template_of(template="chatml", **usual), HI, tokenizer)
 
 

@@ -58,6 +58,8 @@ def test_a_model_that_also_sees_runs_as_its_text_model_with_its_adapter(kind, tm
 def test_a_seeing_models_adapter_of_experts_and_a_saved_head(tmp_path):
     whole = families.model("qwen3_5_moe")
     base = tiny.save(whole, tmp_path / "base")
+    saved = load_file(base / "model.safetensors")  # and as one that was saved without its vision tower
+    save_file({name: saved[name] for name in saved if "visual" not in name}, base / "model.safetensors")
     more = {"target_parameters": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]}
     adapted = tiny.train(tiny.lora(whole, base, modules_to_save=["lm_head"], **more))
     adapted.save_pretrained(tmp_path / "out")
