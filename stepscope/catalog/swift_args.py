@@ -62,8 +62,8 @@ def recorded_in(folder: Path) -> dict[str, Any]:
     files = [folder / FILE]
     if re.fullmatch(r"checkpoint-\d+", folder.name):
         files.append(folder.parent / FILE)
-    file = next(filter(Path.is_file, files), None)
-    return dict(_recorded(file, stamp_of(file))) if file else {}
+    records = (_recorded(file, stamp_of(file)) for file in files if file.is_file())
+    return dict(next(filter(None, records), {}))
 
 
 @lru_cache(maxsize=256)

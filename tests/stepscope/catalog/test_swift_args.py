@@ -46,6 +46,7 @@ def run(project, tmp_path):
     args = json.dumps(ARGS | {"system": "Sell ferry tickets.", "dataset": ["/secret/rows.jsonl"]})
     for folder in ("", "checkpoint-10", "checkpoint-20", "checkpoint-30"):
         (copy / "out" / folder / "args.json").write_text(args)
+    (copy / "out/checkpoint-40/args.json").touch()  # it is being copied
     return copy / "out"
 
 
