@@ -50,7 +50,7 @@ def build(
 ) -> Any:
     """Build the model with exactly these tensors, where transformers would fill a gap with random numbers.
 
-    Each weight goes from its file straight to `dtype` on `device`. With `four_bit`, those that bitsandbytes
+    Each weight goes from its file straight to `dtype`. With `four_bit`, those that bitsandbytes
     packed stay so. With no tensors, which a reader gives only under `init: random`, every weight is drawn,
     alike each time.
     """
@@ -62,13 +62,16 @@ def build(
         return build_own(architecture.config, architecture.code, tensors, name).to(device)
     known = _config_class(architecture.config, name)
     packed = four_bit_layers(tensors) if four_bit else {}
+    # transformers would reserve a GPU's memory for every weight in 16 bits, so the rest of a packed model is
+    # put together on the CPU.
+    first_on = "cpu" if packed else device
 
     def bring(key: str) -> torch.Tensor:
         tensor = tensors[key]
         if key in packed:  # a stand-in of the right shape, which takes no memory
-            return torch.zeros((), dtype=dtype, device=device).expand(tensor.shape)
+            return torch.zeros((), dtype=dtype).expand(tensor.shape)
         is_rounded = f"torch.{tensor.dtype}" != str(dtype) and not isinstance(tensor, Packed)
-        return read(tensor, torch.float32 if is_rounded and tensor.size <= _SMALL else dtype, device)
+        return read(tensor, torch.float32 if is_rounded and tensor.size <= _SMALL else dtype, first_on)
 
     try:
         config = _auto_config(architecture.config)
@@ -82,7 +85,7 @@ def build(
             config=config,
             state_dict={key: _OnDemand(partial(bring, key)) for key in tensors},
             dtype=dtype,
-            device_map=None if device == "cpu" else {"": device},
+            device_map=None if first_on == "cpu" else {"": device},
             use_kernels=False,  # which would be code from the Hub
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # so that they are reported below, by name
@@ -100,6 +103,7 @@ def build(
         raise ModelError(f"{name} fills in masked words and cannot continue a text. Name a causal model.")
     if packed:
         _put_in_four_bits(model, packed, dtype, device, name)
+        model.to(device)
     return model.eval().requires_grad_(False)
 
 

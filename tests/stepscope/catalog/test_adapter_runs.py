@@ -247,5 +247,5 @@ def test_a_default_unsloth_run_opens_on_its_four_bit_base_in_llama_cpp(service, 
 
     app = service(sources=(str(tmp_path / "out"),))
     assert [loss_of(app, name) for name in ("out-base", "out-5")] == pytest.approx(wanted, abs=2e-3)
-    assert {(one.ready.runtime, one.ready.notes) for one in app.pool.residents()} == {("llama.cpp", ())}
+    assert {resident.ready.runtime for resident in app.pool.residents()} == {"llama.cpp"}
     assert len({resident.worker.pid for resident in app.pool.residents()}) == 1

@@ -123,10 +123,15 @@ def test_each_weight_is_built_in_the_precision_that_transformers_gives_it(kind, 
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
 
 
-def test_a_model_is_built_on_its_device(tmp_path):
-    base = tiny.save(families.model("qwen3"), tmp_path / "base")
-    model = built(base, device="meta")
-    assert {tensor.device.type for tensor in (*model.parameters(), *model.buffers())} == {"meta"}
+@pytest.mark.parametrize("four_bit", [False, True])
+def test_a_model_is_built_on_its_device(tmp_path, four_bit):
+    plain = tiny.save(families.model("qwen3"), tmp_path / "plain")
+    model = built(
+        tiny.save(families.in_four_bits(plain), tmp_path / "base"), device="meta", four_bit=four_bit
+    )
+    scales = [weight.quant_state.absmax for weight in model.parameters() if weight.dtype == torch.uint8]
+    assert bool(scales) == four_bit
+    assert {tensor.device.type for tensor in (*model.parameters(), *model.buffers(), *scales)} == {"meta"}
 
 
 @pytest.mark.parametrize("kind", ["qwen3", "gemma3", "qwen3_moe"])
