@@ -8,7 +8,7 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
-from engines.precision_plan import can_narrow
+from engines.precision_plan import can_narrow, prefers_llama
 from engines.readers.checkpoint import Headers
 from engines.readers.tensors import Tensor
 from engines.spec import GGUFS, Facts, ModelSpec, context_for
@@ -36,9 +36,7 @@ def on_llama(spec: ModelSpec, facts: Facts) -> bool:
     """Say whether it runs on llama.cpp. Until the precision plan has chosen, this is the likely answer."""
     if facts.format in GGUFS or spec.runtime:
         return facts.format in GGUFS or spec.runtime == "llama.cpp"
-    hardware = spec.hardware
-    is_preferred = hardware.llama == "gpu" or (hardware.llama == "cpu" and hardware.kind == "cpu")
-    return is_preferred and can_narrow(spec) and facts.format != "nanochat"
+    return prefers_llama(spec) and can_narrow(spec) and facts.format != "nanochat"
 
 
 def weights(spec: ModelSpec, facts: Facts) -> int:

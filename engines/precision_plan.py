@@ -49,7 +49,7 @@ def suits_bfloat16(spec: ModelSpec, headers: Headers) -> bool:
     return max(whole.tensors.values(), key=lambda tensor: tensor.size).dtype == "bfloat16"
 
 
-def prefers_llama(spec: ModelSpec, headers: Headers) -> bool:
+def prefers_llama(spec: ModelSpec) -> bool:
     """Say whether llama.cpp would be the faster, if it can run the model at all.
 
     It is for a few replies at a time, on a device that it can use. A batch is bound by arithmetic, and there torch
@@ -83,7 +83,7 @@ class PrecisionPlan:
             raise ModelError(self._headers.lacks)
         self._unshared: str | None = None  # why an adapter needs a copy of its base
         self._layout: convert.Layout | None = None
-        self._shares = prefers_llama(spec, self._headers) and self._find_layouts(context)
+        self._shares = prefers_llama(spec) and self._find_layouts(context)
         self._unstacked: str | None = None  # the same, on torch
         self._stacks = self._can_stack()
         self._base_runs: tuple[str | None, str | None] | None = None  # as a loaded base was found to

@@ -19,8 +19,8 @@ TERMS = {
     "lr": "How large a correction each step of training was making at this point.",
     "parameters": "The numbers inside the model that training adjusts. More of them can hold more.",
     "engine": "The program that runs the model, and how exactly its numbers are kept: float32 is exact, float16 "
-    "very nearly so, and names with a Q are compressed. “Checked” means that its answers were compared with "
-    "float32’s.",
+    "very nearly so, bfloat16 is the rougher kind that most models are trained in, and names with a Q are "
+    "compressed. “Checked” means that its answers were compared with float32’s.",
     "seed": "Models roll dice to choose each token. All panes share the rolls, which this number sets, so a "
     "difference between them comes from the models.",
     "speed": "Tokens are words or pieces of words. This is how many are written each second.",

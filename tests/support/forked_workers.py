@@ -23,7 +23,7 @@ PLAIN = ("engines.convert.writing",)
 WITH_TORCH = (
     *PLAIN,
     "peft.tuners.lora.bnb",  # which PEFT imports, and bitsandbytes with it, as it adds its first layer
-    "engines.adapter_check",
+    "engines.reference.measuring",
     "engines.runtimes.torch.lora",
     "engines.runtimes.torch.transformers_model",
 )

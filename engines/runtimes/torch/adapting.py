@@ -12,8 +12,8 @@ from engines.errors import ModelError
 from engines.readers.checkpoint import Peft, Transformers
 from engines.readers.source import refuse_mismatch
 from engines.readers.tensors import Tensor
-from engines.runtimes.torch.building import Read, build
-from engines.runtimes.torch.decoders.layers import load
+from engines.runtimes.torch.building import build
+from engines.runtimes.torch.decoders.layers import Read, load
 from engines.runtimes.torch.transformers_model import ActivatedLora
 
 ADAPTER = "stepscope_adapter"  # PEFT puts this name into the name of each tensor that it adds

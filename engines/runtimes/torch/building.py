@@ -18,10 +18,8 @@ from engines.readers.packed import FourBit, Packed
 from engines.readers.quantised import four_bit_layers
 from engines.readers.source import refuse_mismatch
 from engines.readers.tensors import Tensor
-from engines.runtimes.torch.decoders.layers import load
+from engines.runtimes.torch.decoders.layers import Read, load
 from engines.runtimes.torch.own_code import build_own
-
-Read = Callable[[Tensor, torch.dtype, str], torch.Tensor]  # brings a tensor to a device, as `load` does
 
 # transformers keeps a few weights in float32 whatever the precision, such as routers and rates of decay.
 # They are all small, so small tensors are given to it unrounded.

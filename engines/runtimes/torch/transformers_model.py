@@ -177,11 +177,3 @@ class TransformersModel(Model):
             return length
         self._caches[slot] = None
         return 0
-
-
-def plain_logits(model: Any, ids: Sequence[int], rows: int, device: str) -> torch.Tensor:
-    """Return the last positions' logits from one pass over the whole text, with none of our caches or chunks."""
-    whole = TransformersModel(model, Setup(torch.float32, device, 1, len(ids)))
-    modes = [rule.mode(ids, len(ids)) for rule in whole._rules]
-    logits: torch.Tensor = whole._call(ids, len(ids), rows, modes).logits[0, -rows:]
-    return logits

@@ -1,8 +1,7 @@
 """Check a model that we rounded against float32, once, on a fixed text.
 
-The rounded model scores the text first and keeps its distributions in a file. A float32 process then
-measures against that file, so the rounded one need not stay resident meanwhile. For an adapter it also measures
-how much of the adapter's change was made.
+The rounded model scores the text first and keeps its distributions in a file. The reference's process
+(`engines/reference/`) then measures against that file, so the rounded one need not stay resident meanwhile.
 """
 
 import os
@@ -14,13 +13,14 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 
 import psutil
 
-from engines import memory_estimate
+from engines import memory_estimate, readers
 from engines.events import Done, Event, Failed, Generate, Progress, Ready, Score, Scored
 from engines.precision_plan import PrecisionPlan
-from engines.spec import Facts, ModelSpec, context_for
+from engines.spec import ModelSpec
 from engines.verdict import Measured, Verdict, judged
 from stepscope.pool.loading.reference import Reference
 from stepscope.pool.process.in_flight import Signal
@@ -39,7 +39,7 @@ TEXT = (
 )
 # Letters and spaces alone, for a character-level model that lacks some of the above.
 PLAIN_TEXT = " ".join("".join(c if c.isalpha() else " " for c in TEXT.lower()).split())
-REFERENCE_CONTEXT = 512
+MOST_TOKENS = 512  # that any tokenizer makes of it
 STEPWISE = 32  # of its last tokens are run one at a time, since a reply may take another path than a prompt
 STEPWISE_ON_BASE = 8  # of an adapter's, whose base has had its own check
 QUIET_SECONDS = 0.5  # for which a base has had no request, before an adapter's check runs on it
@@ -47,7 +47,6 @@ PATIENCE_SECONDS = 120.0  # after which that check runs beside the visitors
 REMEMBERED = 256  # verdicts, for replies that were given before them
 MAX_PENDING = 16  # each keeps a file of some tens of megabytes
 
-NO_ROOM = "that would not fit in memory"
 CHECKING = Progress("loading", detail="Checking against float32 (first time only)")
 
 Outcome = Verdict | str  # or why there is none
@@ -69,25 +68,20 @@ class _BaseIsBusy:
 class Check:
     """One backend's check: `score_text` in the rounded model, and then `measure` in float32."""
 
-    def __init__(self, plan: PrecisionPlan, backend: ModelSpec, facts: Facts) -> None:
-        context = min(context_for(backend, facts.context), plan.filler + REFERENCE_CONTEXT)
-        self._backend = backend
+    def __init__(self, plan: PrecisionPlan, backend: ModelSpec, *, on_cpu: bool = False) -> None:
+        """Plan a check. Its reference runs on the backend's device, or with `on_cpu` leaves the GPU to the model."""
         self._plan = plan
-        self._reference = replace(
-            backend,
-            runtime="torch",
-            precision="float32",
-            converted=None,
-            shares_base=False,
-            slots=1,
-            context=context,
-        )
+        self._backend = backend
+        self._reference = replace(backend, device="cpu", found=None) if on_cpu else backend
         self._kept = plan.folder / "none"
         self._stepwise = STEPWISE_ON_BASE if backend.shares_base else STEPWISE
         self._scored: Scored | None = None
-        self.needed = memory_estimate.estimate(self._reference, facts)
-        # The whole model that the float32 process loads.
-        self.base = backend.base if facts.format == "peft" and backend.base else backend.path
+
+    @cached_property
+    def needed(self) -> memory_estimate.Need:
+        """The memory that its reference needs."""
+        headers = readers.headers(self._plan.spec)
+        return memory_estimate.need_of_check(self._reference, headers, self._plan.filler + MOST_TOKENS)
 
     def score_text(self, worker: AnyWorker, cancel: Signal | None = None) -> Event:
         """Have the rounded model score the text. It ends with Scored, Failed, or Done if it was cancelled."""
@@ -127,7 +121,7 @@ class Check:
                 return outcome
 
     def measure(self, worker: Worker) -> Outcome:
-        """Compare in a worker that runs float32, and record the verdict."""
+        """Compare in the reference's worker, and record the verdict."""
         assert self._scored is not None
         try:
             task = Measure(self._reference, self._scored.token_ids, self._scored.start, self._kept)
@@ -139,9 +133,7 @@ class Check:
         if isinstance(outcome, Failed):
             return outcome.message.rstrip(".")
         assert isinstance(outcome, Measured)
-        together, stepwise = outcome.kl[: -self._stepwise], outcome.kl[-self._stepwise :]
-        worse_mean = max(sum(part) / len(part) for part in (together, stepwise) if part)
-        verdict = judged(self._backend, worse_mean, outcome.effect)
+        verdict = judged(self._backend, outcome, self._stepwise)
         self._plan.record(self._backend, verdict)
         return verdict
 
@@ -188,12 +180,9 @@ class Checks:
         with self._lock:
             return [name for name, known in self._verdicts.items() if known.done() and not known.result()]
 
-    def reason_to_skip(self, check: Check, cap: int, resident_bytes: int) -> str | None:
+    def reason_to_skip(self) -> str | None:
         if not self.enabled:
             return "the owner turned the check off"
-        needed = check.needed + resident_bytes if self.in_background else check.needed
-        if needed > cap:
-            return NO_ROOM
         if self.in_background and len(self._pending) >= MAX_PENDING:
             return "too many checks are waiting"
         return None

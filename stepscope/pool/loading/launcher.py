@@ -13,12 +13,12 @@ from engines.precision_plan import PrecisionPlan
 from engines.spec import Facts, ModelSpec
 from engines.verdict import OVERFLOWED
 from stepscope.catalog import Cancelled, Catalog
+from stepscope.pool.loading import refusals
 from stepscope.pool.process.messages import Load, Prepare
 from stepscope.pool.process.worker import AdapterWorker, AnyWorker, Worker
 from stepscope.pool.scheduling.pool import Pool
 from stepscope.pool.scheduling.resident import Resident
 from stepscope.pool.scheduling.supervisor import Supervisor
-from stepscope.units import show_bytes
 
 TINY = 5_000_000  # parameters; below this, threads spend more on meeting than they save
 
@@ -37,43 +37,20 @@ class Launcher:
         assert self.resident.facts is not None
         return self.resident.facts
 
-    def fit(self, spec: ModelSpec, facts: Facts) -> ModelSpec:
-        """Give up batch slots until the model is under the caps, or raise if it cannot be."""
-        gpu_room = self.pool.gpu_room()
-        spec = memory_estimate.fitted(spec, facts, self.pool.caps.ram, gpu_room)
-        needed, on_gpu = memory_estimate.need(spec, facts)
-        if on_gpu > gpu_room:
-            raise self.too_large_for_gpu(on_gpu, gpu_room)
-        if needed > self.pool.caps.ram:
-            raise self.too_large(f"about {show_bytes(needed)}", may_have_experts=facts.experts > 0)
+    def fit(self, spec: ModelSpec, facts: Facts, leaving: int = 0) -> ModelSpec:
+        """Give up batch slots until the model is under the caps, or raise if it cannot be.
+
+        It also gives them up to leave this much RAM free.
+        """
+        spec = memory_estimate.fitted(spec, facts, self.pool.caps.ram - leaving, self.pool.gpu_room())
+        if not self.pool.could_hold(*memory_estimate.need(spec, facts)):
+            raise refusals.too_large(self.pool, self.resident.entry, spec, facts)
         return spec
 
-    def too_large_for_gpu(self, needed: int, room: int) -> ModelError:
-        limit, cure = "models may use", "raise `gpu_memory`"
-        if room < self.pool.caps.gpu:
-            limit, cure = "other programs leave", "end one of those"
-        return ModelError(
-            f"{self.resident.entry.label} is too large: it needs about {show_bytes(needed)} of GPU memory, and "
-            f"{limit} {show_bytes(room)}. The owner can {cure}, use `--device cpu`, or offer a smaller copy."
-        )
-
-    def too_large(self, needs: str, *, may_have_experts: bool) -> ModelError:
-        cure = "offer a smaller copy"
-        if self.resident.entry.expert_cache:
-            cure = "lower `expert_cache`"
-        elif may_have_experts:
-            cure = (
-                "set `expert_cache` on a mixture of experts' GGUF, so that its experts are fetched on demand"
-            )
-        return ModelError(
-            f"{self.resident.entry.label} is too large: it needs {needs} of memory, and models may use "
-            f"{show_bytes(self.pool.caps.ram)} here. The owner can raise `ram`, or {cure}."
-        )
-
-    def admit(self, spec: ModelSpec) -> ModelSpec:
+    def admit(self, spec: ModelSpec, leaving: int = 0) -> ModelSpec:
         """Wait for a resident slot, and return the spec that fits in it."""
         resident, wanted_layers = self.resident, spec.n_gpu_layers
-        spec = self.fit(spec, self.facts)
+        spec = self.fit(spec, self.facts, leaving)
         is_on_torch = not memory_estimate.on_llama(spec, self.facts)
         self.pool.reserve(resident, *memory_estimate.need(spec, self.facts), grows=is_on_torch)
         resident.slots = spec.slots

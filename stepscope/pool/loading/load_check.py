@@ -11,21 +11,26 @@ from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
+from engines import memory_estimate
 from engines.errors import UserError
 from engines.events import Failed, Ready
+from engines.memory_estimate import Need
 from engines.precision_plan import PrecisionPlan, can_narrow
 from engines.spec import ModelSpec
 from engines.verdict import OVERFLOWED, Verdict
 from stepscope.catalog import Cancelled
-from stepscope.pool.loading.fidelity_check import CHECKING, NO_ROOM, Check, Checks, Outcome
+from stepscope.pool.loading import refusals
+from stepscope.pool.loading.fidelity_check import CHECKING, Check, Checks, Outcome
 from stepscope.pool.loading.launcher import Launcher
 from stepscope.pool.process.worker import AnyWorker
+from stepscope.pool.scheduling.resident import Resident
 
 log = logging.getLogger(__name__)
 
 BEING_CHECKED = "Still being checked against float32, so this answer may yet turn out to be wrong."
+CROWDED = "other models were using the memory"
+ADAPTERS_OF_A_RUN = 8  # that a base leaves room for, beside their check
 
 
 class LoadCheck:
@@ -39,33 +44,58 @@ class LoadCheck:
         self._plan = plan
         self._why_unchecked: str | None = None  # set once a check has given no verdict
 
+    def ram_to_leave(self) -> int:
+        """Return the RAM that a model should leave free, so that it and its adapters can be checked beside it."""
+        adapters = [one.facts for one in self._resident.adapters if one.facts]
+        if not self._checks.enabled or not adapters:
+            return 0  # a model alone can make way for its check
+        backend, _ = self._plan.choose()
+        each = max(memory_estimate.estimate(replace(backend, shares_base=True), one) for one in adapters)
+        # The reference holds an adapter too, in float32.
+        return Check(self._plan, backend).needed.ram + (ADAPTERS_OF_A_RUN + 2) * each
+
     def publish(self, backend: ModelSpec, worker: AnyWorker, ready: Ready) -> bool:
         """Publish the model with its check done, begun or skipped. Return False if it must be loaded again."""
         plan, checks = self._plan, self._checks
         if backend.precision == "float16":
             self._resident.on_overflow = partial(self._on_overflow, backend)
         verdict = plan.verdict(backend)
-        check = Check(plan, backend, self._launcher.facts)
         if verdict.kl is not None:
             self._launcher.publish(worker, _labelled(ready, verdict))
             return True
-        resident_bytes = self._resident.family[0].reserved
-        why_skipped = self._why_unchecked or checks.reason_to_skip(check, self._pool.caps.ram, resident_bytes)
+        why_skipped = self._why_unchecked or checks.reason_to_skip()
         if why_skipped:
             self._launcher.publish(worker, _labelled(ready, why_skipped))
             return True
 
+        check = self._check_that_fits(backend)
+        must_make_way = not self._fits_beside(check, [self._resident])
         with checks.joined(plan.name(backend)) as (outcome, is_ours):
             is_deferred = backend.shares_base and checks.in_background
             if is_ours and not is_deferred:
                 scored = check.score_text(worker)
                 if isinstance(scored, Failed):
                     return self._after_failed_scoring(backend, worker, ready, scored)
-            if not checks.in_background:
+            if not checks.in_background or (is_ours and must_make_way):
                 return self._check_first(check, worker, ready)
             verify = partial(self._verify, backend, check, worker) if is_ours else None
             self._check_while_serving(verify, outcome, worker, ready)
         return True
+
+    def _check_that_fits(self, backend: ModelSpec) -> Check:
+        """Plan the check, or raise if there is no room for it. No model goes unchecked for its size."""
+        base = self._resident.base
+        staying = [base, self._resident] if base else []  # a model alone can make way for its check
+        check = Check(self._plan, backend)
+        if not self._fits_beside(check, staying):
+            check = Check(self._plan, backend, on_cpu=True)
+        if not self._fits_beside(check, staying):
+            needed = _together(check, staying).ram
+            raise refusals.too_large_to_check(self._pool, self._resident.entry, needed)
+        return check
+
+    def _fits_beside(self, check: Check, residents: list[Resident]) -> bool:
+        return self._pool.could_hold(*_together(check, residents))
 
     def _after_failed_scoring(
         self, backend: ModelSpec, worker: AnyWorker, ready: Ready, failure: Failed
@@ -80,20 +110,19 @@ class LoadCheck:
     def _check_first(self, check: Check, worker: AnyWorker, ready: Ready) -> bool:
         """Finish the check before the model answers. Return False if it must be loaded again."""
         self._resident.report(CHECKING)
-        has_adapters = self._launcher.facts.format == "peft" or len(self._resident.family) > 1
-        measured = self._measure_beside(check) if has_adapters else None
+        measured = None if self._checks.in_background else self._measure_beside(check)
         if measured is None and not self._resident.base:
             self._measure_in_place_of(worker, check)
             return False
         if isinstance(measured, Verdict) and measured.failure:
             return False
-        self._launcher.publish(worker, _labelled(ready, measured or NO_ROOM))
+        self._launcher.publish(worker, _labelled(ready, measured or CROWDED))
         return True
 
     def _measure_in_place_of(self, worker: AnyWorker, check: Check) -> None:
-        """Stop the model and run float32 in its memory, so that a command needs room for only one of them."""
+        """Stop the model and run the reference in its memory, so that room is needed for only one of them."""
         worker.stop()
-        self._pool.reserve(self._resident, check.needed)
+        self._pool.reserve(self._resident, *check.needed)
         self._resident.report(CHECKING)
         reference = self._launcher.new_worker()
         measured = check.measure(reference)
@@ -101,24 +130,34 @@ class LoadCheck:
         self._why_unchecked = measured if isinstance(measured, str) else None
 
     def _measure_beside(self, check: Check) -> Outcome | None:
-        """Run float32 while the model stays loaded. Return None if a command has no room for both."""
-        reference, background = self._checks.reference, self._checks.in_background
+        """Run the reference while the model stays loaded. Return None if a command has no room for both."""
+        resident, background = self._resident, self._checks.in_background
+        reference = self._checks.reference
         with self._checks.reference_lock:
-            worker = reference.take(check.base, check.needed, self._resident, background=background)
+            # A base that has filled the memory with adapters is evicted once it is idle: its scores are kept.
+            is_in_the_way = background and not self._fits_beside(check, resident.family)
+            sparing = None if is_in_the_way else resident
+            worker = reference.take(check.needed, sparing, background=background)
+            while not worker and resident.base and self._pool.evict_one():  # such as another adapter
+                worker = reference.take(check.needed, sparing, background=background)
             if not worker:
                 return None
             try:
                 return check.measure(worker)
             finally:
-                reference.put_back(stays=self._has_unchecked_adapters(check.base), background=background)
+                reference.put_back(stays=self._has_unchecked_adapters(), background=background)
 
-    def _has_unchecked_adapters(self, base: Path) -> bool:
-        catalog = self._launcher.catalog
+    def _has_unchecked_adapters(self) -> bool:
+        catalog, ours = self._launcher.catalog, self._plan.spec
+        base = ours.base if self._launcher.facts.format == "peft" and ours.base else ours.path
         for spec in catalog.adapters_on(base, self._resident.entry.run):
             if not can_narrow(spec):
                 continue
             with suppress(UserError):
-                plan = PrecisionPlan(replace(spec, device=self._plan.spec.device), catalog.native_folder)
+                placed = replace(
+                    spec, device=ours.device, found=ours.found, is_for_batches=ours.is_for_batches
+                )
+                plan = PrecisionPlan(placed, catalog.native_folder)
                 backend, _ = plan.choose()
                 if backend.precision != "float32" and plan.verdict(backend).kl is None:
                     return True
@@ -136,7 +175,7 @@ class LoadCheck:
                 if scored.cause == "ended":
                     return "it was unloaded before its turn"
                 return scored.message.rstrip(".")
-        return self._measure_beside(check) or NO_ROOM
+        return self._measure_beside(check) or CROWDED
 
     def _check_while_serving(
         self, verify: Callable[[], Outcome] | None, outcome: Future[Outcome], worker: AnyWorker, ready: Ready
@@ -187,6 +226,13 @@ class LoadCheck:
         return "The model's numbers overflowed float16. Try again, and it will run in a wider precision."
 
 
+def _together(check: Check, residents: list[Resident]) -> Need:
+    """Add up the memory of a check's reference and of these models."""
+    ram = sum(one.reserved for one in residents)
+    gpu = sum(one.reserved_gpu for one in residents) if check.needed.gpu else 0
+    return Need(check.needed.ram + ram, check.needed.gpu + gpu)
+
+
 def _labelled(ready: Ready, outcome: Outcome) -> Ready:
     """Add a check's outcome to what is said of a loaded model."""
     if isinstance(outcome, str):
@@ -195,4 +241,9 @@ def _labelled(ready: Ready, outcome: Outcome) -> Ready:
     notes = ready.notes
     if ready.precision == "Q8_0":
         notes += (f"Rounding to 8 bits moved its answers from float32's by a mean KL of {outcome.kl:.1e}.",)
+    if outcome.is_faint:
+        notes += (
+            f"Its adapter changes less than rounding to {ready.precision} does, so the check cannot tell whether "
+            "all of it is applied, and differences from its base are mostly rounding. Precision float32 shows them.",
+        )
     return replace(ready, check="checked", kl=outcome.kl, notes=notes)

@@ -18,6 +18,7 @@ from engines.events import Failed, Progress, Ready
 from engines.precision_plan import PrecisionPlan, can_narrow
 from engines.spec import BATCH_SLOTS, GGUFS, Device, Facts, ModelSpec
 from stepscope.catalog import Cancelled, Catalog, on_demand
+from stepscope.pool.loading import refusals
 from stepscope.pool.loading.fidelity_check import Checks
 from stepscope.pool.loading.launcher import Launcher
 from stepscope.pool.loading.load_check import LoadCheck
@@ -26,7 +27,6 @@ from stepscope.pool.scheduling.placement import place, require_llama
 from stepscope.pool.scheduling.pool import Pool
 from stepscope.pool.scheduling.resident import Resident
 from stepscope.pool.scheduling.supervisor import Supervisor
-from stepscope.units import show_bytes
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +110,7 @@ class LoadJob:
         if not is_gguf:  # it may be stored in float32, and then run in a half or a quarter of its size
             least //= 4 if entry.precision == "q8" else 2
         if least > self.pool.caps.ram:
-            raise self._launcher.too_large(f"at least {show_bytes(least)}", may_have_experts=is_gguf)
+            raise refusals.too_large_to_download(self.pool, entry, least, is_gguf=is_gguf)
 
     def _load_fastest(self, plan: PrecisionPlan, keep: Keep) -> None:
         """Try backends until the model is open to requests, and any check that this load makes has ended."""
@@ -124,7 +124,7 @@ class LoadJob:
                 launched = self._launch_in_base(plan, backend)
             else:
                 self.pool.leave(self.resident)
-                backend = launcher.admit(backend)
+                backend = launcher.admit(backend, leaving=check.ram_to_leave())
                 keep([backend.converted] if backend.converted else [])
                 launched = self._launch_alone(plan, backend)
             if launched is None:

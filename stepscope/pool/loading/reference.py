@@ -1,9 +1,9 @@
-"""The process that runs float32 for the checks. It may stay for the next adapter on the same base."""
+"""The process that runs the checks' reference. It may stay for a run's next adapter, since it is slow to start."""
 
 import threading
 from dataclasses import dataclass
-from pathlib import Path
 
+from engines.memory_estimate import Need
 from stepscope.pool.process.worker import Worker
 from stepscope.pool.scheduling.pool import Loan, Pool
 from stepscope.pool.scheduling.resident import Resident
@@ -17,20 +17,19 @@ STAY_SECONDS = 60.0
 class _Running:
     worker: Worker
     loan: Loan
-    base: Path
     timer: threading.Timer | None = None
 
 
 class Reference:
-    """The float32 process, for one check at a time: `take` it, and then `put_back`."""
+    """The reference's process, for one check at a time: `take` it, and then `put_back`."""
 
     def __init__(self, pool: Pool, supervisor: Supervisor) -> None:
         self._pool = pool
         self._supervisor = supervisor
         self._running: _Running | None = None
 
-    def take(self, base: Path, needed: int, sparing: Resident, *, background: bool) -> Worker | None:
-        """Return a float32 worker for this base.
+    def take(self, needed: Need, sparing: Resident | None, *, background: bool) -> Worker | None:
+        """Return a worker with this much memory, for which any idle model but `sparing` may be evicted.
 
         In the background it waits for room. Otherwise it returns None where there is none.
         """
@@ -39,15 +38,24 @@ class Reference:
             if last.timer:
                 last.timer.cancel()
             is_still_lent = self._pool.set_idle(last.loan, None)
-            if is_still_lent and last.base == base and not last.worker.failure:
+            if is_still_lent and not last.worker.failure and self._grow(last, needed, sparing):
                 last.worker.background = background
                 return last.worker
             self._end(last)
-        loan = self._pool.lend(needed, sparing, wait=background)
+        loan = self._pool.lend(needed.ram, sparing, wait=background, gpu=needed.gpu)
         if not loan:
             return None
-        self._running = _Running(self._supervisor.start_worker(needed, background=background), loan, base)
+        self._running = _Running(self._supervisor.start_worker(needed.ram, background=background), loan)
         return self._running.worker
+
+    def _grow(self, running: _Running, needed: Need, sparing: Resident | None) -> bool:
+        """Enlarge its loan, if this check needs more than the last. Return False if there is no room now."""
+        if needed.ram <= running.loan.size and needed.gpu <= running.loan.gpu:
+            return True
+        self._pool.repay(running.loan)
+        larger = self._pool.lend(needed.ram, sparing, wait=False, gpu=needed.gpu)
+        running.loan = larger or running.loan
+        return bool(larger)
 
     def put_back(self, *, stays: bool, background: bool) -> None:
         running = self._running

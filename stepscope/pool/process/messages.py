@@ -34,7 +34,7 @@ class Load:
 
 @dataclass(frozen=True)
 class Measure:
-    """Compare what a rounded model kept with `spec` in float32. Answered with Measured."""
+    """Compare what the backend `spec` kept with the reference. Answered with Measured."""
 
     spec: ModelSpec
     ids: tuple[int, ...]

@@ -42,6 +42,12 @@ Outcome = Ready | Finished | Measured | Failed  # of a task
 log = logging.getLogger(__name__)
 
 UNLOADED = Failed("The model was unloaded.", "ended")
+AFRESH = "Try again, and it will be loaded afresh."
+NEED_LESS = "use a shorter `context`, or offer a smaller copy, such as a quantised GGUF."
+IF_KILLED_AGAIN = (
+    "If that happens again, the owner can end other programs, lower `ram` to what is really free, "
+    + NEED_LESS
+)
 
 
 def environment(*, network: bool) -> dict[str, str]:
@@ -238,8 +244,9 @@ class Worker:
                 how, said = reap(self._process, output)
             if not self.failure or "Traceback" in said:
                 log.warning("Worker %d ended: %s. %s", self.pid, how, said)
-            message = f"The model's process stopped: {how}. Try again, and it will be loaded afresh."
-            failure = Failed(message, "ended" if self._process.returncode == -signal.SIGKILL else "model")
+            failure = Failed(f"The model's process stopped: {how}. {AFRESH}")
+            if self._process.returncode == -signal.SIGKILL:
+                failure = Failed(f"{failure.message} {IF_KILLED_AGAIN}", "ended")
         except OSError as error:
             failure = Failed(f"A process for the model could not be started: {error}")
         self.failure = self.failure or failure

@@ -214,7 +214,7 @@ def _work(connection: Connection, inbox: SimpleQueue[Any]) -> NoReturn:
     while True:
         match inbox.get():
             case Measure(spec, ids, start, kept):
-                from engines.adapter_check import Reference
+                from engines.reference.measuring import Reference
 
                 reference = reference or Reference()
                 tell(reference.measure(spec, ids, start, kept))

@@ -289,7 +289,7 @@ class Pool:
             self.leave(resident)
             self._changed.notify_all()
 
-    def lend(self, needed: int, sparing: Resident, *, wait: bool, gpu: int = 0) -> Loan | None:
+    def lend(self, needed: int, sparing: Resident | None, *, wait: bool, gpu: int = 0) -> Loan | None:
         """Lend RAM and GPU memory to a process that serves no visitor.
 
         With `wait`, that is once no model is waiting for any. Without, return None unless there is room now.

@@ -9,7 +9,7 @@ from engines.events import Failed
 from engines.spec import ModelSpec
 from stepscope.pool.process.messages import Finished, WarmUp
 from stepscope.pool.process.thread_budget import ThreadBudget
-from stepscope.pool.process.worker import Worker
+from stepscope.pool.process.worker import AFRESH, NEED_LESS, Worker
 from stepscope.pool.scheduling.pool import Pool
 from stepscope.units import show_bytes
 
@@ -106,7 +106,8 @@ class Supervisor:
         estimates = {worker: estimate for worker, (estimate, _) in running.items()}
         worst = max(sizes, key=lambda worker: sizes[worker] - estimates.get(worker, 0))
         cap = show_bytes(self._pool.caps.ram)
-        self._end(worst, f"it grew to {show_bytes(sizes[worst])}, and all models together may use {cap}")
+        why = f"it grew to {show_bytes(sizes[worst])}, and all models together may use {cap}"
+        self._end(worst, why, f"The owner can raise `ram`, {NEED_LESS}")
 
     def _keep_to_gpu_cap(self, workers: list[Worker]) -> None:
         """Free GPU memory in the same order. Each worker keeps to its grant, so this is for one that fails to."""
@@ -120,7 +121,8 @@ class Supervisor:
         granted = {base.worker: sum(one.reserved_gpu for one in base.family) for base in bases}
         worst = max(sizes, key=lambda worker: sizes[worker] - granted.get(worker, 0))
         size, cap = show_bytes(sizes[worst]), show_bytes(pool.caps.gpu)
-        self._end(worst, f"it grew to {size} on the GPU, where all models together may use {cap}")
+        why = f"it grew to {size} on the GPU, where all models together may use {cap}"
+        self._end(worst, why, f"The owner can raise `gpu_memory`, use `--device cpu`, {NEED_LESS}")
 
     def _warm_spare(self) -> None:
         def warm(worker: Worker) -> None:
@@ -150,8 +152,8 @@ class Supervisor:
             return True
         return False
 
-    def _end(self, worker: Worker, why: str) -> None:
+    def _end(self, worker: Worker, why: str, cure: str = AFRESH) -> None:
         names = (resident.entry.id for resident in self._pool.residents() if resident.worker is worker)
         log.warning("The worker for %s was ended: %s.", next(names, "a background job"), why)
-        message = f"The model's process was ended: {why}. Try again, and it will be loaded afresh."
+        message = f"The model's process was ended: {why}. {cure}"
         worker.stop(Failed(message, "ended"))

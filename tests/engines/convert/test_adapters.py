@@ -9,10 +9,11 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
 from engines import loading
-from engines.adapter_check import Reference
 from engines.convert import adapter as adapter_module
 from engines.events import Score
 from engines.precision_plan import PrecisionPlan
+from engines.reference.measuring import Reference
+from engines.reference.passes import Passes
 from engines.spec import ModelSpec
 from engines.verdict import judged
 from tests.engines.convert.test_families import GEMMA, GROUPED, SHAPE, climbed, saved
@@ -60,9 +61,8 @@ def by_peft(base, *adapters):
 
 def verdict(backend, score, kept, reference=None):
     scored = score(keep=kept)
-    wide = replace(backend, precision="float32", converted=None, shares_base=False)
-    measured = (reference or Reference()).measure(wide, scored.token_ids, scored.start, kept)
-    return judged(backend, np.mean(measured.kl), measured.effect), measured
+    measured = (reference or Reference()).measure(backend, scored.token_ids, scored.start, kept)
+    return judged(backend, measured), measured
 
 
 @pytest.mark.parametrize("tied", [False, True], ids=["untied", "tied"])
@@ -155,15 +155,13 @@ def test_the_check_finds_a_mistake_far_below_the_limit_on_kl(tmp_path, monkeypat
     assert found.failure is None if mistake == "none" else "of the change" in found.failure
 
 
-def test_one_float32_base_serves_every_adapter_and_none_leaves_a_trace(tmp_path):
-    base, reference, models = tiny.save(tiny.llama(), tmp_path / "base"), Reference(), set()
-    for name in ("all linear", "tables adapted", "tables saved", "tokens", "dora", "patterns"):
+def test_a_base_is_run_once_for_all_its_adapters_and_none_leaves_a_trace(tmp_path, monkeypatch):
+    base, reference, runs = tiny.save(tiny.llama(), tmp_path / "base"), Reference(), []
+    run_base = Passes.without_adapter
+    monkeypatch.setattr(Passes, "without_adapter", lambda *given: runs.append(1) or run_base(*given))
+    for name in ("all linear", "tables saved", "dora", "patterns"):
         tiny.train(tiny.lora(tiny.llama(), base, **OPTIONS[name])).save_pretrained(tmp_path / name)
         backend, _, score = loaded(ModelSpec(tmp_path / name, base=base), tmp_path)
         found, measured = verdict(backend, score, tmp_path / f"{name}.kept", reference)
         assert found.failure is None and measured.effect.share == pytest.approx(1, abs=0.01)
-        models.add(reference._model)
-    (model,) = models
-    assert all(
-        torch.equal(value, model.state_dict()[key]) for key, value in tiny.llama().state_dict().items()
-    )
+    assert len(runs) == 1

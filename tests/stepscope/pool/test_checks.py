@@ -7,6 +7,7 @@ from collections import namedtuple
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from engines import memory_estimate
 from engines.events import Progress
 from stepscope.features.evaluate.evaluation import Evaluation
 from stepscope.features.evaluate.item_request import ItemOptions
@@ -60,10 +61,24 @@ def test_q8_shows_the_error_that_it_added(service, home):
     assert f"{answer.ready.kl:.1e}" in answer.notes[0]
 
 
-@pytest.mark.spawned_workers
-def test_a_reference_that_would_not_fit_is_not_run(service, home):
-    (answer,) = ask(service(HOME=home, CHECK=1, ram=300_000_000), "demo-3000").wait()
-    assert answer.ready.check == "not checked" and "would not fit" in answer.notes[0]
+@pytest.fixture
+def heavy(monkeypatch):
+    """A cap of 100 GB, under which a model is estimated at 60 GB, and so is its check."""
+    monkeypatch.setattr(memory_estimate, "LLAMA_OVERHEAD", 60 * 10**9)
+    monkeypatch.setattr(memory_estimate, "TORCH_OVERHEAD", 60 * 10**9)
+    return {"CHECK": 1, "ram": 100 * 10**9}
+
+
+def test_a_model_with_no_room_beside_it_makes_way_for_its_check(service, home, heavy):
+    app = service(HOME=home, **heavy)
+    app.checks.in_background = True
+    assert ask(app, "demo-3000").wait()[0].ready.check == "checked"
+
+
+def test_an_adapter_with_no_room_for_its_check_is_refused_with_the_ways_out(service, home, heavy, project):
+    (answer,) = ask(service(HOME=home, sources=(str(project / "out"),), **heavy), "out-10").wait()
+    assert "needs about 120 GB of memory while it is checked" in answer.error
+    assert "raise `ram`, set STEPSCOPE_CHECK=0 to run it unchecked" in answer.error
 
 
 def shift_keys(tensors):

@@ -102,7 +102,8 @@ def test_a_worker_that_outgrows_the_cap_is_ended_and_reported(service, tmp_path)
     app = service(
         sources=(str(DEMO / "pretrain/checkpoint-0/model.safetensors"),), options=options, ram=700_000_000
     )
-    assert "it grew to" in ask(app, app.catalog.registry.runs[0].checkpoints[0].id).wait()[0].error
+    (answer,) = ask(app, app.catalog.registry.runs[0].checkpoints[0].id).wait()
+    assert "it grew to" in answer.error and "raise `ram`" in answer.error
 
 
 def test_a_visitor_and_the_queue_have_limits(service):

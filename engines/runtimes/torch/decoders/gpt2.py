@@ -9,30 +9,30 @@ from torch.nn import functional
 from engines.readers.checkpoint import Gpt2
 from engines.readers.tensors import Tensor
 from engines.runtimes.base import Chunk
-from engines.runtimes.torch.decoders.layers import Batch, Cache, Embedding, linear, load
+from engines.runtimes.torch.decoders.layers import Batch, Cache, Embedding, Read, linear, load
 from engines.runtimes.torch.model import Model, Setup
 
 Layer = Callable[[torch.Tensor], torch.Tensor]
 
 
 class Gpt2Decoder(Model):
-    def __init__(self, model: Gpt2, tensors: Mapping[str, Tensor], setup: Setup) -> None:
+    def __init__(self, model: Gpt2, tensors: Mapping[str, Tensor], setup: Setup, read: Read = load) -> None:
         dtype, device = setup.dtype, setup.device
 
         def vector(name: str) -> torch.Tensor | None:
-            return load(tensors[name], torch.float32, device) if name in tensors else None
+            return read(tensors[name], torch.float32, device) if name in tensors else None
 
         def norm(name: str) -> Layer:
             weight, bias = vector(f"{name}.weight"), vector(f"{name}.bias")
             return lambda x: functional.layer_norm(x, (model.width,), weight, bias, model.eps)
 
         def matrix(name: str) -> Layer:
-            return linear(load(tensors[f"{name}.weight"], dtype, device), vector(f"{name}.bias"))
+            return linear(read(tensors[f"{name}.weight"], dtype, device), vector(f"{name}.bias"))
 
         self._model = model
         self._device = device
-        self._tokens = load(tensors["wte.weight"], dtype, device)
-        self._positions = Embedding(tensors["wpe.weight"], torch.float32, device)
+        self._tokens = read(tensors["wte.weight"], dtype, device)
+        self._positions = Embedding(tensors["wpe.weight"], torch.float32, device, read)
         tied = "lm_head.weight" not in tensors
         self._head = linear(self._tokens, vector("lm_head.bias")) if tied else matrix("lm_head")
         self._blocks = [

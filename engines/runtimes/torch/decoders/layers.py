@@ -3,7 +3,7 @@
 Activations are float32 throughout, whatever the weights are stored in.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import torch
@@ -17,6 +17,8 @@ from engines.runtimes.torch.model import Setup
 
 _NARROW = {"bfloat16": torch.bfloat16, "float16": torch.float16}
 _BLOCK = 1 << 18  # weights widened at a time: a megabyte, which stays in the core's cache
+
+Read = Callable[[Tensor, torch.dtype, str], torch.Tensor]  # brings a tensor to a device, as `load` does
 
 
 def load(tensor: Tensor, dtype: torch.dtype, device: str = "cpu") -> torch.Tensor:
@@ -35,8 +37,8 @@ def load(tensor: Tensor, dtype: torch.dtype, device: str = "cpu") -> torch.Tenso
 class Embedding:
     """A table that stays in 16 bits where the file has it so: widening a row loses nothing."""
 
-    def __init__(self, tensor: Tensor, dtype: torch.dtype, device: str) -> None:
-        self._table = load(tensor, _NARROW.get(tensor.dtype, dtype), device)
+    def __init__(self, tensor: Tensor, dtype: torch.dtype, device: str, read: Read) -> None:
+        self._table = read(tensor, _NARROW.get(tensor.dtype, dtype), device)
 
     def __call__(self, ids: torch.Tensor) -> torch.Tensor:
         return self._table[ids].float()

@@ -10,7 +10,7 @@ from torch.nn import functional
 from engines.readers.checkpoint import Nanochat
 from engines.readers.tensors import Tensor
 from engines.runtimes.base import Chunk
-from engines.runtimes.torch.decoders.layers import Batch, Cache, Embedding, linear, load
+from engines.runtimes.torch.decoders.layers import Batch, Cache, Embedding, Read, linear, load
 from engines.runtimes.torch.model import Model, Setup
 
 
@@ -39,15 +39,17 @@ def _rotary_tables(model: Nanochat, context: int) -> torch.Tensor:
 
 
 class NanochatDecoder(Model):
-    def __init__(self, model: Nanochat, tensors: Mapping[str, Tensor], setup: Setup) -> None:
+    def __init__(
+        self, model: Nanochat, tensors: Mapping[str, Tensor], setup: Setup, read: Read = load
+    ) -> None:
         dtype, device = setup.dtype, setup.device
 
         def matrix(*names: str) -> nn.Module:
-            parts = [load(tensors[f"{name}.weight"], dtype, device) for name in names]
+            parts = [read(tensors[f"{name}.weight"], dtype, device) for name in names]
             return linear(torch.cat(parts) if len(parts) > 1 else parts[0])
 
         def small(name: str) -> torch.Tensor | None:
-            return load(tensors[name], torch.float32, device) if name in tensors else None
+            return read(tensors[name], torch.float32, device) if name in tensors else None
 
         def scalars(name: str) -> list[float]:
             return tensors[name].read().tolist() if name in tensors else []
@@ -59,14 +61,14 @@ class NanochatDecoder(Model):
                 projection=matrix(f"h.{n}.attn.c_proj"),
                 up=matrix(f"h.{n}.mlp.c_fc"),
                 down=matrix(f"h.{n}.mlp.c_proj"),
-                values=Embedding(values, dtype, device) if values else None,
+                values=Embedding(values, dtype, device, read) if values else None,
                 gate=small(f"h.{n}.attn.ve_gate.weight"),
             )
 
         self._model = model
         self._device = device
         self._head = matrix("lm_head")  # first: packing it needs the most scratch memory
-        self._tokens = Embedding(tensors["wte.weight"], dtype, device)
+        self._tokens = Embedding(tensors["wte.weight"], dtype, device, read)
         self._blocks = [block(n) for n in range(model.layers)]
         self._lambdas = list(zip(scalars("resid_lambdas"), scalars("x0_lambdas"), strict=True))
         self._smear_gate = small("smear_gate.weight")

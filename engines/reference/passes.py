@@ -1,0 +1,94 @@
+"""One pass over a whole text, as transformers and PEFT make it: no cache, no batch, and nothing merged or stacked.
+
+The model is built anew for each pass, which reads no matrix, so no adapter can leave a trace for the next.
+"""
+
+import inspect
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from engines.readers.checkpoint import Gpt2, Headers, Nanochat, Peft, Transformers
+from engines.reference.deferred import Deferred, Store
+from engines.runtimes.base import Chunk
+from engines.runtimes.torch.decoders.gpt2 import Gpt2Decoder
+from engines.runtimes.torch.decoders.nanochat import NanochatDecoder
+from engines.runtimes.torch.model import Setup
+
+
+@dataclass(frozen=True)
+class Text:
+    ids: tuple[int, ...]
+    rows: int  # how many of the last positions need logits
+
+
+@dataclass(frozen=True)
+class Passes:
+    """The passes of one checkpoint. Their logits are (rows, vocabulary), and lie in a scratch file."""
+
+    headers: Headers
+    name: Path
+    device: str
+    scratch: Path  # a folder
+
+    def whole(self, text: Text, dtype: torch.dtype) -> Deferred:
+        """Run the checkpoint, with its adapter if it has one."""
+        architecture, tensors = self.headers.architecture, self.headers.tensors
+        read = Store(self.scratch).read
+        if isinstance(architecture, Gpt2 | Nanochat):
+            return self._on_own_decoder(architecture, text, dtype)
+        # Each of these libraries takes seconds to import, which our own decoders need not pay.
+        if isinstance(architecture, Transformers):
+            from engines.runtimes.torch.building import build
+
+            return self._run(build(architecture, tensors, dtype, self.name, self.device, read=read), text)
+        from engines.runtimes.torch.adapting import build_base, with_adapter
+
+        assert isinstance(architecture, Peft)
+        base = build_base(architecture, self.name, dtype, self.device, read=read)
+        rows = self.headers.facts.vocab_size
+        adapted = with_adapter(base, architecture.config, tensors, rows, self.name, read=read)
+        # PEFT's `autocast_adapter_dtype=False`: the adapter too is in this precision.
+        for name, weight in adapted.named_parameters():
+            if ".lora_" in name:
+                weight.data = weight.data.to(dtype)
+        return self._run(adapted, text)
+
+    def without_adapter(self, text: Text) -> Deferred:
+        """Run an adapter's base, in float32."""
+        from engines.runtimes.torch.adapting import build_base
+
+        assert isinstance(self.headers.architecture, Peft)
+        read = Store(self.scratch).read
+        base = build_base(self.headers.architecture, self.name, torch.float32, self.device, read=read)
+        known = base.get_input_embeddings().num_embeddings
+        ids = tuple(n if n < known else 0 for n in text.ids)  # the adapter may add tokens
+        return self._run(base, Text(ids, text.rows))
+
+    def _run(self, model: Any, text: Text) -> Deferred:
+        ids = torch.tensor([text.ids], device=self.device)
+        is_adapted = hasattr(model, "get_base_model")
+        plain = model.get_base_model() if is_adapted else model
+        # A loop over experts reads one at a time, and only those that were chosen.
+        plain.set_experts_implementation("eager")
+        options: dict[str, Any] = {"use_cache": False}
+        if "logits_to_keep" in inspect.signature(plain.forward).parameters:
+            options["logits_to_keep"] = text.rows
+        if is_adapted and model.active_peft_config.alora_invocation_tokens:
+            from peft.tuners.lora.variants import calculate_alora_offsets
+
+            options["alora_offsets"] = calculate_alora_offsets(model.peft_config, model.active_adapter, ids)
+        return self._kept(model(input_ids=ids, **options).logits[0, -text.rows :])
+
+    def _on_own_decoder(self, architecture: Gpt2 | Nanochat, text: Text, dtype: torch.dtype) -> Deferred:
+        """Run a format that transformers has no code for. The tests hold these decoders to their makers' code."""
+        setup = Setup(dtype, self.device, slots=1, context=len(text.ids))
+        decoder_class: Any = Gpt2Decoder if isinstance(architecture, Gpt2) else NanochatDecoder
+        decoder = decoder_class(architecture, self.headers.tensors, setup, Store(self.scratch).read)
+        (logits,) = decoder.run([Chunk(0, text.ids, text.rows)], [[]])
+        return self._kept(logits)
+
+    def _kept(self, logits: torch.Tensor) -> Deferred:
+        return Store(self.scratch).put(logits.cpu())
