@@ -132,7 +132,7 @@ class Tensor:
         values = self.stored()
         if self.dtype == "bfloat16":  # the upper half of a float32
             wide = values.astype(np.uint32)
-            wide <<= 16
+            wide <<= np.uint32(16)  # NumPy 1 would widen a lone number by a plain 16
             return wide.view(np.float32)
         if self.dtype not in NUMPY_TYPES:
             import gguf

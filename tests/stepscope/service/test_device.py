@@ -86,5 +86,5 @@ def test_without_llama_cpp_torch_serves_all_but_a_gguf(machine, service, tmp_pat
     app = service(threads=1)
     (gguf,) = app.add(str(tmp_path / "export.gguf"))
     plain, refused = ask(app, "demo-3000", gguf.id).wait()
-    assert plain.text
+    assert plain.text and plain.ready.runtime == "torch"
     assert "A GGUF needs llama.cpp" in refused.error and "pip install llama-cpp-python==" in refused.error
