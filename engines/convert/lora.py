@@ -190,7 +190,15 @@ def changes(adapter: Peft, tensors: Weights, model: Model) -> dict[str, Change]:
         modules[module][match[2]] = tensor
     try:
         found = _by_tensor(config, modules, model)
-    except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError, StopIteration, re.error) as error:
+    except (
+        KeyError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        ArithmeticError,
+        StopIteration,
+        re.error,
+    ) as error:
         raise Unsupported(
             f"its settings and its tensors do not agree ({type(error).__name__}: {error})"
         ) from None

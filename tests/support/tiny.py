@@ -4,7 +4,10 @@ import json
 from itertools import pairwise
 from pathlib import Path
 
+import peft
+import pytest
 import torch
+from packaging.version import Version
 from peft import LoraConfig, get_peft_model
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import LlamaConfig, LlamaForCausalLM, LlamaTokenizer, PreTrainedTokenizerFast
@@ -74,6 +77,10 @@ def train(model, seed=1):
 def lora(model, base="base", **more):
     model.name_or_path = str(base)
     usual = {"r": 4, "lora_alpha": 8, "target_modules": ["q_proj", "v_proj"], "task_type": "CAUSAL_LM"}
+    ties_targets = more.get("ensure_weight_tying") and "modules_to_save" not in more
+    has_own_head_tokens = isinstance(more.get("trainable_token_indices"), dict)
+    if (ties_targets or has_own_head_tokens) and Version(peft.__version__) < Version("0.19"):
+        pytest.skip("this PEFT does not have that option for tied tables")
     return get_peft_model(model, LoraConfig(**usual | more))
 
 

@@ -127,6 +127,7 @@ class TransformersModel(Model):
         accepted = inspect.signature(model.forward).parameters
         self._trims = "logits_to_keep" in accepted
         self._keyword = cache_keyword(model)
+        self._wants_position = self._keyword == "cache_params" and "cache_position" in accepted
         kinds = set(getattr(config, "layer_types", None) or ())
         # A recurrent state cannot be rewound, and only its own model knows how to make one.
         self._rewinds = (
@@ -152,6 +153,9 @@ class TransformersModel(Model):
         if cache is None or (not self._rewinds and len(ids) > 1):  # recurrent models resume one id at a time
             ids, cache = [*before, *ids], self._new_cache() if self._rewinds else None
         options: dict[str, Any] = {self._keyword: cache, "use_cache": True} if self._keyword else {}
+        if self._wants_position and cache is not None:
+            # An older transformers' Mamba takes any position past its convolution's width to mean "append".
+            options["cache_position"] = torch.tensor([self._setup.context + end], device=self._setup.device)
         output = self._call(ids, end, chunk.rows, modes, **options)
         self._caches[chunk.slot] = output.get(self._keyword)
         return output.logits[0, output.logits.shape[1] - chunk.rows :]

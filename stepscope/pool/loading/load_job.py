@@ -69,11 +69,12 @@ class LoadJob:
         resident, launcher = self.resident, self._launcher
         spec, facts = self._download()
         resident.facts = facts
-        spec = place(
-            self.pool, resident, replace(spec, device=self.device, found=devices.find(self.device)), facts
+        is_for_batches = (self.slots or 0) >= BATCH_SLOTS
+        spec = replace(
+            spec, device=self.device, found=devices.find(self.device), is_for_batches=is_for_batches
         )
+        spec = place(self.pool, resident, spec, facts)
         if self.slots and not spec.fetch:
-            spec = replace(spec, is_for_batches=self.slots >= BATCH_SLOTS)
             memory = self.pool.gpu_room() if spec.hardware.memory else self.pool.caps.ram
             spec = memory_estimate.widened(spec, facts, self.slots, memory // 8)
 

@@ -10,7 +10,7 @@ import random
 import peft
 import pytest
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, cache_utils
 
 from engines import loading
 from engines.errors import ModelError, Unstackable
@@ -58,9 +58,14 @@ class Run:
     def __init__(self, kind, folder):
         model = text_model(kind)
         self.base = builders.transformers_folder(folder / "base", model)
-        self.folders = [save_adapter(model, folder / str(n), n, **one) for n, one in enumerate(ADAPTERS)]
+        # Before transformers 5.5 these keep a cache of their own. They run a row at a time, and stack no DoRA.
+        self.is_batched = kind not in ("lfm2", "qwen3_5") or hasattr(cache_utils, "LinearAttentionLayer")
+        adapters = ADAPTERS if self.is_batched else [one | {"use_dora": False} for one in ADAPTERS]
+        self.folders = [save_adapter(model, folder / str(n), n, **one) for n, one in enumerate(adapters)]
 
     def load(self, precision="float32", **options):
+        if not self.is_batched:
+            options["slots"] = len(TEXTS)
         spec = ModelSpec(self.base, precision, "torch", device=DEVICE, **options)
         batcher, _ = loading.load(spec)
         attached = [loading.attach(batcher, ModelSpec(one, base=self.base))[0] for one in self.folders]
@@ -123,7 +128,7 @@ TEXTS = [IDS[:5] + IDS[10 * n + 5 :][: 9 + 2 * n] for n in range(8)]
 def test_rows_of_different_adapters_are_what_peft_gives_each(runs, kind):
     run = runs(kind)
     batcher, adapters = run.load()
-    assert batcher.runtime.is_batched
+    assert batcher.runtime.is_batched == run.is_batched
     peers = run.peers()
     wanted = wanted_of(peers, TEXTS)
     torch.testing.assert_close(in_pieces(batcher.runtime, adapters, TEXTS), wanted, atol=5e-4, rtol=0)
@@ -138,7 +143,7 @@ def test_sixteen_bits_stray_no_further_than_peft_does_in_bfloat16(runs, kind):
     theirs = (wanted_of(run.peers(torch.bfloat16), TEXTS) - true).std()
     for precision, limit in (("bfloat16", 1.5), ("float16", 0.3)):
         batcher, adapters = run.load(precision)
-        assert batcher.runtime.is_batched
+        assert batcher.runtime.is_batched == run.is_batched
         assert 0 < (in_pieces(batcher.runtime, adapters, TEXTS) - true).std() < limit * theirs
 
 
@@ -160,6 +165,11 @@ def replies(batcher, adapters):
     return [[event.id for event in events if isinstance(event, Token)] for events in heard]
 
 
+def skip_unless_batched(run):
+    if not run.is_batched:
+        pytest.skip("this transformers runs it a row at a time")
+
+
 def count_passes(batcher):
     shapes = []
     embedding = batcher.runtime.model.module.get_input_embeddings()
@@ -169,6 +179,7 @@ def count_passes(batcher):
 
 @pytest.mark.parametrize("kind", ["smollm3", "lfm2"])
 def test_a_runs_replies_share_their_passes_and_their_prompts_start(runs, kind):
+    skip_unless_batched(runs(kind))
     batcher, adapters = runs(kind).load(slots=64)
     shapes = count_passes(batcher)
     together = replies(batcher, adapters)
@@ -180,6 +191,7 @@ def test_a_runs_replies_share_their_passes_and_their_prompts_start(runs, kind):
 
 @pytest.mark.parametrize("kind", ["smollm3", "lfm2"])
 def test_running_out_of_memory_shrinks_the_batch_and_changes_no_reply(runs, kind, monkeypatch):
+    skip_unless_batched(runs(kind))
     batcher, adapters = runs(kind).load(slots=64)
     wanted, shapes = replies(batcher, adapters[:2]), count_passes(batcher)
 
