@@ -81,3 +81,11 @@ def in_four_bits(folder, dtype=torch.bfloat16, whole=False, **settings):
     config = transformers.BitsAndBytesConfig(load_in_4bit=True, **usual | settings)
     auto = transformers.AutoModelForImageTextToText if whole else transformers.AutoModelForCausalLM
     return auto.from_pretrained(folder, quantization_config=config, dtype=dtype, device_map="cpu")
+
+
+def unrounded(module):
+    """Have bitsandbytes unpack and multiply, as it does in training. Otherwise some CPUs get a bfloat16 kernel."""
+    for layer in module.modules():
+        if type(layer).__module__.startswith("bitsandbytes."):
+            layer.train()
+    return module

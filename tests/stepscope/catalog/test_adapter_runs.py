@@ -239,8 +239,8 @@ def test_a_default_unsloth_run_opens_on_its_four_bit_base_in_llama_cpp(service, 
     name = "unsloth/tiny-unsloth-bnb-4bit"
     model = families.in_four_bits(tiny.save(tiny.llama(), tmp_path / "plain"), torch.float32)
     hub.add(name, tiny.save(model, tmp_path / "packed"))
-    wanted = [tiny.loss(model.train())]  # in which bitsandbytes computes as it does on a GPU
-    adapted = tiny.train(tiny.lora(model, name, revision="unsloth")).train()
+    wanted = [tiny.loss(families.unrounded(model))]
+    adapted = families.unrounded(tiny.train(tiny.lora(model, name, revision="unsloth")))
     wanted.append(tiny.loss(adapted))
     adapted.save_pretrained(tmp_path / "out/checkpoint-5", save_embedding_layers=False)
     assert abs(wanted[0] - tiny.loss(tiny.llama())) > 0.01

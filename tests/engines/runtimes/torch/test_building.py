@@ -5,7 +5,6 @@ import json
 import pytest
 import torch
 import transformers
-from packaging.version import Version
 from safetensors.torch import load_file, save_file
 
 from engines import convert, readers
@@ -145,9 +144,6 @@ def test_a_four_bit_base_gives_the_same_logits_packed_and_unpacked(kind, tmp_pat
     packed, unpacked = (built(tmp_path / "out", base, four_bit=four_bit) for four_bit in (True, False))
     in_four_bits = sum(2 * p.numel() for p in packed.parameters() if p.dtype == torch.uint8)
     assert in_four_bits == readers.inspect(ModelSpec(base)).four_bit_parameters > 0
-    # In training mode bitsandbytes unpacks and multiplies. Otherwise some CPUs get a kernel in bfloat16.
-    if kind == "gemma3" and Version(transformers.__version__) < Version("5.5"):
-        pytest.skip("in training mode, this transformers' Gemma 3 wants more than ids")
-    wanted = families.logits(adapted.train())
+    wanted = families.logits(families.unrounded(adapted))
     torch.testing.assert_close(families.logits(unpacked), wanted, rtol=0, atol=1e-4)
-    torch.testing.assert_close(families.logits(packed.train()), wanted, rtol=0, atol=1e-4)
+    torch.testing.assert_close(families.logits(families.unrounded(packed)), wanted, rtol=0, atol=1e-4)
