@@ -39,10 +39,12 @@ class _KeyLayer(DynamicLayer):
 
     now: _Pass
 
-    def __init__(self, filled: Any) -> None:
+    def __init__(self, filled: Any, device: str) -> None:
         super().__init__()
         self.is_sliding, self.is_initialized = filled.is_sliding, True
-        self.stores = [x.new_zeros(0, x.shape[1], 0, x.shape[3]) for x in (filled.keys, filled.values)]
+        self.stores = [
+            x.new_zeros(0, x.shape[1], 0, x.shape[3], device=device) for x in (filled.keys, filled.values)
+        ]
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Any, Any]:
         now = self.now
@@ -61,13 +63,15 @@ class _KeyLayer(DynamicLayer):
 class _StateLayer:
     """The rows of a recurrent layer, whose own class is kept: it updates in place whatever it is shown."""
 
-    def __init__(self, filled: Any) -> None:
+    def __init__(self, filled: Any, device: str) -> None:
         self._places: list[tuple[dict[Any, Any], Any]] = []  # a dict and a key for each state
         for name in _STATES:
             held = getattr(filled, name)
             places = [(held, key) for key in held] if isinstance(held, dict) else [(vars(filled), name)]
             self._places += [(holder, key) for holder, key in places if holder[key] is not None]
-        self.stores = [holder[key].new_zeros(0, *holder[key].shape[1:]) for holder, key in self._places]
+        self.stores = [
+            holder[key].new_zeros(0, *holder[key].shape[1:], device=device) for holder, key in self._places
+        ]
 
     def show(self, rows: slice | None) -> None:
         for (holder, key), store in zip(self._places, self.stores, strict=True):
@@ -88,9 +92,9 @@ class RowCache:
         for index, layer in enumerate(filled.layers):
             kind = type(layer).__name__
             if kind == "LinearAttentionLayer":
-                self._states.append(_StateLayer(layer))
+                self._states.append(_StateLayer(layer, device))
             elif kind in _KEYS and layer.is_initialized:
-                filled.layers[index] = _KeyLayer(layer)
+                filled.layers[index] = _KeyLayer(layer, device)
                 self._keys.append(filled.layers[index])
             elif kind not in (*_KEYS, "DummyLayer"):
                 raise UnknownCache(kind)

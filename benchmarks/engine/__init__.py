@@ -1,0 +1,1 @@
+"""The batched engine on torch, beside a PEFT script."""

@@ -1,0 +1,42 @@
+"""Ask a run for the review's usual replies, as `stepscope review` does, through the batch layer and a real worker.
+
+    python -m benchmarks.engine.ours FOLDER DEVICE
+
+It prints, as JSON, the seconds that it took to load and to answer, and what ran the model.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+BEGAN = time.perf_counter()
+
+from stepscope.features.findings.questions import fact_questions, open_questions  # noqa: E402
+from stepscope.service import Service  # noqa: E402
+from stepscope.service.batch import BATCH, ReplyRequest, command_batch  # noqa: E402
+from stepscope.service.settings import Settings  # noqa: E402
+
+
+def main(folder: Path, device: Any) -> None:
+    settings = Settings(max_resident=2, slots=BATCH, device=device)
+    questions = [*open_questions("chat"), *fact_questions("chat")]
+    with Service(settings) as service, command_batch(service, fresh=True) as batch:
+        entries = service.add(str(folder / "run"))
+        batch.run([(entry, [ReplyRequest("Hello", max_tokens=1)]) for entry in entries])
+        loaded = time.perf_counter()
+        outcomes = batch.run([(entry, questions) for entry in entries])
+        seconds = time.perf_counter() - loaded
+        for outcome in outcomes:
+            assert len(outcome.answers) == len(questions), outcome.failure
+        residents = service.pool.residents()
+        ready = residents[0].ready
+        assert ready is not None
+        found = {"loading": loaded - BEGAN, "replies": seconds, "checkpoints": len(entries)}
+        ran = {"runtime": ready.runtime, "precision": ready.precision, "device": ready.device}
+        print(json.dumps(found | ran | {"ram": sum(resident.rss() for resident in residents)}))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2])
