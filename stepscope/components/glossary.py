@@ -57,6 +57,10 @@ TERMS = {
     "overlap": "The share of the work that went to the same experts. 100% means the very same use of them.",
     "interval": "Other questions of the same sort would give a slightly different score. This range holds the "
     "true one 19 times out of 20 (a 95% interval).",
+    "precision": "Of the times that it gave this label, how often that was right.",
+    "recall": "Of the times that this label was wanted, how often it gave it.",
+    "macro-f1": "F1 joins a label's precision and recall into one score. Macro F1 is the average over the labels, "
+    "so a rare label counts as much as a common one.",
     "clear": "Both checkpoints get the same questions. If other questions of the same sort could easily have "
     "tipped it the other way, it says: no clear difference.",
     "kept": "These very weights have answered these questions before, so their results were kept and are shown "

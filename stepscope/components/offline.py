@@ -16,6 +16,7 @@ _STYLES = (
     "page/lens.css",
     "page/timeline.css",
     "page/findings.css",
+    "page/tasks.css",
     "report/report.css",
 )
 # The page's own modules come first, in the place of their imports.

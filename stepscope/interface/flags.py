@@ -80,6 +80,14 @@ Model = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
 ToReview = Annotated[
     bool, typer.Option("--review/--no-review", envvar="STEPSCOPE_REVIEW", help="Find what training changed.")
 ]
+Required = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--require",
+        metavar="THRESHOLD",
+        help='Exit 1 unless the last checkpoint meets this, such as "urgent >= 90%". May be repeated.',
+    ),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

@@ -13,7 +13,7 @@ from engines.errors import UserError
 from stepscope import features, suites
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.compare import Replies, replies_to
-from stepscope.features.evaluate import CONFIDENCE, Scores, evaluate
+from stepscope.features.evaluate import CONFIDENCE, Graders, Scores, evaluate
 from stepscope.features.findings import (
     Subject,
     groups_named,
@@ -150,6 +150,8 @@ class Run:
         *,
         baseline: Model | None = None,
         gates: Sequence[str] | None = None,
+        require: Sequence[str] = (),
+        graders: Graders = (),
         max_tokens: int | None = None,
         confidence: float = CONFIDENCE,
         batch: int = BATCH,
@@ -159,7 +161,8 @@ class Run:
     ) -> Scores:
         """Score these checkpoints, or else all, on a suite: by default the run's own, or else the starter suite.
 
-        `gates` are the metrics whose clear drops are `regressions`; an empty list is the usual ones.
+        `gates` are the metrics whose clear drops are `regressions`; an empty list is the usual ones. `require`
+        are thresholds for the last checkpoint, such as "urgent >= 90%". `graders` are functions of the reply.
         """
         scores = evaluate(
             self.service,
@@ -167,6 +170,8 @@ class Run:
             None if suite is None else _suite(suite, "suite"),
             baseline=_named(baseline)[0] if baseline else None,
             gates=gates,
+            require=require,
+            graders=graders,
             max_tokens=max_tokens,
             confidence=confidence,
             batch=batch,
@@ -175,7 +180,6 @@ class Run:
         )
         if strict:
             scores.refuse_errors()
-        if strict and gates is not None:
             scores.gate.refuse_unexamined()
         return scores
 

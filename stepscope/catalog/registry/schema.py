@@ -99,7 +99,7 @@ def _tools(text: str, folder: Path | None) -> str:
         raise ValueError(f"{error}. Give a JSON file, or JSON in quotes, like {EXAMPLE}.") from None
 
 
-def _grader(text: str, folder: Path | None) -> str:
+def grader_of(text: str, folder: Path | None) -> str:
     name, _, argument = text.partition(":")
     if name not in GRADERS:
         if ".py:" not in text:
@@ -137,7 +137,7 @@ Template = Annotated[str, BeforeValidator(lambda text: _template(text) if isinst
 Place = Annotated[str, _from_folder(parse_source)]
 Companion = Annotated[str, _from_folder(parse_companion)]
 File = Annotated[str, _from_folder(_file)]
-Grader = Annotated[str, _from_folder(_grader)]
+Grader = Annotated[str, _from_folder(grader_of)]
 Tools = Annotated[str, _from_folder(_tools)]
 Loader = Annotated[str, _from_folder(_loader)]
 # The mistake is not quoted, since it is probably the key.

@@ -50,6 +50,14 @@ def can_scale(checkpoints: Sequence[Json]) -> bool:
     )
 
 
+def headings(checkpoints: Sequence[Json]) -> list[str]:
+    """Name checkpoints for a table's narrow columns: by their steps, where those tell them apart."""
+    steps = [one["step"] for one in checkpoints]
+    if None in steps or len(set(steps)) < len(steps) or len({one["run"] for one in checkpoints}) > 1:
+        return [one["label"] for one in checkpoints]
+    return [f"Step {step:,}" for step in steps]
+
+
 def _short(step: int) -> str:
     for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "K")):
         if step >= size:

@@ -1,7 +1,5 @@
-"""`stepscope eval`. It exits 1 for a regression, if asked to, and 2 if any checkpoint could not be measured."""
+"""`stepscope eval`. It exits 1 if a gate fails, and 2 if a checkpoint or a gate's figure could not be measured."""
 
-import os
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -9,39 +7,19 @@ from typing import Annotated
 import typer
 
 from engines.errors import UserError
-from engines.io.files import write_whole
 from stepscope import suites
 from stepscope.features.evaluate import export
 from stepscope.features.evaluate.scores import evaluate
 from stepscope.features.evaluate.summary import CONFIDENCE
-from stepscope.features.evaluate.terminal import print_summary
+from stepscope.features.evaluate.terminal import exit_by, print_summary
 from stepscope.interface import flags
-from stepscope.interface.terminal import plain, print_json
-from stepscope.service import Service, Settings
+from stepscope.interface.output import STDOUT, check_output, write_output
+from stepscope.interface.terminal import print_json
+from stepscope.service import Service, Settings, privacy
 from stepscope.service.batch import BATCH
 from stepscope.service.requests import MAX_TOKENS
 
 _MODEL_HELP = "A checkpoint or a whole run, oldest first: a registry id, a file, a folder or an hf:// source."
-
-
-def _check_output(path: Path, suite: Path) -> None:
-    """Refuse a place that cannot take the results, before the work and not after it."""
-    if path.is_dir() or not os.access(path.parent, os.W_OK) or not path.parent.is_dir():
-        raise UserError(f"Cannot write {path}. Name a file in a folder that exists and is writable.")
-    if path.exists() and suite.exists() and path.samefile(suite):
-        raise UserError(f"{path} is the suite itself. Name another file for the results.")
-
-
-def _write(path: Path, data: bytes) -> None:
-    try:
-        if path.exists() and not path.is_file():  # a pipe or a device
-            path.write_bytes(data)
-        else:
-            write_whole(path, data)
-    except OSError as error:
-        raise UserError(
-            f"Cannot write {path}: {error.strerror}. The results are stored; run again."
-        ) from None
 
 
 @flags.with_settings(*flags.TO_RUN_MODELS, "system", "grader", "ray")
@@ -61,8 +39,11 @@ def eval_command(
     ] = False,
     gate: Annotated[
         list[str] | None,
-        typer.Option(metavar="METRIC", help="Fail only on this, such as bits_per_byte. May be repeated."),
+        typer.Option(
+            metavar="METRIC", help="Fail on a clear fall in this, such as field:urgent. May be repeated."
+        ),
     ] = None,
+    require: flags.Required = None,
     confidence: Annotated[float, typer.Option(min=0.5, max=0.995, help="Of the intervals.")] = CONFIDENCE,
     max_tokens: Annotated[
         int | None,
@@ -76,6 +57,9 @@ def eval_command(
     scores_csv: Annotated[
         Path | None, typer.Option(help="Write a row for each checkpoint, category and metric.")
     ] = None,
+    markdown: Annotated[
+        Path | None, typer.Option(help="Write a summary for a pull request or a model card. - is stdout.")
+    ] = None,
     as_json: flags.AsJson = False,
 ) -> None:
     """Score checkpoints on a suite of prompts, and say which changes are clear. A stopped run resumes."""
@@ -83,12 +67,18 @@ def eval_command(
         raise UserError("--confidence must be a number, such as 0.95.")
     if gate:
         fail_on_regression = True
+    outputs = [path for path in (csv, scores_csv, markdown) if path]
+    if outputs.count(STDOUT) > (0 if as_json else 1):
+        raise UserError("Only one output can go to stdout. Name a file for the others.")
     # Each is finished with before the next is loaded.
     settings = replace(settings, max_resident=1, slots=batch)
 
     with Service(settings) as service:
-        for output in filter(None, (csv, scores_csv)):
-            _check_output(output, suite or Path(service.add(models[-1])[-1].suite or ""))
+        entries = service.add(*models) if outputs and not suite else []
+        for output in outputs:
+            check_output(output, *([suite] if suite else {Path(one.suite) for one in entries if one.suite}))
+        if markdown and privacy.private_suites(entries):
+            raise UserError(f"--markdown would quote the suite. {privacy.suite_notices(entries)[0]}")
         gates = (gate or []) if fail_on_regression else None
         scores = evaluate(
             service,
@@ -96,27 +86,26 @@ def eval_command(
             suites.read_suite(suite) if suite else None,
             baseline=baseline,
             gates=gates,
+            require=require or (),
             confidence=confidence,
             max_tokens=max_tokens,
             batch=batch,
             fresh=fresh,
         )
 
-    report, regressions = scores.report, scores.regressions
+    report = scores.report
     if csv:
-        _write(csv, export.to_csv(scores.to_list(items=True)))
+        write_output(csv, export.to_csv(scores.to_list(items=True)))
     if scores_csv:
-        _write(scores_csv, export.to_csv(export.score_rows(report)))
+        write_output(scores_csv, export.to_csv(export.score_rows(report)))
+    if markdown:
+        write_output(markdown, scores.to_markdown().encode())
     if as_json:
-        print_json(report | {"regressions": regressions, "results": scores.to_list(items=True)})
-    elif report["metrics"]:
+        print_json(report | {"regressions": scores.regressions, "results": scores.to_list(items=True)})
+    elif report["metrics"] and STDOUT not in outputs:
         print_summary(report, report["checkpoints"][0]["model"] if baseline else None)
     scores.refuse_errors()
-    if fail_on_regression and regressions:
-        print(plain(f"stepscope: regression: {'; '.join(regressions)}."), file=sys.stderr)
-        raise typer.Exit(1)
-    if fail_on_regression:
-        scores.gate.refuse_unexamined()
+    exit_by(scores.gate)
 
 
 COMMANDS = {"eval": eval_command}

@@ -44,6 +44,12 @@ class Evaluation:
         self.options = options
         self.keys = [item_key(item, options.max_tokens) for item in suite.items]
         self.items = dict(zip(self.keys, suite.items, strict=True))  # an item given twice is measured once
+        self.numbers: dict[str, int] = {}  # by key: where the item first stands in the suite, from 1
+        self._keys_in: dict[str, dict[str, None]] = {}
+        for number, (key, item) in enumerate(zip(self.keys, suite.items, strict=True), start=1):
+            self.numbers.setdefault(key, number)
+            for category in ("", item.category):
+                self._keys_in.setdefault(category, {})[key] = None
         self.grading = Grading(suite, entries, graded_by, functions)
         self.checkpoints = [Checkpoint(entry) for entry in entries]
         self._requests = {key: ItemRequest(item, options) for key, item in self.items.items()}
@@ -57,6 +63,10 @@ class Evaluation:
     @property
     def complete(self) -> list[Checkpoint]:
         return [one for one in self.checkpoints if not one.error and len(one.results) == len(self.items)]
+
+    def keys_in(self, category: str) -> list[str]:
+        """List the keys of a category's items, or for "" of all."""
+        return list(self._keys_in.get(category, ()))
 
     def run(self, batch: Batch, on_change: Callable[[Checkpoint], None] = lambda _: None) -> None:
         """Measure every checkpoint that is not finished, in one round. One that fails keeps its error.

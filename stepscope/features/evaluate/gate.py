@@ -1,94 +1,139 @@
-"""Decide whether an evaluation passes a gate. It passes only if it looked at the suite, and found no regression."""
+"""Decide whether an evaluation passes a gate. It passes only if it looked at the suite, and found nothing wrong."""
 
 from collections.abc import Sequence
-
-import numpy as np
+from dataclasses import dataclass
 
 from engines.errors import UserError
-from stepscope.features.evaluate import bootstrap, summary
 from stepscope.features.evaluate.evaluation import Checkpoint, Evaluation
 from stepscope.features.evaluate.metrics import BITS, LONG_BITS, Metric
-from stepscope.features.evaluate.summary import Json
+from stepscope.features.evaluate.result import Result
+from stepscope.features.evaluate.significance import sign_p
+from stepscope.features.evaluate.summary import Json, all_comparisons
+from stepscope.features.evaluate.targets import Target, unmeasured
 from stepscope.service.abilities import abilities_of
 
 
-class Gate:
-    def __init__(self, evaluation: Evaluation, report: Json, named: Sequence[str]) -> None:
-        """Set up a gate.
+def watched(named: Sequence[Target]) -> list[Target]:
+    """List the figures that a gate goes by when it names these. Surprise is judged on long answers too."""
+    return [*named, *(Target(LONG_BITS, one.category) for one in named if one.name == BITS)]
 
-        `report` is the evaluation's summary. `named` are the metrics to go by; none means the usual ones.
+
+def _change(comparison: Json, target: Target) -> Json | None:
+    changes = comparison["categories"][target.category] if target.category else comparison["changes"]
+    found: Json | None = changes.get(target.name)
+    return found
+
+
+def _said(metric: Metric, result: Result) -> str | None:
+    return result.scores[metric.name].given if metric.part else result.reply
+
+
+@dataclass(frozen=True)
+class _Pair:
+    before: Checkpoint
+    after: Checkpoint
+    comparison: Json
+
+    def has(self, metric: Metric, key: str) -> bool:
+        results = (self.before.results[key], self.after.results[key])
+        return all(metric.of(result) is not None or metric.is_undecided(result) for result in results)
+
+
+class Gate:
+    def __init__(self, evaluation: Evaluation, report: Json, named: Sequence[Target] | None) -> None:
+        """Set up a gate on the evaluation's summary, `report`, which has its thresholds checked already.
+
+        `named` are the figures whose clear falls fail it. An empty list is the usual ones, and with None no fall does.
         """
         self._evaluation = evaluation
-        self._confidence: float = report["confidence"]
-        self._named = list(named)
-        self._metrics = [metric for metric in evaluation.metrics if self._counts(metric)]
-        self._checkpoints = {checkpoint.entry.id: checkpoint for checkpoint in evaluation.complete}
-        self._comparisons: list[Json] = list(report["comparisons"])
-        self._add_first_against_last()
+        self._report = report
+        self._named = list(named or ())
+        self.goes_by_falls = named is not None
+        metrics = {metric.name: metric for metric in evaluation.metrics}
+        targets = watched(self._named) or [Target(name) for name, one in metrics.items() if one.decides]
+        self._metrics = {target: metrics[target.name] for target in targets if target.name in metrics}
 
-    def _counts(self, metric: Metric) -> bool:
-        if not self._named:
-            return metric.decides
-        return metric.name in self._named or (metric.name == LONG_BITS and BITS in self._named)
-
-    def _add_first_against_last(self) -> None:
-        """Compare the two ends as well. A fall that comes by degrees is clear in no single step."""
-        complete = self._evaluation.complete
-        if len(complete) < 3:
-            return
-        first, last = complete[0], complete[-1]
-        compared = {(one["baseline"], one["model"]) for one in self._comparisons}
-        if (first.entry.id, last.entry.id) not in compared:
-            self._comparisons.append(summary.compare(self._evaluation, first, last, self._confidence, 0))
+    @property
+    def is_set(self) -> bool:
+        return self.goes_by_falls or bool(self._report["requirements"])
 
     @property
     def regressions(self) -> list[str]:
-        names = {metric.name for metric in self._metrics}
+        found = []
+        for comparison in all_comparisons(self._report):
+            for target, metric in self._metrics.items():
+                change = _change(comparison, target)
+                if change and change["verdict"] == "worse":
+                    what = metric.words + (f", in {target.category}" if target.category else "")
+                    found.append(
+                        f"{comparison['model']} is clearly worse than {comparison['baseline']} in {what}"
+                    )
+        return found
+
+    @property
+    def unmet(self) -> list[str]:
         return [
-            f"{comparison['model']} is clearly worse than {comparison['baseline']} in {name.replace('_', ' ')}"
-            for comparison in self._comparisons
-            for name, change in comparison["changes"].items()
-            if name in names and change["verdict"] == "worse"
+            f"{one['model']} does not meet {one['requirement']}. {one['words']}"
+            for one in self._report["requirements"]
+            if one["met"] is False
         ]
 
-    def refuse_unexamined(self) -> None:
-        """Raise `UserError` if no regression was found, but there may be one where the gate could not look."""
-        if self.regressions:
-            return
-        for comparison in self._comparisons:
-            before = self._checkpoints[comparison["baseline"]]
-            after = self._checkpoints[comparison["model"]]
-            reason = (
-                self._unmeasured(before, after)
-                or self._hidden_by_undecided(before, after)
-                or self._too_few(comparison["changes"])
-            )
-            if reason:
-                raise UserError(f"The gate cannot judge {after.entry.id} against {before.entry.id}: {reason}")
+    @property
+    def failures(self) -> list[str]:
+        """Give a sentence for each thing that fails the gate."""
+        regressions = self.regressions if self.goes_by_falls else []
+        return [*(f"{one}." for one in regressions), *self.unmet]
 
-    def _deciding(self) -> list[Metric]:
+    @property
+    def unexamined(self) -> str | None:
+        """Give the reason why the gate cannot pass although nothing fails it, if there is one."""
+        if self.failures:
+            return None
+        for checkpoint in self._evaluation.checkpoints:
+            if checkpoint not in self._evaluation.complete:
+                return f"{checkpoint.entry.id} could not be measured."
+        for one in self._report["requirements"]:
+            if one["met"] is None:
+                return (
+                    f"The gate cannot tell whether {one['model']} meets {one['requirement']}: {one['words']}"
+                )
+        checkpoints = {checkpoint.entry.id: checkpoint for checkpoint in self._evaluation.complete}
+        for comparison in all_comparisons(self._report) if self.goes_by_falls else ():
+            pair = _Pair(checkpoints[comparison["baseline"]], checkpoints[comparison["model"]], comparison)
+            reason = self._unmeasured(pair) or self._hidden_by_undecided(pair) or self._too_few(comparison)
+            if reason:
+                return (
+                    f"The gate cannot judge {comparison['model']} against {comparison['baseline']}: {reason}"
+                )
+        return None
+
+    def refuse_unexamined(self) -> None:
+        """Raise `UserError` if nothing was found, but there may be something where the gate could not look."""
+        reason = self.unexamined if self.is_set else None
+        if reason:
+            raise UserError(reason)
+
+    def _deciding(self) -> dict[Target, Metric]:
         """List the metrics that can clear a checkpoint.
 
         A model can get every answer wrong and never repeat itself, so repetition alone clears nothing.
         """
-        return [metric for metric in self._metrics if self._named or metric.name != "repetition"]
+        return {
+            target: one for target, one in self._metrics.items() if self._named or one.name != "repetition"
+        }
 
-    def _unmeasured(self, before: Checkpoint, after: Checkpoint) -> str | None:
-        def is_measured(metric: Metric, key: str) -> bool:
-            results = (before.results[key], after.results[key])
-            return all(metric.of(result) is not None or metric.is_undecided(result) for result in results)
-
-        keys = list(self._evaluation.items)
+    def _unmeasured(self, pair: _Pair) -> str | None:
         why = ""
-        if not (abilities_of(before.entry).scores and abilities_of(after.entry).scores):
+        if not (abilities_of(pair.before.entry).scores and abilities_of(pair.after.entry).scores):
             why = " A model on another server sends only text, so only its replies can be judged."
-        for metric in self._metrics:
-            if metric.name in self._named and not any(is_measured(metric, key) for key in keys):
-                return f"{metric.name} was measured on none of the items.{why} Name another metric."
+        for target in self._named:
+            metric, keys = self._metrics.get(target), self._evaluation.keys_in(target.category)
+            if not metric or not any(pair.has(metric, key) for key in keys):
+                return f"{unmeasured(target, self._evaluation)}{why} Name another metric."
         if self._named:
             return None
-        metrics = self._deciding()
-        missed = [key for key in keys if not any(is_measured(metric, key) for metric in metrics)]
+        keys, metrics = self._evaluation.keys_in(""), self._deciding().values()
+        missed = [key for key in keys if not any(pair.has(metric, key) for metric in metrics)]
         if not missed:
             return None
         return (
@@ -96,64 +141,68 @@ class Gate:
             "Take those out of the suite, or choose what to judge with --gate."
         )
 
-    def _hidden_by_undecided(self, before: Checkpoint, after: Checkpoint) -> str | None:
-        """Suppose that the undecided replies went against `after`, and see whether that would be a regression."""
-        names = {metric.name for metric in self._metrics}
-        if "correct" not in names:
-            return None
-        decided: list[tuple[bool, bool]] = []  # whether an item was right before, and after
-        doubtful: list[tuple[bool, bool]] = []
-        for key, old in before.results.items():
-            new = after.results[key]
-            if old.graded_as is None:
+    def _hidden_by_undecided(self, pair: _Pair) -> str | None:
+        """Suppose that the undecided replies went against the later one, and see whether that is a regression."""
+        for target, metric in self._metrics.items():
+            decided, doubtful = self._hits(pair, target, metric)
+            change = _change(pair.comparison, target)
+            level = change["level"] if change else 1 - self._report["confidence"]
+            if doubtful and (_is_clear_loss(decided, level) or _is_clear_loss(decided + doubtful, level)):
+                where = f" in {metric.words}" if metric.part else ""
+                return (
+                    f"the rules cannot tell whether the replies to {len(doubtful):,} of the items are right{where}, "
+                    "and those could hide a regression. Read them with --csv, or grade them with --grader and "
+                    "name it in --gate."
+                )
+        return None
+
+    def _hits(self, pair: _Pair, target: Target, metric: Metric) -> tuple[list[int], list[int]]:
+        """Mark each item 1 if it was won and -1 if it was lost: the decided ones, and at worst the others."""
+        decided, doubtful = [], []
+        for key in self._evaluation.keys_in(target.category):
+            if not pair.has(metric, key):
                 continue
-            was_right, is_right = bool(old.found), bool(new.found)
-            if not (old.is_undecided or new.is_undecided):
-                decided.append((was_right, is_right))
+            old, new = pair.before.results[key], pair.after.results[key]
+            was, now = int(metric.of(old) == 1), int(metric.of(new) == 1)
+            if not (metric.is_undecided(old) or metric.is_undecided(new)):
+                decided.append(now - was)
                 continue
             # A long answer that the rules could never read is still judged, by its bits.
-            has_bits = BITS in names and not old.is_short and None not in (old.bits, new.bits)
-            is_same_reply = bool(old.reply) and old.reply == new.reply
-            if old.is_undecided and not (is_right or has_bits or is_same_reply):
-                was_right = True
-            doubtful.append((was_right, is_right))
-        if not doubtful or not (self._is_clear_loss(decided) or self._is_clear_loss(decided + doubtful)):
-            return None
-        return (
-            f"the rules cannot tell whether the replies to {len(doubtful):,} of the items are right, and those "
-            "could hide a regression. Read them with --csv, or grade them with --grader and name it in --gate."
-        )
+            watches_bits = Target(BITS, target.category) in self._metrics
+            has_bits = watches_bits and not old.is_short and None not in (old.bits, new.bits)
+            is_same_reply = bool(_said(metric, old)) and _said(metric, old) == _said(metric, new)
+            if metric.is_undecided(old) and not (now or has_bits or is_same_reply):
+                was = 1
+            doubtful.append(now - was)
+        return decided, doubtful
 
-    def _is_clear_loss(self, pairs: Sequence[tuple[bool, bool]]) -> bool:
-        if not pairs:
-            return False
-        hits = np.array(pairs)
-        change = bootstrap.share_change(hits[:, 0], hits[:, 1], self._confidence)
-        return change.high is not None and change.high < 0
-
-    def _too_few(self, changes: Json) -> str | None:
+    def _too_few(self, comparison: Json) -> str | None:
         """Give the reason why the gate could not have failed, if there is one.
 
         A check that could not have failed must not pass.
         """
         metrics = self._deciding()
-        able = {metric.name for metric in metrics if self._could_fail(metric, changes.get(metric.name))}
-        if LONG_BITS in able:
-            able.add(BITS)
-        lacking = [name for name in self._named if name not in able]
+        able = {target for target, one in metrics.items() if _could_fail(one, _change(comparison, target))}
+        able |= {Target(BITS, target.category) for target in able if target.name == LONG_BITS}
+        lacking = [target for target in self._named if target not in able]
         if able and not lacking:
             return None
-        names = lacking or [metric.name for metric in metrics if metric.name in changes]
-        reason = (
-            f"too few items count in {' or '.join(names) or 'any metric'} for any loss to be clear. Add some."
-        )
-        if BITS in names:
+        if any(metrics[target].better is None for target in lacking):
+            return "length is neither better nor worse. Name another metric, or give it a threshold with --require."
+        targets = lacking or [target for target in metrics if _change(comparison, target)]
+        names = " or ".join(map(str, targets)) or "any metric"
+        reason = f"too few items count in {names} for any loss to be clear. Add some."
+        if any(target.name == BITS for target in targets):
             reason += f" A chat model's short answers do not count in {BITS}."
-        if any(metric.better is None for metric in metrics if metric.name in lacking):
-            reason = "length is neither better nor worse. Name another metric."
         return reason
 
-    def _could_fail(self, metric: Metric, change: Json | None) -> bool:
-        if change is None or change["low"] is None or metric.better is None:
-            return False
-        return not metric.is_share or self._is_clear_loss([(True, False)] * change["items"])
+
+def _is_clear_loss(marks: Sequence[int], level: float) -> bool:
+    won, lost = marks.count(1), marks.count(-1)
+    return lost > won and sign_p(lost, won) <= level
+
+
+def _could_fail(metric: Metric, change: Json | None) -> bool:
+    if change is None or change["low"] is None or metric.better is None:
+        return False
+    return metric.is_continuous or sign_p(change["items"], 0) <= change["level"]

@@ -7,7 +7,7 @@ from typing import Any
 
 from engines.errors import UserError
 from engines.events import Message
-from stepscope.catalog.registry.schema import Entry
+from stepscope.catalog.registry.schema import GRADERS, Entry
 from stepscope.features.evaluate.metrics import LONG_BITS, Metric, of_rule, with_graders
 from stepscope.features.evaluate.result import Result
 from stepscope.suites import graders
@@ -45,6 +45,12 @@ class Grading:
 
     def _is_a_graders(self, name: str) -> bool:
         return named.group_of(name) in self.names
+
+    def may_yet_give(self, name: str) -> bool:
+        """Say whether a score of this name could come from a function of the owner's that has not graded yet."""
+        grader = named.group_of(name)
+        has_graded = any(named.group_of(one) == grader for one in list(self._graded))
+        return grader in self._graders and grader not in GRADERS and not has_graded
 
     @cached_property
     def _of_rules(self) -> dict[str, Metric | None]:

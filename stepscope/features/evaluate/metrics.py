@@ -28,6 +28,16 @@ class Metric:
     group: Group = ""  # what it is a part of, if it is one of the scores of a JSON reply or of a tool call
     part: str = ""  # the field or the argument
 
+    @property
+    def words(self) -> str:
+        """Name it in a sentence."""
+        return f"the {self.group} {self.part}" if self.part else self.name.replace("_", " ")
+
+    @property
+    def is_continuous(self) -> bool:
+        """Say whether two items' changes never tie, as hits and counts do."""
+        return self.name in (BITS, LONG_BITS)
+
     def of(self, result: Result) -> float | None:
         """Give an item's figure, or None if it has none: it was not measured, or it is undecided."""
         part, whole = self.counted(result)

@@ -27,7 +27,7 @@ from stepscope.suites.items import VISITOR, Suite, parse_suite
 
 SUGGESTED = 8  # checkpoints of a long run
 MAX_SUITES = 4  # of a visitor's own
-SUITE_BYTES, RESULT_BYTES = 4 * VISITOR.size, 2000  # in memory, roughly
+SUITE_BYTES, RESULT_BYTES, FIELD_BYTES = 4 * VISITOR.size, 2000, 250  # in memory, roughly
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +69,11 @@ def _expected(suite: Suite) -> set[str]:
     return {name for name, is_wanted in wanted.items() if is_wanted}
 
 
+def _weight(evaluation: Evaluation) -> int:
+    parts = [metric for metric in evaluation.metrics if metric.group]
+    return len(evaluation.items) * len(evaluation.checkpoints) * (RESULT_BYTES + FIELD_BYTES * len(parts))
+
+
 def _ready(suite: Suite) -> str:
     return " ".join([f"{suite.name} is ready. Press Run the test.", *suite.notes])
 
@@ -90,8 +95,8 @@ class Tests(State):
 
     @property
     def weight(self) -> int:
-        results = sum(len(one.evaluation.items) * len(one.described) for one in list(self.outcomes.values()))
-        return SUITE_BYTES * len(self.uploads) + RESULT_BYTES * results
+        results = sum(_weight(one.evaluation) for one in list(self.outcomes.values()))
+        return SUITE_BYTES * len(self.uploads) + results
 
 
 class Evaluate(Panel[Tests]):
@@ -202,10 +207,10 @@ class Evaluate(Panel[Tests]):
             raise UserError(f"Choose between 1 and {MAX_MODELS} checkpoints. You have {len(entries)}.")
         suite, graded_by = self._owners().get(key) or (state.uploads[key][0], ())
         store = state.uploads[key][1] if key in state.uploads else self._store
-        state.visit.reserve(RESULT_BYTES * len(suite.items) * len(entries))
         entries = [self.service.entry(entry.id) for entry in entries]
         options = ItemOptions(by_owner=key not in state.uploads)
         evaluation = Evaluation(suite, entries, options, graded_by=graded_by)
+        state.visit.reserve(_weight(evaluation))
         outcome = Outcome(evaluation, self._title(key, suite))
 
         def on_change(checkpoint: Checkpoint) -> None:

@@ -1,21 +1,28 @@
 """The evaluations that the owner has made before, read back from the stores. No model runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from stepscope.catalog.registry.schema import Entry
+from stepscope.features.evaluate import labels
 from stepscope.features.evaluate.evaluation import Evaluation
 from stepscope.features.evaluate.item_request import ItemOptions
 from stepscope.features.evaluate.suite_store import SuiteStore
-from stepscope.features.evaluate.summary import Json, summarise
+from stepscope.features.evaluate.summary import Json, all_comparisons, summarise
 from stepscope.service import Service
 from stepscope.service.batch import Batch
 from stepscope.suites.items import Suite
 
 
-def stored_evaluations(service: Service, entries: Sequence[Entry], published: Sequence[Suite]) -> list[Json]:
+def stored_evaluations(
+    service: Service,
+    entries: Sequence[Entry],
+    published: Sequence[Suite],
+    hides: Callable[[str], bool] | None = None,
+) -> list[Json]:
     """Sum up these suites, newest first, over those checkpoints whose present files were measured in full.
 
     No other suite is mentioned. One that was stored under another file's name gets the name that it has here.
+    A reply for which `hides` is true is left out.
     """
     suites = [
         (suite, max_tokens, graders)
@@ -35,5 +42,18 @@ def stored_evaluations(service: Service, entries: Sequence[Entry], published: Se
         evaluation.recall(batch, keys, runs_graders=False)
         evaluation.checkpoints = evaluation.complete
         if evaluation.checkpoints:
-            reports.append(summarise(evaluation))
+            reports.append(_for_a_page(evaluation, hides))
     return reports
+
+
+def _for_a_page(evaluation: Evaluation, hides: Callable[[str], bool] | None) -> Json:
+    report = summarise(evaluation)
+    for checkpoint, described in zip(evaluation.checkpoints, report["checkpoints"], strict=True):
+        described["labels"] = [
+            labels.with_examples(one, evaluation, checkpoint, hides) for one in described["labels"]
+        ]
+    for comparison in all_comparisons(report):
+        for row in comparison["worse"]:
+            if hides and (hides(row["before"] or "") or hides(row["after"] or "")):
+                row.update(before="", after="", was="", now="")
+    return report

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,16 +14,21 @@ from stepscope.components import controls
 from stepscope.components.files import download_button
 from stepscope.components.markup import macros
 from stepscope.components.sync import Drawn, Panel, State, View
-from stepscope.features.evaluate import charts, export, summary
+from stepscope.features.evaluate import charts, comparisons, export, labels, summary
 from stepscope.features.evaluate.evaluation import Checkpoint, Evaluation
+from stepscope.features.evaluate.gate import Gate
+from stepscope.features.evaluate.markdown import to_markdown
 from stepscope.features.evaluate.metrics import METRICS
+from stepscope.features.evaluate.requirements import Requirement, check, requirement_of
 from stepscope.features.evaluate.summary import Json
 
 FEW = 3  # questions that got worse, until the visitor asks for more
+MOST_MARKS, LONGEST_MARKS = 12, 1000  # thresholds, and the characters of them all
 _DOWNLOADS = {
     "scores": ("Scores (CSV)", "scores.csv"),
     "items": ("Every answer (CSV)", "answers.csv"),
     "json": ("Everything (JSON)", "evaluation.json"),
+    "markdown": ("Summary (Markdown)", "summary.md"),
 }
 
 show = macros("evaluate/page.html")
@@ -69,7 +74,7 @@ class Outcome:
         self.described[self.evaluation.checkpoints.index(checkpoint)] = summary.describe(
             self.evaluation, checkpoint
         )
-        self.drops = summary.drops(self.evaluation)
+        self.drops = comparisons.drops(self.evaluation)
 
     @property
     def measured(self) -> list[Json]:
@@ -87,15 +92,29 @@ class Outcome:
 
     def comparison(self) -> Json | None:
         if self.pair and self.pair not in self._compared:
-            self._compared = {
-                self.pair: summary.compare(self.evaluation, *self.checkpoints()[0], summary.CONFIDENCE, None)
-            }
+            (compared,) = comparisons.compare(self.evaluation, self.checkpoints())
+            self._compared = {self.pair: compared}
         return self._compared.get(self.pair)
 
-    def file(self, what: str) -> bytes:
+    @property
+    def shown(self) -> Checkpoint:
+        """Give the checkpoint whose labels are shown, and which is held to the pass marks: the pair's later one."""
+        model = self.pair[1] if self.pair else self.measured[-1]["model"]
+        return next(one for one in self.evaluation.checkpoints if one.entry.id == model)
+
+    def required(self, typed: str) -> list[Requirement]:
+        texts = [text for text in re.split(r"[;\n]", typed) if text.strip()]
+        if len(texts) > MOST_MARKS or len(typed) > LONGEST_MARKS:
+            raise UserError(f"That is too much: give up to {MOST_MARKS} short pass marks.")
+        return [requirement_of(text, self.evaluation) for text in texts]
+
+    def file(self, what: str, marks: str = "") -> bytes:
         if what == "items":
             return export.to_csv(export.item_rows(self.evaluation))
-        report = summary.summarise(self.evaluation, pairs=self.checkpoints(), worst=None)
+        required = [] if what == "scores" else self.required(marks)
+        report = summary.summarise(self.evaluation, pairs=self.checkpoints(), worst=None, required=required)
+        if what == "markdown":
+            return to_markdown(report, Gate(self.evaluation, report, None)).encode()
         if what == "scores":
             return export.to_csv(export.score_rows(report))
         return json.dumps(
@@ -115,8 +134,12 @@ class Results:
             ]
             self._category = tab.field("category", controls.chooser("Which questions to count"))
             self._scale = tab.field("to_scale", gr.Checkbox(label="Space steps to scale", container=False))
+            hint = "Pass marks, such as correct >= 90%; repetition < 5%"
+            marks = gr.Textbox(label="Pass marks", placeholder=hint, container=False, elem_classes="marks")
+            tab.field("marks", marks)
             View(show.key(), elem_classes="aside key")
-        self._toolbar, self._measures = output(toolbar), output(View())
+        self._toolbar, self._marks, self._tasks = output(toolbar), output(View()), output(View())
+        self._measures = output(View())
         with gr.Row(elem_classes="comparing", visible=False) as comparing:
             with gr.Column(elem_classes=["card", "changes"], min_width=0):
                 self._drops, self._changes = output(View()), output(controls.table("What changed"))
@@ -144,7 +167,7 @@ class Results:
     def _file(self, what: str, state: State) -> bytes:
         outcome = self._current(state)
         if outcome:
-            return bytes(outcome.file(what))
+            return bytes(outcome.file(what, state.form["marks"]))
         raise UserError("Run the test first.")
 
     def _choose(self, state: State) -> None:
@@ -164,9 +187,12 @@ class Results:
         comparison = outcome.comparison() if outcome else None
         known = outcome.evaluation.metrics if outcome else METRICS
         taken = {name for one in measured for name in one["scores"]} or expected
-        metrics = summary.describe_metrics(one for one in known if one.name in taken)
+        every_metric = summary.describe_metrics(one for one in known if one.name in taken)
+        metrics = [metric for metric in every_metric if not metric["group"]]
         drawn = {
             self._source: show.source(outcome) if measured else "",
+            self._marks: _marks(outcome, state.form["marks"]) if outcome and measured else "",
+            self._tasks: "",
             self._toolbar: gr.update(visible=bool(measured)),
             self._everything: gr.update(visible=bool(measured)),
             self._comparing: gr.update(visible=comparison is not None),
@@ -177,12 +203,13 @@ class Results:
         drawn |= self._draw_toolbar(state, outcome)
         category = state.form["category"]
         drawn |= {
+            self._tasks: _tasks(outcome, category),
             self._measures: _cards(outcome, metrics, category, state.form["to_scale"]),
             self._scores: _score_table(outcome, metrics, category),
             self._notes: show.notes(_notes(outcome)),
         }
         if comparison:
-            drawn |= self._draw_comparison(outcome, comparison, metrics, category)
+            drawn |= self._draw_comparison(outcome, comparison, every_metric, category)
         return drawn
 
     def _draw_toolbar(self, state: State, outcome: Outcome) -> Drawn:
@@ -201,8 +228,9 @@ class Results:
         }
 
     def _draw_comparison(
-        self, outcome: Outcome, comparison: Json, metrics: list[Json], category: str
+        self, outcome: Outcome, comparison: Json, every_metric: list[Json], category: str
     ) -> Drawn:
+        metrics = [metric for metric in every_metric if not metric["group"]]
         lines = [("All together", comparison["changes"]), *comparison["categories"].items()]
         cells = []
         for name, changes in lines:
@@ -211,13 +239,44 @@ class Results:
         other_drops = [drop for drop in outcome.drops if (drop["baseline"], drop["model"]) != outcome.pair]
         worse = [row for row in comparison["worse"] if category in ("", row["category"])]
         shown = summary.WORST if outcome.shows_all else FEW
-        by_name = {metric["name"]: metric for metric in metrics}
-        labels = {one["model"]: one["label"] for one in outcome.described}
+        by_name = {metric["name"]: metric for metric in every_metric}
+        names = {one["model"]: one["label"] for one in outcome.described}
         return {
-            self._drops: show.drops(comparison["identical"], other_drops, by_name, labels, charts),
+            self._drops: show.drops(comparison["identical"], other_drops, by_name, names, charts),
             self._changes: _table("Questions", 15, metrics, cells),
             self._worse: show.worse(worse, shown, summary.WORST, category, by_name, charts),
         }
+
+
+def _marks(outcome: Outcome, typed: str) -> Any:
+    try:
+        required = outcome.required(typed)
+    except UserError as error:
+        return show.marks([], "", str(error))
+    checked = [check(requirement, outcome.evaluation, outcome.shown) for requirement in required]
+    return show.marks(checked, outcome.shown.entry.label, "") if checked else ""
+
+
+def _tasks(outcome: Outcome, category: str) -> Any:
+    """Draw the tables of fields and tool calls along the run, and one checkpoint's confusion matrices."""
+    evaluation, measured, shown = outcome.evaluation, outcome.measured, outcome.shown
+    tables = summary.tables_of(summary.describe_metrics(evaluation.metrics))
+    models = [one["model"] for one in measured]
+    headings = dict(zip(models, charts.headings(measured), strict=True))
+    by_id = {one.entry.id: one for one in evaluation.checkpoints}
+    sets: dict[str, Sequence[Json]] = {
+        model: labels.describe(evaluation, by_id[model], category) for model in models
+    }
+    matrices = []
+    for found in sets[shown.entry.id]:
+        along = labels.along(found["score"], sets.values(), headings.values())
+        matrices.append((labels.with_examples(found, evaluation, shown), shown.entry, along))
+    if not (tables or matrices):
+        return ""
+    changes = charts.within(outcome.comparison(), "changes", category)
+    falls = set() if category else {(drop["model"], drop["metric"]) for drop in outcome.drops}
+    between = " → ".join(headings[model] for model in outcome.pair)
+    return show.tasks(tables, measured, category, changes, falls, between, matrices, charts, labels)
 
 
 def _cards(outcome: Outcome, metrics: list[Json], category: str, to_scale: bool) -> Any:
@@ -254,9 +313,9 @@ def _table(heading: str, percent: int, metrics: list[Json], cells: list[list[Any
 
 def _notes(outcome: Outcome) -> list[str]:
     """List the evaluation's notes, and then each of the checkpoints' once, after those that it is about."""
-    labels: defaultdict[str, list[str]] = defaultdict(list)
+    about: defaultdict[str, list[str]] = defaultdict(list)
     for checkpoint in outcome.described:
         for note in checkpoint["notes"]:
-            labels[note].append(checkpoint["label"])
-    own = [f"{'; '.join(who)}: {note}" for note, who in labels.items()]
-    return [*summary.notes_on(outcome.evaluation), *own]
+            about[note].append(checkpoint["label"])
+    own = [f"{'; '.join(who)}: {note}" for note, who in about.items()]
+    return [*summary.notes_on(outcome.evaluation, list(filter(None, [outcome.comparison()]))), *own]

@@ -1,145 +1,43 @@
-"""An evaluation's results as JSON: scores with intervals, changes with verdicts, and the items that got worse."""
+"""An evaluation's results as JSON: each checkpoint's scores with their intervals, and the comparisons."""
 
-import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
-from functools import cache
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import asdict
 from itertools import pairwise
-from typing import Any, get_args
+from typing import get_args
 
-import numpy as np
-
-from stepscope.features.evaluate import bootstrap
+from stepscope.features.evaluate import bootstrap, labels
+from stepscope.features.evaluate.comparisons import CONFIDENCE, Json, Pair, compare
+from stepscope.features.evaluate.counts import Counts
 from stepscope.features.evaluate.evaluation import Checkpoint, Evaluation
-from stepscope.features.evaluate.metrics import BITS, LONG_BITS, Metric
+from stepscope.features.evaluate.metrics import Metric
+from stepscope.features.evaluate.requirements import Requirement, check
 from stepscope.features.evaluate.result import Result
+from stepscope.features.evaluate.targets import Target
 from stepscope.suites.grading import KIND_NAMES, Verdict
 
-CONFIDENCE = 0.95
 WORST = 20  # items listed for one comparison
-UNCLEAR = "no clear difference"
-ROUNDING = 1e-3  # a figure moves this much when requests share a batch, which is never a verdict
 NOT_JUDGED = (
     "A chat model's surprise at a short answer falls when it merely gets terser, so a change in surprise "
     "is judged only on long answers and plain text."
 )
-
-Json = dict[str, Any]
-
-
-def _by_category(evaluation: Evaluation) -> dict[str, list[str]]:
-    keys: dict[str, dict[str, None]] = {category: {} for category in evaluation.suite.categories}
-    for key, item in zip(evaluation.keys, evaluation.suite.items, strict=True):
-        if item.category:
-            keys[item.category][key] = None
-    return {category: list(found) for category, found in keys.items()}
+PERHAPS = (
+    "“Perhaps” marks a change that would stand out alone, but that luck could give among so many figures."
+)
+_TABLES = {"json": "Fields", "field": "Fields", "tool": "Tool calls", "argument": "Tool calls"}
 
 
-def _rows(metric: Metric, keys: Sequence[str], *checkpoints: Checkpoint) -> list[np.ndarray]:
-    """Give each checkpoint's parts and wholes of the items that all of them have a figure for."""
-    shared = [key for key in keys if all(metric.of(one.results[key]) is not None for one in checkpoints)]
-    return [np.array([metric.counted(one.results[key]) for key in shared], float) for one in checkpoints]
-
-
-def _value(metric: Metric, keys: Sequence[str], checkpoint: Checkpoint) -> float:
-    (rows,) = _rows(metric, keys, checkpoint)
-    part, whole = rows.sum(axis=0)
-    return float(part / whole)
-
-
-def _are_hits(metric: Metric, *rows: np.ndarray) -> bool:
-    return metric.is_share and all(np.isin(some[:, 0], (0, 1)).all() for some in rows)
-
-
-def _scores(evaluation: Evaluation, checkpoint: Checkpoint, keys: Sequence[str], confidence: float) -> Json:
+def _scores(
+    evaluation: Evaluation, counts: Counts, checkpoint: Checkpoint, category: str, confidence: float
+) -> Json:
     scores = {}
     for metric in evaluation.metrics:
-        (rows,) = _rows(metric, keys, checkpoint)
-        if not len(rows):
-            continue
-        if _are_hits(metric, rows):
-            score = bootstrap.share(rows[:, 0], confidence)
-        else:
-            score = bootstrap.ratio(rows, confidence).within(0, 1 if metric.unit == "%" else math.inf)
-        undecided = sum(metric.is_undecided(checkpoint.results[key]) for key in keys)
-        scores[metric.name] = asdict(score) | {"undecided": undecided}
-    return scores
-
-
-def _is_evidence(metric: Metric, key: str, *checkpoints: Checkpoint) -> bool:
-    """Say whether an item's figure can show a change. A chat model's bits for a short answer measure its style."""
-    if metric.name != BITS or not checkpoints[0].results[key].is_short:
-        return True
-    return all(one.entry.kind == "completer" for one in checkpoints)
-
-
-def _verdict(metric: Metric, change: bootstrap.Interval) -> str:
-    if change.low is None or change.high is None or (change.low <= ROUNDING and change.high >= -ROUNDING):
-        return UNCLEAR
-    if metric.better is None:
-        return "longer" if change.value > 0 else "shorter"
-    return "worse" if metric.worsening(change.value) > 0 else "better"
-
-
-def _changes(
-    evaluation: Evaluation, before: Checkpoint, after: Checkpoint, keys: Sequence[str], confidence: float
-) -> Json:
-    changes = {}
-    for metric in evaluation.metrics:
-        old, new = _rows(metric, keys, before, after)
-        if not len(old):
-            continue
-        if _are_hits(metric, old, new):
-            change = bootstrap.share_change(old[:, 0], new[:, 0], confidence)
-        else:
-            change = bootstrap.ratio_change(old, new, confidence)
-        # The interval comes from the items that both have a figure for. The change is that of the two scores.
-        change = change.around(_value(metric, keys, after) - _value(metric, keys, before))
-        if metric.unit == "%":
-            change = change.within(-1, 1)
-        is_judged = all(_is_evidence(metric, key, before, after) for key in keys)
-        if not is_judged:
-            change = replace(change, low=None, high=None)
-        changes[metric.name] = {
-            "change": change.value,
-            "low": change.low,
-            "high": change.high,
-            "items": change.items,
-            "verdict": _verdict(metric, change),
-            "judged": is_judged,
-        }
-    return changes
-
-
-def _worse(evaluation: Evaluation, before: Checkpoint, after: Checkpoint) -> list[Json]:
-    """List the items that got worse: lost answers first, and then by the size of the slip."""
-    metrics = [metric for metric in evaluation.metrics if metric.decides and metric.name != LONG_BITS]
-    found = {}
-    for number, (key, item) in enumerate(zip(evaluation.keys, evaluation.suite.items, strict=True), start=1):
-        old, new = before.results[key], after.results[key]
-        changes, is_lost, slip = [], False, 0.0
-        for metric in metrics:
-            was, now = metric.of(old), metric.of(new)
-            if was is None or now is None or not _is_evidence(metric, key, before, after):
-                continue
-            if metric.worsening(now - was) >= metric.noticeable:
-                changes.append({"metric": metric.name, "before": was, "after": now})
-                is_lost = is_lost or metric.is_share
-                slip += abs(now - was)
-        if changes and key not in found:
-            row = {
-                "item": number,
-                "category": item.category,
-                "prompt": item.prompt,
-                "expected": item.expected[0] if item.expected else None,
-                "choices": list(item.choices),
-                "changes": changes,
-                "before": old.reply,
-                "after": new.reply,
+        score = counts.score(metric, checkpoint, category, confidence)
+        if score:
+            scores[metric.name] = asdict(score) | {
+                "undecided": counts.undecided(metric, checkpoint, category)
             }
-            found[key] = (not is_lost, -slip), row
-    return [row for _, row in sorted(found.values(), key=lambda one: one[0])]
+    return scores
 
 
 def _graded(results: Sequence[Result]) -> Json:
@@ -169,7 +67,8 @@ def describe(evaluation: Evaluation, checkpoint: Checkpoint, confidence: float =
     """Describe one checkpoint. It has scores only once every item is measured."""
     entry, results = checkpoint.entry, list(checkpoint.results.values())
     complete = checkpoint in evaluation.complete
-    categories = _by_category(evaluation) if complete else {}
+    counts = Counts(evaluation)
+    categories = evaluation.suite.categories if complete else []
     return {
         "model": entry.id,
         **entry.model_dump(include={"label", "run", "stage", "step", "kind"}),
@@ -181,67 +80,89 @@ def describe(evaluation: Evaluation, checkpoint: Checkpoint, confidence: float =
         "error": checkpoint.error,
         "measured": len(results) - checkpoint.reused,
         "reused": checkpoint.reused,
-        "scores": _scores(evaluation, checkpoint, list(evaluation.items), confidence) if complete else {},
+        "scores": _scores(evaluation, counts, checkpoint, "", confidence) if complete else {},
         "categories": {
-            name: _scores(evaluation, checkpoint, keys, confidence) for name, keys in categories.items()
+            name: _scores(evaluation, counts, checkpoint, name, confidence) for name in categories
         },
-    }
-
-
-def compare(
-    evaluation: Evaluation, before: Checkpoint, after: Checkpoint, confidence: float, worst: int | None
-) -> Json:
-    worse = _worse(evaluation, before, after)
-    return {
-        "baseline": before.entry.id,
-        "model": after.entry.id,
-        "identical": before.key is not None and before.key == after.key,
-        "changes": _changes(evaluation, before, after, list(evaluation.items), confidence),
-        "categories": {
-            name: _changes(evaluation, before, after, keys, confidence)
-            for name, keys in _by_category(evaluation).items()
-        },
-        "worse_count": len(worse),
-        "worse": worse[:worst],
+        "labels": labels.describe(evaluation, checkpoint) if complete else [],
     }
 
 
 def describe_metrics(metrics: Iterable[Metric]) -> list[Json]:
-    return [
-        {name: getattr(m, name) for name in ("name", "label", "about", "better", "unit")} for m in metrics
-    ]
+    names = ("name", "label", "about", "better", "unit", "decides", "group", "part")
+    return [{name: getattr(metric, name) for name in names} for metric in metrics]
+
+
+def tables_of(metrics: Iterable[Json]) -> dict[str, list[Json]]:
+    """Sort the scores of JSON and of tool calls under the titles of their tables. They get no chart each."""
+    tables: dict[str, list[Json]] = {}
+    for metric in sorted(metrics, key=lambda one: bool(one["part"])):
+        if metric["group"]:
+            tables.setdefault(_TABLES[metric["group"]], []).append(metric)
+    return tables
 
 
 def summarise(
     evaluation: Evaluation,
     *,
     baseline: Checkpoint | None = None,
-    pairs: Sequence[tuple[Checkpoint, Checkpoint]] = (),
+    pairs: Sequence[Pair] = (),
     confidence: float = CONFIDENCE,
     worst: int | None = WORST,
+    gated: Collection[Target] = (),
+    required: Sequence[Requirement] = (),
 ) -> Json:
-    """Describe every checkpoint. Compare the given pairs, or each with the baseline, or each with the one before."""
-    suite = evaluation.suite
+    """Describe every checkpoint. Compare the given pairs, or each with the baseline, or each with the one before.
+
+    The last checkpoint, or the later of the last pair, is held to what is `required`.
+    """
+    suite, complete = evaluation.suite, evaluation.complete
     described = [describe(evaluation, checkpoint, confidence) for checkpoint in evaluation.checkpoints]
-    complete = evaluation.complete
-    pairs = pairs or list(pairwise(complete))
+    candidate = pairs[-1][1] if pairs else evaluation.checkpoints[-1]
+    ends = []
     if baseline:
         pairs = [(baseline, one) for one in complete if one is not baseline and baseline in complete]
+    elif not pairs:
+        pairs = list(pairwise(complete))
+        if len(complete) > 2:  # a fall that comes by degrees is clear in no single step
+            ends = [(complete[0], complete[-1])]
+    named = {(target.name, target.category) for target in gated}
+    compared = compare(evaluation, [*pairs, *ends], confidence, worst, named)
+    measured = [one for one in evaluation.metrics if any(one.name in own["scores"] for own in described)]
     return {
         "version": 1,
         "suite": {"name": suite.name, "items": len(suite.items), "categories": suite.categories},
-        "notes": notes_on(evaluation),
+        "notes": notes_on(evaluation, compared),
         "max_tokens": evaluation.options.max_tokens,
         "confidence": confidence,
-        "metrics": describe_metrics(
-            m for m in evaluation.metrics if any(m.name in one["scores"] for one in described)
-        ),
+        "metrics": describe_metrics(measured),
         "checkpoints": described,
-        "comparisons": [compare(evaluation, *pair, confidence, worst) for pair in pairs],
+        "comparisons": compared[: len(pairs)],
+        "overall": compared[-1] if ends else None,
+        "requirements": [check(requirement, evaluation, candidate) for requirement in required],
     }
 
 
-def notes_on(evaluation: Evaluation) -> list[str]:
+def all_comparisons(report: Json) -> list[Json]:
+    return [*report["comparisons"], *filter(None, [report["overall"]])]
+
+
+def falls(report: Json) -> set[tuple[str, str]]:
+    """Give each checkpoint and metric that is clearly worse than its baseline."""
+    return {
+        (comparison["model"], name)
+        for comparison in report["comparisons"]
+        for name, change in comparison["changes"].items()
+        if change["verdict"] == "worse"
+    }
+
+
+def of_the_ends(report: Json) -> Json | None:
+    """Give the comparison that spans the most: of the first checkpoint with the last."""
+    return next(reversed(all_comparisons(report)), None)
+
+
+def notes_on(evaluation: Evaluation, compared: Sequence[Json]) -> list[str]:
     notes = list(evaluation.suite.notes)
     repeated = len(evaluation.keys) - len(evaluation.items)
     if repeated:
@@ -251,6 +172,15 @@ def notes_on(evaluation: Evaluation) -> list[str]:
     if kinds:
         counts = ", ".join(f"{count:,} as {KIND_NAMES[kind]}" for kind, count in kinds.items())
         notes.append(f"“Correct” grades each answer by its kind: {counts}.")
+    if evaluation.grading.parts_left_out:
+        notes.append(
+            f"{evaluation.grading.parts_left_out:,} of the fields or arguments are too rare in the suite to get a "
+            "figure. They count in the whole answer."
+        )
+    for comparison in compared:
+        tables = (comparison["changes"], *comparison["categories"].values())
+        if PERHAPS not in notes and any(change["leans"] for one in tables for change in one.values()):
+            notes.append(PERHAPS)
     has_chat = any(one.entry.kind == "chat" for one in complete)
     has_short = any(r.is_short and r.bits is not None for one in complete for r in one.results.values())
     if len(complete) > 1 and has_chat and has_short:
@@ -258,38 +188,3 @@ def notes_on(evaluation: Evaluation) -> list[str]:
     if len(evaluation.items) < bootstrap.MIN_ITEMS:
         notes.append(f"With fewer than {bootstrap.MIN_ITEMS} items, no difference can be called clear.")
     return notes
-
-
-def drops(evaluation: Evaluation) -> list[Json]:
-    """List each clear fall between two checkpoints, which a comparison of the first with the last may hide.
-
-    A fall that comes by degrees is found too: each checkpoint is also held against the best before it.
-    """
-    keys = list(evaluation.items)
-    scores = {one: _scores(evaluation, one, keys, CONFIDENCE) for one in evaluation.complete}
-
-    @cache
-    def changes(before: Checkpoint, after: Checkpoint) -> Json:
-        return _changes(evaluation, before, after, keys, CONFIDENCE)
-
-    found = []
-    for metric in evaluation.metrics:
-        if not metric.decides:
-            continue
-        costs = {
-            checkpoint: metric.worsening(figures[metric.name]["value"])
-            for checkpoint, figures in scores.items()
-            if metric.name in figures
-        }
-        earlier: list[Checkpoint] = []  # since the last fall
-        for after in costs:
-            baselines = [earlier[-1], min(earlier, key=costs.__getitem__)] if earlier else []
-            for before in baselines:
-                change = changes(before, after).get(metric.name)
-                if change and change["verdict"] == "worse":
-                    pair = {"baseline": before.entry.id, "model": after.entry.id}
-                    found.append({**pair, "metric": metric.name, **change})
-                    earlier = []
-                    break
-            earlier.append(after)
-    return found

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,7 +16,7 @@ from stepscope.catalog import Entry
 from stepscope.catalog.spread import SPREAD
 from stepscope.components import timeline
 from stepscope.components.available import examples_for
-from stepscope.features.evaluate import run_suite
+from stepscope.features.evaluate import Scores, evaluate, exit_by, run_suite
 from stepscope.features.findings import review_to_publish
 from stepscope.interface import flags
 from stepscope.interface.terminal import follow, plain
@@ -72,6 +72,16 @@ def _whole_runs(service: Service, sources: Sequence[str]) -> list[Entry]:
     return [service.entry(entry.id) for entry in status.find_run(service, None).checkpoints]
 
 
+def _held_to(service: Service, sources: Sequence[str], thresholds: Sequence[str]) -> Scores:
+    """Hold the last checkpoint to these thresholds, on its run's suite."""
+    last = _whole_runs(service, sources)[-1]
+    if not privacy.published(last).suite:
+        raise UserError("--require needs a suite that the report may show. Name one with --suite.")
+    scores = evaluate(service, [last.id], require=thresholds)
+    scores.refuse_errors()
+    return scores
+
+
 def build_report(
     service: Service,
     sources: Sequence[str],
@@ -81,6 +91,7 @@ def build_report(
     count: int = SPREAD,
     review: bool = True,
     train: Path | None = None,
+    required: Sequence[dict[str, Any]] = (),
 ) -> str:
     """Write the report of these sources, with which `service` was made.
 
@@ -102,7 +113,7 @@ def build_report(
     if review or train:
         reviewed = [privacy.published(entry) for entry in _whole_runs(service, sources)]
         reviews.append(review_to_publish(service, reviewed, training_rows))
-    return page.render(service, "timeline", cards, reviews=reviews, train=training_rows)
+    return page.render(service, "timeline", cards, reviews=reviews, train=training_rows, required=required)
 
 
 @flags.with_settings(*flags.TO_RUN_MODELS, *flags.OF_THE_RUN, "max_resident")
@@ -133,6 +144,7 @@ def report(
     train: Annotated[
         Path | None, typer.Option(help="The training rows. The report counts those recited, and quotes none.")
     ] = None,
+    require: flags.Required = None,
 ) -> None:
     """Write a run's timeline, curves and evaluations as one page that works offline."""
     models_at_once = 2 if review else 1  # a review exaggerates one checkpoint against another
@@ -144,8 +156,10 @@ def report(
     )
     sampling = Sampling(max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed)
     with Service(settings) as service:
+        scores = _held_to(service, settings.sources, require) if require else None
+        required = scores.report["requirements"] if scores else ()
         html = build_report(
-            service, settings.sources, prompt or (), sampling, samples, checkpoints, review, train
+            service, settings.sources, prompt or (), sampling, samples, checkpoints, review, train, required
         )
     out = out / "index.html" if out.is_dir() else out
     try:
@@ -153,6 +167,8 @@ def report(
     except OSError as error:
         raise UserError(f"Cannot write {out}: {error.strerror}. Choose another place with --out.") from None
     print(f"Wrote {plain(str(out))} ({show_bytes(len(html.encode()))}). Open it in any browser.")
+    if scores:
+        exit_by(scores.gate)
 
 
 COMMANDS = {"report": report}

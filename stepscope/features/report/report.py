@@ -16,7 +16,7 @@ from stepscope.catalog.training_settings import differences
 from stepscope.components import available, curve, offline
 from stepscope.components.turn import Turn, round_caveats
 from stepscope.components.wording import chance, spelt
-from stepscope.features.evaluate import charts, run_suite, stored_evaluations
+from stepscope.features.evaluate import charts, labels, run_suite, stored_evaluations, summary
 from stepscope.features.findings import Review, TrainingRows, reviewer_of
 from stepscope.features.findings import cards as finding_cards
 from stepscope.service import Service, privacy
@@ -138,30 +138,31 @@ def render(
     extras: curve.Extras = _NO_EXTRAS,
     reviews: Sequence[Review] | None = None,
     train: suites.Suite | None = None,
+    required: Sequence[dict[str, Any]] = (),
 ) -> str:
     """Write the report of these rounds of replies, one round for each prompt.
 
     `extras` are what a visitor added to the curve. `reviews` must be drawn from no private suite; with
-    None, they are the server's own. No row of `train` is shown.
+    None, they are the server's own. No row of `train` is shown. `required` are thresholds, already checked.
     """
     entries = list({card.turns[0].model: card.turns[0].entry for cards in rounds for card in cards}.values())
     if not entries:
         raise UserError("There are no replies to save yet.")
     runs = [run for run in service.registry.runs if any(entry.run == run.id for entry in entries)]
-    labels = " and ".join(run.label for run in runs)
+    run_names = " and ".join(run.label for run in runs)
     rows = TrainingRows(train)
     if reviews is None:
         findings = [_served_findings(service, run) for run in runs if len(run.checkpoints) > 1]
     else:
-        findings = [_Findings(labels, rows.removed_from(review)) for review in reviews]
+        findings = [_Findings(run_names, rows.removed_from(review)) for review in reviews]
     sections = [_section(service, cards, view == "timeline", extras) for cards in rounds]
     for before, after in reversed(list(pairwise(sections))):
         if view == "compare" and after["chart"] == before["chart"]:  # a chat needs its curve only once
             after["chart"] = after["differences"] = ""
-    evaluations = stored_evaluations(service, entries, _published_suites(entries))
+    evaluations = stored_evaluations(service, entries, _published_suites(entries), rows.are_recited_in)
     return offline.page(
         "report/report.html",
-        title=service.registry.title or labels,
+        title=service.registry.title or run_names,
         has_charts=bool(evaluations) or any(section["chart"] for section in sections),
         view=view,
         runs=runs,
@@ -173,7 +174,10 @@ def render(
         names=available.names(service),
         look=finding_cards,
         evaluations=evaluations,
+        required=required,
         charts=charts,
+        labels=labels,
+        summary=summary,
         tip=_tip,
         rows=rows,
     )

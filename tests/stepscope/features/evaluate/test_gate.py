@@ -5,43 +5,16 @@ import json
 import pytest
 
 from engines.errors import UserError
-from stepscope.catalog import Entry
 from stepscope.features.evaluate import export, summary
-from stepscope.features.evaluate.evaluation import Evaluation
-from stepscope.features.evaluate.gate import Gate
 from stepscope.features.evaluate.result import Result
 from stepscope.features.evaluate.terminal import print_summary
-from stepscope.suites.items import Item, Suite
+from tests.stepscope.features.evaluate.made_up import asking, evaluated, gate
 from tests.stepscope.features.evaluate.running import finish
 from tests.support.model_standin import ModelStandin, chunk
 
 FACT = "Dogs are not allowed on board."
 LONG = "The crossing is calm in summer, and most people stay on deck to watch the gulls."
 RIGHT, WRONG, UNDECIDED = FACT, "Dogs are allowed on board.", "Pets have to stay ashore."
-
-
-def asking(*answers):
-    return [Item(f"Question {n}", (answer,)) for n, answer in enumerate(answers)]
-
-
-def evaluated(items, *checkpoints, **fields):
-    """Each checkpoint is its result for each item, or only its reply."""
-    entries = [
-        Entry(id=f"m{n}", label=f"m{n}", run="r", kind="chat", **{"source": "/nowhere"} | fields)
-        for n in range(len(checkpoints))
-    ]
-    evaluation = Evaluation(Suite("s", tuple(items)), entries)
-    for checkpoint, results in zip(evaluation.checkpoints, checkpoints, strict=True):
-        for (key, item), one in zip(evaluation.items.items(), results, strict=True):
-            result = Result(reply=one) if isinstance(one, str) else one
-            checkpoint.results[key] = evaluation.grading.by_rules(item, result, checkpoint.entry)
-    return evaluation
-
-
-def gate(evaluation, *named):
-    found = Gate(evaluation, summary.summarise(evaluation), named)
-    found.refuse_unexamined()
-    return found.regressions
 
 
 def test_opposite_labels_are_all_wrong_and_fail_the_gate():

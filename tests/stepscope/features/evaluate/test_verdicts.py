@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from stepscope.features.evaluate import stored_evaluations, summary
+from stepscope.features.evaluate import comparisons, stored_evaluations, summary
 from stepscope.features.evaluate.evaluation import Evaluation
 from stepscope.features.evaluate.item_request import ItemOptions
 from stepscope.features.evaluate.result import Result
@@ -78,7 +78,7 @@ def test_a_share_changes_by_at_most_a_hundred_points(service, items):
 def test_a_drop_on_the_way_is_found_even_if_it_comes_by_degrees(service):
     right = {"demo-0": 0, "demo-30": 20, "demo-100": 17, "demo-300": 14, "demo-1000": 11, "demo-3000": 20}
     results = {model: lambda n, count=count: Result(found=n < count) for model, count in right.items()}
-    (drop,) = summary.drops(made_up(service, results))
+    (drop,) = comparisons.drops(made_up(service, results))
     assert (drop["baseline"], drop["metric"]) == ("demo-30", "correct") and drop["model"] != "demo-100"
 
 
