@@ -9,7 +9,7 @@ import math
 import numbers
 import re
 import runpy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,9 +36,10 @@ class Written:
     reply: str  # without its thought
     expected: str | None
     prompt: str
-    messages: list[dict[str, str]]  # all that the model was given, the prompt included
+    messages: list[dict[str, Any]]  # all that the model was given, the prompt included
     thought: str
     category: str
+    calls: Sequence[Mapping[str, Any]] = ()  # of tools, each with its name and arguments
 
 
 # A score from 0 to 1, or several by name. None where it has nothing to say.

@@ -140,3 +140,26 @@ def test_markup_in_a_visitors_file_stays_text_and_downloads_hold_no_formula(app,
         view.get_by_role("button", name="Every answer").click()
     with download.value.path().open(encoding="utf-8-sig", newline="") as file:
         assert [row["prompt"] for row in csv.DictReader(file)] == ["'" + item["prompt"] for item in items] * 2
+
+
+def test_a_matrix_cell_opens_its_questions_and_a_pass_mark_is_checked(app, page):
+    view = visit(page, app, "evaluate")
+    prompts = ("I thank you, my good", "Ay, my")
+    rows = [{"prompt": prompt, "expected": label} for prompt in prompts for label in ("lord", "sir")]
+    rows += [{"prompt": f"Ticket {n}", "expected": json.dumps({MARKUP: n})} for n in range(2)]
+    content = "\n".join(map(json.dumps, rows)).encode()
+    view.locator(".setup input[type=file]").set_input_files(
+        {"name": "task.jsonl", "mimeType": "text/plain", "buffer": content}
+    )
+    expect(view.locator(".doing")).to_contain_text("task.jsonl is ready")
+    view.get_by_text("Choose checkpoints").click()
+    for step in ("0", "30", "100", "300", "1,000"):
+        view.get_by_role("checkbox", name=f"Toy, step {step}", exact=True).uncheck()
+    view.get_by_role("button", name="Run the test").click()
+    expect(view.locator(".parts")).to_contain_text(MARKUP)
+    view.get_by_role("button", name="Wanted sir, gave lord: 2").click()
+    expect(view.get_by_role("dialog").locator("li")).to_contain_text(["2. I thank you", "4. Ay, my"])
+    page.keyboard.press("Escape")
+    view.get_by_role("textbox", name="Pass marks").fill("recall:lord >= 100%; valid_json > 0")
+    expect(view.locator(".required .verdict")).to_have_text(["✓ Met", "✕ Not met"])
+    assert (view.locator("script, img").count(), page.evaluate("window.hit")) == (0, None)

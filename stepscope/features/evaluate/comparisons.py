@@ -116,7 +116,7 @@ def _worse(evaluation: Evaluation, before: Checkpoint, after: Checkpoint) -> lis
                 is_lost = is_lost or metric.is_share
                 slip += abs(now - was)
         if changes:
-            was_excerpt, now_excerpt = differing(old.reply or "", new.reply or "")
+            was_excerpt, now_excerpt = differing(old.said, new.said)
             row = {
                 "item": number,
                 "category": item.category,
@@ -124,8 +124,8 @@ def _worse(evaluation: Evaluation, before: Checkpoint, after: Checkpoint) -> lis
                 "expected": item.expected[0] if item.expected else None,
                 "choices": list(item.choices),
                 "changes": changes,
-                "before": old.reply,
-                "after": new.reply,
+                "before": old.said,
+                "after": new.said,
                 "was": was_excerpt,
                 "now": now_excerpt,
             }

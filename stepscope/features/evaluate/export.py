@@ -42,7 +42,7 @@ def item_rows(evaluation: Evaluation) -> Iterator[Json]:
                     "prompt": item.prompt,
                     "expected": "|".join(item.expected),
                     "choices": "|".join(item.choices),
-                    "reply": result.reply,
+                    "reply": result.said if result.calls else result.reply,
                     "thought": result.thought,
                     **{metric.name: metric.of(result) for metric in metrics},
                     "bits": result.bits,

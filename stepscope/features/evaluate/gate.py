@@ -25,7 +25,7 @@ def _change(comparison: Json, target: Target) -> Json | None:
 
 
 def _said(metric: Metric, result: Result) -> str | None:
-    return result.scores[metric.name].given if metric.part else result.reply
+    return result.scores[metric.name].given if metric.part else result.said
 
 
 @dataclass(frozen=True)

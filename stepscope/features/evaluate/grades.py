@@ -6,12 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from engines.errors import UserError
-from engines.events import Message
+from engines.tools.spelling import message_json
 from stepscope.catalog.registry.schema import GRADERS, Entry
 from stepscope.features.evaluate.metrics import LONG_BITS, Metric, of_rule, with_graders
 from stepscope.features.evaluate.result import Result
 from stepscope.suites import graders
 from stepscope.suites.grading import AnswerKey, Score, named, wording
+from stepscope.suites.grading.calls import BROKEN
 from stepscope.suites.items import Item, Suite
 
 # The fields of a `Result` that the rules fill in. A store neither writes nor reads them.
@@ -91,10 +92,11 @@ class Grading:
         result = replace(result, repetition=wording.repetition(reply))
         if not item.expected:
             return result
-        grade = self._key.grade(item, reply, runs_on=entry.kind != "chat")
+        calls = [*(result.calls or ()), BROKEN] if result.is_call_broken else result.calls
+        grade = self._key.grade(item, reply, runs_on=entry.kind != "chat", calls=calls)
         found = None if grade.verdict == "undecided" else grade.verdict == "right"
         scores = {name: score for name, score in grade.scores.items() if name in self._of_rules}
-        if result.ended is False and result.thought and not reply.strip():
+        if result.ended is False and result.thought and not result.said.strip():
             found = None  # the length limit came while it was still thinking
             scores = {name: replace(score, value=None) for name, score in scores.items()}
         return replace(
@@ -108,14 +110,14 @@ class Grading:
         chosen = dict(self._graders)
         if item.grader:
             chosen[graders.name_of(item.grader)] = graders.load(item.grader)
-        turns = (*item.history, Message("user", item.prompt))
         written = graders.Written(
             reply=result.reply or "",
             expected=item.expected[0] if item.expected else None,
             prompt=item.prompt,
-            messages=[{"role": turn.role, "content": turn.content} for turn in turns],
+            messages=[message_json(turn) for turn in item.messages],
             thought=result.thought,
             category=item.category,
+            calls=result.calls or (),
         )
         values: dict[str, float | None] = {}
         for name, grader in chosen.items():

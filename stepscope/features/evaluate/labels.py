@@ -140,7 +140,7 @@ def with_examples(
 
     def example(number: int) -> Json:
         key = evaluation.keys[number - 1]
-        reply = checkpoint.results[key].reply or ""
+        reply = checkpoint.results[key].said
         if hides and hides(reply):
             reply = HIDDEN
         return {"item": number, "prompt": _cut(evaluation.items[key].prompt), "reply": _cut(reply)}

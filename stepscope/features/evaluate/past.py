@@ -54,6 +54,6 @@ def _for_a_page(evaluation: Evaluation, hides: Callable[[str], bool] | None) -> 
         ]
     for comparison in all_comparisons(report):
         for row in comparison["worse"]:
-            if hides and (hides(row["before"] or "") or hides(row["after"] or "")):
+            if hides and (hides(row["before"]) or hides(row["after"])):
                 row.update(before="", after="", was="", now="")
     return report

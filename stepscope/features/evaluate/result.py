@@ -1,5 +1,6 @@
 """What was measured of one item on one checkpoint, and how it was graded."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,6 +34,14 @@ class Result:
     # The reply's tool calls, each with its name and arguments. None: it had no tools, or their form is not known.
     calls: Sequence[Mapping[str, Any]] | None = None
     is_call_broken: bool = False  # it began a call that cannot be read, which is still in `reply`
+
+    @property
+    def said(self) -> str:
+        """Spell the whole reply for a reader: its text, and then any tool calls as JSON."""
+        if not self.calls:
+            return self.reply or ""
+        calls = json.dumps(self.calls[0] if len(self.calls) == 1 else self.calls, ensure_ascii=False)
+        return f"{self.reply or ''}\n{calls}".lstrip()
 
     @property
     def is_undecided(self) -> bool:

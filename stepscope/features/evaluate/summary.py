@@ -49,7 +49,7 @@ def _graded(results: Sequence[Result]) -> Json:
 
 def _notes_on_replies(results: Sequence[Result]) -> list[str]:
     notes = list(dict.fromkeys(note for result in results for note in result.notes))
-    unanswered = sum(1 for one in results if one.ended and one.thought and not (one.reply or "").strip())
+    unanswered = sum(1 for one in results if one.ended and one.thought and not one.said.strip())
     if unanswered:
         notes.append(
             f"{unanswered:,} of the replies ended inside their thought, or as it closed, and were graded as empty."

@@ -3,10 +3,11 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
 from engines.thought import parted
+from engines.tools.spelling import plain_call
 from stepscope.suites.grading import (
     code,
     confusion,
@@ -18,6 +19,7 @@ from stepscope.suites.grading import (
     structured,
     wording,
 )
+from stepscope.suites.grading.calls import Call, score_calls
 from stepscope.suites.grading.kinds import Kind, Verdict, of_any
 from stepscope.suites.grading.named import Score
 from stepscope.suites.grading.passage import STOPS, Passage, core
@@ -35,7 +37,7 @@ _NOT_IN_A_PHRASE = {*STOPS, ",", "is", "are", "was", "were", "has", "have", "can
 class Grade:
     kind: Kind
     verdict: Verdict
-    is_exact: bool
+    is_exact: bool | None  # None where its tool calls cannot be read
     scores: Mapping[str, Score] = field(default_factory=dict)  # of its parts, by name
 
 
@@ -104,6 +106,12 @@ def _answers(item: Item) -> list[str]:
     return [parted(text).answer or text for text in item.expected]
 
 
+def _call_scores(item: Item, calls: Sequence[Call] | None) -> dict[str, Score]:
+    if calls is None and not item.uses_tools:
+        return {}
+    return score_calls(calls, [plain_call(call) for call in item.calls])
+
+
 class AnswerKey:
     """A suite's answers. It takes all the items, since only together do they show a closed set of labels."""
 
@@ -135,8 +143,10 @@ class AnswerKey:
     def _wanted(self) -> dict[str, list[Score]]:
         """List, for each named score, what the items want. An empty reply's scores show that."""
         wanted = defaultdict(list)
+        no_calls = () if any(item.uses_tools for item in self._answered) else None
         for item in self._answered:
-            for name, score in self._scores(item, "", "wrong", runs_on=False).items():
+            scores = _call_scores(item, no_calls) | self._scores(item, "", "wrong", runs_on=False)
+            for name, score in scores.items():
                 wanted[name].append(score)
         return dict(wanted)
 
@@ -165,6 +175,8 @@ class AnswerKey:
         return {name: members for name, members in found.items() if members}
 
     def kind(self, item: Item) -> Kind:
+        if item.calls:
+            return "call"
         answer = _answers(item)[0]
         kind = _kind_by_form(answer)
         is_sentence = " " in answer.strip() and answer.rstrip().endswith((".", "!"))
@@ -178,7 +190,17 @@ class AnswerKey:
             return False
         return _kind_by_form(item.expected[0]) not in ("json", "code")
 
-    def grade(self, item: Item, reply: str, *, runs_on: bool) -> Grade:
+    def grade(self, item: Item, reply: str, *, runs_on: bool, calls: Sequence[Call] | None = None) -> Grade:
+        """Grade a reply's text and its tool `calls`, which are None where none could be read."""
+        of_calls = _call_scores(item, calls)
+        if item.calls:
+            verdict = of_calls[named.WHOLE_CALL].verdict
+            return Grade("call", verdict, None if calls is None else verdict == "right", of_calls)
+        # A call in the place of an answer is wrong, whatever is said beside it.
+        graded = self._grade_text(item, "" if calls else reply, runs_on)
+        return replace(graded, scores={**of_calls, **graded.scores})
+
+    def _grade_text(self, item: Item, reply: str, runs_on: bool) -> Grade:
         kind, answers = self.kind(item), _answers(item)
         if runs_on:  # a completer's thought is still in its reply
             reply = parted(reply).answer

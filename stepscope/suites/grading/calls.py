@@ -14,6 +14,7 @@ from stepscope.suites.grading.named import Score
 NO_CALL = "(no call)"
 
 Call = Mapping[str, Any]
+BROKEN: Call = {"name": "(a call that cannot be read)", "arguments": None}
 
 
 def _arguments(call: Call) -> Any:
@@ -46,11 +47,14 @@ def _worth(score: Score) -> float:
     return 0.5 if score.value is None else score.value
 
 
-def score_calls(given: Sequence[Call], wanted: Sequence[Call]) -> dict[str, Score]:
+def score_calls(given: Sequence[Call] | None, wanted: Sequence[Call]) -> dict[str, Score]:
     """Score the calls of one reply. Where none is wanted, only `tool_use` is scored.
 
     `tool_use` quotes the tools' names, so that its confusion matrix shows which tool is taken for which.
+    `given` is None where the model's way to write a call is not known, and then every score is undecided.
     """
+    if given is None:
+        return {name: Score(None, one.wanted) for name, one in score_calls((), wanted).items()}
     scores = {named.TOOL_USE: Score(float(bool(given) == bool(wanted)), _names(wanted), _names(given))}
     if not wanted:
         return scores

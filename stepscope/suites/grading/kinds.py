@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from typing import Literal
 
-Kind = Literal["label", "json", "code", "number", "prose"]
+Kind = Literal["label", "json", "call", "code", "number", "prose"]
 Verdict = Literal["right", "wrong", "undecided"]
 
 KIND_NAMES: dict[Kind, str] = {
     "label": "a label from a closed set",
     "json": "JSON",
+    "call": "a tool call",
     "code": "code",
     "number": "a number",
     "prose": "prose",

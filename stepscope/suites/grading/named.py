@@ -21,6 +21,12 @@ class Score:
     wanted: str | None = None  # None where there is nothing to quote, as for a grader's score
     given: str | None = None  # None too where the reply lacks it
 
+    @property
+    def verdict(self) -> Verdict:
+        if self.value is None:
+            return "undecided"
+        return "right" if self.value == 1 else "wrong"
+
     @classmethod
     def of(cls, verdict: Verdict, wanted: str | None = None, given: str | None = None) -> "Score":
         return cls(_VALUES[verdict], wanted, given)

@@ -92,3 +92,22 @@ def test_the_example_notebook_runs_on_a_real_kernel_and_leaves_no_worker():
     checkpoints, replies, scores, review, page = filter(None, shown)
     assert "demo-300" in checkpoints and "demo-3000" in replies and "bits_per_byte" in scores
     assert "real words" in review and "<iframe" in page
+
+
+def test_plain_functions_grade_and_thresholds_hold_their_scores():
+    def style(reply, expected):
+        return {"has_answer": expected in reply, "short": len(reply) < 100, "unknown": None}
+
+    with stepscope.open("demo-3000", threads=1) as run:
+        graders = [style, lambda reply: 0.25, "not_regex:lord"]
+        require = ["style:short >= 100%", "not_regex >= 100%"]
+        scores = run.evaluate(ROWS, max_tokens=4, graders=graders, require=require)
+        with pytest.raises(stepscope.UserError, match=r"none of the items\. Did you mean 'style:short'"):
+            run.evaluate(ROWS, max_tokens=4, graders=style, require="style:shrot >= 1")
+        with pytest.raises(stepscope.UserError, match="Two graders have one name"):
+            run.evaluate(ROWS, graders=[lambda reply: 1, lambda reply: 0])
+    (row,) = scores.to_list()
+    assert (row["style:has_answer"], row["style:short"], row["grader"]) == (0.5, 1, 0.25)
+    assert "style:unknown" not in row
+    assert not scores.passed
+    assert scores.unmet == ["demo-3000 does not meet not_regex >= 100%. It is 0%."]

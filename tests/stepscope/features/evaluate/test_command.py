@@ -147,3 +147,32 @@ def test_a_gate_that_could_not_fail_does_not_pass(swept, tmp_path):
     status, output, said = finish(tmp_path / "home", *arguments)
     assert status == 2 and "cannot judge demo-30" in said
     assert json.loads(output)["comparisons"][0]["changes"]["bits_per_byte"]["low"] is None
+
+
+def test_thresholds_set_the_exit_status_and_the_summary_says_so(swept, tmp_path):
+    folder, suite, _ = swept
+
+    def held_to(threshold, *more):
+        return finish(
+            folder / "home", folder / "run", "--suite", suite, "--require", threshold, *more, as_json=False
+        )
+
+    status, output, _ = held_to("bits_per_byte in Writing < 3", "--markdown", "-")
+    assert status == 0
+    assert output.startswith("## Scores on suite.jsonl\n\n**✅ The gate passed.**")
+    status, _, said = held_to("correct >= 99%", "--markdown", tmp_path / "summary.md")
+    assert status == 1
+    assert "run-3000 does not meet correct >= 99%" in said
+    assert "The gate failed" in (tmp_path / "summary.md").read_text()
+    status, _, said = held_to("correct in Writing >= 1%")
+    assert status == 2
+    assert "correct in Writing was measured on none of the items" in said
+
+
+def test_a_summary_does_not_quote_a_suite_that_is_private(swept, tmp_path):
+    folder, suite, _ = swept
+    arguments = ("demo-30", "--option", f"suite={suite}", "--markdown", tmp_path / "summary.md")
+    status, _, said = finish(folder / "home", *arguments)
+    assert status == 2
+    assert "name it with --suite" in said
+    assert not (tmp_path / "summary.md").exists()

@@ -11,10 +11,11 @@ from engines.errors import UserError
 from stepscope.features.evaluate import export, significance, summary
 from stepscope.features.evaluate.gate import Gate
 from stepscope.features.evaluate.requirements import requirement_of
+from stepscope.features.evaluate.result import Result
 from stepscope.features.evaluate.results import Outcome
 from stepscope.features.evaluate.scores import Scores
 from stepscope.features.evaluate.terminal import print_summary
-from stepscope.suites.items import Item
+from stepscope.suites.items import OWNER, Item, parse_suite
 from tests.stepscope.features.evaluate.made_up import asking, evaluated, gate
 
 KINDS = ("billing", "refund")
@@ -183,3 +184,40 @@ def test_a_suites_and_a_models_text_stay_text_in_markdown_and_in_csv_headings():
     assert "<h3>Worse from m0 to m1: 16 of the items</h3>" in html
     assert not any(tag in html for tag in ("<img", "<a", "<b>", "<h1", "<strong>b"))
     assert b";" not in Outcome(evaluation, "").file("items").splitlines()[0]
+
+
+def test_tool_calls_are_scored_shown_and_gated_as_fields_are():
+    def call(city):
+        return {"name": "weather", "arguments": {"city": city, "days": 2}}
+
+    def row(n):
+        calls = [{"type": "function", "function": call(f"Town {n}")}]
+        answer = {"tool_calls": calls} if n < 12 else {"content": "Hello."}
+        messages = [{"role": "user", "content": f"Ask {n}"}, {"role": "assistant", **answer}]
+        return json.dumps(
+            {"messages": messages, "tools": [{"type": "function", "function": {"name": "weather"}}]}
+        )
+
+    items = parse_suite("\n".join(map(row, range(16))).encode(), "s.jsonl", OWNER).items
+    right = [Result(reply="", calls=[call(f"Town {n}")]) for n in range(12)] + [
+        Result(reply="Hello.", calls=[])
+    ] * 4
+    later = [Result(reply="", calls=[call("Oslo")])] * 10 + right[10:]
+    later[11] = Result(reply="<tool_call>{", calls=[], is_call_broken=True)
+    later[12] = Result(reply="Hello.", calls=[call("Oslo")])
+    evaluation = evaluated(items, right, later)
+    scores = scores_of(evaluation)
+    before, after = scores.to_list()
+    assert (before["correct"], after["correct"]) == (1, 4 / 16)
+    assert (after["tool_use"], after["tool_name"], after["whole_call"]) == (15 / 16, 11 / 12, 1 / 12)
+    assert (after["argument:weather.city"], after["argument:weather.days"]) == (1 / 12, 11 / 12)
+    assert "valid_json" not in after
+    assert scores.confusion().values.tolist() == [[3, 1, 0], [0, 11, 1]]
+    assert '{"arguments": {"city": "Oslo", …}, …}' in scores.to_markdown()
+    assert gate(evaluation, "weather.city", "tool_name") == [
+        "m1 is clearly worse than m0 in the argument weather.city"
+    ]
+
+    unread = evaluated(items, [Result(reply="weather(city='Oslo')")] * 16)
+    with pytest.raises(UserError, match="cannot decide 12 of the replies"):
+        scores_of(unread, "tool_name >= 90%").gate.refuse_unexamined()
