@@ -17,7 +17,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 def _labels(evaluation: Evaluation, result: Result) -> Json:
     """Give the wanted and the given label of each set, by which a cell of its confusion matrix can be filtered."""
-    cells = {}
+    cells: Json = {}
     for name in evaluation.grading.label_sets:
         score, part = result.scores.get(name, Score(None)), labels.part_of(name) or name
         cells |= {f"wanted:{part}": score.wanted, f"given:{part}": score.given}
