@@ -135,7 +135,9 @@ class Results:
             self._category = tab.field("category", controls.chooser("Which questions to count"))
             self._scale = tab.field("to_scale", gr.Checkbox(label="Space steps to scale", container=False))
             hint = "Pass marks, such as correct >= 90%; repetition < 5%"
-            marks = gr.Textbox(label="Pass marks", placeholder=hint, container=False, elem_classes="marks")
+            marks = gr.Textbox(
+                "", label="Pass marks", placeholder=hint, container=False, elem_classes="marks"
+            )
             tab.field("marks", marks)
             View(show.key(), elem_classes="aside key")
         self._toolbar, self._marks, self._tasks = output(toolbar), output(View()), output(View())
