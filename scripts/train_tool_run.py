@@ -103,7 +103,7 @@ def _split(dice: random.Random) -> tuple[dict[str, list[Row]], list[dict[str, An
     """Give the training rows by kind, and a suite of other rows."""
     train, suite = {}, []
     for kind, plain in _kinds().items():
-        rows = [
+        rows: list[Row] = [
             [first | {"content": opening + first["content"] + ending}, *rest]
             for (first, *rest), opening, ending in product(plain, OPENINGS, ENDINGS)
         ]

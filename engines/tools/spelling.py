@@ -73,7 +73,7 @@ def call_of(given: Any) -> ToolCall:
     name = next((function[key] for key in _NAME if key in function), None)
     if not (isinstance(name, str) and name.strip()):
         raise ValueError("it has no name")
-    arguments = next((function[key] for key in _ARGUMENTS if function.get(key) not in (None, "")), {})
+    arguments: Any = next((function[key] for key in _ARGUMENTS if function.get(key) not in (None, "")), {})
     try:
         arguments = _decoded(arguments)
     except ValueError:

@@ -10,6 +10,7 @@ from typing import Any
 
 from engines.events import Message, ToolCall
 from engines.identity import stamp_of
+from engines.tools.spelling import functions_in
 from stepscope.catalog import assets_folder
 from stepscope.catalog.errors import quoted
 from stepscope.catalog.registry.schema import GRADERS, Entry
@@ -188,6 +189,7 @@ class _Reader:
         self._limits = limits
         self._stop_at_call = not is_training
         self._stopped = 0
+        self._not_offered: dict[str, None] = {}  # tools that a row calls, and does not list
         self._marking = marks.fields_that_mark(fields for _, fields in rows)
         self._unused: dict[str, None] = {}
         self.bad = 0
@@ -213,6 +215,9 @@ class _Reader:
                 "Rows that go on after a tool call are tested on their last call, and not on what follows it: "
                 f"{self._stopped:,} of them."
             )
+        if self._not_offered:
+            names = ", ".join(map(quoted, list(self._not_offered)[:8]))
+            notes.append(f"Some answers call a tool that is not among their row's tools: {names}.")
         if self._unused:
             notes.append(
                 f"These fields are not used: {', '.join(name[:40] for name in list(self._unused)[:8])}."
@@ -235,6 +240,8 @@ class _Reader:
         item = replace(item, tools=chat.tools, after_prompt=chat.after_prompt, answer_turns=chat.answer_turns)
         if chat.stops_at_call:
             self._stopped += 1
+        offered = functions_in(item.tools)
+        self._not_offered |= {call.name: None for call in item.calls if offered and call.name not in offered}
         _check(item, self._limits)
         return item
 

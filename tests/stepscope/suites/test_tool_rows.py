@@ -138,6 +138,13 @@ def test_a_preference_may_be_between_a_call_and_words():
     assert [(one.content, len(one.tool_calls)) for one in item.answer_turns] == [("", 2), ("No.", 0)]
 
 
+def test_a_call_to_a_tool_that_the_row_does_not_offer_is_pointed_out():
+    row = {"messages": [ASK, calling(CALLS)], "tools": TOOLS[:1]}
+    (note,) = parse_suite(json.dumps(row).encode(), "s.json", VISITOR).notes
+    assert "not among their row's tools" in note
+    assert "thank" in note
+
+
 def test_rows_without_tools_are_read_as_before():
     suite = parse_suite(
         json.dumps({"prompt": "Hi", "expected": TAGGED, "tools": "a saw"}).encode(), "s.json", VISITOR
