@@ -1,16 +1,24 @@
 """A run that was trained to call tools, for programs and on the page."""
 
 import json
+import re
 import threading
+from urllib.parse import parse_qs
 
+import httpx
 import openai
 import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletion
 from playwright.sync_api import expect
 
+from engines.events import Message, ToolCall
+from engines.tools.spelling import tools_text
 from scripts.launching import App
+from scripts.page_client import PageClient
 from stepscope.catalog import Entry
+from stepscope.components import share
+from stepscope.components.surroundings import Surroundings
 from stepscope.service import Answer, make_ask, remote
 from stepscope.service.requests import to_generate
 from tests.support.browsing import axe_findings, go, unfold, visit
@@ -25,6 +33,12 @@ SAILINGS = [("next_sailing", {"quay": "north"}), ("next_sailing", {"quay": "old"
 def app():
     with App(RUN / "out", "--suite", RUN / "suite.jsonl", "--threads", 1) as app:
         yield app
+
+
+@pytest.fixture(scope="module")
+def http(app):
+    with httpx.Client(base_url=app.url, timeout=120) as client:
+        yield client
 
 
 @pytest.fixture(scope="module")
@@ -116,3 +130,39 @@ def test_a_pane_shows_a_call_and_takes_its_result(app, page):
     view.get_by_label("Tools").fill('[{"name": "<img src=x>"}]')
     go(view)
     expect(pane.locator(".exact").nth(2)).to_contain_text("system\n<img src=x>: \n<|im_end|>")
+
+
+def test_the_evaluate_tab_scores_calls(http):
+    tab = PageClient(http, "evaluate")
+    tab.press("Run the test")
+    assert re.search(r"Calls when it should\D*45%\D*45%\D*100%\D*75%", tab.wait())
+
+
+def test_a_link_writes_a_call_and_its_result_again_and_diff_gets_both(http):
+    question = "When is the next boat from the old quay?"
+    settings = {"temperature": 0, "tools": TOOLS[:1]}
+    asked = [
+        share.Asked(place=0, number=at, prompt=text, system="", settings=settings, is_result=at == 2)
+        for at, text in enumerate([question, "18:00"], start=1)
+    ]
+    link = parse_qs(share.encode([("model", "out-200"), ("model", "out-300")], asked))
+    tab = PageClient(http, "compare", **link)
+    tab.press("Compare")
+    assert "The tool's result18:00" in tab.wait()
+    assert "Offered 1 tool " in tab.words
+
+    call = Message("assistant", "", tool_calls=(ToolCall("next_sailing", '{"quay": "old"}'),))
+    around = Surroundings(later=(call, Message("tool", "18:00")), tools=tools_text(TOOLS))
+    assert Surroundings.from_link(around.for_link()) == around
+    text = "It leaves at 18:00."
+    diff = PageClient(
+        http,
+        "diff",
+        model=["out-10", "out-200"],
+        prompt=question,
+        text=text,
+        earlier=around.for_link(),
+        start=1,
+    )
+    assert "comes with 2 other messages, and tools" in diff.wait()
+    assert f"The answer “{text}”" in diff.words

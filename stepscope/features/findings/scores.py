@@ -66,7 +66,7 @@ class Scores:
         before, after = self.results[change.series.baseline], self.results[change.shown]
         changed = [position for position, one in enumerate(change.marks[change.shown]) if one == 1]
         return [
-            Evidence.of_item(suite.items[self.keys[at]], before[at].reply or "", after[at].reply or "")
+            Evidence.of_item(suite.items[self.keys[at]], before[at].said, after[at].said)
             for at in changed[:EVIDENCE]
         ]
 
