@@ -101,7 +101,8 @@ def _kinds() -> dict[str, list[Row]]:
 
 def _split(dice: random.Random) -> tuple[dict[str, list[Row]], list[dict[str, Any]]]:
     """Give the training rows by kind, and a suite of other rows."""
-    train, suite = {}, []
+    train: dict[str, list[Row]] = {}
+    suite: list[dict[str, Any]] = []
     for kind, plain in _kinds().items():
         rows: list[Row] = [
             [first | {"content": opening + first["content"] + ending}, *rest]
