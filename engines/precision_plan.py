@@ -50,10 +50,10 @@ def suits_bfloat16(spec: ModelSpec, headers: Headers) -> bool:
 
 
 def prefers_llama(spec: ModelSpec) -> bool:
-    """Say whether llama.cpp would be the faster, if it can run the model at all.
+    """Say whether it should run on llama.cpp, if that can run the model at all.
 
-    It is for a few replies at a time, on a device that it can use. A batch is bound by arithmetic, and there torch
-    is ahead wherever it has a GPU or bfloat16.
+    llama.cpp is the faster for a few replies at a time, on a device that it can use. On a CPU it keeps batches too:
+    torch is ahead there only in bfloat16, whose replies a pane would then not repeat.
     """
     hardware = spec.hardware
     if hardware.llama == "absent" or spec.precision == "bfloat16":

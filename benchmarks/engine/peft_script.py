@@ -2,8 +2,8 @@
 
     python -m benchmarks.engine.peft_script FOLDER DEVICE PRECISION
 
-It prints, as JSON, the seconds that it took to load and to answer. It first tries two ways of batching on one
-checkpoint, untimed, and takes the faster.
+It prints, as JSON, the seconds that it took to load and to answer. It tries two ways of batching on its first
+checkpoint, and only the faster is counted and used for the rest.
 """
 
 import json
@@ -57,8 +57,9 @@ def main(folder: Path, device: str, precision: str) -> None:
     }
     answer(OPEN, SAMPLED | {"max_new_tokens": 2})
     tried = {name: timed(work) for name, work in ways.items()}
-    way, seconds = min(tried, key=tried.__getitem__), 0.0
-    for checkpoint in (None, first, *others):
+    way = min(tried, key=tried.__getitem__)
+    seconds = tried[way]
+    for checkpoint in (None, *others):
         model.set_adapter((checkpoint or first).name)
         with nullcontext() if checkpoint else model.disable_adapter():
             seconds += timed(ways[way])

@@ -17,7 +17,7 @@ from engines.generation.readout import Draw, Pick, Rows
 from engines.generation.sampling import COLDEST, CUT, FLOOR, GOLDEN, MIXERS, is_steered, noise_stream
 from engines.runtimes.base import Chunk, Logits
 
-_BLOCK = 32  # logits that are first reduced to their maximum
+_STRIPES = 32  # a row of logits is first folded into this many, and reduced to each column's maximum
 _FEW = 4  # candidates for a greedy token, among which a tie goes to the lowest id, as in `argmax`
 _MOST_VALUES = 1 << 22  # logits that are copied or widened at a time on a CPU, so that they stay in its cache
 
@@ -52,15 +52,15 @@ def gumbel_noise(streams: Tensor, ids: Tensor) -> Tensor:
 def top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Return each row's `count` largest scores in float32, largest first, and their ids."""
     rows, size = scores.shape
-    blocks = size // _BLOCK
-    if blocks < 4 * count:
+    width = size // _STRIPES
+    if width < 4 * count:
         values, ids = scores.topk(min(count, size))
         return values.float(), ids
-    # They all lie in the blocks with the largest maxima, or past the last whole block.
-    peaks = scores[:, : blocks * _BLOCK].unflatten(1, (blocks, _BLOCK)).amax(dim=2)
-    starts = peaks.topk(count, sorted=False).indices * _BLOCK
-    inside = starts[:, :, None] + torch.arange(_BLOCK, device=scores.device)
-    past = torch.arange(blocks * _BLOCK, size, device=scores.device).expand(rows, -1)
+    # They all lie in the columns with the largest maxima, or past the last whole stripe.
+    peaks = scores[:, : width * _STRIPES].unflatten(1, (_STRIPES, width)).amax(dim=1)
+    columns = peaks.topk(count, sorted=False).indices
+    inside = columns[:, :, None] + width * torch.arange(_STRIPES, device=scores.device)
+    past = torch.arange(width * _STRIPES, size, device=scores.device).expand(rows, -1)
     candidates = torch.cat([inside.flatten(1), past], dim=1)
     values, places = scores.gather(1, candidates).float().topk(count)
     return values, candidates.gather(1, places)

@@ -101,6 +101,10 @@ class CustomModel(Model):
     def run(self, chunks: Sequence[Chunk], held: Sequence[Sequence[int]]) -> list[torch.Tensor]:
         return [self._run(chunk, held[chunk.slot]) for chunk in chunks]
 
+    def shrink(self) -> bool:
+        self._caches = [(None, 0)] * len(self._caches)
+        return False
+
     def rewind(self, slot: int, length: int) -> int:
         self._caches[slot] = None, 0  # its form is the owner's; the next call rebuilds it from the ids
         return length

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from engines.runtimes.torch.decoders.layers import linear, refuse_overflow
+from engines.runtimes.torch.decoders.layers import half_product, linear, refuse_overflow
 
 
 class BlockedLinear(nn.Module):
@@ -30,6 +30,21 @@ class BlockedLinear(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return torch.ops.mkldnn._linear_pointwise(x, self._blocked, self.bias, "none", [], "")
+
+
+class FourBitLinear(nn.Module):
+    """A bitsandbytes layer that computes in float16, kept from overflowing as our own are."""
+
+    def __init__(self, packed: Any) -> None:
+        super().__init__()
+        self.out_features, self.in_features = packed.out_features, packed.in_features
+        self.bias = None if packed.bias is None else packed.bias.detach().float()
+        packed.bias = None
+        self._multiply = packed.forward
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        result = half_product(x, self._multiply)
+        return result if self.bias is None else result + self.bias
 
 
 def block(model: nn.Module) -> None:
@@ -62,7 +77,9 @@ def narrow(model: nn.Module, *, tables: bool) -> None:
         if weight is not None:
             model.set_submodule(name, linear(weight.half().contiguous(), module.bias))
         elif type(module).__module__.startswith("peft."):
-            module.float()
+            _widen_adapted(module)
+        elif type(module).__name__ == "Linear4bit":
+            model.set_submodule(name, FourBitLinear(module))
         elif getattr(module, "has_gate", False) and not getattr(module, "has_post_expert_norm", True):
             _narrow_experts(module)
         elif tables and isinstance(module, nn.Embedding):
@@ -77,6 +94,13 @@ def narrow(model: nn.Module, *, tables: bool) -> None:
             for key, buffer in module.named_buffers(recurse=False):
                 if buffer.dtype == torch.float16:
                     setattr(module, key, buffer.float())
+
+
+def _widen_adapted(module: Any) -> None:
+    """Have one of PEFT's layers compute in float32, as the activations around it are."""
+    for inner in module.float().modules():
+        if type(inner).__name__ == "Linear4bit":
+            inner.compute_dtype = torch.float32
 
 
 def _matrix(module: Any) -> torch.Tensor | None:

@@ -168,15 +168,11 @@ class TorchRuntime:
                 raise PromptError(f"The text has a token outside this model's {self._rows:,}. Leave it out.")
 
 
-def device_for(spec: ModelSpec) -> str:
-    return spec.hardware.kind
-
-
 def open_torch(checkpoint: Checkpoint, spec: ModelSpec) -> TorchRuntime:
     _refuse_settings(checkpoint, spec)
     torch.set_num_threads(1)  # the pool hands out more
     dtype, context = getattr(torch, spec.precision or "float32"), context_for(spec, checkpoint.facts.context)
-    setup = Setup(dtype, device_for(spec), spec.slots, context)
+    setup = Setup(dtype, spec.hardware.kind, spec.slots, context)
     memory.keep_to_cap(setup.device, spec.gpu_memory)
     try:
         runtime = _runtime(checkpoint, spec, setup)

@@ -118,7 +118,7 @@ class _Preallocated(DynamicLayer):
 
 
 class TransformersModel(Model):
-    """A model of any architecture: the module is called once for each chunk, with that slot's cache."""
+    """A model that cannot be batched: the module is called once for each chunk, with that slot's cache."""
 
     def __init__(self, model: Any, setup: Setup) -> None:
         self.module = model
@@ -173,6 +173,10 @@ class TransformersModel(Model):
         cache = transformers.DynamicCache()
         cache.layer_class_to_replicate = partial(_Preallocated, self._setup.context)
         return cache
+
+    def shrink(self) -> bool:
+        self._caches = [None] * len(self._caches)  # a pass that failed has filled only some of their layers
+        return False
 
     def rewind(self, slot: int, length: int) -> int:
         cache = self._caches[slot]

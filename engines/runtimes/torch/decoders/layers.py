@@ -44,13 +44,13 @@ class Embedding:
         return self._table[ids].float()
 
 
-def half_product(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+def half_product(x: torch.Tensor, multiply: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
     """Multiply float32 activations by a float16 matrix, in float16.
 
     Some families, Gemma above all, have activations beyond 65,504. So each row is scaled to a peak of 1 and back.
     """
     peak = x.abs().amax(dim=-1, keepdim=True).clamp(min=1e-30)
-    return functional.linear((x / peak).half(), weight) * peak
+    return multiply((x / peak).half()) * peak
 
 
 class Linear(nn.Module):
@@ -75,7 +75,7 @@ class Linear(nn.Module):
             blocks = weight.split(max(1, _BLOCK // self.in_features))
             result = torch.cat([functional.linear(x, block.float()) for block in blocks], dim=-1)
         else:
-            result = half_product(x, weight)
+            result = half_product(x, lambda half: functional.linear(half, weight))
         return result if self.bias is None else result + self.bias
 
 

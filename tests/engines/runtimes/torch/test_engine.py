@@ -3,6 +3,7 @@
 It runs on the CPU, or on the device in STEPSCOPE_TEST_DEVICE, which `python -m benchmarks.gpu` sets.
 """
 
+import contextlib
 import copy
 import os
 import random
@@ -12,11 +13,15 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, cache_utils
 
-from engines import loading
+from engines import loading, readers
 from engines.errors import ModelError, Unstackable
 from engines.events import Done, Exam, Failed, Generate, Sampling, Score, Token
+from engines.generation.batcher import Adapter
 from engines.runtimes.base import Chunk
+from engines.runtimes.torch import batched
 from engines.runtimes.torch import runtime as torch_runtime
+from engines.runtimes.torch.model import Setup
+from engines.runtimes.torch.narrowing import narrow
 from engines.spec import ModelSpec
 from tests.engines.readers import builders
 from tests.engines.runtimes.torch.running import IDS
@@ -261,13 +266,25 @@ def test_what_cannot_be_stacked_is_refused_there_and_right_in_a_worker_of_its_ow
     assert (in_pieces(batcher.runtime, [None], TEXTS) - wanted).std() < 0.04 * wanted.std()
 
 
-def test_adapters_stack_on_layers_in_four_bits(runs, tmp_path):
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_adapters_stack_on_layers_in_four_bits(runs, dtype):
     run = runs("smollm3")
     peer = peft.PeftModel.from_pretrained(families.in_four_bits(run.base), run.folders[0]).to(DEVICE)
-    setup = torch_runtime.Setup(torch.bfloat16, DEVICE, 4, 128)
-    runtime = torch_runtime.transformers_runtime(families.in_four_bits(run.base).to(DEVICE), setup, 260)
-    lora = runtime.stack_lora(loading.readers.headers(ModelSpec(run.folders[0], base=run.base)))
+    module = families.in_four_bits(run.base, dtype).to(DEVICE)
+    if dtype == torch.float16:
+        narrow(module, tables=True)
+    runtime = torch_runtime.transformers_runtime(module, Setup(dtype, DEVICE, 4, 128), 260)
+    lora = runtime.stack_lora(readers.headers(ModelSpec(run.folders[0], base=run.base)))
     wanted = wanted_of([peer], TEXTS)
-    found = in_pieces(runtime, [loading.Adapter(None, lora)], TEXTS)
+    found = in_pieces(runtime, [Adapter(None, lora)], TEXTS)
     assert runtime.is_batched
     assert (found - wanted).std() < 0.04 * wanted.std()
+
+
+def test_a_model_that_cannot_be_batched_still_shares_its_base(runs, monkeypatch):
+    monkeypatch.setattr(batched, "_masks_at", lambda *_: contextlib.nullcontext())  # so the trial fails
+    run = runs("smollm3")
+    batcher, adapters = run.load(slots=8)
+    assert not batcher.runtime.is_batched
+    found = in_pieces(batcher.runtime, adapters, TEXTS)
+    torch.testing.assert_close(found, wanted_of(run.peers(), TEXTS), atol=5e-4, rtol=0)

@@ -82,7 +82,8 @@ def test_float16_holds_activations_far_beyond_its_range():
     x, weight = torch.randn(3, 64) * torch.tensor([[1e7], [1.0], [0.0]]), torch.randn(8, 64).half()
     wanted = x @ weight.float().T
     assert not (x.half() @ weight.T).isfinite().all()
-    assert ((half_product(x, weight) - wanted).abs() <= 2e-3 * wanted.abs().amax(dim=1, keepdim=True)).all()
+    found = half_product(x, lambda half: half @ weight.T)
+    assert ((found - wanted).abs() <= 2e-3 * wanted.abs().amax(dim=1, keepdim=True)).all()
 
 
 @pytest.mark.parametrize(("share", "unclaimed", "wanted"), [(1.0, 600, 350), (0.5, 600, 100), (0.2, 600, 0)])
