@@ -30,6 +30,7 @@ def _shape(kind: str, layers: int, width: int, hidden: int, heads: tuple[int, in
 
 SHAPES = {
     "tiny": _shape("smollm3", 2, 64, 128, (4, 2)),
+    "smollm2-135m": _shape("llama", 30, 576, 1536, (9, 3)),
     "smollm3-135m": _shape("smollm3", 30, 576, 1536, (9, 3)),  # SmolLM3's code at SmolLM2-135M's size
     "lfm2-350m": _shape(
         "lfm2", 16, 1024, 6656, (16, 8), vocab_size=65536, full_attn_idxs=[2, 5, 8, 10, 12, 14]

@@ -10,7 +10,6 @@ import json
 import sys
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -59,10 +58,11 @@ def main(folder: Path, device: str, precision: str) -> None:
     tried = {name: timed(work) for name, work in ways.items()}
     way = min(tried, key=tried.__getitem__)
     seconds = tried[way]
-    for checkpoint in (None, *others):
-        model.set_adapter((checkpoint or first).name)
-        with nullcontext() if checkpoint else model.disable_adapter():
-            seconds += timed(ways[way])
+    with model.disable_adapter():
+        seconds += timed(ways[way])
+    for checkpoint in others:
+        model.set_adapter(checkpoint.name)
+        seconds += timed(ways[way])
     print(json.dumps({"loading": loading, "replies": seconds, "way": way, "tried": tried}))
 
 

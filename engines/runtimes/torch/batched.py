@@ -133,7 +133,7 @@ class BatchedModel(Model):
         leaders = []
         for group in groups:
             # Each keeps an id of its own to run, and all those whose logits it wants.
-            common = commonprefix([job.text[: -max(job.rows, 1)] for job in group])  # type: ignore[type-var]
+            common = commonprefix([job.text[: -max(job.rows, 1)] for job in group])
             leaders.append(_Job(group[0].slot, list(common), 0))
         self._advance(leaders)
         for first, *rest in groups:

@@ -39,10 +39,10 @@ def build_adapted(
     can_merge = options <= _MERGEABLE and not _adapts_a_tied_weight(adapted)
     if not can_merge or setup.dtype == torch.bfloat16 or _is_quantised(adapted):
         return adapted.get_base_model()
-    for layer in adapted.modules():
-        if isinstance(layer, LoraLayer):  # in float32, but only one at a time
-            layer.float().merge()
-            layer.to(setup.dtype)
+    layers: list[Any] = [layer for layer in adapted.modules() if isinstance(layer, LoraLayer)]
+    for layer in layers:  # in float32, but only one at a time
+        layer.float().merge()
+        layer.to(setup.dtype)
     with warnings.catch_warnings(action="ignore"):  # that they are merged already
         return adapted.merge_and_unload()
 

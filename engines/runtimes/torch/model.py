@@ -41,3 +41,4 @@ class Model(Protocol):
 
     def release(self, slot: int) -> None:
         """Note that a slot's request has ended, so that what it holds may be dropped."""
+        return
