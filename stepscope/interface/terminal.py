@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from typing import Any
 
 from rich.console import Console
@@ -24,6 +25,11 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, allow_nan=False))
 
 
+def progress_console() -> Console:
+    """Make the console for progress. A notebook asks for colours, but cannot redraw a line, so it is no terminal."""
+    return Console(stderr=True, force_jupyter=False, force_terminal=None if sys.stderr.isatty() else False)
+
+
 def stage_of(progress: events.Progress) -> str:
     sizes = f" {show_bytes(progress.done)} of {show_bytes(progress.total)}" if progress.total else ""
     return progress.stage + sizes
@@ -40,7 +46,7 @@ def _activity(answer: Answer) -> tuple[str, float, float | None]:
 
 def follow(stream: Stream, answers: list[Answer]) -> None:
     """Fill in `answers`, with a bar for each in a terminal, and otherwise a line for each stage."""
-    console = Console(stderr=True, force_jupyter=False)
+    console = progress_console()
     columns = (TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[doing]}"))
     stages = [""] * len(answers)
     with Progress(

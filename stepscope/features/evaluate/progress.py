@@ -3,17 +3,16 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from stepscope.features.evaluate.evaluation import Checkpoint, Evaluation
-from stepscope.interface.terminal import plain, stage_of
+from stepscope.interface.terminal import plain, progress_console, stage_of
 
 
 @contextmanager
 def following(evaluation: Evaluation) -> Iterator[Callable[[Checkpoint], None]]:
     """One bar in a terminal, and everywhere a line for each checkpoint that is done."""
-    console, each = Console(stderr=True, force_jupyter=False), len(evaluation.items)
+    console, each = progress_console(), len(evaluation.items)
     columns = (
         BarColumn(),
         TextColumn("{task.percentage:.0f}%"),

@@ -73,7 +73,7 @@ class LoadJob:
         spec = replace(
             spec, device=self.device, found=devices.find(self.device), is_for_batches=is_for_batches
         )
-        spec = place(self.pool, resident, spec, facts)
+        spec = place(self.pool, resident, spec, facts, self.catalog.native_folder)
         if self.slots and not spec.fetch:
             memory = self.pool.gpu_room() if spec.hardware.memory else self.pool.caps.ram
             spec = memory_estimate.widened(spec, facts, self.slots, memory // 8)

@@ -1,10 +1,12 @@
 """Say which hardware a model gets. How it then runs there is the precision plan's choice."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from engines import devices, memory_estimate
 from engines.devices.builds import LLAMA_VERSION
 from engines.errors import ModelError
+from engines.precision_plan import PrecisionPlan, can_narrow
 from engines.spec import GGUFS, Facts, ModelSpec
 from stepscope.pool.scheduling.pool import Pool
 from stepscope.pool.scheduling.resident import Placement, Resident
@@ -19,8 +21,11 @@ def require_llama(hardware: devices.Hardware, what: str) -> None:
         )
 
 
-def place(pool: Pool, resident: Resident, spec: ModelSpec, facts: Facts) -> ModelSpec:
-    """Give a model its hardware, and return its spec for that. `spec.device` is what the owner asked for."""
+def place(pool: Pool, resident: Resident, spec: ModelSpec, facts: Facts, records: Path) -> ModelSpec:
+    """Give a model its hardware, and return its spec for that.
+
+    `spec.device` is what the owner asked for, and `records` is the precision plan's folder.
+    """
     if facts.format in GGUFS:
         require_llama(spec.hardware, "A GGUF")
     elif spec.precision == "q8":
@@ -29,12 +34,19 @@ def place(pool: Pool, resident: Resident, spec: ModelSpec, facts: Facts) -> Mode
     # Adapters go where their base is, whatever has become free or been taken since.
     earlier = (other.placement for other in pool.residents() if other.placement and other.is_open)
     same = next((placement for placement in earlier if placement.weights == weights), None)
-    resident.placement = placement = same or Placement(weights, *_choose(pool, spec, facts))
+    resident.placement = placement = same or Placement(weights, *_choose(pool, spec, facts, records))
     device = spec.device if placement.hardware == spec.hardware else "cpu"
     return replace(spec, device=device, found=placement.hardware)
 
 
-def _choose(pool: Pool, spec: ModelSpec, facts: Facts) -> tuple[devices.Hardware, str | None]:
+def _as_it_would_run(spec: ModelSpec, facts: Facts, records: Path) -> ModelSpec:
+    """Return the back end that the plan would choose. An adapter's is counted with its base."""
+    if facts.format not in GGUFS and can_narrow(spec):
+        spec, _ = PrecisionPlan(spec, records).choose()
+    return replace(spec, shares_base=False)
+
+
+def _choose(pool: Pool, spec: ModelSpec, facts: Facts, records: Path) -> tuple[devices.Hardware, str | None]:
     """Choose the GPU, unless the choice is ours and only the CPU has room. Return it, with the reason if not."""
     if spec.device != "auto" or not spec.hardware.memory:
         return spec.hardware, None
@@ -42,10 +54,15 @@ def _choose(pool: Pool, spec: ModelSpec, facts: Facts) -> tuple[devices.Hardware
     if spec.fetch:  # experts on demand lie in RAM
         return on_cpu.hardware, None
     room = pool.gpu_room()
-    needed = memory_estimate.gpu_estimate(memory_estimate.fitted(spec, facts, pool.caps.ram, room), facts)
-    fits_in_ram = memory_estimate.estimate(replace(on_cpu, slots=1), facts) <= pool.caps.ram
-    if needed <= room or not fits_in_ram:
+    on_gpu = memory_estimate.fitted(_as_it_would_run(spec, facts, records), facts, pool.caps.ram, room)
+    needed = memory_estimate.gpu_estimate(on_gpu, facts)
+    if needed <= room:
         return spec.hardware, None
+    if (
+        memory_estimate.estimate(replace(_as_it_would_run(on_cpu, facts, records), slots=1), facts)
+        > pool.caps.ram
+    ):
+        return spec.hardware, None  # and there it is refused, with the ways out
     limit = f"models may use {show_bytes(room)} there"
     if room < pool.caps.gpu:
         limit = f"other programs leave {show_bytes(room)} there"

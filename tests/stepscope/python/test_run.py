@@ -91,6 +91,10 @@ def test_the_example_notebook_runs_on_a_real_kernel_and_leaves_no_worker():
     ]
     checkpoints, replies, scores, review, page = filter(None, shown)
     assert "demo-300" in checkpoints and "demo-3000" in replies and "bits_per_byte" in scores
+    printed = [one.get("text", "") for cell in notebook.cells for one in cell.get("outputs", ())]
+    assert "\x1b[2K" not in "".join(
+        printed
+    )  # a notebook cannot erase a line, and would show every frame of a bar
     assert "real words" in review and "<iframe" in page
 
 

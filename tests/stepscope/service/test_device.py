@@ -1,6 +1,7 @@
 """The device through a real service and real workers. The GPU is a stand-in, so they all compute on the CPU."""
 
 import logging
+import re
 from dataclasses import replace
 
 import pytest
@@ -11,6 +12,7 @@ from stepscope.components.live import Telemetry
 from stepscope.pool.scheduling import gpu as gpu_module
 from stepscope.service import status
 from tests.engines.readers import builders
+from tests.support import tiny
 from tests.support.commands import stepscope
 from tests.support.gpu_standin import GB, UUID, DriverStandin
 from tests.support.helpers import ask
@@ -62,13 +64,21 @@ def test_llama_cpp_takes_the_layers_that_fit(machine, service):
     assert answer.text and "The GPU has room for 0 of its layers" in " ".join(answer.ready.notes)
 
 
-@pytest.mark.torch_workers
-def test_beside_a_trainer_that_fills_the_gpu_a_model_runs_on_the_cpu_and_says_so(machine, service):
-    machine(FOR_TORCH, held={TRAINER: 15_900_000_000})
-    (answer,) = ask(service(threads=1, options={"precision": "float32"}), "demo-3000").wait()
-    assert answer.text and answer.ready.device == "cpu"
-    assert "It runs on the CPU: it needs about" in answer.ready.notes[-1]
-    assert "other programs leave 100 MB" in answer.ready.notes[-1]
+def test_beside_a_trainer_that_fills_the_gpu_a_base_runs_on_the_cpu_and_its_adapters_follow(
+    machine, service, tmp_path
+):
+    driver = machine(FOR_TORCH, held={TRAINER: 15_900_000_000})
+    base = tiny.save(tiny.llama(), tmp_path / "base")
+    tiny.train(tiny.lora(tiny.llama(), base)).save_pretrained(tmp_path / "adapter")
+    app = service(threads=1)
+    for source in (base, tmp_path / "adapter"):
+        (answer,) = ask(app, app.add(str(source))[-1].id).wait()
+        assert (answer.error, answer.ready.device, answer.ready.runtime) == (None, "cpu", "llama.cpp")
+        assert re.search(
+            "It runs on the CPU: it needs about .* other programs leave 100 MB", str(answer.ready.notes)
+        )
+        driver.held.clear()
+    assert len({resident.worker.pid for resident in app.pool.residents()}) == 1
 
 
 def test_a_gpu_that_was_named_is_never_left_for_the_cpu(machine):
