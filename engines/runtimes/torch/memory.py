@@ -5,6 +5,8 @@ import gc
 
 import torch
 
+from engines.memory_estimate import CUDA_ON_GPU
+
 # Only CUDA's own allocator has an error class for it.
 _RUN_OUT = ("out of memory", "can't allocate memory", "ALLOC_FAILED")
 
@@ -18,7 +20,10 @@ def has_run_out(error: BaseException) -> bool:
 def keep_to_cap(device: str, cap: int | None) -> None:
     """Have torch refuse what would take this process past its share of a GPU."""
     if device == "cuda" and cap:
-        torch.cuda.set_per_process_memory_fraction(min(1.0, cap / torch.cuda.mem_get_info()[1]))
+        for_tensors = max(
+            0, cap - CUDA_ON_GPU
+        )  # the share covers CUDA's context too, which torch does not count
+        torch.cuda.set_per_process_memory_fraction(min(1.0, for_tensors / torch.cuda.mem_get_info()[1]))
 
 
 def cache_budget(device: str, planned: int) -> int:

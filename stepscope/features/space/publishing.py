@@ -56,7 +56,7 @@ def check(repo: str) -> None:
 
 def has_own_gpu(hardware: str | None) -> bool:
     """Say whether this hardware has a GPU for the app alone. ZeroGPU's is only lent, for a minute at a time."""
-    return bool(hardware) and not str(hardware).startswith(("cpu", "zero"))
+    return not (hardware or "cpu").startswith(("cpu", "zero"))
 
 
 def hardware_of(repo: str, if_new: str | None) -> str | None:
@@ -66,8 +66,7 @@ def hardware_of(repo: str, if_new: str | None) -> str | None:
         if not api.repo_exists(repo, repo_type="space"):
             return if_new
         runtime = api.space_info(repo).runtime
-    chosen = runtime and (runtime.requested_hardware or runtime.hardware)
-    return getattr(chosen, "value", chosen)
+    return (runtime.requested_hardware or runtime.hardware) if runtime else None
 
 
 def _logs_named_in(folder: Path) -> list[Path]:

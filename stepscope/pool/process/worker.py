@@ -36,7 +36,7 @@ _SECRET = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|KEY$|_AUTH|PROXY$", re.IGNO
 # The owner's own code gets only these. A secret can have any name, so a list of the forbidden would not do.
 _HARMLESS = re.compile(
     r"PATH|HOME|USER|LANG|TZ|TMPDIR|VIRTUAL_ENV|SSL_CERT_(FILE|DIR)|HF_HOME|HF_HUB_CACHE|"
-    r"(LC|LD|GLIBC|DYLD|XDG|OMP|GOMP|MKL|CUDA|NVIDIA|GGML|TORCH|PYTORCH)_.*|PYTHON.*"
+    r"(LC|LD|GLIBC|DYLD|XDG|OMP|GOMP|MKL|CUDA|NVIDIA|HIP|HSA|ROCR|GGML|TORCH|PYTORCH)_.*|PYTHON.*"
 )
 Outcome = Ready | Finished | Measured | Failed  # of a task
 log = logging.getLogger(__name__)
