@@ -6,6 +6,8 @@ GPU refuses besides: a tensor that was left on the CPU, and float64, which Apple
 
 import pytest
 import torch
+import transformers
+from packaging.version import Version
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -44,6 +46,10 @@ def test_these_tests_can_fail():
         bool(on_gpu.any())
 
 
+@pytest.mark.skipif(
+    Version(transformers.__version__) < Version("5.5"),
+    reason="its rotary embedding does not run on the meta device",
+)
 @pytest.mark.parametrize(
     ("kind", "dtype"), [("smollm3", torch.float16), ("gemma4", torch.bfloat16), ("qwen3_5", torch.bfloat16)]
 )
