@@ -94,6 +94,8 @@ def score_rows(report: Json) -> Iterator[Json]:
                     "change_high": change.get("high"),
                     "verdict": change.get("verdict"),
                     "undecided": score["undecided"],
+                    "leans": change.get("leans"),
+                    "p": change.get("p"),
                 }
 
 

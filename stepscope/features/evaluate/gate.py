@@ -57,18 +57,27 @@ class Gate:
     def is_set(self) -> bool:
         return self.goes_by_falls or bool(self._report["requirements"])
 
-    @property
-    def regressions(self) -> list[str]:
+    def _worse_by(self, key: str, how: str) -> list[str]:
         found = []
         for comparison in all_comparisons(self._report):
             for target, metric in self._metrics.items():
                 change = _change(comparison, target)
-                if change and change["verdict"] == "worse":
+                if change and change[key] == "worse":
                     what = metric.words + (f", in {target.category}" if target.category else "")
                     found.append(
-                        f"{comparison['model']} is clearly worse than {comparison['baseline']} in {what}"
+                        f"{comparison['model']} is {how} worse than {comparison['baseline']} in {what}"
                     )
         return found
+
+    @property
+    def regressions(self) -> list[str]:
+        return self._worse_by("verdict", "clearly")
+
+    @property
+    def doubts(self) -> list[str]:
+        """Give a sentence for each fall that does not fail the gate only because so many figures were tested."""
+        falls = self._worse_by("leans", "perhaps") if self.goes_by_falls else []
+        return [f"{one}, but that could be luck. More items would tell." for one in falls]
 
     @property
     def unmet(self) -> list[str]:

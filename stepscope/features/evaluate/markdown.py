@@ -20,6 +20,7 @@ def _gate(gate: Gate) -> Iterator[str]:
         yield f"**⚠️ The gate could not tell.** {text(gate.unexamined)}"
     else:
         yield "**✅ The gate passed.**"
+        yield from map(text, gate.doubts)
 
 
 def _requirements(checked: Sequence[Json]) -> str:
@@ -33,6 +34,12 @@ def _name(metric: Json) -> str:
 
 def _verdict(change: Json) -> str:
     return f"**{change['verdict']}**" if change["verdict"] == "worse" else wording.verdict(change)
+
+
+def _cell(metric: Json, scores: Json, changes: Json) -> str:
+    """Write a score, with its verdict if that says anything."""
+    words, change = wording.brief(metric, scores.get(metric["name"])), changes.get(metric["name"])
+    return f"{words} {_verdict(change)}" if change and wording.is_telling(change) else words
 
 
 def _ends(report: Json, scored: Sequence[Json]) -> str:
@@ -57,14 +64,8 @@ def _along(report: Json, scored: Sequence[Json]) -> Iterator[str]:
     for start in range(0, len(scored), COLUMNS):
         some, rows = scored[start : start + COLUMNS], []
         for metric in report["metrics"]:
-            row = [_name(metric)]
-            for one in some:
-                cell = wording.brief(metric, one["scores"].get(metric["name"]))
-                change = changes.get(one["model"], {}).get(metric["name"])
-                if change and change["verdict"] in ("better", "worse"):
-                    cell += f" {_verdict(change)}"
-                row.append(cell)
-            rows.append(row)
+            cells = [_cell(metric, one["scores"], changes.get(one["model"], {})) for one in some]
+            rows.append([_name(metric), *cells])
         yield table(["", *(text(one["model"]) for one in some)], rows)
 
 
@@ -73,14 +74,8 @@ def _categories(report: Json, last: Json) -> str:
     comparison = summary.of_the_ends(report)
     rows = []
     for category, scores in last["categories"].items():
-        row = [text(category)]
-        for metric in metrics:
-            cell = wording.brief(metric, scores.get(metric["name"]))
-            change = comparison["categories"][category].get(metric["name"]) if comparison else None
-            if change and change["verdict"] in ("better", "worse"):
-                cell += f" {_verdict(change)}"
-            row.append(cell)
-        rows.append(row)
+        changes = comparison["categories"][category] if comparison else {}
+        rows.append([text(category), *(_cell(metric, scores, changes) for metric in metrics)])
     return table([text(last["model"]), *map(_name, metrics)], rows)
 
 

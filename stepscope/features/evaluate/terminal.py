@@ -31,7 +31,7 @@ def _heading(words: str) -> Text:
 def _cell(metric: Json, score: Json | None, change: Json | None) -> Text:
     """Write a score, with its verdict if that says anything."""
     cell = Text(wording.brief(metric, score))
-    if change and (change["verdict"] in _COLOURS or change["leans"] == "worse"):
+    if change and wording.is_telling(change):
         cell.append(f" {wording.verdict(change)}", _COLOURS.get(change["verdict"], "dim"))
     return cell
 
@@ -180,7 +180,7 @@ def exit_by(gate: Gate) -> None:
     """End a command with 1 if the gate fails, and with 2 if it could not look."""
     if gate.goes_by_falls and gate.regressions:
         print(plain(f"stepscope: regression: {'; '.join(gate.regressions)}."), file=sys.stderr)
-    for sentence in gate.unmet:
+    for sentence in gate.unmet if gate.failures else gate.doubts:
         print(plain(f"stepscope: {sentence}"), file=sys.stderr)
     if gate.failures:
         raise typer.Exit(1)

@@ -48,6 +48,11 @@ def verdict(found: Json) -> str:
     return f"perhaps {found['leans']}" if found["leans"] else str(found["verdict"])
 
 
+def is_telling(change: Json) -> bool:
+    """Say whether a verdict is worth its room in a crowded table."""
+    return change["verdict"] in ("better", "worse") or change["leans"] == "worse"
+
+
 def short(text: str) -> str:
     return text if len(text) <= WIDTH else text[: WIDTH - 1] + "…"
 

@@ -63,6 +63,8 @@ def test_a_fall_that_luck_could_give_among_many_only_leans():
     assert (change["verdict"], change["leans"]) == ("no clear difference", "worse")
     assert change["p"] == pytest.approx(2 / 2**6)
     assert gate(evaluation) == []
+    (doubt,) = Gate(evaluation, summary.summarise(evaluation), []).doubts
+    assert doubt.startswith("m1 is perhaps worse than m0 in the field urgent")
     assert gate(evaluation, "urgent") == ["m1 is clearly worse than m0 in the field urgent"]
 
 
