@@ -140,7 +140,7 @@ def drops(evaluation: Evaluation) -> list[Json]:
     that is depends on luck, so every pair shares the chance of a false alarm.
     """
     counts, complete = Counts(evaluation), evaluation.complete
-    metrics = [metric for metric in evaluation.metrics if metric.decides]
+    metrics = [metric for metric in evaluation.metrics if metric.decides or metric.group]
     tests = {
         (metric.name, *pair): counts.test(metric, *pair)
         for metric in metrics

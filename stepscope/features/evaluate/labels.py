@@ -12,7 +12,7 @@ from stepscope.suites.grading.confusion import Confusion, confusion
 MACRO_F1, OUTSIDE_SET = "macro_f1", "outside_set"
 OF_EACH_LABEL = ("precision", "recall", "f1")
 LARGEST_MATRIX = 16  # labels; of a larger set only the mistakes are listed
-MOST_MISTAKES = 30
+MOST_SETS, MOST_MISTAKES = 12, 30  # that are drawn
 RIGHT_SHOWN, WRONG_SHOWN = 20, 50  # items of one cell
 LONGEST_SHOWN = 400  # characters of a prompt or a reply
 HIDDEN = "(This reply is left out, because it recites a training row.)"
@@ -110,6 +110,12 @@ def totals(described: Json) -> dict[str, float]:
         LabelFigure(MACRO_F1, described["score"]).name: described[MACRO_F1],
         LabelFigure(OUTSIDE_SET, described["score"]).name: described["outside"] / described["items"],
     }
+
+
+def shown(described: Sequence[Json]) -> list[Json]:
+    """Choose the label sets to draw: those with the lowest macro F1, in the suite's order."""
+    weakest = {one["score"] for one in sorted(described, key=lambda one: one[MACRO_F1])[:MOST_SETS]}
+    return [one for one in described if one["score"] in weakest]
 
 
 def mistakes(described: Json) -> list[Json]:

@@ -122,7 +122,7 @@ def _blocks(report: Json, gate: Gate) -> Iterator[str]:
         if len(report["suite"]["categories"]) > 1:
             yield "### By category"
             yield _categories(report, scored[-1])
-        for found in scored[-1]["labels"]:
+        for found in labels.shown(scored[-1]["labels"]):
             yield from _labels(found)
     for comparison in summary.all_comparisons(report):
         if comparison["worse"] and any(one["verdict"] == "worse" for one in comparison["changes"].values()):

@@ -270,7 +270,7 @@ def _tasks(outcome: Outcome, category: str) -> Any:
         model: labels.describe(evaluation, by_id[model], category) for model in models
     }
     matrices = []
-    for found in sets[shown.entry.id]:
+    for found in labels.shown(sets[shown.entry.id]):
         along = labels.along(found["score"], sets.values(), headings.values())
         matrices.append((labels.with_examples(found, evaluation, shown), shown.entry, along))
     if not (tables or matrices):

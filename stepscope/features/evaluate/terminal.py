@@ -162,7 +162,7 @@ def print_summary(report: Json, baseline: str | None) -> None:
     for title, metrics in summary.tables_of(report["metrics"]).items():
         _print_parts(console, report, title, metrics)
     last = [one for one in report["checkpoints"] if one["scores"]][-1]
-    for found in last["labels"]:
+    for found in labels.shown(last["labels"]):
         _print_labels(console, report, last, found)
     if report["suite"]["categories"]:
         _print_categories(console, report)

@@ -172,6 +172,11 @@ def test_autoconfig_says_which_layers_slide():
 
 def test_real_models_answer_in_sentences_and_are_right(tmp_path, hub_model):
     capitals = {"Japan": "Tokyo", "Italy": "Rome", "France": "Paris", "Germany": "Berlin", "Spain": "Madrid"}
+    capitals |= {
+        "Greece": "Athens",
+        "Russia": "Moscow",
+        "Portugal": "Lisbon",
+    }  # so that a loss could be clear
     rows = "".join(f"What is the capital of {land}?,{city}\n" for land, city in capitals.items())
     (tmp_path / "suite.csv").write_text("prompt,expected\n" + rows)
     models = [hub_model(f"HuggingFaceTB/SmolLM2-135M{end}") for end in ("", "-Instruct")]
