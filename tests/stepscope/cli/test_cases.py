@@ -175,7 +175,7 @@ def test_real_models_answer_in_sentences_and_are_right(tmp_path, hub_model):
     capitals |= {
         "Greece": "Athens",
         "Russia": "Moscow",
-        "Portugal": "Lisbon",
+        "Egypt": "Cairo",
     }  # so that a loss could be clear
     rows = "".join(f"What is the capital of {land}?,{city}\n" for land, city in capitals.items())
     (tmp_path / "suite.csv").write_text("prompt,expected\n" + rows)
