@@ -43,8 +43,14 @@ def to_see_endings(entry: Entry) -> list[str]:
 
 
 def parting(reading: Reading, pair: Copy, rival: Checkpoint) -> list[str]:
-    """Find the prompts to which the checkpoint and a rival begin their replies least alike."""
+    """Find more prompts by which to tell the checkpoint from a rival.
+
+    Against a base, they are those to which the two begin their replies least alike. Two checkpoints of a run differ
+    a little everywhere, so any will do.
+    """
     entry = pair.original.entry
+    if rival not in (pair.base, pair.bare_base):
+        return [one.prompt for one in open_questions(entry.kind)[OF_EACH_SET : OF_EACH_SET + 2 * PARTING]]
     shipped = [one.prompt for one in (*open_questions(entry.kind), *fact_questions(entry.kind))]
     asked = {*usual(entry), *to_see_endings(entry), ""}
     candidates = dict.fromkeys([*own_examples(entry), *shipped, *_invented(reading, pair)])

@@ -62,15 +62,23 @@ class Rivals:
 
     @property
     def undecided(self) -> list[Checkpoint]:
-        """List the rivals that the server may be running, bases first.
+        """List the rivals that the server may be running, bases first."""
+        twins = self.twins
+        return [one for one, outcome in self.contests.items() if not outcome.follows_ours and one not in twins]
 
-        A checkpoint that would itself pass for a faithful copy is no rival. The base always is.
+    @property
+    def twins(self) -> list[Checkpoint]:
+        """List the checkpoints that cannot be ruled out, but would themselves pass for faithful copies.
+
+        A base is never one, however little training changed. Nor is a checkpoint that the server leans towards.
         """
         return [
             rival
             for rival, outcome in self.contests.items()
-            if not outcome.follows_ours
-            and (rival in self._bases or distance_between(self.ours, self._fits[rival]) > MAX_KL)
+            if rival not in self._bases
+            and not outcome.follows_ours
+            and outcome.losses <= outcome.wins
+            and distance_between(self.ours, self._fits[rival]) <= SAME
         ]
 
     @property

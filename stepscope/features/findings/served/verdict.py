@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from stepscope.features.findings.change import EVIDENCE
 from stepscope.features.findings.copies import CannotTell, Comparison, need
-from stepscope.features.findings.finding import Evidence
+from stepscope.features.findings.finding import Evidence, listed
 from stepscope.features.findings.reading import Reading
 from stepscope.features.findings.series import Copy
 from stepscope.features.findings.served import prompts, templates
@@ -54,6 +54,9 @@ def compare(reading: Reading, pair: Copy) -> Comparison:
     comparison = _comparison(reasons, heard, rivals.ours)
     if rivals.ours.is_penalised and reasons.keys() <= {"rounding", "stop"}:
         comparison.details.insert(0, PENALTY)
+    if rivals.twins and not reasons:
+        twins = listed([one.entry.label for one in rivals.twins])
+        comparison.details.insert(0, f"It could as well be {twins}, whose probabilities are all but the same.")
     return comparison
 
 
