@@ -44,7 +44,9 @@ def llama_server(model: Path, *flags: object) -> Iterator[str]:
     port = free_port()
     usual = ("--host", "127.0.0.1", "--port", port, "--threads", 1, "--ctx-size", 1024, "--parallel", 1)
     small_batches = ("--ubatch-size", 16)  # for larger ones, a build with BLAS unpacks every weight each time
-    with _serving(["llama-server", "--model", model, *usual, *small_batches, *flags], port, os.environ) as url:
+    with _serving(
+        ["llama-server", "--model", model, *usual, *small_batches, *flags], port, os.environ
+    ) as url:
         yield url
 
 

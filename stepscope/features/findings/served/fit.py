@@ -5,7 +5,7 @@ token its model found likeliest.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -133,36 +133,40 @@ class Contest:
     follows_ours: bool = False  # both are False where that is not clear
     follows_rival: bool = False
     share: Share | None = None  # of the way from the rival to ours; it needs the server's probabilities
-    wins: int = 0  # of each, where their likeliest tokens differ
-    losses: int = 0
+    leans_to_rival: bool = False  # whether or not that is clear
 
 
 def contest(ours: Fit, rival: Fit) -> Contest:
-    wins = len(list(_wins(ours, rival)))
-    losses = len(list(_wins(rival, ours)))
     if not ours.has_logprobs:
-        return Contest(_is_clear(ours, rival), _is_clear(rival, ours), None, wins, losses)
+        leans_to_rival = len(_telling_wins(rival, ours)) > len(_wins(ours, rival))
+        return Contest(_is_clear(ours, rival), _is_clear(rival, ours), None, leans_to_rival)
     share = _share(ours, rival)
     if not share:
-        return Contest(wins=wins, losses=losses)
+        return Contest()
     margin = deviations_for(LUCK) * share.error
-    return Contest(share.value - margin > 0.5, share.value + margin < 0.5, share, wins, losses)
+    return Contest(
+        share.value - margin > 0.5, share.value + margin < 0.5, share, share.value + share.error < 0.5
+    )
 
 
-def _wins(winner: Fit, loser: Fit) -> Iterator[_Place]:
-    """Yield the loser's places at which the server chose the winner's likeliest token, and not the loser's."""
-    for won, lost in zip(winner.places, loser.places, strict=True):
-        if won.likeliest[0].id == won.choice.id != lost.likeliest[0].id:
-            yield lost
+def _wins(winner: Fit, loser: Fit) -> list[_Place]:
+    """List the loser's places at which the server chose the winner's likeliest token, and not the loser's."""
+    pairs = zip(winner.places, loser.places, strict=True)
+    return [lost for won, lost in pairs if won.likeliest[0].id == won.choice.id != lost.likeliest[0].id]
+
+
+def _telling_wins(winner: Fit, loser: Fit) -> list[_Place]:
+    """List the wins that the loser's own server could not have given, by passing over a token that came before."""
+    wins = _wins(winner, loser)
+    if winner.is_penalised or (loser.is_penalised and winner.distance > SAME):
+        return [place for place in wins if place.regret_despite_penalty]
+    return wins
 
 
 def _is_clear(winner: Fit, loser: Fit) -> bool:
-    wins, losses = list(_wins(winner, loser)), list(_wins(loser, winner))
-    if winner.is_penalised or (loser.is_penalised and winner.distance > SAME):
-        # The loser's own server might have passed over a token that had come before.
-        wins = [place for place in wins if place.regret_despite_penalty]
-    is_one_sided = len(losses) <= NEAR * (len(wins) + len(losses))
-    return is_one_sided and sign_test([1] * len(wins) + [-1] * len(losses)) <= LUCK
+    wins, losses = len(_telling_wins(winner, loser)), len(_telling_wins(loser, winner))
+    is_one_sided = losses <= NEAR * (wins + losses)
+    return is_one_sided and sign_test([1] * wins + [-1] * losses) <= LUCK
 
 
 def _share(ours: Fit, rival: Fit) -> Share | None:

@@ -27,8 +27,8 @@ PARTING = 16
 def question(entry: Entry, prompt: str, *, system: str = "", max_tokens: int = TOKENS) -> Generate:
     """Make the request for a prompt's likeliest reply, which suits the checkpoint and its server alike."""
     ask = Ask(entry.id, prompt, Sampling(max_tokens, temperature=0), system, routes=False, by_owner=True)
-    # A server stops a completer at the end of its document.
-    return replace(to_generate(entry, ask), strict=entry.kind == "completer")
+    # A server stops a completer at the end of its document. With tools, it would rewrite the calls in a reply.
+    return replace(to_generate(entry, ask), tools="", strict=entry.kind == "completer")
 
 
 def usual(entry: Entry) -> list[str]:

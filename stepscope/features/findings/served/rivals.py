@@ -41,6 +41,11 @@ class Rivals:
     def nearest(self) -> Checkpoint:
         return min(self._fits, key=lambda one: self._fits[one].distance)
 
+    @property
+    def is_explained(self) -> bool:
+        """Tell whether any of them is as near to the server as a faithful copy is."""
+        return self._fits[self.nearest].distance <= SAME
+
     def _around(self, checkpoint: Checkpoint) -> list[Checkpoint]:
         run = list(self._pair.run)
         place = run.index(checkpoint) if checkpoint in run else 0
@@ -64,7 +69,9 @@ class Rivals:
     def undecided(self) -> list[Checkpoint]:
         """List the rivals that the server may be running, bases first."""
         twins = self.twins
-        return [one for one, outcome in self.contests.items() if not outcome.follows_ours and one not in twins]
+        return [
+            one for one, outcome in self.contests.items() if not outcome.follows_ours and one not in twins
+        ]
 
     @property
     def twins(self) -> list[Checkpoint]:
@@ -77,7 +84,7 @@ class Rivals:
             for rival, outcome in self.contests.items()
             if rival not in self._bases
             and not outcome.follows_ours
-            and outcome.losses <= outcome.wins
+            and not outcome.leans_to_rival
             and distance_between(self.ours, self._fits[rival]) <= SAME
         ]
 

@@ -11,9 +11,10 @@ from stepscope.features.findings.finding import counted
 from stepscope.features.findings.reading import Reading
 from stepscope.features.findings.series import Copy
 from stepscope.features.findings.served import prompts
-from stepscope.features.findings.served.fit import SAME, Fit
+from stepscope.features.findings.served.fit import Fit
 from stepscope.features.findings.served.probes import AskServer, Ids
 from stepscope.features.findings.served.transcript import Exchange, exchanges, lines
+from stepscope.service.requests import own_tools
 
 OTHER_SYSTEM = "You answer questions about trains, boats and bicycles."
 CLEARLY_BETTER = 3  # times nearer
@@ -27,23 +28,49 @@ class Prompting:
     heard: Sequence[Exchange]  # none, if there is no way round its template
 
 
-def examine(reading: Reading, pair: Copy, heard: Sequence[Exchange]) -> Prompting:
-    distance = _distance(reading, pair, heard)
+def by_length(reading: Reading, pair: Copy, heard: Sequence[Exchange]) -> Prompting | None:
+    """Find a fault that shows in the server's counts of its prompts' tokens."""
     extras = Counter(one.extra_tokens for one in heard if one.extra_tokens is not None)
     extra, times = extras.most_common(1)[0] if extras else (0, 0)
-    is_steady = 2 * times > extras.total()
-    # Some servers leave out of their count what they had cached, and some only estimate it.
-    is_miscounted = (extra < 0 and 0 in extras) or not is_steady
-    if extra and not is_miscounted:
-        return _with_extra_tokens(reading, pair, heard, extra, distance)
-    if is_steady and not extra and len(extras) > 1:
+    # Some servers only estimate their counts, and some leave out what they had cached.
+    if 2 * times <= extras.total() or (extra < 0 and 0 in extras):
+        return None
+    if extra:
+        return _with_extra_tokens(reading, pair, heard, extra)
+    if len(extras) > 1:
         return Prompting({"tokenizer": CAUSES["tokenizer"]}, [one for one in heard if not one.extra_tokens])
-    if distance > SAME:  # another template may be just as long
-        direct = _sent_as_ids(reading, pair, heard)
-        changed = [new for old, new in zip(heard, direct, strict=False) if old.served.text != new.served.text]
-        if 4 * len(changed) > len(heard) and _distance(reading, pair, direct) < distance / CLEARLY_BETTER:
-            return Prompting({"template": CAUSES["template"]}, direct)
-    return Prompting({}, heard)
+    return None
+
+
+def by_going_round(reading: Reading, pair: Copy, heard: Sequence[Exchange]) -> Prompting | None:
+    """Find a template of the right length by how much better the server does without it."""
+    direct = _sent_as_ids(reading, pair, heard)
+    changed = [new for old, new in zip(heard, direct, strict=False) if old.served.text != new.served.text]
+    if 4 * len(changed) > len(heard) and _fits_better(reading, pair, direct, heard):
+        return Prompting({"template": CAUSES["template"]}, direct)
+    return None
+
+
+def tools_fault(reading: Reading, pair: Copy, usual: Exchange) -> str:
+    """Say whether the server writes the run's tools into a prompt of another length than the checkpoint's."""
+    entry = pair.original.entry
+    if not own_tools(entry):
+        return ""
+    question = replace(prompts.question(entry, usual.prompt, max_tokens=1), tools=own_tools(entry))
+    (with_tools,) = exchanges(reading, pair, {usual.prompt: question})
+    if with_tools.extra_tokens is None or usual.extra_tokens:
+        raise CannotTell(f"{pair.copy.entry.label} does not count its tokens, so its tools cannot be checked")
+    if not with_tools.extra_tokens:
+        return ""
+    return f"its chat template writes the tools in another way, {_making(with_tools.extra_tokens)}"
+
+
+def _making(extra: int) -> str:
+    return f"which makes each prompt {counted(abs(extra), 'token')} {'longer' if extra > 0 else 'shorter'}"
+
+
+def _fits_better(reading: Reading, pair: Copy, these: Sequence[Exchange], those: Sequence[Exchange]) -> bool:
+    return _distance(reading, pair, these) < _distance(reading, pair, those) / CLEARLY_BETTER
 
 
 def _distance(reading: Reading, pair: Copy, heard: Sequence[Exchange]) -> float:
@@ -51,27 +78,20 @@ def _distance(reading: Reading, pair: Copy, heard: Sequence[Exchange]) -> float:
     return Fit(lined_up, [line.expected for line in lined_up]).distance
 
 
-def _with_extra_tokens(
-    reading: Reading, pair: Copy, heard: Sequence[Exchange], extra: int, distance: float
-) -> Prompting:
+def _with_extra_tokens(reading: Reading, pair: Copy, heard: Sequence[Exchange], extra: int) -> Prompting:
     """Name what makes each prompt longer on the server by so many tokens, or shorter."""
     if abs(extra) == 1:
         changed = [_with_prompt(one, _with_first_token(one.own.prompt_ids, extra)) for one in heard]
-        if _distance(reading, pair, changed) < distance / CLEARLY_BETTER:
-            fault = "twice" if extra > 0 else "not at all"
-            return Prompting(
-                {"template": f"it gives the model the prompt’s first token (BOS) {fault}"}, changed
-            )
-    size = f"{counted(abs(extra), 'token')} {'longer' if extra > 0 else 'shorter'}"
+        if _fits_better(reading, pair, changed, heard):
+            fault = "doubles" if extra > 0 else "leaves out"
+            return Prompting({"template": f"it {fault} the prompt’s first token (BOS)"}, changed)
     if pair.original.entry.kind == "completer":
         fault = "it gives the model another prompt than the text that it is sent"
     elif -extra >= _template_tokens(heard) - 1:
         fault = "it applies no chat template"
     else:
         fault = _system_fault(reading, pair, heard[0]) or CAUSES["template"]
-    return Prompting(
-        {"template": f"{fault}, which makes each prompt {size}"}, _sent_as_ids(reading, pair, heard)
-    )
+    return Prompting({"template": f"{fault}, {_making(extra)}"}, _sent_as_ids(reading, pair, heard))
 
 
 def _with_first_token(ids: Ids, extra: int) -> Ids:

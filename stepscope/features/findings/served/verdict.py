@@ -25,38 +25,48 @@ NO_WAY_ROUND = "Its weights cannot be checked until that is put right."
 
 def compare(reading: Reading, pair: Copy) -> Comparison:
     heard = _ask(reading, pair, prompts.usual(pair.original.entry))
-    prompting = templates.examine(reading, pair, heard)
-    if prompting.reasons:
+    prompting = templates.by_length(reading, pair, heard)
+    if prompting:
+        return _despite_its_prompts(reading, pair, heard, prompting)
+    rivals = Rivals(reading, pair, lines(reading, pair, heard))
+    prompting = None if rivals.is_explained else templates.by_going_round(reading, pair, heard)
+    if prompting:
         return _despite_its_prompts(reading, pair, heard, prompting)
 
-    rivals = Rivals(reading, pair, lines(reading, pair, heard))
     if _may_be_settled(rivals):
         heard += _ask(reading, pair, prompts.parting(reading, pair, rivals.undecided[0]))
         rivals = Rivals(reading, pair, lines(reading, pair, heard))
     is_measured = len(rivals.ours.places) >= LEAST_TOKENS
     reasons = (rivals.other_weights() or rivals.unexplained()) if is_measured else {}
-    if reasons and not rivals.ours.has_logprobs:
+    if reasons and not rivals.is_explained and not rivals.ours.has_logprobs:
         _refuse_sampling(reading, pair, heard)
+    if not reasons.keys() <= {"rounding"}:
+        return _comparison(reasons, heard, rivals.ours)
 
-    endings = None
-    if pair.original.entry.kind == "chat" and reasons.keys() <= {"rounding"}:
-        endings = _endings(reading, pair, heard)
-        if endings.fault:
-            reasons = {"stop": endings.fault} | reasons
+    # It runs the checkpoint's weights, as far as is known.
+    endings = _endings(reading, pair, heard) if pair.original.entry.kind == "chat" else None
+    if endings and endings.fault:
+        reasons = {"stop": endings.fault} | reasons
     if not reasons:
-        if not is_measured:
-            raise CannotTell(f"too little of what {pair.copy.entry.label} wrote could be scored")
-        rivals.refuse_doubt()
-        if endings and not endings.is_right:
-            raise CannotTell(
-                f"too few replies ended to tell whether {pair.copy.entry.label} stops where it should"
-            )
+        tools_fault = templates.tools_fault(reading, pair, heard[0])
+        reasons = {"template": tools_fault} if tools_fault else {}
     comparison = _comparison(reasons, heard, rivals.ours)
-    if rivals.ours.is_penalised and reasons.keys() <= {"rounding", "stop"}:
+    if rivals.ours.is_penalised:
         comparison.details.insert(0, PENALTY)
-    if rivals.twins and not reasons:
+    if reasons:
+        return comparison
+
+    label = pair.copy.entry.label
+    if not is_measured:
+        raise CannotTell(f"too little of what {label} wrote could be scored")
+    rivals.refuse_doubt()
+    if endings and not endings.is_right:
+        raise CannotTell(f"too few replies ended to tell whether {label} stops where it should")
+    if rivals.twins:
         twins = listed([one.entry.label for one in rivals.twins])
-        comparison.details.insert(0, f"It could as well be {twins}, whose probabilities are all but the same.")
+        comparison.details.insert(
+            0, f"It could as well be {twins}, whose probabilities are all but the same."
+        )
     return comparison
 
 
@@ -87,7 +97,7 @@ def _despite_its_prompts(
         comparison.details.insert(0, NO_WAY_ROUND)
     else:
         comparison.reasons = Rivals(reading, pair, direct).other_weights() | comparison.reasons
-    comparison.details.insert(0, f"{pair.original.entry.label} gets {heard[0].own.prompt!r}.")
+    comparison.details.insert(0, f"The checkpoint’s own prompt is {heard[0].own.prompt!r}.")
     return comparison
 
 

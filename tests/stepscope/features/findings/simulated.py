@@ -97,7 +97,7 @@ def spelt(ids):
 
 
 def prompt_text(request, render=template):
-    return request.prompt if isinstance(request.prompt, str) else render(request.prompt)
+    return request.prompt if isinstance(request.prompt, str) else request.tools + render(request.prompt)
 
 
 def prompt_ids(request, render=template):
@@ -134,6 +134,7 @@ class Server:
     logprobs: bool = True
     counts: bool = True  # it tells its usage
     takes_ids: bool = True
+    takes_tools: bool = True
     stops: bool = True
     stops_after: int | None = None  # tokens, as at a stop string
     penalty: float = 0.0
@@ -145,7 +146,7 @@ class Server:
         self.asked.append(request)
         if request.prompt_ids and not self.takes_ids:
             raise ModelError("It takes no ids.")
-        prompt = prompt_ids(request, self.template)
+        prompt = prompt_ids(request if self.takes_tools else replace(request, tools=""), self.template)
         ids, rows, ended = self.model.write(prompt, request.sampling, self.penalty, self.stops, self.samples)
         if self.stops_after is not None:
             ids, ended = ids[: self.stops_after], True

@@ -51,7 +51,7 @@ def other_default(messages):
         (Server(TRAINED, stops=False), "stop", "lacks the stop token <end>"),
         (Server(TRAINED, stops_after=5), "stop", "as a stop string would"),
         (Server(TRAINED, stops_after=0), "stop", "as a stop string would"),
-        (Server(TRAINED, doubled_bos), "template", "(BOS) twice"),
+        (Server(TRAINED, doubled_bos), "template", "doubles the prompt’s first token (BOS)"),
         (Server(TRAINED, other_default), "template", "default system prompt is not the checkpoint’s"),
         (Server(TRAINED, other_roles, counts=False), "template", "gives it another prompt"),
         (Server(TRAINED, lambda turns: turns[0].content, takes_ids=False), "template", "no chat template"),
@@ -77,6 +77,18 @@ def test_a_system_prompt_that_the_server_drops():
     assert (
         "leaves out the system prompt" in verdict(check(server, TRAINED, system="You sell bicycles here."))[1]
     )
+
+
+@pytest.mark.parametrize(
+    ("server", "cause"),
+    [
+        (Server(TRAINED), "faithful"),
+        (Server(TRAINED, takes_tools=False), "template"),
+        (Server(TRAINED, counts=False), "cannot tell"),
+    ],
+)
+def test_a_runs_tools_must_reach_the_model(server, cause):
+    assert verdict(check(server, TRAINED, tools='[{"name": "get_weather"}]'))[0] == cause
 
 
 def test_a_tokenizer_that_splits_odd_text_differently():
