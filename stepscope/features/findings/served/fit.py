@@ -60,6 +60,8 @@ class Fit:
             for number, (line, scored) in enumerate(zip(lines, scores, strict=True))
             for choice in line.choices
         ]
+        # Where we too run in bfloat16, the two sides' errors add up.
+        self.tolerance = SAME + 3 * max((line.exchange.own.rounding for line in lines), default=0.0)
         self.has_logprobs = any(place.choice.served for place in self.places)
 
     @cached_property
@@ -77,7 +79,7 @@ class Fit:
         if self.has_logprobs:
             return len([place for place in self.places if _passed_over_its_best(place.choice)]) > 1
         plain, despite_penalty = self._regrets
-        return plain > SAME and despite_penalty < plain / 3
+        return plain > self.tolerance and despite_penalty < plain / 3
 
     @cached_property
     def _regrets(self) -> tuple[float, float]:
@@ -158,7 +160,7 @@ def _wins(winner: Fit, loser: Fit) -> list[_Place]:
 def _telling_wins(winner: Fit, loser: Fit) -> list[_Place]:
     """List the wins that the loser's own server could not have given, by passing over a token that came before."""
     wins = _wins(winner, loser)
-    if winner.is_penalised or (loser.is_penalised and winner.distance > SAME):
+    if winner.is_penalised or (loser.is_penalised and winner.distance > winner.tolerance):
         return [place for place in wins if place.regret_despite_penalty]
     return wins
 

@@ -37,6 +37,7 @@ class OwnReply:
     text: str
     end_id: int | None  # the token that it ended at; None if it was cut off
     is_prompt_cut: bool
+    rounding: float = 0.0  # the KL from float32 at which it is run here, if that was measured
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class AskCheckpoint(_OnOurs, BatchRequest[OwnReply]):
             answer.text,
             scored.alternatives[-1][0].id if answer.done.finish_reason == "stop" else None,
             is_prompt_cut=bool(answer.started.needed_context),
+            rounding=(answer.ready and answer.ready.kl) or 0.0,
         )
 
 

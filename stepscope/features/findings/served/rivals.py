@@ -8,7 +8,6 @@ from stepscope.features.findings.copies import NEAR, CannotTell, holds_a_share, 
 from stepscope.features.findings.reading import Reading
 from stepscope.features.findings.series import SPREAD, Checkpoint, Copy
 from stepscope.features.findings.served.fit import (
-    SAME,
     Contest,
     Fit,
     contest,
@@ -44,7 +43,7 @@ class Rivals:
     @property
     def is_explained(self) -> bool:
         """Tell whether any of them is as near to the server as a faithful copy is."""
-        return self._fits[self.nearest].distance <= SAME
+        return self._fits[self.nearest].distance <= self.ours.tolerance
 
     def _around(self, checkpoint: Checkpoint) -> list[Checkpoint]:
         run = list(self._pair.run)
@@ -85,7 +84,7 @@ class Rivals:
             if rival not in self._bases
             and not outcome.follows_ours
             and not outcome.leans_to_rival
-            and distance_between(self.ours, self._fits[rival]) <= SAME
+            and distance_between(self.ours, self._fits[rival]) <= self.ours.tolerance
         ]
 
     @property
@@ -108,7 +107,7 @@ class Rivals:
                 is_clearly_other = contest(self._fits[nearest], self._fits[base]).follows_ours
                 if nearest is base or not is_clearly_other:
                     return self._as_base(base)
-        if distance <= SAME:
+        if distance <= self.ours.tolerance:
             return {"checkpoint": f"it is {nearest.entry.label}"}
         return {
             "checkpoint": f"it is much nearer to {nearest.entry.label}, of which it may be a rounded copy"
@@ -121,7 +120,7 @@ class Rivals:
 
     def unexplained(self) -> dict[str, str]:
         """Say why a server that runs no rival is too far from the checkpoint, by its cause, if it is."""
-        if self.ours.distance <= SAME:
+        if self.ours.distance <= self.ours.tolerance:
             return {}
         outcome = self._against_base
         holds_training = outcome and outcome.follows_ours and not (outcome.share and outcome.share.is_not_all)

@@ -21,8 +21,6 @@ from stepscope.service import Service, remote
 # Never OPENAI_API_KEY, which would go to whatever address was typed.
 KEY_VARIABLE = "STEPSCOPE_SERVED_KEY"
 MOST_LISTED = 20
-# The last entry of a review names its suite and graders, and a served copy may be that entry.
-_OF_THE_RUN = {"run", "stage", "kind", "system", "tools", "suite", "graders"}
 
 Pair = tuple[Entry, Entry]  # a checkpoint, and its served copy
 
@@ -55,7 +53,9 @@ def served_entry(address: str, before: Sequence[Sequence[Entry]]) -> Entry:
         remote="openai",
         api_key_env=KEY_VARIABLE if os.environ.get(KEY_VARIABLE) else None,
         copy_of=original.id,
-        **original.model_dump(include=_OF_THE_RUN),
+        run=original.run,
+        stage=original.stage,
+        kind=original.kind,
     )
     if any(other.id == entry.id for other in entries):
         entry = entry.model_copy(update={"id": f"{entry.id}@server"})

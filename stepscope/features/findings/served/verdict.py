@@ -53,21 +53,24 @@ def compare(reading: Reading, pair: Copy) -> Comparison:
     comparison = _comparison(reasons, heard, rivals.ours)
     if rivals.ours.is_penalised:
         comparison.details.insert(0, PENALTY)
-    if reasons:
-        return comparison
-
-    label = pair.copy.entry.label
-    if not is_measured:
-        raise CannotTell(f"too little of what {label} wrote could be scored")
-    rivals.refuse_doubt()
-    if endings and not endings.is_right:
-        raise CannotTell(f"too few replies ended to tell whether {label} stops where it should")
-    if rivals.twins:
+    if not reasons:
+        _refuse_doubt(pair, rivals, endings)
+    if not reasons and rivals.twins:
         twins = listed([one.entry.label for one in rivals.twins])
         comparison.details.insert(
             0, f"It could as well be {twins}, whose probabilities are all but the same."
         )
     return comparison
+
+
+def _refuse_doubt(pair: Copy, rivals: Rivals, endings: Endings | None) -> None:
+    """Raise `CannotTell` unless finding no fault means that there is none."""
+    label = pair.copy.entry.label
+    if len(rivals.ours.places) < LEAST_TOKENS:
+        raise CannotTell(f"too little of what {label} wrote could be scored")
+    rivals.refuse_doubt()
+    if endings and not endings.is_right:
+        raise CannotTell(f"too few replies ended to tell whether {label} stops where it should")
 
 
 def _ask(
