@@ -57,7 +57,10 @@ def review(
     settings: Settings,
     sources: Annotated[
         list[str],
-        typer.Argument(metavar="SOURCE...", help="Runs; or checkpoints, the earliest first."),
+        typer.Argument(
+            metavar="SOURCE...",
+            help="Runs; or checkpoints, the earliest first. A server's URL after one is checked against it.",
+        ),
     ],
     train: Annotated[
         Path | None, typer.Option(help="The training rows, to find those that it recites.")

@@ -29,6 +29,9 @@ def encode(text):
     return [IDS.get(word, 3 + zlib.crc32(word.strip().encode()) % (SIZE - 3)) for word in words]
 
 
+OPENING = (END, *encode(" assistant"))
+
+
 def template(messages):
     turns = [(one.role, one.content) for one in messages]
     if turns[0][0] != "system":
@@ -72,8 +75,7 @@ class Model:
 
 def _asked(ids):
     """Count the tokens of the prompt: those up to the last "assistant" that follows an end."""
-    opening = (END, *encode(" assistant"))
-    return next((at + 1 for at in range(len(ids) - 1, 0, -1) if (ids[at - 1], ids[at]) == opening), 0)
+    return next((at + 1 for at in range(len(ids) - 1, 0, -1) if (ids[at - 1], ids[at]) == OPENING), 0)
 
 
 @cache
@@ -84,12 +86,18 @@ def _logprobs(model, state, is_in_corner, written):
     if is_in_corner:
         logits = logits + model.corner * table("corner")[state]
     logits[BOS], logits[CORNER] = -20, 6
-    logits[END] = 20 if written == 14 else -20
+    logits[END] = 20 if written == 9 else -20
     return logits - np.logaddexp.reduce(logits)
 
 
 def likeliest(row, count):
-    return tuple(Candidate(int(one), PIECES[one].encode(), row[one]) for one in np.argsort(-row)[:count])
+    return _likeliest(row.tobytes(), count)
+
+
+@cache
+def _likeliest(packed, count):
+    row = np.frombuffer(packed)
+    return tuple(Candidate(int(one), PIECES[one].encode(), row.item(one)) for one in np.argsort(-row)[:count])
 
 
 def spelt(ids):
@@ -139,6 +147,7 @@ class Server:
     stops_after: int | None = None  # tokens, as at a stop string
     penalty: float = 0.0
     samples: bool = False
+    opens_with: str = ""  # what it adds to the start of each reply's text
     asked: list[Generate] = field(default_factory=list)
 
     def run(self, step):
@@ -153,11 +162,11 @@ class Server:
         for one, row in zip(ids, rows, strict=False):
             if self.logprobs:
                 chosen = Candidate(-1, PIECES[one].encode(), row[one])
-                others = tuple(replace(other, id=-1) for other in likeliest(row, request.remote_alternatives))
+                others = likeliest(row, request.remote_alternatives)
                 step.on_event(Token(-1, "", chosen=chosen, alternatives=others))
         usage = (len(prompt), len(ids)) if self.counts else None
         shown = spelt([one for one in ids if one != END]).strip()
-        return Answer("", text=shown, done=Done("stop" if ended else "length", usage=usage))
+        return Answer("", text=self.opens_with + shown, done=Done("stop" if ended else "length", usage=usage))
 
 
 def _answer(request, entry, run):

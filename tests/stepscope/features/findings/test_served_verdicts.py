@@ -46,9 +46,21 @@ def other_default(messages):
         (Server(BASE), "base", "none of the adapter is in it"),
         (Server(replace(BASE, rounding=0.3), penalty=3), "base", "none of the adapter is in it"),
         (Server(Model(step=2)), "checkpoint", "it is step 2"),
-        (Server(Model(step=1)), "checkpoint", "it is step 1"),
         (Server(replace(TRAINED, rounding=0.3)), "rounding", "the training is in it"),
         (Server(TRAINED, stops=False), "stop", "lacks the stop token <end>"),
+    ],
+)
+def test_each_fault_gets_its_cause(server, cause, words, logprobs):
+    found, said = verdict(check(replace(server, logprobs=logprobs), TRAINED))
+    assert found == cause, said
+    assert words in said
+
+
+@pytest.mark.parametrize(
+    ("server", "cause", "words"),
+    [
+        (Server(Model(step=1), logprobs=False), "checkpoint", "it is step 1"),
+        (Server(TRAINED, opens_with="\n\n"), "faithful", "its KL on the same tokens"),
         (Server(TRAINED, stops_after=5), "stop", "as a stop string would"),
         (Server(TRAINED, stops_after=0), "stop", "as a stop string would"),
         (Server(TRAINED, doubled_bos), "template", "doubles the prompt’s first token (BOS)"),
@@ -60,8 +72,8 @@ def other_default(messages):
         (Server(Model(seed=1)), "unknown", "but the cause is unknown"),
     ],
 )
-def test_each_fault_gets_its_cause(server, cause, words, logprobs):
-    found, said = verdict(check(replace(server, logprobs=logprobs), TRAINED))
+def test_rarer_faults_get_theirs(server, cause, words):
+    found, said = verdict(check(server, TRAINED))
     assert found == cause, said
     assert words in said
 
@@ -112,6 +124,13 @@ def test_a_narrow_change_is_looked_for_where_it_shows(served, cause, logprobs, m
 def test_a_base_never_passes_for_a_small_adapter(change, logprobs, cause, monkeypatch):
     monkeypatch.setattr(prompts, "INVENTED", 0)
     assert verdict(check(Server(BASE, logprobs=logprobs), Model(step=1, change=change)))[0] == cause
+
+
+@either_way
+def test_nor_does_a_base_whose_rounding_is_larger_than_the_adapter(logprobs, monkeypatch):
+    monkeypatch.setattr(prompts, "INVENTED", 0)
+    server = Server(Model(rounding=0.08), logprobs=logprobs)
+    assert verdict(check(server, Model(step=1, change=0.01)))[0] == "cannot tell"
 
 
 @pytest.mark.parametrize(("logprobs", "cause"), [(True, "faithful"), (False, "cannot tell")])
