@@ -8,13 +8,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 
 import numpy as np
 from numpy.typing import NDArray
 
 from engines.events import Candidate, Scored
 from stepscope.features.findings.copies import LEAST_TRAINING, NEAR, Share
-from stepscope.features.findings.served.transcript import Choice, Line
+from stepscope.features.findings.served.transcript import Choice, Line, surely_spelt
 from stepscope.features.findings.significance import deviations_for, sign_test
 
 SAME = 5e-3  # the distance that a server's 16-bit arithmetic explains
@@ -32,7 +33,8 @@ class _Place:
     choice: Choice
     logprob: float  # of that choice
     likeliest: Sequence[Candidate]
-    earlier: frozenset[int]  # the ids before it, which are those that a penalty for repeating can lower
+    earlier: Sequence[int]  # the ids before it, which are those that a penalty for repeating can lower
+    is_sure: bool  # a server that ran this model would have spelt its text with these very tokens
 
     @property
     def regret(self) -> float:
@@ -49,20 +51,18 @@ class Fit:
     """One model's scores of all the lines."""
 
     def __init__(self, lines: Sequence[Line], scores: Sequence[Scored]) -> None:
-        self.places = [
-            _Place(
-                number,
-                choice,
-                scored.logprobs[choice.place],
-                scored.alternatives[choice.place],
-                frozenset(scored.token_ids[: scored.start + choice.place]),
-            )
-            for number, (line, scored) in enumerate(zip(lines, scores, strict=True))
-            for choice in line.choices
-        ]
+        self.has_logprobs = any(choice.served for line in lines for choice in line.choices)
+        self.places: list[_Place] = []
+        for number, (line, scored) in enumerate(zip(lines, scores, strict=True)):
+            sure = math.inf if self.has_logprobs else surely_spelt(scored)
+            for choice in line.choices:
+                at = choice.place
+                earlier = scored.token_ids[: scored.start + at]
+                self.places.append(
+                    _Place(number, choice, scored.logprobs[at], scored.alternatives[at], earlier, at < sure)
+                )
         # Where we too run in bfloat16, the two sides' errors add up.
         self.tolerance = SAME + 3 * max((line.exchange.own.rounding for line in lines), default=0.0)
-        self.has_logprobs = any(place.choice.served for place in self.places)
 
     @cached_property
     def distance(self) -> float:
@@ -70,7 +70,7 @@ class Fit:
         if not self.places:
             return math.inf
         if self.has_logprobs:
-            return float(np.mean([_kl(*_probabilities(place)) for place in self.places]))
+            return fmean(_kl(*_probabilities(place)) for place in self.places)
         return self._regrets[1] if self.is_penalised else self._regrets[0]
 
     @cached_property
@@ -83,9 +83,10 @@ class Fit:
 
     @cached_property
     def _regrets(self) -> tuple[float, float]:
-        count = len(self.places) or 1
-        plain = sum(place.regret for place in self.places)
-        return plain / count, sum(place.regret_despite_penalty for place in self.places) / count
+        sure = [place for place in self.places if place.is_sure]
+        if not sure:
+            return math.inf, math.inf
+        return fmean(one.regret for one in sure), fmean(one.regret_despite_penalty for one in sure)
 
     @property
     def agreements(self) -> int:
@@ -153,7 +154,7 @@ def contest(ours: Fit, rival: Fit) -> Contest:
 
 def _wins(winner: Fit, loser: Fit) -> list[_Place]:
     """List the loser's places at which the server chose the winner's likeliest token, and not the loser's."""
-    pairs = zip(winner.places, loser.places, strict=True)
+    pairs = [(won, lost) for won, lost in zip(winner.places, loser.places, strict=True) if lost.is_sure]
     return [lost for won, lost in pairs if won.likeliest[0].id == won.choice.id != lost.likeliest[0].id]
 
 
@@ -195,7 +196,7 @@ def distance_at_share(ours: Fit, rival: Fit, share: float) -> float:
         logits = share * np.log(our_row) + (1 - share) * np.log(rival_row)
         between = np.exp(logits - logits.max()).clip(1e-30)
         distances.append(_kl(served, between / between.sum()))
-    return float(np.mean(distances))
+    return fmean(distances)
 
 
 def distance_between(first: Fit, second: Fit) -> float:
@@ -208,4 +209,4 @@ def distance_between(first: Fit, second: Fit) -> float:
             return math.inf
         rows = np.exp(shared).T  # (2 models, shared tokens)
         distances.append(_kl(*(np.append(row, max(1 - row.sum(), _LEAST_PROBABILITY)) for row in rows)))
-    return float(np.mean(distances))
+    return fmean(distances)

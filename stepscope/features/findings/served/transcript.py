@@ -175,13 +175,21 @@ def _are_usable(measured: Sequence[Sequence[Choice]]) -> bool:
 
 
 def _spelt_choices(scored: Scored) -> list[Choice]:
-    """List our tokens of a text, until the server may have spelt it with a likelier token than ours."""
+    """List our tokens of a text, as far as they are surely the server's."""
+    sure = surely_spelt(scored)
+    places = [place for place, _ in _after_lead(scored.pieces[scored.start : -1]) if place < sure]
+    return [Choice(place, scored.token_ids[scored.start + place], None) for place in places]
+
+
+def surely_spelt(scored: Scored) -> int:
+    """Count a text's tokens up to the first that this model would rather have spelt in another way.
+
+    A model may write two line breaks as one token, say, where its tokenizer makes two of them.
+    """
     pieces = scored.pieces[scored.start : -1]
-    choices = []
-    for place, _ in _after_lead(pieces):
+    for place in range(len(pieces)):
         rest, logprob = b"".join(pieces[place:]), scored.logprobs[place]
         likelier = (one.piece for one in scored.alternatives[place] if one.logprob > logprob)
         if any(piece and rest.startswith(piece) for piece in likelier):
-            break
-        choices.append(Choice(place, scored.token_ids[scored.start + place], None))
-    return choices
+            return place
+    return len(pieces)

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from engines.events import Message
+from engines.events import Candidate, Message, Scored
 from stepscope.features.findings.served import prompts
+from stepscope.features.findings.served.transcript import surely_spelt
 from tests.stepscope.features.findings.simulated import Model, Server, check, template
 
 TRAINED = Model(step=3)
@@ -142,3 +143,10 @@ def test_with_no_base_only_logprobs_can_pass(logprobs, cause):
 @pytest.mark.parametrize(("logprobs", "cause"), [(True, "faithful"), (False, "cannot tell")])
 def test_a_server_that_samples_is_judged_only_by_its_logprobs(logprobs, cause):
     assert verdict(check(Server(TRAINED, logprobs=logprobs, samples=True), TRAINED))[0] == cause
+
+
+def test_text_is_not_held_against_a_model_that_would_have_spelt_it_with_other_tokens():
+    pieces = (b"Q", b"So:", b"\n", b"\n", b"1", b"")
+    likeliest = [(Candidate(0, piece, -0.1),) for piece in (b"Well", b"\n\n", b"1", b"1", b".")]
+    scored = Scored((9, 1, 2, 2, 3, 0), (-2, -5, -4, -0.1, -9), 1, pieces, tuple(likeliest))
+    assert surely_spelt(scored) == 1
