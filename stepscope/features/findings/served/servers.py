@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,6 +17,7 @@ from stepscope.catalog.registry.schema import Entry
 from stepscope.catalog.sources import Url, parse_source
 from stepscope.features.findings.finding import listed
 from stepscope.features.findings.series import Checkpoint, Copy, Series
+from stepscope.features.findings.served.prompts import question
 from stepscope.service import Service, remote
 
 # Never OPENAI_API_KEY, which would go to whatever address was typed.
@@ -36,7 +38,7 @@ def is_address(service: Service, name: str) -> bool:
 def served_entry(address: str, before: Sequence[Sequence[Entry]]) -> Entry:
     """Describe the model at `URL` or `URL#NAME`, as a copy of the last checkpoint of the groups before it.
 
-    The server is asked for its list of models now, so that a mistake shows before anything long has run.
+    The server is asked for its models and for one token now, so that a mistake shows before anything long has run.
     """
     source, _, name = address.partition("#")
     if not isinstance(parse_source(source), Url):
@@ -59,18 +61,22 @@ def served_entry(address: str, before: Sequence[Sequence[Entry]]) -> Entry:
     )
     if any(other.id == entry.id for other in entries):
         entry = entry.model_copy(update={"id": f"{entry.id}@server"})
-    model = _chosen_model(entry, unquote(name))
+    try:
+        entry = _with_model(entry, _chosen_model(remote.models_at(entry), unquote(name)))
+        remote.run(entry, question(entry, "Hello", max_tokens=1), lambda _: None, threading.Event())
+    except remote.KeyRefused:
+        raise UserError(f"The server wants a key, or another one. Put it in {KEY_VARIABLE}.") from None
+    return entry
+
+
+def _with_model(entry: Entry, model: str) -> Entry:
     # llama-server names a model by its file's path, which is not for whoever reads the review.
     shown = re.split(r"[/\\]", model)[-1][:80]
     label = f"{shown} (served)" if shown else entry.label
     return entry.model_copy(update={"remote_model": model or None, "label": label})
 
 
-def _chosen_model(entry: Entry, name: str) -> str:
-    try:
-        offered = remote.models_at(entry)
-    except remote.KeyRefused:
-        raise UserError(f"The server wants a key, or another one. Put it in {KEY_VARIABLE}.") from None
+def _chosen_model(offered: Sequence[str], name: str) -> str:
     if not offered:
         return name
     if not name and len(offered) == 1:

@@ -56,7 +56,7 @@ def test_a_server_is_found_from_a_notebook_whose_loop_is_running(service):
     async def cell(url):
         return groups_named(service(), ["demo-chat-400", url])
 
-    with ModelStandin(models=("base", "/srv/models/tuned.gguf:latest")) as server:
+    with ModelStandin([chunk("Hi", "stop")], models=("base", "/srv/models/tuned.gguf:latest")) as server:
         *_, (served,) = asyncio.run(cell(f"{server.url}#/srv/models/tuned.gguf"))
     assert served.remote_model == "/srv/models/tuned.gguf:latest"
     assert served.label == "tuned.gguf:latest (served)"
@@ -76,12 +76,12 @@ def test_the_key_goes_only_to_the_server_and_the_rows_do_not(tmp_path):
     assert export_of(json.loads(done.stdout))["model"] == "served"
 
 
-def test_a_server_that_fails_never_passes():
+def test_a_missing_key_is_named_before_anything_runs():
     with ModelStandin() as server:
-        server.refusals = [(500, {"error": "out of memory"})]
-        done = command("review", "demo-chat-400", server.url, "--fail-on", "export")
+        server.refusals = [(401, {"error": "Invalid API Key"})]
+        done = command("review", "demo-chat-400", server.url)
     assert done.returncode == 2
-    assert "out of memory" in done.stderr
+    assert done.stderr == f"stepscope: The server wants a key, or another one. Put it in {KEY_VARIABLE}.\n"
 
 
 def write_registry(folder, url, copy_of):
@@ -115,3 +115,11 @@ def test_a_copy_of_nothing_is_the_owners_mistake(service, tmp_path):
     assert any("copy_of: no checkpoint has the id 'toy-40'" in problem for problem in app.problems)
     with pytest.raises(UserError, match="copy_of is for a model on another server"):
         stepscope.open(CHAT / "checkpoint-400", copy_of="toy")
+
+
+def test_a_listed_server_that_fails_never_passes(tmp_path):
+    with ModelStandin(models=("demo-chat-60",)) as server:
+        server.refusals = [(500, {"error": "out of memory"})]
+        done = command("review", "toy-400", "--registry", write_registry(tmp_path, server.url, "toy"))
+    assert done.returncode == 2
+    assert "out of memory" in done.stderr
