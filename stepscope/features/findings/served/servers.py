@@ -130,8 +130,8 @@ def _run_of(service: Service, original: Checkpoint, series: Series) -> list[Chec
     saved = [one for one in registered if one.step and not one.remote and one.id != entry.id]
     saved = registered if saved else _saved_beside(service, entry)
     here = [one for one in saved if not one.remote and (one.source in named or service.catalog.is_local(one))]
-    run = [named.pop(one.source, None) or Checkpoint(one) for one in here if not one.before_training]
-    return [*named.values(), *run]
+    in_order = [named.pop(one.source, Checkpoint(one)) for one in here if not one.before_training]
+    return [*named.values(), *in_order]
 
 
 def _saved_beside(service: Service, entry: Entry) -> list[Entry]:

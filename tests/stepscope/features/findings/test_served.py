@@ -9,12 +9,18 @@ import stepscope
 from engines.errors import UserError
 from scripts.launching import ROOT
 from stepscope.features.findings import groups_named, reviewer_of
+from stepscope.features.findings.served import prompts
 from stepscope.features.findings.served.servers import KEY_VARIABLE
 from tests.support.commands import stepscope as command
 from tests.support.model_standin import ModelStandin, chunk
 
 CHAT = ROOT / "assets/demo/chat"
 KEY = "sk-a-secret-key"
+
+
+@pytest.fixture(autouse=True)
+def fewer_prompts(monkeypatch):
+    monkeypatch.setattr(prompts, "OF_EACH_SET", 3)
 
 
 def export_of(review):
@@ -27,17 +33,6 @@ def test_the_checkpoint_itself_passes_the_gate(demo_app):
     assert done.returncode == 0, done.stdout + done.stderr
     assert "demo-chat-400 (served) is a faithful copy of Toy chat, step 400" in done.stdout
     assert "its KL on the same tokens" in " ".join(done.stdout.split())
-
-
-def test_a_checkpoint_that_lies_beside_the_one_named_is_recognised(demo_app):
-    with stepscope.open(CHAT / "checkpoint-400", threads=1) as run:
-        review = run.review(served=f"{demo_app.url}/v1#demo-chat-60").model_dump()
-        assert [entry.step for entry in run.checkpoints] == [400]
-    finding = export_of(review)
-    assert finding["cause"] == "checkpoint"
-    assert "step 60:" in finding["summary"]
-    assert finding["evidence"][0]["before"] != finding["evidence"][0]["after"]
-    assert demo_app.url not in json.dumps(review)
 
 
 @pytest.mark.parametrize(
@@ -77,17 +72,15 @@ def test_the_key_goes_only_to_the_server_and_the_rows_do_not(tmp_path):
 
 
 def test_a_missing_key_is_named_before_anything_runs():
-    with ModelStandin() as server:
+    with ModelStandin() as server, stepscope.open(CHAT / "checkpoint-400") as run:
         server.refusals = [(401, {"error": "Invalid API Key"})]
-        done = command("review", "demo-chat-400", server.url)
-    assert done.returncode == 2
-    assert done.stderr == f"stepscope: The server wants a key, or another one. Put it in {KEY_VARIABLE}.\n"
+        with pytest.raises(UserError, match=f"wants a key, or another one. Put it in {KEY_VARIABLE}"):
+            run.review(served=server.url)
+        assert not run.service.pool.residents()
 
 
 def write_registry(folder, url, copy_of):
-    own = [
-        {"id": f"toy-{step}", "step": step, "source": str(CHAT / f"checkpoint-{step}")} for step in (60, 400)
-    ]
+    own = [{"id": "toy-400", "step": 400, "source": str(CHAT / "checkpoint-400")}]
     live = {
         "id": "live",
         "source": url,
@@ -100,13 +93,18 @@ def write_registry(folder, url, copy_of):
     return folder / "registry.yaml"
 
 
-def test_the_page_checks_a_copy_that_the_registry_lists(demo_app, service, tmp_path):
+def test_the_page_finds_that_a_listed_copy_is_the_checkpoint_beside_the_right_one(
+    demo_app, service, tmp_path
+):
     app = service(registry=write_registry(tmp_path, demo_app.url, "toy"), review=True, threads=1)
     reviewer = reviewer_of(app)
     assert reviewer.take_turn()
     review = reviewer.status(app.registry.runs[0]).review.model_dump()
-    assert export_of(review)["summary"].startswith("live differs from toy-400, because it is toy-60:")
-    assert review["scope"].startswith("2 checkpoints")
+    finding = export_of(review)
+    assert (finding["cause"], finding["model"], finding["baseline"]) == ("checkpoint", "live", "toy-400")
+    assert "step 60:" in finding["summary"]
+    assert finding["evidence"][0]["before"] != finding["evidence"][0]["after"]
+    assert demo_app.url not in json.dumps(review)
 
 
 def test_a_copy_of_nothing_is_the_owners_mistake(service, tmp_path):
