@@ -156,7 +156,7 @@ def test_a_matrix_cell_opens_its_questions_and_a_pass_mark_is_checked(app, page)
     for step in ("0", "30", "100", "300", "1,000"):
         view.get_by_role("checkbox", name=f"Toy, step {step}", exact=True).uncheck()
     view.get_by_role("button", name="Run the test").click()
-    expect(view.locator(".parts")).to_contain_text(MARKUP)
+    expect(view.locator(".parts")).to_contain_text(json.dumps(MARKUP))  # a key with a dot in it is quoted
     view.get_by_role("button", name="Wanted sir, gave lord: 2").click()
     expect(view.get_by_role("dialog").locator("li")).to_contain_text(["2. I thank you", "4. Ay, my"])
     page.keyboard.press("Escape")
