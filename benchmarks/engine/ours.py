@@ -2,8 +2,8 @@
 
     python -m benchmarks.engine.ours FOLDER DEVICE [PRECISION]
 
-It prints, as JSON, the seconds that it took to load and to answer, the tokens a second of one reply alone,
-and what ran the model.
+It prints, as JSON, the seconds that it took to load and to answer, and what ran the model. `worker_seconds`
+is the worker's CPU time for the replies, and `worker_seconds_alone` that for one more reply of 48 tokens, alone.
 """
 
 import json
@@ -14,6 +14,8 @@ from typing import Any
 
 BEGAN = time.perf_counter()
 
+import psutil  # noqa: E402
+
 from engines.events import Sampling  # noqa: E402
 from stepscope.features.findings.questions import fact_questions, open_questions  # noqa: E402
 from stepscope.service import Service  # noqa: E402
@@ -23,6 +25,10 @@ from stepscope.service.results import Answer, collect  # noqa: E402
 from stepscope.service.settings import Settings  # noqa: E402
 
 
+def workers_seconds() -> float:
+    return sum(sum(worker.cpu_times()[:2]) for worker in psutil.Process().children())
+
+
 def main(folder: Path, device: Any, precision: str | None = None) -> None:
     options = {"precision": precision} if precision else {}
     settings = Settings(max_resident=2, slots=BATCH, device=device, options=options)
@@ -30,9 +36,10 @@ def main(folder: Path, device: Any, precision: str | None = None) -> None:
     with Service(settings) as service, command_batch(service, fresh=True) as batch:
         entries = service.add(str(folder / "run"))
         batch.run([(entry, [ReplyRequest("Hello", max_tokens=1)]) for entry in entries])
-        loaded = time.perf_counter()
+        loaded, used = time.perf_counter(), [workers_seconds()]
         outcomes = batch.run([(entry, questions) for entry in entries])
         seconds = time.perf_counter() - loaded
+        used.append(workers_seconds())
         for outcome in outcomes:
             assert len(outcome.answers) == len(questions), outcome.failure
         stream = service.compare([Ask(entries[-1].id, "Hello", Sampling(max_tokens=48))])
@@ -42,7 +49,7 @@ def main(folder: Path, device: Any, precision: str | None = None) -> None:
         ready = residents[0].ready
         assert ready is not None
         found = {"loading": loaded - BEGAN, "replies": seconds, "checkpoints": len(entries)}
-        found["one_reply"] = alone.done.tokens_per_second or 0
+        found |= {"worker_seconds": used[1] - used[0], "worker_seconds_alone": workers_seconds() - used[1]}
         ran = {"runtime": ready.runtime, "precision": ready.precision, "device": ready.device}
         print(json.dumps(found | ran | {"ram": sum(resident.rss() for resident in residents)}))
 
