@@ -42,7 +42,9 @@ class TrainingRows:
 
     def removed_from(self, review: Review) -> Review:
         """The review with all of its findings, and none of the proof that quotes a row."""
-        kept: dict[str, object] = {"findings": [self._without_rows(one) for one in review.findings]}
+        openings = {one.run: f"{one.label}: " for one in (review.comparison.runs if review.comparison else ())}
+        findings = [self._without_rows(one, openings.get(one.run, "")) for one in review.findings]
+        kept: dict[str, object] = {"findings": findings}
         if review.comparison:
             habits = [row for row in review.comparison.habits if not self._is_quoted_in(row.name)]
             kept["comparison"] = review.comparison.model_copy(update={"habits": habits})
@@ -52,7 +54,8 @@ class TrainingRows:
         """Whether a sentence holds a row, or has the beginning of one between its quotation marks."""
         return any(map(self.are_recited_in, [words, *re.findall("“(.*)”", words)]))
 
-    def _without_rows(self, finding: Finding) -> Finding:
+    def _without_rows(self, finding: Finding, opening: str = "") -> Finding:
+        """`opening` names its run, where a review is of several."""
         kept: dict[str, object] = {
             "evidence": [
                 one
@@ -63,12 +66,12 @@ class TrainingRows:
         }
         if finding.kind == "memorised":
             recited, tried = int(finding.counts["after"]), int(finding.counts["of"])
-            summary = f"It recites {recited:,} of {tried:,} training rows word for word."
-            details = ["The rows themselves are not published."]
+            summary = f"{opening}It recites {recited:,} of {tried:,} training rows word for word."
+            details = [*finding.details, "The rows themselves are not published."]
             kept = {"summary": summary, "details": details, "evidence": [], "phrase": ""}
         elif self.are_recited_in(finding.summary) or self.are_recited_in(finding.phrase):
             kept |= {
-                "summary": "It often says one of its training rows, which is not published.",
+                "summary": f"{opening}It often says one of its training rows, which is not published.",
                 "phrase": "",
             }
         kept["merged"] = [self._without_rows(one) for one in finding.merged]

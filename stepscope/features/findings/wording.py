@@ -10,6 +10,7 @@ from stepscope.features.findings.series import Checkpoint, OwnSuite
 from stepscope.suites.grading import named
 
 MOST_PARTS = 4  # in one sentence
+QUESTIONS = "questions"  # what a suite asks, if its answers are in words
 _FAILURES = {
     named.VALID_JSON: "it writes no valid JSON",
     named.TOOL_USE: "it is wrong about whether to call a tool",
@@ -49,7 +50,7 @@ def answers(suite: OwnSuite) -> str:
         return "labels"
     if "tool" in groups:
         return "tool calls"
-    return "JSON answers" if "json" in groups else "questions"
+    return "JSON answers" if "json" in groups else QUESTIONS
 
 
 def right(scores: Scores, checkpoint: Checkpoint) -> str:

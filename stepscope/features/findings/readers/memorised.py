@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from stepscope.features.findings import wording
 from stepscope.features.findings.change import since
 from stepscope.features.findings.finding import Evidence, Finding, capitalised
 from stepscope.features.findings.reading import Kind, Reader, Reading
@@ -112,7 +113,22 @@ def _finding(reading: Reading, series: Series, costs: dict[_Row, float], total: 
         series.last,
         evidence=evidence,
         counts={"after": len(costs), "of": total},
+        details=_on_unseen_rows(series),
     )
+
+
+def _on_unseen_rows(series: Series) -> list[str]:
+    """Say how often it writes a task's unseen answers exactly: one that is done well has just one right output."""
+    if not series.suite or wording.answers(series.suite) == wording.QUESTIONS or not series.last.results:
+        return []
+    results = [result for result in series.last.results.values() if result.exact is not None]
+    exact = len([result for result in results if result.exact])
+    if not exact:
+        return []
+    return [
+        f"It also writes {exact} of the suite's {len(results)} answers exactly, so much of this may only be its "
+        "task done right."
+    ]
 
 
 READER = Reader(read, (MEMORISED,), weight=0, needs="last")
