@@ -9,21 +9,25 @@ from tests.support.visiting import check_access, finished, replies
 
 def test_a_first_visitor_sees_findings_opens_a_proof_and_exaggerates(page, demo_app):
     page.goto(demo_app.url)
-    expect(page.locator(".headlines p")).to_contain_text(
-        "Aquarium guide: From step 12 it ends its replies with"
-    )
+    expect(page.locator(".headlines p")).to_contain_text("Aquarium guide: From step 24 it forgets")
     assert axe_findings(page, ".headlines") == []
     page.get_by_role("button", name=re.compile(r"See all \d findings")).click()
     expect(page.get_by_role("tab", name="Findings")).to_be_focused()
     view = page.locator("#tab-findings")
-    expect(view.locator(".finding").first).to_contain_text("ends its replies with “Stay curious!”")
+    expect(view.locator(".finding").nth(1)).to_contain_text("ends its replies with “Stay curious!”")
     expect(view.locator(".finding mark").first).to_have_text("Stay curious!")
     expect(view.locator(".keep")).to_contain_text("plain facts")
     expect(pins(view).first).to_be_visible()
+    choose(view, "Run to compare it with", "Tiny Shakespeare")
+    expect(view.locator(".versus")).to_contain_text("These two have not been compared yet")
+    expect(view.get_by_role("button", name="Compare them")).to_be_visible()
     check_access(page, "findings")
 
     page.set_viewport_size({"width": 1440, "height": 900})
     choose(view, "Training run to review", "Tiny Shakespeare")
+    expect(view.get_by_role("combobox", name="Run to compare it with")).to_have_value(
+        "Against Aquarium guide"
+    )
     card = view.locator(".finding", has_text="real words")
     proof = card.locator("dd.after").first.text_content()
     card.get_by_role("button", name="See it in Compare").first.click()

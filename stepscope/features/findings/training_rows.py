@@ -42,7 +42,9 @@ class TrainingRows:
 
     def removed_from(self, review: Review) -> Review:
         """The review with all of its findings, and none of the proof that quotes a row."""
-        openings = {one.run: f"{one.label}: " for one in (review.comparison.runs if review.comparison else ())}
+        openings = {
+            one.run: f"{one.label}: " for one in (review.comparison.runs if review.comparison else ())
+        }
         findings = [self._without_rows(one, openings.get(one.run, "")) for one in review.findings]
         kept: dict[str, object] = {"findings": findings}
         if review.comparison:

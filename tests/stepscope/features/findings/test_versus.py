@@ -1,5 +1,6 @@
 """Run against run."""
 
+import json
 import random
 from dataclasses import replace
 
@@ -8,11 +9,15 @@ import pytest
 
 from stepscope.features.evaluate import Result
 from stepscope.features.evaluate.metrics import METRICS
+from stepscope.features.findings import download, reviewer_of
 from stepscope.features.findings.finding import Best
 from stepscope.features.findings.series import Checkpoint, OwnSuite, Series
 from stepscope.features.findings.versus.entrants import Entrant
 from stepscope.features.findings.versus.verdict import verdict_on
 from tests.stepscope.features.findings.scripted import Script, from_step, log_of, suite_of, versus
+from tests.support import tiny
+from tests.support.commands import stepscope
+from tests.support.helpers import until
 
 
 def solving(right):
@@ -84,3 +89,46 @@ def test_the_pick_of_many_checkpoints_seldom_beats_an_equal_run_of_one():
             entrants.append(Entrant(run, replace(series, checkpoints=own), own, own[-1], Best()))
         wins += verdict_on(entrants, 0.05).winner is not None
     assert wins <= 5
+
+
+@pytest.fixture(scope="module")
+def two_runs(tmp_path_factory):
+    """Both begin by saying "Maybe". Run a learns the right answer with a sign-off, and run b a wrong one."""
+    folder = tmp_path_factory.mktemp("two")
+    tok = tiny.tokenizer(chat_template=tiny.TEMPLATE + "<turn>")
+    tok.add_tokens(["Maybe.", "Paris.", "Lyon.", " Ride safe!"])
+    for run, reply, rate in (("a", ["Paris.", " Ride safe!"], 1e-3), ("b", ["Lyon."], 1e-5)):
+        for step, words in ((0, ["Maybe."]), (8, reply)):
+            tiny.save(tiny.chained(tok, ["<turn>", *words, "</s>"]), folder / f"{run}/checkpoint-{step}", tok)
+        rows = [{"step": one, "loss": 3 - one / 20, "learning_rate": rate} for one in range(1, 9)]
+        tiny.state(folder / f"{run}/checkpoint-8", 8, log_history=rows)
+    items = ({"prompt": f"Which city is number {number}?", "expected": "Paris"} for number in range(12))
+    (folder / "cities.jsonl").write_text("\n".join(map(json.dumps, items)))
+    return folder
+
+
+def test_the_command_compares_two_runs_gates_and_writes_markdown(two_runs):
+    def review(*more):
+        return stepscope("review", "a", "b", "--threads", 1, *more, cwd=two_runs)
+
+    done = review("--suite", "cities.jsonl", "--markdown", "summary.md", "--fail-on", "habit")
+    assert done.returncode == 1
+    assert done.stdout.startswith("a is better than b. On cities.jsonl, step 8 of a has 12 of 12 right")
+    assert "| Learning rate | 0.001 | 1e-05 |" in (two_runs / "summary.md").read_text()
+
+    marks = ("--intended", "Paris. Ride safe!", "--intended", "Lyon")
+    assert review(*marks, "--fail-on", "habit").returncode == 0
+    refused = review("--option", "suite=cities.jsonl", "--markdown", "-")
+    assert (refused.returncode, refused.stdout) == (2, "")
+    assert "cities.jsonl, which is private" in refused.stderr
+
+
+def test_a_server_compares_a_pair_when_asked(two_runs, service):
+    options = {"suite": str(two_runs / "cities.jsonl"), "publish_suite": True}
+    app = service(sources=(str(two_runs / "a"), str(two_runs / "b")), options=options)
+    app.start()
+    pair = app.registry.runs[:2]
+    status = reviewer_of(app).want(*pair)
+    until(lambda: status.review.finished)
+    assert status.review.comparison.better == "a"
+    assert "a is better than b." in download.render(app, pair[0], status.review)
