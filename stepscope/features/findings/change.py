@@ -61,7 +61,7 @@ class Change:
     @property
     def at_shown(self) -> str:
         """Give words such as " at step 48" to follow its counts, or none if the summary opens with them."""
-        is_alone = len(self.showing) == 1 and self._is_bounded()
+        is_alone = len(self.showing) == 1 and (self.first is self.series.last or self._is_bounded())
         if self.shown is self.first and (is_alone or not self.series.goes_by_step(self.first)):
             return ""
         return f" {self.series.at(self.shown)}"

@@ -85,13 +85,17 @@ def _as_one(group: Sequence[Grounds]) -> Finding:
 
 
 def ranked(findings: Sequence[Finding]) -> list[Finding]:
-    """Sort by cost, and give each finding a first example that none above it has."""
+    """Sort by cost, and let no finding open with an example, or repeat a remark on the suite, from one above it."""
     shown: set[str] = set()
+    said: set[tuple[str | None, str]] = set()
     in_order = []
     for finding in sorted(findings, key=_place):
         evidence = sorted(finding.evidence, key=lambda one: one.prompt in shown)
         shown |= {one.prompt for one in evidence[:1]}
-        in_order.append(finding.model_copy(update={"evidence": evidence}))
+        details = [one for one in finding.details if (finding.shown_by, one) not in said]
+        if finding.metric:
+            said |= {(finding.shown_by, one) for one in details}
+        in_order.append(finding.model_copy(update={"evidence": evidence, "details": details}))
     return in_order
 
 

@@ -16,7 +16,11 @@ _FAILURES = {
     named.TOOL_USE: "it is wrong about whether to call a tool",
     named.TOOL_NAME: "it does not call the right tool",
 }
-_PARTS = {named.VALID_JSON: "its JSON", named.TOOL_USE: "whether to call", named.TOOL_NAME: "which tool"}
+_PARTS = {
+    named.VALID_JSON: "its JSON",
+    named.TOOL_USE: "whether to call a tool",
+    named.TOOL_NAME: "the choice of tool",
+}
 
 
 def _score_name(suite: OwnSuite, metric: Metric) -> str:
@@ -39,7 +43,7 @@ def failure(suite: OwnSuite, metric: Metric) -> str:
     if _score_name(suite, metric) == named.LABEL:
         return "it picks the wrong label"
     if metric.name == "correct":
-        return "it gets the suite's questions wrong"
+        return f"it gets the suite's {answers(suite)} wrong"
     return f"it falls short on “{metric.label}”"
 
 
@@ -75,22 +79,42 @@ def commonest_mistake(suite: OwnSuite, scores: Scores, checkpoint: Checkpoint) -
     if times < max(3, len(missed) / 2):
         return []
     errors = f"All {times} errors" if times == len(missed) else f"{times} of the {len(missed)} errors"
-    if scores.metric.part:
-        errors += f" in “{scores.metric.part}”"
+    if scores.metric.group:
+        errors += f" in {_part(scores.metric)}"
     return [f"{errors} are “{given}” where “{wanted}” is right."]
 
 
 def still_wrong(suite: OwnSuite, parts: Sequence[Scores], checkpoint: Checkpoint, when: str) -> list[str]:
     """Say where a checkpoint's errors lie. It is only a description, and claims no change."""
     failing = sorted((one for one in parts if one.wrong(checkpoint)), key=lambda one: -one.wrong(checkpoint))
-    if not failing:
+    counts = [f"{_part(one.metric)} in {one.wrong(checkpoint)} of {len(one.keys)}" for one in failing]
+    return _on_parts(f"Still wrong {when}:", counts, suite, failing, checkpoint)
+
+
+def more_wrong(suite: OwnSuite, parts: Sequence[Scores], before: Checkpoint, after: Checkpoint) -> list[str]:
+    """Say in which parts the errors grew, for a drop in whole answers that no one part is enough to prove."""
+
+    def rise(scores: Scores) -> int:
+        return scores.wrong(after) - scores.wrong(before)
+
+    worse = sorted((one for one in parts if rise(one) > 0), key=rise, reverse=True)
+    counts = [
+        f"{_part(one.metric)} (from {one.wrong(before)} to {one.wrong(after)} of {len(one.keys)})"
+        for one in worse
+    ]
+    return _on_parts("Its errors grew in", counts, suite, worse, after)
+
+
+def _on_parts(
+    opening: str, counts: Sequence[str], suite: OwnSuite, parts: Sequence[Scores], checkpoint: Checkpoint
+) -> list[str]:
+    if not parts:
         return []
-    shown = failing[:MOST_PARTS]
-    counts = [f"{_part(one.metric)} in {one.wrong(checkpoint)} of {len(one.keys)}" for one in shown]
-    if len(failing) > len(shown):
-        counts.append(f"{len(failing) - len(shown)} more")
-    mistakes = [sentence for one in shown for sentence in commonest_mistake(suite, one, checkpoint)]
-    return [f"Still wrong {when}: {listed(counts)}.", *mistakes]
+    shown = list(counts[:MOST_PARTS])
+    if len(parts) > MOST_PARTS:
+        shown.append(f"{len(parts) - MOST_PARTS} more")
+    mistakes = [line for one in parts[:MOST_PARTS] for line in commonest_mistake(suite, one, checkpoint)]
+    return [f"{opening} {listed(shown)}.", *dict.fromkeys(mistakes)]
 
 
 def _part(metric: Metric) -> str:

@@ -97,12 +97,15 @@ def _report(reading: Reading, change: Change, suite: OwnSuite, scores: Scores) -
     peak = change.series.baseline
     words, counts = change.tally(scores.wrong(peak), scores.wrong(change.shown))
     counts["share_lost"] = scores.share_lost(peak, change.shown)
+    details = wording.commonest_mistake(suite, scores, change.shown)
+    if not scores.metric.group and not reading.findings:
+        details += wording.more_wrong(suite, parts_of(change.series), peak, change.shown)
     finding = change.finding(
         REGRESSION.name,
         f"{wording.failure(suite, scores.metric)} in {words}",
         scores.evidence(suite, change),
         counts,
-        details=wording.commonest_mistake(suite, scores, change.shown),
+        details=details,
         metric=scores.metric.name,
     )
     finding.baseline = peak.entry.id

@@ -13,6 +13,7 @@ from stepscope.features.findings.significance import fewest_pairs, sign_test
 
 LEADING = 0.75  # of this reader's chance of a false alarm, for the first metric. Any others share the rest.
 LEAST = 0.05  # of the items
+PEAK = 0.1  # of the items
 
 
 def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
@@ -32,9 +33,8 @@ def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
             share = LEADING
         else:
             share = (1 - LEADING) / (len(metrics) - 1)
-        if (
-            scores.metric.is_share or not reading.findings
-        ):  # surprise speaks only where right answers say nothing
+        # Surprise, and the share of fields right, speak only where whole answers say nothing.
+        if (scores.metric.is_share and not scores.is_of_all_parts) or not reading.findings:
             _read_metric(reading, series, suite, scores, chance * share / 2)
         if scores is metrics[0]:
             _note_gap(reading, series, suite, scores, chance * share / 4)
@@ -72,7 +72,7 @@ def _report(
     if scores.metric.is_share and not category:
         details = wording.commonest_mistake(suite, scores, change.shown)
         if kind is LEARNT:
-            details += _mastered(series, suite, scores)
+            details += _peak(series, scores, change.shown) + _mastered(series, suite, scores)
             details += wording.still_wrong(suite, parts_of(series), change.shown, series.at(change.shown))
     # The first finding of its kind is of the whole suite, by the owner's first metric. Others only add to it.
     is_first = not any(finding.kind == kind.name for finding in reading.findings)
@@ -110,6 +110,14 @@ def _in_words(
     if category:
         return f"it gets {more} of {questions} right: {words}", counts
     return f"it gets {more} of the suite's {wording.answers(suite)} right: {words}", counts
+
+
+def _peak(series: Series, scores: Scores, shown: Checkpoint) -> list[str]:
+    """Say where it had most right, if that is far more than where its counts are given."""
+    highest = max(scores.results, key=scores.figure)
+    if scores.figure(highest) - scores.figure(shown) < PEAK:
+        return []
+    return [f"It did best {series.at(highest)}, with {wording.right(scores, highest)}."]
 
 
 def _mastered(series: Series, suite: OwnSuite, scores: Scores) -> list[str]:
