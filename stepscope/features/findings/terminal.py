@@ -64,11 +64,9 @@ def _which_to_keep(best: Best) -> str:
 def _how_to_mark(review: Review) -> list[str]:
     habits = [one for one in review.findings if not (one.is_intended or one.has_passed or one.is_minor)]
     mark = next(filter(None, map(intended.mark_for, habits)), "")
-    return (
-        [f"If a habit is what you trained for, say so, as with --intended {shlex.quote(mark)}."]
-        if mark
-        else []
-    )
+    if not mark:
+        return []
+    return [f"If you trained for a habit, mark it so: --intended {shlex.quote(mark)}"]
 
 
 def print_review(review: Review) -> None:
