@@ -125,7 +125,8 @@ class Planted:
         return start + STEPS, start + 2 * STEPS
 
     def is_named_by(self, finding: dict) -> bool:
-        return finding["kind"] == self.kind and bool(re.search(self.says, finding["summary"], re.IGNORECASE))
+        words = " ".join(part["summary"] for part in (finding, *finding["merged"]))
+        return self.kind in finding["kinds"] and bool(re.search(self.says, words, re.IGNORECASE))
 
 
 DEVELOPED_ON = {
