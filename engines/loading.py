@@ -99,6 +99,7 @@ def attach(base: Batcher, spec: ModelSpec, tokenizers: Tokenizers | None = None)
 
 
 def _on_llama(checkpoint: Checkpoint, path: Path, spec: ModelSpec, on_progress: OnProgress) -> Batcher:
+    from engines.runtimes.llama.growing import FIRST_CELLS, GrowingRuntime, should_grow
     from engines.runtimes.llama.model import open_model
     from engines.runtimes.llama.runtime import LlamaRuntime, LlamaVocabulary
 
@@ -113,6 +114,9 @@ def _on_llama(checkpoint: Checkpoint, path: Path, spec: ModelSpec, on_progress: 
         from engines.experts.loading import open_moe
 
         runtime = open_moe(path, spec, facts, context, report)
+    elif should_grow(spec, facts, context):
+        opened = open_model(path, spec, layers=facts.layers or 0, context=FIRST_CELLS, on_progress=report)
+        runtime = GrowingRuntime(opened, spec, context)
     else:
         opened = open_model(path, spec, layers=facts.layers or 0, context=context, on_progress=report)
         runtime = LlamaRuntime(opened, slots=spec.slots, context=context)

@@ -17,7 +17,10 @@ from engines.spec import GGUFS, Facts, ModelSpec, context_for
 LLAMA_OVERHEAD = 120_000_000
 TORCH_OVERHEAD = 450_000_000
 ADAPTER_OVERHEAD = 2_000_000
-TORCH_PASS = 150_000_000  # the activations and logits of one forward pass
+TORCH_PASS = 120_000_000  # the activations of one forward pass
+TOKEN_BYTES = 600  # in a tokenizer, for each token beyond the overhead's 50,000
+SCORED_ROWS = 64  # of logits at a time
+FOUR_BIT_BYTES = 0.53  # with its scales
 CUDA_IN_RAM = 800_000_000  # its libraries and kernels
 CUDA_ON_GPU = 600_000_000  # its context, and cuBLAS's workspace
 CHECKED_ROWS = 128  # of logits, about
@@ -72,6 +75,11 @@ def _cached_values(spec: ModelSpec, facts: Facts) -> int:
     return facts.kv_values_per_token * context_for(spec, facts.context) * spec.slots
 
 
+def _for_vocabulary(facts: Facts) -> int:
+    """Return what a large vocabulary adds to the overhead: its tokenizer, and the logits of a text being scored."""
+    return max(0, (facts.vocab_size or 0) - 50_000) * (TOKEN_BYTES + 4 * SCORED_ROWS)
+
+
 def _share_on_gpu(spec: ModelSpec, facts: Facts) -> float:
     """Return the share of the layers that llama.cpp puts in a GPU's own memory."""
     if spec.hardware.llama != "gpu" or not spec.hardware.memory:
@@ -85,7 +93,7 @@ def _on_llama(spec: ModelSpec, facts: Facts) -> Need:
     size, share = weights(spec, facts), _share_on_gpu(spec, facts)
     cache = (3 if spec.wide_keys else 2) * _cached_values(spec, facts)
     # The whole file is mapped while it loads, wherever its layers then go.
-    ram = LLAMA_OVERHEAD + size + round((1 - share) * cache)
+    ram = LLAMA_OVERHEAD + _for_vocabulary(facts) + size + round((1 - share) * cache)
     if not share:
         return Need(ram)
     return Need(ram + CUDA_IN_RAM, CUDA_ON_GPU + round(share * (size + cache)))
@@ -108,15 +116,25 @@ def _placed(spec: ModelSpec, on_device: int, in_ram: int = 0) -> Need:
 
 
 def _on_torch(spec: ModelSpec, facts: Facts) -> Need:
-    precision, size = _precision(spec), weights(spec, facts)
-    cache = (2 if precision == "bfloat16" else 4) * _cached_values(spec, facts)
-    # In float16 a tied head is a second, packed copy of the embedding.
-    head = size // 4 if precision == "float16" else 0
-    return _placed(spec, size + head + cache + TORCH_PASS + 2 * facts.adapter_bytes)
+    precision, size, in_ram = _precision(spec), weights(spec, facts), _for_vocabulary(facts)
+    if facts.four_bit_parameters and _has_torch_gpu(spec) and precision != "float32" and not spec.deeper:
+        unpacked = size - 2 * facts.four_bit_parameters  # which goes to the GPU by way of the RAM
+        size, in_ram = unpacked + round(FOUR_BIT_BYTES * facts.four_bit_parameters), in_ram + unpacked
+    at_work = TORCH_PASS + (2 if precision == "bfloat16" else 4) * _cached_values(spec, facts)
+
+    # A layer's experts are read one by one, and then stacked.
+    loading = 2 * size // (facts.layers or 1) if facts.experts else 0
+    if precision == "float16":
+        head = facts.vocab_size * facts.width if facts.vocab_size and facts.width else size // 8  # values
+        size += 2 * head  # a tied head becomes a second copy of the embedding,
+        loading = max(loading, 4 * head)  # which is packed from a third, in float32
+    # An adapter is read whole and then copied in, and one that adds tokens resizes the tables too.
+    return _placed(spec, size + max(loading, at_work) + 3 * facts.adapter_bytes, in_ram)
 
 
 def _adapter_on_torch(spec: ModelSpec, facts: Facts) -> Need:
-    size = 2 * facts.adapter_bytes
+    # Its file has 16 bits or 32, and it is kept in those of the activations.
+    size = facts.adapter_bytes if spec.precision == "bfloat16" else 2 * facts.adapter_bytes
     if _has_torch_gpu(spec):
         return Need(ADAPTER_OVERHEAD, size)
     return Need(ADAPTER_OVERHEAD + size)

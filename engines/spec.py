@@ -90,6 +90,7 @@ class Facts:
     weight_bytes: int = 0  # as stored, without optimizer state
     rough_parameters: int = 0  # from its configuration, where there are no weights to count
     layers: int | None = None
+    width: int | None = None  # of the embedding
     vocab_size: int | None = None  # rows of the embedding, padding included
     context: int | None = None  # the model's own
     kv_values_per_token: int = 0  # keys and values, over all layers

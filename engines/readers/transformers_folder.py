@@ -147,6 +147,7 @@ def _shape(config: dict[str, Any], file: Path) -> dict[str, Any]:
         # Errs high: whole attention matrices, and a gated MLP.
         "rough_parameters": width * (tables + (layers or 0) * (4 * width + 3 * hidden * max(experts, 1))),
         "layers": layers,
+        "width": width or None,
         "vocab_size": first("vocab_size"),
         "context": first("max_position_embeddings", "n_positions", "max_seq_len", "n_ctx", "block_size"),
         "kv_values_per_token": 2 * (layers or 0) * kv_heads * (first("head_dim") or width // max(heads, 1)),

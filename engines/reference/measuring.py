@@ -16,6 +16,7 @@ from engines.readers.checkpoint import Peft
 from engines.reference.deferred import Deferred
 from engines.reference.passes import Passes, Text
 from engines.runtimes.base import Logits
+from engines.runtimes.torch.memory import give_back
 from engines.spec import ModelSpec
 from engines.verdict import Effect, Measured
 
@@ -79,6 +80,7 @@ class Reference:
         base = self._base_logits(passes, text)
         wanted = _rows_of(passes.whole(text, torch.float32))
         peer = passes.whole(text, torch.bfloat16) if spec.precision == "bfloat16" else None
+        give_back(passes.device)
 
         ours = read_kept(kept, text.rows)
         measured = compared(ours.__getitem__, wanted, base, text.rows)

@@ -79,14 +79,21 @@ def open_model(
         _errors.clear()
         model = _load_weights(path, gpu_layers, on_progress, adjust_model)
         if model:
-            params = _context_params(spec, context, gpu_layers)
-            adjust_context(params)
-            with huge_pages.allowed():
-                made = llama.llama_init_from_model(model, params)
+            made = open_context(model, spec, context, gpu_layers, adjust_context)
             if made:
                 return Opened(model, made, gpu_layers)
             llama.llama_model_free(model)
     raise ModelError(f"llama.cpp cannot load {path.name}: {last_error()}")
+
+
+def open_context(
+    model: Any, spec: ModelSpec, context: int, gpu_layers: int = 0, adjust: Adjust = lambda _: None
+) -> Any:
+    """Make a context with room for this many tokens in each slot, or return None."""
+    params = _context_params(spec, context, gpu_layers)
+    adjust(params)
+    with huge_pages.allowed():
+        return llama.llama_init_from_model(model, params)
 
 
 def _load_weights(path: Path, gpu_layers: int, on_progress: Callable[[float], None], adjust: Adjust) -> Any:
