@@ -1,4 +1,4 @@
-"""Measure the peak RAM of serving a LoRA run, with its conversion and all its checks, against its 16-bit weights.
+"""Measure the workers' peak RAM in serving a LoRA run, with its conversion and all its checks, against its 16-bit weights.
 
     python -m benchmarks.memory [--only SHAPE ...] [--checkpoints 8] [--checks N] [--folder DIR] [--precision float16]
 
@@ -47,12 +47,14 @@ class Watch:
     is_over: threading.Event = field(default_factory=threading.Event)
 
     def run(self) -> None:
-        while not self.is_over.wait(LOOK_SECONDS):
+        while not self.is_over.is_set():
             with suppress(psutil.Error, OSError, AssertionError):  # a worker has just ended
-                self._look()
+                workers = self.server.children()  # which is slow, so it is asked once a second
+                for _ in range(round(1 / LOOK_SECONDS)):
+                    time.sleep(LOOK_SECONDS)
+                    self._look(workers)
 
-    def _look(self) -> None:
-        workers = self.server.children()
+    def _look(self, workers: list[psutil.Process]) -> None:
         self.workers |= {worker.pid: peak_rss(worker.pid) for worker in workers}
         resident = sum(worker.memory_info().rss for worker in workers)
         if resident > self.resident + 10_000_000:  # PSS takes long to read
@@ -73,7 +75,7 @@ def _wait_for_checks(app: App, count: int) -> list[dict[str, Any]]:
         loaded = [one for base in app.status()["resident"] for one in (base, *base["adapters"])]
         if sum(one["check"] == "being checked" for one in loaded) <= max(0, len(loaded) - count):
             return loaded
-        time.sleep(1)
+        time.sleep(3)
 
 
 def _estimates(run: Path, precision: Any, checkpoints: int, cache: Path) -> tuple[int, int]:
@@ -109,7 +111,7 @@ def measure(shape: str, folder: Path, checkpoints: int, checks: int, precision: 
         loaded = _wait_for_checks(app, wanted)
         watch.is_over.set()
         web = peak_rss(app.process.pid)
-        estimates = _estimates(run, precision, checkpoints, Path(home, "models"))
+        estimates = _estimates(run, precision, checkpoints, Path(home, "models/native"))
 
     ways = " and ".join(sorted({f"{one['runtime']} {one['precision']}" for one in loaded}))
     shares = " + ".join(f"{share / 1e6:.0f}" for share in sorted(watch.shares, reverse=True))
