@@ -61,8 +61,6 @@ class BatchedModel(Model):
         self._setup = setup
         self._stack = stack
         self._keyword = cache_keyword(module)
-        # Given a slice of several rows, torch on a CPU would copy the whole head once for each of them.
-        module.get_output_embeddings().register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
         self._logit_bytes = 4 * vocabulary  # of a row, with the copy that a cap on logits makes
         self._tried_bytes = self._tried_tokens = 0  # in the latest step
         self._measure_room()

@@ -228,6 +228,11 @@ def transformers_runtime(module: Any, setup: Setup, rows: int) -> TorchRuntime:
     from engines.runtimes.torch.batched import try_batched
     from engines.runtimes.torch.transformers_model import TransformersModel
 
+    # Given a slice of its input, torch on a CPU would copy the whole head once for each row. `contiguous` would
+    # leave a single row's strides as they are.
+    head = module.get_output_embeddings()
+    if head is not None:
+        head.register_forward_pre_hook(lambda _, x: x[0].clone(memory_format=torch.contiguous_format))
     activations = torch.float32 if setup.dtype == torch.float16 else setup.dtype
     stack = LoraStack(module, activations, setup.device)
     batched = try_batched(module, setup, stack)
