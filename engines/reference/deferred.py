@@ -113,7 +113,7 @@ class Deferred(torch.Tensor):
     def __init__(self, *_: object) -> None:
         pass
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"Deferred({tuple(self.shape)}, {self.dtype})"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
@@ -133,7 +133,7 @@ class Deferred(torch.Tensor):
         for start in range(0, len(self), step):
             yield start, min(start + step, len(self))
 
-    @property  # type: ignore[override]
+    @property
     def data(self) -> torch.Tensor:
         return self.detach()
 
