@@ -1,4 +1,4 @@
-"""Measure the workers' peak RAM in serving a LoRA run, with its conversion and all its checks, against its 16-bit weights.
+"""Measure the workers' peak RAM in serving a LoRA run, conversion and checks included.
 
     python -m benchmarks.memory [--only SHAPE ...] [--checkpoints 8] [--checks N] [--folder DIR] [--precision float16]
 
