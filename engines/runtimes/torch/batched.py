@@ -26,6 +26,7 @@ from engines.runtimes.torch.transformers_model import cache_keyword
 SHARED = 3  # ids that prompts must have in common, for those to be computed once
 _PANES = 4  # rows that have room for a full context, whatever else a row costs
 _FEWEST = 16  # tokens to which a pass may shrink
+_FEW = 2  # tokens in a pass, up to which torch's own bfloat16 products are faster on a CPU than oneDNN's
 _SCAN = 64  # tokens to which a recurrent layer pads a row that has more than one
 
 
@@ -51,6 +52,17 @@ def _masks_at(positions: Tensor, implementation: str) -> Iterator[None]:
         yield
     finally:
         del ALL_MASK_ATTENTION_FUNCTIONS[implementation]
+
+
+@contextmanager
+def _products_for(tokens: int) -> Iterator[None]:
+    """Choose the CPU's code for a pass's matrix products. oneDNN is much the faster, except for very few rows."""
+    before = torch.backends.mkldnn.enabled
+    torch.backends.mkldnn.enabled = before and tokens > _FEW  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        torch.backends.mkldnn.enabled = before
 
 
 class BatchedModel(Model):
@@ -181,7 +193,8 @@ class BatchedModel(Model):
         self.cache.aim(jobs[0].slot, positions, max(len(job.text) for job in jobs))
         self._stack.use([job.slot for job in jobs])
         options = {self._keyword: self.cache.cache, "use_cache": True, "logits_to_keep": kept}
-        with _masks_at(positions, self.module.config.get_text_config()._attn_implementation):
+        attention = self.module.config.get_text_config()._attn_implementation
+        with _masks_at(positions, attention), _products_for(ids.numel()):
             logits = self.module(input_ids=ids, position_ids=positions, **options).logits
         for job in jobs:
             self.cache.lengths[job.slot] = len(job.text)
