@@ -9,6 +9,7 @@ from stepscope.interface.terminal import plain
 from stepscope.suites.difference import differing
 
 COLUMNS = 110
+ROW_NAME = 56  # characters, in a comparison
 EXCERPT = 200  # characters of a prompt or a reply
 
 
@@ -42,7 +43,9 @@ def _print_comparison(comparison: Comparison) -> None:
     lines = [["", *(one.name for one in comparison.runs)]]
     for title, rows in comparison.tables.items():
         lines.append([title, *[""] * len(comparison.runs)])
-        lines += [[f"  {row.name}{' *' if row.is_clear else ''}", *row.values] for row in rows]
+        for row in rows:
+            name = row.name if len(row.name) <= ROW_NAME else f"{row.name[: ROW_NAME - 1]}…"
+            lines.append([f"  {name} *" if row.is_clear else f"  {name}", *row.values])
     lines = [[plain(" ".join(cell.split("\n"))) for cell in line] for line in lines]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     print()
