@@ -175,6 +175,8 @@ def _rows_at_once(row: Tensor) -> int:
 
 
 class DeviceReadout:
+    most_rows = 64
+
     def __init__(self, runtime: DeviceRuntime) -> None:
         self._runtime = runtime
 

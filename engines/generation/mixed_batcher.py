@@ -7,7 +7,6 @@ from typing import Any
 from engines.generation.batcher import Batcher, Tagged, Task
 from engines.generation.exaggeration import Following
 from engines.generation.exam import Examination
-from engines.generation.scoring import ROWS
 from engines.generation.slot import BLOCK, Slot
 from engines.runtimes.base import Chunk, MixingRuntime
 
@@ -35,7 +34,8 @@ class MixedBatcher(Batcher):
             if tokens >= self.runtime.step_tokens:
                 break
             wants_rows = task.wants_rows
-            if wants_rows and scored >= max(ROWS, capacity):  # a reply's one row of logits is in `capacity`
+            # A reply's one row of logits is in `capacity`.
+            if wants_rows and scored >= max(task.slot.readout.most_rows, capacity):
                 continue
             chunks[number] = chunk = task.next_chunk()
             tokens += len(chunk.ids)

@@ -47,6 +47,8 @@ class Pick(NamedTuple):
 
 
 class Readout(Protocol):
+    most_rows: int  # of logits that one text is scored by in a pass, so that memory does not grow with it
+
     def run(self, chunks: Sequence[Chunk]) -> Sequence[Rows]:
         """Make a forward pass, and return each chunk's logits. They are valid until the next."""
 
@@ -63,6 +65,8 @@ class Readout(Protocol):
 
 
 class HostReadout:
+    most_rows = 32  # llama.cpp holds each twice, and a CPU gains little from more
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
 

@@ -22,7 +22,7 @@ from engines.generation.slot import Slot
 from engines.runtimes.base import Chunk, Logits
 from engines.tokenizers.base import Tokenizer
 
-ROWS = 64  # of logits at a time, so that memory does not grow with the text
+LEAD_IN = 64  # ids of context that are read in one step
 _HEADER_BYTES = 32
 
 
@@ -127,10 +127,10 @@ class Scoring:
             self._lead_in = prompts.tail(slot.ids, self._context // 2, self._tokenizer)
             slot.open(self._lead_in + self.ids[at:], 0)
         if self._lead_in:
-            ids, self._lead_in = self._lead_in[:ROWS], self._lead_in[ROWS:]
+            ids, self._lead_in = self._lead_in[:LEAD_IN], self._lead_in[LEAD_IN:]
             return slot.append(ids, rows=0)
         together = max(1, self._end - at - self.request.stepwise)
-        rows = min(ROWS, self._context - len(slot.ids), together)
+        rows = min(slot.readout.most_rows, self._context - len(slot.ids), together)
         return slot.append(self.ids[at : at + rows], rows)
 
     def absorb(self, logits: Rows) -> list[Event]:

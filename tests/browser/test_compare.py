@@ -13,7 +13,7 @@ from tests.support import tiny
 from tests.support.browsing import axe_findings, choose, follow, go, opened, slide, switch, unfold, visit
 from tests.support.helpers import DEMO
 from tests.support.slow import slow_entry
-from tests.support.visiting import finished, open_offline, replies, saved_page, shared_link
+from tests.support.visiting import finished, open_offline, replies, saved_page, shared_link, switch_lens_on
 
 CHATS = ["chat-60", "chat-400"]
 LITERAL = (
@@ -199,7 +199,7 @@ def test_every_picked_token_is_marked_and_different_histories_get_a_note(server,
     view = visit(page, server.app, model=["chat-60", "chat-400"], max_tokens=24, temperature=1.5, seed=3)
     say(view, "Who are you?", 2)
     expect(view.locator(".caveats .remark")).to_have_count(0)
-    view.get_by_label("Token lens").check()
+    switch_lens_on(view)
     for picks in (1, 2):
         after_the_last = view.locator(
             ".letter-B .reply .token" if picks == 1 else ".letter-B .forced ~ .token"

@@ -14,6 +14,7 @@ from tests.support.visiting import (
     saved_page,
     shared_link,
     stayed_text,
+    switch_lens_on,
 )
 
 CHOSEN = re.compile(r"\bchosen\b")
@@ -28,7 +29,7 @@ def test_the_lens_colours_a_reply_marks_the_parting_and_continues_from_another_t
     before = replies(view)
     tokens = view.locator(".pane").first.locator(".reply .token")
     expect(tokens.first).to_have_css("background-color", "rgba(0, 0, 0, 0)")
-    view.get_by_label("Token lens").check()
+    switch_lens_on(view)
     expect(tokens.first).not_to_have_css("background-color", "rgba(0, 0, 0, 0)")
 
     parted = next(at for at, (a, b) in enumerate(zip(*before, strict=False)) if a != b)
@@ -113,7 +114,7 @@ def test_a_link_holds_the_requests_behind_a_whole_chat_and_no_branch_is_lost(pag
     view = visit(page, demo_app, model=["demo-chat-60", "demo-chat-400"], max_tokens=24, temperature=1.5)
     say(view, "Who are you?", 2)
     choose(view, "Checkpoint in pane A", "Toy chat, step 10")  # its chat begins with the second round
-    view.get_by_label("Token lens").check()
+    switch_lens_on(view)
     view.locator(".letter-B .reply .token", has_text=re.compile(r"\w")).nth(1).click()
     page.locator(".token-card button").first.click()
     expect(view.locator(".forced")).to_have_count(1)
@@ -166,7 +167,7 @@ def test_the_timeline_runs_from_one_click_and_scrubs_by_slider_and_curve(page, d
     expect(view.locator(".spotlight h3")).to_have_text("Toy, step 3,000")
     expect(view.locator(".scrub [type=range]")).to_have_value("6")
 
-    view.get_by_label("Token lens").check()
+    switch_lens_on(view)
     view.locator(".spotlight .reply .token", has_text=re.compile(r"\w")).nth(3).click()
     page.locator(".token-card button").first.click()
     expect(view.locator(".forced")).to_have_count(2)  # in the card and in the spotlight
@@ -282,7 +283,7 @@ def test_markup_from_a_model_a_visitor_or_a_label_stays_text_in_every_view(page,
         go(view)
         finished(view, 2)
         assert replies(view) == [MARKUP * 8] * 2
-        view.get_by_label("Token lens").check()
+        switch_lens_on(view)
         view.locator(".reply .token").first.click()
         expect(page.locator(".token-card")).to_contain_text("<script>")
         assert stayed_text(page)

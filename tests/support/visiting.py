@@ -12,6 +12,12 @@ def finished(view, turns):
     expect(view.locator(".go.stops")).to_have_count(0)
 
 
+def switch_lens_on(view):
+    """The server answers the switch, and until then a click on a token opens nothing."""
+    view.get_by_label("Token lens").check()
+    expect(view.page.locator(".lens:visible")).to_have_count(1)
+
+
 def replies(view):
     return view.locator(":is(.pane, .moment) .reply").all_text_contents()
 

@@ -164,6 +164,9 @@ def test_a_saved_review_of_another_method_is_not_finished(with_saved_review, mon
     assert saved.saved_to_publish(*opened()) is None
 
 
+NEWER = {"evidence": {"__all__": {"later", "tools"}}}  # fields that such a file cannot have
+
+
 def test_a_review_that_an_earlier_release_saved_opens_whole(service):
     file = ROOT / "tests/released/1a3dcd1/saved-review.json"
     app = service()
@@ -172,5 +175,7 @@ def test_a_review_that_an_earlier_release_saved_opens_whole(service):
     ]
     found, then = saved.load(app, entries), json.loads(Path(file).read_text())["review"]
     assert found.is_outdated
-    assert [one.model_dump(include=set(then["findings"][0])) for one in found.findings] == then["findings"]
+    assert [
+        one.model_dump(include=set(then["findings"][0]), exclude=NEWER) for one in found.findings
+    ] == then["findings"]
     assert found.best.model_dump(include=set(then["best"])) == then["best"]
