@@ -73,6 +73,7 @@ def _wait_for_checks(app: App, count: int) -> list[dict[str, Any]]:
     """Return the base and its adapters, once the checks of this many of them are over."""
     while True:
         loaded = [one for base in app.status()["resident"] for one in (base, *base["adapters"])]
+        assert all("check" in one for one in loaded), f"A model failed its check:\n{app.output}"
         if sum(one["check"] == "being checked" for one in loaded) <= max(0, len(loaded) - count):
             return loaded
         time.sleep(3)

@@ -81,6 +81,10 @@ def _write_base(model: Any, folder: Path) -> None:
         for block in module.weight.data.view(-1).split(_POOL - 1):  # an odd length, so that no two rows agree
             start = int(torch.randint(_POOL, ()))
             block.copy_(pool[start : start + len(block)])
+    for module in model.modules():
+        # Gemma 4 learns its attention's scale in this norm. Left at 1, any rounding would change where it looks.
+        if getattr(module, "scaling", None) == 1 and hasattr(module, "q_norm"):
+            module.q_norm.weight.data *= module.head_dim**-0.5
     model.tie_weights()
     model.save_pretrained(folder)
 
