@@ -71,8 +71,6 @@ def converted(repo: str, kind: str = "q8_0", folder: Callable[[], Path] | None =
 
 def native_server() -> Path:
     """Build llama-server for this machine once, which takes about ten minutes on two cores."""
-    if "LLAMA_SERVER" in os.environ:  # another build to be timed against
-        return Path(os.environ["LLAMA_SERVER"])
     build = CACHE / "build"
     program = build / "bin" / "llama-server"
     with _lock("build"):
