@@ -168,7 +168,7 @@ def test_a_long_text_is_scored_once_through_in_small_windows():
     engine = batcher(context=100)
     (scored,) = engine.run(Score("." * 450))
     assert len(scored.logprobs) == 450 and min(scored.logprobs) == 0
-    assert max(chunk.rows for chunks in engine.runtime.passes for chunk in chunks) == 64
+    assert max(chunk.rows for chunks in engine.runtime.passes for chunk in chunks) == 32
 
 
 def test_an_answer_is_scored_after_its_prompt():
