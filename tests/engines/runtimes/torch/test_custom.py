@@ -52,6 +52,7 @@ def test_the_example_in_the_docs(tmp_path):
     page = (ROOT / "docs/formats.md").read_text()
     code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
     assert len([line for line in code.splitlines() if line]) <= 10
+    torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Embedding(73, 64), torch.nn.Tanh(), torch.nn.Linear(64, 73))
     torch.save(model.state_dict(), tmp_path / "bigram.pt")
     builders.character_tokenizer(tmp_path / "data")
@@ -61,7 +62,8 @@ def test_the_example_in_the_docs(tmp_path):
     assert done.returncode == 0, done.stderr
     ids = [builders.CHARACTERS.index("e"), *json.loads(done.stdout)["results"][0]["token_ids"]]
     assert len(ids) > 9
-    assert model(torch.tensor(ids[:-1])).argmax(-1).tolist() == ids[1:]
+    logits = model(torch.tensor(ids[:-1]))[:, : len(builders.CHARACTERS)]  # a row beyond them is padding
+    assert logits.argmax(-1).tolist() == ids[1:]
 
 
 @pytest.mark.parametrize(
