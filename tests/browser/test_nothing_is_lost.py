@@ -96,6 +96,8 @@ def test_a_reload_keeps_what_was_being_typed_even_if_the_server_never_heard_it(p
     page.route("**/*?exchange", lambda route: route.abort())
     for tab, label in boxes.items():
         switch(page, tab).get_by_label(label, exact=True).fill(f"Half a thought in {tab}")
+    # Gradio reports an edit a moment later, and only then is it kept.
+    page.wait_for_function("Object.values(sessionStorage).join().includes('Half a thought in blind')")
     page.goto("about:blank")
     page.unroute_all()
     page.go_back()
