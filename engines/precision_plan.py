@@ -37,13 +37,9 @@ def can_narrow(spec: ModelSpec) -> bool:
     )
 
 
-def _whole(headers: Headers) -> Headers:
-    return _whole(headers.base) if headers.base else headers
-
-
 def suits_bfloat16(spec: ModelSpec, headers: Headers) -> bool:
     """Say whether the device is fast in bfloat16, and the model was saved in it, so that no weight is rounded."""
-    whole = _whole(headers)
+    whole = headers.whole
     if not (spec.hardware.bfloat16 and isinstance(whole.architecture, Transformers) and whole.tensors):
         return False
     return max(whole.tensors.values(), key=lambda tensor: tensor.size).dtype == "bfloat16"

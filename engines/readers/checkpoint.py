@@ -126,6 +126,11 @@ class Headers:
     def base(self) -> "Headers | None":
         return self.architecture.base if isinstance(self.architecture, Peft | GgufLora) else None
 
+    @property
+    def whole(self) -> "Headers":
+        """The whole model under any adapters."""
+        return self.base.whole if self.base else self
+
 
 def bottom(architecture: Architecture) -> Architecture:
     """Return the architecture of the whole model under any adapters."""

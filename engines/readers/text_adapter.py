@@ -27,9 +27,7 @@ def for_text_model(
     folder: Path, config: dict[str, Any], tensors: Tensors, base: Headers
 ) -> tuple[dict[str, Any], Tensors]:
     """Return the adapter's settings and tensors, without whatever cannot change a reply to text."""
-    whole = base
-    while whole.base:
-        whole = whole.base
+    whole = base.whole
     architecture = whole.architecture
     is_text_model = "model.embed_tokens.weight" in whole.tensors
     if not isinstance(architecture, Transformers) or architecture.code or not is_text_model:
