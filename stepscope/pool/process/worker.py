@@ -27,6 +27,7 @@ from engines.spec import ModelSpec
 from engines.verdict import Measured
 from stepscope.pool.process.in_flight import InFlight, Signal, Sink, wait_for_all
 from stepscope.pool.process.messages import OWN, Attach, Cancel, Detach, Feed, Finished, Submit, Task, Threads
+from stepscope.pool.process.silence import Look, seconds_between
 from stepscope.pool.process.thread_budget import ThreadBudget
 
 Process = subprocess.Popen[bytes]
@@ -125,7 +126,7 @@ class Worker:
         self._numbers = itertools.count()
         self._serial = 0
         self._own: SimpleQueue[Progress | Outcome] = SimpleQueue()
-        self._silent_for, self._looked_at = 0.0, time.monotonic()
+        self._silent_for, self._last_look = 0.0, Look(time.monotonic())
         self._process: Process | None = None
         self._watched: psutil.Process | None = None
         spawned = threading.Event()
@@ -134,19 +135,25 @@ class Worker:
         ).start()
         spawned.wait()
 
+    def _living(self) -> psutil.Process:
+        """Return the process, or raise `psutil.Error` if there is none."""
+        if not self._process or self._process.returncode is not None:
+            raise psutil.NoSuchProcess(self.pid or 0)
+        self._watched = self._watched or psutil.Process(self.pid)
+        return self._watched
+
     def rss(self) -> int:
         with suppress(psutil.Error):
-            if self._process and self._process.returncode is None:
-                self._watched = self._watched or psutil.Process(self.pid)
-                return self._watched.memory_info().rss
+            return self._living().memory_info().rss
         return 0
 
     def silence(self) -> float:
-        """Return for how long it has had a core and said nothing. Ask often: this is counted in the asking."""
-        now = time.monotonic()
-        if self._budget.held(self):
-            self._silent_for += min(now - self._looked_at, 1)
-        self._looked_at = now
+        """Return how long it has computed or slept without a word. Ask often: this is counted in the asking."""
+        with suppress(psutil.Error):
+            look = Look.of(self._living(), time.monotonic())
+            seconds = seconds_between(self._last_look, look, self._budget.held(self))
+            self._silent_for += seconds
+            self._last_look = look
         return self._silent_for
 
     def perform(self, task: Task, on_progress: Callable[[Progress], None]) -> Outcome:

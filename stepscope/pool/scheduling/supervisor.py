@@ -92,7 +92,9 @@ class Supervisor:
                 worker.promote()
             limit = self._hang_seconds * (1 + estimate / 1e9) * (1 if worker.loaded else LOAD_ALLOWANCE)
             if worker.silence() > limit:
-                self._end(worker, f"it did not answer for {limit:.0f} seconds")
+                why = f"it did not answer for {limit:.0f} seconds, not counting waits for a busy machine"
+                setting = f"STEPSCOPE_HANG_TIMEOUT, which is {self._hang_seconds:g}"
+                self._end(worker, why, f"{AFRESH} If it only needs longer, the owner can raise {setting}.")
 
     def _keep_to_cap(self, workers: list[Worker]) -> None:
         """Free memory if the workers hold more than the cap.
@@ -152,7 +154,7 @@ class Supervisor:
             return True
         return False
 
-    def _end(self, worker: Worker, why: str, cure: str = AFRESH) -> None:
+    def _end(self, worker: Worker, why: str, cure: str) -> None:
         names = (resident.entry.id for resident in self._pool.residents() if resident.worker is worker)
         log.warning("The worker for %s was ended: %s.", next(names, "a background job"), why)
         message = f"The model's process was ended: {why}. {cure}"

@@ -90,7 +90,9 @@ def test_a_hung_worker_is_ended_and_reported(service, caplog):
     app = service(HANG_TIMEOUT=2)
     ask(app, "demo-3000").wait()
     os.kill(pid := pid_of(app, "demo-3000"), signal.SIGSTOP)
-    assert "did not answer" in ask(app, "demo-3000").wait()[0].error
+    error = ask(app, "demo-3000").wait()[0].error
+    assert "did not answer" in error
+    assert "raise STEPSCOPE_HANG_TIMEOUT, which is 2" in error
     assert "demo-3000 was ended" in caplog.text and is_gone(pid)
 
 
