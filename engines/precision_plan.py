@@ -24,7 +24,7 @@ from engines.identity import Identity, described, digest, living_weights
 from engines.io.files import write_whole
 from engines.readers.checkpoint import Headers, Transformers
 from engines.spec import ModelSpec, Precision, context_for
-from engines.verdict import Verdict
+from engines.verdict import CheckVerdict
 
 VERSION = 2  # part of every name: raise it when a conversion or the check changes
 _NAME = re.compile(r"([0-9a-f]{24})[0-9a-f]{8}[-.].*")  # it starts with the hash of the weights
@@ -73,7 +73,7 @@ class PrecisionPlan:
         change = max((at for at in self._headers.facts.changes_at if at < context), default=0)
         self.filler = change + min(change, 256)  # tokens before the check's text, to put it past that
         self.declined: str | None = None
-        self._verdicts: dict[str, Verdict] = {}  # in case the disk takes no more
+        self._verdicts: dict[str, CheckVerdict] = {}  # in case the disk takes no more
         self._disk_failed: str | None = None
         if self._headers.lacks:
             raise ModelError(self._headers.lacks)
@@ -215,7 +215,7 @@ class PrecisionPlan:
             try:
                 self._convert(self._layout, backend.converted, on_progress)
             except Overflow as error:
-                self.record(backend, Verdict(failure=str(error)))
+                self.record(backend, CheckVerdict(failure=str(error)))
 
     def name(self, backend: ModelSpec) -> str:
         """Return the name of a backend's check.
@@ -226,15 +226,15 @@ class PrecisionPlan:
         device = [hardware.kind, hardware.name, hardware.llama] if hardware.uses_gpu else "auto"
         return f"{self._stem(backend)}-{digest(device, platform.machine(), self.filler)[:8]}"
 
-    def verdict(self, backend: ModelSpec) -> Verdict:
+    def verdict(self, backend: ModelSpec) -> CheckVerdict:
         name = self.name(backend)
         with suppress(OSError, ValueError, TypeError):
-            return self._verdicts.get(name) or Verdict(
+            return self._verdicts.get(name) or CheckVerdict(
                 **json.loads((self.folder / f"{name}.json").read_bytes())
             )
-        return Verdict()
+        return CheckVerdict()
 
-    def record(self, backend: ModelSpec, verdict: Verdict) -> None:
+    def record(self, backend: ModelSpec, verdict: CheckVerdict) -> None:
         """Note a backend's verdict.
 
         It is not saved for later loads if the files have changed, since it may then be about other weights.

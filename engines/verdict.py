@@ -29,13 +29,13 @@ MAX_BFLOAT16_KL = 0.05  # whatever the peer's: a model that was not trained in b
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CheckVerdict:
     kl: float | None = None  # the mean over the check's text, in nats
     failure: str | None = None  # why this backend must not be used
     is_faint: bool = False  # its adapter's change is lost in the rounding, so its share could not be told
 
 
-OVERFLOWED = Verdict(failure="its numbers overflowed float16")
+OVERFLOWED = CheckVerdict(failure="its numbers overflowed float16")
 
 
 class Effect(NamedTuple):
@@ -55,7 +55,7 @@ class Measured:
     peer: "Measured | None" = None  # transformers and PEFT themselves, where the precision is bfloat16
 
 
-def judged(spec: ModelSpec, measured: Measured, stepwise: int = 0) -> Verdict:
+def judged(spec: ModelSpec, measured: Measured, stepwise: int = 0) -> CheckVerdict:
     """Turn a check's measurements into its verdict. The last `stepwise` positions were run one at a time."""
     precision, split = spec.precision or "float16", max(0, len(measured.kl) - stepwise)
     kl = max(fmean(part) for part in (measured.kl[:split], measured.kl[split:]) if part)
@@ -64,7 +64,7 @@ def judged(spec: ModelSpec, measured: Measured, stepwise: int = 0) -> Verdict:
         failure = failure or _worse_than_peer(measured, split)
     elif precision == "float16":
         failure = failure or _strayed(kl, MAX_KL)
-    return Verdict(kl, failure, is_faint=bool(measured.effect and measured.effect.margin > FAINT))
+    return CheckVerdict(kl, failure, is_faint=bool(measured.effect and measured.effect.margin > FAINT))
 
 
 def _wrong_share(measured: Measured, within: float) -> str | None:

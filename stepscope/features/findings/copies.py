@@ -30,7 +30,9 @@ class CannotTell(Exception):
 
 
 @dataclass
-class Comparison:
+class Likeness:
+    """How far a copy is like its checkpoint, and where it is not."""
+
     reasons: dict[str, str]  # why it differs, by cause, the main one first; none if it is faithful
     figures: str
     counts: dict[str, float]

@@ -21,7 +21,7 @@ from engines import memory_estimate, readers
 from engines.events import Done, Event, Failed, Generate, Progress, Ready, Score, Scored
 from engines.precision_plan import PrecisionPlan
 from engines.spec import ModelSpec
-from engines.verdict import Measured, Verdict, judged
+from engines.verdict import CheckVerdict, Measured, judged
 from stepscope.pool.loading.reference import Reference
 from stepscope.pool.process.in_flight import Signal
 from stepscope.pool.process.messages import Measure
@@ -49,7 +49,7 @@ MAX_PENDING = 16  # each keeps a file of some tens of megabytes
 
 CHECKING = Progress("loading", detail="Checking against float32 (first time only)")
 
-Outcome = Verdict | str  # or why there is none
+Outcome = CheckVerdict | str  # or why there is none
 
 
 class _BaseIsBusy:

@@ -18,7 +18,7 @@ from engines.events import Failed, Ready
 from engines.memory_estimate import Need
 from engines.precision_plan import PrecisionPlan, can_narrow
 from engines.spec import ModelSpec
-from engines.verdict import OVERFLOWED, Verdict
+from engines.verdict import OVERFLOWED, CheckVerdict
 from stepscope.catalog import Cancelled
 from stepscope.pool.loading import refusals
 from stepscope.pool.loading.fidelity_check import CHECKING, Check, Checks, Outcome
@@ -114,7 +114,7 @@ class LoadCheck:
         if measured is None and not self._resident.base:
             self._measure_in_place_of(worker, check)
             return False
-        if isinstance(measured, Verdict) and measured.failure:
+        if isinstance(measured, CheckVerdict) and measured.failure:
             return False
         self._launcher.publish(worker, _labelled(ready, measured or CROWDED))
         return True
@@ -196,7 +196,7 @@ class LoadCheck:
         def conclude(done: Future[Outcome]) -> None:
             with expectation:
                 found = done.result()
-                failure = found.failure if isinstance(found, Verdict) else None
+                failure = found.failure if isinstance(found, CheckVerdict) else None
                 if not failure:
                     checked = _labelled(ready, found)
                     self._pool.publish(self._resident, checked)

@@ -14,7 +14,7 @@ from stepscope.features.findings.copies import (
     NEAR,
     ODD_TEXT,
     CannotTell,
-    Comparison,
+    Likeness,
     Share,
     holds_a_share,
     is_the_base,
@@ -57,25 +57,25 @@ def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
     return reading
 
 
-def _report(reading: Reading, pair: Copy, comparison: Comparison) -> None:
+def _report(reading: Reading, pair: Copy, likeness: Likeness) -> None:
     original, copy = pair.original.entry, pair.copy.entry
-    if not comparison.reasons:
-        verdict = f"{copy.label} is a faithful copy of {original.label}: {comparison.figures}."
-        reading.notes.append(" ".join([verdict, *comparison.details]))
+    if not likeness.reasons:
+        verdict = f"{copy.label} is a faithful copy of {original.label}: {likeness.figures}."
+        reading.notes.append(" ".join([verdict, *likeness.details]))
         return
-    cause = next(iter(comparison.reasons))
+    cause = next(iter(likeness.reasons))
     link = "but" if cause == "unknown" else "because"
-    reasons = " and ".join(comparison.reasons.values())
+    reasons = " and ".join(likeness.reasons.values())
     finding = Finding(
         kind=EXPORT.name,
-        summary=f"{copy.label} differs from {original.label}, {link} {reasons}: {comparison.figures}.",
+        summary=f"{copy.label} differs from {original.label}, {link} {reasons}: {likeness.figures}.",
         model=copy.id,
         step=copy.step,
         baseline=original.id,
         shown_by=copy.id,
-        evidence=comparison.evidence,
-        counts=comparison.counts,
-        details=comparison.details,
+        evidence=likeness.evidence,
+        counts=likeness.counts,
+        details=likeness.details,
         cause=cause,
     )
     reading.findings.append(finding)
@@ -96,7 +96,7 @@ def _score(reading: Reading, checkpoint: Checkpoint, request: Score) -> Scored:
     return scored
 
 
-def _compare(reading: Reading, pair: Copy) -> Comparison:
+def _compare(reading: Reading, pair: Copy) -> Likeness:
     original, copy = pair.original.entry, pair.copy.entry
     before, after = _side(reading, pair.original, original.kind), _side(reading, pair.copy, original.kind)
     text = ODD_TEXT + before.prompt + " ".join(reply.text for reply in before.replies[:4]) + ODD_TEXT
@@ -127,15 +127,15 @@ def _compare(reading: Reading, pair: Copy) -> Comparison:
     if not reasons and kl is None:
         raise CannotTell(f"{copy.label} has another vocabulary, so its KL cannot be measured")
     counts: dict[str, float] = {"differ": sum(differing), "of": len(differing)}
-    comparison = Comparison(reasons, figures, counts, evidence_of(before.replies, after.replies, differing))
+    likeness = Likeness(reasons, figures, counts, evidence_of(before.replies, after.replies, differing))
     if kl is not None:
         counts["kl"] = kl
     if "template" in reasons:
-        comparison.details = [
+        likeness.details = [
             f"{original.label} got {before.prompt!r}.",
             f"{copy.label} got {after.prompt!r}.",
         ]
-    return comparison
+    return likeness
 
 
 def _reason_in_weights(kl: float | None, share: float | None, precision: str) -> dict[str, str]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from stepscope.features.findings.change import EVIDENCE
-from stepscope.features.findings.copies import CannotTell, Comparison, need
+from stepscope.features.findings.copies import CannotTell, Likeness, need
 from stepscope.features.findings.finding import Evidence, listed
 from stepscope.features.findings.reading import Reading
 from stepscope.features.findings.series import Copy
@@ -23,7 +23,7 @@ PENALTY = (
 NO_WAY_ROUND = "Its weights cannot be checked until that is put right."
 
 
-def compare(reading: Reading, pair: Copy) -> Comparison:
+def compare(reading: Reading, pair: Copy) -> Likeness:
     heard = _ask(reading, pair, prompts.usual(pair.original.entry))
     prompting = templates.by_length(reading, pair, heard)
     if prompting:
@@ -41,7 +41,7 @@ def compare(reading: Reading, pair: Copy) -> Comparison:
     if reasons and not rivals.is_explained and not rivals.ours.has_logprobs:
         _refuse_sampling(reading, pair, heard)
     if not reasons.keys() <= {"rounding"}:
-        return _comparison(reasons, heard, rivals.ours)
+        return _likeness(reasons, heard, rivals.ours)
 
     # It runs the checkpoint's weights, as far as is known.
     endings = _endings(reading, pair, heard) if pair.original.entry.kind == "chat" else None
@@ -50,17 +50,15 @@ def compare(reading: Reading, pair: Copy) -> Comparison:
     if not reasons:
         tools_fault = templates.tools_fault(reading, pair, heard[0])
         reasons = {"template": tools_fault} if tools_fault else {}
-    comparison = _comparison(reasons, heard, rivals.ours)
+    likeness = _likeness(reasons, heard, rivals.ours)
     if rivals.ours.is_penalised:
-        comparison.details.insert(0, PENALTY)
+        likeness.details.insert(0, PENALTY)
     if not reasons:
         _refuse_doubt(pair, rivals, endings)
     if not reasons and rivals.twins:
         twins = listed([one.entry.label for one in rivals.twins])
-        comparison.details.insert(
-            0, f"It could as well be {twins}, whose probabilities are all but the same."
-        )
-    return comparison
+        likeness.details.insert(0, f"It could as well be {twins}, whose probabilities are all but the same.")
+    return likeness
 
 
 def _refuse_doubt(pair: Copy, rivals: Rivals, endings: Endings | None) -> None:
@@ -89,19 +87,17 @@ def _may_be_settled(rivals: Rivals) -> bool:
 
 def _despite_its_prompts(
     reading: Reading, pair: Copy, heard: Sequence[Exchange], prompting: templates.Prompting
-) -> Comparison:
+) -> Likeness:
     """Report a server whose prompts are wrong, and its weights too if they can be reached and are clearly others."""
     lined_up = lines(reading, pair, heard)
-    comparison = _comparison(
-        dict(prompting.reasons), heard, Fit(lined_up, [one.expected for one in lined_up])
-    )
+    likeness = _likeness(dict(prompting.reasons), heard, Fit(lined_up, [one.expected for one in lined_up]))
     direct = lines(reading, pair, prompting.heard) if prompting.heard else []
     if sum(len(line.choices) for line in direct) < LEAST_TOKENS:
-        comparison.details.insert(0, NO_WAY_ROUND)
+        likeness.details.insert(0, NO_WAY_ROUND)
     else:
-        comparison.reasons = Rivals(reading, pair, direct).other_weights() | comparison.reasons
-    comparison.details.insert(0, f"The checkpoint’s own prompt is {heard[0].own.prompt!r}.")
-    return comparison
+        likeness.reasons = Rivals(reading, pair, direct).other_weights() | likeness.reasons
+    likeness.details.insert(0, f"The checkpoint’s own prompt is {heard[0].own.prompt!r}.")
+    return likeness
 
 
 def _refuse_sampling(reading: Reading, pair: Copy, heard: Sequence[Exchange]) -> None:
@@ -126,7 +122,7 @@ def _endings(reading: Reading, pair: Copy, heard: Sequence[Exchange]) -> Endings
     return Endings([*usual, *lines(reading, pair, longer)])
 
 
-def _comparison(reasons: dict[str, str], heard: Sequence[Exchange], fit: Fit) -> Comparison:
+def _likeness(reasons: dict[str, str], heard: Sequence[Exchange], fit: Fit) -> Likeness:
     differing = [one for one in heard if not one.is_same]
     counts: dict[str, float] = {"differ": len(differing), "of": len(heard), "tokens": len(fit.places)}
     figures = f"{len(differing)} of {len(heard)} replies differ"
@@ -147,4 +143,4 @@ def _comparison(reasons: dict[str, str], heard: Sequence[Exchange], fit: Fit) ->
         for one in differing[:EVIDENCE]
     ]
     asked = f"The server was asked on {heard[0].served.heard_at:%Y-%m-%d at %H:%M} UTC."
-    return Comparison(reasons, figures, counts, evidence, [asked])
+    return Likeness(reasons, figures, counts, evidence, [asked])

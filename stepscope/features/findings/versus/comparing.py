@@ -14,10 +14,10 @@ from stepscope.features.findings.scores import Scores, parts_of, scores_of
 from stepscope.features.findings.series import Checkpoint
 from stepscope.features.findings.significance import FALSE_ALARM, sign_test
 from stepscope.features.findings.versus.entrants import Entrant
-from stepscope.features.findings.versus.verdict import together, verdict_on
+from stepscope.features.findings.versus.ruling import ruling_on, together
 
 # Parts of the chance that a comparison calls anything clear by luck
-VERDICT, SCORES, HABITS = 0.7, 0.15, 0.15
+RULING, SCORES, HABITS = 0.7, 0.15, 0.15
 HABITS_TRIED = (
     24  # about as many as a review looks for. Those that it found are the likeliest to differ by luck.
 )
@@ -29,18 +29,18 @@ def compare(
     reading: Reading, entrants: Sequence[Entrant], grounds: Sequence[Grounds]
 ) -> tuple[Comparison, Entrant]:
     """Compare, and give the run that is ahead, or else the last. What it lacks goes into `reading`."""
-    verdict = verdict_on(entrants, FALSE_ALARM * VERDICT)
+    ruling = ruling_on(entrants, FALSE_ALARM * RULING)
     comparison = Comparison(
         runs=[
             Contender(run=one.run, label=one.label, model=one.chosen.entry.id, name=one.name(one.chosen))
             for one in entrants
         ],
-        better=verdict.winner.run if verdict.winner else None,
-        rests_on=verdict.rests_on,
-        p=verdict.p,
-        p_needed=verdict.p_needed,
-        verdict=verdict.headline,
-        why=verdict.why,
+        better=ruling.winner.run if ruling.winner else None,
+        rests_on=ruling.rests_on,
+        p=ruling.p,
+        p_needed=ruling.p_needed,
+        verdict=ruling.headline,
+        why=ruling.why,
         scores=_score_rows(entrants),
     )
     chosen = [one.chosen for one in entrants]
@@ -52,7 +52,7 @@ def compare(
             *_habit_rows(chosen, grounds),
             _length_row(chosen),
         ]
-    return comparison, verdict.leader or entrants[-1]
+    return comparison, ruling.leader or entrants[-1]
 
 
 def best_of_all(comparison: Comparison, leader: Entrant, entrants: Sequence[Entrant]) -> Best:

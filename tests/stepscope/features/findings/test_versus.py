@@ -13,7 +13,7 @@ from stepscope.features.findings import download, reviewer_of
 from stepscope.features.findings.finding import Best
 from stepscope.features.findings.series import Checkpoint, OwnSuite, Series
 from stepscope.features.findings.versus.entrants import Entrant
-from stepscope.features.findings.versus.verdict import verdict_on
+from stepscope.features.findings.versus.ruling import ruling_on
 from tests.stepscope.features.findings.scripted import Script, from_step, log_of, suite_of, versus
 from tests.support import tiny
 from tests.support.commands import stepscope
@@ -87,7 +87,7 @@ def test_the_pick_of_many_checkpoints_seldom_beats_an_equal_run_of_one():
                 Checkpoint(entry, results={key: chance.choice(results) for key in items}) for entry in entries
             ]
             entrants.append(Entrant(run, replace(series, checkpoints=own), own, own[-1], Best()))
-        wins += verdict_on(entrants, 0.05).winner is not None
+        wins += ruling_on(entrants, 0.05).winner is not None
     assert wins <= 5
 
 

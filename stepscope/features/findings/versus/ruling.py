@@ -25,7 +25,7 @@ NEEDS_A_SUITE = "A suite of held-out rows would tell."
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Ruling:
     headline: str
     why: str
     winner: Entrant | None = None
@@ -41,13 +41,13 @@ def together(entrants: Sequence[Entrant]) -> Series:
     return replace(entrants[-1].series, checkpoints=everyone)
 
 
-def verdict_on(entrants: Sequence[Entrant], chance: float) -> Verdict:
+def ruling_on(entrants: Sequence[Entrant], chance: float) -> Ruling:
     series = together(entrants)
     if not series.suite:
         return _by_validation(entrants, chance)
     metrics = scores_of(series)
     if not metrics or any(one.results is None for one in series.checkpoints):
-        return Verdict(UNTOLD, f"Not all of their checkpoints have scores on {series.suite.name} to compare.")
+        return Ruling(UNTOLD, f"Not all of their checkpoints have scores on {series.suite.name} to compare.")
     for place, scores in enumerate(metrics):
         needed = chance * share_of(metrics, scores) / len(series.checkpoints)
         for entrant in entrants:
@@ -64,7 +64,7 @@ def verdict_on(entrants: Sequence[Entrant], chance: float) -> Verdict:
                 if place:
                     why = f"By “{metrics[0].metric.label}” they cannot be told apart. {why}"
                 headline = f"{entrant.label} is better than {listed([one.label for one in others])}."
-                return Verdict(headline, why, entrant, entrant, scores.metric.name, proofs[witness], needed)
+                return Ruling(headline, why, entrant, entrant, scores.metric.name, proofs[witness], needed)
     return _too_close(series.suite.name, metrics[0], entrants, chance * share_of(metrics, metrics[0]))
 
 
@@ -120,13 +120,13 @@ def _why_it_wins(
     )
 
 
-def _too_close(suite: str, scores: Scores, entrants: Sequence[Entrant], chance: float) -> Verdict:
+def _too_close(suite: str, scores: Scores, entrants: Sequence[Entrant], chance: float) -> Ruling:
     leader, own = _top(scores, entrants)
     others = [one for one in entrants if one is not leader]
     why = _side_by_side(suite, scores, leader, own, others)
     if _merit(scores, own) == _merit(scores, _top(scores, others)[1]):
-        return Verdict(UNTOLD, f"{why} It would take more items, or harder ones, to part them.")
-    return Verdict(
+        return Ruling(UNTOLD, f"{why} It would take more items, or harder ones, to part them.")
+    return Ruling(
         UNTOLD,
         f"{why} With {len(scores.keys)} items that lead could be luck, so more of them are needed.",
         leader=leader,
@@ -136,14 +136,14 @@ def _too_close(suite: str, scores: Scores, entrants: Sequence[Entrant], chance: 
     )
 
 
-def _by_validation(entrants: Sequence[Entrant], chance: float) -> Verdict:
+def _by_validation(entrants: Sequence[Entrant], chance: float) -> Ruling:
     losses = {one: one.chosen.entry.val_loss for one in entrants if one.chosen.entry.val_loss is not None}
     if len(losses) < len(entrants):
         lacking = listed([one.label for one in entrants if one not in losses], "or")
-        return Verdict(UNTOLD, f"There is no suite, and no validation loss for {lacking}. {NEEDS_A_SUITE}")
+        return Ruling(UNTOLD, f"There is no suite, and no validation loss for {lacking}. {NEEDS_A_SUITE}")
     if len({_start(one) for one in entrants}) > 1:
         why = "There is no suite, and their validation losses need not compare, since they began from different models."
-        return Verdict(UNTOLD, f"{why} {NEEDS_A_SUITE}")
+        return Ruling(UNTOLD, f"{why} {NEEDS_A_SUITE}")
 
     leader, second, *_ = sorted(losses, key=losses.__getitem__)
     figures = (
@@ -154,14 +154,14 @@ def _by_validation(entrants: Sequence[Entrant], chance: float) -> Verdict:
     margin = deviations_for(chance / picks) * math.hypot(_noise(leader), _noise(second))
     if losses[second] - losses[leader] <= margin:
         why = f"{figures} That gap is within the noise of their curves. {NEEDS_A_SUITE}"
-        return Verdict(UNTOLD, why, leader=leader, rests_on="val_loss")
+        return Ruling(UNTOLD, why, leader=leader, rests_on="val_loss")
     others = listed([one.label for one in entrants if one is not leader])
     why = (
         f"{figures} That gap is beyond the noise of their curves, but it means something only if both were "
         f"validated on the same rows in the same way, which their logs do not show. {NEEDS_A_SUITE}"
     )
     headline = f"{leader.label} looks better than {others}, by validation loss alone."
-    return Verdict(headline, why, leader, leader, "val_loss")
+    return Ruling(headline, why, leader, leader, "val_loss")
 
 
 def _start(entrant: Entrant) -> str:
