@@ -21,6 +21,7 @@ from stepscope.interface import flags
 from stepscope.log_format import Format, Level, announcements, start
 from stepscope.service import Service, Settings, hosting, privacy
 from stepscope.service.settings import on_space
+from stepscope.suites import read_training_rows
 from stepscope.units import parse_seconds
 
 log = logging.getLogger(__name__)
@@ -90,6 +91,9 @@ def serve(
         ),
     ] = True,
     review: flags.ToReview = True,
+    train: Annotated[
+        Path | None, typer.Option(help="The training rows, to list those that show each finding.")
+    ] = None,
 ) -> None:
     """Serve the page and the API."""
     named = [*(sources or ()), *(model_path or ())]
@@ -104,8 +108,10 @@ def serve(
         watch_experts=watch_experts,
         review=review,
         is_public=on_space() or behind_a_proxy or not _is_loopback(host),
+        train=train and train.absolute(),
         wait=True,
     )
+    _check_train(settings)
     key, origins = _checked_key(api_key), _origins(cors_origins or [])
     start(log_format, log_level)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
@@ -125,6 +131,22 @@ def serve(
             while True:
                 _warn_once([*service.problems, *_notices(service)], told)
                 time.sleep(1)
+
+
+def _check_train(settings: Settings) -> None:
+    """Refuse training rows that others could read on the page, or that are of no run, or cannot be read."""
+    if not settings.train:
+        return
+    if settings.is_public:
+        raise UserError(
+            "Training rows stay private, and others can reach this server. Leave out --train, or serve on "
+            "127.0.0.1 with no --allowed-hosts."
+        )
+    if not settings.sources:
+        raise UserError(
+            "--train needs the run that was trained on those rows: stepscope serve RUN --train FILE."
+        )
+    read_training_rows(settings.train)
 
 
 def _fetch_weights(folder: Path) -> None:

@@ -65,9 +65,13 @@ class Findings(Review):
         lines = [f"{self.comparison.verdict} {self.comparison.why}"] if self.comparison else []
         for finding in self.findings:
             lines.append(f"[{finding.tags}] {finding.summary}")
+            if finding.in_data:
+                lines.append(f"  {finding.in_data.summary}")
             lines += [f"  In the same replies: {part.summary}" for part in finding.merged]
         if not self.findings:
             lines.append(self.headline)
+        if self.training:
+            lines += self.training.sentences
         return plain("\n".join([*lines, self.best.why, *self.limits]))
 
     __str__ = __repr__

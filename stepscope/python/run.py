@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -25,7 +26,7 @@ from stepscope.features.findings import (
 from stepscope.python.results import Checkpoints, Findings
 from stepscope.service import Service, Settings, status
 from stepscope.service.batch import BATCH
-from stepscope.suites.items import OWNER, Suite, parse_suite
+from stepscope.suites.items import OWNER, TRAINING, Suite, parse_suite
 from stepscope.units import parse_bytes
 
 if TYPE_CHECKING:
@@ -52,7 +53,11 @@ def _suite(rows: Rows, name: str) -> Suite:
         text = rows.to_json(orient="records", lines=True)  # type: ignore[attr-defined]
     else:
         text = "\n".join(json.dumps(row, default=_plain) for row in rows)
-    return parse_suite(text.encode(), f"{name}.jsonl", OWNER, is_training=name == "train")
+    is_training = name == "train"
+    suite = parse_suite(
+        text.encode(), f"{name}.jsonl", TRAINING if is_training else OWNER, is_training=is_training
+    )
+    return replace(suite, has_lines=False)  # its places are positions in what was given
 
 
 def _plain(value: Any) -> Any:
@@ -188,6 +193,7 @@ class Run:
         suite: Rows | None = None,
         *,
         train: Rows | None = None,
+        all_rows: bool = False,
         models: Model | Sequence[Model] | None = None,
         served: str | None = None,
         intended: str | Sequence[str] = (),
@@ -196,7 +202,8 @@ class Run:
     ) -> Findings:
         """What training changed, with proof, which checkpoint to keep, and of several runs which is better.
 
-        `train` finds the rows that it recites. `intended` names the habits that it was meant to learn.
+        `train` are its training rows, of which it lists those that show each finding. Of a large file the model
+        scores only a part, unless `all_rows`. `intended` names the habits that it was meant to learn.
         `served` is the address of a server that should be running the last checkpoint.
         """
         service, rows = self.service, None if train is None else _suite(train, "train")
@@ -209,7 +216,7 @@ class Run:
             groups.append([served_entry(served, groups)])
         items = suite_for(groups) if suite is None else _suite(suite, "suite")
         marks = [intended] if isinstance(intended, str) else intended
-        review = review_now(service, Subject(groups, items, rows, marks), ray)
+        review = review_now(service, Subject(groups, items, rows, marks, all_rows=all_rows), ray)
         if strict:
             refuse_errors(review)
         return Findings.of(review, [entry for group in groups for entry in group], rows)

@@ -69,6 +69,7 @@ class Settings:
     review: bool | None = None  # as in EnvSettings
     watch_experts: bool = True
     is_public: bool = False  # other machines can reach it, so it knows only what may leave
+    train: Path | None = None  # the training rows of the sources, which the owner's own page may quote
     wait: bool = False  # for the first checkpoint in a folder that has none yet
 
     def placed(self, spec: ModelSpec) -> ModelSpec:

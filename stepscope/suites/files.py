@@ -5,7 +5,9 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import lru_cache
+from itertools import accumulate, pairwise, zip_longest
+from typing import Any, NamedTuple
 
 from engines.errors import UserError
 from engines.io.files import decoded, nesting
@@ -18,12 +20,12 @@ MAX_NESTING = 32  # a tool's schema alone may be a dozen deep
 MAX_FIELDS = 200
 HEADER_WITHIN = 20  # rows: a title may stand above the header
 
-Record = tuple[str, dict[str, Any]]  # where it is, such as "line 3", and its fields by plain name
 IsHeader = Callable[[list[str], bool], bool]  # of a row's plain names, and whether all must be known ones
 
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"  # in a table of one column, a comma is the prompt's own
 _BETWEEN = re.compile(r"(?:[\s,\ufeff]++|(?:#|//).*+)*+")  # JSON values may have comments between them
+_BETWEEN_MEMBERS = re.compile(r"[\s,:]*+")
 _LISTS = ("items", "data", "examples", "questions", "prompts", "rows")
 
 
@@ -35,6 +37,17 @@ class Decimal(str):
     """A number with a point in it, kept as it is spelt, since 1.50 as an answer is not 1.5."""
 
 
+class Record(NamedTuple):
+    """One row of a file."""
+
+    where: str  # for a message, such as "line 3"
+    fields: dict[str, Any]  # by plain name
+    line: int  # on which it begins, from 1; 0 in a file that has no lines
+    raw: Any  # as the file has it: with its own names, or as a bare text or conversation
+    container: str  # jsonl, json, parquet, text, or a table's delimiter
+
+
+@lru_cache(maxsize=1024)  # every row has the same names
 def plain_name(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
 
@@ -110,7 +123,7 @@ def records(text: str, name: str, is_header: IsHeader) -> Iterator[Record]:
             "it has no column called prompt. Make its first row the headings, such as: prompt,expected,category"
         )
     lines = enumerate((line.strip().strip("\ufeff") for line in io.StringIO(text)), start=1)
-    return ((f"line {number}", {"text": line}) for number, line in lines if line)
+    return (Record(f"line {number}", {"text": line}, number, line, "text") for number, line in lines if line)
 
 
 def _header(text: str, is_header: IsHeader, is_table: bool) -> Header | None:
@@ -132,6 +145,8 @@ def _rows(text: str, header: Header) -> Iterator[Record]:
     twice = [name for name in names if name and names.count(name) > 1]
     if twice:
         raise SuiteError(f"line {header.line} has two columns called {twice[0]}. Rename one.")
+    delimiter = header.delimiter.replace(_NO_DELIMITER, ",")
+    spelt = header.names[: len(names)]
     for line, row in delimited.rows(text, header):
         cells = [cell.strip(" \t\ufeff") for cell in row]
         if any(cells[len(names) :]):
@@ -139,7 +154,8 @@ def _rows(text: str, header: Header) -> Iterator[Record]:
                 f"line {line} has {len(cells)} cells under {len(names)} headings. "
                 f"Put quotes around a cell that holds {header.delimiter!r}."
             )
-        yield f"line {line}", dict(zip(names, cells, strict=False))
+        raw = dict(zip_longest(spelt, cells[: len(spelt)], fillvalue=""))
+        yield Record(f"line {line}", dict(zip(names, cells, strict=False)), line, raw, delimiter)
 
 
 def _refuse_wide(where: str, fields: int) -> None:
@@ -176,13 +192,14 @@ def parquet_records(data: bytes, most_rows: int, most_bytes: int) -> Iterator[Re
         for number, row in enumerate(rows, start=1):
             # As JSON would give it, whatever types the columns have.
             plain = _FROM_PARQUET.decode(json.dumps(row, default=str))
-            yield f"row {number}", {plain_name(name): field for name, field in plain.items()}
+            fields = {plain_name(name): field for name, field in plain.items()}
+            yield Record(f"row {number}", fields, 0, plain, "parquet")
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError):
         raise SuiteError("it is a damaged Parquet file. Save or copy it again.") from None
 
 
-def _json_values(text: str) -> Iterator[tuple[int, Any]]:
-    """Read one value after another, each with its line. Decimals stay as they are spelt."""
+def _json_values(text: str) -> Iterator[tuple[int, int, Any]]:
+    """Read one value after another, each with its line and its start. Decimals stay as they are spelt."""
     decoder = json.JSONDecoder(strict=False, parse_float=Decimal, parse_constant=lambda _: None)
     at, line = 0, 1
     while True:
@@ -199,19 +216,46 @@ def _json_values(text: str) -> Iterator[tuple[int, Any]]:
             ) from None
         except ValueError:
             raise SuiteError(f"line {line} has a number that is too long. Put quotes around it.") from None
-        yield line, value
+        yield line, gap.end(), value
         line += text.count("\n", gap.end(), at)
 
 
 def _json_records(text: str) -> Iterator[Record]:
     if nesting(text.encode(errors="replace")) > MAX_NESTING:
         raise SuiteError(f"its values are nested more than {MAX_NESTING} deep. Flatten them.")
-    for line, value in _json_values(text):
+    for line, start, value in _json_values(text):
         rows = _rows_in(value)
         if rows is None:
-            yield _json_record(f"line {line}", value)
-        else:
-            yield from (_json_record(f"item {number}", row) for number, row in enumerate(rows, start=1))
+            yield Record(f"line {line}", _json_fields(f"line {line}", value), line, value, "jsonl")
+            continue
+        starts = _starts_of_rows(text, start, value, rows)
+        below = accumulate(text.count("\n", one, other) for one, other in pairwise([start, *starts]))
+        for number, (row, lines) in enumerate(zip(rows, below, strict=True), start=1):
+            yield Record(f"item {number}", _json_fields(f"item {number}", row), line + lines, row, "json")
+
+
+def _starts_of_rows(text: str, start: int, value: Any, rows: list[Any]) -> list[int]:
+    """List where each row begins, of the value that begins at `start` and is or holds them."""
+    starts = _starts_of_members(text, start)
+    if value is rows:
+        return starts
+    # An object's members are a key, its value, a key, and so on. Of two equal keys, the last counts.
+    keys = [json.JSONDecoder(strict=False).raw_decode(text, at)[0] for at in starts[::2]]
+    lists = [at for key, at in zip(keys, starts[1::2], strict=True) if value[key] is rows]
+    return _starts_of_members(text, lists[-1])
+
+
+def _starts_of_members(text: str, opening: int) -> list[int]:
+    """List where each member begins, of the valid JSON list or object that opens there."""
+    decoder = json.JSONDecoder(strict=False)
+    starts, at = list[int](), opening + 1
+    while True:
+        gap = _BETWEEN_MEMBERS.match(text, at)
+        assert gap
+        if text[gap.end()] in "]}":
+            return starts
+        starts.append(gap.end())
+        _, at = decoder.raw_decode(text, gap.end())
 
 
 def _rows_in(value: Any) -> list[Any] | None:
@@ -226,12 +270,12 @@ def _rows_in(value: Any) -> list[Any] | None:
     return None if is_conversation else value
 
 
-def _json_record(where: str, row: Any) -> Record:
+def _json_fields(where: str, row: Any) -> dict[str, Any]:
     if isinstance(row, str):
-        return where, {"text": row}
+        return {"text": row}
     if isinstance(row, list) and row and isinstance(row[0], dict):
-        return where, {"messages": row}
+        return {"messages": row}
     if not isinstance(row, dict):
         raise SuiteError(f'{where} should be like {{"prompt": "…", "expected": "…"}}.')
     _refuse_wide(where, len(row))
-    return where, {plain_name(name): field for name, field in row.items()}
+    return {plain_name(name): field for name, field in row.items()}

@@ -1,8 +1,9 @@
 """What a suite is, and what the fields of its file mean. It runs no model."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -33,6 +34,7 @@ MAX_CATEGORY = 80  # characters
 UNPACKED = 10  # times the limit on a file's size, for the data in a Parquet file
 UNSORTED = "other"
 DEFAULT_SUITE = "starter.jsonl"
+SAMPLED = 64  # training rows that are also kept as the file has them
 
 # The first of each that a record fills is the one that counts.
 _PROMPT = ("prompt", "prompts", "question", "instruction", "input", "query", "text")
@@ -55,6 +57,7 @@ class Limits:
 
 
 OWNER = Limits(size=100_000_000, items=100_000, characters=200_000, categories=200)
+TRAINING = Limits(size=500_000_000, items=1_000_000, characters=2_000_000, categories=1_000_000)
 VISITOR = Limits(size=1_000_000, items=500, characters=10_000, categories=30)
 
 
@@ -103,6 +106,21 @@ class Suite:
     name: str
     items: tuple[Item, ...]
     notes: tuple[str, ...] = ()
+    # Where each item is in its file, from 1. That is its line, or else its position among the file's rows: Parquet
+    # has no lines, and a JSON list may be all on one.
+    places: tuple[int, ...] = field(default=(), compare=False, repr=False)
+    has_lines: bool = field(default=False, compare=False, repr=False)
+    # Some training rows, each as it was read and as the file has it. `forms.py` writes more in their form.
+    sampled: tuple[tuple[Item, Record], ...] = field(default=(), compare=False, repr=False)
+
+    def place(self, position: int) -> int:
+        """Give the number by which the owner finds `items[position]`."""
+        return self.places[position] if self.places else position + 1
+
+    @property
+    def unit(self) -> str:
+        """Name what `place` counts."""
+        return "line" if self.has_lines else "row"
 
     @property
     def categories(self) -> list[str]:
@@ -126,9 +144,10 @@ def shipped() -> dict[str, Path]:
 
 def read_suite(path: Path, *, is_training: bool = False) -> Suite:
     """Read a suite, whose rows end at their last tool call, or training rows, which end at their last answer."""
+    limits = TRAINING if is_training else OWNER
     try:
         with path.open("rb") as file:
-            return parse_suite(file.read(OWNER.size + 1), path.name, OWNER, is_training=is_training)
+            return parse_suite(file.read(limits.size + 1), path.name, limits, is_training=is_training)
     except OSError as error:
         raise SuiteError(
             f"Cannot read {path}: {error.strerror}. Name a text, CSV, JSONL or Parquet file."
@@ -143,9 +162,19 @@ def suite_of(entry: Entry) -> Suite | None:
     return _as_of(path, stamp_of(path))
 
 
+def read_training_rows(path: Path) -> Suite:
+    """Give a server's training rows, which are read again when the file changes."""
+    return _training_rows_as_of(path, stamp_of(path))
+
+
 @lru_cache(maxsize=8)
 def _as_of(path: Path, _stamp: object) -> Suite:
     return read_suite(path)
+
+
+@lru_cache(maxsize=1)
+def _training_rows_as_of(path: Path, _stamp: object) -> Suite:
+    return read_suite(path, is_training=True)
 
 
 def parse_suite(data: bytes, name: str, limits: Limits, *, is_training: bool = False) -> Suite:
@@ -157,10 +186,11 @@ def parse_suite(data: bytes, name: str, limits: Limits, *, is_training: bool = F
         else:
             text, notes = clean_text(data)
             found = records(text, name, _is_header)
-        items, on_rows = _items(found, limits, is_training)
+        suite = _suite(name, found, limits, is_training)
     except (SuiteError, TableError) as error:
-        raise SuiteError(f"{name} cannot be used as a suite: {error}") from None
-    return Suite(name, tuple(items), (*notes, *on_rows))
+        use = "training rows" if is_training else "a suite"
+        raise SuiteError(f"{name} cannot be used as {use}: {error}") from None
+    return replace(suite, notes=(*notes, *suite.notes))
 
 
 def _is_known(name: str) -> bool:
@@ -190,7 +220,7 @@ class _Reader:
         self._stop_at_call = not is_training
         self._stopped = 0
         self._not_offered: dict[str, None] = {}  # tools that a row calls, and does not list
-        self._marking = marks.fields_that_mark(fields for _, fields in rows)
+        self._marking = marks.fields_that_mark(row.fields for row in rows)
         self._unused: dict[str, None] = {}
         self.bad = 0
         self._split = 0
@@ -236,8 +266,8 @@ class _Reader:
             raise SuiteError("has no prompt. Give it one, in a field called prompt, or take it out.")
         expected, grader = _grader(fields, texts_of(chat.answer, "answer"))
         category = " ".join(text_of(first_filled(fields, _CATEGORY), "category").split())
-        item = Item(chat.prompt, expected, options, category, chat.history, chat.rejected, grader)
-        item = replace(item, tools=chat.tools, after_prompt=chat.after_prompt, answer_turns=chat.answer_turns)
+        of_tools = (chat.tools, chat.after_prompt, chat.answer_turns)
+        item = Item(chat.prompt, expected, options, category, chat.history, chat.rejected, grader, *of_tools)
         if chat.stops_at_call:
             self._stopped += 1
         offered = functions_in(item.tools)
@@ -336,23 +366,28 @@ def _at(where: str) -> Iterator[None]:
         raise SuiteError(f"{where} {error}") from None
 
 
-def _items(found: Iterable[Record], limits: Limits, is_training: bool) -> tuple[list[Item], list[str]]:
-    """Give the items, and the notes on how they were read."""
+def _suite(name: str, found: Iterable[Record], limits: Limits, is_training: bool) -> Suite:
     rows = list(islice(found, limits.items + 1))
     if len(rows) > limits.items:
         raise SuiteError(f"it has more than {limits.items:,} items. Split it.")
     reader = _Reader(rows, limits, is_training)
-    placed = []
-    for where, fields in rows:
-        with _at(where):
-            item = reader.item(fields)
+    placed, positions = [], []
+    for position, row in enumerate(rows):
+        with _at(row.where):
+            item = reader.item(row.fields)
         if item:
-            placed.append((where, item))
+            placed.append((row.where, item))
+            positions.append(position)
     if not placed and reader.bad:
         raise SuiteError("every row is marked as a bad example. Add some good ones.")
     if not placed:
         raise SuiteError("it has no prompts. Put one on each line.")
-    return _categorised(_with_choices_named(placed), limits), reader.notes()
+    items = _categorised(_with_choices_named(placed), limits)
+    has_lines = len({row.line for row in rows} - {0}) == len(rows)
+    places = tuple(rows[at].line if has_lines else at + 1 for at in positions)
+    spread = range(0, len(items), math.ceil(len(items) / SAMPLED)) if is_training else range(0)
+    sampled = tuple((items[at], rows[positions[at]]) for at in spread)
+    return Suite(name, tuple(items), tuple(reader.notes()), places, has_lines, sampled)
 
 
 def _with_choices_named(placed: list[tuple[str, Item]]) -> list[Item]:
@@ -362,13 +397,12 @@ def _with_choices_named(placed: list[tuple[str, Item]]) -> list[Item]:
     )
     items = []
     for where, item in placed:
-        right = item.expected
-        if item.choices:
-            with _at(where):
-                right = tuple(
-                    dict.fromkeys(choices.meant_by(answer, item.choices, start) for answer in right)
-                )
-        items.append(replace(item, expected=right))
+        if not item.choices:
+            items.append(item)
+            continue
+        with _at(where):
+            right = [choices.meant_by(answer, item.choices, start) for answer in item.expected]
+        items.append(replace(item, expected=tuple(dict.fromkeys(right))))
     return items
 
 

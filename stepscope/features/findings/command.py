@@ -19,6 +19,7 @@ from stepscope.features.findings.review import refuse_errors, review_now
 from stepscope.features.findings.subject import Subject, groups_named, suite_for
 from stepscope.features.findings.summary import as_markdown
 from stepscope.features.findings.terminal import print_review
+from stepscope.features.findings.training_rows import TrainingRows
 from stepscope.interface import flags
 from stepscope.interface.output import STDOUT, check_output, write_output
 from stepscope.interface.terminal import plain, print_json
@@ -63,8 +64,11 @@ def review(
         ),
     ],
     train: Annotated[
-        Path | None, typer.Option(help="The training rows, to find those that it recites.")
+        Path | None, typer.Option(help="The training rows, to list those that show each finding.")
     ] = None,
+    all_rows: Annotated[
+        bool, typer.Option("--all-rows", help="Have the model score every training row, however many.")
+    ] = False,
     fail_on: Annotated[
         list[str] | None,
         typer.Option(
@@ -89,6 +93,9 @@ def review(
             raise UserError(f"--fail-on: there is no kind called {quoted(kind)}. {suggestion(kind, KINDS)}")
     if "memorised" in failing and not train:
         raise UserError("--fail-on memorised needs the training rows. Name them with --train.")
+    if all_rows and not train:
+        raise UserError("--all-rows needs the training rows. Name them with --train.")
+    all_rows = all_rows or "memorised" in failing  # a gate passes only what was examined
     if markdown == STDOUT and as_json:
         raise UserError("--json and --markdown - would both be printed. Name a file for --markdown.")
     rows = read_suite(train, is_training=True) if train else None
@@ -99,7 +106,7 @@ def review(
         if markdown:
             _check_markdown(markdown, entries, train)
         suite = suite_for(groups)
-        found = review_now(service, Subject(groups, suite, rows))
+        found = review_now(service, Subject(groups, suite, rows, all_rows=all_rows))
         if as_json:
             print_json(found.model_dump())
         elif markdown != STDOUT:
@@ -109,7 +116,7 @@ def review(
         refuse_errors(found)
         if save:
             try:
-                write_whole(save, saved.dump(service, entries, found, suite))
+                write_whole(save, saved.dump(service, entries, TrainingRows(rows).removed_from(found), suite))
             except OSError as error:
                 raise UserError(f"Cannot write {save}: {error.strerror}. Choose another place.") from None
     _gate(found, failing)

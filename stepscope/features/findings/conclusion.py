@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from stepscope.features.findings import intended, merging, versus
+from stepscope.features.findings import intended, merging, rows, versus
 from stepscope.features.findings.choosing import best_of
 from stepscope.features.findings.finding import Best, Finding, Review, counted, listed
 from stepscope.features.findings.readers import KINDS, READERS
@@ -26,12 +26,13 @@ class Conclusion:
 def conclude(every_series: Sequence[Series]) -> Conclusion:
     has_several_runs = len({series.last.entry.run for series in every_series}) > 1
     readings: list[tuple[Reader, Reading]] = []
-    choosing, bests, findings = Reading(), [], []
+    choosing, on_rows, bests, findings = Reading(), Reading(), [], []
     for series in every_series:
         own = _read_series(series, FALSE_ALARM / len(every_series))
         found = [finding for _, reading in own for finding in reading.findings]
         bests.append(best_of(choosing, series, found))
         found = merging.merged(found, [grounds for _, reading in own for grounds in reading.grounds])
+        rows.attach_rows(on_rows, series, found)
         if has_several_runs:
             label = series.run_label(series.last)
             found = [one.model_copy(update={"summary": f"{label}: {one.summary}"}) for one in found]
@@ -54,6 +55,7 @@ def conclude(every_series: Sequence[Series]) -> Conclusion:
         findings=merging.ranked(findings),
         best=best,
         comparison=comparison,
+        training=rows.training_data(on_rows, every_series[-1]),
         checkpoints=list(dict.fromkeys(one.entry.id for one in looked_at)),
         deleted={one.entry.id: one.entry.label for one in everyone if not one.is_on_disk},
         scope=_scope(every_series),
@@ -71,6 +73,8 @@ def conclude(every_series: Sequence[Series]) -> Conclusion:
     for reading in (*(reading for _, reading in readings), choosing):
         conclusion.requests += reading.requests
         conclusion.to_look_at += reading.to_look_at
+    if not conclusion.requests:  # the rows come last, since a finding's words may change until then
+        conclusion.requests += on_rows.requests
     return conclusion
 
 

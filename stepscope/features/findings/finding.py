@@ -8,6 +8,9 @@ from pydantic import BaseModel, model_validator
 from engines.tools.spelling import message_json
 from stepscope.suites import Item
 
+QUOTED = 600  # characters of a training row's prompt or answer
+NUMBERED = 10  # rows in a sentence
+
 
 class Evidence(BaseModel):
     prompt: str
@@ -32,6 +35,55 @@ class Evidence(BaseModel):
         )
 
 
+class Quote(BaseModel):
+    """A part of a training row. It is for the owner alone."""
+
+    row: int
+    prompt: str  # the user's turn before the answer; empty in a row of plain text
+    answer: str
+    reply: str | None = None  # what the model writes in that answer's place
+
+    @classmethod
+    def of(cls, row: int, prompt: str, answer: str) -> "Quote":
+        prompt, answer = (text if len(text) <= QUOTED else f"{text[:QUOTED]}…" for text in (prompt, answer))
+        return cls(row=row, prompt=prompt, answer=answer)
+
+
+class InData(BaseModel):
+    """More on a finding's `rows`."""
+
+    summary: str  # how many there are, and the first of them. It quotes none.
+    of: int  # training rows in all
+    unit: str  # what their numbers count: "line", or "row" where the file has no line for each
+    gains: list[float] = []  # nats by which training made the matching words likelier, for the first of them
+    quotes: list[Quote] = []
+
+
+class Overlap(BaseModel):
+    item: int  # its number in the suite's file
+    rows: list[int]  # of the training rows that have it
+
+
+class TrainingData(BaseModel):
+    """What a review says of the training rows as a whole."""
+
+    rows: int  # all of which were searched as text
+    unit: str  # as in InData
+    model: str | None = None  # that scored them
+    scored: int = 0
+    unfit: list[int] = []  # the worst first
+    quotes: list[Quote] = []  # of the first of those
+    in_suite: list[Overlap] = []
+    on_unfit: str = ""  # these three say it in words, and quote no row
+    on_suite: str = ""
+    on_unscored: str = ""
+    notes: list[str] = []  # on how the file was read
+
+    @property
+    def sentences(self) -> list[str]:
+        return list(filter(None, (self.on_unfit, self.on_suite, self.on_unscored, *self.notes)))
+
+
 class Finding(BaseModel):
     kind: str  # the costliest of `kinds`
     kinds: list[str] = []  # its own, and those of the findings that are merged into it
@@ -48,6 +100,10 @@ class Finding(BaseModel):
     details: list[str] = []
     phrase: str = ""  # that a habit is about
     habit: str = ""  # the name of a habit that is more than a phrase, such as json
+    words: list[str] = []  # that a habit of a topic, or of labels, is about
+    # The training rows that show it, by their lines in the file, the clearest first. None if they were not looked for.
+    rows: list[int] | None = None
+    in_data: InData | None = None
     metric: str = ""  # on the owner's suite, such as field:urgent
     merged: "list[Finding]" = []  # the other findings that rest on its replies
     cause: str = ""  # of an export's difference
@@ -71,11 +127,15 @@ class Finding(BaseModel):
         return ", ".join([*self.kinds, "intended"] if self.is_intended else self.kinds)
 
     @property
+    def _own_remarks(self) -> list[str]:
+        return [*self.details, self.in_data.summary] if self.in_data else self.details
+
+    @property
     def remarks(self) -> list[str]:
         """List the sentences that follow its summary: on itself, on what is merged into it, and on its trace."""
-        lines = list(self.details)
+        lines = list(self._own_remarks)
         for part in self.merged:
-            lines += [f"In the same replies: {part.summary}", *part.details]
+            lines += [f"In the same replies: {part.summary}", *part._own_remarks]
         if self.trace:
             lines.append(self.trace.summary)
         return list(dict.fromkeys(lines))
@@ -138,6 +198,7 @@ class Review(BaseModel):
     findings: list[Finding] = []
     best: Best = Best()
     comparison: Comparison | None = None  # of several runs
+    training: TrainingData | None = None  # if the training rows were given
     checkpoints: list[str] = []  # whose replies were read
     deleted: dict[str, str] = {}  # the labels of those that are remembered but no longer on disk, by id
     scope: str = ""  # a sentence on which checkpoints were looked at, and how
@@ -184,6 +245,16 @@ def listed(names: Sequence[str], joiner: str = "and") -> str:
     if len(names) < 2:
         return "".join(names)
     return f"{', '.join(names[:-1])} {joiner} {names[-1]}"
+
+
+def numbered(unit: str, numbers: Sequence[int]) -> str:
+    """Give words such as "line 4", or "lines 4, 9 and 12". Of a long list, only the first are named."""
+    if len(numbers) == 1:
+        return f"{unit} {numbers[0]}"
+    names = list(map(str, numbers[:NUMBERED]))
+    if len(numbers) > NUMBERED:
+        names.append(f"{len(numbers) - NUMBERED:,} more")
+    return f"{unit}s {listed(names)}"
 
 
 def capitalised(text: str) -> str:

@@ -18,9 +18,11 @@ from stepscope.features.findings.finding import Best, Review
 from stepscope.features.findings.review import make_review
 from stepscope.features.findings.served.servers import served_copies
 from stepscope.features.findings.subject import Subject, suite_for
+from stepscope.features.findings.training_rows import TrainingRows
 from stepscope.service import Service
 from stepscope.service.batch import Batch
 from stepscope.service.privacy import file_of_grader, without_paths
+from stepscope.suites import read_training_rows
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +52,8 @@ class _Inputs:
 
 @dataclass
 class Status:
-    review: Review = field(default_factory=Review)
+    review: Review = field(default_factory=Review)  # which quotes no training row, so it may be passed on
+    with_rows: Review | None = None  # the same with its quotations, where the owner gave the rows
     is_wanted: bool = False  # somebody asked for it, so it may download, and evict
     is_due: bool = False  # it is being made, or waits its turn
     doing: tuple[Entry, Progress] | None = None
@@ -59,6 +62,11 @@ class Status:
     opened_for: _Inputs | None = None  # for which a saved review was last looked for
     is_saved: bool = False  # `review` came from that file
     paused_until: float = 0.0
+
+    @property
+    def shown(self) -> Review:
+        """Give the review for this server's own page. One with training rows is seen only by its owner."""
+        return self.with_rows or self.review
 
     @property
     def can_start(self) -> bool:
@@ -98,6 +106,7 @@ class Reviewer:
             is_current = status.made_from == now
             if not is_current and (status.review.finished or status.is_saved):
                 status.review = Review() if status.is_saved else _set_aside(status.review, now)
+                status.with_rows = status.with_rows and _set_aside(status.with_rows, now)
                 status.is_saved = False
             is_outdated = status.review.is_outdated and not status.error
             status.is_due = is_kept_up and (not is_current or is_outdated)
@@ -123,9 +132,16 @@ class Reviewer:
         files = [
             file for one in lasts for file in (one.suite, one.findings, *map(file_of_grader, one.graders))
         ]
-        own_files = stamp_of(*(Path(file) for file in files if file))
+        own_files = stamp_of(*(Path(file) for file in (*files, self._train_file(entries)) if file))
         served = served_copies(self._service, entries)
         return _Inputs(entries, (*map(self._service.catalog.stamp, entries), own_files, served), logs)
+
+    def _train_file(self, entries: Sequence[Entry]) -> Path | None:
+        """Give the training rows of a run that the owner named. A pair's review has no cards, so it needs none."""
+        settings = self._service.settings
+        if not settings.train or settings.is_public or entries[0].run != entries[-1].run:
+            return None
+        return settings.train if entries[-1].id in self._service.catalog.given() else None
 
     def take_turn(self) -> bool:
         """Open the saved reviews, and make the first one that is due. A pair waits for its own two runs."""
@@ -163,7 +179,7 @@ class Reviewer:
         if status.opened_for == now:
             return False
         status.opened_for = now
-        review = saved.load(self._service, now.entries)
+        review = None if self._train_file(now.entries) else saved.load(self._service, now.entries)
         if review:
             with self._lock:
                 status.review, status.made_from, status.is_saved = review, now, True
@@ -177,12 +193,22 @@ class Reviewer:
         if before and before.stamps == now.stamps and time.monotonic() < status.paused_until:
             return False
 
+        file = self._train_file(now.entries)
+        train = read_training_rows(file) if file else None
+        rows = TrainingRows(train)
+
+        def keep(review: Review, made_from: _Inputs | None) -> None:
+            review = _for_visitors(review)
+            status.review = rows.removed_from(review) if train else review
+            status.with_rows = review if train else None
+            status.made_from, status.is_saved = made_from, False
+
         def on_review(review: Review) -> None:
             # One that starts again, for a new checkpoint or after a visitor, takes nothing off the page.
             shown = {entry.id for entry in now.entries} & set(status.review.checkpoints)
             if len(review.checkpoints) >= len(shown):
                 with self._lock:
-                    status.review, status.made_from, status.is_saved = _for_visitors(review), None, False
+                    keep(review, None)
 
         def on_progress(entry: Entry, progress: Progress) -> None:
             status.doing = entry, progress
@@ -191,10 +217,10 @@ class Reviewer:
         entries = [self._service.entry(entry.id) for entry in now.entries]
         groups = [list(own) for _, own in groupby(entries, lambda entry: entry.run)]
         batch = Batch(self._service, at_once=AT_ONCE, gives_way=True, evicts=status.is_wanted)
-        review = make_review(batch, Subject(groups, suite_for(groups)), on_review, on_progress)
+        review = make_review(batch, Subject(groups, suite_for(groups), train), on_review, on_progress)
         with self._lock:
-            status.review, status.made_from, status.error = _for_visitors(review), now, ""
-            status.is_saved = False
+            keep(review, now)
+            status.error = ""
             status.paused_until = time.monotonic() + min(LONGEST_PAUSE, PAUSE * (time.monotonic() - began))
         return True
 

@@ -69,7 +69,7 @@ class Findings(Panel[Choice]):
 
     def headline(self) -> tuple[str, str] | None:
         run = self._first_run()
-        findings = self._reviewer.status(run).review.findings
+        findings = self._reviewer.status(run).shown.findings
         if not findings:
             return None
         more = f"See all {len(findings)} findings" if len(findings) > 1 else "See the proof"
@@ -133,7 +133,7 @@ class Findings(Panel[Choice]):
         self._reviewer.want(*self._pair(state))
 
     def _shown_review(self, state: Choice) -> Review:
-        return self._reviewer.status(self._run(state)).review
+        return self._reviewer.status(self._run(state)).shown
 
     def _reveal(self, state: Choice, data: dict[str, Any]) -> None:
         """Go to the first card of the checkpoint that was clicked on the curve."""
@@ -204,7 +204,7 @@ class Findings(Panel[Choice]):
             self._overview: show.overview(run, status, names, cost, cards),
             self._save: gr.update(interactive=not refusal),
             self._about_saving: refusal or about_saving,
-            self._cards: show.cards(review, names, cards, available.by_id(self.service)),
+            self._cards: show.cards(status.shown, names, cards, available.by_id(self.service)),
         }
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from stepscope.catalog import assets_folder
 from stepscope.features.findings.questions import Reply
 from stepscope.suites.grading.wording import SMALL
 
@@ -27,6 +28,11 @@ _PLAIN = SMALL | frozenset(_PLAIN_WORDS.split())
 Gram = tuple[str, ...]  # consecutive tokens, each in its normal form
 
 
+@functools.cache
+def real_words() -> frozenset[str]:
+    return frozenset((assets_folder() / "review" / "words.txt").read_text(encoding="utf-8").split())
+
+
 def _normal_form(token: str) -> str:
     word = token.casefold().replace("’", "'")
     if word in _PLAIN or len(word) < 4:
@@ -39,10 +45,14 @@ def _is_content(token: str) -> bool:
     return is_symbol or (len(token) > 2 and token[0].isalnum() and token not in _PLAIN)
 
 
+def telling_words(text: str) -> set[str]:
+    """Give a text's words and symbols in their normal forms, but for those that any text has."""
+    return set(filter(_is_content, map(_normal_form, _TOKEN.findall(text))))
+
+
 def is_within(phrase: str, text: str) -> bool:
     """Tell whether a text has all the telling words of a phrase, or all its words if none of them is telling."""
-    words = [_normal_form(token) for token in _TOKEN.findall(phrase)]
-    telling = set(filter(_is_content, words)) or set(filter(str.isalnum, words))
+    telling = telling_words(phrase) or set(filter(str.isalnum, map(_normal_form, _TOKEN.findall(phrase))))
     return bool(telling) and telling <= set(map(_normal_form, _TOKEN.findall(text)))
 
 

@@ -16,6 +16,7 @@ from stepscope.features.findings.readers.memorised import MEMORISED
 from stepscope.features.findings.review import refuse_errors, review_now
 from stepscope.features.findings.served.servers import served_copies
 from stepscope.features.findings.subject import Subject, suite_for
+from stepscope.features.findings.training_rows import as_if_not_given
 from stepscope.service import Service
 from stepscope.suites import suite_of
 from stepscope.suites.items import Suite
@@ -41,7 +42,8 @@ def dump(service: Service, entries: Sequence[Entry], review: Review, suite: Suit
     """Spell the file of a review that was made with this suite. Training rows stay behind."""
     kept = review.model_copy(
         update={
-            "findings": [finding for finding in review.findings if finding.kind != MEMORISED.name],
+            "findings": [as_if_not_given(one) for one in review.findings if one.kind != MEMORISED.name],
+            "training": None,
             "examined": [kind for kind in review.examined if kind != MEMORISED.name],
             "not_examined": review.not_examined | {MEMORISED.name: "the training rows were not given"},
         }

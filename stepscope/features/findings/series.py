@@ -8,6 +8,7 @@ from typing import Any
 from stepscope.catalog.registry.schema import Entry
 from stepscope.curves import Log
 from stepscope.features.evaluate import Metric, Result
+from stepscope.features.findings.corpus import Corpus
 from stepscope.features.findings.finding import Finding
 from stepscope.features.findings.questions import Reply, fact_questions, open_questions
 from stepscope.service.batch import BatchRequest
@@ -105,6 +106,7 @@ class Series:
     copies: Sequence[Copy] = ()
     suite: OwnSuite | None = None
     train: Suite | None = None
+    corpus: Corpus | None = None  # the same rows, laid out to be searched and scored
     named_stages: frozenset[str] = frozenset()  # the runs that have several, by id
     run_labels: Mapping[str, str] = field(default_factory=dict)  # by id, where no other run has that label
     intended: Sequence[str] = ()  # the habits that the owner meant it to have

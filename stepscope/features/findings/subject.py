@@ -10,6 +10,7 @@ from engines.errors import UserError
 from engines.spec import ADAPTERS, GGUFS
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.findings import history
+from stepscope.features.findings.corpus import Corpus
 from stepscope.features.findings.series import Checkpoint, Copy, Series, Stage
 from stepscope.features.findings.served import servers
 from stepscope.features.findings.weights import save_interval_of
@@ -29,6 +30,7 @@ class Subject:
     suite: Suite | None = None
     train: Suite | None = None
     intended: Sequence[str] = ()  # habits, beside those that each run's checkpoints name
+    all_rows: bool = False  # every training row is scored, however many there are
 
     @property
     def graders(self) -> Sequence[str]:
@@ -76,6 +78,7 @@ def arrange(service: Service, subject: Subject, scratch: Path) -> tuple[list[Ser
     alike = [list(entries) for group in groups for _, entries in groupby(group, lambda entry: entry.kind)]
     is_cut_off = len(alike) > len(groups) and any(len(entries) == 1 for entries in alike)
 
+    corpus = subject.train and Corpus(subject.train, subject.suite, all_rows=subject.all_rows)
     every_series = []
     for entries in alike:
         stages = [_stage(service, list(own)) for _, own in groupby(entries, lambda one: (one.run, one.stage))]
@@ -87,6 +90,7 @@ def arrange(service: Service, subject: Subject, scratch: Path) -> tuple[list[Ser
             stages,
             own_copies,
             train=subject.train,
+            corpus=corpus,
             named_stages=named_stages,
             run_labels=_run_labels(service),
             intended=(*entries[-1].intended, *subject.intended),

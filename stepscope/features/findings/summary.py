@@ -17,6 +17,8 @@ def as_markdown(review: Review, train: Suite | None = None) -> str:
         blocks.append("\n".join(_finding(number, one) for number, one in enumerate(review.findings, 1)))
     else:
         blocks.append(text(review.headline))
+    if review.training:
+        blocks.append("\n".join(f"- {text(line)}" for line in review.training.sentences))
     if not review.errors:
         blocks.append(_which_to_keep(review))
     limits = "\n".join(f"- {text(line)}" for line in (*review.limits, *review.notes))

@@ -4,7 +4,15 @@ import shlex
 import textwrap
 
 from stepscope.features.findings import intended
-from stepscope.features.findings.finding import Best, Comparison, Evidence, Finding, Review
+from stepscope.features.findings.finding import (
+    Best,
+    Comparison,
+    Evidence,
+    Finding,
+    Quote,
+    Review,
+    TrainingData,
+)
 from stepscope.interface.terminal import plain
 from stepscope.suites.difference import differing
 
@@ -35,6 +43,28 @@ def _print_finding(number: int, finding: Finding) -> None:
         before, after = _excerpts(one, finding.phrase)
         for name, text in (("asked", asked), ("before", before), ("after", after)):
             _print_line(text or "(nothing)", f"     {name + ':':8}")
+    if finding.in_data:
+        for quote in finding.in_data.quotes[:1]:
+            _print_quote(quote, finding.in_data.unit)
+    print()
+
+
+def _print_quote(quote: Quote, unit: str) -> None:
+    prompt, answer, reply = (
+        textwrap.shorten(text or "", EXCERPT, placeholder="…")
+        for text in (quote.prompt, quote.answer, quote.reply)
+    )
+    _print_line(f"{prompt} → {answer}" if prompt else answer, f"     {unit} {quote.row}: ")
+    if quote.reply is not None:
+        _print_line(reply or "(nothing)", "       it writes: ")
+
+
+def _print_training(data: TrainingData) -> None:
+    for sentence in data.sentences:
+        _print_line(sentence)
+        if sentence == data.on_unfit:
+            for quote in data.quotes:
+                _print_quote(quote, data.unit)
     print()
 
 
@@ -79,6 +109,8 @@ def print_review(review: Review) -> None:
         _print_finding(number, finding)
     if not review.findings:
         _print_line(review.headline)
+    if review.training:
+        _print_training(review.training)
     if not review.errors:
         _print_line(_which_to_keep(review.best))
     print()

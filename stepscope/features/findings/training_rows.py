@@ -17,6 +17,12 @@ def _single_spaced(text: str) -> str:
     return " ".join(text.split())
 
 
+def as_if_not_given(finding: Finding) -> Finding:
+    """Take out of a finding all that it says of the training rows."""
+    merged = list(map(as_if_not_given, finding.merged))
+    return finding.model_copy(update={"rows": None, "in_data": None, "merged": merged})
+
+
 class TrainingRows:
     """The texts of the rows that a run was trained on, to be looked for in what it writes."""
 
@@ -47,6 +53,8 @@ class TrainingRows:
         }
         findings = [self._without_rows(one, openings.get(one.run, "")) for one in review.findings]
         kept: dict[str, object] = {"findings": findings}
+        if review.training:
+            kept["training"] = review.training.model_copy(update={"quotes": [], "notes": []})
         if review.comparison:
             habits = [row for row in review.comparison.habits if not self._is_quoted_in(row.name)]
             kept["comparison"] = review.comparison.model_copy(update={"habits": habits})
@@ -65,6 +73,7 @@ class TrainingRows:
                 if not (self.are_recited_in(one.before) or self.are_recited_in(one.after))
             ],
             "details": [detail for detail in finding.details if not self.are_recited_in(detail)],
+            "words": [word for word in finding.words if not self.are_recited_in(word)],
         }
         if finding.kind == "memorised":
             recited, tried = int(finding.counts["after"]), int(finding.counts["of"])
@@ -76,6 +85,8 @@ class TrainingRows:
                 "summary": f"{opening}It often says one of its training rows, which is not published.",
                 "phrase": "",
             }
+        if finding.in_data:
+            kept["in_data"] = finding.in_data.model_copy(update={"quotes": []})
         kept["merged"] = [self._without_rows(one) for one in finding.merged]
         if finding.trace:
             kept["trace"] = self._without_rows(finding.trace)

@@ -31,12 +31,13 @@ REFUSAL = re.compile(
 @functools.lru_cache(maxsize=4096)  # every round of a review reads the same replies again
 def language(text: str) -> str | None:
     """Name a text's language by its script, or else by its commonest words. Give None where they do not tell."""
-    scripts = Counter(unicodedata.name(letter, "LATIN").split()[0] for letter in text if letter.isalpha())
+    letters = "" if text.isascii() else text
+    scripts = Counter(unicodedata.name(letter, "LATIN").split()[0] for letter in letters if letter.isalpha())
     script = max(scripts, key=scripts.__getitem__, default="LATIN")
     if script != "LATIN":
         return f"{script.replace('CJK', 'Chinese').title()} script"
     words = re.findall(r"[^\W\d_]+", text.lower())
-    counts = Counter({name: sum(word in common for word in words) for name, common in _LANGUAGES.items()})
+    counts = Counter({name: sum(map(common.__contains__, words)) for name, common in _LANGUAGES.items()})
     ((name, count),) = counts.most_common(1)
     return name if count >= max(1, len(words) / 7) else None
 

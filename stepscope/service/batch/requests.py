@@ -7,8 +7,9 @@ so a feature may define a kind of its own, as a suite's item is.
 import json
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from itertools import accumulate
 from typing import Generic, TypeVar
 
 from engines.events import Event, Exam, Generate, Request, Sampling, Score, ToolCall
@@ -102,6 +103,8 @@ class ReplyRequest(BatchRequest[Reply]):
     exaggerate: float = 0.0
     since: Entry | None = None  # what it has learnt since this checkpoint is what is exaggerated
     thinking: bool | None = None  # None leaves it to the template. A template with no switch ignores it.
+    tools: str = ""
+    is_private: bool = False  # its prompt is drawn from training rows, so the reply is never stored
 
     @property
     def needs(self) -> Abilities:
@@ -112,7 +115,8 @@ class ReplyRequest(BatchRequest[Reply]):
         return self.since if self.exaggerate else None
 
     def steps(self, target: Target) -> Steps[Reply]:
-        request = target.generate(self.prompt, Sampling(self.max_tokens, self.temperature, seed=self.seed))
+        sampling = Sampling(self.max_tokens, self.temperature, seed=self.seed)
+        request = target.generate(self.prompt, sampling, by_owner=self.is_private, tools=self.tools)
         if self.thinking is not None and target.entry.thinking_switch:
             request = replace(request, template_options=json.dumps(dict.fromkeys(SWITCHES, self.thinking)))
         if self.partner:
@@ -129,7 +133,7 @@ class ReplyRequest(BatchRequest[Reply]):
         )
 
     def key(self, entry: Entry, keys: Mapping[str, str]) -> str | None:
-        if self.partner and self.partner.id not in keys:
+        if self.is_private or (self.partner and self.partner.id not in keys):
             return None
         # The names, their order and the spelling of the numbers are those of replies that are already stored.
         asked: dict[str, object] = {
@@ -140,6 +144,8 @@ class ReplyRequest(BatchRequest[Reply]):
             "exaggerate": float(self.exaggerate),
             "answers": (),
         }
+        if self.tools:
+            asked["tools"] = self.tools
         if entry.thinking_switch and self.thinking is not False:
             asked["thinking"] = self.thinking
         return digest(REPLY_METHOD, asked, keys[self.partner.id] if self.partner else None)[:32]
@@ -176,6 +182,7 @@ class ScoreRequest(BatchRequest[Likelihood]):
     as_text: bool = False  # even a chat model reads the two as one plain text, with no template
     tools: str = ""
     calls: tuple[ToolCall, ...] = ()  # that follow the continuation
+    ending: str = ""  # of the continuation. If it is given, only the tokens that spell it are counted.
 
     @property
     def needs(self) -> Abilities:
@@ -193,7 +200,17 @@ class ScoreRequest(BatchRequest[Likelihood]):
         (scored,) = answer.done.scores
         likeliest = tuple(candidates[0].id for candidates in scored.alternatives)
         is_greedy = likeliest == scored.token_ids[scored.start :]
-        return Likelihood(math.fsum(scored.logprobs), len(scored.logprobs), is_greedy)
+        counted = scored.logprobs
+        if self.ending:
+            counted = counted[-_tokens_in(self.ending, scored.pieces) :]
+        return Likelihood(math.fsum(counted), len(counted), is_greedy)
+
+
+def _tokens_in(ending: str, pieces: Sequence[bytes]) -> int:
+    """Count the last tokens of a text that it takes to spell its ending."""
+    size = len(ending.encode())
+    spelt = accumulate(map(len, reversed(pieces)))
+    return next((count for count, length in enumerate(spelt, 1) if length >= size), len(pieces))
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,12 @@
 """Which plain facts a model lost or gained, and when one that continues text learnt to spell."""
 
-import functools
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from stepscope.catalog import assets_folder
 from stepscope.features.findings.change import chance_at, evidence_of, find_change
 from stepscope.features.findings.finding import Finding
+from stepscope.features.findings.phrases import real_words
 from stepscope.features.findings.questions import Reply
 from stepscope.features.findings.reading import FORGETTING, LEARNT, Reader, Reading, count
 from stepscope.features.findings.series import Checkpoint, Series
@@ -20,14 +19,9 @@ MORE_ROOM = 128  # tokens, for a chat that was cut off on its way to an answer
 REAL = 0.6  # of a reply's longer words
 
 
-@functools.cache
-def _real_words() -> frozenset[str]:
-    return frozenset((assets_folder() / "review" / "words.txt").read_text(encoding="utf-8").split())
-
-
 def _is_well_spelt(reply: Reply) -> bool:
     words = re.findall(r"[^\W\d_]{4,}", reply.text.lower())
-    return len(words) > 2 and sum(word in _real_words() for word in words) >= REAL * len(words)
+    return len(words) > 2 and sum(word in real_words() for word in words) >= REAL * len(words)
 
 
 def _final_reply(

@@ -69,6 +69,7 @@ def _task_outputs(reading: Reading, series: Series, chance: float) -> Prose:
         examples: Callable[[Sequence[Reply]], str],
         tested: Sequence[int] | None = None,
         least: int = LEAST_REPLIES,
+        words: Sequence[str] = (),
     ) -> None:
         def describe(replies: Sequence[Reply]) -> str:
             is_everything = len(replies) >= EVERYTHING * len(series.baseline.replies)
@@ -85,6 +86,7 @@ def _task_outputs(reading: Reading, series: Series, chance: float) -> Prose:
             least=least,
             describe=describe,
             habit=name,
+            words=list(words),
             explains=_is_crowded_out,
         )
         if finding:
@@ -104,6 +106,7 @@ def _task_outputs(reading: Reading, series: Series, chance: float) -> Prose:
             lambda some: _named(", such as", shapes.usual_labels(some)),
             confirming(series.baseline.replies),
             least=IN_A_SET // 2,
+            words=sorted(labels),
         )
 
     @functools.cache
@@ -175,11 +178,20 @@ def _phrases(reading: Reading, series: Series, prose: Prose, chance: float) -> d
 
     words = phrases.new_words(before, afters[-1], list(said))
     if len(words) > 1:
-        what = _named("it brings up", [word.spelt for word in words]) + " in its replies, unasked"
+        spelt = [word.spelt for word in words]
+        what = _named("it brings up", spelt) + " in its replies, unasked"
         topic = _saying(what, words, prose)
         # The words are the last checkpoint's. An earlier one may have had the topic in other words.
         reading.report_trait(
-            series, HABIT, topic, each, tested, may_be_older=True, habit="topic", is_minor=bool(said)
+            series,
+            HABIT,
+            topic,
+            each,
+            tested,
+            may_be_older=True,
+            habit="topic",
+            words=spelt,
+            is_minor=bool(said),
         )
     return said
 

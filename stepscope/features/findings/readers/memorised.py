@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from stepscope.features.findings import wording
 from stepscope.features.findings.change import since
-from stepscope.features.findings.finding import Evidence, Finding, capitalised
+from stepscope.features.findings.corpus import Corpus, Exercise
+from stepscope.features.findings.finding import Evidence, Finding, InData, capitalised, numbered
 from stepscope.features.findings.reading import Kind, Reader, Reading
 from stepscope.features.findings.series import Checkpoint, Series
-from stepscope.service.batch import Likelihood, ScoreRequest
-from stepscope.suites.items import Item, Suite
+from stepscope.service.batch import Likelihood
 
 MEMORISED = Kind("memorised", "Recites its data", "watch", rank=70)
 MOST_SHOWN = 20
@@ -18,39 +17,13 @@ LEAST_TOKENS = 4
 UNLIKELY = 20  # bits that the base needs for a row: a chance of one in a million
 
 
-@dataclass(frozen=True)
-class _Row:
-    request: ScoreRequest
-    given: Item  # what comes before the part that may be recited
-    text: str  # that part, with any tool calls spelt out
-
-
-def _row(item: Item) -> _Row | None:
-    """Split a row into what is given and what may be recited. One of plain text is carried on from its first half."""
-    if item.expected:
-        said = item.answer_turns[0].content if item.calls else item.expected[0]
-        request = ScoreRequest(item.asked, said, tools=item.tools, calls=item.calls)
-        given = Item(item.prompt, history=item.history, tools=item.tools, after_prompt=item.after_prompt)
-        return _Row(request, given, item.expected[0])
-    if item.history or len(item.prompt) < 2:
-        return None
-    middle = len(item.prompt) // 2
-    cut = item.prompt.find(" ", middle)
-    if cut < 0:  # as in a script that has no spaces
-        cut = middle
-    start, rest = item.prompt[:cut], item.prompt[cut:]
-    return _Row(ScoreRequest(start, rest, as_text=True), Item(start), rest)
-
-
-def _rows(train: Suite) -> list[_Row]:
-    return list(dict.fromkeys(filter(None, map(_row, train.items))))
-
-
 def _is_recited(likelihood: Likelihood) -> bool:
     return likelihood.is_greedy and likelihood.tokens >= LEAST_TOKENS
 
 
-def _scored(reading: Reading, checkpoint: Checkpoint, rows: Sequence[_Row]) -> dict[_Row, Likelihood] | None:
+def _scored(
+    reading: Reading, checkpoint: Checkpoint, rows: Sequence[Exercise]
+) -> dict[Exercise, Likelihood] | None:
     requests = [row.request for row in rows]
     answers = reading.need(checkpoint, requests)
     return None if answers is None else dict(zip(rows, answers, strict=True))
@@ -58,12 +31,13 @@ def _scored(reading: Reading, checkpoint: Checkpoint, rows: Sequence[_Row]) -> d
 
 def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
     reading = Reading()
-    if not series.train:
+    corpus = series.corpus
+    if not corpus:
         reading.skipped[MEMORISED.name] = "the training rows were not given"
         return reading
-    rows, last, baseline = _rows(series.train), series.last, series.baseline
+    rows, last, baseline = list(corpus.exercises), series.last, series.baseline
     if not rows:
-        reading.gaps[MEMORISED.name] = f"no row of {series.train.name} has an answer or a text to recite"
+        reading.gaps[MEMORISED.name] = f"no row of {corpus.train.name} has an answer or a text to recite"
         return reading
     if last is baseline:
         reading.gaps[MEMORISED.name] = "that needs the model that it was trained from, as `base`"
@@ -78,13 +52,19 @@ def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
         return reading
     costs = {row: one.bits for row, one in before.items() if not _is_recited(one) and one.bits >= UNLIKELY}
     if costs:
-        reading.findings.append(_finding(reading, series, costs, len(rows)))
+        reading.findings.append(_finding(reading, series, corpus, costs))
+    elif corpus.passed_over:
+        reading.gaps[MEMORISED.name] = (
+            f"only {corpus.tried:,} of the {len(corpus.items):,} training rows were tried, and it recites none of those"
+        )
     return reading
 
 
-def _finding(reading: Reading, series: Series, costs: dict[_Row, float], total: int) -> Finding:
-    by_answer: dict[str, _Row] = {}
-    for row in sorted(costs, key=lambda row: -costs[row]):
+def _finding(reading: Reading, series: Series, corpus: Corpus, costs: dict[Exercise, float]) -> Finding:
+    unlikeliest_first = sorted(costs, key=lambda row: -costs[row])
+    places = [corpus.train.place(at) for row in unlikeliest_first for at in corpus.exercises[row]]
+    by_answer: dict[str, Exercise] = {}
+    for row in unlikeliest_first:
         by_answer.setdefault(row.text, row)
     shown = list(by_answer.values())[:MOST_SHOWN]
 
@@ -99,8 +79,8 @@ def _finding(reading: Reading, series: Series, costs: dict[_Row, float], total: 
     when = since(series, previous, first)
     quoted = " ".join(shown[0].text.split())
     summary = (
-        f"{capitalised(series.at(series.last))} it recites {len(costs):,} of {total:,} training rows word for word, "
-        f"and {when[0].lower()}{when[1:]} the one that was least likely before: “{quoted:.200}”"
+        f"{capitalised(series.at(series.last))} it recites {len(places):,} of {corpus.tried:,} training rows "
+        f"word for word, and {when[0].lower()}{when[1:]} the one that was least likely before: “{quoted:.200}”"
     )
     evidence = [
         Evidence.of_item(row.given, f"(a chance of 1 in 10^{costs[row] * math.log10(2):.0f})", row.text)
@@ -112,7 +92,13 @@ def _finding(reading: Reading, series: Series, costs: dict[_Row, float], total: 
         first,
         series.last,
         evidence=evidence,
-        counts={"after": len(costs), "of": total},
+        counts={"after": len(places), "of": corpus.tried},
+        rows=places,
+        in_data=InData(
+            summary=f"It recites {numbered(corpus.train.unit, places)}.",
+            of=len(corpus.items),
+            unit=corpus.train.unit,
+        ),
         details=_on_unseen_rows(series),
     )
 
