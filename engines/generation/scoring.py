@@ -53,10 +53,10 @@ def _read(path: Path, offset: int, count: int) -> bytes:
     raise ModelError("The other model's probabilities are no longer there to compare with. Try again.")
 
 
-def read_kept(path: Path, positions: int) -> Logits:
-    """Read all that a `Score` kept, as (positions, vocabulary)."""
-    size = path.stat().st_size - _HEADER_BYTES if path.is_file() else 1
-    return np.frombuffer(_read(path, _HEADER_BYTES, size), np.float32).reshape(positions, -1)
+def read_kept(path: Path, positions: int, at: int) -> Logits:
+    """Read one of the distributions that a `Score` kept for so many positions."""
+    size = (path.stat().st_size - _HEADER_BYTES) // positions if path.is_file() else 1
+    return np.frombuffer(_read(path, _HEADER_BYTES + at * size, size), np.float32)
 
 
 def divergence(first: Logits, second: Logits) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -82,11 +83,11 @@ class Reference:
         peer = passes.whole(text, torch.bfloat16) if spec.precision == "bfloat16" else None
         give_back(passes.device)
 
-        ours = read_kept(kept, text.rows)
-        measured = compared(ours.__getitem__, wanted, base, text.rows)
+        ours = partial(read_kept, kept, text.rows)
+        measured = compared(ours, wanted, base, text.rows)
         if peer is None:
             return measured
-        return replace(measured, peer=compared(_rows_of(peer, ours.shape[1]), wanted, base, text.rows))
+        return replace(measured, peer=compared(_rows_of(peer, len(ours(0))), wanted, base, text.rows))
 
     def _base_logits(self, passes: Passes, text: Text) -> Rows | None:
         adapter = passes.headers.architecture

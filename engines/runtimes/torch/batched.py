@@ -102,8 +102,10 @@ class BatchedModel(Model):
     def release(self, slot: int) -> None:
         self.cache.release(slot)
         if self.cache.is_idle:
-            if self.cache.rows > self._setup.slots:  # a large batch is over
+            was_large = self.cache.rows > self._setup.slots
+            if was_large:
                 self.cache.clear()
+            if was_large or self._setup.device == "cpu":  # on a GPU it takes too long to do after every reply
                 memory.give_back(self._setup.device)
             self._measure_room()
 
