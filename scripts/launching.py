@@ -10,7 +10,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import httpx
 
@@ -27,6 +27,15 @@ def peak_rss(pid: int | str | None = "self") -> int:
     found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
     assert found
     return int(found[1]) * 1024
+
+
+def spawn_server(
+    root: Path, arguments: list[str], variables: Mapping[str, str], output: IO[bytes]
+) -> subprocess.Popen[bytes]:
+    command = [sys.executable, str(root / "app.py"), *arguments]
+    return subprocess.Popen(
+        command, cwd=root, env=os.environ | dict(variables), stdout=output, stderr=subprocess.STDOUT
+    )
 
 
 class App:
@@ -49,12 +58,8 @@ class App:
         if not reviews:
             variables.setdefault("STEPSCOPE_REVIEW", "0")
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
-        self.process = subprocess.Popen(
-            [sys.executable, str(root / "app.py"), *map(str, arguments), "--port", str(port)],
-            cwd=root,
-            env=os.environ | variables,
-            stdout=self._output,
-            stderr=subprocess.STDOUT,
+        self.process = spawn_server(
+            root, [*map(str, arguments), "--port", str(port)], variables, self._output
         )
         deadline = time.monotonic() + 180
         while "is running at" not in self.output:

@@ -10,7 +10,7 @@ from scripts.launching import App
 from tests.support.helpers import DEMO, until
 from tests.support.visiting import client
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.spawned_workers]
 
 
 def test_with_every_default_it_checks_and_reviews_a_run_unasked_and_answers(tmp_path, monkeypatch):

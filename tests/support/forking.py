@@ -1,13 +1,14 @@
-"""Start the workers of the tests' own services by fork, from a process that has done their imports.
+"""Start the tests' workers and servers by fork, from a process that has done their imports.
 
-A worker's imports take a third of a second, or five seconds with transformers, and the tests start hundreds.
-What is forked is the real worker, in a process of its own. Servers and commands that run as processes start theirs
-in the ordinary way, and so do tests marked `spawned_workers`.
+The imports take a third of a second for a worker, five seconds with transformers, and four for a server, and the
+tests start hundreds. What is forked is the real program, in a process of its own. A server starts its workers in the
+ordinary way, and a test marked `spawned_workers` starts everything so.
 """
 
 import ctypes
 import gc
 import importlib
+import json
 import os
 import signal
 import socket
@@ -17,9 +18,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from stepscope.pool.process import worker_main
-
-PLAIN = ("engines.convert.writing",)
+PLAIN = ("stepscope.pool.process.worker_main", "engines.convert.writing")
 WITH_TORCH = (
     *PLAIN,
     "peft.tuners.lora.bnb",  # which PEFT imports, and bitsandbytes with it, as it adds its first layer
@@ -27,7 +26,9 @@ WITH_TORCH = (
     "engines.runtimes.torch.lora",
     "engines.runtimes.torch.transformers_model",
 )
+SERVER = ("stepscope.cli", "stepscope.server")
 PR_SET_PDEATHSIG = 1
+MOST_BYTES = 1 << 17  # of a request to fork
 
 
 class ForkServer:
@@ -40,11 +41,18 @@ class ForkServer:
             )
         assert self._socket.recv(16) == b"ready"
 
-    def fork(self, descriptor, output):
+    def fork_worker(self, connection, output):
+        return self._fork({"folder": str(Path.cwd())}, output.fileno(), connection)
+
+    def fork_command(self, arguments, folder, variables, output):
+        """Run `stepscope` with these arguments. `variables` are added to its environment."""
+        request = {"folder": str(folder), "arguments": arguments, "variables": variables}
+        return self._fork(request, output.fileno())
+
+    def _fork(self, request, *descriptors):
         news, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with far_end:
-            descriptors = [descriptor, output.fileno(), far_end.fileno()]
-            socket.send_fds(self._socket, [bytes(Path.cwd())], descriptors)
+            socket.send_fds(self._socket, [json.dumps(request).encode()], [far_end.fileno(), *descriptors])
         return Forked(news)
 
     def close(self):
@@ -54,7 +62,7 @@ class ForkServer:
 
 
 class Forked:
-    """The part of `Popen` that `Worker` uses. `news` brings the process's id, and later its exit status."""
+    """The part of `Popen` that `Worker` and `App` use. `news` brings the process's id, and later its exit status."""
 
     def __init__(self, news):
         self.pid = int(news.recv(16))
@@ -67,6 +75,9 @@ class Forked:
             self.returncode = int(news.recv(16) or -signal.SIGKILL)
         self._ended.set()
 
+    def poll(self):
+        return self.returncode
+
     def wait(self, timeout=None):
         if not self._ended.wait(timeout):
             raise subprocess.TimeoutExpired("worker", timeout)
@@ -77,24 +88,37 @@ class Forked:
             with suppress(ProcessLookupError):
                 os.kill(self.pid, number)
 
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
     def kill(self):
         self.send_signal(signal.SIGKILL)
 
 
-def _run_and_report(folder, connection, output, news):
-    """Fork the worker, and stay as its parent to tell how it ended."""
+def _run(request, output, connection=None):
+    """Become the program that was asked for. It ends as that program does, and never returns."""
+    os.setpgid(0, 0)
+    os.chdir(request["folder"])
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(output, stream.fileno())
+    gc.enable()
+    if connection is not None:
+        sys.argv[1:] = [str(connection)]
+        sys.modules["stepscope.pool.process.worker_main"].main()
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    os.environ.update(request["variables"])
+    sys.modules["stepscope.cli"].main(request["arguments"])
+
+
+def _run_and_report(request, news, *descriptors):
+    """Fork the program, and stay as its parent to tell how it ended."""
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     pid = os.fork()
     if not pid:
         os.close(news)
-        os.setpgid(0, 0)
-        os.chdir(folder)
-        for stream in (sys.stdout, sys.stderr):
-            os.dup2(output, stream.fileno())
-        sys.argv[1:] = [str(connection)]
-        gc.enable()
-        worker_main.main()
-    os.close(connection)
+        _run(request, *descriptors)
+    for descriptor in descriptors:
+        os.close(descriptor)
     os.write(news, b"%d" % pid)
     os.write(news, b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
     os._exit(0)
@@ -108,12 +132,12 @@ def _serve(descriptor, *modules):
     requests = socket.socket(fileno=int(descriptor))
     requests.send(b"ready")
     while True:
-        folder, descriptors, *_ = socket.recv_fds(requests, 4096, 3)
-        if not folder:
+        request, descriptors, *_ = socket.recv_fds(requests, MOST_BYTES, 3)
+        if not request:
             return
         if not os.fork():
             requests.close()
-            _run_and_report(folder, *descriptors)
+            _run_and_report(json.loads(request), *descriptors)
         for received in descriptors:
             os.close(received)
         with suppress(ChildProcessError):
