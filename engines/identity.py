@@ -4,6 +4,9 @@
   current for as long as the stamp holds.
 - Its `weights` are a hash of the tensors alone. Conversions, votes and identical copies go by that.
 - Its `content` is a hash of all that decides what it writes. Stored scores go by that.
+
+A checkpoint at a strength has all three of its own. They are made from the checkpoint's, its start's and the
+strength, so a new strength costs no reading and leaves no note.
 """
 
 import hashlib
@@ -11,6 +14,7 @@ import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from engines import readers
@@ -54,7 +58,7 @@ class Identity:
     def __init__(self, spec: ModelSpec, notes: Path) -> None:
         self.spec = spec
         self._notes = notes
-        self._revision = spec.fetch.revision if spec.fetch else ""
+        self._variant = spec.fetch.revision if spec.fetch else spec.strength or ""  # of the same files
         if spec.fetch:
             self._weights_files = spec.fetch.local_files
             self._side_files = _beside(spec.tokenizer) if spec.tokenizer else []
@@ -62,7 +66,8 @@ class Identity:
             headers = readers.headers(spec)
             self._weights_files, self._side_files = list(headers.files), _side_files(spec, headers)
         # A file that appears may take the place of one that was read.
-        folders = [folder for folder in (spec.path, spec.base, *spec.deeper) if folder and folder.is_dir()]
+        places = (spec.path, spec.start, spec.base, *spec.deeper)
+        folders = [folder for folder in places if folder and folder.is_dir()]
         rivals = [folder / name for folder in folders for name in WEIGHTS_FILES]
         self._watched = list(dict.fromkeys([*self._weights_files, *self._side_files, *rivals]))
         self.stamp = self._stamp_now()
@@ -71,7 +76,7 @@ class Identity:
         self._weights: str | None = None
 
     def _stamp_now(self) -> str:
-        return digest(stamp_of(*self._watched), self._revision)[:32]
+        return digest(stamp_of(*self._watched), self._variant)[:32]
 
     def is_current(self) -> bool:
         return self._stamp_now() == self.stamp
@@ -80,17 +85,35 @@ class Identity:
         if not self.is_current():
             raise ModelError("Its files changed while they were being read. Try again once they are saved.")
 
+    @cached_property
+    def _ends(self) -> list["Identity"]:
+        """The checkpoint that it is a strength of, and then any start that is not that one's base."""
+        if not self.spec.strength:
+            return []
+        starts = [self.spec.of_start()] if self.spec.start else []
+        return [Identity(end, self._notes) for end in (self.spec.as_trained(), *starts)]
+
+    @property
+    def as_trained(self) -> "Identity":
+        """The identity of the checkpoint itself, without any strength."""
+        return self._ends[0] if self._ends else self
+
     def known_weights(self) -> str | None:
         """Return the hash of the weights, if that is known without reading them."""
+        if self._ends:
+            hashes = [end.known_weights() for end in self._ends]
+            return digest(self.spec.strength, *hashes) if all(hashes) else None
         self._weights = self._weights or _read_note(self._note).get("weights")
         return self._weights
 
     def weights(self) -> str:
         """Return the hash of the weights. It is slow the first time that these files are seen."""
-        if not self.known_weights():
-            self._hash()
-        assert self._weights is not None
-        return self._weights
+        for identity in self._ends or [self]:
+            if not identity.known_weights():
+                identity._hash()
+        found = self.known_weights()
+        assert found is not None
+        return found
 
     def _hash(self) -> readers.Hashes:
         def of_base(base: ModelSpec) -> readers.Hashes:

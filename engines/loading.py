@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, cast
 
 from engines import memory_estimate, readers
 from engines.convert.adapter import adapter_layout
-from engines.convert.layout import Unsupported
 from engines.errors import DiskError, ModelError, Unstackable, UserError
 from engines.events import Progress, Ready
 from engines.experts.fetch.fetch_spec import FetchSpec
@@ -19,6 +18,7 @@ from engines.io import huge_pages
 from engines.precision_plan import PrecisionPlan
 from engines.readers.checkpoint import Checkpoint, Gguf, GgufLora, Peft
 from engines.readers.vocabulary import Tokenizers
+from engines.readers.weight import Unsupported
 from engines.spec import ModelSpec, context_for
 from engines.tokenizers import find_tokenizer
 from engines.tokenizers.hub_format import parse_ahead

@@ -17,17 +17,20 @@ from pathlib import Path
 
 from engines import convert, readers
 from engines.convert.adapter import adapter_layout
-from engines.convert.lora import refuse_unstackable
 from engines.errors import ModelError, Overflow
 from engines.events import Progress
 from engines.identity import Identity, described, digest, living_weights
 from engines.io.files import write_whole
 from engines.readers.checkpoint import Headers, Transformers
+from engines.readers.lora import refuse_unstackable
 from engines.spec import ModelSpec, Precision, context_for
 from engines.verdict import CheckVerdict
 
 VERSION = 2  # part of every name: raise it when a conversion or the check changes
 _NAME = re.compile(r"([0-9a-f]{24})[0-9a-f]{8}[-.].*")  # it starts with the hash of the weights
+_AT = "-at-"  # follows that, in the name of a strength's file
+# Anyone can name a new strength, so only so many of their files are kept, by their ending.
+KEPT_OF_STRENGTHS = {".gguf": 6, ".json": 1000}
 
 
 def can_narrow(spec: ModelSpec) -> bool:
@@ -138,7 +141,8 @@ class PrecisionPlan:
 
     @cached_property
     def _base_plan(self) -> "PrecisionPlan":
-        base = replace(self.spec, path=self.spec.weights_path, base=None, deeper=(), before_training=False)
+        spec = self.spec.as_trained()
+        base = replace(spec, path=spec.weights_path, base=None, deeper=(), before_training=False)
         return PrecisionPlan(base, self.folder)
 
     def _base_failure(self, backend: ModelSpec) -> str | None:
@@ -251,13 +255,15 @@ class PrecisionPlan:
         return described(self._headers.architecture)
 
     def _stem(self, backend: ModelSpec) -> str:
-        weights, settings = self.identity.known_weights(), self._described
+        weights, settings = self.identity.as_trained.known_weights(), self._described
         runtime = "native" if backend.runtime == "llama.cpp" else "torch"
         if self._headers.base and backend.shares_base:
             runtime = "adapter" if backend.runtime == "llama.cpp" else "stacked"
         elif self._headers.base:
             runtime = f"merged-{runtime}"
-        return f"{weights!s:.24}{digest(VERSION, settings):.8}-{runtime}-{backend.precision}"
+        # A strength's files begin as its checkpoint's do, so that they go when that does.
+        strength = f"{_AT}{self.identity.known_weights()!s:.24}" if self.spec.strength else ""
+        return f"{weights!s:.24}{digest(VERSION, settings):.8}{strength}-{runtime}-{backend.precision}"
 
     def _rounding_backends(self) -> Iterator[ModelSpec]:
         spec = self.spec
@@ -313,6 +319,24 @@ class PrecisionPlan:
                     partial.replace(path)
             finally:
                 partial.unlink(missing_ok=True)
+
+
+def is_of_a_strength(path: Path) -> bool:
+    return _AT in path.name
+
+
+def surplus_of_strengths(folder: Path) -> list[Path]:
+    """List the strengths' conversions and verdicts beyond those that are kept, which are the last that were used."""
+    surplus = []
+    for ending, kept in KEPT_OF_STRENGTHS.items():
+        used = {}
+        for path in folder.glob(f"*{_AT}*{ending}"):
+            with suppress(OSError):
+                seen = path.stat()
+                used[path] = max(seen.st_atime, seen.st_mtime)
+        surplus += sorted(used, key=used.__getitem__)[:-kept]
+    locks = folder.glob(f"*{_AT}*.lock")
+    return surplus + [lock for lock in locks if lock.with_suffix(".gguf") in surplus]
 
 
 def orphans(folder: Path) -> list[Path]:

@@ -1,6 +1,6 @@
 """What an engine is told about the model to run, and what it can tell from the files' headers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -36,6 +36,8 @@ class ModelSpec:
     before_training: bool = False  # a run's start: `tokenizer` is the run's, and brings the chat template
     base: Path | None = None  # the model that an adapter sits on
     deeper: tuple[Path, ...] = ()  # where that is an adapter too: its base, and so on
+    strength: str | None = None  # how much of training's change it keeps, as engines/strength.py spells it
+    start: Path | None = None  # what that change is counted from, unless it is an adapter's base
     loader: str | None = None  # "/path/model.py:function": the owner's own code
     n_head: int | None = None  # for files that do not record it
     gelu: Literal["erf", "tanh"] | None = None  # overrides the form that the format implies
@@ -56,6 +58,17 @@ class ModelSpec:
         below = self.deeper[0] if self.deeper else None
         return ModelSpec(
             self.base, base=below, deeper=self.deeper[1:], trust_remote_code=self.trust_remote_code
+        )
+
+    def as_trained(self) -> "ModelSpec":
+        """Return the checkpoint itself, without any strength."""
+        return replace(self, strength=None, start=None)
+
+    def of_start(self) -> "ModelSpec":
+        """Return what its run began with. If that is an adapter too, it lies on the same base."""
+        assert self.start is not None
+        return ModelSpec(
+            self.start, base=self.base, deeper=self.deeper, trust_remote_code=self.trust_remote_code
         )
 
     @property

@@ -6,9 +6,11 @@ A layout says how one family's tensors become llama.cpp's. It reads no values an
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from engines.convert import gemma, gpt2, llama, lora, neox, phi
-from engines.convert.layout import Layout, Unsupported, Weights
+from engines.convert import gemma, gpt2, llama, neox, phi
+from engines.convert.layout import Layout
+from engines.readers import lora
 from engines.readers.checkpoint import Architecture, Gpt2, Peft, Transformers, bottom
+from engines.readers.weight import Unsupported, Weights
 
 FAMILIES: dict[str, Callable[[Mapping[str, Any], Weights], Layout]] = {  # by model_type
     "gpt2": gpt2.from_transformers,

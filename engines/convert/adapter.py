@@ -5,10 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from engines.convert import layout_of, lora
-from engines.convert.layout import Layout, Part, Rows, Unsupported, Values, Weight
-from engines.convert.lora import Change, Lora
+from engines.convert import layout_of
+from engines.convert.layout import Layout, Part, Rows
+from engines.readers import lora
 from engines.readers.checkpoint import Headers, Peft
+from engines.readers.lora import Change, Lora
+from engines.readers.weight import Unsupported, Values, Weight
 
 Placed = list[tuple[int, Rows, Lora]]  # each after the row at which it starts
 

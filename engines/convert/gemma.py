@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from engines.convert import llama
-from engines.convert.layout import Layout, Part, Weights, require, rope_of
+from engines.convert.layout import Layout, Part, require, rope_of
 from engines.readers.language_model import with_defaults
+from engines.readers.weight import Weights
 
 _NORMS = {
     "attn_norm": "input_layernorm",

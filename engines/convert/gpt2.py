@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from engines.convert.layout import GELUS, Layout, Weights, constant, require
+from engines.convert.layout import GELUS, Layout, constant, require
 from engines.readers.checkpoint import Gpt2
+from engines.readers.weight import Weights
 
 
 def from_transformers(config: Mapping[str, Any], tensors: Weights) -> Layout:

@@ -2,39 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-Values = NDArray[np.float32]
+from engines.readers.weight import Unsupported, Values, Weight, Weights
+
 Setting = int | float | bool | str | list[bool]
-
-
-class Unsupported(Exception):
-    """Why llama.cpp would not compute what this checkpoint means. torch then runs it, or says what is wrong."""
-
-
-class Weight(Protocol):
-    """A checkpoint's tensor, or one that is worked out as it is read."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    @property
-    def dtype(self) -> str: ...
-
-    @property
-    def is_read_whole(self) -> bool: ...
-
-    def rows(self, start: int, stop: int) -> "Weight": ...
-
-    def blocks(self) -> Iterator["Weight"]: ...
-
-    def read(self) -> Values: ...
-
-
-Weights = Mapping[str, Weight]
 
 
 class Rows(NamedTuple):

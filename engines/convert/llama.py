@@ -5,7 +5,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from engines.convert.layout import Layout, Part, Setting, Values, Weights, constant, require, rope_of, stacked
+from engines.convert.layout import Layout, Part, Setting, constant, require, rope_of, stacked
+from engines.readers.weight import Values, Weights
 
 ARCHITECTURES = {  # from transformers' name to llama.cpp's
     "llama": "llama",

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from engines.convert.layout import GELUS, Layout, Values, Weights, require, rope_of
+from engines.convert.layout import GELUS, Layout, require, rope_of
+from engines.readers.weight import Values, Weights
 
 
 def layout(config: Mapping[str, Any], tensors: Weights) -> Layout:

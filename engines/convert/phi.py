@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from engines.convert import llama
-from engines.convert.layout import Layout, Weights, constant, require, rope_of
+from engines.convert.layout import Layout, constant, require, rope_of
+from engines.readers.weight import Weights
 
 
 def layout(config: Mapping[str, Any], tensors: Weights) -> Layout:

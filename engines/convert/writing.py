@@ -12,9 +12,10 @@ import numpy as np
 from gguf import GGMLQuantizationType as Type
 from numpy.typing import NDArray
 
-from engines.convert.layout import Layout, Part, Values
+from engines.convert.layout import Layout, Part
 from engines.errors import Overflow
 from engines.io import huge_pages
+from engines.readers.weight import Values
 
 _FLOAT16_MAX = 65504
 

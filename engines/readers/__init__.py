@@ -9,12 +9,14 @@ from functools import cache
 from engines.errors import ModelError
 from engines.io.files import reading, refuse_pointer
 from engines.readers import foreign
+from engines.readers.blending import at_strength
 from engines.readers.checkpoint import Checkpoint, Custom, Headers, Transformers
 from engines.readers.language_model import has_transformers_names
 from engines.readers.source import Source, listed
 from engines.readers.tensors import File, Tensor, packed
 from engines.readers.vocabulary import Tokenizers, tokenizer_facts, tokenizer_for
 from engines.spec import ADAPTERS, Facts, ModelSpec
+from engines.strength import Strength
 
 UNTRAINED = "Untrained: its weights are random numbers, so what it writes means nothing."
 
@@ -100,6 +102,14 @@ def hash_of(tensor: Tensor) -> str:
 
 
 def _headers(source: Source) -> Headers:
+    spec, trained = source.spec, _as_saved(source)
+    if not spec.strength or trained.lacks:
+        return trained
+    start = headers(spec.of_start()) if spec.start else None
+    return at_strength(source.path, trained, start, Strength.parse(spec.strength))
+
+
+def _as_saved(source: Source) -> Headers:
     path = source.path
     if path.stat().st_size == 0 and path.is_file():
         raise ModelError(f"{path} is empty. Wait until it is written, or copy it again.")

@@ -33,7 +33,7 @@ def for_text_model(
     if not isinstance(architecture, Transformers) or architecture.code or not is_text_model:
         return config, tensors
     kept = {key: tensor for key, tensor in tensors.items() if _acts_on_text(key, architecture.config)}
-    renamed = {_renamed_key(key): tensor for key, tensor in kept.items()}
+    renamed = {text_key(key): tensor for key, tensor in kept.items()}
     if renamed.keys() == tensors.keys():
         return config, tensors
     if not renamed:
@@ -58,7 +58,8 @@ def _renamed(name: str) -> str:
     return _TEXT_BODY.sub("model.", name).removeprefix("language_model.")
 
 
-def _renamed_key(key: str) -> str:
+def text_key(key: str) -> str:
+    """Return the key of an adapter's tensor under the text model's names."""
     return _WRAPPER + _renamed(key.removeprefix(_WRAPPER)) if key.startswith(_WRAPPER) else key
 
 

@@ -11,7 +11,7 @@ from engines.errors import UserError
 from engines.events import Progress
 from engines.identity import Identity, stamp_of
 from engines.spec import Facts, ModelSpec
-from stepscope.catalog import checkpoint_files
+from stepscope.catalog import checkpoint_files, strengths
 from stepscope.catalog.discovery import run_order
 from stepscope.catalog.discovery.available_runs import AvailableRuns
 from stepscope.catalog.discovery.logs import Logs
@@ -25,7 +25,7 @@ from stepscope.catalog.errors import Offline, SourceError, UnknownModel, quoted,
 from stepscope.catalog.facts import HeaderCache
 from stepscope.catalog.naming import name_of, slug
 from stepscope.catalog.registry.file import parse_options
-from stepscope.catalog.registry.schema import Entry, Registry
+from stepscope.catalog.registry.schema import Entry, Registry, TrainingRun
 from stepscope.catalog.registry_state import RegistryState, StateBuilder
 from stepscope.catalog.sources import parse_source
 from stepscope.curves import Log, LogError
@@ -135,8 +135,14 @@ class Catalog:
         self.disk.make_room(size, "Converting the model", self.native_folder, leaving)
 
     def get(self, name: str) -> Entry:
-        """Find an entry by id or alias. The name may come from a visitor, so it is never taken for a path."""
+        """Find an entry by id or alias, either of which may be followed by @ and a strength.
+
+        The name may come from a visitor, so it is never taken for a path, and nothing is kept of a strength.
+        """
         entry = self._state.by_name.get(name)
+        trained, _, strength = name.rpartition("@")
+        if entry is None and trained in self._state.by_name:
+            return self._at_strength(self.get(trained), strengths.spelt(strength))
         if entry is None:
             raise UnknownModel(
                 f"There is no model called {quoted(name)}. {suggestion(name, self._state.by_name)}"
@@ -144,6 +150,21 @@ class Catalog:
         if entry.id not in self._state.stamps:
             self._learn({entry.id})
         return self._state.by_name.get(name, entry)
+
+    def _at_strength(self, entry: Entry, strength: str | None) -> Entry:
+        if not strength:
+            return entry
+        name, run = strengths.name_at(entry.id, strength), self.run_of(entry)
+        listed = self._state.by_name.get(name)
+        if listed and listed.strength == strength:
+            return self.get(name)
+        strengths.refuse_obstacle(entry, run, strength, taken=self._state.by_name)
+        return strengths.at_strength(entry, run, strength)
+
+    def run_of(self, entry: Entry) -> TrainingRun:
+        """Return an entry's run. One that has just been deleted has no checkpoints."""
+        runs = (run for run in self.registry.runs if run.id == entry.run)
+        return next(runs, TrainingRun(id=entry.run, label=entry.run))
 
     def add(self, source: str) -> Entry:
         """Add a registry id, or a source that holds exactly one checkpoint. This is for the owner only."""
@@ -194,11 +215,11 @@ class Catalog:
 
     def stamp(self, entry: Entry) -> object:
         """Return the stamp of its weights and settings when they were last looked at. No file is looked at."""
-        return self._state.stamps.get(entry.id)
+        return self._state.stamps.get(self._listed_id(entry))
 
     def place_of(self, entry: Entry) -> Path | None:
         """Return where its weights were last seen on this machine. No file is looked at."""
-        spec = self._builder.specs().get(entry.id)
+        spec = self._builder.specs().get(self._listed_id(entry))
         return spec.path if spec else None
 
     def adapters_on(self, base: Path, run: str) -> list[ModelSpec]:
@@ -236,9 +257,9 @@ class Catalog:
             raise SourceError(f"{entry.label} has an expert_cache, so it is never downloaded whole.")
         with self.disk.holding(entry.id) as keep:
             fetched = self.fetcher.fetch(self._as_stated(entry), on_progress, cancel, keep)
-        plain = self._state.plain.get(entry.id)
+        plain = self._state.plain.get(self._listed_id(entry))
         if plain:
-            self._builder.learn(plain, fetched)
+            self._builder.learn(plain, fetched if plain.id == entry.id else self.fetcher.cached(plain))
             for other in self._state.plain.values():  # its base may have come with it
                 if other.before_training and other.run == entry.run and fetched.spec.base:
                     self._builder.learn_again(other)
@@ -338,6 +359,10 @@ class Catalog:
         found = (parse_source(entry.source) for run_source in on_hub for entry in run_source.entries())
         self.fetcher.listings.list_some(found, LISTED_AT_ONCE, self._watcher.closed.is_set)
         self._publish()
+
+    def _listed_id(self, entry: Entry) -> str:
+        """Return an entry's id, or for a strength that is not listed, its checkpoint's."""
+        return entry.id if entry.id in self._state.by_name else strengths.trained_id(entry)
 
     def _as_stated(self, entry: Entry) -> Entry:
         """Return an entry without what headers added, which an overwritten or newly fetched file may contradict."""

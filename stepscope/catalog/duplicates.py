@@ -43,7 +43,8 @@ def resident_key(entry: Entry) -> str:
     parts: list[object] = [getattr(entry, name) for name in names]
     if entry.before_training and entry.tokenizer:
         parts.append("before training")
-    for text in (entry.source, entry.tokenizer, entry.base, entry.loader and entry.loader.rpartition(":")[0]):
+    code = entry.loader and entry.loader.rpartition(":")[0]
+    for text in (entry.source, entry.tokenizer, entry.base, entry.start, code):
         parts.append(canonical(parse_source(text)) if text else None)
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
@@ -60,7 +61,7 @@ class Duplicates:
         sharing: defaultdict[Hashable, list[str]] = defaultdict(list)
         for entry in entries.values():
             for mark in self._marks(entry, specs.get(entry.id)):
-                sharing[mark, entry.base, entry.init].append(entry.id)
+                sharing[mark, entry.base, entry.init, entry.strength, entry.start].append(entry.id)
         duplicates: defaultdict[str, set[str]] = defaultdict(set)
         for ids in sharing.values():
             together = set(ids).union(*(duplicates[name] for name in ids))
@@ -96,7 +97,7 @@ class Duplicates:
         """Hash the weights of checkpoints whose samples agree. It is slow, and so for a background thread."""
         alike: defaultdict[str, list[ModelSpec]] = defaultdict(list)
         for spec in specs:
-            sample = "" if stopped() or spec.init else self._sample(spec)
+            sample = "" if stopped() or spec.init or spec.strength else self._sample(spec)
             if sample:
                 alike[sample].append(spec)
         for group in alike.values():

@@ -14,20 +14,21 @@ from engines.thought import has_switch
 from stepscope.catalog import local_files
 from stepscope.catalog.registry.schema import Entry
 from stepscope.catalog.sources import parse_source
+from stepscope.catalog.strengths import MEASURED_IN_TRAINING
 from stepscope.curves import Log, locate
 
 # An entry's fields that an engine is given as they are.
 PASSED_ON = tuple(
     field.name
     for field in dataclasses.fields(ModelSpec)
-    if field.name in Entry.model_fields and field.name not in ("tokenizer", "base")
+    if field.name in Entry.model_fields and field.name not in ("tokenizer", "base", "start")
 )
 
 
 def spec_for(path: Path, fields: Mapping[str, Any]) -> ModelSpec:
-    """Make a spec from an entry's fields, with the tokenizer and the base only where they are local paths."""
+    """Make a spec from an entry's fields, with the other files that it names only where they are local paths."""
     values = {name: fields[name] for name in PASSED_ON if fields.get(name) is not None}
-    for name in ("tokenizer", "base"):
+    for name in ("tokenizer", "base", "start"):
         source = parse_source(fields[name]) if fields.get(name) else None
         if isinstance(source, Path):
             values[name] = source
@@ -42,6 +43,8 @@ class HeaderCache:
         self._last: dict[Path, dict[str, Any]] = {}
 
     def facts(self, spec: ModelSpec) -> Facts:
+        """Return what its headers say. Those of its strengths say the same, and are not kept apart."""
+        spec = spec.as_trained()
         stamp = _stamp(spec)
         if spec not in self._read or self._read[spec][0] != stamp:
             try:
@@ -55,7 +58,7 @@ class HeaderCache:
 
     def needed_nothing(self, spec: ModelSpec) -> bool:
         """Say whether it had its own tokenizer and base when it was last read. No file is looked at."""
-        facts = self._read.get(spec, (None, None))[1]
+        facts = self._read.get(spec.as_trained(), (None, None))[1]
         return isinstance(facts, Facts) and not (facts.needs_tokenizer or facts.needs_base)
 
     def why_wait(self, path: Path, fields: Mapping[str, Any]) -> str | None:
@@ -106,6 +109,8 @@ def enriched(entry: Entry, known: Mapping[str, Any], log: Log | None) -> Entry:
         fields |= {name: value for name, value in logged.items() if value is not None and name not in stated}
     if fields.get("reward") is not None and "loss" not in stated:  # a policy's says nothing
         fields.pop("loss", None)
+    if entry.strength:
+        fields |= dict.fromkeys(MEASURED_IN_TRAINING)
     if entry.template and "thinking_switch" not in stated:
         fields["thinking_switch"] = has_switch(entry.template)
     return Entry.model_construct(**fields)

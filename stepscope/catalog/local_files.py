@@ -82,6 +82,12 @@ def checkpoint_path(path: Path, fields: checkpoint_files.Fields = checkpoint_fil
     return path / checkpoint_files.checkpoint_path(walk(path), "", str(path))
 
 
+def frozen_reference(path: Path) -> Path | None:
+    """Return the folder in which a checkpoint of preference training keeps the model that its run began with."""
+    name = checkpoint_files.frozen_reference(walk(path, 1), "")
+    return path / name if name else None
+
+
 def shards(path: Path) -> list[Path]:
     return [path.with_name(name) for name in checkpoint_files.shards(path.name)]
 

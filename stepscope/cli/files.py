@@ -1,4 +1,4 @@
-"""The commands that only read: `scan` and `curves`."""
+"""The commands that work on files, and run no model: `scan`, `curves` and `save`."""
 
 import gc
 import sys
@@ -18,8 +18,10 @@ from stepscope.catalog.training_settings import differences
 from stepscope.curves import read_log, to_json
 from stepscope.interface import flags
 from stepscope.interface.terminal import plain, print_json
-from stepscope.service import Settings
+from stepscope.service import Service, Settings
+from stepscope.service.saving import save_model
 from stepscope.service.settings import home
+from stepscope.units import show_bytes
 
 
 @flags.with_settings("option")
@@ -81,4 +83,18 @@ def curves(
         print(plain(note))
 
 
-COMMANDS = {"scan": scan, "curves": curves}
+@flags.with_settings("option", "registry", "disk")
+def save(
+    settings: Settings,
+    model: flags.Model,
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="The folder to make. It must not exist yet.")],
+) -> None:
+    """Save a checkpoint at a strength, as an ordinary adapter or model."""
+    with Service(settings) as service:
+        (entry,) = service.add(model, single=True)
+        folder = save_model(service, entry, out)
+    kind = "a PEFT adapter" if folder.is_adapter else "a transformers model"
+    print(plain(f"Saved {entry.label} in {out}, as {kind} of {show_bytes(folder.size)}."))
+
+
+COMMANDS = {"scan": scan, "curves": curves, "save": save}

@@ -75,7 +75,10 @@ _SHARED = {
 }
 TO_RUN_MODELS = ("precision", "option", "registry", "ram", "gpu_memory", "disk", "threads", "device")
 OF_THE_RUN = ("system", "suite", "grader", "intended", "examples_from_suite")
-MODEL_HELP = "A registry id, a local file or folder, hf://owner/repo[@revision][/path], or a GGUF's URL."
+MODEL_HELP = (
+    "A registry id, a local file or folder, hf://owner/repo[@revision][/path], or a GGUF's URL. "
+    "Add @0.5 for half its strength."
+)
 Model = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
 ToReview = Annotated[
     bool, typer.Option("--review/--no-review", envvar="STEPSCOPE_REVIEW", help="Find what training changed.")

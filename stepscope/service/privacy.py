@@ -83,7 +83,7 @@ def without_paths(text: str, entry: Entry | None = None) -> str:
     """The text with each absolute path cut down to its last name."""
     known = {home(), Path.home()}
     if entry:
-        places = (entry.source, entry.tokenizer, entry.base, entry.loader)
+        places = (entry.source, entry.tokenizer, entry.base, entry.start, entry.loader)
         known |= {Path(place).parent for place in places if place and place.startswith("/")}
     # The folders that we know go first, since they may hold spaces, at which the pattern would stop.
     for folder in sorted(map(str, known - {Path("/")}), key=len, reverse=True):

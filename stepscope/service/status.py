@@ -21,7 +21,7 @@ from stepscope.units import show_bytes
 _PUBLIC = {
     *("id", "label", "run", "stage", "kind", "format", "step", "tokens_seen"),
     *("loss", "val_loss", "reward", "lr"),
-    *("parameters", "size", "note", "examples", "aliases", "before_training", "thinking_switch"),
+    *("parameters", "size", "note", "examples", "aliases", "before_training", "thinking_switch", "strength"),
 }
 
 

@@ -15,10 +15,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from engines.convert import lora
-from engines.convert.layout import Unsupported
 from engines.errors import ModelError
+from engines.readers import lora
 from engines.readers.checkpoint import Headers, Peft
+from engines.readers.weight import Unsupported
 from engines.runtimes.torch.decoders.layers import load
 
 _ONE_EXPERT = re.compile(r"\.experts\.(expert_)?\d+\.")  # it sees only the tokens that were routed to it

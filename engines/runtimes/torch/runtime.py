@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from engines.convert.layout import Unsupported
 from engines.errors import ModelError, Overflow, PromptError
 from engines.readers.checkpoint import Checkpoint, Custom, Gpt2, Headers, Nanochat, Peft, Transformers, bottom
+from engines.readers.weight import Unsupported
 from engines.runtimes.base import Chunk, Instruments, Logits
 from engines.runtimes.torch import memory
 from engines.runtimes.torch.custom import CustomModel, call_loader, undone

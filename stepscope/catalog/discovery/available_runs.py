@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from engines.errors import UserError
-from stepscope.catalog import checkpoint_files
+from stepscope.catalog import checkpoint_files, strengths
 from stepscope.catalog.discovery.run_ends import INHERITED
 from stepscope.catalog.discovery.search import Discovery, Search
 from stepscope.catalog.errors import Missing, SourceError, Unopenable, listed, suggestion
@@ -26,6 +26,7 @@ class RunSource:
     runs: list[TrainingRun] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     given: bool = False  # the owner named it as a source
+    is_only_at_strengths: bool = False  # and never without one
     listed: TrainingRun | None = None  # as the registry has it, where there is no search
     options: Mapping[str, Any] = field(default_factory=dict)  # that its checkpoints will be given
 
@@ -79,6 +80,19 @@ class RunSource:
             self.problems = [str(error)]
 
 
+@dataclass(frozen=True)
+class _AtStrength:
+    """Checkpoints that the owner named with a strength. They are listed as a run of their own."""
+
+    strength: str
+    run_source: RunSource
+    ids: tuple[str, ...] | None  # None: all that the source holds, now or later
+    given: bool = False
+
+    def trained_ids(self) -> set[str]:
+        return {entry.id for entry in self.run_source.entries()} if self.ids is None else set(self.ids)
+
+
 def _with_options(entry: Entry, options: Mapping[str, Any]) -> Entry:
     """Apply options to an entry. A run's start takes only those that it inherits."""
     if not options:
@@ -102,6 +116,7 @@ class AvailableRuns:
         self._asked: set[str] = set()  # ids and aliases that the owner named in any other way
         self._discovery = discovery
         self._named: list[str] = []  # checkpoints that the owner gave as sources, by id
+        self._at_strengths: list[_AtStrength] = []
         self.run_sources = [
             RunSource(Search(parse_source(run.source), run.defaults | self._for_all, run))
             if run.source
@@ -123,7 +138,22 @@ class AvailableRuns:
 
     def runs(self) -> list[TrainingRun]:
         """List the runs with the options applied, and without what the owner has yet to opt in to."""
-        named, runs = self.given() | self._asked, []
+        runs = self._trained_runs()
+        chosen: dict[str, set[str]] = {}  # by strength
+        for named in self._at_strengths:
+            chosen.setdefault(named.strength, set()).update(named.trained_ids())
+        others = [
+            strengths.run_at_strength(run, ids, strength)
+            for strength, ids in chosen.items()
+            for run in runs
+            if any(entry.id in ids and strengths.can_vary(entry, run) for entry in run.checkpoints)
+        ]
+        given = self.given() if others else set()
+        # The owner's sources stay first.
+        return sorted([*runs, *others], key=lambda run: given.isdisjoint(one.id for one in run.checkpoints))
+
+    def _trained_runs(self) -> list[TrainingRun]:
+        named, runs = self._asked.union(self.given(), *(one.trained_ids() for one in self._at_strengths)), []
         several = sum(run_source.given for run_source in self.run_sources) > 1
         for run_source, run in ((one, run) for one in self.run_sources for run in one.runs):
             entries = []
@@ -158,19 +188,21 @@ class AvailableRuns:
         return any(run_source.given for run_source in self.run_sources) and not self.given()
 
     def given(self) -> set[str]:
-        whole = (
-            entry.id for run_source in self.run_sources if run_source.given for entry in run_source.entries()
-        )
-        return {*whole, *self._named}
+        sources = [one for one in self.run_sources if one.given and not one.is_only_at_strengths]
+        ids = {*self._named, *(entry.id for run_source in sources for entry in run_source.entries())}
+        for named in self._at_strengths:
+            if named.given:
+                ids |= {strengths.name_at(trained, named.strength) for trained in named.trained_ids()}
+        return ids
 
     def put_first(self, sources: Sequence[str], wait: bool) -> None:
         """Search the owner's sources, and put them ahead of the registry's runs."""
         first: list[RunSource] = []
-        for source in dict.fromkeys(sources):
+        as_trained: set[RunSource] = set()
+        for source, strength in dict.fromkeys(map(self._split, sources)):
             run_source, entry = self._holder(source)
             if entry:
                 refuse_conflict(dict(entry) | dict(self._options))
-                self._named.append(entry.id)
             elif run_source:
                 run_source.given, run_source.options = True, self._options
                 search = run_source.search
@@ -178,20 +210,61 @@ class AvailableRuns:
                     run_source.search = replace(search, defaults={**search.defaults, **self._options})
                 run_source.search_now(self._discovery)
             else:
-                run_source = self._new_run_source(source, single=False)
-                run_source.given = True
-                run_source.search_or_wait(self._discovery, wait)
-                if any(other.search == run_source.search for other in first):
-                    continue  # another spelling of it
-            if run_source:
-                first.append(run_source)
+                new = self._new_run_source(source, single=False)
+                new.given = True
+                new.search_or_wait(self._discovery, wait)
+                # It may be another spelling of an earlier one.
+                run_source = next((other for other in first if other.search == new.search), new)
+            assert run_source is not None
+            first.append(run_source)
+            if strength:
+                ids = (entry.id,) if entry else None
+                self._at_strengths.append(_AtStrength(strength, run_source, ids, given=True))
+            elif entry:
+                self._named.append(entry.id)
+            else:
+                as_trained.add(run_source)
+        for run_source in first:
+            run_source.is_only_at_strengths = run_source not in as_trained
         self.run_sources = list(dict.fromkeys(first + self.run_sources))
+        for named in self._at_strengths:
+            self._refuse_obstacles(named)
+
+    def _split(self, source: str) -> tuple[str, str | None]:
+        """Split a source from its strength. An id may have an @ of its own."""
+        ids = {*self.names(), *(run.id for run_source in self.run_sources for run in run_source.runs)}
+        if source in ids:
+            return source, None
+        name, _, strength = source.rpartition("@")
+        if name in ids and not os.path.exists(source):  # noqa: PTH110
+            return name, strengths.spelt(strength)
+        return strengths.split(source)
+
+    def _refuse_obstacles(self, named: _AtStrength) -> None:
+        """Raise unless all that was named can run at a strength. A start among others just stays as it is."""
+        ids = named.trained_ids()
+        for run in self._trained_runs():
+            for entry in run.checkpoints:
+                is_a_start = len(ids) > 1 and entry is strengths.start_of(entry, run)
+                if entry.id in ids and not is_a_start:
+                    strengths.refuse_obstacle(entry, run, named.strength, self.names())
 
     def add(self, source: str, single: bool, with_base: bool) -> list[str]:
         """Make available what an id or a source names, and return its checkpoints' ids.
 
         A run's include its base. `with_base` asks for that of a source that is itself one checkpoint, too.
         """
+        source, strength = self._split(source)
+        run_source, ids = self._add_trained(source, single, with_base)
+        if not strength:
+            return ids
+        named = _AtStrength(strength, run_source, tuple(ids))
+        self._refuse_obstacles(named)
+        if named not in self._at_strengths:
+            self._at_strengths = [*self._at_strengths, named]
+        return [strengths.name_at(trained, strength) for trained in ids]
+
+    def _add_trained(self, source: str, single: bool, with_base: bool) -> tuple[RunSource, list[str]]:
         run_source, entry = self._holder(source)
         if entry:
             ids = [entry.id]
@@ -213,7 +286,8 @@ class AvailableRuns:
         if single and len(ids) > 1:
             raise SourceError(f"{source} is a run of {len(ids)} checkpoints. Name one: {listed(ids)}.")
         self._asked = self._asked | set(ids)
-        return ids
+        assert run_source is not None
+        return run_source, ids
 
     def _holder(self, name: str) -> tuple[RunSource | None, Entry | None]:
         """Return the source that holds the checkpoint or, failing that, is the run of this id."""

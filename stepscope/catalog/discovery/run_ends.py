@@ -114,8 +114,7 @@ class RunEnds:
                     return _Start()
                 tokenizer, template = find_tokenizer(path, path.parent), chat_template_in(path)
                 is_apart = not tokenizer or template != chat_template_in(tokenizer.parent)
-                frozen = checkpoint_files.frozen_reference(local_files.walk(path, 1), "")
-                reference = path / frozen if frozen else None
+                reference = local_files.frozen_reference(path)
                 template, recorded = template if is_apart else None, swift_args.recorded_in(path)
                 return _Start(base, tokenizer and tokenizer.parent, template, reference, recorded)
             if isinstance(source, Hub):

@@ -18,7 +18,7 @@ from pathlib import Path
 from engines.errors import UserError
 from engines.experts.cache import disk_cache
 from engines.io.files import spare_bytes, write_whole
-from engines.precision_plan import orphans
+from engines.precision_plan import is_of_a_strength, orphans, surplus_of_strengths
 from stepscope.catalog.download.transfer import Transfer, writing
 from stepscope.catalog.errors import DiskFull
 from stepscope.units import show_bytes
@@ -32,6 +32,11 @@ class _Owned:
     path: Path
     size: int
     used: float
+
+    @property
+    def rank(self) -> tuple[bool, float]:
+        """The lowest goes first: a strength's conversion, and then whatever was used longest ago."""
+        return not is_of_a_strength(self.path), self.used
 
 
 class Disk:
@@ -77,6 +82,7 @@ class Disk:
             with self._lock:
                 self._holders[holder] -= 1
                 if not self._holders[holder]:
+                    del self._holders[holder]
                     self.touch(self._held.pop(holder, ()))
 
     @contextmanager
@@ -107,7 +113,7 @@ class Disk:
             owned = self._cached() + (self._downloaded() if self.cap else [])
             busy = [path for t in claimed.values() for path in (t.path, t.blob, t.partial)]
             kept = {os.path.realpath(path) for paths in (busy, *self._held.values()) for path in paths}
-            idle = sorted((file for file in owned if str(file.path) not in kept), key=lambda file: file.used)
+            idle = sorted((file for file in owned if str(file.path) not in kept), key=lambda file: file.rank)
             spare = sum(file.size for file in idle)
             over_cap = sum(file.size for file in owned) + size - self.cap if self.cap else 0
             if self.cap and over_cap > spare:
@@ -133,10 +139,10 @@ class Disk:
         """Drop conversions of weights that are gone, and what was used longest ago if there is too much."""
         with self._lock, suppress(OSError, UserError):
             held = {os.path.realpath(path) for paths in self._held.values() for path in paths}
-            for path in orphans(self.conversions):
+            for path in [*orphans(self.conversions), *surplus_of_strengths(self.conversions)]:
                 if os.path.realpath(path) not in held:
                     path.unlink(missing_ok=True)
-            cached = sorted(self._cached(), key=lambda file: file.used)
+            cached = sorted(self._cached(), key=lambda file: file.rank)
             size = sum(file.size for file in cached)
             cap = self.cap or min(CACHE_BYTES, CACHE_SHARE * (spare_bytes(self.own_folder) + size))
             for file in cached if coming else cached[:-1]:  # the latest is worth its room, however large

@@ -30,7 +30,7 @@ from stepscope.catalog.sources import Hub, Source, Url, parse_companion, parse_s
 SMALL = 20_000_000  # bytes: the most that an index or a configuration may take
 QUICKLY = RetryPolicy(attempts=2, timeout=5.0, longest_wait=2.0)  # for questions that nobody can cancel
 # The field of ModelSpec that a part fills. A number stands for a base: 0 for its own, 1 for that one's.
-Role = Literal["path", "tokenizer"] | int
+Role = Literal["path", "tokenizer", "start"] | int
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Fetcher:
         self._fresh_until: dict[Url, float] = {}
 
     def is_local(self, entry: Entry) -> bool:
-        named = entry.tokenizer or entry.base
+        named = entry.tokenizer or entry.base or entry.strength
         if not named and self._headers.needed_nothing(spec_for(Path(entry.source), dict(entry))):
             return True  # the page asks this of every checkpoint whenever a log grows
         try:
@@ -128,6 +128,9 @@ class Fetcher:
         paths = [part.path for part in bases]
         spec = replace(spec, tokenizer=tokenizer, base=next(iter(paths), None), deeper=tuple(paths[1:]))
         facts = self._headers.facts(spec)
+        start = parts["start"].path if "start" in parts else None
+        is_on_its_start = bool(start and spec.base and start.resolve() == spec.base.resolve())
+        spec = replace(spec, start=None if is_on_its_start else start)
         wanted: dict[Role, Source] = {}
         # A run's start may inherit the run's `base`, which is itself.
         named = None if entry.before_training and entry.base == entry.source else entry.base
@@ -141,6 +144,10 @@ class Fetcher:
                 raise SourceError(unpinned("base", base))
         elif facts.needs_tokenizer and not tokenizer:
             wanted["tokenizer"] = Hub(facts.needs_tokenizer)
+        elif entry.strength and not start:
+            source = _start_source(entry, parts["path"], facts)
+            if source:
+                wanted["start"] = source
         return Fetched(spec, facts, parts), wanted
 
     def download(self, transfers: list[Transfer], what: str, retry: RetryPolicy) -> None:
@@ -252,6 +259,23 @@ def _named_parts(entry: Entry) -> dict[Role, Source]:
         raise SourceError(f"{entry.label} runs on another server, so its files cannot be read here.")
     named: dict[Role, str | None] = {"path": entry.source, "tokenizer": entry.tokenizer}
     return {role: parse_source(text) for role, text in named.items() if text}
+
+
+def _start_source(entry: Entry, own: Part, facts: Facts) -> Source | None:
+    """Find what a strength is counted from: the run's start, a frozen copy beside it, or a whole model's `base`."""
+    if entry.start:
+        return parse_source(entry.start)
+    source = parse_source(entry.source)
+    frozen: Source | None
+    if isinstance(source, Hub) and own.listing:
+        folder = "/".join(own.path.relative_to(own.listing.snapshot).parts)
+        name = checkpoint_files.frozen_reference(own.listing.sizes, folder)
+        frozen = source.at(name) if name else None
+    else:
+        frozen = local_files.frozen_reference(own.path)
+    if frozen or facts.format in ADAPTERS or not entry.base:
+        return frozen
+    return parse_source(entry.base)
 
 
 def base_of(facts: Facts) -> Source:

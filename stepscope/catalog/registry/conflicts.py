@@ -6,7 +6,16 @@ from typing import Any
 from stepscope.catalog.errors import RegistryError
 from stepscope.catalog.sources import Hub, Url, parse_source
 
-_NEED_FILES = ("expert_cache", "expert_disk", "trust_remote_code", "init", "loader", "base", "probes")
+_NEED_FILES = (
+    "expert_cache",
+    "expert_disk",
+    "trust_remote_code",
+    "init",
+    "loader",
+    "base",
+    "probes",
+    "strength",
+)
 
 
 def conflict(fields: Mapping[str, Any]) -> tuple[str, str] | None:
@@ -23,9 +32,22 @@ def conflict(fields: Mapping[str, Any]) -> tuple[str, str] | None:
     for name in ("remote_model", "api_key_env", "copy_of"):
         if fields.get(name):
             return name, f"{name} is for a model on another server. Add `remote: openai`, or remove it."
+    return _of_strength(fields) or _of_remote_code(fields)
+
+
+def _of_strength(fields: Mapping[str, Any]) -> tuple[str, str] | None:
+    if fields.get("start") and not fields.get("strength"):
+        return "start", "start is what a `strength` is counted from. Add one, or remove it."
+    for name in ("before_training", "expert_cache"):
+        if fields.get("strength") and fields.get(name):
+            return "strength", f"a model with `{name}` cannot run at a strength. Remove one of them."
+    return None
+
+
+def _of_remote_code(fields: Mapping[str, Any]) -> tuple[str, str] | None:
     if not fields.get("trust_remote_code"):
         return None
-    for name in ("source", "base"):
+    for name in ("source", "base", "start"):
         source = parse_source(fields[name]) if fields.get(name) else None
         if isinstance(source, Hub) and not source.is_pinned:
             return name, unpinned(name, source)

@@ -14,6 +14,7 @@ from stepscope.catalog.registry.conflicts import conflict
 from stepscope.catalog.registry.document import Node, read_document
 from stepscope.catalog.registry.schema import (
     LISTED,
+    Companion,
     Count,
     Entry,
     Globals,
@@ -23,6 +24,7 @@ from stepscope.catalog.registry.schema import (
     Prose,
     Registry,
     Stage,
+    StrengthText,
     TrainingRun,
 )
 
@@ -42,6 +44,8 @@ class _Option(Inherited):
 class _WrittenCheckpoint(_Option):
     id: Id | None = None
     aliases: Annotated[tuple[Id, ...], LISTED] = ()
+    strength: StrengthText | None = None
+    start: Companion | None = None
 
 
 class _WrittenStage(_Option):
@@ -239,7 +243,7 @@ def _entry(
     stage = stage or next(iter(defaults))
     if stage not in defaults:
         node.at(["stage"]).refuse(f"this run has no stage {quoted(stage)}. {suggestion(str(stage), stages)}")
-    fields = _inherit(defaults[stage], node, own) | _only(own, "aliases")
+    fields = _inherit(defaults[stage], node, own) | _only(own, "aliases", "strength", "start")
     if "source" not in fields:
         node.refuse("this checkpoint has no source. Add `source:` with a path, hf://owner/repo or a URL.")
     _check_together(node, fields)

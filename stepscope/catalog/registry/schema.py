@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationIn
 from engines.errors import UserError
 from engines.io.files import read_text
 from engines.spec import Kind, Precision
+from engines.strength import Strength
 from engines.tools.spelling import EXAMPLE, tools_text
 from stepscope.catalog.errors import SourceError, quoted, suggestion
 from stepscope.catalog.sources import parse_companion, parse_source
@@ -131,9 +132,10 @@ Count = Annotated[int, from_text(_count)]
 Size = Annotated[int, from_text(_size)]  # bytes
 Prose = Annotated[str, from_text(lambda text: text.replace("\xa0", " "))]  # pasted ones would never wrap
 Id = Annotated[
-    str, _matching(r"\w[\w.:/@+-]{0,199}", "{} cannot be an id. Use letters, digits, dots and dashes.")
+    str, _matching(r"\w[\w.:/@+,=-]{0,299}", "{} cannot be an id. Use letters, digits, dots and dashes.")
 ]
 Template = Annotated[str, BeforeValidator(lambda text: _template(text) if isinstance(text, str) else text)]
+StrengthText = Annotated[str, from_text(lambda text: str(Strength.parse(text)))]
 Place = Annotated[str, _from_folder(parse_source)]
 Companion = Annotated[str, _from_folder(parse_companion)]
 File = Annotated[str, _from_folder(_file)]
@@ -214,6 +216,8 @@ class Entry(Inherited):
     source: str
     run: str  # its run's id
     aliases: tuple[str, ...] = ()
+    strength: StrengthText | None = None  # how much of training's change it keeps
+    start: Companion | None = None  # what that change is counted from, where its own files do not say
 
 
 class Stage(_Frozen):

@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engines import readers
-from engines.convert import lora
-from engines.convert.layout import Unsupported, Weight, Weights
 from engines.errors import ModelError, UserError
+from engines.readers import lora
 from engines.readers.checkpoint import Headers
+from engines.readers.weight import Unsupported, Weight, Weights
+from engines.strength import layer_of, part_of
 from stepscope.catalog.registry.schema import Entry
 from stepscope.service.abilities import abilities_of
 from stepscope.service.results import Stream
@@ -26,24 +27,12 @@ from stepscope.service.sweep import TICK, Sweep, checked_entries
 BLOCK_VALUES = 2**20
 # When tied, they are in some copies of a model and not in others.
 _HEADS = ("lm_head.weight", "output.weight")
-_LAYER = re.compile(r"(?:^|\.)(?:h|blk|layers?|blocks?)\.(\d+)\.")
-_PARTS = {
-    "norm": re.compile(r"norm|(?:^|[._])ln(?:[._\d]|$)"),
-    "attention": re.compile(r"attn|attention"),
-    "mlp": re.compile(r"mlp|ffn|feed_forward|moe|expert|\.fc\d"),
-    "output": re.compile(r"lm_head|embed_out|^output\."),
-    "embedding": re.compile(r"emb|wte|wpe"),
-}
 _reading = threading.Lock()  # one pair at a time, so that it never takes more than a core from the models
 
 
 def _plainly_named(tensors: Weights) -> dict[str, Weight]:
     """Name the weights without any prefix. One model is saved with or without its wrapper's prefix."""
     return {re.sub(r"^(transformer|model)\.", "", name): tensor for name, tensor in tensors.items()}
-
-
-def _part(name: str) -> str:
-    return next((part for part, pattern in _PARTS.items() if pattern.search(name)), "other")
 
 
 def _paired(before: Weights, after: Weights) -> dict[str, tuple[Weight, Weight]]:
@@ -58,7 +47,7 @@ def _paired(before: Weights, after: Weights) -> dict[str, tuple[Weight, Weight]]
         )
     pairs = {name: (tensor, second[name]) for name, tensor in first.items() if name in second}
     for name, (one, other) in pairs.items():
-        is_table = _part(name) in ("embedding", "output") and len(one.shape) == 2
+        is_table = part_of(name) in ("embedding", "output") and len(one.shape) == 2
         if is_table and one.shape[1:] == other.shape[1:] and 0.97 < one.shape[0] / other.shape[0] <= 1:
             pairs[name] = one, other.rows(0, one.shape[0])  # added tokens have no before
         elif one.shape != other.shape:
@@ -99,11 +88,11 @@ def movement(before: Weights, after: Weights, on_progress: Callable[[float], Non
     total, done = sum(math.prod(one.shape) for one, _ in pairs.values()), 0
     sums: defaultdict[tuple[int | None, str], NDArray[np.float64]] = defaultdict(lambda: np.zeros(2))
     for name, pair in pairs.items():
-        layer, part = _LAYER.search(name), _part(name)
+        layer, part = layer_of(name), part_of(name)
         for one, other in _blocks(*pair):
             old = one.read()
             with np.errstate(all="ignore"):  # a diverged run holds infinities
-                sums[int(layer[1]) if layer else None, part] += _squares(other.read() - old), _squares(old)
+                sums[layer, part] += _squares(other.read() - old), _squares(old)
             done += math.prod(one.shape)
             on_progress(done / max(1, total))
 

@@ -42,7 +42,8 @@ def _database() -> Database:
 
 
 def _is_saved_here(entry: Entry) -> bool:
-    return entry.step is not None and entry.source.startswith("/") and not entry.before_training
+    is_a_save = entry.step is not None and not (entry.before_training or entry.strength)
+    return is_a_save and entry.source.startswith("/")
 
 
 def _folder(entry: Entry) -> str:

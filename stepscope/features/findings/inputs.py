@@ -77,21 +77,21 @@ def _own_spec(entry: Entry) -> ModelSpec | None:
         return None
     source = parse_source(entry.source)
     assert isinstance(source, Path)
-    return replace(spec_for(checkpoint_path(source), dict(entry)), base=None, deeper=())
+    return replace(spec_for(checkpoint_path(source), dict(entry)).as_trained(), base=None, deeper=())
 
 
 def weights_digest(service: Service, entry: Entry) -> str:
     """Sum up a checkpoint's own weights. One that is not on this disk goes by its address."""
-    spec = _own_spec(entry)
+    spec, strength = _own_spec(entry), [entry.strength] if entry.strength else []
     if not spec:
-        return digest("" if entry.source.startswith("/") else entry.source, entry.system)[:32]
+        return digest("" if entry.source.startswith("/") else entry.source, entry.system, *strength)[:32]
     headers = readers.headers(spec)
     if headers.facts.format in ADAPTERS:
         hashes = [(name, sha256(one.stored().tobytes()).hexdigest()) for name, one in headers.tensors.items()]
         weights = digest(*sorted(hashes))
     else:
         weights = Identity(spec, service.catalog.native_folder).weights()
-    return digest(weights, entry.kind, entry.system)[:32]
+    return digest(weights, entry.kind, entry.system, *strength)[:32]
 
 
 def settings_digest(entry: Entry) -> str:

@@ -22,7 +22,7 @@ def _own_headers(service: Service, entry: Entry) -> Headers | None:
     spec = service.catalog.local_spec(entry) if abilities_of(entry).reads_weights else None
     if not spec or spec.loader:
         return None
-    return readers.headers(replace(spec, base=None, deeper=()))
+    return readers.headers(replace(spec.as_trained(), base=None, deeper=()))
 
 
 def inspect(service: Service, entry: Entry, *, adapters_only: bool) -> Weights:

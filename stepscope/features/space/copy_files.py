@@ -151,7 +151,10 @@ class FileCopier:
         if source:
             local_files.require(source)
             path = source if entry.init or entry.loader else local_files.checkpoint_path(source)
-            spec = spec_for(path, named)
+            spec = spec_for(path, named).as_trained()
+            if entry.strength and not entry.start:
+                frozen = local_files.frozen_reference(path)
+                named["start"] = frozen and str(frozen)
             headers = readers.headers(replace(spec, base=None))
             # What was found near the weights here would not be found there, so the registry names it.
             if not entry.base and headers.facts.needs_base:
@@ -176,6 +179,9 @@ class FileCopier:
         base = local(named.get("base"))
         if base:
             moved["base"] = self._base(ModelSpec(base, trust_remote_code=with_code), home)
+        start = local(named.get("start"))
+        if start:
+            moved["start"] = self._model(ModelSpec(start, trust_remote_code=with_code), home)
         if named.get("loader"):
             file, _, function = named["loader"].rpartition(":")
             local_files.require(Path(file))

@@ -145,10 +145,12 @@ class LoadCheck:
             try:
                 return check.measure(worker)
             finally:
-                reference.put_back(stays=self._has_unchecked_adapters(), background=background)
+                reference.put_back(stays=self._expects_more_checks(), background=background)
 
-    def _has_unchecked_adapters(self) -> bool:
+    def _expects_more_checks(self) -> bool:
         catalog, ours = self._launcher.catalog, self._plan.spec
+        if ours.strength:  # whoever tries one strength tries another
+            return True
         base = ours.base if self._launcher.facts.format == "peft" and ours.base else ours.path
         for spec in catalog.adapters_on(base, self._resident.entry.run):
             if not can_narrow(spec):

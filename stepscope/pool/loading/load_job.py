@@ -54,7 +54,8 @@ class LoadJob:
         try:
             with self.catalog.hold(resident.entry) as keep:
                 self._load(keep)
-                if not resident.base:  # an adapter leaves nothing on the disk
+                # An adapter leaves only its verdict on the disk, but there is no end to its strengths.
+                if not resident.base or resident.entry.strength:
                     self.catalog.disk.tidy()
                 resident.abandoned.wait()
         except Cancelled:

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from engines.convert.layout import Unsupported, Values, Weight, Weights
 from engines.readers.checkpoint import Headers, Peft, Transformers
+from engines.readers.weight import Unsupported, Values, Weight, Weights
 
 _KEY = re.compile(
     r"base_model\.model\.(.+?)\.(lora_[AB]\.weight|lora_B\.bias|lora_embedding_[AB]|lora_magnitude_vector"
@@ -22,7 +22,7 @@ _KEY = re.compile(
 )
 _LOW_RANK = re.compile(r"\.(lora_[AB]\.weight|lora_magnitude_vector(\.weight)?)$")
 _COPY = re.compile(r"\.(modules_to_save|original_module)\.")  # older versions saved a module three times
-_EMBEDDING = re.compile(r"\.(embed_tokens|embed_in|wte)\.weight$")
+EMBEDDING = re.compile(r"\.(embed_tokens|embed_in|wte)\.weight$")
 _HEADS = ("embed_out.weight", "lm_head.weight")
 _UNDERSTOOD = {
     *("r", "lora_alpha", "use_rslora", "rank_pattern", "alpha_pattern", "use_dora", "bias", "lora_bias"),
@@ -119,7 +119,7 @@ class Model:
             self.tensors = {
                 n if n.startswith(("transformer.", "lm_head.")) else f"transformer.{n}": t for n, t in named
             }
-        self.embedding = next(filter(_EMBEDDING.search, self.tensors), "")
+        self.embedding = next(filter(EMBEDDING.search, self.tensors), "")
         self.head = next((name for name in _HEADS if name in self.tensors), _HEADS[-1])
         if not self.embedding:
             raise Unsupported("its base has no embedding under a known name")
@@ -128,6 +128,11 @@ class Model:
     @property
     def is_tied(self) -> bool:
         return self.tensors[self.head] == self.tensors[self.embedding]
+
+    def named(self, name: str) -> str:
+        """Return its own name for a tensor that an adapter names. A head may go by either of two."""
+        module, _, parameter = name.rpartition(".")
+        return f"{self.head.removesuffix('.weight')}.{parameter}" if f"{module}.weight" in _HEADS else name
 
 
 def model_of(headers: Headers) -> Model:
@@ -175,19 +180,34 @@ def refuse_unstackable(headers: Headers) -> None:
         headers = headers.base
 
 
-def changes(adapter: Peft, tensors: Weights, model: Model) -> dict[str, Change]:
-    """Work out an adapter's changes, by the name of the base's tensor."""
-    config = adapter.config
-    refuse_unusual(config)
-    modules: defaultdict[str, dict[str, Weight]] = defaultdict(dict)
+def parsed_keys(tensors: Weights) -> Iterator[tuple[str, str, str]]:
+    """Yield each of an adapter's keys with its module and its kind, such as lora_B.weight, but no spare copy."""
     for key, tensor in tensors.items():
         if _COPY.search(key) and _COPY.sub(".", key) in tensors:
             continue
         match = _KEY.fullmatch(key)
         if not match or "float" not in tensor.dtype:
             raise Unsupported(f"only PEFT knows what {key} is")
-        module = model.head.removesuffix(".weight") if f"{match[1]}.weight" in _HEADS else match[1]
-        modules[module][match[2]] = tensor
+        yield key, match[1], match[2]
+
+
+def trained_tokens(config: Mapping[str, Any], module: str) -> tuple[int, ...]:
+    """Return the ids of the tokens whose rows an adapter replaces in this table."""
+    given = config.get("trainable_token_indices") or {}
+    by_module = given if isinstance(given, dict) else {module: given}
+    for name, tokens in by_module.items():
+        if module.endswith(name):
+            return tuple(tokens)
+    raise Unsupported(f"its settings do not say which tokens it trained in {module}")
+
+
+def changes(adapter: Peft, tensors: Weights, model: Model) -> dict[str, Change]:
+    """Work out an adapter's changes, by the name of the base's tensor."""
+    config = adapter.config
+    refuse_unusual(config)
+    modules: defaultdict[str, dict[str, Weight]] = defaultdict(dict)
+    for key, module, kind in parsed_keys(tensors):
+        modules[model.named(f"{module}.weight").removesuffix(".weight")][kind] = tensors[key]
     try:
         found = _by_tensor(config, modules, model)
     except (
@@ -196,7 +216,6 @@ def changes(adapter: Peft, tensors: Weights, model: Model) -> dict[str, Change]:
         ValueError,
         AttributeError,
         ArithmeticError,
-        StopIteration,
         re.error,
     ) as error:
         raise Unsupported(
@@ -229,9 +248,8 @@ def _by_tensor(
         rows = parts.pop("token_adapter.trainable_tokens_delta", None)
         if rows:
             given = config["trainable_token_indices"]
-            by_module = given if isinstance(given, dict) else {module: given}
-            indices = tuple(next(value for name, value in by_module.items() if module.endswith(name)))
-            note(weight, tied=len(by_module) == 1, tokens=(indices, rows))
+            is_for_one_table = not isinstance(given, dict) or len(given) == 1
+            note(weight, tied=is_for_one_table, tokens=(trained_tokens(config, module), rows))
         if parts:
             lora = _lora(config, module, parts, model)
             note(weight, lora=lora)
