@@ -78,17 +78,25 @@ class Training:
         self.log.append({"step": self.step, "eval_loss": round(self._loss(rows).item(), 4)})
 
     def save(self, run: Path) -> Path:
-        """Save a checkpoint in float16, with no tokenizer of its own."""
         folder = run / f"checkpoint-{self.step}"
-        folder.mkdir(parents=True, exist_ok=True)
-        tensors = get_peft_model_state_dict(self._model, save_embedding_layers=False)
-        save_file({name: one.half() for name, one in tensors.items()}, folder / "adapter_model.safetensors")
-        config = self._model.peft_config["default"]
-        kept = {
-            name: getattr(config, name) for name in ("task_type", "r", "lora_alpha", "layers_to_transform")
-        }
-        named = {"peft_type": "LORA", "base_model_name_or_path": BASE, "target_modules": TARGETS}
-        (folder / "adapter_config.json").write_text(json.dumps(named | kept, indent=1) + "\n")
-        state = {"global_step": self.step, "log_history": self.log}
-        (folder / "trainer_state.json").write_text(json.dumps(state) + "\n")
+        save_adapter(self._model, folder, BASE)
+        save_state(self.log, folder)
         return folder
+
+
+def save_adapter(model: Any, folder: Path, base: str) -> None:
+    """Save a PEFT model's adapter in float16, with no tokenizer of its own."""
+    folder.mkdir(parents=True, exist_ok=True)
+    tensors = get_peft_model_state_dict(model, save_embedding_layers=False)
+    save_file({name: one.half() for name, one in tensors.items()}, folder / "adapter_model.safetensors")
+    config = model.peft_config["default"]
+    kept = {name: getattr(config, name) for name in ("task_type", "r", "lora_alpha", "layers_to_transform")}
+    targets = sorted(config.target_modules)
+    named = {"peft_type": "LORA", "base_model_name_or_path": base, "target_modules": targets}
+    (folder / "adapter_config.json").write_text(json.dumps(named | kept, indent=1) + "\n")
+
+
+def save_state(log: Sequence[dict[str, float]], folder: Path) -> None:
+    """Save the log so far as the Trainer's state."""
+    state = {"global_step": log[-1]["step"] if log else 0, "log_history": log}
+    (folder / "trainer_state.json").write_text(json.dumps(state) + "\n")
