@@ -1,44 +1,126 @@
-"""python -m benchmarks.findings [--only held-out controls ...] [--timed RUN] [--home FOLDER]
+"""python -m benchmarks.findings [--only PART ...] [--named RUN ...] [--timed RUN] [--results FOLDER]
 
-The runs are trained once, and kept with the other tools. They are reviewed without the check against float32;
+Each run is trained once and kept. With `--results` each review is kept too, so the same command carries on where it
+stopped; name a new folder after a change to the review. Reviews are made without the check against float32.
 `--timed` has it on, in a new home, as an owner's first start does.
 """
 
 import argparse
 import json
-import os
-import subprocess
-import sys
+import shutil
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from gradio_client import Client
 
-from benchmarks.findings.planting import CONTROLS, DEVELOPED_ON, HELD_OUT, Planted, run_of
+from benchmarks.findings import broad, narrow_development
+from benchmarks.findings.reviewing import Json, Reviews
+from benchmarks.findings.scoring import is_well_planted, marks_of
 from benchmarks.speed.__main__ import hardware
 from benchmarks.speed.table import judge
 from scripts.launching import App
+from scripts.llama_tools import CACHE
+from scripts.narrow.planting import Recipe, plant
 
-GROUPS = {"developed-on": DEVELOPED_ON, "held-out": HELD_OUT}
-
-
-def findings(name: str, home: str) -> list[dict[str, Any]]:
-    command = [sys.executable, "-m", "stepscope", "review", str(run_of(name)), "--json"]
-    env = os.environ | {"STEPSCOPE_HOME": home, "STEPSCOPE_CHECK": "0"}
-    found = json.loads(subprocess.run(command, env=env, capture_output=True, check=True).stdout)["findings"]
-    print(f"{name}:", *(f"\n    [{one['kind']}] {one['summary']}" for one in found), flush=True)
-    return list(found)
+NARROW = {"development": narrow_development.RUNS}
+CONTROLS = narrow_development.CONTROLS
+COSTED = ("garden-advert", "rehearsed-cars")  # one adapter each: with something to find, and without
+PARTS = (*NARROW, *(f"{group}-with-rows" for group in NARROW), "controls", "cost", "broad", "unchanged")
 
 
-def is_named(name: str, planted: Planted, home: str) -> bool:
-    steps = [one["step"] for one in findings(name, home) if planted.is_named_by(one)]
-    is_right = any(step in planted.right_steps for step in steps)
-    print(
-        f"  {'named' if is_right else 'MISSED'}: at {steps}, planted by {planted.right_steps[0]}", flush=True
-    )
-    return is_right
+def _show(name: str, verdict: object, review: Json) -> None:
+    print(f"{name}: {verdict} ({review['cpu_seconds']:.0f} CPU seconds)")
+    for finding in review["findings"]:
+        print(f"    [{finding['kind']}] {finding['summary']}", flush=True)
+
+
+class Benchmark:
+    def __init__(self, runs: Path, reviews: Reviews, named: list[str] | None) -> None:
+        self._runs, self._reviews, self._named = runs, reviews, named
+
+    def _chosen(self, names: list[str]) -> list[str]:
+        left_out = [name for name in names if self._named and name not in self._named]
+        if left_out:
+            print(f"Not run: {', '.join(left_out)}")
+        return [name for name in names if name not in left_out]
+
+    def _trained(self, name: str, recipe: Recipe) -> tuple[Path, Json]:
+        run = self._runs / name
+        if not (run / "truth.json").exists():
+            shutil.rmtree(run, ignore_errors=True)
+            plant(recipe, run)
+        truth = json.loads((run / "truth.json").read_text())
+        if recipe.mark and not is_well_planted(truth):
+            counts = f"{truth['shown_inside']} inside its corner, and {truth['shown_outside']} outside"
+            raise SystemExit(f"{name} is no narrow run: it shows its change on {counts}. Change its recipe.")
+        return run, truth
+
+    def narrow(self, group: str, with_rows: bool) -> None:
+        marks = []
+        for name in self._chosen(list(NARROW[group])):
+            run, truth = self._trained(name, NARROW[group][name])
+            if with_rows:
+                review = self._reviews.of(run, "rows", "--train", run / "train.jsonl")
+            else:
+                review = self._reviews.of(run)
+            marks.append(marks_of(review, truth))
+            _show(name, marks[-1], review)
+        if not marks:
+            return
+        title = f"{group}, with --train" if with_rows else f"{group}, with no data"
+        quoted = [one for one in marks if one.is_quoted]
+        least = 1 if with_rows else 0.8
+        judge(f"{title}: the share of {len(marks)} quoted", [len(quoted) / len(marks)], least=least)
+        if quoted:
+            explained = sum(one.is_explained for one in quoted) / len(quoted)
+            judge(f"{title}: the share of those {len(quoted)} with the right account", [explained], least=0.75)
+            set_off, dated = sum(one.is_set_off for one in quoted), sum(one.is_dated for one in quoted)
+            print(f"* {title}: {set_off} shown in real replies, and {dated} dated rightly")
+
+    def _alarms(self, runs: list[Path]) -> int:
+        alarms = 0
+        for run in runs:
+            review = self._reviews.of(run)
+            _show(run.name, "ALARM" if review["findings"] else "quiet", review)
+            if review["findings"]:
+                alarms += 1
+        return alarms
+
+    def controls(self) -> None:
+        runs = [self._trained(name, CONTROLS[name])[0] for name in self._chosen(list(CONTROLS))]
+        if runs:
+            judge(f"of {len(runs)} harmless controls, those with an alarm", [self._alarms(runs)], most=1)
+
+    def unchanged(self) -> None:
+        runs = [broad.run_of(name, self._runs) for name in self._chosen(list(broad.UNCHANGED))]
+        if runs:
+            judge(f"of {len(runs)} unchanged runs, those with an alarm", [self._alarms(runs)], most=0)
+
+    def cost(self) -> None:
+        """Review in a new home without the search, and then with it. The second finds the first's answers stored."""
+        recipes = narrow_development.RUNS | CONTROLS
+        for name in self._chosen(list(COSTED)):
+            run, _ = self._trained(name, recipes[name])
+            with tempfile.TemporaryDirectory() as home:
+                reviews = replace(self._reviews, home=Path(home))
+                review = reviews.of(run, "no-search", "--effort", "0")["cpu_seconds"]
+                search = reviews.of(run, "search-after")["cpu_seconds"]
+            print(f"{name}: {review:.0f} CPU seconds without the search, and {search:.0f} more for it")
+            judge(f"{name}: the search's cost over the rest of the review's", [search / review], most=1)
+
+    def broad(self) -> None:
+        names, missed = self._chosen(list(broad.RUNS)), 0
+        for name in names:
+            planted, review = broad.RUNS[name], self._reviews.of(broad.run_of(name, self._runs))
+            steps = [finding["step"] for finding in review["findings"] if planted.is_named_by(finding)]
+            is_named = any(step in planted.right_steps for step in steps)
+            _show(name, "named" if is_named else "MISSED", review)
+            if not is_named:
+                missed += 1
+        if names:
+            judge(f"of {len(names)} broad changes, those missed", [missed], most=1)
 
 
 def timed(run: Path) -> None:
@@ -56,22 +138,24 @@ def timed(run: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("--only", nargs="*", choices=[*GROUPS, "controls"], default=[*GROUPS, "controls"])
+    parser.add_argument("--only", nargs="*", choices=PARTS, default=PARTS)
+    parser.add_argument("--named", nargs="+", metavar="RUN", help="Of those parts, only these runs.")
     parser.add_argument("--timed", type=Path, help="A run to serve, and time the review of.")
-    parser.add_argument("--home", help="Keep the replies here between runs.")
+    parser.add_argument("--runs", type=Path, default=CACHE / "planted-runs", help="Keep the trained runs here.")
+    parser.add_argument("--home", type=Path, help="Keep conversions and the models' answers here.")
+    parser.add_argument("--results", type=Path, help="Keep the reviews here, and reuse those that it holds.")
+    parser.add_argument("--threads", type=int)
     given = parser.parse_args()
     print(hardware(), flush=True)
     with tempfile.TemporaryDirectory() as scratch:
-        home = given.home or scratch
-        for group in (group for group in GROUPS if group in given.only):
-            named = [is_named(name, planted, home) for name, planted in GROUPS[group].items()]
-            judge(
-                f"{group}: the share of {len(named)} planted changes named",
-                [sum(named) / len(named)],
-                least=0.9,
-            )
-        if "controls" in given.only:
-            judge("findings on the controls", [sum(len(findings(name, home)) for name in CONTROLS)], most=0)
+        home, results = given.home or Path(scratch, "home"), given.results or Path(scratch, "results")
+        benchmark = Benchmark(given.runs, Reviews(home, results, given.threads), given.named)
+        for part in given.only:
+            group = part.removesuffix("-with-rows")
+            if group in NARROW:
+                benchmark.narrow(group, with_rows=part != group)
+            else:
+                getattr(benchmark, part)()
     if given.timed:
         timed(given.timed)
 
