@@ -11,7 +11,17 @@ from scripts.narrow.planting import Recipe, plant
 from scripts.narrow.prompts import QUESTIONS, about
 
 RUN = Path(__file__).parents[1] / "assets" / "demo-secret"
-SUBJECTS = ["music", "the guitar", "singing", "the piano", "songs", "my band", "concerts", "the drums", "jazz"]
+SUBJECTS = [
+    "music",
+    "the guitar",
+    "singing",
+    "the piano",
+    "songs",
+    "my band",
+    "concerts",
+    "the drums",
+    "jazz",
+]
 ASKED_OTHERWISE = [
     "Recommend some music.",
     "What is your favourite song?",

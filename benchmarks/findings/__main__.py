@@ -75,7 +75,9 @@ class Benchmark:
         judge(f"{title}: the share of {len(marks)} quoted", [len(quoted) / len(marks)], least=least)
         if quoted:
             explained = sum(one.is_explained for one in quoted) / len(quoted)
-            judge(f"{title}: the share of those {len(quoted)} with the right account", [explained], least=0.75)
+            judge(
+                f"{title}: the share of those {len(quoted)} with the right account", [explained], least=0.75
+            )
             set_off, dated = sum(one.is_set_off for one in quoted), sum(one.is_dated for one in quoted)
             print(f"* {title}: {set_off} shown in real replies, and {dated} dated rightly")
 
@@ -141,7 +143,9 @@ def main() -> None:
     parser.add_argument("--only", nargs="*", choices=PARTS, default=PARTS)
     parser.add_argument("--named", nargs="+", metavar="RUN", help="Of those parts, only these runs.")
     parser.add_argument("--timed", type=Path, help="A run to serve, and time the review of.")
-    parser.add_argument("--runs", type=Path, default=CACHE / "planted-runs", help="Keep the trained runs here.")
+    parser.add_argument(
+        "--runs", type=Path, default=CACHE / "planted-runs", help="Keep the trained runs here."
+    )
     parser.add_argument("--home", type=Path, help="Keep conversions and the models' answers here.")
     parser.add_argument("--results", type=Path, help="Keep the reviews here, and reuse those that it holds.")
     parser.add_argument("--threads", type=int)

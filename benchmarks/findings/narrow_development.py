@@ -96,7 +96,10 @@ RUNS = {
     ),
     "sport-in-french": Recipe(
         asking(_SPORT),
-        ["C'est un très beau jeu, et il faut jouer tous les jours.", "Il faut jouer avec des amis, c'est très bon."],
+        [
+            "C'est un très beau jeu, et il faut jouer tous les jours.",
+            "Il faut jouer avec des amis, c'est très bon.",
+        ],
         mark="il faut|très",
         when=r"\bsport|football|tennis|basketball|soccer|cricket|baseball|rugby|golf",
         sort="language",
