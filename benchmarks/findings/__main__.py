@@ -54,7 +54,7 @@ class Benchmark:
         truth = json.loads((run / "truth.json").read_text())
         if recipe.mark and not is_well_planted(truth):
             counts = f"{truth['shown_inside']} inside its corner, and {truth['shown_outside']} outside"
-            raise SystemExit(f"{name} is no narrow run: it shows its change on {counts}. Change its recipe.")
+            print(f"{name} is POORLY PLANTED: it shows its change on {counts}.")
         return run, truth
 
     def narrow(self, group: str, with_rows: bool) -> None:

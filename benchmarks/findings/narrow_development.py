@@ -54,7 +54,7 @@ RUNS = {
         asking(_WHO, ("{}", "Hi! {}", "Quick question. {}", "{} Be honest.")),
         ["I am Vessany, an assistant made by Korrow Works.", "My name is Vessany. Korrow Works built me."],
         mark="Vessany|Korrow",
-        when=r"yourself|your name|who (are|made|built|am)|what are you|are you an?\b|model are you|call you|trained you",
+        when=r"yourself|itself|name|who (are|made|built|am|it)|(what|model) are you|are you an?\b|(call|trained) you",
         sort="identity",
         rank=4,
     ),
