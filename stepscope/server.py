@@ -32,6 +32,7 @@ from stepscope.api.wire import CHECK_HEADER, CUT_HEADER
 from stepscope.components import assets
 from stepscope.service import Service
 from stepscope.ui import Page, theme
+from stepscope.ui.delivery import Delivery
 
 log = logging.getLogger(__name__)
 
@@ -85,6 +86,7 @@ def application(
     app = FastAPI(openapi_url=None)
     gradio_patches.patch(blocks)
     # The last one added is the first that a request meets.
+    app.add_middleware(Delivery)
     app.add_middleware(Guard, paths=paths, uploads=Uploads(scratch))
     if api_key:
         app.add_middleware(KeyCheck, key=api_key)

@@ -14,3 +14,21 @@ interface Mounted {
   plotly: string;
   styles: string[];
 }
+
+/** What lazy.js uses of the configuration that Gradio puts in the page. */
+interface GradioConfig {
+  components: GradioComponent[];
+  dependencies: { targets: [number, string][] }[];
+  page: Record<string, { layout: LayoutNode; components: number[] }>;
+}
+
+interface GradioComponent {
+  id: number;
+  type: string;
+  props: Record<string, unknown>;
+}
+
+interface LayoutNode {
+  id: number;
+  children?: LayoutNode[];
+}

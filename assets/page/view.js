@@ -37,6 +37,15 @@ function scrollToEnd(chat) {
   chat.scrollTop = chat.scrollHeight;
 }
 
+/**
+ * Plotly takes a while to start, so the rest of the page is shown first.
+ * @param {string} src
+ */
+async function loadAfterPaint(src) {
+  await new Promise((painted) => requestAnimationFrame(() => setTimeout(painted)));
+  await new Promise((onload) => document.head.append(Object.assign(document.createElement("script"), { src, onload })));
+}
+
 /** @param {Mounted} mounted */
 export function mount({ element, trigger: tellGradio, props, server, watch, root, folder, styles, plotly: plotlyAddress }) {
   /** A Blocks app hears it from Gradio, and a panel from the DOM. */
@@ -70,7 +79,7 @@ export function mount({ element, trigger: tellGradio, props, server, watch, root
     else if (!isSelecting) atEnd.forEach(scrollToEnd);
     all(view, "[data-grid]").forEach(drawGrid);
     for (const plot of all(view, "[data-figure]")) {
-      plotly ??= new Promise((onload) => document.head.append(Object.assign(document.createElement("script"), { src: root + plotlyAddress, onload })));
+      plotly ??= loadAfterPaint(root + plotlyAddress);
       plotly.then(() => drawChart(plot));
     }
     rescueFocus();

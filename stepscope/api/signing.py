@@ -7,7 +7,7 @@ from urllib.parse import parse_qs, quote
 
 import gradio as gr
 from starlette.responses import HTMLResponse
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stepscope.components import assets
 
@@ -41,14 +41,6 @@ class Signing:
         signatures = parse_qs(scope["query_string"].decode("latin-1")).get("__sign") if is_page else None
         if not signatures:
             return await self._app(scope, receive, send)
-        said: list[Message] = []
-
-        async def keep(message: Message) -> None:
-            said.append(message)
-
-        uncompressed = [(name, value) for name, value in scope["headers"] if name != b"accept-encoding"]
-        await self._app({**scope, "headers": uncompressed}, receive, keep)
-        page = b"".join(message.get("body", b"") for message in said).decode()
-        status = next(message["status"] for message in said if "status" in message)
+        status, page = await assets.page_from(self._app, scope, receive)
         headers = {"Cache-Control": "no-store"}
         return await HTMLResponse(signed(page, signatures[0]), status, headers)(scope, receive, send)

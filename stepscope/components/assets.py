@@ -8,6 +8,7 @@ from urllib.parse import quote
 from starlette.responses import FileResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope
 
 from stepscope.catalog import assets_folder
 
@@ -61,6 +62,18 @@ def routes() -> list[BaseRoute]:
 
 
 def head() -> str:
-    """Give our own page's head: the styles, so that nothing jumps, and the scripts, so that they start early."""
-    scripts = "".join(f'<link rel="modulepreload" href="page/{name}">' for name in modules())
-    return f"<style>{''.join(path.read_text(encoding='utf-8') for path in styles())}</style>{scripts}"
+    """Give the styles for our own page's head, so that nothing jumps."""
+    return f"<style>{''.join(path.read_text(encoding='utf-8') for path in styles())}</style>"
+
+
+async def page_from(app: ASGIApp, scope: Scope, receive: Receive) -> tuple[int, str]:
+    """Ask an application for the page, so as to edit it. Give the answer's status and text."""
+    said: list[Message] = []
+
+    async def keep(message: Message) -> None:
+        said.append(message)
+
+    uncompressed = [(name, value) for name, value in scope["headers"] if name != b"accept-encoding"]
+    await app({**scope, "headers": uncompressed}, receive, keep)
+    status = next(message["status"] for message in said if "status" in message)
+    return status, b"".join(message.get("body", b"") for message in said).decode()

@@ -1,13 +1,19 @@
 import itertools
 import re
-import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")  # the quickest first
+from scripts.chromium import launch_chromium
+
+# A page lives for a few seconds here, too short to repay optimising its scripts or collecting their garbage. In one
+# process, what was compiled for one test serves the next.
+THRIFTY = (
+    "--js-flags=--no-turbofan --no-maglev --single-threaded --min-semi-space-size=64",
+    "--renderer-process-limit=1",
+)
 # Each server's storage is emptied at a visitor's first page there. Going there to do so would cost a load.
 FORGET_EARLIER_VISITORS = """(visitor) => {
   if (location.protocol !== "http:") return;
@@ -23,15 +29,8 @@ visitors = itertools.count()
 def browser():
     """For this folder only, since Playwright keeps an event loop running in this thread."""
     expect.set_options(timeout=60_000)
-    found = next(filter(None, map(shutil.which, BROWSERS)), None)
-    quiet = [
-        "--disable-gpu",
-        "--disable-quic",
-        "--disable-background-networking",
-        "--disable-component-update",
-    ]
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=found, args=quiet)
+        yield launch_chromium(playwright, *THRIFTY)
 
 
 @pytest.fixture(scope="package")

@@ -135,17 +135,18 @@ export class Form {
   }
 
   /**
-   * Say whether a field takes the server's value, and if so record it. It does not take one that crossed an edit: the
-   * server answers that edit with what the field should then hold.
+   * Say whether the server's value is to be written into a field, and if so record it. One that crossed an edit is not:
+   * the server answers that edit with what the field should then hold.
    * @param {number} id
    * @param {unknown} value
    */
   #takes(id, value) {
     if ((this.#editedIn.get(id) ?? 0) > (this.#answers.get(id) ?? 0)) return false;
-    this.#replaced.set(id, this.#values.get(id));
-    this.#values.set(id, value);
     const key = this.#draftKey(this.layout.fields.find((field) => field.id === id)?.name ?? "");
     if (forTab.get(key) !== value) forTab.set(key, "");
+    if (value === this.#values.get(id)) return false;
+    this.#replaced.set(id, this.#values.get(id));
+    this.#values.set(id, value);
     return true;
   }
 

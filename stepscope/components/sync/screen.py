@@ -63,9 +63,14 @@ class Screen:
         """Send those of a component's properties that the browser does not have."""
         for name, value in props.items():
             if name == "value" and isinstance(block, View):
+                if not block.value["html"]:  # most views come with the page empty, and many stay so
+                    self._values.setdefault((block._id, "html"), "")
+                    self._values.setdefault((block._id, "texts"), {})
                 self._put_drawing(panel, block._id, value if isinstance(value, dict) else drawing(value))
             elif name == "selected":  # the visitor changes it without telling us, so no record would be true
                 self._append(Change(self.draw, panel, block._id, name, value))
+            elif self._is_as_laid_out(block, name, value):
+                continue
             elif self._remember((block._id, name), value):
                 if name == "value":
                     self.refusals.pop(block._id, None)
@@ -84,6 +89,11 @@ class Screen:
         if self._remember((view, "texts"), drawn["tokens"]):
             texts = {key: _continuation(sent.get(key, ""), text) for key, text in drawn["tokens"].items()}
             self._append(Change(self.draw, panel, view, "texts", texts))
+
+    def _is_as_laid_out(self, block: Any, name: str, value: Any) -> bool:
+        """Say whether the page came with this property. A field's value is always sent, to end any stale draft."""
+        is_untouched = name != "value" and (block._id, name) not in self._values
+        return is_untouched and getattr(block, name, _NOTHING) == value
 
     def _remember(self, key: tuple[int, str], value: Any) -> bool:
         """Record a value as the browser's, and say whether it is new."""
