@@ -40,6 +40,7 @@ MAX_STREAMS = 256  # Gradio's limit on calls in progress; ours are coroutines th
 GRACE_SECONDS = 1  # for open streams to say their last, once we are told to stop
 _AROUND_THE_PAGE = """
 .app.app.app { padding: 0 0 12px; }
+footer > .divider:not(.show-api-divider) { display: none; }
 footer button, footer a { color: var(--body-text-color-subdued) !important; }
 """
 _NAMED_IN_LOG = {

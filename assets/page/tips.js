@@ -1,5 +1,7 @@
 // Whatever has a `data-tip` explains itself: by hover, tap or keyboard.
 
+import { screenEdges } from "./screen.js";
+
 /**
  * Put a floating element just below a place, or above it where the screen ends.
  * @param {HTMLElement} floating
@@ -7,7 +9,8 @@
  */
 export function placeBeside(floating, at) {
   const { offsetWidth: width, offsetHeight: height } = floating;
-  const below = at.bottom + 5 + height < innerHeight || at.top < height + 5;
+  const { top, bottom } = screenEdges();
+  const below = at.bottom + 5 + height < bottom || at.top - 5 - height < top;
   floating.style.left = `${Math.max(8, Math.min(at.left - 8, document.documentElement.clientWidth - width - 8))}px`;
   floating.style.top = `${below ? at.bottom + 5 : at.top - 5 - height}px`;
 }

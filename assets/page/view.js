@@ -6,6 +6,7 @@ import { drawGrid } from "./grid.js";
 import { inspect } from "./lens.js";
 import { morph } from "./morph.js";
 import { writeTokens } from "./reply.js";
+import { watchScreen } from "./screen.js";
 import { explainTips } from "./tips.js";
 
 const POINT_MS = 80;
@@ -18,6 +19,7 @@ let hasStyles = false;
 
 explainTips();
 watchFocus();
+watchScreen();
 for (const type of ["pointerdown", "focusin"]) addEventListener(type, notePane, true);
 
 /** @param {Event} event */

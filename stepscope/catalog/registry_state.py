@@ -54,6 +54,11 @@ def resolve(
     selection = ids("selection", stated.selection)
     if given and given_ids.isdisjoint(selection):
         selection = ()  # whoever names sources came to see those
+    story = stated.story
+    if story and story not in runs:
+        problems.append(f"story: no run has the id {quoted(story)}. {suggestion(story, runs)}")
+    if story not in {entry.run for entry in given or everything}:
+        story = by_name[opening[-1]].run if opening and not selection else None
     whole = [by_name[name] for name in ids("download", stated.download)]
     for entry in whole:
         if entry.expert_cache:
@@ -61,6 +66,7 @@ def resolve(
     settings = {
         "default_model": default[0] if default else None,
         "selection": selection or tuple(opening),
+        "story": story,
         "download": tuple(entry.id for entry in whole if not (entry.expert_cache or entry.remote)),
         "preload": ids("preload", stated.preload),
     }
@@ -184,7 +190,7 @@ class StateBuilder:
         owners = [entry for entry in entries if entry.id in given]
         settings, unknown = resolve(stated, by_name, owners, set(found) - set(by_name))
         if available.is_waiting():  # no other model stands in for the one that the owner came to see
-            settings |= {"default_model": None, "selection": ()}
+            settings |= {"default_model": None, "selection": (), "story": None}
         learnt = dict(self._learnt)
         problems = [
             *(() if available.is_pending() else unknown),

@@ -102,6 +102,12 @@ def examples_for(entries: Sequence[Entry], count: int = 4) -> list[str]:
     return list(dict.fromkeys(text for row in zip_longest(*lists) for text in row if text))[:count]
 
 
+def to_download(service: Service, entry: Entry) -> Entry:
+    """Give what a checkpoint that cannot run yet is waiting for. For an adapter on this disk, that is its base."""
+    starts = (one for one in service.entries if one.run == entry.run and one.before_training)
+    return next(starts, entry) if entry.source.startswith("/") else entry
+
+
 class Downloads:
     """This says what checkpoints would have to download, before anything starts."""
 
@@ -114,7 +120,10 @@ class Downloads:
         return sum(size.done() for size in list(self._sizes.values()))
 
     def note(self, entries: Sequence[Entry]) -> str:
-        away = [entry for entry in entries if not self._service.catalog.is_local(entry)]
+        lacking = [
+            to_download(self._service, one) for one in entries if not self._service.catalog.is_local(one)
+        ]
+        away = list({entry.id: entry for entry in lacking}.values())
         whole = [entry for entry in away if not entry.expert_cache]
         unsized = [entry for entry in whole if not entry.size]
         for entry in unsized:

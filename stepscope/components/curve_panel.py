@@ -13,7 +13,7 @@ from markupsafe import Markup, escape
 from engines.errors import UserError
 from stepscope.catalog.training_settings import differences
 from stepscope.components import curve
-from stepscope.components.controls import chooser
+from stepscope.components.controls import chooser, fold
 from stepscope.components.files import Upload, deleting, name_of
 from stepscope.components.live import TrainingCurve
 from stepscope.components.markup import macros
@@ -82,32 +82,31 @@ class CurvePanel(Panel[Added]):
         self._heading = self.output(View())
         self.chart = self.output(TrainingCurve(self.service))
         with gr.Row(elem_classes="controls"):
-            smoothing = gr.Slider(
-                0,
-                0.99,
-                0.6,
-                step=0.01,
-                label="Smoothing",
-                elem_classes="smoothing",
-                buttons=[],
-                visible=False,
-            )
-            self._scales = [
-                self.field("smoothing", smoothing),
-                self.field(
-                    "log_x", gr.Checkbox(label="Stretch the start (log x)", container=False, visible=False)
-                ),
-                self.field(
-                    "log_y", gr.Checkbox(label="Stretch low values (log y)", container=False, visible=False)
-                ),
-            ]
-            self._metric = self.field("metric", chooser("What to draw", visible=False))
-            self._overlay = self.field("overlay", chooser("Overlay another run", visible=False))
+            self._options = None if self._brief else self.output(fold("Options"))
+            if self._options is None:
+                self._build_options()
+            else:
+                with self._options, gr.Row(elem_classes="controls"):
+                    self._build_options()
             upload = Upload("Add your own log", file_count="multiple", elem_classes=["link", "add-log"])
         self.status()
         self._about = self.output(View(elem_classes="about"))
         self.on_click(self._about, remove=self._remove)
         self.on_files(upload, self._add_logs)
+
+    def _build_options(self) -> None:
+        smoothing = gr.Slider(
+            0, 0.99, 0.6, step=0.01, label="Smoothing", elem_classes="smoothing", buttons=[], visible=False
+        )
+        log_x = gr.Checkbox(label="Stretch the start (log x)", container=False, visible=False)
+        log_y = gr.Checkbox(label="Stretch low values (log y)", container=False, visible=False)
+        self._scales = [
+            self.field("smoothing", smoothing),
+            self.field("log_x", log_x),
+            self.field("log_y", log_y),
+        ]
+        self._metric = self.field("metric", chooser("What to draw", visible=False))
+        self._overlay = self.field("overlay", chooser("Overlay another run", visible=False))
 
     def begin(self, state: Added, link: Link) -> None:
         state.form |= {"metric": "", "overlay": ""}
@@ -182,7 +181,10 @@ class CurvePanel(Panel[Added]):
         logged = [run for run in self.service.registry.runs if any(stage.log for stage in run.stages)]
         more = [(run.label, run.id) for run in logged if run.id not in shown and not self._brief]
         can_choose = bool(metrics) and (not self._brief or bool(state.logs))
-        return {
+        options = (
+            {self._options: gr.update(visible=bool(chart or more or can_choose))} if self._options else {}
+        )
+        return options | {
             self._heading: show.heading(self._brief, caption, stretched, has_checkpoints),
             self.chart: chart or show.empty(subject.otherwise),
             **{field: gr.update(visible=bool(chart) and not self._brief) for field in self._scales},

@@ -20,7 +20,7 @@ _STYLES = (
     "report/report.css",
 )
 # The page's own modules come first, in the place of their imports.
-_MODULES = ("page/chart.js", "page/tips.js", "report/report.js")
+_MODULES = ("page/chart.js", "page/screen.js", "page/tips.js", "report/report.js")
 
 
 def _joined(names: tuple[str, ...]) -> str:

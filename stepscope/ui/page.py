@@ -1,7 +1,6 @@
 """The whole page: the masthead, and a tab for each feature that has one."""
 
 import atexit
-import time
 from contextlib import ExitStack
 from typing import Any
 
@@ -15,7 +14,6 @@ from stepscope.service import Service, Settings
 
 # Any other tab comes after these.
 ORDER = ("compare", "findings", "timeline", "diff", "experts", "evaluate", "blind")
-HEADLINE_SECONDS = 1  # that all visitors share the headlines for, since finding one may look at files
 
 
 def start(*sources: str, **settings: Any) -> Service:
@@ -35,41 +33,23 @@ class Page(Panel[State]):
     needs_checkpoints = False  # it says that there are none
 
     def build(self) -> None:
-        self._latest_headlines: list[tuple[str, str, str]] = []
-        self._headlines_due = 0.0
-        self._masthead = self.output(View())
+        self._brand = self.output(View(elem_classes="brand"))
+        self._masthead = self.output(View(elem_classes="masthead"))
         self._tabs: dict[Panel[Any], Any] = {}
-        with gr.Tabs() as self.tabs:
+        with gr.Tabs(overflow_behavior="wrap") as self.tabs:
             for kind in sorted((part.TAB for part in features.parts("page")), key=_place):
                 is_always_offered = kind.is_offered is Panel.is_offered
                 tab = gr.Tab(kind.label, id=kind.name, visible=is_always_offered, elem_id=f"tab-{kind.name}")
                 with tab:
-                    if not self._tabs:
-                        self._headlines = self.output(View(elem_classes="headlines"))
                     self._tabs[kind(self.service)] = self.output(tab)
-        gr.HTML(elem_classes="wire", **scripted("tabs.js"))
+        in_menu = {panel.name: panel.about for panel in self._tabs if panel.about}
+        gr.HTML(in_menu, elem_classes="wire", **scripted("tabs.js"))
         self.output(self.tabs)
-        self.on_click(self._headlines, open=self._follow_headline)
-
-    def _follow_headline(self, state: Any, data: dict[str, Any]) -> None:
-        tab = {panel.name: tab for panel, tab in self._tabs.items()}[data["tab"]]
-        state.visit.show(tab.id)
-        state.effects["focus"] = f"#{tab.elem_id}-button"
-
-    def _current_headlines(self) -> list[tuple[str, str, str]]:
-        """Give each tab's name, its sentence and the words of its link."""
-        if not is_open(self.service):
-            return []
-        if time.monotonic() >= self._headlines_due:
-            found = {panel.name: panel.headline() for panel in self._tabs}
-            self._latest_headlines = [(name, *words) for name, words in found.items() if words]
-            self._headlines_due = time.monotonic() + HEADLINE_SECONDS
-        return self._latest_headlines
 
     def dependencies(self, state: Any) -> object:
         # A model's facts tell whether it has experts, and so whether that tab is offered.
         examined = [resident.key for resident in self.service.pool.visible() if resident.facts]
-        return examined, self._current_headlines(), is_open(self.service), state.visit.wanted
+        return examined, is_open(self.service), state.visit.wanted
 
     def draw(self, state: Any) -> Drawn:
         service = self.service
@@ -82,14 +62,15 @@ class Page(Panel[State]):
             state.visit.wanted = ""
             state.touch()  # so that the same tab, wanted again at once, is a change
         masthead = macros("parts.html").masthead(
-            service.registry.title,
             service.registry.description,
             is_open(service),
             service.catalog.is_waiting,
         )
-        classes = ["stepscope"] if is_open(service) else ["stepscope", "waiting-for-checkpoints"]
+        classes = ["stepscope", "masthead"]
+        if not is_open(service):
+            classes.append("waiting-for-checkpoints")
         return drawn | {
-            self._headlines: macros("parts.html").headlines(self._current_headlines()),
+            self._brand: macros("parts.html").brand(service.registry.title),
             self._masthead: gr.update(value=masthead, elem_classes=classes),
         }
 

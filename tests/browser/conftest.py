@@ -1,11 +1,13 @@
 import itertools
 import re
-from contextlib import contextmanager
+import socket
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from scripts import launching
 from scripts.chromium import launch_chromium
 
 # A page lives for a few seconds here, too short to repay optimising its scripts or collecting their garbage. In one
@@ -39,6 +41,23 @@ def context(browser):
     context = browser.new_context(reduced_motion="reduce")
     context.set_default_timeout(60_000)
     return context
+
+
+@pytest.fixture(scope="package", autouse=True)
+def reused_ports():
+    """A server gets the port of one that has ended, for which the browser has kept and compiled Gradio's scripts."""
+    given, free_port = [], launching.free_port
+
+    def used_or_new():
+        for port in given:
+            with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+                return port
+        given.append(free_port())
+        return given[-1]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(launching, "free_port", used_or_new)
+        yield
 
 
 @contextmanager

@@ -2,6 +2,9 @@
 
 (() => {
   const realFetch = window.fetch;
+  const realSetTimeout = window.setTimeout;
+  const HASTE = 3; // while the network is faulty, its delays and the page's patience pass this much faster
+  window.setTimeout = (action, ms = 0, ...rest) => realSetTimeout(action, (seed || held) && ms > 500 ? ms / HASTE : ms, ...rest);
   const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
   const lost = () => Promise.reject(new TypeError("lost"));
   let [seed, held] = [0, null];
@@ -31,6 +34,7 @@
 
   window.network = {
     counts: {},
+    heldCalls: [],
     fail: (wanted) => (seed = wanted * 7919),
     mend: () => (seed = 0),
     hold() {
@@ -41,7 +45,10 @@
   window.fetch = (address, options) => {
     const call = () => realFetch(address, options);
     if (options?.method !== "POST" || String(address).includes("/upload")) return call();
-    if (held) return answerAfter(call, held);
+    if (held) {
+      window.network.heldCalls.push(options.body);
+      return answerAfter(call, held);
+    }
     const fault = seed ? draws[Math.floor(random() * draws.length)] : "none";
     window.network.counts[fault] = (window.network.counts[fault] ?? 0) + 1;
     return faults[fault](call);

@@ -5,15 +5,18 @@ from itertools import combinations
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browsing import axe_findings, go, opened, pins, spoken, tab_to, visit
+from tests.support.browsing import axe_findings, go, offered_tabs, opened, pins, spoken, tab_to, visit
 from tests.support.visiting import finished
 
 TWO = ["demo-100", "demo-3000"]
 
 
 def reach_tab(page, name):
-    tab_to(page, page.get_by_role("tab", name=name))
-    page.keyboard.press("Enter")
+    page.get_by_role("tab", name="Compare").focus()
+    for target in (page.locator(".more-tabs summary"), page.locator(".more-tabs button", has_text=name)):
+        tab_to(page, target)
+        page.keyboard.press("Enter")
+    expect(page.get_by_role("tab", name=name)).to_be_focused()
 
 
 def test_everything_is_within_the_keyboards_reach(page, demo_app):
@@ -40,7 +43,6 @@ def test_everything_is_within_the_keyboards_reach(page, demo_app):
     expect(view.locator(".forced")).to_have_attribute("data-index", "1")
     expect(words).to_be_focused()
 
-    tab_to(page, page.get_by_role("tab", name="Compare"))
     reach_tab(page, "Timeline")
     view = opened(page, "timeline")
     tab_to(page, view.get_by_role("slider", name="Slide through training"))
@@ -101,4 +103,12 @@ def test_on_a_phone_no_two_pins_or_axis_titles_collide(page, demo_app):
                 a["left"] - b["right"], b["left"] - a["right"], a["top"] - b["bottom"], b["top"] - a["bottom"]
             )
             assert apart > -6, (tab, a, b)  # discs may share the corners of their boxes
-    expect(page.get_by_role("tab")).to_have_count(7)
+    assert offered_tabs(page) == [
+        "Compare",
+        "Findings",
+        "Timeline",
+        "Diff",
+        "Experts",
+        "Evaluate",
+        "Blind test",
+    ]

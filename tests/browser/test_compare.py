@@ -261,7 +261,7 @@ def test_a_review_is_followed_saved_and_proved_on_a_phone_without_loss(server, p
     slide(compare, "max_tokens", 24)
     say(compare, "Mine", 2)
     seen = replies(compare)
-    expect(page.locator(".headlines p")).to_have_count(0)
+    expect(page.locator(".story .sentence")).to_have_count(0)
 
     view = switch(page, "findings")
     choose(view, "Training run to review", "plain")
@@ -288,7 +288,7 @@ def test_a_review_is_followed_saved_and_proved_on_a_phone_without_loss(server, p
     finished(compare, 2)
     for pane in ("A", "B"):
         expect(compare.locator(f".letter-{pane} .chat")).to_be_in_viewport(ratio=0.5)
-    expect(page.locator(".headlines p")).to_contain_text(summaries[0])
+    expect(page.locator(".story .sentence")).to_have_text(summaries[0])
     settings = compare.locator(".composer")
     expect(settings.locator(".max_tokens [type=number]")).to_have_value("24")
     expect(settings.locator(".temperature [type=number]")).to_have_value("0.8")

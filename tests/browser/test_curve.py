@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from scripts.launching import App
-from tests.support.browsing import after_any_pick, choose, visit
+from tests.support.browsing import after_any_pick, choose, unfold, visit
 from tests.support.helpers import DEMO, until
 from tests.support.hub_standin import HubStandin
 from tests.support.visiting import client
@@ -69,7 +69,7 @@ def test_a_run_grows_on_the_open_page(served, page):
     expect(page.get_by_role("option")).to_have_count(3)  # another visitor's load has not undone the search
 
 
-def test_a_dropped_log_overlays_with_its_gaps_for_its_sender_only(served, page, browser):
+def test_a_dropped_log_overlays_with_its_gaps_for_its_sender_only(served, page):
     app = served[0]
     page.goto(app.url)
     until(lambda: lines(page))
@@ -100,14 +100,14 @@ def test_a_dropped_log_overlays_with_its_gaps_for_its_sender_only(served, page, 
     page.evaluate("DataTransferItem.prototype.webkitGetAsEntry = () => ({ isDirectory: true })")
     drop("logs", "")
     expect(page.locator(".curve .notice")).to_contain_text("That is a folder")
+    unfold(page, "Options")
     page.get_by_label("Overlay another run").click()
     page.get_by_role("option", name="Tiny Shakespeare").click()
     until(lambda: any("Shakespeare" in name for name in lines(page)))
     choose(page, "What to draw", "learning rate")
     until(lambda: {"out: lr", "mine.csv: learning_rate"} <= lines(page).keys())
 
-    with browser.new_context() as context:
-        other = context.new_page()
+    with page.context.new_page() as other:
         other.goto(app.url)
         assert not [name for name in until(lambda: lines(other)) if "mine" in name]
 

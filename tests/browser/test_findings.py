@@ -9,8 +9,10 @@ from tests.support.visiting import check_access, finished, replies
 
 def test_a_first_visitor_sees_findings_opens_a_proof_and_exaggerates(page, demo_app):
     page.goto(demo_app.url)
-    expect(page.locator(".headlines p")).to_contain_text("Aquarium guide: From step 24 it forgets")
-    assert axe_findings(page, ".headlines") == []
+    expect(page.locator(".story .view")).to_contain_text(
+        re.compile(r"Aquarium guide\s+From step 24 it forgets")
+    )
+    assert axe_findings(page, ".talk") == []
     page.get_by_role("button", name=re.compile(r"See all \d findings")).click()
     expect(page.get_by_role("tab", name="Findings")).to_be_focused()
     view = page.locator("#tab-findings")

@@ -1,32 +1,78 @@
 """The first screen, on the demo run."""
 
+import json
 import re
 
+import yaml
 from playwright.sync_api import expect
 
-from tests.support.browsing import after_any_pick, choose, go, opened, pins, spoken, switch, visit
+from scripts.launching import ROOT, App
+from tests.support.browsing import (
+    TOYS,
+    after_any_pick,
+    choose,
+    go,
+    opened,
+    pins,
+    spoken,
+    switch,
+    unfold,
+    visit,
+)
 from tests.support.visiting import finished, replies
 
 
-def test_it_opens_ready_to_compare_and_a_reload_keeps_everything(demo_app, page, browser):
-    page.goto(demo_app.url)
-    view = opened(page, "compare")
+def test_with_no_network_it_opens_on_one_runs_story_and_the_toy_works_at_once(page, tmp_path):
+    registry = yaml.safe_load((ROOT / "registry.yaml").read_text())
+    (run,) = [run for run in registry["runs"] if run["id"] == registry["story"]]
+    findings = json.loads((ROOT / run["findings"]).read_text())["review"]["findings"]
+    with App(env={"STEPSCOPE_HOME": tmp_path, "HF_HUB_CACHE": tmp_path / "hub", "HF_HUB_OFFLINE": 1}) as app:
+        page.goto(app.url)
+        view = opened(page, "compare")
+        expect(view.locator(".stored .stamp b")).to_have_text(["Stored"] * 2)
+        told = findings[int(view.locator(".story .letter").text_content()) - 1]
+        expect(view.locator(".story .sentence")).to_have_text(told["summary"])
+        for letter, side in (("A", "before"), ("B", "after")):
+            replied = [one[side].strip() for one in told["evidence"]]
+            expect(view.locator(f".letter-{letter} .stored .said")).to_have_text(replied)
+        expect(view.locator(".curve .about .view")).to_contain_text(run["label"])
+        expect(pins(view).filter(has_text=re.compile("[AB]"))).to_have_count(2)
+        for part in (".story .view", ".letter-B .load", ".letter-B .chat", ".plot", ".residents"):
+            expect(view.locator(part)).to_be_in_viewport(ratio=0.99)
+        assert page.locator("#tab-diff .stepscope").count() == 0
+        assert page.evaluate("gradio_config.page[''].components.length < gradio_config.components.length / 2")
+
+        go(view)
+        expect(view.locator(".pane .turn .notice")).to_have_count(2)
+        expect(view.locator(".stored")).to_have_count(0)
+        view.get_by_role("button", name="try Tiny Shakespeare").click()
+        expect(view.locator(".story .about")).to_contain_text("Tiny Shakespeare")
+        go(view)
+        expect(view.locator(".pane .ending")).to_have_count(2)
+        assert all(replies(view))
+        page.goto("about:blank")
+
+
+def test_a_visitor_compares_and_a_reload_keeps_everything(demo_app, page):
+    view = visit(page, demo_app, model=TOYS)
     expect(view.locator(".pane:visible")).to_have_count(2)
     choose(view, "Checkpoint in pane A", "Toy, step 1,000")
     view.locator(".go").dblclick()
     expect(view.locator(".pane .ending")).to_have_text(["Reached the length limit"] * 2)
     early, late = seen = replies(view)
     assert early != late
-    assert len(set(view.locator("[data-term=seed]:visible").all_inner_texts())) == 1
+    for fold in view.get_by_text("Exact prompt and seed").all():
+        fold.click()
+    one, other = view.locator("[data-term=seed]:visible").all_inner_texts()
+    assert one == other
     expect(view.locator(".residents")).to_contain_text("Toy, step 3,000")
     expect(view.locator(".cap")).to_contain_text(
         re.compile(r"of their cap of [\d.]+ GB. Up to 4 stay loaded")
     )
     expect(spoken(page)).to_have_text("The replies are ready.")
 
-    with browser.new_context() as context:
-        other = visit(context.new_page(), demo_app)
-        expect(other.locator(".pane .hint:visible")).to_have_count(2)
+    with page.context.new_page() as second:
+        expect(visit(second, demo_app, model=TOYS).locator(".pane .hint:visible")).to_have_count(2)
 
     switch(page, "timeline")
     page.reload()
@@ -40,14 +86,16 @@ def test_it_opens_ready_to_compare_and_a_reload_keeps_everything(demo_app, page,
 
 
 def test_four_panes_name_their_checkpoints_in_full_and_say_once_what_is_unknown(demo_app, page):
-    view = visit(page, demo_app)
+    view = visit(page, demo_app, model=TOYS)
     for count in (3, 4):
         view.get_by_role("button", name="Add a pane").click()
         expect(view.locator(".pane:visible")).to_have_count(count)
     choose(view, "Checkpoint in pane D", "SmolLM2 135M Instruct")
     facts = view.locator(".letter-D .facts .view")
     expect(facts.locator(".name:visible")).to_have_text("SmolLM2 135M Instruct")
-    expect(facts.locator("dt").last).to_have_text("Step, tokens seen, loss, learning rate")
+    expect(facts.locator("dl")).to_be_hidden()
+    facts.get_by_text("Details").click()
+    expect(facts.locator("dt:visible").last).to_have_text("Step, loss, tokens seen, learning rate")
     expect(facts.locator(".unknown")).to_have_count(1)
     expect(view.locator(".letter-A .unknown")).to_have_count(0)
     view.get_by_role("button", name="Remove pane B").click()
@@ -55,9 +103,10 @@ def test_four_panes_name_their_checkpoints_in_full_and_say_once_what_is_unknown(
 
 
 def test_the_curve_marks_the_panes_and_one_click_picks_a_checkpoint(demo_app, page):
-    view = visit(page, demo_app)
+    view = visit(page, demo_app, model=TOYS)
     plot, chooser = view.locator(".curve .plot").first, view.get_by_label("Checkpoint in pane A")
     expect(pins(plot)).to_have_text(["B", "A"])
+    unfold(view, "Options")
     view.get_by_label("Stretch the start").check()
     page.wait_for_function("document.querySelector('.curve .plot').layout.xaxis.type === 'log'")
 

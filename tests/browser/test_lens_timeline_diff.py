@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.support.browsing import choose, follow, go, pins, slide, unfold, visit
+from tests.support.browsing import TOYS, choose, follow, go, offered_tabs, pins, slide, unfold, visit
 from tests.support.odd_checkpoints import MARKUP, SPEECH
 from tests.support.visiting import (
     click_curve,
@@ -68,7 +68,7 @@ def test_the_lens_colours_a_reply_marks_the_parting_and_continues_from_another_t
 
 
 def test_a_link_brings_back_the_same_comparison_and_the_saved_page_holds_it(page, demo_app, tmp_path):
-    view = visit(page, demo_app, "compare")
+    view = visit(page, demo_app, "compare", model=TOYS)
     choose(view, "Checkpoint in pane A", "Toy chat, step 400")
     unfold(view, "Settings")
     slide(view, "max_tokens", 24)
@@ -199,7 +199,7 @@ def test_the_timeline_runs_from_one_click_and_scrubs_by_slider_and_curve(page, d
 def test_a_run_with_no_log_gets_a_measured_curve_and_five_samples(page, lab_app, tmp_path):
     view = visit(page, lab_app, "timeline")
     expect(view).to_contain_text("This run has no training log")
-    expect(page.get_by_role("tab", name="Experts")).to_have_count(0)  # nothing on offer has any
+    assert "Experts" not in offered_tabs(page)  # nothing on offer has any
     unfold(view, "Choose checkpoints")
     view.get_by_role("checkbox", name="bare-300", exact=True).uncheck()
     view.get_by_label("Five samples each").check()

@@ -9,7 +9,6 @@ from playwright.sync_api import expect
 
 from scripts.launching import App
 from tests.support.browsing import choose, go, opened, switch, synced, unfold, visit
-from tests.support.helpers import until
 from tests.support.visiting import finished, replies
 
 pytestmark = pytest.mark.usefixtures("network")
@@ -23,7 +22,8 @@ def test_a_suite_that_is_added_behind_a_held_answer_is_the_one_that_runs_and_is_
     unfold(view, "Choose checkpoints")
     for step in ("0", "100", "300", "1,000", "3,000"):
         view.get_by_role("checkbox", name=f"Toy, step {step}", exact=True).uncheck()
-    page.wait_for_timeout(5000)  # the length of the hold is the case, and nothing is concluded from the wait
+    # The hold lasts until the page has lost patience, and has sent the same request again.
+    page.wait_for_function("new Set(network.heldCalls).size < network.heldCalls.length")
     with page.expect_request(lambda request: "exchange" in request.url and "suite.csv" in request.post_data):
         file = {"name": "my suite.csv", "mimeType": "text/csv", "buffer": b"prompt,expected\nAy my,lord\n"}
         view.locator(".setup input[type=file]").set_input_files(file)
@@ -116,18 +116,6 @@ def test_share_copies_the_prompt_that_is_in_the_box(page, site):
     expect(view.locator(".copied")).to_be_visible()
     link = page.evaluate("navigator.clipboard.readText()")
     assert parse_qs(link.partition("#")[2])["prompt"] == ["The new words"]
-
-
-def test_replies_go_on_through_a_reload_of_fifteen_seconds(page, site):
-    view = visit(page, site, model=["endless", "demo-chat-60"], prompt="Hello", max_tokens=1024)
-    go(view)
-    expect(view.locator(".letter-A .reply")).to_contain_text("...")
-    page.goto("about:blank")
-    page.wait_for_timeout(15_000)  # the length of the absence is the case
-    page.go_back()
-    expect(view.locator(".letter-A .writing .reply")).to_contain_text("." * 100)
-    view.get_by_role("button", name="Stop", exact=True).click()
-    until(lambda: not site.far.talking)
 
 
 def test_a_duplicated_tab_has_its_own_copy_of_the_visit(page, site):

@@ -67,7 +67,7 @@ def test_on_zero_gpu_it_reports_its_start_and_a_private_page_needs_no_cookie(pag
         with App("--host", "127.0.0.1", env=env, port=port) as app:
             assert reports == [("/startup-report", "port closed")]
             assert "torch" not in Path(f"/proc/{app.process.pid}/maps").read_text()
-            page.goto(f"{front}/?__sign={SIGNATURE}")
+            page.goto(f"{front}/?__sign={SIGNATURE}#model=demo-100&model=demo-3000&max_tokens=8")
             go(view := opened(page, "compare"))
             finished(view, 2)
             expect(view.locator(".plot .point").first).to_be_visible()

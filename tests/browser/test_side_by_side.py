@@ -94,7 +94,7 @@ def test_three_kinds_of_model_answer_one_prompt_on_the_page(app, page):
         expect(pane.locator(".reply")).to_contain_text("Paris")
         pane.get_by_text("Exact prompt").click()
         expect(pane.locator(".exact")).to_contain_text(f"<|im_start|>user\n{QUESTION}<|im_end|>")
-    expect(gguf.locator(".tags")).to_contain_text("llama.cpp · Q8_0")
+    expect(gguf.locator(".tags dl")).to_contain_text("llama.cpp · Q8_0")
 
 
 def test_gradio_client_does_the_same(app):

@@ -1,17 +1,46 @@
 """A visitor ends replies that would go on for minutes."""
 
 import json
+from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect
 
-from scripts.launching import App
+from scripts.launching import ROOT, App
 from tests.support.browsing import spoken, visit
 from tests.support.helpers import until
 from tests.support.slow import slow_entry
 from tests.support.visiting import finished
 
 MODELS = {"early": 300, "late": 3000}
+# The app, with a way to hurry through a silence. While the file `silence` holds a number, each visit's silence grows
+# a hundred times as fast, up to that many seconds. The file `reached` appears once the server has seen it get there.
+HURRIED_APP = """
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import stepscope.gradio_import
+from stepscope.cli import main
+from stepscope.components.sync import Visit
+
+folder, real = Path(__file__).parent, Visit.silence.fget
+
+
+def silence(visit):
+    with suppress(FileNotFoundError, ValueError):
+        longest = float((folder / "silence").read_text())
+        if 100 * real(visit) < longest:
+            return 100 * real(visit)
+        if any(state.jobs for state in list(visit.states.values())):
+            (folder / "reached").touch()
+        return longest
+    return real(visit)
+
+
+Visit.silence = property(silence)
+main(["serve", *sys.argv[1:]])
+"""
 
 
 @pytest.fixture(scope="module")
@@ -19,8 +48,22 @@ def app(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stopping")
     run = {"id": "slow", "checkpoints": [slow_entry(name, step) for name, step in MODELS.items()]}
     (folder / "registry.yaml").write_text(json.dumps({"version": 1, "runs": [run]}))
-    with App("--registry", folder / "registry.yaml", env={"STEPSCOPE_HOME": folder}) as app:
+    (folder / "app.py").write_text(HURRIED_APP)
+    env = {"STEPSCOPE_HOME": folder, "PYTHONPATH": ROOT}
+    with App("--registry", folder / "registry.yaml", env=env, root=folder) as app:
+        app.folder = folder
         yield app
+
+
+@contextmanager
+def silence_of(app, seconds):
+    (app.folder / "reached").unlink(missing_ok=True)
+    (app.folder / "silence").write_text(str(seconds))
+    try:
+        until((app.folder / "reached").exists)
+        yield
+    finally:
+        (app.folder / "silence").unlink()
 
 
 def states(app):
@@ -44,10 +87,18 @@ def test_stop_ends_every_reply(app, page):
     until(lambda: states(app) == ["ready", "ready"])
 
 
-def test_a_closed_tab_frees_its_models(app, page):
-    start_replies(page, app)
-    page.close()
-    until(lambda: states(app) == ["ready", "ready"])
+def test_replies_outlast_an_absence_of_under_a_minute_and_then_a_closed_tab_frees_its_models(app, page):
+    tokens = start_replies(page, app).locator(".letter-A .writing .token")
+    count = tokens.count()
+    page.goto("about:blank")
+    with silence_of(app, 59):
+        page.go_back()
+        expect(tokens.nth(count + 20)).to_be_attached()
+    assert states(app) == ["busy", "busy"]
+
+    page.goto("about:blank")  # to the server, this is the same as closing the tab
+    with silence_of(app, 61):
+        until(lambda: states(app) == ["ready", "ready"])
 
 
 def test_a_selection_and_a_scroll_position_survive_streaming_and_so_does_a_reply_a_reload(app, page):

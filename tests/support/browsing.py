@@ -8,6 +8,9 @@ from playwright.sync_api import expect
 
 from scripts.launching import ROOT
 
+LEADING = ("compare", "findings")  # the other tabs are in the More menu
+TOYS = ["demo-100", "demo-3000"]
+
 
 def opened(page, tab):
     """The tab's element, once it can be used."""
@@ -31,8 +34,20 @@ def follow(page, link):
 
 
 def switch(page, tab):
-    page.locator(f"#tab-{tab}-button").click()
+    if tab in LEADING:
+        page.locator(f"#tab-{tab}-button").click()
+    else:
+        page.locator(".more-tabs summary").click()
+        page.locator(f"[data-opens={tab}]").click()
     return opened(page, tab)
+
+
+def offered_tabs(page):
+    """The names in the bar, and then those in its More menu."""
+    page.locator(".more-tabs summary").click()
+    names = page.locator("[role=tab]:visible:not([data-in-menu]), .more-tabs b").all_inner_texts()
+    page.locator(".more-tabs summary").click()
+    return names
 
 
 def go(view):

@@ -1,5 +1,7 @@
 // What the server has the page do once, and what the page says when the server does not answer.
 
+import { screenEdges } from "../screen.js";
+
 const MOST_FRAMES = 120; // that an effect waits for its element, which Gradio may still be loading
 
 const spoken = Object.assign(document.createElement("div"), { className: "stepscope spoken", role: "status" });
@@ -53,8 +55,9 @@ function reveal(element) {
   const behavior = matchMedia("(prefers-reduced-motion)").matches ? "instant" : "smooth";
   const box = element?.getBoundingClientRect();
   if (!box) return;
-  const isBelow = box.top > innerHeight - Math.min(box.height, innerHeight / 2);
-  if (isBelow || box.top < 0) element?.scrollIntoView({ behavior });
+  const { top, bottom } = screenEdges();
+  const isBelow = box.top > bottom - Math.min(box.height, (bottom - top) / 2);
+  if (isBelow || box.top < top) element?.scrollIntoView({ behavior });
 }
 
 /** @param {{name: string, content: string}} file */

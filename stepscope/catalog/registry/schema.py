@@ -244,7 +244,8 @@ class Globals(_Frozen):
     title: Prose | None = None
     description: Prose | None = None  # under it, in place of ours
     default_model: Id | None = None
-    selection: Annotated[tuple[Id, ...], LISTED] = ()  # the panes that the page opens on
+    selection: Annotated[tuple[Id, ...], LISTED] = ()  # the checkpoints that the page opens on
+    story: Id | None = None  # the run whose first finding Compare opens on, in place of those
     max_resident: Count | None = Field(None, ge=1)
     ram: Size | None = Field(None, gt=0)
     gpu_memory: Size | None = Field(None, gt=0)

@@ -33,6 +33,7 @@ class Panel(Generic[S]):
 
     name: str  # in links, and its CSS class
     label: ClassVar[str] = ""  # of its tab
+    about: ClassVar[str] = ""  # what it is for, in a few words. A tab that has this is in the More menu.
     needs_checkpoints: ClassVar[bool] = True  # it is not drawn until there are some
     State: type[S]
 
@@ -61,10 +62,6 @@ class Panel(Generic[S]):
     def is_offered(self) -> bool:
         """Say whether it has anything to show. If not, its tab is absent."""
         return True
-
-    def headline(self) -> tuple[str, str] | None:
-        """Give a sentence that a newcomer reads on the first tab, and the words of its link to this one."""
-        return None
 
     def begin(self, state: S, link: Link) -> None:
         """Fill in a new state, from a link if there is one."""
@@ -135,6 +132,10 @@ class Panel(Generic[S]):
 
         for view in views:
             self.on(view.click, act, DATA)
+
+    def has_sibling(self, name: str) -> bool:
+        """Say whether the page has a panel of this name. Somebody else's Blocks may not."""
+        return name in _exchanges[self.service].panels
 
     def state(self, visit: Visit) -> S:
         """Give the visit's state for this panel. A new one begins if there is none, or if a link waits."""

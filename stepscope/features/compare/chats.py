@@ -113,6 +113,10 @@ class Chats(State):
         self.pointed: tuple[Turn | None, int] | None = None  # a token, for the expert maps and the gauges
 
     @property
+    def entries(self) -> list[Entry]:
+        return [pane.entry for pane in self.panes.values()]
+
+    @property
     def turns(self) -> list[Turn]:
         return [turn for pane in self.panes.values() for turn in pane.turns]
 

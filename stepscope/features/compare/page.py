@@ -16,7 +16,7 @@ from stepscope.components.markup import macros
 from stepscope.components.settings import NAMES, SettingsForm, ThinkSwitch
 from stepscope.components.sync import DATA, Drawn, Link, Panel, View, Visit
 from stepscope.components.turn import mark_parting
-from stepscope.features.compare import asking, probes
+from stepscope.features.compare import asking, opening, probes
 from stepscope.features.compare.chats import Chats, Pane, Round
 from stepscope.features.compare.machine import Machine
 from stepscope.features.compare.tools import ResultSwitch, ToolsSetting
@@ -72,6 +72,32 @@ class Compare(Panel[Chats]):
     name, label, State = "compare", "Compare", Chats
 
     def build(self) -> None:
+        with gr.Row(elem_classes="stage") as stage:
+            with gr.Column(elem_classes="talk", min_width=0):
+                self.headline = self.output(View(elem_classes="story"))
+                self._build_composer()
+                self._build_panes()
+            with gr.Row(elem_classes="instruments"):
+                with gr.Column(elem_classes=["card", "drop-zone"], min_width=0):
+                    self.curve = CurvePanel(self.service, self._subject)
+                with gr.Column(elem_classes="card", min_width=0):
+                    Machine(self.service, self._letters)
+        self.stage = self.output(stage)
+
+        self.on(self.retry.click, self.ask_again)
+        self.on(self.clear.click, self.clear_chats)
+        self.on(self.add.click, self.add_pane)
+        self.on(self.curve.chart.select, self.pick, DATA)
+        self.on_slide(self.token.input, lambda state, at: self.point(state, {"index": at}), self.token)
+        self.on_slide(self.probes.select, self.point, DATA)
+        chats = [pane.chat for pane in self.panes.values()]
+        self.on_click(
+            *chats, fork=self.fork, branch=self.branch, diff=self.diff, token=self.point, cancel=self.cancel
+        )
+        self.on_click(self.kept, bring_back=self.bring_back, discard=self.discard)
+        self.on_click(self.headline, findings=self.open_findings, ready=self.open_ready_panes)
+
+    def _build_composer(self) -> None:
         with gr.Column(elem_classes=["composer", "card"], min_width=0):
             with gr.Row(elem_classes="entry"):
                 prompt = self.field("prompt", controls.prompt_box(value=""))
@@ -89,13 +115,14 @@ class Compare(Panel[Chats]):
                 with controls.fold("Settings"):
                     self.settings = SettingsForm(self)
                     self.tools = ToolsSetting(self)
+
+    def _build_panes(self) -> None:
         self.status()
         self.kept = self.output(View(elem_classes="kept-chats"))
         View(macros("parts.html").lens_legend("◆ where the panes first part."), elem_classes="lens-legend")
         self.caveats = self.output(View(elem_classes="notes caveats"))
-        with gr.Row(elem_classes="panes") as row:
+        with gr.Row(elem_classes="panes"):
             self.panes = {letter: _PaneControls(self, letter) for letter in LETTERS}
-        self.row = self.output(row)
         with gr.Column(visible=False, min_width=0, elem_classes="live-experts") as experts:
             scope = gr.Radio(
                 ["This reply", "All visitors"],
@@ -105,14 +132,7 @@ class Compare(Panel[Chats]):
             )
             self.experts = self.live(ExpertMap())
         self.experts_box = self.output(experts)
-        with gr.Row(elem_classes="instruments"):
-            with gr.Column(elem_classes=["card", "drop-zone"], min_width=0):
-                self.curve = CurvePanel(self.service, self._subject)
-            with gr.Column(elem_classes="card", min_width=0):
-                Machine(
-                    self.service,
-                    lambda visit: {pin.model: pin.mark for pin in reversed(self._subject(visit).pins)},
-                )
+        self.field("scope", scope)
         with gr.Column(visible=False, min_width=0, elem_classes=["card", "probes"]) as gauges:
             self.probes = self.live(View())
             self.token = self.output(
@@ -120,19 +140,6 @@ class Compare(Panel[Chats]):
             )
         self.probes_box = self.output(gauges)
         self.dense = self.output(View(elem_classes="no-experts"))
-
-        self.on(self.retry.click, self.ask_again)
-        self.on(self.clear.click, self.clear_chats)
-        self.on(self.add.click, self.add_pane)
-        self.field("scope", scope)
-        self.on(self.curve.chart.select, self.pick, DATA)
-        self.on_slide(self.token.input, lambda state, at: self.point(state, {"index": at}), self.token)
-        self.on_slide(self.probes.select, self.point, DATA)
-        chats = [pane.chat for pane in self.panes.values()]
-        self.on_click(
-            *chats, fork=self.fork, branch=self.branch, diff=self.diff, token=self.point, cancel=self.cancel
-        )
-        self.on_click(self.kept, bring_back=self.bring_back, discard=self.discard)
 
     def begin(self, state: Chats, link: Link) -> None:
         replaced = state.visit.states.get(self.key)
@@ -160,7 +167,7 @@ class Compare(Panel[Chats]):
         aliases = {alias: model for model in linked for alias in (model, *offered[model].aliases)}
         named = zip(letters, link.get("model", []), strict=False)
         chosen = {letter: aliases[model] for letter, model in named if model in aliases}
-        usual = (self.service.entry(model).id for model in self.service.registry.selection)
+        usual = (self.service.entry(model).id for model in opening.first_panes(self.service))
         for letter, model in (chosen or dict(zip(LETTERS, usual, strict=False))).items():
             self._open_pane(state, letter, model)
         while len(state.panes) < 2:
@@ -216,7 +223,7 @@ class Compare(Panel[Chats]):
             controls.suggest_prompt(state, self._examples(state))
 
     def _examples(self, state: Chats) -> list[str]:
-        return available.examples_for([pane.entry for pane in state.panes.values()])
+        return available.examples_for(state.entries)
 
     def _form_of(self, state: Chats, letter: str) -> SettingsForm:
         return self.panes[letter].settings if state.form[f"{letter}.own"] else self.settings
@@ -240,7 +247,14 @@ class Compare(Panel[Chats]):
     def _subject(self, visit: Visit) -> Subject:
         panes = list(self.state(visit).panes.values())
         pins = tuple(Pin(pane.entry.id, pane.letter, f"var(--pane-{pane.letter})") for pane in panes)
-        return Subject(tuple(pane.entry.run for pane in panes), pins)
+        return Subject(tuple(pane.entry.run for pane in panes), pins + self._opening(self.state(visit)).pins)
+
+    def _letters(self, visit: Visit) -> dict[str, str]:
+        """Give the letter of each checkpoint's first pane."""
+        return {pane.entry.id: pane.letter for pane in reversed(self.state(visit).panes.values())}
+
+    def _opening(self, state: Chats) -> opening.Opening:
+        return opening.Opening.of(self.service, state.entries)
 
     # What a visitor can do.
 
@@ -332,6 +346,20 @@ class Compare(Panel[Chats]):
                 state.keep()
             state.panes = {other: pane for other, pane in state.panes.items() if other != letter}
 
+    def open_findings(self, state: Chats, data: Data) -> None:
+        state.visit.show("findings", {"run": [data["run"]]})
+
+    def open_ready_panes(self, state: Chats, _: Data) -> None:
+        """Put checkpoints that need no download in the panes. Each pane keeps its chat with the one that it had."""
+        ready = opening.ready_panes(self.service, state.entries)
+        for letter, model in zip(state.panes, ready, strict=False):
+            state.form[f"{letter}.model"] = model
+        self.reconcile(state)
+        controls.suggest_prompt(state, self._examples(state))
+        if not state.form["prompt"]:  # a message that failed for want of a network has left the box
+            state.form["prompt"] = self._examples(state)[0]
+        state.effects["focus"] = ".go"
+
     def copy_settings(self, letter: str, state: Chats) -> None:
         if state.form[f"{letter}.own"]:
             self.panes[letter].settings.write(state, self.settings.values(state))
@@ -398,17 +426,24 @@ class Compare(Panel[Chats]):
         panes = state.panes.values()
         dense = [pane.letter for pane in panes if pane.routing.get("has_experts") is False]
         return drawn | {
+            self.headline: self._draw_headline(state),
             self.kept: show.kept_chats(state.kept),
             self.caveats: show.caveats(state.caveats()),
             self.retry: gr.update(interactive=self._can_retry(state)),
             self.clear: gr.update(interactive=state.has_messages),
             self.add: gr.update(interactive=len(state.panes) < len(LETTERS)),
-            self.row: gr.update(elem_classes=["panes", f"count-{len(state.panes)}"]),
+            self.stage: gr.update(elem_classes=["stage", f"count-{len(state.panes)}"]),
             self.experts_box: gr.update(visible=any(pane.routing.get("experts") for pane in panes)),
             self.dense: show.dense(dense),
             self.probes_box: gr.update(visible=bool(lines)),
             self.token: gr.update(maximum=max(longest - 1, 1), value=max(at, 0), interactive=longest > 1),
         }
+
+    def _draw_headline(self, state: Chats) -> Markup:
+        ready = opening.ready_panes(self.service, state.entries)
+        labels = {run.id: run.label for run in self.service.registry.runs}
+        instead = labels[self.service.entry(ready[0]).run] if ready else ""
+        return self._opening(state).headline(self.has_sibling("findings"), instead)
 
     def _draw_panes(self, state: Chats) -> Drawn:
         service, residents = self.service, status.states(self.service)
@@ -453,7 +488,8 @@ class Compare(Panel[Chats]):
         watched = [
             r for r in self.service.pool.visible() if (r.facts and r.facts.experts) or r.probes or r.gauges
         ]
-        return super().dependencies(state), [(r.last_used, bool(r.gauges)) for r in watched]
+        in_use = [(r.last_used, bool(r.gauges)) for r in watched]
+        return super().dependencies(state), in_use, self._opening(state)
 
     def _probe_lines(self, state: Chats) -> list[probes.Line]:
         lines = []
@@ -478,6 +514,7 @@ class Compare(Panel[Chats]):
                 progress=pane.load and pane.load[1].progress,
                 notice=pane.notice,
                 letter=letter,
+                stored=self._stored(state, pane),
                 follows=bool(lines or pane.routing.get("experts")),
                 unwritten=[asked.prompt for asked in pane.chat.unwritten if asked.number not in begun],
             )
@@ -489,12 +526,20 @@ class Compare(Panel[Chats]):
         gauges = probes.draw(lines, state.pointed and state.pointed[1]) if lines else ""
         return drawn | {self.experts: Markup().join(maps), self.probes: gauges}
 
+    def _stored(self, state: Chats, pane: Pane) -> Markup:
+        """Draw the pane's stored replies, until the visitor has asked for any of their own."""
+        if state.has_messages or self._exaggeration(state, pane.letter):
+            return Markup()
+        return self._opening(state).stored(pane.entry)
+
     def _hint(self, pane: Pane) -> str:
         entry = pane.entry
         verb = "answer you" if entry.kind == "chat" else "carry on from your words"
         hint = f"Press Compare, and this checkpoint will {verb}."
         if entry.expert_cache or self.service.catalog.is_local(entry):
             return hint
+        if available.to_download(self.service, entry).id != entry.id:
+            return f"{hint} Its base model will be downloaded first."
         size = f" ({show_bytes(entry.size)})" if entry.size else ""
         return f"{hint} It will be downloaded first{size}."
 

@@ -11,6 +11,7 @@ from stepscope.features.findings.review import refuse_errors, review_now
 from stepscope.features.findings.saved import dump as dump_review
 from stepscope.features.findings.saved import review_to_publish, saved_to_publish
 from stepscope.features.findings.served.servers import served_entry
+from stepscope.features.findings.story import Story, is_being_reviewed, stories_of, story_for
 from stepscope.features.findings.subject import Subject, groups_named, suite_for
 from stepscope.features.findings.summary import as_markdown
 from stepscope.features.findings.training_rows import TrainingRows
@@ -20,12 +21,14 @@ __all__ = [
     "Evidence",
     "Finding",
     "Review",
+    "Story",
     "Subject",
     "TrainingRows",
     "as_markdown",
     "cards",  # it needs Gradio, so it is imported only where cards are drawn
     "dump_review",
     "groups_named",
+    "is_being_reviewed",
     "is_on_this_disk",
     "refuse_errors",
     "review_now",
@@ -33,5 +36,7 @@ __all__ = [
     "reviewer_of",
     "saved_to_publish",
     "served_entry",
+    "stories_of",
+    "story_for",
     "suite_for",
 ]

@@ -67,17 +67,12 @@ class Findings(Panel[Choice]):
             return ""
         return share.encode([("run", state.form["run"]), ("against", against)])
 
-    def headline(self) -> tuple[str, str] | None:
-        run = self._first_run()
-        findings = self._reviewer.status(run).shown.findings
-        if not findings:
-            return None
-        more = f"See all {len(findings)} findings" if len(findings) > 1 else "See the proof"
-        return f"{run.label}: {findings[0].summary}", more
-
     def _first_run(self) -> TrainingRun:
-        """Choose the owner's run, or else the one with most to show."""
+        """Choose the run of the first screen's story, or else the owner's, or else the one with most to show."""
         runs = [run for run in self.service.registry.runs if run.checkpoints]
+        for run in runs:
+            if run.id == self.service.registry.story and self._reviewer.status(run).review.findings:
+                return run
         if self.service.settings.sources:
             return runs[0]
         return max(

@@ -24,7 +24,8 @@ def of_sources(service: Service, sources: Sequence[str]) -> Registry:
             runs.append(run.model_copy(update={"checkpoints": entries, "stages": stages, "source": None}))
     opening = tuple(name for name in service.registry.selection if name in ids)
     preload = tuple(name for name in opening if local(service.entry(name).source))
-    return Registry(runs=tuple(runs), selection=opening, preload=preload)
+    story = next((run.id for run in runs if run.id == service.registry.story), None)
+    return Registry(runs=tuple(runs), selection=opening, story=story, preload=preload)
 
 
 def _opted_in(entry: Entry) -> Entry:
@@ -89,6 +90,8 @@ def of_registry(service: Service, stated: Registry) -> Registry:
         names = getattr(stated, setting)
         if names:
             changes[setting] = tuple(name for name in names if name not in gone)
+    if stated.story not in runs:
+        changes["story"] = None
     if stated.default_model in gone:
         changes["default_model"] = None
     return stated.model_copy(update=changes)

@@ -41,5 +41,5 @@ def test_an_event_that_comes_again_is_handled_once_and_its_changes_are_repeated(
     tab.press("+ Add a pane")
     again = http.send(calls[-1]).json()  # as if the first answer had been lost
     classes = [change["value"] for change in again["changes"] if change["name"] == "elem_classes"]
-    assert ["panes", "count-3"] in classes
-    assert ["panes", "count-4"] not in classes
+    assert ["stage", "count-3"] in classes
+    assert ["stage", "count-4"] not in classes
