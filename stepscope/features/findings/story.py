@@ -65,7 +65,7 @@ def _look(service: Service, run: TrainingRun) -> _Known:
     if time.monotonic() - known.looked_at >= LOOK_SECONDS:
         checkpoints = _checkpoints(service, run)  # first, so that the review is found to hold for these
         status = reviewer_of(service).status(run)
-        review = status.review
+        review = status.shown
         if not (review.finished or (review.is_outdated and status.is_saved)):
             review, checkpoints = known.review, known.checkpoints
         known = by_run[run.id] = _Known(time.monotonic(), status.is_due, review, checkpoints)
