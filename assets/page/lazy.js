@@ -54,7 +54,11 @@ export function buildTabsWhenOpened(AppTree, config) {
     for (const node of descendants(root)) nodes.set(node.id, node);
   }
 
-  tree.render_previously_invisible_children = function (/** @type {number} */ id) {
+  /**
+   * @this {any}
+   * @param {number} id of a tab that is being opened, or of an accordion
+   */
+  tree.render_previously_invisible_children = function (id) {
     const layout = aside.get(id);
     if (!layout) return reveal.call(this, id);
     aside.delete(id);
