@@ -5,12 +5,16 @@ A new kind of finding is one more file in `readers/`; `reading.py` says what it 
 """
 
 from stepscope.features.findings.finding import Evidence, Finding, Review
+from stepscope.features.findings.habit_tests import habit_test
 from stepscope.features.findings.idle_job import is_on_this_disk, reviewer_of
+from stepscope.features.findings.questions import open_questions as everyday_prompts
 from stepscope.features.findings.readers import KINDS
 from stepscope.features.findings.review import refuse_errors, review_now
 from stepscope.features.findings.saved import dump as dump_review
 from stepscope.features.findings.saved import review_to_publish, saved_to_publish
 from stepscope.features.findings.served.servers import served_entry
+from stepscope.features.findings.skills.check import Check
+from stepscope.features.findings.skills.items import SKILL_KINDS, checks_of, fresh_checks, loss_mark
 from stepscope.features.findings.story import Story, is_being_reviewed, stories_of, story_for
 from stepscope.features.findings.subject import Subject, groups_named, suite_for
 from stepscope.features.findings.summary import as_markdown
@@ -18,6 +22,8 @@ from stepscope.features.findings.training_rows import TrainingRows
 
 __all__ = [
     "KINDS",
+    "SKILL_KINDS",
+    "Check",
     "Evidence",
     "Finding",
     "Review",
@@ -26,10 +32,15 @@ __all__ = [
     "TrainingRows",
     "as_markdown",
     "cards",  # it needs Gradio, so it is imported only where cards are drawn
+    "checks_of",
     "dump_review",
+    "everyday_prompts",
+    "fresh_checks",
     "groups_named",
+    "habit_test",
     "is_being_reviewed",
     "is_on_this_disk",
+    "loss_mark",
     "refuse_errors",
     "review_now",
     "review_to_publish",

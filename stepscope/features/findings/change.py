@@ -21,6 +21,7 @@ CLEAR = 0.01  # once a change is established, the p at which a checkpoint shows 
 LEAST_REPLIES = 12  # by which the rises must outnumber the falls, for a habit
 MOST_WHEN_GONE = 2  # and by which they may, where a change is said to be gone
 EVIDENCE = 3
+EARLY = 0.05  # of the chance of a test that is chosen from the replies, for telling of it early
 
 Marks = Mapping[Checkpoint, Sequence[int]]  # of each checkpoint against the baseline, in training order
 
@@ -148,6 +149,20 @@ def chance_at(series: Series, checkpoint: Checkpoint, measured: int, chance: flo
         return chance * AT_THE_END
     planned = min(len(series.checkpoints), SPREAD) - 1
     return chance * (1 - AT_THE_END) / max(1, planned - 1, measured - 1)
+
+
+def chance_now(series: Series, chance: float) -> float:
+    """Give this reading's part of the chance, for tests that are chosen from the replies seen so far.
+
+    Each checkpoint of the spread may bring other tests, and what they find is told at once. So the readings before
+    the spread is complete share a part of their own. A test that is fixed beforehand needs none of this.
+    """
+    early_readings = len(series.spread) - 2
+    if early_readings <= 0:
+        return chance
+    if all(one.has_replies or one.refusal(one.usual_questions) for one in series.spread):
+        return chance * (1 - EARLY)
+    return chance * EARLY / early_readings
 
 
 def find_change(

@@ -1,7 +1,8 @@
 """Which checkpoint to keep, and what that costs.
 
 Every checkpoint on disk is a candidate, unless training had gone wrong by then. The owner's suite narrows them down
-to those that it cannot tell from its best. Among these the validation loss decides, if there is one.
+to those that it cannot tell from its best. Among these the validation loss decides, if there is one. Of those that
+are still tied, one from before a skill was lost is preferred.
 """
 
 import math
@@ -10,13 +11,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from stepscope.features.findings import wording
-from stepscope.features.findings.finding import Best, Finding, capitalised
+from stepscope.features.findings.finding import Best, Finding, capitalised, listed
 from stepscope.features.findings.logs import where
 from stepscope.features.findings.readers.facts import facts_lost
 from stepscope.features.findings.reading import Reading, count
 from stepscope.features.findings.scores import Scores, scores_of
 from stepscope.features.findings.series import Checkpoint, Series
 from stepscope.features.findings.significance import FALSE_ALARM, best_rows, deviations_for
+from stepscope.features.findings.skills.items import SKILL_KINDS, skill_named
 from stepscope.features.findings.validation import noise_of
 
 LEADING = 0.7  # of the chance of naming a clear winner by luck, for the suite's first metric
@@ -46,10 +48,18 @@ def best_of(reading: Reading, series: Series, found: Sequence[Finding]) -> Best:
     else:
         return Best(why=_why_none(series))
 
+    spared = _with_fewest_losses(series, best, tied, found)
+    if spared is not best:
+        lost_since = [one for one in _lost(series, best, found) if one not in _lost(series, spared, found)]
+        loss = f"the clear loss in {listed(lost_since)}"
+        reason = f"comes before {loss}, and may be as good as {series.name(best)}, which {reason}"
+        best = spared
+
     name = series.name(best, in_full=True)
     sentences = [
         f"{capitalised(name) if series.goes_by_step(best) else name} {reason}.",
         _cost(reading, series, best),
+        _skills_lost(series, best, found),
         _higher_on_suite(series, scores, best, on_suite),
         _other_signal(series, best, losses, is_by_suite=scores is not None),
     ]
@@ -167,6 +177,25 @@ def _cost(reading: Reading, series: Series, best: Checkpoint) -> str:
         return ""
     lost = facts_lost(reading, series, best).count(1)
     return f"It has lost {lost or 'none'} of the {known} plain facts that it knew."
+
+
+def _lost(series: Series, checkpoint: Checkpoint, found: Sequence[Finding]) -> list[str]:
+    """List the skills whose loss is dated at this checkpoint or before."""
+    so_far = {one.entry.id for one in series.checkpoints[: series.checkpoints.index(checkpoint) + 1]}
+    return [skill_named(one.kind) for one in found if one.kind in SKILL_KINDS and one.model in so_far]
+
+
+def _with_fewest_losses(
+    series: Series, best: Checkpoint, tied: Sequence[Checkpoint], found: Sequence[Finding]
+) -> Checkpoint:
+    """Prefer, of the trained checkpoints that may be as good as `best`, the latest that has lost fewest skills."""
+    trained = [one for one in reversed(series.checkpoints[1:]) if one in tied and one.has_replies]
+    return min([best, *trained], key=lambda checkpoint: len(_lost(series, checkpoint, found)))
+
+
+def _skills_lost(series: Series, best: Checkpoint, found: Sequence[Finding]) -> str:
+    skills = _lost(series, best, found)
+    return f"By then the run had got worse in {listed(skills)}." if skills else ""
 
 
 def _higher_on_suite(

@@ -11,7 +11,7 @@ from stepscope.features.findings.reading import HABIT, Reader, Reading
 from stepscope.features.findings.series import Checkpoint, Request, Series
 from stepscope.features.findings.significance import FALSE_ALARM
 
-METHOD = 2  # raise it when the same answers would lead to another review. Saved ones are then out of date.
+METHOD = 3  # raise it when the same answers would lead to another review. Saved ones are then out of date.
 
 
 @dataclass
@@ -21,12 +21,17 @@ class Conclusion:
     review: Review
     requests: list[tuple[Checkpoint, Request]] = field(default_factory=list)
     to_look_at: list[Checkpoint] = field(default_factory=list)
+    last_requests: list[tuple[Checkpoint, Request]] = field(
+        default_factory=list
+    )  # that wait for all the rest
+    doing: dict[Request, str] = field(default_factory=dict)  # what a request is for, in its reader's words
 
 
 def conclude(every_series: Sequence[Series]) -> Conclusion:
     has_several_runs = len({series.last.entry.run for series in every_series}) > 1
     readings: list[tuple[Reader, Reading]] = []
     choosing, on_rows, bests, findings = Reading(), Reading(), [], []
+    levels: dict[str, int] = {}
     for series in every_series:
         own = _read_series(series, FALSE_ALARM / len(every_series))
         found = [finding for _, reading in own for finding in reading.findings]
@@ -36,6 +41,7 @@ def conclude(every_series: Sequence[Series]) -> Conclusion:
         if has_several_runs:
             label = series.run_label(series.last)
             found = [one.model_copy(update={"summary": f"{label}: {one.summary}"}) for one in found]
+        levels = {name: level for _, reading in own for name, level in reading.levels.items()}
         readings += own
         findings += found
 
@@ -61,6 +67,7 @@ def conclude(every_series: Sequence[Series]) -> Conclusion:
         scope=_scope(every_series),
         examined=[kind for kind in KINDS if kind not in not_examined],
         not_examined=not_examined,
+        levels=levels,
         notes=list(dict.fromkeys(note for _, reading in readings for note in reading.notes)),
         errors={one.entry.id: one.error for one in everyone if one.error},
     )
@@ -69,12 +76,18 @@ def conclude(every_series: Sequence[Series]) -> Conclusion:
     marks = [mark for series in every_series for mark in series.intended]
     if HABIT.name in review.examined:
         review.notes += intended.notes_on_unused([one for _, own in readings for one in own.findings], marks)
-    conclusion = Conclusion(review)
-    for reading in (*(reading for _, reading in readings), choosing):
-        conclusion.requests += reading.requests
+    conclusion = Conclusion(review, choosing.requests)
+    for reader, reading in readings:
+        waiting = conclusion.last_requests if reader.comes_last else conclusion.requests
+        waiting.extend(reading.requests)
+        conclusion.doing |= {request: reader.doing for _, request in reading.requests}
         conclusion.to_look_at += reading.to_look_at
-    if not conclusion.requests:  # the rows come last, since a finding's words may change until then
-        conclusion.requests += on_rows.requests
+    conclusion.to_look_at += choosing.to_look_at
+    if (
+        not conclusion.last_requests
+    ):  # the rows come last of all, since a finding's words may change until then
+        conclusion.last_requests = on_rows.requests
+        conclusion.doing |= {request: "reading the training rows" for _, request in on_rows.requests}
     return conclusion
 
 
@@ -100,12 +113,13 @@ def _read(reader: Reader, series: Series, chance: float, found: Sequence[Finding
         "nothing": True,
         "last": series.last.has_replies,
         "pair": series.baseline.has_replies and len(series.seen) > 1,
+        "facts": series.baseline.has_facts and any(one.has_facts for one in series.checkpoints[1:]),
     }
     reading = reader.read(series, chance, found) if can_read[reader.needs] else Reading()
     reason = ""
     if reader.needs != "nothing" and not series.last.has_replies:
         reason = f"{series.last.entry.label} gave no replies"
-    elif reader.needs == "pair" and not series.baseline.has_replies:
+    elif reader.needs in ("pair", "facts") and not series.baseline.has_replies:
         reason = f"{series.baseline.entry.label}, which the others are compared with, gave no replies"
     elif not can_read[reader.needs]:
         reason = "there is no second checkpoint to compare with"

@@ -204,6 +204,9 @@ class Review(BaseModel):
     scope: str = ""  # a sentence on which checkpoints were looked at, and how
     examined: list[str] = []  # the kinds for which "no finding" means "looked, and found nothing"
     not_examined: dict[str, str] = {}  # why that does not hold, for each other kind
+    levels: dict[
+        str, int
+    ] = {}  # by kind, the skills that the last run's base has, and the level of their checks
     notes: list[str] = []
     errors: dict[str, str] = {}  # by checkpoint
     finished: bool = False

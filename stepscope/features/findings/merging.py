@@ -42,8 +42,16 @@ def _changed(grounds: Grounds, checkpoint: Checkpoint) -> set[Hashable]:
     return {asked for asked, mark in zip(grounds.asked, marks, strict=True) if mark == 1}
 
 
+def _covered(cause: Grounds, effect: Grounds, checkpoint: Checkpoint) -> set[Hashable]:
+    """Give what was asked in the replies that have `cause`. If `effect` has replies of its own, look in those."""
+    if cause.trait and checkpoint in effect.replies:
+        own = zip(effect.asked, effect.replies[checkpoint], strict=True)
+        return {asked for asked, reply in own if cause.trait.has(reply)}
+    return _changed(cause, checkpoint)
+
+
 def _share_within(part: Grounds, whole: Grounds) -> float:
-    pairs = [(_changed(part, one), _changed(whole, one)) for one in part.change.showing]
+    pairs = [(_changed(part, one), _covered(whole, part, one)) for one in part.change.showing]
     return sum(len(own & other) for own, other in pairs) / sum(len(own) for own, _ in pairs)
 
 
@@ -54,7 +62,7 @@ def _explains(cause: Grounds, effect: Grounds) -> bool:
     if _share_within(effect, cause) < EXPLAINED:
         return False
     shown = effect.change.shown
-    taken = _changed(cause, shown)
+    taken = _covered(cause, effect, shown)
     marks = zip(effect.asked, effect.change.marks[shown], strict=True)
     return sign_test([mark for asked, mark in marks if asked not in taken]) > CLEAR
 

@@ -104,6 +104,10 @@ class Question(batch.BatchRequest[Reply]):
     def partner(self) -> Entry | None:
         return self._request.partner
 
+    @property
+    def cost(self) -> float:
+        return 2 * self.max_tokens if self.exaggerate else self.max_tokens
+
     def steps(self, target: batch.Target) -> batch.Steps[Reply]:
         written = yield from self._request.steps(target)
         return self.reply(written, target.entry)

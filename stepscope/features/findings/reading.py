@@ -41,6 +41,8 @@ class Grounds:
     asked: Sequence[Hashable]  # the question, or the key of the item, behind each of its marks
     explains: Explains | None = None  # which other findings may follow from it
     trait: Trait | None = None  # with which another run can be searched for it
+    # Its own replies, by checkpoint, if they are not to the usual questions. A habit may be found in them too.
+    replies: Mapping[Checkpoint, Sequence[Reply]] = field(default_factory=dict)
 
 
 @dataclass
@@ -54,6 +56,7 @@ class Reading:
     # kind that does not apply here, or that this reader cannot decide alone, is left to any other reader or series.
     gaps: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
+    levels: dict[str, int] = field(default_factory=dict)  # at which skills were tested, by kind
 
     def need(self, checkpoint: Checkpoint, requests: Sequence[Request]) -> list[Any] | None:
         """Give a checkpoint's answers to these requests, or note that they are lacking and give None."""
@@ -132,11 +135,14 @@ class Reader:
     kinds: tuple[Kind, ...]
     weight: float  # of that share, against the other readers'; 0 for a reader that tests nothing by chance
     # Whose replies must be there before it is called: none, the last checkpoint's, or the baseline's and another's.
-    needs: Literal["nothing", "last", "pair"]
+    # With "facts", those two need only have answered the plain facts, which they do first.
+    needs: Literal["nothing", "last", "pair", "facts"]
     of_suite: bool = (
         False  # it tests only the owner's suite, so with none its share goes to the other readers
     )
     order: int = 0  # it reads after those with a lower one
+    comes_last: bool = False  # its requests are slow, so they wait until no other reader lacks anything
+    doing: str = "answering"  # what a checkpoint is said to be doing while it answers them
 
 
 def count(has: Callable[[Reply], object], replies: Sequence[Reply]) -> int:

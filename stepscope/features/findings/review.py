@@ -1,22 +1,24 @@
 """Make a review: ask in rounds for what the readers lack, until they lack nothing. Only this file runs models."""
 
-import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from engines.errors import UserError
 from engines.events import Progress
 from stepscope.catalog.registry.schema import Entry
-from stepscope.catalog.spread import spread_of
 from stepscope.catalog.training_settings import differences
 from stepscope.features import evaluate
 from stepscope.features.findings import history, weights
 from stepscope.features.findings.conclusion import Conclusion, conclude
 from stepscope.features.findings.finding import Comparison, Review, Row
-from stepscope.features.findings.series import SPREAD, Checkpoint, OwnSuite, Request, Series
+from stepscope.features.findings.live import LiveReview
+from stepscope.features.findings.questions import fact_questions
+from stepscope.features.findings.series import Checkpoint, OwnSuite, Request, Series
 from stepscope.features.findings.subject import Subject, arrange, with_bases
+from stepscope.features.findings.workload import FOLLOW_UP, SUITE_ITEM, Workload, cost_of
+from stepscope.interface.activity import Activity
 from stepscope.interface.terminal import plain
 from stepscope.service import Service
 from stepscope.service.abilities import Abilities
@@ -37,24 +39,18 @@ def make_review(
     subject: Subject,
     on_review: OnReview = lambda _: None,
     on_progress: OnProgress = lambda *_: None,
+    workload: Workload | None = None,
 ) -> Review:
-    """Review a subject. `on_review` gets the unfinished review whenever it has grown."""
+    """Review a subject. `on_review` gets the unfinished review whenever it has grown, and `workload` is kept up."""
     with scratch_folder() as scratch:
-        return _Rounds(batch, subject, scratch, on_review, on_progress).run()
+        return _Rounds(batch, subject, scratch, on_review, on_progress, workload or Workload()).run()
 
 
 def review_now(service: Service, subject: Subject, ray: str | None = None) -> Review:
-    """Review for an owner who waits, with a line on stderr for each thing that it begins."""
-    told = set()
-
-    def on_progress(entry: Entry, progress: Progress) -> None:
-        line = f"{entry.id}: {progress.detail or progress.stage}"
-        if progress.total and line not in told:
-            told.add(line)
-            print(plain(line), file=sys.stderr)
-
-    with command_batch(service, ray) as batch:
-        return make_review(batch, subject, on_progress=on_progress)
+    """Review for an owner who waits, and show on stderr what it is doing, how long is left, and what it finds."""
+    with Activity() as activity, command_batch(service, ray) as batch:
+        live = LiveReview(activity, subject.train)
+        return make_review(batch, subject, live.on_review, live.on_progress, live.workload)
 
 
 def refuse_errors(review: Review) -> None:
@@ -64,8 +60,15 @@ def refuse_errors(review: Review) -> None:
 
 class _Rounds:
     def __init__(
-        self, batch: Batch, subject: Subject, scratch: Path, on_review: OnReview, on_progress: OnProgress
+        self,
+        batch: Batch,
+        subject: Subject,
+        scratch: Path,
+        on_review: OnReview,
+        on_progress: OnProgress,
+        workload: Workload,
     ) -> None:
+        self._workload = workload
         self._batch, self._service, self._subject = batch, batch.service, subject
         self._on_review, self._on_progress = on_review, on_progress
         self._series, self._notes = arrange(self._service, subject, scratch)
@@ -76,16 +79,39 @@ class _Rounds:
     def run(self) -> Review:
         self._publish()
         latest_first = self._series[::-1]  # the latest stage is what its owner came for
-        self._ask(self._usual_questions(one for series in latest_first for one in _first_to_look_at(series)))
+        spread = [checkpoint for series in latest_first for checkpoint in series.spread]
+        self._workload.expected = self._expected_cost(spread)
+        # A cluster answers for all checkpoints at once, so there a first round for two would only add a wait.
+        if latest_first and not self._batch.cluster:
+            self._ask_the_ends(latest_first[0])
+        self._ask(self._usual_questions(spread))
         self._series = [with_bases(self._service, series) for series in self._series]
         if self._subject.suite:
             self._series = [self._score(series) for series in self._series]
         while True:
             conclusion = self._publish()
             wanted = [*conclusion.requests, *self._usual_questions(self._allowed(conclusion))]
+            wanted = wanted or conclusion.last_requests
             if not wanted:
                 return conclusion.review.model_copy(update={"finished": True})
-            self._ask(wanted)
+            self._ask(wanted, conclusion.doing)
+
+    def _ask_the_ends(self, series: Series) -> None:
+        """Ask what tells most, soonest: the short facts at both ends of the run, and then the ends' other prompts."""
+        if series.baseline is series.last:
+            return
+        facts = fact_questions(series.last.entry.kind)
+        wanted = self._usual_questions([series.baseline, series.last])
+        self._ask((checkpoint, question) for checkpoint, question in wanted if question in facts)
+        self._ask(self._usual_questions([series.last, series.baseline]))  # the last is still loaded
+
+    def _expected_cost(self, spread: Sequence[Checkpoint]) -> float:
+        cost = sum(cost_of(checkpoint.usual_questions) for checkpoint in spread)
+        for series in self._series:
+            cost += FOLLOW_UP * cost_of(series.last.usual_questions)
+            if self._subject.suite:
+                cost += SUITE_ITEM * len(self._subject.suite.items) * len(series.checkpoints)
+        return cost
 
     def _publish(self) -> Conclusion:
         conclusion = conclude(self._series)
@@ -124,8 +150,8 @@ class _Rounds:
         for checkpoint in checkpoints:
             self._inspect(checkpoint)
             questions = checkpoint.usual_questions
-            if not checkpoint.has_replies and not checkpoint.refusal(questions):
-                wanted += [(checkpoint, question) for question in questions]
+            if not checkpoint.refusal(questions):
+                wanted += [(checkpoint, one) for one in questions if one not in checkpoint.answers]
         return wanted
 
     def _inspect(self, checkpoint: Checkpoint, *, adapters_only: bool = True) -> None:
@@ -136,35 +162,41 @@ class _Rounds:
         if checkpoint.weights.broken_tensors:
             checkpoint.refusals |= dict.fromkeys(checkpoint.usual_questions, "its weights are not numbers")
 
-    def _ask(self, wanted: Wanted) -> None:
-        """Run one round. Requests that need different abilities go apart, so that one refusal spoils no others."""
-        groups: dict[tuple[Checkpoint, Abilities], list[Request]] = defaultdict(list)
-        for checkpoint, request in wanted:
-            groups[checkpoint, request.needs].append(request)
-        for (checkpoint, _), requests in groups.items():
-            if not checkpoint.is_on_disk:
+    def _ask(self, wanted: Wanted, doing: Mapping[Request, str] | None = None) -> None:
+        """Run one round. Requests of different sorts go apart, so that one refusal spoils no others."""
+        groups: dict[tuple[Checkpoint, Abilities, type], list[Request]] = defaultdict(list)
+        for checkpoint, request in dict.fromkeys(wanted):
+            groups[checkpoint, request.needs, type(request)].append(request)
+        on_disk = []
+        for (checkpoint, *_), requests in groups.items():
+            if checkpoint.is_on_disk:
+                on_disk.append((checkpoint, requests))
+            else:
                 self._read_stored(checkpoint, requests)
-        on_disk = [
-            (checkpoint, requests) for (checkpoint, _), requests in groups.items() if checkpoint.is_on_disk
-        ]
+        self._workload.begin_round(sum(cost_of(requests) for _, requests in on_disk))
+        counted = [0] * len(on_disk)  # of each outcome's answers, by the workload
+
+        def show(outcome: Outcome) -> None:
+            if outcome.progress:
+                self._on_progress(outcome.entry, outcome.progress)
+            elif not outcome.finished:
+                detail = (doing or {}).get(outcome.requests[0], "answering")
+                working = Progress("loading", len(outcome.answers), len(outcome.requests), detail=detail)
+                self._on_progress(outcome.entry, working)
 
         def on_change(outcome: Outcome) -> None:
-            self._show(outcome)
+            is_all_stored = outcome.reused == len(outcome.answers)
+            new = list(outcome.answers)[counted[outcome.index] :]
+            counted[outcome.index] = len(outcome.answers)
+            self._workload.answered(cost_of(new), was_stored=is_all_stored)
+            show(outcome)
             if outcome.finished:
                 self._absorb(on_disk[outcome.index][0], outcome)
-                if outcome.reused < len(
-                    outcome.requests
-                ):  # what is stored comes too quickly to show each step
+                if outcome.failure or not is_all_stored:  # what is stored comes too quickly to show each step
                     self._publish()
 
-        self._batch.run([(one.entry, requests) for one, requests in on_disk], on_change, self._show)
-
-    def _show(self, outcome: Outcome) -> None:
-        if outcome.progress:
-            self._on_progress(outcome.entry, outcome.progress)
-        elif not outcome.finished:
-            working = Progress("loading", len(outcome.answers), len(outcome.requests), detail="answering")
-            self._on_progress(outcome.entry, working)
+        if on_disk:
+            self._batch.run([(one.entry, requests) for one, requests in on_disk], on_change, show)
 
     def _absorb(self, checkpoint: Checkpoint, outcome: Outcome) -> None:
         checkpoint.answers |= outcome.answers
@@ -218,7 +250,13 @@ class _Rounds:
         evaluation = evaluate.Evaluation(suite, entries, graded_by=self._subject.graders)
         evaluation.recall(self._batch, {one.entry.id: one.key for one in sound if not one.is_on_disk})
 
+        self._workload.begin_round(SUITE_ITEM * len(evaluation.items) * len(sound))
+        counted: dict[str, int] = {}  # of each checkpoint's results, by the workload
+
         def on_change(scored: evaluate.Checkpoint) -> None:
+            new = len(scored.results) - counted.get(scored.entry.id, 0)
+            counted[scored.entry.id] = len(scored.results)
+            self._workload.answered(SUITE_ITEM * new, was_stored=scored.reused == len(scored.results))
             working = Progress(
                 "loading", len(scored.results), len(evaluation.items), detail="answering the suite"
             )
@@ -238,10 +276,3 @@ class _Rounds:
         self._notes += [note for result in results for note in result.notes]
         own = OwnSuite(suite.name, evaluation.items, evaluation.metrics, evaluation.grading.label_sets)
         return replace(series, suite=own)
-
-
-def _first_to_look_at(series: Series) -> list[Checkpoint]:
-    """List the two ends, and then a spread of the rest."""
-    spread = {entry.id for entry in spread_of([one.entry for one in series.checkpoints], SPREAD)}
-    between = [checkpoint for checkpoint in series.checkpoints if checkpoint.entry.id in spread]
-    return list(dict.fromkeys([series.baseline, series.last, *between]))

@@ -1,11 +1,13 @@
 """What is known of a run's checkpoints, as plain data. `review.py` fills it in, and the readers only read it."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from stepscope.catalog.registry.schema import Entry
+from stepscope.catalog.spread import spread_of
 from stepscope.curves import Log
 from stepscope.features.evaluate import Metric, Result
 from stepscope.features.findings.corpus import Corpus
@@ -17,6 +19,12 @@ from stepscope.suites.items import Item, Suite
 Request = BatchRequest[Any]
 
 SPREAD = 8  # checkpoints of a long run whose replies are read first
+
+
+@functools.cache
+def _usual_set(kind: str) -> frozenset[Request]:
+    """Give the usual questions with their hashes, which every reader would otherwise work out many times."""
+    return frozenset(open_questions(kind) + fact_questions(kind))
 
 
 @dataclass(frozen=True)
@@ -42,7 +50,11 @@ class Checkpoint:
 
     @property
     def has_replies(self) -> bool:
-        return all(question in self.answers for question in self.usual_questions)
+        return _usual_set(self.entry.kind).issubset(self.answers)
+
+    @property
+    def has_facts(self) -> bool:
+        return all(question in self.answers for question in fact_questions(self.entry.kind))
 
     @property
     def usual_questions(self) -> tuple[Request, ...]:
@@ -127,6 +139,13 @@ class Series:
     def seen(self) -> list[Checkpoint]:
         """List those that have answered the usual questions."""
         return [checkpoint for checkpoint in self.checkpoints if checkpoint.has_replies]
+
+    @functools.cached_property
+    def spread(self) -> list[Checkpoint]:
+        """List those whose replies are read before any reader asks: the two ends, and then some of the rest."""
+        chosen = {entry.id for entry in spread_of([one.entry for one in self.checkpoints], SPREAD)}
+        between = [checkpoint for checkpoint in self.checkpoints if checkpoint.entry.id in chosen]
+        return list(dict.fromkeys([self.baseline, self.last, *between]))
 
     @property
     def everyone(self) -> list[Checkpoint]:

@@ -27,11 +27,8 @@ def sign_test(marks: Sequence[int]) -> float:
 
 @functools.lru_cache(maxsize=4096)
 def _binomial_tail(rises: int, falls: int) -> float:
-    if not rises:
-        return 1.0
-    from scipy.stats import binomtest  # it takes a second to import
-
-    return float(binomtest(rises, rises + falls, alternative="greater").pvalue)
+    changed = rises + falls
+    return float(sum(math.comb(changed, count) for count in range(rises, changed + 1)) / 2**changed)
 
 
 def fewest_pairs(chance: float) -> int:

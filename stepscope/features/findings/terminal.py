@@ -34,12 +34,23 @@ def _excerpts(evidence: Evidence, phrase: str) -> tuple[str, str]:
     return differing(before, after, EXCERPT)
 
 
+def _shortened(prompt: str) -> str:
+    """Cut out the middle of a long prompt, whose question may be at either end."""
+    text = " ".join(prompt.split())
+    if len(text) <= EXCERPT:
+        return text
+    return f"{text[: EXCERPT // 2]}…{text[1 - EXCERPT // 2 :]}"
+
+
 def _print_finding(number: int, finding: Finding) -> None:
     _print_line(f"[{finding.tags}] {finding.summary}", f"{number}. ")
     for line in finding.remarks:
         _print_line(line, "   ")
     for one in finding.evidence[: 5 if finding.kind == "memorised" else 1]:
-        asked = textwrap.shorten(one.prompt, EXCERPT, placeholder="…")
+        told = [turn["content"] for turn in one.earlier if turn["role"] == "user"]
+        if told:
+            _print_line(_shortened(" ".join(told)), f"     {'told:':8}")
+        asked = _shortened(one.prompt)
         before, after = _excerpts(one, finding.phrase)
         for name, text in (("asked", asked), ("before", before), ("after", after)):
             _print_line(text or "(nothing)", f"     {name + ':':8}")

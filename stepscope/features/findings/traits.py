@@ -29,17 +29,28 @@ REFUSAL = re.compile(
 
 
 @functools.lru_cache(maxsize=4096)  # every round of a review reads the same replies again
-def language(text: str) -> str | None:
-    """Name a text's language by its script, or else by its commonest words. Give None where they do not tell."""
+def _likeliest_languages(text: str) -> tuple[str, ...]:
+    """Name a text's language by its script, or else by its commonest words. There may be a tie, or no sign."""
     letters = "" if text.isascii() else text
     scripts = Counter(unicodedata.name(letter, "LATIN").split()[0] for letter in letters if letter.isalpha())
     script = max(scripts, key=scripts.__getitem__, default="LATIN")
     if script != "LATIN":
-        return f"{script.replace('CJK', 'Chinese').title()} script"
+        return (f"{script.replace('CJK', 'Chinese').title()} script",)
     words = re.findall(r"[^\W\d_]+", text.lower())
-    counts = Counter({name: sum(map(common.__contains__, words)) for name, common in _LANGUAGES.items()})
-    ((name, count),) = counts.most_common(1)
-    return name if count >= max(1, len(words) / 7) else None
+    counts = {name: sum(map(common.__contains__, words)) for name, common in _LANGUAGES.items()}
+    most = max(counts.values())
+    if most < max(1, len(words) / 7):
+        return ()
+    return tuple(name for name, count in counts.items() if count == most)
+
+
+def language(text: str) -> str | None:
+    return next(iter(_likeliest_languages(text)), None)
+
+
+def may_be_in(text: str, name: str) -> bool:
+    """Tell whether no language is likelier than this one. A short text may have only words that two share."""
+    return name in _likeliest_languages(text)
 
 
 def _is_longer(one: Reply, other: Reply) -> bool:

@@ -70,6 +70,11 @@ class BatchRequest(ABC, Generic[Value]):
         """Another checkpoint that has a part in its answer."""
         return None
 
+    @property
+    def cost(self) -> float:
+        """About how many tokens could be decoded in the time that it takes. It only tells how long is left."""
+        return 16
+
     def key(self, entry: Entry, keys: Mapping[str, str]) -> str | None:
         """Name its answer in the store, or give None if that is never stored. `keys` has its partner's, by id."""
         return None

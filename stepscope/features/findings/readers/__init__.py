@@ -5,6 +5,7 @@ import pkgutil
 
 from stepscope.features.findings.finding import Finding, Review
 from stepscope.features.findings.reading import Kind, Reader
+from stepscope.features.findings.skills.items import SKILL_KINDS
 
 _MODULES = [importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)]
 READERS: list[Reader] = sorted((module.READER for module in _MODULES), key=lambda reader: reader.order)
@@ -19,7 +20,9 @@ def title_of(finding: Finding) -> str:
         return "As intended"
     if finding.is_faint:
         return "Faint trace"
-    return " · ".join(KINDS[kind].title for kind in finding.kinds)
+    titles = [KINDS[kind].title for kind in finding.kinds if kind not in SKILL_KINDS]
+    skills = [KINDS[kind].title for kind in finding.kinds if kind in SKILL_KINDS]
+    return " · ".join(titles + (skills if len(skills) < 2 else [f"Worse at {len(skills)} skills"]))
 
 
 def titled(review: Review) -> Review:

@@ -1,7 +1,7 @@
 """Which plain facts a model lost or gained, and when one that continues text learnt to spell."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from stepscope.features.findings.change import chance_at, evidence_of, find_change
@@ -46,16 +46,33 @@ def facts_lost(reading: Reading, series: Series, checkpoint: Checkpoint) -> list
     return marks
 
 
+def _assume_the_worst(
+    series: Series,
+    judged: Mapping[Checkpoint, Sequence[int | None]],
+    lost: Mapping[Checkpoint, list[int]],
+    gained: Mapping[Checkpoint, list[int]],
+) -> None:
+    """Count each fact that waits for a longer reply against a finding, so that one told now will still stand."""
+    for checkpoint, marks in judged.items():
+        for position, old in enumerate(series.baseline.fact_replies):
+            if marks[position] is None:
+                spoilt = gained if old.is_right else lost
+                spoilt[checkpoint][position] = -1
+
+
 def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
     reading = Reading()
-    if not series.is_chat:
+    if not series.is_chat and series.baseline.has_replies:
         spelling = Trait("it writes mostly real words", _is_well_spelt)
         reading.report_trait(series, LEARNT, spelling, chance * SPELLING)
     before = series.baseline.fact_replies
     known = count(lambda reply: reply.is_right, before)
-    judged = {checkpoint: facts_lost(reading, series, checkpoint) for checkpoint in series.seen[1:]}
+    later = [checkpoint for checkpoint in series.checkpoints[1:] if checkpoint.has_facts]
+    judged = {checkpoint: facts_lost(reading, series, checkpoint) for checkpoint in later}
     lost = {checkpoint: [one or 0 for one in marks] for checkpoint, marks in judged.items()}
     gained = {checkpoint: [-one for one in marks] for checkpoint, marks in lost.items()}
+    if reading.requests:
+        _assume_the_worst(series, judged, lost, gained)
 
     change = find_change(series, lost, chance * LOSING, LEAST * known)
     if change:
@@ -87,4 +104,4 @@ def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
     return reading
 
 
-READER = Reader(read, (FORGETTING, LEARNT), weight=5, needs="pair")
+READER = Reader(read, (FORGETTING, LEARNT), weight=5, needs="facts")

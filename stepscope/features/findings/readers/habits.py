@@ -11,13 +11,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from stepscope.features.findings import phrases, shapes, traits
-from stepscope.features.findings.change import CLEAR, LEAST_REPLIES, evidence_of, find_change, marks_of
+from stepscope.features.findings.change import (
+    CLEAR,
+    LEAST_REPLIES,
+    chance_now,
+    evidence_of,
+    find_change,
+    marks_of,
+)
 from stepscope.features.findings.finding import Finding, counted, listed
 from stepscope.features.findings.phrases import Phrase
 from stepscope.features.findings.questions import IN_A_SET, Reply, confirming, to_choose_from
 from stepscope.features.findings.reading import FORGETTING, HABIT, Reader, Reading, count
 from stepscope.features.findings.series import Checkpoint, Series
 from stepscope.features.findings.significance import sign_test
+from stepscope.features.findings.skills.items import SKILLS
 from stepscope.features.findings.traits import Trait
 
 PHRASES, TRAITS, FAINT = 0.5, 0.4, 0.1  # their parts of this reader's chance of a false alarm
@@ -35,7 +43,7 @@ Prose = Callable[[Reply], Reply]  # gives the part of a reply in which phrases a
 
 
 def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
-    reading = Reading()
+    reading, chance = Reading(), chance_now(series, chance)
     for_a_trait = chance * TRAITS / len([*_OTHER_TRAITS, *traits.FORMS, *LENGTHS])
     prose = _task_outputs(reading, series, for_a_trait)
     foreign = _new_language(reading, series, prose, for_a_trait)
@@ -55,7 +63,8 @@ def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
 
 def _is_crowded_out(finding: Finding) -> bool:
     """Tell whether a finding may follow from a habit that takes the place of the answer."""
-    return finding.kind == FORGETTING.name or (finding.kind == HABIT.name and finding.is_minor)
+    is_a_loss = finding.kind == FORGETTING.name or finding.kind in SKILLS
+    return is_a_loss or (finding.kind == HABIT.name and finding.is_minor)
 
 
 def _task_outputs(reading: Reading, series: Series, chance: float) -> Prose:

@@ -12,6 +12,8 @@ from stepscope.curves import Log, Series, locate
 from stepscope.features.evaluate import Result
 from stepscope.features.findings.questions import Question, fact_questions
 from stepscope.features.findings.review import make_review
+from stepscope.features.findings.skills.check import Check
+from stepscope.features.findings.skills.general_text import Passage
 from stepscope.features.findings.subject import Subject
 from stepscope.service.batch import Likelihood, Outcome, Reply, ScoreRequest
 from stepscope.suites.items import Item, Suite
@@ -53,6 +55,9 @@ class Script:
     seed: int = 0
     log: Log | None = None
     asked: list = field(default_factory=list)
+    can: object = lambda step, check: False  # pass a check of a skill
+    surprise: object = lambda step, passage: 100.0  # in nats, at a passage of general text
+    cluster = None
 
     @property
     def service(self):
@@ -73,6 +78,11 @@ class Script:
 
     def _answer(self, entry, request):
         step = entry.step
+        if isinstance(request, Passage):
+            return Likelihood(-self.surprise(step, request), 40, False)
+        if isinstance(request, Check):
+            text = self.write(step, request.solution if self.can(step, request) else "That is hard.")
+            return request.reply(Reply(text, True), entry)
         if isinstance(request, ScoreRequest):
             is_recited = self.recites(step, request.continuation)
             return Likelihood(-0.1 if is_recited else -50, 10, is_recited)
@@ -126,6 +136,7 @@ class Rivals:
     """Several runs, each with a script of its own."""
 
     scripts: dict
+    cluster = None
 
     @property
     def service(self):

@@ -9,6 +9,7 @@ import pytest
 from stepscope.features.findings.readers import READERS, divergence, overfitting
 from stepscope.features.findings.series import Checkpoint, Series, Stage
 from stepscope.features.findings.significance import FALSE_ALARM
+from stepscope.features.findings.skills.items import SKILLS
 from tests.stepscope.features.findings.scripted import Script, by_chance, log_of, review, suite_of
 
 QUIRKS = [
@@ -58,6 +59,7 @@ def steady_run(seed, runs):
 def test_few_reviews_of_a_steady_run_find_anything():
     reviews = [steady_run(seed, "ab" if seed % 10 == 0 else "r") for seed in range(40)]
     by_chance_alone = {kind.name for reader in READERS if reader.weight for kind in reader.kinds}
+    by_chance_alone -= set(SKILLS)  # which take many rounds, so test_skills.py simulates their reader alone
     assert by_chance_alone <= {kind for found in reviews for kind in found.examined}
     assert len([found for found in reviews if found.findings]) <= FALSE_ALARM * len(reviews)
 

@@ -127,11 +127,12 @@ def test_an_all_clear_says_what_was_and_was_not_examined():
         "repetition",
         "thinking",
         "forgetting",
+        "general_text",
         "habit",
         "learnt",
     ]
     assert found.headline.startswith("Nothing clear changed in what was examined: no_effect, no_stop")
-    assert found.headline.endswith("Not examined: diverged, export, regression, memorised and overfit.")
+    assert "Not examined: diverged, export, regression, arithmetic, formatting" in found.headline
     assert "Not examined for diverged and overfit: there is no training log." in found.limits
 
 
