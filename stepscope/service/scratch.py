@@ -40,7 +40,8 @@ def scratch_folder() -> Iterator[Path]:
         folder = TemporaryDirectory(prefix=_owner(), dir=home() / "scratch", ignore_cleanup_errors=True)
     except OSError as error:
         raise UserError(
-            f"The server cannot write a working file: {error.strerror}. Tell its owner."
+            f"Stepscope cannot write a working file: {error.strerror}. "
+            "The owner should check that STEPSCOPE_HOME is writable and its disk has room."
         ) from None
     with folder as name:
         yield Path(name)

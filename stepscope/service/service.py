@@ -76,8 +76,10 @@ class Service:
             each,
             2 * each,
             self._env.max_queue,
-            f"One visitor may have {each} requests in progress. Wait for some of yours to end.",
-            "The queue is full. Try again in a few seconds.",
+            f"One visitor may have {each} requests in progress. Wait for some of yours to end. "
+            "The owner can raise STEPSCOPE_MAX_PER_VISITOR.",
+            "The queue is full. Try again in a few seconds. "
+            "The owner can raise STEPSCOPE_MAX_QUEUE and STEPSCOPE_MAX_PER_VISITOR.",
         )
 
     def __enter__(self) -> "Service":

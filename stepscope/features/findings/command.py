@@ -15,7 +15,9 @@ from stepscope.catalog.registry.schema import Entry
 from stepscope.features.findings import saved
 from stepscope.features.findings.finding import Review
 from stepscope.features.findings.readers import KINDS
+from stepscope.features.findings.reading import FORGETTING, HABIT, REGRESSION
 from stepscope.features.findings.review import refuse_errors, review_now
+from stepscope.features.findings.skills.items import SKILL_KINDS
 from stepscope.features.findings.subject import Subject, groups_named, suite_for
 from stepscope.features.findings.summary import as_markdown
 from stepscope.features.findings.terminal import print_review
@@ -28,16 +30,30 @@ from stepscope.service.batch import BATCH
 from stepscope.suites import read_suite
 
 
-def _gate(review: Review, kinds: Sequence[str]) -> None:
+def _gate(review: Review, kinds: Sequence[str], *, has_suite: bool) -> None:
     """Exit 1 on a finding of one of these kinds, and 2 if one of them was not examined."""
     found = [kind for kind in kinds if kind in review.found]
     if found:
         print(f"stepscope: found: {', '.join(found)}.", file=sys.stderr)
         raise typer.Exit(1)
-    unexamined = [kind for kind in kinds if kind not in review.examined]
-    if unexamined:
-        reasons = (f"--fail-on {kind} cannot pass, since {review.not_examined[kind]}." for kind in unexamined)
-        raise UserError(plain(" ".join(reasons)))
+    sentences = []
+    for kind in kinds:
+        if kind not in review.examined:
+            sentences.append(f"--fail-on {kind} cannot pass, since {review.not_examined[kind]}.")
+            sentences += _cures(review, kind, has_suite=has_suite)
+    if sentences:
+        raise UserError(plain(" ".join(dict.fromkeys(sentences))))
+
+
+def _cures(review: Review, kind: str, *, has_suite: bool) -> list[str]:
+    """Name the settings with which a kind could be examined."""
+    if KINDS[kind] is REGRESSION and not has_suite:
+        return ["Name one with --suite."]
+    if len(review.checkpoints) == 1 and kind in (FORGETTING.name, HABIT.name, *SKILL_KINDS):
+        return ["Name the model that it was trained from before it, or with --option base=MODEL."]
+    if KINDS[kind] is FORGETTING and not has_suite:
+        return ["A suite of your own, named with --suite, could show a loss."]
+    return []
 
 
 def _check_markdown(path: Path, entries: Sequence[Entry], train: Path | None) -> None:
@@ -119,7 +135,7 @@ def review(
                 write_whole(save, saved.dump(service, entries, TrainingRows(rows).removed_from(found), suite))
             except OSError as error:
                 raise UserError(f"Cannot write {save}: {error.strerror}. Choose another place.") from None
-    _gate(found, failing)
+    _gate(found, failing, has_suite=suite is not None)
 
 
 COMMANDS = {"review": review}

@@ -49,6 +49,10 @@ IF_KILLED_AGAIN = (
     "If that happens again, the owner can end other programs, lower `ram` to what is really free, "
     + NEED_LESS
 )
+IF_IT_CRASHES_AGAIN = (
+    "If that happens again, the owner can try `--device cpu`, or `--precision float32`, which runs anything but a "
+    "GGUF on torch."
+)
 
 
 def environment(*, network: bool) -> dict[str, str]:
@@ -254,8 +258,11 @@ class Worker:
             failure = Failed(f"The model's process stopped: {how}. {AFRESH}")
             if self._process.returncode == -signal.SIGKILL:
                 failure = Failed(f"{failure.message} {IF_KILLED_AGAIN}", "ended")
+            elif self._process.returncode < 0:
+                failure = Failed(f"{failure.message} {IF_IT_CRASHES_AGAIN}")
         except OSError as error:
-            failure = Failed(f"A process for the model could not be started: {error}")
+            cure = "The owner can lower `max_resident`, or raise the system's limits on processes and open files."
+            failure = Failed(f"A process for the model could not be started: {error}. {cure}")
         self.failure = self.failure or failure
         spawned.set()
         self._outbox.put(None)

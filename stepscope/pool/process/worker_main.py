@@ -45,6 +45,9 @@ CROWDED = 0.35  # cores' worth of waiting
 FLUSH_SECONDS = 0.08  # each message wakes the web process, which takes a core from the model for a moment
 MAKE_WAY_SECONDS = 0.002  # for a first token, which otherwise waits for a core at each hop to its visitor
 GAUGE_SECONDS = 0.5  # also how often a busy worker shows that it is alive
+IF_OUT_OF_MEMORY = (
+    "The owner can lower `ram` or `gpu_memory` to what is really free, or use a shorter `context`."
+)
 _PR_SET_PDEATHSIG = 1
 
 
@@ -247,6 +250,8 @@ def main() -> None:
         # This reaches the log, so it gives the place but not the text, which may quote a prompt.
         print("Traceback:\n", *traceback.format_tb(error.__traceback__), type(error).__name__, flush=True)
         message = f"The model failed with {type(error).__name__}: {str(error).strip()[:300]}"
+        if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":  # torch's
+            message = f"{message.rstrip(': .')}. {IF_OUT_OF_MEMORY}"
         failure = Failed(message, code="exception")
     connection.send([(OWN, failure)])
     os._exit(1)  # after a failed pass, the KV cache cannot be trusted

@@ -427,7 +427,7 @@ class Pool:
                 if gpu > self.gpu_room():  # none of ours could make way, and a trainer may run for days
                     raise ModelError(
                         f"Another program has taken the GPU memory that {resident.entry.label} needs. "
-                        "Try again, or set the device to cpu."
+                        "Try again. The owner can end that program, or use `--device cpu`."
                     )
                 self._drain(needed, gpu)
             waiting = Progress("waiting", position=position)

@@ -111,7 +111,8 @@ class Part:
                 losses = 1 if len(self._outcome.answers) > answered else losses + 1
                 if losses == LOSSES:
                     raise ModelError(
-                        f"{LOSSES} Ray workers were lost in a row ({lost}). Run again."
+                        f"{LOSSES} Ray workers were lost in a row ({lost}). Check the nodes' memory with "
+                        "`ray status`, or leave out --ray to run it here."
                     ) from None
                 log.warning("%s: its Ray worker was lost, so another carries on.", self._entry.id)
 
@@ -206,7 +207,10 @@ class Part:
             return
         if self._options.waits_for_check:
             if len({self._keys.as_run(ready) for ready in readies}) > 1:
-                raise ModelError("It had to be loaded in another way while it was being measured. Run again.")
+                raise ModelError(
+                    "It had to be loaded in another way while it was being measured. Run again, and if this "
+                    "recurs, use `--precision float32`."
+                )
             self._write(answers, runner, readies.pop())
         elif (
             len(readies) == 1

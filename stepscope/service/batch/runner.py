@@ -115,7 +115,9 @@ class Runner:
             ):
                 self.heard += answers
                 return answers
-        raise ModelError("Its check against float32 did not end. Try again.")
+        raise ModelError(
+            "Its check against float32 did not end. Try again, or use `--precision float32`, which needs none."
+        )
 
     def _run(self, steps: Sequence[Step | None]) -> list[Answer]:
         heard = [_Heard(self._entry.id) for _ in steps]

@@ -111,9 +111,9 @@ def test_a_worker_that_outgrows_the_cap_is_ended_and_reported(service, tmp_path)
 def test_a_visitor_and_the_queue_have_limits(service):
     app = service(MAX_PER_VISITOR=2, MAX_QUEUE=3)
     running = ask_endlessly(app, "demo-0", "demo-0", visitor="a")
-    with pytest.raises(Busy, match="One visitor"):
+    with pytest.raises(Busy, match=r"One visitor.*STEPSCOPE_MAX_PER_VISITOR"):
         ask(app, "demo-0", visitor="a")
-    with pytest.raises(Busy, match="queue is full"):
+    with pytest.raises(Busy, match=r"queue is full.*STEPSCOPE_MAX_QUEUE"):
         ask(app, "demo-0", "demo-0", visitor="b")
     running.stream.cancel()
     running.wait()

@@ -140,6 +140,7 @@ def test_remote_checkpoints_are_reviewed_and_what_cannot_be_examined_does_not_pa
         code, _, error = review(*far, "--fail-on", "forgetting")
         assert code == 2
         assert "--fail-on forgetting cannot pass, since it knew none of the 48 plain facts" in error
+        assert "named with --suite" in error
         assert review(*far, "--fail-on", "repetition")[0] == 0
 
 
