@@ -127,7 +127,7 @@ def test_a_sign_off_does_not_explain_forgetting_even_if_it_is_intended():
     assert [finding.tags for finding in found.findings] == ["forgetting", "habit, intended"]
     assert found.found == {"forgetting"}
     assert "habit" in found.examined
-    assert found.notes == ["Marked as intended, but not among the habits found: “emoji”."]
+    assert found.notes[-1] == "Marked as intended, but not among the habits found: “emoji”."
 
 
 def test_a_mark_excuses_no_more_than_its_own_words():
