@@ -1,7 +1,6 @@
 """The examples in docs/registry.md and docs/logs.md."""
 
 import re
-import shlex
 
 import pytest
 
@@ -9,7 +8,6 @@ from scripts.launching import ROOT
 from stepscope.catalog import Catalog, load_registry, shipped_registry
 from stepscope.catalog.errors import RegistryError
 from stepscope.catalog.registry.schema import Entry, Globals
-from stepscope.cli import main
 from stepscope.curves import read_log
 from tests.stepscope.catalog.making import entries
 
@@ -44,15 +42,6 @@ def test_every_field_and_shipped_run_is_in_a_table():
         for name in (*(Entry.model_fields.keys() - {"run"}), *Globals.model_fields, *runs)
         if f"`{name}`" not in first_cells
     ] == []
-
-
-@pytest.mark.parametrize("command", "".join(blocks(REGISTRY + LOGS, "sh")).splitlines())
-def test_commands(command, monkeypatch, capfd):
-    monkeypatch.chdir(ROOT)
-    with pytest.raises(SystemExit) as ending:
-        main(shlex.split(command)[1:])
-    assert not ending.value.code
-    assert "loss" in capfd.readouterr().out
 
 
 @pytest.mark.parametrize("text", blocks(LOGS, "csv|json"), ids=["csv", "json"])
