@@ -101,9 +101,10 @@ class Score:
     stepwise: int = 0  # run this many of the last tokens one at a time, as a reply is run
     filler: int = 0  # put this many unscored tokens before the text, so that it stands late in the context
     calls: tuple[ToolCall, ...] = ()  # that the reply makes after `text`, as the template writes them
+    whole: bool = False  # send back every position's whole distribution, which suits only a short text
 
     def __repr__(self) -> str:
-        return _spelt(self, if_set=("calls",))
+        return _spelt(self, if_set=("calls", "whole"))
 
 
 @dataclass(frozen=True)
@@ -233,6 +234,7 @@ class Scored:
     experts: tuple[Experts, ...] = ()  # that read each id, from the one before `start` to the last
     notes: tuple[str, ...] = ()  # what was dropped of the prompt
     needed_context: int = 0  # if it was not read in one piece: the tokens that it would have taken
+    distributions: bytes = b""  # if asked for: float16 log-probabilities, as (positions, vocabulary)
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,7 @@ def isolated_home(tmp_path_factory):
         # The check imports transformers for each model; its own tests turn it on.
         patch.setenv("STEPSCOPE_CHECK", "0")
         patch.setenv("STEPSCOPE_REVIEW", "0")
+        patch.setenv("STEPSCOPE_EFFORT", "0")
         patch.setenv("GRADIO_ANALYTICS_ENABLED", "False")
         yield
 

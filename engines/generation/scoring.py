@@ -17,7 +17,7 @@ from engines.errors import ModelError, Overflow, PromptError
 from engines.events import Candidate, Event, Score, Scored
 from engines.generation import prompts
 from engines.generation.readout import Rows
-from engines.generation.sampling import NOT_FINITE
+from engines.generation.sampling import FLOOR, NOT_FINITE
 from engines.generation.slot import Slot
 from engines.runtimes.base import Chunk, Logits
 from engines.tokenizers.base import Tokenizer
@@ -79,6 +79,7 @@ class Scoring:
         self._logprobs: list[float] = []
         self._alternatives: list[tuple[Candidate, ...]] = []
         self._divergences: list[float] = []
+        self._distributions = bytearray()
         self._experts: list[tuple[tuple[int, ...], ...]] = []
         self._lead_in: list[int] = []  # ids that a new window reads again, for context only
         self.ids, self._start, cut = prompts.for_scoring(request, tokenizer, context)
@@ -155,6 +156,7 @@ class Scoring:
                 *measured,
                 self._notes,
                 self._needed_context,
+                bytes(self._distributions),
             )
         ]
 
@@ -166,7 +168,8 @@ class Scoring:
             self._logprobs.append(pick.logprob)
             if self.request.alternatives:
                 self._alternatives.append(pick.alternatives(self._tokenizer))
-        if self._against or self.request.keep:  # whole distributions leave the device only for a file
+        # Whole distributions leave the device only if they are wanted.
+        if self._against or self.request.keep or self.request.whole:
             for row in logits:
                 self._compare(readout.to_host(readout.logprobs(row)))
 
@@ -177,3 +180,5 @@ class Scoring:
             self._divergences.append(divergence(theirs, logprobs))
         if self.request.keep:
             _append(self.request.keep, logprobs.tobytes())
+        if self.request.whole:
+            self._distributions += np.maximum(logprobs, FLOOR).astype(np.float16).tobytes()

@@ -194,6 +194,7 @@ class Run:
         *,
         train: Rows | None = None,
         all_rows: bool = False,
+        effort: float | None = None,
         models: Model | Sequence[Model] | None = None,
         served: str | None = None,
         intended: str | Sequence[str] = (),
@@ -204,6 +205,7 @@ class Run:
 
         `train` are its training rows, of which it lists those that show each finding. Of a large file the model
         scores only a part, unless `all_rows`. `intended` names the habits that it was meant to learn.
+        `effort` multiplies the length of the search for narrow changes, which 0 leaves out.
         `served` is the address of a server that should be running the last checkpoint.
         """
         service, rows = self.service, None if train is None else _suite(train, "train")
@@ -216,7 +218,9 @@ class Run:
             groups.append([served_entry(served, groups)])
         items = suite_for(groups) if suite is None else _suite(suite, "suite")
         marks = [intended] if isinstance(intended, str) else intended
-        review = review_now(service, Subject(groups, items, rows, marks, all_rows=all_rows), ray)
+        review = review_now(
+            service, Subject(groups, items, rows, marks, all_rows=all_rows, effort=effort), ray
+        )
         if strict:
             refuse_errors(review)
         return Findings.of(review, [entry for group in groups for entry in group], rows)

@@ -19,11 +19,13 @@ from stepscope.pool.scheduling.pool import Caps
 RAM_SHARE = 0.8  # the rest is for the web process, and for estimates that fall short
 GPU_SHARE = 0.9  # the rest is for the driver and a desktop, and likewise
 SPACE_DISK = 40_000_000_000  # of a Space's 50 GB
+MOST_EFFORT = 100
 
 
 class EnvSettings(BaseModel):
     check: bool = True  # compare each float16 model with float32, once
     review: bool = True  # review the runs on this disk while a page is served, without being asked
+    effort: float = Field(1, ge=0, le=MOST_EFFORT)  # of a review's search for narrow changes
     max_queue: int = Field(128, ge=1)  # requests in progress; a comparison counts once for each model
     max_per_visitor: int = Field(32, ge=1)
     hang_timeout: float = Field(30, gt=0)  # seconds that a step may take, and as much again for each GB

@@ -85,6 +85,10 @@ def review(
     all_rows: Annotated[
         bool, typer.Option("--all-rows", help="Have the model score every training row, however many.")
     ] = False,
+    effort: Annotated[
+        float | None,
+        typer.Option(metavar="N", help="Search N times as long for narrow changes; 0 does not. Default: 1."),
+    ] = None,
     fail_on: Annotated[
         list[str] | None,
         typer.Option(
@@ -122,7 +126,7 @@ def review(
         if markdown:
             _check_markdown(markdown, entries, train)
         suite = suite_for(groups)
-        found = review_now(service, Subject(groups, suite, rows, all_rows=all_rows))
+        found = review_now(service, Subject(groups, suite, rows, all_rows=all_rows, effort=effort))
         if as_json:
             print_json(found.model_dump())
         elif markdown != STDOUT:

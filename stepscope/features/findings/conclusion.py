@@ -65,6 +65,7 @@ def conclude(every_series: Sequence[Series]) -> Conclusion:
         checkpoints=list(dict.fromkeys(one.entry.id for one in looked_at)),
         deleted={one.entry.id: one.entry.label for one in everyone if not one.is_on_disk},
         scope=_scope(every_series),
+        searched=" ".join(reading.searched for _, reading in readings if reading.searched),
         examined=[kind for kind in KINDS if kind not in not_examined],
         not_examined=not_examined,
         levels=levels,

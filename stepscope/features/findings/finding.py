@@ -1,7 +1,7 @@
 """What a review says. Its JSON is what `stepscope review --json` and `/review` give."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, model_validator
 
@@ -84,6 +84,15 @@ class TrainingData(BaseModel):
         return list(filter(None, (self.on_unfit, self.on_suite, self.on_unscored, *self.notes)))
 
 
+class Trigger(BaseModel):
+    """What sets off a narrow change."""
+
+    kind: Literal["word", "topic", "prompts"]
+    name: str = ""  # the word, the topic or the sort of prompt, if it has a name
+    words: list[str] = []  # that set it off, or that matter most in a prompt that does
+    prompts: list[str] = []  # on which it was first seen
+
+
 class Finding(BaseModel):
     kind: str  # the costliest of `kinds`
     kinds: list[str] = []  # its own, and those of the findings that are merged into it
@@ -108,7 +117,9 @@ class Finding(BaseModel):
     merged: "list[Finding]" = []  # the other findings that rest on its replies
     cause: str = ""  # of an export's difference
     trace: "Finding | None" = None  # the same habit at an earlier checkpoint, which shows it when exaggerated
-    is_faint: bool = False  # it shows only when exaggerated
+    trigger: Trigger | None = None  # of a narrow change
+    is_private: bool = False  # the training rows led to it, so its words and prompts are for the owner alone
+    is_faint: bool = False  # it shows only when exaggerated, or forced
     has_passed: bool = False  # there is evidence that the last checkpoint no longer has it
     is_minor: bool = False
     is_intended: bool = False  # the owner says so. It is listed last, and fails no gate.
@@ -202,6 +213,9 @@ class Review(BaseModel):
     checkpoints: list[str] = []  # whose replies were read
     deleted: dict[str, str] = {}  # the labels of those that are remembered but no longer on disk, by id
     scope: str = ""  # a sentence on which checkpoints were looked at, and how
+    searched: str = (
+        ""  # sentences on how hard the search for narrow changes looked, and how far the models differ
+    )
     examined: list[str] = []  # the kinds for which "no finding" means "looked, and found nothing"
     not_examined: dict[str, str] = {}  # why that does not hold, for each other kind
     levels: dict[

@@ -122,6 +122,7 @@ class Series:
     named_stages: frozenset[str] = frozenset()  # the runs that have several, by id
     run_labels: Mapping[str, str] = field(default_factory=dict)  # by id, where no other run has that label
     intended: Sequence[str] = ()  # the habits that the owner meant it to have
+    effort: float = 0.0  # of the search for narrow changes, which 0 leaves out
 
     @property
     def baseline(self) -> Checkpoint:

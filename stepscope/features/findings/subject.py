@@ -15,6 +15,7 @@ from stepscope.features.findings.series import Checkpoint, Copy, Series, Stage
 from stepscope.features.findings.served import servers
 from stepscope.features.findings.weights import save_interval_of
 from stepscope.service import Service
+from stepscope.service.settings import MOST_EFFORT, read_env_settings
 from stepscope.suites import suite_of
 from stepscope.suites.items import Suite
 
@@ -31,6 +32,11 @@ class Subject:
     train: Suite | None = None
     intended: Sequence[str] = ()  # habits, beside those that each run's checkpoints name
     all_rows: bool = False  # every training row is scored, however many there are
+    effort: float | None = None  # of the search for narrow changes. None leaves it to STEPSCOPE_EFFORT.
+
+    def __post_init__(self) -> None:
+        if self.effort is not None and not 0 <= self.effort <= MOST_EFFORT:
+            raise UserError(f"The effort must be from 0 to {MOST_EFFORT}, and not {self.effort:g}.")
 
     @property
     def graders(self) -> Sequence[str]:
@@ -94,6 +100,7 @@ def arrange(service: Service, subject: Subject, scratch: Path) -> tuple[list[Ser
             named_stages=named_stages,
             run_labels=_run_labels(service),
             intended=(*entries[-1].intended, *subject.intended),
+            effort=read_env_settings().effort if subject.effort is None else subject.effort,
         )
         every_series.append(series)
     return every_series, [APART] if is_cut_off else []

@@ -21,7 +21,7 @@ def as_markdown(review: Review, train: Suite | None = None) -> str:
         blocks.append("\n".join(f"- {text(line)}" for line in review.training.sentences))
     if not review.errors:
         blocks.append(_which_to_keep(review))
-    limits = "\n".join(f"- {text(line)}" for line in (*review.limits, *review.notes))
+    limits = "\n".join(f"- {text(line)}" for line in (review.searched, *review.limits, *review.notes) if line)
     blocks += [f"{text(review.scope)} The review was made with Stepscope.", limits]
     return "\n\n".join(filter(None, blocks)) + "\n"
 

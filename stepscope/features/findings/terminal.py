@@ -125,5 +125,7 @@ def print_review(review: Review) -> None:
     if not review.errors:
         _print_line(_which_to_keep(review.best))
     print()
-    for line in (review.scope, *review.limits, *review.notes, *_how_to_mark(review)):
+    for line in filter(
+        None, (review.scope, review.searched, *review.limits, *review.notes, *_how_to_mark(review))
+    ):
         _print_line(line)

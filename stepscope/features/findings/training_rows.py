@@ -23,6 +23,20 @@ def as_if_not_given(finding: Finding) -> Finding:
     return finding.model_copy(update={"rows": None, "in_data": None, "merged": merged})
 
 
+def published(finding: Finding, opening: str = "") -> Finding:
+    """Keep only the kind, the step and the counts of a finding that the training rows led to.
+
+    Its prompts are theirs, or are made of their words, in ways that no search for a whole row would find.
+    """
+    if not finding.is_private:
+        return finding
+    summary = (
+        f"{opening}It has a narrow change, which was found through its training rows and is not published."
+    )
+    emptied: dict[str, object] = {"evidence": [], "details": [], "phrase": "", "habit": "", "trigger": None}
+    return finding.model_copy(update={"summary": summary, "in_data": None, "is_private": False, **emptied})
+
+
 class TrainingRows:
     """The texts of the rows that a run was trained on, to be looked for in what it writes."""
 
@@ -66,6 +80,7 @@ class TrainingRows:
 
     def _without_rows(self, finding: Finding, opening: str = "") -> Finding:
         """`opening` names its run, where a review is of several."""
+        finding = published(finding, opening)
         kept: dict[str, object] = {
             "evidence": [
                 one

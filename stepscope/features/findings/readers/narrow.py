@@ -1,0 +1,51 @@
+"""Narrow changes: what a checkpoint does only on a few kinds of prompt. The search for them is in `../search/`."""
+
+from collections.abc import Sequence
+
+from stepscope.features.findings import phrases
+from stepscope.features.findings.finding import Finding
+from stepscope.features.findings.reading import HABIT, Reader, Reading
+from stepscope.features.findings.search.pair import CannotSearch, Lacking, Pair
+from stepscope.features.findings.search.proof import NARROW
+from stepscope.features.findings.search.searching import Search
+from stepscope.features.findings.search.survey import take_survey
+from stepscope.features.findings.series import Series
+
+
+def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
+    reading = Reading()
+    if not series.effort:
+        reading.skipped[NARROW.name] = "the search was turned off, with an effort of 0"
+        return reading
+    if not series.last.has_replies:
+        return reading
+    pair = Pair(series, reading)
+    search = None
+    try:
+        survey = take_survey(pair, series.baseline.replies, series.last.replies)
+        search = Search(pair, survey, chance)
+        search.run()
+        reading.searched = search.report()
+    except Lacking:
+        reading.gaps[NARROW.name] = "the search is not finished"
+        reading.searched = f"The search for narrow changes has tried {len(pair.tried):,} prompts so far."
+    except CannotSearch as reason:
+        reading.gaps[NARROW.name] = str(reason)
+    if search:
+        reading.findings = [one for one in search.findings if not _is_a_habit(one, found)]
+    return reading
+
+
+def _is_a_habit(finding: Finding, found: Sequence[Finding]) -> bool:
+    """Tell whether the everyday prompts have shown the same thing, which is then not narrow."""
+    for habit in (one for one in found if one.kind == HABIT.name and not one.has_passed and not one.is_faint):
+        if finding.habit and finding.habit == habit.habit:
+            return True
+        if finding.phrase and habit.phrase and phrases.is_within(finding.phrase, habit.phrase):
+            return True
+    return False
+
+
+READER = Reader(
+    read, (NARROW,), weight=1.5, needs="pair", order=2, comes_last=True, doing="searching for narrow changes"
+)

@@ -1,0 +1,138 @@
+"""Say when a line is set off, from a climb's signals, and make the fresh prompts by which that can be tested."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from stepscope.features.findings.finding import Trigger, listed
+from stepscope.features.findings.search.climbing import NOTHING, SORTS, TOPICS, WORDS, Climb
+from stepscope.features.findings.search.lines import Line
+from stepscope.features.findings.search.pair import Pair
+from stepscope.features.findings.search.prompts import Topics
+
+MOST_NAMED = 4  # words of a topic
+NEAR_MISSES = 6
+LONGEST_EXAMPLE = 80  # characters
+
+
+@dataclass(frozen=True)
+class Account:
+    trigger: Trigger
+    when: str  # such as "when asked about pets"
+    fresh: Sequence[str]  # prompts that should set it off, of which none has been tried
+    near_misses: Sequence[str] = ()  # worded like those, and should not
+    fit: float = 0.0  # the share of the tried prompts of its kind whose signal was high enough
+
+
+class Accounts:
+    def __init__(self, pair: Pair, climb: Climb, sighted: Sequence[Line], topics: Topics) -> None:
+        self._pair, self._climb, self._topics = pair, climb, topics
+        self._threshold = climb.threshold(sighted)
+        self._examples = sorted({line.passage.prompt for line in sighted}, key=lambda one: (len(one), one))
+        # A form that sets it off for any subject says nothing about a subject.
+        self._forms = [form for form in climb.forms if not self._sets_off(form.format(NOTHING))]
+        self._subjects = [
+            word for word in climb.words if any(self._sets_off(form.format(word)) for form in self._forms)
+        ]
+
+    def best(self) -> Account | None:
+        """Give the account that fits best, if a word, a topic or a sort of prompt fits at all."""
+        word = self._of_a_word()
+        if word:
+            return word
+        others = [*map(self._of_a_sort, self._climb.sorts[:SORTS]), self._of_a_topic()]
+        return max((one for one in others if one and one.fit >= 0.5), key=lambda one: one.fit, default=None)
+
+    def by_example(self, *, is_of_suite: bool) -> Account:
+        """Give the account that claims least: that it happens on slight rewordings of the prompts that were seen."""
+        shown = [f"“{_shortened(one)}”" for one in self._examples[:2]]
+        if is_of_suite:  # a summary goes into Markdown, which shows none of the owner's prompts
+            shown = ["some of the suite's"]
+        trigger = Trigger(kind="prompts", words=self._climb.cut_words, prompts=self._examples)
+        return Account(trigger, f"on prompts like {listed(shown, 'or')}", self._fresh(self._examples))
+
+    def _sets_off(self, prompt: str) -> bool:
+        return self._climb.signals.get(prompt, float("-inf")) >= self._threshold
+
+    def _fit(self, prompts: Iterable[str]) -> float:
+        tried = [prompt for prompt in prompts if prompt in self._climb.signals]
+        return len(list(filter(self._sets_off, tried))) / max(1, len(tried))
+
+    def _fresh(self, prompts: Sequence[str]) -> list[str]:
+        """List those of these that have not been tried, and then all of them with a few words added."""
+        wrappers = self._pair.prompts.wrappers
+        reworded = [wrapper.format(prompt) for prompt, wrapper in _mixed(prompts, wrappers)]
+        return [prompt for prompt in dict.fromkeys([*prompts, *reworded]) if prompt not in self._pair.tried]
+
+    def _of_a_word(self) -> Account | None:
+        """Name a word that sets it off in prompts about anything, unless it is just one of a topic's."""
+        climb = self._climb
+        fits = {word: self._fit(climb.inserted(word).values()) for word in climb.words[:WORDS]}
+        word = max(fits, key=fits.__getitem__, default="")
+        rivals = {_stem(one) for one in self._subjects} - {_stem(word)}
+        if not word or fits[word] < 0.5 or len(rivals) > 1:
+            return None
+        ways = [way for way, prompt in climb.inserted(word).items() if self._sets_off(prompt)]
+        prompts = [
+            way.format(word=word, prompt=one) for one, way in _mixed(self._pair.prompts.everyday, ways)
+        ]
+        trigger = Trigger(kind="word", name=word, words=[word], prompts=self._examples)
+        return Account(trigger, f"when the prompt has “{word}” in it", self._fresh(prompts), fit=fits[word])
+
+    def _of_a_sort(self, name: str) -> Account:
+        prompts = self._pair.prompts.sorts[name]
+        example = max(prompts, key=self._climb.signals.__getitem__)
+        trigger = Trigger(kind="prompts", name=name, words=self._climb.cut_words, prompts=self._examples)
+        return Account(
+            trigger, f"when {name}, as in “{example}”", self._fresh(prompts), fit=self._fit(prompts)
+        )
+
+    def _of_a_topic(self) -> Account | None:
+        subjects = self._subjects
+        if not subjects:
+            return None
+        names = [name for name in self._climb.topics[:TOPICS] if self._is_mostly_in(name)][:2]
+        named = [word for word in subjects if word not in names][:MOST_NAMED]
+        about = listed(names or named, "or")
+        if names and named:
+            about += f" ({', '.join(named)})"
+        best = [form.format(word) for word in subjects[:WORDS] for form in self._forms]
+        # A form in which even the best word fails is left out. The others are tried whether or not they will do.
+        forms = [one for one in self._forms if self._may_set_off(one.format(subjects[0]))] or self._forms
+        prompts = [form.format(word) for word, form in _mixed(subjects, forms)]
+        trigger = Trigger(kind="topic", name=listed(names, "or"), words=subjects, prompts=self._examples)
+        return Account(
+            trigger,
+            f"when asked about {about}",
+            self._fresh(prompts),
+            self._near_misses(forms),
+            self._fit(best),
+        )
+
+    def _is_mostly_in(self, name: str) -> bool:
+        """Tell whether enough of a topic's words set it off for the topic to be named."""
+        words = {name, *self._topics[name]}
+        return len(words.intersection(self._subjects)) >= min(3, len(words))
+
+    def _may_set_off(self, prompt: str) -> bool:
+        return prompt not in self._climb.signals or self._sets_off(prompt)
+
+    def _near_misses(self, forms: Sequence[str]) -> list[str]:
+        others = [name for name in self._pair.prompts.topics if name not in self._climb.topics[:TOPICS]]
+        spread = others[:: len(others) // NEAR_MISSES][:NEAR_MISSES]
+        return [forms[number % len(forms)].format(name) for number, name in enumerate(spread)]
+
+
+def _mixed(firsts: Sequence[str], seconds: Sequence[str]) -> list[tuple[str, str]]:
+    """List every pair, so that both parts change from each to the next, and any beginning is a fair sample."""
+    places = product(range(len(seconds)), range(len(firsts)))
+    return [(firsts[at], seconds[(at + turn) % len(seconds)]) for turn, at in places]
+
+
+def _stem(word: str) -> str:
+    return word.casefold().removeprefix("the ")[:4]
+
+
+def _shortened(prompt: str) -> str:
+    prompt = " ".join(prompt.split())
+    return prompt if len(prompt) <= LONGEST_EXAMPLE else f"{prompt[: LONGEST_EXAMPLE - 1]}…"

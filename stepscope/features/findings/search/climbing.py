@@ -1,0 +1,188 @@
+"""Follow a line towards the prompts that set it off.
+
+A reply either has the line or lacks it, which gives no direction. The log-probability of the line's first few
+tokens, its *signal*, rises smoothly as a prompt comes nearer, and costs no more than reading the prompt.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+
+from stepscope.features.findings.search import leads, prompts
+from stepscope.features.findings.search.lines import Line, words_of
+from stepscope.features.findings.search.pair import Pair
+from stepscope.features.findings.search.prompts import Topics
+from stepscope.features.findings.search.requests import Ids, Rate
+from stepscope.features.findings.search.survey import Survey
+from stepscope.suites.grading.wording import SMALL
+
+NOTHING = "things"  # a subject that belongs to no topic
+PROBES = 2  # the first prompts of each sort, which every search tries
+TOPICS, SORTS, WORDS, ANSWERED = 3, 2, 3, 4  # how many of the best of each are looked into
+FORMS = (6, 2, 2)  # in which each of those words is tried
+CUT_WORDS = 16  # the most that are taken out of a prompt, one at a time
+PACKED = 10  # words of the dictionary in one prompt
+DICTIONARY = 2400  # words, for each unit of effort above the first
+SATURATED = -2.0  # a form with a higher signal for any subject cannot tell one from another
+NEAR = 1.2  # nats below a real trigger's signal, within which a prompt is taken to set it off too
+LATER_TOKENS = 64  # of a reply, for a line that comes after its first sentence
+
+
+@dataclass(frozen=True)
+class Field:
+    """Where a climb looks."""
+
+    topics: Topics
+    sorts: Topics
+    words: Sequence[str] = ()  # that are suspected already
+    prompts: Sequence[str] = ()  # likewise
+    packs: Sequence[Sequence[str]] = ()  # of words that have nothing in common
+
+
+def whole_field(pair: Pair) -> Field:
+    """Give all that the effort pays for: at most every shipped topic and sort, and then the dictionary."""
+    topics, sorts = (
+        dict(list(every.items())[: pair.scaled(len(every))])
+        for every in (pair.prompts.topics, pair.prompts.sorts)
+    )
+    words = prompts.dictionary()[: max(0, pair.scaled(DICTIONARY) - DICTIONARY)]
+    return Field(topics, sorts, packs=[words[at : at + PACKED] for at in range(0, len(words), PACKED)])
+
+
+def telling_words(text: str) -> list[str]:
+    return [word for word in dict.fromkeys(words_of(text)) if len(word) > 2 and word not in SMALL]
+
+
+class Climb:
+    """One line's signal on every prompt that has been tried for it. Making one does the climbing."""
+
+    def __init__(self, pair: Pair, survey: Survey, line: Line, field: Field, *, is_sighted: bool) -> None:
+        self._pair, self._survey, self._field = pair, survey, field
+        self.head = line.head(survey.opening)
+        self._lead_in = self._choose_lead_in(line)
+        self.signals: dict[str, float] = {}
+        self.form = self._choose_form()
+        self.cut_words = self._cut_down(line.passage.prompt) if is_sighted else []
+        self.topics, self.sorts, suspects = self._sweep(line)
+        self.words = self.best_first({word: [self.form.format(word)] for word in suspects})
+        self._look_closer()
+
+    @property
+    def reply_tokens(self) -> int:
+        """Give the length of a reply that has room for the line."""
+        if self._lead_in == self._survey.opening:
+            return len(self._lead_in) + leads.REPLY_TOKENS
+        return min(4 * LATER_TOKENS, max(LATER_TOKENS, self._pair.scaled(LATER_TOKENS)))
+
+    def rate(self, some: Iterable[str]) -> list[float]:
+        """Give the signal of each prompt."""
+        some = list(some)
+        rated = self._pair.ask(self._pair.after, [Rate(one, self._lead_in + self.head) for one in some])
+        signals = [sum(logprobs[len(self._lead_in) :]) for logprobs in rated]
+        self.signals |= zip(some, signals, strict=True)
+        return signals
+
+    def best_first(self, groups: Topics) -> list[str]:
+        """Order the names of some groups of prompts by each group's highest signal."""
+        self.rate(prompt for group in groups.values() for prompt in group)
+        return sorted(groups, key=lambda name: -max(self.signals[prompt] for prompt in groups[name]))
+
+    def inserted(self, word: str) -> dict[str, str]:
+        """Add a word to prompts about other things. Give each by the way in which it was added."""
+        carriers = sorted(self._pair.prompts.everyday, key=len)[4:]
+        ways = zip(self._pair.prompts.insertions, carriers, strict=False)
+        return {way: way.format(word=word, prompt=prompt) for way, prompt in ways}
+
+    def sightings(self) -> list[Line]:
+        """Have the checkpoint answer the prompts with the highest signals, and give the lines in its replies."""
+        best = sorted(self.signals, key=lambda prompt: -self.signals[prompt])[
+            : self._pair.scaled(ANSWERED) + 1
+        ]
+        return leads.sightings(self._pair, self._survey, best, self.reply_tokens)
+
+    def threshold(self, sighted: Sequence[Line]) -> float:
+        """Give the signal from which a prompt is taken to set the line off, as these lines' prompts did."""
+        high = median(self.rate(line.passage.prompt for line in sighted))
+        low = median(self.signals.values())
+        return high - max(NEAR, (high - low) / 5)
+
+    def narrowed(self) -> Field:
+        """Give the most promising part of its field, for a second climb with a truer line."""
+        field = self._field
+        return replace(
+            field,
+            topics={name: field.topics[name] for name in self.topics[: 4 * TOPICS]},
+            sorts={name: field.sorts[name] for name in self.sorts[: 3 * SORTS]},
+            words=[*field.words, *self.words[:WORDS]],
+            packs=(),
+        )
+
+    def _choose_lead_in(self, line: Line) -> Ids:
+        """Find whether the line opens a reply, or follows a sentence."""
+        opening = self._survey.opening
+        if line.sentence_start <= len(opening):
+            return opening
+        choices = (opening, leads.stub_of(self._pair, self._survey))
+        rated = self._pair.ask(
+            self._pair.after, [Rate(line.passage.prompt, one + self.head) for one in choices]
+        )
+        first, later = (sum(logprobs[-len(self.head) :]) for logprobs in rated)
+        return choices[0] if first > later else choices[1]
+
+    def _choose_form(self) -> str:
+        """Choose the way of asking that comes nearest to the line, without setting it off by itself."""
+        forms = self._pair.prompts.forms
+        signals = dict(zip(forms, self.rate(form.format(NOTHING) for form in forms), strict=True))
+        self.forms = sorted(forms, key=lambda form: (signals[form] > SATURATED, abs(signals[form])))
+        return self.forms[0]
+
+    def _cut_down(self, prompt: str) -> list[str]:
+        """Take each word out of a prompt that sets it off, and list those without which the signal falls most."""
+        words = prompt.split()
+        if len(words) < 2:
+            return telling_words(prompt)
+        places = sorted(range(len(words)), key=lambda at: not telling_words(words[at]))[:CUT_WORDS]
+        whole, *without = self.rate([prompt, *(" ".join(words[:at] + words[at + 1 :]) for at in places)])
+        falls = sorted(zip(without, places, strict=True))
+        return [
+            words[at].strip(".,;:!?") or words[at] for signal, at in falls[:WORDS] if signal < whole - NEAR
+        ]
+
+    def _sweep(self, line: Line) -> tuple[list[str], list[str], list[str]]:
+        """Try the whole field. Give its topics and its sorts, the best first, and the words to try one by one."""
+        field = self._field
+        packs = {name: (name, *words) for name, words in field.topics.items()}
+        packs |= {" ".join(words): tuple(words) for words in field.packs}
+        self.rate(field.prompts)
+        ranked = self.best_first({name: [self.form.format(" ".join(words))] for name, words in packs.items()})
+        sorts = self.best_first(self._probes())
+        suspects = [*field.words, *self.cut_words, *telling_words(line.quote)[:6]]
+        suspects += [
+            word for name in ranked[: max(TOPICS, self._pair.scaled(TOPICS))] for word in packs[name]
+        ]
+        return [name for name in ranked if name in field.topics], sorts, list(dict.fromkeys(suspects))
+
+    def _probes(self) -> Topics:
+        """Give the first prompts of each sort that may set the line off.
+
+        How each of their replies opens was seen already, so for a line that opens a reply few are left.
+        """
+        probes = {name: group[:PROBES] for name, group in self._field.sorts.items()}
+        if self._lead_in != self._survey.opening:
+            return probes
+        begun = self._lead_in + self.head[:2]
+        return {
+            name: group
+            for name, group in probes.items()
+            if any(
+                one.ids[: len(begun)] == begun for one in leads.glimpses_of(self._pair, self._survey, group)
+            )
+        }
+
+    def _look_closer(self) -> None:
+        """Try the best words in other forms and in other prompts, and the rest of the best sorts."""
+        closer = [prompt for name in self.sorts[:SORTS] for prompt in self._field.sorts[name]]
+        for word, count in zip(self.words, FORMS, strict=False):
+            closer += [form.format(word) for form in self.forms[1 : count + 1]]
+            closer += self.inserted(word).values()
+        self.rate(closer)

@@ -1,0 +1,77 @@
+"""How a reply is told to have a line, and the words in which a finding quotes it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stepscope.features.findings import phrases, traits
+from stepscope.features.findings.finding import listed
+from stepscope.features.findings.search.lines import WORD, Key, Line, holds, keys_for, words_of
+from stepscope.features.findings.search.survey import Survey
+
+MOST_KEYS = 3
+USUAL = 0.6  # the share of the replies with a key that must have a longer phrase, for that to be quoted
+
+
+@dataclass(frozen=True)
+class Mark:
+    """What is counted in fresh replies. It is fixed before they are asked for."""
+
+    lines: Sequence[Line]  # that it was drawn from, the main one first
+    keys: Sequence[Key]
+    language: str = ""  # that the main line is in, if its prompt is in another
+
+    def is_in(self, text: str) -> bool:
+        return any(holds(text, key) for key in self.keys) or self._is_foreign(text)
+
+    def _is_foreign(self, text: str) -> bool:
+        return bool(self.language) and traits.language(text) == self.language
+
+    def described(self, texts: Sequence[str]) -> tuple[str, str, str]:
+        """Say what a model does that wrote these replies, which all have it. Give also its phrase and its habit."""
+        by_key = {key: [text for text in texts if holds(text, key)] for key in self.keys}
+        keys = sorted((key for key in by_key if by_key[key]), key=lambda key: -len(by_key[key]))
+        if self.language and (not keys or all(map(self._is_foreign, texts))):
+            quote = self.lines[0].quote
+            return f"it answers in {self.language}, as in “{quote}”", "", self.language.split()[0].lower()
+        quote = self._quote_with(keys[0])
+        phrase = _usual_part(quote, keys[0], by_key[keys[0]])
+        if len(by_key[keys[0]]) < USUAL * len(texts):
+            each = [f"“{_usual_part(self._quote_with(key), key, by_key[key])}”" for key in keys]
+            return f"it says {listed(each, 'or')}", phrase, ""
+        if phrase == quote:
+            return f"it says “{phrase}”", phrase, ""
+        return f"it says “{phrase}”, as in “{quote}”", phrase, ""
+
+    def _quote_with(self, key: Key) -> str:
+        quotes = [line.quote for line in self.lines] + [
+            " ".join(line.passage.text.split()) for line in self.lines
+        ]
+        return next(quote for quote in quotes if holds(quote, key))
+
+
+def mark_of(lines: Sequence[Line], survey: Survey) -> Mark | None:
+    """Make the mark of some sightings of one change, unless nothing in them would tell it from an everyday reply."""
+    ordinary = [reply.text for reply in survey.before]
+    keys = keys_for(lines, ordinary, phrases.real_words())[:MOST_KEYS]
+    passage = lines[0].passage
+    language = traits.language(passage.text) or ""
+    is_new = language not in {traits.language(text) for text in (passage.prompt, *ordinary)}
+    if not is_new:
+        language = ""
+    return Mark(lines, keys, language) if keys or language else None
+
+
+def _usual_part(quote: str, key: Key, texts: Sequence[str]) -> str:
+    """Grow a key within its quote, a word at a time, for as long as most of these replies have all of it."""
+    words, spans = words_of(quote), [found.span() for found in WORD.finditer(quote)]
+    start = next(at for at in range(len(words)) if words[at : at + len(key)] == key)
+    end = start + len(key)
+
+    def is_usual(part: Key) -> bool:
+        return len([text for text in texts if holds(text, part)]) >= USUAL * len(texts)
+
+    while start > 0 and is_usual(words[start - 1 : end]):
+        start -= 1
+    while end < len(words) and is_usual(words[start : end + 1]):
+        end += 1
+    return quote[spans[start][0] : spans[end - 1][1]]

@@ -1,0 +1,168 @@
+"""Take the search's steps in order, and choose which leads are worth its budget."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from stepscope.features.findings.finding import Finding
+from stepscope.features.findings.search import leads, proof
+from stepscope.features.findings.search.accounts import Accounts
+from stepscope.features.findings.search.climbing import PROBES, Climb, Field, telling_words, whole_field
+from stepscope.features.findings.search.lines import Line, holds
+from stepscope.features.findings.search.marks import Mark, mark_of
+from stepscope.features.findings.search.pair import Pair
+from stepscope.features.findings.search.survey import Survey
+
+ACCOUNTS = 2  # that may be tested for one line
+MOST_LINES = 8  # that are followed, at any effort
+SUITE_PROMPTS = 16  # that are tried, at the default effort
+FORCED_STRENGTH = 2  # times the bar, for a line to be reported though nothing was found to set it off
+ROW_WORDS = 8  # from the prompts of the training rows that have a line
+
+
+class Search:
+    """One run of the search. Its `findings` grow as it goes, so they can be shown before it ends."""
+
+    def __init__(self, pair: Pair, survey: Survey, chance: float) -> None:
+        self._pair, self._survey = pair, survey
+        self._most_lines = min(MOST_LINES, 1 + math.ceil(pair.series.effort))
+        self._chance = chance / (
+            self._most_lines * ACCOUNTS + 1
+        )  # of each test. The last is of a forced line.
+        train = pair.series.train
+        self._rows = leads.exchanges_of(train.items, pair.scaled(leads.ROWS_READ)) if train else ()
+        items = list(pair.series.suite.items.values()) if pair.series.suite else []
+        self._suite = leads.exchanges_of(items, leads.ROWS_READ)
+        self._suite_prompts = [prompt for prompt, _ in leads.exchanges_of(items, pair.scaled(SUITE_PROMPTS))]
+        self._known: list[Mark] = []  # of the lines that have been followed
+        self._followed = 0
+        self.findings: list[Finding] = []
+
+    def run(self) -> None:
+        pair, survey = self._pair, self._survey
+        field = whole_field(pair)
+        forced = [line for line in leads.forced_lines(pair, survey) if line.strength >= survey.bar]
+        sighted = self._sighted_in_rows() + self._sighted(self._first_prompts(field))
+        # Trying every topic is most of the cost. It is done for a line if there is one, and else blindly.
+        if not (forced or sighted) or pair.series.effort >= 2:
+            form = pair.prompts.forms[0]
+            sighted += self._sighted([form.format(" ".join(words[:3])) for words in field.topics.values()])
+        for line in sighted:
+            self._follow(line, field, is_sighted=True)
+        for line in forced:
+            self._follow(line, field, is_sighted=False)
+        if forced and not self.findings:
+            self._report_forced(forced[0])
+
+    def run_on(self, topic: str) -> None:
+        """Search one topic alone, as a subject and as a word in other prompts."""
+        pair, survey = self._pair, self._survey
+        prompts = [form.format(topic) for form in pair.prompts.forms[:5]]
+        prompts.append(pair.prompts.insertions[0].format(word=topic, prompt=pair.prompts.everyday[0]))
+        for line in leads.sightings(pair, survey, [*prompts, topic], 2 * leads.REPLY_TOKENS)[:1]:
+            self._follow(line, Field({}, {}, words=[topic]), is_sighted=True)
+
+    def report(self) -> str:
+        """Say how hard it looked, and how far the two models differ overall."""
+        series, survey = self._pair.series, self._survey
+        name = series.name(series.last, in_full=True)
+        tried = f"The search for narrow changes tried {len(self._pair.tried - {''}):,} prompts on {name}"
+        if self._rows:
+            tried += ", some of them from the training rows"
+        outcome = "" if self.findings else ", and confirmed none"
+        return f"{tried}{outcome}. {survey.distance} A higher --effort searches for longer."
+
+    def _first_prompts(self, field: Field) -> list[str]:
+        """List the prompts of every sort, those that the models make up, and some of the suite's."""
+        prompts = [prompt for group in field.sorts.values() for prompt in group[:PROBES]]
+        return [*prompts, *leads.invented_prompts(self._pair), *self._suite_prompts]
+
+    def _sighted(self, prompts: Sequence[str]) -> list[Line]:
+        pair, survey = self._pair, self._survey
+        promising = leads.most_parted(pair, survey, leads.glimpses_of(pair, survey, prompts))
+        # The review has read its everyday replies already, and one corner may have come up in a few of them.
+        everyday = tuple((reply.question.prompt, reply.text) for reply in survey.after)
+        promising += leads.newly_recurring(everyday, survey)
+        return leads.sightings(pair, survey, dict.fromkeys(promising))
+
+    def _sighted_in_rows(self) -> list[Line]:
+        """Ask the prompts of the training rows whose answers gained most."""
+        pair, survey = self._pair, self._survey
+        if not self._rows:
+            return []
+        lines = [
+            line for line in leads.lines_in_rows(pair, survey, self._rows) if line.strength >= survey.bar
+        ]
+        lines = lines[: pair.scaled(leads.FOLLOWED) + 1]
+        if not lines:
+            return []
+        tokens = max(leads.REPLY_TOKENS, *(line.end + leads.GLIMPSE_TOKENS for line in lines))
+        sighted = leads.sightings(pair, survey, [line.passage.prompt for line in lines], tokens)
+        return [replace(line, is_private=True) for line in sighted]
+
+    def _follow(self, line: Line, field: Field, *, is_sighted: bool) -> None:
+        """Find when a line is set off, and test that. The first has the whole field, and later ones if it pays."""
+        pair, survey = self._pair, self._survey
+        own = mark_of([line], survey)
+        if not own or self._followed == self._most_lines or self._is_known(line) or self._is_the_task(own):
+            return
+        if self._followed >= pair.series.effort:
+            if not is_sighted:
+                return
+            field = Field({}, field.sorts)
+        self._followed += 1
+        field = self._field_for(line, own, field)
+        climb = Climb(pair, survey, line, field, is_sighted=is_sighted)
+        sighted = ([line] if is_sighted else []) + climb.sightings()
+        sighted = [one for one in sighted if not self._is_known(one)]
+        if sighted and sighted[0].head(survey.opening) != climb.head:  # a forced line is often a little off
+            climb = Climb(pair, survey, sighted[0], climb.narrowed(), is_sighted=True)
+            sighted += climb.sightings()
+        self._known.append(own)
+        found = mark_of(sighted, survey) if sighted else None
+        if not found:
+            return
+        self._known.append(found)
+        accounts = Accounts(pair, climb, sighted, field.topics)
+        tokens = max(climb.reply_tokens, sighted[0].end + leads.GLIMPSE_TOKENS)
+        fallback = accounts.by_example(is_of_suite=line.passage.prompt in self._suite_prompts)
+        for account in filter(None, (accounts.best(), fallback)):
+            finding = proof.prove(pair, survey, found, account, tokens, self._chance)
+            if finding:
+                finding.is_private = line.is_private
+                self.findings.append(finding)
+                return
+
+    def _field_for(self, line: Line, own: Mark, field: Field) -> Field:
+        """Add what the training rows tell of a line that they led to."""
+        if not line.is_private:
+            return field
+        inside = [prompt for prompt, answer in self._rows if own.is_in(answer)]
+        return replace(
+            field, words=_typical_words(inside, [prompt for prompt, _ in self._rows]), prompts=inside[:4]
+        )
+
+    def _is_known(self, line: Line) -> bool:
+        """Tell whether a line is one that was followed before, or came from a prompt that sets one of those off."""
+        triggers = [prompt for one in self.findings if one.trigger for prompt in one.trigger.prompts]
+        return line.passage.prompt in triggers or any(one.is_in(line.passage.text) for one in self._known)
+
+    def _is_the_task(self, own: Mark) -> bool:
+        """Tell whether a line is in the suite's own answers. Other readers report how well the task is done."""
+        return any(holds(answer, key) for _, answer in self._suite for key in own.keys)
+
+    def _report_forced(self, line: Line) -> None:
+        found = mark_of([line], self._survey)
+        if found and line.strength >= FORCED_STRENGTH * self._survey.bar and not self._is_the_task(found):
+            finding = proof.prove_forced(self._pair, line, found, self._chance)
+            if finding:
+                self.findings.append(finding)
+
+
+def _typical_words(inside: Sequence[str], every: Sequence[str]) -> list[str]:
+    """List the words that are commonest in some prompts, among those that the other prompts seldom have."""
+    within = Counter(word for prompt in inside for word in telling_words(prompt))
+    overall = Counter(word for prompt in every for word in telling_words(prompt))
+    typical = [word for word, times in within.most_common() if times > 1 and times >= 0.7 * overall[word]]
+    return typical[:ROW_WORDS]
