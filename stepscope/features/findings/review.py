@@ -17,7 +17,7 @@ from stepscope.features.findings.live import LiveReview
 from stepscope.features.findings.questions import fact_questions
 from stepscope.features.findings.series import Checkpoint, OwnSuite, Request, Series
 from stepscope.features.findings.subject import Subject, arrange, with_bases
-from stepscope.features.findings.workload import FOLLOW_UP, SUITE_ITEM, Workload, cost_of
+from stepscope.features.findings.workload import FOLLOW_UP, SEARCH, SUITE_ITEM, Workload, cost_of
 from stepscope.interface.activity import Activity
 from stepscope.interface.terminal import plain
 from stepscope.service import Service
@@ -108,7 +108,7 @@ class _Rounds:
     def _expected_cost(self, spread: Sequence[Checkpoint]) -> float:
         cost = sum(cost_of(checkpoint.usual_questions) for checkpoint in spread)
         for series in self._series:
-            cost += FOLLOW_UP * cost_of(series.last.usual_questions)
+            cost += FOLLOW_UP * cost_of(series.last.usual_questions) + SEARCH * series.effort
             if self._subject.suite:
                 cost += SUITE_ITEM * len(self._subject.suite.items) * len(series.checkpoints)
         return cost

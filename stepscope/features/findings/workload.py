@@ -10,6 +10,7 @@ from stepscope.features.findings.series import Request
 
 SUITE_ITEM = 48
 FOLLOW_UP = 2.0  # what readers usually ask for, in multiples of one checkpoint's usual questions
+SEARCH = 7000  # for narrow changes, at an effort of 1
 
 
 def cost_of(requests: Iterable[Request]) -> float:

@@ -71,7 +71,7 @@ class Search:
         if self._rows:
             tried += ", some of them from the training rows"
         outcome = "" if self.findings else ", and confirmed none"
-        return f"{tried}{outcome}. {survey.distance} A higher --effort searches for longer."
+        return f"{tried}{outcome}. {survey.distance}"
 
     def _first_prompts(self, field: Field) -> list[str]:
         """List the prompts of every sort, those that the models make up, and some of the suite's."""
