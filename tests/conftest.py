@@ -2,10 +2,8 @@ import gc
 import importlib
 import os
 import sys
-import threading
 from collections import Counter
 from contextlib import ExitStack
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -16,12 +14,11 @@ from stepscope.pool.process import worker
 from stepscope.service import Service, Settings
 from tests.engines.experts.small import DESIGN
 from tests.support import forking, generated_moe
+from tests.support.forks import Forks
 
 pytest_plugins = ["tests.support.lora_run", "tests.support.servers"]
 
 SLOW_FIXTURES = {"hub_model", "demo_app", "lab_app", "site"}
-# The starts of the variables that a server does not read as it imports. Importing torch sets the last two.
-READ_AFTER_IMPORTS = ("STEPSCOPE_", "PYTEST_", "TORCHINDUCTOR_", "KMP_")
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -65,61 +62,21 @@ def isolated_home(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def fork_workers(isolated_home):
-    """Fork this process's workers. It gives what `worker_imports` sets: the modules that they begin with."""
-    spawn, servers, starting = worker.spawn, {}, threading.Lock()
-    usual, chosen = worker.environment(network=False), SimpleNamespace(modules=forking.PLAIN)
-
-    def fork_or_spawn(descriptor, output, *, network, spare):
-        modules = chosen.modules
-        if not modules or network or spare or worker.environment(network=False) != usual:
-            return spawn(descriptor, output, network=network, spare=spare)
-        with starting:
-            if modules not in servers:
-                servers[modules] = forking.ForkServer(modules, usual)
-        return servers[modules].fork_worker(descriptor, output)
-
-    with pytest.MonkeyPatch.context() as patch:
+def forks(isolated_home):
+    """Fork this process's workers and servers, where their environment allows it."""
+    with Forks() as forks, pytest.MonkeyPatch.context() as patch:
         if sys.platform == "linux":  # elsewhere it is not safe to fork after these imports
-            patch.setattr(worker, "spawn", fork_or_spawn)
-        yield chosen
-    for server in servers.values():
-        server.close()
-
-
-@pytest.fixture(scope="session", autouse=True)
-def fork_servers(fork_workers):
-    """Fork each `App` that differs from this process only in variables that none of its imports reads."""
-    spawn, servers = launching.spawn_server, []
-
-    def split(variables):
-        own = {name: value for name, value in variables.items() if name.startswith(READ_AFTER_IMPORTS)}
-        return own, {name: value for name, value in variables.items() if name not in own}
-
-    _, usual = split(os.environ)
-
-    def fork_or_spawn(root, arguments, variables, output):
-        own, others = split(os.environ | variables)
-        if not fork_workers.modules or root != ROOT or others != usual:
-            return spawn(root, arguments, variables, output)
-        if not servers:
-            servers.append(forking.ForkServer(forking.SERVER, usual | {"PYTHONPATH": str(ROOT)}))
-        return servers[0].fork_command(["serve", *arguments], root, own, output)
-
-    with pytest.MonkeyPatch.context() as patch:
-        if sys.platform == "linux":
-            patch.setattr(launching, "spawn_server", fork_or_spawn)
-        yield
-    for server in servers:
-        server.close()
+            patch.setattr(worker, "spawn", forks.start_worker)
+            patch.setattr(launching, "spawn_server", forks.start_server)
+        yield forks
 
 
 @pytest.fixture(autouse=True)
-def worker_imports(request, fork_workers, monkeypatch):
+def worker_imports(request, forks, monkeypatch):
     if request.node.get_closest_marker("spawned_workers"):
-        monkeypatch.setattr(fork_workers, "modules", None)
+        monkeypatch.setattr(forks, "modules", None)
     elif request.node.get_closest_marker("torch_workers"):
-        monkeypatch.setattr(fork_workers, "modules", forking.WITH_TORCH)
+        monkeypatch.setattr(forks, "modules", forking.WITH_TORCH)
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 """Start the tests' workers and servers by fork, from a process that has done their imports.
 
 The imports take a third of a second for a worker, five seconds with transformers, and four for a server, and the
-tests start hundreds. What is forked is the real program, in a process of its own. A server starts its workers in the
-ordinary way, and a test marked `spawned_workers` starts everything so.
+tests start hundreds. What is forked is the real program, in a process of its own. A test marked `spawned_workers`
+starts everything in the ordinary way.
 """
 
 import ctypes
@@ -18,7 +18,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-PLAIN = ("stepscope.pool.process.worker_main", "engines.convert.writing")
+PLAIN = ("stepscope.pool.process.worker_main", "engines.convert.writing", "engines.runtimes.llama.runtime")
 WITH_TORCH = (
     *PLAIN,
     "peft.tuners.lora.bnb",  # which PEFT imports, and bitsandbytes with it, as it adds its first layer
@@ -33,32 +33,35 @@ MOST_BYTES = 1 << 17  # of a request to fork
 
 class ForkServer:
     def __init__(self, modules, environment):
-        self._socket, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self.requests, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with far_end:
             command = [sys.executable, "-P", __file__, str(far_end.fileno()), *modules]
             self._process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, pass_fds=[far_end.fileno()], env=environment
             )
-        assert self._socket.recv(16) == b"ready"
-
-    def fork_worker(self, connection, output):
-        return self._fork({"folder": str(Path.cwd())}, output.fileno(), connection)
-
-    def fork_command(self, arguments, folder, variables, output):
-        """Run `stepscope` with these arguments. `variables` are added to its environment."""
-        request = {"folder": str(folder), "arguments": arguments, "variables": variables}
-        return self._fork(request, output.fileno())
-
-    def _fork(self, request, *descriptors):
-        news, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with far_end:
-            socket.send_fds(self._socket, [json.dumps(request).encode()], [far_end.fileno(), *descriptors])
-        return Forked(news)
+        assert self.requests.recv(16) == b"ready"
 
     def close(self):
         self._process.kill()
         self._process.wait()
-        self._socket.close()
+        self.requests.close()
+
+
+def fork_worker(requests, connection, output):
+    return _fork(requests, {"folder": str(Path.cwd())}, output.fileno(), connection)
+
+
+def fork_command(requests, arguments, folder, variables, output, workers):
+    """Run `stepscope` with these arguments, and with `variables` added. It forks its own workers from `workers`."""
+    request = {"folder": str(folder), "arguments": arguments, "variables": variables}
+    return _fork(requests, request, output.fileno(), workers.fileno())
+
+
+def _fork(requests, request, *descriptors):
+    news, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with far_end:
+        socket.send_fds(requests, [json.dumps(request).encode()], [far_end.fileno(), *descriptors])
+    return Forked(news)
 
 
 class Forked:
@@ -95,18 +98,31 @@ class Forked:
         self.send_signal(signal.SIGKILL)
 
 
-def _run(request, output, connection=None):
+def _run(request, output, connection):
     """Become the program that was asked for. It ends as that program does, and never returns."""
     os.setpgid(0, 0)
     os.chdir(request["folder"])
     for stream in (sys.stdout, sys.stderr):
         os.dup2(output, stream.fileno())
     gc.enable()
-    if connection is not None:
-        sys.argv[1:] = [str(connection)]
-        sys.modules["stepscope.pool.process.worker_main"].main()
+    if "arguments" in request:
+        _run_command(request, socket.socket(fileno=connection))
+    sys.argv[1:] = [str(connection)]
+    sys.modules["stepscope.pool.process.worker_main"].main()
+
+
+def _run_command(request, workers):
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     os.environ.update(request["variables"])
+    worker = sys.modules["stepscope.pool.process.worker"]
+    spawn = worker.spawn
+
+    def fork_or_spawn(descriptor, output, *, network, spare):
+        if network:
+            return spawn(descriptor, output, network=network, spare=spare)
+        return fork_worker(workers, descriptor, output)
+
+    worker.spawn = fork_or_spawn
     sys.modules["stepscope.cli"].main(request["arguments"])
 
 
