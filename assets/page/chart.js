@@ -71,7 +71,8 @@ export function nearest(traces, offset) {
       .filter(({ distance }) => distance >= 0)
       .sort((a, b) => a.distance - b.distance)[0];
   if (closest(traces)?.trace.meta?.own) return undefined;
-  const dot = closest(traces.filter((trace) => trace.customdata), Y_WEIGHT);
+  const isScatter = traces.some((trace) => trace.meta?.isScatter); // there, both directions count alike
+  const dot = closest(traces.filter((trace) => trace.customdata), isScatter ? 1 : Y_WEIGHT);
   return dot?.trace.customdata[dot.at];
 }
 

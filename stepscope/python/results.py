@@ -8,6 +8,7 @@ from pydantic import PrivateAttr
 from stepscope.catalog.registry.schema import Entry
 from stepscope.components.markup import macros
 from stepscope.features.findings import Review, as_markdown
+from stepscope.features.repair import Repair, as_text, rows_of
 from stepscope.interface.terminal import plain
 from stepscope.suites.items import Suite
 
@@ -78,3 +79,23 @@ class Findings(Review):
 
     def _repr_html_(self) -> str:
         return str(show.review(self))
+
+
+class Repaired(Repair):
+    """A repair, with `repaired`, `best_real` and `points` as `stepscope repair --json` has them."""
+
+    def to_pandas(self) -> "pd.DataFrame":
+        figures = [
+            {"model": one.model, "step": one.step, "strength": one.strength}
+            | {"task": one.task.value, "damage": one.damage.value}
+            for one in self.points
+        ]
+        return _frame(figures)
+
+    def __repr__(self) -> str:
+        return as_text(self)
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        return str(show.repair(self, rows_of(self)))

@@ -23,8 +23,9 @@ from stepscope.features.findings import (
     served_entry,
     suite_for,
 )
-from stepscope.python.results import Checkpoints, Findings
-from stepscope.service import Service, Settings, status
+from stepscope.features.repair import KEEP, Order, repair_now
+from stepscope.python.results import Checkpoints, Findings, Repaired
+from stepscope.service import Service, Settings, privacy, status
 from stepscope.service.batch import BATCH
 from stepscope.suites.items import OWNER, TRAINING, Suite, parse_suite
 from stepscope.units import parse_bytes
@@ -224,6 +225,33 @@ class Run:
         if strict:
             refuse_errors(review)
         return Findings.of(review, [entry for group in groups for entry in group], rows)
+
+    def repair(
+        self,
+        suite: Rows | None = None,
+        *,
+        out: Source | None = None,
+        keep: float = KEEP,
+        intended: str | Sequence[str] = (),
+    ) -> Repaired:
+        """Find a weakened checkpoint that keeps the task and does less damage than the real ones.
+
+        If there is one, it is written to `out`, a new folder. `keep` is the least share of the run's gain on the
+        suite to keep. `intended` names the habits that it was meant to learn, which are no damage.
+        """
+        self._saved()  # refuses a run that has yet to save
+        entries, *others = self._groups()
+        if others:
+            raise UserError("A repair is of one run, and several are open. Open only the one to repair.")
+        order = Order(
+            entries,
+            suite_for([entries]) if suite is None else _suite(suite, "suite"),
+            is_suite_private=suite is None and bool(privacy.private_suites(entries)),
+            out=None if out is None else Path(out),
+            keep=keep,
+            intended=[intended] if isinstance(intended, str) else intended,
+        )
+        return Repaired(**dict(repair_now(self.service, order)))
 
     def ui(self) -> "gr.Blocks":
         """The whole page, to `launch()`. Inside a `gr.Blocks` of your own, it is laid out there."""

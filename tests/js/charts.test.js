@@ -26,6 +26,11 @@ test("a click means the nearest moment, unless it is on a visitor's own log", ()
   assert.deepEqual([click(30, 60), click(70, 0), click(42, 195)], ["early", "late", undefined]);
 });
 
+test("in a scatter plot, a click's height counts as much as its place across", () => {
+  const traces = [{ x: [0, 20], y: [100, 0], customdata: ["high", "low"], meta: { isScatter: true } }];
+  assert.equal(nearest(traces, (across, up) => [across - 18, up - 95]), "high");
+});
+
 test("a cell of the expert map is read out by its layer's own number", () => {
   const map = { layers: [1, 3], width: 2, cells: [0, 0, 0, 1], looks: [{ words: "none" }, { words: "all" }] };
   assert.equal(readout(map, [1, 1]), "Layer 3, expert 1: all");

@@ -1,6 +1,7 @@
 """A suite of prompts over checkpoints: measure it, grade it, sum it up and export it."""
 
-from stepscope.features.evaluate import charts, labels, run_suite, summary
+from stepscope.features.evaluate import bootstrap, charts, labels, run_suite, summary
+from stepscope.features.evaluate.bootstrap import Interval
 from stepscope.features.evaluate.evaluation import Checkpoint, Evaluation
 from stepscope.features.evaluate.metrics import Metric
 from stepscope.features.evaluate.past import stored_evaluations
@@ -14,9 +15,11 @@ __all__ = [
     "Checkpoint",
     "Evaluation",
     "Graders",
+    "Interval",
     "Metric",
     "Result",
     "Scores",
+    "bootstrap",
     "charts",
     "evaluate",
     "exit_by",

@@ -1,7 +1,7 @@
 """A suite on some checkpoints: ask the batch layer for every item, and grade the results as they come."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from engines.events import Progress
@@ -67,6 +67,13 @@ class Evaluation:
     def keys_in(self, category: str) -> list[str]:
         """List the keys of a category's items, or for "" of all."""
         return list(self._keys_in.get(category, ()))
+
+    def narrowed(self, keys: Sequence[str], entry: Entry, max_tokens: int | None = None) -> "Evaluation":
+        """Make an evaluation of some of the items on one checkpoint. They are graded as the whole suite's are."""
+        suite = Suite(self.suite.name, tuple(self.items[key] for key in keys))
+        some = Evaluation(suite, [entry], replace(self.options, max_tokens=max_tokens))
+        some.grading = self.grading  # the other items' answers decide how a reply is read
+        return some
 
     def run(self, batch: Batch, on_change: Callable[[Checkpoint], None] = lambda _: None) -> None:
         """Measure every checkpoint that is not finished, in one round. One that fails keeps its error.

@@ -7,9 +7,11 @@ A new kind of finding is one more file in `readers/`; `reading.py` says what it 
 from stepscope.features.findings.finding import Evidence, Finding, Review
 from stepscope.features.findings.habit_tests import habit_test
 from stepscope.features.findings.idle_job import is_on_this_disk, reviewer_of
+from stepscope.features.findings.questions import Question
 from stepscope.features.findings.questions import open_questions as everyday_prompts
 from stepscope.features.findings.readers import KINDS
-from stepscope.features.findings.review import refuse_errors, review_now
+from stepscope.features.findings.readers.repetition import loops
+from stepscope.features.findings.review import make_review, refuse_errors, review_now
 from stepscope.features.findings.saved import dump as dump_review
 from stepscope.features.findings.saved import review_to_publish, saved_to_publish
 from stepscope.features.findings.served.servers import served_entry
@@ -26,6 +28,7 @@ __all__ = [
     "Check",
     "Evidence",
     "Finding",
+    "Question",
     "Review",
     "Story",
     "Subject",
@@ -40,7 +43,9 @@ __all__ = [
     "habit_test",
     "is_being_reviewed",
     "is_on_this_disk",
+    "loops",
     "loss_mark",
+    "make_review",
     "refuse_errors",
     "review_now",
     "review_to_publish",

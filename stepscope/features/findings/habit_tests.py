@@ -5,6 +5,8 @@ from collections.abc import Callable
 from stepscope.features.findings import phrases, shapes, traits
 from stepscope.features.findings.finding import Finding
 from stepscope.features.findings.questions import Reply
+from stepscope.features.findings.readers.repetition import REPETITION, loops
+from stepscope.features.findings.readers.stopping import NO_STOP
 
 _BY_NAME: dict[str, Callable[[Reply], object]] = {
     "json": shapes.is_json,
@@ -16,8 +18,15 @@ _NOT_OF_ONE_REPLY = ("", "shorter", "longer")
 
 
 def habit_test(finding: Finding) -> Callable[[Reply], bool] | None:
-    """Give the test, or None for a finding that is no habit, or of which one reply cannot tell, such as a length."""
+    """Give the test, or None for a finding that is no habit, or of which one reply cannot tell, such as a length.
+
+    Looping and running on count as habits here.
+    """
     name = finding.habit
+    if finding.kind == REPETITION.name:
+        return loops
+    if finding.kind == NO_STOP.name:
+        return lambda reply: not reply.ended
     if name in _BY_NAME:
         return lambda reply: bool(_BY_NAME[name](reply))
     if name in traits.FORMS:

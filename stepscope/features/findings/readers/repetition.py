@@ -14,7 +14,7 @@ REPETITION = Kind("repetition", "Repeats itself", "bad", rank=42)
 LOOPING = 0.35  # of a reply that is a copy of itself
 
 
-def _loops(reply: Reply) -> bool:
+def loops(reply: Reply) -> bool:
     return reply.repetition >= LOOPING
 
 
@@ -25,14 +25,14 @@ def _follows_from_a_loop(finding: Finding) -> bool:
 def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
     reading = Reading()
     if series.baseline.has_replies:
-        trait = Trait("it repeats itself", _loops)
+        trait = Trait("it repeats itself", loops)
         reading.report_trait(series, REPETITION, trait, chance, explains=_follows_from_a_loop)
     if reading.findings:
         return reading
 
     # A model that loops has that fault even if its base did. Greedy replies loop easily, so these are sampled ones.
     last = series.last
-    marks = [int(_loops(reply)) for reply in last.open_replies]
+    marks = [int(loops(reply)) for reply in last.open_replies]
     if sum(marks) > len(marks) / 2:
         first = series.seen[0]
         finding = series.finding(
