@@ -32,6 +32,9 @@ def _before_gradio() -> str:
     patch = (
         f'import {{ AppTree }} from "{_bundled("core")}";'
         'import { buildTabsWhenOpened } from "./page/lazy.js";'
+        'import { restore } from "./page/no_timer.js";'
+        f'import "{_bundled("statustracker")}";'
+        "restore();"
         "buildTabsWhenOpened(AppTree, window.gradio_config);"
     )
     return f'<script type="module">{patch}</script>{links}'

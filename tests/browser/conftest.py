@@ -1,7 +1,7 @@
 import itertools
 import re
 import socket
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -9,6 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from scripts import launching
 from scripts.chromium import launch_chromium
+from tests.support.browsing import script_first
 
 # A page lives for a few seconds here, too short to repay optimising its scripts or collecting their garbage. In one
 # process, what was compiled for one test serves the next.
@@ -58,17 +59,6 @@ def reused_ports():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(launching, "free_port", used_or_new)
         yield
-
-
-@contextmanager
-def script_first(page, source):
-    """Run a script before each page's own. Playwright's `add_init_script` cannot be taken back."""
-    session = page.context.new_cdp_session(page)
-    session.send("Page.enable")
-    session.send("Page.addScriptToEvaluateOnNewDocument", {"source": source})
-    yield
-    if not page.is_closed():
-        session.detach()
 
 
 @pytest.fixture

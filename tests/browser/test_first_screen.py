@@ -14,12 +14,25 @@ from tests.support.browsing import (
     go,
     opened,
     pins,
+    script_first,
     spoken,
     switch,
     unfold,
     visit,
 )
+from tests.support.helpers import until
 from tests.support.visiting import finished, replies
+
+COUNT_FRAMES = """{
+    const real = requestAnimationFrame;
+    let asked = 0;
+    window.requestAnimationFrame = (draw) => ((asked += 1), real(draw));
+    window.isIdle = async () => {
+        const before = asked;
+        for (const _ of [1, 2, 3]) await new Promise((next) => real(next));
+        return asked === before;
+    };
+}"""
 
 
 def test_with_no_network_it_opens_on_one_runs_story_and_the_toy_works_at_once(page, tmp_path):
@@ -85,8 +98,10 @@ def test_a_visitor_compares_and_a_reload_keeps_everything(demo_app, page):
     expect(view.locator(".pane .turn")).to_have_count(0)
 
 
-def test_four_panes_name_their_checkpoints_in_full_and_say_once_what_is_unknown(demo_app, page):
-    view = visit(page, demo_app, model=TOYS)
+def test_four_panes_name_their_checkpoints_in_full_and_an_idle_page_asks_for_no_frames(demo_app, page):
+    with script_first(page, COUNT_FRAMES):
+        view = visit(page, demo_app, model=TOYS)
+    until(lambda: page.evaluate("isIdle()"), 30)
     for count in (3, 4):
         view.get_by_role("button", name="Add a pane").click()
         expect(view.locator(".pane:visible")).to_have_count(count)

@@ -1,6 +1,7 @@
 """What every browser test does as a visitor."""
 
 import re
+from contextlib import contextmanager
 from urllib.parse import urlencode
 
 from axe_playwright_python.sync_playwright import Axe
@@ -10,6 +11,17 @@ from scripts.launching import ROOT
 
 LEADING = ("compare", "findings")  # the other tabs are in the More menu
 TOYS = ["demo-100", "demo-3000"]
+
+
+@contextmanager
+def script_first(page, source):
+    """Run a script before each page's own. Playwright's `add_init_script` cannot be taken back."""
+    session = page.context.new_cdp_session(page)
+    session.send("Page.enable")
+    session.send("Page.addScriptToEvaluateOnNewDocument", {"source": source})
+    yield
+    if not page.is_closed():
+        session.detach()
 
 
 def opened(page, tab):
