@@ -12,7 +12,7 @@ export function addAnnouncers() {
 }
 
 /**
- * Say across the top of the page what is wrong, or with no words take that away.
+ * Say across the foot of the screen what is wrong, or with no words take that away.
  * @param {string} words
  * @param {boolean} needsReload
  */
