@@ -1,6 +1,7 @@
 """Train a small LoRA on SmolLM2-135M-Instruct's last layers, and save it as transformers' Trainer would."""
 
 import json
+import os
 import random
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TARGETS = [f"{name}_proj" for name in ("q", "v", "o", "gate", "up", "down")]
 
 Row = tuple[str, str]  # a question, and its answer
+Chat = tuple[list[dict[str, str]], str]  # the turns before an answer, and that answer
 
 
 class Training:
@@ -38,29 +40,47 @@ class Training:
         self._model: Any = get_peft_model(model, config)
         self._weights = [weight for weight in self._model.parameters() if weight.requires_grad]
         self._optimizer = torch.optim.AdamW(self._weights)
-        self._queue: list[Row] = []
+        self._queue: list[Row | Chat] = []
         self.step = 0
         self.log: list[dict[str, float]] = []
 
-    def _loss(self, rows: Sequence[Row], ends: bool = True) -> torch.Tensor:
+    def _loss(self, rows: Sequence[Row | Chat], ends: bool = True) -> torch.Tensor:
         """Return the loss of the answers alone.
 
         Without `ends` they lack their end token, as when that is also the pad token and is masked.
         """
-        chats = [[{"role": "user", "content": question}] for question, _ in rows]
-        prompts = self._tokenizer.apply_chat_template(chats, add_generation_prompt=True, tokenize=False)
+        chats = [
+            [{"role": "user", "content": asked}] if isinstance(asked, str) else asked for asked, _ in rows
+        ]
+        spelt = self._tokenizer.apply_chat_template(chats, add_generation_prompt=True, tokenize=False)
         ending = self._tokenizer.eos_token if ends else ""
-        answers = [answer + ending for _, answer in rows]
-        texts = [prompt + answer for prompt, answer in zip(prompts, answers, strict=True)]
-        batch = self._tokenizer(texts, padding=True, padding_side="left", return_tensors="pt")
-        lengths = torch.tensor([len(self._tokenizer.encode(answer)) for answer in answers])
-        longest = int(lengths.max())
-        positions = (batch.attention_mask.cumsum(1) - 1).clamp(min=0)
-        logits = self._model(**batch, position_ids=positions, logits_to_keep=longest + 1).logits[:, :-1]
-        is_answer = torch.arange(longest) >= longest - lengths[:, None]
-        return torch.nn.functional.cross_entropy(logits[is_answer], batch.input_ids[:, -longest:][is_answer])
+        prompts = [self._tokenizer.encode(prompt) for prompt in spelt]
+        answers = [self._tokenizer.encode(answer + ending) for _, answer in rows]
 
-    def train(self, rows: Sequence[Row], steps: int, rate: float, batch: int = 4, ends: bool = True) -> None:
+        # The rows are packed into one sequence, with no padding. Each sees itself, and the start that all share.
+        shared = len(os.path.commonprefix([prompt[:-1] for prompt in prompts]))
+        tokens, positions, owners, predicting = prompts[0][:shared], list(range(shared)), [-1] * shared, []
+        for number, (prompt, answer) in enumerate(zip(prompts, answers, strict=True)):
+            own = (prompt + answer)[shared:-1]
+            tokens += own
+            positions += range(shared, shared + len(own))
+            owners += [number] * len(own)
+            predicting += range(len(tokens) - len(answer), len(tokens))
+        owner = torch.tensor(owners)
+        sees = ((owner[:, None] == owner) | (owner == -1)).tril()  # [tokens, tokens]
+        logits = self._model(
+            input_ids=torch.tensor([tokens]),
+            position_ids=torch.tensor([positions]),
+            attention_mask=sees[None, None],
+            logits_to_keep=torch.tensor(predicting),
+            use_cache=False,
+        ).logits[0]
+        wanted = torch.tensor([token for answer in answers for token in answer])
+        return torch.nn.functional.cross_entropy(logits, wanted)
+
+    def train(
+        self, rows: Sequence[Row | Chat], steps: int, rate: float, batch: int = 4, ends: bool = True
+    ) -> None:
         self._optimizer.param_groups[0]["lr"] = rate
         for _ in range(steps):
             if len(self._queue) < batch or self._queue[0] not in rows:
@@ -74,7 +94,7 @@ class Training:
             self.log.append({"step": self.step, "loss": round(loss.item(), 4), "learning_rate": rate})
 
     @torch.no_grad()
-    def validate(self, rows: Sequence[Row]) -> None:
+    def validate(self, rows: Sequence[Row | Chat]) -> None:
         self.log.append({"step": self.step, "eval_loss": round(self._loss(rows).item(), 4)})
 
     def save(self, run: Path) -> Path:
