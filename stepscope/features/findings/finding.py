@@ -109,7 +109,9 @@ class Finding(BaseModel):
     details: list[str] = []
     phrase: str = ""  # that a habit is about
     habit: str = ""  # the name of a habit that is more than a phrase, such as json
-    words: list[str] = []  # that a habit of a topic, or of labels, is about
+    words: list[
+        str
+    ] = []  # a topic's words, the labels of a habit of labels, or the other marks of a narrow change
     # The training rows that show it, by their lines in the file, the clearest first. None if they were not looked for.
     rows: list[int] | None = None
     in_data: InData | None = None

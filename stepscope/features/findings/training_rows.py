@@ -20,7 +20,7 @@ def _single_spaced(text: str) -> str:
 def as_if_not_given(finding: Finding) -> Finding:
     """Take out of a finding all that it says of the training rows."""
     merged = list(map(as_if_not_given, finding.merged))
-    return finding.model_copy(update={"rows": None, "in_data": None, "merged": merged})
+    return published(finding).model_copy(update={"rows": None, "in_data": None, "merged": merged})
 
 
 def published(finding: Finding, opening: str = "") -> Finding:
@@ -34,7 +34,7 @@ def published(finding: Finding, opening: str = "") -> Finding:
         f"{opening}It has a narrow change, which was found through its training rows and is not published."
     )
     emptied: dict[str, object] = {"evidence": [], "details": [], "phrase": "", "habit": "", "trigger": None}
-    return finding.model_copy(update={"summary": summary, "in_data": None, "is_private": False, **emptied})
+    return finding.model_copy(update={"summary": summary, "words": [], "is_private": False, **emptied})
 
 
 class TrainingRows:

@@ -11,6 +11,7 @@ from stepscope.features.findings.series import Series
 from stepscope.service.batch import ScoreRequest
 
 RANKED = 48  # different rows of one finding that the two checkpoints score
+LOOSE_RANKED = 8  # of them, at least, that say it in other words
 BUDGET = 40_000  # characters of those rows together
 LONGEST = BUDGET // 10
 CONTEXT = 400  # characters before the match, in a row of plain text
@@ -29,7 +30,7 @@ def attach_rows(reading: Reading, series: Series, findings: Sequence[Finding]) -
 
 
 def _attach(reading: Reading, series: Series, corpus: Corpus, finding: Finding) -> None:
-    sought = finding.model_dump_json(include={"kind", "phrase", "habit", "words", "counts", "evidence"})
+    sought = finding.model_dump_json(include={"kinds", "phrase", "habit", "words", "counts", "evidence"})
     matches = corpus.once(("answers", sought), lambda: signs.matches_of(finding, corpus))
     if matches is None:
         return
@@ -38,11 +39,16 @@ def _attach(reading: Reading, series: Series, corpus: Corpus, finding: Finding) 
         to_rank = corpus.once(("to rank", sought), lambda: _to_rank(corpus, matches or ()))
         gains, refusal = _gains(reading, series, finding, to_rank)
         matches = _ranked(matches, gains)
+    prompts = corpus.once(("prompts", finding.phrase), lambda: signs.matches_in_prompts(finding, corpus))
     if matches:
         sentences = [_on_answers(corpus, finding, matches), *_on_order(matches, gains, refusal)]
+    elif prompts:
+        sentences = ["No answer in the training rows shows this."]
     else:
-        matches = corpus.once(("prompts", sought), lambda: signs.matches_in_prompts(finding, corpus))
-        sentences = [_on_prompts(corpus, matches)]
+        sentences = [f"No training row shows this, of {len(corpus.items):,} that were searched."]
+    if len(prompts) > len(matches):
+        sentences.append(_on_prompts(corpus, prompts))
+    matches = matches or prompts
     finding.rows = [corpus.train.place(match.turn.row) for match in matches]
     finding.in_data = InData(
         summary=" ".join(sentences),
@@ -69,11 +75,12 @@ def _request(corpus: Corpus, match: Match) -> ScoreRequest | None:
 
 
 def _to_rank(corpus: Corpus, matches: Sequence[Match]) -> dict[Match, ScoreRequest]:
-    """Choose the first matches, as many as there is time to score."""
+    """Choose the first matches, as many as there is time to score. Some are loose ones, which need the check."""
+    loose = [match for match in matches if match.is_loose]
     chosen: dict[Match, ScoreRequest] = {}
     different: set[ScoreRequest] = set()
     spent = 0
-    for match in matches:
+    for match in (*loose[:LOOSE_RANKED], *matches):
         request = _request(corpus, match)
         if not request:
             continue
@@ -107,7 +114,7 @@ def _ranked(matches: Sequence[Match], gains: dict[Match, float]) -> list[Match]:
     is_loose_doubtful = len([gain for gain in loose if gain < LEAST_GAIN]) > len(loose) / 2
     scored = [match for match, gain in gains.items() if not match.is_loose or gain >= LEAST_GAIN]
     others = [one for one in matches if one not in gains and not (one.is_loose and is_loose_doubtful)]
-    return sorted(scored, key=lambda match: -gains[match]) + others
+    return sorted(scored, key=lambda match: (-gains[match], match.is_loose)) + others
 
 
 def share_of(count: int, total: int, rows: str = "training rows") -> str:
@@ -151,12 +158,10 @@ def _on_order(matches: Sequence[Match], gains: dict[Match, float], refusal: str)
 
 
 def _on_prompts(corpus: Corpus, matches: Sequence[Match]) -> str:
-    if not matches:
-        return f"No training row shows this, of {len(corpus.items):,} that were searched."
     verb = "has" if len(matches) == 1 else "have"
     return (
-        f"No answer in the training rows shows this. {share_of(len(matches), len(corpus.items))} {verb} it in a "
-        f"prompt, which some trainers learn from too: {_numbers(corpus, matches)}."
+        f"{share_of(len(matches), len(corpus.items))} {verb} it in a prompt or a system prompt, which some trainers "
+        f"learn from too: {_numbers(corpus, matches)}."
     )
 
 

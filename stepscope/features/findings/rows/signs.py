@@ -8,8 +8,10 @@ from typing import NamedTuple
 from stepscope.features.findings import phrases, shapes, traits
 from stepscope.features.findings.corpus import Corpus, Turn
 from stepscope.features.findings.finding import Finding
+from stepscope.features.findings.habit_tests import habit_test
 from stepscope.features.findings.questions import Question, Reply
 from stepscope.features.findings.readers.repetition import LOOPING, REPETITION
+from stepscope.features.findings.reading import HABIT
 from stepscope.service import batch
 from stepscope.suites.grading import wording
 
@@ -70,33 +72,25 @@ def _first_of_each(matches: Iterable[Match]) -> list[Match]:
     return list(by_row.values())
 
 
-def _as_reply(text: str) -> Reply:
-    return Reply(_NO_QUESTION, batch.Reply(text, ended=True))
-
-
 def _form_of(finding: Finding) -> Callable[[str], object] | None:
     """Give the test of a habit that the whole of an answer has or lacks."""
-    if finding.habit in traits.FORMS:
-        return traits.FORMS[finding.habit][1]
     usual = finding.counts.get("before", 0)  # in words, for a habit of length
     tests: dict[str, Callable[[str], object]] = {
-        "json": lambda text: shapes.is_json(_as_reply(text)),
-        "tool_call": lambda text: shapes.is_tool_call(_as_reply(text)),
         "label": lambda text: shapes.label_of(text) in finding.words,
         "shorter": lambda text: traits.TIMES * _length(text) < usual,
         "longer": lambda text: _length(text) > traits.TIMES * usual,
     }
     if finding.habit in tests:
         return tests[finding.habit]
-
-    def is_in_the_language(text: str) -> bool:
-        return (traits.language(text[:OPENING]) or "").lower().startswith(finding.habit)
-
-    if finding.habit and any(is_in_the_language(one.after) for one in finding.evidence):
-        return is_in_the_language
-    if finding.kind == REPETITION.name:
-        return lambda text: wording.repetition(text[:OPENING]) >= LOOPING
-    return None
+    if not finding.habit:
+        # A finding goes by the costliest kind of those that are merged into it.
+        is_a_loop = REPETITION.name in set(finding.kinds) - {part.kind for part in finding.merged}
+        return (lambda text: wording.repetition(text[:OPENING]) >= LOOPING) if is_a_loop else None
+    has = habit_test(finding.model_copy(update={"kind": HABIT.name}))
+    if not has or finding.habit == "empty":  # a row with no answer is read as a prompt alone
+        return None
+    end = None if finding.habit in (*traits.FORMS, "json", "tool_call") else OPENING
+    return lambda text: has(Reply(_NO_QUESTION, batch.Reply(text[:end], ended=True)))
 
 
 def _length(text: str) -> float:
@@ -152,6 +146,8 @@ def _saying(finding: Finding, turns: Sequence[Turn]) -> list[Match]:
         return _in_its_place(finding, turns)
     exact = _word_for_word(finding.phrase, turns)
     loose = _with_most(telling, 2 * len(finding.phrase), turns)
+    for other in finding.words:
+        loose += [match._replace(is_loose=True) for match in _word_for_word(other, turns)]
     for name in filter(lambda word: _is_a_name(word, finding), telling):
         named = _with_any([name], turns, is_loose=True)
         is_in_every_reply = all(name in one.after.lower() for one in finding.evidence)
@@ -165,7 +161,7 @@ def _in_its_place(finding: Finding, turns: Sequence[Turn]) -> list[Match]:
     words = _GAP.join(map(_pattern, _words(finding.phrase))) or re.escape(finding.phrase)
     for spelt in (rf"\A\W*{words}\W*\Z", rf"\A\W*{words}", rf"{words}\W*\Z"):
         pattern = re.compile(spelt, re.IGNORECASE)
-        if all(pattern.search(one.after) for one in finding.evidence):
+        if finding.evidence and all(pattern.search(one.after) for one in finding.evidence):
             return _with(pattern, turns)
     return _word_for_word(finding.phrase, turns)
 

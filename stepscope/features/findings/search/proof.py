@@ -71,6 +71,7 @@ def prove(
         counts | {"elsewhere": elsewhere, "others": len(others)},
         phrase=phrase,
         habit=habit,
+        words=[" ".join(key) for key in found.keys],
         trigger=account.trigger,
         details=details,
     )
