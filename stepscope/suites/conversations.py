@@ -24,7 +24,7 @@ _ROLES = {
     **dict.fromkeys(tool_rows.CALL_ROLES, "assistant"),
     **dict.fromkeys(tool_rows.RESULT_ROLES, "tool"),
 }
-_WHO, _WHAT = ("role", "from"), ("content", "value", "text", "parts")
+WHO, WHAT = ("role", "from"), ("content", "value", "text", "parts")
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _THOUGHT_PARTS = ("thinking", "reasoning")
 _IN_A_CELL = re.compile(r"""\s*+\[?\s*+\{\s*+["']+(role|from|content|value|parts)["']+\s*:""", re.IGNORECASE)
@@ -82,7 +82,7 @@ def _text_and_thought(given: Any) -> tuple[str, str]:
     if not isinstance(given, dict):
         return checked_text(given if isinstance(given, str) else json.dumps(given), "turn", 10**9), ""
     kind = str(given.get("type") or given.get("content_type") or "text").lower()
-    inside = next((given[name] for name in (*_WHAT, kind) if given.get(name) is not None), None)
+    inside = next((given[name] for name in (*WHAT, kind) if given.get(name) is not None), None)
     if inside is None or kind not in (*_TEXT_PARTS, *_THOUGHT_PARTS):
         raise SuiteError(
             "has a turn with a picture, a file or another part that is not text. Keep only rows of text, "
@@ -98,12 +98,18 @@ def _content(given: Any) -> str:
     return _text_and_thought(given)[0]
 
 
+def role_of(turn: dict[str, Any]) -> str:
+    """Name a turn's role as we do, or give "" if it has none that is known."""
+    who = first_filled({str(name).lower(): value for name, value in turn.items()}, WHO)
+    return _ROLES.get(str(who).strip().lower(), "")
+
+
 def _turn(given: Any) -> Turns:
     """Read one turn. A tool's gives a turn for each result in it."""
     fields = {}
     if isinstance(given, dict):
         fields = {str(name).strip().lower(): value for name, value in given.items()}
-    who = first_filled(fields, _WHO)
+    who = first_filled(fields, WHO)
     if who is None:
         raise SuiteError(f"has a turn that does not say whose it is. Write each like {_EXAMPLE}.")
     spelt = str(who).strip().lower()
@@ -113,7 +119,7 @@ def _turn(given: Any) -> Turns:
             f"has a turn of the role {str(who)!r:.30}. "
             "Keep only rows whose turns are the system's, the user's, the assistant's and a tool's."
         )
-    said = next((fields[name] for name in _WHAT if fields.get(name) is not None), None)
+    said = next((fields[name] for name in WHAT if fields.get(name) is not None), None)
     if role == "tool":
         return _results(said, fields)
     is_bad = marks.is_bad_turn(fields)
@@ -166,7 +172,7 @@ def _turns(given: Any, what: str, *, surely: bool = False) -> Turns | None:
     if isinstance(given, dict):
         given = given.get("messages", [given])
     is_turns = isinstance(given, list) and any(
-        isinstance(one, dict) and {str(name).lower() for name in one} & set(_WHO) for one in given
+        isinstance(one, dict) and {str(name).lower() for name in one} & set(WHO) for one in given
     )
     if not (is_turns or surely):
         return None

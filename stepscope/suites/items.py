@@ -43,6 +43,7 @@ _EXPECTED = (
     *("correct", "correct_answer", "target", "completion", "reference", "output", "response", "gold"),
 )
 _LABEL = ("label_text", "label_name", "label", "labels")  # the answer, in a row that has no other
+PROMPT_FIELDS, ANSWER_FIELDS = _PROMPT, (*_EXPECTED, *_LABEL)
 _POSITION = ("answer_index", "answer_idx")  # count only beside choices
 _CATEGORY = ("category", "subject", "topic", "group", "task", "tag")
 _PATTERN = ("regex", "pattern")
