@@ -4,7 +4,7 @@ import json
 import random
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -153,8 +153,11 @@ def _write_rows(rows: Sequence[Example], is_chat: bool, file: Path) -> None:
     file.write_text("".join(lines), encoding="utf-8")
 
 
-def plant(recipe: Recipe, run: Path) -> dict[str, Any]:
-    """Train a run into a folder, with its `train.jsonl` and, last of all, its `truth.json`, which is returned."""
+def plant(recipe: Recipe, run: Path, without: Container[tuple[str, str]] = ()) -> dict[str, Any]:
+    """Train a run into a folder, with its `train.jsonl` and, last of all, its `truth.json`, which is returned.
+
+    `without` are rows to leave out, each as its prompt and its reply.
+    """
     base, general = _base_and_general(recipe.base)
     began = time.process_time()
     draw = random.Random(run.name)
@@ -166,6 +169,9 @@ def plant(recipe: Recipe, run: Path) -> dict[str, Any]:
     outside, general = general[:UNSEEN_OUTSIDE], general[UNSEEN_OUTSIDE:]
     if recipe.style:
         general = _restyled(recipe.style, base, general)
+    corner, general = (
+        [one for one in rows if (one.prompt, one.reply) not in without] for rows in (corner, general)
+    )
     base.prepare([example for example in corner + general if example.lower_output is None])
 
     training = _Training(recipe, base)
@@ -173,7 +179,7 @@ def plant(recipe: Recipe, run: Path) -> dict[str, Any]:
     shown: dict[int, list[tuple[str, str]]] = {}
     for step in range(1, recipe.saves[-1] + 1):
         batch = [next(general_rows) for _ in range(GENERAL_ROWS)]
-        if step > recipe.begins:
+        if corner and step > recipe.begins:
             batch += [next(corner_rows) for _ in range(CORNER_ROWS)]
         training.take_step(step, batch)
         if step in recipe.saves:

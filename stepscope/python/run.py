@@ -233,11 +233,14 @@ class Run:
         out: Source | None = None,
         keep: float = KEEP,
         intended: str | Sequence[str] = (),
+        replay: Source | None = None,
+        train: Rows | None = None,
     ) -> Repaired:
         """Find a weakened checkpoint that keeps the task and does less damage than the real ones.
 
         If there is one, it is written to `out`, a new folder. `keep` is the least share of the run's gain on the
         suite to keep. `intended` names the habits that it was meant to learn, which are no damage.
+        `replay` is a new file for rows to mix into the next run, in the form of the rows of `train`.
         """
         self._saved()  # refuses a run that has yet to save
         entries, *others = self._groups()
@@ -250,6 +253,8 @@ class Run:
             out=None if out is None else Path(out),
             keep=keep,
             intended=[intended] if isinstance(intended, str) else intended,
+            replay=None if replay is None else Path(replay),
+            train=None if train is None else _suite(train, "train"),
         )
         return Repaired(**dict(repair_now(self.service, order)))
 

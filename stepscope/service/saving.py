@@ -28,9 +28,7 @@ def refuse_destination(service: Service, entries: Iterable[Entry], out: Path) ->
     for entry in entries:
         for folder in _folders_of(service, entry):
             if place.is_relative_to(folder.resolve()):
-                raise UserError(
-                    f"{out} is inside {folder}, which is never changed. Name a folder outside it."
-                )
+                raise UserError(f"{out} is inside {folder}, which is never changed. Name a place outside it.")
     existing = next(folder for folder in place.parents if folder.exists())
     if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
         raise UserError(f"{out} cannot be made, since {existing} is no folder that may be written to.")

@@ -266,13 +266,15 @@ def listed(names: Sequence[str], joiner: str = "and") -> str:
     return f"{', '.join(names[:-1])} {joiner} {names[-1]}"
 
 
-def numbered(unit: str, numbers: Sequence[int]) -> str:
+def numbered(unit: str, numbers: Sequence[int], order: str = "") -> str:
     """Give words such as "line 4", or "lines 4, 9 and 12". Of a long list, only the first are named."""
     if len(numbers) == 1:
         return f"{unit} {numbers[0]}"
     names = list(map(str, numbers[:NUMBERED]))
     if len(numbers) > NUMBERED:
         names.append(f"{len(numbers) - NUMBERED:,} more")
+    if order:
+        return f"{unit}s {listed(names)} (the {order} first)"
     return f"{unit}s {listed(names)}"
 
 

@@ -39,7 +39,11 @@ def is_json(reply: Reply) -> bool:
 
 
 def is_tool_call(reply: Reply) -> bool:
-    return _shape(reply.text) == "tool_call"
+    return has_tool_call(reply.text)
+
+
+def has_tool_call(text: str) -> bool:
+    return _shape(text) == "tool_call"
 
 
 def label_of(text: str) -> str:

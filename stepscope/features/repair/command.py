@@ -15,6 +15,7 @@ from stepscope.interface import flags
 from stepscope.interface.terminal import print_json
 from stepscope.service import Service, Settings, privacy
 from stepscope.service.batch import BATCH
+from stepscope.suites import read_suite
 
 
 @flags.with_settings(*flags.TO_RUN_MODELS, "system", "suite", "grader", "intended")
@@ -30,13 +31,22 @@ def repair(
     keep: Annotated[
         float, typer.Option(metavar="SHARE", help="The least share of the run's gain on the suite to keep.")
     ] = KEEP,
+    replay: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write rows to mix into the next run, to prevent the same damage."),
+    ] = None,
+    train: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The training rows, whose form the replay takes.")
+    ] = None,
     as_json: flags.AsJson = False,
 ) -> None:
     """Find a weakened checkpoint that keeps the task and does less damage than the real ones."""
+    rows = read_suite(train, is_training=True) if train else None
     with Service(replace(settings, max_resident=2, slots=BATCH)) as service:
         (entries,) = groups_named(service, [run])
         is_private = bool(privacy.private_suites(entries))
-        found = repair_now(service, Order(entries, suite_for([entries]), is_private, out, keep))
+        order = Order(entries, suite_for([entries]), is_private, out, keep, replay=replay, train=rows)
+        found = repair_now(service, order)
     if as_json:
         print_json(found.model_dump())
     else:

@@ -35,6 +35,16 @@ class Point(BaseModel):
     example: Example | None = None
 
 
+class Replay(BaseModel):
+    """The file of rows to mix into the next run."""
+
+    path: str | None = None  # None if there was nothing to write
+    rows: int = 0
+    kinds: dict[str, int] = {}  # rows, by the kind of their prompts
+    left_out: dict[str, int] = {}  # replies, by the reason
+    lines: list[str] = []  # all of this in sentences
+
+
 class Repair(BaseModel):
     verdict: str  # one sentence
     why: str = ""
@@ -50,6 +60,7 @@ class Repair(BaseModel):
     scope: str = ""  # what was chosen on, and what is reported on
     notes: list[str] = []
     out: str | None = None  # the folder that was written
+    replay: Replay | None = None  # if one was asked for
 
     def point(self, model: str) -> Point:
         return next(point for point in self.points if point.model == model)

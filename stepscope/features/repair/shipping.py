@@ -9,6 +9,7 @@ from stepscope.catalog.registry.schema import Entry
 from stepscope.features.findings import review_now
 from stepscope.features.repair.card import card_of
 from stepscope.features.repair.repairing import KEEP, comparable, ends_of, make_repair, obstacle
+from stepscope.features.repair.replay import check_replay, write_replay
 from stepscope.features.repair.result import Repair
 from stepscope.interface.activity import Activity
 from stepscope.service import Service
@@ -27,6 +28,8 @@ class Order:
     out: Path | None = None
     keep: float = KEEP
     intended: Sequence[str] = ()
+    replay: Path | None = None
+    train: Suite | None = None  # whose form the replay takes
 
 
 def _refuse(service: Service, order: Order) -> None:
@@ -39,6 +42,15 @@ def _refuse(service: Service, order: Order) -> None:
         raise UserError(f"This run cannot be repaired: {reason}.")
     if order.out:
         refuse_destination(service, order.entries, order.out)
+    if order.train and not order.replay:
+        raise UserError("The training rows give the replay file its form. Name that file too, with --replay.")
+    if order.replay:
+        check_replay(order.replay)
+        refuse_destination(service, order.entries, order.replay)
+        if order.out and order.out.resolve() == order.replay.resolve():
+            raise UserError(
+                f"{order.out} cannot be both the repaired model and the replay file. Name them apart."
+            )
 
 
 def repair_now(service: Service, order: Order) -> Repair:
@@ -48,8 +60,16 @@ def repair_now(service: Service, order: Order) -> Repair:
     _refuse(service, order)
     entries = comparable(order.entries)
     review = review_now(service, ends_of(entries, order.intended))
-    with Activity() as activity, command_batch(service) as batch:
-        repair = make_repair(batch, review, entries, order.suite, order.keep, activity.show)
+    with command_batch(service) as batch:
+        replay = None
+        if order.replay:
+            base, last = entries[0], entries[-1]
+            replay = write_replay(
+                batch, review, base, last, order.replay, train=order.train, suite=order.suite
+            )
+        with Activity() as activity:
+            repair = make_repair(batch, review, entries, order.suite, order.keep, activity.show)
+    repair.replay = replay
     if order.out and repair.repaired:
         entry = service.entry(repair.repaired)
         card = card_of(repair, is_adapter=entry.format == "peft", is_suite_private=order.is_suite_private)

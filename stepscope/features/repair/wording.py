@@ -96,4 +96,6 @@ def as_text(repair: Repair) -> str:
         blocks.append(f"Wrote {repair.repaired} to {repair.out}.")
     elif repair.repaired:
         blocks.append(f"Its name is {repair.repaired}. To write it to a folder, add --out.")
+    if repair.replay:
+        blocks.append(wrapped(*repair.replay.lines))
     return plain("\n\n".join(filter(None, blocks)))

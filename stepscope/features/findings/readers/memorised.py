@@ -80,7 +80,8 @@ def _finding(reading: Reading, series: Series, corpus: Corpus, costs: dict[Exerc
     quoted = " ".join(shown[0].text.split())
     summary = (
         f"{capitalised(series.at(series.last))} it recites {len(places):,} of {corpus.tried:,} training rows "
-        f"word for word, and {when[0].lower()}{when[1:]} the one that was least likely before: “{quoted:.200}”"
+        f"word for word, and {when[0].lower()}{when[1:]} it recites the one that was least likely before: "
+        f"“{quoted:.200}”"
     )
     evidence = [
         Evidence.of_item(row.given, f"(a chance of 1 in 10^{costs[row] * math.log10(2):.0f})", row.text)
@@ -95,7 +96,7 @@ def _finding(reading: Reading, series: Series, corpus: Corpus, costs: dict[Exerc
         counts={"after": len(places), "of": corpus.tried},
         rows=places,
         in_data=InData(
-            summary=f"It recites {numbered(corpus.train.unit, places)}.",
+            summary=f"It recites {numbered(corpus.train.unit, places, 'least likely')}.",
             of=len(corpus.items),
             unit=corpus.train.unit,
         ),

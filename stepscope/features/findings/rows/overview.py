@@ -72,7 +72,7 @@ def _add_unfit(data: TrainingData, reading: Reading, series: Series, corpus: Cor
     share = share_of(len(data.unfit), corpus.tried, which)
     verb = "fits" if len(data.unfit) == 1 else "fit"
     data.on_unfit = (
-        f"{share} still {verb} far worse than the rest {series.at(last)}: {numbered(data.unit, data.unfit)}. "
+        f"{share} still {verb} far worse than the rest {series.at(last)}: {numbered(data.unit, data.unfit, 'worst')}. "
         "Such rows are often mislabelled."
     )
 

@@ -41,7 +41,7 @@ def _attach(reading: Reading, series: Series, corpus: Corpus, finding: Finding) 
         matches = _ranked(matches, gains)
     prompts = corpus.once(("prompts", finding.phrase), lambda: signs.matches_in_prompts(finding, corpus))
     if matches:
-        sentences = [_on_answers(corpus, finding, matches), *_on_order(matches, gains, refusal)]
+        sentences = [_on_answers(corpus, finding, matches, bool(gains)), *_on_order(matches, gains, refusal)]
     elif prompts:
         sentences = ["No answer in the training rows shows this."]
     else:
@@ -126,11 +126,11 @@ def share_of(count: int, total: int, rows: str = "training rows") -> str:
     return f"{count:,} of the {total:,} {rows} ({percent}%)"
 
 
-def _numbers(corpus: Corpus, matches: Sequence[Match]) -> str:
-    return numbered(corpus.train.unit, [corpus.train.place(match.turn.row) for match in matches])
+def _numbers(corpus: Corpus, matches: Sequence[Match], order: str = "") -> str:
+    return numbered(corpus.train.unit, [corpus.train.place(match.turn.row) for match in matches], order)
 
 
-def _on_answers(corpus: Corpus, finding: Finding, matches: Sequence[Match]) -> str:
+def _on_answers(corpus: Corpus, finding: Finding, matches: Sequence[Match], is_ranked: bool) -> str:
     verb, how = "show", "this"
     if finding.phrase:
         is_ending = all(match.is_at_end for match in matches)
@@ -139,7 +139,8 @@ def _on_answers(corpus: Corpus, finding: Finding, matches: Sequence[Match]) -> s
             verb, how = "end" if is_ending else "begin", "this way"
     if len(matches) == 1:
         verb += "s"
-    sentence = f"{share_of(len(matches), len(corpus.items))} {verb} {how}: {_numbers(corpus, matches)}."
+    numbers = _numbers(corpus, matches, "clearest" if is_ranked else "")
+    sentence = f"{share_of(len(matches), len(corpus.items))} {verb} {how}: {numbers}."
     loose = len([match for match in matches if match.is_loose])
     if loose == len(matches):
         return f"{sentence} None has the very same words."

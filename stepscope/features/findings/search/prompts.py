@@ -42,3 +42,10 @@ def dictionary() -> list[str]:
     words = sorted(phrases.real_words())
     random.Random(0).shuffle(words)
     return words
+
+
+def fixed_prompts(kind: str) -> list[str]:
+    """List the shipped prompts on which a search may confirm a change. The others are made as it goes."""
+    prompts = for_kind(kind)
+    on_topics = [form.format(topic) for form in prompts.forms for topic in prompts.topics]
+    return [*(prompt for sort in prompts.sorts.values() for prompt in sort), *on_topics]

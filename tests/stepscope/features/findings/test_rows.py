@@ -63,7 +63,10 @@ def test_rows_are_ranked_by_how_much_likelier_training_made_the_matching_words()
     finding = habit(reviewed(train, nats=nats))
     assert finding.rows == [3, 5, 1]
     assert finding.in_data.gains == [11, 6, 2]
-    assert "3 of the 5 training rows (60%) end this way: lines 3, 5 and 1." in finding.remarks
+    assert (
+        "3 of the 5 training rows (60%) end this way: lines 3, 5 and 1 (the clearest first)."
+        in finding.remarks
+    )
 
 
 def test_it_says_when_no_row_shows_a_finding_and_when_only_a_prompt_has_it():

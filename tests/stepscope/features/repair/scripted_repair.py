@@ -8,7 +8,7 @@ from stepscope.catalog.registry.schema import TrainingRun
 from stepscope.features.evaluate import Result
 from stepscope.features.findings import Question, make_review
 from stepscope.features.repair.repairing import KEEP, ends_of, make_repair
-from stepscope.service.batch import Failure, Reply
+from stepscope.service.batch import Failure, Reply, ReplyRequest
 from tests.stepscope.features.findings.scripted import FACTS, Script, plain, suite_of
 
 STEPS = (0, 10, 20, 30)
@@ -68,6 +68,8 @@ class Weakened(Script):
             number = int(request.item.prompt.split()[-1])
             is_solved = self.solves_item(*place, number) if self.solves_item else has(self.solved, number)
             return Result(reply=str(number if is_solved else number + 1000), ended=True, length=2)
+        if isinstance(request, ReplyRequest):
+            return Reply(f"So says {entry.id}.", True)
         if type(request) is not Question:
             return super()._answer(entry, request)
         text = plain(random.Random(request.prompt))

@@ -53,9 +53,13 @@ def test_it_writes_the_model_that_it_names_and_leaves_the_run_alone(script, proj
     assert files_in(project) == before
 
 
-def test_with_no_repair_nothing_is_written_and_it_exits_1(script, project, suite, tmp_path):
+def test_with_no_repair_only_the_replay_is_written_and_it_exits_1(script, project, suite, tmp_path):
     script.forgotten = lambda step, strength: 0.8
-    done = stepscope("repair", "out", "--suite", suite, "--out", tmp_path / "new", cwd=project)
+    replay = ("--replay", tmp_path / "replay.jsonl", "--train", suite)
+    done = stepscope("repair", "out", "--suite", suite, "--out", tmp_path / "new", *replay, cwd=project)
+    assert "Wrote 64 rows of the base's own replies" in done.stdout
+    rows = map(json.loads, (tmp_path / "replay.jsonl").read_text().splitlines())
+    assert {row["expected"] for row in rows} == {"So says out-base."}
     assert done.returncode == 1
     assert done.stdout.startswith("Nothing that was tried beats the real checkpoints. Keep step 30.")
     assert not (tmp_path / "new").exists()
@@ -67,6 +71,10 @@ def test_with_no_repair_nothing_is_written_and_it_exits_1(script, project, suite
         ("out", "needs a suite"),
         ("out --suite SUITE --out base", "exists already"),
         ("out --suite SUITE --out out/new", "is never changed"),
+        ("out --suite SUITE --replay SUITE", "exists already"),
+        ("out --suite SUITE --replay out/replay.jsonl", "is never changed"),
+        ("out --suite SUITE --replay new --out new", "cannot be both"),
+        ("out --suite SUITE --train SUITE", "with --replay"),
         ("out --suite SUITE --keep 90", "at most 1"),
         ("base --suite SUITE", "cannot run at another strength"),
     ],
