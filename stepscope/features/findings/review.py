@@ -102,7 +102,10 @@ class _Rounds:
             return
         facts = fact_questions(series.last.entry.kind)
         wanted = self._usual_questions([series.baseline, series.last])
-        self._ask((checkpoint, question) for checkpoint, question in wanted if question in facts)
+        wanted = [(checkpoint, question) for checkpoint, question in wanted if question in facts]
+        if series.baseline.is_on_disk and not series.baseline.refusals:
+            self._batch.answer_ahead(series.baseline.entry, facts, self._show)
+        self._ask(wanted)
         self._ask(self._usual_questions([series.last, series.baseline]))  # the last is still loaded
 
     def _expected_cost(self, spread: Sequence[Checkpoint]) -> float:
@@ -177,12 +180,7 @@ class _Rounds:
         counted = [0] * len(on_disk)  # of each outcome's answers, by the workload
 
         def show(outcome: Outcome) -> None:
-            if outcome.progress:
-                self._on_progress(outcome.entry, outcome.progress)
-            elif not outcome.finished:
-                detail = (doing or {}).get(outcome.requests[0], "answering")
-                working = Progress("loading", len(outcome.answers), len(outcome.requests), detail=detail)
-                self._on_progress(outcome.entry, working)
+            self._show(outcome, (doing or {}).get(outcome.requests[0], "answering"))
 
         def on_change(outcome: Outcome) -> None:
             is_all_stored = outcome.reused == len(outcome.answers)
@@ -197,6 +195,13 @@ class _Rounds:
 
         if on_disk:
             self._batch.run([(one.entry, requests) for one, requests in on_disk], on_change, show)
+
+    def _show(self, outcome: Outcome, doing: str = "answering") -> None:
+        if outcome.progress:
+            self._on_progress(outcome.entry, outcome.progress)
+        elif not outcome.finished:
+            working = Progress("loading", len(outcome.answers), len(outcome.requests), detail=doing)
+            self._on_progress(outcome.entry, working)
 
     def _absorb(self, checkpoint: Checkpoint, outcome: Outcome) -> None:
         checkpoint.answers |= outcome.answers

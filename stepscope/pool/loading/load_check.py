@@ -22,7 +22,8 @@ from engines.verdict import OVERFLOWED, CheckVerdict
 from stepscope.catalog import Cancelled
 from stepscope.pool.loading import refusals
 from stepscope.pool.loading.fidelity_check import CHECKING, Check, Checks, Outcome
-from stepscope.pool.loading.launcher import Launcher
+from stepscope.pool.loading.launcher import TINY, Launcher
+from stepscope.pool.process.messages import WarmUpReference
 from stepscope.pool.process.worker import AnyWorker
 from stepscope.pool.scheduling.resident import Resident
 
@@ -53,6 +54,28 @@ class LoadCheck:
         each = max(memory_estimate.estimate(replace(backend, shares_base=True), one) for one in adapters)
         # The reference holds an adapter too, in float32.
         return Check(self._plan, backend).needed.ram + (ADAPTERS_OF_A_RUN + 2) * each
+
+    def prepare(self, backend: ModelSpec) -> None:
+        """Have the reference do its slow imports while the model is converted, if there is ample room for it."""
+        facts = self._launcher.facts
+        is_worth_it = facts.format == "transformers" and (facts.parameters or 0) >= TINY
+        if not is_worth_it or self._checks.reason_to_skip():
+            return
+        needed = Check(self._plan, backend).needed
+        if not needed.gpu and self._pool.spare_bytes() >= 2 * needed.ram:
+            threading.Thread(
+                target=self._warm_reference, args=(needed,), name="reference", daemon=True
+            ).start()
+
+    def _warm_reference(self, needed: Need) -> None:
+        reference, background = self._checks.reference, self._checks.in_background
+        with suppress(Cancelled), self._checks.reference_lock:
+            worker = reference.take(needed, self._resident, background=background)
+            if worker:
+                try:
+                    worker.perform(WarmUpReference(self._expects_more_checks()), lambda _: None)
+                finally:
+                    reference.put_back(stays=True, background=background)
 
     def publish(self, backend: ModelSpec, worker: AnyWorker, ready: Ready) -> bool:
         """Publish the model with its check done, begun or skipped. Return False if it must be loaded again."""

@@ -128,6 +128,8 @@ class LoadJob:
                 self.pool.leave(self.resident)
                 backend = launcher.admit(backend, leaving=check.ram_to_leave())
                 keep([backend.converted] if backend.converted else [])
+                if backend.converted and not plan.is_prepared(backend):
+                    check.prepare(backend)
                 launched = self._launch_alone(plan, backend)
             if launched is None:
                 continue

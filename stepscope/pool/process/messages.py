@@ -17,6 +17,13 @@ class WarmUp:
 
 
 @dataclass(frozen=True)
+class WarmUpReference:
+    """Import what the check's reference needs, before it is asked to measure. Answered with Finished."""
+
+    with_adapters: bool
+
+
+@dataclass(frozen=True)
 class Prepare:
     """Fingerprint a checkpoint and convert it. Answered with Finished."""
 
@@ -42,7 +49,7 @@ class Measure:
     kept: Path
 
 
-Task = WarmUp | Prepare | Load | Measure
+Task = WarmUp | WarmUpReference | Prepare | Load | Measure
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ Started as `python -m stepscope.pool.process.worker_main FD`, with FD its end of
 
 import ctypes
 import gc
+import importlib
 import os
 import signal
 import sys
@@ -37,6 +38,7 @@ from stepscope.pool.process.messages import (
     Submit,
     Threads,
     WarmUp,
+    WarmUpReference,
 )
 
 LOOK_SECONDS = 0.25
@@ -224,6 +226,11 @@ def _work(connection: Connection, inbox: SimpleQueue[Any]) -> NoReturn:
                 continue
             case WarmUp(likely):
                 loading.warm_up(likely)
+            case WarmUpReference(with_adapters):
+                importlib.import_module("engines.reference.measuring")
+                importlib.import_module(
+                    f"engines.runtimes.torch.{'adapting' if with_adapters else 'building'}"
+                )
             case Prepare(spec, folder, declined):
                 loading.prepare(spec, folder, declined, tell)
             case Load(spec):

@@ -77,6 +77,7 @@ class Supervisor:
         while not self._closed.wait(WATCH_SECONDS):
             try:
                 workers = self._workers()
+                self._promote_checks()
                 self._end_hung()
                 self._keep_to_cap(workers)
                 self._keep_to_gpu_cap(workers)
@@ -86,10 +87,20 @@ class Supervisor:
             except Exception:
                 log.exception("Watching the workers failed")
 
-    def _end_hung(self) -> None:
-        for worker, (estimate, since) in self._running.copy().items():
-            if worker.background and (self._pool.crowded or time.monotonic() - since > BACKGROUND_SECONDS):
+    def _promote_checks(self) -> None:
+        """Give checks their share of the cores, unless they have only begun to give way to visitors."""
+        leases = [lease for resident in self._pool.residents() for lease in list(resident.leases)]
+        # The owner's batches keep nothing until their check is over, so they gain nothing by going before it.
+        is_batch_alone = any(lease.has_slot for lease in leases) and not any(
+            lease.visitor for lease in leases
+        )
+        for worker, (_, since) in self._running.copy().items():
+            has_waited = time.monotonic() - since > BACKGROUND_SECONDS
+            if worker.background and (self._pool.crowded or is_batch_alone or has_waited):
                 worker.promote()
+
+    def _end_hung(self) -> None:
+        for worker, (estimate, _) in self._running.copy().items():
             limit = self._hang_seconds * (1 + estimate / 1e9) * (1 if worker.loaded else LOAD_ALLOWANCE)
             if worker.silence() > limit:
                 why = f"it did not answer for {limit:.0f} seconds, not counting waits for a busy machine"

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +78,17 @@ class Batch(Options):
             _run_parts({engine: parts.pop(engine)}, stop)
         _run_parts(parts, stop)
         return outcomes
+
+    def answer_ahead(
+        self, entry: Entry, requests: Iterable[BatchRequest[Any]], on_progress: Listener
+    ) -> None:
+        """Answer these while a server checks the model, so that neither waits for the other.
+
+        The answers only go to the store, and only once the check has passed. A `run` then finds them there.
+        """
+        checks = self.service.checks
+        if checks.enabled and checks.in_background and not entry.remote:
+            replace(self, waits_for_check=False).run([(entry, requests)], on_progress, on_progress)
 
     def stored(
         self,

@@ -176,8 +176,9 @@ class Part:
             key = self._keys.as_run(self._runner().load())
         else:
             key = self._keys.unchecked
-        if key != self._keys.checked:
-            self._take_stored(key)
+        self._take_stored(
+            key
+        )  # under the checked key too, since some may have been stored as the check ended
 
     def _take_stored(self, key: str) -> None:
         options, outcome = self._options, self._outcome

@@ -11,7 +11,8 @@ from engines import memory_estimate
 from engines.events import Progress
 from stepscope.features.evaluate.evaluation import Evaluation
 from stepscope.features.evaluate.item_request import ItemOptions
-from stepscope.service.batch import Batch
+from stepscope.pool.loading import load_check
+from stepscope.service.batch import Batch, ReplyRequest
 from stepscope.suites.items import Item, Suite
 from tests.support.helpers import DEMO, ask, until
 
@@ -128,6 +129,26 @@ def test_saving_over_a_checkpoint_during_its_check_condemns_nothing(service, hom
         shutil.copy(DEMO / "pretrain/checkpoint-30/model.safetensors", tmp_path / "model")
     assert app.checks.final_ready(answer.ready).result().check == "not checked"
     assert not list(home.rglob("*float16-*.json"))
+
+
+@pytest.mark.parametrize(("change", "kept"), [(lambda _: None, 1), (shift_keys, 0)], ids=["sound", "astray"])
+def test_what_is_answered_ahead_of_a_check_is_kept_only_if_it_passes(
+    service, home, tmp_path, monkeypatch, change, kept
+):
+    monkeypatch.setattr(load_check, "TINY", 0)  # so that the reference is warmed up during the conversion
+    app = service(HOME=home, CHECK=1, sources=(altered(tmp_path / "model", change),))
+    app.checks.in_background = True
+    entry, request = app.entries[0], ReplyRequest("Once", max_tokens=4)
+    with app.checks.reference_lock:
+        Batch(app).answer_ahead(entry, [request], lambda _: None)
+        (resident,) = app.pool.residents()
+        assert resident.ready.check == "being checked"
+        verdict = app.checks.final_ready(resident.ready)
+    is_stored = threading.Event()
+    verdict.add_done_callback(lambda _: is_stored.set())  # it is called after the batch's own
+    until(is_stored.is_set)
+    (outcome,) = Batch(app).run([(entry, [request])])
+    assert outcome.reused == kept
 
 
 def test_a_conversion_that_strays_is_replaced_by_torch(service, home, tmp_path):

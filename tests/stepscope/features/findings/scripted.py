@@ -76,6 +76,9 @@ class Script:
             outcomes.append(outcome)
         return outcomes
 
+    def answer_ahead(self, *_):
+        """Do nothing, as for a command."""
+
     def _answer(self, entry, request):
         step = entry.step
         if isinstance(request, Passage):
@@ -137,6 +140,7 @@ class Rivals:
 
     scripts: dict
     cluster = None
+    answer_ahead = Script.answer_ahead
 
     @property
     def service(self):
