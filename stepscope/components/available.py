@@ -3,13 +3,14 @@
 import functools
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import zip_longest
 
 from engines.errors import UserError
-from stepscope.catalog import assets_folder
+from engines.strength import Strength
+from stepscope.catalog import UnknownModel, assets_folder, strengths
 from stepscope.catalog.registry.schema import Entry, TrainingRun
 from stepscope.service import Service, status
 from stepscope.service.abilities import abilities_of
@@ -26,17 +27,44 @@ def is_open(service: Service) -> bool:
     return bool(service.entries and (service.settings.default_model or not service.catalog.is_waiting))
 
 
-def by_id(service: Service) -> dict[str, Entry]:
-    return {entry.id: entry for entry in service.entries}
+def find(service: Service, name: str) -> Entry | None:
+    """Find the checkpoint that a form or a link names, perhaps at a strength."""
+    with suppress(UnknownModel):
+        return service.catalog.get(name)
+    return None
 
 
-def names(service: Service) -> dict[str, str]:
+def with_strengths(service: Service, entries: Iterable[Entry], chosen: Iterable[str]) -> list[Entry]:
+    """Add to these checkpoints the strengths of them that were chosen, since no run lists those.
+
+    A weaker one goes before its checkpoint, and a stronger one after it.
+    """
+    listed = list(entries)
+    places = {entry.id: place for place, entry in enumerate(listed)}
+    found = (find(service, name) for name in chosen if "@" in name and name not in places)
+    added = {one.id: one for one in found if one and one.strength and strengths.trained_id(one) in places}
+
+    def place_of(entry: Entry) -> tuple[int, float]:
+        if entry.id in places:
+            return places[entry.id], 1
+        number = Strength.parse(entry.strength or "1").number
+        return places[strengths.trained_id(entry)], 0.5 if number is None else number
+
+    return sorted([*listed, *(one for one in added.values() if one.id not in places)], key=place_of)
+
+
+def by_id(service: Service, chosen: Iterable[str] = ()) -> dict[str, Entry]:
+    """Give the checkpoints on offer, and any strengths of them among the `chosen`."""
+    return {entry.id: entry for entry in with_strengths(service, service.entries, chosen)}
+
+
+def names(service: Service, chosen: Sequence[str] = ()) -> dict[str, str]:
     """Give each checkpoint's label, with its stage where its run has that label twice."""
     found = {}
     for run in service.registry.runs:
         labels = Counter(entry.label for entry in run.checkpoints)
         stages = {stage.id: stage.label for stage in run.stages}
-        for entry in run.checkpoints:
+        for entry in with_strengths(service, run.checkpoints, chosen):
             found[entry.id] = entry.label
             if labels[entry.label] > 1:
                 found[entry.id] += f" ({stages.get(entry.stage or '', entry.id)})"
@@ -48,9 +76,9 @@ def with_run(name: str, run: TrainingRun) -> str:
     return name if run.label in name else f"{name} · {run.label}"
 
 
-def checkpoint_choices(service: Service) -> Choices:
+def checkpoint_choices(service: Service, chosen: Sequence[str] = ()) -> Choices:
     """List the choices for a `gr.Dropdown`: run by run, in training order."""
-    named, resident, runs = names(service), status.states(service), service.registry.runs
+    named, resident, runs = names(service, chosen), status.states(service), service.registry.runs
 
     def describe(entry: Entry, run: TrainingRun) -> str:
         parts = [with_run(named[entry.id], run)]
@@ -64,7 +92,8 @@ def checkpoint_choices(service: Service) -> Choices:
             parts.append("loaded")
         return " · ".join(parts)
 
-    return [(describe(entry, run), entry.id) for run in runs for entry in run.checkpoints]
+    offered = ((entry, run) for run in runs for entry in with_strengths(service, run.checkpoints, chosen))
+    return [(describe(entry, run), entry.id) for entry, run in offered]
 
 
 def twins(service: Service, entry: Entry) -> list[str]:

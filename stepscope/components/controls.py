@@ -155,6 +155,10 @@ def linked_models(panel: Panel[Any], state: State, link: Link, button: str) -> l
     """Give those of a link's checkpoints that are on offer. The visitor is told of the link, and of the others."""
     named, offered = link.get("model", [])[:100], available.by_id(panel.service)
     known = {alias: entry.id for entry in offered.values() for alias in (*entry.aliases, entry.id)}
+    for model in named:
+        at_strength = available.find(panel.service, model) if "@" in model else None
+        if at_strength:
+            known[model] = at_strength.id
     missing = [model for model in named if model not in known]
     if missing:
         state.notice = (
@@ -204,7 +208,8 @@ class Picker:
 
     def entries(self, state: State) -> list[Entry]:
         offered = self.run(state).checkpoints if self._one_run else self._service.entries
-        chosen = [entry for entry in offered if entry.id in state.form["models"]]
+        ticked = state.form["models"]
+        chosen = [one for one in available.with_strengths(self._service, offered, ticked) if one.id in ticked]
         return chosen if self._one_run else self._service.catalog.in_training_order(chosen)
 
     def choose(self, state: State, models: Sequence[str]) -> None:
@@ -220,9 +225,12 @@ class Picker:
             form |= {"run": run.id, "models": models, "suggested": (run.id, models)}
 
     def draw(self, state: State) -> Drawn:
-        run, entries, named = self.run(state), self.entries(state), available.names(self._service)
+        run, entries = self.run(state), self.entries(state)
+        ticked = [entry.id for entry in entries]
+        named = available.names(self._service, ticked)
         runs = [one for one in self._service.registry.runs if one.checkpoints]
-        choices = [(named[entry.id], entry.id) for entry in run.checkpoints]
+        own = available.with_strengths(self._service, run.checkpoints, ticked)
+        choices = [(named[entry.id], entry.id) for entry in own]
         if self._one_run:
             count = f"{len(entries)} of {len(run.checkpoints)} checkpoints"
         else:
@@ -230,7 +238,7 @@ class Picker:
             for other in runs:
                 if other.id != run.id:
                     choices += [
-                        (available.with_run(named[one.id], other), one.id) for one in other.checkpoints
+                        (available.with_run(named[one.id], other), one.id) for one in available.with_strengths(self._service, other.checkpoints, ticked)
                     ]
         return {
             self._runs: gr.update(

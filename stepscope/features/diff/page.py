@@ -231,7 +231,10 @@ class Diff(Panel[Reading]):
 
     def _entries(self, state: Reading) -> list[Entry]:
         """List the checkpoints from Before to After. One that its trainer has deleted is left out."""
-        form, offered, order = state.form, available.by_id(self.service), self.service.catalog.ranks()
+        form, ranks, listed = state.form, self.service.catalog.ranks(), available.by_id(self.service)
+        trained = sorted(listed.values(), key=lambda entry: ranks.get(entry.id, 0))
+        offered = {one.id: one for one in available.with_strengths(self.service, trained, _chosen(form))}
+        order = {model: place for place, model in enumerate(offered)}
         ends = [form["before"], form["after"]]
         models = [ends[0], *(model for model in form["others"] if model not in ends), ends[1]]
         backwards = order.get(ends[0], 0) > order.get(ends[1], 0)
@@ -334,10 +337,11 @@ class Diff(Panel[Reading]):
 
     def _other_choices(self, state: Reading) -> available.Choices:
         """List every checkpoint but the two ends, with those of the chosen runs first."""
-        named, chosen_runs = available.names(self.service), {entry.run for entry in self._entries(state)}
+        chosen, chosen_runs = _chosen(state.form), {entry.run for entry in self._entries(state)}
+        named = available.names(self.service, chosen)
         choices = []
         for run in sorted(self.service.registry.runs, key=lambda run: run.id not in chosen_runs):
-            for entry in run.checkpoints:
+            for entry in available.with_strengths(self.service, run.checkpoints, chosen):
                 if entry.id not in state.form["ends"]:
                     name = named[entry.id]
                     choices.append(
@@ -351,7 +355,7 @@ class Diff(Panel[Reading]):
         count = self.downloads.note(entries)
         if len(entries) > 2:
             count = f"and {len(entries) - 2} more: {count}"
-        choices = available.checkpoint_choices(service)
+        choices = available.checkpoint_choices(service, _chosen(state.form))
         hint = "Paris" if is_answer else "Type or paste any text, or pick an example"
         drawn = {
             **self.go.draw(state),
@@ -394,6 +398,10 @@ class Diff(Panel[Reading]):
             self.waiting: waiting(*state.doing) if state.is_busy else idle,
             self.overall: show.overall(state.moved, moved_by),
         }
+
+
+def _chosen(form: Data) -> list[str]:
+    return [form["before"], *form["others"], form["after"]]
 
 
 TAB = Diff
