@@ -30,7 +30,7 @@ VERSION = 2  # part of every name: raise it when a conversion or the check chang
 _NAME = re.compile(r"([0-9a-f]{24})[0-9a-f]{8}[-.].*")  # it starts with the hash of the weights
 _AT = "-at-"  # follows that, in the name of a strength's file
 # Anyone can name a new strength, so only so many of their files are kept, by their ending.
-KEPT_OF_STRENGTHS = {".gguf": 6, ".json": 1000}
+KEPT_OF_STRENGTHS = {".gguf": 6, ".lock": 100, ".json": 1000}
 
 
 def can_narrow(spec: ModelSpec) -> bool:
@@ -335,8 +335,7 @@ def surplus_of_strengths(folder: Path) -> list[Path]:
                 seen = path.stat()
                 used[path] = max(seen.st_atime, seen.st_mtime)
         surplus += sorted(used, key=used.__getitem__)[:-kept]
-    locks = folder.glob(f"*{_AT}*.lock")
-    return surplus + [lock for lock in locks if lock.with_suffix(".gguf") in surplus]
+    return surplus
 
 
 def orphans(folder: Path) -> list[Path]:

@@ -14,7 +14,7 @@ import transformers
 from engines.errors import ModelError, UserError
 from engines.readers.checkpoint import Transformers
 from engines.readers.own_code import needs_trust
-from engines.readers.packed import FourBit, Packed
+from engines.readers.packed import FourBit
 from engines.readers.quantised import four_bit_layers
 from engines.readers.source import refuse_mismatch
 from engines.readers.tensors import Tensor
@@ -68,7 +68,8 @@ def build(
         tensor = tensors[key]
         if key in packed:  # a stand-in of the right shape, which takes no memory
             return torch.zeros((), dtype=dtype).expand(tensor.shape)
-        is_rounded = f"torch.{tensor.dtype}" != str(dtype) and not isinstance(tensor, Packed)
+        is_quantised = tensor.parts != (tensor,)
+        is_rounded = f"torch.{tensor.dtype}" != str(dtype) and not is_quantised
         return read(tensor, torch.float32 if is_rounded and tensor.size <= _SMALL else dtype, first_on)
 
     try:
