@@ -8,6 +8,7 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
+from engines.generation.readout import SCORED_ROWS
 from engines.precision_plan import can_narrow, prefers_llama
 from engines.readers.checkpoint import Headers
 from engines.readers.tensors import Tensor
@@ -19,7 +20,6 @@ TORCH_OVERHEAD = 450_000_000
 ADAPTER_OVERHEAD = 2_000_000
 TORCH_PASS = 120_000_000  # the activations of one forward pass
 TOKEN_BYTES = 600  # in a tokenizer, for each token beyond the overhead's 50,000
-SCORED_ROWS = 64  # of logits at a time
 FOUR_BIT_BYTES = 0.53  # with its scales
 CUDA_IN_RAM = 800_000_000  # its libraries and kernels
 CUDA_ON_GPU = 600_000_000  # its context, and cuBLAS's workspace

@@ -23,7 +23,7 @@ from engines.identity import Identity, described, digest, living_weights
 from engines.io.files import write_whole
 from engines.readers.checkpoint import Headers, Transformers
 from engines.readers.lora import refuse_unstackable
-from engines.spec import ModelSpec, Precision, context_for
+from engines.spec import GGUFS, ModelSpec, Precision, context_for
 from engines.verdict import CheckVerdict
 
 VERSION = 2  # part of every name: raise it when a conversion or the check changes
@@ -319,6 +319,13 @@ class PrecisionPlan:
                     partial.replace(path)
             finally:
                 partial.unlink(missing_ok=True)
+
+
+def planned_backend(spec: ModelSpec, folder: Path) -> ModelSpec | None:
+    """Return the backend that a load would try first, or None if the checkpoint runs as it is stored or written."""
+    if spec.fetch or not can_narrow(spec) or readers.inspect(spec).format in GGUFS:
+        return None
+    return PrecisionPlan(spec, folder).choose()[0]
 
 
 def is_of_a_strength(path: Path) -> bool:

@@ -13,7 +13,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from engines.generation.readout import Draw, Pick, Rows
+from engines.generation.readout import SCORED_ROWS, Draw, Pick, Rows
 from engines.generation.sampling import COLDEST, CUT, FLOOR, GOLDEN, MIXERS, is_steered, noise_stream
 from engines.runtimes.base import Chunk, Logits
 
@@ -175,7 +175,7 @@ def _rows_at_once(row: Tensor) -> int:
 
 
 class DeviceReadout:
-    most_rows = 64
+    most_rows = SCORED_ROWS
 
     def __init__(self, runtime: DeviceRuntime) -> None:
         self._runtime = runtime

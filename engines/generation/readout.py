@@ -14,6 +14,8 @@ from engines.generation.sampling import choose, exaggerated, log_softmax, steere
 from engines.runtimes.base import Chunk, Logits, Runtime
 from engines.tokenizers.base import Tokenizer
 
+SCORED_ROWS = 64  # of logits that a worker holds for one text at a time
+
 Rows = Any  # logits or log-probabilities, in the readout's own kind of array
 
 
@@ -65,7 +67,7 @@ class Readout(Protocol):
 
 
 class HostReadout:
-    most_rows = 32  # llama.cpp holds each twice, and a CPU gains little from more
+    most_rows = SCORED_ROWS // 2  # llama.cpp holds each twice, and a CPU gains little from more
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime

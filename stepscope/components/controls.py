@@ -238,7 +238,8 @@ class Picker:
             for other in runs:
                 if other.id != run.id:
                     choices += [
-                        (available.with_run(named[one.id], other), one.id) for one in available.with_strengths(self._service, other.checkpoints, ticked)
+                        (available.with_run(named[one.id], other), one.id)
+                        for one in available.with_strengths(self._service, other.checkpoints, ticked)
                     ]
         return {
             self._runs: gr.update(

@@ -26,7 +26,9 @@ class StrengthSlider:
     def __init__(self, panel: Panel[Any], letter: str) -> None:
         self._service = panel.service
         self._model, self._share = f"{letter}.model", f"{letter}.strength"  # in the form
-        slider = gr.Slider(0, 1, 1, step=STEP, label="Strength", buttons=[], visible=False, elem_classes="strength")
+        slider = gr.Slider(
+            0, 1, 1, step=STEP, label="Strength", buttons=[], visible=False, elem_classes="strength"
+        )
         self._slider = panel.field(self._share, slider)
 
     def chosen(self, state: State, present: Entry) -> Entry:

@@ -6,7 +6,7 @@ from pathlib import Path
 from engines import devices, memory_estimate
 from engines.devices.builds import LLAMA_VERSION
 from engines.errors import ModelError
-from engines.precision_plan import PrecisionPlan, can_narrow
+from engines.precision_plan import planned_backend
 from engines.spec import GGUFS, Facts, ModelSpec
 from stepscope.pool.scheduling.pool import Pool
 from stepscope.pool.scheduling.resident import Placement, Resident
@@ -39,11 +39,9 @@ def place(pool: Pool, resident: Resident, spec: ModelSpec, facts: Facts, records
     return replace(spec, device=device, found=placement.hardware)
 
 
-def _as_it_would_run(spec: ModelSpec, facts: Facts, records: Path) -> ModelSpec:
+def _as_it_would_run(spec: ModelSpec, records: Path) -> ModelSpec:
     """Return the back end that the plan would choose. An adapter's is counted with its base."""
-    if facts.format not in GGUFS and can_narrow(spec):
-        spec, _ = PrecisionPlan(spec, records).choose()
-    return replace(spec, shares_base=False)
+    return replace(planned_backend(spec, records) or spec, shares_base=False)
 
 
 def _choose(pool: Pool, spec: ModelSpec, facts: Facts, records: Path) -> tuple[devices.Hardware, str | None]:
@@ -54,14 +52,11 @@ def _choose(pool: Pool, spec: ModelSpec, facts: Facts, records: Path) -> tuple[d
     if spec.fetch:  # experts on demand lie in RAM
         return on_cpu.hardware, None
     room = pool.gpu_room()
-    on_gpu = memory_estimate.fitted(_as_it_would_run(spec, facts, records), facts, pool.caps.ram, room)
+    on_gpu = memory_estimate.fitted(_as_it_would_run(spec, records), facts, pool.caps.ram, room)
     needed = memory_estimate.gpu_estimate(on_gpu, facts)
     if needed <= room:
         return spec.hardware, None
-    if (
-        memory_estimate.estimate(replace(_as_it_would_run(on_cpu, facts, records), slots=1), facts)
-        > pool.caps.ram
-    ):
+    if memory_estimate.estimate(replace(_as_it_would_run(on_cpu, records), slots=1), facts) > pool.caps.ram:
         return spec.hardware, None  # and there it is refused, with the ways out
     limit = f"models may use {show_bytes(room)} there"
     if room < pool.caps.gpu:

@@ -21,6 +21,7 @@ from stepscope.service.batch.outcome import Failure, Outcome
 from stepscope.service.batch.part import Part
 from stepscope.service.batch.requests import BatchRequest, Value
 from stepscope.service.batch.store import Record, read_answers
+from stepscope.service.batch.turns import Turns
 from stepscope.service.service import Service
 from stepscope.service.signals import SetWhen
 
@@ -63,6 +64,7 @@ class Batch(Options):
 
         backends = self._backends()
         engines: dict[Path, Backend] = defaultdict(lambda: BatchedEngine(self.service, self.visitor))
+        shared_turns: dict[Path, Turns] = defaultdict(Turns)  # only one base's checkpoints share passes
         parts: dict[Backend, list[Part]] = defaultdict(list)
         for outcome in outcomes:
             backend = next((one for one in backends if _can_answer(one, outcome)), None)
@@ -70,7 +72,8 @@ class Batch(Options):
             if base:
                 backend = engines[base]
             if backend:
-                parts[backend].append(Part(self, backend, outcome, stop, tell, on_progress))
+                turns = shared_turns[base] if base else Turns()
+                parts[backend].append(Part(self, backend, turns, outcome, stop, tell, on_progress))
             else:
                 outcome.failure, outcome.finished = Failure(CANNOT), True
                 tell(outcome)

@@ -6,11 +6,9 @@ from functools import cache
 from importlib import metadata
 from typing import Literal
 
-from engines import readers
 from engines.events import Ready
 from engines.identity import Identity, digest
-from engines.precision_plan import PrecisionPlan, can_narrow
-from engines.spec import GGUFS
+from engines.precision_plan import planned_backend
 from stepscope.catalog.registry.schema import Entry
 from stepscope.service.abilities import abilities_of
 from stepscope.service.service import Service
@@ -61,11 +59,8 @@ def keys_of(service: Service, entry: Entry, identity: Identity, keyed_by: KeyedB
 
 
 def _unchecked(checked: str, service: Service, identity: Identity) -> str:
-    spec = identity.spec
-    if spec.fetch or not can_narrow(spec) or readers.inspect(spec).format in GGUFS:
-        return checked
-    backend, _ = PrecisionPlan(service.settings.placed(spec), service.catalog.native_folder).choose()
-    if backend.precision == "float32":
+    backend = planned_backend(service.settings.placed(identity.spec), service.catalog.native_folder)
+    if backend is None or backend.precision == "float32":
         return checked
     return f"{checked} {backend.runtime} {backend.precision}"
 

@@ -26,6 +26,7 @@ from stepscope.service.batch.outcome import Failure, Outcome
 from stepscope.service.batch.requests import BatchRequest, Target
 from stepscope.service.batch.runner import Runner
 from stepscope.service.batch.store import Record, read_answers
+from stepscope.service.batch.turns import Turns
 from stepscope.service.database import StorageError
 from stepscope.service.privacy import without_paths
 
@@ -56,6 +57,7 @@ class Part:
         self,
         options: Options,
         backend: Backend,
+        turns: Turns,
         outcome: Outcome,
         stop: threading.Event,
         on_change: Callable[[Outcome], None],
@@ -64,6 +66,7 @@ class Part:
         self._options = options
         self._service = options.service
         self._backend = backend
+        self._turns = turns
         self._outcome = outcome
         self._stop = stop
         self._on_change = on_change
@@ -137,7 +140,8 @@ class Part:
     def _runner(self) -> Runner:
         abilities = self._backend.abilities(self._entry)
         assert abilities is not None
-        return Runner(self._options, self._session, Target(self._entry, abilities), self._stop, self._show)
+        target = Target(self._entry, abilities)
+        return Runner(self._options, self._session, self._turns, target, self._stop, self._show)
 
     def _show(self, progress: Progress | None) -> None:
         if progress != self._outcome.progress:

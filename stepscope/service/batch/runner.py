@@ -17,6 +17,7 @@ from stepscope.service.batch.backends import Session
 from stepscope.service.batch.checking import PRECISIONS, wait_for_checks
 from stepscope.service.batch.options import Options
 from stepscope.service.batch.requests import BatchRequest, Step, Steps, Target
+from stepscope.service.batch.turns import Turns
 from stepscope.service.idle_loop import has_room
 from stepscope.service.privacy import for_visitor
 from stepscope.service.results import Answer
@@ -48,6 +49,7 @@ class Runner:
         self,
         options: Options,
         session: Session,
+        turns: Turns,
         target: Target,
         stop: threading.Event,
         show: Callable[[Progress | None], None],
@@ -57,6 +59,7 @@ class Runner:
         self._session = session
         self._target = target
         self._entry = target.entry
+        self._turns = turns
         self._stop = stop
         self._show = show
         self.heard: list[Answer] = []  # to every step
@@ -159,7 +162,8 @@ class Runner:
         except Busy:
             return False
         try:
-            self._session.run(requests, hear, alone)
+            with self._turns.alone() if alone else self._turns.together():
+                self._session.run(requests, hear)
         finally:
             for _ in range(count):
                 quota.give_back(visitor)

@@ -29,10 +29,9 @@ class Session(Protocol):
     def is_current(self) -> bool:
         """Say whether all that it has identified is still as it was."""
 
-    def run(self, requests: Sequence[Request | None], hear: Listener, alone: bool = False) -> None:
+    def run(self, requests: Sequence[Request | None], hear: Listener) -> None:
         """Run these together, and return after the last event. None only loads the model.
 
-        With `alone`, no other session's requests may share their passes.
         It raises `UserError` if the model cannot be loaded, and `Cancelled` if it was stopped.
         """
 

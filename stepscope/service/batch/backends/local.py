@@ -57,7 +57,7 @@ class LocalSession:
     def is_current(self) -> bool:
         return all(identity.is_current() for identity in self._identities.values())
 
-    def run(self, requests: Sequence[Request | None], hear: Listener, alone: bool = False) -> None:
+    def run(self, requests: Sequence[Request | None], hear: Listener) -> None:
         service, entry = self._service, self._entry
         plain = [index for index, request in enumerate(requests) if not is_exaggerated(request)]
         # All are leased at once, so the model is not evicted in the middle of them.

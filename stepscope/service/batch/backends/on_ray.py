@@ -98,7 +98,7 @@ class RaySession:
     def is_current(self) -> bool:
         return bool(self._call("is_current"))
 
-    def run(self, requests: Sequence[Request | None], hear: Listener, alone: bool = False) -> None:
+    def run(self, requests: Sequence[Request | None], hear: Listener) -> None:
         for index, event in self._call("run", requests):
             hear(index, event)
 

@@ -34,7 +34,7 @@ class RemoteSession:
     def is_current(self) -> bool:
         return True
 
-    def run(self, requests: Sequence[Request | None], hear: Listener, alone: bool = False) -> None:
+    def run(self, requests: Sequence[Request | None], hear: Listener) -> None:
         # One at a time: nothing tells how many the server can take, and a refusal would fail the checkpoint.
         for index, request in enumerate(requests):
             remote.run(self._entry, request, partial(hear, index), self._cancel)
