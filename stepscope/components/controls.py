@@ -237,10 +237,8 @@ class Picker:
             count = "1 checkpoint" if len(entries) == 1 else f"{len(entries)} checkpoints"
             for other in runs:
                 if other.id != run.id:
-                    choices += [
-                        (available.with_run(named[one.id], other), one.id)
-                        for one in available.with_strengths(self._service, other.checkpoints, ticked)
-                    ]
+                    theirs = available.with_strengths(self._service, other.checkpoints, ticked)
+                    choices += [(available.with_run(named[one.id], other), one.id) for one in theirs]
         return {
             self._runs: gr.update(
                 choices=[(one.label, one.id) for one in runs], interactive=not state.is_busy

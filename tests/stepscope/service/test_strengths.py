@@ -12,6 +12,8 @@ from engines.errors import UserError
 from engines.saving import Folder
 from stepscope.catalog import Catalog, UnknownModel, dump_registry, load_registry, strengths
 from stepscope.service.batch import Batch, MemoryStore, ReplyRequest
+from stepscope.service.batch.backends import on_ray
+from stepscope.service.batch.keys import identify, keys_of
 from stepscope.service.saving import save_model
 from tests.engines.readers.test_blending import blended, trained, weights_of
 from tests.support import tiny
@@ -139,6 +141,14 @@ def test_a_source_at_a_strength_is_a_run_with_the_same_start(project, tmp_path):
     (tmp_path / "registry.yaml").write_text(dump_registry(catalog.registry))  # as Ray and a Space get it
     again = Catalog(load_registry(tmp_path / "registry.yaml"), home=tmp_path)
     assert again.local_spec(again.get("out-40@0.5")) == catalog.local_spec(run.checkpoints[-1])
+
+
+def test_a_node_of_a_cluster_finds_the_same_keys(app):
+    entry, partner = app.entry("out-40@0.5,mlp=0..1"), app.entry("out-40@0.25")
+    node = on_ray._Actor(entry, [partner], app.settings)
+    there = [node.call("keys", one.id, "content") for one in (entry, partner)]
+    node.close()
+    assert there == [keys_of(app, one, identify(app, one)) for one in (entry, partner)]
 
 
 def test_a_checkpoint_of_preference_training_is_counted_from_its_reference(project, tmp_path):
