@@ -7,6 +7,8 @@ TERMS = {
     "completer": "It has only read text, so it carries on from your words. It does not answer questions.",
     "chat": "It had extra training on conversations, so it answers you, and remembers what was said.",
     "step": "One round of practice: the model guesses at some text, and is corrected a little.",
+    "strength": "How much of training's change this model keeps: 1 is all of it, and 0 is none. It is a real model, "
+    "which often forgets less than the whole checkpoint does.",
     "tokens": "Models read and write in tokens: words or pieces of words. This is how many it had practised on.",
     "chance": "A model writes one token (a word or a piece of one) at a time, and first gives every possible token "
     "a chance of coming next.",

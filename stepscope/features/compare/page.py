@@ -8,6 +8,7 @@ import gradio as gr
 from markupsafe import Markup
 
 from engines.events import Ready
+from stepscope.catalog.strengths import trained_id
 from stepscope.components import available, controls, replies, routing, share
 from stepscope.components.curve import Pin
 from stepscope.components.curve_panel import CurvePanel, Subject
@@ -19,6 +20,7 @@ from stepscope.components.turn import mark_parting
 from stepscope.features.compare import asking, opening, probes
 from stepscope.features.compare.chats import Chats, Pane, Round
 from stepscope.features.compare.machine import Machine
+from stepscope.features.compare.strength import StrengthSlider
 from stepscope.features.compare.tools import ResultSwitch, ToolsSetting
 from stepscope.features.report import report
 from stepscope.service import new_seed, status
@@ -47,7 +49,8 @@ class _PaneControls:
                 )
             self.facts = tab.output(View(elem_classes="facts"))
             self.chat = tab.live(ChatPane(tab.service))
-            strength = gr.Slider(
+            self.strength = StrengthSlider(tab, letter)
+            exaggerate = gr.Slider(
                 0,
                 MOST_EXAGGERATED,
                 0,
@@ -57,7 +60,7 @@ class _PaneControls:
                 visible=False,
                 elem_classes="exaggerate",
             )
-            self.exaggerate = tab.field(f"{letter}.exaggerate", strength)
+            self.exaggerate = tab.field(f"{letter}.exaggerate", exaggerate)
             own = gr.Checkbox(label="Own settings for this pane", container=False, elem_classes="own")
             with gr.Column(visible=False, min_width=0, elem_classes="own-settings") as self.settings_box:
                 self.settings = SettingsForm(tab, f"{letter}.")
@@ -161,12 +164,11 @@ class Compare(Panel[Chats]):
 
     def _open_panes(self, state: Chats, link: Link) -> dict[str, str]:
         """Open the link's panes, or else the usual ones. Return the link's checkpoints, by their pane's letter."""
-        offered = available.by_id(self.service)
         linked = controls.linked_models(self, state, link, "Compare")
         letters = [letter for letter in link.get("panes", [LETTERS])[0] if letter in LETTERS]
-        aliases = {alias: model for model in linked for alias in (model, *offered[model].aliases)}
         named = zip(letters, link.get("model", []), strict=False)
-        chosen = {letter: aliases[model] for letter, model in named if model in aliases}
+        found = {letter: available.find(self.service, model) for letter, model in named}
+        chosen = {letter: entry.id for letter, entry in found.items() if entry and entry.id in linked}
         usual = (self.service.entry(model).id for model in opening.first_panes(self.service))
         for letter, model in (chosen or dict(zip(LETTERS, usual, strict=False))).items():
             self._open_pane(state, letter, model)
@@ -183,8 +185,8 @@ class Compare(Panel[Chats]):
             state.form[f"{letter}.own"] = f"{letter}.temperature" in link
             pane.settings.follow(state, link)
             with suppress(ValueError):
-                strength = float(link.get(f"{letter}.exaggerate", ["0"])[0])
-                state.form[f"{letter}.exaggerate"] = min(MOST_EXAGGERATED, max(0, strength))
+                factor = float(link.get(f"{letter}.exaggerate", ["0"])[0])
+                state.form[f"{letter}.exaggerate"] = min(MOST_EXAGGERATED, max(0, factor))
         if "prompt" in link:
             state.form["prompt"] = link["prompt"][0]
 
@@ -207,18 +209,16 @@ class Compare(Panel[Chats]):
 
     def _open_pane(self, state: Chats, letter: str, model: str) -> None:
         state.form |= {f"{letter}.model": model, f"{letter}.own": False, f"{letter}.exaggerate": 0}
+        state.form[f"{letter}.strength"] = 1
         state.panes = dict(sorted((state.panes | {letter: Pane(letter, self.service.entry(model))}).items()))
 
     def reconcile(self, state: Chats) -> None:
-        offered = available.by_id(self.service)
         for letter, pane in state.panes.items():
-            # A run in training may delete its old checkpoints. The pane keeps its place and its chat.
-            entry = offered.get(state.form[f"{letter}.model"], pane.entry)
+            entry = self.panes[letter].strength.chosen(state, pane.entry)
             if entry.id != pane.entry.id:
                 pane.stop()
                 pane.notice, pane.routing = "", {}
-            pane.entry = self.service.entry(entry.id) if entry.id in offered else entry
-            state.form[f"{letter}.model"] = entry.id
+            pane.entry = entry
         if not state.rounds:
             controls.suggest_prompt(state, self._examples(state))
 
@@ -230,9 +230,9 @@ class Compare(Panel[Chats]):
 
     def _exaggeration(self, state: Chats, letter: str) -> Data:
         """Return the settings that exaggerate what this pane has learnt since the first one."""
-        since, strength = next(iter(state.panes.values())).entry.id, state.form[f"{letter}.exaggerate"] or 0
-        is_on = strength > 0 and since != state.panes[letter].entry.id
-        return {"exaggerate": min(strength, MOST_EXAGGERATED), "since": since} if is_on else {}
+        since, factor = next(iter(state.panes.values())).entry.id, state.form[f"{letter}.exaggerate"] or 0
+        is_on = factor > 0 and since != state.panes[letter].entry.id
+        return {"exaggerate": min(factor, MOST_EXAGGERATED), "since": since} if is_on else {}
 
     def _question(self, state: Chats) -> Data:
         """Gather all in the form that decides the next replies."""
@@ -246,7 +246,7 @@ class Compare(Panel[Chats]):
 
     def _subject(self, visit: Visit) -> Subject:
         panes = list(self.state(visit).panes.values())
-        pins = tuple(Pin(pane.entry.id, pane.letter, f"var(--pane-{pane.letter})") for pane in panes)
+        pins = tuple(Pin(trained_id(pane.entry), pane.letter, f"var(--pane-{pane.letter})") for pane in panes)
         return Subject(tuple(pane.entry.run for pane in panes), pins + self._opening(self.state(visit)).pins)
 
     def _letters(self, visit: Visit) -> dict[str, str]:
@@ -447,7 +447,9 @@ class Compare(Panel[Chats]):
 
     def _draw_panes(self, state: Chats) -> Drawn:
         service, residents = self.service, status.states(self.service)
-        offered, choices = available.by_id(service), available.checkpoint_choices(service)
+        named = [state.form[f"{letter}.model"] for letter in state.panes]
+        choices = available.checkpoint_choices(service, named)
+        offered = available.by_id(service, [pane.entry.id for pane in state.panes.values()])
         run_labels = {run.id: run.label for run in service.registry.runs}
         first = next(iter(state.panes.values()))
         drawn = {
@@ -465,14 +467,14 @@ class Compare(Panel[Chats]):
             else:
                 label = "Loading" if pane.load or resident else "Load"
                 load = gr.update(value=label, interactive=not pane.load, elem_classes=["load"])
-            drawn |= {
+            drawn |= shown.strength.draw(state) | {
                 shown.model: gr.update(choices=choices + gone),
                 shown.load: load,
                 shown.exaggerate: gr.update(
                     visible=entry.id != first.entry.id
                     and all(abilities_of(one).exaggerates for one in (entry, first.entry)),
                     label=f"Exaggerate what it learnt since {first.letter}",
-                    info="Not the real model." if self._exaggeration(state, letter) else "As trained.",
+                    info="Not the real model." if self._exaggeration(state, letter) else "Off.",
                 ),
                 shown.remove: gr.update(visible=len(state.panes) > 2),
                 shown.facts: show.facts(entry, run, ready, available.twins(service, entry), notes),
