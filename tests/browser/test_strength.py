@@ -12,7 +12,7 @@ def test_the_slider_makes_another_model_which_a_link_brings_back(page, project):
         view = visit(page, app, model=["out-base", "out-40"], prompt="Hi", max_tokens=8, seed=1)
         expect(view.locator(".letter-A .strength")).to_be_hidden()
         view.locator(".letter-B .strength input[type=number]").fill("0")
-        expect(view.locator(".letter-B .strength")).to_contain_text("0% of what it learnt")
+        expect(view.locator(".letter-B .strength")).to_contain_text("Keeps 0%")
         go(view)
         finished(view, 2)
         before_training, at_zero = replies(view)

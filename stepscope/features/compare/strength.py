@@ -59,6 +59,6 @@ class StrengthSlider:
     def draw(self, state: State) -> Drawn:
         named = available.find(self._service, state.form[self._model])
         share = state.form[self._share]
-        info = "All that it learnt." if share == 1 else f"{share:.0%} of what it learnt. A real model."
+        info = "All that it learnt." if share == 1 else f"Keeps {share:.0%}. A real model."
         is_offered = bool(named and _is_a_fine_tune(self._service, named))
         return {self._slider: gr.update(visible=is_offered, info=info)}

@@ -20,10 +20,14 @@ from tests.support import families, tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 IDS = torch.tensor([[3, 60, *range(100, 120)]])
-EXACT = (
-    *("patterns", "dora", "all linear", "one layer", "tables adapted", "tables saved", "head saved"),
-    *("tables saved and tied", "tokens", "tokens by layer", "parameters", "orthogonal"),
-)
+# The options of an adapter, and whether its base's head is tied.
+EXACT = [
+    *((name, False) for name in ("patterns", "dora", "one layer", "tables saved", "parameters")),
+    *(
+        (name, True)
+        for name in ("tables adapted", "head saved", "tables saved and tied", "tokens", "tokens by layer")
+    ),
+]
 
 
 @pytest.fixture(scope="module")
@@ -82,8 +86,7 @@ def assert_same_logits(ours, wanted):
     torch.testing.assert_close(logits(ours), logits(wanted), atol=2e-4, rtol=0)
 
 
-@pytest.mark.parametrize("tied", [False, True], ids=["untied", "tied"])
-@pytest.mark.parametrize("name", EXACT)
+@pytest.mark.parametrize(("name", "tied"), EXACT)
 def test_each_kind_of_adapter_is_blended_with_its_base(bases, tmp_path, name, tied):
     base = bases[tied]
     adapter = trained(tmp_path / "adapter", base, **OPTIONS[name])

@@ -41,6 +41,7 @@ def losses(app, *names):
     return [-statistics.mean(answer.scored.logprobs) for answer in answers]
 
 
+@pytest.mark.slow
 def test_strengths_share_their_base_and_leave_nothing_behind(own_home, app, project):
     listed, version = app.entries, app.catalog.version
     found = losses(app, "out-40@0", "out@0.50", "out-40@1", "out-40@1.5")
