@@ -20,4 +20,4 @@ def test_the_slider_makes_another_model_which_a_link_brings_back(page, project):
 
         view = follow(page, shared_link(page, view))
         expect(view.locator(".letter-B .strength input[type=number]")).to_have_value("0")
-        expect(view.locator(".letter-B .facts")).to_contain_text("stepscope save CHECKPOINT@0 --out")
+        expect(view.locator(".letter-B .facts > .view")).to_contain_text("stepscope save CHECKPOINT@0 --out")

@@ -135,7 +135,7 @@ class Together(LocalPool):
         session = super().open(*arguments)
         run = session.run
 
-        def run_together(requests, hear, alone):
+        def run_together(requests, hear):
             if session._entry.id == "demo-100" and self.losses:
                 raise self.losses.pop()
             self.all_asked.wait()

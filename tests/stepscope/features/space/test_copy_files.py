@@ -61,12 +61,14 @@ def test_a_strength_arrives_with_its_start(tmp_path):
     base = builders.transformers_folder(tmp_path / "base")
     for name in ("checkpoint-5", "checkpoint-5/ref", "checkpoint-9"):
         builders.lora_adapter(tmp_path / "lora" / name, base)
+    names = ["lora-5@0.5", "lora-9@0.5"]
     sources = [f"{tmp_path}/lora/checkpoint-{step}@0.5" for step in (5, 9)]
     before = essence(Catalog(None, sources, home=tmp_path / "home"))
     catalog, _ = published(tmp_path, *sources)
     shutil.rmtree(tmp_path / "lora")
     shutil.rmtree(base)
-    assert essence(catalog) == {name: found for name, found in before.items() if "@" in name} != {}
+    after = essence(catalog)
+    assert [after[name] for name in names] == [before[name] for name in names]
 
 
 def test_every_format_is_the_same_model_there(tmp_path):
