@@ -8,11 +8,10 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
-from engines.generation.readout import SCORED_ROWS
 from engines.precision_plan import can_narrow, prefers_llama
 from engines.readers.checkpoint import Headers
 from engines.readers.tensors import Tensor
-from engines.spec import GGUFS, Facts, ModelSpec, context_for
+from engines.spec import GGUFS, SCORED_ROWS, Facts, ModelSpec, context_for
 
 # The interpreter, the runtime's libraries, a tokenizer and the compute buffers.
 LLAMA_OVERHEAD = 120_000_000

@@ -12,6 +12,7 @@ Precision = Literal["float32", "float16", "bfloat16", "q8"]
 ADAPTERS = ("peft", "gguf-lora")  # the formats that need a base
 GGUFS = ("gguf", "gguf-lora")  # the formats that run as they are stored
 BATCH_SLOTS = 16  # whoever asks for this many slots has batches to run
+SCORED_ROWS = 64  # of logits that a worker holds for one text at a time
 DEFAULT_CONTEXT = 2048  # some models declare 131,072 tokens, which is gigabytes of KV cache
 
 

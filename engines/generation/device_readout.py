@@ -13,9 +13,10 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from engines.generation.readout import SCORED_ROWS, Draw, Pick, Rows
+from engines.generation.readout import Draw, Pick, Rows
 from engines.generation.sampling import COLDEST, CUT, FLOOR, GOLDEN, MIXERS, is_steered, noise_stream
 from engines.runtimes.base import Chunk, Logits
+from engines.spec import SCORED_ROWS
 
 _STRIPES = 32  # a row of logits is first folded into this many, and reduced to each column's maximum
 _FEW = 4  # candidates for a greedy token, among which a tie goes to the lowest id, as in `argmax`

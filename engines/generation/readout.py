@@ -12,9 +12,8 @@ import numpy as np
 from engines.events import Candidate, Sampling
 from engines.generation.sampling import choose, exaggerated, log_softmax, steered, top_ids
 from engines.runtimes.base import Chunk, Logits, Runtime
+from engines.spec import SCORED_ROWS
 from engines.tokenizers.base import Tokenizer
-
-SCORED_ROWS = 64  # of logits that a worker holds for one text at a time
 
 Rows = Any  # logits or log-probabilities, in the readout's own kind of array
 

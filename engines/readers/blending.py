@@ -329,13 +329,15 @@ class _AdapterBlender:
         stretches = [
             one.magnitude.read().reshape(-1) / _lengths(weight, one) for one in updates if one.magnitude
         ]
-        parts = [(1 - share) * (stretches[0] if self.first else 1), share * stretches[-1]]  # each (out,)
+        at_start = stretches[0] if self.first else np.ones_like(stretches[0])
+        parts = [np.float32(1 - share) * at_start, np.float32(share) * stretches[-1]]  # each (out,)
         stretch = parts[0] + parts[1]
         weights = [(part / stretch)[:, None] for part in parts[-len(updates) :]]
         a = _joined([one.a for one in updates], [1] * len(updates), axis=0)
         b = _joined([one.b for one in updates], weights, axis=1)
         both = replace(updates[-1], a=_in_memory(a, self._trained), b=_in_memory(b, self._trained))
-        return b * np.float32(self._for_rank), stretch * _lengths(weight, both)
+        magnitudes = (stretch * _lengths(weight, both)).astype(np.float32)
+        return b * np.float32(self._for_rank), magnitudes
 
 
 def _in_memory(values: Values, owner: Headers) -> Tensor:

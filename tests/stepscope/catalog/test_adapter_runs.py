@@ -88,6 +88,18 @@ def test_a_run_on_the_hub_gains_its_base_before_any_weights_come(catalog, copy, 
     assert readers.read(fetch(found, "out-base")).tokenizer.chat_template == tiny.TEMPLATE
 
 
+def test_a_strength_on_the_hub_brings_its_frozen_start(catalog, copy, hub):  # noqa: F811
+    for config in copy.rglob("adapter_config.json"):
+        tiny.edit(config, base_model_name_or_path="a/base")
+    shutil.copytree(copy / "out/checkpoint-10", copy / "out/checkpoint-40/ref")
+    hub.add("a/out", copy / "out/checkpoint-40", revision="1.0"), hub.add("a/base", copy / "base")
+    found = catalog()
+    weaker = fetch(found, found.add("hf://a/out@1.0@0.5").id)
+    assert (weaker.strength, weaker.start) == ("0.5", weaker.path / "ref")
+    assert readers.read(weaker).architecture.config["r"] == 8
+    assert fetch(found, found.add("hf://a/out@1.0").id) == weaker.as_trained()
+
+
 def test_base_on_a_full_fine_tune_is_its_start_and_nothing_else(catalog, tmp_path, hub):  # noqa: F811
     tiny.save(tiny.llama(), tmp_path / "base", tiny.tokenizer(chat_template="{{ 'the base' }}"))
     for step in (5, 9):

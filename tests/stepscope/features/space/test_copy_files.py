@@ -61,13 +61,13 @@ def test_a_strength_arrives_with_its_start(tmp_path):
     base = builders.transformers_folder(tmp_path / "base")
     for name in ("checkpoint-5", "checkpoint-5/ref", "checkpoint-9"):
         builders.lora_adapter(tmp_path / "lora" / name, base)
-    names = ["lora-5@0.5", "lora-9@0.5"]
     sources = [f"{tmp_path}/lora/checkpoint-{step}@0.5" for step in (5, 9)]
     before = essence(Catalog(None, sources, home=tmp_path / "home"))
     catalog, _ = published(tmp_path, *sources)
     shutil.rmtree(tmp_path / "lora")
     shutil.rmtree(base)
-    after = essence(catalog)
+    after, names = essence(catalog), [name for name in before if "@" in name]
+    assert len(names) == 2
     assert [after[name] for name in names] == [before[name] for name in names]
 
 
