@@ -166,6 +166,10 @@ class Catalog:
         runs = (run for run in self.registry.runs if run.id == entry.run)
         return next(runs, TrainingRun(id=entry.run, label=entry.run))
 
+    def listed_id(self, entry: Entry) -> str:
+        """Return an entry's id, or for a strength that is not listed, its checkpoint's."""
+        return entry.id if entry.id in self._state.by_name else strengths.trained_id(entry)
+
     def add(self, source: str) -> Entry:
         """Add a registry id, or a source that holds exactly one checkpoint. This is for the owner only."""
         return self.add_all(source, single=True)[0]
@@ -215,11 +219,11 @@ class Catalog:
 
     def stamp(self, entry: Entry) -> object:
         """Return the stamp of its weights and settings when they were last looked at. No file is looked at."""
-        return self._state.stamps.get(self._listed_id(entry))
+        return self._state.stamps.get(self.listed_id(entry))
 
     def place_of(self, entry: Entry) -> Path | None:
         """Return where its weights were last seen on this machine. No file is looked at."""
-        spec = self._builder.specs().get(self._listed_id(entry))
+        spec = self._builder.specs().get(self.listed_id(entry))
         return spec.path if spec else None
 
     def adapters_on(self, base: Path, run: str) -> list[ModelSpec]:
@@ -257,7 +261,7 @@ class Catalog:
             raise SourceError(f"{entry.label} has an expert_cache, so it is never downloaded whole.")
         with self.disk.holding(entry.id) as keep:
             fetched = self.fetcher.fetch(self._as_stated(entry), on_progress, cancel, keep)
-        plain = self._state.plain.get(self._listed_id(entry))
+        plain = self._state.plain.get(self.listed_id(entry))
         if plain:
             self._builder.learn(plain, fetched if plain.id == entry.id else self.fetcher.cached(plain))
             for other in self._state.plain.values():  # its base may have come with it
@@ -359,10 +363,6 @@ class Catalog:
         found = (parse_source(entry.source) for run_source in on_hub for entry in run_source.entries())
         self.fetcher.listings.list_some(found, LISTED_AT_ONCE, self._watcher.closed.is_set)
         self._publish()
-
-    def _listed_id(self, entry: Entry) -> str:
-        """Return an entry's id, or for a strength that is not listed, its checkpoint's."""
-        return entry.id if entry.id in self._state.by_name else strengths.trained_id(entry)
 
     def _as_stated(self, entry: Entry) -> Entry:
         """Return an entry without what headers added, which an overwritten or newly fetched file may contradict."""

@@ -8,7 +8,6 @@ import gradio as gr
 from markupsafe import Markup
 
 from engines.events import Ready
-from stepscope.catalog.strengths import trained_id
 from stepscope.components import available, controls, replies, routing, share
 from stepscope.components.curve import Pin
 from stepscope.components.curve_panel import CurvePanel, Subject
@@ -246,7 +245,8 @@ class Compare(Panel[Chats]):
 
     def _subject(self, visit: Visit) -> Subject:
         panes = list(self.state(visit).panes.values())
-        pins = tuple(Pin(trained_id(pane.entry), pane.letter, f"var(--pane-{pane.letter})") for pane in panes)
+        listed_id = self.service.catalog.listed_id  # a strength is pinned at its checkpoint
+        pins = tuple(Pin(listed_id(pane.entry), pane.letter, f"var(--pane-{pane.letter})") for pane in panes)
         return Subject(tuple(pane.entry.run for pane in panes), pins + self._opening(self.state(visit)).pins)
 
     def _letters(self, visit: Visit) -> dict[str, str]:
