@@ -18,7 +18,13 @@ transformers.set_seed(0)
 transformers.logging.disable_progress_bar()
 tokenizer = transformers.AutoTokenizer.from_pretrained(BASE)
 model = transformers.AutoModelForCausalLM.from_pretrained(BASE, dtype="float32")
-lora = LoraConfig(task_type="CAUSAL_LM", r=8, lora_alpha=16, target_modules="all-linear")
+lora = LoraConfig(
+    task_type="CAUSAL_LM",
+    r=8,
+    lora_alpha=16,
+    target_modules=["q_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"],
+    layers_to_transform=list(range(model.config.num_hidden_layers))[-12:],  # to be quick on a CPU
+)
 
 
 def tokenized(line: str) -> dict[str, list[int]]:
@@ -38,8 +44,7 @@ trainer = transformers.Trainer(
         save_only_model=True,
         logging_steps=8,
         per_device_train_batch_size=4,
-        learning_rate=1e-3,
-        lr_scheduler_type="constant",
+        learning_rate=3e-3,
         disable_tqdm=True,
         dataloader_pin_memory=False,
         report_to="none",
