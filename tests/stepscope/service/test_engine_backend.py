@@ -1,5 +1,6 @@
 """A run on a family that llama.cpp does not run: one torch worker, for a batch and for panes alike."""
 
+import json
 import threading
 
 import pytest
@@ -83,6 +84,7 @@ def test_a_checked_run_is_one_worker_that_has_all_its_checkpoints_at_once(
 ):
     app = service(sources=(str(folder / "run"),), max_resident=1, HOME=tmp_path, CHECK=1)
     entries = [entry for entry in app.entries if entry.id.startswith("run")]
+    entries[1] = app.entry("run-3@0.5")
     meeting, run = threading.Barrier(len(entries)), engine.EngineSession._run_at_once
 
     def run_once_all_are_here(*arguments):
@@ -94,6 +96,8 @@ def test_a_checked_run_is_one_worker_that_has_all_its_checkpoints_at_once(
     outcomes = Batch(app, MemoryStore()).run([(entry, requests) for entry in entries])
     assert [outcome.failure for outcome in outcomes] == [None] * 4
     assert len({tuple(outcome[one].text for one in requests) for outcome in outcomes}) == 4
+    (verdict,) = app.catalog.native_folder.glob("*-at-*-stacked-*.json")  # the strength's own
+    assert json.loads(verdict.read_text())["failure"] is None
 
     plain, loud = (
         ask(app, "run-3", prompt="Hi", max_tokens=8, temperature=0, exaggerate=strength).wait()[0]

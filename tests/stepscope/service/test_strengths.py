@@ -64,19 +64,6 @@ def test_stored_answers_are_kept_apart(app):
 
 
 @pytest.mark.slow
-@pytest.mark.torch_workers
-def test_each_is_checked_in_the_batched_engine(own_home, service, project):
-    app = service(sources=(str(project / "out"),), options={"precision": "bfloat16"}, threads=1, CHECK=1)
-    names = ("out-40@0.25", "out-40@0.75")
-    assert losses(app, *names) == pytest.approx(
-        [wanted_loss(project, share) for share in (0.25, 0.75)], abs=0.03
-    )
-    ready = [resident.ready for resident in app.pool.residents() if resident.base]
-    assert [(one.runtime, one.check) for one in ready] == [("torch", "checked")] * 2
-    assert len(list(app.catalog.native_folder.glob("*-at-*.json"))) == 2
-
-
-@pytest.mark.slow
 def test_a_full_fine_tune_is_blended_and_few_of_its_conversions_stay(
     own_home, service, project, tmp_path, monkeypatch
 ):
