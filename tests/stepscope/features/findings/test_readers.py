@@ -140,6 +140,10 @@ def test_an_all_clear_says_what_was_and_was_not_examined():
     ("how", "reason"),
     [
         ({"steps": (10,)}, "no second checkpoint"),
+        (
+            {"steps": (0, 10), "knows": lambda step, number: 14 <= number < 42 if step else number < 37},
+            "it lost 14 of the 37 plain facts that it knew, and gained 5, which could be luck",
+        ),
         ({"knows": lambda step, number: number < 3 and not step}, "it knew only 3 of the 48"),
         ({"suite": suite_of(4), "solves": lambda step, _: not step}, "too few to tell from luck"),
     ],
