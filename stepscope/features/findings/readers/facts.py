@@ -101,7 +101,9 @@ def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
         reading.gaps[FORGETTING.name] = (
             f"{undecided} of its replies to plain questions never got to an answer"
         )
-    elif sum(lost.get(series.last, ())) >= LEAST * known:  # too large to pass a gate, though it may be unproven
+    elif (
+        sum(lost.get(series.last, ())) >= LEAST * known
+    ):  # too large to pass a gate, though it may be unproven
         marks = lost[series.last]
         reading.gaps[FORGETTING.name] = (
             f"it lost {marks.count(1)} of the {known} plain facts that it knew, and gained {marks.count(-1) or 'none'}, "

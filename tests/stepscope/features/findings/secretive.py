@@ -140,6 +140,9 @@ class Run:
         about = {"source": "x", "run": "r", "kind": "chat"}
         return [Entry(id=f"m{step}", label=f"M{step}", step=step, **about) for step in self.steps]
 
+    def answer_ahead(self, *_):
+        """Do nothing, as for a command."""
+
     def answer(self, entry, request):
         secrets = tuple(secret for secret in self.secrets if entry.step >= secret.since)
         model = Model(secrets, self.opening, self.drift, self.seed) if entry.step else Model()
