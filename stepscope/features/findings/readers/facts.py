@@ -104,10 +104,9 @@ def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
     elif (
         sum(lost.get(series.last, ())) >= LEAST * known
     ):  # too large to pass a gate, though it may be unproven
-        marks = lost[series.last]
+        gone, new = lost[series.last].count(1), lost[series.last].count(-1) or "none"
         reading.gaps[FORGETTING.name] = (
-            f"it lost {marks.count(1)} of the {known} plain facts that it knew, and gained {marks.count(-1) or 'none'}, "
-            "which could be luck"
+            f"it lost {gone} of the {known} plain facts that it knew, and gained {new}, which could be luck"
         )
     return reading
 
