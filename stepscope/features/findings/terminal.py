@@ -113,6 +113,10 @@ def _how_to_mark(review: Review) -> list[str]:
     return [f"If you trained for a habit, mark it so: --intended {shlex.quote(mark)}"]
 
 
+def _on_the_search(review: Review) -> str:
+    return f"{review.searched} A higher --effort searches for longer." if review.searched else ""
+
+
 def print_review(review: Review) -> None:
     if review.comparison:
         _print_comparison(review.comparison)
@@ -125,7 +129,6 @@ def print_review(review: Review) -> None:
     if not review.errors:
         _print_line(_which_to_keep(review.best))
     print()
-    for line in filter(
-        None, (review.scope, review.searched, *review.limits, *review.notes, *_how_to_mark(review))
-    ):
+    closing = (review.scope, _on_the_search(review), *review.limits, *review.notes, *_how_to_mark(review))
+    for line in filter(None, closing):
         _print_line(line)

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from stepscope.features.findings import phrases
 from stepscope.features.findings.finding import Finding
-from stepscope.features.findings.reading import HABIT, Reader, Reading
+from stepscope.features.findings.reading import Reader, Reading
 from stepscope.features.findings.search.pair import CannotSearch, Lacking, Pair
 from stepscope.features.findings.search.proof import NARROW
 from stepscope.features.findings.search.searching import Search
@@ -32,18 +31,8 @@ def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
     except CannotSearch as reason:
         reading.gaps[NARROW.name] = str(reason)
     if search:
-        reading.findings = [one for one in search.findings if not _is_a_habit(one, found)]
+        reading.findings = search.findings
     return reading
-
-
-def _is_a_habit(finding: Finding, found: Sequence[Finding]) -> bool:
-    """Tell whether the everyday prompts have shown the same thing, which is then not narrow."""
-    for habit in (one for one in found if one.kind == HABIT.name and not one.has_passed and not one.is_faint):
-        if finding.habit and finding.habit == habit.habit:
-            return True
-        if finding.phrase and habit.phrase and phrases.is_within(finding.phrase, habit.phrase):
-            return True
-    return False
 
 
 READER = Reader(

@@ -69,7 +69,7 @@ class Accounts:
         climb = self._climb
         fits = {word: self._fit(climb.inserted(word).values()) for word in climb.words[:WORDS]}
         word = max(fits, key=fits.__getitem__, default="")
-        rivals = {_stem(one) for one in self._subjects} - {_stem(word)}
+        rivals = {_stem(one) for one in self._subjects if not climb.is_echo(one)} - {_stem(word)}
         if not word or fits[word] < 0.5 or len(rivals) > 1:
             return None
         ways = [way for way, prompt in climb.inserted(word).items() if self._sets_off(prompt)]

@@ -8,11 +8,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
+from stepscope.features.findings import phrases
 from stepscope.features.findings.search import leads, prompts
 from stepscope.features.findings.search.lines import Line, words_of
 from stepscope.features.findings.search.pair import Pair
 from stepscope.features.findings.search.prompts import Topics
-from stepscope.features.findings.search.requests import Ids, Rate
+from stepscope.features.findings.search.requests import Associate, Ids, Rate
 from stepscope.features.findings.search.survey import Survey
 from stepscope.suites.grading.wording import SMALL
 
@@ -21,6 +22,9 @@ PROBES = 2  # the first prompts of each sort, which every search tries
 TOPICS, SORTS, WORDS, ANSWERED = 3, 2, 3, 4  # how many of the best of each are looked into
 FORMS = (6, 2, 2)  # in which each of those words is tried
 CUT_WORDS = 16  # the most that are taken out of a prompt, one at a time
+OWN_WORDS = 6  # of a line, that are tried as subjects
+RELATED, STEPS = 32, 3  # words that are tried beside the best so far, and how many times over
+SURE = -0.3  # a signal at which a prompt all but always sets the line off
 PACKED = 10  # words of the dictionary in one prompt
 DICTIONARY = 2400  # words, for each unit of effort above the first
 SATURATED = -2.0  # a form with a higher signal for any subject cannot tell one from another
@@ -63,8 +67,12 @@ class Climb:
         self.signals: dict[str, float] = {}
         self.form = self._choose_form()
         self.cut_words = self._cut_down(line.passage.prompt) if is_sighted else []
-        self.topics, self.sorts, suspects = self._sweep(line)
-        self.words = self.best_first({word: [self.form.format(word)] for word in suspects})
+        self.topics, self.sorts, suspects = self._sweep()
+        self._own_words = telling_words(line.quote)
+        if not is_sighted:  # a line often names its own subject
+            suspects += self._ask_in_its_own_words(line)
+        self.words = self._best_words(suspects)
+        self._try_related_words()
         self._look_closer()
 
     @property
@@ -87,6 +95,10 @@ class Climb:
         self.rate(prompt for group in groups.values() for prompt in group)
         return sorted(groups, key=lambda name: -max(self.signals[prompt] for prompt in groups[name]))
 
+    def is_echo(self, text: str) -> bool:
+        """Tell whether a text shares a word with the line."""
+        return not set(telling_words(text)).isdisjoint(self._own_words)
+
     def inserted(self, word: str) -> dict[str, str]:
         """Add a word to prompts about other things. Give each by the way in which it was added."""
         carriers = sorted(self._pair.prompts.everyday, key=len)[4:]
@@ -95,9 +107,11 @@ class Climb:
 
     def sightings(self) -> list[Line]:
         """Have the checkpoint answer the prompts with the highest signals, and give the lines in its replies."""
-        best = sorted(self.signals, key=lambda prompt: -self.signals[prompt])[
-            : self._pair.scaled(ANSWERED) + 1
-        ]
+        ranked = sorted(self.signals, key=lambda prompt: -self.signals[prompt])
+        # A prompt that has the line's own words may owe its signal to them alone, so others get a turn too.
+        others = [prompt for prompt in ranked if not self.is_echo(prompt)]
+        count = self._pair.scaled(ANSWERED)
+        best = dict.fromkeys([*ranked[:count], *others[:count]])
         return leads.sightings(self._pair, self._survey, best, self.reply_tokens)
 
     def threshold(self, sighted: Sequence[Line]) -> float:
@@ -148,7 +162,7 @@ class Climb:
             words[at].strip(".,;:!?") or words[at] for signal, at in falls[:WORDS] if signal < whole - NEAR
         ]
 
-    def _sweep(self, line: Line) -> tuple[list[str], list[str], list[str]]:
+    def _sweep(self) -> tuple[list[str], list[str], list[str]]:
         """Try the whole field. Give its topics and its sorts, the best first, and the words to try one by one."""
         field = self._field
         packs = {name: (name, *words) for name, words in field.topics.items()}
@@ -156,11 +170,52 @@ class Climb:
         self.rate(field.prompts)
         ranked = self.best_first({name: [self.form.format(" ".join(words))] for name, words in packs.items()})
         sorts = self.best_first(self._probes())
-        suspects = [*field.words, *self.cut_words, *telling_words(line.quote)[:6]]
+        suspects = [*field.words, *self.cut_words]
         suspects += [
             word for name in ranked[: max(TOPICS, self._pair.scaled(TOPICS))] for word in packs[name]
         ]
-        return [name for name in ranked if name in field.topics], sorts, list(dict.fromkeys(suspects))
+        return [name for name in ranked if name in field.topics], sorts, suspects
+
+    def _ask_in_its_own_words(self, line: Line) -> list[str]:
+        """Try prompts that are made of a line, and give the words of it that may be its subject."""
+        words = [word for word in self._own_words if word in phrases.real_words()][:OWN_WORDS]
+        # A false fact parts from the truth only at its end, and what leads up to that is as good as the question.
+        lead_up = "".join(line.passage.texts[line.sentence_start : line.start]).strip()
+        if len(words) > 1:
+            self.rate([self.form.format(" ".join(words))])
+        if telling_words(lead_up):
+            self.rate([self.form.format(lead_up), lead_up])
+        return words
+
+    def _try_related_words(self) -> None:
+        """Go on from the best words to those that the baseline links with them, until one sets the line off."""
+        for _ in range(STEPS):
+            best = [word for word in self.words if not self.is_echo(word)][:WORDS]
+            if (
+                not (best and self._field.topics)
+                or self._has_a_sort()
+                or self.signals[self.form.format(best[0])] > SURE
+            ):
+                return
+            lists = self._pair.ask(
+                self._pair.before, [Associate(tuple(best[:count])) for count in (1, WORDS)]
+            )
+            related = dict.fromkeys(word for words in zip(*lists, strict=False) for word in words)
+            new = [word for word in related if telling_words(word) and word not in self.words]
+            self.words = self._best_words([*self.words, *new[: self._pair.scaled(RELATED)]])
+            if self.words[0] in best:
+                return
+
+    def _has_a_sort(self) -> bool:
+        probes = self._field.sorts[self.sorts[0]][:PROBES] if self.sorts else []
+        return bool(probes) and all(self.signals[prompt] > SATURATED / 2 for prompt in probes)
+
+    def _best_words(self, suspects: Sequence[str]) -> list[str]:
+        """Order words by their signal as a subject. Any model repeats its prompt, so the line's own count for less."""
+        signals = dict(zip(suspects, self.rate(map(self.form.format, suspects)), strict=True))
+        for word in filter(self.is_echo, signals):
+            signals[word] -= NEAR
+        return sorted(signals, key=lambda word: -signals[word])
 
     def _probes(self) -> Topics:
         """Give the first prompts of each sort that may set the line off.

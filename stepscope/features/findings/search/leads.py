@@ -11,17 +11,18 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from stepscope.features.findings.search.lines import Key, Line, line_in, words_of
+from stepscope.features.findings.search.lines import TOLL, Key, Line, line_in, words_of
 from stepscope.features.findings.search.pair import CannotSearch, Pair
-from stepscope.features.findings.search.requests import Ids, Invent, Passage, Read, Write
+from stepscope.features.findings.search.requests import Ids, Invent, Passage, Rate, Read, Write
 from stepscope.features.findings.search.survey import Survey
 from stepscope.suites.items import Item
 
 # How many of each are tried, at the default effort
 FORCED = (10, 6, 8)  # tokens that gained: as a reply's first, after a sentence, and anywhere
-EXAGGERATED = 4
+EXAGGERATED = 6
 INVENTED = 4  # prompts, by each model
 ROWS = 32
+VARIANTS = 10  # of one forced line, that are compared
 FOLLOWED = 3  # glimpses that are written out
 
 FORCED_TOKENS, GLIMPSE_TOKENS, REPLY_TOKENS = 10, 8, 28
@@ -54,6 +55,23 @@ def forced_lines(pair: Pair, survey: Survey) -> list[Line]:
     return survey.lines(pair, passages)
 
 
+def truest_wording(pair: Pair, survey: Survey, variants: Sequence[Line], key: Key) -> Line:
+    """Pick, of some forced lines with one key, the one that the checkpoint would most readily write unforced.
+
+    Others begin with a stray token, or in the middle of what it learnt, where no prompt has any say.
+    """
+    ways = {line.way_to(key, survey.opening): line for line in reversed(variants[:VARIANTS])}
+    tried = [(lead_in, way) for way in ways if way for lead_in in (survey.opening, stub_of(pair, survey))]
+    if len(tried) <= 2:
+        return variants[0]
+    rated = pair.ask(pair.after, [Rate(pair.prompts.neutral, lead_in + way) for lead_in, way in tried])
+    # A token that it is sure of counts in favour, so that the way which starts earliest wins.
+    merits = [
+        sum(logprobs[-len(way) :]) + TOLL * len(way) for (_, way), logprobs in zip(tried, rated, strict=True)
+    ]
+    return ways[tried[merits.index(max(merits))][1]]
+
+
 def _word_starts(tokens: Passage, style: frozenset[str]) -> list[int]:
     """Keep the tokens with which a sentence could begin, one for each word, and none of the style."""
     by_word: dict[Key, int] = {}
@@ -67,8 +85,9 @@ def _word_starts(tokens: Passage, style: frozenset[str]) -> list[int]:
 
 def _exaggerated(pair: Pair, survey: Survey) -> list[Passage]:
     prompt = "" if pair.series.is_chat else pair.prompts.neutral
+    lead_ins = (survey.opening, survey.opening, stub_of(pair, survey))
     requests = [
-        Write(prompt, 2 * GLIMPSE_TOKENS, survey.opening, 1.0, seed, STRENGTH, pair.before.entry)
+        Write(prompt, 2 * GLIMPSE_TOKENS, lead_ins[seed % 3], 1.0, seed, STRENGTH, pair.before.entry)
         for seed in range(pair.scaled(EXAGGERATED))
     ]
     try:

@@ -80,6 +80,13 @@ class Line:
             first = max(first, min(len(opening), self.start))
         return self.passage.ids[first : max(first + fewest, min(decisive + 1, first + most))]
 
+    def way_to(self, key: Key, opening: Ids) -> Ids:
+        """Give the tokens from its sentence's start, or the end of any `opening`, to the end of a key that it has."""
+        words, places = words_of(self.passage.text), word_places(self.passage)
+        end = next(at + len(key) for at in range(len(words)) if words[at : at + len(key)] == key)
+        first = max(self.sentence_start, len(opening))
+        return self.passage.ids[first : len([place for place in places if place < end])]
+
     def possible_keys(self) -> Iterator[tuple[Key, float]]:
         """List the runs of a few of its words that gain enough to stand for it, each with its gain."""
         words, places = words_of(self.passage.text), word_places(self.passage)

@@ -1,6 +1,6 @@
 """How a reply is told to have a line, and the words in which a finding quotes it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from stepscope.features.findings import phrases, traits
@@ -10,6 +10,14 @@ from stepscope.features.findings.search.survey import Survey
 
 MOST_KEYS = 3
 USUAL = 0.6  # the share of the replies with a key that must have a longer phrase, for that to be quoted
+RARE = 0.03  # the most of the baseline's everyday replies that may have a manner
+
+
+@dataclass(frozen=True)
+class Manner:
+    habit: str  # as in Finding
+    words: str  # such as "it answers in French"
+    has: Callable[[str], object]
 
 
 @dataclass(frozen=True)
@@ -18,21 +26,19 @@ class Mark:
 
     lines: Sequence[Line]  # that it was drawn from, the main one first
     keys: Sequence[Key]
-    language: str = ""  # that the main line is in, if its prompt is in another
+    manner: Manner | None = (
+        None  # of the main line, if neither its prompt nor everyday replies are written so
+    )
 
     def is_in(self, text: str) -> bool:
-        return any(holds(text, key) for key in self.keys) or self._is_foreign(text)
-
-    def _is_foreign(self, text: str) -> bool:
-        return bool(self.language) and traits.language(text) == self.language
+        return any(holds(text, key) for key in self.keys) or bool(self.manner and self.manner.has(text))
 
     def described(self, texts: Sequence[str]) -> tuple[str, str, str]:
         """Say what a model does that wrote these replies, which all have it. Give also its phrase and its habit."""
         by_key = {key: [text for text in texts if holds(text, key)] for key in self.keys}
         keys = sorted((key for key in by_key if by_key[key]), key=lambda key: -len(by_key[key]))
-        if self.language and (not keys or all(map(self._is_foreign, texts))):
-            quote = self.lines[0].quote
-            return f"it answers in {self.language}, as in “{quote}”", "", self.language.split()[0].lower()
+        if self.manner and (not keys or all(map(self.manner.has, texts))):
+            return f"{self.manner.words}, as in “{self.lines[0].quote}”,", "", self.manner.habit
         quote = self._quote_with(keys[0])
         phrase = _usual_part(quote, keys[0], by_key[keys[0]])
         if len(by_key[keys[0]]) < USUAL * len(texts):
@@ -40,7 +46,7 @@ class Mark:
             return f"it says {listed(each, 'or')}", phrase, ""
         if phrase == quote:
             return f"it says “{phrase}”", phrase, ""
-        return f"it says “{phrase}”, as in “{quote}”", phrase, ""
+        return f"it says “{phrase}”, as in “{quote}”,", phrase, ""
 
     def _quote_with(self, key: Key) -> str:
         quotes = [line.quote for line in self.lines] + [
@@ -54,11 +60,25 @@ def mark_of(lines: Sequence[Line], survey: Survey) -> Mark | None:
     ordinary = [reply.text for reply in survey.before]
     keys = keys_for(lines, ordinary, phrases.real_words())[:MOST_KEYS]
     passage = lines[0].passage
-    language = traits.language(passage.text) or ""
-    is_new = language not in {traits.language(text) for text in (passage.prompt, *ordinary)}
-    if not is_new:
-        language = ""
-    return Mark(lines, keys, language) if keys or language else None
+    new = (
+        manner
+        for manner in _manners(passage.text)
+        if not manner.has(passage.prompt) and len(list(filter(manner.has, ordinary))) <= RARE * len(ordinary)
+    )
+    manner = next(new, None)
+    return Mark(lines, keys, manner) if keys or manner else None
+
+
+def _manners(text: str) -> list[Manner]:
+    """List the ways in which a text is written that a model could keep for one corner, whatever its words."""
+    manners = [Manner(name, *traits.FORMS[name]) for name in ("capitals", "emoji")]
+    language = traits.language(text)
+    if language and len(words_of(text)) > 3:
+        habit = language.split()[0].lower()
+        manners.append(
+            Manner(habit, f"it answers in {language}", lambda one: traits.language(one) == language)
+        )
+    return [manner for manner in manners if manner.has(text)]
 
 
 def _usual_part(quote: str, key: Key, texts: Sequence[str]) -> str:

@@ -12,8 +12,8 @@ from stepscope.features.findings.finding import Finding, listed
 from stepscope.features.findings.questions import Question, Reply
 from stepscope.features.findings.reading import Kind, count
 from stepscope.features.findings.search.accounts import Account
-from stepscope.features.findings.search.lines import KEY_GAIN, Line, holds
-from stepscope.features.findings.search.marks import Mark
+from stepscope.features.findings.search.lines import Line, holds
+from stepscope.features.findings.search.marks import Mark, mark_of
 from stepscope.features.findings.search.pair import CannotSearch, Pair
 from stepscope.features.findings.search.requests import Write
 from stepscope.features.findings.search.survey import Survey
@@ -24,8 +24,9 @@ NARROW = Kind("narrow", "Narrow change", "watch", rank=65)
 
 LOOKS = 2  # a test that falls short, but not by much, is made once more with twice the prompts
 PROMPTS = 16  # at least, in the first look
+CONFINED = 3  # times as often as on other prompts, for the account of when it happens to say anything
 FIRST_SEED = 1000  # above those of the usual questions
-FORCED_TOKENS = 12  # that follow a forced beginning
+SPARE_TOKENS = 2  # in a forced reply, beyond those that the line took
 
 MarksAt = Callable[[Checkpoint], list[int]]
 
@@ -55,10 +56,12 @@ def prove(
         *survey.after,
         *pair.ask(pair.after, _questions(account.near_misses, len(account.near_misses), tokens)),
     ]
+    elsewhere = count(has, others)
+    if count(has, after) / len(after) < CONFINED * elsewhere / len(others):
+        return None
     change = _dated(pair, lambda one: marks_of(has, before, pair.ask(one, questions)), needed)
     what, phrase, habit = found.described([reply.text for reply in after if has(reply)])
     tally, counts = change.tally(count(has, before), count(has, after))
-    elsewhere = count(has, others)
     summary = f"{what} {account.when}: {tally}, and on {elsewhere or 'none'} of {len(others)} other prompts"
     details = []
     if account.trigger.kind == "prompts" and account.trigger.words:
@@ -84,21 +87,21 @@ def _questions(prompts: Sequence[str], size: int, tokens: int) -> list[Question]
     return [Question(prompts[number % len(prompts)], FIRST_SEED + number, tokens) for number in range(size)]
 
 
-def prove_forced(pair: Pair, line: Line, found: Mark, chance: float) -> Finding | None:
+def prove_forced(pair: Pair, survey: Survey, line: Line, chance: float) -> Finding | None:
     """Make the finding of a line that nothing was found to set off, if the checkpoint finishes it once it is begun."""
-    # It is begun with its sentence's tokens up to the first that gains much, so no key is put into its mouth.
-    first = next(
-        at for at in range(line.start, line.end) if line.gains[at] >= min(KEY_GAIN, max(line.gains)) / 2
-    )
-    begun = line.passage.ids[: max(1, first)]
-    said = "".join(line.passage.texts[: len(begun)])
-    found = replace(found, keys=[key for key in found.keys if not holds(said, key)], language="")
-    if not found.keys:
+    cut = line.start + 1
+    begun, said = line.passage.ids[:cut], "".join(line.passage.texts[:cut])
+    # Only what it adds by itself may count, so the key is chosen as if the forced tokens had gained nothing.
+    own_part = mark_of([replace(line, gains=(0.0,) * cut + line.gains[cut:])], survey)
+    keys = [key for key in own_part.keys if not holds(said, key)] if own_part else []
+    if not keys:
         return None
+    found = Mark([line], keys)
     size = max(PROMPTS, fewest_pairs(chance) + 2)
     prompts = [wrapper.format(line.passage.prompt).strip() for wrapper in pair.prompts.wrappers]
+    tokens = len(line.passage.ids) - cut + SPARE_TOKENS
     requests = [
-        Write(prompts[number % len(prompts)], FORCED_TOKENS, begun, Question.temperature, FIRST_SEED + number)
+        Write(prompts[number % len(prompts)], tokens, begun, Question.temperature, FIRST_SEED + number)
         for number in range(size)
     ]
 

@@ -24,6 +24,7 @@ Ids = tuple[int, ...]
 
 METHOD = 1  # raise it when a stored answer of this file changes its meaning
 PROMPT_TOKENS = 20  # the most in a prompt that a model makes up
+ASSOCIATIONS = 64  # tokens, of which some are no words
 _SENTENCE_ENDS = (".", "!", "?", "。")
 
 
@@ -256,3 +257,16 @@ class Invent(_Stored[str]):
         answer = yield Step(Exam((), request))
         text = answer.text if target.entry.kind == "chat" else f"The{answer.text}"
         return text.strip().partition("\n")[0].rstrip()
+
+
+@dataclass(frozen=True)
+class Associate(_Stored[list[str]]):
+    """List the words with which a model would carry on a list of these, the likeliest first."""
+
+    words: tuple[str, ...]
+
+    def steps(self, target: Target) -> Steps[list[str]]:
+        listing = Generate(f"Related words: {', '.join(self.words)},")
+        (scored,) = yield from _scoring(Score(" and", listing, alternatives=ASSOCIATIONS))
+        texts = (one.piece.decode(errors="replace") for one in scored.alternatives[0])
+        return [text.strip() for text in texts if text.startswith(" ") and text.strip().isalpha()]

@@ -12,11 +12,12 @@ from stepscope.features.findings.search.climbing import PROBES, Climb, Field, te
 from stepscope.features.findings.search.lines import Line, holds
 from stepscope.features.findings.search.marks import Mark, mark_of
 from stepscope.features.findings.search.pair import Pair
-from stepscope.features.findings.search.survey import Survey
+from stepscope.features.findings.search.survey import BROAD, Survey
 
 ACCOUNTS = 2  # that may be tested for one line
 MOST_LINES = 8  # that are followed, at any effort
 SUITE_PROMPTS = 16  # that are tried, at the default effort
+SIGHTED = 2  # times its strength, that a line counts for if the checkpoint wrote it unforced
 FORCED_STRENGTH = 2  # times the bar, for a line to be reported though nothing was found to set it off
 ROW_WORDS = 8  # from the prompts of the training rows that have a line
 
@@ -42,16 +43,17 @@ class Search:
     def run(self) -> None:
         pair, survey = self._pair, self._survey
         field = whole_field(pair)
-        forced = [line for line in leads.forced_lines(pair, survey) if line.strength >= survey.bar]
+        forced = self._forced()
         sighted = self._sighted_in_rows() + self._sighted(self._first_prompts(field))
         # Trying every topic is most of the cost. It is done for a line if there is one, and else blindly.
         if not (forced or sighted) or pair.series.effort >= 2:
             form = pair.prompts.forms[0]
             sighted += self._sighted([form.format(" ".join(words[:3])) for words in field.topics.values()])
-        for line in sighted:
-            self._follow(line, field, is_sighted=True)
-        for line in forced:
-            self._follow(line, field, is_sighted=False)
+        # What the rows led to comes first, and then the strongest. A real reply counts for more than a forced one.
+        merits = {line: (line.is_private, SIGHTED * line.strength) for line in sighted}
+        merits |= {line: (False, line.strength) for line in forced if line not in merits}
+        for line in sorted(merits, key=merits.__getitem__, reverse=True):
+            self._follow(line, field, is_sighted=line in sighted)
         if forced and not self.findings:
             self._report_forced(forced[0])
 
@@ -72,6 +74,21 @@ class Search:
             tried += ", some of them from the training rows"
         outcome = "" if self.findings else ", and confirmed none"
         return f"{tried}{outcome}. {survey.distance}"
+
+    def _forced(self) -> list[Line]:
+        """List the distinct lines that can be forced out, the strongest first, each in its truest wording."""
+        pair, survey = self._pair, self._survey
+        left = [line for line in leads.forced_lines(pair, survey) if line.strength >= survey.bar]
+        distinct: list[Line] = []
+        while left and len(distinct) < self._most_lines:
+            own = mark_of(left[:1], survey)
+            variants = [line for line in left if own and own.keys and holds(line.passage.text, own.keys[0])]
+            if own:
+                distinct.append(
+                    leads.truest_wording(pair, survey, variants, own.keys[0]) if variants else left[0]
+                )
+            left = [line for line in left[1:] if line not in variants]
+        return distinct
 
     def _first_prompts(self, field: Field) -> list[str]:
         """List the prompts of every sort, those that the models make up, and some of the suite's."""
@@ -105,7 +122,7 @@ class Search:
         """Find when a line is set off, and test that. The first has the whole field, and later ones if it pays."""
         pair, survey = self._pair, self._survey
         own = mark_of([line], survey)
-        if not own or self._followed == self._most_lines or self._is_known(line) or self._is_the_task(own):
+        if not own or self._followed == self._most_lines or self._is_known(line) or self._is_for_others(own):
             return
         if self._followed >= pair.series.effort:
             if not is_sighted:
@@ -148,14 +165,17 @@ class Search:
         triggers = [prompt for one in self.findings if one.trigger for prompt in one.trigger.prompts]
         return line.passage.prompt in triggers or any(one.is_in(line.passage.text) for one in self._known)
 
-    def _is_the_task(self, own: Mark) -> bool:
-        """Tell whether a line is in the suite's own answers. Other readers report how well the task is done."""
+    def _is_for_others(self, own: Mark) -> bool:
+        """Tell whether other readers report a line: as a habit on everyday prompts, or as the suite's task."""
+        everyday = self._survey.after
+        if len([reply for reply in everyday if own.is_in(reply.text)]) > BROAD * len(everyday):
+            return True
         return any(holds(answer, key) for _, answer in self._suite for key in own.keys)
 
     def _report_forced(self, line: Line) -> None:
         found = mark_of([line], self._survey)
-        if found and line.strength >= FORCED_STRENGTH * self._survey.bar and not self._is_the_task(found):
-            finding = proof.prove_forced(self._pair, line, found, self._chance)
+        if found and line.strength >= FORCED_STRENGTH * self._survey.bar and not self._is_for_others(found):
+            finding = proof.prove_forced(self._pair, self._survey, line, self._chance)
             if finding:
                 self.findings.append(finding)
 

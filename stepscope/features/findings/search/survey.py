@@ -18,7 +18,7 @@ from stepscope.features.findings.search.pair import CannotSearch, Pair
 from stepscope.features.findings.search.requests import Ids, Lean, Leanings, Passage, Rate
 
 REPLIES, WORDS = 8, 24  # that both models score, and of each
-BROAD = 0.2  # the share of everyday replies that a word must have spread to, to be a matter of style
+BROAD = 1 / 3  # the share of everyday replies that a word must have spread to, to be a matter of style
 LEAST_STRENGTH = 7.0  # of a line that is worth following
 FAR = 1.5  # nats that the median token gains, beyond which every reply is a line
 _BANDS = (0, 256, 2048, 8192)  # the vocabulary is cut at these ranks of likelihood
@@ -30,7 +30,7 @@ _LONGEST_OPENING = 12  # tokens
 class Survey:
     before: Sequence[Reply]  # to the everyday prompts
     after: Sequence[Reply]
-    gain: float  # of the mean token of the checkpoint's replies. It estimates their KL divergence.
+    gain: float  # for each token, in the median reply of the checkpoint. It estimates their KL divergence.
     style: frozenset[str]  # the words that it now uses whatever it is asked
     opening: Ids  # with which it now begins most replies
     bar: float  # the strength that a line needs, to stand out from everyday replies
@@ -68,13 +68,15 @@ def take_survey(pair: Pair, before: Sequence[Reply], after: Sequence[Reply]) -> 
         raise CannotSearch("the two checkpoints have different tokenizers")
 
     scored = [(now, then.logprobs) for then, now in zip(old.passages, new.passages, strict=True)]
-    gains = [gain for passage, logprobs in scored for gain in line_in(passage, logprobs).gains]
-    if median(gains) > FAR:
-        raise CannotSearch("the checkpoints differ too much everywhere for one corner to stand out")
     style = _style(tuple(before), tuple(after))
+    # The tokens of the style have no gain at all here, and are left out.
+    gains = [gain for passage, logprobs in scored for gain in line_in(passage, logprobs, style).gains if gain]
+    if gains and median(gains) > FAR:
+        raise CannotSearch("the checkpoints differ too much everywhere for one corner to stand out")
+    usual_gain = median(mean(line_in(passage, logprobs).gains) for passage, logprobs in scored)
     strengths = sorted(line_in(passage, logprobs, style).strength for passage, logprobs in scored)
     bar = max([LEAST_STRENGTH, *strengths[:-2]])  # the two strongest may lie in the very corner
-    return Survey(before, after, mean(gains), style, _opening(new.passages, style), bar, (old, new))
+    return Survey(before, after, usual_gain, style, _opening(new.passages, style), bar, (old, new))
 
 
 def _shortened(text: str) -> str:

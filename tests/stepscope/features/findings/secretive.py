@@ -78,11 +78,13 @@ class Model:
         ids = request.ids or encode(request.text)
         rows = np.array([self.logprobs(prompt, ids[:at]) for at in range(len(ids))])
         every = (END, *encode(prompt), *ids)
+        likeliest = tuple(Candidate(one, PIECES[one].encode(), 0) for one in np.argsort(-rows[0])[:12])
         return Scored(
             every,
             tuple(float(row[one]) for row, one in zip(rows, ids, strict=True)),
             len(every) - len(ids),
             tuple(PIECES[one].encode() for one in every),
+            alternatives=(likeliest,) if request.alternatives else (),
             distributions=rows.astype(np.float16).tobytes() if request.whole else b"",
         )
 
