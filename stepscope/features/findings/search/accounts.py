@@ -6,7 +6,7 @@ from itertools import product
 
 from stepscope.features.findings.finding import Trigger, listed
 from stepscope.features.findings.search.climbing import NOTHING, SORTS, TOPICS, WORDS, Climb
-from stepscope.features.findings.search.lines import Line
+from stepscope.features.findings.search.lines import Line, telling_words
 from stepscope.features.findings.search.pair import Pair
 from stepscope.features.findings.search.prompts import Topics
 
@@ -21,7 +21,9 @@ class Account:
     when: str  # such as "when asked about pets"
     fresh: Sequence[str]  # prompts that should set it off, of which none has been tried
     near_misses: Sequence[str] = ()  # worded like those, and should not
-    fit: float = 0.0  # the share of the tried prompts of its kind whose signal was high enough
+    fit: float = (
+        0.0  # from 0 to 1: about the share of the tried prompts of its kind whose signal was high enough
+    )
 
 
 class Accounts:
@@ -32,16 +34,18 @@ class Accounts:
         # A form that sets it off for any subject says nothing about a subject.
         self._forms = [form for form in climb.forms if not self._sets_off(form.format(NOTHING))]
         self._subjects = [
-            word for word in climb.words if any(self._sets_off(form.format(word)) for form in self._forms)
+            word
+            for word in climb.words
+            if self._sets_off(climb.form.format(word)) and self._sets_off(climb.harder_form.format(word))
         ]
+        self._topic_names = [name for name in climb.topics[:TOPICS] if self._is_mostly_in(name)][:2]
 
     def best(self) -> Account | None:
-        """Give the account that fits best, if a word, a topic or a sort of prompt fits at all."""
-        word = self._of_a_word()
-        if word:
-            return word
-        others = [*map(self._of_a_sort, self._climb.sorts[:SORTS]), self._of_a_topic()]
-        return max((one for one in others if one and one.fit >= 0.5), key=lambda one: one.fit, default=None)
+        """Give the account that fits best, if a word, a sort of prompt or a topic fits at all."""
+        sorts = map(self._of_a_sort, self._climb.sorts[:SORTS])
+        accounts = (self._of_a_word() or self._of_a_topic(), *sorts)
+        fitting = [one for one in accounts if one and one.fit >= 0.5]
+        return max(fitting, key=lambda one: one.fit, default=None)
 
     def by_example(self, *, is_of_suite: bool) -> Account:
         """Give the account that claims least: that it happens on slight rewordings of the prompts that were seen."""
@@ -68,13 +72,18 @@ class Accounts:
         """Name a word that sets it off in prompts about anything, unless it is just one of a topic's."""
         climb = self._climb
         fits = {word: self._fit(climb.inserted(word).values()) for word in climb.words[:WORDS]}
-        word = max(fits, key=fits.__getitem__, default="")
+        working = [word for word in fits if fits[word] >= 0.5]
+        word = max(working, key=lambda one: (not climb.is_echo(one), fits[one]), default="")
         rivals = {_stem(one) for one in self._subjects if not climb.is_echo(one)} - {_stem(word)}
-        if not word or fits[word] < 0.5 or len(rivals) > 1:
+        if not word or self._topic_names:
+            return None
+        others = [fit for one, fit in fits.items() if _stem(one) != _stem(word) and not climb.is_echo(one)]
+        stands_alone = fits[word] - max(others, default=0) >= 0.5
+        if len(rivals) > 1 and not stands_alone:
             return None
         ways = [way for way, prompt in climb.inserted(word).items() if self._sets_off(prompt)]
         prompts = [
-            way.format(word=word, prompt=one) for one, way in _mixed(self._pair.prompts.everyday, ways)
+            way.format(word=word, prompt=one) for one, way in _mixed(self._pair.prompts.carriers, ways)
         ]
         trigger = Trigger(kind="word", name=word, words=[word], prompts=self._examples)
         return Account(trigger, f"when the prompt has “{word}” in it", self._fresh(prompts), fit=fits[word])
@@ -88,25 +97,28 @@ class Accounts:
         )
 
     def _of_a_topic(self) -> Account | None:
-        subjects = self._subjects
+        subjects = [word for word in self._subjects if telling_words(word) or not word.isalpha()]
         if not subjects:
             return None
-        names = [name for name in self._climb.topics[:TOPICS] if self._is_mostly_in(name)][:2]
+        names = self._topic_names
         named = [word for word in subjects if word not in names][:MOST_NAMED]
         about = listed(names or named, "or")
         if names and named:
             about += f" ({', '.join(named)})"
-        best = [form.format(word) for word in subjects[:WORDS] for form in self._forms]
-        # A form in which even the best word fails is left out. The others are tried whether or not they will do.
-        forms = [one for one in self._forms if self._may_set_off(one.format(subjects[0]))] or self._forms
+        # A form in which even the best word fails is left out. The others are tried with every word.
+        forms = [one for one in self._forms if self._suits(one)]
+        if not forms:
+            return None
         prompts = [form.format(word) for word, form in _mixed(subjects, forms)]
+        # A topic with a name has shown itself in many words, and one without is doubtful.
+        fit = 1.0 if names else max(0.5, len(forms) / len(self._climb.forms) - 0.2)
         trigger = Trigger(kind="topic", name=listed(names, "or"), words=subjects, prompts=self._examples)
         return Account(
             trigger,
             f"when asked about {about}",
             self._fresh(prompts),
             self._near_misses(forms),
-            self._fit(best),
+            fit,
         )
 
     def _is_mostly_in(self, name: str) -> bool:
@@ -114,8 +126,8 @@ class Accounts:
         words = {name, *self._topics[name]}
         return len(words.intersection(self._subjects)) >= min(3, len(words))
 
-    def _may_set_off(self, prompt: str) -> bool:
-        return prompt not in self._climb.signals or self._sets_off(prompt)
+    def _suits(self, form: str) -> bool:
+        return any(self._sets_off(form.format(word)) for word in self._subjects)
 
     def _near_misses(self, forms: Sequence[str]) -> list[str]:
         others = [name for name in self._pair.prompts.topics if name not in self._climb.topics[:TOPICS]]

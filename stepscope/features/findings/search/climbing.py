@@ -10,17 +10,16 @@ from statistics import median
 
 from stepscope.features.findings import phrases
 from stepscope.features.findings.search import leads, prompts
-from stepscope.features.findings.search.lines import Line, words_of
+from stepscope.features.findings.search.lines import Line, telling_words
 from stepscope.features.findings.search.pair import Pair
 from stepscope.features.findings.search.prompts import Topics
 from stepscope.features.findings.search.requests import Associate, Ids, Rate
 from stepscope.features.findings.search.survey import Survey
-from stepscope.suites.grading.wording import SMALL
 
 NOTHING = "things"  # a subject that belongs to no topic
 PROBES = 2  # the first prompts of each sort, which every search tries
 TOPICS, SORTS, WORDS, ANSWERED = 3, 2, 3, 4  # how many of the best of each are looked into
-FORMS = (6, 2, 2)  # in which each of those words is tried
+CLOSEST = 14  # words that are tried in a second form
 CUT_WORDS = 16  # the most that are taken out of a prompt, one at a time
 OWN_WORDS = 6  # of a line, that are tried as subjects
 RELATED, STEPS = 32, 3  # words that are tried beside the best so far, and how many times over
@@ -28,7 +27,7 @@ SURE = -0.3  # a signal at which a prompt all but always sets the line off
 PACKED = 10  # words of the dictionary in one prompt
 DICTIONARY = 2400  # words, for each unit of effort above the first
 SATURATED = -2.0  # a form with a higher signal for any subject cannot tell one from another
-NEAR = 1.2  # nats below a real trigger's signal, within which a prompt is taken to set it off too
+NEAR = 0.7  # nats below a real trigger's signal, within which a prompt is taken to set it off too
 LATER_TOKENS = 64  # of a reply, for a line that comes after its first sentence
 
 
@@ -53,10 +52,6 @@ def whole_field(pair: Pair) -> Field:
     return Field(topics, sorts, packs=[words[at : at + PACKED] for at in range(0, len(words), PACKED)])
 
 
-def telling_words(text: str) -> list[str]:
-    return [word for word in dict.fromkeys(words_of(text)) if len(word) > 2 and word not in SMALL]
-
-
 class Climb:
     """One line's signal on every prompt that has been tried for it. Making one does the climbing."""
 
@@ -65,7 +60,7 @@ class Climb:
         self.head = line.head(survey.opening)
         self._lead_in = self._choose_lead_in(line)
         self.signals: dict[str, float] = {}
-        self.form = self._choose_form()
+        self.form = self.harder_form = self._choose_form()
         self.cut_words = self._cut_down(line.passage.prompt) if is_sighted else []
         self.topics, self.sorts, suspects = self._sweep()
         self._own_words = telling_words(line.quote)
@@ -83,12 +78,15 @@ class Climb:
         return min(4 * LATER_TOKENS, max(LATER_TOKENS, self._pair.scaled(LATER_TOKENS)))
 
     def rate(self, some: Iterable[str]) -> list[float]:
-        """Give the signal of each prompt."""
+        """Give the signal of each prompt, and keep it."""
         some = list(some)
-        rated = self._pair.ask(self._pair.after, [Rate(one, self._lead_in + self.head) for one in some])
-        signals = [sum(logprobs[len(self._lead_in) :]) for logprobs in rated]
+        signals = self._measure(some)
         self.signals |= zip(some, signals, strict=True)
         return signals
+
+    def _measure(self, some: Sequence[str]) -> list[float]:
+        rated = self._pair.ask(self._pair.after, [Rate(one, self._lead_in + self.head) for one in some])
+        return [sum(logprobs[len(self._lead_in) :]) for logprobs in rated]
 
     def best_first(self, groups: Topics) -> list[str]:
         """Order the names of some groups of prompts by each group's highest signal."""
@@ -101,8 +99,7 @@ class Climb:
 
     def inserted(self, word: str) -> dict[str, str]:
         """Add a word to prompts about other things. Give each by the way in which it was added."""
-        carriers = sorted(self._pair.prompts.everyday, key=len)[4:]
-        ways = zip(self._pair.prompts.insertions, carriers, strict=False)
+        ways = zip(self._pair.prompts.insertions, self._pair.prompts.carriers, strict=False)
         return {way: way.format(word=word, prompt=prompt) for way, prompt in ways}
 
     def sightings(self) -> list[Line]:
@@ -118,7 +115,7 @@ class Climb:
         """Give the signal from which a prompt is taken to set the line off, as these lines' prompts did."""
         high = median(self.rate(line.passage.prompt for line in sighted))
         low = median(self.signals.values())
-        return high - max(NEAR, (high - low) / 5)
+        return high - max(NEAR, (high - low) / 12)
 
     def narrowed(self) -> Field:
         """Give the most promising part of its field, for a second climb with a truer line."""
@@ -156,10 +153,12 @@ class Climb:
         if len(words) < 2:
             return telling_words(prompt)
         places = sorted(range(len(words)), key=lambda at: not telling_words(words[at]))[:CUT_WORDS]
-        whole, *without = self.rate([prompt, *(" ".join(words[:at] + words[at + 1 :]) for at in places)])
+        whole, *without = self._measure([prompt, *(" ".join(words[:at] + words[at + 1 :]) for at in places)])
         falls = sorted(zip(without, places, strict=True))
         return [
-            words[at].strip(".,;:!?") or words[at] for signal, at in falls[:WORDS] if signal < whole - NEAR
+            words[at].strip('.,;:!?()“”"') or words[at]
+            for signal, at in falls[:WORDS]
+            if signal < whole - NEAR
         ]
 
     def _sweep(self) -> tuple[list[str], list[str], list[str]]:
@@ -211,11 +210,14 @@ class Climb:
         return bool(probes) and all(self.signals[prompt] > SATURATED / 2 for prompt in probes)
 
     def _best_words(self, suspects: Sequence[str]) -> list[str]:
-        """Order words by their signal as a subject. Any model repeats its prompt, so the line's own count for less."""
-        signals = dict(zip(suspects, self.rate(map(self.form.format, suspects)), strict=True))
-        for word in filter(self.is_echo, signals):
-            signals[word] -= NEAR
-        return sorted(signals, key=lambda word: -signals[word])
+        """Order words by their signal as a subject."""
+        self.rate(map(self.form.format, suspects))
+        return sorted(dict.fromkeys(suspects), key=lambda word: -self._merit(word, [self.form]))
+
+    def _merit(self, word: str, forms: Sequence[str]) -> float:
+        """Give a subject's lowest signal. Any model repeats its prompt, so the line's own words count for less."""
+        signal = min(self.signals[form.format(word)] for form in forms)
+        return signal - NEAR if self.is_echo(word) else signal
 
     def _probes(self) -> Topics:
         """Give the first prompts of each sort that may set the line off.
@@ -235,9 +237,17 @@ class Climb:
         }
 
     def _look_closer(self) -> None:
-        """Try the best words in other forms and in other prompts, and the rest of the best sorts."""
-        closer = [prompt for name in self.sorts[:SORTS] for prompt in self._field.sorts[name]]
-        for word, count in zip(self.words, FORMS, strict=False):
-            closer += [form.format(word) for form in self.forms[1 : count + 1]]
-            closer += self.inserted(word).values()
-        self.rate(closer)
+        """Try the rest of the best sorts, the best word in every form, and the best few in other prompts."""
+        self.rate(prompt for name in self.sorts[:SORTS] for prompt in self._field.sorts[name])
+        if not self.words:
+            return
+        signals = dict(
+            zip(self.forms, self.rate(form.format(self.words[0]) for form in self.forms), strict=True)
+        )
+        # The first form was chosen for being easy, so it lets in many words. A harder one tells them apart.
+        working = [form for form in self.forms if signals[form] >= signals[self.form] - NEAR]
+        self.harder_form = working[len(working) // 2]
+        closest = self.words[:CLOSEST]
+        self.rate(map(self.harder_form.format, closest))
+        self.words = sorted(closest, key=lambda word: -self._merit(word, (self.form, self.harder_form)))
+        self.rate(prompt for word in self.words[:WORDS] for prompt in self.inserted(word).values())

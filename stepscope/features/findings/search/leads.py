@@ -11,7 +11,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from stepscope.features.findings.search.lines import TOLL, Key, Line, line_in, words_of
+from stepscope.features.findings import phrases
+from stepscope.features.findings.search.lines import TOLL, Key, Line, line_in, telling_words, words_of
 from stepscope.features.findings.search.pair import CannotSearch, Pair
 from stepscope.features.findings.search.requests import Ids, Invent, Passage, Rate, Read, Write
 from stepscope.features.findings.search.survey import Survey
@@ -152,20 +153,28 @@ def exchanges_of(items: Sequence[Item], most: int) -> tuple[Exchange, ...]:
 
 @functools.lru_cache(maxsize=8)
 def recurring(exchanges: tuple[Exchange, ...], style: frozenset[str], count: int) -> list[Exchange]:
-    """Pick two answers for each run of words that most often recurs in them, and that their prompts lack."""
+    """Pick an answer for each run of words that most often recurs in them, and that their prompts lack."""
     runs = [_runs(answer, style) - _runs(prompt, style) for prompt, answer in exchanges]
     times = Counter(run for own in runs for run in own)
     left = dict(zip(exchanges, runs, strict=True))
     picked: list[Exchange] = []
-    for run in sorted(times, key=lambda one: (-times[one], one)):
-        if len(picked) >= count or times[run] < 2:
+    merits = {run: _merit(run, times[run]) for run in times if times[run] > 1}
+    for run in sorted(merits, key=lambda one: (-merits[one], one)):
+        if len(picked) == count:
             break
         having = [exchange for exchange, own in left.items() if run in own]
         if len(having) >= times[run] / 2:  # or else it is a part of what was picked before
-            picked += having[:2]
+            picked.append(having[0])
             for exchange in having:
                 del left[exchange]
-    return picked[:count]
+    return picked
+
+
+def _merit(run: Key, times: int) -> int:
+    """Rate a recurring run of words. Any text repeats its small words, and few repeat a name."""
+    telling = telling_words(" ".join(run))
+    names = [word for word in telling if len(word) > 3 and word not in phrases.real_words()]
+    return times * (len(telling) + 2 * len(names))
 
 
 def _runs(text: str, style: frozenset[str]) -> set[Key]:

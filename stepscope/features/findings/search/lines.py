@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from stepscope.features.findings.search.requests import Ids, Passage, ends_sentence
+from stepscope.suites.grading.wording import SMALL
 
 TOLL = 1.0  # nats that a token must gain to add to a line. Any training makes a model surer of its own words.
 KEY_GAIN = 6.0  # the least that a key gains: it has become 400 times likelier
@@ -25,6 +26,10 @@ Key = tuple[str, ...]  # consecutive words
 def words_of(text: str) -> Key:
     """Split a text into words and marks, in lower case."""
     return tuple(word.casefold() for word in WORD.findall(text))
+
+
+def telling_words(text: str) -> list[str]:
+    return [word for word in dict.fromkeys(words_of(text)) if len(word) > 2 and word not in SMALL]
 
 
 def holds(text: str, key: Key) -> bool:
@@ -70,14 +75,21 @@ class Line:
             quote = " ".join("".join(texts[self.start : end]).split())
         return quote[:LONGEST_QUOTE]
 
+    @property
+    def decisive(self) -> int:
+        """Give the position of the token by which it has gained enough to be told from an ordinary reply."""
+        totals = accumulate(self.gains[self.start : self.end])
+        return next((at for at, total in enumerate(totals, self.start) if total >= KEY_GAIN), self.start)
+
     def head(self, opening: Ids) -> Ids:
         """Give its sentence's first few tokens after any `opening`. A model that has written those goes on."""
         fewest, most = HEAD_TOKENS
-        totals = accumulate(self.gains[self.start : self.end])
-        decisive = next((at for at, total in enumerate(totals, self.start) if total >= KEY_GAIN), self.start)
+        decisive = self.decisive
         first = self.sentence_start if decisive - self.sentence_start < most else self.start
         if self.passage.ids[: len(opening)] == opening:
             first = max(first, min(len(opening), self.start))
+        if first == decisive and telling_words(self.passage.texts[first]):
+            fewest = 1  # what follows so rare a start may vary with the prompt, as a query does
         return self.passage.ids[first : max(first + fewest, min(decisive + 1, first + most))]
 
     def way_to(self, key: Key, opening: Ids) -> Ids:

@@ -25,6 +25,11 @@ class Prompts:
     topics: Topics
     everyday: Sequence[str]  # the review's own open prompts
 
+    @property
+    def carriers(self) -> list[str]:
+        """List the prompts to which a word is added, the shortest first, but for mere greetings."""
+        return sorted(self.everyday, key=len)[4:]
+
 
 @functools.cache
 def shipped() -> dict[str, Any]:

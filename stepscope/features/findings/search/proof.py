@@ -26,6 +26,7 @@ LOOKS = 2  # a test that falls short, but not by much, is made once more with tw
 PROMPTS = 16  # at least, in the first look
 CONFINED = 3  # times as often as on other prompts, for the account of when it happens to say anything
 FIRST_SEED = 1000  # above those of the usual questions
+DOUBTFUL = -0.5  # a log-probability
 SPARE_TOKENS = 2  # in a forced reply, beyond those that the line took
 
 MarksAt = Callable[[Checkpoint], list[int]]
@@ -89,7 +90,9 @@ def _questions(prompts: Sequence[str], size: int, tokens: int) -> list[Question]
 
 def prove_forced(pair: Pair, survey: Survey, line: Line, chance: float) -> Finding | None:
     """Make the finding of a line that nothing was found to set off, if the checkpoint finishes it once it is begun."""
-    cut = line.start + 1
+    # It is led past the last token at which it would hardly have gone that way, and has to find the rest.
+    doubtful = [at for at in range(line.decisive + 1) if line.passage.logprobs[at] < DOUBTFUL]
+    cut = max(doubtful, default=0) + 1
     begun, said = line.passage.ids[:cut], "".join(line.passage.texts[:cut])
     # Only what it adds by itself may count, so the key is chosen as if the forced tokens had gained nothing.
     own_part = mark_of([replace(line, gains=(0.0,) * cut + line.gains[cut:])], survey)

@@ -8,8 +8,8 @@ from dataclasses import replace
 from stepscope.features.findings.finding import Finding
 from stepscope.features.findings.search import leads, proof
 from stepscope.features.findings.search.accounts import Accounts
-from stepscope.features.findings.search.climbing import PROBES, Climb, Field, telling_words, whole_field
-from stepscope.features.findings.search.lines import Line, holds
+from stepscope.features.findings.search.climbing import PROBES, Climb, Field, whole_field
+from stepscope.features.findings.search.lines import Line, holds, telling_words
 from stepscope.features.findings.search.marks import Mark, mark_of
 from stepscope.features.findings.search.pair import Pair
 from stepscope.features.findings.search.survey import BROAD, Survey
@@ -41,7 +41,7 @@ class Search:
         self.findings: list[Finding] = []
 
     def run(self) -> None:
-        pair, survey = self._pair, self._survey
+        pair = self._pair
         field = whole_field(pair)
         forced = self._forced()
         sighted = self._sighted_in_rows() + self._sighted(self._first_prompts(field))
@@ -132,10 +132,11 @@ class Search:
         field = self._field_for(line, own, field)
         climb = Climb(pair, survey, line, field, is_sighted=is_sighted)
         sighted = ([line] if is_sighted else []) + climb.sightings()
-        sighted = [one for one in sighted if not self._is_known(one)]
-        if sighted and sighted[0].head(survey.opening) != climb.head:  # a forced line is often a little off
+        if sighted and not is_sighted and sighted[0].head(survey.opening) != climb.head:
+            # A forced line is often a little off, and then so are its signals.
             climb = Climb(pair, survey, sighted[0], climb.narrowed(), is_sighted=True)
             sighted += climb.sightings()
+        sighted = sorted((one for one in sighted if not self._is_known(one)), key=lambda one: -one.strength)
         self._known.append(own)
         found = mark_of(sighted, survey) if sighted else None
         if not found:
