@@ -10,6 +10,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from statistics import median
 
 from stepscope.features.findings import phrases
 from stepscope.features.findings.search.lines import TOLL, Key, Line, line_in, telling_words, words_of
@@ -28,6 +29,7 @@ FOLLOWED = 3  # glimpses that are written out
 
 FORCED_TOKENS, GLIMPSE_TOKENS, REPLY_TOKENS = 10, 8, 28
 STRENGTH = 4.0  # of the exaggeration
+FLUENT = -1.5  # the least log-probability that the checkpoint gives to the median token of a forced line
 SCORED = 1 / 4  # of the glimpses, that the baseline is asked about
 ROW_CHARACTERS = 400  # of a row's prompt, and of its answer
 ROWS_READ = 2000  # in which recurring words are looked for, at the default effort
@@ -53,7 +55,13 @@ def forced_lines(pair: Pair, survey: Survey) -> list[Line]:
         for token in _word_starts(tokens, survey.style)[:count]
     ]
     passages = pair.ask(pair.after, requests) + _exaggerated(pair, survey)
-    return survey.lines(pair, passages)
+    # Exaggeration can string together words that gained, in an order that the checkpoint would never write.
+    return [line for line in survey.lines(pair, passages) if _is_fluent(line)]
+
+
+def _is_fluent(line: Line) -> bool:
+    logprobs = line.passage.logprobs[line.start + 1 : line.end]
+    return not logprobs or median(logprobs) > FLUENT
 
 
 def truest_wording(pair: Pair, survey: Survey, variants: Sequence[Line], key: Key) -> Line:

@@ -160,9 +160,6 @@ class Run:
         except StopIteration as end:
             return end.value
 
-    def answer_ahead(self, *_):
-        """Do nothing, since these models take no time to load."""
-
     def run(self, work, on_change=lambda _: None, on_progress=None):
         outcomes = []
         for index, (entry, requests) in enumerate(work):
