@@ -23,7 +23,7 @@ app = typer.Typer(
 )
 for part in (serve, files, *features.parts("command")):
     for name, command in part.COMMANDS.items():
-        app.command(name)(command)
+        app.command(name, short_help=command.__doc__)(command)  # or --help would cut it short
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -24,6 +24,7 @@ def setting(name: str, help: str, **more: Any) -> Any:
 
 
 _OPTION_HELP = "Any registry field of a checkpoint, such as n_head=12."
+_SUITE_HELP = "The run's own test: a text, CSV, JSON(L) or Parquet file. A report, a Space or a public server publishes it."
 _SHARED = {
     "precision": Annotated[
         spec.Precision | None, setting("precision", "Default: the fastest that is true to the weights.")
@@ -49,9 +50,7 @@ _SHARED = {
     "system": Annotated[
         str | None, setting("system", "The system prompt that the run was trained with.", metavar="TEXT")
     ],
-    "suite": Annotated[
-        Path | None, typer.Option("--suite", help="The run's own test: a text, CSV, JSON(L) or Parquet file.")
-    ],
+    "suite": Annotated[Path | None, typer.Option("--suite", help=_SUITE_HELP)],
     "grader": Annotated[
         list[str] | None,
         typer.Option(
