@@ -24,7 +24,9 @@ def setting(name: str, help: str, **more: Any) -> Any:
 
 
 _OPTION_HELP = "Any registry field of a checkpoint, such as n_head=12."
-_SUITE_HELP = "The run's own test: a text, CSV, JSON(L) or Parquet file. A report, a Space or a public server publishes it."
+_SUITE_HELP = (
+    "The run's test: a text, CSV, JSON(L) or Parquet file. A report, Space or public server publishes it."
+)
 _SHARED = {
     "precision": Annotated[
         spec.Precision | None, setting("precision", "Default: the fastest that is true to the weights.")
