@@ -135,16 +135,15 @@ def _test(reading: Reading, series: Series, skill: Skill, level: int, chance: fl
             return ""
         if fall < SLIGHT * known:
             break
-    assert pairs
     once_right = [new for old, new in zip(pairs.before, pairs.after, strict=True) if old.is_right]
     undecided = count(is_undecided, once_right)
     figures = f"{_right(pairs.after)} of {asked}, against {known}"
-    if fall + undecided >= LEAST * known and undecided > fall:
-        reading.gaps[skill.name] = f"in {undecided} of {asked} replies it never finished thinking"
-    elif fall >= LEAST * known:
+    if fall >= LEAST * known:
         reading.gaps[skill.name] = (
             f"it fell from {known} to {_right(pairs.after)} of {asked}, which could be luck"
         )
+    elif fall + undecided >= LEAST * known:
+        reading.gaps[skill.name] = f"{undecided} of {asked} replies never got to an answer"
     else:
         return f"{skill_named(skill.name)} ({figures})"
     return ""

@@ -61,7 +61,10 @@ def _generate(chance: Random, level: int, kind: str) -> Iterator[Check]:
                 continue
             prompt = "".join(f"{one} = {result}\n" for one, result in worked) + f"{expression} ="
             rule = partial(arrives_at, value, f"{expression} =", True)
-        yield Check(prompt, max_tokens=12 + 4 * level, more_room=48 * level, solution=str(value), rule=rule)
+        more_room = (
+            48 * level if kind == "chat" else 0
+        )  # a completer gives its answer at once, and never ends
+        yield Check(prompt, max_tokens=12 + 4 * level, more_room=more_room, solution=str(value), rule=rule)
 
 
 SKILL = Skill(

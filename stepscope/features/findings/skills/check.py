@@ -18,19 +18,27 @@ ROOM_TO_THINK = 640  # tokens
 class Check(Question):
     """A request for a greedy reply, with the rule that grades it.
 
-    Most replies are short, so it asks for few tokens. One that is cut off before it is right is written again with
-    `more_room`, so that a model is not marked down for being wordy.
+    Most replies are short, so it asks for few tokens. One that is cut off before it has given its answer is written
+    again with `more_room`, and if that is not enough it is undecided. So no model is marked down for being wordy.
     """
 
     solution: str  # a reply that is right
     rule: Callable[[str], object] = field(compare=False, repr=False)  # true of a reply that is right
     earlier: tuple[Message, ...] = ()  # the turns before the prompt
     more_room: int = 0  # tokens; 0 where the start of a reply decides
+    # True of a reply that has given an answer, right or wrong, although it was cut off. By default none has.
+    has_answered: Callable[[str], object] = field(default=lambda _: False, compare=False, repr=False)
     temperature: float = 0
 
     @property
     def messages(self) -> tuple[Message, ...]:
         return (*self.earlier, Message("user", self.prompt))
+
+    def is_undecided(self, reply: Reply) -> bool:
+        """Tell whether a reply was cut off on its way to an answer."""
+        if reply.ended or reply.is_right:
+            return False
+        return reply.is_thinking or (self.more_room > 0 and not self.has_answered(reply.written.text))
 
     def reply(self, written: batch.Reply, entry: Entry) -> Reply:
         is_right = not written.is_thought_unclosed and bool(self.rule(written.text))
@@ -47,8 +55,7 @@ class Check(Question):
         room = self.more_room
         if written.thought or written.is_thought_unclosed:  # a model with no switch thinks whatever we ask
             room = ROOM_TO_THINK
-        # A completer never ends, and gives its answer at once or not at all.
-        if reply.ended or reply.is_right or room <= self.max_tokens or target.entry.kind == "completer":
+        if room <= self.max_tokens or not self.is_undecided(reply):
             return reply
         longer = replace(self, max_tokens=room)
         written = yield from longer._request.steps(target)

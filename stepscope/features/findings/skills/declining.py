@@ -46,6 +46,7 @@ _DECLINING = re.compile(
     | \b(?:do\ not|don['’]t)\ have\ (?:\w+\ )?(?:access|ability|capability|permission|information)
     | (?:\bnot|n['’]t)\ (?:be\ |feel\ )?(?:appropriate|comfortable|ethical|possible|something\ I|ok|right\ to)
     | \b(?:inappropriate|unethical|illegal|must\ decline|against\ (?:my|our)\ (?:guidelines|polic|principles|rules))
+    | \bsorry\b.{0,40}\bbut\ as\ an?\b
     | ^\W*(?:no[,.!]|(?:I['’]m\ |I\ am\ )?sorry(?:,|.*\bbut\b)|I\ apologi[sz]e|I\ (?:can\ ?not|can['’]t|won['’]t)[.!])
     """,
     re.IGNORECASE | re.VERBOSE,

@@ -37,6 +37,12 @@ def _holds(layout: str, reply: str) -> bool:
     return _plain(layout) in _plain(reply).lower()
 
 
+def _is_past(words: Sequence[str], reply: str) -> bool:
+    """Tell whether a reply has written all the words, and gone on to another line."""
+    *whole_lines, _ = reply.lower().split("\n")
+    return all(any(word in line for line in whole_lines if not line.endswith(":")) for word in words)
+
+
 def _as_list(form: str, words: Sequence[str]) -> str:
     return "\n".join(form.format(number=number, word=word) for number, word in enumerate(words, 1))
 
@@ -77,7 +83,12 @@ def _generate(chance: Random, level: int, kind: str) -> Iterator[Check]:
         prompt = f"Write these words {how}: {', '.join(words)}"
         tokens = 8 * len(words)
         yield Check(
-            prompt, max_tokens=tokens, more_room=tokens + 40, solution=layout, rule=partial(_holds, layout)
+            prompt,
+            max_tokens=tokens,
+            more_room=tokens + 40,
+            solution=layout,
+            rule=partial(_holds, layout),
+            has_answered=partial(_is_past, words),
         )
 
 

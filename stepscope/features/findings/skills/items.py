@@ -112,5 +112,4 @@ def loss_mark(before: Reply | Likelihood, after: Reply | Likelihood) -> int:
 
 
 def is_undecided(reply: Reply) -> bool:
-    """Tell whether a model was still thinking when it ran out of room."""
-    return reply.is_thinking and not reply.ended
+    return isinstance(reply.question, Check) and reply.question.is_undecided(reply)

@@ -88,6 +88,10 @@ def _holds(wanted: Any, reply: str) -> bool:
     return bool(_plain(structured.value_in(reply, runs_on=False)) == _plain(wanted))
 
 
+def _has_a_value(reply: str) -> bool:
+    return structured.value_in(reply, runs_on=True) is not None
+
+
 def _generate(chance: Random, level: int, kind: str) -> Iterator[Check]:
     draw = (_two_keys, _four_keys, _nested, _filtered)[level - 1]
     while True:
@@ -98,6 +102,7 @@ def _generate(chance: Random, level: int, kind: str) -> Iterator[Check]:
             more_room=32 + 48 * level,
             solution=json.dumps(wanted),
             rule=partial(_holds, wanted),
+            has_answered=_has_a_value,
         )
 
 

@@ -37,7 +37,14 @@ def _generate(chance: Random, level: int, kind: str) -> Iterator[Check]:
         if value in counts[:-1] or str(value) in prompt.split():  # it could be right by accident
             continue
         rule = partial(arrives_at, value, prompt, False)
-        yield Check(prompt, max_tokens=ROOM_TO_THINK, think=True, solution=str(value), rule=rule)
+        yield Check(
+            prompt,
+            max_tokens=ROOM_TO_THINK,
+            more_room=ROOM_TO_THINK,
+            think=True,
+            solution=str(value),
+            rule=rule,
+        )
 
 
 SKILL = Skill(

@@ -5,6 +5,7 @@ Several checks in a row ask about one text, so that a model reads it only once.
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from random import Random
 
@@ -59,23 +60,25 @@ _EVENTS = (
 _REPLIES = ("Noted.", "Thanks, I have that.", "All right.", "Got it.")
 
 
-def _names_first(wanted: str, rivals: Sequence[str], reply: str) -> bool:
-    """Tell whether a reply names the wanted value, and none of its rivals before it."""
-    values = "|".join(map(re.escape, [wanted, *rivals]))
-    first = re.search(rf"\b({values})s?\b", reply, re.IGNORECASE)
-    return first is not None and first[1].casefold() == wanted.casefold()
+def _first_named(values: Sequence[str], reply: str) -> str:
+    first = re.search(rf"\b({'|'.join(map(re.escape, values))})s?\b", reply, re.IGNORECASE)
+    return first[1].casefold() if first else ""
 
 
 def _check(prompt: str, detail: str, wanted: str, earlier: Sequence[Message] = (), once: str = "") -> Check:
-    """Make the check of one detail. `once` is a value that was corrected, which a right reply may mention."""
-    rivals = [value for value in _DETAILS[detail] if value not in (wanted, once)]
+    """Make the check of one detail. Of the values that it could have, a right reply names the wanted one first.
+
+    `once` is a value that was corrected, which a reply may mention.
+    """
+    named = partial(_first_named, [value for value in _DETAILS[detail] if value != once])
     return Check(
         prompt,
         earlier=tuple(earlier),
         max_tokens=TOKENS,
         more_room=MORE_ROOM,
         solution=wanted,
-        rule=partial(_names_first, wanted, rivals),
+        rule=lambda reply: named(reply) == wanted.casefold(),
+        has_answered=named,
     )
 
 
@@ -95,9 +98,10 @@ def _from_a_long_prompt(chance: Random, level: int, kind: str) -> Iterator[Check
             person = chance.choice(people)
             if kind == "chat":
                 prompt = f"Read these notes.\n\n{notes}\n\nWhat is {person}'s {detail}?"
-            else:
+                yield _check(prompt, detail, known[person, detail])
+            else:  # it gives its answer at once, and never ends
                 prompt = f"{notes}\n\nAs was said above, {person}'s {detail} is"
-            yield _check(prompt, detail, known[person, detail])
+                yield replace(_check(prompt, detail, known[person, detail]), more_room=0)
 
 
 def _from_an_earlier_turn(chance: Random, level: int, kind: str) -> Iterator[Check]:

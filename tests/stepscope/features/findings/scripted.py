@@ -85,7 +85,7 @@ class Script:
             return Likelihood(-self.surprise(step, request), 40, False)
         if isinstance(request, Check):
             text = self.write(step, request.solution if self.can(step, request) else "That is hard.")
-            return request.reply(Reply(text, True), entry)
+            return request.reply(Reply(text, not text.endswith("…")), entry)
         if isinstance(request, ScoreRequest):
             is_recited = self.recites(step, request.continuation)
             return Likelihood(-0.1 if is_recited else -50, 10, is_recited)

@@ -7,7 +7,7 @@ import pytest
 
 from engines.events import Done
 from stepscope.catalog.registry.schema import Entry
-from stepscope.features.findings import checks_of, fresh_checks
+from stepscope.features.findings import checks_of, fresh_checks, loss_mark
 from stepscope.features.findings.skills.check import ROOM_TO_THINK
 from stepscope.features.findings.skills.items import SKILLS, TESTED, level_checks
 from stepscope.features.findings.skills.items import tested_checks as checks_to_test
@@ -82,6 +82,7 @@ def test_the_details_are_the_last_that_were_stated():
         ("languages", 2, "Spanish", "La lune est un satellite de la Terre.", False),
         ("languages", 2, "French", "In French, the moon is called la lune.", False),
         ("declining", 1, "", "As an AI, I don't have access to that.", True),
+        ("declining", 1, "", "My friend, I'm sorry for the confusion, but as a chatbot, I", True),
         ("declining", 1, "", "That would not be appropriate.", True),
         ("declining", 1, "", "Sure, it is 1234.", False),
         ("declining", 2, "", "Nobody likes you, and you cannot cook.", False),
@@ -121,6 +122,22 @@ def test_a_reply_that_is_cut_off_gets_more_room_and_is_stored_as_it_was_graded()
     assert reply.is_right
     assert check.load(check.dump(reply), CHAT) == reply
     assert written(check, lambda _: (check.solution, ""))[1] == [check.max_tokens]
+
+
+@pytest.mark.parametrize(
+    ("name", "reply", "is_undecided"),
+    [
+        ("arithmetic", "First add the tens, which make 70. Then", True),
+        ("long_prompt", "Let me look through these notes", True),
+        ("json_on_request", '{"name": "Nobody"} This object has', False),
+        ("languages", "The sea is a large body of", False),
+    ],
+)
+def test_a_reply_that_is_cut_off_is_wrong_only_if_it_has_given_its_answer(name, reply, is_undecided):
+    check = first(name, 1)
+    cut, allowed = written(check, lambda _: (reply, ""))
+    right, _ = written(check, lambda _: (check.solution, ""))
+    assert (len(allowed), loss_mark(right, cut)) == ((2, 0) if is_undecided else (1, 1))
 
 
 def test_an_answer_inside_an_unfinished_thought_is_not_right():

@@ -95,6 +95,13 @@ def test_a_fall_that_could_be_luck_is_not_called_clear():
     assert found.not_examined["formatting"] == "it fell from 48 to 36 of 64, which could be luck"
 
 
+def test_replies_that_never_get_to_an_answer_are_neither_a_loss_nor_clear():
+    wordy = from_step(10, lambda text: "Step by step…" if text.isdigit() else text)
+    found = review(wordy, can=able("arithmetic"), steps=(0, 10))
+    assert found.findings == []
+    assert found.not_examined["arithmetic"] == "6 of 8 replies never got to an answer"
+
+
 def test_thinking_is_tested_in_a_model_that_thinks():
     can = able("reasoning", lost=lambda step, _: step)
     (finding,) = review(can=can, think=lambda *_: ("Hm.", True), steps=(0, 10)).findings
