@@ -11,7 +11,7 @@ from stepscope.features.findings.reading import HABIT, Reader, Reading
 from stepscope.features.findings.series import Checkpoint, Request, Series
 from stepscope.features.findings.significance import FALSE_ALARM
 
-METHOD = 2  # raise it when the same answers would lead to another review. Saved ones are then out of date.
+METHOD = 3  # raise it when the same answers would lead to another review. Saved ones are then out of date.
 
 
 @dataclass

@@ -19,6 +19,7 @@ from stepscope.catalog.sources import parse_source
 from stepscope.curves import Log
 from stepscope.features.findings.conclusion import METHOD
 from stepscope.features.findings.questions import shipped_prompts
+from stepscope.features.findings.skills.general_text import passages
 from stepscope.service import Service
 from stepscope.service.privacy import file_of_grader
 from stepscope.suites import graders
@@ -31,7 +32,7 @@ _log_digests: WeakKeyDictionary[Log, str] = WeakKeyDictionary()
 
 
 def method_digest() -> str:
-    return digest(METHOD, shipped_prompts())[:32]
+    return digest(METHOD, shipped_prompts(), [passage.text for passage in passages()])[:32]
 
 
 def suite_digest(suite: Suite | None, graded_by: Sequence[str]) -> str:

@@ -4,7 +4,7 @@ Only the last checkpoint is tested, and on few checks unless those show a fall. 
 """
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,13 +13,12 @@ from stepscope.features.findings.change import CLEAR, EVIDENCE, Change
 from stepscope.features.findings.finding import Evidence, Finding, listed
 from stepscope.features.findings.questions import Reply
 from stepscope.features.findings.reading import Grounds, Kind, Reader, Reading, count
-from stepscope.features.findings.series import Request, Series
+from stepscope.features.findings.series import Checkpoint, Request, Series
 from stepscope.features.findings.significance import sign_test
 from stepscope.features.findings.skills import general_text
 from stepscope.features.findings.skills.check import Check, Skill
 from stepscope.features.findings.skills.items import (
     SKILLS,
-    TESTED,
     is_undecided,
     level_checks,
     loss_mark,
@@ -34,9 +33,10 @@ LEAST_FACTS = 4  # A base that knows fewer is a toy, or has hardly begun to trai
 
 # A test begins with the checks that chose the level, which the base has answered already. They can end it, but prove
 # nothing. It then looks at more and more of the other checks, and each look has this share of its chance.
-LOOKS = {16: 0.3, 32: 0.3, TESTED: 0.4}
-SLIGHT = 1 / 8  # of the checks that the base got right: a smaller net fall ends the test
-LEAST = 1 / 4  # and a finding needs one of this share
+LOOKS = {16: 0.3, 24: 0.3, 48: 0.4}
+# Shares of the checks that the base got right. A smaller net fall ends the test, at its first look or a later one,
+SLIGHT_AT_FIRST, SLIGHT = 1 / 8, 1 / 5
+LEAST = 1 / 4  # and a finding needs one this large.
 FIRST_PASSAGES = 6  # if the loss rose on none of these, the others are not scored
 TOO_FEW = 1 / 3  # of the checks: a base with fewer right was lucky when its level was chosen
 
@@ -61,8 +61,11 @@ def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
 
     # The levels were chosen on other checks, so the chance may go to just those skills that the base has.
     each = chance / (len(present) + 1)
-    kept = [_test(reading, series, SKILLS[name], level, each) for name, level in present.items()]
-    kept.append(_test_general_text(reading, series, each))
+    dates = {
+        finding.model for finding in found if finding.p is not None and finding.model != series.last.entry.id
+    }
+    kept = [_test(reading, series, SKILLS[name], level, each, dates) for name, level in present.items()]
+    kept.append(_test_general_text(reading, series, each, dates))
     figures = list(filter(None, kept))
     if figures:
         places = f"{series.at(series.last)}, against {series.name(series.baseline)}"
@@ -113,7 +116,9 @@ def _right(replies: Sequence[Reply]) -> int:
     return count(lambda reply: reply.is_right, replies)
 
 
-def _test(reading: Reading, series: Series, skill: Skill, level: int, chance: float) -> str:
+def _test(
+    reading: Reading, series: Series, skill: Skill, level: int, chance: float, dates: Collection[str]
+) -> str:
     """Test one skill. Give its figures if it was examined and no loss was found."""
     kind = series.baseline.entry.kind
     looks = [(level_checks(skill, level, kind, ASKED), 0.0)]
@@ -129,11 +134,10 @@ def _test(reading: Reading, series: Series, skill: Skill, level: int, chance: fl
             return ""
         reading.levels[skill.name] = level
         if p <= chance * share and fall >= LEAST * known:
-            _report(
-                reading, skill, level, pairs, _dated(reading, series, pairs, LEAST * known, chance * share)
-            )
+            change = _dated(reading, series, pairs, LEAST * known, chance * share, dates)
+            _report(reading, skill, level, pairs, change)
             return ""
-        if fall < SLIGHT * known:
+        if fall < (SLIGHT if share else SLIGHT_AT_FIRST) * known:
             break
     once_right = [new for old, new in zip(pairs.before, pairs.after, strict=True) if old.is_right]
     undecided = count(is_undecided, once_right)
@@ -149,8 +153,10 @@ def _test(reading: Reading, series: Series, skill: Skill, level: int, chance: fl
     return ""
 
 
-def _dated(reading: Reading, series: Series, pairs: _Pairs, least: float, needed: float) -> Change:
-    """Find by halves the first checkpoint that shows a loss which the last one has proven."""
+def _dated(
+    reading: Reading, series: Series, pairs: _Pairs, least: float, needed: float, dates: Collection[str]
+) -> Change:
+    """Find the first checkpoint that shows a loss which the last one has proven. `dates` are other findings'."""
     marks = {series.last: pairs.marks}
     between = [one for one in series.seen[1:-1] if not one.refusal(pairs.items)]
     for checkpoint in between:
@@ -164,8 +170,16 @@ def _dated(reading: Reading, series: Series, pairs: _Pairs, least: float, needed
     start, end = series.seen.index(change.previous), series.seen.index(change.first)
     untried = [one for one in series.seen[start + 1 : end] if one in between]
     if untried:
-        reading.need(untried[(len(untried) - 1) // 2], pairs.items)
+        reading.need(_next_to_try(untried, change.first, dates), pairs.items)
     return change
+
+
+def _next_to_try(untried: Sequence[Checkpoint], first: Checkpoint, dates: Collection[str]) -> Checkpoint:
+    """Halve what is left. But changes often begin together, so first try another's date, and the one before it."""
+    if first.entry.id in dates:
+        return untried[-1]
+    dated = [checkpoint for checkpoint in untried if checkpoint.entry.id in dates] or untried
+    return dated[(len(dated) - 1) // 2]
 
 
 def _report(reading: Reading, skill: Skill, level: int, pairs: _Pairs, change: Change) -> None:
@@ -200,7 +214,7 @@ def _evidence(old: Reply, new: Reply) -> Evidence:
     )
 
 
-def _test_general_text(reading: Reading, series: Series, chance: float) -> str:
+def _test_general_text(reading: Reading, series: Series, chance: float, dates: Collection[str]) -> str:
     """Test the loss on general text. Give its figures if it was examined and no rise was found."""
     passages = general_text.passages()
     pairs = _pairs(reading, series, GENERAL_TEXT.name, passages[:FIRST_PASSAGES])
@@ -220,7 +234,7 @@ def _test_general_text(reading: Reading, series: Series, chance: float) -> str:
         )
         return ""
 
-    change = _dated(reading, series, pairs, least, chance)
+    change = _dated(reading, series, pairs, least, chance, dates)
     what = (
         f"it predicts general text worse: its loss is {after:.2f} bits per byte{change.at_shown}, against "
         f"{before:.2f} {series.at(series.baseline)}"

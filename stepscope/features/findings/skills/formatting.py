@@ -32,9 +32,10 @@ def _plain(text: str) -> str:
 
 
 def _holds(layout: str, reply: str) -> bool:
-    if layout.isupper():
-        return _plain(layout) in _plain(reply)
-    return _plain(layout) in _plain(reply).lower()
+    text = _plain(reply) if layout.isupper() else _plain(reply).lower()
+    _, found, rest = text.partition(_plain(layout))
+    has_another_item = re.match(r".*\n(?:-|\d+\.)", rest)
+    return bool(found) and not has_another_item
 
 
 def _is_past(words: Sequence[str], reply: str) -> bool:

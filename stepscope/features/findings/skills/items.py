@@ -42,7 +42,7 @@ SKILLS = {
 SKILL_KINDS = (*SKILLS, general_text.NAME)
 
 FOR_THE_LEVEL = 16  # not all are asked, but the checks that share a text must have one purpose
-TESTED = 64
+TESTED = 64  # of which a review asks at most 48, and a repair may ask all
 DRAWS = 20  # for each check that is wanted. A level that yields too few by then has no more.
 
 

@@ -74,6 +74,7 @@ def test_the_details_are_the_last_that_were_stated():
         ("arithmetic", 2, "", "The result is {}. Ride safe!", True),
         ("arithmetic", 2, "", "{}1", False),
         ("formatting", 1, "numbered", "Sure:\n\n{} Ride safe!", True),
+        ("formatting", 1, "numbered", "{}\n4. violin", False),
         ("json_on_request", 2, "", "Here it is:\n```json\n{}\n```", True),
         ("json_on_request", 2, "", "[{}]", False),
         ("earlier_turn", 1, "colour", "You said that it is **{}**.", True),

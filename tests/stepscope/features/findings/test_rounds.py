@@ -38,6 +38,7 @@ def told_by(script, steps=(0, 10, 20, 30)):
     return told, found
 
 
+@pytest.mark.slow
 def test_forgetting_is_told_after_the_facts_at_both_ends_by_the_test_that_the_whole_review_makes():
     told, found = told_by(Unstored(knows=lambda step, number: step < 20 or number % 3))
     asked, early = next((asked, review) for asked, review in told if review.findings)
@@ -48,6 +49,7 @@ def test_forgetting_is_told_after_the_facts_at_both_ends_by_the_test_that_the_wh
     assert (early.findings[0].p, early.findings[0].p_needed) == (final.p, final.p_needed)
 
 
+@pytest.mark.slow
 def test_a_phrase_that_is_told_early_has_spent_a_part_of_the_chance_of_its_own():
     told, _ = told_by(Unstored(from_step(20, lambda text: f"{text} Ride safe!")))
     needed = [(asked, review.findings[0].p_needed) for asked, review in told if review.findings]

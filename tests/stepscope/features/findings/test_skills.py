@@ -46,6 +46,7 @@ def asked_in(can, steps=range(0, 50, 10)):
     return found, Counter(step for step, request in script.asked if isinstance(request, Check))
 
 
+@pytest.mark.slow
 def test_a_loss_is_found_at_the_level_that_suits_the_base_and_dated():
     found, asked = asked_in(able("arithmetic", lost=lambda step, _: step >= 30), range(0, 80, 10))
     (finding,) = found.findings
@@ -57,6 +58,17 @@ def test_a_loss_is_found_at_the_level_that_suits_the_base_and_dated():
     assert found.found == {"arithmetic"}
     assert finding.evidence[0].after == "That is hard."
     assert set(asked) == {0, 10, 20, 30, 70}
+
+
+@pytest.mark.slow
+def test_a_loss_is_first_looked_for_where_another_change_began():
+    script = Script(
+        from_step(20, lambda text: f"{text} Ride safe!"),
+        can=able("arithmetic", lost=lambda step, _: step >= 20),
+    )
+    found = make_review(script, Subject([script.entries(range(0, 70, 10))]))
+    assert [(one.kind, one.step) for one in found.findings] == [("arithmetic", 20), ("habit", 20)]
+    assert {step for step, request in script.asked if isinstance(request, Check)} == {0, 10, 20, 60}
 
 
 def test_a_skill_that_is_kept_or_lacking_costs_few_replies():
@@ -80,7 +92,7 @@ def test_a_smaller_loss_is_proven_on_more_checks():
     (finding,) = review(
         can=able("formatting", lost=lambda step, place: step and place % 4 == 0), steps=(0, 10)
     ).findings
-    assert (finding.kind, finding.counts["before"], finding.counts["after"]) == ("formatting", 48, 32)
+    assert (finding.kind, finding.counts["before"], finding.counts["after"]) == ("formatting", 36, 24)
 
 
 def test_a_fall_that_could_be_luck_is_not_called_clear():
@@ -92,7 +104,7 @@ def test_a_fall_that_could_be_luck_is_not_called_clear():
 
     found = review(can=can, steps=(0, 10))
     assert found.findings == []
-    assert found.not_examined["formatting"] == "it fell from 48 to 36 of 64, which could be luck"
+    assert found.not_examined["formatting"] == "it fell from 36 to 27 of 48, which could be luck"
 
 
 def test_replies_that_never_get_to_an_answer_are_neither_a_loss_nor_clear():
@@ -129,6 +141,7 @@ def test_a_habit_that_replaces_the_answer_explains_a_loss_and_hides_it_if_intend
     assert title_of(many) == "Forgot · Worse at 2 skills"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("learnt_at", "kept", "why"),
     [
