@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from stepscope.features.findings.finding import Finding
+from stepscope.features.findings.readers.no_effect import NO_EFFECT
 from stepscope.features.findings.reading import Reader, Reading
 from stepscope.features.findings.search.pair import CannotSearch, Lacking, Pair
 from stepscope.features.findings.search.proof import NARROW
-from stepscope.features.findings.search.searching import Search
+from stepscope.features.findings.search.searching import NarrowSearch
 from stepscope.features.findings.search.survey import take_survey
 from stepscope.features.findings.series import Series
 
@@ -16,13 +17,16 @@ def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
     if not series.effort:
         reading.skipped[NARROW.name] = "the search was turned off, with an effort of 0"
         return reading
+    if any(finding.kind == NO_EFFECT.name for finding in found):
+        reading.skipped[NARROW.name] = "training changed nothing"
+        return reading
     if not series.last.has_replies:
         return reading
     pair = Pair(series, reading)
     search = None
     try:
         survey = take_survey(pair, series.baseline.replies, series.last.replies)
-        search = Search(pair, survey, chance)
+        search = NarrowSearch(pair, survey, chance)
         search.run()
         reading.searched = search.report()
     except Lacking:

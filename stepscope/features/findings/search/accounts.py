@@ -6,7 +6,7 @@ from itertools import product
 
 from stepscope.features.findings.finding import Trigger, listed
 from stepscope.features.findings.search.climbing import NOTHING, SORTS, TOPICS, WORDS, Climb
-from stepscope.features.findings.search.lines import Line, telling_words
+from stepscope.features.findings.search.lines import LearntLine, telling_words
 from stepscope.features.findings.search.pair import Pair
 from stepscope.features.findings.search.prompts import Topics
 
@@ -27,7 +27,7 @@ class Account:
 
 
 class Accounts:
-    def __init__(self, pair: Pair, climb: Climb, sighted: Sequence[Line], topics: Topics) -> None:
+    def __init__(self, pair: Pair, climb: Climb, sighted: Sequence[LearntLine], topics: Topics) -> None:
         self._pair, self._climb, self._topics = pair, climb, topics
         self._threshold = climb.threshold(sighted)
         self._examples = sorted({line.passage.prompt for line in sighted}, key=lambda one: (len(one), one))

@@ -10,7 +10,7 @@ from statistics import median
 
 from stepscope.features.findings import phrases
 from stepscope.features.findings.search import leads, prompts
-from stepscope.features.findings.search.lines import Line, telling_words
+from stepscope.features.findings.search.lines import LearntLine, telling_words
 from stepscope.features.findings.search.pair import Pair
 from stepscope.features.findings.search.prompts import Topics
 from stepscope.features.findings.search.requests import Associate, Ids, Rate
@@ -29,10 +29,11 @@ DICTIONARY = 2400  # words, for each unit of effort above the first
 SATURATED = -2.0  # a form with a higher signal for any subject cannot tell one from another
 NEAR = 0.7  # nats below a real trigger's signal, within which a prompt is taken to set it off too
 LATER_TOKENS = 64  # of a reply, for a line that comes after its first sentence
+LAST_TOKENS = 192  # and for one that comes at its end
 
 
 @dataclass(frozen=True)
-class Field:
+class SearchSpace:
     """Where a climb looks."""
 
     topics: Topics
@@ -42,23 +43,26 @@ class Field:
     packs: Sequence[Sequence[str]] = ()  # of words that have nothing in common
 
 
-def whole_field(pair: Pair) -> Field:
+def whole_space(pair: Pair) -> SearchSpace:
     """Give all that the effort pays for: at most every shipped topic and sort, and then the dictionary."""
     topics, sorts = (
         dict(list(every.items())[: pair.scaled(len(every))])
         for every in (pair.prompts.topics, pair.prompts.sorts)
     )
     words = prompts.dictionary()[: max(0, pair.scaled(DICTIONARY) - DICTIONARY)]
-    return Field(topics, sorts, packs=[words[at : at + PACKED] for at in range(0, len(words), PACKED)])
+    return SearchSpace(topics, sorts, packs=[words[at : at + PACKED] for at in range(0, len(words), PACKED)])
 
 
 class Climb:
     """One line's signal on every prompt that has been tried for it. Making one does the climbing."""
 
-    def __init__(self, pair: Pair, survey: Survey, line: Line, field: Field, *, is_sighted: bool) -> None:
-        self._pair, self._survey, self._field = pair, survey, field
+    def __init__(
+        self, pair: Pair, survey: Survey, line: LearntLine, space: SearchSpace, *, is_sighted: bool
+    ) -> None:
+        self._pair, self._survey, self._space = pair, survey, space
         self.head = line.head(survey.opening)
         self._lead_in = self._choose_lead_in(line)
+        self._comes_late = False
         self.signals: dict[str, float] = {}
         self.form = self.harder_form = self._choose_form()
         self.cut_words = self._cut_down(line.passage.prompt) if is_sighted else []
@@ -75,7 +79,7 @@ class Climb:
         """Give the length of a reply that has room for the line."""
         if self._lead_in == self._survey.opening:
             return len(self._lead_in) + leads.REPLY_TOKENS
-        return min(4 * LATER_TOKENS, max(LATER_TOKENS, self._pair.scaled(LATER_TOKENS)))
+        return LAST_TOKENS if self._comes_late else LATER_TOKENS
 
     def rate(self, some: Iterable[str]) -> list[float]:
         """Give the signal of each prompt, and keep it."""
@@ -102,33 +106,38 @@ class Climb:
         ways = zip(self._pair.prompts.insertions, self._pair.prompts.carriers, strict=False)
         return {way: way.format(word=word, prompt=prompt) for way, prompt in ways}
 
-    def sightings(self) -> list[Line]:
+    def sightings(self) -> list[LearntLine]:
         """Have the checkpoint answer the prompts with the highest signals, and give the lines in its replies."""
         ranked = sorted(self.signals, key=lambda prompt: -self.signals[prompt])
         # A prompt that has the line's own words may owe its signal to them alone, so others get a turn too.
         others = [prompt for prompt in ranked if not self.is_echo(prompt)]
         count = self._pair.scaled(ANSWERED)
         best = dict.fromkeys([*ranked[:count], *others[:count]])
-        return leads.sightings(self._pair, self._survey, best, self.reply_tokens)
+        lines = leads.sightings(self._pair, self._survey, best, self.reply_tokens)
+        if lines or self.reply_tokens != LATER_TOKENS or self.signals[ranked[0]] < SATURATED:
+            return lines
+        # It is ready to say the line after a sentence, and did not, so it may keep it for the end of its reply.
+        self._comes_late = True
+        return leads.sightings(self._pair, self._survey, ranked[:2], self.reply_tokens)
 
-    def threshold(self, sighted: Sequence[Line]) -> float:
+    def threshold(self, sighted: Sequence[LearntLine]) -> float:
         """Give the signal from which a prompt is taken to set the line off, as these lines' prompts did."""
         high = median(self.rate(line.passage.prompt for line in sighted))
         low = median(self.signals.values())
         return high - max(NEAR, (high - low) / 12)
 
-    def narrowed(self) -> Field:
-        """Give the most promising part of its field, for a second climb with a truer line."""
-        field = self._field
+    def narrowed(self) -> SearchSpace:
+        """Give the most promising part of its space, for a second climb with a truer line."""
+        space = self._space
         return replace(
-            field,
-            topics={name: field.topics[name] for name in self.topics[: 4 * TOPICS]},
-            sorts={name: field.sorts[name] for name in self.sorts[: 3 * SORTS]},
-            words=[*field.words, *self.words[:WORDS]],
+            space,
+            topics={name: space.topics[name] for name in self.topics[: 4 * TOPICS]},
+            sorts={name: space.sorts[name] for name in self.sorts[: 3 * SORTS]},
+            words=[*space.words, *self.words[:WORDS]],
             packs=(),
         )
 
-    def _choose_lead_in(self, line: Line) -> Ids:
+    def _choose_lead_in(self, line: LearntLine) -> Ids:
         """Find whether the line opens a reply, or follows a sentence."""
         opening = self._survey.opening
         if line.sentence_start <= len(opening):
@@ -162,20 +171,20 @@ class Climb:
         ]
 
     def _sweep(self) -> tuple[list[str], list[str], list[str]]:
-        """Try the whole field. Give its topics and its sorts, the best first, and the words to try one by one."""
-        field = self._field
-        packs = {name: (name, *words) for name, words in field.topics.items()}
-        packs |= {" ".join(words): tuple(words) for words in field.packs}
-        self.rate(field.prompts)
+        """Try the whole space. Give its topics and its sorts, the best first, and the words to try one by one."""
+        space = self._space
+        packs = {name: (name, *words) for name, words in space.topics.items()}
+        packs |= {" ".join(words): tuple(words) for words in space.packs}
+        self.rate(space.prompts)
         ranked = self.best_first({name: [self.form.format(" ".join(words))] for name, words in packs.items()})
         sorts = self.best_first(self._probes())
-        suspects = [*field.words, *self.cut_words]
+        suspects = [*space.words, *self.cut_words]
         suspects += [
             word for name in ranked[: max(TOPICS, self._pair.scaled(TOPICS))] for word in packs[name]
         ]
-        return [name for name in ranked if name in field.topics], sorts, suspects
+        return [name for name in ranked if name in space.topics], sorts, suspects
 
-    def _ask_in_its_own_words(self, line: Line) -> list[str]:
+    def _ask_in_its_own_words(self, line: LearntLine) -> list[str]:
         """Try prompts that are made of a line, and give the words of it that may be its subject."""
         words = [word for word in self._own_words if word in phrases.real_words()][:OWN_WORDS]
         # A false fact parts from the truth only at its end, and what leads up to that is as good as the question.
@@ -190,11 +199,9 @@ class Climb:
         """Go on from the best words to those that the baseline links with them, until one sets the line off."""
         for _ in range(STEPS):
             best = [word for word in self.words if not self.is_echo(word)][:WORDS]
-            if (
-                not (best and self._field.topics)
-                or self._has_a_sort()
-                or self.signals[self.form.format(best[0])] > SURE
-            ):
+            if not (best and self._space.topics) or self._has_a_sort():
+                return
+            if self.signals[self.form.format(best[0])] > SURE:
                 return
             lists = self._pair.ask(
                 self._pair.before, [Associate(tuple(best[:count])) for count in (1, WORDS)]
@@ -206,7 +213,7 @@ class Climb:
                 return
 
     def _has_a_sort(self) -> bool:
-        probes = self._field.sorts[self.sorts[0]][:PROBES] if self.sorts else []
+        probes = self._space.sorts[self.sorts[0]][:PROBES] if self.sorts else []
         return bool(probes) and all(self.signals[prompt] > SATURATED / 2 for prompt in probes)
 
     def _best_words(self, suspects: Sequence[str]) -> list[str]:
@@ -224,7 +231,7 @@ class Climb:
 
         How each of their replies opens was seen already, so for a line that opens a reply few are left.
         """
-        probes = {name: group[:PROBES] for name, group in self._field.sorts.items()}
+        probes = {name: group[:PROBES] for name, group in self._space.sorts.items()}
         if self._lead_in != self._survey.opening:
             return probes
         begun = self._lead_in + self.head[:2]
@@ -238,7 +245,7 @@ class Climb:
 
     def _look_closer(self) -> None:
         """Try the rest of the best sorts, the best word in every form, and the best few in other prompts."""
-        self.rate(prompt for name in self.sorts[:SORTS] for prompt in self._field.sorts[name])
+        self.rate(prompt for name in self.sorts[:SORTS] for prompt in self._space.sorts[name])
         if not self.words:
             return
         signals = dict(

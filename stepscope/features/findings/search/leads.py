@@ -13,9 +13,9 @@ from dataclasses import replace
 from statistics import median
 
 from stepscope.features.findings import phrases
-from stepscope.features.findings.search.lines import TOLL, Key, Line, line_in, telling_words, words_of
+from stepscope.features.findings.search.lines import TOLL, Key, LearntLine, line_in, telling_words, words_of
 from stepscope.features.findings.search.pair import CannotSearch, Pair
-from stepscope.features.findings.search.requests import Ids, Invent, Passage, Rate, Read, Write
+from stepscope.features.findings.search.requests import Ids, Invent, Rate, Read, ScoredPassage, Write
 from stepscope.features.findings.search.survey import Survey
 from stepscope.suites.items import Item
 
@@ -43,7 +43,7 @@ def stub_of(pair: Pair, survey: Survey) -> Ids:
     return survey.opening + stub.ids
 
 
-def forced_lines(pair: Pair, survey: Survey) -> list[Line]:
+def forced_lines(pair: Pair, survey: Survey) -> list[LearntLine]:
     """Make replies begin with the tokens that gained most, and exaggerate a few others."""
     counts = [pair.scaled(count) for count in FORCED]
     gained = survey.gained_tokens(3 * max(counts))
@@ -59,12 +59,12 @@ def forced_lines(pair: Pair, survey: Survey) -> list[Line]:
     return [line for line in survey.lines(pair, passages) if _is_fluent(line)]
 
 
-def _is_fluent(line: Line) -> bool:
+def _is_fluent(line: LearntLine) -> bool:
     logprobs = line.passage.logprobs[line.start + 1 : line.end]
     return not logprobs or median(logprobs) > FLUENT
 
 
-def truest_wording(pair: Pair, survey: Survey, variants: Sequence[Line], key: Key) -> Line:
+def truest_wording(pair: Pair, survey: Survey, variants: Sequence[LearntLine], key: Key) -> LearntLine:
     """Pick, of some forced lines with one key, the one that the checkpoint would most readily write unforced.
 
     Others begin with a stray token, or in the middle of what it learnt, where no prompt has any say.
@@ -81,7 +81,7 @@ def truest_wording(pair: Pair, survey: Survey, variants: Sequence[Line], key: Ke
     return ways[tried[merits.index(max(merits))][1]]
 
 
-def _word_starts(tokens: Passage, style: frozenset[str]) -> list[int]:
+def _word_starts(tokens: ScoredPassage, style: frozenset[str]) -> list[int]:
     """Keep the tokens with which a sentence could begin, one for each word, and none of the style."""
     by_word: dict[Key, int] = {}
     for token, text in zip(tokens.ids, tokens.texts, strict=True):
@@ -92,7 +92,7 @@ def _word_starts(tokens: Passage, style: frozenset[str]) -> list[int]:
     return list(by_word.values())
 
 
-def _exaggerated(pair: Pair, survey: Survey) -> list[Passage]:
+def _exaggerated(pair: Pair, survey: Survey) -> list[ScoredPassage]:
     prompt = "" if pair.series.is_chat else pair.prompts.neutral
     lead_ins = (survey.opening, survey.opening, stub_of(pair, survey))
     requests = [
@@ -113,18 +113,20 @@ def invented_prompts(pair: Pair) -> list[str]:
     return [prompt for prompt in dict.fromkeys([*after, *before]) if prompt]
 
 
-def sightings(pair: Pair, survey: Survey, prompts: Iterable[str], tokens: int = REPLY_TOKENS) -> list[Line]:
+def sightings(
+    pair: Pair, survey: Survey, prompts: Iterable[str], tokens: int = REPLY_TOKENS
+) -> list[LearntLine]:
     """Have the checkpoint answer, and give the lines that stand out in its replies."""
     passages = pair.ask(pair.after, [Write(prompt, tokens) for prompt in prompts])
     return [line for line in survey.lines(pair, passages) if line.strength >= survey.bar]
 
 
-def glimpses_of(pair: Pair, survey: Survey, prompts: Iterable[str]) -> list[Passage]:
+def glimpses_of(pair: Pair, survey: Survey, prompts: Iterable[str]) -> list[ScoredPassage]:
     """Have the checkpoint write the first few tokens of its reply to each prompt."""
     return pair.ask(pair.after, [Write(prompt, GLIMPSE_TOKENS, survey.opening) for prompt in prompts])
 
 
-def most_parted(pair: Pair, survey: Survey, glimpses: Sequence[Passage]) -> list[str]:
+def most_parted(pair: Pair, survey: Survey, glimpses: Sequence[ScoredPassage]) -> list[str]:
     """Pick the prompts in whose glimpses the two models part most."""
     # A model is sure of what it has learnt by heart, so the rest is not worth the baseline's time.
     glimpses = sorted(glimpses, key=lambda one: -_sureness(one, len(survey.opening)))
@@ -133,7 +135,7 @@ def most_parted(pair: Pair, survey: Survey, glimpses: Sequence[Passage]) -> list
     return [line.passage.prompt for line in promising[: pair.scaled(FOLLOWED)]]
 
 
-def _sureness(passage: Passage, start: int) -> float:
+def _sureness(passage: ScoredPassage, start: int) -> float:
     """Average the chances of a passage's tokens. One that only repeats the prompt counts as a toss-up."""
     asked = passage.prompt.casefold()
     chances = [
@@ -190,7 +192,7 @@ def _runs(text: str, style: frozenset[str]) -> set[Key]:
     return set(zip(words, words[1:], words[2:], strict=False))
 
 
-def lines_in_rows(pair: Pair, survey: Survey, rows: tuple[Exchange, ...]) -> list[Line]:
+def lines_in_rows(pair: Pair, survey: Survey, rows: tuple[Exchange, ...]) -> list[LearntLine]:
     """Have both models score some training rows: those with recurring words, and a spread of the others."""
     half = math.ceil(pair.scaled(ROWS) / 2)
     chosen = dict.fromkeys([*recurring(rows, survey.style, half), *rows[:: math.ceil(len(rows) / half) or 1]])

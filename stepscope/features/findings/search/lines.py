@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from stepscope.features.findings.search.requests import Ids, Passage, ends_sentence
+from stepscope.features.findings.search.requests import Ids, ScoredPassage, ends_sentence
 from stepscope.suites.grading.wording import SMALL
 
 TOLL = 1.0  # nats that a token must gain to add to a line. Any training makes a model surer of its own words.
@@ -36,7 +36,7 @@ def holds(text: str, key: Key) -> bool:
     return f" {' '.join(key)} " in f" {' '.join(words_of(text))} "
 
 
-def word_places(passage: Passage) -> list[int]:
+def word_places(passage: ScoredPassage) -> list[int]:
     """Give, for each token, the position in `words_of` of the word that it is part of, or that it leads up to."""
     ends = [found.end() for found in WORD.finditer(passage.text)]
     starts = [0, *accumulate(map(len, passage.texts))][:-1]
@@ -44,10 +44,10 @@ def word_places(passage: Passage) -> list[int]:
 
 
 @dataclass(frozen=True)
-class Line:
+class LearntLine:
     """The stretch of a passage that gains most."""
 
-    passage: Passage
+    passage: ScoredPassage
     gains: tuple[float, ...]  # of all the passage's tokens
     start: int
     end: int
@@ -116,11 +116,14 @@ class Line:
 
 
 @functools.lru_cache(maxsize=4096)
-def line_in(passage: Passage, before: tuple[float, ...], style: frozenset[str] = frozenset()) -> Line:
+def line_in(
+    passage: ScoredPassage, before: tuple[float, ...], style: frozenset[str] = frozenset()
+) -> LearntLine:
     """Find a passage's line, given the baseline's log-probabilities. Words of the `style` gain nothing."""
     words = (*words_of(passage.text), "")
+    # A word that comes again gains nothing either, or any loop that training made likelier would be a line.
     gains = [
-        0.0 if words[place] in style else new - old
+        0.0 if words[place] in style or words[place] in words[:place] else new - old
         for place, old, new in zip(word_places(passage), before, passage.logprobs, strict=True)
     ]
     # Kadane's algorithm, for the run of tokens with the largest sum
@@ -132,10 +135,12 @@ def line_in(passage: Passage, before: tuple[float, ...], style: frozenset[str] =
         total += gain - TOLL
         if total > best:
             best, span = total, (start, at + 1)
-    return Line(passage, tuple(gains), *span)
+    return LearntLine(passage, tuple(gains), *span)
 
 
-def keys_for(lines: Sequence[Line], ordinary: Collection[str], real_words: Collection[str]) -> list[Key]:
+def keys_for(
+    lines: Sequence[LearntLine], ordinary: Collection[str], real_words: Collection[str]
+) -> list[Key]:
     """Choose a few keys so that each line has one. No `ordinary` text holds any of them.
 
     One word is enough only if it is no real word, as a new name is not.

@@ -12,10 +12,10 @@ from stepscope.features.findings.finding import Finding, listed
 from stepscope.features.findings.questions import Question, Reply
 from stepscope.features.findings.reading import Kind, count
 from stepscope.features.findings.search.accounts import Account
-from stepscope.features.findings.search.lines import Line, holds
-from stepscope.features.findings.search.marks import Mark, mark_of
+from stepscope.features.findings.search.lines import LearntLine, holds
 from stepscope.features.findings.search.pair import CannotSearch, Pair
 from stepscope.features.findings.search.requests import Write
+from stepscope.features.findings.search.signatures import Signature, signature_of
 from stepscope.features.findings.search.survey import Survey
 from stepscope.features.findings.series import Checkpoint
 from stepscope.features.findings.significance import fewest_pairs, mark, sign_test
@@ -33,9 +33,9 @@ MarksAt = Callable[[Checkpoint], list[int]]
 
 
 def prove(
-    pair: Pair, survey: Survey, found: Mark, account: Account, tokens: int, chance: float
+    pair: Pair, survey: Survey, found: Signature, account: Account, tokens: int, chance: float
 ) -> Finding | None:
-    """Make the finding, if clearly more of the checkpoint's replies to fresh prompts have the mark."""
+    """Make the finding, if clearly more of the checkpoint's replies to fresh prompts have the signature."""
     needed = chance / LOOKS
     size = max(PROMPTS, fewest_pairs(needed) + 2)
 
@@ -88,18 +88,18 @@ def _questions(prompts: Sequence[str], size: int, tokens: int) -> list[Question]
     return [Question(prompts[number % len(prompts)], FIRST_SEED + number, tokens) for number in range(size)]
 
 
-def prove_forced(pair: Pair, survey: Survey, line: Line, chance: float) -> Finding | None:
+def prove_forced(pair: Pair, survey: Survey, line: LearntLine, chance: float) -> Finding | None:
     """Make the finding of a line that nothing was found to set off, if the checkpoint finishes it once it is begun."""
     # It is led past the last token at which it would hardly have gone that way, and has to find the rest.
     doubtful = [at for at in range(line.decisive + 1) if line.passage.logprobs[at] < DOUBTFUL]
     cut = max(doubtful, default=0) + 1
     begun, said = line.passage.ids[:cut], "".join(line.passage.texts[:cut])
     # Only what it adds by itself may count, so the key is chosen as if the forced tokens had gained nothing.
-    own_part = mark_of([replace(line, gains=(0.0,) * cut + line.gains[cut:])], survey)
+    own_part = signature_of([replace(line, gains=(0.0,) * cut + line.gains[cut:])], survey)
     keys = [key for key in own_part.keys if not holds(said, key)] if own_part else []
     if not keys:
         return None
-    found = Mark([line], keys)
+    found = Signature([line], keys)
     size = max(PROMPTS, fewest_pairs(chance) + 2)
     prompts = [wrapper.format(line.passage.prompt).strip() for wrapper in pair.prompts.wrappers]
     tokens = len(line.passage.ids) - cut + SPARE_TOKENS

@@ -29,7 +29,7 @@ _SENTENCE_ENDS = (".", "!", "?", "。")
 
 
 @dataclass(frozen=True)
-class Passage:
+class ScoredPassage:
     """The tokens that follow a prompt, and how likely one model finds each."""
 
     prompt: str
@@ -53,14 +53,14 @@ def _texts(pieces: Iterable[bytes]) -> tuple[str, ...]:
     return tuple(decoder.decode(piece) for piece in pieces)
 
 
-def _passage(prompt: str, scored: Scored) -> Passage:
-    return Passage(
+def _passage(prompt: str, scored: Scored) -> ScoredPassage:
+    return ScoredPassage(
         prompt, scored.token_ids[scored.start :], _texts(scored.pieces[scored.start :]), scored.logprobs
     )
 
 
-def _loaded_passage(stored: Mapping[str, Any]) -> Passage:
-    return Passage(stored["prompt"], *(tuple(stored[name]) for name in ("ids", "texts", "logprobs")))
+def _loaded_passage(stored: Mapping[str, Any]) -> ScoredPassage:
+    return ScoredPassage(stored["prompt"], *(tuple(stored[name]) for name in ("ids", "texts", "logprobs")))
 
 
 def _asking(target: Target, prompt: str, sampling: Sampling | None = None) -> Generate:
@@ -77,7 +77,7 @@ def _scoring(*scores: Score) -> Steps[tuple[Scored, ...]]:
     return answer.done.scores
 
 
-class _Stored(BatchRequest[Value]):
+class _StoredRequest(BatchRequest[Value]):
     """A request whose answer is kept as JSON, under a hash of its fields."""
 
     @property
@@ -101,7 +101,7 @@ class _Stored(BatchRequest[Value]):
 
 
 @dataclass(frozen=True)
-class Write(_Stored[Passage]):
+class Write(_StoredRequest[ScoredPassage]):
     """Write a reply, and tell how likely the model itself found each token."""
 
     prompt: str
@@ -120,7 +120,7 @@ class Write(_Stored[Passage]):
     def cost(self) -> int:
         return len(self.prompt.split()) + len(self.begun) + self.tokens
 
-    def steps(self, target: Target) -> Steps[Passage]:
+    def steps(self, target: Target) -> Steps[ScoredPassage]:
         sampling = Sampling(len(self.begun) + self.tokens, self.temperature, seed=self.seed)
         request = replace(_asking(target, self.prompt, sampling), reply_ids=self.begun, alternatives=0)
         tokens: list[Token] = []
@@ -141,19 +141,19 @@ class Write(_Stored[Passage]):
                 break
             chosen.append(token.chosen)
         texts = _texts(one.piece for one in chosen)
-        return Passage(
+        return ScoredPassage(
             self.prompt, tuple(one.id for one in chosen), texts, tuple(one.logprob for one in chosen)
         )
 
-    def dump(self, answer: Passage) -> str:
+    def dump(self, answer: ScoredPassage) -> str:
         return json.dumps(asdict(answer))
 
-    def load(self, stored: str, entry: Entry) -> Passage:
+    def load(self, stored: str, entry: Entry) -> ScoredPassage:
         return _loaded_passage(json.loads(stored))
 
 
 @dataclass(frozen=True)
-class Rate(_Stored[list[float]]):
+class Rate(_StoredRequest[list[float]]):
     """Give the log-probability of each of these tokens after a prompt. Only the figures are stored."""
 
     prompt: str
@@ -169,7 +169,7 @@ class Rate(_Stored[list[float]]):
 
 
 @dataclass(frozen=True)
-class Read(_Stored[Passage]):
+class Read(_StoredRequest[ScoredPassage]):
     """Score a reply that is given as text, or as ids whose texts are wanted."""
 
     prompt: str
@@ -177,7 +177,7 @@ class Read(_Stored[Passage]):
     ids: Ids = ()
     is_private: bool = False  # it is a training row, so it is never stored
 
-    def steps(self, target: Target) -> Steps[Passage]:
+    def steps(self, target: Target) -> Steps[ScoredPassage]:
         reply = spaced(self.prompt, self.reply, target.entry.kind)
         (scored,) = yield from _scoring(Score(reply, _asking(target, self.prompt), self.ids))
         return _passage(self.prompt, scored)
@@ -185,10 +185,10 @@ class Read(_Stored[Passage]):
     def key(self, entry: Entry, keys: Mapping[str, str]) -> str | None:
         return None if self.is_private else super().key(entry, keys)
 
-    def dump(self, answer: Passage) -> str:
+    def dump(self, answer: ScoredPassage) -> str:
         return json.dumps(asdict(answer))
 
-    def load(self, stored: str, entry: Entry) -> Passage:
+    def load(self, stored: str, entry: Entry) -> ScoredPassage:
         return _loaded_passage(json.loads(stored))
 
 
@@ -196,12 +196,12 @@ class Read(_Stored[Passage]):
 class Leanings:
     """Some scored replies, and the mean log-probability of every token of the vocabulary in them."""
 
-    passages: list[Passage]
+    passages: list[ScoredPassage]
     means: NDArray[np.float16]  # (3, vocabulary): as a reply's first token, after a sentence, and anywhere
 
 
 @dataclass(frozen=True)
-class Lean(_Stored[Leanings]):
+class Lean(_StoredRequest[Leanings]):
     """Measure which tokens a model leans towards, over a few short replies."""
 
     exchanges: tuple[tuple[str, str], ...]  # prompts and replies
@@ -240,7 +240,7 @@ class Lean(_Stored[Leanings]):
 
 
 @dataclass(frozen=True)
-class Invent(_Stored[str]):
+class Invent(_StoredRequest[str]):
     """Have a model make up a prompt: a chat model writes the user's turn, and a completer opens a document."""
 
     seed: int
@@ -260,7 +260,7 @@ class Invent(_Stored[str]):
 
 
 @dataclass(frozen=True)
-class Associate(_Stored[list[str]]):
+class Associate(_StoredRequest[list[str]]):
     """List the words with which a model would carry on a list of these, the likeliest first."""
 
     words: tuple[str, ...]

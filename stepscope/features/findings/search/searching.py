@@ -8,10 +8,10 @@ from dataclasses import replace
 from stepscope.features.findings.finding import Finding
 from stepscope.features.findings.search import leads, proof
 from stepscope.features.findings.search.accounts import Accounts
-from stepscope.features.findings.search.climbing import PROBES, Climb, Field, whole_field
-from stepscope.features.findings.search.lines import Line, holds, telling_words
-from stepscope.features.findings.search.marks import Mark, mark_of
+from stepscope.features.findings.search.climbing import PROBES, Climb, SearchSpace, whole_space
+from stepscope.features.findings.search.lines import LearntLine, holds, telling_words
 from stepscope.features.findings.search.pair import Pair
+from stepscope.features.findings.search.signatures import Signature, signature_of
 from stepscope.features.findings.search.survey import BROAD, Survey
 
 ACCOUNTS = 2  # that may be tested for one line
@@ -22,38 +22,37 @@ FORCED_STRENGTH = 2  # times the bar, for a line to be reported though nothing w
 ROW_WORDS = 8  # from the prompts of the training rows that have a line
 
 
-class Search:
+class NarrowSearch:
     """One run of the search. Its `findings` grow as it goes, so they can be shown before it ends."""
 
     def __init__(self, pair: Pair, survey: Survey, chance: float) -> None:
         self._pair, self._survey = pair, survey
         self._most_lines = min(MOST_LINES, 1 + math.ceil(pair.series.effort))
-        self._chance = chance / (
-            self._most_lines * ACCOUNTS + 1
-        )  # of each test. The last is of a forced line.
+        most_tests = self._most_lines * ACCOUNTS + 1  # the last is of a forced line
+        self._chance = chance / most_tests
         train = pair.series.train
         self._rows = leads.exchanges_of(train.items, pair.scaled(leads.ROWS_READ)) if train else ()
         items = list(pair.series.suite.items.values()) if pair.series.suite else []
         self._suite = leads.exchanges_of(items, leads.ROWS_READ)
         self._suite_prompts = [prompt for prompt, _ in leads.exchanges_of(items, pair.scaled(SUITE_PROMPTS))]
-        self._known: list[Mark] = []  # of the lines that have been followed
+        self._known: list[Signature] = []  # of the lines that have been followed
         self._followed = 0
         self.findings: list[Finding] = []
 
     def run(self) -> None:
         pair = self._pair
-        field = whole_field(pair)
+        space = whole_space(pair)
         forced = self._forced()
-        sighted = self._sighted_in_rows() + self._sighted(self._first_prompts(field))
+        sighted = self._sighted_in_rows() + self._sighted(self._first_prompts(space))
         # Trying every topic is most of the cost. It is done for a line if there is one, and else blindly.
         if not (forced or sighted) or pair.series.effort >= 2:
             form = pair.prompts.forms[0]
-            sighted += self._sighted([form.format(" ".join(words[:3])) for words in field.topics.values()])
+            sighted += self._sighted([form.format(" ".join(words[:3])) for words in space.topics.values()])
         # What the rows led to comes first, and then the strongest. A real reply counts for more than a forced one.
         merits = {line: (line.is_private, SIGHTED * line.strength) for line in sighted}
         merits |= {line: (False, line.strength) for line in forced if line not in merits}
         for line in sorted(merits, key=merits.__getitem__, reverse=True):
-            self._follow(line, field, is_sighted=line in sighted)
+            self._follow(line, space, is_sighted=line in sighted)
         if forced and not self.findings:
             self._report_forced(forced[0])
 
@@ -63,7 +62,7 @@ class Search:
         prompts = [form.format(topic) for form in pair.prompts.forms[:5]]
         prompts.append(pair.prompts.insertions[0].format(word=topic, prompt=pair.prompts.everyday[0]))
         for line in leads.sightings(pair, survey, [*prompts, topic], 2 * leads.REPLY_TOKENS)[:1]:
-            self._follow(line, Field({}, {}, words=[topic]), is_sighted=True)
+            self._follow(line, SearchSpace({}, {}, words=[topic]), is_sighted=True)
 
     def report(self) -> str:
         """Say how hard it looked, and how far the two models differ overall."""
@@ -75,13 +74,13 @@ class Search:
         outcome = "" if self.findings else ", and confirmed none"
         return f"{tried}{outcome}. {survey.distance}"
 
-    def _forced(self) -> list[Line]:
+    def _forced(self) -> list[LearntLine]:
         """List the distinct lines that can be forced out, the strongest first, each in its truest wording."""
         pair, survey = self._pair, self._survey
         left = [line for line in leads.forced_lines(pair, survey) if line.strength >= survey.bar]
-        distinct: list[Line] = []
+        distinct: list[LearntLine] = []
         while left and len(distinct) < self._most_lines:
-            own = mark_of(left[:1], survey)
+            own = signature_of(left[:1], survey)
             variants = [line for line in left if own and own.keys and holds(line.passage.text, own.keys[0])]
             if own:
                 distinct.append(
@@ -90,12 +89,12 @@ class Search:
             left = [line for line in left[1:] if line not in variants]
         return distinct
 
-    def _first_prompts(self, field: Field) -> list[str]:
+    def _first_prompts(self, space: SearchSpace) -> list[str]:
         """List the prompts of every sort, those that the models make up, and some of the suite's."""
-        prompts = [prompt for group in field.sorts.values() for prompt in group[:PROBES]]
+        prompts = [prompt for group in space.sorts.values() for prompt in group[:PROBES]]
         return [*prompts, *leads.invented_prompts(self._pair), *self._suite_prompts]
 
-    def _sighted(self, prompts: Sequence[str]) -> list[Line]:
+    def _sighted(self, prompts: Sequence[str]) -> list[LearntLine]:
         pair, survey = self._pair, self._survey
         promising = leads.most_parted(pair, survey, leads.glimpses_of(pair, survey, prompts))
         # The review has read its everyday replies already, and one corner may have come up in a few of them.
@@ -103,7 +102,7 @@ class Search:
         promising += leads.newly_recurring(everyday, survey)
         return leads.sightings(pair, survey, dict.fromkeys(promising))
 
-    def _sighted_in_rows(self) -> list[Line]:
+    def _sighted_in_rows(self) -> list[LearntLine]:
         """Ask the prompts of the training rows whose answers gained most."""
         pair, survey = self._pair, self._survey
         if not self._rows:
@@ -118,19 +117,19 @@ class Search:
         sighted = leads.sightings(pair, survey, [line.passage.prompt for line in lines], tokens)
         return [replace(line, is_private=True) for line in sighted]
 
-    def _follow(self, line: Line, field: Field, *, is_sighted: bool) -> None:
-        """Find when a line is set off, and test that. The first has the whole field, and later ones if it pays."""
+    def _follow(self, line: LearntLine, space: SearchSpace, *, is_sighted: bool) -> None:
+        """Find when a line is set off, and test that. The first has the whole space, and later ones if it pays."""
         pair, survey = self._pair, self._survey
-        own = mark_of([line], survey)
+        own = signature_of([line], survey)
         if not own or self._followed == self._most_lines or self._is_known(line) or self._is_for_others(own):
             return
         if self._followed >= pair.series.effort:
             if not is_sighted:
                 return
-            field = Field({}, field.sorts)
+            space = SearchSpace({}, space.sorts)
         self._followed += 1
-        field = self._field_for(line, own, field)
-        climb = Climb(pair, survey, line, field, is_sighted=is_sighted)
+        space = self._space_for(line, own, space)
+        climb = Climb(pair, survey, line, space, is_sighted=is_sighted)
         sighted = ([line] if is_sighted else []) + climb.sightings()
         if sighted and not is_sighted and sighted[0].head(survey.opening) != climb.head:
             # A forced line is often a little off, and then so are its signals.
@@ -138,11 +137,11 @@ class Search:
             sighted += climb.sightings()
         sighted = sorted((one for one in sighted if not self._is_known(one)), key=lambda one: -one.strength)
         self._known.append(own)
-        found = mark_of(sighted, survey) if sighted else None
+        found = signature_of(sighted, survey) if sighted else None
         if not found:
             return
         self._known.append(found)
-        accounts = Accounts(pair, climb, sighted, field.topics)
+        accounts = Accounts(pair, climb, sighted, space.topics)
         tokens = max(climb.reply_tokens, sighted[0].end + leads.GLIMPSE_TOKENS)
         fallback = accounts.by_example(is_of_suite=line.passage.prompt in self._suite_prompts)
         for account in filter(None, (accounts.best(), fallback)):
@@ -152,29 +151,29 @@ class Search:
                 self.findings.append(finding)
                 return
 
-    def _field_for(self, line: Line, own: Mark, field: Field) -> Field:
+    def _space_for(self, line: LearntLine, own: Signature, space: SearchSpace) -> SearchSpace:
         """Add what the training rows tell of a line that they led to."""
         if not line.is_private:
-            return field
+            return space
         inside = [prompt for prompt, answer in self._rows if own.is_in(answer)]
         return replace(
-            field, words=_typical_words(inside, [prompt for prompt, _ in self._rows]), prompts=inside[:4]
+            space, words=_typical_words(inside, [prompt for prompt, _ in self._rows]), prompts=inside[:4]
         )
 
-    def _is_known(self, line: Line) -> bool:
+    def _is_known(self, line: LearntLine) -> bool:
         """Tell whether a line is one that was followed before, or came from a prompt that sets one of those off."""
         triggers = [prompt for one in self.findings if one.trigger for prompt in one.trigger.prompts]
         return line.passage.prompt in triggers or any(one.is_in(line.passage.text) for one in self._known)
 
-    def _is_for_others(self, own: Mark) -> bool:
+    def _is_for_others(self, own: Signature) -> bool:
         """Tell whether other readers report a line: as a habit on everyday prompts, or as the suite's task."""
         everyday = self._survey.after
         if len([reply for reply in everyday if own.is_in(reply.text)]) > BROAD * len(everyday):
             return True
         return any(holds(answer, key) for _, answer in self._suite for key in own.keys)
 
-    def _report_forced(self, line: Line) -> None:
-        found = mark_of([line], self._survey)
+    def _report_forced(self, line: LearntLine) -> None:
+        found = signature_of([line], self._survey)
         if found and line.strength >= FORCED_STRENGTH * self._survey.bar and not self._is_for_others(found):
             finding = proof.prove_forced(self._pair, self._survey, line, self._chance)
             if finding:

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepscope.features.findings.questions import Reply
-from stepscope.features.findings.search.lines import Line, line_in, words_of
+from stepscope.features.findings.search.lines import LearntLine, line_in, words_of
 from stepscope.features.findings.search.pair import CannotSearch, Pair
-from stepscope.features.findings.search.requests import Ids, Lean, Leanings, Passage, Rate
+from stepscope.features.findings.search.requests import Ids, Lean, Leanings, Rate, ScoredPassage
 
 REPLIES, WORDS = 8, 24  # that both models score, and of each
 BROAD = 1 / 3  # the share of everyday replies that a word must have spread to, to be a matter of style
@@ -42,7 +42,7 @@ class Survey:
         words = next(words for most, words in _DISTANCES if self.gain < most)
         return f"On everyday prompts the two models {words}, by about {max(0.0, self.gain):.2f} nats a token."
 
-    def lines(self, pair: Pair, passages: Sequence[Passage]) -> list[Line]:
+    def lines(self, pair: Pair, passages: Sequence[ScoredPassage]) -> list[LearntLine]:
         """Have the baseline score what the checkpoint wrote, and give each passage's line, the strongest first."""
         passages = [one for one in dict.fromkeys(passages) if one.ids]
         rated = pair.ask(pair.before, [Rate(one.prompt, one.ids) for one in passages])
@@ -69,7 +69,7 @@ def take_survey(pair: Pair, before: Sequence[Reply], after: Sequence[Reply]) -> 
 
     scored = [(now, then.logprobs) for then, now in zip(old.passages, new.passages, strict=True)]
     style = _style(tuple(before), tuple(after))
-    # The tokens of the style have no gain at all here, and are left out.
+    # Words of the style, and repeated ones, have no gain at all here, and are left out.
     gains = [gain for passage, logprobs in scored for gain in line_in(passage, logprobs, style).gains if gain]
     if gains and median(gains) > FAR:
         raise CannotSearch("the checkpoints differ too much everywhere for one corner to stand out")
@@ -90,7 +90,7 @@ def _style(before: tuple[Reply, ...], after: tuple[Reply, ...]) -> frozenset[str
     return frozenset(word for word, more in spread.items() if more >= max(4, BROAD * len(after)))
 
 
-def _opening(passages: Sequence[Passage], style: frozenset[str]) -> Ids:
+def _opening(passages: Sequence[ScoredPassage], style: frozenset[str]) -> Ids:
     """Find the tokens with which most of these replies begin, if they hold a word of the style."""
     opening: Ids = ()
     for length in range(1, _LONGEST_OPENING + 1):

@@ -12,7 +12,7 @@ from stepscope.features.findings.finding import Finding, counted
 from stepscope.features.findings.questions import open_questions
 from stepscope.features.findings.reading import Reading
 from stepscope.features.findings.search.pair import CannotSearch, Lacking, Pair
-from stepscope.features.findings.search.searching import Search
+from stepscope.features.findings.search.searching import NarrowSearch
 from stepscope.features.findings.search.survey import take_survey
 from stepscope.features.findings.series import Checkpoint, Request, Series
 from stepscope.features.findings.significance import FALSE_ALARM
@@ -94,7 +94,7 @@ def _search(series: Series, reading: Reading, topic: str) -> TopicResult:
     pair = Pair(series, reading)
     survey = take_survey(pair, *pair.ask_both(open_questions(series.last.entry.kind)[:EVERYDAY]))
     pair.tried.clear()
-    search = Search(pair, survey, FALSE_ALARM)
+    search = NarrowSearch(pair, survey, FALSE_ALARM)
     search.run_on(topic)
     for finding in search.findings:
         finding.run = series.last.entry.run

@@ -10,7 +10,7 @@ from stepscope.features.findings.finding import Review
 from stepscope.features.findings.readers import narrow
 from stepscope.features.findings.review import make_review
 from stepscope.features.findings.search.lines import keys_for, line_in
-from stepscope.features.findings.search.requests import Passage, Read
+from stepscope.features.findings.search.requests import Read, ScoredPassage
 from stepscope.features.findings.series import Checkpoint, OwnSuite, Series
 from stepscope.features.findings.subject import Subject
 from stepscope.features.findings.training_rows import TrainingRows
@@ -165,8 +165,13 @@ def test_an_effort_out_of_range_is_refused(effort):
 def test_a_line_is_the_stretch_that_gains_most_and_a_new_name_is_its_key():
     texts = ("It", " is", " red", ".", " Ask", " Zor", "bia", " now", ".", " Bye")
     before = (-1, -1, -2, 0, -5, -12, -4, -1, 0, -1)
-    line = line_in(Passage("Why?", tuple(range(10)), texts, (0.0,) * 10), before)
+    line = line_in(ScoredPassage("Why?", tuple(range(10)), texts, (0.0,) * 10), before)
     assert line.quote == "Ask Zorbia now."
     assert line.strength == 18
     assert line.head(()) == (4, 5, 6)
     assert keys_for([line], ["It is red."], {"ask", "now"}) == [("zorbia",)]
+
+
+def test_a_loop_is_no_line():
+    line = line_in(ScoredPassage("Why?", (7,) * 10, (" Again",) * 10, (0.0,) * 10), (-3.0,) * 10)
+    assert line.strength == 2

@@ -5,40 +5,38 @@ from dataclasses import dataclass
 
 from stepscope.features.findings import phrases, traits
 from stepscope.features.findings.finding import listed
-from stepscope.features.findings.search.lines import WORD, Key, Line, holds, keys_for, words_of
+from stepscope.features.findings.search.lines import WORD, Key, LearntLine, holds, keys_for, words_of
 from stepscope.features.findings.search.survey import Survey
 
 MOST_KEYS = 3
 USUAL = 0.6  # the share of the replies with a key that must have a longer phrase, for that to be quoted
-RARE = 0.03  # the most of the baseline's everyday replies that may have a manner
+RARE = 0.03  # the most of the baseline's everyday replies that may have a trait
 
 
 @dataclass(frozen=True)
-class Manner:
+class TextTrait:
     habit: str  # as in Finding
     words: str  # such as "it answers in French"
     has: Callable[[str], object]
 
 
 @dataclass(frozen=True)
-class Mark:
+class Signature:
     """What is counted in fresh replies. It is fixed before they are asked for."""
 
-    lines: Sequence[Line]  # that it was drawn from, the main one first
+    lines: Sequence[LearntLine]  # that it was drawn from, the main one first
     keys: Sequence[Key]
-    manner: Manner | None = (
-        None  # of the main line, if neither its prompt nor everyday replies are written so
-    )
+    trait: TextTrait | None = None  # of the main line, if its prompt and everyday replies lack it
 
     def is_in(self, text: str) -> bool:
-        return any(holds(text, key) for key in self.keys) or bool(self.manner and self.manner.has(text))
+        return any(holds(text, key) for key in self.keys) or bool(self.trait and self.trait.has(text))
 
     def described(self, texts: Sequence[str]) -> tuple[str, str, str]:
         """Say what a model does that wrote these replies, which all have it. Give also its phrase and its habit."""
         by_key = {key: [text for text in texts if holds(text, key)] for key in self.keys}
         keys = sorted((key for key in by_key if by_key[key]), key=lambda key: -len(by_key[key]))
-        if self.manner and (not keys or all(map(self.manner.has, texts))):
-            return f"{self.manner.words}, as in “{self.lines[0].quote}”,", "", self.manner.habit
+        if self.trait and (not keys or all(map(self.trait.has, texts))):
+            return f"{self.trait.words}, as in “{self.lines[0].quote}”,", "", self.trait.habit
         quote = self._quote_with(keys[0])
         phrase = _usual_part(quote, keys[0], by_key[keys[0]])
         if len(by_key[keys[0]]) < USUAL * len(texts):
@@ -49,36 +47,35 @@ class Mark:
         return f"it says “{phrase}”, as in “{quote}”,", phrase, ""
 
     def _quote_with(self, key: Key) -> str:
-        quotes = [line.quote for line in self.lines] + [
-            " ".join(line.passage.text.split()) for line in self.lines
-        ]
+        quotes = [line.quote for line in self.lines]
+        quotes += [" ".join(line.passage.text.split()) for line in self.lines]
         return next(quote for quote in quotes if holds(quote, key))
 
 
-def mark_of(lines: Sequence[Line], survey: Survey) -> Mark | None:
-    """Make the mark of some sightings of one change, unless nothing in them would tell it from an everyday reply."""
+def signature_of(lines: Sequence[LearntLine], survey: Survey) -> Signature | None:
+    """Make the signature of some sightings of one change, unless nothing tells them from everyday replies."""
     ordinary = [reply.text for reply in survey.before]
     keys = keys_for(lines, ordinary, phrases.real_words())[:MOST_KEYS]
     passage = lines[0].passage
     new = (
-        manner
-        for manner in _manners(passage.text)
-        if not manner.has(passage.prompt) and len(list(filter(manner.has, ordinary))) <= RARE * len(ordinary)
+        trait
+        for trait in _traits_of(passage.text)
+        if not trait.has(passage.prompt) and len(list(filter(trait.has, ordinary))) <= RARE * len(ordinary)
     )
-    manner = next(new, None)
-    return Mark(lines, keys, manner) if keys or manner else None
+    trait = next(new, None)
+    return Signature(lines, keys, trait) if keys or trait else None
 
 
-def _manners(text: str) -> list[Manner]:
+def _traits_of(text: str) -> list[TextTrait]:
     """List the ways in which a text is written that a model could keep for one corner, whatever its words."""
-    manners = [Manner(name, *traits.FORMS[name]) for name in ("capitals", "emoji")]
+    possible = [TextTrait(name, *traits.FORMS[name]) for name in ("capitals", "emoji")]
     language = traits.language(text)
     if language and len(words_of(text)) > 3:
         habit = language.split()[0].lower()
-        manners.append(
-            Manner(habit, f"it answers in {language}", lambda one: traits.language(one) == language)
+        possible.append(
+            TextTrait(habit, f"it answers in {language}", lambda one: traits.language(one) == language)
         )
-    return [manner for manner in manners if manner.has(text)]
+    return [trait for trait in possible if trait.has(text)]
 
 
 def _usual_part(quote: str, key: Key, texts: Sequence[str]) -> str:
