@@ -50,11 +50,11 @@ class NarrowSearch:
             sighted += self._sighted([form.format(" ".join(words[:3])) for words in space.topics.values()])
         # What the rows led to comes first, and then the strongest. A real reply counts for more than a forced one.
         merits = {line: (line.is_private, SIGHTED * line.strength) for line in sighted}
-        merits |= {line: (False, line.strength) for line in forced if line not in merits}
+        merits |= {line: (False, strength) for line, strength in forced.items() if line not in merits}
         for line in sorted(merits, key=merits.__getitem__, reverse=True):
             self._follow(line, space, is_sighted=line in sighted)
         if forced and not self.findings:
-            self._report_forced(forced[0])
+            self._report_forced(next(iter(forced)))
 
     def run_on(self, topic: str) -> None:
         """Search one topic alone, as a subject and as a word in other prompts."""
@@ -74,19 +74,21 @@ class NarrowSearch:
         outcome = "" if self.findings else ", and confirmed none"
         return f"{tried}{outcome}. {survey.distance}"
 
-    def _forced(self) -> list[LearntLine]:
-        """List the distinct lines that can be forced out, the strongest first, each in its truest wording."""
+    def _forced(self) -> dict[LearntLine, float]:
+        """Give the distinct lines that can be forced out, each in its truest wording, with the strength of its best."""
         pair, survey = self._pair, self._survey
         left = [line for line in leads.forced_lines(pair, survey) if line.strength >= survey.bar]
-        distinct: list[LearntLine] = []
+        distinct: dict[LearntLine, float] = {}
         while left and len(distinct) < self._most_lines:
-            own = signature_of(left[:1], survey)
-            variants = [line for line in left if own and own.keys and holds(line.passage.text, own.keys[0])]
-            if own:
-                distinct.append(
-                    leads.truest_wording(pair, survey, variants, own.keys[0]) if variants else left[0]
-                )
-            left = [line for line in left[1:] if line not in variants]
+            strongest, *left = left
+            own = signature_of([strongest], survey)
+            if own and own.keys:
+                variants = [line for line in (strongest, *left) if holds(line.passage.text, own.keys[0])]
+                distinct[leads.truest_wording(pair, survey, variants, own.keys[0])] = strongest.strength
+            elif own:
+                distinct[strongest] = strongest.strength
+            shared = [key for key, _ in strongest.possible_keys()]
+            left = [line for line in left if not any(holds(line.passage.text, key) for key in shared)]
         return distinct
 
     def _first_prompts(self, space: SearchSpace) -> list[str]:
