@@ -19,6 +19,7 @@ from stepscope.catalog.sources import parse_source
 from stepscope.curves import Log
 from stepscope.features.findings.conclusion import METHOD
 from stepscope.features.findings.questions import shipped_prompts
+from stepscope.features.findings.search import prompts as search_prompts
 from stepscope.features.findings.skills.general_text import passages
 from stepscope.service import Service
 from stepscope.service.privacy import file_of_grader
@@ -32,7 +33,8 @@ _log_digests: WeakKeyDictionary[Log, str] = WeakKeyDictionary()
 
 
 def method_digest() -> str:
-    return digest(METHOD, shipped_prompts(), [passage.text for passage in passages()])[:32]
+    texts = [passage.text for passage in passages()]
+    return digest(METHOD, shipped_prompts(), texts, search_prompts.shipped())[:32]
 
 
 def suite_digest(suite: Suite | None, graded_by: Sequence[str]) -> str:
