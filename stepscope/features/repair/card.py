@@ -17,7 +17,7 @@ DAMAGE = (
 )
 
 
-def card_of(repair: Repair, *, is_adapter: bool, is_suite_private: bool) -> str:
+def card_of(repair: Repair, *, is_suite_private: bool, has_system: bool = False) -> str:
     """Write the card. Of a private suite it tells nothing, not even a score."""
     assert repair.repaired
     chosen = repair.point(repair.repaired)
@@ -29,7 +29,7 @@ def card_of(repair: Repair, *, is_adapter: bool, is_suite_private: bool) -> str:
     else:
         outcome = f"{repair.verdict} {repair.why} {repair.scope}"
     blocks = [
-        f"---\nlibrary_name: {'peft' if is_adapter else 'transformers'}\ntags: [stepscope]\n---",
+        "---\ntags: [stepscope]\n---",
         "# A repaired fine-tune",
         f"This is {text(chosen.name)} of a training run, as `stepscope repair` {metadata.version('stepscope')} "
         "chose and wrote it.",
@@ -40,4 +40,6 @@ def card_of(repair: Repair, *, is_adapter: bool, is_suite_private: bool) -> str:
         table([text(name) for name in rows[0]], [[text(cell) for cell in row.values()] for row in rows]),
         DAMAGE,
     ]
+    if has_system:
+        blocks.append("It was measured with a system prompt of its owner's, which is not in this folder.")
     return "\n\n".join(blocks) + "\n"

@@ -72,7 +72,7 @@ def repair_now(service: Service, order: Order) -> Repair:
     repair.replay = replay
     if order.out and repair.repaired:
         entry = service.entry(repair.repaired)
-        card = card_of(repair, is_adapter=entry.format == "peft", is_suite_private=order.is_suite_private)
+        card = card_of(repair, is_suite_private=order.is_suite_private, has_system=bool(entry.system))
         save_model(service, entry, order.out, card)
         repair.out = str(order.out)
     return repair

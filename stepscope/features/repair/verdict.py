@@ -76,7 +76,7 @@ def judged(
     name = wording.capitalised(chosen.name)
     found = {
         "verdict": f"{name} does less damage than any real checkpoint that is as good at the task.",
-        "why": f"It {figures} {wording.lead(change)}",
+        "why": f"It {figures} {wording.lead(change)} {wording.price(repair, chosen)}".rstrip(),
         "repaired": chosen.model,
         "best_real": beaten.model,
         "damage_change": change,

@@ -57,6 +57,16 @@ def lead(change: Interval) -> str:
     return f"The repair has {size} percentage points less damage ({least} to {most})."
 
 
+def price(repair: Repair, chosen: Point) -> str:
+    """Say how much of the task a repair gives up, if it gives up any."""
+    base, *trained = (point.task.value for point in repair.points if not point.strength)
+    best = max(trained) if repair.is_share else min(trained)
+    if best == base:
+        return ""
+    kept = (chosen.task.value - base) / (best - base)
+    return f"It keeps {kept:.0%} of the best checkpoint's gain on the task." if kept < 1 else ""
+
+
 def rows_of(repair: Repair, *, with_task: bool = True) -> list[dict[str, str]]:
     """Lay out the points as a table, with a row for each."""
     rows = []

@@ -90,7 +90,9 @@ def test_a_lead_that_could_be_luck_is_no_repair():
 @pytest.mark.parametrize(("keep", "has_repair"), [(0.5, True), (1, False)])
 def test_it_gives_up_no_more_of_the_task_than_it_may(keep, has_repair):
     script = Weakened(solved=lambda step, strength: step / 30 if strength > 0.45 else 0.7 * step / 30)
-    assert bool(script.repair(keep=keep).repaired) == has_repair
+    repair = script.repair(keep=keep)
+    assert bool(repair.repaired) == has_repair
+    assert ("of the best checkpoint's gain" in repair.why) == has_repair
 
 
 def test_an_intended_habit_is_no_damage():
@@ -127,7 +129,7 @@ def test_a_checkpoint_that_fails_is_named_and_a_strength_that_fails_is_an_error(
 
 def test_the_card_quotes_nothing_and_gives_no_figure_of_a_private_suite(cured):
     _, repair = cured
-    public, private = (card_of(repair, is_adapter=True, is_suite_private=flag) for flag in (False, True))
+    public, private = (card_of(repair, is_suite_private=flag) for flag in (False, True))
     for card in (public, private):
         assert "step 30 at strength 0.38" in card
         assert not any(words in card for words in ("Question", "Mind the gap", "secret"))
