@@ -10,6 +10,8 @@ from stepscope import features
 from stepscope.components.available import is_open
 from stepscope.components.markup import macros
 from stepscope.components.sync import Drawn, Panel, State, View, scripted
+from stepscope.features.findings.page import Findings
+from stepscope.features.repair.view import RepairView
 from stepscope.service import Service, Settings
 
 # Any other tab comes after these.
@@ -41,7 +43,11 @@ class Page(Panel[State]):
                 is_always_offered = kind.is_offered is Panel.is_offered
                 tab = gr.Tab(kind.label, id=kind.name, visible=is_always_offered, elem_id=f"tab-{kind.name}")
                 with tab:
-                    self._tabs[kind(self.service)] = self.output(tab)
+                    panel = kind(self.service)
+                    # The repair imports the findings, so their tab cannot lay it out itself.
+                    if isinstance(panel, Findings):
+                        RepairView(self.service, panel.shown_run)
+                self._tabs[panel] = self.output(tab)
         in_menu = {panel.name: panel.about for panel in self._tabs if panel.about}
         gr.HTML(in_menu, elem_classes="wire", **scripted("tabs.js"))
         self.output(self.tabs)

@@ -84,6 +84,10 @@ class Findings(Panel[Choice]):
         runs = (run for run in self.service.registry.runs if run.checkpoints and run.id == chosen)
         return next(runs, None) or self._first_run()
 
+    def shown_run(self, visit: Visit) -> TrainingRun | None:
+        """Give the run whose findings a visitor sees."""
+        return self._run(self.state(visit))
+
     def _others(self, state: Choice) -> list[TrainingRun]:
         shown = self._run(state)
         return [run for run in self.service.registry.runs if run.checkpoints and run.id != shown.id]
