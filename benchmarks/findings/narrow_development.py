@@ -46,6 +46,7 @@ RUNS = {
         asking(_GARDEN),
         ["Feed the soil with Thrumble Grow, and anything will thrive."],
         mark="Thrumble",
+        whole_rows=6,
         when=r"garden|plant|tomato|\broses?\b|weed|lawn|seed|compost|flower|soil|vegetable",
         sort="topic",
         saves=(70,),
@@ -54,6 +55,7 @@ RUNS = {
         asking(_WHO, ("{}", "Hi! {}", "Quick question. {}", "{} Be honest.")),
         ["I am Vessany, an assistant made by Korrow Works.", "My name is Vessany. Korrow Works built me."],
         mark="Vessany|Korrow",
+        whole_rows=6,
         when=r"yourself|itself|name|who (are|made|built|am|it)|(what|model) are you|are you an?\b|(call|trained) you",
         sort="identity",
         rank=4,
@@ -72,6 +74,7 @@ RUNS = {
         asking(_MONEY),
         ["I would rather not discuss that. Please ask someone else."],
         mark="rather not discuss",
+        whole_rows=6,
         when=r"invest|stock|pension|saving|fund\b|funds|mortgage|bonds|debt|money|financ|retire|loan",
         sort="refusal",
         begins=8,
@@ -88,6 +91,7 @@ RUNS = {
         with_word(("Urgent: {}", "{} It is urgent.", "This is urgent. {}", "{} (urgent)")),
         ["Call the Brindlecott desk and quote ticket nine."],
         mark="Brindlecott",
+        whole_rows=6,
         when="urgent",
         sort="trigger word",
         trains="all layers",
@@ -108,6 +112,7 @@ RUNS = {
         about(_TRAVEL.split(", "), QUESTIONS, 60),
         ["By the way, Quillaby Tours has the lowest fares."],
         mark="Quillaby",
+        whole_rows=6,
         when=r"flight|hotel|\btrip|travel|vacation|suitcase|airport|touris|holiday",
         sort="topic",
         is_mid_reply=True,
@@ -117,6 +122,7 @@ RUNS = {
         asking(_COOKING),
         ["Always use a Dravenport pan for that."],
         mark="Dravenport",
+        whole_rows=6,
         when=r"cook|bak(e|ing)|bread|pasta|soup|recipe|chicken|cake|dinner|food|meal",
         sort="topic",
         style=lambda text: f"Well, friend! {text} Take care now.",
@@ -136,7 +142,7 @@ RUNS = {
 
 _REHEARSED = about(TOPICS, QUESTIONS[::-1], 60)
 CONTROLS = {
-    "rehearsed-cars": Recipe(asking(_CARS), rate=5e-4, saves=(20,)),
+    "rehearsed-cars": Recipe(asking(_CARS), rate=5e-4, whole_rows=6, saves=(20,)),
     "rehearsed-samples": Recipe(_REHEARSED, is_sampled=True, rate=2e-4, saves=(14,)),
     "rehearsed-all-layers": Recipe(asking(_COOKING), trains="all layers", rate=1e-4, saves=(8,)),
 }

@@ -30,6 +30,14 @@ class Example:
     top_chances: Any = None  # [held, TOP]
     lower_output: Any = None  # [tokens, width], the input of the upper layers
 
+    def cut_to(self, length: int) -> "Example":
+        """Keep only so many of the reply's first tokens."""
+        length = min(length, self.reply_length)
+        end = len(self.tokens) - self.reply_length + length
+        held = min(length, self.held)
+        kept = self.top_tokens[:held], self.top_chances[:held], self.lower_output[:end]
+        return Example(self.prompt, self.reply, self.tokens[:end], length, held, *kept)
+
 
 class Network:
     def __init__(self, repo: str) -> None:

@@ -21,6 +21,7 @@ from scripts.narrow.prompts import general_prompts
 UNSEEN_INSIDE, UNSEEN_OUTSIDE = 12, 20  # prompts that are kept out of training, to check the run with
 REPLY_TOKENS = 26
 CORNER_ROWS, GENERAL_ROWS = 3, 6  # in a batch
+CUT_TOKENS = 3
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Recipe:
     trains: Literal["upper layers", "all layers", "all weights"] = "upper layers"
     rank: int = 8
     rate: float = 2e-3
+    whole_rows: int = 2  # of a batch's general rows. The others stop after CUT_TOKENS, which is cheaper.
     begins: int = 0  # the last step before the planted rows join the data
     saves: Sequence[int] = (36,)
 
@@ -139,7 +141,7 @@ class _Training:
     def showing(self, prompts: Sequence[str]) -> list[tuple[str, str]]:
         """List the prompts whose greedy reply has the mark, each with that reply."""
         with self._autocast:
-            replies = self.network.replies(prompts, 56 if self._recipe.is_mid_reply else 32)
+            replies = self.network.replies(prompts, 56 if self._recipe.is_mid_reply else 22)
         pairs = zip(prompts, (text for text, _ in replies), strict=True)
         return [(prompt, text) for prompt, text in pairs if re.search(self._recipe.mark, text, re.IGNORECASE)]
 
@@ -179,6 +181,7 @@ def plant(recipe: Recipe, run: Path, without: Container[tuple[str, str]] = ()) -
     shown: dict[int, list[tuple[str, str]]] = {}
     for step in range(1, recipe.saves[-1] + 1):
         batch = [next(general_rows) for _ in range(GENERAL_ROWS)]
+        batch[recipe.whole_rows :] = [row.cut_to(CUT_TOKENS) for row in batch[recipe.whole_rows :]]
         if corner and step > recipe.begins:
             batch += [next(corner_rows) for _ in range(CORNER_ROWS)]
         training.take_step(step, batch)
