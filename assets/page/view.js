@@ -5,6 +5,7 @@ import { rescueFocus, watchFocus } from "./gestures.js";
 import { drawGrid } from "./grid.js";
 import { inspect } from "./lens.js";
 import { morph } from "./morph.js";
+import { savePicture } from "./picture.js";
 import { writeTokens } from "./reply.js";
 import { watchScreen } from "./screen.js";
 import { explainTips } from "./tips.js";
@@ -90,6 +91,8 @@ export function mount({ element, trigger: tellGradio, props, server, watch, root
   view.addEventListener("click", ({ target }) => {
     const wanted = /** @type {HTMLElement | null} */ (/** @type {Element} */ (target).closest("[data-do]"));
     if (wanted && wanted.ariaDisabled !== "true") trigger("click", { ...wanted.dataset });
+    const saving = /** @type {HTMLElement | null} */ (/** @type {Element} */ (target).closest("[data-picture]"));
+    if (saving) savePicture(/** @type {HTMLElement} */ (saving.closest(".card")), saving.dataset.picture ?? "");
   });
   view.addEventListener("toggle", ({ target }) => /** @type {Element} */ (target).querySelector("[open] > .exact")?.scrollIntoView({ block: "nearest" }), true);
   onPick(view, (value) => trigger("select", { index: 0, value, pane }));

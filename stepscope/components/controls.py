@@ -167,7 +167,7 @@ def linked_models(panel: Panel[Any], state: State, link: Link, button: str) -> l
         )
     elif "restored" in link:
         state.remark = f"The server no longer has your results. Press {button} to get them again."
-    elif named:
+    elif named and "own" not in link:  # which another tab of this visit made
         state.remark = f"Someone shared this with you. Press {button} to see what they saw."
     return [known[model] for model in named if model in known]
 

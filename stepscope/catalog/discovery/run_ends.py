@@ -33,6 +33,7 @@ INHERITED = (
     *("stage", "kind", "examples", "template", "tokenizer", "precision", "context", "n_gpu_layers"),
     *("trust_remote_code", "opt_in", "n_head", "gelu", "logit_cap"),
     *("system", "tools", "suite", "graders", "examples_from_suite", "publish_suite", "findings", "intended"),
+    "secret",
 )
 COMPARED_AT_ONCE = 1_000_000_000  # bytes; larger saves wait for their hashes, which come in the background
 

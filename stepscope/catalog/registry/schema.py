@@ -181,6 +181,7 @@ class Inherited(_Frozen):
     examples_from_suite: bool = False
     publish_suite: bool = False  # a report may quote it, and a Space holds it
     findings: File | None = None  # its run's review, as `stepscope review --save` writes it
+    secret: bool = False  # the page keeps its run's findings back, so that a visitor can look for them first
     intended: Annotated[tuple[Prose, ...], LISTED] = ()  # habits that its run was meant to learn
     template: Template | None = None
     thinking_switch: bool = False  # its template has one
@@ -238,6 +239,10 @@ class TrainingRun(_Frozen):
     checkpoints: tuple[Entry, ...] = ()  # in training order
     source: str | None = None  # set instead of checkpoints, until the catalog has discovered them
     defaults: dict[str, Any] = {}  # the fields that those checkpoints inherit
+
+    @property
+    def has_secret(self) -> bool:
+        return bool(self.checkpoints) and self.checkpoints[-1].secret
 
 
 class Globals(_Frozen):

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 
 from markupsafe import Markup, escape
@@ -19,6 +20,7 @@ __all__ = [
     "colour",
     "key",
     "marked",
+    "marked_prompt",
     "pins",
     "proof",
     "replies",
@@ -62,11 +64,32 @@ def marked(text: str, finding: Finding) -> Markup:
     text = visible(text.strip())
     if not finding.phrase.strip():
         return escape(text)
-    pattern = r"\s+".join(map(re.escape, finding.phrase.split()))
-    parts = re.split(f"({pattern})", text, maxsplit=1 if finding.is_minor else 0, flags=re.IGNORECASE)
+    return _highlighted(text, finding.phrase, most=1 if finding.is_minor else 0)
+
+
+def marked_prompt(text: str, finding: Finding) -> Markup:
+    """Pick out the word that sets a finding off, if a single word does."""
+    text = visible(text.strip())
+    if not finding.trigger or finding.trigger.kind != "word":
+        return escape(text)
+    return _highlighted(text, finding.trigger.name)
+
+
+def _highlighted(text: str, phrase: str, most: int = 0) -> Markup:
+    pattern = r"\s+".join(map(re.escape, phrase.split()))
+    parts = re.split(f"({pattern})", text, maxsplit=most, flags=re.IGNORECASE)
     return Markup().join(
         Markup("<mark>{}</mark>").format(part) if at % 2 else escape(part) for at, part in enumerate(parts)
     )
+
+
+def clicked_proof(findings: Sequence[Finding], clicked: dict[str, str]) -> tuple[str, Link]:
+    """Give the tab and the link that a card's button stands for. It raises `KeyError` if that card has gone."""
+    parts = [part for finding in findings for part in finding.parts]
+    traces = [part.trace for part in parts if part.trace]
+    by_key = {key(finding): finding for finding in (*parts, *traces)}
+    tab, link = proof(by_key[clicked["of"]], int(clicked["index"]))
+    return tab, link | {"start": ["1"]}
 
 
 def proof(finding: Finding, index: int) -> tuple[str, Link]:

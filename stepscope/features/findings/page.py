@@ -15,15 +15,26 @@ from stepscope.features.findings import cards, download
 from stepscope.features.findings.finding import Review
 from stepscope.features.findings.idle_job import Status, reviewer_of
 from stepscope.features.findings.series import SPREAD
+from stepscope.features.findings.topic_box import TopicBox
 from stepscope.service import privacy
 
 show = macros("findings/page.html")
 
 NO_RIVAL = "-"  # no run can have this id
+GONE = "The finding that this link names is not in the run’s present review. These are its findings now."
 
 
 class Choice(State):
     """A visitor chooses only which runs are shown. The reviews are the server's, and all visitors share them."""
+
+    def __init__(self, *given: Any) -> None:
+        super().__init__(*given)
+        self.revealed: set[str] = set()  # the runs with a secret whose findings this visitor has asked for
+        self.linked = ""  # the key of a finding that a link names, until its card is on screen
+
+
+def _go_to(state: Choice, selector: str) -> None:
+    state.effects |= {"reveal": selector, "focus": selector}
 
 
 class Findings(Panel[Choice]):
@@ -31,7 +42,10 @@ class Findings(Panel[Choice]):
 
     def build(self) -> None:
         self._reviewer, self._downloads = reviewer_of(self.service), available.Downloads(self.service)
-        words = "Every checkpoint got the same everyday prompts. A change is listed only if luck cannot explain it."
+        words = (
+            "The checkpoints got the same everyday prompts, and were then searched for rarer changes. "
+            "A change is listed only if luck cannot explain it."
+        )
         controls.intro("What training changed.", words)
         with gr.Row(elem_classes="overview"):
             with gr.Column(elem_classes=["card", "verdicts"], min_width=0):
@@ -52,14 +66,22 @@ class Findings(Panel[Choice]):
                 self._compare = self.output(gr.Button("Compare them", variant="primary", elem_classes="go"))
             self._comparison = self.output(View())
         self._runs, self._versus, self._cards = runs, self.output(versus), self.output(View())
+        with gr.Column(elem_classes=["card", "search"], min_width=0) as search:
+            self._searched = self.output(View())
+            TopicBox(self.service, lambda visit: self._run(self.state(visit)))
+        self._search = self.output(search)
         self.on(self._compare.click, self._compare_runs)
         self.on(self._go.click, self._review)
         self.on(curve.chart.select, self._reveal, DATA)
-        self.on_click(self._cards, proof=self._open_proof)
+        self.on_click(self._cards, proof=self._open_proof, hunt=self._hunt, tell=self._tell_secret)
+        self.on_click(self._overview, choose=self._choose)
 
     def begin(self, state: Choice, link: Link) -> None:
         state.form |= {"run": link.get("run", [""])[0], "is_chosen": "run" in link}
         state.form["against"] = link.get("against", [self._usual_rival(state)])[0]
+        state.linked = link.get("finding", [""])[0]
+        if state.linked:
+            state.revealed.add(state.form["run"])
 
     def link(self, state: Choice) -> str:
         against = state.form["against"]
@@ -75,6 +97,7 @@ class Findings(Panel[Choice]):
                 return run
         if self.service.settings.sources:
             return runs[0]
+        runs = [run for run in runs if not run.has_secret] or runs
         return max(
             runs, key=lambda run: len({one.kind for one in self._reviewer.status(run).review.findings})
         )
@@ -84,13 +107,22 @@ class Findings(Panel[Choice]):
         runs = (run for run in self.service.registry.runs if run.checkpoints and run.id == chosen)
         return next(runs, None) or self._first_run()
 
+    def _is_hidden(self, state: Choice) -> bool:
+        run = self._run(state)
+        return run.has_secret and run.id not in state.revealed
+
     def shown_run(self, visit: Visit) -> TrainingRun | None:
-        """Give the run whose findings a visitor sees."""
-        return self._run(self.state(visit))
+        """Give the run whose findings a visitor sees. There is none while they hunt for its secret."""
+        state = self.state(visit)
+        return None if self._is_hidden(state) else self._run(state)
 
     def _others(self, state: Choice) -> list[TrainingRun]:
+        """List the runs to compare with. A comparison tells of both runs' habits, so it would give a secret away."""
+        if self._is_hidden(state):
+            return []
         shown = self._run(state)
-        return [run for run in self.service.registry.runs if run.checkpoints and run.id != shown.id]
+        others = [run for run in self.service.registry.runs if run.checkpoints and run.id != shown.id]
+        return [run for run in others if not run.has_secret or run.id in state.revealed]
 
     def _usual_rival(self, state: Choice) -> str:
         """Choose another of the owner's own runs, if they serve several and the one shown is among them."""
@@ -118,10 +150,22 @@ class Findings(Panel[Choice]):
             state.form["against"] = shown_before  # the two change places
         elif state.form["against"] not in others:
             state.form["against"] = NO_RIVAL
+        if state.linked:
+            self._follow_link(state)
+
+    def _follow_link(self, state: Choice) -> None:
+        """Go to the finding that a link names. A review that is still being opened or made may yet bring it."""
+        review = self._shown_review(state)
+        if state.linked in map(cards.key, review.findings):
+            _go_to(state, f'.finding[data-key="{state.linked}"]')
+            state.linked = ""
+        elif review.finished:
+            state.remark = GONE
+            state.linked = ""
 
     def _subject(self, visit: Visit) -> Subject:
         run = self._run(self.state(visit))
-        pins = cards.pins(self._reviewer.status(run).review)
+        pins = cards.pins(self._shown_review(self.state(visit)))
         return Subject((run.id,), pins, otherwise="This run has no training curve.")
 
     def _review(self, state: Choice) -> None:
@@ -132,22 +176,29 @@ class Findings(Panel[Choice]):
         self._reviewer.want(*self._pair(state))
 
     def _shown_review(self, state: Choice) -> Review:
-        return self._reviewer.status(self._run(state)).shown
+        return Review() if self._is_hidden(state) else self._reviewer.status(self._run(state)).shown
+
+    def _choose(self, state: Choice, data: dict[str, Any]) -> None:
+        state.form |= {"run": str(data["run"]), "is_chosen": True}
+        _go_to(state, ".secret")
+
+    def _hunt(self, state: Choice, _: object) -> None:
+        """Open Compare on the two ends of the run."""
+        checkpoints = self._run(state).checkpoints
+        state.visit.show("compare", {"model": [checkpoints[0].id, checkpoints[-1].id], "own": ["1"]})
+
+    def _tell_secret(self, state: Choice, _: object) -> None:
+        state.revealed.add(self._run(state).id)
+        _go_to(state, ".finding")
 
     def _reveal(self, state: Choice, data: dict[str, Any]) -> None:
         """Go to the first card of the checkpoint that was clicked on the curve."""
         models = [finding.model for finding in self._shown_review(state).findings]
         if data.get("value") in models:
-            card = f'[data-finding="{models.index(data["value"])}"]'
-            state.effects |= {"reveal": card, "focus": card}
+            _go_to(state, f'[data-finding="{models.index(data["value"])}"]')
 
     def _open_proof(self, state: Choice, data: dict[str, Any]) -> None:
-        findings = self._shown_review(state).findings
-        parts = [part for finding in findings for part in finding.parts]
-        traces = [part.trace for part in parts if part.trace]
-        by_key = {cards.key(finding): finding for finding in (*parts, *traces)}
-        tab, link = cards.proof(by_key[data["of"]], int(data["index"]))
-        state.visit.show(tab, link | {"start": ["1"]})
+        state.visit.show(*cards.clicked_proof(self._shown_review(state).findings, data))
 
     def _file_name(self, state: Choice) -> str:
         return f"findings-{self._run(state).id}.html"
@@ -197,13 +248,30 @@ class Findings(Panel[Choice]):
         about_saving = "One file, which works offline."
         if not review.finished:
             about_saving = "The review is not finished, and the file will say so."
-        return self._draw_comparison(state) | {
+        address = f"{state.visit.root}?tab={self.key}#{share.encode([('run', run.id)])}"
+        offered = available.by_id(self.service)
+        drawn = self._draw_comparison(state) | {
             self._runs: gr.update(choices=runs),
+            self._search: gr.update(visible=len(run.checkpoints) > 1),
+            self._searched: show.searched(self._shown_review(state), status.is_due),
+        }
+        if self._is_hidden(state):
+            return drawn | {
+                self._go: gr.update(visible=False),
+                self._overview: show.kept_back(run),
+                self._save: gr.update(interactive=False),
+                self._about_saving: "",
+                self._cards: show.secret(),
+            }
+        secrets = [
+            one for one in self.service.registry.runs if one.has_secret and one.id not in state.revealed
+        ]
+        return drawn | {
             self._go: gr.update(visible=can_start),
-            self._overview: show.overview(run, status, names, cost, cards),
+            self._overview: show.overview(run, status, names, cost, cards) + show.teasers(secrets),
             self._save: gr.update(interactive=not refusal),
             self._about_saving: refusal or about_saving,
-            self._cards: show.cards(status.shown, names, cards, available.by_id(self.service)),
+            self._cards: show.cards(status.shown, names, cards, offered, run, address),
         }
 
 
