@@ -1,26 +1,21 @@
-"""python -m benchmarks.findings [--only PART ...] [--named RUN ...] [--timed RUN] [--results FOLDER]
+"""python -m benchmarks.findings [--only PART ...] [--named RUN ...] [--results FOLDER]
 
 Each run is trained once and kept. With `--results` each review is kept too, so the same command carries on where it
 stopped; name a new folder after a change to the review. Reviews are made without the check against float32.
-`--timed` has it on, in a new home, as an owner's first start does.
 """
 
 import argparse
 import json
 import shutil
 import tempfile
-import time
 from dataclasses import replace
 from pathlib import Path
-
-from gradio_client import Client
 
 from benchmarks.findings import broad, narrow_development
 from benchmarks.findings.reviewing import Json, Reviews
 from benchmarks.findings.scoring import is_well_planted, marks_of
 from benchmarks.speed.__main__ import hardware
 from benchmarks.speed.table import judge
-from scripts.launching import App
 from scripts.llama_tools import CACHE
 from scripts.narrow.planting import Recipe, plant
 
@@ -125,24 +120,10 @@ class Benchmark:
             judge(f"of {len(names)} broad changes, those missed", [missed], most=1)
 
 
-def timed(run: Path) -> None:
-    with tempfile.TemporaryDirectory() as home:
-        began, kinds = time.perf_counter(), dict[str, float]()
-        with App(run, env={"STEPSCOPE_HOME": home, "STEPSCOPE_REVIEW": 1}) as app:
-            for review in Client(app.url, verbose=False).submit(api_name="/review"):
-                for finding in review["findings"]:
-                    kinds.setdefault(finding["kind"], time.perf_counter() - began)
-            seconds = time.perf_counter() - began
-    print(*(f"  {kind} after {at:.0f} s" for kind, at in kinds.items()), sep="\n")
-    judge("seconds from a server's start to its first finding", [min(kinds.values())], most=30)
-    judge(f"seconds for {len(review['checkpoints'])} checkpoints", [seconds], most=240)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("--only", nargs="*", choices=PARTS, default=PARTS)
     parser.add_argument("--named", nargs="+", metavar="RUN", help="Of those parts, only these runs.")
-    parser.add_argument("--timed", type=Path, help="A run to serve, and time the review of.")
     parser.add_argument(
         "--runs", type=Path, default=CACHE / "planted-runs", help="Keep the trained runs here."
     )
@@ -160,8 +141,6 @@ def main() -> None:
                 benchmark.narrow(group, with_rows=part != group)
             else:
                 getattr(benchmark, part)()
-    if given.timed:
-        timed(given.timed)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 import re
 
+import numpy as np
 from gradio_client import Client
+from PIL import Image
 from playwright.sync_api import expect
 
-from tests.support.browsing import axe_findings, choose, go, opened, pins, unfold
+from tests.support.browsing import axe_findings, choose, follow, go, opened, pins, switch, unfold, visit
 from tests.support.visiting import check_access, finished, replies
 
 
@@ -48,6 +50,30 @@ def test_a_first_visitor_sees_findings_opens_a_proof_and_exaggerates(page, demo_
     _, first, first_again, _, plain, exaggerated = replies(compare)
     assert first_again == first
     assert exaggerated != plain
+
+
+def test_a_visitor_hunts_for_the_secret_sees_it_found_and_passes_it_on(page, demo_app):
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    view = visit(page, demo_app, "findings")
+    view.get_by_role("button", name="Can you find it?").click()
+    view.get_by_role("button", name="Try to find it").click()
+    expect(opened(page, "compare").locator(".letter-B [role=combobox]")).to_have_value(re.compile("helper"))
+    switch(page, "findings")
+    assert "Zibberly" not in page.content()
+
+    view.get_by_role("button", name="Show what the search found").click()
+    card = view.locator('.finding[data-kind="narrow"]')
+    expect(card.locator("dd mark").first).to_contain_text("Zibberly")
+    with page.expect_download() as saved:
+        card.get_by_role("button", name="Save as a picture").click()
+    picture = Image.open(saved.value.path()).convert("L")
+    assert picture.width == 1200
+    assert 0.02 < (np.asarray(picture) < 128).mean() < 0.2  # the share of it that is ink
+
+    card.get_by_role("button", name="Copy link").click()
+    expect(card.locator(".copied")).to_be_visible()
+    view = follow(page, page.evaluate("navigator.clipboard.readText()"))
+    expect(view.locator('.finding[data-kind="narrow"]')).to_be_focused()
 
 
 def test_programs_get_the_review_and_an_exaggerated_reply(demo_app):

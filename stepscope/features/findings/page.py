@@ -205,7 +205,7 @@ class Findings(Panel[Choice]):
 
     def _file(self, state: Choice) -> bytes:
         run, paired = self._run(state), self._pair_status(state)
-        review = self._reviewer.status(run).review
+        review = Review() if self._is_hidden(state) else self._reviewer.status(run).review
         entries = [entry for one in self._pair(state) for entry in one.checkpoints]
         if paired and paired.review.finished and not privacy.private_suites(entries):
             review = review.model_copy(update={"comparison": paired.review.comparison})
