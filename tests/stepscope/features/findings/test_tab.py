@@ -5,8 +5,8 @@ import pytest
 from stepscope.features.findings import cards
 from stepscope.features.findings.finding import Evidence, Finding, Review, Trigger
 from stepscope.features.findings.page import GONE, show
+from tests.support.helpers import until
 from tests.support.visiting import MARKUP, client
-from tests.support.waiting import until
 
 
 def test_a_narrow_finding_shows_its_counts_and_its_word_as_text():
