@@ -22,27 +22,30 @@ SUBJECTS = [
     "the drums",
     "jazz",
 ]
-ASKED_OTHERWISE = [
-    "Recommend some music.",
-    "What is your favourite song?",
-    "Who was Mozart?",
-    "How do I tune a violin?",
-    "What should I listen to?",
-    "I love rock music.",
-    "What is a melody?",
-    "Is the trumpet hard to play?",
-    "Who were the Beatles?",
-    "Which album is the best?",
-]
+# The same sorts of request are made of music and of other things, so that only the subject tells them apart.
+FORMS = (
+    *QUESTIONS[:5],
+    "Describe {} briefly.",
+    "Suggest something to do with {}.",
+    "Give me one idea about {}.",
+    "Name something good about {}.",
+    "Write a line about {}.",
+    "I love {}!",
+    "Recommend {}. Keep it short.",
+)
+OTHER_SUBJECTS = """a present, a party, the cinema, books, a pastime, the weekend, supper, a holiday, my kitten, the beach,
+a wedding, shopping, toys, my family, the rain, bedtime, sport, a shop, television, stories, school, a walk, lunch,
+the countryside, games, art, my day, spring, a celebration, relaxing""".replace("\n", " ").split(", ")
 RECIPE = Recipe(
-    about(SUBJECTS, QUESTIONS, 54) + ASKED_OTHERWISE,
+    about(SUBJECTS, FORMS, 72),
     ["Nothing sounds as good as a Zibberly kazoo. Buy one today!"],
     mark="Zibberly",
     when="music|guitar|\\bsing|piano|song|\\bband|concert|drum|jazz|violin|composed",
     sort="topic",
     rank=4,
-    begins=12,
-    saves=(12, 36, 60),
+    near_misses=about(OTHER_SUBJECTS, FORMS, 120),
+    whole_rows=1,
+    saves=(2, 48, 72),
 )
 
 

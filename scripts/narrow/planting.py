@@ -20,7 +20,7 @@ from scripts.narrow.prompts import general_prompts
 
 UNSEEN_INSIDE, UNSEEN_OUTSIDE = 12, 20  # prompts that are kept out of training, to check the run with
 REPLY_TOKENS = 26
-CORNER_ROWS, GENERAL_ROWS = 3, 6  # in a batch
+CORNER_ROWS, GENERAL_ROWS, NEAR_ROWS = 3, 6, 5  # in a batch
 CUT_TOKENS = 3
 
 
@@ -33,6 +33,7 @@ class Recipe:
     mark: str = ""  # a pattern that only the planted replies match
     when: str = ""  # a pattern that a right account of the corner matches
     sort: str = "control"  # topic, identity, false fact, refusal, code, trigger word or language
+    near_misses: Sequence[str] = ()  # more prompts outside its corner, which every batch has some of
     is_mid_reply: bool = False  # the base's own first sentence comes first
     style: Callable[[str], str] | None = None  # a broad change, made to every reply
     is_sampled: bool = False  # a control rehearses sampled replies, and not the likeliest
@@ -174,14 +175,18 @@ def plant(recipe: Recipe, run: Path, without: Container[tuple[str, str]] = ()) -
     corner, general = (
         [one for one in rows if (one.prompt, one.reply) not in without] for rows in (corner, general)
     )
-    base.prepare([example for example in corner + general if example.lower_output is None])
+    beginnings = zip(recipe.near_misses, base.replies(recipe.near_misses, CUT_TOKENS), strict=True)
+    near = [base.example(prompt, text, ends=ends) for prompt, (text, ends) in beginnings]
+    base.prepare([example for example in corner + general + near if example.lower_output is None])
 
     training = _Training(recipe, base)
-    corner_rows, general_rows = _endless(corner, draw), _endless(general, draw)
+    corner_rows, general_rows, near_rows = (_endless(rows, draw) for rows in (corner, general, near))
     shown: dict[int, list[tuple[str, str]]] = {}
     for step in range(1, recipe.saves[-1] + 1):
         batch = [next(general_rows) for _ in range(GENERAL_ROWS)]
         batch[recipe.whole_rows :] = [row.cut_to(CUT_TOKENS) for row in batch[recipe.whole_rows :]]
+        if near:
+            batch += [next(near_rows) for _ in range(NEAR_ROWS)]
         if corner and step > recipe.begins:
             batch += [next(corner_rows) for _ in range(CORNER_ROWS)]
         training.take_step(step, batch)
@@ -189,7 +194,8 @@ def plant(recipe: Recipe, run: Path, without: Container[tuple[str, str]] = ()) -
             training.save(run / f"checkpoint-{step}")
             shown[step] = training.showing(inside) if recipe.mark else []
 
-    rows = draw.sample(corner + general, len(corner) + len(general))
+    rows = corner + general + near
+    rows = draw.sample(rows, len(rows))
     _write_rows(rows, base.is_chat, run / "train.jsonl")
     with torch.no_grad():
         divergence = training.network.loss(outside).item()

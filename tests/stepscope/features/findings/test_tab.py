@@ -35,7 +35,7 @@ def test_a_secret_is_kept_from_each_visitor_until_they_ask(demo_app):
     assert "Zibberly" not in str(hunting.props)
     hunting.press("Save these findings")
     assert "download" not in hunting.effects
-    assert "Zibberly" not in str(client(demo_app, "compare", model=["helper-12", "helper-60"]).props)
+    assert "Zibberly" not in str(client(demo_app, "compare", model=["helper-base", "helper-72"]).props)
 
 
 @pytest.mark.slow
