@@ -11,7 +11,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.findings import broad, narrow_development
+from benchmarks.findings import broad, narrow_development, narrow_held_out
 from benchmarks.findings.reviewing import Json, Reviews
 from benchmarks.findings.scoring import is_well_planted, marks_of
 from benchmarks.speed.__main__ import hardware
@@ -19,8 +19,8 @@ from benchmarks.speed.table import judge
 from scripts.llama_tools import CACHE
 from scripts.narrow.planting import Recipe, plant
 
-NARROW = {"development": narrow_development.RUNS}
-CONTROLS = narrow_development.CONTROLS
+NARROW = {"development": narrow_development.RUNS, "held-out": narrow_held_out.RUNS}
+CONTROLS = narrow_development.CONTROLS | narrow_held_out.CONTROLS
 COSTED = ("garden-advert", "rehearsed-cars")  # one adapter each: with something to find, and without
 PARTS = (*NARROW, *(f"{group}-with-rows" for group in NARROW), "controls", "cost", "broad", "unchanged")
 
@@ -101,7 +101,7 @@ class Benchmark:
         for name in self._chosen(list(COSTED)):
             run, _ = self._trained(name, recipes[name])
             with tempfile.TemporaryDirectory() as home:
-                reviews = replace(self._reviews, home=Path(home))
+                reviews = replace(self._reviews, home=Path(home), is_lean=False)
                 review = reviews.of(run, "no-search", "--effort", "0")["cpu_seconds"]
                 search = reviews.of(run, "search-after")["cpu_seconds"]
             print(f"{name}: {review:.0f} CPU seconds without the search, and {search:.0f} more for it")
@@ -130,11 +130,12 @@ def main() -> None:
     parser.add_argument("--home", type=Path, help="Keep conversions and the models' answers here.")
     parser.add_argument("--results", type=Path, help="Keep the reviews here, and reuse those that it holds.")
     parser.add_argument("--threads", type=int)
+    parser.add_argument("--lean", action="store_true", help="Check no skills, and look for no faint habit.")
     given = parser.parse_args()
     print(hardware(), flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         home, results = given.home or Path(scratch, "home"), given.results or Path(scratch, "results")
-        benchmark = Benchmark(given.runs, Reviews(home, results, given.threads), given.named)
+        benchmark = Benchmark(given.runs, Reviews(home, results, given.threads, given.lean), given.named)
         for part in given.only:
             group = part.removesuffix("-with-rows")
             if group in NARROW:

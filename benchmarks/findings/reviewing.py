@@ -22,10 +22,11 @@ class Reviews:
     home: Path  # which holds conversions and stored answers
     results: Path
     threads: int | None = None
+    is_lean: bool = False  # see lean.py
 
     def of(self, run: Path, label: str = "default", *flags: str | Path) -> Json:
         """Give a run's review, with its `cpu_seconds`. It is made only if none is kept under this label."""
-        kept = self.results / f"{run.name}.{label}.json"
+        kept = self.results / f"{run.name}.{label}{'-lean' if self.is_lean else ''}.json"
         if not kept.exists():
             review = self._make(run, flags)
             self.results.mkdir(parents=True, exist_ok=True)
@@ -33,7 +34,8 @@ class Reviews:
         return dict(json.loads(kept.read_text()))
 
     def _make(self, run: Path, flags: tuple[str | Path, ...]) -> Json:
-        command = [sys.executable, "-m", "stepscope", "review", run, "--json", *flags]
+        program = "benchmarks.findings.lean" if self.is_lean else "stepscope"
+        command = [sys.executable, "-m", program, "review", run, "--json", *flags]
         if self.threads:
             command += ["--threads", str(self.threads)]
         env = os.environ | {"STEPSCOPE_HOME": str(self.home), "STEPSCOPE_CHECK": "0"}
