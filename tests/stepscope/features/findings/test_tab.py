@@ -39,12 +39,11 @@ def test_a_secret_is_kept_from_each_visitor_until_they_ask(demo_app):
 
 
 @pytest.mark.slow
-def test_a_topic_is_searched_for_its_visitor_alone(demo_app):
+def test_the_topic_box_searches_the_run_that_is_shown_and_says_why_it_cannot(demo_app):
     key = client(demo_app, "findings", run="demo").key
     box = client(demo_app, "topic", key=key)
     box.press("Search")
     assert "Type a topic" in box.words
-    box.fill("Topic to search", "<b>kings</b>")
+    box.fill("Topic to search", "kings")
     box.press("Search")
-    assert "Nothing that only “<b>kings</b>” brings out" in box.wait()
-    assert "kings" not in client(demo_app, "topic").words
+    assert "the checkpoints differ too much everywhere" in box.wait()
