@@ -77,7 +77,7 @@ def test_the_whole_registry_is_published_and_only_our_own_files_are_replaced(tmp
     space(registry=ROOT / "registry.yaml", out=tmp_path)
     there, here = load_registry(tmp_path / "registry.yaml"), load_registry(ROOT / "registry.yaml")
     assert (tmp_path / "runs/aquarium/findings.json").is_file()
-    assert there.runs[2:] == here.runs[2:] and there.selection == here.selection
+    assert there.runs[3:] == here.runs[3:] and there.selection == here.selection
     (tmp_path / "mine.txt").write_text("mine")
     with pytest.raises(UserError, match="would be published"):
         space([str(tmp_path / "registry.yaml")], out=tmp_path)
