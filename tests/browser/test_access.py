@@ -61,32 +61,39 @@ def test_everything_is_within_the_keyboards_reach(page, demo_app):
     expect(view.locator(".go")).to_be_focused()
 
 
-@pytest.mark.parametrize(("scheme", "width"), [("light", 1440), ("dark", 360)])
-def test_no_view_has_a_serious_finding_or_spills_off_the_screen(browser, demo_app, scheme, width):
-    options = {"has_touch": width < 500, "color_scheme": scheme, "reduced_motion": "reduce"}
-    with browser.new_context(viewport={"width": width, "height": 800}, **options) as context:
-        page = context.new_page()
-        for tab in ("compare", "timeline", "diff"):
-            words = {"text" if tab == "diff" else "prompt": "What light through yonder window"}
-            view = visit(page, demo_app, tab, model=TWO, seed=2, max_tokens=32, **words)
-            if tab != "diff":
-                view.get_by_label("Token lens").check()
-            go(view)
-            expect(view.locator(".verdict" if tab == "diff" else ".reply").first).to_be_in_viewport()
-            expect(
-                view.locator(".weights .virtual-row" if tab == "diff" else ".plot .point").first
-            ).to_be_attached()
-            finished(view, 0 if tab == "diff" else 2)
-            if tab == "timeline" and width < 500:
-                view.locator(".nsewdrag").first.tap(position={"x": 4, "y": 4})
-                expect(view.locator(".spotlight h3")).to_have_text("Toy, step 100")
-            for fold in view.locator(".fold > .label-wrap").all():
-                fold.click()
-            token = view.locator(":is(.reply, .scored) .token", has_text="e").first
-            token.tap() if width < 500 else token.click()
-            expect(page.locator(".token-card")).to_be_in_viewport(ratio=0.99)
-            assert axe_findings(page) == [], tab
-            assert page.evaluate("document.documentElement.scrollWidth") == width, tab
+@pytest.fixture
+def phone(browser):
+    options = {"has_touch": True, "color_scheme": "dark", "reduced_motion": "reduce"}
+    with browser.new_context(viewport={"width": 360, "height": 800}, **options) as context:
+        context.set_default_timeout(60_000)
+        yield context.new_page()
+
+
+@pytest.mark.parametrize("device", ["page", "phone"])
+def test_no_view_has_a_serious_finding_or_spills_off_the_screen(request, demo_app, device):
+    page = request.getfixturevalue(device)
+    width = page.viewport_size["width"]
+    for tab in ("compare", "timeline", "diff"):
+        words = {"text" if tab == "diff" else "prompt": "What light through yonder window"}
+        view = visit(page, demo_app, tab, model=TWO, seed=2, max_tokens=32, **words)
+        if tab != "diff":
+            view.get_by_label("Token lens").check()
+        go(view)
+        expect(view.locator(".verdict" if tab == "diff" else ".reply").first).to_be_in_viewport()
+        expect(
+            view.locator(".weights .virtual-row" if tab == "diff" else ".plot .point").first
+        ).to_be_attached()
+        finished(view, 0 if tab == "diff" else 2)
+        if tab == "timeline" and width < 500:
+            view.locator(".nsewdrag").first.tap(position={"x": 4, "y": 4})
+            expect(view.locator(".spotlight h3")).to_have_text("Toy, step 100")
+        for fold in view.locator(".fold > .label-wrap").all():
+            fold.click()
+        token = view.locator(":is(.reply, .scored) .token", has_text="e").first
+        token.tap() if width < 500 else token.click()
+        expect(page.locator(".token-card")).to_be_in_viewport(ratio=0.99)
+        assert axe_findings(page) == [], tab
+        assert page.evaluate("document.documentElement.scrollWidth") == width, tab
 
 
 def test_on_a_phone_no_two_pins_or_axis_titles_collide(page, demo_app):

@@ -78,7 +78,7 @@ def test_two_browsers_at_one_address_do_not_block_each_other(app):
 def test_the_example_runs_by_keyboard_and_shows_what_training_changed(app, page):
     view = visit(page, app, "evaluate")
     press(page, view.locator(".gallery-item"))
-    expect(view.locator(".doing")).to_contain_text(re.compile("Finished|Stopped"), timeout=120_000)
+    view.locator(".doing", has_text=re.compile("Finished|Stopped")).wait_for(timeout=120_000)
     assert "Finished: 6 of 6" in view.inner_text()
     surprise = view.locator('[data-metric="bits_per_byte"]')
     expect(surprise.locator(".headline")).to_have_text("4.15→2.42 ✓ Better")
