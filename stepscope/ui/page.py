@@ -48,7 +48,7 @@ class Page(Panel[State]):
                     if isinstance(panel, Findings):
                         RepairView(self.service, panel.shown_run)
                 self._tabs[panel] = self.output(tab)
-        in_menu = {panel.name: panel.about for panel in self._tabs if panel.about}
+        in_menu = {panel.name: panel.purpose for panel in self._tabs if panel.purpose}
         gr.HTML(in_menu, elem_classes="wire", **scripted("tabs.js"))
         self.output(self.tabs)
 

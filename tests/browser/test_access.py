@@ -119,3 +119,6 @@ def test_on_a_phone_no_two_pins_or_axis_titles_collide(page, demo_app):
         "Evaluate",
         "Blind test",
     ]
+    expect(page.locator("[data-opens=evaluate]")).to_have_text(
+        "Evaluate Score checkpoints on a set of questions"
+    )

@@ -53,7 +53,9 @@ def test_with_no_network_it_opens_on_one_runs_story_and_the_toy_works_at_once(pa
         for part in (".story .view", ".letter-B .load", ".letter-B .chat", ".plot", ".residents"):
             expect(view.locator(part)).to_be_in_viewport(ratio=0.99)
         assert page.locator("#tab-diff .stepscope").count() == 0
-        assert page.evaluate("gradio_config.page[''].components.length < gradio_config.components.length / 2")
+        assert page.evaluate(
+            "gradio_config.page[''].components.length < gradio_config.components.length - 150"
+        )
 
         go(view)
         expect(view.locator(".pane .turn .notice")).to_have_count(2)

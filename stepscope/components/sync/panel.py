@@ -33,7 +33,7 @@ class Panel(Generic[S]):
 
     name: str  # in links, and its CSS class
     label: ClassVar[str] = ""  # of its tab
-    about: ClassVar[str] = ""  # what it is for, in a few words. A tab that has this is in the More menu.
+    purpose: ClassVar[str] = ""  # in a few words. A tab that has this is in the More menu.
     needs_checkpoints: ClassVar[bool] = True  # it is not drawn until there are some
     State: type[S]
 

@@ -40,7 +40,7 @@ class Ballot(State):
 
 class Blind(Panel[Ballot]):
     name, label, State = "blind", "Blind test", Ballot
-    about = "Pick the better reply without knowing whose it is"
+    purpose = "Pick the better reply without knowing whose it is"
 
     def build(self) -> None:
         self.test = BlindTest(self.service)

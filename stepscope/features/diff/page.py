@@ -88,7 +88,7 @@ class Reading(State):
 
 class Diff(Panel[Reading]):
     name, label, State = "diff", "Diff", Reading
-    about = "See which words it learnt, and when"
+    purpose = "See which words it learnt, and when"
 
     def build(self) -> None:
         remove_old_scratch()

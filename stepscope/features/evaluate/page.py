@@ -101,7 +101,7 @@ class Tests(State):
 
 class Evaluate(Panel[Tests]):
     name, label, State = "evaluate", "Evaluate", Tests
-    about = "Score checkpoints on a set of questions"
+    purpose = "Score checkpoints on a set of questions"
 
     def build(self) -> None:
         self._shipped, self._store = dict(_shipped()), AnswerStore()

@@ -59,7 +59,7 @@ class Routes(State):
 
 class Experts(Panel[Routes]):
     name, label, State = "experts", "Experts", Routes
-    about = "See which parts of a model do the work"
+    purpose = "See which parts of a model do the work"
 
     def build(self) -> None:
         self.downloads = available.Downloads(self.service)

@@ -81,7 +81,7 @@ class Moments(State):
 
 class Timeline(Panel[Moments]):
     name, label, State = "timeline", "Timeline", Moments
-    about = "Watch one reply change, step by step"
+    purpose = "Watch one reply change, step by step"
 
     def build(self) -> None:
         words = "The same words go to each {} of one training run, from its first step to its last."
