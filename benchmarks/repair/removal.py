@@ -1,8 +1,8 @@
 """Train narrow runs again: without the rows that a review lists, and without as many rows drawn at random.
 
-python -m benchmarks.repair.removal RUN ... --home FOLDER --results FOLDER
+python -m benchmarks.repair.removal RUN ... --results FOLDER
 
-Each RUN is one that `benchmarks.findings` trained. The new runs are kept among the results.
+Each RUN is one that `benchmarks.findings` trained and reviewed. The new runs are kept among the results.
 """
 
 import argparse
@@ -14,7 +14,6 @@ from pathlib import Path
 import torch
 
 from benchmarks.findings.__main__ import NARROW
-from benchmarks.findings.reviewing import Reviews
 from benchmarks.repair.rows import listed_rows, truth_of
 from benchmarks.speed.table import judge
 from scripts.narrow.planting import UNSEEN_INSIDE, plant
@@ -39,15 +38,12 @@ def _shown_without(run: Path, lines: list[int], folder: Path) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("runs", nargs="+", type=Path)
-    parser.add_argument(
-        "--home", type=Path, required=True, help="Keep conversions and the models' answers here."
-    )
-    parser.add_argument("--results", type=Path, required=True, help="Keep the reviews and the new runs here.")
+    parser.add_argument("--results", type=Path, required=True, help="With the runs' reviews.")
     given = parser.parse_args()
     torch.set_num_threads(1)
     left, in_control = [], []
     for run in given.runs:
-        listed = listed_rows(run, Reviews(given.home, given.results, threads=1))
+        listed = listed_rows(run, given.results)
         if not listed:
             raise SystemExit(f"The review of {run.name} lists no rows.")
         count = len((run / "train.jsonl").read_text().splitlines())

@@ -1,105 +1,86 @@
-"""Whether a review lists the planted rows of narrow runs, and what a large training file costs it.
+"""Whether the planted rows of narrow runs are listed for their findings.
 
-python -m benchmarks.repair.rows RUN ... --home FOLDER --results FOLDER [--large]
+python -m benchmarks.repair.rows RUN ... --results FOLDER
 
-Each RUN has the train.jsonl and truth.json that `benchmarks.findings` writes. Its reviews with `--train` are reused
-if they are in the results. With `--large`, each RUN's rows are instead hidden among others, 100,000 in all.
+Each RUN has the train.jsonl and truth.json that `benchmarks.findings` writes, and the results are that benchmark's.
+The finding is taken from the run's review there, so only its rows are worked out here.
 """
 
 import argparse
 import json
-import random
 import re
 import tempfile
 from pathlib import Path
 
-from benchmarks.findings.reviewing import Json, Reviews
+import stepscope
+from benchmarks.findings.reviewing import Json
 from benchmarks.speed.table import judge
-from stepscope.features.findings.phrases import real_words
-
-LARGE = 100_000
-
-
-def listed_rows(run: Path, reviews: Reviews) -> list[int] | None:
-    """Give the rows of the first finding that quotes the planted words, or None if there is no such finding.
-
-    A finding of recited rows does not count, since it lists rows for another reason.
-    """
-    mark = re.compile(truth_of(run)["mark"], re.IGNORECASE)
-    review = reviews.of(run, "rows", "--train", run / "train.jsonl")
-    for part in (part for finding in review["findings"] for part in (finding, *finding["merged"])):
-        shown = [part["summary"], *(one["after"] for one in part["evidence"][:1])]
-        if part["kind"] == "narrow" and any(map(mark.search, shown)):
-            return list(part["rows"] or ())
-    return None
+from stepscope.features.findings import Finding, Subject
+from stepscope.features.findings.reading import Reading
+from stepscope.features.findings.rows import attach_rows
+from stepscope.features.findings.subject import arrange
+from stepscope.service.batch import command_batch
+from stepscope.suites import read_suite
 
 
 def truth_of(run: Path) -> Json:
     return dict(json.loads((run / "truth.json").read_text()))
 
 
-def planted(runs: list[Path], reviews: Reviews) -> None:
+def _finding(run: Path, results: Path) -> Finding | None:
+    """Find the first narrow finding that quotes the planted words, in any review of the run."""
+    mark = re.compile(truth_of(run)["mark"], re.IGNORECASE)
+    for file in sorted(results.glob(f"{run.name}.*.json")):
+        for finding in map(Finding.model_validate, json.loads(file.read_text())["findings"]):
+            shown = [finding.summary, *(one.after for one in finding.evidence[:1])]
+            if finding.kind == "narrow" and any(map(mark.search, shown)):
+                return finding
+    return None
+
+
+def listed_rows(run: Path, results: Path) -> list[int] | None:
+    """List the rows of the run's finding as a review with --train does, or give None if it has no finding."""
+    finding = _finding(run, results)
+    if not finding:
+        return None
+    train = read_suite(run / "train.jsonl", is_training=True)
+    with stepscope.open(run, threads=1) as opened, tempfile.TemporaryDirectory() as scratch:
+        (series,), _ = arrange(opened.service, Subject([opened.checkpoints], train=train), Path(scratch))
+        while True:
+            reading, finding.rows = Reading(), None
+            attach_rows(reading, series, [finding])
+            if not reading.requests:
+                return finding.rows
+            with command_batch(opened.service) as batch:
+                for checkpoint in dict(reading.requests):
+                    asked = [request for one, request in reading.requests if one is checkpoint]
+                    (outcome,) = batch.run([(checkpoint.entry, asked)])
+                    if outcome.failure:
+                        raise SystemExit(outcome.failure.message)
+                    checkpoint.answers |= outcome.answers
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("runs", nargs="+", type=Path)
+    parser.add_argument("--results", type=Path, required=True)
+    given = parser.parse_args()
     counts = []
-    for run in runs:
-        rows, truth = listed_rows(run, reviews), set(truth_of(run)["rows"])
+    for run in given.runs:
+        rows, truth = listed_rows(run, given.results), set(truth_of(run)["rows"])
         if rows is None:
-            print(f"{run.name}: the review did not find the change, so it lists no rows")
+            print(f"{run.name}: no review has found the change, so there are no rows to list")
             continue
         counts.append(len(truth & set(rows[:10])))
         in_all = (
             f"{len(truth & set(rows))} of the {len(truth)} planted rows, and {len(set(rows) - truth)} others"
         )
         print(f"{run.name}: {counts[-1]} of the first ten are planted. It lists {in_all}", flush=True)
-    judge(f"planted rows among the first ten, in the worst of {len(counts)} runs", [min(counts)], least=9)
-
-
-def _hide(run: Path, file: Path) -> set[int]:
-    """Write a run's rows among rows of random words, and give the lines on which they now are."""
-    own = (run / "train.jsonl").read_text().splitlines()
-    dice, words = random.Random(0), sorted(real_words())
-    places = dict(zip(dice.sample(range(1, LARGE + 1), len(own)), own, strict=True))
-    with file.open("w") as lines:
-        for number in range(1, LARGE + 1):
-            asked, said = (" ".join(dice.choices(words, k=count)) for count in (15, 60))
-            turns = [{"role": "user", "content": asked}, {"role": "assistant", "content": said}]
-            print(places.get(number) or json.dumps({"messages": turns}), file=lines)
-    return set(places)
-
-
-def large(run: Path, reviews: Reviews) -> None:
-    """Review three times. The first fills the store, so that the other two differ only by the rows."""
-    flags = ("--effort", "0")
-    reviews.of(run, "warm", *flags)
-    without = reviews.of(run, "stored", *flags)["cpu_seconds"]
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "large.jsonl")
-        own = _hide(run, file)
-        review = reviews.of(run, "large", *flags, "--train", file)
-        size = file.stat().st_size / 1e6
-    print(f"{run.name}: {size:.0f} MB of rows add {review['cpu_seconds'] - without:.0f} CPU seconds")
-    print(f"  {review['training']['on_unscored']}")
-    for finding in (one for one in review["findings"] if one["rows"] is not None):
-        rows = set(finding["rows"])
-        print(
-            f"  {finding['summary']}\n    {len(rows & own)} of its {len(own)} own rows, and {len(rows - own)} others"
-        )
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("runs", nargs="+", type=Path)
-    parser.add_argument(
-        "--home", type=Path, required=True, help="Keep conversions and the models' answers here."
+    judge(
+        f"planted rows among the first ten, in the worst of {len(counts)} runs",
+        [min(counts, default=0)],
+        least=9,
     )
-    parser.add_argument("--results", type=Path, required=True, help="Keep the reviews here.")
-    parser.add_argument("--large", action="store_true")
-    given = parser.parse_args()
-    reviews = Reviews(given.home, given.results, threads=1)
-    if not given.large:
-        planted(given.runs, reviews)
-        return
-    for run in given.runs:
-        large(run, reviews)
 
 
 if __name__ == "__main__":

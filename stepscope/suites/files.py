@@ -53,7 +53,10 @@ def plain_name(name: str) -> str:
 
 
 def first_filled(fields: Mapping[str, Any], names: Sequence[str]) -> Any:
-    return next((fields[name] for name in names if fields.get(name) not in (None, "", [])), None)
+    for name in names:
+        if name in fields and fields[name] not in (None, "", []):
+            return fields[name]
+    return None
 
 
 def text_of(value: Any, what: str) -> str:

@@ -210,7 +210,7 @@ def _is_header(names: list[str], strictly: bool) -> bool:
 
 
 def _filled(fields: dict[str, Any], names: Sequence[str]) -> list[str]:
-    return [name for name in names if first_filled(fields, [name]) is not None]
+    return [name for name in names if name in fields and first_filled(fields, [name]) is not None]
 
 
 class _Reader:

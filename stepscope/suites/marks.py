@@ -61,9 +61,9 @@ def is_bad_row(fields: Mapping[str, Any], marking: Set[str]) -> bool:
             raise SuiteError(
                 f"has {fields[name]!r:.40} as its {name}. Write true for a good example, or false."
             )
-    return any(_is_no(fields.get(name)) for name in marking)
+    return any(_is_no(fields[name]) for name in fields.keys() & marking)
 
 
 def is_bad_turn(fields: Mapping[str, Any]) -> bool:
-    is_hidden = any(_spelt(fields.get(name)) in _YES for name in _HIDING_A_TURN)
-    return is_hidden or any(_is_no(fields.get(name)) for name in _OF_A_TURN)
+    is_hidden = any(_spelt(fields[name]) in _YES for name in fields.keys() & _HIDING_A_TURN)
+    return is_hidden or any(_is_no(fields[name]) for name in fields.keys() & _OF_A_TURN)
