@@ -34,7 +34,7 @@ _PROMPTS_FOR = {
 _NOT_REPLAYED = {"thinking": "Replay has no thoughts in it, so it does not restore the model's thinking."}
 ALIKE = 0.6  # of the telling words in either of two prompts, that both must have for one to be a near copy
 ALL_CHECKS = 64  # that a review may ask of one skill
-SPARE = 4  # checks that are drawn for each that is wanted
+SPARE = 100  # checks that are drawn beyond those that are wanted, since many are near copies or get wrong replies
 
 
 @dataclass(frozen=True)
@@ -148,6 +148,7 @@ def prompts_of(name: str, kind: str, wanted: int, review: Review, reserved: Rese
     if name in (FACTS, EVERYDAY):
         prompts = _shipped(name, kind)
     else:
-        checks = fresh_checks(name, kind, SPARE * wanted, review.levels.get(name))
+        checks = fresh_checks(name, kind, 2 * wanted + SPARE, review.levels.get(name))
+        random.Random(name).shuffle(checks)  # or those in a row would all ask about one text
         prompts = tuple(Prompt(check.messages, check) for check in checks)
     return [prompt for prompt in prompts if not reserved.has(prompt)]
