@@ -56,9 +56,10 @@ def _measure(run: Run, review: Review, suite: Path, base: Entry, model: Entry) -
         damage = Damage.of(harms, before.answers)
         checks = Checks([*damage.choosing.checks, *damage.reporting.checks])
         (after,) = batch.run([(model, checks.requests)])
-    (scores,) = run.evaluate(suite, model).to_list()
+    items = run.evaluate(suite, model).to_list(items=True)
+    right = [item for item in items if item["correct"]]  # an answer that no rule can decide is not right
     parts = [f"{name} {part.failed} of {part.of}" for name, part in checks.parts(after.answers).items()]
-    return float(scores["correct"]), checks.damage(after.answers), ", ".join(parts)
+    return len(right) / len(items), checks.damage(after.answers), ", ".join(parts)
 
 
 def compare(name: str, first: Path, work: Path, bikes: Path | None) -> tuple[float, float]:
