@@ -34,7 +34,7 @@ _PROMPTS_FOR = {
 _NOT_REPLAYED = {"thinking": "Replay has no thoughts in it, so it does not restore the model's thinking."}
 ALIKE = 0.6  # of the telling words in either of two prompts, that both must have for one to be a near copy
 ALL_CHECKS = 64  # that a review may ask of one skill
-SPARE = 100  # checks that are drawn beyond those that are wanted, since many are near copies or get wrong replies
+SPARE = 100  # more checks that are drawn, since many are near copies or get wrong replies
 
 
 @dataclass(frozen=True)
