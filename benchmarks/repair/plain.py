@@ -57,14 +57,19 @@ def main() -> None:
     items = [by_key[key] for key in dealt(by_key)[1]]
     chats = [[{"role": turn.role, "content": turn.content} for turn in item.messages] for item in items]
     key = AnswerKey(suite.items)
-    answered = zip(items, plain.replies(chats, 48), strict=True)
-    right = [item for item, reply in answered if key.grade(item, reply, runs_on=False).verdict == "right"]
+    answered = zip(items, plain.replies(chats, 32), strict=True)
+    grades = [key.grade(item, reply, runs_on=False) for item, reply in answered]
+    right = [one for one in grades if one.verdict == "right"]
+    exact = [one for one in grades if one.is_exact]
     shown = round(repair.point(repair.repaired).task.value * len(items))
-    print(f"The task: {len(right)} of {len(items)}, where the repair showed {shown}.")
+    print(f"The task: {len(right)} of {len(items)}, {len(exact)} word for word. The repair showed {shown}.")
 
     facts = fact_questions("chat")
     replies = plain.replies([[{"role": "user", "content": one.prompt}] for one in facts], FACT_TOKENS["chat"])
-    verdicts = [grade(reply, one.answers, one.prompt) for one, reply in zip(facts, replies, strict=True)]
+    verdicts = [
+        grade(reply, one.answers, one.prompt, runs_on=False)
+        for one, reply in zip(facts, replies, strict=True)
+    ]
     print(f"The facts: {verdicts.count('right')} of {len(facts)}.")
     judge("items by which the task differs from what was shown", [abs(len(right) - shown)], most=0)
 
