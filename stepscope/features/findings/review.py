@@ -1,4 +1,4 @@
-"""Make a review: ask in rounds for what the readers lack, until they lack nothing. Only this file runs models."""
+"""Make a review: ask in rounds for what the readers lack, until they lack nothing. No reader runs a model."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
