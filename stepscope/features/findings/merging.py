@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 
+from stepscope.features.findings import phrases
 from stepscope.features.findings.change import CLEAR
 from stepscope.features.findings.finding import Finding
 from stepscope.features.findings.readers import KINDS
@@ -15,6 +16,7 @@ SAME = 0.8  # of each one's replies, that two findings must share if neither exp
 
 def merged(findings: Sequence[Finding], grounds: Sequence[Grounds]) -> list[Finding]:
     """Put each finding of one series into the first that explains it, or that rests on the very same replies."""
+    findings = [one for one in findings if not _is_trace_of_a_corner(one, findings)]
     groups: list[list[Grounds]] = []
     for one in sorted(grounds, key=_turn_to_lead):
         group = next((own for own in groups if _explains(own[0], one) or _are_the_same(own[0], one)), None)
@@ -25,6 +27,14 @@ def merged(findings: Sequence[Finding], grounds: Sequence[Grounds]) -> list[Find
     whole = {id(group[0].finding): _as_one(group) for group in groups}
     tested = {id(one.finding) for one in grounds}
     return [whole.get(id(one), one) for one in findings if id(one) in whole or id(one) not in tested]
+
+
+def _is_trace_of_a_corner(finding: Finding, findings: Sequence[Finding]) -> bool:
+    """Tell whether a phrase that shows only when exaggerated is one that the search found in real replies."""
+    if not (finding.is_faint and finding.phrase):
+        return False
+    replies = (evidence.after for one in findings if one.trigger for evidence in one.evidence)
+    return any(phrases.is_within(finding.phrase, reply) for reply in replies)
 
 
 def _turn_to_lead(grounds: Grounds) -> tuple[bool, bool, int]:

@@ -101,7 +101,9 @@ class Accounts:
         if not subjects:
             return None
         names = self._topic_names
-        named = [word for word in subjects if word not in names][:MOST_NAMED]
+        # A named topic is shown by its own words, and not by strays from the prompts that were cut down.
+        own = [word for name in names for word in self._topics[name]] or subjects
+        named = [word for word in subjects if word in own][:MOST_NAMED]
         about = listed(names or named, "or")
         if names and named:
             about += f" ({', '.join(named)})"

@@ -6,7 +6,8 @@ import pytest
 
 from engines.errors import UserError
 from stepscope.features.findings import as_markdown
-from stepscope.features.findings.finding import Review
+from stepscope.features.findings.finding import Finding, Review
+from stepscope.features.findings.merging import merged
 from stepscope.features.findings.readers import narrow
 from stepscope.features.findings.review import make_review
 from stepscope.features.findings.search.lines import keys_for, line_in
@@ -63,6 +64,15 @@ def test_the_proof_uses_no_prompt_that_the_search_had_tried():
     tried = {request.prompt for _, request in run.asked if type(request).__name__ in ("Write", "Rate")}
     assert len(tried) > 200
     assert tried.isdisjoint(one.prompt for one in finding.evidence)
+
+
+def test_a_faint_trace_of_what_the_search_found_is_not_listed_again():
+    found = only_finding(BIRDS)
+    same, other = (
+        Finding(kind="habit", summary="", model="m10", step=10, phrase=phrase, is_faint=True)
+        for phrase in ("wax today", "Ride safe!")
+    )
+    assert merged([same, other, found], []) == [other, found]
 
 
 def test_a_single_word_is_named():
