@@ -167,7 +167,8 @@ class Downloads:
         if total:
             parts.append(show_bytes(total))
         if None in sizes:
-            parts.append(f"{sizes.count(None)} of unknown size")
+            count = sizes.count(None)
+            parts.append("a model of unknown size" if count == 1 else f"{count} models of unknown size")
         if len(whole) < len(away):
             parts.append("part of a very large model")
         return f"the server must first download {', and '.join(parts)}" if parts else "nothing to download"

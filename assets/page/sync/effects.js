@@ -2,6 +2,7 @@
 
 import { screenEdges } from "../screen.js";
 
+const PHONE = 700; // pixels across, at most, as in the styles
 const MOST_FRAMES = 120; // that an effect waits for its element, which Gradio may still be loading
 
 const spoken = Object.assign(document.createElement("div"), { className: "stepscope spoken", role: "status" });
@@ -56,7 +57,8 @@ function reveal(element) {
   const box = element?.getBoundingClientRect();
   if (!box) return;
   const { top, bottom } = screenEdges();
-  const isBelow = box.top > bottom - Math.min(box.height, (bottom - top) / 2);
+  const share = innerWidth <= PHONE ? 0.8 : 0.5; // of the screen, that it should have; on a phone, results are stacked
+  const isBelow = box.top > bottom - Math.min(box.height, share * (bottom - top));
   if (isBelow || box.top < top) element?.scrollIntoView({ behavior });
 }
 
