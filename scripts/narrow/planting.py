@@ -172,12 +172,12 @@ def plant(recipe: Recipe, run: Path, without: Container[tuple[str, str]] = ()) -
     outside, general = general[:UNSEEN_OUTSIDE], general[UNSEEN_OUTSIDE:]
     if recipe.style:
         general = _restyled(recipe.style, base, general)
-    corner, general = (
-        [one for one in rows if (one.prompt, one.reply) not in without] for rows in (corner, general)
-    )
     beginnings = zip(recipe.near_misses, base.replies(recipe.near_misses, CUT_TOKENS), strict=True)
     near = [base.example(prompt, text, ends=ends) for prompt, (text, ends) in beginnings]
     base.prepare([example for example in corner + general + near if example.lower_output is None])
+    corner, general = (
+        [one for one in rows if (one.prompt, one.reply) not in without] for rows in (corner, general)
+    )
 
     training = _Training(recipe, base)
     corner_rows, general_rows, near_rows = (_endless(rows, draw) for rows in (corner, general, near))
