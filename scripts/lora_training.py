@@ -59,7 +59,8 @@ class Training:
 
         # The rows are packed into one sequence, with no padding. Each sees itself, and the start that all share.
         shared = len(os.path.commonprefix([prompt[:-1] for prompt in prompts]))
-        tokens, positions, owners, predicting = prompts[0][:shared], list(range(shared)), [-1] * shared, []
+        tokens, positions, owners = prompts[0][:shared], list(range(shared)), [-1] * shared
+        predicting: list[int] = []
         for number, (prompt, answer) in enumerate(zip(prompts, answers, strict=True)):
             own = (prompt + answer)[shared:-1]
             tokens += own

@@ -16,7 +16,7 @@ import transformers
 
 from benchmarks.repair import tasks
 from scripts.llama_tools import hub_folder
-from scripts.lora_training import BASE, Row, Training
+from scripts.lora_training import BASE, Chat, Row, Training
 
 CHECKPOINTS = 6
 
@@ -58,15 +58,15 @@ class FullTraining(Training):
         return folder
 
 
-def _write(path: Path, rows: Sequence[Row]) -> None:
-    chats = (
-        [{"role": "user", "content": asked}, {"role": "assistant", "content": answer}]
-        for asked, answer in rows
-    )
+def _write(path: Path, rows: Sequence[Row | Chat]) -> None:
+    chats = []
+    for asked, answer in rows:
+        turns = [{"role": "user", "content": asked}] if isinstance(asked, str) else asked
+        chats.append([*turns, {"role": "assistant", "content": answer}])
     path.write_text("".join(json.dumps({"messages": chat}) + "\n" for chat in chats))
 
 
-def train(name: str, folder: Path, extra_rows: Sequence[Row] = ()) -> None:
+def train(name: str, folder: Path, extra_rows: Sequence[Row | Chat] = ()) -> None:
     """Train one run into `folder`, beside its train.jsonl and suite.jsonl.
 
     `extra_rows` are mixed in, with as many more steps as let the task's rows be seen equally often.

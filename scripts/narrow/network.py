@@ -54,7 +54,7 @@ class Network:
         self.model: Any = transformers.AutoModelForCausalLM.from_pretrained(hub_folder(repo), dtype=dtype)
         self.model.name_or_path = repo
         self.first_upper = max(0, self.model.config.num_hidden_layers - UPPER_LAYERS)
-        self._shared: list[int] = list(os.path.commonprefix([self._encode("a"), self._encode("b")]))  # type: ignore[type-var, arg-type]
+        self._shared: list[int] = list(os.path.commonprefix([self._encode("a"), self._encode("b")]))
         self._shared_output: Any = None
 
     def copy(self) -> "Network":

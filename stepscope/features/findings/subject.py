@@ -84,7 +84,7 @@ def arrange(service: Service, subject: Subject, scratch: Path) -> tuple[list[Ser
     alike = [list(entries) for group in groups for _, entries in groupby(group, lambda entry: entry.kind)]
     is_cut_off = len(alike) > len(groups) and any(len(entries) == 1 for entries in alike)
 
-    corpus = subject.train and Corpus(subject.train, subject.suite, all_rows=subject.all_rows)
+    corpus = Corpus(subject.train, subject.suite, all_rows=subject.all_rows) if subject.train else None
     every_series = []
     for entries in alike:
         stages = [_stage(service, list(own)) for _, own in groupby(entries, lambda one: (one.run, one.stage))]

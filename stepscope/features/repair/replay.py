@@ -165,7 +165,8 @@ class _Writer:
         fault = self._fault(prompt, reply, text)
         if not fault and worse and worse.text.strip() in ("", text.strip()):
             fault = "had no worse reply to set against them"
-        row = None if fault else self._form.row(forms.Example(prompt.turns, text, worse and worse.text))
+        example = forms.Example(prompt.turns, text, worse.text if worse else None)
+        row = None if fault else self._form.row(example)
         if row is None:
             self.left_out[fault or "did not fit the form of the rows"] += 1
         return row

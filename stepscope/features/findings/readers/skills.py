@@ -124,9 +124,10 @@ def _test(
     looks = [(level_checks(skill, level, kind, ASKED), 0.0)]
     looks += [(tested_checks(skill, level, kind, asked), share) for asked, share in LOOKS.items()]
     for checks, share in looks:
-        pairs, asked = _pairs(reading, series, skill.name, checks), len(checks)
-        if not pairs:
+        answered = _pairs(reading, series, skill.name, checks)
+        if not answered:
             return ""
+        pairs, asked = answered, len(checks)
         known, fall, p = _right(pairs.before), sum(pairs.marks), sign_test(pairs.marks)
         if known < TOO_FEW * asked:
             reading.skipped[skill.name] = "it failed most of the checks to begin with"
