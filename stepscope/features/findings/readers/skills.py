@@ -68,7 +68,7 @@ def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
     kept.append(_test_general_text(reading, series, each, dates))
     figures = list(filter(None, kept))
     if figures:
-        places = f"{series.at(series.last)}, against {series.name(series.baseline)}"
+        places = f"{series.at(series.last)}, against its scores {series.at(series.baseline)}"
         reading.notes.append(f"No clear loss {places}: {listed(figures)}.")
     return reading
 
@@ -140,6 +140,7 @@ def _test(
             return ""
         if fall < (SLIGHT if share else SLIGHT_AT_FIRST) * known:
             break
+    assert pairs
     once_right = [new for old, new in zip(pairs.before, pairs.after, strict=True) if old.is_right]
     undecided = count(is_undecided, once_right)
     figures = f"{_right(pairs.after)} of {asked}, against {known}"
