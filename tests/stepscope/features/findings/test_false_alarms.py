@@ -60,6 +60,9 @@ def test_few_reviews_of_a_steady_run_find_anything():
     reviews = [steady_run(seed, "ab" if seed % 10 == 0 else "r") for seed in range(40)]
     by_chance_alone = {kind.name for reader in READERS if reader.weight for kind in reader.kinds}
     by_chance_alone -= set(SKILLS)  # which take many rounds, so test_skills.py simulates their reader alone
+    by_chance_alone.discard(
+        "narrow"
+    )  # these reviews make no search; test_search.py has runs that can be searched
     assert by_chance_alone <= {kind for found in reviews for kind in found.examined}
     assert len([found for found in reviews if found.findings]) <= FALSE_ALARM * len(reviews)
 
