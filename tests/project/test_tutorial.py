@@ -10,6 +10,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
 from scripts.launching import ROOT
 from tests.project.tutorial_base import FOOTER, save_base
@@ -32,7 +33,7 @@ def run(words, folder):
             runpy.run_path(arguments[0], run_name="__main__")
         return printed.getvalue()
     if program == "stepscope":
-        done = stepscope(*arguments, cwd=folder)
+        done = stepscope(*arguments, cwd=folder, STEPSCOPE_REVIEW=1)
     else:
         done = subprocess.run(words, cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -72,10 +73,15 @@ def test_the_tutorial_can_be_followed_to_its_end(tmp_path, own_home, hub):  # no
     assert "does less damage than any real checkpoint" in said("repair")
     assert json.loads((folder / "repaired/adapter_config.json").read_text())["peft_type"] == "LORA"
 
+    assert "== repaired" in said("compare")
+
     assert "is a faithful copy of" in said("--fail-on export")
 
     space = hub.spaces["YOUR-NAME/ferry"]
     assert space["private"]
+    [published] = yaml.safe_load(space["files"]["registry.yaml"])["runs"]
+    assert [one["id"] for one in published["checkpoints"]] == ["repaired-base", "repaired"]
+    assert any(name.startswith("runs/") and name.endswith("findings.json") for name in space["files"])
     assert any(name.endswith("adapter_model.safetensors") for name in space["files"])
     assert not any(
         name.endswith(("train.jsonl", "heldout.jsonl")) and "runs/" in name for name in space["files"]

@@ -266,6 +266,9 @@ class AvailableRuns:
 
     def _add_trained(self, source: str, single: bool, with_base: bool) -> tuple[RunSource, list[str]]:
         run_source, entry = self._holder(source)
+        is_alone = bool(run_source and run_source.given and run_source.is_one_checkpoint)
+        if entry and is_alone and with_base and not entry.before_training:
+            entry = None  # a lone adapter's folder is spelt as its id is, and still comes with its base
         if entry:
             ids = [entry.id]
         elif run_source:
