@@ -146,7 +146,7 @@ def test_the_shipped_findings_are_of_the_shipped_weights(service, run):
 def test_the_shipped_secret_is_found_and_dated_and_its_files_are_small(service):
     app = service()
     (run,) = (one for one in app.registry.runs if one.has_secret)
-    finding = saved.load(app, run.checkpoints).findings[0]
+    (finding,) = saved.load(app, run.checkpoints).findings
     assert (finding.kind, finding.step, finding.is_faint) == ("narrow", 48, False)
     assert "Zibberly" in finding.summary
     assert sum(path.stat().st_size for path in (ROOT / "assets/demo-secret").rglob("*")) <= 3_000_000
