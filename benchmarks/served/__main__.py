@@ -65,7 +65,7 @@ def verdict_of(review: Review) -> tuple[str, str]:
         if finding.kind == "export":
             return finding.cause, " ".join([finding.summary, *finding.details])
     if "export" in review.examined:
-        return FAITHFUL, next(note for note in review.notes if "faithful" in note)
+        return FAITHFUL, review.faithful[0]
     return UNDECIDED, review.not_examined["export"]
 
 

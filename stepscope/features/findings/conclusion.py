@@ -66,6 +66,7 @@ def conclude(every_series: Sequence[Series]) -> Conclusion:
         deleted={one.entry.id: one.entry.label for one in everyone if not one.is_on_disk},
         scope=_scope(every_series),
         searched=" ".join(reading.searched for _, reading in readings if reading.searched),
+        faithful=[sentence for _, reading in readings for sentence in reading.faithful],
         examined=[kind for kind in KINDS if kind not in not_examined],
         not_examined=not_examined,
         levels=levels,

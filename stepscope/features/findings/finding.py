@@ -215,14 +215,11 @@ class Review(BaseModel):
     checkpoints: list[str] = []  # whose replies were read
     deleted: dict[str, str] = {}  # the labels of those that are remembered but no longer on disk, by id
     scope: str = ""  # a sentence on which checkpoints were looked at, and how
-    searched: str = (
-        ""  # sentences on how hard the search for narrow changes looked, and how far the models differ
-    )
+    searched: str = ""  # how hard the search for narrow changes looked, and how far the models differ
+    faithful: list[str] = []  # a sentence on each export or served copy that is true to its checkpoint
     examined: list[str] = []  # the kinds for which "no finding" means "looked, and found nothing"
     not_examined: dict[str, str] = {}  # why that does not hold, for each other kind
-    levels: dict[
-        str, int
-    ] = {}  # by kind, the skills that the last run's base has, and the level of their checks
+    levels: dict[str, int] = {}  # of the checks of each skill that the last run's base has
     notes: list[str] = []
     errors: dict[str, str] = {}  # by checkpoint
     finished: bool = False

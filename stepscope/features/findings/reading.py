@@ -51,6 +51,7 @@ class Reading:
     grounds: list[Grounds] = field(default_factory=list)  # of those of them that may be merged
     notes: list[str] = field(default_factory=list)
     searched: str = ""  # as in Review
+    faithful: list[str] = field(default_factory=list)  # likewise
     requests: list[tuple[Checkpoint, Request]] = field(default_factory=list)  # whose answers it lacks
     to_look_at: list[Checkpoint] = field(default_factory=list)  # that should answer the usual questions too
     # Both by kind, with the reason. A gap means that it should have looked and could not, so no gate may pass. A

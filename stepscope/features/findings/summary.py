@@ -9,7 +9,7 @@ from stepscope.suites.items import Suite
 
 def as_markdown(review: Review, train: Suite | None = None) -> str:
     review = titled(TrainingRows(train).removed_from(review))
-    blocks = ["## What training changed"]
+    blocks = ["## What training changed", *map(text, review.faithful)]
     if review.comparison:
         blocks += _comparison(review.comparison)
     blocks += [f"**{code(model)} could not be reviewed.**" for model in review.errors]

@@ -118,6 +118,9 @@ def _on_the_search(review: Review) -> str:
 
 
 def print_review(review: Review) -> None:
+    for sentence in review.faithful:  # whoever names a copy wants to know this first
+        _print_line(sentence)
+        print()
     if review.comparison:
         _print_comparison(review.comparison)
     for number, finding in enumerate(review.findings, 1):

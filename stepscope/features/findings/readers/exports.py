@@ -61,7 +61,7 @@ def _report(reading: Reading, pair: Copy, likeness: Likeness) -> None:
     original, copy = pair.original.entry, pair.copy.entry
     if not likeness.reasons:
         verdict = f"{copy.label} is a faithful copy of {original.label}: {likeness.figures}."
-        reading.notes.append(" ".join([verdict, *likeness.details]))
+        reading.faithful.append(" ".join([verdict, *likeness.details]))
         return
     cause = next(iter(likeness.reasons))
     link = "but" if cause == "unknown" else "because"

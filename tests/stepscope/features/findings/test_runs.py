@@ -113,7 +113,7 @@ def test_each_export_gets_its_cause():
         assert {one.cause: f"{one.model}.gguf" for one in found.findings if one.kind == "export"} == {
             c: f for c, f in copies.items() if c
         }
-        assert "faithful copy" in found.notes[0]
+        assert "faithful copy" in found.faithful[0]
         (prompts, precisions) = run.compare("Hello", ["merged", "template"], max_tokens=1).notes
     assert "chat templates" in prompts and "float16 and float32" in precisions
 

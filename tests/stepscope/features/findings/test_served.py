@@ -31,7 +31,7 @@ def export_of(review):
 def test_the_checkpoint_itself_passes_the_gate(demo_app):
     done = command("review", "demo-chat-400", f"{demo_app.url}#demo-chat-400", "--fail-on", "export")
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "demo-chat-400 (served) is a faithful copy of Toy chat, step 400" in done.stdout
+    assert done.stdout.startswith("demo-chat-400 (served) is a faithful copy of Toy chat, step 400")
     assert "its KL on the same tokens" in " ".join(done.stdout.split())
 
 

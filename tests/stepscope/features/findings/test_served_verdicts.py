@@ -22,7 +22,7 @@ def verdict(reading):
         return finding.cause, " ".join([finding.summary, *finding.details])
     if reading.gaps:
         return "cannot tell", reading.gaps["export"]
-    return "faithful", reading.notes[0]
+    return "faithful", reading.faithful[0]
 
 
 def doubled_bos(messages):
