@@ -10,7 +10,7 @@ const [BOX, VIEW] = [1, 2];
 
 function panel() {
   const events = [];
-  const layout = { panel: "p", page: 0, fields: [{ name: "box", id: BOX, value: "", isText: true }], outputs: [{ id: BOX }, { id: VIEW }], actions: [{}], longestText: 9 };
+  const layout = { panel: "p", page: 0, fields: [{ name: "box", id: BOX, value: "", isText: true }], outputs: [{ id: BOX }, { id: VIEW }], actions: [{ source: BOX, event: "submit" }], longestText: 9 };
   const form = new Form(layout, { trigger() {}, push: (event) => events.push(event), onWritten() {} });
   return { form, events };
 }
@@ -32,6 +32,13 @@ test("a field that Gradio has yet to write is no edit", () => {
   form.read([""]);
   form.written(["new"]);
   assert.deepEqual(events, []);
+});
+
+test("a letter typed straight after Enter is no part of the message", () => {
+  const { form, events } = panel();
+  form.entered = "Who?";
+  form.act(0, ["Who?A"]);
+  assert.deepEqual(events.map(({ action, edits }) => [action, edits.box.now]), [[0, "Who?"], [undefined, "Who?A"]]);
 });
 
 test("a view's texts grow, and go with their keys", () => {

@@ -27,6 +27,8 @@ export class Form {
   /** @type {Change[]} and those that follow this one */
   #dueEffects = [];
   isWriting = false;
+  /** @type {string | null} the text of the box in which Enter was last pressed, at that moment */
+  entered = null;
 
   /**
    * @param {Layout} layout
@@ -61,10 +63,25 @@ export class Form {
    */
   act(action, values) {
     const count = this.layout.fields.length;
-    const { kind } = this.layout.actions[action];
+    const { kind, event, source } = this.layout.actions[action];
     const given = kind === "upload" ? /** @type {{path: string}[]} */ ([values[count]].flat()).map(({ path }) => path) : values[count];
-    this.#report(values.slice(0, count), { action, given }, kind !== "slide");
+    const current = values.slice(0, count);
+    this.#report(event === "submit" ? this.#asEntered(source, current) : current, { action, given }, kind !== "slide");
+    this.read(current);
     if (kind === "upload") this.page.onUploaded();
+  }
+
+  /**
+   * Give the values as they were when Enter was pressed in a box. Gradio reads them a little later, by which time the
+   * next message may have been begun.
+   * @param {number} box
+   * @param {unknown[]} values
+   */
+  #asEntered(box, values) {
+    const { entered } = this;
+    this.entered = null;
+    if (entered === null) return values;
+    return values.map((value, index) => (this.layout.fields[index].id === box && String(value).startsWith(entered) ? entered : value));
   }
 
   /**

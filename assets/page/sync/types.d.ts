@@ -7,7 +7,7 @@ interface Layout {
   wire: number;
   fields: { name: string; id: number; value: unknown; isText: boolean }[];
   outputs: { id: number; element: string | null }[];
-  actions: { view: string | null; event: string; kind: "press" | "slide" | "upload" }[];
+  actions: { source: number; view: string | null; event: string; kind: "press" | "slide" | "upload" }[];
   longestText: number;
   longestLink: number;
 }

@@ -56,6 +56,7 @@ export function mount({ element: wire, props, trigger, root }) {
   panels.set(layout.wire, { form, element, trigger, isOpen: known?.isOpen ?? false });
   globalThis.stepscopeForms[layout.wire] = form;
   element.addEventListener("stepscope-view", (event) => form.hear(/** @type {Element} */ (event.target), /** @type {CustomEvent} */ (event).detail));
+  element.addEventListener("keydown", (event) => noteEnter(form, /** @type {KeyboardEvent} */ (event)), { capture: true });
 
   // It is asked for as soon as it comes on screen.
   let wasShown = false;
@@ -63,6 +64,14 @@ export function mount({ element: wire, props, trigger, root }) {
     if (isShown(element) && !wasShown) channel.sendIn(0);
     wasShown = isShown(element);
   }).observe(element);
+}
+
+/**
+ * @param {Form} form
+ * @param {KeyboardEvent} event
+ */
+function noteEnter(form, { key, target }) {
+  if (key === "Enter" && (target instanceof HTMLTextAreaElement || target instanceof HTMLInputElement)) form.entered = target.value;
 }
 
 /** @param {Element} element */
