@@ -43,6 +43,7 @@ if __name__ == "__main__":
 # Named one by one, because an owner who works in a checkout may keep runs and data in assets/ too.
 OWN_ASSETS = (
     "page/**/*.*",
+    "repair/*.*",
     "report/*.*",
     "review/*.*",
     f"suites/{suites.DEFAULT_SUITE}",
