@@ -158,8 +158,9 @@ class AvailableRuns:
         for run_source, run in ((one, run) for one in self.run_sources for run in one.runs):
             entries = []
             for entry in run.checkpoints:
-                if entry.before_training and several and run_source.given and run_source.is_one_checkpoint:
-                    continue  # the owner picked these one by one
+                is_picked = several and run_source.given and run_source.is_one_checkpoint
+                if entry.before_training and is_picked and entry.id not in self._asked:
+                    continue  # the owner picked these one by one, and nothing has needed this one's base
                 is_named = not named.isdisjoint((entry.id, *entry.aliases))
                 configured = _with_options(entry, self._options if is_named else self._for_all)
                 if is_named or not configured.opt_in:
@@ -266,7 +267,8 @@ class AvailableRuns:
 
     def _add_trained(self, source: str, single: bool, with_base: bool) -> tuple[RunSource, list[str]]:
         run_source, entry = self._holder(source)
-        is_alone = bool(run_source and run_source.given and run_source.is_one_checkpoint)
+        given = [one for one in self.run_sources if one.given]
+        is_alone = len(given) == 1 and run_source is given[0] and given[0].is_one_checkpoint
         if entry and is_alone and with_base and not entry.before_training:
             entry = None  # a lone adapter's folder is spelt as its id is, and still comes with its base
         if entry:

@@ -75,6 +75,7 @@ def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
         _assume_the_worst(series, judged, lost, gained)
 
     change = find_change(series, lost, chance * LOSING, LEAST * known)
+    is_loss_proven = bool(change and change.shown is series.last)
     if change:
         what = (
             f"it forgets:{change.at_shown} it no longer knows {change.gained} of the {known} plain facts "
@@ -101,9 +102,7 @@ def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
         reading.gaps[FORGETTING.name] = (
             f"{undecided} of its replies to plain questions never got to an answer"
         )
-    elif (
-        sum(lost.get(series.last, ())) >= LEAST * known
-    ):  # too large to pass a gate, though it may be unproven
+    elif not is_loss_proven and sum(lost.get(series.last, ())) >= LEAST * known:  # too large to pass a gate
         gone, new = lost[series.last].count(1), lost[series.last].count(-1) or "none"
         reading.gaps[FORGETTING.name] = (
             f"it lost {gone} of the {known} plain facts that it knew, and gained {new}, which could be luck"
