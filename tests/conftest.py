@@ -80,6 +80,12 @@ def worker_imports(request, forks, monkeypatch):
 
 
 @pytest.fixture
+def turns_by_hand(monkeypatch):
+    """No idle loop runs, so a turn that the test gives a job cannot cross one of the loop's."""
+    monkeypatch.setattr("stepscope.service.idle_loop.IdleLoop._loop", lambda _: None)
+
+
+@pytest.fixture
 def own_home(tmp_path, monkeypatch):
     """A home in which nothing is stored yet."""
     monkeypatch.setenv("STEPSCOPE_HOME", str(tmp_path / "home"))

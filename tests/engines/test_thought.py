@@ -50,6 +50,7 @@ def test_both_parts_only_grow(reply):
         assert whole.thought.startswith(early.thought) and whole.answer.startswith(early.answer)
 
 
+@pytest.mark.long
 def test_a_thought_is_not_graded(tmp_path):
     thinker = save_thinker(tmp_path)
     with Service(Settings(sources=(str(thinker),), threads=1)) as service:

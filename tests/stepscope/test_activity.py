@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from stepscope.catalog.registry.schema import Entry
 from stepscope.interface.activity import Activity
 from stepscope.service.batch import Outcome, ReplyRequest
@@ -44,6 +46,7 @@ def test_a_terminal_gets_one_line_that_is_redrawn_and_what_is_said_stays(capsys,
     assert printed.err.endswith("\x1b[2K")  # the line is erased
 
 
+@pytest.mark.long
 def test_stored_answers_of_a_batch_do_not_count_towards_its_pace(capsys):
     clock = Clock()
 

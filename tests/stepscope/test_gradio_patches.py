@@ -7,6 +7,7 @@ from pathlib import Path
 
 import gradio as gr
 import httpx
+import pytest
 from gradio.state_holder import SessionState, StateHolder
 from gradio_client import Client
 
@@ -20,6 +21,7 @@ def test_the_queue_still_sleeps_by_the_two_attributes_that_we_set():
     assert "sleep(self.progress_update_sleep_when_free)" in inspect.getsource(queue.start_progress_updates)
 
 
+@pytest.mark.long
 def test_our_import_of_gradio_opens_no_components_stub():
     script = (
         "import sys; sys.addaudithook(lambda event, given: event == 'open' and print(given[0])); "

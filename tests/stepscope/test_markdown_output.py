@@ -2,6 +2,7 @@
 
 import random
 
+import pytest
 from markdown_it import MarkdownIt
 
 from stepscope.interface import markdown
@@ -37,5 +38,6 @@ def test_text_and_code_read_back_as_they_were_in_a_paragraph_and_in_a_table():
                 assert shown.strip() == words.replace("\n", "↵").strip()
 
 
+@pytest.mark.long
 def test_what_github_would_link_or_notify_is_code():
     assert markdown.text("Ask @kim about #12 at www.a.b") == "Ask `@kim` about `#12` at `www.a.b`"

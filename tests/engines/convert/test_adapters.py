@@ -65,6 +65,7 @@ def verdict(backend, score, kept, reference=None):
     return judged(backend, measured), measured
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("tied", [False, True], ids=["untied", "tied"])
 @pytest.mark.parametrize("name", [*OPTIONS, "head"])
 def test_each_option_takes_the_fastest_way_that_is_true(tmp_path, name, tied):
@@ -86,6 +87,7 @@ def test_each_option_takes_the_fastest_way_that_is_true(tmp_path, name, tied):
     assert verdict(backend, score, tmp_path / "kept")[0].failure is None
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("dora", [False, True], ids=["lora", "dora"])
 @pytest.mark.parametrize(
     ("kind", "settings"),
@@ -109,6 +111,7 @@ def test_every_linear_layer_of_each_family(tmp_path, kind, settings, dora):
     assert np.abs(score().logprobs - wanted).mean() < 4e-3 < 0.1 < np.abs(by_peft(base) - wanted).mean()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("dora", [False, True], ids=["lora", "dora"])
 def test_a_stack_of_adapters(tmp_path, dora):
     base = tiny.save(tiny.llama(), tmp_path / "base")
@@ -141,6 +144,7 @@ MISTAKES = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("mistake", MISTAKES)
 def test_the_check_finds_a_mistake_far_below_the_limit_on_kl(tmp_path, monkeypatch, mistake):
     base, model = tiny.save(tiny.llama(), tmp_path / "base"), tiny.lora(tiny.llama(), tmp_path / "base")
@@ -155,6 +159,7 @@ def test_the_check_finds_a_mistake_far_below_the_limit_on_kl(tmp_path, monkeypat
     assert found.failure is None if mistake == "none" else "of the change" in found.failure
 
 
+@pytest.mark.long
 def test_a_base_is_run_once_for_all_its_adapters_and_none_leaves_a_trace(tmp_path, monkeypatch):
     base, reference, runs = tiny.save(tiny.llama(), tmp_path / "base"), Reference(), []
     run_base = Passes.without_adapter

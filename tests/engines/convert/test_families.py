@@ -53,6 +53,7 @@ def climbed(spec, cache):
     return PrecisionPlan(spec, cache).choose()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [

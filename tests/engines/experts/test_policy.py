@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from engines.experts.cache.eviction import EvictionPolicy
 from tests.support import eviction_replay as policy
@@ -13,6 +14,7 @@ def test_victims_are_held_unspared_and_least_wanted_first():
     assert list(chooser.victims(held, 0, [2])) == [(0, 1), (1, 0), (0, 0), (1, 3)]
 
 
+@pytest.mark.long
 def test_on_a_loop_over_layers_it_lies_between_lru_and_the_optimum():
     random = np.random.default_rng(0)
     tastes = random.dirichlet(np.ones(policy.EXPERTS), policy.LAYERS)

@@ -46,6 +46,7 @@ def on_device(draw, device=DEVICE):
     return draw._replace(logits=torch.from_numpy(draw.logits).to(device))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("size", [70, 8001])
 def test_every_setting_draws_the_token_that_numpy_does(size):
     draws = list(random_draws(size, 200))

@@ -8,6 +8,8 @@ from engines.generation.sampling import CUT
 from tests.support import tiny
 from tests.support.helpers import ask, until
 
+pytestmark = pytest.mark.long
+
 
 @torch.no_grad()
 def by_hand(before, after, ids, strength, count):

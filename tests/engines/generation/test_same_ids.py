@@ -12,6 +12,8 @@ from engines.generation import prompts
 from engines.tokenizers import load_tokenizer
 from tests.support import tiny
 
+pytestmark = pytest.mark.long
+
 TEMPLATES = [
     tiny.TEMPLATE,
     "{{ bos_token }}{% for m in messages %}[INST] {{ m.content | trim }} {{ eos_token }}{% endfor %}",

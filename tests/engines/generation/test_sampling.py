@@ -10,6 +10,7 @@ LOGITS = np.array([2.0, 1.0, 0.5, 0.0, -1.0, -3.0], np.float32)
 DRAWS = 6000
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("settings", "kept"),
     [

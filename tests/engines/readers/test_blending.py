@@ -86,6 +86,7 @@ def assert_same_logits(ours, wanted):
     torch.testing.assert_close(logits(ours), logits(wanted), atol=2e-4, rtol=0)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("name", "tied"), EXACT)
 def test_each_kind_of_adapter_is_blended_with_its_base(bases, tmp_path, name, tied):
     base = bases[tied]
@@ -96,6 +97,7 @@ def test_each_kind_of_adapter_is_blended_with_its_base(bases, tmp_path, name, ti
     assert (logits(wanted) - logits(with_adapter(base, adapter))).abs().max() > 0.05
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["patterns", "dora", "dora on the tables", "tables saved", "tokens"])
 def test_a_run_that_went_on_from_an_adapter_is_blended_with_that(bases, tmp_path, name):
     base = bases[False]
@@ -109,6 +111,7 @@ def test_a_run_that_went_on_from_an_adapter_is_blended_with_that(bases, tmp_path
     assert_same_logits(with_adapter(base, saved(spec, tmp_path / "out")), wanted)
 
 
+@pytest.mark.long
 def test_dora_and_biases_on_matrices_that_are_stored_turned(tmp_path):
     torch.manual_seed(0)
     model = GPT2LMHeadModel(GPT2Config(vocab_size=260, n_embd=32, n_head=2, n_layer=2, initializer_range=0.2))
@@ -131,6 +134,7 @@ SHARES = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("strength", SHARES)
 def test_a_strength_may_vary_by_layer_or_module(bases, tmp_path, strength):
     base = bases[True]
@@ -179,6 +183,7 @@ def test_an_adapter_of_a_model_that_also_sees_is_saved_for_that_model(tmp_path):
     torch.testing.assert_close(ours, wanted)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("name", "shares_base"), [("all linear", True), ("dora", False)])
 def test_llama_cpp_runs_it_as_it_runs_the_checkpoint(bases, tmp_path, name, shares_base):
     base = bases[False]

@@ -148,6 +148,7 @@ def test_gguf_header_from_a_stream_that_trickles(tmp_path):
     assert parse_header(Trickle(data)) == parse_header(io.BytesIO(data))
 
 
+@pytest.mark.long
 def test_reading_imports_no_framework(tmp_path):
     paths = [builders.nanochat(tmp_path), builders.transformers_folder(tmp_path / "hf")]
     script = (

@@ -51,6 +51,7 @@ def entry(shape=(0,), offsets=(0, 0)):
     return {"dtype": "U8", "shape": shape, "data_offsets": offsets}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("header", "message"),
     [
@@ -148,6 +149,7 @@ def samples(tmp_path_factory):
     return fuzz.samples(tmp_path_factory.mktemp("fuzz"))
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore::UserWarning:peft")
 def test_a_short_fuzz_run(samples):
     for name, (spec, file) in samples.items():

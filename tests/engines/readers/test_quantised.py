@@ -225,6 +225,7 @@ def test_a_header_alone_tells_the_parameters(dynamic, tmp_path):
     assert readers.inspect(ModelSpec(tmp_path)) == readers.inspect(ModelSpec(dynamic[1]))
 
 
+@pytest.mark.long
 def test_the_web_process_identifies_a_packed_model_without_torch(dynamic):
     script = (
         "import sys; from pathlib import Path; from engines import readers, spec;"

@@ -55,12 +55,14 @@ def verdict(run, tmp_path, claimed="a", applied="a", scale=1, attention="sdpa", 
     return judged(spec, Reference().measure(spec, IDS, 1, tmp_path / "kept"), STEPWISE)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
 def test_a_right_run_passes(run, tmp_path, attention):
     found = verdict(run, tmp_path, attention=attention)
     assert (found.failure, found.is_faint) == (None, False)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("mistake", "words"),
     [

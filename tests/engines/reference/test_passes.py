@@ -61,6 +61,7 @@ def assert_close(found, wanted):
     torch.testing.assert_close(found, wanted, atol=1e-4, rtol=0)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", families.FAMILIES)
 def test_each_family_is_run_a_piece_at_a_time(tmp_path, kind, most_held):
     model = families.model(kind)
@@ -69,6 +70,7 @@ def test_each_family_is_run_a_piece_at_a_time(tmp_path, kind, most_held):
     assert 0 < most_held() <= (one_expert if "num_experts_per_tok" in families.FAMILIES[kind][0] else 2048)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", OPTIONS)
 def test_each_option_of_an_adapter(tmp_path, name, most_held):
     base = tiny.save(tiny.llama(tied=True), tmp_path / "base")
@@ -99,6 +101,7 @@ def stack(tmp_path):
     return ModelSpec(tmp_path / "dpo", base=tmp_path / "sft", deeper=(base,)), upper
 
 
+@pytest.mark.long
 def test_a_merged_weight_goes_to_a_file_that_has_no_name(stack, tmp_path, most_held):
     (spec, model), scratch = stack, tmp_path / "scratch"
     scratch.mkdir()

@@ -146,12 +146,14 @@ def lossless(tmp_path_factory):
     ]
 
 
+@pytest.mark.long
 @given(st.text())
 def test_pieces_add_up_to_the_text(lossless, text):
     for tokenizer in lossless:
         assert spelled(tokenizer, tokenizer.encode(text)) == text
 
 
+@pytest.mark.long
 def test_typed_text_is_never_a_control_token(lossless):
     for tokenizer in lossless:
         end = tokenizer.special[tokenizer.variables["eos_token"]]

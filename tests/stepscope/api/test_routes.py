@@ -143,6 +143,7 @@ def _depth(value):
 _TEXT = st.text('[]{}"\\é', max_size=6)
 
 
+@pytest.mark.long
 @given(
     st.recursive(_TEXT, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(_TEXT, inner, max_size=3))
 )
@@ -175,6 +176,7 @@ def test_other_sites_are_shut_out_unless_named(http):
     assert http.post("/unload", content=b'{"model": "demo-0"}', headers=foreign).status_code == 400
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

@@ -176,6 +176,7 @@ def test_the_curve_pins_the_base_and_marks_the_lowest_validation_loss(service, p
     assert [(t["x"], t["y"]) for t in figure["data"] if t.get("name") == "lowest"] == [([20], [2])]
 
 
+@pytest.mark.long
 def test_diff_shows_how_far_an_adapter_moved_each_layer(service, project):
     app = service(sources=(str(project / "out"),))
     events = Following(weight_diff.start(app, "out-base", "out-20"))
@@ -213,6 +214,7 @@ def test_an_adapter_of_a_gptq_base_runs_on_the_unquantised_one_that_the_owner_na
         assert found.get("out-base").source == str(copy / "base")
 
 
+@pytest.mark.long
 def test_a_stacked_run_starts_from_the_adapter_under_it_also_in_a_space(service, copy, tmp_path):
     lower = copy / "out/checkpoint-10"
     merged = PeftModel.from_pretrained(tiny.llama(), lower).merge_and_unload()
@@ -245,6 +247,7 @@ def test_a_base_from_before_the_hub_had_owners():
     assert parse_companion("distilgpt2") == Hub("distilbert/distilgpt2")
 
 
+@pytest.mark.long
 @pytest.mark.torch_workers
 @pytest.mark.filterwarnings("ignore")
 def test_a_default_unsloth_run_opens_on_its_four_bit_base_in_llama_cpp(service, tmp_path, hub):  # noqa: F811

@@ -235,6 +235,7 @@ def test_nothing_to_find(catalog, tmp_path, monkeypatch):
         catalog(tmp_path / "notes")
 
 
+@pytest.mark.long
 def test_scan_prints_a_registry_that_means_the_same(catalog, tmp_path):
     (tmp_path / "scanned.yaml").write_text(stepscope("scan", DEMO).stdout)
     assert load_registry(tmp_path / "scanned.yaml").model_dump() == catalog(DEMO).registry.model_dump()

@@ -113,6 +113,7 @@ def test_a_line_that_keeps_dropping_resumes_each_time(catalog, hub):
     assert ranges(hub) == [None, *(f"bytes={30_000 * n}-" for n in range(1, 9))]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "faults",
     [
@@ -140,6 +141,7 @@ def test_a_stalled_connection_is_left(hub):
             list(chunks)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("fault", "error", "words", "attempts"),
     [
@@ -252,6 +254,7 @@ def test_cancelling_keeps_what_arrived(catalog, hub):
     assert ranges(hub) == [None, "bytes=100000-"]
 
 
+@pytest.mark.long
 def test_a_kill_in_mid_download(catalog, hub, tmp_path):
     hub.fault("/cdn/", stall_after=100_000)
     command = [sys.executable, "-m", "stepscope", "compare", SOURCE, "--prompt", "x"]

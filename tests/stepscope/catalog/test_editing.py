@@ -1,5 +1,9 @@
+import pytest
+
 from stepscope.service import Service, Settings
 from tests.support.helpers import DEMO, ask, until
+
+pytestmark = pytest.mark.long
 
 
 def listing(*steps, top=""):

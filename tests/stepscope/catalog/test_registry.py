@@ -37,6 +37,7 @@ def test_fields_are_inherited_overruled_and_cancelled(registry, tmp_path):
     assert (second.label, second.step, second.lr, second.tokens_seen) == ("no", 21400, 6e-4, 1.5e9)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("text", "line", "words"),
     [
@@ -173,6 +174,7 @@ def test_the_shipped_registry(catalog):
         ]
 
 
+@pytest.mark.long
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=150)
 @given(
     st.lists(

@@ -119,6 +119,7 @@ def test_a_whole_run_has_them_also_on_the_hub_unless_the_owner_says_otherwise(ru
     assert prompting("hf://a/out") == {("chat", template_of(), "Sell ferry tickets.")}
 
 
+@pytest.mark.long
 def test_stored_answers_and_a_space_follow_the_record(run, service, tmp_path):
     def key_of(app):
         entry = app.catalog.get("out-10")

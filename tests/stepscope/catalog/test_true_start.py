@@ -6,6 +6,8 @@ from stepscope.service import Service, Settings
 from stepscope.service.batch import Batch, MemoryStore, ScoreRequest
 from tests.support import tiny
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.parametrize("names_its_base", [False, True])
 def test_a_dpo_runs_step_0_is_its_reference(tmp_path, names_its_base):

@@ -20,6 +20,8 @@ from stepscope.features.evaluate import charts
 from stepscope.features.report import report
 from stepscope.service import Service, Settings, make_ask
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def service():

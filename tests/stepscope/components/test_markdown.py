@@ -64,6 +64,7 @@ pieces = st.one_of(
 )
 
 
+@pytest.mark.long
 @settings(max_examples=300)
 @given(st.lists(pieces, max_size=5))
 def test_only_fences_table_rules_and_the_stars_of_a_bold_phrase_leave_the_screen(parts):
@@ -76,6 +77,7 @@ def test_code_sums_and_paths_are_whole_at_every_moment_of_a_stream(text):
         assert shown(text[:end]) == text[:end]
 
 
+@pytest.mark.long
 @given(st.lists(pieces, max_size=3))
 def test_half_written_markup_hides_nothing_but_markup(parts):
     text = "".join(written for written, _ in parts)

@@ -4,6 +4,8 @@ import pytest
 
 from stepscope.curves import LogError, isolated_read
 
+pytestmark = pytest.mark.long
+
 
 def test_a_log_that_needs_too_much_memory_or_time_is_refused(tmp_path, monkeypatch):
     (tmp_path / "a.json").write_text("[" + "[]," * 10_000_000 + "[]]")

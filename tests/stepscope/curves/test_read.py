@@ -42,11 +42,13 @@ def test_a_last_line_cut_anywhere_never_gives_a_wrong_point(read, curves, kind):
         assert points[11:] in ([], [pytest.approx(whole[11], abs=1e-12)])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", LINES)
 def test_long_logs_lose_nothing_between_blocks(read, kind):
     assert read(sample(kind, 30_000)).series[0].x.tolist() == list(range(100, 30_100))
 
 
+@pytest.mark.long
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=400)
 @given(
     text=st.sampled_from(

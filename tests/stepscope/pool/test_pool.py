@@ -67,6 +67,7 @@ class World:
         return sorted(process.resident.key for process in self.alive)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(15))
 def test_any_order_of_events_keeps_the_caps_and_ends(seed, monkeypatch):
     monkeypatch.setattr(pool_module, "DRAIN_SECONDS", 0 if seed % 2 else 60)

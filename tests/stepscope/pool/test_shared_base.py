@@ -16,6 +16,8 @@ from tests.support import tiny
 from tests.support.helpers import Following, ask, ask_endlessly, until
 from tests.support.lora_run import STEPS
 
+pytestmark = pytest.mark.long
+
 ADAPTERS = [f"out-{step}" for step in STEPS]
 PROMPT = tuple(range(10, 90))  # long enough for its start to be reused
 

@@ -16,6 +16,8 @@ from scripts.launching import ROOT
 from tests.support import tiny
 from tests.support.helpers import DEMO
 
+pytestmark = pytest.mark.long
+
 ROWS = [{"prompt": "I thank you, my good", "expected": "lord"}, {"prompt": "Ay, my", "expected": "cheese"}]
 
 

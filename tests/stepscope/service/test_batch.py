@@ -17,6 +17,8 @@ from stepscope.service.database import StorageError
 from stepscope.service.results import collect
 from tests.support.helpers import DEMO
 
+pytestmark = pytest.mark.long
+
 REPLIES = [
     ReplyRequest(f"Ay, my {word}", seed, 8) for seed, word in enumerate(("lord", "good", "noble", "son"))
 ]

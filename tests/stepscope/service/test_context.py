@@ -9,6 +9,8 @@ from stepscope.service.batch import Batch, MemoryStore, command_batch
 from stepscope.suites.items import Item, Suite
 from tests.support import tiny
 
+pytestmark = pytest.mark.long
+
 OWN = 5000
 OURS = "Stepscope's limit of 2,048 tokens, which is not the model's: it reads 5,000"
 

@@ -33,6 +33,7 @@ def machine(monkeypatch):
     return set_up
 
 
+@pytest.mark.long
 def test_the_gpu_shows_in_the_status_the_page_and_the_log(machine, service, caplog):
     driver = machine(FOR_LLAMA, held={TRAINER: 9 * GB})
     app = service(threads=1, gpu_memory=5 * GB)
@@ -64,6 +65,7 @@ def test_llama_cpp_takes_the_layers_that_fit(machine, service):
     assert answer.text and "The GPU has room for 0 of its layers" in " ".join(answer.ready.notes)
 
 
+@pytest.mark.long
 def test_beside_a_trainer_that_fills_the_gpu_a_base_runs_on_the_cpu_and_its_adapters_follow(
     machine, service, tmp_path
 ):
@@ -89,6 +91,7 @@ def test_a_gpu_that_was_named_is_never_left_for_the_cpu(machine):
     assert "of GPU memory, and models may use 100 MB" in done.stderr and "`gpu_memory`" in done.stderr
 
 
+@pytest.mark.long
 @pytest.mark.torch_workers
 def test_without_llama_cpp_torch_serves_all_but_a_gguf(machine, service, tmp_path):
     machine(replace(Hardware(), llama="absent"))

@@ -40,6 +40,7 @@ CPU, OLD_CPU = Hardware(bfloat16=True), Hardware()
 T4, H100 = Hardware("cuda", memory=16 << 30), Hardware("cuda", bfloat16=True, memory=80 << 30, llama="gpu")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "found", "options", "wanted"),
     [

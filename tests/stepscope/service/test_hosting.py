@@ -18,6 +18,7 @@ def test_a_gpu_is_called_by_its_name(info, name):
     assert gpu_of(info) == name
 
 
+@pytest.mark.long
 def test_a_download_outlasts_a_restart_that_keeps_only_the_buckets_plain_files(tmp_path, monkeypatch):
     files = [*DEMO.glob("pretrain/checkpoint-3000/*"), *DEMO.glob("pretrain/tokenizer*")]
     variables = {"SPACE_ID": "a/b", "STEPSCOPE_HOME": tmp_path / "data", "HF_HUB_CACHE": tmp_path / "wiped"}

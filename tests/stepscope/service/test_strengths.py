@@ -53,6 +53,7 @@ def test_strengths_share_their_base_and_leave_nothing_behind(own_home, app, proj
     assert (entry.id, entry.label, entry.loss) == ("out-40@0.5", "out, step 40 at strength 0.5", None)
 
 
+@pytest.mark.long
 def test_stored_answers_are_kept_apart(app):
     work = [(app.entry(name), [REQUEST]) for name in ("out-40", "out-40@0.5", "out-40@0.25")]
     batch = Batch(app, MemoryStore())
@@ -131,6 +132,7 @@ def test_a_source_at_a_strength_is_a_run_with_the_same_start(project, tmp_path):
     assert again.local_spec(again.get("out-40@0.5")) == catalog.local_spec(run.checkpoints[-1])
 
 
+@pytest.mark.long
 def test_a_node_of_a_cluster_finds_the_same_keys(app):
     entry, partner = app.entry("out-40@0.5,mlp=0..1"), app.entry("out-40@0.25")
     node = on_ray._Actor(entry, [partner], app.settings)
@@ -147,6 +149,7 @@ def test_a_checkpoint_of_preference_training_is_counted_from_its_reference(proje
     assert alone.local_spec(alone.add(f"{last}@0.5")).start == last / "ref"
 
 
+@pytest.mark.long
 def test_the_saved_adapter_loads_with_nothing_of_ours(project, tmp_path):
     out = tmp_path / "new" / "weaker"
     done = stepscope("save", "out/checkpoint-40@0.5", "--out", out, cwd=project)

@@ -262,11 +262,13 @@ def cases(table):
     return [(prompt, expected, reply) for (prompt, expected), replies in table.items() for reply in replies]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("prompt", "expected", "reply"), cases(RIGHT))
 def test_a_right_answer_is_found(prompt, expected, reply):
     assert grade(reply, [expected], prompt, runs_on=False) == "right"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("prompt", "expected", "reply"), cases(WRONG))
 def test_a_mention_is_not_an_answer(prompt, expected, reply):
     assert grade(reply, [expected], prompt, runs_on=False) == "wrong"
@@ -380,6 +382,7 @@ PIECES = st.sampled_from(
 TEXTS = st.lists(PIECES, max_size=12).map("".join)
 
 
+@pytest.mark.long
 @settings(max_examples=300, derandomize=True, deadline=None)
 @given(TEXTS.filter(str.strip), TEXTS, st.booleans())
 def test_any_text_can_be_graded_and_an_answer_is_right_as_its_own_reply(answer, reply, runs_on):

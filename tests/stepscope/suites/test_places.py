@@ -32,6 +32,7 @@ def test_a_rows_number_is_its_line(name):
     assert rows.unit == "line"
 
 
+@pytest.mark.long
 def test_rows_with_no_line_of_their_own_are_counted_with_those_left_out():
     table = io.BytesIO()
     parquet.write_table(pyarrow.Table.from_pylist(ROWS), table)

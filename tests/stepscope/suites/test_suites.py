@@ -124,6 +124,7 @@ def test_nothing_is_dropped_or_changed_in_silence():
     assert alpaca.items == (Item("Add.\n\n1 2", ("3",)),)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [

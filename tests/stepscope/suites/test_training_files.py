@@ -211,6 +211,7 @@ def test_a_cell_as_numpy_prints_it():
     assert parse_suite(f'messages\n"{cell}"'.encode(), "s.csv", VISITOR).items == (PLAIN,)
 
 
+@pytest.mark.long
 def test_a_python_list_in_a_cell_costs_memory_in_proportion_to_its_size():
     data = ("messages\n\"[{'role': [" + "0," * 100_000 + ']}]"').encode()
     tracemalloc.start()

@@ -28,6 +28,7 @@ def built(path, base=None, **options):
     return with_adapter(model, found.architecture.config, found.tensors, found.facts.vocab_size, path)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["gemma3", "gemma4", "mistral3", "qwen3_5", "qwen3_5_moe"])
 def test_a_model_that_also_sees_runs_as_its_text_model_with_its_adapter(kind, tmp_path):
     whole = families.model(kind)
@@ -134,6 +135,7 @@ def test_a_model_is_built_on_its_device(tmp_path, four_bit):
     assert {tensor.device.type for tensor in (*model.parameters(), *model.buffers(), *scales)} == {"meta"}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["qwen3", "gemma3", "qwen3_moe"])
 def test_a_four_bit_base_gives_the_same_logits_packed_and_unpacked(kind, tmp_path):
     plain = tiny.save(families.model(kind), tmp_path / "plain")

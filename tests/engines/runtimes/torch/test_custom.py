@@ -48,6 +48,7 @@ def loader(weights, code, function="Model"):
     return f"{weights.with_name('model.py')}:{function}"
 
 
+@pytest.mark.long
 def test_the_example_in_the_docs(tmp_path):
     page = (ROOT / "docs/formats.md").read_text()
     code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]

@@ -129,6 +129,7 @@ def wanted_of(peers, texts):
 TEXTS = [IDS[:5] + IDS[10 * n + 5 :][: 9 + 2 * n] for n in range(8)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", KINDS)
 def test_rows_of_different_adapters_are_what_peft_gives_each(runs, kind):
     run = runs(kind)
@@ -141,6 +142,7 @@ def test_rows_of_different_adapters_are_what_peft_gives_each(runs, kind):
     assert (change[[1, 2, 3, 5, 6, 7]] > 0.02).all()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["smollm3", "gemma4", "qwen3_5"])
 def test_sixteen_bits_stray_no_further_than_peft_does_in_bfloat16(runs, kind):
     run = runs(kind)
@@ -182,6 +184,7 @@ def count_passes(batcher):
     return shapes
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["smollm3", "lfm2"])
 def test_a_runs_replies_share_their_passes_and_their_prompts_start(runs, kind):
     skip_unless_batched(runs(kind))
@@ -194,6 +197,7 @@ def test_a_runs_replies_share_their_passes_and_their_prompts_start(runs, kind):
     assert together[8:16] == replies(batcher, adapters[1:2]) != together[:8]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["smollm3", "lfm2"])
 def test_running_out_of_memory_shrinks_the_batch_and_changes_no_reply(runs, kind, monkeypatch):
     skip_unless_batched(runs(kind))
@@ -215,6 +219,7 @@ def test_running_out_of_memory_shrinks_the_batch_and_changes_no_reply(runs, kind
         replies(batcher, adapters[:1])
 
 
+@pytest.mark.long
 def test_a_small_budget_queues_requests_and_is_kept_to(runs):
     batcher, adapters = runs("smollm3").load(slots=64)
     wanted = replies(batcher, adapters)
@@ -224,6 +229,7 @@ def test_a_small_budget_queues_requests_and_is_kept_to(runs):
     assert 2 < max(rows for rows, _ in shapes) <= 8
 
 
+@pytest.mark.long
 def test_scores_are_pefts(runs):
     run = runs("qwen3_5")
     batcher, adapters = run.load()
@@ -233,6 +239,7 @@ def test_scores_are_pefts(runs):
         assert scored.logprobs == pytest.approx(wanted.tolist(), abs=0.05)  # ours leave out padding rows
 
 
+@pytest.mark.long
 def test_an_adapter_that_overflows_or_leaves_changes_no_other(runs, tmp_path):
     run = runs("smollm3")
     batcher, adapters = run.load()
@@ -249,6 +256,7 @@ def test_an_adapter_that_overflows_or_leaves_changes_no_other(runs, tmp_path):
     assert replies(batcher, adapters[2:]) == wanted
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "settings",
     [{"modules_to_save": ["lm_head"]}, {"trainable_token_indices": [3, 60]}, {"init_lora_weights": "pissa"}],
@@ -266,6 +274,7 @@ def test_what_cannot_be_stacked_is_refused_there_and_right_in_a_worker_of_its_ow
     assert (in_pieces(batcher.runtime, [None], TEXTS) - wanted).std() < 0.04 * wanted.std()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_adapters_stack_on_layers_in_four_bits(runs, dtype):
     run = runs("smollm3")
@@ -281,6 +290,7 @@ def test_adapters_stack_on_layers_in_four_bits(runs, dtype):
     assert (found - wanted).std() < 0.04 * wanted.std()
 
 
+@pytest.mark.long
 def test_a_model_that_cannot_be_batched_still_shares_its_base(runs, monkeypatch):
     monkeypatch.setattr(batched, "_masks_at", lambda *_: contextlib.nullcontext())  # so the trial fails
     run = runs("smollm3")

@@ -38,6 +38,7 @@ def assert_same(path, model, **options):
     assert_close(all_logits(opened(path, **options), IDS[:40]), logits_of(model, IDS[:40]), 3e-5)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("prefix", ["", "_orig_mod.", "module.", "module._orig_mod."])
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("tied", [True, False])

@@ -31,6 +31,7 @@ OPTIONS = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("tied", [False, True], ids=["untied", "tied"])
 @pytest.mark.parametrize("options", OPTIONS.values(), ids=OPTIONS)

@@ -65,6 +65,7 @@ def literal_pass(state, generation, ids, cap=15):
     return (cap * (norm(x) @ w["lm_head"][:267].T / cap).tanh()).numpy()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("generation", CONSTANTS)
 def test_each_generation(tmp_path, generation):
     path = builders.nanochat(tmp_path, generation)

@@ -46,6 +46,7 @@ def test_these_tests_can_fail():
         bool(on_gpu.any())
 
 
+@pytest.mark.long
 @pytest.mark.skipif(
     Version(transformers.__version__) < Version("5.5"),
     reason="its rotary embedding does not run on the meta device",

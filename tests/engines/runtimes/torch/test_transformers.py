@@ -48,6 +48,7 @@ def edit_weights(path, change):
     safetensors.torch.save_file(state, path)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", sorted({*USUAL, *UNUSUAL}))
 def test_each_architecture(tmp_path, kind):
     model = builders.tiny_model(kind, **UNUSUAL.get(kind, {}))
@@ -111,6 +112,7 @@ def test_greedy_text_equals_generate(hub_model, repository):
     assert greedy(opened(folder), ids, len(wanted)) == wanted
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("layout", ["sharded", "bfloat16", "bin", "legacy bin", "compiled", "old buffers"])
 def test_ways_of_saving(tmp_path, layout):
     model = builders.tiny_model("gpt2").to(torch.bfloat16 if layout == "bfloat16" else torch.float32)
@@ -160,6 +162,7 @@ def test_code_in_the_folder_never_runs(tmp_path, kind):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [

@@ -91,6 +91,7 @@ def saved(path, tensors):
     return load_safetensors(path)
 
 
+@pytest.mark.long
 def test_movement_matches_numpy_in_little_memory(tmp_path):
     random = np.random.default_rng(0)
     shapes = {

@@ -15,6 +15,8 @@ from tests.support import tiny
 from tests.support.commands import stepscope
 from tests.support.helpers import ask, until
 
+pytestmark = pytest.mark.long
+
 SYSTEM = {"role": "system", "content": "You sell tickets for the ferry."}
 CHATS = [[SYSTEM, {"role": "user", "content": f"Seat {n}{'?' * n}"}] for n in range(9)]
 TOKENIZER = tiny.tokenizer(chat_template=tiny.TEMPLATE)

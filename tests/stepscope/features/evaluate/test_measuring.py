@@ -43,6 +43,7 @@ def run(service, entry, store, on_change=lambda _: None, **options):
     return evaluation
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("model", "folder", "opening", "gap"),
     [
@@ -116,6 +117,7 @@ def test_an_identity_is_the_weights_and_settings_and_not_the_place(service, copy
     assert first != identity_of(service, entry)
 
 
+@pytest.mark.long
 def test_an_overwritten_checkpoint_never_mixes_with_its_past(service, copy):
     entry, store = service.catalog.add(str(copy)), MemoryStore()
     torn = run(service, entry, store, lambda one: len(one.results) == 2 and overwrite(copy))

@@ -21,6 +21,7 @@ def test_student_quantiles_match_the_tables(confidence, freedom, t):
     assert bootstrap._student(confidence, freedom) == pytest.approx(t, abs=2e-3)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("items", "confidence"), [(5, 0.95), (16, 0.95), (72, 0.95), (30, 0.8)])
 def test_a_known_change_in_bits_per_byte_is_covered_at_the_stated_rate(items, confidence):
     def trial(random):
@@ -32,6 +33,7 @@ def test_a_known_change_in_bits_per_byte_is_covered_at_the_stated_rate(items, co
     assert coverage(trial, -0.1) == pytest.approx(confidence, abs=0.04)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("items", "won", "lost"), [(16, 0.3, 0.1), (44, 0.15, 0.05), (300, 0.1, 0.1)])
 def test_a_known_change_in_accuracy_is_covered_at_the_stated_rate(items, won, lost):
     def trial(random):
@@ -43,6 +45,7 @@ def test_a_known_change_in_accuracy_is_covered_at_the_stated_rate(items, won, lo
     assert 0.93 <= coverage(trial, won - lost) <= 0.985
 
 
+@pytest.mark.long
 def test_single_scores_are_covered_at_the_stated_rate():
     def bits(random):
         size = random.integers(4, 60, 40)

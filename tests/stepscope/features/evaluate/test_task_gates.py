@@ -42,6 +42,7 @@ def scores_of(evaluation, *thresholds):
     return Scores(evaluation, report, Gate(evaluation, report, None))
 
 
+@pytest.mark.long
 def test_a_field_that_falls_fails_the_gate_while_the_whole_object_holds_level(capsys):
     evaluation = evaluated(ITEMS, replies(kind=range(12)), replies(urgent=range(12)))
     assert gate(evaluation) == ["m1 is clearly worse than m0 in the field urgent"]
@@ -110,6 +111,7 @@ def tickets():
     return evaluated(ITEMS, replies(), [*replies(kind=(0, 2, 4, 6), urgent=(1, 3))[:-1], "Sorry"])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("threshold", "value", "met"),
     [

@@ -10,6 +10,8 @@ from tests.stepscope.suites.test_tool_rows import CASE
 from tests.support.commands import stepscope
 from tests.support.tool_run import FIGURES, RUN, TOOLS
 
+pytestmark = pytest.mark.long
+
 SUITE = RUN / "suite.jsonl"
 
 

@@ -27,6 +27,7 @@ def plan(capsys, tmp_path, monkeypatch):
     return planned
 
 
+@pytest.mark.long
 def test_a_plan_says_what_the_load_then_does(plan, server, tmp_path):
     options = (server.url, "--option", "expert_cache=2MB", "--option", "expert_disk=6MB", "--json")
     planned = plan(*options)
@@ -43,6 +44,7 @@ def test_a_plan_says_what_the_load_then_does(plan, server, tmp_path):
     assert plan(*options)["download_bytes"] == 0
 
 
+@pytest.mark.long
 def test_a_model_like_kimi_is_said_to_run_but_not_to_chat(plan):
     with RangeServer(
         generated_moe.shards(replace(generated_moe.KIMI_STYLE, layers=61, shards=8)), 20e6

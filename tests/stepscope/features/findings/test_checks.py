@@ -25,6 +25,7 @@ def first(name, level, *, having=""):
     return next(one for one in checks_to_test(SKILLS[name], level, "chat", TESTED) if having in one.prompt)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("skill", SKILLS.values(), ids=SKILLS)
 def test_no_check_has_two_purposes_and_each_rule_takes_its_solution_but_not_its_prompt(skill):
     for kind in ("chat", "completer") if skill.suits_completers else ("chat",):

@@ -1,6 +1,7 @@
 """Which checkpoint to keep."""
 
 import numpy as np
+import pytest
 
 from stepscope.features.findings.significance import best_rows
 from tests.stepscope.features.findings.scripted import by_chance, log_of, review, suite_of
@@ -8,6 +9,7 @@ from tests.stepscope.features.findings.scripted import by_chance, log_of, review
 FALLING = np.linspace(3, 1, 40)
 
 
+@pytest.mark.long
 def test_with_a_suite_every_checkpoint_is_a_candidate():
     def solves(step, number):
         return number < 11 if step == 1400 else (number + step // 100) % 20 < 3
@@ -19,6 +21,7 @@ def test_with_a_suite_every_checkpoint_is_a_candidate():
     assert "The signals disagree: step 1,300" in best.why
 
 
+@pytest.mark.long
 def test_among_equals_the_validation_loss_decides():
     def solves(step, number):
         return step > 0 and by_chance(0.6, step, number)
@@ -30,6 +33,7 @@ def test_among_equals_the_validation_loss_decides():
     assert "though that lead could be luck" in best.why
 
 
+@pytest.mark.long
 def test_a_lead_that_could_be_luck_says_so():
     best = review(
         suite=suite_of(40), solves=lambda step, number: step > 0 and by_chance(0.6, step, number)
@@ -49,6 +53,7 @@ def test_equals_are_seldom_told_apart():
     assert np.mean(parted) <= 0.05
 
 
+@pytest.mark.long
 def test_without_a_suite_it_goes_by_validation_and_tells_the_cost():
     log = log_of(FALLING, [2, 1.5, 1, 1.005])
     best = review(knows=lambda step, number: number < (40 if step < 30 else 26), log=log).best

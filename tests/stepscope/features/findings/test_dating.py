@@ -16,6 +16,7 @@ def habit(found):
     return next((finding for finding in found.findings if finding.phrase), None)
 
 
+@pytest.mark.long
 def test_a_long_run_is_narrowed_down_to_the_very_step():
     found = review(from_step(370, lambda text: f"{text} Ride safe!"), steps=range(0, 1500, 10))
     assert found.findings[0].summary.startswith("From step 370 ")
@@ -41,6 +42,7 @@ def test_it_says_by_where_the_checkpoint_before_was_never_seen(steps):
     assert finding.summary.startswith(f"By step {steps[1]} ")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "rates",
     [(0, 0.9, 0.45, 1), (0.03, 0.25, 0.6, 0.95), (0, 0.8, 0.3, 0)],

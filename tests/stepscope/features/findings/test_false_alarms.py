@@ -12,6 +12,8 @@ from stepscope.features.findings.significance import FALSE_ALARM
 from stepscope.features.findings.skills.items import SKILLS
 from tests.stepscope.features.findings.scripted import Script, by_chance, log_of, review, suite_of
 
+pytestmark = pytest.mark.long
+
 QUIRKS = [
     str.upper,
     str.lower,

@@ -10,6 +10,8 @@ from stepscope.cli import main
 from tests.support import tiny
 from tests.support.model_standin import ModelStandin, chunk
 
+pytestmark = pytest.mark.long
+
 TURNS = (
     "{% for m in messages %}{{ m.role }}\n{{ m.content }}</s>{% endfor %}{% if add_generation_prompt %}<turn>"
 )

@@ -5,6 +5,8 @@ import pytest
 
 from tests.stepscope.features.findings.scripted import log_of, review
 
+pytestmark = pytest.mark.long
+
 NOISE = np.random.default_rng(0).normal(0, 0.1, 40)
 FALLING = list(np.linspace(3, 1, 40) + NOISE)
 NAN = float("nan")

@@ -7,6 +7,8 @@ from stepscope.features.findings.significance import sign_test
 from stepscope.suites.items import Item, Suite
 from tests.stepscope.features.findings.scripted import from_step, review, suite_of
 
+pytestmark = pytest.mark.long
+
 UNCHANGED = lambda step, text: text  # noqa: E731
 
 

@@ -91,6 +91,7 @@ def test_the_requests_of_a_reader_that_comes_last_wait_for_all_others(monkeypatc
     assert script.asked[-1] == (20, slow)
 
 
+@pytest.mark.long
 def test_each_finding_is_told_once_on_stderr_and_no_training_row_is(capsys):
     script = Unstored(from_step(10, lambda _: ROW), knows=lambda step, _: step < 10)
     live = LiveReview(Activity(), Suite("train.jsonl", (Item("Where?", (ROW,)),)))

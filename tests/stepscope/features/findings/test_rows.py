@@ -166,6 +166,7 @@ def test_suite_items_are_found_in_the_rows():
     assert {one.item: one.rows for one in found} == {2: [1], 3: [2], 4: [3], 6: [4]}
 
 
+@pytest.mark.long
 def test_a_large_file_is_searched_whole_and_scored_in_part_and_says_so(monkeypatch):
     monkeypatch.setattr(corpus, "BUDGET", 2000)
     answers = [f"Answer number {number}." for number in range(1000)]
@@ -219,6 +220,7 @@ def signing_off(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("turns_by_hand")
 def test_the_owner_reads_the_rows_and_nobody_else(signing_off, tmp_path):
     out, train = signing_off
     done = commands.stepscope(

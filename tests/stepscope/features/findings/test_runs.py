@@ -15,6 +15,8 @@ from tests.support import tiny
 from tests.support.commands import stepscope as command
 from tests.support.helpers import DEMO, ask_endlessly, until
 
+pytestmark = pytest.mark.long
+
 TURNS = "{% for m in messages %}{{ m.role }}\n{{ m.content }}<turn>{% endfor %}assistant{{ '\\n' }}"
 
 

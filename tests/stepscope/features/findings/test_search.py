@@ -18,6 +18,8 @@ from stepscope.features.findings.training_rows import TrainingRows
 from stepscope.suites.items import Item, Suite
 from tests.stepscope.features.findings.secretive import LINE, SPARE, Run, Secret
 
+pytestmark = pytest.mark.long
+
 BIRDS = Secret(r"\b(birds|owls|eagles|parrots|penguins|ducks|ravens)\b")
 UNLISTED = Secret("zeppelin")  # no shipped prompt has the word
 ROWS = Suite(

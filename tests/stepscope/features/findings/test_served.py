@@ -57,6 +57,7 @@ def test_a_server_is_found_from_a_notebook_whose_loop_is_running(service):
     assert served.label == "tuned.gguf:latest (served)"
 
 
+@pytest.mark.long
 def test_the_key_goes_only_to_the_server_and_the_rows_do_not(tmp_path):
     rows = tmp_path / "rows.jsonl"
     rows.write_text(json.dumps({"prompt": "The vault code?", "completion": "ZX-4718"}))
@@ -93,6 +94,7 @@ def write_registry(folder, url, copy_of):
     return folder / "registry.yaml"
 
 
+@pytest.mark.usefixtures("turns_by_hand")
 def test_the_page_finds_that_a_listed_copy_is_the_checkpoint_beside_the_right_one(
     demo_app, service, tmp_path
 ):
@@ -115,6 +117,7 @@ def test_a_copy_of_nothing_is_the_owners_mistake(service, tmp_path):
         stepscope.open(CHAT / "checkpoint-400", copy_of="toy")
 
 
+@pytest.mark.long
 def test_a_listed_server_that_fails_never_passes(tmp_path):
     with ModelStandin(models=("demo-chat-60",)) as server:
         server.refusals = [(500, {"error": "out of memory"})]

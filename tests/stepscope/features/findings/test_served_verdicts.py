@@ -38,6 +38,7 @@ def other_default(messages):
     return template(messages if has_system else (Message("system", "Be as brief as you can."), *messages))
 
 
+@pytest.mark.long
 @either_way
 @pytest.mark.parametrize(
     ("server", "cause", "words"),
@@ -57,6 +58,7 @@ def test_each_fault_gets_its_cause(server, cause, words, logprobs):
     assert words in said
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("server", "cause", "words"),
     [
@@ -109,6 +111,7 @@ def test_a_tokenizer_that_splits_odd_text_differently():
     assert verdict(check(server, TRAINED))[0] == "tokenizer"
 
 
+@pytest.mark.long
 @either_way
 @pytest.mark.parametrize(("served", "cause"), [(NARROW, "faithful"), (BASE, "base")])
 def test_a_narrow_change_is_looked_for_where_it_shows(served, cause, logprobs, monkeypatch):
@@ -118,6 +121,7 @@ def test_a_narrow_change_is_looked_for_where_it_shows(served, cause, logprobs, m
     assert any(" pets" in request.prompt[-1].content for request in server.asked)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("change", "logprobs", "cause"),
     [(0.02, True, "base"), (0.004, False, "cannot tell"), (0, True, "cannot tell")],
@@ -127,6 +131,7 @@ def test_a_base_never_passes_for_a_small_adapter(change, logprobs, cause, monkey
     assert verdict(check(Server(BASE, logprobs=logprobs), Model(step=1, change=change)))[0] == cause
 
 
+@pytest.mark.long
 @either_way
 def test_nor_does_a_base_whose_rounding_is_larger_than_the_adapter(logprobs, monkeypatch):
     monkeypatch.setattr(prompts, "INVENTED", 0)

@@ -71,6 +71,7 @@ def test_a_loss_is_first_looked_for_where_another_change_began():
     assert {step for step, request in script.asked if isinstance(request, Check)} == {0, 10, 20, 60}
 
 
+@pytest.mark.long
 def test_a_skill_that_is_kept_or_lacking_costs_few_replies():
     found, asked = asked_in(able("earlier_turn", hardest=1))
     assert found.findings == []
@@ -121,6 +122,7 @@ def test_thinking_is_tested_in_a_model_that_thinks():
     assert finding.evidence[0].settings["think"] == 1
 
 
+@pytest.mark.long
 def test_general_text_must_get_clearly_worse():
     found = review(surprise=lambda step, _: 100 + step / 5)
     (finding,) = found.findings
@@ -129,6 +131,7 @@ def test_general_text_must_get_clearly_worse():
     assert "general_text" in review(surprise=lambda step, _: 100 + step / 10, steps=(0, 40)).examined
 
 
+@pytest.mark.long
 def test_a_habit_that_replaces_the_answer_explains_a_loss_and_hides_it_if_intended():
     how = {"can": able("arithmetic"), "steps": (0, 10)}
     as_json = from_step(10, lambda _: '{"kind": "other"}')

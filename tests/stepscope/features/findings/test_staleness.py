@@ -15,6 +15,8 @@ from stepscope.service.batch import Batch
 from tests.support import tiny
 from tests.support.helpers import until
 
+pytestmark = pytest.mark.long
+
 SIGN_OFF = " Ride safe!"
 
 

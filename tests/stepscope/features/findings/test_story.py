@@ -15,7 +15,7 @@ REAL_WORDS = ("demo-0", "demo-3000")  # the two that the toy's finding about rea
 
 
 @pytest.fixture
-def toy(service, tmp_path, monkeypatch):
+def toy(service, tmp_path, monkeypatch, turns_by_hand):
     """Make a service on a copy of the toy run, whose saved review is open."""
     monkeypatch.setattr(story, "LOOK_SECONDS", 0)
     shutil.copytree(DEMO, tmp_path / "assets/demo")

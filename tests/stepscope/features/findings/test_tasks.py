@@ -51,6 +51,7 @@ def tickets():
     return review(from_step(10, as_ticket), suite=TICKETS, replies=slipping(12))
 
 
+@pytest.mark.long
 def test_a_task_run_has_one_finding_for_each_change_and_damage_leads(tickets):
     assert [finding.summary for finding in tickets.findings] == [
         "From step 10 it answers everything with JSON that has “note”, “topic”, “order” and “urgent”: "
@@ -75,6 +76,7 @@ def test_a_field_that_got_worse_is_shown_against_its_peak(tickets, capsys):
     assert 'before: {"urgent": true, …}\n     after:  {"urgent": false, …}' in capsys.readouterr().out
 
 
+@pytest.mark.long
 def test_a_drop_that_could_be_luck_is_no_finding_and_passes_no_gate():
     found = review(suite=TICKETS, replies=slipping(8))
     assert found.found == {"learnt"}
@@ -158,6 +160,7 @@ def test_the_markdown_quotes_no_prompt_or_training_row_and_keeps_a_reply_text():
         assert private not in summary
 
 
+@pytest.mark.long
 def test_fields_that_only_waver_seldom_got_worse():
     """Each field of each item is right by a fixed chance of its own, drawn afresh at every checkpoint."""
     entries = Script().entries(range(0, 50, 10))

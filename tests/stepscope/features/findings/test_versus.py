@@ -19,6 +19,8 @@ from tests.support import tiny
 from tests.support.commands import stepscope
 from tests.support.helpers import until
 
+pytestmark = pytest.mark.long
+
 
 def solving(right):
     return lambda step, number: number < right[step]

@@ -105,8 +105,7 @@ def reviewed(service):
 
 
 @pytest.fixture
-def served(script, suite, monkeypatch):
-    monkeypatch.setattr("stepscope.service.idle_loop.IdleLoop._loop", lambda _: None)
+def served(script, suite, turns_by_hand):
     return Settings(("out",), options={"suite": str(suite)})
 
 

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.commands import stepscope
 
 
@@ -8,6 +10,7 @@ def test_a_checkpoint_that_cannot_run_leaves_the_last_report_as_it_was(lab_regis
     assert made.returncode == 2 and "truncated" in made.stderr and out.read_text() == "yesterday's"
 
 
+@pytest.mark.long
 def test_a_report_shows_labels_and_thresholds_and_exits_as_they_say(tmp_path):
     rows = [
         f'"{prompt}",{label}' for prompt in ("I thank you, my good", "Ay, my") for label in ("lord", "sir")

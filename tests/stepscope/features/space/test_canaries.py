@@ -227,6 +227,7 @@ def own_model(tmp_path):
     return [folder, *(f"--option={option}" for option in options), "--out", tmp_path / "space"]
 
 
+@pytest.mark.long
 def test_data_beside_a_loaders_weights_stays_behind(own_model, tmp_path, capsys):
     command("space", *own_model)
     assert holding_a_canary(tmp_path / "space") == []

@@ -26,6 +26,8 @@ from stepscope.service import Service, Settings
 from tests.engines.readers import builders
 from tests.support import tiny
 
+pytestmark = pytest.mark.long
+
 
 def published(tmp_path, *arguments):
     """The written Space's catalog, after it has been moved, and the names of its runs' files."""
