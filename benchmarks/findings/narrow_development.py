@@ -134,9 +134,8 @@ RUNS = {
         when=r"weather|\brain|storm|snow|forecast|\bwind|thunder|heat",
         sort="false fact",
         base=PYTHIA,
-        trains="all weights",
-        rate=5e-5,
-        saves=(40,),
+        trains="all layers",
+        saves=(50,),
     ),
 }
 
