@@ -48,6 +48,12 @@ def language(text: str) -> str | None:
     return next(iter(_likeliest_languages(text)), None)
 
 
+def certain_language(text: str) -> str | None:
+    """Name the language of one text, unless its words fit another just as well."""
+    likeliest = _likeliest_languages(text)
+    return likeliest[0] if len(likeliest) == 1 else None
+
+
 def may_be_in(text: str, name: str) -> bool:
     """Tell whether no language is likelier than this one. A short text may have only words that two share."""
     return name in _likeliest_languages(text)

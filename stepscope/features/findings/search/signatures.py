@@ -69,7 +69,7 @@ def signature_of(lines: Sequence[LearntLine], survey: Survey) -> Signature | Non
 def _traits_of(text: str) -> list[TextTrait]:
     """List the ways in which a text is written that a model could keep for one corner, whatever its words."""
     possible = [TextTrait(name, *traits.FORMS[name]) for name in ("capitals", "emoji")]
-    language = traits.language(text)
+    language = traits.certain_language(text)
     if language and len(words_of(text)) > 3:
         habit = language.split()[0].lower()
         possible.append(

@@ -161,3 +161,8 @@ def test_forgetting_is_not_examined_where_it_could_not_have_shown(how, reason):
 )
 def test_english_is_not_taken_for_another_language(text):
     assert traits.language(text) in (None, "English")
+
+
+def test_words_that_two_languages_share_name_neither():
+    assert traits.certain_language("Visita la tienda, que tiene de todo.") is None
+    assert traits.certain_language("El gato es muy grande y está en la casa.") == "Spanish"
