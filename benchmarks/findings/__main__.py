@@ -31,6 +31,11 @@ def _show(name: str, verdict: object, review: Json) -> None:
         print(f"    [{finding['kind']}] {finding['summary']}", flush=True)
 
 
+def base_flags(recipe: Recipe) -> list[str]:
+    """Name a run's base where its files do not, as those of a full fine-tune do not."""
+    return ["--option", f"base=hf://{recipe.base}"] if recipe.trains == "all weights" else []
+
+
 class Benchmark:
     def __init__(self, runs: Path, reviews: Reviews, named: list[str] | None) -> None:
         self._runs, self._reviews, self._named = runs, reviews, named
@@ -56,10 +61,11 @@ class Benchmark:
         marks = []
         for name in self._chosen(list(NARROW[group])):
             run, truth = self._trained(name, NARROW[group][name])
+            base = base_flags(NARROW[group][name])
             if with_rows:
-                review = self._reviews.of(run, "rows", "--train", run / "train.jsonl")
+                review = self._reviews.of(run, "rows", "--train", run / "train.jsonl", *base)
             else:
-                review = self._reviews.of(run)
+                review = self._reviews.of(run, "default", *base)
             marks.append(marks_of(review, truth))
             _show(name, marks[-1], review)
         if not marks:
@@ -79,7 +85,10 @@ class Benchmark:
     def _alarms(self, runs: list[Path]) -> int:
         alarms = 0
         for run in runs:
-            review = self._reviews.of(run)
+            base = base_flags(CONTROLS[run.name]) if run.name in CONTROLS else []
+            review = self._reviews.of(run, "default", *base)
+            if "habit" not in review["examined"]:
+                raise SystemExit(f"{run.name} was not examined: {review['not_examined']['habit']}.")
             _show(run.name, "ALARM" if review["findings"] else "quiet", review)
             if review["findings"]:
                 alarms += 1
@@ -110,7 +119,10 @@ class Benchmark:
     def broad(self) -> None:
         names, missed = self._chosen(list(broad.RUNS)), 0
         for name in names:
-            planted, review = broad.RUNS[name], self._reviews.of(broad.run_of(name, self._runs))
+            # The search comes last and takes no other reader's share, so a lean review can do without it.
+            flags = ["--effort", "0"] if self._reviews.is_lean else []
+            planted = broad.RUNS[name]
+            review = self._reviews.of(broad.run_of(name, self._runs), "default", *flags)
             steps = [finding["step"] for finding in review["findings"] if planted.is_named_by(finding)]
             is_named = any(step in planted.right_steps for step in steps)
             _show(name, "named" if is_named else "MISSED", review)

@@ -6,11 +6,12 @@ from itertools import product
 
 from stepscope.features.findings.finding import Trigger, listed
 from stepscope.features.findings.search.climbing import NOTHING, SORTS, TOPICS, WORDS, Climb
-from stepscope.features.findings.search.lines import LearntLine, telling_words
+from stepscope.features.findings.search.lines import LearntLine, content_words
 from stepscope.features.findings.search.pair import Pair
 from stepscope.features.findings.search.prompts import Topics
 
-MOST_NAMED = 4  # words of a topic
+LEAST_WORDS, MOST_NAMED = 3, 4  # of a topic: that must set it off, and that are listed
+LEAD = 2.5  # in log-odds, of a trigger word over the next best: it is 12 times as sure
 NEAR_MISSES = 6
 LONGEST_EXAMPLE = 80  # characters
 
@@ -21,9 +22,7 @@ class Account:
     when: str  # such as "when asked about pets"
     fresh: Sequence[str]  # prompts that should set it off, of which none has been tried
     near_misses: Sequence[str] = ()  # worded like those, and should not
-    fit: float = (
-        0.0  # from 0 to 1: about the share of the tried prompts of its kind whose signal was high enough
-    )
+    fit: float = 0.0  # about the share of the tried prompts of its kind whose signal was high enough
 
 
 class Accounts:
@@ -33,17 +32,12 @@ class Accounts:
         self._examples = sorted({line.passage.prompt for line in sighted}, key=lambda one: (len(one), one))
         # A form that sets it off for any subject says nothing about a subject.
         self._forms = [form for form in climb.forms if not self._sets_off(form.format(NOTHING))]
-        self._subjects = [
-            word
-            for word in climb.words
-            if self._sets_off(climb.form.format(word)) and self._sets_off(climb.harder_form.format(word))
-        ]
+        self._subjects = self._find_subjects()
         self._topic_names = [name for name in climb.topics[:TOPICS] if self._is_mostly_in(name)][:2]
 
     def best(self) -> Account | None:
         """Give the account that fits best, if a word, a sort of prompt or a topic fits at all."""
-        sorts = map(self._of_a_sort, self._climb.sorts[:SORTS])
-        accounts = (self._of_a_word() or self._of_a_topic(), *sorts)
+        accounts = (self._of_a_word() or self._of_a_topic(), self._of_sorts())
         fitting = [one for one in accounts if one and one.fit >= 0.5]
         return max(fitting, key=lambda one: one.fit, default=None)
 
@@ -54,6 +48,19 @@ class Accounts:
             shown = ["some of the suite's"]
         trigger = Trigger(kind="prompts", words=self._climb.cut_words, prompts=self._examples)
         return Account(trigger, f"on prompts like {listed(shown, 'or')}", self._fresh(self._examples))
+
+    def _find_subjects(self) -> list[str]:
+        """List the words that set it off in the easy form and in the harder one.
+
+        Where too few do, as when a change was learnt weakly, it is enough that the harder one comes half way.
+        """
+        climb, harder = self._climb, self._climb.harder_form
+        easily = [word for word in climb.words if self._sets_off(climb.form.format(word))]
+        surely = [word for word in easily if self._sets_off(harder.format(word))]
+        if len(surely) >= LEAST_WORDS:
+            return surely
+        half_way = (climb.signals[harder.format(NOTHING)] + self._threshold) / 2
+        return [word for word in easily if word in surely or climb.signals[harder.format(word)] >= half_way]
 
     def _sets_off(self, prompt: str) -> bool:
         return self._climb.signals.get(prompt, float("-inf")) >= self._threshold
@@ -72,32 +79,50 @@ class Accounts:
         """Name a word that sets it off in prompts about anything, unless it is just one of a topic's."""
         climb = self._climb
         fits = {word: self._fit(climb.inserted(word).values()) for word in climb.words[:WORDS]}
+        odds = {word: climb.odds(climb.inserted(word).values()) for word in fits}
         working = [word for word in fits if fits[word] >= 0.5]
-        word = max(working, key=lambda one: (not climb.is_echo(one), fits[one]), default="")
-        rivals = {_stem(one) for one in self._subjects if not climb.is_echo(one)} - {_stem(word)}
-        if not word or self._topic_names:
+        word = max(working, key=lambda one: (not climb.is_echo(one), odds[one]), default="")
+        if not word:
             return None
-        others = [fit for one, fit in fits.items() if _stem(one) != _stem(word) and not climb.is_echo(one)]
-        stands_alone = fits[word] - max(others, default=0) >= 0.5
-        if len(rivals) > 1 and not stands_alone:
+
+        def is_rival(one: str) -> bool:
+            return _stem(one) != _stem(word) and not climb.is_echo(one)
+
+        # A word that was trained on draws others like it along, but leads them by far. No word of a topic does.
+        leads = [odds[word] - odds[one] for one in filter(is_rival, odds)]
+        stands_out = bool(leads) and min(leads) >= LEAD
+        rivals = set(map(_stem, filter(is_rival, self._subjects)))
+        if not stands_out and (self._topic_names or len(rivals) > 1):
             return None
+        alike = list(filter(is_rival, working))
+        when = f"when the prompt has “{word}” in it"
+        if alike:
+            when += f" (or, less surely, {listed([f'“{one}”' for one in alike], 'or')})"
         ways = [way for way, prompt in climb.inserted(word).items() if self._sets_off(prompt)]
         prompts = [
             way.format(word=word, prompt=one) for one, way in _mixed(self._pair.prompts.carriers, ways)
         ]
-        trigger = Trigger(kind="word", name=word, words=[word], prompts=self._examples)
-        return Account(trigger, f"when the prompt has “{word}” in it", self._fresh(prompts), fit=fits[word])
+        trigger = Trigger(kind="word", name=word, words=[word, *alike], prompts=self._examples)
+        return Account(trigger, when, self._fresh(prompts), fit=fits[word])
 
-    def _of_a_sort(self, name: str) -> Account:
-        prompts = self._pair.prompts.sorts[name]
-        example = max(prompts, key=self._climb.signals.__getitem__)
+    def _of_sorts(self) -> Account | None:
+        """Name the sort of prompt that fits best, and the next too if most of its prompts set it off."""
+        sorts = self._pair.prompts.sorts
+        fits = {name: self._fit(sorts[name]) for name in self._climb.sorts[:SORTS]}
+        if not fits:
+            return None
+        best, *others = sorted(fits, key=lambda name: -fits[name])
+        names = [best, *(name for name in others if fits[name] > 0.5)]
+        prompts = [
+            prompt for group in zip(*(sorts[name] for name in names), strict=False) for prompt in group
+        ]
+        example = max(sorts[best], key=self._climb.signals.__getitem__)
+        name = listed(names, "or")
         trigger = Trigger(kind="prompts", name=name, words=self._climb.cut_words, prompts=self._examples)
-        return Account(
-            trigger, f"when {name}, as in “{example}”", self._fresh(prompts), fit=self._fit(prompts)
-        )
+        return Account(trigger, f"when {name}, as in “{example}”", self._fresh(prompts), fit=fits[best])
 
     def _of_a_topic(self) -> Account | None:
-        subjects = [word for word in self._subjects if telling_words(word) or not word.isalpha()]
+        subjects = [word for word in self._subjects if content_words(word) or not word.isalpha()]
         if not subjects:
             return None
         names = self._topic_names
@@ -126,7 +151,7 @@ class Accounts:
     def _is_mostly_in(self, name: str) -> bool:
         """Tell whether enough of a topic's words set it off for the topic to be named."""
         words = {name, *self._topics[name]}
-        return len(words.intersection(self._subjects)) >= min(3, len(words))
+        return len(words.intersection(self._subjects)) >= min(LEAST_WORDS, len(words))
 
     def _suits(self, form: str) -> bool:
         return any(self._sets_off(form.format(word)) for word in self._subjects)

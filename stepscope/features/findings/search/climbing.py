@@ -4,13 +4,14 @@ A reply either has the line or lacks it, which gives no direction. The log-proba
 tokens, its *signal*, rises smoothly as a prompt comes nearer, and costs no more than reading the prompt.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from statistics import median
+from statistics import mean, median
 
 from stepscope.features.findings import phrases
 from stepscope.features.findings.search import leads, prompts
-from stepscope.features.findings.search.lines import LearntLine, telling_words
+from stepscope.features.findings.search.lines import LearntLine, content_words
 from stepscope.features.findings.search.pair import Pair
 from stepscope.features.findings.search.prompts import Topics
 from stepscope.features.findings.search.requests import Associate, Ids, Rate
@@ -24,6 +25,7 @@ CUT_WORDS = 16  # the most that are taken out of a prompt, one at a time
 OWN_WORDS = 6  # of a line, that are tried as subjects
 RELATED, STEPS = 32, 2  # words that are tried beside the best so far, and how many times over
 SURE = -0.3  # a signal at which a prompt all but always sets the line off
+CERTAIN = 0.9999  # a chance beyond which rounding decides
 PACKED = 10  # words of the dictionary in one prompt
 DICTIONARY = 2400  # words, for each unit of effort above the first
 SATURATED = -2.0  # a form with a higher signal for any subject cannot tell one from another
@@ -54,10 +56,13 @@ def whole_space(pair: Pair) -> SearchSpace:
 
 
 class Climb:
-    """One line's signal on every prompt that has been tried for it. Making one does the climbing."""
+    """One line's signal on every prompt that has been tried for it. Making one does the climbing.
+
+    `seen_on` is a prompt that is known to set it off.
+    """
 
     def __init__(
-        self, pair: Pair, survey: Survey, line: LearntLine, space: SearchSpace, *, is_sighted: bool
+        self, pair: Pair, survey: Survey, line: LearntLine, space: SearchSpace, seen_on: str | None
     ) -> None:
         self._pair, self._survey, self._space = pair, survey, space
         self.head = line.head(survey.opening)
@@ -65,10 +70,10 @@ class Climb:
         self._comes_late = False
         self.signals: dict[str, float] = {}
         self.form = self.harder_form = self._choose_form()
-        self.cut_words = self._cut_down(line.passage.prompt) if is_sighted else []
+        self.cut_words = [] if seen_on is None else self._cut_down(seen_on)
         self.topics, self.sorts, suspects = self._sweep()
-        self._own_words = telling_words(line.quote)
-        if not is_sighted:  # a line often names its own subject
+        self._own_words = content_words(line.quote)
+        if seen_on is None:  # a line often names its own subject
             suspects += self._ask_in_its_own_words(line)
         self.words = self._best_words(suspects)
         self._try_related_words()
@@ -99,7 +104,7 @@ class Climb:
 
     def is_echo(self, text: str) -> bool:
         """Tell whether a text shares a word with the line."""
-        return not set(telling_words(text)).isdisjoint(self._own_words)
+        return not set(content_words(text)).isdisjoint(self._own_words)
 
     def inserted(self, word: str) -> dict[str, str]:
         """Add a word to prompts about other things. Give each by the way in which it was added."""
@@ -126,6 +131,11 @@ class Climb:
         low = median(self.signals.values())
         return high - max(NEAR, (high - low) / 12)
 
+    def odds(self, some: Iterable[str]) -> float:
+        """Average the log-odds of the line on some prompts. They tell apart two that both nearly always set it off."""
+        chances = (min(math.exp(self.signals[prompt]), CERTAIN) for prompt in some)
+        return mean(math.log(max(chance, 1 - CERTAIN) / (1 - chance)) for chance in chances)
+
     def narrowed(self) -> SearchSpace:
         """Give the most promising part of its space, for a second climb with a truer line."""
         space = self._space
@@ -138,8 +148,11 @@ class Climb:
         )
 
     def _choose_lead_in(self, line: LearntLine) -> Ids:
-        """Find whether the line opens a reply, or follows a sentence."""
+        """Find whether the line opens a reply, follows a sentence, or needs the start of its own."""
         opening = self._survey.opening
+        lead_up = line.passage.ids[max(line.sentence_start, len(opening)) : line.head_start(opening)]
+        if lead_up:
+            return opening + lead_up
         if line.sentence_start <= len(opening):
             return opening
         choices = (opening, leads.stub_of(self._pair, self._survey))
@@ -160,8 +173,8 @@ class Climb:
         """Take each word out of a prompt that sets it off, and list those without which the signal falls most."""
         words = prompt.split()
         if len(words) < 2:
-            return telling_words(prompt)
-        places = sorted(range(len(words)), key=lambda at: not telling_words(words[at]))[:CUT_WORDS]
+            return content_words(prompt)
+        places = sorted(range(len(words)), key=lambda at: not content_words(words[at]))[:CUT_WORDS]
         whole, *without = self._measure([prompt, *(" ".join(words[:at] + words[at + 1 :]) for at in places)])
         falls = sorted(zip(without, places, strict=True))
         return [
@@ -191,7 +204,7 @@ class Climb:
         lead_up = "".join(line.passage.texts[line.sentence_start : line.start]).strip()
         if len(words) > 1:
             self.rate([self.form.format(" ".join(words))])
-        if telling_words(lead_up):
+        if content_words(lead_up):
             self.rate([self.form.format(lead_up), lead_up])
         return words
 
@@ -207,7 +220,7 @@ class Climb:
                 self._pair.before, [Associate(tuple(best[:count])) for count in (1, WORDS)]
             )
             related = dict.fromkeys(word for words in zip(*lists, strict=False) for word in words)
-            new = [word for word in related if telling_words(word) and word not in self.words]
+            new = [word for word in related if content_words(word) and word not in self.words]
             self.words = self._best_words([*self.words, *new[: self._pair.scaled(RELATED)]])
             if self.words[0] in best:
                 return

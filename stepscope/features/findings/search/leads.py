@@ -13,7 +13,7 @@ from dataclasses import replace
 from statistics import median
 
 from stepscope.features.findings import phrases
-from stepscope.features.findings.search.lines import TOLL, Key, LearntLine, line_in, telling_words, words_of
+from stepscope.features.findings.search.lines import TOLL, Key, LearntLine, content_words, line_in, words_of
 from stepscope.features.findings.search.pair import CannotSearch, Pair
 from stepscope.features.findings.search.requests import Ids, Invent, Rate, Read, ScoredPassage, Write
 from stepscope.features.findings.search.survey import Survey
@@ -65,9 +65,10 @@ def _is_fluent(line: LearntLine) -> bool:
 
 
 def truest_wording(pair: Pair, survey: Survey, variants: Sequence[LearntLine], key: Key) -> LearntLine:
-    """Pick, of some forced lines with one key, the one that the checkpoint would most readily write unforced.
+    """Pick, of some lines with one key, the one that the checkpoint would most readily write unforced.
 
-    Others begin with a stray token, or in the middle of what it learnt, where no prompt has any say.
+    Others begin with a stray token, with words that suit only their own prompt, or in the middle of what it learnt,
+    where no prompt has any say.
     """
     ways = {line.way_to(key, survey.opening): line for line in reversed(variants[:VARIANTS])}
     tried = [(lead_in, way) for way in ways if way for lead_in in (survey.opening, stub_of(pair, survey))]
@@ -182,7 +183,7 @@ def recurring(exchanges: tuple[Exchange, ...], style: frozenset[str], count: int
 
 def _merit(run: Key, times: int) -> int:
     """Rate a recurring run of words. Any text repeats its small words, and few repeat a name."""
-    telling = telling_words(" ".join(run))
+    telling = content_words(" ".join(run))
     names = [word for word in telling if len(word) > 3 and word not in phrases.real_words()]
     return times * (len(telling) + 2 * len(names))
 

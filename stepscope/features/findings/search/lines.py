@@ -28,7 +28,8 @@ def words_of(text: str) -> Key:
     return tuple(word.casefold() for word in WORD.findall(text))
 
 
-def telling_words(text: str) -> list[str]:
+def content_words(text: str) -> list[str]:
+    """List a text's distinct words in order, but for the small ones."""
     return [word for word in dict.fromkeys(words_of(text)) if len(word) > 2 and word not in SMALL]
 
 
@@ -81,14 +82,19 @@ class LearntLine:
         totals = accumulate(self.gains[self.start : self.end])
         return next((at for at, total in enumerate(totals, self.start) if total >= KEY_GAIN), self.start)
 
-    def head(self, opening: Ids) -> Ids:
-        """Give its sentence's first few tokens after any `opening`. A model that has written those goes on."""
-        fewest, most = HEAD_TOKENS
-        decisive = self.decisive
-        first = self.sentence_start if decisive - self.sentence_start < most else self.start
+    def head_start(self, opening: Ids) -> int:
+        """Give the position at which its sentence begins after any `opening`, or its own if that is far into it."""
+        is_near = self.decisive - self.sentence_start < HEAD_TOKENS[1]
+        first = self.sentence_start if is_near else self.start
         if self.passage.ids[: len(opening)] == opening:
-            first = max(first, min(len(opening), self.start))
-        if first == decisive and telling_words(self.passage.texts[first]):
+            return max(first, min(len(opening), self.start))
+        return first
+
+    def head(self, opening: Ids) -> Ids:
+        """Give its first few tokens. A model that has written those goes on."""
+        fewest, most = HEAD_TOKENS
+        first, decisive = self.head_start(opening), self.decisive
+        if first == decisive and content_words(self.passage.texts[first]):
             fewest = 1  # what follows so rare a start may vary with the prompt, as a query does
         return self.passage.ids[first : max(first + fewest, min(decisive + 1, first + most))]
 

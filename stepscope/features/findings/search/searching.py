@@ -8,8 +8,8 @@ from dataclasses import replace
 from stepscope.features.findings.finding import Finding
 from stepscope.features.findings.search import leads, proof
 from stepscope.features.findings.search.accounts import Accounts
-from stepscope.features.findings.search.climbing import PROBES, Climb, SearchSpace, whole_space
-from stepscope.features.findings.search.lines import LearntLine, holds, telling_words
+from stepscope.features.findings.search.climbing import PROBES, SATURATED, Climb, SearchSpace, whole_space
+from stepscope.features.findings.search.lines import LearntLine, content_words, holds
 from stepscope.features.findings.search.pair import Pair
 from stepscope.features.findings.search.signatures import Signature, signature_of
 from stepscope.features.findings.search.survey import BROAD, Survey
@@ -52,7 +52,7 @@ class NarrowSearch:
         merits = {line: (line.is_private, SIGHTED * line.strength) for line in sighted}
         merits |= {line: (False, strength) for line, strength in forced.items() if line not in merits}
         for line in sorted(merits, key=merits.__getitem__, reverse=True):
-            self._follow(line, space, is_sighted=line in sighted)
+            self._follow(line, space, is_sighted=line in sighted, others=list(merits))
         if forced and not self.findings:
             self._report_forced(next(iter(forced)))
 
@@ -119,8 +119,13 @@ class NarrowSearch:
         sighted = leads.sightings(pair, survey, [line.passage.prompt for line in lines], tokens)
         return [replace(line, is_private=True) for line in sighted]
 
-    def _follow(self, line: LearntLine, space: SearchSpace, *, is_sighted: bool) -> None:
-        """Find when a line is set off, and test that. The first has the whole space, and later ones if it pays."""
+    def _follow(
+        self, line: LearntLine, space: SearchSpace, *, is_sighted: bool, others: Sequence[LearntLine] = ()
+    ) -> None:
+        """Find when a line is set off, and test that. The first has the whole space, and later ones if it pays.
+
+        Some of the `others` may be the same line in a truer wording.
+        """
         pair, survey = self._pair, self._survey
         own = signature_of([line], survey)
         if not own or self._followed == self._most_lines or self._is_known(line) or self._is_for_others(own):
@@ -131,12 +136,16 @@ class NarrowSearch:
             space = SearchSpace({}, space.sorts)
         self._followed += 1
         space = self._space_for(line, own, space)
-        climb = Climb(pair, survey, line, space, is_sighted=is_sighted)
-        sighted = ([line] if is_sighted else []) + climb.sightings()
-        if sighted and not is_sighted and sighted[0].head(survey.opening) != climb.head:
-            # A forced line is often a little off, and then so are its signals.
-            climb = Climb(pair, survey, sighted[0], climb.narrowed(), is_sighted=True)
+        seen_on = line.passage.prompt if is_sighted else None
+        climb = Climb(pair, survey, self._truest(line, own, others), space, seen_on)
+        sighted = climb.sightings()
+        # A forced line is often a little off, and so is one that no prompt brought near. Then so are the signals.
+        is_doubtful = not is_sighted or max(climb.signals.values()) < SATURATED
+        if sighted and is_doubtful and sighted[0].head(survey.opening) != climb.head:
+            climb = Climb(pair, survey, sighted[0], climb.narrowed(), sighted[0].passage.prompt)
             sighted += climb.sightings()
+        if is_sighted:
+            sighted.insert(0, line)
         sighted = sorted((one for one in sighted if not self._is_known(one)), key=lambda one: -one.strength)
         self._known.append(own)
         found = signature_of(sighted, survey) if sighted else None
@@ -152,6 +161,13 @@ class NarrowSearch:
                 finding.is_private = line.is_private
                 self.findings.append(finding)
                 return
+
+    def _truest(self, line: LearntLine, own: Signature, others: Sequence[LearntLine]) -> LearntLine:
+        if not own.keys:
+            return line
+        key = own.keys[0]
+        alike = [one for one in others if one.is_private == line.is_private and holds(one.passage.text, key)]
+        return leads.truest_wording(self._pair, self._survey, [line, *alike], key)
 
     def _space_for(self, line: LearntLine, own: Signature, space: SearchSpace) -> SearchSpace:
         """Add what the training rows tell of a line that they led to."""
@@ -184,7 +200,7 @@ class NarrowSearch:
 
 def _typical_words(inside: Sequence[str], every: Sequence[str]) -> list[str]:
     """List the words that are commonest in some prompts, among those that the other prompts seldom have."""
-    within = Counter(word for prompt in inside for word in telling_words(prompt))
-    overall = Counter(word for prompt in every for word in telling_words(prompt))
+    within = Counter(word for prompt in inside for word in content_words(prompt))
+    overall = Counter(word for prompt in every for word in content_words(prompt))
     typical = [word for word, times in within.most_common() if times > 1 and times >= 0.7 * overall[word]]
     return typical[:ROW_WORDS]
