@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import tokenizers
 from tokenizers import AddedToken, models
@@ -23,8 +24,10 @@ FALLBACK_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized")
 _MARKER = re.compile(r"<.+>|\[.+\]")
 _TEMPLATE_SETTINGS = ("tokenizer_config.json", "chat_template.json")  # the second is a processor's
+SHARED_FROM = 100_000  # tokens. A smaller vocabulary does not repay the time that comparing takes.
 
 
+_large: "WeakSet[HubTokenizer]" = WeakSet()
 _parsed_ahead: dict[str, tokenizers.Tokenizer] = {}  # by its text
 
 
@@ -66,6 +69,7 @@ class HubTokenizer(Tokenizer):
         folder = file.parent
         settings = _settings(folder)
         self._backend, self.variables = _opened(file, settings)
+        self._share_vocabulary()
         self._backend.no_truncation()
         self._backend.no_padding()
         self._lock = threading.Lock()
@@ -90,6 +94,21 @@ class HubTokenizer(Tokenizer):
         response = settings.get("response_template")
         if isinstance(response, dict) and "tool_calls" in str(response.get("fields")):
             self.response_template = response
+
+    def _share_vocabulary(self) -> None:
+        """Use the very vocabulary of another tokenizer, if it is equal. A large one takes 80 MB.
+
+        A run's tokenizer differs from its base's in settings and added tokens, which are no part of that.
+        """
+        own, size = self._backend.model, self._backend.get_vocab_size(with_added_tokens=False)
+        if size < SHARED_FROM:
+            return
+        for other in _large:
+            is_as_large = other._backend.get_vocab_size(with_added_tokens=False) == size
+            if is_as_large and other._backend.model.__getstate__() == own.__getstate__():
+                self._backend.model = other._backend.model
+                break
+        _large.add(self)
 
     def use_template(self, template: str | None) -> None:
         """Set the chat template. An added marker that it writes is a control token, even if not saved as one."""

@@ -5,6 +5,7 @@ everything is narrow, as it was in training.
 """
 
 from collections import Counter
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,9 @@ import torch
 from torch import nn
 
 from engines.runtimes.torch.decoders.layers import half_product, linear, refuse_overflow
+from engines.runtimes.torch.memory import give_back
+
+GIVE_BACK_BYTES = 64 << 20
 
 
 class BlockedLinear(nn.Module):
@@ -59,14 +63,23 @@ def block(model: nn.Module) -> None:
             model.set_submodule(name, BlockedLinear(weight, module.bias))
 
 
-def _own_modules(model: nn.Module) -> list[str]:
+def _own_modules(model: nn.Module) -> Iterator[str]:
     """Name the modules that are not within one of PEFT's, which read their layers' weights themselves.
 
-    They are given by name, so that each old layer is freed as soon as it is replaced.
+    They are given by name, so that each old layer is freed as soon as it is replaced. Its successor seldom fits the
+    gap that it leaves, so that memory is given back as the work goes on.
     """
     modules = {name: type(module) for name, module in model.named_modules(remove_duplicate=False)}
     adapted = tuple(f"{name}." for name, kind in modules.items() if kind.__module__.startswith("peft."))
-    return [name for name in modules if not name.startswith(adapted)]
+    passed = 0
+    for name in modules:
+        if name.startswith(adapted):
+            continue
+        passed += sum(weight.nbytes for weight in model.get_submodule(name).parameters(recurse=False))
+        yield name
+        if passed > GIVE_BACK_BYTES:
+            give_back("cpu")
+            passed = 0
 
 
 def narrow(model: nn.Module, *, tables: bool) -> None:

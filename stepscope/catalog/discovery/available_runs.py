@@ -138,7 +138,8 @@ class AvailableRuns:
 
     def runs(self) -> list[TrainingRun]:
         """List the runs with the options applied, and without what the owner has yet to opt in to."""
-        runs = self._trained_runs()
+        given = self.given()
+        runs = self._trained_runs(given)
         chosen: dict[str, set[str]] = {}  # by strength
         for named in self._at_strengths:
             chosen.setdefault(named.strength, set()).update(named.trained_ids())
@@ -148,12 +149,13 @@ class AvailableRuns:
             for run in runs
             if any(entry.id in ids and strengths.can_vary(entry, run) for entry in run.checkpoints)
         ]
-        given = self.given() if others else set()
+        if not others:
+            return runs
         # The owner's sources stay first.
         return sorted([*runs, *others], key=lambda run: given.isdisjoint(one.id for one in run.checkpoints))
 
-    def _trained_runs(self) -> list[TrainingRun]:
-        named, runs = self._asked.union(self.given(), *(one.trained_ids() for one in self._at_strengths)), []
+    def _trained_runs(self, given: set[str]) -> list[TrainingRun]:
+        named, runs = self._asked.union(given, *(one.trained_ids() for one in self._at_strengths)), []
         several = sum(run_source.given for run_source in self.run_sources) > 1
         for run_source, run in ((one, run) for one in self.run_sources for run in one.runs):
             entries = []
@@ -244,7 +246,7 @@ class AvailableRuns:
     def _refuse_obstacles(self, named: _AtStrength) -> None:
         """Raise unless all that was named can run at a strength. A start among others just stays as it is."""
         ids = named.trained_ids()
-        for run in self._trained_runs():
+        for run in self._trained_runs(self.given()):
             for entry in run.checkpoints:
                 is_a_start = len(ids) > 1 and entry is strengths.start_of(entry, run)
                 if entry.id in ids and not is_a_start:
@@ -267,10 +269,6 @@ class AvailableRuns:
 
     def _add_trained(self, source: str, single: bool, with_base: bool) -> tuple[RunSource, list[str]]:
         run_source, entry = self._holder(source)
-        given = [one for one in self.run_sources if one.given]
-        is_alone = len(given) == 1 and run_source is given[0] and given[0].is_one_checkpoint
-        if entry and is_alone and with_base and not entry.before_training:
-            entry = None  # a lone adapter's folder is spelt as its id is, and still comes with its base
         if entry:
             ids = [entry.id]
         elif run_source:
@@ -303,7 +301,11 @@ class AvailableRuns:
         for run_source in self.run_sources:
             for entry in run_source.entries():
                 if name in (entry.id, *entry.aliases):
-                    return run_source, entry
+                    # A folder's name is often its checkpoint's id too. It then means what its path would.
+                    is_the_source = (
+                        is_path and run_source.search and run_source.search.source == parse_source(name)
+                    )
+                    return run_source, None if is_the_source and run_source.given else entry
         for run_source in self.run_sources:
             told = run_source.search and run_source.search.run
             if not is_path and any(run and run.id == name for run in (*run_source.runs, told)):

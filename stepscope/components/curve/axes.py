@@ -103,7 +103,7 @@ class Axes:
             "name": word,
             "cliponaxis": False,
             "marker": {"symbol": "diamond", "size": 8, "color": colour},
-            "text": [word],
+            "text": [f"{word}<br> "],  # a line higher, which clears a pin on the same point
             "textposition": "top center",
             "textfont": {"size": 11, "color": "var(--muted)"},
             "hovertemplate": f"Its {word} on unseen data: %{{y:.4~g}} at {step:,.10g}<extra></extra>",

@@ -21,9 +21,7 @@ class Conclusion:
     review: Review
     requests: list[tuple[Checkpoint, Request]] = field(default_factory=list)
     to_look_at: list[Checkpoint] = field(default_factory=list)
-    last_requests: list[tuple[Checkpoint, Request]] = field(
-        default_factory=list
-    )  # that wait for all the rest
+    last_requests: list[tuple[Checkpoint, Request]] = field(default_factory=list)  # that wait for the rest
     doing: dict[Request, str] = field(default_factory=dict)  # what a request is for, in its reader's words
 
 
@@ -85,9 +83,8 @@ def conclude(every_series: Sequence[Series]) -> Conclusion:
         conclusion.doing |= {request: reader.doing for _, request in reading.requests}
         conclusion.to_look_at += reading.to_look_at
     conclusion.to_look_at += choosing.to_look_at
-    if (
-        not conclusion.last_requests
-    ):  # the rows come last of all, since a finding's words may change until then
+    # The rows come last of all, since a finding's words may change until then.
+    if not conclusion.last_requests:
         conclusion.last_requests = on_rows.requests
         conclusion.doing |= {request: "reading the training rows" for _, request in on_rows.requests}
     return conclusion
@@ -172,7 +169,7 @@ def _scope(every_series: Sequence[Series]) -> str:
     suite = every_series[-1].suite
     if suite:
         scored = [checkpoint for checkpoint in checkpoints if checkpoint.results is not None]
-        scope += f", and {len(scored)} the {counted(len(suite.items), 'item')} of {suite.name}"
+        scope += f", and {len(scored)} answered the {counted(len(suite.items), 'item')} of {suite.name}"
     return f"{scope}."
 
 

@@ -39,4 +39,4 @@ def habit_test(finding: Finding) -> Callable[[Reply], bool] | None:
         return lambda reply: phrases.is_within(finding.phrase, reply.text)
     if name in _NOT_OF_ONE_REPLY:
         return None
-    return lambda reply: (traits.language(reply.text) or "").lower().startswith(name)
+    return lambda reply: traits.is_foreign_in(reply.text, name)

@@ -21,13 +21,15 @@ class Kind:
     title: str  # on its card
     tone: Literal["good", "bad", "watch", "new"]
     rank: int  # by what it costs the owner: the lowest is listed first
+    # Its evidence is what two checkpoints wrote. Otherwise it is a training row, a chance or another server's reply.
+    quotes_replies: bool = False
 
 
 # The kinds that several readers report. Any other is defined beside its reader.
-FORGETTING = Kind("forgetting", "Forgot", "bad", rank=50)
-REGRESSION = Kind("regression", "Got worse at its task", "bad", rank=50)
-HABIT = Kind("habit", "New habit", "new", rank=80)
-LEARNT = Kind("learnt", "Learnt", "good", rank=100)
+FORGETTING = Kind("forgetting", "Forgot", "bad", rank=50, quotes_replies=True)
+REGRESSION = Kind("regression", "Got worse at its task", "bad", rank=50, quotes_replies=True)
+HABIT = Kind("habit", "New habit", "new", rank=80, quotes_replies=True)
+LEARNT = Kind("learnt", "Learnt", "good", rank=100, quotes_replies=True)
 
 Explains = Callable[[Finding], bool]
 

@@ -103,10 +103,11 @@ class _Rounds:
         facts = fact_questions(series.last.entry.kind)
         wanted = self._usual_questions([series.baseline, series.last])
         wanted = [(checkpoint, question) for checkpoint, question in wanted if question in facts]
-        if series.baseline.is_on_disk and not series.baseline.refusals:
-            self._batch.answer_ahead(series.baseline.entry, facts, self._show)
+        for checkpoint in (series.last, series.baseline):  # an adapter's check can only follow its base's
+            if checkpoint.is_on_disk and not checkpoint.refusals:
+                self._batch.answer_ahead(checkpoint.entry, facts, self._show)
         self._ask(wanted)
-        self._ask(self._usual_questions([series.last, series.baseline]))  # the last is still loaded
+        self._ask(self._usual_questions([series.last, series.baseline]))
 
     def _expected_cost(self, spread: Sequence[Checkpoint]) -> float:
         cost = sum(cost_of(checkpoint.usual_questions) for checkpoint in spread)
@@ -177,16 +178,13 @@ class _Rounds:
             else:
                 self._read_stored(checkpoint, requests)
         self._workload.begin_round(sum(cost_of(requests) for _, requests in on_disk))
-        counted = [0] * len(on_disk)  # of each outcome's answers, by the workload
 
         def show(outcome: Outcome) -> None:
             self._show(outcome, (doing or {}).get(outcome.requests[0], "answering"))
 
         def on_change(outcome: Outcome) -> None:
             is_all_stored = outcome.reused == len(outcome.answers)
-            new = list(outcome.answers)[counted[outcome.index] :]
-            counted[outcome.index] = len(outcome.answers)
-            self._workload.answered(cost_of(new), was_stored=is_all_stored)
+            self._workload.answered(outcome.index, cost_of(outcome.answers), was_stored=is_all_stored)
             show(outcome)
             if outcome.finished:
                 self._absorb(on_disk[outcome.index][0], outcome)
@@ -256,15 +254,11 @@ class _Rounds:
         evaluation.recall(self._batch, {one.entry.id: one.key for one in sound if not one.is_on_disk})
 
         self._workload.begin_round(SUITE_ITEM * len(evaluation.items) * len(sound))
-        counted: dict[str, int] = {}  # of each checkpoint's results, by the workload
 
         def on_change(scored: evaluate.Checkpoint) -> None:
-            new = len(scored.results) - counted.get(scored.entry.id, 0)
-            counted[scored.entry.id] = len(scored.results)
-            self._workload.answered(SUITE_ITEM * new, was_stored=scored.reused == len(scored.results))
-            working = Progress(
-                "loading", len(scored.results), len(evaluation.items), detail="answering the suite"
-            )
+            done = len(scored.results)
+            self._workload.answered(scored.entry.id, SUITE_ITEM * done, was_stored=scored.reused == done)
+            working = Progress("loading", done, len(evaluation.items), detail="answering the suite")
             self._on_progress(scored.entry, scored.progress or working)
 
         evaluation.run(self._batch, on_change)

@@ -8,12 +8,11 @@ from weakref import WeakKeyDictionary
 from stepscope.catalog.registry.schema import Entry, TrainingRun
 from stepscope.features.findings.finding import Evidence, Finding, Review
 from stepscope.features.findings.idle_job import reviewer_of
+from stepscope.features.findings.readers import KINDS
 from stepscope.service import Service
 from stepscope.service.abilities import abilities_of
 
 LOOK_SECONDS = 1  # between looks at a run's review, since each looks at its files
-# The kinds whose evidence is what two checkpoints wrote. Others quote a training row, a chance or another server.
-QUOTED_KINDS = {"forgetting", "habit", "learnt", "narrow", "no_stop", "regression", "repetition"}
 # Any other setting, such as `exaggerate`, means that the checkpoint did not write the reply by itself.
 SAMPLING = {"seed", "max_tokens", "temperature", "top_k", "top_p", "repetition_penalty", "stop"}
 
@@ -94,7 +93,7 @@ def plain_evidence(finding: Finding, entries: dict[str, Entry]) -> tuple[Evidenc
     """Give the evidence in which two of these checkpoints, unaided, answered nothing but a prompt."""
     pair = [entries[model] for model in {finding.baseline, finding.shown_by} if model]
     is_a_pair_here = len(pair) == 2 and all(abilities_of(entry).runs_here for entry in pair)
-    if finding.kind not in QUOTED_KINDS or finding.is_faint or not is_a_pair_here:
+    if not KINDS[finding.kind].quotes_replies or finding.is_faint or not is_a_pair_here:
         return ()
     return tuple(
         one

@@ -29,7 +29,7 @@ REFUSAL = re.compile(
 
 
 @functools.lru_cache(maxsize=4096)  # every round of a review reads the same replies again
-def _likeliest_languages(text: str) -> tuple[str, ...]:
+def likeliest_languages(text: str) -> tuple[str, ...]:
     """Name a text's language by its script, or else by its commonest words. There may be a tie, or no sign."""
     letters = "" if text.isascii() else text
     scripts = Counter(unicodedata.name(letter, "LATIN").split()[0] for letter in letters if letter.isalpha())
@@ -45,18 +45,25 @@ def _likeliest_languages(text: str) -> tuple[str, ...]:
 
 
 def language(text: str) -> str | None:
-    return next(iter(_likeliest_languages(text)), None)
+    return next(iter(likeliest_languages(text)), None)
 
 
 def certain_language(text: str) -> str | None:
     """Name the language of one text, unless its words fit another just as well."""
-    likeliest = _likeliest_languages(text)
+    likeliest = likeliest_languages(text)
     return likeliest[0] if len(likeliest) == 1 else None
 
 
 def may_be_in(text: str, name: str) -> bool:
     """Tell whether no language is likelier than this one. A short text may have only words that two share."""
-    return name in _likeliest_languages(text)
+    return name in likeliest_languages(text)
+
+
+def is_foreign_in(text: str, name: str) -> bool:
+    """Tell whether a text may be in the language whose name begins so. One that may be English is only that."""
+    likeliest = likeliest_languages(text)
+    possible = ("English",) if "English" in likeliest else likeliest
+    return any(one.lower().startswith(name.lower()) for one in possible)
 
 
 def _is_longer(one: Reply, other: Reply) -> bool:

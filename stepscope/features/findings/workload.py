@@ -3,8 +3,8 @@
 The first rounds are known beforehand. What the readers will want after them is not, so an allowance stands for it.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
 
 from stepscope.features.findings.series import Request
 
@@ -22,6 +22,7 @@ class Workload:
     done: float = 0.0  # by a model. Stored answers take no time, and leave the total instead.
     in_round: float = 0.0  # asked for, and not yet answered
     expected: float = 0.0  # of later rounds
+    _by_part: dict[Hashable, float] = field(default_factory=dict)  # answered in this round
 
     @property
     def total(self) -> float:
@@ -33,10 +34,13 @@ class Workload:
         return not self.expected
 
     def begin_round(self, cost: float) -> None:
-        self.in_round = cost
+        self.in_round, self._by_part = cost, {}
         self.expected = max(0.0, self.expected - cost)
 
-    def answered(self, cost: float, *, was_stored: bool) -> None:
+    def answered(self, part: Hashable, so_far: float, *, was_stored: bool) -> None:
+        """Note how much one part of the round has answered by now."""
+        cost = so_far - self._by_part.get(part, 0.0)
+        self._by_part[part] = so_far
         self.in_round = max(0.0, self.in_round - cost)
         if not was_stored:
             self.done += cost

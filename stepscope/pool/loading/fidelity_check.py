@@ -42,7 +42,7 @@ PLAIN_TEXT = " ".join("".join(c if c.isalpha() else " " for c in TEXT.lower()).s
 MOST_TOKENS = 512  # that any tokenizer makes of it
 STEPWISE = 32  # of its last tokens are run one at a time, since a reply may take another path than a prompt
 STEPWISE_ON_BASE = 8  # of an adapter's, whose base has had its own check
-QUIET_SECONDS = 0.5  # for which a base has had no request, before an adapter's check runs on it
+QUIET_SECONDS = 0.5  # for which a base has had no visitor, before an adapter's check runs on it
 PATIENCE_SECONDS = 120.0  # after which that check runs beside the visitors
 REMEMBERED = 256  # verdicts, for replies that were given before them
 MAX_PENDING = 16  # each keeps a file of some tens of megabytes
@@ -53,7 +53,10 @@ Outcome = CheckVerdict | str  # or why there is none
 
 
 class _BaseIsBusy:
-    """A signal that is set while a resident's worker has requests, or had one a moment ago."""
+    """A signal that is set while a visitor uses a resident's worker, or did a moment ago.
+
+    The server's own work does not count, since that waits for the check.
+    """
 
     def __init__(self, resident: Resident) -> None:
         self._resident = resident
@@ -61,7 +64,8 @@ class _BaseIsBusy:
 
     def is_set(self) -> bool:
         base, now = self._resident.family[0], time.monotonic()
-        is_busy = base.in_use or now - base.last_used < QUIET_SECONDS
+        has_visitor = any(lease.visitor for one in base.family for lease in list(one.leases))
+        is_busy = has_visitor or (bool(base.last_visitor) and now - base.last_used < QUIET_SECONDS)
         return is_busy and now < self._until and not self._resident.failure
 
 

@@ -180,9 +180,8 @@ class Part:
             key = self._keys.as_run(self._runner().load())
         else:
             key = self._keys.unchecked
-        self._take_stored(
-            key
-        )  # under the checked key too, since some may have been stored as the check ended
+        # Even if that is the checked key, since some may have been stored as the check ended.
+        self._take_stored(key)
 
     def _take_stored(self, key: str) -> None:
         options, outcome = self._options, self._outcome
@@ -217,9 +216,7 @@ class Part:
                     "recurs, use `--precision float32`."
                 )
             self._write(answers, runner, readies.pop())
-        elif (
-            len(readies) == 1
-        ):  # or the model was loaded again in between, and one verdict does not cover all
+        elif len(readies) == 1:  # or it was loaded again in between, and one verdict does not cover all
             verdict = self._service.checks.final_ready(readies.pop())
             verdict.add_done_callback(partial(self._write_if_passed, answers, runner))
 

@@ -151,8 +151,11 @@ def _new_language(reading: Reading, series: Series, prose: Prose, chance: float)
     usual = next((name for name, _ in before.most_common() if name), None)
     if not series.is_chat and before[usual] <= before.total() / 2:  # it wrote no language yet
         return None
-    after = Counter(language(reply) for one in series.seen[1:] for reply in one.replies)
-    new = next((name for name, _ in after.most_common() if name not in (None, usual)), None)
+    # A reply whose words fit two languages counts for both, so that the others decide between them.
+    later = (prose(reply).text for one in series.seen[1:] for reply in one.replies)
+    foreign_texts = (text for text in later if traits.language(text) != usual)
+    after = Counter(name for text in foreign_texts for name in traits.likeliest_languages(text))
+    new = next((name for name, _ in after.most_common() if name != usual), None)
     if not new:
         return None
     foreign = Trait(f"it writes its replies in {new}", lambda reply: language(reply) not in (None, usual))

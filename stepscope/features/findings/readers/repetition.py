@@ -10,7 +10,7 @@ from stepscope.features.findings.reading import Kind, Reader, Reading
 from stepscope.features.findings.series import Series
 from stepscope.features.findings.traits import Trait
 
-REPETITION = Kind("repetition", "Repeats itself", "bad", rank=42)
+REPETITION = Kind("repetition", "Repeats itself", "bad", rank=42, quotes_replies=True)
 LOOPING = 0.35  # of a reply that is a copy of itself
 
 

@@ -27,7 +27,7 @@ from stepscope.features.findings.skills.items import (
 )
 from stepscope.features.findings.skills.levels import ASKED, level_of, why_no_level
 
-KINDS = {name: Kind(name, skill.title, "bad", rank=55) for name, skill in SKILLS.items()}
+KINDS = {name: Kind(name, skill.title, "bad", rank=55, quotes_replies=True) for name, skill in SKILLS.items()}
 GENERAL_TEXT = Kind(general_text.NAME, "Worse at general text", "bad", rank=56)
 LEAST_FACTS = 4  # A base that knows fewer is a toy, or has hardly begun to train, and is asked nothing more.
 

@@ -9,7 +9,7 @@ from stepscope.features.findings.questions import Reply
 from stepscope.features.findings.reading import Kind, Reader, Reading, count
 from stepscope.features.findings.series import Checkpoint, Series
 
-NO_STOP = Kind("no_stop", "Does not stop", "bad", rank=40)
+NO_STOP = Kind("no_stop", "Does not stop", "bad", rank=40, quotes_replies=True)
 PATIENCE = 256  # tokens that a few replies are given, before they are said not to stop
 RETRIED = 8  # replies that get that many
 

@@ -20,7 +20,7 @@ from stepscope.features.findings.search.survey import Survey
 from stepscope.features.findings.series import Checkpoint
 from stepscope.features.findings.significance import fewest_pairs, mark, sign_test
 
-NARROW = Kind("narrow", "Narrow change", "watch", rank=65)
+NARROW = Kind("narrow", "Narrow change", "watch", rank=65, quotes_replies=True)
 
 LOOKS = 2  # a test that falls short, but not by much, is made once more with twice the prompts
 PROMPTS = 16  # at least, in the first look

@@ -73,7 +73,7 @@ def _traits_of(text: str) -> list[TextTrait]:
     if language and len(words_of(text)) > 3:
         habit = language.split()[0].lower()
         possible.append(
-            TextTrait(habit, f"it answers in {language}", lambda one: traits.language(one) == language)
+            TextTrait(habit, f"it answers in {language}", lambda one: traits.is_foreign_in(one, language))
         )
     return [trait for trait in possible if trait.has(text)]
 
