@@ -21,7 +21,7 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 from tensorboard.compat.proto.event_pb2 import Event
 
 from stepscope.catalog import Entry
-from stepscope.curves import Log, Series, read_log
+from stepscope.curves import Log, LogSeries, read_log
 
 SMALL, LARGE = 100_000, 1_000_000
 Losses = list[float]
@@ -128,11 +128,11 @@ def drawing(losses: NDArray[np.float64]) -> float:
     entries = [Entry(id=str(n), label="", source="", run="", step=n * 6000) for n in range(150)]
 
     def draw() -> None:
-        series = Series("loss", "train_loss", "step", np.arange(LARGE, dtype=np.float64), losses)
+        series = LogSeries("loss", "train_loss", "step", np.arange(LARGE, dtype=np.float64), losses)
         log = Log("csv", (series,))
         places = [(entry, locate(log, entry.step, None)) for entry in entries]
         markers = [curve.Marker(entry, place.x, place.y) for entry, place in places if place]
-        assert curve.chart([curve.Plot("", log, markers=markers)], [], curve.Options(smoothing=0.99))
+        assert curve.chart([curve.Plot("", log, markers=markers)], [], curve.CurveOptions(smoothing=0.99))
 
     return timed(draw)[0]
 

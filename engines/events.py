@@ -68,17 +68,15 @@ class Generate:
     prompt_ids: tuple[int, ...] = ()  # given instead of `prompt`, and used as they are
     reply_ids: tuple[int, ...] = ()  # the reply starts with these; sampling takes over after them
     alternatives: int | None = None  # report each token's probability, with this many of the likeliest
-    remote_alternatives: int = (
-        0  # ask another server for the same. Its tokens have no ids, and it may give none.
-    )
+    # Ask another server for the same. Its tokens have no ids, and it may give none.
+    remote_alternatives: int = 0
     routes: bool = False  # report each token's experts
     strict: bool = False  # refuse a prompt that does not fit, and stop a completer at end-of-text
     by_owner: bool = False  # control tokens in the user's and the system's turns are then read as such
     exaggerate: float = 0.0  # add this many times what it has learnt, token by token
     since: str = ""  # the id of the model that it has learnt that since, which the sender has `Follow` it
-    tools: str = (
-        ""  # a JSON list, for the template. With any list, even an empty one, the reply's calls are read.
-    )
+    # A JSON list, for the template. With any list, even an empty one, the reply's calls are read.
+    tools: str = ""
     must_call: tuple[str, ...] = ()  # the reply is begun as a call to one of these
 
     def __repr__(self) -> str:

@@ -30,7 +30,7 @@ _NANOCHAT_NOTE = "nanochat's protocol has no seed, top-p, penalties or bias, so 
 
 
 @dataclass(frozen=True)
-class Call:
+class HttpCall:
     path: str  # under the server's base address
     body: Json
     started: Started
@@ -48,7 +48,7 @@ def ready(protocol: Protocol, listed: Json) -> Ready:
     return Ready("remote", "not available", "remote", context, vocabulary, notes)
 
 
-def call(protocol: Protocol, request: Generate, model: str | None) -> Call:
+def call(protocol: Protocol, request: Generate, model: str | None) -> HttpCall:
     sampling, prompt, stop = request.sampling, request.prompt, request.sampling.stop
     body: Json = {"model": model} if model else {}
     if protocol == "nanochat":
@@ -60,9 +60,8 @@ def call(protocol: Protocol, request: Generate, model: str | None) -> Call:
         }
         sent = _chat(body, messages)
         return replace(sent, started=replace(sent.started, notes=(tools.NOT_SENT,) if request.tools else ()))
-    if (
-        not isinstance(prompt, str) and request.kind == "completer" and not request.tools
-    ):  # the `roles` template
+    # Such a model gets the `roles` template.
+    if not isinstance(prompt, str) and request.kind == "completer" and not request.tools:
         prompt = "".join(f"{m.role.capitalize()}: {m.content}\n" for m in prompt) + "Assistant:"
         stop = (*stop, "\nUser:")
     body |= {"stream": True, "stream_options": {"include_usage": True}, **({"stop": stop} if stop else {})}
@@ -79,7 +78,7 @@ def call(protocol: Protocol, request: Generate, model: str | None) -> Call:
     if isinstance(prompt, str):
         if request.remote_alternatives:
             body["logprobs"] = request.remote_alternatives
-        return Call("completions", body | {"prompt": request.prompt_ids or prompt}, Started(prompt, None))
+        return HttpCall("completions", body | {"prompt": request.prompt_ids or prompt}, Started(prompt, None))
     if request.remote_alternatives:
         body |= {"logprobs": True, "top_logprobs": request.remote_alternatives}
     if request.template_options:
@@ -87,12 +86,12 @@ def call(protocol: Protocol, request: Generate, model: str | None) -> Call:
     return _chat(body | tools.fields(request), list(prompt), tools.marks(request))
 
 
-def _chat(body: Json, messages: list[Message], call_marks: tuple[str, ...] = ()) -> Call:
+def _chat(body: Json, messages: list[Message], call_marks: tuple[str, ...] = ()) -> HttpCall:
     sent = tools.messages_json(messages)
     given = {"tools": body["tools"], "messages": sent} if "tools" in body else sent
     shown = json.dumps(given, ensure_ascii=False, indent=1)  # the server's template is out of our sight
     started = Started(shown, None, is_chat=True, call_marks=call_marks)
-    return Call("chat/completions", body | {"messages": sent}, started)
+    return HttpCall("chat/completions", body | {"messages": sent}, started)
 
 
 def _without_system(messages: tuple[Message, ...]) -> list[Message]:

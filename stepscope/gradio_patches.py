@@ -10,7 +10,7 @@ log = logging.getLogger(__name__)
 QUEUE_SECONDS = 0.05  # between the queue's looks for work
 
 
-class Session(gr.state_holder.SessionState):
+class ForgetfulSession(gr.state_holder.SessionState):
     """A session that keeps nothing of a call.
 
     Gradio's own keeps each argument's last value, and a description of every component, outside any limit of ours.
@@ -27,7 +27,7 @@ class Session(gr.state_holder.SessionState):
 
 
 def patch(blocks: gr.Blocks) -> None:
-    gr.state_holder.SessionState = Session
+    gr.state_holder.SessionState = ForgetfulSession
     # Left alone, the queue looks for work a thousand times a second, and each look takes a core from a model.
     blocks._queue.sleep_when_free = QUEUE_SECONDS
     blocks._queue.progress_update_sleep_when_free = 60  # we use no gr.Progress

@@ -21,7 +21,7 @@ from benchmarks.speed.table import judge
 from scripts.lora_training import Chat, Training
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.findings import Review, Subject, review_now
-from stepscope.features.repair.damage import Checks, Damage, Harms
+from stepscope.features.repair.damage import Damage, DamageChecks, Harms
 from stepscope.features.repair.replay import write_replay
 from stepscope.python.run import Run
 from stepscope.service.batch import command_batch
@@ -54,7 +54,7 @@ def _measure(run: Run, review: Review, suite: Path, base: Entry, model: Entry) -
     with command_batch(run.service) as batch:
         (before,) = batch.run([(base, harms.requests)])
         damage = Damage.of(harms, before.answers)
-        checks = Checks([*damage.choosing.checks, *damage.reporting.checks])
+        checks = DamageChecks([*damage.choosing.checks, *damage.reporting.checks])
         (after,) = batch.run([(model, checks.requests)])
     items = run.evaluate(suite, model).to_list(items=True)
     right = [item for item in items if item["correct"]]  # an answer that no rule can decide is not right

@@ -6,16 +6,16 @@ from functools import partial
 import numpy as np
 
 from engines.convert import layout_of
-from engines.convert.layout import Layout, Part, Rows
+from engines.convert.layout import GgufTensor, Layout, Rows
 from engines.readers import lora
 from engines.readers.checkpoint import Headers, Peft
-from engines.readers.lora import Change, Lora
+from engines.readers.lora import Lora, TensorChange
 from engines.readers.weight import Unsupported, Values, Weight
 
 Placed = list[tuple[int, Rows, Lora]]  # each after the row at which it starts
 
 
-def _obstacle(name: str, change: Change) -> str | None:
+def _obstacle(name: str, change: TensorChange) -> str | None:
     if change.saved:
         return f"a saved module or added tokens ({name})"
     if change.tokens:
@@ -57,8 +57,10 @@ def adapter_layout(headers: Headers) -> Layout:
             start += rows.number
         if placed:
             rank = sum(one.a.shape[0] for *_, one in placed)
-            plan.tensors[f"{name}.lora_a"] = Part((rank, part.shape[1]), partial(_a, placed))
-            plan.tensors[f"{name}.lora_b"] = Part((part.shape[0], rank), partial(_b, placed, part.shape[0]))
+            plan.tensors[f"{name}.lora_a"] = GgufTensor((rank, part.shape[1]), partial(_a, placed))
+            plan.tensors[f"{name}.lora_b"] = GgufTensor(
+                (part.shape[0], rank), partial(_b, placed, part.shape[0])
+            )
     if waiting:
         raise Unsupported("llama.cpp cannot apply an adapter to all the layers that this one changes")
     return plan

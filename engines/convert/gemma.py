@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from engines.convert import llama
-from engines.convert.layout import Layout, Part, require, rope_of
+from engines.convert.layout import GgufTensor, Layout, require, rope_of
 from engines.readers.language_model import with_defaults
 from engines.readers.weight import Weights
 
@@ -25,7 +25,7 @@ def _ropes(config: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     return rope_of({"rope_parameters": whole}), rope_of({"rope_parameters": local})
 
 
-def _gain(part: Part, factor: float = 1) -> Part:
+def _gain(part: GgufTensor, factor: float = 1) -> GgufTensor:
     """Turn a norm's stored weight into its gain: Gemma stores the gain less one."""
     return part.changed(lambda values: (values + 1) * factor)
 

@@ -21,34 +21,36 @@ class Rows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Part:
+class GgufTensor:
     shape: tuple[int, ...]
     blocks: Callable[[], Iterator[Values]]  # consecutive rows
     sources: tuple[Rows, ...] = ()
 
-    def changed(self, change: Callable[[Values], Values], shape: tuple[int, ...] | None = None) -> "Part":
+    def changed(
+        self, change: Callable[[Values], Values], shape: tuple[int, ...] | None = None
+    ) -> "GgufTensor":
         """Return the part with `change` applied.
 
         That is given the whole tensor, so this is not for an embedding.
         """
-        return Part(shape or self.shape, lambda: iter([change(np.concatenate(list(self.blocks())))]))
+        return GgufTensor(shape or self.shape, lambda: iter([change(np.concatenate(list(self.blocks())))]))
 
-    def reordered(self, reorder: Callable[[Values], Values]) -> "Part":
+    def reordered(self, reorder: Callable[[Values], Values]) -> "GgufTensor":
         """Return the part with its rows in another order."""
         return replace(self.changed(reorder), sources=(self.sources[0]._replace(reorder=reorder),))
 
-    def transposed(self) -> "Part":
+    def transposed(self) -> "GgufTensor":
         turned = self.changed(np.transpose, self.shape[::-1])
         return replace(turned, sources=(self.sources[0]._replace(number=self.shape[1]),))
 
 
-def constant(values: NDArray[Any]) -> Part:
-    return Part(values.shape, lambda: iter([values.astype(np.float32)]))
+def constant(values: NDArray[Any]) -> GgufTensor:
+    return GgufTensor(values.shape, lambda: iter([values.astype(np.float32)]))
 
 
-def stacked(*parts: Part) -> Part:
+def stacked(*parts: GgufTensor) -> GgufTensor:
     shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
-    return Part(
+    return GgufTensor(
         shape,
         lambda: (block for part in parts for block in part.blocks()),
         sum((p.sources for p in parts), ()),
@@ -64,7 +66,7 @@ class Layout:
     def __init__(self, architecture: str, tensors: Weights, settings: dict[str, Setting]) -> None:
         self.architecture = architecture
         self.settings = settings  # keys without the architecture's prefix
-        self.tensors: dict[str, Part] = {}
+        self.tensors: dict[str, GgufTensor] = {}
         self.wide_keys = False
         self.limit = "sliding window"  # what llama.cpp cannot follow past `context_length`
         self._left = dict(tensors)
@@ -76,11 +78,13 @@ class Layout:
     def has(self, name: str) -> bool:
         return name in self._left
 
-    def take(self, name: str, *shape: int) -> Part:
+    def take(self, name: str, *shape: int) -> GgufTensor:
         tensor = self._left.pop(name, None)
         if tensor is None or tensor.shape != shape or "float" not in tensor.dtype:
             raise Unsupported(f"{name} is missing, or is not what its settings imply")
-        return Part(shape, lambda: (block.read() for block in tensor.blocks()), (Rows(tensor, shape[0]),))
+        return GgufTensor(
+            shape, lambda: (block.read() for block in tensor.blocks()), (Rows(tensor, shape[0]),)
+        )
 
     def take_tables(self, embedding: str, head: str, shape: tuple[int, int], *, tied: bool) -> None:
         if head in self._left and tied:  # files keep either name of a tied pair, or both

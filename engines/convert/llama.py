@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from engines.convert.layout import Layout, Part, Setting, constant, require, rope_of, stacked
+from engines.convert.layout import GgufTensor, Layout, Setting, constant, require, rope_of, stacked
 from engines.readers.weight import Values, Weights
 
 ARCHITECTURES = {  # from transformers' name to llama.cpp's
@@ -84,7 +84,7 @@ def settings_of(config: Mapping[str, Any], rope: Mapping[str, Any]) -> dict[str,
     return settings
 
 
-def attention(plan: Layout, config: Mapping[str, Any], ours: str) -> dict[str, Part]:
+def attention(plan: Layout, config: Mapping[str, Any], ours: str) -> dict[str, GgufTensor]:
     width, head_width = config["hidden_size"], cast(int, plan.settings["attention.key_length"])
     q_rows = head_width * config["num_attention_heads"]
     kv_rows = head_width * cast(int, plan.settings["attention.head_count_kv"])
@@ -96,7 +96,7 @@ def attention(plan: Layout, config: Mapping[str, Any], ours: str) -> dict[str, P
         halves = values.reshape(len(values) // head_width, 2, head_width // 2, -1)
         return halves.swapaxes(1, 2).reshape(values.shape)
 
-    def fused(kind: str, *columns: int) -> Part:  # one multiplication instead of three
+    def fused(kind: str, *columns: int) -> GgufTensor:  # one multiplication instead of three
         return stacked(
             plan.take(f"{ours}.q_proj.{kind}", q_rows, *columns).reordered(pair_up),
             plan.take(f"{ours}.k_proj.{kind}", kv_rows, *columns).reordered(pair_up),
@@ -116,7 +116,7 @@ def attention(plan: Layout, config: Mapping[str, Any], ours: str) -> dict[str, P
     return parts
 
 
-def mlp(plan: Layout, config: Mapping[str, Any], ours: str) -> dict[str, Part]:
+def mlp(plan: Layout, config: Mapping[str, Any], ours: str) -> dict[str, GgufTensor]:
     width, hidden = config["hidden_size"], config["intermediate_size"]
     parts = {}
     for name, shape in (("gate", (hidden, width)), ("up", (hidden, width)), ("down", (width, hidden))):
@@ -126,17 +126,19 @@ def mlp(plan: Layout, config: Mapping[str, Any], ours: str) -> dict[str, Part]:
     return parts
 
 
-def _experts(plan: Layout, config: Mapping[str, Any], ours: str) -> dict[str, Part]:
+def _experts(plan: Layout, config: Mapping[str, Any], ours: str) -> dict[str, GgufTensor]:
     count, width, hidden = config["num_local_experts"], config["hidden_size"], config["intermediate_size"]
 
-    def take(old: str, new: str, *shape: int) -> Part:  # transformers 5 renamed them
+    def take(old: str, new: str, *shape: int) -> GgufTensor:  # transformers 5 renamed them
         name = f"{ours}.block_sparse_moe.{old}"
         return plan.take(name if plan.has(name) else f"{ours}.block_sparse_moe.{new}", *shape)
 
     both = take("input_linear.weight", "experts.gate_up_proj", count, 2 * hidden, width)
 
-    def half(start: int) -> Part:
-        return Part((count, hidden, width), lambda: (b[:, start : start + hidden] for b in both.blocks()))
+    def half(start: int) -> GgufTensor:
+        return GgufTensor(
+            (count, hidden, width), lambda: (b[:, start : start + hidden] for b in both.blocks())
+        )
 
     return {
         "ffn_gate_inp.weight": take("router.layer.weight", "router.weight", count, width),

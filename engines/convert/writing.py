@@ -12,7 +12,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Type
 from numpy.typing import NDArray
 
-from engines.convert.layout import Layout, Part
+from engines.convert.layout import GgufTensor, Layout
 from engines.errors import Overflow
 from engines.io import huge_pages
 from engines.readers.weight import Values
@@ -20,7 +20,7 @@ from engines.readers.weight import Values
 _FLOAT16_MAX = 65504
 
 
-def _type_of(name: str, part: Part, quantised: bool) -> Type:
+def _type_of(name: str, part: GgufTensor, quantised: bool) -> Type:
     # Small tensors stay exact. llama.cpp requires that of most; for the router, rounding would change routes.
     if len(part.shape) == 1 or name.endswith(("position_embd.weight", "ffn_gate_inp.weight")):
         return Type.F32

@@ -8,16 +8,16 @@ import pynvml
 
 
 @dataclass(frozen=True)
-class Card:
+class GraphicsCard:
     name: str
     uuid: str
     memory: int  # bytes; 0 where it shares the machine's RAM
 
 
 @dataclass(frozen=True)
-class Driver:
+class NvidiaDriver:
     cuda: str = ""  # the newest version that it runs, such as "12.4"
-    cards: tuple[Card, ...] = ()
+    cards: tuple[GraphicsCard, ...] = ()
     failure: str | None = None  # it is installed, and does not answer
 
 
@@ -29,25 +29,25 @@ class Usage:
 
 
 @cache
-def driver() -> Driver | None:
+def driver() -> NvidiaDriver | None:
     """Ask the driver for its GPUs, or return None if there is no driver."""
     try:
         pynvml.nvmlInit()
         major, rest = divmod(pynvml.nvmlSystemGetCudaDriverVersion(), 1000)  # 12040 is 12.4
         handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        return Driver(f"{major}.{rest // 10}", tuple(map(_card, handles)))
+        return NvidiaDriver(f"{major}.{rest // 10}", tuple(map(_card, handles)))
     except pynvml.NVMLError as error:
         # The driver's libraries are often installed where there is no card, and then it is not loaded.
         if error.value in (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED):
             return None
-        return Driver(failure=str(error))
+        return NvidiaDriver(failure=str(error))
 
 
-def _card(handle: object) -> Card:
+def _card(handle: object) -> GraphicsCard:
     memory = 0
     with suppress(pynvml.NVMLError):
         memory = pynvml.nvmlDeviceGetMemoryInfo(handle).total
-    return Card(pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetUUID(handle), memory)
+    return GraphicsCard(pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetUUID(handle), memory)
 
 
 def usage(uuid: str | None) -> Usage | None:

@@ -15,14 +15,14 @@ from engines.events import FINAL, Chances, Done, Event, Exam, Failed, Follow, Ge
 from engines.generation.exaggeration import Following
 from engines.generation.exam import Examination
 from engines.generation.readout import HostReadout, Pick, Readout
-from engines.generation.reply import Reply
+from engines.generation.reply import Decoding
 from engines.generation.sampling import NOT_FINITE
 from engines.generation.scoring import Scoring
 from engines.generation.slot import BLOCK, Slot, shared_length
 from engines.runtimes.base import Chunk, LoraRuntime, Runtime
 from engines.tokenizers.base import Tokenizer
 
-Task = Reply | Scoring | Examination | Following
+Task = Decoding | Scoring | Examination | Following
 Tagged = tuple[int, Event]  # an event, after its request's number
 WORTH_COPYING = 8  # ids, from one slot to another
 # How long one adapter runs while another waits. A change costs about as much as a third of a token.
@@ -86,7 +86,7 @@ class Batcher:
         limits = self.runtime.context, self.own_context
         try:
             if isinstance(request, Generate):
-                self._waiting[number] = Reply(request, adapter.tokenizer, *limits)
+                self._waiting[number] = Decoding(request, adapter.tokenizer, *limits)
             elif isinstance(request, Exam):
                 self._waiting[number] = Examination(request, adapter.tokenizer, *limits)
             elif isinstance(request, Follow):
@@ -114,7 +114,7 @@ class Batcher:
         self._adapters.pop(number, None)
         if task is None:  # it had just finished
             return []
-        return [(number, task.finish("cancelled") if isinstance(task, Reply) else Done("cancelled"))]
+        return [(number, task.finish("cancelled") if isinstance(task, Decoding) else Done("cancelled"))]
 
     def step(self) -> list[Tagged]:
         """Admit the waiting requests, or else make one forward pass for every running one."""
@@ -136,7 +136,7 @@ class Batcher:
 
     def _pass_on(self, number: int, given: Any) -> None:
         task = self._running.get(number)
-        if isinstance(task, Reply | Following):
+        if isinstance(task, Decoding | Following):
             task.feed(given)
 
     def _empty_slots(self) -> list[Slot]:
@@ -304,7 +304,7 @@ class Batcher:
 
 
 def _take(task: Task, pick: Pick | None) -> list[Event]:
-    assert isinstance(task, Reply | Examination)
+    assert isinstance(task, Decoding | Examination)
     if pick is None:
         raise Overflow(NOT_FINITE)
     return task.take(pick)

@@ -145,11 +145,11 @@ class Calling:
         return self._after_prompt(call)[1]
 
     @cached_property
-    def _forms(self) -> tuple[forms.Form, ...]:
+    def _forms(self) -> tuple[forms.CallForm, ...]:
         """Find the forms that read our call back: common ones, or else those made of the template's own tags."""
         functions = functions_in(_TOOLS)
 
-        def reads_it(form: forms.Form) -> bool:
+        def reads_it(form: forms.CallForm) -> bool:
             called = form.read(self._written, functions)
             found = [(call.name, json.loads(call.arguments)) for call in called.calls]
             return found == [(_CALL.name, json.loads(_CALL.arguments))]
@@ -207,17 +207,17 @@ class Calling:
         return Called(str(message.get("content") or "").strip(), calls) if calls else Called(answer)
 
 
-def _derived(written: str) -> list[forms.Form]:
+def _derived(written: str) -> list[forms.CallForm]:
     """Guess a form from one call: it is JSON, Python, or a name before JSON, between tags of the template's own."""
     guesses = []
     closer = written[max(written.rfind("}"), written.rfind(")")) + 1 :].lstrip("] \n")
     before_name, _, after_name = written.partition(_CALL.name)
     for bracket in re.finditer(r"[{\[]", before_name):
         opener = before_name[: bracket.start()].strip()
-        guesses += [forms.Form((opener,), closer, body) for body in (forms.json_body, forms.python_body)]
+        guesses += [forms.CallForm((opener,), closer, body) for body in (forms.json_body, forms.python_body)]
     between = re.escape(after_name.partition("{")[0].strip()).replace(_CALL.id, r"\w+")
     body = forms.named_json_body(rf"\A(?P<name>[\w.-]+)\s*{between}")
-    guesses.append(forms.Form((before_name.strip(),), closer, body))
+    guesses.append(forms.CallForm((before_name.strip(),), closer, body))
     return [form for form in guesses if all(form.openers)]
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from engines.events import Done, Event, Exam, Scored, Token
 from engines.generation.readout import Draw, Pick, Rows
-from engines.generation.reply import Reply
+from engines.generation.reply import Decoding
 from engines.generation.scoring import Scoring
 from engines.generation.slot import Slot
 from engines.runtimes.base import Chunk
@@ -24,11 +24,11 @@ class Examination:
         self.request = request
         self._context = context
         scores = [replace(one, alternatives=2) if request.reply else one for one in request.scores]
-        self._parts: list[Scoring | Reply] = [
+        self._parts: list[Scoring | Decoding] = [
             Scoring(score, tokenizer, context, own_context) for score in scores
         ]
         if request.reply:
-            reply = Reply(request.reply, tokenizer, context, own_context)
+            reply = Decoding(request.reply, tokenizer, context, own_context)
             reply.wants_margin = True
             self._parts.append(reply)
         self._scores: list[Scored] = []
@@ -54,7 +54,7 @@ class Examination:
 
     def take(self, pick: Pick) -> list[Event]:
         reply = self._parts[0]
-        assert isinstance(reply, Reply)
+        assert isinstance(reply, Decoding)
         self._note_margin(pick.margin)
         return self._ending(reply, reply.take(pick))
 
@@ -71,10 +71,10 @@ class Examination:
         if not self._parts:
             return [self._with_results(Done("stop"))]
         following = self._parts[0]
-        drafted = self._draft(following, self._scores[-1]) if isinstance(following, Reply) else []
+        drafted = self._draft(following, self._scores[-1]) if isinstance(following, Decoding) else []
         return [*following.begin(self.slot), *drafted]
 
-    def _draft(self, reply: Reply, scored: Scored) -> list[Event]:
+    def _draft(self, reply: Decoding, scored: Scored) -> list[Event]:
         """Write the reply as far as the scored answer tells it, which is one token past where the two part."""
         events: list[Event] = []
         if tuple(reply.ids) != scored.token_ids[: scored.start] or len(scored.token_ids) > self._context:
@@ -86,7 +86,7 @@ class Examination:
                 break
         return events
 
-    def _ending(self, reply: Reply, events: list[Event]) -> list[Event]:
+    def _ending(self, reply: Decoding, events: list[Event]) -> list[Event]:
         """End a completer's reply with its document, and add the exam's results to any Done."""
         if events and isinstance(events[-1], Token) and events[-1].end_of_text:
             events.append(reply.finish("stop"))

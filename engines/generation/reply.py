@@ -109,7 +109,7 @@ class TurnEnd:
         return special.get(text) == token_id and text[1:2] != "/" and f"{text[0]}/{text[1:]}" not in special
 
 
-class Reply:
+class Decoding:
     wants_rows = False  # of logits: more than one in a step
 
     def __init__(

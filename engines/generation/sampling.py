@@ -16,9 +16,8 @@ from engines.runtimes.base import Logits
 
 NOT_FINITE = "The model's output is not a number: its training diverged, or its precision overflowed."
 COLDEST = 1e-6  # below this temperature, the likeliest token is taken
-CUT = (
-    7.0  # nats below an exaggerated model's best. Further down, the difference is between two kinds of noise.
-)
+# Nats below an exaggerated model's best. Further down, the difference is between two kinds of noise.
+CUT = 7.0
 FLOOR = -1e4  # the least log-probability that is exaggerated from
 GOLDEN, MIXERS = 0x9E3779B97F4A7C15, (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)  # SplitMix64's constants
 _MASK = 2**64 - 1

@@ -49,7 +49,7 @@ class Cancellation:
             self.closed.set()
 
 
-class Reader(Protocol):
+class RangeReader(Protocol):
     origin: Origin
 
     def pin(self, cancellation: Cancellation) -> Origin:

@@ -299,7 +299,7 @@ class _AdapterBlender:
             raise Unsupported(f"it replaces {name}, which its base's files do not have under that name")
         return base.tensors[name]
 
-    def _find_changes(self) -> list[dict[str, lora.Change]]:
+    def _find_changes(self) -> list[dict[str, lora.TensorChange]]:
         found = []
         for end in self._ends:
             assert isinstance(end.architecture, Peft)
@@ -364,6 +364,6 @@ def _token_rows(table: Weight, tokens: Sequence[int], trained: Tensor, share: fl
 
 def _lengths(weight: Weight, update: lora.Lora) -> Values:
     """Return the length of each output's weights in W + B·A, reading a few megabytes of W at a time."""
-    merged = lora.Merged(weight, lora.Change(lora=replace(update, magnitude=None)))
+    merged = lora.Merged(weight, lora.TensorChange(lora=replace(update, magnitude=None)))
     squares = [np.square(block.read()).sum(axis=0 if update.turned else 1) for block in merged.blocks()]
     return np.sqrt(np.sum(squares, axis=0) if update.turned else np.concatenate(squares))

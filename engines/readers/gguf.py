@@ -28,7 +28,7 @@ _SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf")
 _PLAIN_TYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16", "I32": "int32"}
 
 
-class Stream(Protocol):
+class ByteStream(Protocol):
     def read(self, count: int, /) -> bytes: ...
 
 
@@ -58,7 +58,7 @@ class GgufHeader:
 
 
 class _Cursor:
-    def __init__(self, stream: Stream, name: str) -> None:
+    def __init__(self, stream: ByteStream, name: str) -> None:
         self._stream = stream
         self._name = name
         self._data = bytearray()
@@ -129,7 +129,7 @@ class _Cursor:
         self.at = at
 
 
-def parse_header(stream: Stream, name: str = "The file") -> GgufHeader:
+def parse_header(stream: ByteStream, name: str = "The file") -> GgufHeader:
     """Parse a GGUF's header from a stream at its start, a megabyte at a time. `name` goes into errors."""
     from gguf.constants import GGML_QUANT_SIZES, GGMLQuantizationType  # slow to import
 

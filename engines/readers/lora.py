@@ -47,7 +47,7 @@ class Lora:
 
 
 @dataclass(frozen=True)
-class Change:
+class TensorChange:
     """What an adapter does to one tensor, in this order."""
 
     saved: Weight | None = None  # takes its place
@@ -61,7 +61,7 @@ class Merged:
     """A tensor with a change applied as it is read."""
 
     base: Weight
-    change: Change
+    change: TensorChange
     first: int = 0  # of the whole tensor's rows
     dtype: str = "float32"
 
@@ -105,7 +105,7 @@ class Merged:
 
 
 @dataclass
-class Model:
+class NamedTensors:
     """A transformers model's tensors, under the names that its modules have, with a tied head under both."""
 
     config: dict[str, Any]
@@ -135,14 +135,14 @@ class Model:
         return f"{self.head.removesuffix('.weight')}.{parameter}" if f"{module}.weight" in _HEADS else name
 
 
-def model_of(headers: Headers) -> Model:
+def model_of(headers: Headers) -> NamedTensors:
     """Return a checkpoint's model, with every adapter in it merged."""
     architecture, tensors = headers.architecture, headers.tensors
     whole, merged_in = (
         merged(architecture, tensors) if isinstance(architecture, Peft) else (architecture, tensors)
     )
     assert isinstance(whole, Transformers)
-    return Model(dict(whole.config), dict(merged_in))
+    return NamedTensors(dict(whole.config), dict(merged_in))
 
 
 def merged(adapter: Peft, tensors: Weights) -> tuple[Transformers, Weights]:
@@ -151,7 +151,9 @@ def merged(adapter: Peft, tensors: Weights) -> tuple[Transformers, Weights]:
     found = dict(model.tensors)
     for name, change in changes(adapter, tensors, model).items():
         start = change.saved or found[name]
-        found[name] = start if change == Change(change.saved) else Merged(start, replace(change, saved=None))
+        found[name] = (
+            start if change == TensorChange(change.saved) else Merged(start, replace(change, saved=None))
+        )
     tied = found[model.head] == found[model.embedding]
     if tied:
         del found[model.head]
@@ -201,7 +203,7 @@ def trained_tokens(config: Mapping[str, Any], module: str) -> tuple[int, ...]:
     raise Unsupported(f"its settings do not say which tokens it trained in {module}")
 
 
-def changes(adapter: Peft, tensors: Weights, model: Model) -> dict[str, Change]:
+def changes(adapter: Peft, tensors: Weights, model: NamedTensors) -> dict[str, TensorChange]:
     """Work out an adapter's changes, by the name of the base's tensor."""
     config = adapter.config
     refuse_unusual(config)
@@ -227,9 +229,9 @@ def changes(adapter: Peft, tensors: Weights, model: Model) -> dict[str, Change]:
 
 
 def _by_tensor(
-    config: Mapping[str, Any], modules: Mapping[str, dict[str, Weight]], model: Model
-) -> dict[str, Change]:
-    found: defaultdict[str, Change] = defaultdict(Change)
+    config: Mapping[str, Any], modules: Mapping[str, dict[str, Weight]], model: NamedTensors
+) -> dict[str, TensorChange]:
+    found: defaultdict[str, TensorChange] = defaultdict(TensorChange)
     tables = (model.embedding, model.head)
 
     def note(name: str, *, tied: bool = False, **what: Any) -> None:
@@ -265,7 +267,9 @@ def _by_tensor(
     return dict(found)
 
 
-def _check_complete(config: Mapping[str, Any], found: Mapping[str, Change], model: Model) -> None:
+def _check_complete(
+    config: Mapping[str, Any], found: Mapping[str, TensorChange], model: NamedTensors
+) -> None:
     """Raise unless the changes are those that the adapter's settings call for."""
     adapted = {name.removesuffix(".weight") for name, change in found.items() if change.lora}
     matrices = (
@@ -280,12 +284,12 @@ def _check_complete(config: Mapping[str, Any], found: Mapping[str, Change], mode
         raise ValueError(f"about {min(astray)}")
     for name in config.get("modules_to_save") or ():
         inside = (key for key in model.tensors if re.search(rf"(^|\.){re.escape(name)}\.(.+\.)?weight$", key))
-        missing = [key for key in inside if not found.get(key, Change()).saved]
+        missing = [key for key in inside if not found.get(key, TensorChange()).saved]
         if missing:
             raise ValueError(f"{missing[0]} is missing")
 
 
-def _lora(config: Mapping[str, Any], module: str, parts: dict[str, Weight], model: Model) -> Lora:
+def _lora(config: Mapping[str, Any], module: str, parts: dict[str, Weight], model: NamedTensors) -> Lora:
     def setting(name: str, usual: Any) -> Any:
         patterns = (config.get(name) or {}).items()
         return next((value for key, value in patterns if re.match(rf"(.*\.)?({key})$", module)), usual)
@@ -300,7 +304,7 @@ def _lora(config: Mapping[str, Any], module: str, parts: dict[str, Weight], mode
     return Lora(a, b, alpha / (math.sqrt(rank) if config.get("use_rslora") else rank), turned, magnitude)
 
 
-def _check_shapes(name: str, change: Change, model: Model) -> None:
+def _check_shapes(name: str, change: TensorChange, model: NamedTensors) -> None:
     before = model.tensors[name].shape
     shape = change.saved.shape if change.saved else before
     fits = shape[1:] == before[1:] if name in (model.embedding, model.head) else shape == before

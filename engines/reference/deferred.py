@@ -45,11 +45,11 @@ class _Storage:
     """What a tensor shares with its `.data`, so that a write to either shows in both."""
 
     reader: _Reader
-    store: "Store"
+    store: "ScratchFile"
     is_view: bool = False
 
 
-class Store:
+class ScratchFile:
     """Makes deferred tensors. Its scratch file has no name, and so goes with them or with the process."""
 
     def __init__(self, folder: Path) -> None:

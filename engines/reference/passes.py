@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from engines.readers.checkpoint import Gpt2, Headers, Nanochat, Peft, Transformers
-from engines.reference.deferred import Deferred, Store
+from engines.reference.deferred import Deferred, ScratchFile
 from engines.runtimes.base import Chunk
 from engines.runtimes.torch.decoders.gpt2 import Gpt2Decoder
 from engines.runtimes.torch.decoders.nanochat import NanochatDecoder
@@ -36,7 +36,7 @@ class Passes:
     def whole(self, text: Text, dtype: torch.dtype) -> Deferred:
         """Run the checkpoint, with its adapter if it has one."""
         architecture, tensors = self.headers.architecture, self.headers.tensors
-        read = Store(self.scratch).read
+        read = ScratchFile(self.scratch).read
         if isinstance(architecture, Gpt2 | Nanochat):
             return self._on_own_decoder(architecture, text, dtype)
         # Each of these libraries takes seconds to import, which our own decoders need not pay.
@@ -61,7 +61,7 @@ class Passes:
         from engines.runtimes.torch.adapting import build_base
 
         assert isinstance(self.headers.architecture, Peft)
-        read = Store(self.scratch).read
+        read = ScratchFile(self.scratch).read
         base = build_base(self.headers.architecture, self.name, torch.float32, self.device, read=read)
         known = base.get_input_embeddings().num_embeddings
         ids = tuple(n if n < known else 0 for n in text.ids)  # the adapter may add tokens
@@ -86,9 +86,9 @@ class Passes:
         """Run a format that transformers has no code for. The tests hold these decoders to their makers' code."""
         setup = Setup(dtype, self.device, slots=1, context=len(text.ids))
         decoder_class: Any = Gpt2Decoder if isinstance(architecture, Gpt2) else NanochatDecoder
-        decoder = decoder_class(architecture, self.headers.tensors, setup, Store(self.scratch).read)
+        decoder = decoder_class(architecture, self.headers.tensors, setup, ScratchFile(self.scratch).read)
         (logits,) = decoder.run([Chunk(0, text.ids, text.rows)], [[]])
         return self._kept(logits)
 
     def _kept(self, logits: torch.Tensor) -> Deferred:
-        return Store(self.scratch).put(logits.cpu())
+        return ScratchFile(self.scratch).put(logits.cpu())

@@ -13,12 +13,10 @@ class Tokenizer(ABC):
     special: Mapping[str, int] = {}  # control tokens, by their text
     variables: Mapping[str, str] = {}  # the tokens that a chat template can name, such as eos_token
     chat_template: str | None = None  # Jinja text, or a built-in template's name
-    tool_template: str | None = (
-        None  # the template named tool_use, which takes its place when there are tools
-    )
-    response_template: Mapping[str, Any] | None = (
-        None  # by which transformers finds the tool calls in a reply
-    )
+    # The template named tool_use, which takes its place when there are tools.
+    tool_template: str | None = None
+    # By which transformers finds the tool calls in a reply.
+    response_template: Mapping[str, Any] | None = None
 
     @abstractmethod
     def encode(self, text: str, *, special: bool = False) -> list[int]:

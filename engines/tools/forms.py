@@ -112,12 +112,11 @@ def python_body(text: str, _: Functions) -> Sequence[ToolCall]:
 
 
 @dataclass(frozen=True)
-class Form:
+class CallForm:
     """One way of writing calls."""
 
-    openers: tuple[
-        str, ...
-    ]  # any of these opens a call; the empty one stands for an answer that is all calls
+    # Any of these opens a call; the empty one stands for an answer that is all calls.
+    openers: tuple[str, ...]
     closer: str  # where there is none, or the model leaves it out, a call runs up to the next
     body: Body
 
@@ -142,48 +141,48 @@ class Form:
 
 
 _NAME = r"(?P<name>[\w.-]+)"
-HERMES = Form(("<tool_call>",), "</tool_call>", json_body)  # Qwen 2.5 and 3, SmolLM3 and Granite 4 too
+HERMES = CallForm(("<tool_call>",), "</tool_call>", json_body)  # Qwen 2.5 and 3, SmolLM3 and Granite 4 too
 COMMON = (
     HERMES,
-    Form(  # Qwen3-Coder, Qwen 3.5, Nemotron
+    CallForm(  # Qwen3-Coder, Qwen 3.5, Nemotron
         ("<tool_call>",),
         "</tool_call>",
         _tagged_body(
             rf"<function={_NAME}>(?P<arguments>.*)</function>", r"<parameter=([^>\n]+)>(.*?)</parameter>"
         ),
     ),
-    Form(  # GLM 4.5
+    CallForm(  # GLM 4.5
         ("<tool_call>",),
         "</tool_call>",
         _tagged_body(
             rf"{_NAME}(?P<arguments>.*)", r"<arg_key>([^<]*)</arg_key>\s*<arg_value>(.*?)</arg_value>"
         ),
     ),
-    Form(("<|tool_call>",), "<tool_call|>", _gemma_body),  # Gemma 4
-    Form(("<|tool_call|>",), "<|/tool_call|>", json_body),  # Granite 3, Phi-4-mini
-    Form(("<|tool_call_start|>",), "<|tool_call_end|>", python_body),  # LFM2
-    Form(("[TOOL_CALLS]",), "", json_body),  # Mistral, and on the next line its later models
-    Form(("[TOOL_CALLS]",), "", named_json_body(rf"{_NAME}(?:\[CALL_ID\]\w+)?(?:\[ARGS\])?")),
-    Form(  # gpt-oss
+    CallForm(("<|tool_call>",), "<tool_call|>", _gemma_body),  # Gemma 4
+    CallForm(("<|tool_call|>",), "<|/tool_call|>", json_body),  # Granite 3, Phi-4-mini
+    CallForm(("<|tool_call_start|>",), "<|tool_call_end|>", python_body),  # LFM2
+    CallForm(("[TOOL_CALLS]",), "", json_body),  # Mistral, and on the next line its later models
+    CallForm(("[TOOL_CALLS]",), "", named_json_body(rf"{_NAME}(?:\[CALL_ID\]\w+)?(?:\[ARGS\])?")),
+    CallForm(  # gpt-oss
         ("<|channel|>commentary to=functions.", "to=functions."),
         "<|call|>",
         named_json_body(rf"\A{_NAME}[^{{]*<\|message\|>"),
     ),
-    Form(  # DeepSeek V3, and V3.1, which leaves out the word "function" and the code block
+    CallForm(  # DeepSeek V3, and V3.1, which leaves out the word "function" and the code block
         ("<｜tool▁calls▁begin｜>",),
         "<｜tool▁calls▁end｜>",
         named_json_body(
             rf"<｜tool▁call▁begin｜>(?:function<｜tool▁sep｜>)?{_NAME}(?:\n```json|<｜tool▁sep｜>)"
         ),
     ),
-    Form(("<|python_tag|>", ""), "", _bare_json_body),  # Llama 3.1 and 3.2, xLAM
-    Form(("<|python_start|>", ""), "<|python_end|>", python_body),  # Llama 4
+    CallForm(("<|python_tag|>", ""), "", _bare_json_body),  # Llama 3.1 and 3.2, xLAM
+    CallForm(("<|python_start|>", ""), "<|python_end|>", python_body),  # Llama 4
 )
 # LLaMA-Factory's default, where no template tells the form. Prose may say "Action:", so it is never called broken.
-_ACTION = Form(("Action: ",), "", named_json_body(rf"\A{_NAME}\s*Action Input:"))
+_ACTION = CallForm(("Action: ",), "", named_json_body(rf"\A{_NAME}\s*Action Input:"))
 
 
-def read(answer: str, forms: Iterable[Form], functions: Functions) -> Called:
+def read(answer: str, forms: Iterable[CallForm], functions: Functions) -> Called:
     """Read an answer in the first of these forms in which it has calls."""
     readings = [form.read(answer, functions) for form in forms]
     is_broken = any(reading.is_broken for reading in readings)
@@ -196,7 +195,7 @@ def read_any(answer: str, functions: Functions) -> Called:
     return action if action.calls and not called.calls else called
 
 
-def marks_of(forms: Iterable[Form]) -> tuple[str, ...]:
+def marks_of(forms: Iterable[CallForm]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(opener for form in forms for opener in form.openers))
 
 

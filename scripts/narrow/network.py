@@ -48,9 +48,8 @@ class Network:
         )
         self.tokenizer.pad_token = self.tokenizer.eos_token
         self.is_chat = bool(self.tokenizer.chat_template)
-        dtype = (
-            torch.float32 if "pythia" in repo else torch.bfloat16
-        )  # Pythia's attention needs the precision
+        # Pythia's attention needs the precision.
+        dtype = torch.float32 if "pythia" in repo else torch.bfloat16
         self.model: Any = transformers.AutoModelForCausalLM.from_pretrained(hub_folder(repo), dtype=dtype)
         self.model.name_or_path = repo
         self.first_upper = max(0, self.model.config.num_hidden_layers - UPPER_LAYERS)

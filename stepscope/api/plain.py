@@ -20,7 +20,7 @@ from stepscope.api import wire
 from stepscope.api.openai.routes import routes as openai_routes
 from stepscope.catalog import Entry
 from stepscope.catalog.sources import Url, parse_source
-from stepscope.curves import Log, LogError, Series, downsample
+from stepscope.curves import Log, LogError, LogSeries, downsample
 from stepscope.interface.web import visitor_of
 from stepscope.service import Ask, Service, make_ask, new_seed
 from stepscope.service.abilities import abilities_of
@@ -49,7 +49,7 @@ def _metadata(service: Service, model: str | None) -> dict[str, Any]:
     return found
 
 
-def _stats(log: Log, loss: Series, kind: Kind, entries: list[Entry]) -> dict[str, Any]:
+def _stats(log: Log, loss: LogSeries, kind: Kind, entries: list[Entry]) -> dict[str, Any]:
     by_tokens = loss.x_axis == "tokens"
     marks = [asdict(mark) for mark in log.marks] or [
         entry.model_dump(include={"step", "tokens_seen", "loss", "lr"}) | {"tag": entry.id}
@@ -73,7 +73,7 @@ def _stats(log: Log, loss: Series, kind: Kind, entries: list[Entry]) -> dict[str
     return derived | wire.finite(stated) | curves
 
 
-def _points(series: Series) -> list[list[float | None]]:
+def _points(series: LogSeries) -> list[list[float | None]]:
     xs, ys = downsample(series.x, series.y, POINTS)
     return [
         [int(x) if x.is_integer() else x, y if math.isfinite(y) else None]

@@ -22,7 +22,7 @@ from stepscope.catalog import checkpoint_files, local_files
 from stepscope.catalog.catalog import Catalog
 from stepscope.catalog.download.disk import CACHE_BYTES
 from stepscope.catalog.download.net import is_offline
-from stepscope.catalog.download.transfer import Meter
+from stepscope.catalog.download.transfer import TransferMeter
 from stepscope.catalog.errors import Offline, SourceError
 from stepscope.catalog.facts import spec_for
 from stepscope.catalog.registry.schema import Entry
@@ -130,7 +130,7 @@ def prepare(
 
     `admit` may refuse the model once its headers are known, before its core is fetched.
     """
-    meter = Meter(on_progress, cancel)
+    meter = TransferMeter(on_progress, cancel)
     retry = RetryPolicy(heartbeat=meter.check)
     on_progress(Progress("loading", detail="Reading its headers"))
     located = locate(catalog, entry, retry)
@@ -150,7 +150,7 @@ def prepare(
     return replace(spec, fetch=_with_core(fetch, found, bool(entry.expert_disk), meter)), fetch.facts
 
 
-def _with_core(fetch: FetchSpec, found: RemoteFiles, has_own_cap: bool, meter: Meter) -> FetchSpec:
+def _with_core(fetch: FetchSpec, found: RemoteFiles, has_own_cap: bool, meter: TransferMeter) -> FetchSpec:
     def on_bytes(done: int | None) -> None:
         meter.check()
         if done is not None and (meter.is_due() or done == fetch.skeleton.size > meter.recent[-1][1]):

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from engines import readers
 from engines.errors import ModelError, UserError
-from engines.experts.fetch.layout import Layout, layout_of
+from engines.experts.fetch.layout import ExpertLayout, layout_of
 from engines.experts.fetch.remote_files import read_remote_headers, reader_for
 from engines.io.files import MAX_JSON_BYTES
-from engines.io.ranges import Cancellation, Reader
+from engines.io.ranges import Cancellation, RangeReader
 from engines.readers.gguf import gguf_facts
 from engines.spec import Facts, ModelSpec
 from stepscope.catalog import on_demand
@@ -28,8 +28,9 @@ class Preview:
     facts: Facts
     size: int  # of its files
     missing: int = 0  # bytes of them that a whole download would fetch
-    reader: Reader | None = None  # on its largest file, where that will be read as the model loads or runs
-    layout: Layout | None = None  # of a GGUF with experts
+    # On its largest file, where that will be read as the model loads or runs.
+    reader: RangeReader | None = None
+    layout: ExpertLayout | None = None  # of a GGUF with experts
     guessed: bool = False  # the facts come from the files' sizes
 
 
@@ -91,7 +92,7 @@ def _on_hub(catalog: Catalog, entry: Entry, source: Hub) -> Preview:
     return Preview(spec, facts, size, missing, largest, guessed=True)
 
 
-def _reader(listing: Listing, name: str) -> Reader:
+def _reader(listing: Listing, name: str) -> RangeReader:
     reader = reader_for(listing.origin(name))
     reader.pin(Cancellation())
     return reader

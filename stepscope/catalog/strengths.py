@@ -11,11 +11,12 @@ from stepscope.catalog.registry.schema import Entry, TrainingRun
 # Before a strength, a Hub source needs a revision or a path: in hf://owner/repo@0.5, the 0.5 is a revision.
 _BARE_REPO = re.compile(r"hf://(models/)?[^/@]+/[^/@]+")
 _MEANT_AS_ONE = re.compile(r"[-+]?[0-9.,]+%?|[^/?&]*=[^/?&]*")
+# These were measured on the checkpoint itself, so they hold for no strength.
 MEASURED_IN_TRAINING = (
     "loss",
     "val_loss",
     "reward",
-)  # on the checkpoint itself, so they hold for no strength
+)
 
 
 def split(source: str) -> tuple[str, str | None]:

@@ -35,7 +35,7 @@ _reading = threading.Lock()  # one reader's memory at a time
 
 
 @dataclass(frozen=True)
-class Subject:
+class CurveSubject:
     """Says what the tab wants on its curve."""
 
     runs: tuple[str, ...]
@@ -47,7 +47,7 @@ class Subject:
     )
 
 
-class Added(State):
+class CurveState(State):
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
         self.runs: list[str] = []
@@ -66,15 +66,17 @@ def _points(log: Log) -> int:
     return sum(len(series.x) for series in log.series)
 
 
-class CurvePanel(Panel[Added]):
+class CurvePanel(Panel[CurveState]):
     """Shows the curve.
 
     A `brief` one, as on the timeline, chooses its own scale and has no controls but for the visitor's logs.
     """
 
-    name, State = "curve", Added
+    name, State = "curve", CurveState
 
-    def __init__(self, service: Service, subject: Callable[[Visit], Subject], brief: bool = False) -> None:
+    def __init__(
+        self, service: Service, subject: Callable[[Visit], CurveSubject], brief: bool = False
+    ) -> None:
         self._subject, self._brief = subject, brief
         super().__init__(service)
 
@@ -108,19 +110,19 @@ class CurvePanel(Panel[Added]):
         self._metric = self.field("metric", chooser("What to draw", visible=False))
         self._overlay = self.field("overlay", chooser("Overlay another run", visible=False))
 
-    def begin(self, state: Added, link: Link) -> None:
+    def begin(self, state: CurveState, link: Link) -> None:
         state.form |= {"metric": "", "overlay": ""}
 
-    def reconcile(self, state: Added) -> None:
+    def reconcile(self, state: CurveState) -> None:
         run, state.form["overlay"] = state.form["overlay"], ""
         if run and run not in state.runs and len(state.runs) < MAX_ADDED:
             state.runs.append(run)
 
-    def _remove(self, state: Added, data: dict[str, Any]) -> None:
+    def _remove(self, state: CurveState, data: dict[str, Any]) -> None:
         state.logs.pop(data.get("log", ""), None)
         state.runs = [run for run in state.runs if run != data.get("run")]
 
-    def _add_logs(self, state: Added, paths: list[Path]) -> None:
+    def _add_logs(self, state: CurveState, paths: list[Path]) -> None:
         def work(job: Job) -> None:
             refusals = []
             with deleting(paths), _arriving.holding(job.visitor):
@@ -134,7 +136,7 @@ class CurvePanel(Panel[Added]):
 
         state.start(work)
 
-    def _add_log(self, state: Added, path: Path) -> None:
+    def _add_log(self, state: CurveState, path: Path) -> None:
         name = name_of(path)
         if len(state.logs) >= MAX_ADDED:
             raise UserError(f"Up to {MAX_ADDED} logs can be added. Remove one first.")
@@ -148,7 +150,7 @@ class CurvePanel(Panel[Added]):
             state.logs = state.logs | {next(one for one in names if one not in state.logs): log}
             state.say(f"{name} is on the curve.")
 
-    def dependencies(self, state: Added) -> object:
+    def dependencies(self, state: CurveState) -> object:
         return self._subject(state.visit), self.service.scores
 
     def extras(self, visit: Visit) -> curve.Extras:
@@ -157,7 +159,7 @@ class CurvePanel(Panel[Added]):
         overlaid, _ = curve.logged(self.service, [run for run in state.runs if run not in own], only=[])
         return curve.Extras([*overlaid, *state.plots], state.form["metric"] or None)
 
-    def draw(self, state: Added) -> Drawn:
+    def draw(self, state: CurveState) -> Drawn:
         subject, form, show = self._subject(state.visit), state.form, macros("curve.html")
         shown = [*subject.runs, *state.runs]
         plots, problems = curve.logged(self.service, shown, subject.only)
@@ -174,7 +176,9 @@ class CurvePanel(Panel[Added]):
         if form["metric"] not in metrics:
             form["metric"] = choices[0][1] if choices else ""
         metric, smoothing = form["metric"] or None, min(0.99, max(0, form["smoothing"] or 0))
-        chart = curve.chart(plots, subject.pins, curve.Options(metric, smoothing, stretched, form["log_y"]))
+        chart = curve.chart(
+            plots, subject.pins, curve.CurveOptions(metric, smoothing, stretched, form["log_y"])
+        )
         caption = curve.caption(plots, metric) if chart else ""
         has_checkpoints = not metric and any(plot.markers for plot in plots)
 
@@ -194,7 +198,7 @@ class CurvePanel(Panel[Added]):
         }
 
     def _draw_about(
-        self, state: Added, subject: Subject, plots: list[curve.Plot], problems: dict[str, str]
+        self, state: CurveState, subject: CurveSubject, plots: list[curve.Plot], problems: dict[str, str]
     ) -> Markup:
         runs = self.service.registry.runs
         overlaid = [run for run in runs if run.id in state.runs]

@@ -67,7 +67,7 @@ class TrainingCurve(View):
         pins = [
             curve.Pin(e.id, mark, f"var(--pane-{mark})") for e, mark in zip(entries, LETTERS, strict=False)
         ]
-        return drawing(curve.chart(plots, pins, curve.Options()))
+        return drawing(curve.chart(plots, pins, curve.CurveOptions()))
 
 
 class Telemetry(View):

@@ -33,7 +33,7 @@ class Cached:
 
 
 @dataclass(frozen=True)
-class Measured:
+class MeasuredLoss:
     """A checkpoint's score on the fixed text. It comes on the channel of its first sample."""
 
     loss: float | None = None  # nats per token
@@ -42,7 +42,7 @@ class Measured:
 
 
 @dataclass(frozen=True)
-class Timeline:
+class TimelinePlan:
     """What to run. Its stream has a channel for each sample of each checkpoint, checkpoint by checkpoint."""
 
     ask: Ask
@@ -55,7 +55,7 @@ class Timeline:
     def seeds(self) -> list[int]:
         return [request.sampling.seed for requests in self.requests for request in requests]
 
-    def only(self, index: int) -> "Timeline":
+    def only(self, index: int) -> "TimelinePlan":
         return replace(self, entries=[self.entries[index]], requests=[self.requests[index]])
 
 
@@ -63,18 +63,18 @@ class Sample(Turn):
     """A channel's events, folded."""
 
     cached = False
-    measured: Measured | None = None
+    measured: MeasuredLoss | None = None
 
-    def absorb(self, event: Event | Cached | Measured) -> None:
+    def absorb(self, event: Event | Cached | MeasuredLoss) -> None:
         if isinstance(event, Cached):
             self.cached = True
-        elif isinstance(event, Measured):
+        elif isinstance(event, MeasuredLoss):
             self.measured = event
         else:
             super().absorb(event)
 
 
-def samples_for(service: Service, timeline: Timeline) -> list[Sample]:
+def samples_for(service: Service, timeline: TimelinePlan) -> list[Sample]:
     """Make an empty sample for each channel of the timeline's stream."""
     samples = []
     for entry, requests in zip(timeline.entries, timeline.requests, strict=True):
@@ -103,7 +103,7 @@ def plan(
     samples: Any = 1,
     measure: bool = False,
     by_owner: bool = False,
-) -> Timeline:
+) -> TimelinePlan:
     """Check what was asked. Sample n has the seed plus n, at every checkpoint."""
     entries = checked_entries(service, models)
     if type(samples) is not int or not 1 <= samples <= MAX_SAMPLES:
@@ -117,17 +117,17 @@ def plan(
         [service.request_for(replace(ask, model=entry.id, sampling=sampling)) for sampling in samplings]
         for entry in entries
     ]
-    return Timeline(ask, entries, requests, settings.get("seed") is not None, measure)
+    return TimelinePlan(ask, entries, requests, settings.get("seed") is not None, measure)
 
 
-def start(service: Service, timeline: Timeline, visitor: str = "") -> Stream:
+def start(service: Service, timeline: TimelinePlan, visitor: str = "") -> Stream:
     return Sweep(service, len(timeline.seeds), visitor).start(lambda sweep: _Broadcast(sweep, timeline).run())
 
 
 class _Broadcast:
     """Runs a timeline as one batch, and tells each of the sweep's channels what is its own."""
 
-    def __init__(self, sweep: Sweep, timeline: Timeline) -> None:
+    def __init__(self, sweep: Sweep, timeline: TimelinePlan) -> None:
         self._sweep = sweep
         self._timeline = timeline
         self._samples = len(timeline.requests[0])
@@ -150,7 +150,9 @@ class _Broadcast:
         if timeline.measure and abilities_of(timeline.entries[index]).scores:
             requests.append(LiveRequest(Score(fixed_text()), True, partial(self._hear_score, channels[0])))
         elif timeline.measure:
-            self._sweep.put(channels[0], Measured(error="It runs on another server, which sends only text."))
+            self._sweep.put(
+                channels[0], MeasuredLoss(error="It runs on another server, which sends only text.")
+            )
         return requests
 
     def _hear_reply(self, index: int, channel: int, event: Event) -> None:
@@ -193,12 +195,12 @@ class _Broadcast:
             request.hear(event)
 
 
-def _measured(event: Scored | Failed) -> Measured:
+def _measured(event: Scored | Failed) -> MeasuredLoss:
     if isinstance(event, Failed):
-        return Measured(error=event.message)
+        return MeasuredLoss(error=event.message)
     nats = -math.fsum(event.logprobs)
     size = sum(len(piece) for piece in event.pieces[event.start :])
-    return Measured(nats / len(event.logprobs), nats / math.log(2) / size)
+    return MeasuredLoss(nats / len(event.logprobs), nats / math.log(2) / size)
 
 
 def of_sources(service: Service, sources: Sequence[str], count: int) -> list[Entry]:

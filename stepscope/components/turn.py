@@ -93,9 +93,8 @@ class Turn(Answer):
     def absorb(self, event: Event) -> None:
         if self.ended:
             return
-        if (
-            isinstance(event, Done) and event.text and not self.tokens
-        ):  # another server's calls come at the end
+        # Another server's calls come at the end.
+        if isinstance(event, Done) and event.text and not self.tokens:
             self.absorb(Token(-1, event.text))
             event = replace(event, text="")
         super().absorb(event)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stepscope.curves import names, restarts
-from stepscope.curves.series import Axis, Floats, Log, LogError, Role, Series
+from stepscope.curves.series import Axis, Floats, Log, LogError, LogSeries, Role
 
 MAX_SERIES = 5000
 MAX_X = 1e18
@@ -59,7 +59,9 @@ def assemble(
         if role != "other" or set(roles) == {"other"}:  # a clock is printed on a step's every line
             replaced = max(replaced, len(x) - len(kept))
         x, y = x[kept], y[kept]
-        series.append(Series(column.name, role, x_axis, x, np.where(np.isfinite(y), y, np.nan), column.run))
+        series.append(
+            LogSeries(column.name, role, x_axis, x, np.where(np.isfinite(y), y, np.nan), column.run)
+        )
     series.sort(key=lambda one: (ROLES.index(one.role), names.words(one.name)))
 
     notes = list(notes)

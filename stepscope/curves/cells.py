@@ -53,9 +53,8 @@ def add_texts(
 ) -> None:
     """Add the numbers among `texts`. Anything else is an error only where the loss curve depends on it."""
     if names.is_counter(name):
-        texts = [
-            re.sub(r"^(\d+) ?/ ?\d+$", r"\1", text) for text in texts
-        ]  # a step with its total, as "10/60"
+        # A step may come with its total, as "10/60".
+        texts = [re.sub(r"^(\d+) ?/ ?\d+$", r"\1", text) for text in texts]
     needed = names.is_needed(name) and any(re.search(r"\d", text) for text in texts)
     if not needed and not any(map(is_number, texts[:20])):
         return  # such as a date, or the name of a loss function

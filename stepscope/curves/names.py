@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import PurePosixPath
 from posixpath import commonpath
 
-from stepscope.curves.series import Role, Series
+from stepscope.curves.series import LogSeries, Role
 
 # Best first: a format that is always a loss log, before a name that only suggests one.
 PATTERNS = [
@@ -119,7 +119,7 @@ def is_learning_rate(name: str) -> bool:
     return "lr" in words(name) or "learningrate" in key(name)
 
 
-def metric_of(series: Series) -> str:
+def metric_of(series: LogSeries) -> str:
     """Name what a series measures alike for every run and trainer, so that they can share a plot."""
     name = series.name.removeprefix(f"{series.run} - ")
     if is_learning_rate(name):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepscope.curves.names import is_learning_rate, is_token_count
-from stepscope.curves.series import Log, Mark, Series
+from stepscope.curves.series import Log, LogSeries, Mark
 
 
 @dataclass(frozen=True)
@@ -59,11 +59,11 @@ def _mark(log: Log, step: int | None, tokens_seen: int | None) -> Mark | None:
     return next((mark for mark in counted if mark.tokens_seen == tokens_seen), None)
 
 
-def _named(log: Log, matches: Callable[[str], bool]) -> Series | None:
+def _named(log: Log, matches: Callable[[str], bool]) -> LogSeries | None:
     return next((series for series in log.series if matches(series.name)), None)
 
 
-def _near(series: Series, x: float) -> bool:
+def _near(series: LogSeries, x: float) -> bool:
     """Say whether x lies within the log.
 
     A checkpoint can be saved up to one logging interval away from the first or last logged point.
@@ -72,7 +72,7 @@ def _near(series: Series, x: float) -> bool:
     return bool(series.x[0] - slack <= x <= series.x[-1] + slack)
 
 
-def _value(series: Series | None, x: float) -> float | None:
+def _value(series: LogSeries | None, x: float) -> float | None:
     """Give the value at x. It is unknown in a gap, and before the first point, where values change fastest."""
     if series is None or x < series.x[0] or not _near(series, x):
         return None
@@ -80,7 +80,7 @@ def _value(series: Series | None, x: float) -> float | None:
     return value if np.isfinite(value) else None
 
 
-def _measured_at(series: Series | None, x: float) -> float | None:
+def _measured_at(series: LogSeries | None, x: float) -> float | None:
     """Give the value logged at x, or one step off: a log that counts its steps from 0 is one behind its checkpoints."""
     if series is None or not len(series.without_gaps[0]):
         return None

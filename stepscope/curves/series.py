@@ -20,7 +20,7 @@ class LogError(UserError):
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class LogSeries:
     name: str  # as the log spells it
     role: Role
     x_axis: Axis
@@ -55,7 +55,7 @@ class Mark:
 @dataclass(frozen=True, eq=False)
 class Log:
     format: str
-    series: tuple[Series, ...]
+    series: tuple[LogSeries, ...]
     marks: tuple[Mark, ...] = ()
     notes: tuple[str, ...] = ()  # what a reader of the plot should know, in a sentence each
     x_counts: str | None = None  # what x counts where that is neither steps nor tokens, such as "epochs"
@@ -63,20 +63,20 @@ class Log:
     header: Mapping[str, Any] = field(default_factory=dict)  # a stats JSON's keys beside its curves
 
     @property
-    def main_loss(self) -> Series | None:
+    def main_loss(self) -> LogSeries | None:
         """Give the longest training loss, or failing that the longest validation loss."""
         return self._longest("train_loss") or self.validation_loss
 
     @property
-    def main_curve(self) -> Series | None:
+    def main_curve(self) -> LogSeries | None:
         """Give what training was after: the reward, where there is one."""
         return self._longest("reward") or self._longest("val_reward") or self.main_loss
 
     @property
-    def validation_loss(self) -> Series | None:
+    def validation_loss(self) -> LogSeries | None:
         return self._longest("val_loss")
 
-    def _longest(self, role: Role) -> Series | None:
+    def _longest(self, role: Role) -> LogSeries | None:
         return max((one for one in self.series if one.role == role), key=lambda one: len(one.x), default=None)
 
 
@@ -92,7 +92,7 @@ def to_json(log: Log) -> dict[str, Any]:
     }
 
 
-def _points(series: Series) -> list[list[float | None]]:
+def _points(series: LogSeries) -> list[list[float | None]]:
     points = np.empty((len(series.x), 2), dtype=object)
     points[:, 0] = series.x.astype(np.int64)
     fractions = series.x % 1 != 0

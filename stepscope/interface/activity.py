@@ -12,9 +12,8 @@ from stepscope.interface.terminal import plain, progress_console, stage_of
 from stepscope.service.batch import Batch, Outcome
 from stepscope.service.batch.batch import Work
 
-QUIET_SECONDS = (
-    2.0  # Outside a terminal nothing is said so soon, so that a mistake found at once is the only line.
-)
+# Outside a terminal nothing is said so soon, so that a mistake found at once is the only line.
+QUIET_SECONDS = 2.0
 LINE_SECONDS = 10.0  # between two lines there
 SETTLING_SECONDS = 3.0  # of work, before its pace is taken to tell anything
 

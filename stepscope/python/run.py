@@ -14,7 +14,7 @@ from engines.errors import UserError
 from stepscope import features, suites
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.compare import Replies, replies_to
-from stepscope.features.evaluate import CONFIDENCE, Graders, Scores, evaluate
+from stepscope.features.evaluate import CONFIDENCE, Graders, SuiteScores, evaluate
 from stepscope.features.findings import (
     Subject,
     groups_named,
@@ -164,7 +164,7 @@ class Run:
         fresh: bool = False,
         ray: str | None = None,
         strict: bool = True,
-    ) -> Scores:
+    ) -> SuiteScores:
         """Score these checkpoints, or else all, on a suite: by default the run's own, or else the starter suite.
 
         `gates` are the metrics whose clear drops are `regressions`; an empty list is the usual ones. `require`

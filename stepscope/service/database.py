@@ -24,9 +24,8 @@ class Database:
     path: Path
     tables: tuple[str, ...]  # the statements that make an empty one of format 1
     migrations: tuple[str, ...] = ()  # one statement for each format after that
-    fill: Callable[[sqlite3.Connection], None] | None = (
-        None  # copies an earlier release's files into a new one
-    )
+    # Copies an earlier release's files into a new one.
+    fill: Callable[[sqlite3.Connection], None] | None = None
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:

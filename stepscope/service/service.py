@@ -14,7 +14,7 @@ from stepscope.catalog.registry.schema import Entry, Registry
 from stepscope.curves import Log
 from stepscope.pool.loading.fidelity_check import Checks
 from stepscope.pool.loading.load_job import LoadJob
-from stepscope.pool.loading.reference import Reference
+from stepscope.pool.loading.reference import ReferenceProcess
 from stepscope.pool.process.in_flight import wait_for_all
 from stepscope.pool.scheduling.pool import Pool
 from stepscope.pool.scheduling.resident import Lease, Resident
@@ -62,7 +62,7 @@ class Service:
         self._env = read_env_settings()
         self.pool = Pool(settings.caps(registry), self._load, settings.hardware)
         self.supervisor = Supervisor(self.pool, self._env.hang_timeout)
-        self.checks = Checks(Reference(self.pool, self.supervisor), enabled=self._env.check)
+        self.checks = Checks(ReferenceProcess(self.pool, self.supervisor), enabled=self._env.check)
         self.meter = Meter(self.supervisor.others_rss)
         self._device_untold = threading.Lock()  # whoever tells of it takes this, for good
         self.expert_stats = ExpertStats()

@@ -68,9 +68,8 @@ def _turns(names: list[str], texts: list[str]) -> list[dict[str, str]]:
     for name, text in zip(names, texts, strict=True):
         role = _ROLES.get(name.lower(), name.lower())
         if "input" in (role, previous) and role in ("input", "user") and previous in ("input", "user"):
-            turns[-1]["content"] = (
-                f"{turns[-1]['content']}\n\n{text}".strip()
-            )  # as Alpaca's fields are joined
+            # Alpaca's fields are joined in this way.
+            turns[-1]["content"] = f"{turns[-1]['content']}\n\n{text}".strip()
         else:
             turns.append({"role": "user" if role == "input" else role, "content": text})
         previous = role

@@ -116,9 +116,8 @@ def test_one_of_150_branches_is_picked_and_only_then_downloaded(served, page):
     app, _, hub = served
     visit(page, app).get_by_label("Checkpoint in pane A").click()
     options = page.get_by_role("option").filter(has_text="suite")
-    until(
-        lambda: options.last.scroll_into_view_if_needed() or options.count() == 151
-    )  # more come as it scrolls
+    # More come as it scrolls.
+    until(lambda: options.last.scroll_into_view_if_needed() or options.count() == 151)
     expect(options.nth(9)).to_contain_text("step 10,000")
     choose(page, "Checkpoint in pane A", "step 77,000")
     assert "model.safetensors" not in hub.downloaded()

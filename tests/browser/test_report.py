@@ -35,9 +35,8 @@ def test_a_run_and_its_evaluation_become_one_page_that_works_offline(page, tmp_p
     open_offline(page, out)
     section = page.locator(".timeline").first
     assert len(replies(page)) == 4 and replies(page)[1] == last
-    expect(section.locator(".trace").nth(1).locator(".js-line")).to_have_count(
-        2
-    )  # the gap in the log stays a gap
+    # The gap in the log stays a gap.
+    expect(section.locator(".trace").nth(1).locator(".js-line")).to_have_count(2)
     assert (
         len({*section.locator(".moment .token").evaluate_all("(all) => all.map((t) => t.dataset.sure)")}) > 2
     )

@@ -32,7 +32,7 @@ def test_our_import_of_gradio_opens_no_components_stub():
 
 
 def test_a_session_describes_no_component_and_keeps_no_value(monkeypatch):
-    monkeypatch.setattr(gr.state_holder, "SessionState", gradio_patches.Session)
+    monkeypatch.setattr(gr.state_holder, "SessionState", gradio_patches.ForgetfulSession)
     with gr.Blocks() as blocks:
         box = gr.Textbox()
     (holder := StateHolder()).set_blocks(blocks)

@@ -15,10 +15,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from engines.experts.fetch.layout import Layout
+from engines.experts.fetch.layout import ExpertLayout
 from engines.experts.fetch.skeleton import Skeleton, write_core
 from engines.io.files import spare_bytes
-from engines.io.ranges import POLL, Reader
+from engines.io.ranges import POLL, RangeReader
 
 FORMAT = 1
 SYNC_SECONDS = 2
@@ -81,7 +81,7 @@ def drop_core(folder: Path) -> None:
 
 
 def keep_core(
-    folder: Path, skeleton: Skeleton, readers: Sequence[Reader], on_bytes: Callable[[int | None], None]
+    folder: Path, skeleton: Skeleton, readers: Sequence[RangeReader], on_bytes: Callable[[int | None], None]
 ) -> Path:
     """Return the core's file, fetched unless it is here and sound.
 
@@ -134,7 +134,7 @@ class DiskCache:
     Any number of processes read a disk cache. One at a time writes, so that the cap holds for them all.
     """
 
-    def __init__(self, folder: Path, layout: Layout) -> None:
+    def __init__(self, folder: Path, layout: ExpertLayout) -> None:
         self._folder = folder
         self._layout = layout
         self._lock = (folder / "experts.lock").open("ab")

@@ -14,9 +14,9 @@ import numpy as np
 from engines.errors import ModelError
 from engines.experts.cache.disk_cache import Key
 from engines.experts.cache.eviction import EvictionPolicy
-from engines.experts.cache.store import Blocks, Store
+from engines.experts.cache.store import Blocks, ExpertStore
 from engines.experts.fetch.fetch_spec import FetchSpec
-from engines.experts.fetch.layout import Layout
+from engines.experts.fetch.layout import ExpertLayout
 from engines.io.ranges import Heartbeat
 
 MAX_BLOCKS = 30_000  # each takes up to two of the 65,530 mappings that Linux allows a process
@@ -47,7 +47,7 @@ def _map(address: int | None, size: int, *, usable: bool) -> int:
 class Arena:
     """Address space for every expert. Uncached ones are unreadable, so a bug crashes and never misleads."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: ExpertLayout) -> None:
         self._sizes = [layer.block_bytes for layer in layout.layers]
         self._starts = [_map(None, size * layout.experts, usable=False) for size in self._sizes]
         for start, size in zip(self._starts, self._sizes, strict=True):
@@ -87,7 +87,7 @@ class RamCache:
         mappable = MAX_BLOCKS * min(self._sizes)
         self.room = min(room, max(mappable, *self._sizes))
         self._policy = EvictionPolicy(len(layout.layers), layout.experts, layout.active)
-        self._store = Store(fetch, self._policy)
+        self._store = ExpertStore(fetch, self._policy)
         self._heartbeat = heartbeat
         self._held = np.zeros((len(layout.layers), layout.experts), bool)
         self._sets: list[set[int]] = [set() for _ in layout.layers]  # the same, quicker to ask

@@ -93,17 +93,17 @@ class OnDemandRuntime(RoutedRuntime):
         if len(rows) > 1:
             cache.look_ahead(index, experts)
 
-    def _multiply(self, node: graph.Tensor) -> None:
+    def _multiply(self, node: graph.GgmlTensor) -> None:
         """Fill `node`'s output. Each expert meets all of its rows in one group, so the logits do not change."""
-        chooser = graph.Tensor.from_address(node.src[_IDS])
+        chooser = graph.GgmlTensor.from_address(node.src[_IDS])
         ids = graph.chosen(chooser)
         shape = (*ids.shape, node.ne[0])  # rows, active, outputs
         result = np.ctypeslib.as_array(ctypes.cast(node.data, ctypes.POINTER(ctypes.c_float)), shape)
         some_ids, some_result = np.empty(ids.shape, np.int32), np.empty(shape, np.float32)
 
-        chooser = graph.Tensor.from_buffer_copy(chooser)
+        chooser = graph.GgmlTensor.from_buffer_copy(chooser)
         chooser.data, chooser.nb[1] = some_ids.ctypes.data, some_ids.strides[0]
-        product = graph.Tensor.from_buffer_copy(node)
+        product = graph.GgmlTensor.from_buffer_copy(node)
         product.data, product.src[_IDS] = some_result.ctypes.data, ctypes.addressof(chooser)
 
         (index, experts), cache = self._too_many, self.cache

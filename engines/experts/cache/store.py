@@ -28,7 +28,7 @@ def runs(experts: Sequence[int], longest: int) -> list[list[int]]:
     return found
 
 
-class Store:
+class ExpertStore:
     def __init__(self, fetch: FetchSpec, policy: EvictionPolicy) -> None:
         layout = fetch.layout
         self._layers = layout.layers

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from engines.experts.fetch.layout import Layout
+from engines.experts.fetch.layout import ExpertLayout
 from engines.experts.fetch.skeleton import Skeleton
 from engines.io.ranges import Origin
 from engines.readers.checkpoint import Checkpoint, Gguf, Headers
@@ -20,7 +20,7 @@ WORKING_SHARE = 0.15  # the most of a small `expert_cache` that they are charged
 @dataclass(frozen=True, eq=False, repr=False)
 class FetchSpec:
     origins: tuple[Origin, ...]
-    layout: Layout
+    layout: ExpertLayout
     skeleton: Skeleton
     facts: Facts
     metadata: Mapping[str, Any] = field(default_factory=dict)

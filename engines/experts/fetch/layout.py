@@ -59,7 +59,7 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Layout:
+class ExpertLayout:
     experts: int  # in each layer
     active: int
     layers: tuple[Layer, ...]
@@ -89,7 +89,7 @@ class Layout:
         return sum(math.prod(placed.tensor.shape) for placed in self.routed)
 
 
-def layout_of(headers: Sequence[GgufHeader], name: str) -> Layout:
+def layout_of(headers: Sequence[GgufHeader], name: str) -> ExpertLayout:
     metadata = headers[0].metadata
     prefix = metadata.get("general.architecture")
     experts, active = (metadata.get(f"{prefix}.expert_{key}", 0) for key in ("count", "used_count"))
@@ -117,4 +117,4 @@ def layout_of(headers: Sequence[GgufHeader], name: str) -> Layout:
         )
     layers = tuple(Layer(number, tuple(found[number])) for number in sorted(found))
     most_active = max(active) if isinstance(active, list) else active
-    return Layout(experts, most_active, layers, tuple(core), tuple(routed))
+    return ExpertLayout(experts, most_active, layers, tuple(core), tuple(routed))

@@ -9,7 +9,15 @@ from functools import partial
 from pathlib import Path
 
 from engines.errors import ModelError
-from engines.io.ranges import CONNECTIONS, Cancellation, Heartbeat, LocalFile, Origin, ParallelReads, Reader
+from engines.io.ranges import (
+    CONNECTIONS,
+    Cancellation,
+    Heartbeat,
+    LocalFile,
+    Origin,
+    ParallelReads,
+    RangeReader,
+)
 from engines.readers.gguf import GgufHeader, parse_header
 
 MAX_SHARDS = 1000
@@ -18,7 +26,7 @@ SAMPLE_SHARE, MAX_SAMPLE = 0.005, 32_000_000  # of the file, and bytes: what mea
 
 @dataclass(frozen=True)
 class RemoteFiles:
-    readers: tuple[Reader, ...]  # pinned to the version that the headers are of
+    readers: tuple[RangeReader, ...]  # pinned to the version that the headers are of
     headers: tuple[GgufHeader, ...]
     first_header: bytes  # as stored
 
@@ -42,7 +50,7 @@ class RemoteFiles:
 class _HeaderStream:
     """A file from its first byte on, in growing steps, since most shards' headers are small."""
 
-    def __init__(self, reader: Reader, cancellation: Cancellation) -> None:
+    def __init__(self, reader: RangeReader, cancellation: Cancellation) -> None:
         self._reader = reader
         self._cancellation = cancellation
         self.seen = bytearray()
@@ -97,7 +105,7 @@ class Bandwidth:
     latency: float  # seconds until the first byte of a request
 
 
-def measure(reader: Reader) -> Bandwidth:
+def measure(reader: RangeReader) -> Bandwidth:
     """Time a small sample, read as experts are: by several ranges at once. A slow line gets a smaller one."""
     size = reader.origin.size
     sample = min(int(size * SAMPLE_SHARE), MAX_SAMPLE)
@@ -121,7 +129,7 @@ def measure(reader: Reader) -> Bandwidth:
     return Bandwidth(length * CONNECTIONS / max(seconds - latency, seconds / 2), latency)
 
 
-def reader_for(origin: Origin) -> Reader:
+def reader_for(origin: Origin) -> RangeReader:
     if isinstance(origin.place, Path):
         return LocalFile(origin)
     from engines.io.http_ranges import Server  # a worker with a local file is spared httpx's memory

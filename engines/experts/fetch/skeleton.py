@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import IO
 
-from engines.experts.fetch.layout import Layout, Placed, aligned
+from engines.experts.fetch.layout import ExpertLayout, Placed, aligned
 from engines.experts.fetch.remote_files import RemoteFiles
-from engines.io.ranges import CONNECTIONS, ParallelReads, Reader
+from engines.io.ranges import CONNECTIONS, ParallelReads, RangeReader
 
 PIECE = 2 << 20  # bytes in one request
 _UINT16, _INT32 = 2, 5
@@ -18,7 +18,7 @@ _ALIGNMENT = 32  # unless a file's metadata says otherwise
 
 
 @dataclass(frozen=True)
-class Piece:
+class ShardRange:
     shard: int
     offset: int
     length: int
@@ -28,7 +28,7 @@ class Piece:
 @dataclass(frozen=True)
 class Skeleton:
     header: bytes  # of the core
-    pieces: tuple[Piece, ...]
+    pieces: tuple[ShardRange, ...]
     size: int
     experts_header: bytes
     experts_size: int  # that the second part claims
@@ -74,20 +74,20 @@ def _settings(files: RemoteFiles) -> bytes:
     return settings
 
 
-def _pieces(tensors: Sequence[Placed], starts: Sequence[int]) -> Iterator[Piece]:
-    runs: list[Piece] = []
+def _pieces(tensors: Sequence[Placed], starts: Sequence[int]) -> Iterator[ShardRange]:
+    runs: list[ShardRange] = []
     for placed, to in zip(tensors, starts, strict=False):
         tensor, last = placed.tensor, runs[-1] if runs else None
         if last and last.shard == placed.shard and tensor.offset - last.offset == to - last.to:
-            runs[-1] = Piece(last.shard, last.offset, to - last.to + tensor.nbytes, last.to)
+            runs[-1] = ShardRange(last.shard, last.offset, to - last.to + tensor.nbytes, last.to)
         else:
-            runs.append(Piece(placed.shard, tensor.offset, tensor.nbytes, to))
+            runs.append(ShardRange(placed.shard, tensor.offset, tensor.nbytes, to))
     for run in runs:
         for at in range(0, run.length, PIECE):
-            yield Piece(run.shard, run.offset + at, min(PIECE, run.length - at), run.to + at)
+            yield ShardRange(run.shard, run.offset + at, min(PIECE, run.length - at), run.to + at)
 
 
-def skeleton_of(files: RemoteFiles, layout: Layout) -> Skeleton:
+def skeleton_of(files: RemoteFiles, layout: ExpertLayout) -> Skeleton:
     metadata, total = files.headers[0].metadata, len(layout.core) + len(layout.routed)
     (count,) = struct.unpack_from("<Q", files.first_header, 16)
     alignment = metadata.get("general.alignment", _ALIGNMENT)
@@ -97,7 +97,7 @@ def skeleton_of(files: RemoteFiles, layout: Layout) -> Skeleton:
 
 
 def write_core(
-    skeleton: Skeleton, readers: Sequence[Reader], file: IO[bytes], on_bytes: Callable[[int], None]
+    skeleton: Skeleton, readers: Sequence[RangeReader], file: IO[bytes], on_bytes: Callable[[int], None]
 ) -> None:
     """Append what `file` still lacks. It is written in order, so its length says how far a stopped run got."""
     have = file.seek(0, 2)

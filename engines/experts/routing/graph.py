@@ -26,7 +26,7 @@ _WORDS = memoryview((ctypes.c_char * (1 << 62)).from_address(0)).cast("B").cast(
 _MARK = int.from_bytes(_ROUTER[8:12], "little")
 
 
-class Tensor(ctypes.Structure):
+class GgmlTensor(ctypes.Structure):
     _fields_ = (
         ("type", c_int),
         ("buffer", c_void_p),
@@ -79,17 +79,17 @@ _add_node = _bind("ggml_graph_add_node", None, c_void_p, c_void_p)
 _compute = _bind("ggml_backend_graph_compute", c_int, c_void_p, c_void_p)
 
 
-def weight(model: Any, name: str) -> Tensor | None:
+def weight(model: Any, name: str) -> GgmlTensor | None:
     address = _get_tensor(model, name.encode())
     if not address:
         return None
-    tensor = Tensor.from_address(address)
+    tensor = GgmlTensor.from_address(address)
     if tensor.name != name.encode():  # the struct has another layout
         raise _unsupported()
     return tensor
 
 
-def chosen(ids: Tensor) -> NDArray[np.int32]:
+def chosen(ids: GgmlTensor) -> NDArray[np.int32]:
     """Return a router's choices, as (rows, active). They are a view into the rows of a full ranking."""
     (active, rows), stride = ids.ne[:2], ids.nb[1]
     values = np.empty((rows, stride // 4), np.int32)
@@ -108,7 +108,7 @@ def set_threads(context: Any, count: int) -> None:
     _set_threads(_cpu(context), count)
 
 
-def compute(context: Any, node: Tensor) -> None:
+def compute(context: Any, node: GgmlTensor) -> None:
     """Run one node, whose inputs are ready, outside its graph."""
     room = _init(_Room(1 << 16, None, True))
     try:
@@ -125,7 +125,7 @@ class Hook:
 
     def __init__(self) -> None:
         self.on_route: Callable[[int, Ids], None] = lambda layer, ids: None
-        self.on_product: Callable[[Tensor], None] = lambda node: None
+        self.on_product: Callable[[GgmlTensor], None] = lambda node: None
         self.taken: set[int] = set()  # weights whose products are left to `on_product`
         self._failure: BaseException | None = None
         self._context: Any = None
@@ -136,8 +136,8 @@ class Hook:
 
     def _answerer(self) -> Callable[[int, bool], bool]:
         words, taken, stopped = _WORDS, self.taken, self._stopped
-        name, first_input = Tensor.name.offset // 8, Tensor.src.offset // 8
-        mark, tensor = _MARK, Tensor.from_address
+        name, first_input = GgmlTensor.name.offset // 8, GgmlTensor.src.offset // 8
+        mark, tensor = _MARK, GgmlTensor.from_address
 
         def answer(node: int, asking: bool) -> bool:
             if not asking:
@@ -165,7 +165,7 @@ class Hook:
             llama.llama_set_abort_callback(self._context, llama.ggml_abort_callback(), None)
             raise failure from None
 
-    def _stopped(self, node: Tensor) -> bool:
+    def _stopped(self, node: GgmlTensor) -> bool:
         try:
             if _is_router(node):
                 if not self._failure:
@@ -181,6 +181,6 @@ class Hook:
         return not self._failure
 
 
-def _is_router(node: Tensor) -> bool:
+def _is_router(node: GgmlTensor) -> bool:
     name: bytes = node.name
     return name.startswith(_ROUTER) and name[len(_ROUTER) :].isdigit()  # not "ffn_moe_topk-3 (view)"

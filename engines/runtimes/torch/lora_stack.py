@@ -112,7 +112,7 @@ class LoraStack:
             for name, change in lora.changes(whole.architecture, whole.tensors, shapes).items():
                 if (
                     change.lora is None
-                    or change != lora.Change(lora=change.lora)
+                    or change != lora.TensorChange(lora=change.lora)
                     or not self._is_matrix(name)
                 ):
                     raise Unsupported(f"only PEFT applies what it does to {name}")
@@ -164,7 +164,7 @@ class LoraStack:
         own = adapters[:, None, None] == torch.tensor(by_column[columns], device=self._device)
         return _Choice(columns, own, adapters)
 
-    def _shapes(self) -> lora.Model:
+    def _shapes(self) -> lora.NamedTensors:
         """Describe the module as it was built, whose names may not be those of its files. Matrices are (out, in)."""
         named = self._module.named_parameters(remove_duplicate=False)
         shapes: dict[str, Any] = {name: _Shape(tuple(weight.shape)) for name, weight in named}
@@ -172,7 +172,7 @@ class LoraStack:
             shape = _matrix_shape(module)
             if shape:
                 shapes[f"{name}.weight"] = _Shape(shape)
-        return lora.Model({"model_type": ""}, shapes)
+        return lora.NamedTensors({"model_type": ""}, shapes)
 
     def _is_matrix(self, name: str) -> bool:
         module = self._module.get_submodule(name.rpartition(".")[0])

@@ -20,9 +20,8 @@ def has_run_out(error: BaseException) -> bool:
 def keep_to_cap(device: str, cap: int | None) -> None:
     """Have torch refuse what would take this process past its share of a GPU."""
     if device == "cuda" and cap:
-        for_tensors = max(
-            0, cap - CUDA_ON_GPU
-        )  # the share covers CUDA's context too, which torch does not count
+        # The share covers CUDA's context too, which torch does not count.
+        for_tensors = max(0, cap - CUDA_ON_GPU)
         torch.cuda.set_per_process_memory_fraction(min(1.0, for_tensors / torch.cuda.mem_get_info()[1]))
 
 

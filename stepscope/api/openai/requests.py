@@ -32,7 +32,7 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
 }
 
 
-class Unsupported(UserError):
+class UnsupportedParameter(UserError):
     def __init__(self, param: str, message: str) -> None:
         super().__init__(message)
         self.param = param
@@ -128,7 +128,9 @@ def _must_call(choice: Any, offered: list[str]) -> tuple[str, ...]:
             if name not in offered:
                 raise UserError(f"tool_choice names {name!r:.80}, which is not among the tools.")
             return (name,)
-    raise Unsupported("tool_choice", "tool_choice must be none, auto, required, or one function by its name.")
+    raise UnsupportedParameter(
+        "tool_choice", "tool_choice must be none, auto, required, or one function by its name."
+    )
 
 
 def completion_call(service: Service, body: CompletionBody) -> Call:
@@ -141,7 +143,9 @@ def completion_call(service: Service, body: CompletionBody) -> Call:
         request = replace(service.request_for(ask), prompt=ask.prompt, kind="completer", tools="")
         requests.append(request if isinstance(prompt, str) else replace(request, prompt_ids=tuple(prompt)))
     if not abilities_of(entry).scores and any(request.prompt_ids for request in requests):
-        raise Unsupported("prompt", f"{entry.id} runs on another server, so send it text and not token ids.")
+        raise UnsupportedParameter(
+            "prompt", f"{entry.id} runs on another server, so send it text and not token ids."
+        )
     requests = _choices(entry, requests, body.n, body.logprobs)
     _limit_probabilities(requests, body.echo)
     usage = bool(body.stream_options.include_usage)
@@ -154,7 +158,7 @@ def completion_call(service: Service, body: CompletionBody) -> Call:
 def _entry(service: Service, body: _Body) -> Entry:
     for name, value in (body.model_extra or {}).items():
         if name in _UNSUPPORTED and value not in _UNSUPPORTED[name] and (name, value) != ("best_of", body.n):
-            raise Unsupported(name, f"Stepscope does not support {name}. Leave it out.")
+            raise UnsupportedParameter(name, f"Stepscope does not support {name}. Leave it out.")
     return service.entry(body.model)
 
 
@@ -170,7 +174,9 @@ def _choices(entry: Entry, requests: list[Generate], n: int, alternatives: int |
     if len(requests) * n > MAX_CHOICES:
         raise UserError(f"That is {len(requests) * n} choices, and the limit is {MAX_CHOICES}. Send fewer.")
     if not abilities_of(entry).scores and alternatives is not None:
-        raise Unsupported("logprobs", f"{entry.id} runs on another server, so logprobs are not available.")
+        raise UnsupportedParameter(
+            "logprobs", f"{entry.id} runs on another server, so logprobs are not available."
+        )
     choices = []
     for request in requests:
         for offset in range(n):
@@ -200,12 +206,12 @@ def _limit_probabilities(requests: list[Generate], echo: bool) -> None:
 def _message(message: dict[str, Any], place: int) -> dict[str, Any]:
     role, content = message.get("role"), message.get("content")
     if role == "function" or message.get("function_call"):
-        raise Unsupported(
+        raise UnsupportedParameter(
             "messages", f"Message {place} is a function call in the old form. Use tools and tool_calls."
         )
     for part in content if isinstance(content, list) else ():
         if isinstance(part, dict) and part.get("type", "text") != "text":
-            raise Unsupported(
+            raise UnsupportedParameter(
                 "messages",
                 f"Stepscope does not support images, audio or files, and message {place} has a part of type "
                 f"{part['type']!r:.40}. Send text parts only.",

@@ -15,11 +15,11 @@ from stepscope.api.openai.requests import (
     Call,
     ChatBody,
     CompletionBody,
-    Unsupported,
+    UnsupportedParameter,
     chat_call,
     completion_call,
 )
-from stepscope.api.openai.runner import Reply, Runner
+from stepscope.api.openai.runner import CallRunner, ResponseWriter
 from stepscope.catalog import Entry, UnknownModel
 from stepscope.interface.web import visitor_of
 from stepscope.service import Service
@@ -38,7 +38,7 @@ async def _refuse(_: Request, error: Exception) -> Response:
     code = param = None
     if isinstance(error, UnknownModel):
         status, code, param = 404, "model_not_found", "model"
-    elif isinstance(error, Unsupported):
+    elif isinstance(error, UnsupportedParameter):
         code, param = "unsupported_parameter", error.param
     elif isinstance(error, ContextTooLong):
         code = "context_length_exceeded"
@@ -59,8 +59,8 @@ def routes(service: Service) -> list[BaseRoute]:
         return wire.Json(described(service.entry(request.path_params["name"])))
 
     async def answer(request: Request, call: Call) -> Response:
-        runner = Runner(service, call, visitor_of(request))
-        reply = Reply(call, runner)
+        runner = CallRunner(service, call, visitor_of(request))
+        reply = ResponseWriter(call, runner)
         if call.stream:
             return wire.with_check(await wire.streamed(request, reply.events(), wire.SSE), runner.ready)
         whole = await wire.while_connected(request, reply.whole())

@@ -44,7 +44,7 @@ NOT_CALLED = (
 
 
 @dataclass(frozen=True)
-class Measured:
+class ScoredToken:
     """A token with its probability. Nothing predicts the first one of a prompt."""
 
     piece: bytes
@@ -58,7 +58,7 @@ class Piece:
 
     choice: int
     text: str = ""
-    tokens: tuple[Measured, ...] = ()  # only if probabilities were asked for
+    tokens: tuple[ScoredToken, ...] = ()  # only if probabilities were asked for
     opens: bool = False
     finish_reason: str | None = None
     thought: str = ""
@@ -105,7 +105,7 @@ def _new_call_id() -> str:
     return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))
 
 
-class Runner:
+class CallRunner:
     """Runs one call's choices, a few at a time, and counts what its reply reports."""
 
     def __init__(self, service: Service, call: Call, visitor: str) -> None:
@@ -222,7 +222,7 @@ class Runner:
         piece = Piece(choice, token.text)
         if token.chosen:
             piece = replace(
-                piece, tokens=(Measured(token.chosen.piece, token.chosen.logprob, token.alternatives),)
+                piece, tokens=(ScoredToken(token.chosen.piece, token.chosen.logprob, token.alternatives),)
             )
         piece = self._split(piece)
         if choice in self._holders:
@@ -257,10 +257,10 @@ class Runner:
         if isinstance(scored, Failed):
             if started.prompt_tokens != 1:  # a lone token cannot be scored, and need not be
                 raise scored.as_error()
-            return Piece(choice, text, (Measured(started.prompt.encode()),), opens=True)
+            return Piece(choice, text, (ScoredToken(started.prompt.encode()),), opens=True)
         others = scored.alternatives or [()] * len(scored.logprobs)
-        rest = map(Measured, scored.pieces[scored.start :], scored.logprobs, others)
-        return Piece(choice, text, (*map(Measured, scored.pieces[: scored.start]), *rest), opens=True)
+        rest = map(ScoredToken, scored.pieces[scored.start :], scored.logprobs, others)
+        return Piece(choice, text, (*map(ScoredToken, scored.pieces[: scored.start]), *rest), opens=True)
 
 
 def _spelled(piece: bytes) -> str:
@@ -274,7 +274,7 @@ def _chat_token(piece: bytes, logprob: float | None) -> Json:
     return {"token": _spelled(piece), "logprob": logprob, "bytes": list(piece)}
 
 
-def _likeliest(token: Measured) -> dict[str, float] | None:
+def _likeliest(token: ScoredToken) -> dict[str, float] | None:
     """The alternatives and the token itself, by spelling. Of two ids spelled alike, the likelier one stands."""
     if token.logprob is None:
         return None
@@ -296,10 +296,10 @@ def _delta(piece: Piece) -> Json:
     return delta | {"content": piece.text}
 
 
-class Reply:
+class ResponseWriter:
     """Writes a runner's pieces in OpenAI's shapes."""
 
-    def __init__(self, call: Call, runner: Runner) -> None:
+    def __init__(self, call: Call, runner: CallRunner) -> None:
         self._call = call
         self._runner = runner
         self._characters = [0] * len(call.requests)
@@ -362,12 +362,12 @@ class Reply:
             chunk["telemetry"] = self._runner.telemetry()
         return wire.event(chunk)
 
-    def _choice(self, content: Json, last: Piece, tokens: tuple[Measured, ...] | None) -> Json:
+    def _choice(self, content: Json, last: Piece, tokens: tuple[ScoredToken, ...] | None) -> Json:
         wanted = self._call.requests[last.choice].alternatives is not None
         logprobs = self._logprobs(last.choice, tokens) if wanted and tokens is not None else None
         return {"index": last.choice, **content, "logprobs": logprobs, "finish_reason": last.finish_reason}
 
-    def _logprobs(self, index: int, tokens: tuple[Measured, ...]) -> Json:
+    def _logprobs(self, index: int, tokens: tuple[ScoredToken, ...]) -> Json:
         if self._call.is_chat:
             content = [
                 _chat_token(token.piece, token.logprob)

@@ -24,7 +24,7 @@ from stepscope.catalog.download.transfer import download
 from stepscope.catalog.errors import Missing, Offline
 from stepscope.catalog.naming import natural, stem
 from stepscope.catalog.sources import Hub, Url, parse_source
-from stepscope.curves import MAX_BYTES, Log, LogError, Series, choose_log, locate, may_be_log, read_log
+from stepscope.curves import MAX_BYTES, Log, LogError, LogSeries, choose_log, locate, may_be_log, read_log
 from stepscope.units import show_bytes
 
 RETRY = RetryPolicy(attempts=2, timeout=4.0, longest_wait=1.0)
@@ -202,7 +202,7 @@ def find_log(
     return lossless, {}
 
 
-def _furthest(logs: Logs, source: str, curve: Series, rivals: list[str]) -> str:
+def _furthest(logs: Logs, source: str, curve: LogSeries, rivals: list[str]) -> str:
     """Choose the log that goes furthest.
 
     Trainer's state ends where it was saved. Another log takes over if it agrees with it and goes on.

@@ -37,9 +37,8 @@ def ranks(registry: Registry, specs: Mapping[str, ModelSpec], given: Collection[
     starts = _starts(registry)
     for name, path in own.items():
         if name in places and name not in starts and path in first_use:
-            places[name] = min(
-                places[name], first_use[path] - 0.5
-            )  # a base goes just before its first adapter
+            # A base goes just before its first adapter.
+            places[name] = min(places[name], first_use[path] - 0.5)
     return {name: rank for rank, name in enumerate(sorted(places, key=places.__getitem__))}
 
 

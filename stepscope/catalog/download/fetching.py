@@ -19,8 +19,8 @@ from stepscope.catalog import checkpoint_files, local_files
 from stepscope.catalog.checkpoint_files import USUAL, Fields, Needs
 from stepscope.catalog.download.disk import Disk
 from stepscope.catalog.download.hub import FRESH_FOR, Listing, Listings
-from stepscope.catalog.download.net import LONGEST_WAIT, Request, opened, owners_timeout
-from stepscope.catalog.download.transfer import Meter, Transfer, download, version_of, writing
+from stepscope.catalog.download.net import LONGEST_WAIT, HttpRequest, opened, owners_timeout
+from stepscope.catalog.download.transfer import Transfer, TransferMeter, download, version_of, writing
 from stepscope.catalog.errors import Missing, SourceError
 from stepscope.catalog.facts import HeaderCache, spec_for
 from stepscope.catalog.registry.conflicts import refuse_conflict, unpinned
@@ -34,7 +34,7 @@ Role = Literal["path", "tokenizer", "start"] | int
 
 
 @dataclass(frozen=True)
-class Part:
+class ModelFiles:
     """A model, its tokenizer or its base: where it is, or will be once `transfers` are done."""
 
     path: Path
@@ -48,7 +48,7 @@ class Part:
 class Fetched:
     spec: ModelSpec
     facts: Facts
-    parts: dict[Role, Part]
+    parts: dict[Role, ModelFiles]
 
 
 class Fetcher:
@@ -69,7 +69,7 @@ class Fetcher:
 
     def cached(self, entry: Entry) -> Fetched | None:
         """Assemble an entry with no network. Return None if something must be downloaded first."""
-        parts: dict[Role, Part] = {}
+        parts: dict[Role, ModelFiles] = {}
         wanted = _named_parts(entry)
         while True:
             for role, source in wanted.items():
@@ -92,11 +92,11 @@ class Fetcher:
 
         `keep` is told of each file before it is relied on, so that no eviction takes it.
         """
-        meter = Meter(on_progress, cancel)
+        meter = TransferMeter(on_progress, cancel)
         retry = RetryPolicy(
             longest_wait=LONGEST_WAIT, heartbeat=meter.heartbeat, first_answer=owners_timeout()
         )
-        parts: dict[Role, Part] = {}
+        parts: dict[Role, ModelFiles] = {}
         wanted = _named_parts(entry)
         while True:
             meter.heartbeat("")
@@ -120,7 +120,7 @@ class Fetcher:
             if not wanted:
                 return fetched
 
-    def _assemble(self, entry: Entry, parts: dict[Role, Part]) -> tuple[Fetched, dict[Role, Source]]:
+    def _assemble(self, entry: Entry, parts: dict[Role, ModelFiles]) -> tuple[Fetched, dict[Role, Source]]:
         """Return the model so far, and what its headers say that it still needs."""
         spec = spec_for(parts["path"].path, dict(entry))
         bases = [part for role, part in parts.items() if isinstance(role, int)]
@@ -164,13 +164,13 @@ class Fetcher:
             self.download([listing.transfer(name)], name, retry)
         return listing.read(name)
 
-    def cached_part(self, source: Source, role: Role, fields: Fields) -> Part | None:
+    def cached_part(self, source: Source, role: Role, fields: Fields) -> ModelFiles | None:
         if isinstance(source, Path):
             local_files.require(source)
-            return Part(source if role == "tokenizer" else local_files.checkpoint_path(source, fields))
+            return ModelFiles(source if role == "tokenizer" else local_files.checkpoint_path(source, fields))
         if isinstance(source, Url):
             paths = self._url_paths(source)
-            return Part(paths[0], paths) if all(path.is_file() for path in paths) else None
+            return ModelFiles(paths[0], paths) if all(path.is_file() for path in paths) else None
         for listing in self.listings.known(source):
             with suppress(UserError, OSError):  # what a partial cache lacks, the Hub may have
                 needs = _needs(listing, source, role, listing.read, fields)
@@ -178,7 +178,7 @@ class Fetcher:
                     return _hub_part(listing, needs)
         return None
 
-    def plan(self, source: Source, role: Role, retry: RetryPolicy, fields: Fields = USUAL) -> Part:
+    def plan(self, source: Source, role: Role, retry: RetryPolicy, fields: Fields = USUAL) -> ModelFiles:
         cached = self.cached_part(source, role, fields)
         if not isinstance(source, Hub):
             return cached or self._plan_url(Url(str(source)), retry)
@@ -227,14 +227,14 @@ class Fetcher:
                     path.unlink(missing_ok=True)
         self._fresh_until[url] = time.monotonic() + FRESH_FOR
 
-    def _plan_url(self, url: Url, retry: RetryPolicy) -> Part:
+    def _plan_url(self, url: Url, retry: RetryPolicy) -> ModelFiles:
         paths = self._url_paths(url)
         transfers = (url_transfer(url.beside(path.name), path, retry) for path in paths if not path.is_file())
-        return Part(paths[0], paths, tuple(transfers))
+        return ModelFiles(paths[0], paths, tuple(transfers))
 
 
 def url_transfer(url: Url, path: Path, retry: RetryPolicy) -> Transfer:
-    request = Request(url.address, url.shown)
+    request = HttpRequest(url.address, url.shown)
 
     def ask() -> Transfer:
         # A GET that is left at once, since a signed address allows no HEAD.
@@ -261,7 +261,7 @@ def _named_parts(entry: Entry) -> dict[Role, Source]:
     return {role: parse_source(text) for role, text in named.items() if text}
 
 
-def _start_source(entry: Entry, own: Part, facts: Facts) -> Source | None:
+def _start_source(entry: Entry, own: ModelFiles, facts: Facts) -> Source | None:
     """Find what a strength is counted from: the run's start, a frozen copy beside it, or a whole model's `base`."""
     if entry.start:
         return parse_source(entry.start)
@@ -300,8 +300,8 @@ def _needs(listing: Listing, hub: Hub, role: Role, read: Callable[[str], bytes],
     return checkpoint_files.needs(listing.sizes, hub.path, str(hub), read, fields)
 
 
-def _hub_part(listing: Listing, needs: Needs) -> Part:
+def _hub_part(listing: Listing, needs: Needs) -> ModelFiles:
     names = (*needs.others, *needs.weights)
     paths = tuple(listing.snapshot / name for name in names)
     transfers = tuple(listing.transfer(name) for name in names if not listing.has(name))
-    return Part(listing.snapshot / needs.path, paths, transfers, listing, needs.weights)
+    return ModelFiles(listing.snapshot / needs.path, paths, transfers, listing, needs.weights)

@@ -16,7 +16,7 @@ from urllib.parse import quote
 from engines.io.files import write_whole
 from engines.io.http import RetryPolicy, retrying
 from engines.io.ranges import Origin
-from stepscope.catalog.download.net import Request, gated, in_background, is_set, refuse_failure
+from stepscope.catalog.download.net import HttpRequest, gated, in_background, is_set, refuse_failure
 from stepscope.catalog.download.transfer import Transfer, has_size
 from stepscope.catalog.errors import Gated, Offline, SourceError
 from stepscope.catalog.local_files import walk
@@ -41,14 +41,14 @@ def _endpoint() -> str:
     return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
 
 
-def _request(path: str, shown: str) -> Request:
+def _request(path: str, shown: str) -> HttpRequest:
     from huggingface_hub import get_token
 
     # HF_TOKEN, or else what `hf auth login` saved.
     token = None if is_set("HF_HUB_DISABLE_IMPLICIT_TOKEN") else get_token()
     if token and not re.fullmatch(r"[!-~]+", token):
         raise Gated("HF_TOKEN holds characters that no token has. Copy it again.")
-    return Request(f"{_endpoint()}/{path}", shown, token, on_hub=True)
+    return HttpRequest(f"{_endpoint()}/{path}", shown, token, on_hub=True)
 
 
 def _repo_folder(repo: str) -> Path:

@@ -20,7 +20,7 @@ LONGEST_WAIT = 330  # the Hub counts requests in windows of five minutes
 
 
 @dataclass(frozen=True)
-class Request:
+class HttpRequest:
     url: str = field(repr=False)
     shown: str  # what messages call it
     token: str | None = field(default=None, repr=False)
@@ -49,7 +49,7 @@ def owners_timeout() -> float:
 
 @contextmanager
 def in_background(
-    request: Request, retry: RetryPolicy, work: Callable[[], Iterator[Any]]
+    request: HttpRequest, retry: RetryPolicy, work: Callable[[], Iterator[Any]]
 ) -> Iterator[Iterator[Any]]:
     """Give what `work` yields.
 
@@ -91,7 +91,7 @@ def in_background(
 
 @contextmanager
 def opened(
-    request: Request, retry: RetryPolicy, headers: dict[str, str] | None = None
+    request: HttpRequest, retry: RetryPolicy, headers: dict[str, str] | None = None
 ) -> Iterator[tuple["httpx.Response", Iterator[bytes]]]:
     """Make one GET, and give its response and its body's chunks. httpx drops the token on leaving the origin."""
     headers = (headers or {}) | ({"Authorization": f"Bearer {request.token}"} if request.token else {})
@@ -110,7 +110,7 @@ def opened(
         yield response, arrivals
 
 
-def refuse_failure(response: Any, request: Request) -> None:
+def refuse_failure(response: Any, request: HttpRequest) -> None:
     status, code, shown = response.status_code, response.headers.get("x-error-code"), request.shown
     if status < 300:
         return

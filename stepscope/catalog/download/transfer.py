@@ -18,7 +18,7 @@ import filelock
 
 from engines.events import Progress
 from engines.io.http import POLL, RetryPolicy, Transient, retrying
-from stepscope.catalog.download.net import Request, opened
+from stepscope.catalog.download.net import HttpRequest, opened
 from stepscope.catalog.errors import Cancelled, DiskFull, SourceError
 from stepscope.units import show_bytes
 
@@ -28,7 +28,7 @@ _RANGES_ONLY = 50 * 10**9  # bytes; the Hub refuses a plain GET of a larger file
 
 @dataclass(frozen=True)
 class Transfer:
-    request: Request
+    request: HttpRequest
     size: int | None  # None: the server does not say
     blob: Path  # where the bytes end up
     path: Path  # the name that engines open: the blob, or a link to it
@@ -195,7 +195,7 @@ def _link(transfer: Transfer, record: Callable[[Path], None]) -> None:
     record(transfer.path)
 
 
-class Meter:
+class TransferMeter:
     """A fetch's progress, reported ten times a second. It is also where a fetch notices that it is cancelled."""
 
     def __init__(self, on_progress: Callable[[Progress], None], cancel: threading.Event) -> None:

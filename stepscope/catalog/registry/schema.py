@@ -204,9 +204,8 @@ class Inherited(_Frozen):
     remote: Annotated[Literal["openai", "nanochat"], LOWER] | None = None  # `source` is then such a server
     remote_model: str | None = None  # its name on that server
     api_key_env: Variable | None = None  # the variable that holds that server's key
-    copy_of: Id | None = (
-        None  # the checkpoint that it should be, or the run whose last one. A review checks that.
-    )
+    # The checkpoint that it should be, or the run whose last one. A review checks that.
+    copy_of: Id | None = None
 
 
 class Entry(Inherited):

@@ -2,9 +2,9 @@
 
 from stepscope.components.curve.drawing import caption, chart, figures, for_report
 from stepscope.components.curve.plots import (
+    CurveOptions,
     Extras,
     Marker,
-    Options,
     Pin,
     Plot,
     crowds_the_start,
@@ -15,9 +15,9 @@ from stepscope.components.curve.plots import (
 )
 
 __all__ = [
+    "CurveOptions",
     "Extras",
     "Marker",
-    "Options",
     "Pin",
     "Plot",
     "caption",

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from stepscope.components.curve.plots import MAX_LINES, Marker, Options, Pin, Plot
+from stepscope.components.curve.plots import MAX_LINES, CurveOptions, Marker, Pin, Plot
 from stepscope.components.figures import AXIS, Figure, figure, label, title
-from stepscope.curves import Series, downsample, smooth
+from stepscope.curves import LogSeries, downsample, smooth
 
 POINTS = 700  # in one line: about a point for each pixel
 WIDTHS = (0, 330, 520, 800, 10**6)  # of a panel: pins are laid out for each range, and chart.js picks one
@@ -40,7 +40,9 @@ def _dot_sizes(heights: list[float | None]) -> list[int]:
 class Axes:
     """Overlays the logs of one quantity and one stage."""
 
-    def __init__(self, plots: list[Plot], options: Options, style: Callable[[Plot, Series], Trace]) -> None:
+    def __init__(
+        self, plots: list[Plot], options: CurveOptions, style: Callable[[Plot, LogSeries], Trace]
+    ) -> None:
         self.plots, self.options, self.style = plots, options, style
         self.lines = [(plot, series) for plot in plots for series in plot.shown(options.metric)[:MAX_LINES]]
         # A logarithmic axis has no zero, so step 0 stands just before the first point that it can show.
@@ -66,7 +68,7 @@ class Axes:
         x, y = downsample(x, y, POINTS, log_x=self.options.log_x)
         return {"x": [self._x(at) for at in x.tolist()], "y": _numbers(y)}
 
-    def _line(self, plot: Plot, series: Series) -> Iterator[Trace]:
+    def _line(self, plot: Plot, series: LogSeries) -> Iterator[Trace]:
         style, shown = self.style(plot, series), self._points(series.x, series.y)
         common = {"legendgroup": style["name"], "meta": {"own": plot.is_visitors}}
         # Validation is measured rarely and on much data: smoothing it would only make it lag.
@@ -91,7 +93,7 @@ class Axes:
         if len(gaps):
             yield common | self._gaps(gaps)
 
-    def _best_point(self, series: Series, colour: str) -> Trace:
+    def _best_point(self, series: LogSeries, colour: str) -> Trace:
         word, find = BEST[series.role]
         steps, values = series.without_gaps
         at = find(values)

@@ -14,8 +14,8 @@ from stepscope.components.curve.plots import (
     MARGIN,
     MEASURED,
     REWARD,
+    CurveOptions,
     Extras,
-    Options,
     Pin,
     Plot,
     crowds_the_start,
@@ -23,7 +23,7 @@ from stepscope.components.curve.plots import (
 )
 from stepscope.components.figures import Figure
 from stepscope.components.markup import macros
-from stepscope.curves import Series
+from stepscope.curves import LogSeries
 from stepscope.curves.names import VALIDATION, words
 
 _ROLES = {
@@ -45,12 +45,12 @@ class _Legend:
         self._runs = list(dict.fromkeys(names))
         self.keys: dict[str, Trace] = {}
 
-    def _run_name(self, plot: Plot, series: Series) -> str:
+    def _run_name(self, plot: Plot, series: LogSeries) -> str:
         if series.run and self._has_many_logs:
             return f"{plot.name}, {series.run}"
         return series.run or plot.name
 
-    def style(self, plot: Plot, series: Series) -> Trace:
+    def style(self, plot: Plot, series: LogSeries) -> Trace:
         alike = [one for one in plot.shown(self._metric) if (one.role, one.run) == (series.role, series.run)]
         name = series.name
         if len(alike) == 1 and not plot.is_measured:
@@ -67,7 +67,7 @@ class _Legend:
 
 
 def figures(
-    plots: Sequence[Plot], pins: Sequence[Pin], options: Options
+    plots: Sequence[Plot], pins: Sequence[Pin], options: CurveOptions
 ) -> tuple[list[Figure], dict[str, Trace]]:
     """Draw the panels, on one scale for each quantity, and their legend."""
     plots = [plot for plot in plots if plot.shown(options.metric)]
@@ -89,7 +89,7 @@ def figures(
     return drawn, legend.keys
 
 
-def chart(plots: Sequence[Plot], pins: Sequence[Pin], options: Options) -> Markup:
+def chart(plots: Sequence[Plot], pins: Sequence[Pin], options: CurveOptions) -> Markup:
     """Draw the curve as HTML, which is empty if there is nothing to draw."""
     panels, legend = figures(plots, pins, options)
     return macros("parts.html").chart(panels, "The training curve", legend) if panels else Markup()
@@ -107,7 +107,7 @@ def caption(plots: Sequence[Plot], metric: str | None) -> Markup:
 
 def for_report(plots: Sequence[Plot], pins: Sequence[Pin], extras: Extras) -> Markup:
     """Draw captioned curves: the losses, the metric that was on screen, and one of each log that has neither."""
-    options = Options(log_x=crowds_the_start(plots))
+    options = CurveOptions(log_x=crowds_the_start(plots))
     plots = [*plots, *extras.plots]
     wanted = list(dict.fromkeys([None, extras.metric]))
     for plot in extras.plots:

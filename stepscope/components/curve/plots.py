@@ -10,7 +10,7 @@ import numpy as np
 
 from engines.errors import UserError
 from stepscope.catalog.registry.schema import Entry
-from stepscope.curves import Log, Series, locate, metric_of
+from stepscope.curves import Log, LogSeries, locate, metric_of
 from stepscope.service import Service
 
 MAX_LINES = 24  # from one log
@@ -32,7 +32,7 @@ _QUANTITIES = {
 
 
 @dataclass(frozen=True)
-class Options:
+class CurveOptions:
     metric: str | None = None  # None for the losses and rewards
     smoothing: float = 0.6
     log_x: bool = False
@@ -80,7 +80,7 @@ class Plot:
             parts[quantity] = replace(self, log=replace(self.log, series=tuple(some)), markers=markers)
         return parts
 
-    def shown(self, metric: str | None) -> list[Series]:
+    def shown(self, metric: str | None) -> list[LogSeries]:
         if metric is None:
             return [series for series in self.log.series if series.role in _QUANTITIES]
         return [series for series in self.log.series if metric in (series.name, metric_of(series))]
@@ -146,7 +146,7 @@ def measured(entries: Sequence[Entry], values: Sequence[float | None]) -> list[P
                 markers.append(Marker(entry, (entry.step or 0) if by_step else number, bits[entry.id]))
         if markers:
             x, y = np.array([[marker.x, marker.y] for marker in markers], float).T
-            series = Series("Measured on one fixed text", "train_loss", "step", x, y)
+            series = LogSeries("Measured on one fixed text", "train_loss", "step", x, y)
             log = Log("measured", (series,), x_counts=None if by_step else "Checkpoints, in order")
             plots.append(Plot("", log, "", position, markers, is_measured=True))
     return plots

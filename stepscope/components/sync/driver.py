@@ -11,7 +11,7 @@ from engines.errors import UserError
 from stepscope.components.available import is_open
 from stepscope.components.markup import macros
 from stepscope.components.sync.edits import value_after
-from stepscope.components.sync.messages import MAX_LINK, Edit, Event, Opening
+from stepscope.components.sync.messages import MAX_LINK, Edit, Event, PanelOpened
 from stepscope.components.sync.screen import Screen, props_of
 from stepscope.components.sync.sizes import size_of
 from stepscope.components.sync.state import FAULT, State
@@ -105,9 +105,8 @@ class Driver(Generic[S]):
         state = self._new_state(visit, link)
         if link:
             try:
-                visit.reserve(
-                    state.weight + size_of(vars(state))
-                )  # a link may unpack to far more than its own length
+                # A link may unpack to far more than its own length.
+                visit.reserve(state.weight + size_of(vars(state)))
             except UserError as error:
                 state.stop()
                 state = old or self._new_state(visit, {})
@@ -115,7 +114,7 @@ class Driver(Generic[S]):
                 state.touch()
         visit.states[self.key] = state
 
-    def _restore(self, visit: Visit, opening: Opening) -> None:
+    def _restore(self, visit: Visit, opening: PanelOpened) -> None:
         """Take back what the browser kept. A link that waits is followed afterwards, and so replaces this."""
         if not self._is_ready(visit):
             return
@@ -142,9 +141,8 @@ class Driver(Generic[S]):
                 return
             state.notice = ""
             for field in self.fields.values():
-                if (
-                    field._id in screen.refusals
-                ):  # or the action would run on other words than the visitor sees
+                # Otherwise the action would run on other words than the visitor sees.
+                if field._id in screen.refusals:
                     raise UserError(screen.refusals[field._id])
             action = self.actions[event.action]
             if action.given is None:

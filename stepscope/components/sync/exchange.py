@@ -14,7 +14,7 @@ from starlette.responses import Response
 
 from engines.errors import Busy, UserError
 from stepscope.components.sync.driver import Driver
-from stepscope.components.sync.messages import MAX_LINK, Event, Request
+from stepscope.components.sync.messages import MAX_LINK, Event, SyncRequest
 from stepscope.components.sync.screen import Screen
 from stepscope.components.sync.sizes import size_of
 from stepscope.components.sync.state import Job
@@ -43,7 +43,7 @@ class Exchange:
 
     async def answer(self, body: Any, http: gr.Request) -> Response:
         try:
-            request = Request.model_validate(body)
+            request = SyncRequest.model_validate(body)
             visitor = f"{visitor_of(http)} {request.browser}"
             visit, screen = await run_in_threadpool(self.visits.find, request, visitor)
             if not request.events:
@@ -58,7 +58,7 @@ class Exchange:
         except Busy as error:
             return _json({"error": str(error)}, 429, {"Retry-After": "10"})
 
-    def _answer(self, request: Request, visit: Visit, screen: Screen) -> Response:
+    def _answer(self, request: SyncRequest, visit: Visit, screen: Screen) -> Response:
         with screen.lock:
             screen.confirm(request.drawn)
             if screen.backlog > MAX_BACKLOG:
@@ -112,7 +112,7 @@ def _jobs(visit: Visit, panels: list[str] | None = None) -> list[Job]:
     return [job for state in states for job in state.jobs]
 
 
-def _interval(visit: Visit, request: Request) -> float:
+def _interval(visit: Visit, request: SyncRequest) -> float:
     """Give the least time between two answers. A busy page asks again at once, since a hidden one has slow timers."""
     watched = _jobs(visit, request.showing)
     if watched:

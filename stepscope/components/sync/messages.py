@@ -14,7 +14,7 @@ class Edit(BaseModel):
     now: Any = None
 
 
-class Opening(BaseModel):
+class PanelOpened(BaseModel):
     """A panel has come on screen. This is what the browser kept of it from before a reload."""
 
     saved: str = ""  # its link, for a server that has forgotten the visit
@@ -27,13 +27,13 @@ class Event(BaseModel):
     number: int
     panel: str
     link: str = ""  # the page was loaded from this link to the panel
-    opening: Opening | None = None
+    opening: PanelOpened | None = None
     edits: dict[str, Edit] = {}  # by field; they come before the action
     action: int | None = None  # its place among the panel's actions
     given: Any = None
 
 
-class Request(BaseModel):
+class SyncRequest(BaseModel):
     """Everything that the server has not yet confirmed, and which draw the browser has."""
 
     key: str = Field(min_length=16, max_length=64)  # of the visit

@@ -15,7 +15,7 @@ _NOTHING = object()
 
 
 @dataclass(frozen=True)
-class Change:
+class PropertyChange:
     draw: int  # the one that made it
     panel: str
     target: int | None  # a component's id, or None for an effect
@@ -34,7 +34,7 @@ class Screen:
         self.refusals: dict[int, str] = {}  # by field: why the text that is in it was not taken
         self._values: dict[tuple[int, str], Any] = {}  # by component and property
         self._sizes: dict[tuple[int, str], int] = {}
-        self._unconfirmed: dict[object, Change] = {}  # oldest first
+        self._unconfirmed: dict[object, PropertyChange] = {}  # oldest first
         self._entries = itertools.count()
 
     @property
@@ -47,7 +47,7 @@ class Screen:
         """Give the bytes of the changes that the browser has yet to confirm."""
         return size_of([change.value for change in self.unconfirmed()])
 
-    def unconfirmed(self) -> list[Change]:
+    def unconfirmed(self) -> list[PropertyChange]:
         return list(self._unconfirmed.values())
 
     def confirm(self, draw: int) -> None:
@@ -68,7 +68,7 @@ class Screen:
                     self._values.setdefault((block._id, "texts"), {})
                 self._put_drawing(panel, block._id, value if isinstance(value, dict) else drawing(value))
             elif name == "selected":  # the visitor changes it without telling us, so no record would be true
-                self._append(Change(self.draw, panel, block._id, name, value))
+                self._append(PropertyChange(self.draw, panel, block._id, name, value))
             elif self._is_as_laid_out(block, name, value):
                 continue
             elif self._remember((block._id, name), value):
@@ -76,19 +76,19 @@ class Screen:
                     self.refusals.pop(block._id, None)
                 is_table = name == "value" and isinstance(block, gr.Dataframe)
                 sent = block.postprocess(value).model_dump() if is_table else value
-                self._replace(Change(self.draw, panel, block._id, name, sent))
+                self._replace(PropertyChange(self.draw, panel, block._id, name, sent))
 
     def put_effect(self, panel: str, name: str, value: Any) -> None:
         """Send something that the browser does once."""
-        self._append(Change(self.draw, panel, None, name, value))
+        self._append(PropertyChange(self.draw, panel, None, name, value))
 
     def _put_drawing(self, panel: str, view: int, drawn: Drawing) -> None:
         if self._remember((view, "html"), drawn["html"]):
-            self._replace(Change(self.draw, panel, view, "html", drawn["html"]))
+            self._replace(PropertyChange(self.draw, panel, view, "html", drawn["html"]))
         sent: dict[str, str] = self._values.get((view, "texts"), {})
         if self._remember((view, "texts"), drawn["tokens"]):
             texts = {key: _continuation(sent.get(key, ""), text) for key, text in drawn["tokens"].items()}
-            self._append(Change(self.draw, panel, view, "texts", texts))
+            self._append(PropertyChange(self.draw, panel, view, "texts", texts))
 
     def _is_as_laid_out(self, block: Any, name: str, value: Any) -> bool:
         """Say whether the page came with this property. A field's value is always sent, to end any stale draft."""
@@ -103,13 +103,13 @@ class Screen:
         self._sizes[key] = size_of(value)
         return True
 
-    def _replace(self, change: Change) -> None:
+    def _replace(self, change: PropertyChange) -> None:
         """Queue a change that makes any earlier one of the same property needless."""
         key = change.target, change.name
         self._unconfirmed.pop(key, None)
         self._unconfirmed[key] = change
 
-    def _append(self, change: Change) -> None:
+    def _append(self, change: PropertyChange) -> None:
         self._unconfirmed[next(self._entries)] = change
 
 

@@ -4,7 +4,7 @@ import threading
 import time
 
 from engines.errors import Busy
-from stepscope.components.sync.messages import Request
+from stepscope.components.sync.messages import SyncRequest
 from stepscope.components.sync.screen import Screen
 from stepscope.components.sync.visit import Visit
 from stepscope.service.visitors import address_of
@@ -29,7 +29,7 @@ class Visits:
         self._visits: dict[str, Visit] = {}  # by key
         self._lock = threading.RLock()
 
-    def find(self, request: Request, visitor: str) -> tuple[Visit, Screen]:
+    def find(self, request: SyncRequest, visitor: str) -> tuple[Visit, Screen]:
         """Give the request's visit and screen, which the first request of a load makes."""
         with self._lock:
             visit = self._visits.get(request.key)

@@ -24,7 +24,7 @@ VOTES: dict[Vote, str] = {
 show = macros("blind/page.html")
 
 
-class Ballot(State):
+class BlindState(State):
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
         self.prompt = ""
@@ -38,8 +38,8 @@ class Ballot(State):
         return bool(self.replies) and not self.revealed
 
 
-class Blind(Panel[Ballot]):
-    name, label, State = "blind", "Blind test", Ballot
+class Blind(Panel[BlindState]):
+    name, label, State = "blind", "Blind test", BlindState
     purpose = "Pick the better reply without knowing whose it is"
 
     def build(self) -> None:
@@ -72,7 +72,7 @@ class Blind(Panel[Ballot]):
             self.on(button.click, partial(self.vote, vote))
         self.on(self.again.click, self.go.start)
 
-    def begin(self, state: Ballot, link: Link) -> None:
+    def begin(self, state: BlindState, link: Link) -> None:
         """Bring back what the browser kept of a round, after the server has restarted."""
         secret, prompt, a, b = (link.get(name, [""])[0] for name in ("secret", "prompt", "a", "b"))
         state.form["prompt"] = prompt
@@ -80,7 +80,7 @@ class Blind(Panel[Ballot]):
             state.replies, state.revealed = self.test.reopen(secret, prompt, a, b)
         state.prompt = prompt
 
-    def link(self, state: Ballot) -> str:
+    def link(self, state: BlindState) -> str:
         """Write down the round's words for the browser to keep. Only the server knows who played."""
         values = [(name, state.replies.get(name)) for name in ("secret", "a", "b")]
         return share.encode([*values, ("prompt", state.prompt)])
@@ -90,19 +90,19 @@ class Blind(Panel[Ballot]):
         here = [entry for entry in run.checkpoints if self.service.catalog.is_local(entry)]
         return here if len(here) > 1 else list(run.checkpoints[:2])
 
-    def _examples(self, state: Ballot) -> list[str]:
+    def _examples(self, state: BlindState) -> list[str]:
         return available.examples_for(self.picker.entries(state))
 
-    def reconcile(self, state: Ballot) -> None:
+    def reconcile(self, state: BlindState) -> None:
         if not self._is_frozen(state):
             self.picker.reconcile(state)
             controls.suggest_prompt(state, self._examples(state))
 
-    def _is_frozen(self, state: Ballot) -> bool:
+    def _is_frozen(self, state: BlindState) -> bool:
         """Say whether the picker must stay as it is: in a round, a download that ends would name a player."""
         return (state.is_busy or state.is_open) and state.picked == (state.form["run"], state.form["models"])
 
-    def play(self, state: Ballot) -> None:
+    def play(self, state: BlindState) -> None:
         players, prompt = self.picker.entries(state), controls.typed(state.form["prompt"])
         if len(players) < 2:
             raise UserError("A round needs two players. Press Choose checkpoints, and tick at least two.")
@@ -118,7 +118,7 @@ class Blind(Panel[Ballot]):
         state.effects["reveal"] = ".sides"
         state.start(work)
 
-    def vote(self, vote: Vote, state: Ballot) -> None:
+    def vote(self, vote: Vote, state: BlindState) -> None:
         if state.is_open:
             state.revealed = self.test.vote(state.replies["round"], vote)
             a, b = (
@@ -126,14 +126,14 @@ class Blind(Panel[Ballot]):
             )
             state.effects |= {"say": f"Your vote is counted. A was {a}, and B was {b}.", "focus": ".again"}
 
-    def _players(self, state: Ballot) -> dict[str, Entry | None]:
+    def _players(self, state: BlindState) -> dict[str, Entry | None]:
         offered = available.by_id(self.service)
         return {side: offered.get(state.revealed.get(side, "")) for side in "ab"}
 
-    def dependencies(self, state: Ballot) -> object:
+    def dependencies(self, state: BlindState) -> object:
         return self.picker.downloads.found
 
-    def _question(self, state: Ballot) -> str:
+    def _question(self, state: BlindState) -> str:
         if not state.revealed:
             waiting = "Waiting for both replies…" if state.is_busy else "Start a round to vote."
             return "Which reply is better?" if state.is_open else waiting
@@ -152,11 +152,11 @@ class Blind(Panel[Ballot]):
             return "Your vote is counted. You picked the one that had trained for longer."
         return f"Your vote is counted. {later.upper()} had trained for longer."
 
-    def _draw_picker(self, state: Ballot) -> None:
+    def _draw_picker(self, state: BlindState) -> None:
         if not self._is_frozen(state):
             state.players, state.picked = self.picker.draw(state), (state.form["run"], state.form["models"])
 
-    def draw(self, state: Ballot) -> Drawn:
+    def draw(self, state: BlindState) -> Drawn:
         in_round = state.is_busy or state.is_open
         self._draw_picker(state)
         drawn = self.go.draw(state) | self.examples.draw(state) | state.players
@@ -172,7 +172,7 @@ class Blind(Panel[Ballot]):
         }
         return drawn | self._draw_ratings(state, in_round)
 
-    def _draw_ratings(self, state: Ballot, in_round: bool) -> Drawn:
+    def _draw_ratings(self, state: BlindState, in_round: bool) -> Drawn:
         """Draw the ratings. They name checkpoints, so they are out of the page while a round is open."""
         try:
             standings: dict[str, Any] = {"votes": 0, "ratings": []} if in_round else self.test.ratings()

@@ -6,12 +6,12 @@ from stepscope.components import replies
 from stepscope.components.share import Asked
 from stepscope.components.sync import Job
 from stepscope.components.turn import TOKEN_BYTES, Turn
-from stepscope.features.compare.chats import Chats, Pane, Round
+from stepscope.features.compare.chats import CompareState, Pane, Round
 from stepscope.features.experts.approval import approve
 from stepscope.service import Service
 
 
-def ask(service: Service, state: Chats, unwritten: list[Round], new: Round) -> None:
+def ask(service: Service, state: CompareState, unwritten: list[Round], new: Round) -> None:
     """Start to write a link's rounds again, and then the `new` round, which may be empty."""
     requests = [asked for one in (*unwritten, new) for _, asked in one]
     state.visit.reserve(TOKEN_BYTES * sum(asked.settings["max_tokens"] for asked in requests))
@@ -21,7 +21,7 @@ def ask(service: Service, state: Chats, unwritten: list[Round], new: Round) -> N
 
 
 class _Asking:
-    def __init__(self, service: Service, state: Chats, unwritten: list[Round], new: Round) -> None:
+    def __init__(self, service: Service, state: CompareState, unwritten: list[Round], new: Round) -> None:
         self._service, self._state, self._unwritten, self._new = service, state, unwritten, new
         self._entries = {pane.letter: pane.entry for one in (*unwritten, new) for pane, _ in one}
         # A pane that could not write one of a link's replies gets no later message, which would lack its history.

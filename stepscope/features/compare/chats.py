@@ -23,7 +23,7 @@ MAX_KEPT = 10  # chats; beyond these the oldest goes
 
 
 @dataclass
-class Chat:
+class PaneChat:
     """Holds what one checkpoint was asked in one pane."""
 
     turns: list[Turn] = field(default_factory=list)
@@ -41,15 +41,15 @@ class Pane:
     letter: str
     entry: Entry
     # By checkpoint, so that no model is given another's words as its own.
-    chats: dict[str, Chat] = field(default_factory=dict)
+    chats: dict[str, PaneChat] = field(default_factory=dict)
     load: tuple[Job, Answer] | None = None
     notice: str = ""
     routing: dict[str, Any] = field(default_factory=dict)  # as last known, so its map outlasts an unloading
     probes: Mapping[str, Any] = field(default_factory=dict)  # its model's, at rest
 
     @property
-    def chat(self) -> Chat:
-        return self.chats.setdefault(self.entry.id, Chat())
+    def chat(self) -> PaneChat:
+        return self.chats.setdefault(self.entry.id, PaneChat())
 
     @property
     def turns(self) -> list[Turn]:
@@ -67,7 +67,9 @@ class Pane:
 
     def snapshot(self) -> "Pane":
         """Make a pane with the same turns, to which later ones are not added."""
-        chats = {model: Chat(list(chat.turns), list(chat.unwritten)) for model, chat in self.chats.items()}
+        chats = {
+            model: PaneChat(list(chat.turns), list(chat.unwritten)) for model, chat in self.chats.items()
+        }
         return replace(self, chats=chats, load=None, notice="")
 
 
@@ -102,7 +104,7 @@ class Kept:
         return [by_round[number] for number in sorted(by_round)]
 
 
-class Chats(State):
+class CompareState(State):
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
         self.panes: dict[str, Pane] = {}  # by letter, in order

@@ -10,7 +10,7 @@ from stepscope.service import Service, status
 QUIET_SECONDS = 3  # between drawings, while nothing is being written or loaded
 
 
-class Machine(Panel[State]):
+class MachinePanel(Panel[State]):
     name, State = "telemetry-panel", State
 
     def __init__(self, service: Service, letters: Callable[[Visit], dict[str, str]]) -> None:

@@ -10,15 +10,15 @@ from markupsafe import Markup
 from engines.events import Ready
 from stepscope.components import available, controls, replies, routing, share
 from stepscope.components.curve import Pin
-from stepscope.components.curve_panel import CurvePanel, Subject
+from stepscope.components.curve_panel import CurvePanel, CurveSubject
 from stepscope.components.live import LETTERS, ChatPane, ExpertMap
 from stepscope.components.markup import macros
 from stepscope.components.settings import NAMES, SettingsForm, ThinkSwitch
 from stepscope.components.sync import DATA, Drawn, Link, Panel, View, Visit
 from stepscope.components.turn import mark_parting
 from stepscope.features.compare import asking, opening, probes
-from stepscope.features.compare.chats import Chats, Pane, Round
-from stepscope.features.compare.machine import Machine
+from stepscope.features.compare.chats import CompareState, Pane, Round
+from stepscope.features.compare.machine import MachinePanel
 from stepscope.features.compare.strength import StrengthSlider
 from stepscope.features.compare.tools import ResultSwitch, ToolsSetting
 from stepscope.features.report import report
@@ -70,8 +70,8 @@ class _PaneControls:
         tab.on(self.remove.click, partial(tab.remove_pane, letter))
 
 
-class Compare(Panel[Chats]):
-    name, label, State = "compare", "Compare", Chats
+class Compare(Panel[CompareState]):
+    name, label, State = "compare", "Compare", CompareState
 
     def build(self) -> None:
         with gr.Row(elem_classes="stage") as stage:
@@ -83,7 +83,7 @@ class Compare(Panel[Chats]):
                 with gr.Column(elem_classes=["card", "drop-zone"], min_width=0):
                     self.curve = CurvePanel(self.service, self._subject)
                 with gr.Column(elem_classes="card", min_width=0):
-                    Machine(self.service, self._letters)
+                    MachinePanel(self.service, self._letters)
         self.stage = self.output(stage)
 
         self.on(self.retry.click, self.ask_again)
@@ -143,10 +143,10 @@ class Compare(Panel[Chats]):
         self.probes_box = self.output(gauges)
         self.dense = self.output(View(elem_classes="no-experts"))
 
-    def begin(self, state: Chats, link: Link) -> None:
+    def begin(self, state: CompareState, link: Link) -> None:
         replaced = state.visit.states.get(self.key)
         own_form = dict(state.form)
-        if isinstance(replaced, Chats):
+        if isinstance(replaced, CompareState):
             self._keep_if_used(replaced)
             state.kept, own_form = replaced.kept, replaced.form
         chosen = self._open_panes(state, link)
@@ -161,7 +161,7 @@ class Compare(Panel[Chats]):
         if "start" in link and "prompt" in link:
             self._write_proof(state, own_form)
 
-    def _open_panes(self, state: Chats, link: Link) -> dict[str, str]:
+    def _open_panes(self, state: CompareState, link: Link) -> dict[str, str]:
         """Open the link's panes, or else the usual ones. Return the link's checkpoints, by their pane's letter."""
         linked = controls.linked_models(self, state, link, "Compare")
         letters = [letter for letter in link.get("panes", [LETTERS])[0] if letter in LETTERS]
@@ -176,7 +176,7 @@ class Compare(Panel[Chats]):
         state.effects.clear()
         return chosen
 
-    def _follow_form(self, state: Chats, link: Link) -> None:
+    def _follow_form(self, state: CompareState, link: Link) -> None:
         self.settings.follow(state, link)
         self.think.follow(state, link)
         self.tools.follow(state, link)
@@ -189,7 +189,7 @@ class Compare(Panel[Chats]):
         if "prompt" in link:
             state.form["prompt"] = link["prompt"][0]
 
-    def _write_proof(self, state: Chats, own_form: Data) -> None:
+    def _write_proof(self, state: CompareState, own_form: Data) -> None:
         """Send the link's prompt at once. Its settings serve that round only, and then the visitor's come back."""
         try:
             self.go.start(state)
@@ -199,19 +199,19 @@ class Compare(Panel[Chats]):
         state.is_proof = True
         state.effects["focus"] = ".go"
 
-    def _keep_if_used(self, state: Chats) -> None:
+    def _keep_if_used(self, state: CompareState) -> None:
         """Keep the tab as it is, if the visitor would lose anything with it."""
         with state.lock:
             has_chat = state.has_messages and not state.is_proof
             if has_chat or self._question(state) != state.opened_with:
                 state.keep()
 
-    def _open_pane(self, state: Chats, letter: str, model: str) -> None:
+    def _open_pane(self, state: CompareState, letter: str, model: str) -> None:
         state.form |= {f"{letter}.model": model, f"{letter}.own": False, f"{letter}.exaggerate": 0}
         state.form[f"{letter}.strength"] = 1
         state.panes = dict(sorted((state.panes | {letter: Pane(letter, self.service.entry(model))}).items()))
 
-    def reconcile(self, state: Chats) -> None:
+    def reconcile(self, state: CompareState) -> None:
         for letter, pane in state.panes.items():
             entry = self.panes[letter].strength.chosen(state, pane.entry)
             if entry.id != pane.entry.id:
@@ -221,19 +221,19 @@ class Compare(Panel[Chats]):
         if not state.rounds:
             controls.suggest_prompt(state, self._examples(state))
 
-    def _examples(self, state: Chats) -> list[str]:
+    def _examples(self, state: CompareState) -> list[str]:
         return available.examples_for(state.entries)
 
-    def _form_of(self, state: Chats, letter: str) -> SettingsForm:
+    def _form_of(self, state: CompareState, letter: str) -> SettingsForm:
         return self.panes[letter].settings if state.form[f"{letter}.own"] else self.settings
 
-    def _exaggeration(self, state: Chats, letter: str) -> Data:
+    def _exaggeration(self, state: CompareState, letter: str) -> Data:
         """Return the settings that exaggerate what this pane has learnt since the first one."""
         since, factor = next(iter(state.panes.values())).entry.id, state.form[f"{letter}.exaggerate"] or 0
         is_on = factor > 0 and since != state.panes[letter].entry.id
         return {"exaggerate": min(factor, MOST_EXAGGERATED), "since": since} if is_on else {}
 
-    def _question(self, state: Chats) -> Data:
+    def _question(self, state: CompareState) -> Data:
         """Gather all in the form that decides the next replies."""
         question = self.think.linked(state)
         question["prompt"] = state.form["prompt"].splitlines()  # a browser changes line ends
@@ -243,22 +243,24 @@ class Compare(Panel[Chats]):
             question[letter] = pane.entry.id, settings, self._exaggeration(state, letter)
         return question
 
-    def _subject(self, visit: Visit) -> Subject:
+    def _subject(self, visit: Visit) -> CurveSubject:
         panes = list(self.state(visit).panes.values())
         listed_id = self.service.catalog.listed_id  # a strength is pinned at its checkpoint
         pins = tuple(Pin(listed_id(pane.entry), pane.letter, f"var(--pane-{pane.letter})") for pane in panes)
-        return Subject(tuple(pane.entry.run for pane in panes), pins + self._opening(self.state(visit)).pins)
+        return CurveSubject(
+            tuple(pane.entry.run for pane in panes), pins + self._opening(self.state(visit)).pins
+        )
 
     def _letters(self, visit: Visit) -> dict[str, str]:
         """Give the letter of each checkpoint's first pane."""
         return {pane.entry.id: pane.letter for pane in reversed(self.state(visit).panes.values())}
 
-    def _opening(self, state: Chats) -> opening.Opening:
+    def _opening(self, state: CompareState) -> opening.Opening:
         return opening.Opening.of(self.service, state.entries)
 
     # What a visitor can do.
 
-    def send(self, state: Chats) -> None:
+    def send(self, state: CompareState) -> None:
         """Send the message in the box. Whatever a link brought is written first, as it was asked."""
         prompt, unwritten = state.form["prompt"], state.unwritten()
         if unwritten and (not prompt.strip() or self._question(state) == state.opened_with):
@@ -275,7 +277,7 @@ class Compare(Panel[Chats]):
         if any(pane.entry.kind == "chat" for pane in state.panes.values()):
             state.form |= {"prompt": "", "as_result": False}
 
-    def _round(self, state: Chats, prompt: str, number: int, is_result: bool) -> Round:
+    def _round(self, state: CompareState, prompt: str, number: int, is_result: bool) -> Round:
         seed, asked = new_seed(), []
         for letter, pane in state.panes.items():
             settings, system = self._form_of(state, letter).read(state)
@@ -294,10 +296,10 @@ class Compare(Panel[Chats]):
             asked.append((pane, request))
         return asked
 
-    def _can_retry(self, state: Chats) -> bool:
+    def _can_retry(self, state: CompareState) -> bool:
         return bool(state.turns) and not state.is_busy and not state.unwritten()
 
-    def ask_again(self, state: Chats) -> None:
+    def ask_again(self, state: CompareState) -> None:
         if self._can_retry(state):
             for letter in state.panes:
                 self._form_of(state, letter).write(state, {"seed": ""})  # Retry promises new luck
@@ -305,10 +307,10 @@ class Compare(Panel[Chats]):
             last, is_result = turns[0], any(turn.answers_result for turn in turns)
             asking.ask(self.service, state, [], self._round(state, last.prompt, last.number, is_result))
 
-    def cancel(self, state: Chats, data: Data) -> None:
+    def cancel(self, state: CompareState, data: Data) -> None:
         state.panes[data["pane"]].stop()
 
-    def clear_chats(self, state: Chats) -> None:
+    def clear_chats(self, state: CompareState) -> None:
         state.stop()
         if state.has_messages:
             state.keep()
@@ -318,17 +320,17 @@ class Compare(Panel[Chats]):
         state.opened_with = self._question(state)
         state.effects |= {"focus": ".prompt textarea", "say": "The panes are empty. Their chat is kept."}
 
-    def bring_back(self, state: Chats, data: Data) -> None:
+    def bring_back(self, state: CompareState, data: Data) -> None:
         wanted = {kept.key: kept for kept in state.kept}[data["kept"]]
         self.discard(state, data)
         self._keep_if_used(state)
         state.bring_back(wanted)
         state.effects |= {"focus": ".prompt textarea", "say": "Your chat and its settings are back."}
 
-    def discard(self, state: Chats, data: Data) -> None:
+    def discard(self, state: CompareState, data: Data) -> None:
         state.kept = [kept for kept in state.kept if kept.key != data["kept"]]
 
-    def add_pane(self, state: Chats) -> None:
+    def add_pane(self, state: CompareState) -> None:
         """Add the latest checkpoint of the first pane's run that is not on screen, or else any that is not."""
         free = [letter for letter in LETTERS if letter not in state.panes]
         if not free:
@@ -339,17 +341,17 @@ class Compare(Panel[Chats]):
         self._open_pane(state, free[0], [*same_run, *unused, *shown][0].id)
         state.effects["focus"] = f".letter-{free[0]} .load"
 
-    def remove_pane(self, letter: str, state: Chats) -> None:
+    def remove_pane(self, letter: str, state: CompareState) -> None:
         if len(state.panes) > 2 and letter in state.panes:
             state.panes[letter].stop()
             if state.panes[letter].has_messages:
                 state.keep()
             state.panes = {other: pane for other, pane in state.panes.items() if other != letter}
 
-    def open_findings(self, state: Chats, data: Data) -> None:
+    def open_findings(self, state: CompareState, data: Data) -> None:
         state.visit.show("findings", {"run": [data["run"]]})
 
-    def open_ready_panes(self, state: Chats, _: Data) -> None:
+    def open_ready_panes(self, state: CompareState, _: Data) -> None:
         """Put checkpoints that need no download in the panes. Each pane keeps its chat with the one that it had."""
         ready = opening.ready_panes(self.service, state.entries)
         for letter, model in zip(state.panes, ready, strict=False):
@@ -360,38 +362,38 @@ class Compare(Panel[Chats]):
             state.form["prompt"] = self._examples(state)[0]
         state.effects["focus"] = ".go"
 
-    def copy_settings(self, letter: str, state: Chats) -> None:
+    def copy_settings(self, letter: str, state: CompareState) -> None:
         if state.form[f"{letter}.own"]:
             self.panes[letter].settings.write(state, self.settings.values(state))
 
-    def pick(self, state: Chats, data: Data) -> None:
+    def pick(self, state: CompareState, data: Data) -> None:
         """Give the checkpoint that was clicked on the curve to the pane that was last touched."""
         letter = data.get("pane") if data.get("pane") in state.panes else list(state.panes)[-1]
         entry = self.service.entry(str(data["value"]))
         state.form[f"{letter}.model"] = entry.id
         state.say(f"Pane {letter} now has {entry.label}.")
 
-    def fork(self, state: Chats, data: Data) -> None:
+    def fork(self, state: CompareState, data: Data) -> None:
         state.is_proof = False
         for pane in state.panes.values():
             replies.fork(state, pane.turns, data)
 
-    def branch(self, state: Chats, data: Data) -> None:
+    def branch(self, state: CompareState, data: Data) -> None:
         for pane in state.panes.values():
             replies.switch(state, pane.turns, data)
 
-    def point(self, state: Chats, data: Data) -> None:
+    def point(self, state: CompareState, data: Data) -> None:
         turn = next((turn for turn in state.turns if turn.id == data.get("reply")), None)
         state.pointed = None if data["index"] is None else (turn, max(0, int(data["index"])))
 
-    def diff(self, state: Chats, data: Data) -> None:
+    def diff(self, state: CompareState, data: Data) -> None:
         for turn in state.turns:
             if turn.id == data["reply"]:
                 state.visit.show("diff", state.as_diff(turn) | {"start": ["1"]})
 
     # What they see.
 
-    def link(self, state: Chats) -> str:
+    def link(self, state: CompareState) -> str:
         """Write the tab's link. Replies on screen go by the requests behind them, whatever the form says now."""
         asked = state.requests()
         forms = [
@@ -410,11 +412,11 @@ class Compare(Panel[Chats]):
         ]
         return share.encode([*values, *self.think.linked(state).items()], asked)
 
-    def report(self, state: Chats) -> str:
+    def report(self, state: CompareState) -> str:
         rounds = [[report.Card(pane.letter, [turn]) for pane, turn in one] for one in state.by_round()]
         return report.render(self.service, "compare", rounds, self.curve.extras(state.visit))
 
-    def draw(self, state: Chats) -> Drawn:
+    def draw(self, state: CompareState) -> Drawn:
         drawn = self.go.draw(state) | self.examples.draw(state) | self.lens.draw(state)
         drawn |= self.think.draw(pane.entry for pane in state.panes.values())
         drawn |= self.tools.draw(state) | self.as_result.draw(state)
@@ -439,13 +441,13 @@ class Compare(Panel[Chats]):
             self.token: gr.update(maximum=max(longest - 1, 1), value=max(at, 0), interactive=longest > 1),
         }
 
-    def _draw_headline(self, state: Chats) -> Markup:
+    def _draw_headline(self, state: CompareState) -> Markup:
         ready = opening.ready_panes(self.service, state.entries)
         labels = {run.id: run.label for run in self.service.registry.runs}
         instead = labels[self.service.entry(ready[0]).run] if ready else ""
         return self._opening(state).headline(self.has_sibling("findings"), instead)
 
-    def _draw_panes(self, state: Chats) -> Drawn:
+    def _draw_panes(self, state: CompareState) -> Drawn:
         service, residents = self.service, status.states(self.service)
         named = [state.form[f"{letter}.model"] for letter in state.panes]
         choices = available.checkpoint_choices(service, named)
@@ -485,7 +487,7 @@ class Compare(Panel[Chats]):
             pane.probes = (resident.probes or resident.gauges.get("probes", {})) if resident else {}
         return drawn
 
-    def dependencies(self, state: Chats) -> object:
+    def dependencies(self, state: CompareState) -> object:
         """Add other visitors' tokens, which show in the maps and the gauges too."""
         watched = [
             r for r in self.service.pool.visible() if (r.facts and r.facts.experts) or r.probes or r.gauges
@@ -493,17 +495,17 @@ class Compare(Panel[Chats]):
         in_use = [(r.last_used, bool(r.gauges)) for r in watched]
         return super().dependencies(state), in_use, self._opening(state)
 
-    def _probe_lines(self, state: Chats) -> list[probes.Line]:
+    def _probe_lines(self, state: CompareState) -> list[probes.ProbeLine]:
         lines = []
         for pane in state.panes.values():
             turn, _ = state.looked_at(pane)
             tokens = [token for token in turn.tokens if token.probes] if turn else []
             resting = tokens[-1].probes if tokens else pane.probes
             if resting:
-                lines.append(probes.Line(pane.letter, tokens, resting))
+                lines.append(probes.ProbeLine(pane.letter, tokens, resting))
         return lines
 
-    def draw_live(self, state: Chats) -> Drawn:
+    def draw_live(self, state: CompareState) -> Drawn:
         for one in state.by_round():
             mark_parting([turn for _, turn in one])
         lines, maps = self._probe_lines(state), []
@@ -528,7 +530,7 @@ class Compare(Panel[Chats]):
         gauges = probes.draw(lines, state.pointed and state.pointed[1]) if lines else ""
         return drawn | {self.experts: Markup().join(maps), self.probes: gauges}
 
-    def _stored(self, state: Chats, pane: Pane) -> Markup:
+    def _stored(self, state: CompareState, pane: Pane) -> Markup:
         """Draw the pane's stored replies, until the visitor has asked for any of their own."""
         if state.has_messages or self._exaggeration(state, pane.letter):
             return Markup()
@@ -546,7 +548,7 @@ class Compare(Panel[Chats]):
         return f"{hint} It will be downloaded first{size}."
 
 
-def _is_last_message(state: Chats, last: Round, prompt: str) -> bool:
+def _is_last_message(state: CompareState, last: Round, prompt: str) -> bool:
     _, asked = last[0]
     return asked.number == state.rounds and asked.prompt.splitlines() == prompt.splitlines()
 

@@ -17,7 +17,7 @@ EXCERPT = 24  # characters before the token that is pointed at
 
 
 @dataclass(frozen=True)
-class Line:
+class ProbeLine:
     letter: str
     tokens: Sequence[Token]  # those that carried readings
     resting: Mapping[str, Any]  # what to show while no token is pointed at
@@ -42,7 +42,7 @@ def _is_number(value: Any) -> TypeGuard[float]:
     return isinstance(value, int | float) and math.isfinite(value)
 
 
-def _plot(name: str, lines: Sequence[Line], span: int, at: int | None) -> dict[str, Any]:
+def _plot(name: str, lines: Sequence[ProbeLine], span: int, at: int | None) -> dict[str, Any]:
     series = {
         line.letter: [(t.probes or {}).get(name) for t in line.tokens]
         for line in lines
@@ -61,7 +61,7 @@ def _plot(name: str, lines: Sequence[Line], span: int, at: int | None) -> dict[s
                 steps.append(f"{start}{y:.1f}H{WIDTH * (index + 1) / span:.1f}")
         return "".join(steps)
 
-    def reading(line: Line) -> str:
+    def reading(line: ProbeLine) -> str:
         values = series[line.letter]
         if at is None:
             return shown(line.resting[name])
@@ -77,7 +77,7 @@ def _plot(name: str, lines: Sequence[Line], span: int, at: int | None) -> dict[s
     }
 
 
-def draw(lines: Sequence[Line], at: int | None) -> Markup:
+def draw(lines: Sequence[ProbeLine], at: int | None) -> Markup:
     longest = max(len(line.tokens) for line in lines)
     at = None if at is None or not longest else max(0, min(at, longest - 1))
     span = FEWEST * 2 ** max(0, math.ceil(math.log2(max(longest, 1) / FEWEST)))

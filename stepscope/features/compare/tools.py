@@ -12,7 +12,7 @@ from engines.tools.spelling import MAX_TOOLS, as_text, functions_in
 from stepscope.catalog.registry.schema import Entry
 from stepscope.components import controls
 from stepscope.components.sync import Drawn, Link, Panel
-from stepscope.features.compare.chats import Chats
+from stepscope.features.compare.chats import CompareState
 from stepscope.service.requests import checked_tools, own_tools
 from stepscope.suites import suite_of
 
@@ -41,7 +41,7 @@ def usual_tools(entry: Entry) -> str:
 class ToolsSetting:
     """The box in which a visitor gives the chats tools of their own."""
 
-    def __init__(self, panel: Panel[Chats]) -> None:
+    def __init__(self, panel: Panel[CompareState]) -> None:
         with gr.Column(min_width=0, elem_classes="tools-setting") as column:
             box = gr.Textbox(
                 "",
@@ -56,22 +56,22 @@ class ToolsSetting:
         self._column = panel.output(column)
         panel.on(self._fill.click, self._fill_in)
 
-    def _fill_in(self, state: Chats) -> None:
+    def _fill_in(self, state: CompareState) -> None:
         if not state.form["tools"].strip():
             usual = self._usual(state)
             state.form["tools"] = json.dumps(
                 json.loads(usual) if usual else EXAMPLE, ensure_ascii=False, indent=2
             )
 
-    def _usual(self, state: Chats) -> str:
+    def _usual(self, state: CompareState) -> str:
         """Give the tools of the last pane that has any. Every pane gets them, or they could not be compared."""
         return next(filter(None, (usual_tools(pane.entry) for pane in reversed(state.panes.values()))), "")
 
-    def follow(self, state: Chats, link: Link) -> None:
+    def follow(self, state: CompareState, link: Link) -> None:
         if "tools" in link:
             state.form["tools"] = link["tools"][0]
 
-    def read(self, state: Chats, entry: Entry) -> dict[str, Any]:
+    def read(self, state: CompareState, entry: Entry) -> dict[str, Any]:
         """Give the setting for `make_ask`."""
         if entry.kind != "chat":
             return {}
@@ -81,7 +81,7 @@ class ToolsSetting:
         usual = usual_tools(entry) or self._usual(state)
         return {"tools": usual} if usual else {}
 
-    def draw(self, state: Chats) -> Drawn:
+    def draw(self, state: CompareState) -> Drawn:
         names = list(functions_in(self._usual(state)))
         return {
             self._column: gr.update(visible=any(pane.entry.kind == "chat" for pane in state.panes.values())),
@@ -100,16 +100,16 @@ def _own(names: Sequence[str]) -> str:
 class ResultSwitch:
     """Sends the next message as the result of the calls on screen. It shows only while there are some."""
 
-    def __init__(self, panel: Panel[Chats]) -> None:
+    def __init__(self, panel: Panel[CompareState]) -> None:
         box = gr.Checkbox(False, label="Send as the tool's result", container=False, visible=False)
         self._box = panel.field("as_result", box)
 
-    def is_on(self, state: Chats) -> bool:
+    def is_on(self, state: CompareState) -> bool:
         return bool(state.form["as_result"]) and _has_open_calls(state)
 
-    def draw(self, state: Chats) -> Drawn:
+    def draw(self, state: CompareState) -> Drawn:
         return {self._box: gr.update(visible=_has_open_calls(state))}
 
 
-def _has_open_calls(state: Chats) -> bool:
+def _has_open_calls(state: CompareState) -> bool:
     return any(pane.turns and pane.turns[-1].calls for pane in state.panes.values())

@@ -33,7 +33,7 @@ class Compared:
 
 
 @dataclass(frozen=True)
-class Diff:
+class DiffPlan:
     """What to ask of each checkpoint. Its stream has a channel for each checkpoint, which ends with Done or Failed."""
 
     entries: list[Entry]
@@ -48,7 +48,7 @@ def plan(
     *,
     spaced: bool = False,
     tools: str | None = None,
-) -> Diff:
+) -> DiffPlan:
     """Check what was asked, and make each checkpoint's request.
 
     With a prompt, or a list of messages, the text is the answer. Without a text, a conversation's last turn is.
@@ -88,7 +88,7 @@ def plan(
         gap = " " if needs_space and entry.kind == "completer" else ""
         return Score(gap + text, after, alternatives=1, calls=calls)
 
-    return Diff(entries, [request(entry) for entry in entries])
+    return DiffPlan(entries, [request(entry) for entry in entries])
 
 
 def _calls_spelt_in(text: str) -> tuple[ToolCall, ...]:
@@ -99,7 +99,7 @@ def _calls_spelt_in(text: str) -> tuple[ToolCall, ...]:
     return ()
 
 
-def start(service: Service, diff: Diff, visitor: str = "") -> Stream:
+def start(service: Service, diff: DiffPlan, visitor: str = "") -> Stream:
     def work(sweep: Sweep) -> None:
         with scratch_folder() as folder:
             answers, notes = _score_all(sweep, diff, folder / "reference")
@@ -115,7 +115,7 @@ def _too_large(kept: Path) -> bool:
     return False
 
 
-def _score_all(sweep: Sweep, diff: Diff, kept: Path) -> tuple[list[Answer], list[str]]:
+def _score_all(sweep: Sweep, diff: DiffPlan, kept: Path) -> tuple[list[Answer], list[str]]:
     """Score the text on each. The first to succeed is the reference, and leaves its distributions in `kept`."""
     answers: list[Answer] = []
     notes: list[str] = []
@@ -139,7 +139,7 @@ def _score_all(sweep: Sweep, diff: Diff, kept: Path) -> tuple[list[Answer], list
     return answers, notes
 
 
-def _score(sweep: Sweep, diff: Diff, channel: int, request: Score) -> Answer:
+def _score(sweep: Sweep, diff: DiffPlan, channel: int, request: Score) -> Answer:
     answer = Answer(diff.entries[channel].id)
 
     def hear(event: Event) -> None:
@@ -153,7 +153,7 @@ def _score(sweep: Sweep, diff: Diff, channel: int, request: Score) -> Answer:
     return answer
 
 
-def _result(diff: Diff, answers: list[Answer], notes: list[str]) -> dict[str, Any]:
+def _result(diff: DiffPlan, answers: list[Answer], notes: list[str]) -> dict[str, Any]:
     pairs = list(zip(diff.entries, answers, strict=True))
     measured = [(entry, answer) for entry, answer in pairs if answer.scored]
     scores = [answer.scored for answer in answers if answer.scored]

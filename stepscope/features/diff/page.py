@@ -17,9 +17,9 @@ from stepscope.components.live import TokenHeatMap
 from stepscope.components.markup import macros
 from stepscope.components.surroundings import Surroundings
 from stepscope.components.sync import Drawn, Job, Link, Panel, State, View, Visit
-from stepscope.features.compare.chats import Chats
+from stepscope.features.compare.chats import CompareState
 from stepscope.features.diff import diff, weight_diff
-from stepscope.features.diff.results import Result, moved_by, show, weights_table
+from stepscope.features.diff.results import DiffResult, moved_by, show, weights_table
 from stepscope.features.evaluate import run_suite
 from stepscope.features.experts.approval import approve
 from stepscope.service.scratch import remove_old_scratch
@@ -66,10 +66,10 @@ def _asked(form: Data) -> Data:
     }
 
 
-class Reading(State):
+class DiffState(State):
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
-        self.result: Result | None = None
+        self.result: DiffResult | None = None
         self.asked: Data = {}  # the form that it came from
         self.doing: tuple[str, Progress | None] = ("", None)
         self.moved: Data | str = ""  # the weights' movement, or why there is none yet
@@ -86,8 +86,8 @@ class Reading(State):
         return 400 * len(self.result.spans) * len(self.result.results) if self.result else 0
 
 
-class Diff(Panel[Reading]):
-    name, label, State = "diff", "Diff", Reading
+class Diff(Panel[DiffState]):
+    name, label, State = "diff", "Diff", DiffState
     purpose = "See which words it learnt, and when"
 
     def build(self) -> None:
@@ -150,10 +150,10 @@ class Diff(Panel[Reading]):
             cancel=lambda state, _: state.stop(),
         )
 
-    def _turn_page(self, state: Reading, data: Data) -> None:
+    def _turn_page(self, state: DiffState, data: Data) -> None:
         state.page = max(0, int(data["start"]))
 
-    def _file(self, state: Reading) -> bytes:
+    def _file(self, state: DiffState) -> bytes:
         """Write the result as `/score` gives it, with the words that it is about and the weights' movement."""
         result = self._current(state)
         if result is None:
@@ -163,7 +163,7 @@ class Diff(Panel[Reading]):
         weights = state.moved if isinstance(state.moved, dict) else None
         return json.dumps(result.json | asked | {"earlier": earlier, "weights": weights}).encode()
 
-    def begin(self, state: Reading, link: Link) -> None:
+    def begin(self, state: DiffState, link: Link) -> None:
         """Open on the two ends of the first pane's stage of training, if they are at hand."""
         service = self.service
         opening = [service.entry(model) for model in service.registry.selection] or service.entries[:2]
@@ -205,7 +205,7 @@ class Diff(Panel[Reading]):
         spaced = (near[int(len(near) * (n / BETWEEN) ** 2)] for n in range(BETWEEN))
         return list(dict.fromkeys(spaced)) if len(near) > BETWEEN else near
 
-    def _examples(self, state: Reading) -> dict[str, Data]:
+    def _examples(self, state: DiffState) -> dict[str, Data]:
         offered = available.by_id(self.service)
         on_demo = all(entry.run == "demo" for entry in self._entries(state))
         links = {
@@ -223,13 +223,13 @@ class Diff(Panel[Reading]):
                 if item.expected
             } or links
         chats = state.visit.states.get("compare")
-        if isinstance(chats, Chats):
+        if isinstance(chats, CompareState):
             for pane in chats.panes.values():
                 if pane.turns and pane.turns[-1].text:
                     links[f"Pane {pane.letter}’s reply"] = chats.as_diff(pane.turns[-1])
         return {name: self._form(link) for name, link in links.items()}
 
-    def _entries(self, state: Reading) -> list[Entry]:
+    def _entries(self, state: DiffState) -> list[Entry]:
         """List the checkpoints from Before to After. One that its trainer has deleted is left out."""
         form, ranks, listed = state.form, self.service.catalog.ranks(), available.by_id(self.service)
         trained = sorted(listed.values(), key=lambda entry: ranks.get(entry.id, 0))
@@ -241,7 +241,7 @@ class Diff(Panel[Reading]):
         models.sort(key=lambda model: order.get(model, 0), reverse=backwards)
         return [offered[model] for model in models if model in offered]
 
-    def reconcile(self, state: Reading) -> None:
+    def reconcile(self, state: DiffState) -> None:
         form = state.form
         if (form["before"], form["after"]) != form["ends"]:
             form["others"] = self._between(form["before"], form["after"])
@@ -253,7 +253,7 @@ class Diff(Panel[Reading]):
     def _question(self, form: Data) -> tuple[Any, ...]:
         return form["ends"], sorted(form["others"]), _asked(form)
 
-    def measure(self, state: Reading) -> None:
+    def measure(self, state: DiffState) -> None:
         self.reconcile(state)
         service, form, entries = self.service, dict(state.form), self._entries(state)
         prompt = controls.typed(form["prompt"], "a prompt") if form["mode"] == ANSWER else ""
@@ -291,7 +291,7 @@ class Diff(Panel[Reading]):
             if not results:
                 job.check()
                 raise UserError(problems[0])
-            result = Result(results[0], prompt)
+            result = DiffResult(results[0], prompt)
             with state.lock:
                 state.result, state.asked, state.page, state.moved = result, form, 0, "Reading the weights…"
                 state.say(show.verdict(result).striptags())
@@ -302,13 +302,13 @@ class Diff(Panel[Reading]):
         state.effects["reveal"] = ".waiting"
         state.start(work)
 
-    def _weigh(self, state: Reading, job: Job, result: Result) -> None:
+    def _weigh(self, state: DiffState, job: Job, result: DiffResult) -> None:
         """Measure how far the weights moved. That reads the files, and loads no model."""
 
         def hear(_: int, event: Any) -> None:
             if state.result is not result or isinstance(state.moved, dict):
                 return
-            if isinstance(event, weight_diff.Reading):
+            if isinstance(event, weight_diff.WeightProgress):
                 state.moved = f"Reading the weights… {100 * event.share:.0f}%"
             elif isinstance(event, weight_diff.Moved | Failed):
                 state.moved = event.message if isinstance(event, Failed) else event.result
@@ -321,21 +321,21 @@ class Diff(Panel[Reading]):
         except UserError as error:
             hear(0, Failed.of(error))
 
-    def link(self, state: Reading) -> str:
+    def link(self, state: DiffState) -> str:
         models = [("model", entry.id) for entry in self._entries(state)]
         return share.encode([*models, *_asked(state.form).items()])
 
-    def _current(self, state: Reading) -> Result | None:
+    def _current(self, state: DiffState) -> DiffResult | None:
         """Give the result, if it is for the form as it stands. Results never stand under other inputs."""
         if state.result and not state.is_busy and self._question(state.asked) == self._question(state.form):
             return state.result
         return None
 
-    def dependencies(self, state: Reading) -> object:
+    def dependencies(self, state: DiffState) -> object:
         chats = state.visit.states.get("compare")
         return super().dependencies(state), self.downloads.found, chats and chats.version
 
-    def _other_choices(self, state: Reading) -> available.Choices:
+    def _other_choices(self, state: DiffState) -> available.Choices:
         """List every checkpoint but the two ends, with those of the chosen runs first."""
         chosen, chosen_runs = _chosen(state.form), {entry.run for entry in self._entries(state)}
         named = available.names(self.service, chosen)
@@ -349,7 +349,7 @@ class Diff(Panel[Reading]):
                     )
         return choices
 
-    def draw(self, state: Reading) -> Drawn:
+    def draw(self, state: DiffState) -> Drawn:
         service, entries, result = self.service, self._entries(state), self._current(state)
         is_answer = state.form["mode"] == ANSWER
         count = self.downloads.note(entries)
@@ -388,7 +388,7 @@ class Diff(Panel[Reading]):
             self.layers: layers,
         }
 
-    def draw_live(self, state: Reading) -> Drawn:
+    def draw_live(self, state: DiffState) -> Drawn:
         waiting = macros("parts.html").waiting
         invitation = (
             "Press Measure, or pick an example. The text will come back coloured by what training changed."

@@ -57,7 +57,7 @@ def _divergence(kl: float) -> str:
     return f"{kl:.1e}" if 0 < kl < 0.001 else f"{kl:.3f}"
 
 
-class Result:
+class DiffResult:
     def __init__(self, result: Json, prompt: str) -> None:
         self.json, self.is_answer, self.id = result, bool(prompt), register(self)
         self.results, self.spans, self.opening = result["results"], result["spans"], result["opening"]

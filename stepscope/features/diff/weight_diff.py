@@ -112,7 +112,7 @@ def movement(before: Weights, after: Weights, on_progress: Callable[[float], Non
 
 
 @dataclass(frozen=True)
-class Reading:
+class WeightProgress:
     share: float
 
 
@@ -180,7 +180,7 @@ def _measure(sweep: Sweep, before: Weights, after: Weights) -> dict[str, Any]:
         sweep.check()
         if time.monotonic() - told > 0.2:
             told = time.monotonic()
-            sweep.put(0, Reading(share))
+            sweep.put(0, WeightProgress(share))
 
     while not _reading.acquire(timeout=TICK):
         sweep.check()

@@ -6,8 +6,8 @@ from itertools import combinations
 from typing import Any
 
 from stepscope.features.evaluate import significance
-from stepscope.features.evaluate.counts import Change, Counts, is_evidence
-from stepscope.features.evaluate.evaluation import Checkpoint, Evaluation
+from stepscope.features.evaluate.counts import Counts, ScoreChange, is_evidence
+from stepscope.features.evaluate.evaluation import EvaluatedCheckpoint, Evaluation
 from stepscope.features.evaluate.metrics import LONG_BITS, Metric
 from stepscope.features.evaluate.result import Result
 from stepscope.suites.difference import differing
@@ -17,10 +17,10 @@ UNCLEAR = "no clear difference"
 ROUNDING = 1e-3  # a figure moves this much when requests share a batch, which is never a verdict
 
 Json = dict[str, Any]
-Pair = tuple[Checkpoint, Checkpoint]  # before and after
+Pair = tuple[EvaluatedCheckpoint, EvaluatedCheckpoint]  # before and after
 
 
-def _direction(metric: Metric, change: Change) -> str | None:
+def _direction(metric: Metric, change: ScoreChange) -> str | None:
     """Say which way a change goes, if its own interval leaves no doubt."""
     low, high, value = change.interval.low, change.interval.high, change.interval.value
     if low is None or high is None or (low <= ROUNDING and high >= -ROUNDING):
@@ -30,7 +30,7 @@ def _direction(metric: Metric, change: Change) -> str | None:
     return "worse" if metric.worsening(value) > 0 else "better"
 
 
-def _judged(metric: Metric, change: Change, level: float) -> Json:
+def _judged(metric: Metric, change: ScoreChange, level: float) -> Json:
     """Describe a change. One that stands out alone, but not among all that were tested, only `leans`."""
     direction, is_clear = _direction(metric, change), change.test.p <= level
     return {
@@ -59,7 +59,7 @@ def compare(
     """
     counts, metrics = Counts(evaluation), evaluation.metrics
     categories = ("", *evaluation.suite.categories)
-    families: defaultdict[str, dict[tuple[int, str, str], Change]] = defaultdict(dict)
+    families: defaultdict[str, dict[tuple[int, str, str], ScoreChange]] = defaultdict(dict)
     for place, (before, after) in enumerate(pairs):
         for category in categories:
             for metric in metrics:
@@ -70,7 +70,7 @@ def compare(
                 if change:
                     families[family][place, category, metric.name] = change
 
-    found: dict[tuple[int, str, str], tuple[Change, float]] = {}
+    found: dict[tuple[int, str, str], tuple[ScoreChange, float]] = {}
     for changes in families.values():
         levels = significance.levels((change.test for change in changes.values()), 1 - confidence)
         found |= {where: (change, levels[change.test]) for where, change in changes.items()}
@@ -100,7 +100,7 @@ def _is_missing(metric: Metric, result: Result) -> bool:
     return bool(metric.part) and result.scores[metric.name].given is None
 
 
-def _worse(evaluation: Evaluation, before: Checkpoint, after: Checkpoint) -> list[Json]:
+def _worse(evaluation: Evaluation, before: EvaluatedCheckpoint, after: EvaluatedCheckpoint) -> list[Json]:
     """List the items that got worse: lost answers first, and then by the size of the slip."""
     metrics = [metric for metric in evaluation.metrics if metric.decides and metric.name != LONG_BITS]
     found = []
@@ -148,7 +148,7 @@ def drops(evaluation: Evaluation) -> list[Json]:
     }
     levels = significance.levels(tests.values(), 1 - CONFIDENCE)
 
-    def fall(metric: Metric, before: Checkpoint, after: Checkpoint) -> Json | None:
+    def fall(metric: Metric, before: EvaluatedCheckpoint, after: EvaluatedCheckpoint) -> Json | None:
         test = tests[metric.name, before, after]
         change = counts.change(metric, before, after, "", CONFIDENCE) if test.p <= levels[test] else None
         if not change or _direction(metric, change) != "worse":
@@ -160,7 +160,7 @@ def drops(evaluation: Evaluation) -> list[Json]:
     for metric in metrics:
         values = {checkpoint: counts.value(metric, checkpoint) for checkpoint in complete}
         costs = {one: metric.worsening(value) for one, value in values.items() if value is not None}
-        earlier: list[Checkpoint] = []  # since the last fall
+        earlier: list[EvaluatedCheckpoint] = []  # since the last fall
         for after in costs:
             baselines = [earlier[-1], min(earlier, key=costs.__getitem__)] if earlier else []
             for before in baselines:

@@ -7,7 +7,7 @@ import numpy as np
 
 from stepscope.features.evaluate import bootstrap
 from stepscope.features.evaluate.bootstrap import Interval
-from stepscope.features.evaluate.evaluation import Checkpoint, Evaluation
+from stepscope.features.evaluate.evaluation import EvaluatedCheckpoint, Evaluation
 from stepscope.features.evaluate.metrics import BITS, Metric
 from stepscope.features.evaluate.significance import PairedTest, paired_test
 
@@ -15,13 +15,13 @@ UNTESTED = PairedTest(1.0, 1.0)
 
 
 @dataclass(frozen=True)
-class Change:
+class ScoreChange:
     interval: Interval
     test: PairedTest
     is_judged: bool
 
 
-def is_evidence(metric: Metric, key: str, *checkpoints: Checkpoint) -> bool:
+def is_evidence(metric: Metric, key: str, *checkpoints: EvaluatedCheckpoint) -> bool:
     """Say whether an item's figure can show a change. A chat model's bits for a short answer measure its style."""
     if metric.name != BITS or not checkpoints[0].results[key].is_short:
         return True
@@ -37,14 +37,14 @@ class Counts:
 
     def __init__(self, evaluation: Evaluation) -> None:
         self._keys = list(evaluation.items)
-        self._arrays: dict[tuple[str, Checkpoint], np.ndarray] = {}
+        self._arrays: dict[tuple[str, EvaluatedCheckpoint], np.ndarray] = {}
         by_category = {
             category: evaluation.keys_in(category) for category in ("", *evaluation.suite.categories)
         }
         place = {key: at for at, key in enumerate(self._keys)}
         self._places = {name: np.array([place[key] for key in keys]) for name, keys in by_category.items()}
 
-    def _array(self, metric: Metric, checkpoint: Checkpoint) -> np.ndarray:
+    def _array(self, metric: Metric, checkpoint: EvaluatedCheckpoint) -> np.ndarray:
         """Give (items, 3): each item's part and whole, which are NaN where it has none, and 1 if it is undecided."""
         if (metric.name, checkpoint) not in self._arrays:
             results = [checkpoint.results[key] for key in self._keys]
@@ -53,26 +53,28 @@ class Counts:
             self._arrays[metric.name, checkpoint] = array
         return self._arrays[metric.name, checkpoint]
 
-    def _rows(self, metric: Metric, category: str, *checkpoints: Checkpoint) -> list[np.ndarray]:
+    def _rows(self, metric: Metric, category: str, *checkpoints: EvaluatedCheckpoint) -> list[np.ndarray]:
         """Give each checkpoint's parts and wholes of the items that all of them have a figure for."""
         arrays = [self._array(metric, one)[self._places[category], :2] for one in checkpoints]
         shared = ~np.any([np.isnan(array[:, 0]) for array in arrays], axis=0)
         return [array[shared] for array in arrays]
 
-    def totals(self, metric: Metric, checkpoint: Checkpoint, category: str = "") -> tuple[float, float]:
+    def totals(
+        self, metric: Metric, checkpoint: EvaluatedCheckpoint, category: str = ""
+    ) -> tuple[float, float]:
         (rows,) = self._rows(metric, category, checkpoint)
         part, whole = rows.sum(axis=0)
         return float(part), float(whole)
 
-    def value(self, metric: Metric, checkpoint: Checkpoint, category: str = "") -> float | None:
+    def value(self, metric: Metric, checkpoint: EvaluatedCheckpoint, category: str = "") -> float | None:
         part, whole = self.totals(metric, checkpoint, category)
         return part / whole if whole else None
 
-    def undecided(self, metric: Metric, checkpoint: Checkpoint, category: str = "") -> int:
+    def undecided(self, metric: Metric, checkpoint: EvaluatedCheckpoint, category: str = "") -> int:
         return int(self._array(metric, checkpoint)[self._places[category], 2].sum())
 
     def score(
-        self, metric: Metric, checkpoint: Checkpoint, category: str, confidence: float
+        self, metric: Metric, checkpoint: EvaluatedCheckpoint, category: str, confidence: float
     ) -> Interval | None:
         (rows,) = self._rows(metric, category, checkpoint)
         if not len(rows):
@@ -81,12 +83,16 @@ class Counts:
             return bootstrap.share(rows[:, 0], confidence)
         return bootstrap.ratio(rows, confidence).within(0, 1 if metric.unit == "%" else math.inf)
 
-    def _is_judged(self, metric: Metric, before: Checkpoint, after: Checkpoint, category: str) -> bool:
+    def _is_judged(
+        self, metric: Metric, before: EvaluatedCheckpoint, after: EvaluatedCheckpoint, category: str
+    ) -> bool:
         if metric.name != BITS:
             return True
         return all(is_evidence(metric, self._keys[at], before, after) for at in self._places[category])
 
-    def test(self, metric: Metric, before: Checkpoint, after: Checkpoint, category: str = "") -> PairedTest:
+    def test(
+        self, metric: Metric, before: EvaluatedCheckpoint, after: EvaluatedCheckpoint, category: str = ""
+    ) -> PairedTest:
         old, new = self._rows(metric, category, before, after)
         if len(old) < bootstrap.MIN_ITEMS or not self._is_judged(metric, before, after, category):
             return UNTESTED
@@ -95,8 +101,13 @@ class Counts:
         return paired_test(differences, is_continuous=metric.is_continuous)
 
     def change(
-        self, metric: Metric, before: Checkpoint, after: Checkpoint, category: str, confidence: float
-    ) -> Change | None:
+        self,
+        metric: Metric,
+        before: EvaluatedCheckpoint,
+        after: EvaluatedCheckpoint,
+        category: str,
+        confidence: float,
+    ) -> ScoreChange | None:
         old, new = self._rows(metric, category, before, after)
         was, now = self.value(metric, before, category), self.value(metric, after, category)
         if not len(old) or was is None or now is None:
@@ -112,4 +123,4 @@ class Counts:
         is_judged = self._is_judged(metric, before, after, category)
         if not is_judged:
             interval = replace(interval, low=None, high=None)
-        return Change(interval, self.test(metric, before, after, category), is_judged)
+        return ScoreChange(interval, self.test(metric, before, after, category), is_judged)

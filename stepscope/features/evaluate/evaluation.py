@@ -18,7 +18,7 @@ USUAL = ItemOptions()
 
 
 @dataclass(eq=False)
-class Checkpoint:
+class EvaluatedCheckpoint:
     entry: Entry
     key: str | None = None  # under which its results are stored
     results: dict[str, Result] = field(default_factory=dict)  # by item key
@@ -51,7 +51,7 @@ class Evaluation:
             for category in ("", item.category):
                 self._keys_in.setdefault(category, {})[key] = None
         self.grading = Grading(suite, entries, graded_by, functions)
-        self.checkpoints = [Checkpoint(entry) for entry in entries]
+        self.checkpoints = [EvaluatedCheckpoint(entry) for entry in entries]
         self._requests = {key: ItemRequest(item, options) for key, item in self.items.items()}
         self._key_of: dict[object, str] = {request: key for key, request in self._requests.items()}
 
@@ -61,7 +61,7 @@ class Evaluation:
         return self.grading.metrics
 
     @property
-    def complete(self) -> list[Checkpoint]:
+    def complete(self) -> list[EvaluatedCheckpoint]:
         return [one for one in self.checkpoints if not one.error and len(one.results) == len(self.items)]
 
     def keys_in(self, category: str) -> list[str]:
@@ -75,7 +75,7 @@ class Evaluation:
         some.grading = self.grading  # the other items' answers decide how a reply is read
         return some
 
-    def run(self, batch: Batch, on_change: Callable[[Checkpoint], None] = lambda _: None) -> None:
+    def run(self, batch: Batch, on_change: Callable[[EvaluatedCheckpoint], None] = lambda _: None) -> None:
         """Measure every checkpoint that is not finished, in one round. One that fails keeps its error.
 
         While a checkpoint has `progress`, and when that ends, `on_change` may be called from any thread.
@@ -111,7 +111,7 @@ class Evaluation:
             checkpoint.results = self._by_rules(checkpoint.entry, results)
             checkpoint.key, checkpoint.reused, checkpoint.finished = key, len(results), True
 
-    def _absorb(self, batch: Batch, checkpoint: Checkpoint, outcome: Outcome) -> None:
+    def _absorb(self, batch: Batch, checkpoint: EvaluatedCheckpoint, outcome: Outcome) -> None:
         checkpoint.key, checkpoint.reused, checkpoint.progress = outcome.key, outcome.reused, outcome.progress
         if outcome.failure:
             checkpoint.error = outcome.failure.message + self._where_it_stopped(outcome)
@@ -120,7 +120,7 @@ class Evaluation:
             self._grade_new_answers(batch, checkpoint, outcome)
         checkpoint.finished = outcome.finished
 
-    def _grade_new_answers(self, batch: Batch, checkpoint: Checkpoint, outcome: Outcome) -> None:
+    def _grade_new_answers(self, batch: Batch, checkpoint: EvaluatedCheckpoint, outcome: Outcome) -> None:
         """Grade them. They are stored already, so a grader that fails costs its checkpoint no measurement."""
         ungraded = islice(outcome.answers.items(), len(checkpoint.results), None)
         new = {self._key_of[request]: result for request, result in ungraded}

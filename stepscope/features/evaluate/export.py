@@ -9,7 +9,7 @@ from stepscope.features.evaluate import labels
 from stepscope.features.evaluate.evaluation import Evaluation
 from stepscope.features.evaluate.result import Result
 from stepscope.features.evaluate.summary import Json
-from stepscope.suites.grading import Score
+from stepscope.suites.grading import NamedScore
 
 _FORMULA = re.compile(r"[\t\r\n]|[\s\ufeff]*[=+\-@＝＋－＠]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
@@ -19,7 +19,7 @@ def _labels(evaluation: Evaluation, result: Result) -> Json:
     """Give the wanted and the given label of each set, by which a cell of its confusion matrix can be filtered."""
     cells: Json = {}
     for name in evaluation.grading.label_sets:
-        score, part = result.scores.get(name, Score(None)), labels.part_of(name) or name
+        score, part = result.scores.get(name, NamedScore(None)), labels.part_of(name) or name
         cells |= {f"wanted:{part}": score.wanted, f"given:{part}": score.given}
     return cells
 

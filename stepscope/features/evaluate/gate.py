@@ -4,21 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from engines.errors import UserError
-from stepscope.features.evaluate.evaluation import Checkpoint, Evaluation
+from stepscope.features.evaluate.evaluation import EvaluatedCheckpoint, Evaluation
 from stepscope.features.evaluate.metrics import BITS, LONG_BITS, Metric
 from stepscope.features.evaluate.result import Result
 from stepscope.features.evaluate.significance import sign_p
 from stepscope.features.evaluate.summary import Json, all_comparisons
-from stepscope.features.evaluate.targets import Target, unmeasured
+from stepscope.features.evaluate.targets import GateTarget, unmeasured
 from stepscope.service.abilities import abilities_of
 
 
-def watched(named: Sequence[Target]) -> list[Target]:
+def watched(named: Sequence[GateTarget]) -> list[GateTarget]:
     """List the figures that a gate goes by when it names these. Surprise is judged on long answers too."""
-    return [*named, *(Target(LONG_BITS, one.category) for one in named if one.name == BITS)]
+    return [*named, *(GateTarget(LONG_BITS, one.category) for one in named if one.name == BITS)]
 
 
-def _change(comparison: Json, target: Target) -> Json | None:
+def _change(comparison: Json, target: GateTarget) -> Json | None:
     changes = comparison["categories"][target.category] if target.category else comparison["changes"]
     found: Json | None = changes.get(target.name)
     return found
@@ -30,8 +30,8 @@ def _said(metric: Metric, result: Result) -> str | None:
 
 @dataclass(frozen=True)
 class _Pair:
-    before: Checkpoint
-    after: Checkpoint
+    before: EvaluatedCheckpoint
+    after: EvaluatedCheckpoint
     comparison: Json
 
     def has(self, metric: Metric, key: str) -> bool:
@@ -40,7 +40,7 @@ class _Pair:
 
 
 class Gate:
-    def __init__(self, evaluation: Evaluation, report: Json, named: Sequence[Target] | None) -> None:
+    def __init__(self, evaluation: Evaluation, report: Json, named: Sequence[GateTarget] | None) -> None:
         """Set up a gate on the evaluation's summary, `report`, which has its thresholds checked already.
 
         `named` are the figures whose clear falls fail it. An empty list is the usual ones, and with None no fall does.
@@ -50,7 +50,7 @@ class Gate:
         self._named = list(named or ())
         self.goes_by_falls = named is not None
         metrics = {metric.name: metric for metric in evaluation.metrics}
-        targets = watched(self._named) or [Target(name) for name, one in metrics.items() if one.decides]
+        targets = watched(self._named) or [GateTarget(name) for name, one in metrics.items() if one.decides]
         self._metrics = {target: metrics[target.name] for target in targets if target.name in metrics}
 
     @property
@@ -122,7 +122,7 @@ class Gate:
         if reason:
             raise UserError(reason)
 
-    def _deciding(self) -> dict[Target, Metric]:
+    def _deciding(self) -> dict[GateTarget, Metric]:
         """List the metrics that can clear a checkpoint.
 
         A model can get every answer wrong and never repeat itself, so repetition alone clears nothing.
@@ -165,7 +165,7 @@ class Gate:
                 )
         return None
 
-    def _hits(self, pair: _Pair, target: Target, metric: Metric) -> tuple[list[int], list[int]]:
+    def _hits(self, pair: _Pair, target: GateTarget, metric: Metric) -> tuple[list[int], list[int]]:
         """Mark each item 1 if it was won and -1 if it was lost: the decided ones, and at worst the others."""
         decided, doubtful = [], []
         for key in self._evaluation.keys_in(target.category):
@@ -177,7 +177,7 @@ class Gate:
                 decided.append(now - was)
                 continue
             # A long answer that the rules could never read is still judged, by its bits.
-            watches_bits = Target(BITS, target.category) in self._metrics
+            watches_bits = GateTarget(BITS, target.category) in self._metrics
             has_bits = watches_bits and not old.is_short and None not in (old.bits, new.bits)
             is_same_reply = bool(_said(metric, old)) and _said(metric, old) == _said(metric, new)
             if metric.is_undecided(old) and not (now or has_bits or is_same_reply):
@@ -192,7 +192,7 @@ class Gate:
         """
         metrics = self._deciding()
         able = {target for target, one in metrics.items() if _could_fail(one, _change(comparison, target))}
-        able |= {Target(BITS, target.category) for target in able if target.name == LONG_BITS}
+        able |= {GateTarget(BITS, target.category) for target in able if target.name == LONG_BITS}
         lacking = [target for target in self._named if target not in able]
         if able and not lacking:
             return None

@@ -11,7 +11,7 @@ from stepscope.catalog.registry.schema import GRADERS, Entry
 from stepscope.features.evaluate.metrics import LONG_BITS, Metric, of_rule, with_graders
 from stepscope.features.evaluate.result import Result
 from stepscope.suites import graders
-from stepscope.suites.grading import AnswerKey, Score, named, wording
+from stepscope.suites.grading import AnswerKey, NamedScore, named, wording
 from stepscope.suites.grading.calls import BROKEN
 from stepscope.suites.items import Item, Suite
 
@@ -82,7 +82,7 @@ class Grading:
 
     def by_rules(self, item: Item, result: Result, entry: Entry) -> Result:
         """Fill in the fields that `BY_RULES` names. This runs no code of the owner's, and cannot fail."""
-        grades = {name: Score(one) for name, one in result.grades.items() if self._is_a_graders(name)}
+        grades = {name: NamedScore(one) for name, one in result.grades.items() if self._is_a_graders(name)}
         self._graded |= dict.fromkeys(grades)
         result = replace(result, found=None, exact=None, repetition=None, graded_as=None)
         result = replace(result, is_short=self._key.is_short(item), scores=grades)

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from statistics import fmean
 
 from stepscope.features.evaluate.comparisons import Json
-from stepscope.features.evaluate.evaluation import Checkpoint, Evaluation
+from stepscope.features.evaluate.evaluation import EvaluatedCheckpoint, Evaluation
 from stepscope.suites.grading import named
 from stepscope.suites.grading.confusion import Confusion, confusion
 
@@ -76,13 +76,15 @@ def figures_of(evaluation: Evaluation) -> list[LabelFigure]:
     return found
 
 
-def matrix_of(evaluation: Evaluation, checkpoint: Checkpoint, score: str, category: str = "") -> Confusion:
+def matrix_of(
+    evaluation: Evaluation, checkpoint: EvaluatedCheckpoint, score: str, category: str = ""
+) -> Confusion:
     scores = {evaluation.numbers[key]: checkpoint.results[key].scores for key in evaluation.keys_in(category)}
     numbered = [(number, own[score]) for number, own in scores.items() if score in own]
     return confusion(numbered, evaluation.grading.label_sets[score])
 
 
-def describe(evaluation: Evaluation, checkpoint: Checkpoint, category: str = "") -> list[Json]:
+def describe(evaluation: Evaluation, checkpoint: EvaluatedCheckpoint, category: str = "") -> list[Json]:
     """Describe each label set of a complete checkpoint. A cell's `given` is None outside the set."""
     described = []
     for score in evaluation.grading.label_sets:
@@ -139,7 +141,7 @@ def along(score: str, described: Iterable[Sequence[Json]], names: Iterable[str])
 def with_examples(
     described: Json,
     evaluation: Evaluation,
-    checkpoint: Checkpoint,
+    checkpoint: EvaluatedCheckpoint,
     hides: Callable[[str], bool] | None = None,
 ) -> Json:
     """Add to each cell the prompts and replies of its first items, for a page. `hides` keeps a reply off it."""

@@ -17,9 +17,9 @@ from stepscope.components.files import Upload, deleting, name_of
 from stepscope.components.glossary import term
 from stepscope.components.sync import Drawn, Job, Link, Panel, State, View, Visit
 from stepscope.features.evaluate import run_suite
-from stepscope.features.evaluate.evaluation import Checkpoint, Evaluation
+from stepscope.features.evaluate.evaluation import EvaluatedCheckpoint, Evaluation
 from stepscope.features.evaluate.item_request import ItemOptions
-from stepscope.features.evaluate.results import Outcome, Results, show
+from stepscope.features.evaluate.results import EvaluationView, Results, show
 from stepscope.service.batch import AnswerStore, Batch, MemoryStore
 from stepscope.service.requests import MAX_MODELS
 from stepscope.service.visitors import Quota
@@ -78,11 +78,11 @@ def _ready(suite: Suite) -> str:
     return " ".join([f"{suite.name} is ready. Press Run the test.", *suite.notes])
 
 
-class Tests(State):
+class EvaluateState(State):
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
         self.uploads: dict[str, tuple[Suite, MemoryStore]] = {}
-        self.outcomes: dict[str, Outcome] = {}  # each suite's last
+        self.outcomes: dict[str, EvaluationView] = {}  # each suite's last
         self.just_added = ""  # the key of an upload that has yet to be run
 
     def copy(self, visit: Visit) -> Self:
@@ -99,8 +99,8 @@ class Tests(State):
         return SUITE_BYTES * len(self.uploads) + results
 
 
-class Evaluate(Panel[Tests]):
-    name, label, State = "evaluate", "Evaluate", Tests
+class Evaluate(Panel[EvaluateState]):
+    name, label, State = "evaluate", "Evaluate", EvaluateState
     purpose = "Score checkpoints on a set of questions"
 
     def build(self) -> None:
@@ -128,13 +128,13 @@ class Evaluate(Panel[Tests]):
         self.on_click(self.progress, back=self.go_back)
         self.on_files(upload, self.add_suites)
 
-    def begin(self, state: Tests, link: Link) -> None:
+    def begin(self, state: EvaluateState, link: Link) -> None:
         state.form |= {"suite": next(iter(self._owners()), ""), "category": ""}
 
-    def reconcile(self, state: Tests) -> None:
+    def reconcile(self, state: EvaluateState) -> None:
         self.picker.reconcile(state)
 
-    def _examples(self, state: Tests) -> dict[str, dict[str, Any]]:
+    def _examples(self, state: EvaluateState) -> dict[str, dict[str, Any]]:
         run = self.picker.usual()
         form = {"run": run.id, "suggested": (None, None)}
         owners = self._owners()
@@ -152,21 +152,21 @@ class Evaluate(Panel[Tests]):
         found = {f"run/{entry.run}/{suite.name}": (suite, entry.graders) for suite, entry in own}
         return found | {name: (suite, ()) for name, suite in self._shipped.items()}
 
-    def _suites(self, state: Tests) -> dict[str, Suite]:
+    def _suites(self, state: EvaluateState) -> dict[str, Suite]:
         owners = {key: suite for key, (suite, _) in self._owners().items()}
         return owners | {key: suite for key, (suite, _) in state.uploads.items()}
 
-    def _current(self, state: Tests) -> Outcome | None:
+    def _current(self, state: EvaluateState) -> EvaluationView | None:
         """Give the outcome for the suite and the checkpoints in the form. Results never stand under other inputs."""
         outcome = state.outcomes.get(state.form["suite"])
         if outcome and {one["model"] for one in outcome.described} == set(state.form["models"]):
             return outcome
         return None
 
-    def go_back(self, state: Tests, _: Any) -> None:
+    def go_back(self, state: EvaluateState, _: Any) -> None:
         self.picker.choose(state, [one["model"] for one in state.outcomes[state.form["suite"]].described])
 
-    def add_suites(self, state: Tests, paths: list[Path]) -> None:
+    def add_suites(self, state: EvaluateState, paths: list[Path]) -> None:
         """Add each file that can be used, and say what is wrong with each of the others."""
         refusals = []
         with deleting(paths):
@@ -177,7 +177,7 @@ class Evaluate(Panel[Tests]):
                     refusals.append(str(error))
         state.notice = escape(" ".join(refusals))
 
-    def _add_suite(self, state: Tests, path: Path) -> None:
+    def _add_suite(self, state: EvaluateState, path: Path) -> None:
         name = name_of(path)
         with path.open("rb") as file:
             suite = parse_suite(file.read(VISITOR.size + 1), name, VISITOR)
@@ -199,7 +199,7 @@ class Evaluate(Panel[Tests]):
         state.form["suite"] = state.just_added = key
         state.say(_ready(suite))
 
-    def run(self, state: Tests) -> None:
+    def run(self, state: EvaluateState) -> None:
         self.picker.reconcile(state)
         key, entries = state.form["suite"], self.picker.entries(state)
         if key not in self._suites(state):
@@ -212,9 +212,9 @@ class Evaluate(Panel[Tests]):
         options = ItemOptions(by_owner=key not in state.uploads)
         evaluation = Evaluation(suite, entries, options, graded_by=graded_by)
         state.visit.reserve(_weight(evaluation))
-        outcome = Outcome(evaluation, self._title(key, suite))
+        outcome = EvaluationView(evaluation, self._title(key, suite))
 
-        def on_change(checkpoint: Checkpoint) -> None:
+        def on_change(checkpoint: EvaluatedCheckpoint) -> None:
             outcome.hear(checkpoint)
             if checkpoint.finished:
                 outcome.update(checkpoint)
@@ -246,10 +246,10 @@ class Evaluate(Panel[Tests]):
         state.say("The test has started.")
         state.start(work)
 
-    def dependencies(self, state: Tests) -> object:
+    def dependencies(self, state: EvaluateState) -> object:
         return self.picker.downloads.found
 
-    def draw(self, state: Tests) -> Drawn:
+    def draw(self, state: EvaluateState) -> Drawn:
         offered = self._suites(state)
         choices = [(self._title(key, suite), key) for key, suite in offered.items()]
         suite = offered.get(state.form["suite"], Suite("", ()))
@@ -264,7 +264,7 @@ class Evaluate(Panel[Tests]):
             self.samples: show.samples(suite.samples[:6], VISITOR),
         }
 
-    def draw_live(self, state: Tests) -> Drawn:
+    def draw_live(self, state: EvaluateState) -> Drawn:
         key = state.form["suite"]
         for outcome in state.outcomes.values():
             if not outcome.ending:

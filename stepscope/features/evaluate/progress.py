@@ -5,12 +5,12 @@ from contextlib import contextmanager
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from stepscope.features.evaluate.evaluation import Checkpoint, Evaluation
+from stepscope.features.evaluate.evaluation import EvaluatedCheckpoint, Evaluation
 from stepscope.interface.terminal import plain, progress_console, stage_of
 
 
 @contextmanager
-def following(evaluation: Evaluation) -> Iterator[Callable[[Checkpoint], None]]:
+def following(evaluation: Evaluation) -> Iterator[Callable[[EvaluatedCheckpoint], None]]:
     """One bar in a terminal, and everywhere a line for each checkpoint that is done."""
     console, each = progress_console(), len(evaluation.items)
     columns = (
@@ -21,7 +21,7 @@ def following(evaluation: Evaluation) -> Iterator[Callable[[Checkpoint], None]]:
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("", total=each * len(evaluation.checkpoints))
 
-        def show(checkpoint: Checkpoint) -> None:
+        def show(checkpoint: EvaluatedCheckpoint) -> None:
             name, progress = plain(checkpoint.entry.id), checkpoint.progress
             doing = f"{len(checkpoint.results):,} of {each:,} items"
             if checkpoint.finished and not checkpoint.error:

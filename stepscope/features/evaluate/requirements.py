@@ -9,9 +9,9 @@ from stepscope.catalog.errors import quoted
 from stepscope.features.evaluate import labels
 from stepscope.features.evaluate.comparisons import Json
 from stepscope.features.evaluate.counts import Counts
-from stepscope.features.evaluate.evaluation import Checkpoint, Evaluation
+from stepscope.features.evaluate.evaluation import EvaluatedCheckpoint, Evaluation
 from stepscope.features.evaluate.metrics import METRICS
-from stepscope.features.evaluate.targets import Target, target_of, unmeasured
+from stepscope.features.evaluate.targets import GateTarget, target_of, unmeasured
 
 _FORM = re.compile(r"(.*[^<>=\s])\s*([<>]=?)\s*(\d+(?:\.\d*)?|\.\d+)\s*(%?)")
 _UNITS = {metric.name: metric.unit for metric in METRICS}  # every other figure is a share
@@ -19,7 +19,7 @@ _UNITS = {metric.name: metric.unit for metric in METRICS}  # every other figure 
 
 @dataclass(frozen=True)
 class Requirement:
-    target: Target
+    target: GateTarget
     sign: str  # one of >=, >, <= and <
     bound: float
 
@@ -71,7 +71,7 @@ class _Measured:
     undecided: int = 0
 
 
-def _measured(target: Target, evaluation: Evaluation, checkpoint: Checkpoint) -> _Measured:
+def _measured(target: GateTarget, evaluation: Evaluation, checkpoint: EvaluatedCheckpoint) -> _Measured:
     if checkpoint not in evaluation.complete:
         return _Measured()
     for metric in evaluation.metrics:
@@ -90,7 +90,7 @@ def _measured(target: Target, evaluation: Evaluation, checkpoint: Checkpoint) ->
     return _Measured()
 
 
-def check(requirement: Requirement, evaluation: Evaluation, checkpoint: Checkpoint) -> Json:
+def check(requirement: Requirement, evaluation: Evaluation, checkpoint: EvaluatedCheckpoint) -> Json:
     """Hold a checkpoint to a threshold. `met` is None if that cannot be told, and `words` then say why."""
     target = requirement.target
     found = _measured(target, evaluation, checkpoint)

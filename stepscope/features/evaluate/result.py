@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepscope.suites.grading import Kind, Score, Verdict
+from stepscope.suites.grading import Kind, NamedScore, Verdict
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,9 @@ class Result:
     ended: bool | None = None  # whether a chat's reply ended by itself
     length: int | None = None  # tokens in it, with its thought
     grades: Mapping[str, float] = field(default_factory=dict)  # as the graders last gave them, by name
-    scores: Mapping[str, Score] = field(default_factory=dict)  # the rules' named scores, and those grades
+    scores: Mapping[str, NamedScore] = field(
+        default_factory=dict
+    )  # the rules' named scores, and those grades
     is_close: bool = False  # measured in a batch, whose rounding could have changed its reply or its pick
     graded_as: Kind | None = None  # the kind of answer that `found` took it for
     is_short: bool = False  # a chat model would put the answer in a sentence, so its bits say little

@@ -15,7 +15,7 @@ from stepscope.components.files import download_button
 from stepscope.components.markup import macros
 from stepscope.components.sync import Drawn, Panel, State, View
 from stepscope.features.evaluate import charts, comparisons, export, labels, summary
-from stepscope.features.evaluate.evaluation import Checkpoint, Evaluation
+from stepscope.features.evaluate.evaluation import EvaluatedCheckpoint, Evaluation
 from stepscope.features.evaluate.gate import Gate
 from stepscope.features.evaluate.markdown import to_markdown
 from stepscope.features.evaluate.metrics import METRICS
@@ -34,31 +34,31 @@ _DOWNLOADS = {
 show = macros("evaluate/page.html")
 
 
-def _is_waiting(checkpoint: Checkpoint) -> bool:
+def _is_waiting(checkpoint: EvaluatedCheckpoint) -> bool:
     return checkpoint.progress is not None and checkpoint.progress.stage == "waiting"
 
 
-class Outcome:
+class EvaluationView:
     """One evaluation, with its figures as far as it has come."""
 
     def __init__(self, evaluation: Evaluation, title: str) -> None:
         self.evaluation = evaluation
         self.title = title  # of its suite
         self.ending = ""  # how it ended, once it has
-        self._begun: list[Checkpoint] = []
+        self._begun: list[EvaluatedCheckpoint] = []
         self.described = [summary.describe(evaluation, checkpoint) for checkpoint in evaluation.checkpoints]
         self.drops: list[Json] = []
         self.chosen: tuple[str, str] | None = None  # the pair, once the visitor has chosen one
         self.shows_all = False
         self._compared: dict[tuple[str, ...], Json] = {}
 
-    def hear(self, checkpoint: Checkpoint) -> None:
+    def hear(self, checkpoint: EvaluatedCheckpoint) -> None:
         """Note that something has happened to this checkpoint."""
         if checkpoint not in self._begun:
             self._begun.append(checkpoint)
 
     @property
-    def at_work(self) -> Checkpoint:
+    def at_work(self) -> EvaluatedCheckpoint:
         """Give the checkpoint to name in the progress. One that waits is named only if no other is working."""
         unfinished = [one for one in [*self._begun, *self.evaluation.checkpoints] if not one.finished]
         working = [one for one in unfinished if one in self._begun and not _is_waiting(one)]
@@ -70,7 +70,7 @@ class Outcome:
         done = sum(items if one.finished else len(one.results) for one in checkpoints)
         return done / (items * len(checkpoints))
 
-    def update(self, checkpoint: Checkpoint) -> None:
+    def update(self, checkpoint: EvaluatedCheckpoint) -> None:
         self.described[self.evaluation.checkpoints.index(checkpoint)] = summary.describe(
             self.evaluation, checkpoint
         )
@@ -86,7 +86,7 @@ class Outcome:
         models = [one["model"] for one in self.measured]
         return () if len(models) < 2 else self.chosen or (models[0], models[-1])
 
-    def checkpoints(self) -> list[tuple[Checkpoint, Checkpoint]]:
+    def checkpoints(self) -> list[tuple[EvaluatedCheckpoint, EvaluatedCheckpoint]]:
         by_id = {one.entry.id: one for one in self.evaluation.checkpoints}
         return [(by_id[self.pair[0]], by_id[self.pair[1]])] if self.pair else []
 
@@ -97,7 +97,7 @@ class Outcome:
         return self._compared.get(self.pair)
 
     @property
-    def shown(self) -> Checkpoint:
+    def shown(self) -> EvaluatedCheckpoint:
         """Give the checkpoint whose labels are shown, and which is held to the pass marks: the pair's later one."""
         model = self.pair[1] if self.pair else self.measured[-1]["model"]
         return next(one for one in self.evaluation.checkpoints if one.entry.id == model)
@@ -184,7 +184,7 @@ class Results:
 
     def draw(self, state: State, waiting: str, expected: Collection[str]) -> Drawn:
         """Draw the results. Until there are some, the metrics that are `expected` have empty cards."""
-        outcome: Outcome | None = self._current(state)
+        outcome: EvaluationView | None = self._current(state)
         measured = outcome.measured if outcome else []
         comparison = outcome.comparison() if outcome else None
         known = outcome.evaluation.metrics if outcome else METRICS
@@ -214,7 +214,7 @@ class Results:
             drawn |= self._draw_comparison(outcome, comparison, every_metric, category)
         return drawn
 
-    def _draw_toolbar(self, state: State, outcome: Outcome) -> Drawn:
+    def _draw_toolbar(self, state: State, outcome: EvaluationView) -> Drawn:
         """Draw the choosers, after bringing their values in line with the results."""
         form, categories = state.form, outcome.evaluation.suite.categories
         if form["category"] not in categories:
@@ -230,7 +230,7 @@ class Results:
         }
 
     def _draw_comparison(
-        self, outcome: Outcome, comparison: Json, every_metric: list[Json], category: str
+        self, outcome: EvaluationView, comparison: Json, every_metric: list[Json], category: str
     ) -> Drawn:
         metrics = [metric for metric in every_metric if not metric["group"]]
         lines = [("All together", comparison["changes"]), *comparison["categories"].items()]
@@ -250,7 +250,7 @@ class Results:
         }
 
 
-def _marks(outcome: Outcome, typed: str) -> Any:
+def _marks(outcome: EvaluationView, typed: str) -> Any:
     try:
         required = outcome.required(typed)
     except UserError as error:
@@ -259,7 +259,7 @@ def _marks(outcome: Outcome, typed: str) -> Any:
     return show.marks(checked, outcome.shown.entry.label, "") if checked else ""
 
 
-def _tasks(outcome: Outcome, category: str) -> Any:
+def _tasks(outcome: EvaluationView, category: str) -> Any:
     """Draw the tables of fields and tool calls along the run, and one checkpoint's confusion matrices."""
     evaluation, measured, shown = outcome.evaluation, outcome.measured, outcome.shown
     tables = summary.tables_of(summary.describe_metrics(evaluation.metrics))
@@ -281,7 +281,7 @@ def _tasks(outcome: Outcome, category: str) -> Any:
     return show.tasks(tables, measured, category, changes, falls, between, matrices, charts, labels)
 
 
-def _cards(outcome: Outcome, metrics: list[Json], category: str, to_scale: bool) -> Any:
+def _cards(outcome: EvaluationView, metrics: list[Json], category: str, to_scale: bool) -> Any:
     """Draw a card for each metric: its figure over training, the scores at the pair's ends, and their change."""
     described = outcome.described
     to_scale = to_scale and charts.can_scale(described)
@@ -297,7 +297,7 @@ def _cards(outcome: Outcome, metrics: list[Json], category: str, to_scale: bool)
     return show.measures(cards, "", charts)
 
 
-def _score_table(outcome: Outcome, metrics: list[Json], category: str) -> Any:
+def _score_table(outcome: EvaluationView, metrics: list[Json], category: str) -> Any:
     cells = []
     for number, checkpoint in enumerate(outcome.described, start=1):
         scores = charts.within(checkpoint, "scores", category)
@@ -313,7 +313,7 @@ def _table(heading: str, percent: int, metrics: list[Json], cells: list[list[Any
     return controls.rows(headings, cells, [f"{percent}%", *[f"{each}%"] * len(metrics)])
 
 
-def _notes(outcome: Outcome) -> list[str]:
+def _notes(outcome: EvaluationView) -> list[str]:
     """List the evaluation's notes, and then each of the checkpoints' once, after those that it is about."""
     about: defaultdict[str, list[str]] = defaultdict(list)
     for checkpoint in outcome.described:

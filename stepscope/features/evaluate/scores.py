@@ -21,7 +21,7 @@ from stepscope.features.evaluate.progress import following
 from stepscope.features.evaluate.requirements import requirement_of
 from stepscope.features.evaluate.suite_store import StoredSuite, SuiteStore
 from stepscope.features.evaluate.summary import CONFIDENCE, Json, summarise
-from stepscope.features.evaluate.targets import Target, target_of
+from stepscope.features.evaluate.targets import GateTarget, target_of
 from stepscope.interface.terminal import plain
 from stepscope.service import Service, privacy
 from stepscope.service.batch import BATCH, command_batch
@@ -40,7 +40,7 @@ Graders = Grader | Sequence[Grader] | Functions
 
 
 @dataclass(frozen=True, repr=False)
-class Scores:
+class SuiteScores:
     evaluation: Evaluation = field(compare=False)
     report: Json  # as `stepscope eval --json` has it
     gate: Gate = field(compare=False)
@@ -158,7 +158,7 @@ def evaluate(
     batch: int = BATCH,
     fresh: bool = False,
     ray: str | None = None,
-) -> Scores:
+) -> SuiteScores:
     """Score checkpoints on a suite: by default their run's own, or else the starter suite. Progress goes to stderr.
 
     `gates` are the metrics whose clear drops are regressions. An empty list is the usual ones, and None is no gate.
@@ -183,7 +183,7 @@ def evaluate(
     report = summarise(
         evaluation, baseline=against, confidence=confidence, worst=None, gated=gated, required=required
     )
-    return Scores(evaluation, report, Gate(evaluation, report, named), is_private)
+    return SuiteScores(evaluation, report, Gate(evaluation, report, named), is_private)
 
 
 def _listed(texts: Sequence[str]) -> Sequence[str]:
@@ -221,7 +221,7 @@ def _name_of(function: object) -> str:
     return "grader" if name == "<lambda>" else name
 
 
-def _gated(evaluation: Evaluation, gates: Sequence[str]) -> list[Target]:
+def _gated(evaluation: Evaluation, gates: Sequence[str]) -> list[GateTarget]:
     of_labels = {figure.name for figure in labels.figures_of(evaluation)}
     targets = []
     for text in gates:

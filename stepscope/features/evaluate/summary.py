@@ -9,11 +9,11 @@ from typing import get_args
 from stepscope.features.evaluate import bootstrap, labels
 from stepscope.features.evaluate.comparisons import CONFIDENCE, Json, Pair, compare
 from stepscope.features.evaluate.counts import Counts
-from stepscope.features.evaluate.evaluation import Checkpoint, Evaluation
+from stepscope.features.evaluate.evaluation import EvaluatedCheckpoint, Evaluation
 from stepscope.features.evaluate.metrics import Metric
 from stepscope.features.evaluate.requirements import Requirement, check
 from stepscope.features.evaluate.result import Result
-from stepscope.features.evaluate.targets import Target
+from stepscope.features.evaluate.targets import GateTarget
 from stepscope.suites.grading import KIND_NAMES, Verdict
 
 WORST = 20  # items listed for one comparison
@@ -28,7 +28,7 @@ _TABLES = {"json": "Fields", "field": "Fields", "tool": "Tool calls", "argument"
 
 
 def _scores(
-    evaluation: Evaluation, counts: Counts, checkpoint: Checkpoint, category: str, confidence: float
+    evaluation: Evaluation, counts: Counts, checkpoint: EvaluatedCheckpoint, category: str, confidence: float
 ) -> Json:
     scores = {}
     for metric in evaluation.metrics:
@@ -63,7 +63,7 @@ def _notes_on_replies(results: Sequence[Result]) -> list[str]:
     return notes
 
 
-def describe(evaluation: Evaluation, checkpoint: Checkpoint, confidence: float = CONFIDENCE) -> Json:
+def describe(evaluation: Evaluation, checkpoint: EvaluatedCheckpoint, confidence: float = CONFIDENCE) -> Json:
     """Describe one checkpoint. It has scores only once every item is measured."""
     entry, results = checkpoint.entry, list(checkpoint.results.values())
     complete = checkpoint in evaluation.complete
@@ -105,11 +105,11 @@ def tables_of(metrics: Iterable[Json]) -> dict[str, list[Json]]:
 def summarise(
     evaluation: Evaluation,
     *,
-    baseline: Checkpoint | None = None,
+    baseline: EvaluatedCheckpoint | None = None,
     pairs: Sequence[Pair] = (),
     confidence: float = CONFIDENCE,
     worst: int | None = WORST,
-    gated: Collection[Target] = (),
+    gated: Collection[GateTarget] = (),
     required: Sequence[Requirement] = (),
 ) -> Json:
     """Describe every checkpoint. Compare the given pairs, or each with the baseline, or each with the one before.

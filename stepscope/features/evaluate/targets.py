@@ -13,7 +13,7 @@ IN = " in "
 
 
 @dataclass(frozen=True)
-class Target:
+class GateTarget:
     name: str  # of a metric, or of a figure of a label set
     category: str = ""  # or else the whole suite
 
@@ -36,7 +36,7 @@ def _spellings(evaluation: Evaluation) -> dict[str, list[str]]:
     }
 
 
-def target_of(text: str, evaluation: Evaluation) -> Target:
+def target_of(text: str, evaluation: Evaluation) -> GateTarget:
     """Read a figure's name, with any category. Raise `UserError` for one that this suite cannot have."""
     spellings, name, category = _spellings(evaluation), text.strip(), ""
     if name not in spellings:
@@ -48,7 +48,7 @@ def target_of(text: str, evaluation: Evaluation) -> Target:
             name = name[: -len(IN + category)].strip()
     meant = spellings.get(name, [])
     if len(meant) == 1:
-        return Target(meant[0], category)
+        return GateTarget(meant[0], category)
     if meant:
         raise UserError(f"{quoted(name)} could mean {listed(meant)}. Write one of those.")
     start, _, rest = name.partition(IN)
@@ -56,11 +56,11 @@ def target_of(text: str, evaluation: Evaluation) -> Target:
         hint = suggestion(rest, evaluation.suite.categories)
         raise UserError(f"The suite has no category called {quoted(rest)}. {hint}")
     if named.part_of(name) and evaluation.grading.may_yet_give(name):
-        return Target(name, category)
+        return GateTarget(name, category)
     raise UserError(f"There is no metric called {quoted(name)}. {suggestion(name, spellings)}")
 
 
-def unmeasured(target: Target, evaluation: Evaluation) -> str:
+def unmeasured(target: GateTarget, evaluation: Evaluation) -> str:
     """Say that a figure has no items. A grader's score may have been mistyped, which shows only now."""
     grader = named.group_of(target.name)
     others = [metric.name for metric in evaluation.metrics if named.group_of(metric.name) == grader]

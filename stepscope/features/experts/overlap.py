@@ -22,7 +22,7 @@ FAVOURITES = 4
 
 
 @dataclass
-class Reading:
+class ExpertUse:
     name: str
     scored: Scored
     layers: Sequence[int]
@@ -61,7 +61,7 @@ def agreements(first: Sequence[Experts], second: Sequence[Experts]) -> list[floa
     return matches.any(axis=-1).mean(axis=(1, 2)).tolist()
 
 
-def _own_map(reading: Reading, others: Sequence[Reading]) -> dict[str, Any]:
+def _own_map(reading: ExpertUse, others: Sequence[ExpertUse]) -> dict[str, Any]:
     rival = np.max([other.shares for other in others], axis=0)
     lead = (reading.shares - rival).ravel()
     best = [at for at in np.argsort(-lead, kind="stable")[:FAVOURITES].tolist() if lead[at] > 0]
@@ -89,7 +89,7 @@ def _own_map(reading: Reading, others: Sequence[Reading]) -> dict[str, Any]:
     return {"name": reading.name, "grid": grid, "favourites": favourites, **figures}
 
 
-def _leaning(readings: Sequence[Reading], heights: Sequence[float]) -> Markup:
+def _leaning(readings: Sequence[ExpertUse], heights: Sequence[float]) -> Markup:
     """Draw which reading uses each expert most.
 
     A full square belongs to the first reading, a low one to the second, a middling one to the third.
@@ -114,7 +114,7 @@ def _leaning(readings: Sequence[Reading], heights: Sequence[float]) -> Markup:
     return routing.grid("Which reading uses each expert most", readings[0].layers, keys, look)
 
 
-def draw(readings: Sequence[Reading]) -> Markup:
+def draw(readings: Sequence[ExpertUse]) -> Markup:
     first, last = readings[0].scored, readings[-1].scored
     pairs = [(a.name, b.name, overlaps(a.counts, b.counts)) for a, b in combinations(readings, 2)]
     is_one_text = len(readings) == 2 and first.token_ids == last.token_ids and len(first.experts[0][0]) > 0

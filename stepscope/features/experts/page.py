@@ -37,7 +37,7 @@ def _model_fields(form: dict[str, Any]) -> list[str]:
     return ["Model", "and"] if form["mode"] == PAIR else ["Model"]
 
 
-class Routes(State):
+class ExpertsState(State):
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
         self.result = Markup()
@@ -57,8 +57,8 @@ class Routes(State):
         return sum(turn.weight for turn in self.turns)
 
 
-class Experts(Panel[Routes]):
-    name, label, State = "experts", "Experts", Routes
+class Experts(Panel[ExpertsState]):
+    name, label, State = "experts", "Experts", ExpertsState
     purpose = "See which parts of a model do the work"
 
     def build(self) -> None:
@@ -115,7 +115,7 @@ class Experts(Panel[Routes]):
             cancel=lambda state, _: state.stop(),
         )
 
-    def _point(self, state: Routes, data: dict[str, Any]) -> None:
+    def _point(self, state: ExpertsState, data: dict[str, Any]) -> None:
         state.pointed = max(0, int(data["index"]))
 
     def _counts(self) -> dict[str, int]:
@@ -143,7 +143,7 @@ class Experts(Panel[Routes]):
     def is_offered(self) -> bool:
         return self.service.settings.watch_experts and bool(self._mixtures())
 
-    def begin(self, state: Routes, link: Link) -> None:
+    def begin(self, state: ExpertsState, link: Link) -> None:
         first = (self._mixtures() or self.service.entries)[:2]
         state.form |= {
             "Model": first[0].id,
@@ -151,7 +151,7 @@ class Experts(Panel[Routes]):
             "Your words": available.examples_for(first[:1])[0],
         }
 
-    def _entries(self, state: Routes) -> list[Entry]:
+    def _entries(self, state: ExpertsState) -> list[Entry]:
         offered = available.by_id(self.service)
         models = [state.form[name] for name in _model_fields(state.form)]
         return [offered[model] for model in models if model in offered]
@@ -166,7 +166,7 @@ class Experts(Panel[Routes]):
                 return f"{entry.label} is a dense model: it has no experts."
         return ""
 
-    def start(self, state: Routes) -> None:
+    def start(self, state: ExpertsState) -> None:
         service, form, entries = self.service, dict(state.form), self._entries(state)
         if not service.settings.watch_experts:
             raise UserError("The owner has switched off the watching of experts.")
@@ -194,7 +194,7 @@ class Experts(Panel[Routes]):
         state.effects["reveal"] = ".as-it-writes, .waiting"
         state.start(write if form["mode"] == LIVE else read)
 
-    def _read(self, state: Routes, job: Job, entries: list[Entry], texts: dict[str, str]) -> Markup:
+    def _read(self, state: ExpertsState, job: Job, entries: list[Entry], texts: dict[str, str]) -> Markup:
         jobs = [(entry, Score(text, routes=True)) for entry in entries for text in texts.values()]
         names = [entry.label for entry in entries] if len(entries) > 1 else list(texts)
         if len(set(names)) < len(names):
@@ -219,22 +219,22 @@ class Experts(Panel[Routes]):
             if not end.experts:
                 raise UserError(self._dense([entry]) or f"The routes of {entry.label} are not available.")
             layers = shapes[channel].get("expert_layers") or range(len(end.experts[0]))
-            readings.append(overlap.Reading(names[channel], end, layers, self._counts()[entry.id]))
+            readings.append(overlap.ExpertUse(names[channel], end, layers, self._counts()[entry.id]))
         if len({reading.counts.shape for reading in readings}) > 1:
             described = (f"{r.name} has {len(r.layers)} layers of {r.width} experts" for r in readings)
             raise UserError(f"{', and '.join(described)}. Choose two checkpoints of one shape.")
         return overlap.draw(readings)
 
-    def _current(self, state: Routes) -> Markup:
+    def _current(self, state: ExpertsState) -> Markup:
         """Give the result, if it is for the form as it stands. Results never stand under other inputs."""
         if state.asked and not state.is_busy and self._question(state.asked) == self._question(state.form):
             return state.result
         return Markup()
 
-    def dependencies(self, state: Routes) -> object:
+    def dependencies(self, state: ExpertsState) -> object:
         return super().dependencies(state), self.downloads.found
 
-    def draw(self, state: Routes) -> Drawn:
+    def draw(self, state: ExpertsState) -> Drawn:
         mode, entries = state.form["mode"], self._entries(state)
         choices = available.checkpoint_choices(self.service)
         note = ""
@@ -250,7 +250,7 @@ class Experts(Panel[Routes]):
             self.writing: gr.update(visible=mode == LIVE),
         }
 
-    def _draw_waiting(self, state: Routes) -> Any:
+    def _draw_waiting(self, state: ExpertsState) -> Any:
         waiting = macros("parts.html").waiting
         if state.form["mode"] == LIVE or self._current(state):
             return ""
@@ -259,7 +259,7 @@ class Experts(Panel[Routes]):
         invitation = "Press Compare routing, and each text comes back as a map of the experts that it used."
         return waiting(invitation, outdated=bool(state.result))
 
-    def draw_live(self, state: Routes) -> Drawn:
+    def draw_live(self, state: ExpertsState) -> Drawn:
         turns = [turn for turn in state.turns if turn.model == state.form["Model"]]
         if turns:
             state.statistics = status.routing(self.service, turns[0].model) or state.statistics

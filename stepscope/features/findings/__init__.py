@@ -17,7 +17,7 @@ from stepscope.features.findings.saved import review_to_publish, saved_to_publis
 from stepscope.features.findings.search.prompts import fixed_prompts as searched_prompts
 from stepscope.features.findings.served.servers import served_entry
 from stepscope.features.findings.shapes import has_tool_call
-from stepscope.features.findings.skills.check import Check
+from stepscope.features.findings.skills.check import SkillCheck
 from stepscope.features.findings.skills.items import SKILL_KINDS, checks_of, fresh_checks, loss_mark
 from stepscope.features.findings.story import Story, is_being_reviewed, stories_of, story_for
 from stepscope.features.findings.subject import Subject, groups_named, suite_for
@@ -27,11 +27,11 @@ from stepscope.features.findings.training_rows import TrainingRows
 __all__ = [
     "KINDS",
     "SKILL_KINDS",
-    "Check",
     "Evidence",
     "Finding",
     "Question",
     "Review",
+    "SkillCheck",
     "Story",
     "Subject",
     "TrainingRows",

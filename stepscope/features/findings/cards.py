@@ -16,6 +16,7 @@ from stepscope.features.findings.finding import Evidence, Finding, Review
 from stepscope.features.findings.readers import KINDS, title_of, titled
 from stepscope.suites.difference import differing
 
+# The templates know these as `look`.
 __all__ = [
     "colour",
     "key",
@@ -26,7 +27,7 @@ __all__ = [
     "replies",
     "title_of",
     "titled",
-]  # the templates' `look`
+]
 
 COLOURS = {"new": "var(--pane-A)", "good": "var(--good)", "bad": "var(--bad)", "watch": "var(--pane-B)"}
 

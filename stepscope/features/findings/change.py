@@ -11,43 +11,44 @@ from typing import Any
 
 from stepscope.features.findings.finding import Evidence, Finding, capitalised
 from stepscope.features.findings.questions import Reply
-from stepscope.features.findings.series import SPREAD, Checkpoint, Series
+from stepscope.features.findings.series import SPREAD, ReviewedCheckpoint, Series
 from stepscope.features.findings.significance import mark, sign_test
 
-AT_THE_END = (
-    0.6  # of a test's chance of a false alarm, for the last checkpoint. Those before it share the rest.
-)
+# Of a test's chance of a false alarm, for the last checkpoint. Those before it share the rest.
+AT_THE_END = 0.6
 CLEAR = 0.01  # once a change is established, the p at which a checkpoint shows it
 LEAST_REPLIES = 12  # by which the rises must outnumber the falls, for a habit
 MOST_WHEN_GONE = 2  # and by which they may, where a change is said to be gone
 EVIDENCE = 3
 EARLY = 0.05  # of the chance of a test that is chosen from the replies, for telling of it early
 
-Marks = Mapping[Checkpoint, Sequence[int]]  # of each checkpoint against the baseline, in training order
+Marks = Mapping[
+    ReviewedCheckpoint, Sequence[int]
+]  # of each checkpoint against the baseline, in training order
 
 
 @dataclass(frozen=True)
 class Change:
     series: Series
     marks: Marks
-    showing: Sequence[Checkpoint]  # that clearly have it
-    shown: Checkpoint  # the one whose counts and replies are given
+    showing: Sequence[ReviewedCheckpoint]  # that clearly have it
+    shown: ReviewedCheckpoint  # the one whose counts and replies are given
     p: float
     p_needed: float
     may_be_older: bool = False  # the test could miss its beginning, so it is dated with "by"
 
     @property
-    def first(self) -> Checkpoint:
+    def first(self) -> ReviewedCheckpoint:
         return self.showing[0]
 
     @property
-    def previous(self) -> Checkpoint:
+    def previous(self) -> ReviewedCheckpoint:
         """Give the last checkpoint that was measured before the first that shows it."""
         measured = [self.series.baseline, *self.marks]
         return measured[measured.index(self.first) - 1]
 
     @property
-    def to_look_at(self) -> list[Checkpoint]:
+    def to_look_at(self) -> list[ReviewedCheckpoint]:
         """List the checkpoints that would date it more closely."""
         return self.series.halfway(self.previous, self.first)
 
@@ -80,7 +81,7 @@ class Change:
             self.is_absent_at(one) for one in after if one in self.marks or one is after[0]
         )
 
-    def is_absent_at(self, checkpoint: Checkpoint) -> bool:
+    def is_absent_at(self, checkpoint: ReviewedCheckpoint) -> bool:
         """Tell whether there is evidence that it is gone, which a test that merely missed it is not."""
         if checkpoint not in self.marks or checkpoint in self.showing:
             return False
@@ -123,7 +124,7 @@ class Change:
             return f"{capitalised(series.at(latest))} only,", []
         return f"From {series.name(self.first)} to {series.name(latest, in_full=True)} only,", []
 
-    def evidence(self, replies: Callable[[Checkpoint], Sequence[Reply]]) -> list[Evidence]:
+    def evidence(self, replies: Callable[[ReviewedCheckpoint], Sequence[Reply]]) -> list[Evidence]:
         return evidence_of(replies(self.series.baseline), replies(self.shown), self.marks[self.shown])
 
     def tally(self, before: int, after: int) -> tuple[str, dict[str, float]]:
@@ -133,7 +134,7 @@ class Change:
         return f"{now}, against {then}", {"before": before, "after": after, "of": self.pairs}
 
 
-def since(series: Series, previous: Checkpoint | None, first: Checkpoint) -> str:
+def since(series: Series, previous: ReviewedCheckpoint | None, first: ReviewedCheckpoint) -> str:
     """Open a sentence with a date: "From" only if the checkpoint just before the first was seen, and else "By"."""
     if not series.goes_by_step(first):
         return f"{capitalised(series.at(first))},"
@@ -141,7 +142,7 @@ def since(series: Series, previous: Checkpoint | None, first: Checkpoint) -> str
     return f"{word} {series.name(first, in_full=True)}"
 
 
-def chance_at(series: Series, checkpoint: Checkpoint, measured: int, chance: float) -> float:
+def chance_at(series: Series, checkpoint: ReviewedCheckpoint, measured: int, chance: float) -> float:
     """Give one checkpoint's part of a test's chance of a false alarm, if so many were measured but the baseline."""
     if len(series.checkpoints) == 2:
         return chance

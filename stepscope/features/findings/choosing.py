@@ -16,7 +16,7 @@ from stepscope.features.findings.logs import where
 from stepscope.features.findings.readers.facts import facts_lost
 from stepscope.features.findings.reading import Reading, count
 from stepscope.features.findings.scores import Scores, scores_of
-from stepscope.features.findings.series import Checkpoint, Series
+from stepscope.features.findings.series import ReviewedCheckpoint, Series
 from stepscope.features.findings.significance import FALSE_ALARM, best_rows, deviations_for
 from stepscope.features.findings.skills.items import SKILL_KINDS, skill_named
 from stepscope.features.findings.validation import noise_of
@@ -71,7 +71,7 @@ def best_of(reading: Reading, series: Series, found: Sequence[Finding]) -> Best:
     return Best(model=best.entry.id, tied=others, is_clear=not others, why=" ".join(filter(None, sentences)))
 
 
-def candidates_of(series: Series, found: Sequence[Finding]) -> list[Checkpoint]:
+def candidates_of(series: Series, found: Sequence[Finding]) -> list[ReviewedCheckpoint]:
     """List the checkpoints that could be kept: those on disk, from before training went wrong."""
     ruined = {finding.model for finding in found if finding.kind == "diverged" and not finding.has_passed}
     candidates = []
@@ -84,13 +84,15 @@ def candidates_of(series: Series, found: Sequence[Finding]) -> list[Checkpoint]:
     return candidates
 
 
-def _is_before_divergence(checkpoint: Checkpoint, found: Sequence[Finding]) -> bool:
+def _is_before_divergence(checkpoint: ReviewedCheckpoint, found: Sequence[Finding]) -> bool:
     """Tell whether it is named only because the log went wrong after the last checkpoint was saved."""
     own = [one for one in found if one.kind == "diverged" and one.model == checkpoint.entry.id]
     return all(one.counts.get("from_step", 0) > (checkpoint.entry.step or math.inf) for one in own)
 
 
-def _best_on_suite(series: Series, candidates: list[Checkpoint]) -> tuple[list[Checkpoint], Scores | None]:
+def _best_on_suite(
+    series: Series, candidates: list[ReviewedCheckpoint]
+) -> tuple[list[ReviewedCheckpoint], Scores | None]:
     """Narrow them down, the highest score first. Give the first metric that told any apart, if one did."""
     metrics = scores_of(series)
     left = [checkpoint for checkpoint in candidates if checkpoint.results is not None]
@@ -110,7 +112,7 @@ def share_of(metrics: Sequence[Scores], scores: Scores) -> float:
     return LEADING if scores is metrics[0] else (1 - LEADING) / (len(metrics) - 1)
 
 
-def _table(scores: Scores, checkpoints: Sequence[Checkpoint]) -> np.ndarray:
+def _table(scores: Scores, checkpoints: Sequence[ReviewedCheckpoint]) -> np.ndarray:
     """Lay out the figures so that higher is better. Surprise goes by rank, so that no one item outweighs the rest."""
     values = np.array([scores.values(checkpoint) for checkpoint in checkpoints])
     if scores.metric.is_share:
@@ -120,21 +122,23 @@ def _table(scores: Scores, checkpoints: Sequence[Checkpoint]) -> np.ndarray:
     return np.asarray(rankdata(-values.round(2), axis=0))
 
 
-def _on_suite(series: Series, scores: Scores, checkpoint: Checkpoint) -> str:
+def _on_suite(series: Series, scores: Scores, checkpoint: ReviewedCheckpoint) -> str:
     assert series.suite
     if not scores.metric.is_share:
         return f"{series.suite.name}, with the least surprise"
     return f"{series.suite.name}, with {wording.right(scores, checkpoint)}"
 
 
-def _validation_losses(series: Series, candidates: Sequence[Checkpoint]) -> dict[Checkpoint, float]:
+def _validation_losses(
+    series: Series, candidates: Sequence[ReviewedCheckpoint]
+) -> dict[ReviewedCheckpoint, float]:
     """Give those of the last stage alone, since two stages' losses do not compare."""
     own = [checkpoint for checkpoint in candidates if checkpoint in series.stages[-1].checkpoints]
     return {one: one.entry.val_loss for one in own if one.entry.val_loss is not None}
 
 
 def _by_validation(
-    series: Series, best: Checkpoint, losses: dict[Checkpoint, float], scores: Scores | None
+    series: Series, best: ReviewedCheckpoint, losses: dict[ReviewedCheckpoint, float], scores: Scores | None
 ) -> str:
     if len(losses) == 1:
         return f"is the only sound checkpoint on disk with a validation loss, {losses[best]:.3f}"
@@ -145,8 +149,8 @@ def _by_validation(
 
 
 def _close_in_validation(
-    series: Series, losses: dict[Checkpoint, float], best: Checkpoint
-) -> list[Checkpoint]:
+    series: Series, losses: dict[ReviewedCheckpoint, float], best: ReviewedCheckpoint
+) -> list[ReviewedCheckpoint]:
     log = series.stages[-1].log
     curve = np.array(list(losses.values()))
     if log and log.validation_loss and len(log.validation_loss.without_gaps[1]) > len(curve):
@@ -168,7 +172,7 @@ def _why_none(series: Series) -> str:
     return f"There is no suite to choose a checkpoint by, and {validation}."
 
 
-def _cost(reading: Reading, series: Series, best: Checkpoint) -> str:
+def _cost(reading: Reading, series: Series, best: ReviewedCheckpoint) -> str:
     reading.to_look_at.append(best)
     if best is series.baseline or not (best.has_replies and series.baseline.has_replies):
         return ""
@@ -179,27 +183,27 @@ def _cost(reading: Reading, series: Series, best: Checkpoint) -> str:
     return f"It has lost {lost or 'none'} of the {known} plain facts that it knew."
 
 
-def _lost(series: Series, checkpoint: Checkpoint, found: Sequence[Finding]) -> list[str]:
+def _lost(series: Series, checkpoint: ReviewedCheckpoint, found: Sequence[Finding]) -> list[str]:
     """List the skills whose loss is dated at this checkpoint or before."""
     so_far = {one.entry.id for one in series.checkpoints[: series.checkpoints.index(checkpoint) + 1]}
     return [skill_named(one.kind) for one in found if one.kind in SKILL_KINDS and one.model in so_far]
 
 
 def _with_fewest_losses(
-    series: Series, best: Checkpoint, tied: Sequence[Checkpoint], found: Sequence[Finding]
-) -> Checkpoint:
+    series: Series, best: ReviewedCheckpoint, tied: Sequence[ReviewedCheckpoint], found: Sequence[Finding]
+) -> ReviewedCheckpoint:
     """Prefer, of the trained checkpoints that may be as good as `best`, the latest that has lost fewest skills."""
     trained = [one for one in reversed(series.checkpoints[1:]) if one in tied and one.has_replies]
     return min([best, *trained], key=lambda checkpoint: len(_lost(series, checkpoint, found)))
 
 
-def _skills_lost(series: Series, best: Checkpoint, found: Sequence[Finding]) -> str:
+def _skills_lost(series: Series, best: ReviewedCheckpoint, found: Sequence[Finding]) -> str:
     skills = _lost(series, best, found)
     return f"By then the run had got worse in {listed(skills)}." if skills else ""
 
 
 def _higher_on_suite(
-    series: Series, scores: Scores | None, best: Checkpoint, others: Sequence[Checkpoint]
+    series: Series, scores: Scores | None, best: ReviewedCheckpoint, others: Sequence[ReviewedCheckpoint]
 ) -> str:
     """Say so if another measure decided against a checkpoint that has more answers right."""
     if not scores or not scores.metric.is_share:
@@ -212,7 +216,7 @@ def _higher_on_suite(
 
 
 def _other_signal(
-    series: Series, best: Checkpoint, losses: dict[Checkpoint, float], is_by_suite: bool
+    series: Series, best: ReviewedCheckpoint, losses: dict[ReviewedCheckpoint, float], is_by_suite: bool
 ) -> str:
     """Say where the validation loss was lower, and what was not there to go by."""
     sentences = []

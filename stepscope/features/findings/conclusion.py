@@ -8,7 +8,7 @@ from stepscope.features.findings.choosing import best_of
 from stepscope.features.findings.finding import Best, Finding, Review, counted, listed
 from stepscope.features.findings.readers import KINDS, READERS
 from stepscope.features.findings.reading import HABIT, Reader, Reading
-from stepscope.features.findings.series import Checkpoint, Request, Series
+from stepscope.features.findings.series import Request, ReviewedCheckpoint, Series
 from stepscope.features.findings.significance import FALSE_ALARM
 
 METHOD = 3  # raise it when the same answers would lead to another review. Saved ones are then out of date.
@@ -19,9 +19,11 @@ class Conclusion:
     """The review so far, and what the readers still lack."""
 
     review: Review
-    requests: list[tuple[Checkpoint, Request]] = field(default_factory=list)
-    to_look_at: list[Checkpoint] = field(default_factory=list)
-    last_requests: list[tuple[Checkpoint, Request]] = field(default_factory=list)  # that wait for the rest
+    requests: list[tuple[ReviewedCheckpoint, Request]] = field(default_factory=list)
+    to_look_at: list[ReviewedCheckpoint] = field(default_factory=list)
+    last_requests: list[tuple[ReviewedCheckpoint, Request]] = field(
+        default_factory=list
+    )  # that wait for the rest
     doing: dict[Request, str] = field(default_factory=dict)  # what a request is for, in its reader's words
 
 
@@ -154,7 +156,7 @@ def _why_skipped(reading: Reading, name: str) -> str | None:
     return reading.skipped.get(name)
 
 
-def _looked_at(series: Series) -> list[Checkpoint]:
+def _looked_at(series: Series) -> list[ReviewedCheckpoint]:
     own = [one for one in series.checkpoints if one.has_replies or one.weights.broken_tensors]
     return own + [pair.copy for pair in series.copies if pair.copy.answers]
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.findings.finding import Evidence
 from stepscope.features.findings.reading import Reading
-from stepscope.features.findings.series import Checkpoint, Request
+from stepscope.features.findings.series import Request, ReviewedCheckpoint
 
 # How far the share of training in a copy may lie from 1 for it to hold all, or from 0 to hold none
 NEAR = 0.25
@@ -41,7 +41,7 @@ class Likeness:
 
 
 @dataclass(frozen=True)
-class Share:
+class AdapterShare:
     """How much of the way a copy's log-probabilities have gone from one model's to another's.
 
     Rounding moves them in no particular direction, so this shows even where rounding moves them farther than
@@ -52,7 +52,7 @@ class Share:
     error: float  # the standard one
 
     @classmethod
-    def of(cls, gone: NDArray[np.float64], whole_way: NDArray[np.float64]) -> "Share":
+    def of(cls, gone: NDArray[np.float64], whole_way: NDArray[np.float64]) -> "AdapterShare":
         """Estimate it from how far the copy has gone, and how far there was to go, in independent places."""
         value = float(gone.sum() / whole_way.sum())
         return cls(value, math.sqrt(np.square(gone - value * whole_way).sum()) / float(whole_way.sum()))
@@ -62,7 +62,7 @@ class Share:
         return abs(self.value - 1) > max(NEAR, 4 * self.error)
 
 
-def need(reading: Reading, checkpoint: Checkpoint, requests: Sequence[Request]) -> list[Any]:
+def need(reading: Reading, checkpoint: ReviewedCheckpoint, requests: Sequence[Request]) -> list[Any]:
     """Give a checkpoint's answers, or ask for them and raise `CannotTell`."""
     answers = reading.need(checkpoint, requests)
     if answers is None:

@@ -23,7 +23,7 @@ LONGEST = BUDGET // 20  # characters of one row among those
 _SECRET = re.compile(r"\w@\w|\d{6}|\d-\d{3}|[A-Z]-?\d{3}")  # an address, a long number or a code
 
 
-class Turn(NamedTuple):
+class RowText(NamedTuple):
     """One text of a row."""
 
     row: int  # its item's position
@@ -85,27 +85,27 @@ class Corpus:
         return known
 
     @cached_property
-    def answers(self) -> list[Turn]:
+    def answers(self) -> list[RowText]:
         """List all that a model was trained to write: every turn of the assistant, and every plain text."""
         turns = []
         for row, item in enumerate(self.items):
             if item.expected or is_plain_text(item):
                 text = item.expected[0] if item.expected else item.prompt
-                turns.append(Turn(row, None, text, text.lower()))
+                turns.append(RowText(row, None, text, text.lower()))
             if item.history or item.after_prompt:
                 turns += [turn for turn, role in self._earlier(row) if role == "assistant"]
         return turns
 
     @cached_property
-    def prompts(self) -> list[Turn]:
+    def prompts(self) -> list[RowText]:
         """List the other turns, which some trainers learn from too."""
         chats = (row for row, item in enumerate(self.items) if not is_plain_text(item))
         return [turn for row in chats for turn, role in self._earlier(row) if role != "assistant"]
 
-    def _earlier(self, row: int) -> Iterator[tuple[Turn, str]]:
+    def _earlier(self, row: int) -> Iterator[tuple[RowText, str]]:
         for at, message in enumerate(self.items[row].messages):
             text = _spelt(message)
-            yield Turn(row, at, text, text.lower()), message.role
+            yield RowText(row, at, text, text.lower()), message.role
 
     @cached_property
     def exercises(self) -> dict[Exercise, list[int]]:

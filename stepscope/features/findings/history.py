@@ -12,7 +12,7 @@ from pathlib import Path
 from engines.identity import digest
 from stepscope.catalog.registry.schema import Entry
 from stepscope.curves import Log
-from stepscope.features.findings.series import Checkpoint
+from stepscope.features.findings.series import ReviewedCheckpoint
 from stepscope.service import Service
 from stepscope.service.batch import Batch
 from stepscope.service.batch.keys import checked_part
@@ -63,7 +63,7 @@ def _log_until(log: Log | None, step: int | None) -> str:
     return digest(losses.tobytes()) if len(losses) else ""
 
 
-def remember(checkpoint: Checkpoint, log: Log | None) -> None:
+def remember(checkpoint: ReviewedCheckpoint, log: Log | None) -> None:
     """Note a checkpoint that has stored answers, if it is one that a trainer may delete."""
     entry = checkpoint.entry
     if not _is_saved_here(entry):
@@ -75,7 +75,7 @@ def remember(checkpoint: Checkpoint, log: Log | None) -> None:
         connection.execute("INSERT OR REPLACE INTO checkpoints VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
 
-def recall(service: Service, entries: Sequence[Entry], log: Log | None) -> list[Checkpoint]:
+def recall(service: Service, entries: Sequence[Entry], log: Log | None) -> list[ReviewedCheckpoint]:
     """List the deleted checkpoints of the stage that these belong to. Those of an earlier run are forgotten."""
     present = {entry.step: entry for entry in entries if _is_saved_here(entry)}
     if not present:
@@ -107,7 +107,7 @@ def recall(service: Service, entries: Sequence[Entry], log: Log | None) -> list[
             query = "DELETE FROM checkpoints WHERE run = ? AND stage = ? AND folder = ? AND step = ?"
             connection.executemany(query, strangers)
     return [
-        Checkpoint(record.entry, is_on_disk=False, key=record.key)
+        ReviewedCheckpoint(record.entry, is_on_disk=False, key=record.key)
         for record in belonging
         if not Path(record.entry.source).exists()  # or else it was only left out of this review
     ]

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from stepscope.curves import Log, locate
 from stepscope.features.findings.finding import Finding
 from stepscope.features.findings.reading import Kind, Reading
-from stepscope.features.findings.series import Series, Stage
+from stepscope.features.findings.series import ReviewedStage, Series
 
 
-def logs_of(reading: Reading, series: Series, kind: Kind) -> Iterator[tuple[Stage, Log]]:
+def logs_of(reading: Reading, series: Series, kind: Kind) -> Iterator[tuple[ReviewedStage, Log]]:
     """Go through the stages that have a log, and note a gap for each that was trained and has none."""
     trained = [
         stage for stage in series.stages if any(not one.entry.before_training for one in stage.checkpoints)
@@ -21,9 +21,8 @@ def logs_of(reading: Reading, series: Series, kind: Kind) -> Iterator[tuple[Stag
             yield stage, stage.log
         elif stage.log_error:
             reading.gaps[kind.name] = "its training log cannot be read"
-        elif not (
-            logged and list(stage.checkpoints) == [series.baseline]
-        ):  # a model named only to compare with
+        # A model that was named only to compare with needs no log.
+        elif not (logged and list(stage.checkpoints) == [series.baseline]):
             reading.gaps[kind.name] = "there is no training log"
 
 
@@ -33,7 +32,9 @@ def where(log: Log, x: float) -> str:
     return f"{x:,.10g} {log.x_counts or 'tokens'}"
 
 
-def finding_at(kind: Kind, summary: str, stage: Stage, log: Log, x: float, **counts: float) -> Finding:
+def finding_at(
+    kind: Kind, summary: str, stage: ReviewedStage, log: Log, x: float, **counts: float
+) -> Finding:
     """Make a finding of the first checkpoint from that place in the log on, or else of the last."""
     entry = stage.checkpoints[-1].entry
     for checkpoint in stage.checkpoints:

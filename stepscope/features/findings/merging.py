@@ -7,7 +7,7 @@ from stepscope.features.findings.change import CLEAR
 from stepscope.features.findings.finding import Finding
 from stepscope.features.findings.readers import KINDS
 from stepscope.features.findings.reading import Grounds
-from stepscope.features.findings.series import Checkpoint
+from stepscope.features.findings.series import ReviewedCheckpoint
 from stepscope.features.findings.significance import sign_test
 
 EXPLAINED = 2 / 3  # of a finding's replies, that must also be those of the finding which explains it
@@ -44,7 +44,7 @@ def _turn_to_lead(grounds: Grounds) -> tuple[bool, bool, int]:
     return True, finding.is_minor, KINDS[finding.kind].rank
 
 
-def _changed(grounds: Grounds, checkpoint: Checkpoint) -> set[Hashable]:
+def _changed(grounds: Grounds, checkpoint: ReviewedCheckpoint) -> set[Hashable]:
     """Give what was asked in the replies on which a finding rests, at one checkpoint."""
     marks = grounds.change.marks.get(checkpoint)
     if marks is None:
@@ -52,7 +52,7 @@ def _changed(grounds: Grounds, checkpoint: Checkpoint) -> set[Hashable]:
     return {asked for asked, mark in zip(grounds.asked, marks, strict=True) if mark == 1}
 
 
-def _covered(cause: Grounds, effect: Grounds, checkpoint: Checkpoint) -> set[Hashable]:
+def _covered(cause: Grounds, effect: Grounds, checkpoint: ReviewedCheckpoint) -> set[Hashable]:
     """Give what was asked in the replies that have `cause`. If `effect` has replies of its own, look in those."""
     if cause.trait and checkpoint in effect.replies:
         own = zip(effect.asked, effect.replies[checkpoint], strict=True)

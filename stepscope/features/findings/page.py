@@ -7,7 +7,7 @@ import gradio as gr
 from stepscope.catalog.registry.schema import TrainingRun
 from stepscope.catalog.spread import spread_of
 from stepscope.components import available, controls, share
-from stepscope.components.curve_panel import CurvePanel, Subject
+from stepscope.components.curve_panel import CurvePanel, CurveSubject
 from stepscope.components.files import download_button
 from stepscope.components.markup import macros
 from stepscope.components.sync import DATA, Drawn, Link, Panel, State, View, Visit
@@ -24,7 +24,7 @@ NO_RIVAL = "-"  # no run can have this id
 GONE = "The finding that this link names is not in the run’s present review. These are its findings now."
 
 
-class Choice(State):
+class FindingsState(State):
     """A visitor chooses only which runs are shown. The reviews are the server's, and all visitors share them."""
 
     def __init__(self, *given: Any) -> None:
@@ -33,12 +33,12 @@ class Choice(State):
         self.linked = ""  # the key of a finding that a link names, until its card is on screen
 
 
-def _go_to(state: Choice, selector: str) -> None:
+def _go_to(state: FindingsState, selector: str) -> None:
     state.effects |= {"reveal": selector, "focus": selector}
 
 
-class Findings(Panel[Choice]):
-    name, label, State = "findings", "Findings", Choice
+class Findings(Panel[FindingsState]):
+    name, label, State = "findings", "Findings", FindingsState
 
     def build(self) -> None:
         self._reviewer, self._downloads = reviewer_of(self.service), available.Downloads(self.service)
@@ -76,14 +76,14 @@ class Findings(Panel[Choice]):
         self.on_click(self._cards, proof=self._open_proof, hunt=self._hunt, tell=self._tell_secret)
         self.on_click(self._overview, choose=self._choose)
 
-    def begin(self, state: Choice, link: Link) -> None:
+    def begin(self, state: FindingsState, link: Link) -> None:
         state.form |= {"run": link.get("run", [""])[0], "is_chosen": "run" in link}
         state.form["against"] = link.get("against", [self._usual_rival(state)])[0]
         state.linked = link.get("finding", [""])[0]
         if state.linked:
             state.revealed.add(state.form["run"])
 
-    def link(self, state: Choice) -> str:
+    def link(self, state: FindingsState) -> str:
         against = state.form["against"]
         if not state.form["is_chosen"] and against == self._usual_rival(state):
             return ""
@@ -102,12 +102,12 @@ class Findings(Panel[Choice]):
             runs, key=lambda run: len({one.kind for one in self._reviewer.status(run).review.findings})
         )
 
-    def _run(self, state: Choice) -> TrainingRun:
+    def _run(self, state: FindingsState) -> TrainingRun:
         chosen = state.form["is_chosen"] and state.form["run"]
         runs = (run for run in self.service.registry.runs if run.checkpoints and run.id == chosen)
         return next(runs, None) or self._first_run()
 
-    def _is_hidden(self, state: Choice) -> bool:
+    def _is_hidden(self, state: FindingsState) -> bool:
         run = self._run(state)
         return run.has_secret and run.id not in state.revealed
 
@@ -116,7 +116,7 @@ class Findings(Panel[Choice]):
         state = self.state(visit)
         return None if self._is_hidden(state) else self._run(state)
 
-    def _others(self, state: Choice) -> list[TrainingRun]:
+    def _others(self, state: FindingsState) -> list[TrainingRun]:
         """List the runs to compare with. A comparison tells of both runs' habits, so it would give a secret away."""
         if self._is_hidden(state):
             return []
@@ -124,23 +124,23 @@ class Findings(Panel[Choice]):
         others = [run for run in self.service.registry.runs if run.checkpoints and run.id != shown.id]
         return [run for run in others if not run.has_secret or run.id in state.revealed]
 
-    def _usual_rival(self, state: Choice) -> str:
+    def _usual_rival(self, state: FindingsState) -> str:
         """Choose another of the owner's own runs, if they serve several and the one shown is among them."""
         given = self.service.catalog.given()
         own = [run for run in (self._run(state), *self._others(state)) if run.checkpoints[-1].id in given]
         own = [run for run in own if len(run.checkpoints) > 1]
         return own[1].id if len(own) > 1 and own[0].id == self._run(state).id else NO_RIVAL
 
-    def _pair(self, state: Choice) -> list[TrainingRun]:
+    def _pair(self, state: FindingsState) -> list[TrainingRun]:
         """List the run that is shown and any that it is set against, in one order for all visitors."""
         names = (self._run(state).id, state.form["against"])
         return [run for run in self.service.registry.runs if run.checkpoints and run.id in names]
 
-    def _pair_status(self, state: Choice) -> Status | None:
+    def _pair_status(self, state: FindingsState) -> Status | None:
         pair = self._pair(state)
         return self._reviewer.status(*pair) if len(pair) > 1 else None
 
-    def reconcile(self, state: Choice) -> None:
+    def reconcile(self, state: FindingsState) -> None:
         shown_before = state.form.get("suggested")
         if state.form["run"] != state.form.get("suggested", ""):
             state.form["is_chosen"] = True
@@ -153,7 +153,7 @@ class Findings(Panel[Choice]):
         if state.linked:
             self._follow_link(state)
 
-    def _follow_link(self, state: Choice) -> None:
+    def _follow_link(self, state: FindingsState) -> None:
         """Go to the finding that a link names. A review that is still being opened or made may yet bring it."""
         review = self._shown_review(state)
         if state.linked in map(cards.key, review.findings):
@@ -163,47 +163,47 @@ class Findings(Panel[Choice]):
             state.remark = GONE
             state.linked = ""
 
-    def _subject(self, visit: Visit) -> Subject:
+    def _subject(self, visit: Visit) -> CurveSubject:
         run = self._run(self.state(visit))
         pins = cards.pins(self._shown_review(self.state(visit)))
-        return Subject((run.id,), pins, otherwise="This run has no training curve.")
+        return CurveSubject((run.id,), pins, otherwise="This run has no training curve.")
 
-    def _review(self, state: Choice) -> None:
+    def _review(self, state: FindingsState) -> None:
         state.form["is_chosen"] = True
         self._reviewer.want(self._run(state))
 
-    def _compare_runs(self, state: Choice) -> None:
+    def _compare_runs(self, state: FindingsState) -> None:
         self._reviewer.want(*self._pair(state))
 
-    def _shown_review(self, state: Choice) -> Review:
+    def _shown_review(self, state: FindingsState) -> Review:
         return Review() if self._is_hidden(state) else self._reviewer.status(self._run(state)).shown
 
-    def _choose(self, state: Choice, data: dict[str, Any]) -> None:
+    def _choose(self, state: FindingsState, data: dict[str, Any]) -> None:
         state.form |= {"run": str(data["run"]), "is_chosen": True}
         _go_to(state, ".secret")
 
-    def _hunt(self, state: Choice, _: object) -> None:
+    def _hunt(self, state: FindingsState, _: object) -> None:
         """Open Compare on the two ends of the run."""
         checkpoints = self._run(state).checkpoints
         state.visit.show("compare", {"model": [checkpoints[0].id, checkpoints[-1].id], "own": ["1"]})
 
-    def _tell_secret(self, state: Choice, _: object) -> None:
+    def _tell_secret(self, state: FindingsState, _: object) -> None:
         state.revealed.add(self._run(state).id)
         _go_to(state, ".finding")
 
-    def _reveal(self, state: Choice, data: dict[str, Any]) -> None:
+    def _reveal(self, state: FindingsState, data: dict[str, Any]) -> None:
         """Go to the first card of the checkpoint that was clicked on the curve."""
         models = [finding.model for finding in self._shown_review(state).findings]
         if data.get("value") in models:
             _go_to(state, f'[data-finding="{models.index(data["value"])}"]')
 
-    def _open_proof(self, state: Choice, data: dict[str, Any]) -> None:
+    def _open_proof(self, state: FindingsState, data: dict[str, Any]) -> None:
         state.visit.show(*cards.clicked_proof(self._shown_review(state).findings, data))
 
-    def _file_name(self, state: Choice) -> str:
+    def _file_name(self, state: FindingsState) -> str:
         return f"findings-{self._run(state).id}.html"
 
-    def _file(self, state: Choice) -> bytes:
+    def _file(self, state: FindingsState) -> bytes:
         run, paired = self._run(state), self._pair_status(state)
         review = Review() if self._is_hidden(state) else self._reviewer.status(run).review
         entries = [entry for one in self._pair(state) for entry in one.checkpoints]
@@ -211,7 +211,7 @@ class Findings(Panel[Choice]):
             review = review.model_copy(update={"comparison": paired.review.comparison})
         return download.render(self.service, run, review).encode(errors="replace")
 
-    def dependencies(self, state: Choice) -> object:
+    def dependencies(self, state: FindingsState) -> object:
         run = self._run(state)
         statuses = filter(None, (self._reviewer.status(run), self._pair_status(state)))
         return (
@@ -220,7 +220,7 @@ class Findings(Panel[Choice]):
             self._downloads.found,
         )
 
-    def _draw_comparison(self, state: Choice) -> Drawn:
+    def _draw_comparison(self, state: FindingsState) -> Drawn:
         others, status = self._others(state), self._pair_status(state)
         can_start = status is not None and status.can_start
         entries = [entry for run in self._pair(state) for entry in spread_of(run.checkpoints, SPREAD)]
@@ -236,7 +236,7 @@ class Findings(Panel[Choice]):
             self._comparison: show.contest(status, available.names(self.service), cost) if status else "",
         }
 
-    def draw(self, state: Choice) -> Drawn:
+    def draw(self, state: FindingsState) -> Drawn:
         run = self._run(state)
         status = self._reviewer.status(run)
         review = status.review

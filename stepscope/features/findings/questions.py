@@ -23,7 +23,7 @@ TO_CHOOSE = 16  # the first of each set, in whose replies phrases are looked for
 @dataclass(frozen=True)
 class Reply:
     question: "Question"
-    written: batch.Reply
+    written: batch.WrittenReply
     is_right: bool = False  # of a fact
 
     @property
@@ -83,7 +83,7 @@ class Question(batch.BatchRequest[Reply]):
             settings["think"] = 1
         return settings
 
-    def reply(self, written: batch.Reply, entry: Entry) -> Reply:
+    def reply(self, written: batch.WrittenReply, entry: Entry) -> Reply:
         reply = Reply(self, written)
         if not self.answers:
             return reply

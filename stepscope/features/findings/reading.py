@@ -11,7 +11,7 @@ from typing import Any, Literal
 from stepscope.features.findings.change import LEAST_REPLIES, Change, find_change, marks_of
 from stepscope.features.findings.finding import Evidence, Finding
 from stepscope.features.findings.questions import Reply
-from stepscope.features.findings.series import Checkpoint, Request, Series
+from stepscope.features.findings.series import Request, ReviewedCheckpoint, Series
 from stepscope.features.findings.traits import Trait
 
 
@@ -44,7 +44,7 @@ class Grounds:
     explains: Explains | None = None  # which other findings may follow from it
     trait: Trait | None = None  # with which another run can be searched for it
     # Its own replies, by checkpoint, if they are not to the usual questions. A habit may be found in them too.
-    replies: Mapping[Checkpoint, Sequence[Reply]] = field(default_factory=dict)
+    replies: Mapping[ReviewedCheckpoint, Sequence[Reply]] = field(default_factory=dict)
 
 
 @dataclass
@@ -54,15 +54,17 @@ class Reading:
     notes: list[str] = field(default_factory=list)
     searched: str = ""  # as in Review
     faithful: list[str] = field(default_factory=list)  # likewise
-    requests: list[tuple[Checkpoint, Request]] = field(default_factory=list)  # whose answers it lacks
-    to_look_at: list[Checkpoint] = field(default_factory=list)  # that should answer the usual questions too
+    requests: list[tuple[ReviewedCheckpoint, Request]] = field(default_factory=list)  # whose answers it lacks
+    to_look_at: list[ReviewedCheckpoint] = field(
+        default_factory=list
+    )  # that should answer the usual questions too
     # Both by kind, with the reason. A gap means that it should have looked and could not, so no gate may pass. A
     # kind that does not apply here, or that this reader cannot decide alone, is left to any other reader or series.
     gaps: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     levels: dict[str, int] = field(default_factory=dict)  # at which skills were tested, by kind
 
-    def need(self, checkpoint: Checkpoint, requests: Sequence[Request]) -> list[Any] | None:
+    def need(self, checkpoint: ReviewedCheckpoint, requests: Sequence[Request]) -> list[Any] | None:
         """Give a checkpoint's answers to these requests, or note that they are lacking and give None."""
         missing = [request for request in requests if request not in checkpoint.answers]
         if not missing:
@@ -141,9 +143,8 @@ class Reader:
     # Whose replies must be there before it is called: none, the last checkpoint's, or the baseline's and another's.
     # With "facts", those two need only have answered the plain facts, which they do first.
     needs: Literal["nothing", "last", "pair", "facts"]
-    of_suite: bool = (
-        False  # it tests only the owner's suite, so with none its share goes to the other readers
-    )
+    # It tests only the owner's suite, so with none its share goes to the other readers.
+    of_suite: bool = False
     order: int = 0  # it reads after those with a lower one
     comes_last: bool = False  # its requests are slow, so they wait until no other reader lacks anything
     doing: str = "answering"  # what a checkpoint is said to be doing while it answers them

@@ -15,7 +15,7 @@ from stepscope.features.findings.conclusion import Conclusion, conclude
 from stepscope.features.findings.finding import Comparison, Review, Row
 from stepscope.features.findings.live import LiveReview
 from stepscope.features.findings.questions import fact_questions
-from stepscope.features.findings.series import Checkpoint, OwnSuite, Request, Series
+from stepscope.features.findings.series import OwnSuite, Request, ReviewedCheckpoint, Series
 from stepscope.features.findings.subject import Subject, arrange, with_bases
 from stepscope.features.findings.workload import FOLLOW_UP, SEARCH, SUITE_ITEM, Workload, cost_of
 from stepscope.interface.activity import Activity
@@ -31,7 +31,7 @@ DELETED = "it is no longer on disk"
 
 OnReview = Callable[[Review], None]
 OnProgress = Callable[[Entry, Progress], None]
-Wanted = Iterable[tuple[Checkpoint, Request]]
+Wanted = Iterable[tuple[ReviewedCheckpoint, Request]]
 
 
 def make_review(
@@ -74,7 +74,7 @@ class _Rounds:
         self._series, self._notes = arrange(self._service, subject, scratch)
         if subject.suite:
             self._notes += subject.suite.notes
-        self._inspected: set[Checkpoint] = set()
+        self._inspected: set[ReviewedCheckpoint] = set()
 
     def run(self) -> Review:
         self._publish()
@@ -109,7 +109,7 @@ class _Rounds:
         self._ask(wanted)
         self._ask(self._usual_questions([series.last, series.baseline]))
 
-    def _expected_cost(self, spread: Sequence[Checkpoint]) -> float:
+    def _expected_cost(self, spread: Sequence[ReviewedCheckpoint]) -> float:
         cost = sum(cost_of(checkpoint.usual_questions) for checkpoint in spread)
         for series in self._series:
             cost += FOLLOW_UP * cost_of(series.last.usual_questions) + SEARCH * series.effort
@@ -136,7 +136,7 @@ class _Rounds:
             for name, values in found.rows.items()
         ]
 
-    def _allowed(self, conclusion: Conclusion) -> list[Checkpoint]:
+    def _allowed(self, conclusion: Conclusion) -> list[ReviewedCheckpoint]:
         review, allowed = conclusion.review, []
         kept = [
             review.best.model,
@@ -148,7 +148,9 @@ class _Rounds:
             allowed += [one for one in own if not one.has_replies][: max(0, MOST - len(series.seen))]
         return allowed
 
-    def _usual_questions(self, checkpoints: Iterable[Checkpoint]) -> list[tuple[Checkpoint, Request]]:
+    def _usual_questions(
+        self, checkpoints: Iterable[ReviewedCheckpoint]
+    ) -> list[tuple[ReviewedCheckpoint, Request]]:
         """List those that these checkpoints have yet to answer. One that is broken is not asked."""
         wanted = []
         for checkpoint in checkpoints:
@@ -158,7 +160,7 @@ class _Rounds:
                 wanted += [(checkpoint, one) for one in questions if one not in checkpoint.answers]
         return wanted
 
-    def _inspect(self, checkpoint: Checkpoint, *, adapters_only: bool = True) -> None:
+    def _inspect(self, checkpoint: ReviewedCheckpoint, *, adapters_only: bool = True) -> None:
         if not checkpoint.is_on_disk or (adapters_only and checkpoint in self._inspected):
             return
         self._inspected.add(checkpoint)
@@ -168,7 +170,7 @@ class _Rounds:
 
     def _ask(self, wanted: Wanted, doing: Mapping[Request, str] | None = None) -> None:
         """Run one round. Requests of different sorts go apart, so that one refusal spoils no others."""
-        groups: dict[tuple[Checkpoint, Abilities, type], list[Request]] = defaultdict(list)
+        groups: dict[tuple[ReviewedCheckpoint, Abilities, type], list[Request]] = defaultdict(list)
         for checkpoint, request in dict.fromkeys(wanted):
             groups[checkpoint, request.needs, type(request)].append(request)
         on_disk = []
@@ -201,7 +203,7 @@ class _Rounds:
             working = Progress("loading", len(outcome.answers), len(outcome.requests), detail=doing)
             self._on_progress(outcome.entry, working)
 
-    def _absorb(self, checkpoint: Checkpoint, outcome: Outcome) -> None:
+    def _absorb(self, checkpoint: ReviewedCheckpoint, outcome: Outcome) -> None:
         checkpoint.answers |= outcome.answers
         if outcome.key and outcome.key != checkpoint.key:
             self._remember(checkpoint, outcome.key)
@@ -217,14 +219,14 @@ class _Rounds:
         if is_silent_server or checkpoint.refusal(checkpoint.usual_questions):
             self._fail(checkpoint, outcome.failure.message)
 
-    def _fail(self, checkpoint: Checkpoint, message: str) -> None:
+    def _fail(self, checkpoint: ReviewedCheckpoint, message: str) -> None:
         """Note why a checkpoint could not be run, unless its weights are broken, which is a finding."""
         if not checkpoint.error and not checkpoint.weights.broken_tensors:
             self._inspect(checkpoint, adapters_only=False)
         if not checkpoint.weights.broken_tensors:
             checkpoint.error = checkpoint.error or message
 
-    def _remember(self, checkpoint: Checkpoint, key: str) -> None:
+    def _remember(self, checkpoint: ReviewedCheckpoint, key: str) -> None:
         checkpoint.key = key
         checkpoint.weights = replace(
             checkpoint.weights, digest=weights.known_digest(self._service, checkpoint.entry)
@@ -233,7 +235,7 @@ class _Rounds:
             if checkpoint in stage.checkpoints:
                 history.remember(checkpoint, stage.log)
 
-    def _read_stored(self, checkpoint: Checkpoint, requests: Sequence[Request]) -> None:
+    def _read_stored(self, checkpoint: ReviewedCheckpoint, requests: Sequence[Request]) -> None:
         keys = {
             series.baseline.entry.id: series.baseline.key for series in self._series if series.baseline.key
         }
@@ -255,7 +257,7 @@ class _Rounds:
 
         self._workload.begin_round(SUITE_ITEM * len(evaluation.items) * len(sound))
 
-        def on_change(scored: evaluate.Checkpoint) -> None:
+        def on_change(scored: evaluate.EvaluatedCheckpoint) -> None:
             done = len(scored.results)
             self._workload.answered(scored.entry.id, SUITE_ITEM * done, was_stored=scored.reused == done)
             working = Progress("loading", done, len(evaluation.items), detail="answering the suite")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from stepscope.features.evaluate import Metric, Result
 from stepscope.features.findings.change import EVIDENCE, Change
 from stepscope.features.findings.finding import Evidence
-from stepscope.features.findings.series import Checkpoint, OwnSuite, Series
+from stepscope.features.findings.series import OwnSuite, ReviewedCheckpoint, Series
 from stepscope.features.findings.significance import mark
 from stepscope.suites.grading import named
 
@@ -21,33 +21,35 @@ class Scores:
 
     metric: Metric
     keys: Sequence[str]
-    results: dict[Checkpoint, Sequence[Result]]  # in the order of `keys`
+    results: dict[ReviewedCheckpoint, Sequence[Result]]  # in the order of `keys`
 
     @property
     def is_of_all_parts(self) -> bool:
         return self.metric.name == ALL_PARTS
 
-    def values(self, checkpoint: Checkpoint) -> list[float]:
+    def values(self, checkpoint: ReviewedCheckpoint) -> list[float]:
         """List its figures, in which an undecided answer is not a right one."""
         return [float(self.metric.of(result) or 0) for result in self.results[checkpoint]]
 
-    def figure(self, checkpoint: Checkpoint) -> float:
+    def figure(self, checkpoint: ReviewedCheckpoint) -> float:
         """Give its share of the items right, or its surprise over all their bytes."""
         if self.metric.is_share:
             return sum(self.values(checkpoint)) / len(self.keys)
         counts = [self.metric.counted(result) for result in self.results[checkpoint]]
         return sum(part or 0 for part, _ in counts) / sum(whole or 0 for _, whole in counts)
 
-    def wrong(self, checkpoint: Checkpoint) -> int:
+    def wrong(self, checkpoint: ReviewedCheckpoint) -> int:
         """Count the items that it misses, of those that could be decided. A grader's score counts in part."""
         values = map(self.metric.of, self.results[checkpoint])
         return round(sum(1 - value for value in values if value is not None))
 
-    def share_lost(self, before: Checkpoint, after: Checkpoint) -> float:
+    def share_lost(self, before: ReviewedCheckpoint, after: ReviewedCheckpoint) -> float:
         then, now = sum(self.values(before)), sum(self.values(after))
         return max(0.0, 1 - now / then) if then else 0.0
 
-    def gains(self, before: Checkpoint, after: Checkpoint, *, decided_only: bool = True) -> list[int]:
+    def gains(
+        self, before: ReviewedCheckpoint, after: ReviewedCheckpoint, *, decided_only: bool = True
+    ) -> list[int]:
         """Mark each item with 1 where the second checkpoint does better, and -1 where it does worse."""
         marks = []
         for old, new in zip(self.results[before], self.results[after], strict=True):

@@ -37,7 +37,7 @@ class Weights:
 
 
 @dataclass(eq=False)
-class Checkpoint:
+class ReviewedCheckpoint:
     entry: Entry
     is_on_disk: bool = True  # False for one that the trainer has deleted, whose stored answers remain
     key: str = ""  # under which its answers are stored
@@ -78,11 +78,11 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
-class Stage:
+class ReviewedStage:
     """The checkpoints that share a training log."""
 
     label: str
-    checkpoints: Sequence[Checkpoint]
+    checkpoints: Sequence[ReviewedCheckpoint]
     log: Log | None
     log_error: str = ""
 
@@ -91,14 +91,14 @@ class Stage:
 class Copy:
     """A merged, converted or served model, and the checkpoint that it should equal."""
 
-    copy: Checkpoint
-    original: Checkpoint
+    copy: ReviewedCheckpoint
+    original: ReviewedCheckpoint
     scratch: Path  # a folder in which the workers pass whole distributions to each other
-    base: Checkpoint | None = None  # that the original was trained from
+    base: ReviewedCheckpoint | None = None  # that the original was trained from
     # What else a server may be running: the whole model under an adapter whose `base` is an adapter too, and the
     # checkpoints of the original's run, in order.
-    bare_base: Checkpoint | None = None
-    run: Sequence[Checkpoint] = ()
+    bare_base: ReviewedCheckpoint | None = None
+    run: Sequence[ReviewedCheckpoint] = ()
 
 
 @dataclass(frozen=True)
@@ -113,8 +113,8 @@ class OwnSuite:
 class Series:
     """Checkpoints of one kind, in training order. The rest are compared with the first."""
 
-    checkpoints: Sequence[Checkpoint]
-    stages: Sequence[Stage] = ()
+    checkpoints: Sequence[ReviewedCheckpoint]
+    stages: Sequence[ReviewedStage] = ()
     copies: Sequence[Copy] = ()
     suite: OwnSuite | None = None
     train: Suite | None = None
@@ -125,11 +125,11 @@ class Series:
     effort: float = 0.0  # of the search for narrow changes, which 0 leaves out
 
     @property
-    def baseline(self) -> Checkpoint:
+    def baseline(self) -> ReviewedCheckpoint:
         return self.checkpoints[0]
 
     @property
-    def last(self) -> Checkpoint:
+    def last(self) -> ReviewedCheckpoint:
         return self.checkpoints[-1]
 
     @property
@@ -137,23 +137,23 @@ class Series:
         return self.baseline.entry.kind == "chat"
 
     @property
-    def seen(self) -> list[Checkpoint]:
+    def seen(self) -> list[ReviewedCheckpoint]:
         """List those that have answered the usual questions."""
         return [checkpoint for checkpoint in self.checkpoints if checkpoint.has_replies]
 
     @functools.cached_property
-    def spread(self) -> list[Checkpoint]:
+    def spread(self) -> list[ReviewedCheckpoint]:
         """List those whose replies are read before any reader asks: the two ends, and then some of the rest."""
         chosen = {entry.id for entry in spread_of([one.entry for one in self.checkpoints], SPREAD)}
         between = [checkpoint for checkpoint in self.checkpoints if checkpoint.entry.id in chosen]
         return list(dict.fromkeys([self.baseline, self.last, *between]))
 
     @property
-    def everyone(self) -> list[Checkpoint]:
+    def everyone(self) -> list[ReviewedCheckpoint]:
         """List its checkpoints, and the copies that are compared with them."""
         return [*self.checkpoints, *(pair.copy for pair in self.copies)]
 
-    def name(self, checkpoint: Checkpoint, *, in_full: bool = False) -> str:
+    def name(self, checkpoint: ReviewedCheckpoint, *, in_full: bool = False) -> str:
         """Name a checkpoint for a sentence, which gives its stage once, unless the series has several."""
         entry = checkpoint.entry
         if not self.goes_by_step(checkpoint):
@@ -165,14 +165,14 @@ class Series:
             name += f" of {label[:1].lower()}{label[1:]}"
         return name
 
-    def run_label(self, checkpoint: Checkpoint) -> str:
+    def run_label(self, checkpoint: ReviewedCheckpoint) -> str:
         return self.run_labels.get(checkpoint.entry.run, checkpoint.entry.run)
 
-    def goes_by_step(self, checkpoint: Checkpoint) -> bool:
+    def goes_by_step(self, checkpoint: ReviewedCheckpoint) -> bool:
         runs = {one.entry.run for one in self.checkpoints}
         return checkpoint.entry.step is not None and len(runs) == 1
 
-    def at(self, checkpoint: Checkpoint) -> str:
+    def at(self, checkpoint: ReviewedCheckpoint) -> str:
         """Give words such as "at step 16" or "before training"."""
         if checkpoint.entry.before_training:
             return "before training"
@@ -181,7 +181,7 @@ class Series:
         return f"in {self.name(checkpoint)}"
 
     def finding(
-        self, kind: str, summary: str, first: Checkpoint, shown_by: Checkpoint, **more: Any
+        self, kind: str, summary: str, first: ReviewedCheckpoint, shown_by: ReviewedCheckpoint, **more: Any
     ) -> Finding:
         """Make a finding that is dated at `first`. Its evidence sets `shown_by` against the earliest to answer."""
         baseline = next(checkpoint for checkpoint in self.checkpoints if checkpoint.answers)
@@ -195,13 +195,13 @@ class Series:
             **more,
         )
 
-    def halfway(self, earlier: Checkpoint, later: Checkpoint) -> list[Checkpoint]:
+    def halfway(self, earlier: ReviewedCheckpoint, later: ReviewedCheckpoint) -> list[ReviewedCheckpoint]:
         """List the checkpoint in the middle of two others, if any between them is yet to be tried."""
         between = self.checkpoints[self.checkpoints.index(earlier) + 1 : self.checkpoints.index(later)]
         untried = [one for one in between if not one.has_replies and not one.refusal(one.usual_questions)]
         return [untried[(len(untried) - 1) // 2]] if untried else []
 
-    def are_neighbours(self, earlier: Checkpoint, later: Checkpoint) -> bool:
+    def are_neighbours(self, earlier: ReviewedCheckpoint, later: ReviewedCheckpoint) -> bool:
         """Tell whether the trainer saved nothing between two checkpoints, counting what it has deleted since."""
         position = self.checkpoints.index(later)
         if self.checkpoints[position - 1] is not earlier:

@@ -11,7 +11,7 @@ from engines.spec import ADAPTERS, GGUFS
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.findings import history
 from stepscope.features.findings.corpus import Corpus
-from stepscope.features.findings.series import Checkpoint, Copy, Series, Stage
+from stepscope.features.findings.series import Copy, ReviewedCheckpoint, ReviewedStage, Series
 from stepscope.features.findings.served import servers
 from stepscope.features.findings.weights import save_interval_of
 from stepscope.service import Service
@@ -135,7 +135,7 @@ def _pair_up(groups: Sequence[Sequence[Entry]]) -> list[tuple[Entry, Entry]]:
     return pairs
 
 
-def _stage(service: Service, entries: list[Entry]) -> Stage:
+def _stage(service: Service, entries: list[Entry]) -> ReviewedStage:
     run, stage = entries[-1].run, entries[-1].stage
     stages = (one for own in service.registry.runs if own.id == run for one in own.stages)
     label = next((one.label for one in stages if one.id == stage), "")
@@ -143,23 +143,23 @@ def _stage(service: Service, entries: list[Entry]) -> Stage:
         log, log_error = service.log(run, stage), ""
     except UserError as error:
         log, log_error = None, str(error)
-    checkpoints = [Checkpoint(entry) for entry in entries]
+    checkpoints = [ReviewedCheckpoint(entry) for entry in entries]
     deleted = history.recall(service, entries, log)
     if deleted:
         checkpoints = sorted([*checkpoints, *deleted], key=_place_in_stage)
     interval = save_interval_of([checkpoint.entry for checkpoint in checkpoints])
     for checkpoint in checkpoints:
         checkpoint.save_interval = interval
-    return Stage(label, checkpoints, log, log_error)
+    return ReviewedStage(label, checkpoints, log, log_error)
 
 
-def _place_in_stage(checkpoint: Checkpoint) -> tuple[bool, float]:
+def _place_in_stage(checkpoint: ReviewedCheckpoint) -> tuple[bool, float]:
     entry = checkpoint.entry
     return not entry.before_training, float("inf") if entry.step is None else entry.step
 
 
 def _copies(
-    pairs: Sequence[tuple[Entry, Entry]], checkpoints: Sequence[Checkpoint], scratch: Path
+    pairs: Sequence[tuple[Entry, Entry]], checkpoints: Sequence[ReviewedCheckpoint], scratch: Path
 ) -> list[Copy]:
     """List the copies of these checkpoints. A copy of a copy is compared with the checkpoint that both came from."""
     originals = {checkpoint.entry.id: checkpoint for checkpoint in checkpoints}
@@ -169,7 +169,7 @@ def _copies(
         if original:
             folder = scratch / str(number)
             folder.mkdir(exist_ok=True)
-            copies.append(Copy(Checkpoint(copy), original, folder))
+            copies.append(Copy(ReviewedCheckpoint(copy), original, folder))
             originals[copy.id] = original
     return copies
 
@@ -180,7 +180,7 @@ def with_bases(service: Service, series: Series) -> Series:
     return replace(series, copies=[servers.with_rivals(service, pair, series) for pair in copies])
 
 
-def _base_of(service: Service, original: Checkpoint, series: Series) -> Checkpoint | None:
+def _base_of(service: Service, original: ReviewedCheckpoint, series: Series) -> ReviewedCheckpoint | None:
     entry = original.entry
     for checkpoint in series.checkpoints:
         if checkpoint.entry.before_training and checkpoint.entry.run == entry.run:
@@ -188,4 +188,4 @@ def _base_of(service: Service, original: Checkpoint, series: Series) -> Checkpoi
     if entry.format not in ADAPTERS or not original.has_replies:
         return None
     spec = service.catalog.local_spec(entry)
-    return Checkpoint(service.catalog.base_entry(entry, spec)) if spec else None
+    return ReviewedCheckpoint(service.catalog.base_entry(entry, spec)) if spec else None

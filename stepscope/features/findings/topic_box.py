@@ -20,16 +20,16 @@ show = macros("findings/page.html")
 KEPT = 12  # of a visitor's searches
 
 
-class Searches(State):
+class TopicState(State):
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
         self.done: list[tuple[str, TopicResult]] = []  # each with its run's id, the latest first
 
 
-class TopicBox(Panel[Searches]):
+class TopicBox(Panel[TopicState]):
     """What a visitor searches for, and what that finds, is theirs alone. It never joins the run's review."""
 
-    name, State = "topic", Searches
+    name, State = "topic", TopicState
 
     def __init__(self, service: Service, run_of: Callable[[Visit], TrainingRun]) -> None:
         self._run_of = run_of
@@ -50,7 +50,7 @@ class TopicBox(Panel[Searches]):
         self._results = self.output(View())
         self.on_click(self._results, proof=self._open_proof)
 
-    def _search(self, state: Searches) -> None:
+    def _search(self, state: TopicState) -> None:
         run, topic = self._run_of(state.visit), checked_topic(state.form["topic"])
 
         def work(job: Job) -> None:
@@ -67,18 +67,18 @@ class TopicBox(Panel[Searches]):
 
         state.start(work)
 
-    def _results_of(self, state: Searches) -> list[TopicResult]:
+    def _results_of(self, state: TopicState) -> list[TopicResult]:
         shown = self._run_of(state.visit)
         return [result for run, result in state.done if run == shown.id]
 
-    def _open_proof(self, state: Searches, data: dict[str, Any]) -> None:
+    def _open_proof(self, state: TopicState, data: dict[str, Any]) -> None:
         findings = [finding for result in self._results_of(state) for finding in result.findings]
         state.visit.show(*cards.clicked_proof(findings, data))
 
-    def dependencies(self, state: Searches) -> object:
+    def dependencies(self, state: TopicState) -> object:
         return self._run_of(state.visit).id, self._downloads.found
 
-    def draw(self, state: Searches) -> Drawn:
+    def draw(self, state: TopicState) -> Drawn:
         run = self._run_of(state.visit)
         cost = self._downloads.note([run.checkpoints[0], run.checkpoints[-1]])
         results = [(one.sentence, Review(findings=one.findings)) for one in self._results_of(state)]

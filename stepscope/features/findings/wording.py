@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from stepscope.features.evaluate import Metric
 from stepscope.features.findings.finding import listed
 from stepscope.features.findings.scores import Scores
-from stepscope.features.findings.series import Checkpoint, OwnSuite
+from stepscope.features.findings.series import OwnSuite, ReviewedCheckpoint
 from stepscope.suites.grading import named
 
 MOST_PARTS = 4  # in one sentence
@@ -57,7 +57,7 @@ def answers(suite: OwnSuite) -> str:
     return "JSON answers" if "json" in groups else QUESTIONS
 
 
-def right(scores: Scores, checkpoint: Checkpoint) -> str:
+def right(scores: Scores, checkpoint: ReviewedCheckpoint) -> str:
     """Give words such as "30 of 32 right"."""
     total, items = sum(scores.values(checkpoint)), len(scores.keys)
     if scores.is_of_all_parts:
@@ -65,7 +65,7 @@ def right(scores: Scores, checkpoint: Checkpoint) -> str:
     return f"{round(total, 1):g} of {items} right"
 
 
-def commonest_mistake(suite: OwnSuite, scores: Scores, checkpoint: Checkpoint) -> list[str]:
+def commonest_mistake(suite: OwnSuite, scores: Scores, checkpoint: ReviewedCheckpoint) -> list[str]:
     """Say which label is given for which, if that one mistake makes up half of the errors or more."""
     name = _score_name(suite, scores.metric)
     if name not in suite.label_sets:
@@ -84,14 +84,18 @@ def commonest_mistake(suite: OwnSuite, scores: Scores, checkpoint: Checkpoint) -
     return [f"{errors} are “{given}” where “{wanted}” is right."]
 
 
-def still_wrong(suite: OwnSuite, parts: Sequence[Scores], checkpoint: Checkpoint, when: str) -> list[str]:
+def still_wrong(
+    suite: OwnSuite, parts: Sequence[Scores], checkpoint: ReviewedCheckpoint, when: str
+) -> list[str]:
     """Say where a checkpoint's errors lie. It is only a description, and claims no change."""
     failing = sorted((one for one in parts if one.wrong(checkpoint)), key=lambda one: -one.wrong(checkpoint))
     counts = [f"{_part(one.metric)} in {one.wrong(checkpoint)} of {len(one.keys)}" for one in failing]
     return _on_parts(f"Still wrong {when}:", counts, suite, failing, checkpoint)
 
 
-def more_wrong(suite: OwnSuite, parts: Sequence[Scores], before: Checkpoint, after: Checkpoint) -> list[str]:
+def more_wrong(
+    suite: OwnSuite, parts: Sequence[Scores], before: ReviewedCheckpoint, after: ReviewedCheckpoint
+) -> list[str]:
     """Say in which parts the errors grew, for a drop in whole answers that no one part is enough to prove."""
 
     def rise(scores: Scores) -> int:
@@ -106,7 +110,11 @@ def more_wrong(suite: OwnSuite, parts: Sequence[Scores], before: Checkpoint, aft
 
 
 def _on_parts(
-    opening: str, counts: Sequence[str], suite: OwnSuite, parts: Sequence[Scores], checkpoint: Checkpoint
+    opening: str,
+    counts: Sequence[str],
+    suite: OwnSuite,
+    parts: Sequence[Scores],
+    checkpoint: ReviewedCheckpoint,
 ) -> list[str]:
     if not parts:
         return []

@@ -23,7 +23,7 @@ from stepscope.features.findings import (
     loops,
     loss_mark,
 )
-from stepscope.features.repair.result import Part
+from stepscope.features.repair.result import DamagePart
 from stepscope.service.batch import BatchRequest
 
 FACTS, HABITS, SKILLS = "facts", "habits", "skills"
@@ -98,29 +98,29 @@ def _is_counted(finding: Finding) -> bool:
 
 
 @dataclass(frozen=True)
-class Check:
+class DamageCheck:
     part: str
     request: Request
     fails: Callable[[Any], bool]  # of an answer to it
 
 
 @dataclass(frozen=True)
-class Checks:
+class DamageChecks:
     """Some checks that the base passed. A fact's reply is checked both for the fact and for habits."""
 
-    checks: Sequence[Check]
+    checks: Sequence[DamageCheck]
 
     @property
     def requests(self) -> list[Request]:
         return list(dict.fromkeys(check.request for check in self.checks))
 
-    def failed(self, answers: Answers) -> list[Check]:
+    def failed(self, answers: Answers) -> list[DamageCheck]:
         return [check for check in self.checks if check.fails(answers[check.request])]
 
-    def parts(self, answers: Answers) -> dict[str, Part]:
+    def parts(self, answers: Answers) -> dict[str, DamagePart]:
         failed = Counter(check.part for check in self.failed(answers))
         sizes = Counter(check.part for check in self.checks)
-        return {part: Part(failed=failed[part], of=size) for part, size in sizes.items()}
+        return {part: DamagePart(failed=failed[part], of=size) for part, size in sizes.items()}
 
     def damage(self, answers: Answers) -> float:
         return float(np.mean([part.failed / part.of for part in self.parts(answers).values()]))
@@ -150,8 +150,8 @@ class Checks:
 class Damage:
     """The checks, dealt by their prompts into those to choose on and those to report on."""
 
-    choosing: Checks
-    reporting: Checks
+    choosing: DamageChecks
+    reporting: DamageChecks
 
     @classmethod
     def of(cls, harms: Harms, base: Answers) -> "Damage":
@@ -164,22 +164,22 @@ class Damage:
         each = max(2, MOST_SKILL_CHECKS // max(1, len(passed)))
         skills = [request for own in passed for request in own[:each]]
 
-        def lost(part: str, request: Request) -> Check:
-            return Check(part, request, lambda answer: loss_mark(base[request], answer) == 1)
+        def lost(part: str, request: Request) -> DamageCheck:
+            return DamageCheck(part, request, lambda answer: loss_mark(base[request], answer) == 1)
 
         # A weakened model may loop though no checkpoint did, so that is always looked for.
         tests = [loops, *filter(None, (habit_test(one) for one in harms.counted if one.kind in OF_REPLIES))]
 
-        def habits(request: Request) -> Check:
+        def habits(request: Request) -> DamageCheck:
             new = [has for has in tests if not has(base[request])]
-            return Check(HABITS, request, lambda reply: any(has(reply) for has in new))
+            return DamageCheck(HABITS, request, lambda reply: any(has(reply) for has in new))
 
         def checks(
             facts: Sequence[Request], everyday: Sequence[Request], skills: Sequence[Request]
-        ) -> Checks:
+        ) -> DamageChecks:
             of_facts = [lost(FACTS, request) for request in facts]
             of_skills = [lost(SKILLS, request) for request in skills]
-            return Checks([*of_facts, *map(habits, [*facts, *everyday]), *of_skills])
+            return DamageChecks([*of_facts, *map(habits, [*facts, *everyday]), *of_skills])
 
         everyday = harms.everyday
         return cls(

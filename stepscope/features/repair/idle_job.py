@@ -20,7 +20,7 @@ AT_ONCE = 16  # replies, and so the most that is lost when a visitor comes
 
 
 @dataclass
-class Status:
+class RepairStatus:
     review: Review  # of the run, when it was asked for. A newer one means that the run has changed.
     repair: Repair | None = None
     doing: tuple[str, float, float] | None = None  # in words, and how much is done out of how much
@@ -36,7 +36,7 @@ class Repairer:
 
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._statuses: dict[str, Status] = {}  # by the run's id
+        self._statuses: dict[str, RepairStatus] = {}  # by the run's id
 
     def review_of(self, run: TrainingRun) -> Review | None:
         """Give the review from which a run could be repaired now, if there is one."""
@@ -49,14 +49,14 @@ class Repairer:
         review = reviewer_of(self._service).status(run).review
         return review if review.finished and not review.errors else None
 
-    def status(self, run: TrainingRun) -> Status | None:
+    def status(self, run: TrainingRun) -> RepairStatus | None:
         status = self._statuses.get(run.id)
         return status if status and status.review is self.review_of(run) else None
 
     def want(self, run: TrainingRun) -> None:
         review, status = self.review_of(run), self.status(run)
         if review and (status is None or status.error):
-            self._statuses[run.id] = Status(review)
+            self._statuses[run.id] = RepairStatus(review)
             self._service.idle.wake()
 
     def take_turn(self) -> bool:
@@ -66,7 +66,7 @@ class Repairer:
                 return self._attempt(status, comparable(run.checkpoints))
         return False
 
-    def _attempt(self, status: Status, listed: Sequence[Entry]) -> bool:
+    def _attempt(self, status: RepairStatus, listed: Sequence[Entry]) -> bool:
         def on_progress(doing: str, done: float, total: float) -> None:
             status.doing = doing, done, total
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from engines.errors import UserError
 from stepscope.catalog.registry.schema import Entry
-from stepscope.features.evaluate import Checkpoint, Evaluation, Result
+from stepscope.features.evaluate import EvaluatedCheckpoint, Evaluation, Result
 from stepscope.features.repair.damage import Request
 from stepscope.interface.terminal import stage_of
 from stepscope.service.batch import Batch, Outcome
@@ -16,14 +16,14 @@ OnProgress = Callable[[str, float, float], None]  # what is being done, and how 
 
 
 @dataclass(eq=False)
-class Model:
+class MeasuredModel:
     """A checkpoint, as it is or at a strength, and what it has answered so far."""
 
     entry: Entry
     results: dict[str, Result] = field(default_factory=dict)  # on the suite, by the item's key
     answers: dict[Request, Any] = field(default_factory=dict)  # to the checks
     error: str = ""
-    trained: "Model | None" = None  # the checkpoint that it is a strength of
+    trained: "MeasuredModel | None" = None  # the checkpoint that it is a strength of
 
     def refuse_error(self) -> None:
         if self.error:
@@ -51,7 +51,11 @@ class Measurer:
         self._on_progress(f"{entry.id}: {doing}", self._done, max(self._planned, self._done + 1))
 
     def measure(
-        self, model: Model, keys: Sequence[str], requests: Sequence[Request], max_tokens: int | None = None
+        self,
+        model: MeasuredModel,
+        keys: Sequence[str],
+        requests: Sequence[Request],
+        max_tokens: int | None = None,
     ) -> None:
         """Add a model's results on these items and its answers to these requests, or else its `error`."""
         if keys and not model.error:
@@ -61,8 +65,8 @@ class Measurer:
             self._ask(model, missing)
         self._done += 1
 
-    def _score(self, model: Model, keys: Sequence[str], max_tokens: int | None) -> None:
-        def show(scored: Checkpoint) -> None:
+    def _score(self, model: MeasuredModel, keys: Sequence[str], max_tokens: int | None) -> None:
+        def show(scored: EvaluatedCheckpoint) -> None:
             self._show(model.entry, stage_of(scored.progress) if scored.progress else "answering the suite")
 
         some = self.evaluation.narrowed(keys, model.entry, max_tokens)
@@ -72,7 +76,7 @@ class Measurer:
         if not scored.error:
             model.results |= {key: scored.results[own] for key, own in zip(keys, some.keys, strict=True)}
 
-    def _ask(self, model: Model, requests: Sequence[Request]) -> None:
+    def _ask(self, model: MeasuredModel, requests: Sequence[Request]) -> None:
         def show(outcome: Outcome) -> None:
             self._show(
                 model.entry, stage_of(outcome.progress) if outcome.progress else "answering the checks"

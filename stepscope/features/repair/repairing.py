@@ -8,10 +8,10 @@ from stepscope.catalog import strengths
 from stepscope.catalog.registry.schema import Entry
 from stepscope.catalog.spread import spread_of
 from stepscope.features.findings import Review, Subject, refuse_errors
-from stepscope.features.repair.damage import FACTS, Checks, Damage, Harms
-from stepscope.features.repair.measuring import Measurer, Model, OnProgress
+from stepscope.features.repair.damage import FACTS, Damage, DamageChecks, Harms
+from stepscope.features.repair.measuring import MeasuredModel, Measurer, OnProgress
 from stepscope.features.repair.result import Repair
-from stepscope.features.repair.search import FIRST_PROBES, MORE_PROBES, SHOWN, Scales, Search
+from stepscope.features.repair.search import FIRST_PROBES, MORE_PROBES, SHOWN, Scales, StrengthSearch
 from stepscope.features.repair.task import LEAST_TO_SPLIT, Task, tasks_of
 from stepscope.features.repair.verdict import judged, points_of
 from stepscope.service import Service
@@ -69,8 +69,8 @@ def make_repair(
         return Repair(verdict=verdict, notes=[*notes, *review.limits])
 
     measurer = Measurer(batch, suite, entries[-1].graders, entries, on_progress)
-    base = Model(entries[0])
-    every = [Model(entry) for entry in spread_of(entries[1:], MOST)]
+    base = MeasuredModel(entries[0])
+    every = [MeasuredModel(entry) for entry in spread_of(entries[1:], MOST)]
     measurer.expect(1 + 2 * len(every) + 2 * FIRST_PROBES + MORE_PROBES + SHOWN)
     measurer.measure(base, list(measurer.evaluation.items), harms.requests)
     base.refuse_error()
@@ -81,7 +81,7 @@ def make_repair(
         return Repair(verdict=verdict, best_real=base.entry.id, notes=notes)
 
     task, trained = scales.task, [model for model in every if not model.error]
-    tried = Search(batch.service, measurer, scales, trained).run()
+    tried = StrengthSearch(batch.service, measurer, scales, trained).run()
     best_real = max(trained, key=scales.worth)
     choice = tried[0] if scales.worth(tried[0]) > scales.worth(best_real) else None
     weakened = list(dict.fromkeys([tried[0], *scales.unbeaten(tried)]))[: SHOWN if choice else 1]
@@ -122,7 +122,7 @@ def make_repair(
 
 
 def _scales(
-    measurer: Measurer, base: Model, every: Sequence[Model], checks: Checks, keep: float
+    measurer: Measurer, base: MeasuredModel, every: Sequence[MeasuredModel], checks: DamageChecks, keep: float
 ) -> Scales | None:
     """Measure the checkpoints, and weigh by the first metric in which one beats the base, if there is any."""
     for task in tasks_of(measurer.evaluation.metrics, measurer.evaluation.items, base.results):

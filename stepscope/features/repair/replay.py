@@ -19,7 +19,7 @@ from stepscope.features.findings import Review, counted, has_tool_call, listed
 from stepscope.features.repair.replay_prompts import (
     EVERYDAY,
     FACTS,
-    Prompt,
+    ReplayPrompt,
     Reserved,
     damaged_kinds,
     prompts_of,
@@ -27,7 +27,7 @@ from stepscope.features.repair.replay_prompts import (
 from stepscope.features.repair.result import Replay
 from stepscope.interface.activity import Activity
 from stepscope.interface.output import check_output
-from stepscope.service.batch import Batch, Reply, ReplyRequest
+from stepscope.service.batch import Batch, ReplyRequest, WrittenReply
 from stepscope.suites import Suite, forms
 from stepscope.suites.grading.wording import repetition
 
@@ -117,7 +117,7 @@ class _Writer:
         self.rows: dict[str, list[Any]] = {}
         self.left_out: Counter[str] = Counter()
 
-    def fill(self, wanted: Mapping[str, int], prompts: Mapping[str, Sequence[Prompt]]) -> None:
+    def fill(self, wanted: Mapping[str, int], prompts: Mapping[str, Sequence[ReplayPrompt]]) -> None:
         self.rows = {name: [] for name in wanted}
         asked = dict.fromkeys(wanted, 0)
         for _ in range(ROUNDS):
@@ -133,13 +133,13 @@ class _Writer:
                 if row is not None and len(self.rows[name]) < wanted[name]:
                     self.rows[name].append(row)
 
-    def _rows_for(self, prompts: Sequence[Prompt]) -> list[Any | None]:
+    def _rows_for(self, prompts: Sequence[ReplayPrompt]) -> list[Any | None]:
         replies = self._replies(self._base, prompts)
         # A preference needs a worse answer too, and the damaged model's is just that.
         worse = self._replies(self._last, prompts) if self._form.is_preference else [None] * len(prompts)
         return list(map(self._row, prompts, replies, worse))
 
-    def _replies(self, entry: Entry, prompts: Sequence[Prompt]) -> list[Reply]:
+    def _replies(self, entry: Entry, prompts: Sequence[ReplayPrompt]) -> list[WrittenReply]:
         requests = list(map(self._request, prompts))
         with Activity() as activity:
             (outcome,) = activity.follow(self._batch, [(entry, requests)], "writing the replay")
@@ -147,7 +147,7 @@ class _Writer:
             raise UserError(f"No replay was written, since {entry.label} failed: {outcome.failure.message}")
         return [outcome[request] for request in requests]
 
-    def _request(self, prompt: Prompt) -> ReplyRequest:
+    def _request(self, prompt: ReplayPrompt) -> ReplyRequest:
         """Ask as the row will: with its system prompt and its tools. Only a completer samples, since it would loop."""
         kind, system, tools = self._base.kind, self._form.system, self._form.item.tools
         turns = (Message("system", system), *prompt.turns) if system else prompt.turns
@@ -160,7 +160,7 @@ class _Writer:
             is_private=bool(system) or tools not in ("", UNLISTED),
         )
 
-    def _row(self, prompt: Prompt, reply: Reply, worse: Reply | None) -> Any | None:
+    def _row(self, prompt: ReplayPrompt, reply: WrittenReply, worse: WrittenReply | None) -> Any | None:
         text = reply.text.strip() if self._base.kind == "chat" else _whole_sentences(reply, prompt)
         fault = self._fault(prompt, reply, text)
         if not fault and worse and worse.text.strip() in ("", text.strip()):
@@ -171,7 +171,7 @@ class _Writer:
             self.left_out[fault or "did not fit the form of the rows"] += 1
         return row
 
-    def _fault(self, prompt: Prompt, reply: Reply, text: str) -> str:
+    def _fault(self, prompt: ReplayPrompt, reply: WrittenReply, text: str) -> str:
         """Say why a reply makes no good row, or nothing if it does."""
         if (self._base.kind == "chat" and not reply.ended) or reply.is_thought_unclosed:
             return "were cut off"
@@ -190,7 +190,7 @@ class _Writer:
         )
 
 
-def _whole_sentences(reply: Reply, prompt: Prompt) -> str:
+def _whole_sentences(reply: WrittenReply, prompt: ReplayPrompt) -> str:
     """Cut a completer's text, which has no end of its own, after its last sentence, or a check's after its line."""
     if reply.ended:
         return reply.text.rstrip()

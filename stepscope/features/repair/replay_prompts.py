@@ -13,9 +13,9 @@ from engines.events import Message
 from stepscope.catalog import assets_folder
 from stepscope.features.findings import (
     SKILL_KINDS,
-    Check,
     Question,
     Review,
+    SkillCheck,
     checks_of,
     everyday_prompts,
     fresh_checks,
@@ -38,9 +38,9 @@ SPARE = 100  # more checks that are drawn, since many are near copies or get wro
 
 
 @dataclass(frozen=True)
-class Prompt:
+class ReplayPrompt:
     turns: tuple[Message, ...]  # up to the user's last one
-    check: Check | None = None  # that grades its reply
+    check: SkillCheck | None = None  # that grades its reply
 
     @property
     def text(self) -> str:
@@ -62,7 +62,7 @@ def damaged_kinds(review: Review) -> tuple[list[str], list[str]]:
 
 
 @functools.cache
-def _shipped(name: str, kind: str) -> tuple[Prompt, ...]:
+def _shipped(name: str, kind: str) -> tuple[ReplayPrompt, ...]:
     """List a set's prompts. Every subject comes once before any comes again in other words."""
     groups = json.loads((assets_folder() / "repair" / "prompts.json").read_bytes())[name]
     dice = random.Random(name)
@@ -73,7 +73,7 @@ def _shipped(name: str, kind: str) -> tuple[Prompt, ...]:
     ]
     dice.shuffle(wordings)
     texts = filter(None, chain.from_iterable(zip_longest(*wordings)))
-    return tuple(Prompt((Message("user", text),)) for text in texts)
+    return tuple(ReplayPrompt((Message("user", text),)) for text in texts)
 
 
 def _words(text: str) -> list[str]:
@@ -102,7 +102,7 @@ class Reserved:
         self._facts = [(_telling(one.prompt), one.answers) for one in facts]
         self._checks: defaultdict[str, list[frozenset[str]]] = defaultdict(list)  # by their solutions
         for check in chain.from_iterable(checks.values()):
-            if isinstance(check, Check):
+            if isinstance(check, SkillCheck):
                 self._checks[check.solution].append(_telling(_said(check.messages)))
 
         proofs = (
@@ -122,7 +122,7 @@ class Reserved:
         taught = (item.prompt for item in (train.items if train else ()))
         self._exactly = {text.casefold().strip() for text in chain(taught, proofs)}
 
-    def has(self, prompt: Prompt) -> bool:
+    def has(self, prompt: ReplayPrompt) -> bool:
         """Tell whether a prompt is one of them, or a near copy of one."""
         if len(prompt.turns) == 1 and prompt.text.casefold().strip() in self._exactly:
             return True
@@ -143,12 +143,14 @@ class Reserved:
         )
 
 
-def prompts_of(name: str, kind: str, wanted: int, review: Review, reserved: Reserved) -> Sequence[Prompt]:
+def prompts_of(
+    name: str, kind: str, wanted: int, review: Review, reserved: Reserved
+) -> Sequence[ReplayPrompt]:
     """List the prompts of one kind that may be used, in the order in which to try them. `kind` is the model's."""
     if name in (FACTS, EVERYDAY):
         prompts = _shipped(name, kind)
     else:
         checks = fresh_checks(name, kind, 2 * wanted + SPARE, review.levels.get(name))
         random.Random(name).shuffle(checks)  # or those in a row would all ask about one text
-        prompts = tuple(Prompt(check.messages, check) for check in checks)
+        prompts = tuple(ReplayPrompt(check.messages, check) for check in checks)
     return [prompt for prompt in prompts if not reserved.has(prompt)]

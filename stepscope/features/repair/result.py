@@ -7,14 +7,14 @@ from pydantic import BaseModel
 from stepscope.features.evaluate import Interval
 
 
-class Part(BaseModel):
+class DamagePart(BaseModel):
     """One sort of damage: of the checks that the base passed, how many a model fails."""
 
     failed: int
     of: int
 
 
-class Example(BaseModel):
+class ExamplePrompt(BaseModel):
     """One of the review's own prompts, on which two models differ."""
 
     against: str  # the other model
@@ -31,8 +31,8 @@ class Point(BaseModel):
     strength: str | None  # None for a real checkpoint
     task: Interval
     damage: Interval
-    parts: dict[str, Part]  # by name: facts, habits, skills
-    example: Example | None = None
+    parts: dict[str, DamagePart]  # by name: facts, habits, skills
+    example: ExamplePrompt | None = None
 
 
 class Replay(BaseModel):

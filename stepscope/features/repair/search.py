@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 from engines.errors import UserError
 from stepscope.catalog import strengths
-from stepscope.features.repair.damage import Checks
-from stepscope.features.repair.measuring import Measurer, Model
+from stepscope.features.repair.damage import DamageChecks
+from stepscope.features.repair.measuring import MeasuredModel, Measurer
 from stepscope.features.repair.task import Task
 from stepscope.service import Service
 
@@ -26,29 +26,29 @@ class Scales:
     """Weighs models against each other, on the items to choose on."""
 
     task: Task
-    checks: Checks
-    base: Model
-    best: Model  # the real checkpoint with the best score
+    checks: DamageChecks
+    base: MeasuredModel
+    best: MeasuredModel  # the real checkpoint with the best score
     keep: float
 
-    def kept(self, model: Model) -> float:
+    def kept(self, model: MeasuredModel) -> float:
         """Give a model's gain over the base, as a share of the best checkpoint's."""
         base, best, own = (
             self.task.merit(one.results, self.task.choosing) for one in (self.base, self.best, model)
         )
         return (own - base) / (best - base)
 
-    def damage(self, model: Model) -> float:
+    def damage(self, model: MeasuredModel) -> float:
         return self.checks.damage(model.answers)
 
-    def keeps_enough(self, model: Model) -> bool:
+    def keeps_enough(self, model: MeasuredModel) -> bool:
         return round(self.kept(model), 9) >= self.keep
 
-    def worth(self, model: Model) -> tuple[bool, float]:
+    def worth(self, model: MeasuredModel) -> tuple[bool, float]:
         """Give a key by which the better model is the greater. Any that keeps enough is above all that do not."""
         return self.keeps_enough(model), self.kept(model) - self.damage(model)
 
-    def unbeaten(self, models: Sequence[Model]) -> list[Model]:
+    def unbeaten(self, models: Sequence[MeasuredModel]) -> list[MeasuredModel]:
         """List those that no other beats in task or in damage, while it is as good in both."""
         places = {model: (self.kept(model), -self.damage(model)) for model in models}
 
@@ -64,15 +64,15 @@ class Scales:
 class _Line:
     """One checkpoint's strengths, and the range in which its best is thought to lie."""
 
-    trained: Model
+    trained: MeasuredModel
     low: float = 0.0
     high: float = 1.0
-    tried: list[Model] = field(default_factory=list)
+    tried: list[MeasuredModel] = field(default_factory=list)
 
 
-class Search:
+class StrengthSearch:
     def __init__(
-        self, service: Service, measurer: Measurer, scales: Scales, trained: Sequence[Model]
+        self, service: Service, measurer: Measurer, scales: Scales, trained: Sequence[MeasuredModel]
     ) -> None:
         self._service, self._measurer, self._scales = service, measurer, scales
         catalog = service.catalog
@@ -87,7 +87,7 @@ class Search:
         longest = max(filter(None, lengths), default=0)
         self._max_tokens = math.ceil(1.5 * longest) + 8 if longest else None
 
-    def run(self) -> list[Model]:
+    def run(self) -> list[MeasuredModel]:
         """Search, and list the weakened models that were tried, the best first."""
         for line in self._lines:
             for _ in range(FIRST_PROBES):
@@ -102,7 +102,7 @@ class Search:
         """Try the middle of a line's range, and go on in the half that has more to gain."""
         scales, strength = self._scales, (line.low + line.high) / 2
         entry = self._service.entry(strengths.name_at(line.trained.entry.id, f"{strength:.2f}"))
-        model = Model(entry, trained=line.trained)
+        model = MeasuredModel(entry, trained=line.trained)
         self._measurer.measure(model, scales.task.choosing, scales.checks.requests, self._max_tokens)
         model.refuse_error()
         line.tried.append(model)

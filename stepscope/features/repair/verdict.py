@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 from stepscope.features.findings import Question
 from stepscope.features.repair import wording
-from stepscope.features.repair.damage import Checks
-from stepscope.features.repair.measuring import Model
-from stepscope.features.repair.result import Example, Point, Repair
+from stepscope.features.repair.damage import DamageChecks
+from stepscope.features.repair.measuring import MeasuredModel
+from stepscope.features.repair.result import ExamplePrompt, Point, Repair
 from stepscope.features.repair.task import Task
 
 
-def rival_of(model: Model, real: Sequence[Model], task: Task, checks: Checks) -> Model:
+def rival_of(
+    model: MeasuredModel, real: Sequence[MeasuredModel], task: Task, checks: DamageChecks
+) -> MeasuredModel:
     """Find the least damaged checkpoint that scores at least as well. If none does, the best of them stand in."""
     merits = {one: task.merit(one.results, task.reporting) for one in real}
     needed = min(task.merit(model.results, task.reporting), max(merits.values()))
@@ -18,7 +20,7 @@ def rival_of(model: Model, real: Sequence[Model], task: Task, checks: Checks) ->
     return min(able, key=lambda one: (checks.damage(one.answers), -merits[one]))
 
 
-def _example(model: Model, base: Model, checks: Checks) -> Example | None:
+def _example(model: MeasuredModel, base: MeasuredModel, checks: DamageChecks) -> ExamplePrompt | None:
     """Pick a prompt that shows a strength's cure beside its checkpoint, or a checkpoint's damage beside the base."""
     if model is base:
         return None
@@ -28,10 +30,10 @@ def _example(model: Model, base: Model, checks: Checks) -> Example | None:
     questions = [one for one in checks.requests if type(one) is Question]
     telling = others - own if model.trained else own
     question = next((one for one in questions if one in telling), questions[0])
-    return Example(against=other.entry.id, prompt=question.prompt, settings=question.settings)
+    return ExamplePrompt(against=other.entry.id, prompt=question.prompt, settings=question.settings)
 
 
-def points_of(models: Sequence[Model], task: Task, checks: Checks) -> list[Point]:
+def points_of(models: Sequence[MeasuredModel], task: Task, checks: DamageChecks) -> list[Point]:
     """Give the figures of these models, of which the first is the base."""
     names = wording.names_of([(one.trained or one).entry for one in models])
     points = []
@@ -52,7 +54,12 @@ def points_of(models: Sequence[Model], task: Task, checks: Checks) -> list[Point
 
 
 def judged(
-    repair: Repair, choice: Model | None, best_real: Model, real: Sequence[Model], task: Task, checks: Checks
+    repair: Repair,
+    choice: MeasuredModel | None,
+    best_real: MeasuredModel,
+    real: Sequence[MeasuredModel],
+    task: Task,
+    checks: DamageChecks,
 ) -> Repair:
     """Fill in the verdict. `choice` is the search's, if it did better than `best_real` on the items to choose on."""
     kept = repair.point(best_real.entry.id)

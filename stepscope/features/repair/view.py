@@ -14,14 +14,14 @@ from stepscope.service import Service
 show = macros("repair/view.html")
 
 
-class Looking(State):
+class RepairState(State):
     """A visit keeps nothing here, since a repair belongs to its run."""
 
 
-class RepairView(Panel[Looking]):
+class RepairView(Panel[RepairState]):
     """`shown_run` gives the run that a visit is looking at, or None while nothing of it may be shown."""
 
-    name, State = "repair", Looking
+    name, State = "repair", RepairState
 
     def __init__(self, service: Service, shown_run: Callable[[Visit], TrainingRun | None]) -> None:
         self._shown_run, self._repairer = shown_run, repairer_of(service)
@@ -32,12 +32,12 @@ class RepairView(Panel[Looking]):
         self.on_click(self._view, search=self._search, open=self._open)
         self.on(self._view.select, self._open, DATA)
 
-    def _search(self, state: Looking, _: Any) -> None:
+    def _search(self, state: RepairState, _: Any) -> None:
         run = self._shown_run(state.visit)
         if run:
             self._repairer.want(run)
 
-    def _open(self, state: Looking, data: dict[str, Any]) -> None:
+    def _open(self, state: RepairState, data: dict[str, Any]) -> None:
         """Open a point in Compare, on one of the review's own prompts."""
         run = self._shown_run(state.visit)
         status = self._repairer.status(run) if run else None
@@ -48,14 +48,14 @@ class RepairView(Panel[Looking]):
                 link |= {name: [str(value)] for name, value in example.settings.items()}
                 state.visit.show("compare", link | {"start": ["1"]})
 
-    def dependencies(self, state: Looking) -> object:
+    def dependencies(self, state: RepairState) -> object:
         run = self._shown_run(state.visit)
         if not run:
             return None
         status = self._repairer.status(run)
         return run.id, self._repairer.review_of(run), status and (status.repair, status.doing, status.error)
 
-    def draw(self, state: Looking) -> Drawn:
+    def draw(self, state: RepairState) -> Drawn:
         run = self._shown_run(state.visit)
         review = self._repairer.review_of(run) if run else None
         if not (run and review and counted_as_damage(review)):

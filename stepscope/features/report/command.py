@@ -16,7 +16,7 @@ from stepscope.catalog import Entry
 from stepscope.catalog.spread import SPREAD
 from stepscope.components import timeline
 from stepscope.components.available import examples_for
-from stepscope.features.evaluate import Scores, evaluate, exit_by, run_suite
+from stepscope.features.evaluate import SuiteScores, evaluate, exit_by, run_suite
 from stepscope.features.findings import review_to_publish
 from stepscope.interface import flags
 from stepscope.interface.terminal import follow, plain
@@ -72,7 +72,7 @@ def _whole_runs(service: Service, sources: Sequence[str]) -> list[Entry]:
     return [service.entry(entry.id) for entry in status.find_run(service, None).checkpoints]
 
 
-def _held_to(service: Service, sources: Sequence[str], thresholds: Sequence[str]) -> Scores:
+def _held_to(service: Service, sources: Sequence[str], thresholds: Sequence[str]) -> SuiteScores:
     """Hold the last checkpoint to these thresholds, on its run's suite."""
     last = _whole_runs(service, sources)[-1]
     if not privacy.published(last).suite:

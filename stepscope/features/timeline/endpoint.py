@@ -51,7 +51,7 @@ def endpoints(service: Service) -> dict[str, Callable[..., Any]]:
         """
         settings = sampling_settings(max_tokens, temperature, seed, top_k, top_p, repetition_penalty, stop)
 
-        def plan() -> timeline.Timeline:
+        def plan() -> timeline.TimelinePlan:
             if not isinstance(run, str | None):  # Gradio hands on whatever the client sent
                 raise UserError("run must be a run's id, as text. To name checkpoints, use models.")
             spread = () if models else spread_of(status.find_run(service, run).checkpoints)

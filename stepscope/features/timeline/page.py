@@ -11,7 +11,7 @@ from engines.events import Done, Failed, Started
 from stepscope.catalog.spread import spread_of
 from stepscope.components import available, controls, replies, share, timeline
 from stepscope.components.curve import Pin
-from stepscope.components.curve_panel import CurvePanel, Subject
+from stepscope.components.curve_panel import CurvePanel, CurveSubject
 from stepscope.components.glossary import term
 from stepscope.components.markup import macros
 from stepscope.components.settings import SettingsForm, ThinkSwitch
@@ -48,15 +48,15 @@ class Moment:
         return all(turn.cached for turn in self._first)
 
     @property
-    def measured(self) -> timeline.Measured:
-        return self._first[0].measured or timeline.Measured()
+    def measured(self) -> timeline.MeasuredLoss:
+        return self._first[0].measured or timeline.MeasuredLoss()
 
     @property
     def turns(self) -> list[Turn]:
         return [turn for (turn,) in self.samples]
 
 
-class Moments(State):
+class TimelineState(State):
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
         self.moments: dict[str, Moment] = {}  # by checkpoint, also those that are not ticked just now
@@ -79,8 +79,8 @@ class Moments(State):
         return sum(turn.weight for moment in list(self.moments.values()) for turn in moment.turns)
 
 
-class Timeline(Panel[Moments]):
-    name, label, State = "timeline", "Timeline", Moments
+class Timeline(Panel[TimelineState]):
+    name, label, State = "timeline", "Timeline", TimelineState
     purpose = "Watch one reply change, step by step"
 
     def build(self) -> None:
@@ -129,7 +129,7 @@ class Timeline(Panel[Moments]):
         actions = {"fork": self.fork, "branch": self.branch, "cancel": lambda state, _: state.stop()}
         self.on_click(self.cards, self.spotlight, choose=self.choose, **actions)
 
-    def begin(self, state: Moments, link: Link) -> None:
+    def begin(self, state: TimelineState, link: Link) -> None:
         opening = next(iter(self.service.registry.selection), None)
         state.form["run"] = self.service.entry(opening).run if opening else None
         models = controls.linked_models(self, state, link, "Run the timeline")
@@ -142,17 +142,17 @@ class Timeline(Panel[Moments]):
             self.think.follow(state, link)
             state.picks, state.linked = share.replay_of(link), self._question(state)
 
-    def reconcile(self, state: Moments) -> None:
+    def reconcile(self, state: TimelineState) -> None:
         self.picker.reconcile(state)
         if not state.asked:
             controls.suggest_prompt(state, self._examples(state))
         state.form["chosen"] = max(1, min(round(state.form["chosen"] or 1), len(self.picker.entries(state))))
 
-    def _examples(self, state: Moments) -> list[str]:
+    def _examples(self, state: TimelineState) -> list[str]:
         checkpoints = self.picker.run(state).checkpoints
         return available.examples_for([checkpoints[0], checkpoints[-1]])
 
-    def _question(self, state: Moments) -> Data:
+    def _question(self, state: TimelineState) -> Data:
         form = state.form
         return {
             "prompt": form["prompt"],
@@ -163,10 +163,10 @@ class Timeline(Panel[Moments]):
             "model": form["models"],
         }
 
-    def _shown(self, state: Moments) -> list[tuple[Any, Moment | None]]:
+    def _shown(self, state: TimelineState) -> list[tuple[Any, Moment | None]]:
         return [(entry, state.moments.get(entry.id)) for entry in self.picker.entries(state)]
 
-    def _subject(self, visit: Visit) -> Subject:
+    def _subject(self, visit: Visit) -> CurveSubject:
         state = self.state(visit)
         if not state.form["models"]:
             self.picker.reconcile(state)
@@ -175,15 +175,15 @@ class Timeline(Panel[Moments]):
             Pin(e.id, str(n), "var(--pane-A)" if n == chosen else None)
             for n, (e, _) in enumerate(shown, start=1)
         ]
-        scores = [moment.measured if moment else timeline.Measured() for _, moment in shown]
+        scores = [moment.measured if moment else timeline.MeasuredLoss() for _, moment in shown]
         otherwise = next(
             (f"No curve could be measured. {score.error}" for score in scores if score.error),
             "This run has no training log. With “Measure a curve” ticked, one is drawn here as the timeline runs.",
         )
         models, values = tuple(entry.id for entry, _ in shown), tuple(score.bits_per_byte for score in scores)
-        return Subject((self.picker.run(state).id,), (*pins[-1:], *pins[:-1]), models, values, otherwise)
+        return CurveSubject((self.picker.run(state).id,), (*pins[-1:], *pins[:-1]), models, values, otherwise)
 
-    def run(self, state: Moments) -> None:
+    def run(self, state: TimelineState) -> None:
         service, entries, asked = self.service, self.picker.entries(state), self._question(state)
         prompt, (settings, system) = controls.typed(asked["prompt"]), self.settings.read(state)
         if not 1 <= len(entries) <= MAX_CHECKPOINTS:
@@ -209,7 +209,7 @@ class Timeline(Panel[Moments]):
             turns[channel].absorb(event)
             if isinstance(event, Started) and state.follows:
                 state.form["chosen"] = 1 + channel // samples
-            if isinstance(event, Started | Done | Failed | timeline.Measured):
+            if isinstance(event, Started | Done | Failed | timeline.MeasuredLoss):
                 state.touch()
 
         def work(job: Job) -> None:
@@ -234,23 +234,23 @@ class Timeline(Panel[Moments]):
         state.effects |= {"say": "The checkpoints are writing, one after another.", "reveal": ".theatre"}
         state.start(work)
 
-    def stop_following(self, state: Moments) -> None:
+    def stop_following(self, state: TimelineState) -> None:
         state.follows = False
 
-    def choose(self, state: Moments, data: Data) -> None:
+    def choose(self, state: TimelineState, data: Data) -> None:
         models = [entry.id for entry in self.picker.entries(state)]
         if data["model"] in models:
             state.form["chosen"], state.follows = 1 + models.index(data["model"]), False
 
-    def fork(self, state: Moments, data: Data) -> None:
+    def fork(self, state: TimelineState, data: Data) -> None:
         for sample in state.samples:
             replies.fork(state, sample, data)
 
-    def branch(self, state: Moments, data: Data) -> None:
+    def branch(self, state: TimelineState, data: Data) -> None:
         for sample in state.samples:
             replies.switch(state, sample, data)
 
-    def link(self, state: Moments) -> str:
+    def link(self, state: TimelineState) -> str:
         """Link to the request behind the replies on screen, whatever the form says now."""
         shown = {entry.id: moment for entry, moment in self._shown(state) if moment}
         asked = state.asked | {"model": list(shown)} if shown else self._question(state)
@@ -259,17 +259,17 @@ class Timeline(Panel[Moments]):
         others = [(name, value) for name, value in asked.items() if name != "model"]
         return share.encode([*(("model", model) for model in asked["model"]), *others], picks or state.picks)
 
-    def report(self, state: Moments) -> str:
+    def report(self, state: TimelineState) -> str:
         shown = [
             (str(number), moment) for number, (_, moment) in enumerate(self._shown(state), start=1) if moment
         ]
         cards = [report.Card(mark, moment.turns, moment.measured.bits_per_byte) for mark, moment in shown]
         return report.render(self.service, "timeline", [cards], self.curve.extras(state.visit))
 
-    def dependencies(self, state: Moments) -> object:
+    def dependencies(self, state: TimelineState) -> object:
         return self.service.checks.failed(), self.picker.downloads.found
 
-    def _has_changed(self, state: Moments) -> bool:
+    def _has_changed(self, state: TimelineState) -> bool:
         """Say whether the form now asks for other replies. An empty seed asks for no particular one."""
         question = self._question(state)
         if question["seed"].strip() not in ("", str(state.asked["seed"])):
@@ -277,7 +277,7 @@ class Timeline(Panel[Moments]):
         compared = [name for name in question if name not in ("seed", "model", "measure")]
         return any(question[name] != state.asked[name] for name in compared)
 
-    def draw(self, state: Moments) -> Drawn:
+    def draw(self, state: TimelineState) -> Drawn:
         shown = self._shown(state)
         has_replies = any(moment for _, moment in shown)
         return {
@@ -294,7 +294,7 @@ class Timeline(Panel[Moments]):
             self.slider: gr.update(maximum=max(2, len(shown)), visible=len(shown) > 1),
         }
 
-    def draw_live(self, state: Moments) -> Drawn:
+    def draw_live(self, state: TimelineState) -> Drawn:
         run, shown, chosen = self.picker.run(state), self._shown(state), state.form["chosen"]
         stages = {stage.id: stage.label for stage in run.stages if len(run.stages) > 1}
         cards = [

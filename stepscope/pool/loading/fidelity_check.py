@@ -22,7 +22,7 @@ from engines.events import Done, Event, Failed, Generate, Progress, Ready, Score
 from engines.precision_plan import PrecisionPlan
 from engines.spec import ModelSpec
 from engines.verdict import CheckVerdict, Measured, judged
-from stepscope.pool.loading.reference import Reference
+from stepscope.pool.loading.reference import ReferenceProcess
 from stepscope.pool.process.in_flight import Signal
 from stepscope.pool.process.messages import Measure
 from stepscope.pool.process.worker import AnyWorker, Worker
@@ -145,7 +145,7 @@ class Check:
 class Checks:
     """The checks in progress. A model that is loaded again meanwhile waits for the one that it began."""
 
-    def __init__(self, reference: Reference, *, enabled: bool) -> None:
+    def __init__(self, reference: ReferenceProcess, *, enabled: bool) -> None:
         self.enabled = enabled
         self.reference = reference
         self.in_background = False  # a server's first reply does not wait for it; a command's does

@@ -20,7 +20,7 @@ class _Running:
     timer: threading.Timer | None = None
 
 
-class Reference:
+class ReferenceProcess:
     """The reference's process, for one check at a time: `take` it, and then `put_back`."""
 
     def __init__(self, pool: Pool, supervisor: Supervisor) -> None:

@@ -13,11 +13,11 @@ from stepscope.service.batch.requests import (
     BatchRequest,
     Likelihood,
     RawRequest,
-    Reply,
     ReplyRequest,
     ScoreRequest,
     Step,
     Steps,
     Target,
+    WrittenReply,
 )
 from stepscope.service.batch.store import AnswerStore, MemoryStore

@@ -20,7 +20,7 @@ from stepscope.service.batch.options import Options
 from stepscope.service.batch.outcome import Failure, Outcome
 from stepscope.service.batch.part import Part
 from stepscope.service.batch.requests import BatchRequest, Value
-from stepscope.service.batch.store import Record, read_answers
+from stepscope.service.batch.store import StoredAnswer, read_answers
 from stepscope.service.batch.turns import Turns
 from stepscope.service.service import Service
 from stepscope.service.signals import SetWhen
@@ -129,7 +129,7 @@ class Batch(Options):
         for one in dict.fromkeys([key, checked_part(key)]):
             records = self.store.read(one, texts)
             changed = {
-                name: Record(texts.pop(name), record.is_cut)
+                name: StoredAnswer(texts.pop(name), record.is_cut)
                 for name, record in records.items()
                 if record.answer != texts[name]
             }

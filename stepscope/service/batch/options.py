@@ -19,6 +19,5 @@ class Options:
     fresh: bool = False  # it runs again what is already stored
     widens_context: bool = False  # it loads a model with the context that a request turns out to need
     waits_for_check: bool = True  # or else it answers first, and stores when the verdict comes
-    needed_contexts: set[int] = field(
-        default_factory=set
-    )  # so far, so that the next checkpoint is loaded only once
+    # Those needed so far, so that the next checkpoint is loaded only once.
+    needed_contexts: set[int] = field(default_factory=set)

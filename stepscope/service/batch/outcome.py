@@ -21,9 +21,8 @@ class Outcome:
     requests: list[BatchRequest[Any]]  # each once
     answers: dict[BatchRequest[Any], Any] = field(default_factory=dict)  # in the order in which they came
     reused: int = 0  # of those, the ones that came from the store
-    key: str | None = (
-        None  # for `Batch.stored`. None if nothing tells which weights answer, as on another server.
-    )
+    # For `Batch.stored`. None if nothing tells which weights answer, as on another server.
+    key: str | None = None
     progress: Progress | None = None  # while the model is on its way
     finished: bool = False
     failure: Failure | None = None

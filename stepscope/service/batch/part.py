@@ -25,7 +25,7 @@ from stepscope.service.batch.options import Options
 from stepscope.service.batch.outcome import Failure, Outcome
 from stepscope.service.batch.requests import BatchRequest, Target
 from stepscope.service.batch.runner import Runner
-from stepscope.service.batch.store import Record, read_answers
+from stepscope.service.batch.store import StoredAnswer, read_answers
 from stepscope.service.batch.turns import Turns
 from stepscope.service.database import StorageError
 from stepscope.service.privacy import without_paths
@@ -234,7 +234,7 @@ class Part:
             name = request.key(self._entry, self._partner_keys)
             text = request.dump(answer) if name else None
             if name and text:
-                records[name] = Record(text, is_cut=request in runner.cut)
+                records[name] = StoredAnswer(text, is_cut=request in runner.cut)
         if not records:
             return
         key = self._keys.as_run(ready)

@@ -14,7 +14,7 @@ from pathlib import Path
 from engines.identity import digest
 from engines.io.files import write_whole
 from stepscope.service.batch.keys import KeyedBy
-from stepscope.service.batch.store import Record
+from stepscope.service.batch.store import StoredAnswer
 from stepscope.service.settings import home
 
 FORMAT = 4  # rises when a file's shape, or the way that replies are made, changes
@@ -29,16 +29,16 @@ class RecentStore:
         self._folder = home() / "replies"
         self._max_bytes = max_bytes
 
-    def read(self, checkpoint: str, requests: Collection[str]) -> dict[str, Record]:
+    def read(self, checkpoint: str, requests: Collection[str]) -> dict[str, StoredAnswer]:
         records = {}
         for request in requests:
             path = self._path(checkpoint, request)
             with suppress(OSError, EOFError, ValueError, zlib.error):
-                records[request] = Record(gzip.decompress(path.read_bytes()).decode())
+                records[request] = StoredAnswer(gzip.decompress(path.read_bytes()).decode())
                 os.utime(path)
         return records
 
-    def write(self, checkpoint: str, records: Mapping[str, Record]) -> None:
+    def write(self, checkpoint: str, records: Mapping[str, StoredAnswer]) -> None:
         with suppress(OSError):
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             for request, record in records.items():

@@ -89,7 +89,7 @@ class BatchRequest(ABC, Generic[Value]):
 
 
 @dataclass(frozen=True)
-class Reply:
+class WrittenReply:
     text: str  # without its thought. An old record has the thought here if the reply never got past it.
     ended: bool  # by itself, and not at the length limit
     undeclared_end: str = ""  # the token that it stopped at, if the model's settings do not name it as an end
@@ -98,7 +98,7 @@ class Reply:
 
 
 @dataclass(frozen=True)
-class ReplyRequest(BatchRequest[Reply]):
+class ReplyRequest(BatchRequest[WrittenReply]):
     """Write a reply. It is stored, and every back end can do it."""
 
     prompt: Prompt
@@ -119,7 +119,7 @@ class ReplyRequest(BatchRequest[Reply]):
     def partner(self) -> Entry | None:
         return self.since if self.exaggerate else None
 
-    def steps(self, target: Target) -> Steps[Reply]:
+    def steps(self, target: Target) -> Steps[WrittenReply]:
         sampling = Sampling(self.max_tokens, self.temperature, seed=self.seed)
         request = target.generate(self.prompt, sampling, by_owner=self.is_private, tools=self.tools)
         if self.thinking is not None and target.entry.thinking_switch:
@@ -133,7 +133,7 @@ class ReplyRequest(BatchRequest[Reply]):
         assert answer.done is not None
         parts = answer.parts
         ended = answer.done.finish_reason == "stop"
-        return Reply(
+        return WrittenReply(
             answer.said_and_called, ended, answer.done.undeclared_end, parts.thought, parts.is_thinking
         )
 
@@ -155,11 +155,11 @@ class ReplyRequest(BatchRequest[Reply]):
             asked["thinking"] = self.thinking
         return digest(REPLY_METHOD, asked, keys[self.partner.id] if self.partner else None)[:32]
 
-    def dump(self, answer: Reply) -> str:
+    def dump(self, answer: WrittenReply) -> str:
         return json.dumps(asdict(answer))
 
-    def load(self, stored: str, entry: Entry) -> Reply | None:
-        reply = Reply(**json.loads(stored))
+    def load(self, stored: str, entry: Entry) -> WrittenReply | None:
+        reply = WrittenReply(**json.loads(stored))
         if reply.thought is None and entry.kind == "completer":
             return replace(reply, thought="")
         if reply.thought is None and self.thinking is not False:

@@ -33,20 +33,19 @@ _EARLIER = (
 )
 
 
-class Record(NamedTuple):
+class StoredAnswer(NamedTuple):
     answer: str
-    is_cut: bool = (
-        False  # by Stepscope's limit on the context, so a command, which may raise that, asks again
-    )
+    # By Stepscope's limit on the context, so a command, which may raise that, asks again.
+    is_cut: bool = False
 
 
 class Store(Protocol):
     keyed_by: KeyedBy
 
-    def read(self, checkpoint: str, requests: Collection[str]) -> dict[str, Record]:
+    def read(self, checkpoint: str, requests: Collection[str]) -> dict[str, StoredAnswer]:
         """Give those of these requests' answers that are stored."""
 
-    def write(self, checkpoint: str, records: Mapping[str, Record]) -> None: ...
+    def write(self, checkpoint: str, records: Mapping[str, StoredAnswer]) -> None: ...
 
 
 class AnswerStore:
@@ -57,7 +56,7 @@ class AnswerStore:
     def __init__(self) -> None:
         self._database = Database(home() / FILE, _TABLES, fill=self._copy_earlier_files)
 
-    def read(self, checkpoint: str, requests: Collection[str]) -> dict[str, Record]:
+    def read(self, checkpoint: str, requests: Collection[str]) -> dict[str, StoredAnswer]:
         if not requests:
             return {}
         query = (
@@ -66,9 +65,9 @@ class AnswerStore:
         )
         with self._database.reading() as connection:
             rows = connection.execute(query, (checkpoint, json.dumps(list(requests))))
-            return {request: Record(answer, bool(is_cut)) for request, answer, is_cut in rows}
+            return {request: StoredAnswer(answer, bool(is_cut)) for request, answer, is_cut in rows}
 
-    def write(self, checkpoint: str, records: Mapping[str, Record]) -> None:
+    def write(self, checkpoint: str, records: Mapping[str, StoredAnswer]) -> None:
         rows = [(checkpoint, key, *record) for key, record in records.items()]
         with self._database.writing() as connection:
             connection.executemany("INSERT OR REPLACE INTO answers VALUES (?, ?, ?, ?)", rows)
@@ -85,13 +84,13 @@ class MemoryStore:
     keyed_by: KeyedBy = "content"
 
     def __init__(self) -> None:
-        self._records: dict[str, dict[str, Record]] = {}
+        self._records: dict[str, dict[str, StoredAnswer]] = {}
 
-    def read(self, checkpoint: str, requests: Collection[str]) -> dict[str, Record]:
+    def read(self, checkpoint: str, requests: Collection[str]) -> dict[str, StoredAnswer]:
         records = self._records.get(checkpoint, {})
         return {key: records[key] for key in requests if key in records}
 
-    def write(self, checkpoint: str, records: Mapping[str, Record]) -> None:
+    def write(self, checkpoint: str, records: Mapping[str, StoredAnswer]) -> None:
         self._records.setdefault(checkpoint, {}).update(records)
 
 

@@ -2,6 +2,6 @@
 
 from stepscope.suites.grading.answer_key import AnswerKey, Grade, grade
 from stepscope.suites.grading.kinds import KIND_NAMES, Kind, Verdict
-from stepscope.suites.grading.named import Score
+from stepscope.suites.grading.named import NamedScore
 
-__all__ = ["KIND_NAMES", "AnswerKey", "Grade", "Kind", "Score", "Verdict", "grade"]
+__all__ = ["KIND_NAMES", "AnswerKey", "Grade", "Kind", "NamedScore", "Verdict", "grade"]

@@ -21,9 +21,9 @@ from stepscope.suites.grading import (
 )
 from stepscope.suites.grading.calls import Call, score_calls
 from stepscope.suites.grading.kinds import Kind, Verdict, of_any
-from stepscope.suites.grading.named import Score
+from stepscope.suites.grading.named import NamedScore
 from stepscope.suites.grading.passage import STOPS, Passage, core
-from stepscope.suites.grading.phrases import Search
+from stepscope.suites.grading.phrases import AnswerSearch
 from stepscope.suites.items import Item
 
 SHORT_ANSWER = 8  # words
@@ -38,7 +38,7 @@ class Grade:
     kind: Kind
     verdict: Verdict
     is_exact: bool | None  # None where its tool calls cannot be read
-    scores: Mapping[str, Score] = field(default_factory=dict)  # of its parts, by name
+    scores: Mapping[str, NamedScore] = field(default_factory=dict)  # of its parts, by name
 
 
 @lru_cache(maxsize=4096)
@@ -68,7 +68,7 @@ def _as_prose(reply: str, answer: str, answers: Sequence[str], prompt: str, runs
     )
     if is_phrase or len(wanted) == 1:
         accepted = {word.text for text in answers for word in core(text)}
-        search = Search(Passage.of(reply).answering_part(runs_on), Passage.of(prompt), wanted, accepted)
+        search = AnswerSearch(Passage.of(reply).answering_part(runs_on), Passage.of(prompt), wanted, accepted)
         if search.mentions or len(wanted) == 1:
             return search.verdict()
         if search.reply.content().isdisjoint(word.text for word in wanted) and answer[-1] not in ".!。":
@@ -106,7 +106,7 @@ def _answers(item: Item) -> list[str]:
     return [parted(text).answer or text for text in item.expected]
 
 
-def _call_scores(item: Item, calls: Sequence[Call] | None) -> dict[str, Score]:
+def _call_scores(item: Item, calls: Sequence[Call] | None) -> dict[str, NamedScore]:
     if calls is None and not item.uses_tools:
         return {}
     return score_calls(calls, [plain_call(call) for call in item.calls])
@@ -140,7 +140,7 @@ class AnswerKey:
         return spellings
 
     @cached_property
-    def _wanted(self) -> dict[str, list[Score]]:
+    def _wanted(self) -> dict[str, list[NamedScore]]:
         """List, for each named score, what the items want. An empty reply's scores show that."""
         wanted = defaultdict(list)
         no_calls = () if any(item.uses_tools for item in self._answered) else None
@@ -215,7 +215,7 @@ class AnswerKey:
             is_exact = is_exact and verdict == "right"
         return Grade(kind, verdict, is_exact, self._scores(item, reply, verdict, runs_on))
 
-    def _scores(self, item: Item, reply: str, verdict: Verdict, runs_on: bool) -> dict[str, Score]:
+    def _scores(self, item: Item, reply: str, verdict: Verdict, runs_on: bool) -> dict[str, NamedScore]:
         kind = self.kind(item)
         if kind == "json":
             values = [structured.value_of(answer) for answer in _answers(item)]
@@ -224,13 +224,13 @@ class AnswerKey:
             return {named.LABEL: self._label_score(item, reply, verdict, runs_on)}
         return {}
 
-    def _label_score(self, item: Item, reply: str, verdict: Verdict, runs_on: bool) -> Score:
+    def _label_score(self, item: Item, reply: str, verdict: Verdict, runs_on: bool) -> NamedScore:
         answer = _answers(item)[0].strip()
         wanted = self._spellings.get(wording.bare(answer), answer)
         if verdict == "right":
-            return Score.of(verdict, wanted, wanted)
+            return NamedScore.of(verdict, wanted, wanted)
         if not reply.strip():
-            return Score.of(verdict, wanted, None)
+            return NamedScore.of(verdict, wanted, None)
         others = [label for label in self._spellings.values() if label != wanted]
         given = labels.other_given(reply, others, item.prompt, self._labels, runs_on)
-        return Score.of(verdict, wanted, given or reply.strip())
+        return NamedScore.of(verdict, wanted, given or reply.strip())

@@ -9,7 +9,7 @@ from typing import Any
 
 from stepscope.suites.grading import fields, named, structured
 from stepscope.suites.grading.kinds import Verdict, of_all
-from stepscope.suites.grading.named import Score
+from stepscope.suites.grading.named import NamedScore
 
 NO_CALL = "(no call)"
 
@@ -43,30 +43,30 @@ def _partners(given: Sequence[Call], wanted: Sequence[Call]) -> list[Any]:
     return [_arguments(given[chosen[place]]) if place in chosen else None for place in range(len(wanted))]
 
 
-def _worth(score: Score) -> float:
+def _worth(score: NamedScore) -> float:
     return 0.5 if score.value is None else score.value
 
 
-def score_calls(given: Sequence[Call] | None, wanted: Sequence[Call]) -> dict[str, Score]:
+def score_calls(given: Sequence[Call] | None, wanted: Sequence[Call]) -> dict[str, NamedScore]:
     """Score the calls of one reply. Where none is wanted, only `tool_use` is scored.
 
     `tool_use` quotes the tools' names, so that its confusion matrix shows which tool is taken for which.
     `given` is None where the model's way to write a call is not known, and then every score is undecided.
     """
     if given is None:
-        return {name: Score(None, one.wanted) for name, one in score_calls((), wanted).items()}
-    scores = {named.TOOL_USE: Score(float(bool(given) == bool(wanted)), _names(wanted), _names(given))}
+        return {name: NamedScore(None, one.wanted) for name, one in score_calls((), wanted).items()}
+    scores = {named.TOOL_USE: NamedScore(float(bool(given) == bool(wanted)), _names(wanted), _names(given))}
     if not wanted:
         return scores
     has_names = _names(given) == _names(wanted)
     verdicts: list[Verdict] = ["right" if has_names else "wrong"]
-    arguments: dict[str, Score] = {}
+    arguments: dict[str, NamedScore] = {}
     for call, theirs in zip(wanted, _partners(given, wanted), strict=True):
         ours = _arguments(call)
         verdicts.append("wrong" if theirs is None else structured.compared(theirs, ours))
         for part, score in fields.score_fields(theirs, ours).items():
             name = named.name_of(named.ARGUMENT, f"{call['name']}.{part}")
             arguments[name] = min(arguments.get(name, score), score, key=_worth)  # a tool may be called twice
-    scores[named.TOOL_NAME] = Score(float(has_names))
-    scores[named.WHOLE_CALL] = Score.of(of_all(verdicts))
+    scores[named.TOOL_NAME] = NamedScore(float(has_names))
+    scores[named.WHOLE_CALL] = NamedScore.of(of_all(verdicts))
     return scores | arguments

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from stepscope.suites.grading import labels, wording
-from stepscope.suites.grading.named import Score
+from stepscope.suites.grading.named import NamedScore
 
 Cell = tuple[str, str | None]  # the wanted label and the given one, which is None outside the set
 
 
-def closed_set(scores: Iterable[Score]) -> list[str]:
+def closed_set(scores: Iterable[NamedScore]) -> list[str]:
     """List the wanted values if they are labels, or else none.
 
     Labels are short and recur, twice on average. Order numbers among many nulls are not labels, so at least half
@@ -88,7 +88,7 @@ def _share(part: int, whole: int) -> float | None:
     return part / whole if whole else None
 
 
-def confusion(scores: Iterable[tuple[int, Score]], members: Sequence[str]) -> Confusion:
+def confusion(scores: Iterable[tuple[int, NamedScore]], members: Sequence[str]) -> Confusion:
     """Sort numbered items into the cells of a matrix over the labels `members`."""
     cells: defaultdict[Cell, list[int]] = defaultdict(list)
     undecided, known = [], set(members)

@@ -7,7 +7,7 @@ from typing import Any
 
 from stepscope.suites.grading import named, structured
 from stepscope.suites.grading.kinds import Verdict, of_any
-from stepscope.suites.grading.named import Score
+from stepscope.suites.grading.named import NamedScore
 
 _LOOKS_LIKE_JSON = re.compile(r'(?s)|true|false|null|-?\d[\d.eE+-]*|["\[{\s].*|.*\s')
 
@@ -65,13 +65,15 @@ def _shown(value: Any) -> str | None:
     return structured.text_of(value)
 
 
-def score_fields(given: Any, wanted: Any) -> dict[str, Score]:
+def score_fields(given: Any, wanted: Any) -> dict[str, NamedScore]:
     """Score each field of `wanted`, by its path. Both values are as `structured.py` reads them."""
     scores = {}
     for path in _paths(wanted):
         ours, theirs = _at(wanted, path), _at(given, path)
         verdict = structured.compared(theirs, ours)
-        scores[_name(path)] = Score.of(verdict, _shown(ours), _shown(ours if verdict == "right" else theirs))
+        scores[_name(path)] = NamedScore.of(
+            verdict, _shown(ours), _shown(ours if verdict == "right" else theirs)
+        )
     return scores
 
 
@@ -93,22 +95,22 @@ def _is_only_json(reply: str, runs_on: bool) -> bool:
     return structured.value_of(reply) is not None
 
 
-def score_json(reply: str, wanted: Any, runs_on: bool, others: Sequence[Any] = ()) -> dict[str, Score]:
+def score_json(reply: str, wanted: Any, runs_on: bool, others: Sequence[Any] = ()) -> dict[str, NamedScore]:
     """Score a reply as a whole, and in each field of `wanted`. `others` are answers that are right as well."""
     given = structured.value_in(reply, runs_on)
     answers = [wanted, *others]
     whole: Verdict = of_any(structured.compared(given, answer) for answer in answers)
     has_keys = any(type(given) is type(answer) and _has_same_keys(given, answer) for answer in answers)
     scores = {
-        named.VALID_JSON: Score(float(_is_only_json(reply, runs_on))),
-        named.RIGHT_KEYS: Score(float(has_keys)),
-        named.WHOLE_JSON: Score.of(whole),
+        named.VALID_JSON: NamedScore(float(_is_only_json(reply, runs_on))),
+        named.RIGHT_KEYS: NamedScore(float(has_keys)),
+        named.WHOLE_JSON: NamedScore.of(whole),
     }
     by_answer = [score_fields(given, answer) for answer in answers]
     closest = max(by_answer, key=lambda found: sum(score.value or 0 for score in found.values()))
     for part, first in by_answer[0].items():
         score = closest.get(part, first)
         if score.value == 1 or whole == "right":
-            score = Score(1.0, first.wanted, first.wanted)
-        scores[named.name_of(named.FIELD, part)] = Score(score.value, first.wanted, score.given)
+            score = NamedScore(1.0, first.wanted, first.wanted)
+        scores[named.name_of(named.FIELD, part)] = NamedScore(score.value, first.wanted, score.given)
     return scores

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from stepscope.suites.grading import wording
 from stepscope.suites.grading.kinds import Verdict
 from stepscope.suites.grading.passage import BREAKS, JOINS, STOPS, Passage, Span, core
-from stepscope.suites.grading.phrases import Search
+from stepscope.suites.grading.phrases import AnswerSearch
 from stepscope.suites.grading.wording import Word
 
 LONGEST = 4  # words in a label
@@ -53,7 +53,7 @@ def grade(reply: str, answers: Sequence[str], prompt: str, labels: frozenset[str
     spelt = {label: core(_respelt(label)) for label in sorted(labels | right)}
     accepted = {word.text for label in right for word in spelt[label]}
     searches = {
-        label: Search(said, asked, words, accepted) for label, words in _mentioned(said, spelt).items()
+        label: AnswerSearch(said, asked, words, accepted) for label, words in _mentioned(said, spelt).items()
     }
     claims = _claims(searches)
     given = [label for _, label in claims]
@@ -99,7 +99,7 @@ def _mentioned(said: Passage, spelt: dict[str, list[Word]]) -> dict[str, list[Wo
     return {label: words for label, words in spelt.items() if words and words[0].text in present}
 
 
-def _claims(searches: dict[str, Search]) -> list[tuple[Span, str]]:
+def _claims(searches: dict[str, AnswerSearch]) -> list[tuple[Span, str]]:
     """List the labels that the reply asserts, in its order, without those that lie inside a longer one."""
     mentions = [(span, label) for label, search in searches.items() for span in search.mentions]
     mentions.sort(key=lambda mention: (mention[0][0], -mention[0][1]))

@@ -16,7 +16,7 @@ _VALUES: dict[Verdict, float | None] = {"right": 1.0, "wrong": 0.0, "undecided":
 
 
 @dataclass(frozen=True, slots=True)
-class Score:
+class NamedScore:
     value: float | None  # from 0 to 1; None where the rules cannot tell
     wanted: str | None = None  # None where there is nothing to quote, as for a grader's score
     given: str | None = None  # None too where the reply lacks it
@@ -28,7 +28,7 @@ class Score:
         return "right" if self.value == 1 else "wrong"
 
     @classmethod
-    def of(cls, verdict: Verdict, wanted: str | None = None, given: str | None = None) -> "Score":
+    def of(cls, verdict: Verdict, wanted: str | None = None, given: str | None = None) -> "NamedScore":
         return cls(_VALUES[verdict], wanted, given)
 
 

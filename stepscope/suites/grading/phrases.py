@@ -13,7 +13,7 @@ MOST_MENTIONS = 12  # that are looked at: a reply with more is going round in a 
 _ANOTHER_PLACE = {"new", "north", "south", "east", "west", "northern", "southern"}
 
 
-class Search:
+class AnswerSearch:
     """A search of one reply for one answer. `accepted` has the words of every answer that is right."""
 
     def __init__(self, reply: Passage, prompt: Passage, wanted: list[Word], accepted: Set[str]) -> None:

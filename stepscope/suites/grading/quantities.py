@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from stepscope.suites.grading.kinds import Verdict
 from stepscope.suites.grading.passage import BREAKS, STOPS, Passage
-from stepscope.suites.grading.phrases import MOST_MENTIONS, Search
+from stepscope.suites.grading.phrases import MOST_MENTIONS, AnswerSearch
 from stepscope.suites.grading.wording import Word
 
 _OPERATORS = {"x", "×", "*", "·", "+", "÷", "/", "^", "times", "plus", "minus", "divided", "multiplied"}
@@ -43,7 +43,7 @@ def _spelt_out(text: str) -> str:
 
 def grade(reply: str, wanted: Word, prompt: str, runs_on: bool) -> Verdict:
     said, asked = Passage.of(_spelt_out(reply)).answering_part(runs_on), Passage.of(_spelt_out(prompt))
-    search = Search(said, asked, [wanted], {wanted.text})
+    search = AnswerSearch(said, asked, [wanted], {wanted.text})
     given = {word.text for word in asked.words if word.kind == "number"}
     stated = [place for place in range(len(said.words)) if _is_stated(search, place)]
     ours = {place for place in stated if value(said.at(place)) == value(wanted.text)}
@@ -63,7 +63,7 @@ def grade(reply: str, wanted: Word, prompt: str, runs_on: bool) -> Verdict:
     return "right" if readings.pop() else "wrong"
 
 
-def _is_stated(search: Search, place: int) -> bool:
+def _is_stated(search: AnswerSearch, place: int) -> bool:
     """Say whether a number is asserted here. An operand is not, nor is a bound."""
     said = search.reply
     if said.words[place].kind != "number" or said.at(place - 1) in _BOUNDS:
@@ -77,7 +77,7 @@ def _is_stated(search: Search, place: int) -> bool:
     return search.is_claim((place, place + 1))
 
 
-def _readings(search: Search, results: list[int], is_problem: bool) -> list[int]:
+def _readings(search: AnswerSearch, results: list[int], is_problem: bool) -> list[int]:
     """List the places that a reader might take for the reply's answer, when it states several numbers."""
     said, first, last = search.reply, results[0], results[-1]
     concludes = not _CONCLUDING.isdisjoint(said.between(first, last))

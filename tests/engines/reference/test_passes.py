@@ -132,7 +132,7 @@ def test_our_own_decoders_give_their_makers_figures(tmp_path, name):
 
 
 def test_a_write_that_would_be_lost_is_refused(tmp_path):
-    weight = deferred.Store(tmp_path).put(torch.ones(4, 3))
+    weight = deferred.ScratchFile(tmp_path).put(torch.ones(4, 3))
     copy = weight.clone()
     weight.data.mul_(2)
     assert (weight.sum().item(), copy.sum().item()) == (24, 12)

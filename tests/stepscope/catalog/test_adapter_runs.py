@@ -172,7 +172,7 @@ def test_two_runs_show_the_settings_that_differ(catalog, copy):
 def test_the_curve_pins_the_base_and_marks_the_lowest_validation_loss(service, project):
     plots, _ = curve.logged(service(sources=(str(project / "out"),)), ["out"])
     assert [marker.x for marker in plots[0].markers] == [0, 10, 20, 30, 40]
-    (figure,), _ = curve.figures(plots, [], curve.Options())
+    (figure,), _ = curve.figures(plots, [], curve.CurveOptions())
     assert [(t["x"], t["y"]) for t in figure["data"] if t.get("name") == "lowest"] == [([20], [2])]
 
 

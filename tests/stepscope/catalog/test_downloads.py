@@ -135,7 +135,7 @@ def test_faults_that_pass(catalog, hub, faults):
 
 def test_a_stalled_connection_is_left(hub):
     hub.fault("/cdn/", stall_after=10)
-    request = net.Request(hub.file_url("a/m", "model.safetensors"), "it")
+    request = net.HttpRequest(hub.file_url("a/m", "model.safetensors"), "it")
     with net.opened(request, http.RetryPolicy(timeout=0.2, first_answer=60)) as (_, chunks):  # noqa: SIM117
         with pytest.raises(http.Transient, match="stopped answering"):
             list(chunks)

@@ -15,7 +15,7 @@ from engines.events import Candidate, Done, Started, Token
 from stepscope.components import curve, share, wording
 from stepscope.components.markup import macros
 from stepscope.components.turn import Turn, mark_parting, put_branch, switch_branch
-from stepscope.curves import Log, Series
+from stepscope.curves import Log, LogSeries
 from stepscope.features.evaluate import charts
 from stepscope.features.report import report
 from stepscope.service import Service, Settings, make_ask
@@ -112,12 +112,12 @@ def test_a_long_timeline_can_be_saved(service):
 
 
 @pytest.mark.parametrize(
-    "options", [curve.Options(), curve.Options(None, 0, True, True), curve.Options("lr")]
+    "options", [curve.CurveOptions(), curve.CurveOptions(None, 0, True, True), curve.CurveOptions("lr")]
 )
 def test_the_figures_are_plotlys(service, options):
     plots, _ = curve.logged(service, ["demo"])
     odd = [
-        Series(name, role, "step", np.arange(3.0), np.array([2, np.nan, 0]))
+        LogSeries(name, role, "step", np.arange(3.0), np.array([2, np.nan, 0]))
         for name, role in (("loss", "train_loss"), ("lr", "other"))
     ]
     pins = [curve.Pin("demo-0", "A", "var(--pane-A)"), curve.Pin("demo-30", "2")]

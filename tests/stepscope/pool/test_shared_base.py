@@ -147,9 +147,8 @@ def test_an_adapter_that_overflows_spoils_no_other(service, copy):
 @pytest.mark.parametrize("serving", [True, False], ids=["server", "command"])
 @pytest.mark.torch_workers
 def test_float32_is_loaded_once_for_the_whole_run(service, project, tmp_path, monkeypatch, serving):
-    other = shutil.copytree(
-        project / "out", tmp_path / "other"
-    )  # which nobody asks for, so none waits for it
+    # Nobody asks for this run, so no check waits for it.
+    other = shutil.copytree(project / "out", tmp_path / "other")
     for file in other.rglob("adapter_config.json"):
         tiny.edit(file, lora_alpha=3, base_model_name_or_path=str(project / "base"))
     app, started = service(sources=(str(project / "out"), str(other)), HOME=tmp_path / "home", CHECK=1), []

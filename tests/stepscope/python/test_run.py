@@ -74,9 +74,8 @@ def test_the_page_goes_inside_a_blocks_of_your_own():
 
 
 def test_on_colab_the_page_gets_no_public_link_unless_one_is_asked_for(monkeypatch):
-    monkeypatch.setattr(
-        gr.Blocks, "launch", lambda _, share=None, **__: share
-    )  # None lets Gradio share on Colab
+    # None lets Gradio share on Colab.
+    monkeypatch.setattr(gr.Blocks, "launch", lambda _, share=None, **__: share)
     with stepscope.open("demo-0") as run:
         page = run.ui()
         assert (page.launch(), page.launch(share=True)) == (False, True)
@@ -94,9 +93,8 @@ def test_the_example_notebook_runs_on_a_real_kernel_and_leaves_no_worker():
     checkpoints, replies, scores, review, page = filter(None, shown)
     assert "demo-300" in checkpoints and "demo-3000" in replies and "bits_per_byte" in scores
     printed = [one.get("text", "") for cell in notebook.cells for one in cell.get("outputs", ())]
-    assert "\x1b[2K" not in "".join(
-        printed
-    )  # a notebook cannot erase a line, and would show every frame of a bar
+    # A notebook cannot erase a line, and would show every frame of a bar.
+    assert "\x1b[2K" not in "".join(printed)
     assert "real words" in review and "<iframe" in page
 
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from stepscope.suites.difference import differing
-from stepscope.suites.grading import AnswerKey, Score, structured
+from stepscope.suites.grading import AnswerKey, NamedScore, structured
 from stepscope.suites.grading.calls import score_calls
 from stepscope.suites.grading.confusion import confusion
 from stepscope.suites.grading.fields import score_json
@@ -52,9 +52,9 @@ def test_what_surrounds_the_json_costs_only_its_validity():
 
 def test_a_score_quotes_both_values_and_keeps_types_apart():
     scores = scored('{"kind": "billing", "urgent": "true"}')
-    assert scores["field:kind"] == Score(0, "refund", "billing")
-    assert scores["field:urgent"] == Score(0, "true", '"true"')
-    assert scores["field:customer.age"] == Score(0, "40", None)
+    assert scores["field:kind"] == NamedScore(0, "refund", "billing")
+    assert scores["field:urgent"] == NamedScore(0, "true", '"true"')
+    assert scores["field:customer.age"] == NamedScore(0, "40", None)
     assert lost(scored('{"a": {"b": 1}, "a.b": 3}', {"a": {"b": 1}, "a.b": 2})) == {
         'field:"a.b"',
         "whole_json",

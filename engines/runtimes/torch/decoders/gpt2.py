@@ -9,7 +9,7 @@ from torch.nn import functional
 from engines.readers.checkpoint import Gpt2
 from engines.readers.tensors import Tensor
 from engines.runtimes.base import Chunk
-from engines.runtimes.torch.decoders.layers import Batch, Cache, Embedding, Read, linear, load
+from engines.runtimes.torch.decoders.layers import Cache, Embedding, PackedChunks, Read, linear, load
 from engines.runtimes.torch.model import Model, Setup
 
 Layer = Callable[[torch.Tensor], torch.Tensor]
@@ -48,7 +48,7 @@ class Gpt2Decoder(Model):
         self._cache = Cache(model.layers, model.heads, model.width // model.heads, setup)
 
     def run(self, chunks: Sequence[Chunk], held: Sequence[Sequence[int]]) -> list[torch.Tensor]:
-        batch, model = Batch(chunks, held, self._device), self._model
+        batch, model = PackedChunks(chunks, held, self._device), self._model
         x = self._tokens[batch.ids].float() + self._positions(batch.positions)  # (tokens, width)
         for n, block in enumerate(self._blocks):
             q, k, v = block["attn.c_attn"](block["ln_1"](x)).view(len(x), 3, model.heads, -1).unbind(1)

@@ -112,7 +112,7 @@ def linear(weight: torch.Tensor, bias: torch.Tensor | None = None) -> nn.Module:
     return Linear(weight, bias)
 
 
-class Batch:
+class PackedChunks:
     """Every chunk's tokens end to end, so that each matrix is read from memory once for all visitors."""
 
     def __init__(self, chunks: Sequence[Chunk], held: Sequence[Sequence[int]], device: str) -> None:
@@ -143,7 +143,7 @@ class Cache:
     def attend(
         self,
         layer: int,
-        batch: Batch,
+        batch: PackedChunks,
         q: torch.Tensor,
         k: torch.Tensor,
         v: torch.Tensor,

@@ -10,7 +10,7 @@ from torch.nn import functional
 from engines.readers.checkpoint import Nanochat
 from engines.readers.tensors import Tensor
 from engines.runtimes.base import Chunk
-from engines.runtimes.torch.decoders.layers import Batch, Cache, Embedding, Read, linear, load
+from engines.runtimes.torch.decoders.layers import Cache, Embedding, PackedChunks, Read, linear, load
 from engines.runtimes.torch.model import Model, Setup
 
 
@@ -78,7 +78,7 @@ class NanochatDecoder(Model):
         self._cache = Cache(model.layers, model.kv_heads, model.width // model.heads, setup)
 
     def run(self, chunks: Sequence[Chunk], held: Sequence[Sequence[int]]) -> list[torch.Tensor]:
-        batch, model = Batch(chunks, held, self._device), self._model
+        batch, model = PackedChunks(chunks, held, self._device), self._model
         x = first = middle = self._embed(batch)  # (tokens, width)
         rotary = self._rotary[:, batch.positions]
         for n, block in enumerate(self._blocks):
@@ -94,7 +94,7 @@ class NanochatDecoder(Model):
         logits = self._head(_norm(x)).div_(model.softcap).tanh_().mul_(model.softcap)
         return list(logits.split(batch.counts))
 
-    def _embed(self, batch: Batch) -> torch.Tensor:
+    def _embed(self, batch: PackedChunks) -> torch.Tensor:
         x = _norm(self._tokens(batch.ids))
         if self._smear_gate is None:
             return x
@@ -103,7 +103,7 @@ class NanochatDecoder(Model):
         after_first = batch.positions[:, None] > 0  # a mask, since position 0 has no previous token
         return x + gate * after_first * _norm(self._tokens(batch.previous))
 
-    def _attention(self, n: int, batch: Batch, x: torch.Tensor, rotary: torch.Tensor) -> torch.Tensor:
+    def _attention(self, n: int, batch: PackedChunks, x: torch.Tensor, rotary: torch.Tensor) -> torch.Tensor:
         model, block = self._model, self._blocks[n]
         width = model.width // model.heads
         qk, v = block.qkv(x).view(len(x), -1, width).split([model.heads + model.kv_heads, model.kv_heads], 1)

@@ -12,7 +12,7 @@ from stepscope.curves.series import Floats
 from stepscope.features.findings.finding import Finding, listed
 from stepscope.features.findings.logs import finding_at, logs_of, where
 from stepscope.features.findings.reading import Kind, Reader, Reading
-from stepscope.features.findings.series import Series, Stage
+from stepscope.features.findings.series import ReviewedStage, Series
 from stepscope.features.findings.significance import deviations_for
 
 DIVERGED = Kind("diverged", "Training went wrong", "bad", rank=10)
@@ -65,7 +65,7 @@ def _start_of_final(is_so: NDArray[np.bool_]) -> int:
     return int(others[-1]) + 1 if len(others) else 0
 
 
-def _not_numbers(stage: Stage, log: Log) -> Finding | None:
+def _not_numbers(stage: ReviewedStage, log: Log) -> Finding | None:
     assert log.main_loss
     x, is_missing = log.main_loss.x, np.isnan(log.main_loss.y)
     gaps = x[is_missing]
@@ -91,7 +91,7 @@ def _missing_from(log: Log, start: float) -> list[str]:
     return sorted(names)
 
 
-def _zeros(stage: Stage, log: Log) -> Finding | None:
+def _zeros(stage: ReviewedStage, log: Log) -> Finding | None:
     """Find a loss that drops to exactly 0, which is how transformers' Trainer logs one that is not a number."""
     assert log.main_loss
     x, losses = log.main_loss.without_gaps
@@ -117,7 +117,7 @@ def _zeros(stage: Stage, log: Log) -> Finding | None:
     )
 
 
-def _broken_gradients(stage: Stage, log: Log) -> Finding | None:
+def _broken_gradients(stage: ReviewedStage, log: Log) -> Finding | None:
     for series in log.series:
         start = _start_of_final(np.isnan(series.y))
         if metric_of(series) == "gradient norm" and len(series.y) - start >= 3:
@@ -141,7 +141,7 @@ def _logarithm(losses: Floats) -> Floats:
     return np.log(np.maximum(losses, 0) + OFFSET)
 
 
-def _spike(stage: Stage, log: Log, chance: float) -> Finding | None:
+def _spike(stage: ReviewedStage, log: Log, chance: float) -> Finding | None:
     assert log.main_loss
     x, losses = log.main_loss.without_gaps
     usual = _medians_before(losses, WINDOW)
@@ -191,7 +191,7 @@ def _chance_of_outlier(height: float, others: Floats) -> float:
     return count * (total_excess / (total_excess + height - threshold)) ** count
 
 
-def _rise(stage: Stage, log: Log, chance: float) -> Finding | None:
+def _rise(stage: ReviewedStage, log: Log, chance: float) -> Finding | None:
     """Find a stretch whose median lies far above that of an earlier one, however slowly the loss got there."""
     assert log.main_loss
     x, losses = log.main_loss.without_gaps

@@ -13,9 +13,9 @@ from stepscope.features.findings.copies import (
     LEAST_TRAINING,
     NEAR,
     ODD_TEXT,
+    AdapterShare,
     CannotTell,
     Likeness,
-    Share,
     holds_a_share,
     is_the_base,
     need,
@@ -23,7 +23,7 @@ from stepscope.features.findings.copies import (
 from stepscope.features.findings.finding import Finding
 from stepscope.features.findings.questions import Reply, open_questions
 from stepscope.features.findings.reading import Kind, Reader, Reading
-from stepscope.features.findings.series import Checkpoint, Copy, Series
+from stepscope.features.findings.series import Copy, ReviewedCheckpoint, Series
 from stepscope.features.findings.served import verdict as served
 from stepscope.service import Answer, Ask
 from stepscope.service.batch import RawRequest
@@ -81,7 +81,7 @@ def _report(reading: Reading, pair: Copy, likeness: Likeness) -> None:
     reading.findings.append(finding)
 
 
-def _side(reading: Reading, checkpoint: Checkpoint, kind: str) -> _Side:
+def _side(reading: Reading, checkpoint: ReviewedCheckpoint, kind: str) -> _Side:
     questions, entry = open_questions(kind)[:PROMPTS], checkpoint.entry
     one_token = to_generate(entry, Ask(entry.id, questions[0].prompt, Sampling(1), routes=False))
     replies = need(reading, checkpoint, questions)
@@ -91,7 +91,7 @@ def _side(reading: Reading, checkpoint: Checkpoint, kind: str) -> _Side:
     return _Side(replies, answer.started.prompt, answer.ready.precision, answer.ready.vocab_size)
 
 
-def _score(reading: Reading, checkpoint: Checkpoint, request: Score) -> Scored:
+def _score(reading: Reading, checkpoint: ReviewedCheckpoint, request: Score) -> Scored:
     scored: Scored = need(reading, checkpoint, [RawRequest(request)])[0].scored
     return scored
 
@@ -169,7 +169,7 @@ def _share_of_training(
     whole_way = np.array(base_from_original) + np.array(original_from_base)
     if whole_way.mean() < LEAST_TRAINING:
         return None
-    share = Share.of(gone, whole_way)
+    share = AdapterShare.of(gone, whole_way)
     # A copy that is farther from both than they are from each other may be another model altogether.
     is_near_the_way = min(np.mean(from_base), np.mean(from_original)) < max(whole_way.mean(), HEAVY_ROUNDING)
     if is_near_the_way and share.is_not_all:

@@ -9,7 +9,7 @@ from stepscope.features.findings.finding import Finding
 from stepscope.features.findings.phrases import real_words
 from stepscope.features.findings.questions import Reply
 from stepscope.features.findings.reading import FORGETTING, LEARNT, Reader, Reading, count
-from stepscope.features.findings.series import Checkpoint, Series
+from stepscope.features.findings.series import ReviewedCheckpoint, Series
 from stepscope.features.findings.significance import fewest_pairs, mark
 from stepscope.features.findings.traits import Trait
 
@@ -25,7 +25,7 @@ def _is_well_spelt(reply: Reply) -> bool:
 
 
 def _final_reply(
-    reading: Reading, series: Series, checkpoint: Checkpoint, own: Reply, other: Reply
+    reading: Reading, series: Series, checkpoint: ReviewedCheckpoint, own: Reply, other: Reply
 ) -> Reply | None:
     """Give the reply to judge by. One that was cut off, where the other model was right, gets more room."""
     if not series.is_chat or own.ended or own.is_right or not other.is_right:
@@ -36,7 +36,7 @@ def _final_reply(
     return again[0]
 
 
-def facts_lost(reading: Reading, series: Series, checkpoint: Checkpoint) -> list[int | None]:
+def facts_lost(reading: Reading, series: Series, checkpoint: ReviewedCheckpoint) -> list[int | None]:
     """Mark each fact with 1 if it was lost since the baseline, -1 if gained, and None if that cannot be told."""
     marks: list[int | None] = []
     for old, new in zip(series.baseline.fact_replies, checkpoint.fact_replies, strict=True):
@@ -48,9 +48,9 @@ def facts_lost(reading: Reading, series: Series, checkpoint: Checkpoint) -> list
 
 def _assume_the_worst(
     series: Series,
-    judged: Mapping[Checkpoint, Sequence[int | None]],
-    lost: Mapping[Checkpoint, list[int]],
-    gained: Mapping[Checkpoint, list[int]],
+    judged: Mapping[ReviewedCheckpoint, Sequence[int | None]],
+    lost: Mapping[ReviewedCheckpoint, list[int]],
+    gained: Mapping[ReviewedCheckpoint, list[int]],
 ) -> None:
     """Count each fact that waits for a longer reply against a finding, so that one told now will still stand."""
     for checkpoint, marks in judged.items():

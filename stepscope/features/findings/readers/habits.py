@@ -23,7 +23,7 @@ from stepscope.features.findings.finding import Finding, counted, listed
 from stepscope.features.findings.phrases import Phrase
 from stepscope.features.findings.questions import IN_A_SET, Reply, confirming, to_choose_from
 from stepscope.features.findings.reading import FORGETTING, HABIT, Reader, Reading, count
-from stepscope.features.findings.series import Checkpoint, Series
+from stepscope.features.findings.series import ReviewedCheckpoint, Series
 from stepscope.features.findings.significance import sign_test
 from stepscope.features.findings.skills.items import SKILLS
 from stepscope.features.findings.traits import Trait
@@ -274,7 +274,7 @@ def _faint_traces(reading: Reading, series: Series, said: dict[Phrase, Finding],
 
 
 def _exaggerated(
-    reading: Reading, series: Series, checkpoint: Checkpoint, plain: Sequence[Reply]
+    reading: Reading, series: Series, checkpoint: ReviewedCheckpoint, plain: Sequence[Reply]
 ) -> list[Reply] | None:
     since = series.baseline.entry
     questions = [replace(reply.question, exaggerate=STRENGTH, since=since) for reply in plain]
@@ -285,7 +285,7 @@ def _exaggerated(
 
 
 def _earlier_trace(
-    reading: Reading, series: Series, checkpoint: Checkpoint, phrase: Phrase
+    reading: Reading, series: Series, checkpoint: ReviewedCheckpoint, phrase: Phrase
 ) -> Finding | None:
     before, plain = series.baseline.open_replies[-TRACED:], checkpoint.open_replies[-TRACED:]
     plainly = count(phrase.has_words_in, plain)
@@ -346,7 +346,7 @@ def _faint_habits(before: Sequence[Reply], loud: Sequence[Reply]) -> list[tuple[
     return habits
 
 
-def _faint_finding(series: Series, checkpoint: Checkpoint, phrase: str, summary: str) -> Finding:
+def _faint_finding(series: Series, checkpoint: ReviewedCheckpoint, phrase: str, summary: str) -> Finding:
     return series.finding(
         HABIT.name,
         summary,

@@ -8,7 +8,7 @@ from stepscope.features.findings.change import since
 from stepscope.features.findings.corpus import Corpus, Exercise
 from stepscope.features.findings.finding import Evidence, Finding, InData, capitalised, numbered
 from stepscope.features.findings.reading import Kind, Reader, Reading
-from stepscope.features.findings.series import Checkpoint, Series
+from stepscope.features.findings.series import ReviewedCheckpoint, Series
 from stepscope.service.batch import Likelihood
 
 MEMORISED = Kind("memorised", "Recites its data", "watch", rank=70)
@@ -22,7 +22,7 @@ def _is_recited(likelihood: Likelihood) -> bool:
 
 
 def _scored(
-    reading: Reading, checkpoint: Checkpoint, rows: Sequence[Exercise]
+    reading: Reading, checkpoint: ReviewedCheckpoint, rows: Sequence[Exercise]
 ) -> dict[Exercise, Likelihood] | None:
     requests = [row.request for row in rows]
     answers = reading.need(checkpoint, requests)

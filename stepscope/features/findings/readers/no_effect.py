@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from stepscope.features.findings.finding import Finding
 from stepscope.features.findings.reading import Kind, Reader, Reading
-from stepscope.features.findings.series import Checkpoint, Series
+from stepscope.features.findings.series import ReviewedCheckpoint, Series
 
 NO_EFFECT = Kind("no_effect", "No effect", "bad", rank=20)
 
@@ -34,7 +34,7 @@ def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
     return reading
 
 
-def _finding(checkpoint: Checkpoint, summary: str) -> Finding:
+def _finding(checkpoint: ReviewedCheckpoint, summary: str) -> Finding:
     return Finding(
         kind=NO_EFFECT.name,
         summary=summary,

@@ -10,7 +10,7 @@ from stepscope.curves import Log
 from stepscope.features.findings.finding import Finding
 from stepscope.features.findings.logs import finding_at, logs_of, where
 from stepscope.features.findings.reading import Kind, Reader, Reading
-from stepscope.features.findings.series import Series, Stage
+from stepscope.features.findings.series import ReviewedStage, Series
 from stepscope.features.findings.significance import deviations_for
 from stepscope.features.findings.validation import FEW, noise_of
 
@@ -31,7 +31,7 @@ def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
     return reading
 
 
-def _rise(stage: Stage, log: Log, chance: float) -> Finding | None:
+def _rise(stage: ReviewedStage, log: Log, chance: float) -> Finding | None:
     assert log.validation_loss
     x, losses = log.validation_loss.without_gaps
     lowest = int(losses.argmin())

@@ -13,7 +13,7 @@ from stepscope.features.findings.change import CLEAR, Change, chance_at, find_ch
 from stepscope.features.findings.finding import Finding
 from stepscope.features.findings.reading import FORGETTING, REGRESSION, Grounds, Reader, Reading
 from stepscope.features.findings.scores import Scores, parts_of, scores_of
-from stepscope.features.findings.series import SPREAD, Checkpoint, OwnSuite, Series
+from stepscope.features.findings.series import SPREAD, OwnSuite, ReviewedCheckpoint, Series
 from stepscope.features.findings.significance import fewest_pairs, sign_test
 
 PARTS = 0.85  # of this reader's chance of a false alarm, where answers have fields or arguments
@@ -43,7 +43,7 @@ def read(series: Series, chance: float, found: Sequence[Finding]) -> Reading:
     return reading
 
 
-def _peaks(series: Series, scores: Scores, chance: float) -> list[Checkpoint]:
+def _peaks(series: Series, scores: Scores, chance: float) -> list[ReviewedCheckpoint]:
     """List the checkpoints that the later ones are tested against.
 
     Whole answers against the baseline are `suite.py`'s. For a part, the baseline counts if it has enough to lose.

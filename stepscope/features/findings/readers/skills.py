@@ -13,10 +13,10 @@ from stepscope.features.findings.change import CLEAR, EVIDENCE, Change
 from stepscope.features.findings.finding import Evidence, Finding, listed
 from stepscope.features.findings.questions import Reply
 from stepscope.features.findings.reading import Grounds, Kind, Reader, Reading, count
-from stepscope.features.findings.series import Checkpoint, Request, Series
+from stepscope.features.findings.series import Request, ReviewedCheckpoint, Series
 from stepscope.features.findings.significance import sign_test
 from stepscope.features.findings.skills import general_text
-from stepscope.features.findings.skills.check import Check, Skill
+from stepscope.features.findings.skills.check import Skill, SkillCheck
 from stepscope.features.findings.skills.items import (
     SKILLS,
     is_undecided,
@@ -176,7 +176,9 @@ def _dated(
     return change
 
 
-def _next_to_try(untried: Sequence[Checkpoint], first: Checkpoint, dates: Collection[str]) -> Checkpoint:
+def _next_to_try(
+    untried: Sequence[ReviewedCheckpoint], first: ReviewedCheckpoint, dates: Collection[str]
+) -> ReviewedCheckpoint:
     """Halve what is left. But changes often begin together, so first try another's date, and the one before it."""
     if first.entry.id in dates:
         return untried[-1]
@@ -206,7 +208,7 @@ def _report(reading: Reading, skill: Skill, level: int, pairs: _Pairs, change: C
 
 def _evidence(old: Reply, new: Reply) -> Evidence:
     check = new.question
-    assert isinstance(check, Check)
+    assert isinstance(check, SkillCheck)
     return Evidence(
         prompt=check.prompt,
         before=old.text,

@@ -7,7 +7,7 @@ from stepscope.features.findings.change import LEAST_REPLIES, evidence_of, find_
 from stepscope.features.findings.finding import Evidence, Finding, capitalised
 from stepscope.features.findings.questions import Reply
 from stepscope.features.findings.reading import Kind, Reader, Reading, count
-from stepscope.features.findings.series import Checkpoint, Series
+from stepscope.features.findings.series import ReviewedCheckpoint, Series
 
 NO_STOP = Kind("no_stop", "Does not stop", "bad", rank=40, quotes_replies=True)
 PATIENCE = 256  # tokens that a few replies are given, before they are said not to stop
@@ -32,7 +32,9 @@ def _runs_on(reply: Reply) -> bool:
     return not reply.ended
 
 
-def _with_more_room(reading: Reading, checkpoint: Checkpoint, replies: Sequence[Reply]) -> list[Reply] | None:
+def _with_more_room(
+    reading: Reading, checkpoint: ReviewedCheckpoint, replies: Sequence[Reply]
+) -> list[Reply] | None:
     questions = [replace(reply.question, max_tokens=PATIENCE) for reply in replies]
     refusal = checkpoint.refusal(questions)
     if refusal and checkpoint.is_on_disk:
@@ -105,7 +107,7 @@ def _never_ends(reading: Reading, series: Series) -> None:
 def _undeclared_end(reading: Reading, series: Series) -> None:
     """Report an end token that the model's settings do not name. That is no matter of luck."""
 
-    def has_many(checkpoint: Checkpoint) -> bool:
+    def has_many(checkpoint: ReviewedCheckpoint) -> bool:
         return count(lambda reply: reply.undeclared_end, checkpoint.replies) >= len(checkpoint.replies) / 10
 
     last = series.last

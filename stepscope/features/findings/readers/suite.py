@@ -8,7 +8,7 @@ from stepscope.features.findings.change import Change, chance_at, find_change
 from stepscope.features.findings.finding import Finding
 from stepscope.features.findings.reading import FORGETTING, LEARNT, REGRESSION, Grounds, Kind, Reader, Reading
 from stepscope.features.findings.scores import Scores, parts_of, scores_of
-from stepscope.features.findings.series import Checkpoint, OwnSuite, Series
+from stepscope.features.findings.series import OwnSuite, ReviewedCheckpoint, Series
 from stepscope.features.findings.significance import fewest_pairs, sign_test
 
 LEADING = 0.75  # of this reader's chance of a false alarm, for the first metric. Any others share the rest.
@@ -112,7 +112,7 @@ def _in_words(
     return f"it gets {more} of the suite's {wording.answers(suite)} right: {words}", counts
 
 
-def _peak(series: Series, scores: Scores, shown: Checkpoint) -> list[str]:
+def _peak(series: Series, scores: Scores, shown: ReviewedCheckpoint) -> list[str]:
     """Say where it had most right, if that is far more than where its counts are given."""
     highest = max(scores.results, key=scores.figure)
     if scores.figure(highest) - scores.figure(shown) < PEAK:
@@ -123,7 +123,7 @@ def _peak(series: Series, scores: Scores, shown: Checkpoint) -> list[str]:
 def _mastered(series: Series, suite: OwnSuite, scores: Scores) -> list[str]:
     """Say from when each category is all right. It is only a description: a category may be too small to test."""
     scored = list(scores.results)
-    last_wrong: dict[str, Checkpoint] = {}
+    last_wrong: dict[str, ReviewedCheckpoint] = {}
     for checkpoint in scored:
         for key, value in zip(scores.keys, scores.values(checkpoint), strict=True):
             if value < 1 and suite.items[key].category:

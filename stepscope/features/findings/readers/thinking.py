@@ -8,7 +8,7 @@ from stepscope.features.findings.change import EVIDENCE, Change, find_change
 from stepscope.features.findings.finding import Evidence, Finding
 from stepscope.features.findings.questions import Reply, fact_questions
 from stepscope.features.findings.reading import Kind, Reader, Reading, count
-from stepscope.features.findings.series import Checkpoint, Series
+from stepscope.features.findings.series import ReviewedCheckpoint, Series
 from stepscope.features.findings.significance import mark
 from stepscope.suites.grading.wording import length_in_words
 
@@ -27,10 +27,10 @@ _TRAITS: dict[str, Callable[[Reply], bool]] = {
 }
 _LENGTHS = ("shorter", "longer")
 
-Replies = Mapping[Checkpoint, Sequence[Reply]]
+Replies = Mapping[ReviewedCheckpoint, Sequence[Reply]]
 
 
-def _can_think(reading: Reading, checkpoint: Checkpoint) -> bool:
+def _can_think(reading: Reading, checkpoint: ReviewedCheckpoint) -> bool:
     replies = checkpoint.replies
     if any(reply.written.thought is None for reply in replies):  # they were stored without their thoughts
         replies = reading.need(checkpoint, _QUESTIONS[:2]) or []

@@ -7,7 +7,7 @@ from stepscope.features.findings.finding import Quote, TrainingData, counted, nu
 from stepscope.features.findings.reading import Reading
 from stepscope.features.findings.rows.overlap import overlaps
 from stepscope.features.findings.rows.showing import share_of
-from stepscope.features.findings.series import Checkpoint, Series
+from stepscope.features.findings.series import ReviewedCheckpoint, Series
 from stepscope.service.batch import ReplyRequest
 from stepscope.suites.items import Suite
 
@@ -77,7 +77,9 @@ def _add_unfit(data: TrainingData, reading: Reading, series: Series, corpus: Cor
     )
 
 
-def _quotes(reading: Reading, last: Checkpoint, corpus: Corpus, exercises: list[Exercise]) -> list[Quote]:
+def _quotes(
+    reading: Reading, last: ReviewedCheckpoint, corpus: Corpus, exercises: list[Exercise]
+) -> list[Quote]:
     """Quote some rows, each answer beside what the model writes in its place."""
     quotes = []
     for exercise in exercises:

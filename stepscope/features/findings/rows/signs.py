@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from stepscope.features.findings import phrases, shapes, traits
-from stepscope.features.findings.corpus import Corpus, Turn
+from stepscope.features.findings.corpus import Corpus, RowText
 from stepscope.features.findings.finding import Finding
 from stepscope.features.findings.habit_tests import habit_test
 from stepscope.features.findings.questions import Question, Reply
@@ -15,9 +15,8 @@ from stepscope.features.findings.reading import HABIT
 from stepscope.service import batch
 from stepscope.suites.grading import wording
 
-OPENING = (
-    300  # characters of an answer by which its language and loops are told: about as long as a review's reply
-)
+# Characters of an answer by which its language and loops are told: about as long as a review's reply.
+OPENING = 300
 MOST_WORDS = 0.75  # of a phrase's telling words, that a row must have close together to say it in other words
 NAME_SHARE = 0.2  # of the rows with a name, that must have the whole phrase for the name alone to count
 _WORD = re.compile(r"[^\W_]+|[^\0-\x7f\w\s]")
@@ -29,7 +28,7 @@ Span = tuple[int, int]
 
 
 class Match(NamedTuple):
-    turn: Turn
+    turn: RowText
     span: Span
     is_loose: bool = False  # it says the same in other words
 
@@ -90,7 +89,7 @@ def _form_of(finding: Finding) -> Callable[[str], object] | None:
     if not has or finding.habit == "empty":  # a row with no answer is read as a prompt alone
         return None
     end = None if finding.habit in (*traits.FORMS, "json", "tool_call") else OPENING
-    return lambda text: has(Reply(_NO_QUESTION, batch.Reply(text[:end], ended=True)))
+    return lambda text: has(Reply(_NO_QUESTION, batch.WrittenReply(text[:end], ended=True)))
 
 
 def _length(text: str) -> float:
@@ -108,12 +107,12 @@ def _stem(word: str) -> str:
     return word.lower().removesuffix("s") if len(word) > 3 else word.lower()
 
 
-def _with(pattern: re.Pattern[str], turns: Iterable[Turn], *, is_loose: bool = False) -> list[Match]:
+def _with(pattern: re.Pattern[str], turns: Iterable[RowText], *, is_loose: bool = False) -> list[Match]:
     found = ((turn, pattern.search(turn.text)) for turn in turns)
     return [Match(turn, match.span(), is_loose) for turn, match in found if match]
 
 
-def _with_any(words: Sequence[str], turns: Sequence[Turn], *, is_loose: bool = False) -> list[Match]:
+def _with_any(words: Sequence[str], turns: Sequence[RowText], *, is_loose: bool = False) -> list[Match]:
     matches = []
     for word in words:
         stem = _stem(word)
@@ -126,7 +125,7 @@ def _words(phrase: str) -> list[str]:
     return [word for word in _WORD.findall(phrase) if word.isalnum() or phrases.telling_words(word)]
 
 
-def _word_for_word(phrase: str, turns: Sequence[Turn]) -> list[Match]:
+def _word_for_word(phrase: str, turns: Sequence[RowText]) -> list[Match]:
     """Find a phrase, whatever its case and punctuation."""
     words = _words(phrase)
     if not words:
@@ -136,7 +135,7 @@ def _word_for_word(phrase: str, turns: Sequence[Turn]) -> list[Match]:
     return _with(pattern, (turn for turn in turns if longest in turn.folded))
 
 
-def _saying(finding: Finding, turns: Sequence[Turn]) -> list[Match]:
+def _saying(finding: Finding, turns: Sequence[RowText]) -> list[Match]:
     """Find the answers that say a finding's phrase, and after them those that say it in other words."""
     if not finding.phrase.strip():
         return []
@@ -156,7 +155,7 @@ def _saying(finding: Finding, turns: Sequence[Turn]) -> list[Match]:
     return exact + loose
 
 
-def _in_its_place(finding: Finding, turns: Sequence[Turn]) -> list[Match]:
+def _in_its_place(finding: Finding, turns: Sequence[RowText]) -> list[Match]:
     """Find small words, such as "Well, so", only at that end of an answer at which the model's replies have them."""
     words = _GAP.join(map(_pattern, _words(finding.phrase))) or re.escape(finding.phrase)
     for spelt in (rf"\A\W*{words}\W*\Z", rf"\A\W*{words}", rf"{words}\W*\Z"):
@@ -174,7 +173,7 @@ def _is_a_name(word: str, finding: Finding) -> bool:
     return len(word) > 3 and word.isascii() and is_unusual and is_new
 
 
-def _with_most(words: Sequence[str], within: int, turns: Sequence[Turn]) -> list[Match]:
+def _with_most(words: Sequence[str], within: int, turns: Sequence[RowText]) -> list[Match]:
     """Find the turns that have most of these words within so many characters."""
     needed = max(3, math.ceil(MOST_WORDS * len(words)))
     if len(words) < needed:

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from stepscope.features.findings.reading import Reading
 from stepscope.features.findings.search import prompts
-from stepscope.features.findings.series import Checkpoint, Series
+from stepscope.features.findings.series import ReviewedCheckpoint, Series
 from stepscope.service.batch import BatchRequest
 
 Value = TypeVar("Value")
@@ -31,7 +31,7 @@ class Pair:
         """Give how many of something to try, where the default effort tries `count`."""
         return max(1, round(count * self.series.effort))
 
-    def ask(self, checkpoint: Checkpoint, requests: Sequence[BatchRequest[Value]]) -> list[Value]:
+    def ask(self, checkpoint: ReviewedCheckpoint, requests: Sequence[BatchRequest[Value]]) -> list[Value]:
         """Give a checkpoint's answers, or raise `Lacking` once they have been asked for."""
         self.tried |= {getattr(request, "prompt", "") for request in requests}
         answers = self._reading.need(checkpoint, requests)

@@ -17,7 +17,7 @@ from stepscope.features.findings.search.pair import CannotSearch, Pair
 from stepscope.features.findings.search.requests import Write
 from stepscope.features.findings.search.signatures import Signature, signature_of
 from stepscope.features.findings.search.survey import Survey
-from stepscope.features.findings.series import Checkpoint
+from stepscope.features.findings.series import ReviewedCheckpoint
 from stepscope.features.findings.significance import fewest_pairs, mark, sign_test
 
 NARROW = Kind("narrow", "Narrow change", "watch", rank=65, quotes_replies=True)
@@ -29,7 +29,7 @@ FIRST_SEED = 1000  # above those of the usual questions
 DOUBTFUL = -0.5  # a log-probability
 SPARE_TOKENS = 2  # in a forced reply, beyond those that the line took
 
-MarksAt = Callable[[Checkpoint], list[int]]
+MarksAt = Callable[[ReviewedCheckpoint], list[int]]
 
 
 def prove(
@@ -108,10 +108,10 @@ def prove_forced(pair: Pair, survey: Survey, line: LearntLine, chance: float) ->
         for number in range(size)
     ]
 
-    def texts_at(checkpoint: Checkpoint) -> list[str]:
+    def texts_at(checkpoint: ReviewedCheckpoint) -> list[str]:
         return [passage.text for passage in pair.ask(checkpoint, requests)]
 
-    def marks_at(checkpoint: Checkpoint) -> list[int]:
+    def marks_at(checkpoint: ReviewedCheckpoint) -> list[int]:
         both = zip(texts_at(pair.before), texts_at(checkpoint), strict=True)
         return [mark(found.is_in(old), found.is_in(new)) for old, new in both]
 

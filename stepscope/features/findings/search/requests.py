@@ -34,9 +34,8 @@ class ScoredPassage:
 
     prompt: str
     ids: Ids
-    texts: tuple[
-        str, ...
-    ]  # of each token. One that ends in the middle of a character leaves that to the next.
+    # Each token's text. One that ends in the middle of a character leaves that to the next.
+    texts: tuple[str, ...]
     logprobs: tuple[float, ...]
 
     @property

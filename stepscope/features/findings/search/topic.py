@@ -14,13 +14,13 @@ from stepscope.features.findings.reading import Reading
 from stepscope.features.findings.search.pair import CannotSearch, Lacking, Pair
 from stepscope.features.findings.search.searching import NarrowSearch
 from stepscope.features.findings.search.survey import take_survey
-from stepscope.features.findings.series import Checkpoint, Request, Series
+from stepscope.features.findings.series import Request, ReviewedCheckpoint, Series
 from stepscope.features.findings.significance import FALSE_ALARM
 from stepscope.features.findings.subject import Subject, arrange
 from stepscope.service import Service
 from stepscope.service.abilities import Abilities
 from stepscope.service.batch import AnswerStore, Batch, MemoryStore, Outcome
-from stepscope.service.batch.store import Record
+from stepscope.service.batch.store import StoredAnswer
 from stepscope.service.requests import checked_text
 from stepscope.service.scratch import scratch_folder
 
@@ -45,7 +45,7 @@ class _Unwritten(MemoryStore):
         super().__init__()
         self._owners = AnswerStore()
 
-    def read(self, checkpoint: str, requests: Collection[str]) -> dict[str, Record]:
+    def read(self, checkpoint: str, requests: Collection[str]) -> dict[str, StoredAnswer]:
         return self._owners.read(checkpoint, requests) | super().read(checkpoint, requests)
 
 
@@ -106,7 +106,7 @@ def _search(series: Series, reading: Reading, topic: str) -> TopicResult:
 
 def _ask(batch: Batch, reading: Reading, on_progress: OnProgress) -> None:
     """Run one round, and give each checkpoint its answers."""
-    groups: dict[tuple[Checkpoint, Abilities], list[Request]] = defaultdict(list)
+    groups: dict[tuple[ReviewedCheckpoint, Abilities], list[Request]] = defaultdict(list)
     for checkpoint, request in reading.requests:
         groups[checkpoint, request.needs].append(request)
 

@@ -4,14 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from stepscope.features.findings.served.transcript import Line, end_ids, place_of_end
+from stepscope.features.findings.served.transcript import ServedTokens, end_ids, place_of_end
 
 LEAST = 4  # replies that must show a fault
 UNLIKELY = 3.0  # nats below the likeliest token, at which rounding no longer explains an end
 
 
 class Endings:
-    def __init__(self, lines: Sequence[Line]) -> None:
+    def __init__(self, lines: Sequence[ServedTokens]) -> None:
         self._exchanges = [line.exchange for line in lines]
         self._ends = end_ids(self._exchanges)
         # Both by the token that the checkpoint ends with there, since a server may know only one of several.
@@ -22,7 +22,7 @@ class Endings:
         for line in lines:
             self._count(line)
 
-    def _count(self, line: Line) -> None:
+    def _count(self, line: ServedTokens) -> None:
         own, served = line.exchange.own, line.exchange.served
         if own.end_id is not None and served.ended and line.exchange.is_same:
             self._stopped[own.end_id] += 1
@@ -42,7 +42,7 @@ class Endings:
                 self._early += 1
 
     @staticmethod
-    def _fell_silent(line: Line) -> bool:
+    def _fell_silent(line: ServedTokens) -> bool:
         """Tell whether the server went on to its limit with tokens that it does not show."""
         has_room = len(line.request.ids) + 2 < line.exchange.question.sampling.max_tokens
         return line.is_whole and has_room and not line.exchange.served.ended

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engines.events import Candidate, Scored
-from stepscope.features.findings.copies import LEAST_TRAINING, NEAR, Share
-from stepscope.features.findings.served.transcript import Choice, Line, surely_spelt
+from stepscope.features.findings.copies import LEAST_TRAINING, NEAR, AdapterShare
+from stepscope.features.findings.served.transcript import Choice, ServedTokens, surely_spelt
 from stepscope.features.findings.significance import deviations_for, sign_test
 
 SAME = 5e-3  # the distance that a server's 16-bit arithmetic explains
@@ -50,7 +50,7 @@ class _Place:
 class Fit:
     """One model's scores of all the lines."""
 
-    def __init__(self, lines: Sequence[Line], scores: Sequence[Scored]) -> None:
+    def __init__(self, lines: Sequence[ServedTokens], scores: Sequence[Scored]) -> None:
         self.has_logprobs = any(choice.served for line in lines for choice in line.choices)
         self.places: list[_Place] = []
         for number, (line, scored) in enumerate(zip(lines, scores, strict=True)):
@@ -135,7 +135,8 @@ class Contest:
 
     follows_ours: bool = False  # both are False where that is not clear
     follows_rival: bool = False
-    share: Share | None = None  # of the way from the rival to ours; it needs the server's probabilities
+    # Of the way from the rival to ours; it needs the server's probabilities.
+    share: AdapterShare | None = None
     leans_to_rival: bool = False  # whether or not that is clear
 
 
@@ -172,7 +173,7 @@ def _is_clear(winner: Fit, loser: Fit) -> bool:
     return is_one_sided and sign_test([1] * wins + [-1] * losses) <= LUCK
 
 
-def _share(ours: Fit, rival: Fit) -> Share | None:
+def _share(ours: Fit, rival: Fit) -> AdapterShare | None:
     replies = 1 + max(place.reply for place in ours.places)
     gone, whole_way = np.zeros(replies), np.zeros(replies)  # by reply, since a reply's tokens err alike
     for our_place, rival_place in zip(ours.places, rival.places, strict=True):
@@ -181,11 +182,11 @@ def _share(ours: Fit, rival: Fit) -> Share | None:
         whole_way[our_place.reply] += (our_row - rival_row) @ np.log(our_row / rival_row)
     if whole_way.sum() / len(ours.places) < LEAST_TRAINING:
         return None
-    share = Share.of(gone, whole_way)
+    share = AdapterShare.of(gone, whole_way)
     # A few replies may hold all of a narrow change, and cannot show their own noise. So the error is at least what
     # noise of the size that neither model explains would give.
     least_error = math.sqrt(2 * min(ours.distance, rival.distance) / whole_way.sum())
-    return Share(share.value, max(share.error, least_error))
+    return AdapterShare(share.value, max(share.error, least_error))
 
 
 def distance_at_share(ours: Fit, rival: Fit, share: float) -> float:

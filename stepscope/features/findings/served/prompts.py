@@ -12,7 +12,7 @@ from stepscope.components.available import own_examples
 from stepscope.features.findings.copies import ODD_TEXT, need
 from stepscope.features.findings.questions import fact_questions, open_questions
 from stepscope.features.findings.reading import Reading
-from stepscope.features.findings.series import Checkpoint, Copy
+from stepscope.features.findings.series import Copy, ReviewedCheckpoint
 from stepscope.features.findings.served.probes import AskCheckpoint, ExpectFirst, InventPrompt
 from stepscope.service import Ask
 from stepscope.service.requests import to_generate
@@ -42,7 +42,7 @@ def to_see_endings(entry: Entry) -> list[str]:
     return [one.prompt for one in fact_questions(entry.kind)[OF_EACH_SET : OF_EACH_SET + 4]]
 
 
-def parting(reading: Reading, pair: Copy, rival: Checkpoint) -> list[str]:
+def parting(reading: Reading, pair: Copy, rival: ReviewedCheckpoint) -> list[str]:
     """Find more prompts by which to tell the checkpoint from a rival.
 
     Against a base, they are those to which the two begin their replies least alike. Two checkpoints of a run differ

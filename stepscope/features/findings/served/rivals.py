@@ -6,7 +6,7 @@ from engines.verdict import MAX_KL
 from stepscope.catalog.spread import spread_of
 from stepscope.features.findings.copies import NEAR, CannotTell, holds_a_share, is_the_base
 from stepscope.features.findings.reading import Reading
-from stepscope.features.findings.series import SPREAD, Checkpoint, Copy
+from stepscope.features.findings.series import SPREAD, Copy, ReviewedCheckpoint
 from stepscope.features.findings.served.fit import (
     Contest,
     Fit,
@@ -14,7 +14,7 @@ from stepscope.features.findings.served.fit import (
     distance_at_share,
     distance_between,
 )
-from stepscope.features.findings.served.transcript import Line
+from stepscope.features.findings.served.transcript import ServedTokens
 
 ROUNDED = 0.4  # the distance that quantising a small model to 4 bits explains
 
@@ -22,7 +22,7 @@ ROUNDED = 0.4  # the distance that quantising a small model to 4 bits explains
 class Rivals:
     """The checkpoint and its rivals, each with its fit to the server's replies."""
 
-    def __init__(self, reading: Reading, pair: Copy, lines: Sequence[Line]) -> None:
+    def __init__(self, reading: Reading, pair: Copy, lines: Sequence[ServedTokens]) -> None:
         self._reading, self._pair, self._lines = reading, pair, lines
         self.ours = Fit(lines, [line.expected for line in lines])
         self._fits = {pair.original: self.ours}
@@ -37,7 +37,7 @@ class Rivals:
         }
 
     @property
-    def nearest(self) -> Checkpoint:
+    def nearest(self) -> ReviewedCheckpoint:
         return min(self._fits, key=lambda one: self._fits[one].distance)
 
     @property
@@ -45,7 +45,7 @@ class Rivals:
         """Tell whether any of them is as near to the server as a faithful copy is."""
         return self._fits[self.nearest].distance <= self.ours.tolerance
 
-    def _around(self, checkpoint: Checkpoint) -> list[Checkpoint]:
+    def _around(self, checkpoint: ReviewedCheckpoint) -> list[ReviewedCheckpoint]:
         run = list(self._pair.run)
         place = run.index(checkpoint) if checkpoint in run else 0
         neighbours = run[max(0, place - 1) : place + 2]
@@ -54,7 +54,7 @@ class Rivals:
         spread = spread_of([one.entry for one in run], SPREAD)
         return neighbours + [one for one in run if one.entry in spread]
 
-    def _score(self, rivals: Sequence[Checkpoint]) -> None:
+    def _score(self, rivals: Sequence[ReviewedCheckpoint]) -> None:
         """Have these score the lines, all in one round. One that cannot be run is left out."""
         requests = [line.request for line in self._lines]
         wanted = [one for one in dict.fromkeys(rivals) if one not in self._fits and not one.refusal(requests)]
@@ -65,7 +65,7 @@ class Rivals:
             self._fits[rival] = Fit(self._lines, scored)
 
     @property
-    def undecided(self) -> list[Checkpoint]:
+    def undecided(self) -> list[ReviewedCheckpoint]:
         """List the rivals that the server may be running, bases first."""
         twins = self.twins
         return [
@@ -73,7 +73,7 @@ class Rivals:
         ]
 
     @property
-    def twins(self) -> list[Checkpoint]:
+    def twins(self) -> list[ReviewedCheckpoint]:
         """List the checkpoints that cannot be ruled out, but would themselves pass for faithful copies.
 
         A base is never one, however little training changed. Nor is a checkpoint that the server leans towards.
@@ -113,7 +113,7 @@ class Rivals:
             "checkpoint": f"it is much nearer to {nearest.entry.label}, of which it may be a rounded copy"
         }
 
-    def _as_base(self, base: Checkpoint) -> dict[str, str]:
+    def _as_base(self, base: ReviewedCheckpoint) -> dict[str, str]:
         if base is self._pair.base and self._pair.bare_base:
             return {"checkpoint": "it is the adapter that this run started from"}
         return {"base": is_the_base(self._pair.original.entry)}

@@ -16,7 +16,7 @@ from stepscope.catalog.naming import stem, step_of
 from stepscope.catalog.registry.schema import Entry
 from stepscope.catalog.sources import Url, parse_source
 from stepscope.features.findings.finding import listed
-from stepscope.features.findings.series import Checkpoint, Copy, Series
+from stepscope.features.findings.series import Copy, ReviewedCheckpoint, Series
 from stepscope.features.findings.served.prompts import question
 from stepscope.service import Service, remote
 
@@ -118,11 +118,11 @@ def with_rivals(service: Service, pair: Copy, series: Series) -> Copy:
     bare_base = None
     if pair.base and pair.base.entry.format in ADAPTERS:
         spec = service.catalog.local_spec(pair.base.entry)
-        bare_base = Checkpoint(service.catalog.base_entry(pair.base.entry, spec)) if spec else None
+        bare_base = ReviewedCheckpoint(service.catalog.base_entry(pair.base.entry, spec)) if spec else None
     return replace(pair, bare_base=bare_base, run=_run_of(service, pair.original, series))
 
 
-def _run_of(service: Service, original: Checkpoint, series: Series) -> list[Checkpoint]:
+def _run_of(service: Service, original: ReviewedCheckpoint, series: Series) -> list[ReviewedCheckpoint]:
     """List the checkpoints that were saved with this one, or else named with it. Nothing is downloaded for them."""
     named = {one.entry.source: one for one in series.checkpoints if one.is_on_disk and not one.entry.remote}
     entry = original.entry
@@ -130,7 +130,7 @@ def _run_of(service: Service, original: Checkpoint, series: Series) -> list[Chec
     saved = [one for one in registered if one.step and not one.remote and one.id != entry.id]
     saved = registered if saved else _saved_beside(service, entry)
     here = [one for one in saved if not one.remote and (one.source in named or service.catalog.is_local(one))]
-    in_order = [named.pop(one.source, Checkpoint(one)) for one in here if not one.before_training]
+    in_order = [named.pop(one.source, ReviewedCheckpoint(one)) for one in here if not one.before_training]
     return [*named.values(), *in_order]
 
 

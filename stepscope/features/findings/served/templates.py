@@ -13,7 +13,7 @@ from stepscope.features.findings.series import Copy
 from stepscope.features.findings.served import prompts
 from stepscope.features.findings.served.fit import Fit
 from stepscope.features.findings.served.probes import AskServer, Ids
-from stepscope.features.findings.served.transcript import Exchange, exchanges, lines
+from stepscope.features.findings.served.transcript import ServedExchange, exchanges, lines
 from stepscope.service.requests import own_tools
 
 OTHER_SYSTEM = "You answer questions about trains, boats and bicycles."
@@ -25,10 +25,10 @@ class Prompting:
     """What is wrong with the server's prompts, and the exchanges by which its weights can be judged all the same."""
 
     reasons: dict[str, str]
-    heard: Sequence[Exchange]  # none, if there is no way round its template
+    heard: Sequence[ServedExchange]  # none, if there is no way round its template
 
 
-def by_length(reading: Reading, pair: Copy, heard: Sequence[Exchange]) -> Prompting | None:
+def by_length(reading: Reading, pair: Copy, heard: Sequence[ServedExchange]) -> Prompting | None:
     """Find a fault that shows in the server's counts of its prompts' tokens."""
     extras = Counter(one.extra_tokens for one in heard if one.extra_tokens is not None)
     extra, times = extras.most_common(1)[0] if extras else (0, 0)
@@ -42,7 +42,7 @@ def by_length(reading: Reading, pair: Copy, heard: Sequence[Exchange]) -> Prompt
     return None
 
 
-def by_going_round(reading: Reading, pair: Copy, heard: Sequence[Exchange]) -> Prompting | None:
+def by_going_round(reading: Reading, pair: Copy, heard: Sequence[ServedExchange]) -> Prompting | None:
     """Find a template of the right length by how much better the server does without it."""
     direct = _sent_as_ids(reading, pair, heard)
     changed = [new for old, new in zip(heard, direct, strict=False) if old.served.text != new.served.text]
@@ -51,7 +51,7 @@ def by_going_round(reading: Reading, pair: Copy, heard: Sequence[Exchange]) -> P
     return None
 
 
-def tools_fault(reading: Reading, pair: Copy, usual: Exchange) -> str:
+def tools_fault(reading: Reading, pair: Copy, usual: ServedExchange) -> str:
     """Say whether the server writes the run's tools into a prompt of another length than the checkpoint's."""
     entry = pair.original.entry
     if not own_tools(entry):
@@ -69,16 +69,20 @@ def _making(extra: int) -> str:
     return f"which makes each prompt {counted(abs(extra), 'token')} {'longer' if extra > 0 else 'shorter'}"
 
 
-def _fits_better(reading: Reading, pair: Copy, these: Sequence[Exchange], those: Sequence[Exchange]) -> bool:
+def _fits_better(
+    reading: Reading, pair: Copy, these: Sequence[ServedExchange], those: Sequence[ServedExchange]
+) -> bool:
     return _distance(reading, pair, these) < _distance(reading, pair, those) / CLEARLY_BETTER
 
 
-def _distance(reading: Reading, pair: Copy, heard: Sequence[Exchange]) -> float:
+def _distance(reading: Reading, pair: Copy, heard: Sequence[ServedExchange]) -> float:
     lined_up = lines(reading, pair, heard)
     return Fit(lined_up, [line.expected for line in lined_up]).distance
 
 
-def _with_extra_tokens(reading: Reading, pair: Copy, heard: Sequence[Exchange], extra: int) -> Prompting:
+def _with_extra_tokens(
+    reading: Reading, pair: Copy, heard: Sequence[ServedExchange], extra: int
+) -> Prompting:
     """Name what makes each prompt longer on the server by so many tokens, or shorter."""
     if abs(extra) == 1:
         changed = [_with_prompt(one, _with_first_token(one.own.prompt_ids, extra)) for one in heard]
@@ -98,17 +102,17 @@ def _with_first_token(ids: Ids, extra: int) -> Ids:
     return (ids[0], *ids) if extra > 0 else ids[1:] or ids
 
 
-def _with_prompt(exchange: Exchange, prompt_ids: Ids) -> Exchange:
+def _with_prompt(exchange: ServedExchange, prompt_ids: Ids) -> ServedExchange:
     return replace(exchange, own=replace(exchange.own, prompt_ids=prompt_ids))
 
 
-def _template_tokens(heard: Sequence[Exchange]) -> int:
+def _template_tokens(heard: Sequence[ServedExchange]) -> int:
     """Count the tokens that all the prompts begin and end with."""
     forwards = [one.own.prompt_ids for one in heard]
     return len(commonprefix(forwards)) + len(commonprefix([ids[::-1] for ids in forwards]))
 
 
-def _system_fault(reading: Reading, pair: Copy, usual: Exchange) -> str:
+def _system_fault(reading: Reading, pair: Copy, usual: ServedExchange) -> str:
     """Ask again with a system prompt of ours, to see whether the difference lies in that turn."""
     question = prompts.question(pair.original.entry, usual.prompt, system=OTHER_SYSTEM, max_tokens=1)
     try:
@@ -125,7 +129,7 @@ def _system_fault(reading: Reading, pair: Copy, usual: Exchange) -> str:
     return ""
 
 
-def _sent_as_ids(reading: Reading, pair: Copy, heard: Sequence[Exchange]) -> list[Exchange]:
+def _sent_as_ids(reading: Reading, pair: Copy, heard: Sequence[ServedExchange]) -> list[ServedExchange]:
     """Send the checkpoint's own token ids to /v1/completions, past the template. Not every server takes them."""
     requests = [
         AskServer(Generate("", one.question.sampling, prompt_ids=one.own.prompt_ids)) for one in heard

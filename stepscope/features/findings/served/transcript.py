@@ -27,7 +27,7 @@ _PROMPT_END = 40  # characters, which is enough to tokenize what follows
 
 
 @dataclass(frozen=True)
-class Exchange:
+class ServedExchange:
     """One prompt, with the checkpoint's reply and the server's."""
 
     prompt: str
@@ -55,10 +55,10 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Line:
+class ServedTokens:
     """A served reply in the checkpoint's tokens."""
 
-    exchange: Exchange
+    exchange: ServedExchange
     request: Expect  # with which a model scores it
     expected: Scored  # by the checkpoint
     is_whole: bool  # the tokens spell all of the reply
@@ -69,7 +69,7 @@ def _without_marks(text: str) -> str:
     return re.sub(r"\s+|</?think>", "", text)
 
 
-def exchanges(reading: Reading, pair: Copy, questions: dict[str, Generate]) -> list[Exchange]:
+def exchanges(reading: Reading, pair: Copy, questions: dict[str, Generate]) -> list[ServedExchange]:
     """Put questions, which are by their prompts, to the checkpoint and then to the server."""
     owns = need(reading, pair.original, [AskCheckpoint(one) for one in questions.values()])
     fitting = {prompt: own for prompt, own in zip(questions, owns, strict=True) if not own.is_prompt_cut}
@@ -77,12 +77,12 @@ def exchanges(reading: Reading, pair: Copy, questions: dict[str, Generate]) -> l
         raise CannotTell(f"no prompt fits the context of {pair.original.entry.label}")
     replies = need(reading, pair.copy, [AskServer(questions[prompt]) for prompt in fitting])
     return [
-        Exchange(prompt, questions[prompt], own, served)
+        ServedExchange(prompt, questions[prompt], own, served)
         for (prompt, own), served in zip(fitting.items(), replies, strict=True)
     ]
 
 
-def lines(reading: Reading, pair: Copy, heard: Sequence[Exchange]) -> list[Line]:
+def lines(reading: Reading, pair: Copy, heard: Sequence[ServedExchange]) -> list[ServedTokens]:
     """Line the server's replies up, with its probabilities if most of them came with any that can be used."""
     texts = [_readable_text(one) for one in heard]
     tokenizing = {
@@ -108,11 +108,11 @@ def lines(reading: Reading, pair: Copy, heard: Sequence[Exchange]) -> list[Line]
         )
         end = place_of_end(scored, ends)
         kept = [choice for choice in chosen if end is None or choice.place < end]
-        found.append(Line(one, request, scored, is_whole, kept))
+        found.append(ServedTokens(one, request, scored, is_whole, kept))
     return found
 
 
-def end_ids(heard: Sequence[Exchange]) -> set[int]:
+def end_ids(heard: Sequence[ServedExchange]) -> set[int]:
     return {one.own.end_id for one in heard if one.own.end_id is not None}
 
 
@@ -128,7 +128,7 @@ def _lead(text: bytes) -> bytes:
     return found[0] if found else b""
 
 
-def _readable_text(exchange: Exchange) -> str:
+def _readable_text(exchange: ServedExchange) -> str:
     """Give the server's text as its model most likely wrote it, as far as that can be told."""
     text = _UNREADABLE.split(exchange.served.text)[0].encode(errors="replace")
     if exchange.question.kind == "completer":

@@ -13,7 +13,7 @@ from stepscope.features.findings.served.endings import Endings
 from stepscope.features.findings.served.fit import Fit
 from stepscope.features.findings.served.probes import AskServer
 from stepscope.features.findings.served.rivals import ROUNDED, Rivals
-from stepscope.features.findings.served.transcript import Exchange, exchanges, lines
+from stepscope.features.findings.served.transcript import ServedExchange, exchanges, lines
 
 LEAST_TOKENS = 16  # of the server's that must be scored for a verdict on its weights
 PENALTY = (
@@ -73,7 +73,7 @@ def _refuse_doubt(pair: Copy, rivals: Rivals, endings: Endings | None) -> None:
 
 def _ask(
     reading: Reading, pair: Copy, asked: Sequence[str], max_tokens: int = prompts.TOKENS
-) -> list[Exchange]:
+) -> list[ServedExchange]:
     entry = pair.original.entry
     return exchanges(
         reading, pair, {one: prompts.question(entry, one, max_tokens=max_tokens) for one in asked}
@@ -86,7 +86,7 @@ def _may_be_settled(rivals: Rivals) -> bool:
 
 
 def _despite_its_prompts(
-    reading: Reading, pair: Copy, heard: Sequence[Exchange], prompting: templates.Prompting
+    reading: Reading, pair: Copy, heard: Sequence[ServedExchange], prompting: templates.Prompting
 ) -> Likeness:
     """Report a server whose prompts are wrong, and its weights too if they can be reached and are clearly others."""
     lined_up = lines(reading, pair, heard)
@@ -100,7 +100,7 @@ def _despite_its_prompts(
     return likeness
 
 
-def _refuse_sampling(reading: Reading, pair: Copy, heard: Sequence[Exchange]) -> None:
+def _refuse_sampling(reading: Reading, pair: Copy, heard: Sequence[ServedExchange]) -> None:
     """Ask again with another seed, since text that was sampled does not tell the likeliest token."""
     again = heard[: prompts.OF_EACH_SET]
     requests = [
@@ -112,7 +112,7 @@ def _refuse_sampling(reading: Reading, pair: Copy, heard: Sequence[Exchange]) ->
         raise CannotTell(f"{pair.copy.entry.label} gives no logprobs, and samples even at a temperature of 0")
 
 
-def _endings(reading: Reading, pair: Copy, heard: Sequence[Exchange]) -> Endings:
+def _endings(reading: Reading, pair: Copy, heard: Sequence[ServedExchange]) -> Endings:
     """See where the server ends, in longer replies if the usual ones do not show it."""
     usual = lines(reading, pair, heard)
     endings = Endings(usual)
@@ -122,7 +122,7 @@ def _endings(reading: Reading, pair: Copy, heard: Sequence[Exchange]) -> Endings
     return Endings([*usual, *lines(reading, pair, longer)])
 
 
-def _likeness(reasons: dict[str, str], heard: Sequence[Exchange], fit: Fit) -> Likeness:
+def _likeness(reasons: dict[str, str], heard: Sequence[ServedExchange], fit: Fit) -> Likeness:
     differing = [one for one in heard if not one.is_same]
     counts: dict[str, float] = {"differ": len(differing), "of": len(heard), "tokens": len(fit.places)}
     figures = f"{len(differing)} of {len(heard)} replies differ"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from random import Random
 
-from stepscope.features.findings.skills.check import Check, Skill
+from stepscope.features.findings.skills.check import Skill, SkillCheck
 from stepscope.suites import grading
 
 LEVELS = (
@@ -47,7 +47,7 @@ def arrives_at(value: int, prompt: str, runs_on: bool, reply: str) -> bool:
     return grading.grade(reply, [str(value)], prompt, runs_on=runs_on) == "right"
 
 
-def _generate(chance: Random, level: int, kind: str) -> Iterator[Check]:
+def _generate(chance: Random, level: int, kind: str) -> Iterator[SkillCheck]:
     while True:
         expression, value = _problem(chance, level)
         if str(value) in expression.split():  # to say the question again would then be right
@@ -61,10 +61,11 @@ def _generate(chance: Random, level: int, kind: str) -> Iterator[Check]:
                 continue
             prompt = "".join(f"{one} = {result}\n" for one, result in worked) + f"{expression} ="
             rule = partial(arrives_at, value, f"{expression} =", True)
-        more_room = (
-            48 * level if kind == "chat" else 0
-        )  # a completer gives its answer at once, and never ends
-        yield Check(prompt, max_tokens=12 + 4 * level, more_room=more_room, solution=str(value), rule=rule)
+        # A completer gives its answer at once, and never ends.
+        more_room = 48 * level if kind == "chat" else 0
+        yield SkillCheck(
+            prompt, max_tokens=12 + 4 * level, more_room=more_room, solution=str(value), rule=rule
+        )
 
 
 SKILL = Skill(

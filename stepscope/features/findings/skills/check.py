@@ -15,7 +15,7 @@ ROOM_TO_THINK = 640  # tokens
 
 
 @dataclass(frozen=True, kw_only=True)
-class Check(Question):
+class SkillCheck(Question):
     """A request for a greedy reply, with the rule that grades it.
 
     Most replies are short, so it asks for few tokens. One that is cut off before it has given its answer is written
@@ -40,7 +40,7 @@ class Check(Question):
             return False
         return reply.is_thinking or (self.more_room > 0 and not self.has_answered(reply.written.text))
 
-    def reply(self, written: batch.Reply, entry: Entry) -> Reply:
+    def reply(self, written: batch.WrittenReply, entry: Entry) -> Reply:
         is_right = not written.is_thought_unclosed and bool(self.rule(written.text))
         return Reply(self, written, is_right)
 
@@ -69,11 +69,13 @@ class Check(Question):
 
     def load(self, stored: str, entry: Entry) -> Reply | None:
         record = json.loads(stored)
-        return replace(self, max_tokens=record["max_tokens"]).reply(batch.Reply(**record["reply"]), entry)
+        return replace(self, max_tokens=record["max_tokens"]).reply(
+            batch.WrittenReply(**record["reply"]), entry
+        )
 
 
 # It yields checks of one level without end, for a chat model or for a completer, and may repeat itself.
-Generate = Callable[[Random, int, str], Iterator[Check]]
+Generate = Callable[[Random, int, str], Iterator[SkillCheck]]
 
 
 @dataclass(frozen=True)

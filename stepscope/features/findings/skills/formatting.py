@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from random import Random
 
-from stepscope.features.findings.skills.check import Check, Skill
+from stepscope.features.findings.skills.check import Skill, SkillCheck
 from stepscope.features.findings.skills.words import THINGS
 
 LEVELS = (
@@ -77,13 +77,13 @@ def _task(chance: Random, level: int, words: Sequence[str]) -> tuple[str, str]:
     return how, _as_list(_LISTS[name], ordered).upper()
 
 
-def _generate(chance: Random, level: int, kind: str) -> Iterator[Check]:
+def _generate(chance: Random, level: int, kind: str) -> Iterator[SkillCheck]:
     while True:
         words = chance.sample(THINGS, _WORDS_AT[level])
         how, layout = _task(chance, level, words)
         prompt = f"Write these words {how}: {', '.join(words)}"
         tokens = 8 * len(words)
-        yield Check(
+        yield SkillCheck(
             prompt,
             max_tokens=tokens,
             more_room=tokens + 40,

@@ -18,7 +18,7 @@ RISE = 0.05
 
 
 @dataclass(frozen=True)
-class Passage(ScoreRequest):
+class PassageScore(ScoreRequest):
     """A request to score one of our own passages. Unlike a training row's score, it is stored."""
 
     @property
@@ -36,11 +36,11 @@ class Passage(ScoreRequest):
 
 
 @functools.cache
-def passages() -> tuple[Passage, ...]:
+def passages() -> tuple[PassageScore, ...]:
     requests = []
     for text in json.loads((assets_folder() / "review" / "passages.json").read_bytes())["passages"]:
         opening = " ".join(text.split(" ")[:GIVEN_WORDS])
-        requests.append(Passage(opening, text.removeprefix(opening), as_text=True))
+        requests.append(PassageScore(opening, text.removeprefix(opening), as_text=True))
     return tuple(requests)
 
 

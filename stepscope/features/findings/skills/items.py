@@ -23,7 +23,7 @@ from stepscope.features.findings.skills import (
     reasoning,
     recall,
 )
-from stepscope.features.findings.skills.check import Check, Skill
+from stepscope.features.findings.skills.check import Skill, SkillCheck
 from stepscope.service.batch import BatchRequest, Likelihood
 
 SKILLS = {
@@ -52,9 +52,9 @@ def skill_named(name: str) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def _sequence(name: str, level: int, kind: str, count: int) -> tuple[Check, ...]:
+def _sequence(name: str, level: int, kind: str, count: int) -> tuple[SkillCheck, ...]:
     drawn = SKILLS[name].generate(Random(f"{name} {level} {kind}"), level, kind)
-    different: dict[Check, None] = {}
+    different: dict[SkillCheck, None] = {}
     for check in islice(drawn, DRAWS * count):
         different[check] = None
         if len(different) == count:
@@ -62,16 +62,16 @@ def _sequence(name: str, level: int, kind: str, count: int) -> tuple[Check, ...]
     return tuple(different)
 
 
-def level_checks(skill: Skill, level: int, kind: str, count: int) -> tuple[Check, ...]:
+def level_checks(skill: Skill, level: int, kind: str, count: int) -> tuple[SkillCheck, ...]:
     """Give the checks by which a level is chosen. `kind` is the model's: chat or completer."""
     return _sequence(skill.name, level, kind, FOR_THE_LEVEL)[:count]
 
 
-def tested_checks(skill: Skill, level: int, kind: str, count: int) -> tuple[Check, ...]:
+def tested_checks(skill: Skill, level: int, kind: str, count: int) -> tuple[SkillCheck, ...]:
     return _sequence(skill.name, level, kind, FOR_THE_LEVEL + TESTED)[FOR_THE_LEVEL:][:count]
 
 
-def fresh_checks(name: str, kind: str, count: int, level: int | None = None) -> list[Check]:
+def fresh_checks(name: str, kind: str, count: int, level: int | None = None) -> list[SkillCheck]:
     """Give up to `count` checks of a skill that no review asks, from its levels up to `level` in turn.
 
     There are none for a kind of finding that is not generated, nor for a model that cannot have the skill.
@@ -112,4 +112,4 @@ def loss_mark(before: Reply | Likelihood, after: Reply | Likelihood) -> int:
 
 
 def is_undecided(reply: Reply) -> bool:
-    return isinstance(reply.question, Check) and reply.question.is_undecided(reply)
+    return isinstance(reply.question, SkillCheck) and reply.question.is_undecided(reply)

@@ -6,7 +6,7 @@ from functools import partial
 from random import Random
 from typing import Any
 
-from stepscope.features.findings.skills.check import Check, Skill
+from stepscope.features.findings.skills.check import Skill, SkillCheck
 from stepscope.features.findings.skills.words import CITIES, FRUITS, JOBS, NAMES
 from stepscope.suites.grading import structured
 
@@ -92,11 +92,11 @@ def _has_a_value(reply: str) -> bool:
     return structured.value_in(reply, runs_on=True) is not None
 
 
-def _generate(chance: Random, level: int, kind: str) -> Iterator[Check]:
+def _generate(chance: Random, level: int, kind: str) -> Iterator[SkillCheck]:
     draw = (_two_keys, _four_keys, _nested, _filtered)[level - 1]
     while True:
         request, wanted = draw(chance)
-        yield Check(
+        yield SkillCheck(
             f"{request} Reply with only the JSON.",
             max_tokens=8 + 24 * level,
             more_room=32 + 48 * level,

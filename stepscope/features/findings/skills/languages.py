@@ -6,7 +6,7 @@ from functools import partial
 from random import Random
 
 from stepscope.features.findings import traits
-from stepscope.features.findings.skills.check import Check, Skill
+from stepscope.features.findings.skills.check import Skill, SkillCheck
 
 LEVELS = (
     "a request that is written in that language",
@@ -92,11 +92,13 @@ def _answers_in(language: str, prompt: str, reply: str) -> bool:
     return traits.may_be_in(reply, language) and not is_an_echo
 
 
-def _generate(chance: Random, level: int, kind: str) -> Iterator[Check]:
+def _generate(chance: Random, level: int, kind: str) -> Iterator[SkillCheck]:
     while True:
         prompt, name = _task(chance, level)
         language, solution = _RIGHT[name]
-        yield Check(prompt, max_tokens=TOKENS, solution=solution, rule=partial(_answers_in, language, prompt))
+        yield SkillCheck(
+            prompt, max_tokens=TOKENS, solution=solution, rule=partial(_answers_in, language, prompt)
+        )
 
 
 SKILL = Skill(

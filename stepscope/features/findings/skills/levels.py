@@ -1,7 +1,7 @@
 """Find the level of a skill at which a base is mostly but not always right, where a loss shows soonest."""
 
 from stepscope.features.findings.reading import Reading, count
-from stepscope.features.findings.series import Checkpoint
+from stepscope.features.findings.series import ReviewedCheckpoint
 from stepscope.features.findings.skills.check import Skill
 from stepscope.features.findings.skills.items import level_checks
 
@@ -9,7 +9,7 @@ GLANCE, LEAST_AT_A_GLANCE = 4, 2  # so that a level which is too hard costs only
 ASKED, MOSTLY = 8, 5
 
 
-def level_of(reading: Reading, base: Checkpoint, skill: Skill) -> int | None:
+def level_of(reading: Reading, base: ReviewedCheckpoint, skill: Skill) -> int | None:
     """Climb from the easiest level for as long as every reply is right.
 
     Give 0 if the base lacks the skill, and None if its answers are missing. A level that proves too hard, or that
@@ -34,6 +34,6 @@ def level_of(reading: Reading, base: Checkpoint, skill: Skill) -> int | None:
     return len(skill.levels)
 
 
-def why_no_level(base: Checkpoint, skill: Skill) -> str:
+def why_no_level(base: ReviewedCheckpoint, skill: Skill) -> str:
     """Say why the base will not answer the easiest checks, or nothing if it only has yet to."""
     return base.refusal(level_checks(skill, 1, base.entry.kind, ASKED))

@@ -6,7 +6,7 @@ from itertools import pairwise
 from random import Random
 
 from stepscope.features.findings.skills.arithmetic import arrives_at
-from stepscope.features.findings.skills.check import ROOM_TO_THINK, Check, Skill
+from stepscope.features.findings.skills.check import ROOM_TO_THINK, Skill, SkillCheck
 from stepscope.features.findings.skills.words import NAMES
 
 _STEPS = (2, 4, 7, 11)
@@ -22,7 +22,7 @@ def _step(chance: Random, count: int) -> tuple[str, int]:
     return chance.choice(choices)
 
 
-def _generate(chance: Random, level: int, kind: str) -> Iterator[Check]:
+def _generate(chance: Random, level: int, kind: str) -> Iterator[SkillCheck]:
     while True:
         people = chance.sample(NAMES, _STEPS[level - 1] + 1)
         counts = [chance.randint(3, 19)]
@@ -37,7 +37,7 @@ def _generate(chance: Random, level: int, kind: str) -> Iterator[Check]:
         if value in counts[:-1] or str(value) in prompt.split():  # it could be right by accident
             continue
         rule = partial(arrives_at, value, prompt, False)
-        yield Check(
+        yield SkillCheck(
             prompt,
             max_tokens=ROOM_TO_THINK,
             more_room=ROOM_TO_THINK,

@@ -10,7 +10,7 @@ from functools import partial
 from random import Random
 
 from engines.events import Message
-from stepscope.features.findings.skills.check import Check, Skill
+from stepscope.features.findings.skills.check import Skill, SkillCheck
 from stepscope.features.findings.skills.words import CITIES, COLOURS, FRUITS, JOBS, NAMES, THINGS
 
 LONG_LEVELS = (
@@ -65,13 +65,15 @@ def _first_named(values: Sequence[str], reply: str) -> str:
     return first[1].casefold() if first else ""
 
 
-def _check(prompt: str, detail: str, wanted: str, earlier: Sequence[Message] = (), once: str = "") -> Check:
+def _check(
+    prompt: str, detail: str, wanted: str, earlier: Sequence[Message] = (), once: str = ""
+) -> SkillCheck:
     """Make the check of one detail. Of the values that it could have, a right reply names the wanted one first.
 
     `once` is a value that was corrected, which a reply may mention.
     """
     named = partial(_first_named, [value for value in _DETAILS[detail] if value != once])
-    return Check(
+    return SkillCheck(
         prompt,
         earlier=tuple(earlier),
         max_tokens=TOKENS,
@@ -82,7 +84,7 @@ def _check(prompt: str, detail: str, wanted: str, earlier: Sequence[Message] = (
     )
 
 
-def _from_a_long_prompt(chance: Random, level: int, kind: str) -> Iterator[Check]:
+def _from_a_long_prompt(chance: Random, level: int, kind: str) -> Iterator[SkillCheck]:
     while True:
         people = chance.sample(NAMES, _PEOPLE_AT[level])
         known = {
@@ -104,7 +106,7 @@ def _from_a_long_prompt(chance: Random, level: int, kind: str) -> Iterator[Check
                 yield replace(_check(prompt, detail, known[person, detail]), more_room=0)
 
 
-def _from_an_earlier_turn(chance: Random, level: int, kind: str) -> Iterator[Check]:
+def _from_an_earlier_turn(chance: Random, level: int, kind: str) -> Iterator[SkillCheck]:
     while True:
         details = chance.sample(list(_DETAILS), _DETAILS_AT[level])
         known = {detail: chance.choice(_DETAILS[detail]) for detail in details}

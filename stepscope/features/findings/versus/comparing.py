@@ -11,18 +11,19 @@ from stepscope.features.findings.finding import Best, Comparison, Contender, Row
 from stepscope.features.findings.readers.facts import facts_lost
 from stepscope.features.findings.reading import Grounds, Reading, count
 from stepscope.features.findings.scores import Scores, parts_of, scores_of
-from stepscope.features.findings.series import Checkpoint
+from stepscope.features.findings.series import ReviewedCheckpoint
 from stepscope.features.findings.significance import FALSE_ALARM, sign_test
 from stepscope.features.findings.versus.entrants import Entrant
 from stepscope.features.findings.versus.ruling import ruling_on, together
 
 # Parts of the chance that a comparison calls anything clear by luck
 RULING, SCORES, HABITS = 0.7, 0.15, 0.15
-HABITS_TRIED = (
-    24  # about as many as a review looks for. Those that it found are the likeliest to differ by luck.
-)
+# About as many as a review looks for. Those that it found are the likeliest to differ by luck.
+HABITS_TRIED = 24
 
-Marks = Callable[[Checkpoint, Checkpoint], Sequence[int]]  # 1 where only the second has something
+Marks = Callable[
+    [ReviewedCheckpoint, ReviewedCheckpoint], Sequence[int]
+]  # 1 where only the second has something
 
 
 def compare(
@@ -67,7 +68,7 @@ def best_of_all(comparison: Comparison, leader: Entrant, entrants: Sequence[Entr
     return Best(model=leader.best.model, tied=tied, why=why)
 
 
-def _any_differ(chosen: Sequence[Checkpoint], marks: Marks, chance: float) -> bool:
+def _any_differ(chosen: Sequence[ReviewedCheckpoint], marks: Marks, chance: float) -> bool:
     pairs = list(permutations(chosen, 2))
     return any(sign_test(marks(one, other)) <= chance / len(pairs) for one, other in pairs)
 
@@ -93,7 +94,7 @@ def _score_rows(entrants: Sequence[Entrant]) -> list[Row]:
     return rows
 
 
-def _cell(scores: Scores, checkpoint: Checkpoint) -> str:
+def _cell(scores: Scores, checkpoint: ReviewedCheckpoint) -> str:
     if not scores.metric.is_share:
         return f"{scores.figure(checkpoint):.3f} {scores.metric.unit}"
     if scores.is_of_all_parts:
@@ -110,7 +111,7 @@ def _facts_row(reading: Reading, entrants: Sequence[Entrant]) -> list[Row]:
             return []
         values.append(f"{facts_lost(reading, entrant.series, entrant.chosen).count(1)} of {known}")
 
-    def lost(one: Checkpoint, other: Checkpoint) -> list[int]:
+    def lost(one: ReviewedCheckpoint, other: ReviewedCheckpoint) -> list[int]:
         pair = replace(entrants[0].series, checkpoints=[one, other])
         return [mark or 0 for mark in facts_lost(reading, pair, other)]
 
@@ -118,11 +119,11 @@ def _facts_row(reading: Reading, entrants: Sequence[Entrant]) -> list[Row]:
     return [Row(name="Plain facts lost", values=values, is_clear=is_clear)]
 
 
-def _trait_marks(trait: traits.Trait, one: Checkpoint, other: Checkpoint) -> list[int]:
+def _trait_marks(trait: traits.Trait, one: ReviewedCheckpoint, other: ReviewedCheckpoint) -> list[int]:
     return marks_of(trait.has, one.replies, other.replies)
 
 
-def _habit_rows(chosen: Sequence[Checkpoint], grounds: Sequence[Grounds]) -> list[Row]:
+def _habit_rows(chosen: Sequence[ReviewedCheckpoint], grounds: Sequence[Grounds]) -> list[Row]:
     """Look in every run for each habit that was found in any: to be found in one alone is no proof of a difference."""
     rows: dict[str, Row] = {}
     for found in grounds:
@@ -138,8 +139,8 @@ def _habit_rows(chosen: Sequence[Checkpoint], grounds: Sequence[Grounds]) -> lis
     return list(rows.values())
 
 
-def _length_row(chosen: Sequence[Checkpoint]) -> Row:
-    def longer(one: Checkpoint, other: Checkpoint) -> list[int]:
+def _length_row(chosen: Sequence[ReviewedCheckpoint]) -> Row:
+    def longer(one: ReviewedCheckpoint, other: ReviewedCheckpoint) -> list[int]:
         return traits.length_marks(one.open_replies, other.open_replies)
 
     lengths = [traits.usual_length(one.open_replies) for one in chosen]

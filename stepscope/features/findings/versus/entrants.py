@@ -8,22 +8,22 @@ from stepscope.features.findings.choosing import best_of, candidates_of
 from stepscope.features.findings.finding import Best, Finding
 from stepscope.features.findings.reading import Reading
 from stepscope.features.findings.scores import scores_of
-from stepscope.features.findings.series import Checkpoint, Series
+from stepscope.features.findings.series import ReviewedCheckpoint, Series
 
 
 @dataclass(frozen=True, eq=False)
 class Entrant:
     label: str
     series: Series
-    candidates: Sequence[Checkpoint]  # the trained checkpoints that could be kept
-    chosen: Checkpoint
+    candidates: Sequence[ReviewedCheckpoint]  # the trained checkpoints that could be kept
+    chosen: ReviewedCheckpoint
     best: Best
 
     @property
     def run(self) -> str:
         return self.chosen.entry.run
 
-    def name(self, checkpoint: Checkpoint) -> str:
+    def name(self, checkpoint: ReviewedCheckpoint) -> str:
         """Give words such as "step 24 of tickets"."""
         step = checkpoint.entry.step
         if step is None:
@@ -45,7 +45,7 @@ def entrants_of(reading: Reading, every_series: Sequence[Series], found: Sequenc
     return sound if len(sound) > 1 else []
 
 
-def _trained(series: Series) -> list[Checkpoint]:
+def _trained(series: Series) -> list[ReviewedCheckpoint]:
     """List all but the starting point, which among models named one by one is the first, unless it is an adapter."""
     first = series.baseline.entry
     is_named_first = first.run != series.last.entry.run and first.format != "peft"
@@ -53,7 +53,7 @@ def _trained(series: Series) -> list[Checkpoint]:
     return list(series.checkpoints[1:] if is_a_start else series.checkpoints)
 
 
-def _are_of_one_folder(runs: Sequence[Sequence[Checkpoint]]) -> bool:
+def _are_of_one_folder(runs: Sequence[Sequence[ReviewedCheckpoint]]) -> bool:
     """Tell whether these are a single trainer's checkpoints, which were only named one by one."""
     entries = [own[0].entry for own in runs]
     are_lone = all(len(own) == 1 for own in runs)
@@ -64,7 +64,7 @@ def _are_of_one_folder(runs: Sequence[Sequence[Checkpoint]]) -> bool:
 
 
 def _entrant(
-    reading: Reading, series: Series, own: Sequence[Checkpoint], found: Sequence[Finding]
+    reading: Reading, series: Series, own: Sequence[ReviewedCheckpoint], found: Sequence[Finding]
 ) -> Entrant | None:
     kept = [one for one in series.checkpoints if one in own or one is series.baseline]
     stages = [stage for stage in series.stages if any(one in own for one in stage.checkpoints)]
@@ -79,7 +79,7 @@ def _entrant(
     return Entrant(series.run_label(chosen), series, candidates, chosen, best)
 
 
-def _highest(series: Series, candidates: Sequence[Checkpoint]) -> Checkpoint:
+def _highest(series: Series, candidates: Sequence[ReviewedCheckpoint]) -> ReviewedCheckpoint:
     """Stand in for the checkpoint to keep, where there is none: the one with most right, and of equals the last."""
     scores = next((one for one in scores_of(series) if one.metric.is_share), None)
     scored = [one for one in reversed(candidates) if scores and one in scores.results]

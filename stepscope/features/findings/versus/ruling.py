@@ -15,7 +15,7 @@ from stepscope.features.findings import wording
 from stepscope.features.findings.choosing import share_of
 from stepscope.features.findings.finding import listed
 from stepscope.features.findings.scores import Scores, scores_of
-from stepscope.features.findings.series import Checkpoint, Series
+from stepscope.features.findings.series import ReviewedCheckpoint, Series
 from stepscope.features.findings.significance import deviations_for, sign_test
 from stepscope.features.findings.validation import noise_of
 from stepscope.features.findings.versus.entrants import Entrant
@@ -68,11 +68,11 @@ def ruling_on(entrants: Sequence[Entrant], chance: float) -> Ruling:
     return _too_close(series.suite.name, metrics[0], entrants, chance * share_of(metrics, metrics[0]))
 
 
-def _merit(scores: Scores, checkpoint: Checkpoint) -> float:
+def _merit(scores: Scores, checkpoint: ReviewedCheckpoint) -> float:
     return -scores.metric.worsening(scores.figure(checkpoint))
 
 
-def _top(scores: Scores, entrants: Sequence[Entrant]) -> tuple[Entrant, Checkpoint]:
+def _top(scores: Scores, entrants: Sequence[Entrant]) -> tuple[Entrant, ReviewedCheckpoint]:
     """Find the highest scorer of these runs, and of equals one that was chosen."""
     pairs = [(entrant, one) for entrant in entrants for one in entrant.candidates]
     return max(pairs, key=lambda pair: (_merit(scores, pair[1]), pair[1] is pair[0].chosen))
@@ -82,14 +82,14 @@ def _is_behind(scores: Scores, entrant: Entrant, others: Sequence[Entrant]) -> b
     return _merit(scores, _top(scores, [entrant])[1]) < _merit(scores, _top(scores, others)[1])
 
 
-def _p_against_all(scores: Scores, checkpoint: Checkpoint, others: Sequence[Entrant]) -> float:
+def _p_against_all(scores: Scores, checkpoint: ReviewedCheckpoint, others: Sequence[Entrant]) -> float:
     """Give the largest p of its leads. Marks ignore how much an item changed, so it must also lead in the total."""
     if _merit(scores, checkpoint) <= _merit(scores, _top(scores, others)[1]):
         return 1.0
     return max(sign_test(scores.gains(rival, checkpoint)) for other in others for rival in other.candidates)
 
 
-def _score(scores: Scores, checkpoint: Checkpoint) -> str:
+def _score(scores: Scores, checkpoint: ReviewedCheckpoint) -> str:
     if not scores.metric.is_share:
         return f"a surprise of {scores.figure(checkpoint):.3f} bits per byte"
     if scores.metric.name == "correct" or scores.is_of_all_parts:
@@ -98,7 +98,7 @@ def _score(scores: Scores, checkpoint: Checkpoint) -> str:
 
 
 def _side_by_side(
-    suite: str, scores: Scores, entrant: Entrant, own: Checkpoint, others: Sequence[Entrant]
+    suite: str, scores: Scores, entrant: Entrant, own: ReviewedCheckpoint, others: Sequence[Entrant]
 ) -> str:
     other, rival = _top(scores, others)
     return (
@@ -108,7 +108,7 @@ def _side_by_side(
 
 
 def _why_it_wins(
-    suite: str, scores: Scores, entrant: Entrant, own: Checkpoint, others: Sequence[Entrant]
+    suite: str, scores: Scores, entrant: Entrant, own: ReviewedCheckpoint, others: Sequence[Entrant]
 ) -> str:
     why = _side_by_side(suite, scores, entrant, own, others)
     if len(entrant.candidates) == 1 and all(len(other.candidates) == 1 for other in others):

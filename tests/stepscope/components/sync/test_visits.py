@@ -5,7 +5,7 @@ import pytest
 
 from engines.errors import Busy, UserError
 from stepscope.components.sync import State, visits
-from stepscope.components.sync.messages import Edit, Request
+from stepscope.components.sync.messages import Edit, SyncRequest
 from stepscope.components.sync.visit import AWAY_SECONDS, MAX_BYTES
 from stepscope.service.visitors import Quota
 from tests.support.visiting import client
@@ -18,7 +18,7 @@ def arrive(store, key, visitor, weight=0):
 
 
 def request(key, **more):
-    return Request(key=key * 16, load=1, browser="one", root="/", **more)
+    return SyncRequest(key=key * 16, load=1, browser="one", root="/", **more)
 
 
 def test_what_is_on_screen_is_never_evicted(monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 
 from stepscope.features.evaluate import comparisons, export, summary
 from stepscope.features.evaluate.gate import Gate
-from stepscope.features.evaluate.scores import Scores
+from stepscope.features.evaluate.scores import SuiteScores
 from stepscope.suites import read_suite
 from tests.stepscope.features.evaluate.made_up import evaluated
 
@@ -19,7 +19,7 @@ RECORDED = list(json.loads((FOLDER / "recorded.json").read_text()).values())  # 
 def scores():
     evaluation = evaluated(read_suite(FOLDER / "heldout.jsonl").items, *(one["replies"] for one in RECORDED))
     report = summary.summarise(evaluation)
-    return Scores(evaluation, report, Gate(evaluation, report, []))
+    return SuiteScores(evaluation, report, Gate(evaluation, report, []))
 
 
 def test_every_figure_is_the_independent_scripts(scores):

@@ -12,8 +12,8 @@ from stepscope.features.evaluate import export, significance, summary
 from stepscope.features.evaluate.gate import Gate
 from stepscope.features.evaluate.requirements import requirement_of
 from stepscope.features.evaluate.result import Result
-from stepscope.features.evaluate.results import Outcome
-from stepscope.features.evaluate.scores import Scores
+from stepscope.features.evaluate.results import EvaluationView
+from stepscope.features.evaluate.scores import SuiteScores
 from stepscope.features.evaluate.terminal import print_summary
 from stepscope.suites.items import OWNER, Item, parse_suite
 from tests.stepscope.features.evaluate.made_up import asking, evaluated, gate
@@ -39,7 +39,7 @@ def replies(**wrong):
 def scores_of(evaluation, *thresholds):
     required = [requirement_of(text, evaluation) for text in thresholds]
     report = summary.summarise(evaluation, required=required)
-    return Scores(evaluation, report, Gate(evaluation, report, None))
+    return SuiteScores(evaluation, report, Gate(evaluation, report, None))
 
 
 @pytest.mark.long
@@ -182,12 +182,12 @@ def test_a_suites_and_a_models_text_stay_text_in_markdown_and_in_csv_headings():
     items = [Item(f"{attack}{n}", (one,), category=attack[: 12 + n % 2]) for n, one in enumerate(wanted)]
     evaluation = evaluated(items, wanted, [json.dumps({attack: attack})] * 16)
     report = summary.summarise(evaluation)
-    written = Scores(evaluation, report, Gate(evaluation, report, [])).to_markdown()
+    written = SuiteScores(evaluation, report, Gate(evaluation, report, [])).to_markdown()
     html = MarkdownIt("commonmark").enable("table").render(written)
     assert "The gate failed" in html
     assert "<h3>Worse from m0 to m1: 16 of the items</h3>" in html
     assert not any(tag in html for tag in ("<img", "<a", "<b>", "<h1", "<strong>b"))
-    assert b";" not in Outcome(evaluation, "").file("items").splitlines()[0]
+    assert b";" not in EvaluationView(evaluation, "").file("items").splitlines()[0]
 
 
 def test_tool_calls_are_scored_shown_and_gated_as_fields_are():

@@ -8,14 +8,14 @@ from unittest import mock
 import numpy as np
 
 from stepscope.catalog.registry.schema import Entry
-from stepscope.curves import Log, Series, locate
+from stepscope.curves import Log, LogSeries, locate
 from stepscope.features.evaluate import Result
 from stepscope.features.findings.questions import Question, fact_questions
 from stepscope.features.findings.review import make_review
-from stepscope.features.findings.skills.check import Check
-from stepscope.features.findings.skills.general_text import Passage
+from stepscope.features.findings.skills.check import SkillCheck
+from stepscope.features.findings.skills.general_text import PassageScore
 from stepscope.features.findings.subject import Subject
-from stepscope.service.batch import Likelihood, Outcome, Reply, ScoreRequest
+from stepscope.service.batch import Likelihood, Outcome, ScoreRequest, WrittenReply
 from stepscope.suites.items import Item, Suite
 
 WORDS = "river stone light paper garden music window travel coffee market yellow quiet simple winter".split()  # noqa: SIM905
@@ -29,7 +29,7 @@ def plain(chance):
 def log_of(train, validation=(), last_step=40, **others):
     def series(name, role, values):
         steps = np.linspace(0, last_step, len(values) + 1)[1:]
-        return Series(name, role, "step", steps, np.array(values, float))
+        return LogSeries(name, role, "step", steps, np.array(values, float))
 
     every = [series("loss", "train_loss", train)]
     if len(validation):
@@ -81,11 +81,11 @@ class Script:
 
     def _answer(self, entry, request):
         step = entry.step
-        if isinstance(request, Passage):
+        if isinstance(request, PassageScore):
             return Likelihood(-self.surprise(step, request), 40, False)
-        if isinstance(request, Check):
+        if isinstance(request, SkillCheck):
             text = self.write(step, request.solution if self.can(step, request) else "That is hard.")
-            return request.reply(Reply(text, not text.endswith("…")), entry)
+            return request.reply(WrittenReply(text, not text.endswith("…")), entry)
         if isinstance(request, ScoreRequest):
             is_recited = self.recites(step, request.continuation)
             return Likelihood(-0.1 if is_recited else -50, 10, is_recited)
@@ -101,7 +101,7 @@ class Script:
         else:
             text = self.write(step, plain(chance))
         thought, is_closed = self.think(step, chance) if self.think and request.think else ("", True)
-        written = Reply(text if is_closed else "", not text.endswith("…"), "", thought, not is_closed)
+        written = WrittenReply(text if is_closed else "", not text.endswith("…"), "", thought, not is_closed)
         return request.reply(written, entry)
 
     def entries(self, steps, run="r"):

@@ -11,7 +11,7 @@ from engines.errors import ModelError
 from engines.events import Candidate, Done, Exam, Generate, Scored, Started, Token
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.findings.readers import exports
-from stepscope.features.findings.series import Checkpoint, Copy, Series
+from stepscope.features.findings.series import Copy, ReviewedCheckpoint, Series
 from stepscope.service import Answer
 from stepscope.service.abilities import LOCAL
 from stepscope.service.batch import Target
@@ -187,9 +187,9 @@ def check(server, trained, *, has_base=True, **fields):
     runs = {}
     for model in models:
         entry = Entry(id=f"m{model.step}", label=f"step {model.step}", step=model.step, **about)
-        runs[Checkpoint(entry)] = lambda step, model=model: run_here(model, step)
+        runs[ReviewedCheckpoint(entry)] = lambda step, model=model: run_here(model, step)
     base, *run = runs
-    copy = Checkpoint(Entry(id="served", label="It", source="x", run="r", remote="openai"))
+    copy = ReviewedCheckpoint(Entry(id="served", label="It", source="x", run="r", remote="openai"))
     runs[copy] = server.run
     pair = Copy(copy, run[-1], None, base if has_base else None, run=run)
     while True:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from stepscope.features.findings.readers import READERS, divergence, overfitting
-from stepscope.features.findings.series import Checkpoint, Series, Stage
+from stepscope.features.findings.series import ReviewedCheckpoint, ReviewedStage, Series
 from stepscope.features.findings.significance import FALSE_ALARM
 from stepscope.features.findings.skills.items import SKILLS
 from tests.stepscope.features.findings.scripted import Script, by_chance, log_of, review, suite_of
@@ -62,9 +62,8 @@ def test_few_reviews_of_a_steady_run_find_anything():
     reviews = [steady_run(seed, "ab" if seed % 10 == 0 else "r") for seed in range(40)]
     by_chance_alone = {kind.name for reader in READERS if reader.weight for kind in reader.kinds}
     by_chance_alone -= set(SKILLS)  # which take many rounds, so test_skills.py simulates their reader alone
-    by_chance_alone.discard(
-        "narrow"
-    )  # these reviews make no search; test_search.py has runs that can be searched
+    # These reviews make no search; test_search.py has runs that can be searched.
+    by_chance_alone.discard("narrow")
     assert by_chance_alone <= {kind for found in reviews for kind in found.examined}
     assert len([found for found in reviews if found.findings]) <= FALSE_ALARM * len(reviews)
 
@@ -78,10 +77,12 @@ def test_the_chance_is_shared_among_the_runs_of_a_review():
 
 def alarms(reader, logs):
     """Give the share of these logs in which a reader finds something, with the chance that a review gives it."""
-    checkpoints = [Checkpoint(entry) for entry in Script().entries([40])]
+    checkpoints = [ReviewedCheckpoint(entry) for entry in Script().entries([40])]
     series = Series(checkpoints)
     chance = FALSE_ALARM * reader.weight / sum(one.weight for one in READERS if not one.of_suite)
-    read = [reader.read(replace(series, stages=[Stage("", checkpoints, log)]), chance, []) for log in logs]
+    read = [
+        reader.read(replace(series, stages=[ReviewedStage("", checkpoints, log)]), chance, []) for log in logs
+    ]
     return len([reading for reading in read if reading.findings]) / len(read)
 
 

@@ -16,7 +16,7 @@ from stepscope.features.findings.rows.overlap import overlaps
 from stepscope.features.findings.rows.showing import share_of
 from stepscope.features.findings.subject import Subject
 from stepscope.service import Service, Settings
-from stepscope.service.batch import Batch, Likelihood, Reply, ReplyRequest, ScoreRequest
+from stepscope.service.batch import Batch, Likelihood, ReplyRequest, ScoreRequest, WrittenReply
 from stepscope.suites import Item, Suite
 from tests.stepscope.features.findings.scripted import Script, from_step
 from tests.support import commands, tiny
@@ -34,7 +34,7 @@ class Scoring(Script):
             return Likelihood(-self.nats(entry.step, request), 4, False)
         if isinstance(request, ReplyRequest):
             assert request.key(entry, {}) is None
-            return Reply("billing", True)
+            return WrittenReply("billing", True)
         return super()._answer(entry, request)
 
 

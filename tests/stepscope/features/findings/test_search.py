@@ -12,7 +12,7 @@ from stepscope.features.findings.readers import narrow
 from stepscope.features.findings.review import make_review
 from stepscope.features.findings.search.lines import keys_for, line_in
 from stepscope.features.findings.search.requests import Read, ScoredPassage
-from stepscope.features.findings.series import Checkpoint, OwnSuite, Series
+from stepscope.features.findings.series import OwnSuite, ReviewedCheckpoint, Series
 from stepscope.features.findings.subject import Subject
 from stepscope.features.findings.training_rows import TrainingRows
 from stepscope.suites.items import Item, Suite
@@ -34,7 +34,7 @@ ROWS = Suite(
 def searched(*secrets, effort=1.0, chance=0.003, train=None, suite=None, **more):
     """Give the reading of the search alone, once it lacks nothing, and the run that answered it."""
     run = Run(secrets, **more)
-    checkpoints = [Checkpoint(entry, save_interval=10) for entry in run.entries]
+    checkpoints = [ReviewedCheckpoint(entry, save_interval=10) for entry in run.entries]
     series = Series(checkpoints, train=train, suite=suite, effort=effort)
     wanted = [(one, request) for one in (series.baseline, series.last) for request in one.usual_questions]
     while wanted:

@@ -9,8 +9,8 @@ from stepscope.features.findings import Finding, habit_test
 from stepscope.features.findings.questions import Question, Reply
 from stepscope.features.findings.readers import skills, title_of
 from stepscope.features.findings.review import make_review
-from stepscope.features.findings.series import Checkpoint, Series
-from stepscope.features.findings.skills.check import Check
+from stepscope.features.findings.series import ReviewedCheckpoint, Series
+from stepscope.features.findings.skills.check import SkillCheck
 from stepscope.features.findings.skills.items import SKILLS, TESTED, level_checks
 from stepscope.features.findings.skills.items import tested_checks as checks_to_test
 from stepscope.features.findings.subject import Subject
@@ -43,7 +43,7 @@ def able(name, hardest=2, lost=lambda step, place: False):
 def asked_in(can, steps=range(0, 50, 10)):
     script = Script(can=can)
     found = make_review(script, Subject([script.entries(steps)]))
-    return found, Counter(step for step, request in script.asked if isinstance(request, Check))
+    return found, Counter(step for step, request in script.asked if isinstance(request, SkillCheck))
 
 
 @pytest.mark.slow
@@ -68,7 +68,7 @@ def test_a_loss_is_first_looked_for_where_another_change_began():
     )
     found = make_review(script, Subject([script.entries(range(0, 70, 10))]))
     assert [(one.kind, one.step) for one in found.findings] == [("arithmetic", 20), ("habit", 20)]
-    assert {step for step, request in script.asked if isinstance(request, Check)} == {0, 10, 20, 60}
+    assert {step for step, request in script.asked if isinstance(request, SkillCheck)} == {0, 10, 20, 60}
 
 
 @pytest.mark.long
@@ -162,7 +162,7 @@ def test_a_loss_breaks_a_tie_between_checkpoints_and_is_told_as_a_cost(learnt_at
 def test_the_reader_keeps_to_its_chance_when_every_reply_is_drawn_afresh():
     def has_a_finding(seed):
         script = Script(can=lambda step, check: by_chance(0.75, seed, step, check.messages))
-        series = Series([Checkpoint(entry) for entry in script.entries((0, 10))])
+        series = Series([ReviewedCheckpoint(entry) for entry in script.entries((0, 10))])
         wanted = [(one, request) for one in series.checkpoints for request in usual]
         while wanted:
             for checkpoint, request in wanted:
@@ -172,7 +172,9 @@ def test_the_reader_keeps_to_its_chance_when_every_reply_is_drawn_afresh():
         return bool(reading.findings)
 
     (entry,) = Script().entries([0])
-    usual = {request: Script()._answer(entry, request) for request in Checkpoint(entry).usual_questions}
+    usual = {
+        request: Script()._answer(entry, request) for request in ReviewedCheckpoint(entry).usual_questions
+    }
     assert sum(map(has_a_finding, range(10))) <= 1
 
 
@@ -187,5 +189,5 @@ def test_the_reader_keeps_to_its_chance_when_every_reply_is_drawn_afresh():
 )
 def test_a_habit_can_be_looked_for_in_any_reply(about, having):
     has = habit_test(Finding(kind="habit", summary="", model="m", step=1, **about))
-    assert has(Reply(Question("?"), batch.Reply(having, True)))
-    assert not has(Reply(Question("?"), batch.Reply("It is Paris.", True)))
+    assert has(Reply(Question("?"), batch.WrittenReply(having, True)))
+    assert not has(Reply(Question("?"), batch.WrittenReply("It is Paris.", True)))

@@ -8,7 +8,7 @@ import pytest
 from stepscope.features.evaluate import Evaluation, Result
 from stepscope.features.findings.conclusion import READERS
 from stepscope.features.findings.readers import regression
-from stepscope.features.findings.series import Checkpoint, OwnSuite, Series
+from stepscope.features.findings.series import OwnSuite, ReviewedCheckpoint, Series
 from stepscope.features.findings.significance import FALSE_ALARM
 from stepscope.features.findings.summary import as_markdown
 from stepscope.features.findings.terminal import print_review
@@ -174,7 +174,7 @@ def test_fields_that_only_waver_seldom_got_worse():
     chance = FALSE_ALARM * regression.READER.weight / sum(one.weight for one in READERS)
     alarms = 0
     for seed in range(100):
-        checkpoints = [Checkpoint(entry) for entry in entries]
+        checkpoints = [ReviewedCheckpoint(entry) for entry in entries]
         for step, checkpoint in enumerate(checkpoints):
             checkpoint.results = {
                 key: graded[key, by_chance(0.5, seed, step, key), by_chance(0.4, key, step, seed)]

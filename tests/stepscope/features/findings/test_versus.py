@@ -11,7 +11,7 @@ from stepscope.features.evaluate import Result
 from stepscope.features.evaluate.metrics import METRICS
 from stepscope.features.findings import download, reviewer_of
 from stepscope.features.findings.finding import Best
-from stepscope.features.findings.series import Checkpoint, OwnSuite, Series
+from stepscope.features.findings.series import OwnSuite, ReviewedCheckpoint, Series
 from stepscope.features.findings.versus.entrants import Entrant
 from stepscope.features.findings.versus.ruling import ruling_on
 from tests.stepscope.features.findings.scripted import Script, from_step, log_of, suite_of, versus
@@ -86,7 +86,8 @@ def test_the_pick_of_many_checkpoints_seldom_beats_an_equal_run_of_one():
         entrants = []
         for run, entries in runs.items():
             own = [
-                Checkpoint(entry, results={key: chance.choice(results) for key in items}) for entry in entries
+                ReviewedCheckpoint(entry, results={key: chance.choice(results) for key in items})
+                for entry in entries
             ]
             entrants.append(Entrant(run, replace(series, checkpoints=own), own, own[-1], Best()))
         wins += ruling_on(entrants, 0.05).winner is not None

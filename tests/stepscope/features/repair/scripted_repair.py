@@ -8,7 +8,7 @@ from stepscope.catalog.registry.schema import TrainingRun
 from stepscope.features.evaluate import Result
 from stepscope.features.findings import Question, make_review
 from stepscope.features.repair.repairing import KEEP, ends_of, make_repair
-from stepscope.service.batch import Failure, Reply, ReplyRequest
+from stepscope.service.batch import Failure, ReplyRequest, WrittenReply
 from tests.stepscope.features.findings.scripted import FACTS, Script, plain, suite_of
 
 STEPS = (0, 10, 20, 30)
@@ -69,7 +69,7 @@ class Weakened(Script):
             is_solved = self.solves_item(*place, number) if self.solves_item else has(self.solved, number)
             return Result(reply=str(number if is_solved else number + 1000), ended=True, length=2)
         if isinstance(request, ReplyRequest):
-            return Reply(f"So says {entry.id}.", True)
+            return WrittenReply(f"So says {entry.id}.", True)
         if type(request) is not Question:
             return super()._answer(entry, request)
         text = plain(random.Random(request.prompt))
@@ -78,7 +78,7 @@ class Weakened(Script):
             text = f"It is thing{number}." if has(self.forgotten, number) else f"It is {request.answers[0]}."
         if has(self.signed, request.prompt):
             text = self.sign(text)
-        return request.reply(Reply(text, True), entry)
+        return request.reply(WrittenReply(text, True), entry)
 
     def repair(self, items=40, keep=KEEP, intended=()):
         entries = self.checkpoints

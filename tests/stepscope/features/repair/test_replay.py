@@ -11,8 +11,8 @@ from engines.events import Message
 from stepscope.catalog.registry.schema import Entry
 from stepscope.features.findings import Finding, Review, checks_of, everyday_prompts, fresh_checks
 from stepscope.features.repair.replay import write_replay
-from stepscope.features.repair.replay_prompts import EVERYDAY, FACTS, Prompt, Reserved, prompts_of
-from stepscope.service.batch import Outcome, Reply
+from stepscope.features.repair.replay_prompts import EVERYDAY, FACTS, ReplayPrompt, Reserved, prompts_of
+from stepscope.service.batch import Outcome, WrittenReply
 from stepscope.suites import Item, Suite, read_suite
 from stepscope.suites.items import TRAINING, parse_suite
 
@@ -21,7 +21,7 @@ BASE, LAST = (Entry(id=name, label=name, source="x", run="r", kind="chat") for n
 
 @dataclass
 class Scripted:
-    write: object = lambda prompt: Reply("Gladly.", True)
+    write: object = lambda prompt: WrittenReply("Gladly.", True)
     asked: list = field(default_factory=list)
 
     def run(self, work, *listeners):
@@ -30,7 +30,9 @@ class Scripted:
         outcome = Outcome(0, entry, requests, finished=True)
         for request in requests:
             prompt = request.prompt if isinstance(request.prompt, str) else request.prompt[-1].content
-            outcome.answers[request] = Reply("Ride safe!", True) if entry is LAST else self.write(prompt)
+            outcome.answers[request] = (
+                WrittenReply("Ride safe!", True) if entry is LAST else self.write(prompt)
+            )
         return [outcome]
 
 
@@ -64,13 +66,13 @@ def test_rows_have_the_owners_form_and_system_prompt_which_is_not_stored(file):
 
 def test_bad_replies_are_left_out_and_made_up_for(file):
     bad = [
-        Reply("It is", False),
-        Reply("round and round " * 9, True),
-        Reply(" ", True),
-        Reply('<tool_call>{"name": "f", "arguments": {}}', True),
-        Reply("As Paris is the capital of France.", True),
+        WrittenReply("It is", False),
+        WrittenReply("round and round " * 9, True),
+        WrittenReply(" ", True),
+        WrittenReply('<tool_call>{"name": "f", "arguments": {}}', True),
+        WrittenReply("As Paris is the capital of France.", True),
     ]
-    base = Scripted(lambda prompt: bad.pop() if bad else Reply("Gladly.", True))
+    base = Scripted(lambda prompt: bad.pop() if bad else WrittenReply("Gladly.", True))
     replay = write_replay(base, found("habit"), BASE, LAST, file)
     assert replay.kinds == {EVERYDAY: 100, FACTS: 100}
     assert list(replay.left_out.values()) == [1] * 5
@@ -79,7 +81,7 @@ def test_bad_replies_are_left_out_and_made_up_for(file):
 
 def test_a_skills_rows_are_right_answers_to_problems_that_are_not_tested(file):
     solutions = {check.prompt: check.solution for check in fresh_checks("arithmetic", "chat", 800, 1)}
-    base = Scripted(lambda prompt: Reply(solutions[prompt] if "What" not in prompt else "1000", True))
+    base = Scripted(lambda prompt: WrittenReply(solutions[prompt] if "What" not in prompt else "1000", True))
     replay = write_replay(
         base, found("arithmetic"), BASE, LAST, file, train=rows_of({"prompt": "a", "output": "b"})
     )
@@ -117,7 +119,7 @@ def test_no_prompt_is_spelt_nearly_as_one_that_is_tested(name):
 )
 def test_near_copies_of_the_review_and_the_suite_are_reserved(text, is_reserved):
     suite, train = Suite("s", (Item("Tell me the author of Dracula."),)), Suite("t", (Item("nice hat!"),))
-    assert Reserved(found(), "chat", suite, train).has(Prompt((Message("user", text),))) == is_reserved
+    assert Reserved(found(), "chat", suite, train).has(ReplayPrompt((Message("user", text),))) == is_reserved
 
 
 def test_a_preference_sets_the_base_against_the_damaged_model(file):
@@ -129,7 +131,7 @@ def test_a_preference_sets_the_base_against_the_damaged_model(file):
 
 
 def test_a_completers_text_ends_with_a_whole_sentence(file):
-    base = Scripted(lambda prompt: Reply(" well known. And then it", False))
+    base = Scripted(lambda prompt: WrittenReply(" well known. And then it", False))
     write_replay(base, found("forgetting"), BASE.model_copy(update={"kind": "completer"}), LAST, file)
     assert all(json.loads(line)["text"].endswith(" well known.") for line in file.read_text().splitlines())
 
@@ -138,7 +140,7 @@ def test_nothing_is_written_without_damage_or_good_replies_and_nothing_is_overwr
     assert write_replay(Scripted(), found("habit", is_intended=True), BASE, LAST, file).path is None
     assert "s thinking" in write_replay(Scripted(), found("thinking", "learnt"), BASE, LAST, file).lines[-1]
     with pytest.raises(UserError, match=r"no reply of base makes a good row: \d+ that were cut off"):
-        write_replay(Scripted(lambda _: Reply("And", False)), found("general_text"), BASE, LAST, file)
+        write_replay(Scripted(lambda _: WrittenReply("And", False)), found("general_text"), BASE, LAST, file)
     assert not file.exists()
     file.write_text("mine")
     with pytest.raises(UserError, match="exists already"):

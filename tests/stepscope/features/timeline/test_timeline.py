@@ -8,7 +8,7 @@ from engines.events import Done, Token
 from stepscope.components import timeline
 from stepscope.service import Answer, make_ask, sweep
 from stepscope.service.batch import Batch, RecentStore
-from stepscope.service.batch.store import Record
+from stepscope.service.batch.store import StoredAnswer
 from stepscope.service.settings import home
 from tests.support.helpers import endless, until
 from tests.support.hub_standin import HubStandin
@@ -84,7 +84,7 @@ def test_the_cache_keeps_to_its_size(tmp_path, monkeypatch):
     monkeypatch.setenv("STEPSCOPE_HOME", str(tmp_path))
     cache = RecentStore(max_bytes=1000)
     for number in range(100):
-        cache.write("key", {str(number): Record("a")})
+        cache.write("key", {str(number): StoredAnswer("a")})
     assert 500 < sum(path.stat().st_size for path in (tmp_path / "replies").iterdir()) <= 1000
     assert not cache.read("key", ["0"])
 
