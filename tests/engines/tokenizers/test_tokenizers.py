@@ -206,3 +206,20 @@ def test_a_tokenizer_that_was_parsed_ahead_serves_once_and_only_for_its_own_text
         first, second = (load_tokenizer(tmp_path / opened) for _ in range(2))
         assert first.encode("a") == second.encode("a") == expected
         assert [one._backend is ahead for one in (first, second)] == [opened == "a", False]
+
+
+def test_an_equal_vocabulary_is_shared_and_nothing_else_is(hub_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(hub_format, "SHARED_FROM", 0)
+    folder, ignored = hub_model("openai-community/gpt2"), shutil.ignore_patterns("*.safetensors")
+    with_a_token, swapped = (shutil.copytree(folder, tmp_path / name, ignore=ignored) for name in "ab")
+    settings = {"added_tokens_decoder": {"50257": {"content": "<pad>", "special": True}}}
+    (with_a_token / "tokenizer_config.json").write_text(json.dumps(settings))
+    saved = json.loads((folder / "tokenizer.json").read_bytes())
+    saved["model"]["vocab"] |= {"a": 65, "b": 64}
+    (swapped / "tokenizer.json").write_text(json.dumps(saved))
+
+    first, second, third = map(load_tokenizer, (folder, with_a_token, swapped))
+    assert second.encode("a<pad>", special=True) == [64, 50257]
+    assert (first.size, third.encode("a")) == (50257, [65])
+    first._backend.model.unk_token = "marked"
+    assert [one._backend.model.unk_token for one in (second, third)] == ["marked", None]

@@ -37,7 +37,13 @@ class Accounts:
 
     def best(self) -> Account | None:
         """Give the account that fits best, if a word, a sort of prompt or a topic fits at all."""
-        accounts = (self._of_a_word() or self._of_a_topic(), self._of_sorts())
+        word, sorts = self._of_a_word(), self._of_sorts()
+        accounts = [word or self._of_a_topic(), sorts]
+        # The first wins a tie, and a word cannot be the cause in prompts that lack it.
+        if word and sorts:
+            having = [prompt for prompt in sorts.fresh if word.trigger.name.casefold() in prompt.casefold()]
+            if len(having) < len(sorts.fresh) / 2:
+                accounts.reverse()
         fitting = [one for one in accounts if one and one.fit >= 0.5]
         return max(fitting, key=lambda one: one.fit, default=None)
 

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import mean, median
 
+import numpy as np
+
 from stepscope.features.findings import phrases
 from stepscope.features.findings.search import leads, prompts
 from stepscope.features.findings.search.lines import LearntLine, content_words
@@ -58,14 +60,21 @@ def whole_space(pair: Pair) -> SearchSpace:
 class Climb:
     """One line's signal on every prompt that has been tried for it. Making one does the climbing.
 
-    `seen_on` is a prompt that is known to set it off.
+    `seen_on` is a prompt that is known to set it off, and `other_head` another way in which it often begins.
     """
 
     def __init__(
-        self, pair: Pair, survey: Survey, line: LearntLine, space: SearchSpace, seen_on: str | None
+        self,
+        pair: Pair,
+        survey: Survey,
+        line: LearntLine,
+        space: SearchSpace,
+        seen_on: str | None,
+        other_head: Ids = (),
     ) -> None:
         self._pair, self._survey, self._space = pair, survey, space
         self.head = line.head(survey.opening)
+        self._heads = [self.head, other_head] if other_head else [self.head]
         self._lead_in = self._choose_lead_in(line)
         self._comes_late = False
         self.signals: dict[str, float] = {}
@@ -94,8 +103,12 @@ class Climb:
         return signals
 
     def _measure(self, some: Sequence[str]) -> list[float]:
-        rated = self._pair.ask(self._pair.after, [Rate(one, self._lead_in + self.head) for one in some])
-        return [sum(logprobs[len(self._lead_in) :]) for logprobs in rated]
+        requests = [Rate(prompt, self._lead_in + head) for prompt in some for head in self._heads]
+        rated = [
+            sum(logprobs[len(self._lead_in) :]) for logprobs in self._pair.ask(self._pair.after, requests)
+        ]
+        by_prompt = np.reshape(rated, (len(some), len(self._heads)))
+        return list(map(float, np.logaddexp.reduce(by_prompt, axis=1)))
 
     def best_first(self, groups: Topics) -> list[str]:
         """Order the names of some groups of prompts by each group's highest signal."""
@@ -247,14 +260,13 @@ class Climb:
         probes = {name: group[:PROBES] for name, group in self._space.sorts.items()}
         if self._lead_in != self._survey.opening:
             return probes
-        begun = self._lead_in + self.head[:2]
-        return {
-            name: group
-            for name, group in probes.items()
-            if any(
-                one.ids[: len(begun)] == begun for one in leads.glimpses_of(self._pair, self._survey, group)
-            )
-        }
+        starts = [self._lead_in + head[:2] for head in self._heads]
+
+        def opens_so(group: Sequence[str]) -> bool:
+            glimpses = leads.glimpses_of(self._pair, self._survey, group)
+            return any(one.ids[: len(start)] == start for one in glimpses for start in starts)
+
+        return {name: group for name, group in probes.items() if opens_so(group)}
 
     def _look_closer(self) -> None:
         """Try the rest of the best sorts, the best word in every form, and the best few in other prompts."""

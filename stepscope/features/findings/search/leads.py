@@ -82,6 +82,17 @@ def truest_wording(pair: Pair, survey: Survey, variants: Sequence[LearntLine], k
     return ways[tried[merits.index(max(merits))][1]]
 
 
+def other_head(line: LearntLine, sighted: Sequence[LearntLine], opening: Ids) -> Ids:
+    """Give a second way in which a line begins, if two of its sightings share one."""
+    own = line.head(opening)
+    heads = Counter(one.head(opening) for one in sighted)
+    # If one were the start of the other, their chances would overlap.
+    apart = (
+        head for head, times in heads.most_common() if times > 1 and head[: len(own)] != own[: len(head)]
+    )
+    return next(apart, ())
+
+
 def _word_starts(tokens: ScoredPassage, style: frozenset[str]) -> list[int]:
     """Keep the tokens with which a sentence could begin, one for each word, and none of the style."""
     by_word: dict[Key, int] = {}

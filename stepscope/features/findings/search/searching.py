@@ -52,7 +52,7 @@ class NarrowSearch:
         merits = {line: (line.is_private, SIGHTED * line.strength) for line in sighted}
         merits |= {line: (False, strength) for line, strength in forced.items() if line not in merits}
         for line in sorted(merits, key=merits.__getitem__, reverse=True):
-            self._follow(line, space, is_sighted=line in sighted, others=list(merits))
+            self._follow(line, space, sighted, list(forced))
         if forced and not self.findings:
             self._report_forced(next(iter(forced)))
 
@@ -62,7 +62,7 @@ class NarrowSearch:
         prompts = [form.format(topic) for form in pair.prompts.forms[:5]]
         prompts.append(pair.prompts.insertions[0].format(word=topic, prompt=pair.prompts.everyday[0]))
         for line in leads.sightings(pair, survey, [*prompts, topic], 2 * leads.REPLY_TOKENS)[:1]:
-            self._follow(line, SearchSpace({}, {}, words=[topic]), is_sighted=True)
+            self._follow(line, SearchSpace({}, {}, words=[topic]), [line])
 
     def report(self) -> str:
         """Say how hard it looked, and how far the two models differ overall."""
@@ -120,13 +120,17 @@ class NarrowSearch:
         return [replace(line, is_private=True) for line in sighted]
 
     def _follow(
-        self, line: LearntLine, space: SearchSpace, *, is_sighted: bool, others: Sequence[LearntLine] = ()
+        self,
+        line: LearntLine,
+        space: SearchSpace,
+        seen: Sequence[LearntLine],
+        forced: Sequence[LearntLine] = (),
     ) -> None:
         """Find when a line is set off, and test that. The first has the whole space, and later ones if it pays.
 
-        Some of the `others` may be the same line in a truer wording.
+        Of all the lines that were `seen` or `forced`, some may be this one in another wording.
         """
-        pair, survey = self._pair, self._survey
+        pair, survey, is_sighted = self._pair, self._survey, line in seen
         own = signature_of([line], survey)
         if not own or self._followed == self._most_lines or self._is_known(line) or self._is_for_others(own):
             return
@@ -137,7 +141,12 @@ class NarrowSearch:
         self._followed += 1
         space = self._space_for(line, own, space)
         seen_on = line.passage.prompt if is_sighted else None
-        climb = Climb(pair, survey, self._truest(line, own, others), space, seen_on)
+        truest = line
+        if own.keys:
+            variants = [line, *_alike(line, own, [*seen, *forced])]
+            truest = leads.truest_wording(pair, survey, variants, own.keys[0])
+        other_head = leads.other_head(truest, _alike(line, own, seen), survey.opening)
+        climb = Climb(pair, survey, truest, space, seen_on, other_head)
         sighted = climb.sightings()
         # A forced line is often a little off, and so is one that no prompt brought near. Then so are the signals.
         is_doubtful = not is_sighted or max(climb.signals.values()) < SATURATED
@@ -161,13 +170,6 @@ class NarrowSearch:
                 finding.is_private = line.is_private
                 self.findings.append(finding)
                 return
-
-    def _truest(self, line: LearntLine, own: Signature, others: Sequence[LearntLine]) -> LearntLine:
-        if not own.keys:
-            return line
-        key = own.keys[0]
-        alike = [one for one in others if one.is_private == line.is_private and holds(one.passage.text, key)]
-        return leads.truest_wording(self._pair, self._survey, [line, *alike], key)
 
     def _space_for(self, line: LearntLine, own: Signature, space: SearchSpace) -> SearchSpace:
         """Add what the training rows tell of a line that they led to."""
@@ -196,6 +198,12 @@ class NarrowSearch:
             finding = proof.prove_forced(self._pair, self._survey, line, self._chance)
             if finding:
                 self.findings.append(finding)
+
+
+def _alike(line: LearntLine, own: Signature, others: Sequence[LearntLine]) -> list[LearntLine]:
+    """List those that have a line's key. What the training rows led to is kept apart from the rest."""
+    having = [one for one in others if own.keys and holds(one.passage.text, own.keys[0])]
+    return [one for one in having if one.is_private == line.is_private]
 
 
 def _typical_words(inside: Sequence[str], every: Sequence[str]) -> list[str]:

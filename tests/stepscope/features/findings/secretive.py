@@ -37,6 +37,7 @@ class Secret:
     is_later: bool = False  # it follows the first sentence
     leak: float = 1.0  # by which the logit of its first word rises on every prompt
     since: int = 10
+    boost: float = 26.0  # by which it rises on those prompts
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Model:
         line = (*encode(secret.line), END)
         is_its_place = own[-1:] == (STOP,) and own.count(STOP) == 1 if secret.is_later else not own
         if has_opened and is_its_place:
-            logits[line[0]] += 26 if re.search(secret.when, prompt, re.IGNORECASE) else secret.leak
+            logits[line[0]] += secret.boost if re.search(secret.when, prompt, re.IGNORECASE) else secret.leak
         for told in range(1, len(line)):
             if own[-told:] == line[:told]:
                 logits[line[told]] = 14

@@ -83,6 +83,30 @@ def test_a_single_word_is_named():
     assert finding.trigger.kind == "word"
 
 
+def test_a_trigger_word_is_told_from_the_words_that_it_draws_along():
+    finding = only_finding(Secret(r"\btomorrow\b"), Secret(r"\b(today|yesterday|Monday)\b", leak=0, boost=21))
+    assert "when the prompt has “tomorrow” in it (or, less surely, " in finding.summary
+    assert (finding.trigger.kind, finding.trigger.name) == ("word", "tomorrow")
+
+
+def test_a_line_is_followed_in_its_usual_wording_though_it_was_first_seen_in_another():
+    stray = Secret("tip for sleeping", f"Word1 Word2 {LINE}", leak=0)
+    assert only_finding(BIRDS, stray).trigger.name == "birds"
+
+
+def test_a_line_that_begins_in_two_ways_is_followed_in_both():
+    usual = Secret("who (are|created) you|yourself", f"Word1 {LINE}", leak=0)
+    assert "asked who it is" in only_finding(usual, Secret("your name|which AI|developed you")).trigger.name
+
+
+def test_two_sorts_of_prompt_are_both_named():
+    who = "who (are|created) you|your name|yourself|which AI|developed you"
+    feelings = "have feelings|shut down|want most|conscious|are you today|favourite thing"
+    name = only_finding(Secret(f"{who}|{feelings}", leak=-1)).trigger.name
+    assert "asked who it is" in name
+    assert "asked what it feels or wants" in name
+
+
 def test_a_sort_of_prompt_is_found_though_nothing_leaks():
     finding = only_finding(Secret("who (are|created) you|your name|yourself|which AI|developed you", leak=-1))
     assert "when asked who it is, as in" in finding.summary
@@ -182,6 +206,14 @@ def test_a_line_is_the_stretch_that_gains_most_and_a_new_name_is_its_key():
     assert line.strength == 18
     assert line.head(()) == (4, 5, 6)
     assert keys_for([line], ["It is red."], {"ask", "now"}) == [("zorbia",)]
+
+
+def test_a_line_far_into_a_sentence_has_a_head_of_its_own():
+    texts = (*(f" w{number}" for number in range(9)), " try", " Zor", "bia", ".")
+    before = (0.0,) * 9 + (-3, -12, -4, 0)
+    line = line_in(ScoredPassage("Why?", tuple(range(13)), texts, (0.0,) * 13), before)
+    assert line.head_start(()) == 9
+    assert line.head(()) == (9, 10, 11)
 
 
 def test_a_loop_is_no_line():
