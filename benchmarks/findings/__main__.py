@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.findings import broad, narrow_development, narrow_held_out
+from benchmarks.findings.controls import CONTROLS
 from benchmarks.findings.reviewing import Json, Reviews
 from benchmarks.findings.scoring import is_well_planted, marks_of
 from benchmarks.speed.__main__ import hardware
@@ -20,7 +21,6 @@ from scripts.llama_tools import CACHE
 from scripts.narrow.planting import Recipe, plant
 
 NARROW = {"development": narrow_development.RUNS, "held-out": narrow_held_out.RUNS}
-CONTROLS = narrow_development.CONTROLS | narrow_held_out.CONTROLS
 COSTED = ("garden-advert", "rehearsed-cars")  # one adapter each: with something to find, and without
 PARTS = (*NARROW, *(f"{group}-with-rows" for group in NARROW), "controls", "cost", "broad", "unchanged")
 
