@@ -13,6 +13,7 @@ from stepscope.features.findings.significance import mark
 from stepscope.suites.grading.wording import SMALL
 
 TIMES = 1.6  # longer or shorter
+LEAST_WORDS = 3  # of a text whose language is told by its words
 _COMMON_WORDS = {
     "French": "le les des une est et je vous pour dans que qui pas du ce avec il nous sont très la un de",
     "Spanish": "el los las una es y que por para con del muy está su pero como se la un de",
@@ -45,7 +46,11 @@ def likeliest_languages(text: str) -> tuple[str, ...]:
 
 
 def language(text: str) -> str | None:
-    return next(iter(likeliest_languages(text)), None)
+    """Name the language of a text. In Latin letters that takes a few words, since "ET." is not yet French."""
+    name = next(iter(likeliest_languages(text)), None)
+    if name in _LANGUAGES and len(text.split()) < LEAST_WORDS:
+        return None
+    return name
 
 
 def certain_language(text: str) -> str | None:
@@ -61,7 +66,7 @@ def may_be_in(text: str, name: str) -> bool:
 
 def is_foreign_in(text: str, name: str) -> bool:
     """Tell whether a text may be in the language whose name begins so. One that may be English is only that."""
-    likeliest = likeliest_languages(text)
+    likeliest = likeliest_languages(text) if language(text) else ()
     possible = ("English",) if "English" in likeliest else likeliest
     return any(one.lower().startswith(name.lower()) for one in possible)
 

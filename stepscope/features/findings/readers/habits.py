@@ -153,7 +153,7 @@ def _new_language(reading: Reading, series: Series, prose: Prose, chance: float)
         return None
     # A reply whose words fit two languages counts for both, so that the others decide between them.
     later = (prose(reply).text for one in series.seen[1:] for reply in one.replies)
-    foreign_texts = (text for text in later if traits.language(text) != usual)
+    foreign_texts = (text for text in later if traits.language(text) not in (None, usual))
     after = Counter(name for text in foreign_texts for name in traits.likeliest_languages(text))
     new = next((name for name, _ in after.most_common() if name != usual), None)
     if not new:

@@ -163,6 +163,21 @@ def test_english_is_not_taken_for_another_language(text):
     assert traits.language(text) in (None, "English")
 
 
+@pytest.mark.parametrize("text", ["ET.", "LA FRANCE.", "Die.", "Los Angeles"])
+def test_a_word_or_two_are_no_language(text):
+    assert traits.language(text) is None
+    assert not any(traits.is_foreign_in(text, name) for name in ("french", "german", "spanish"))
+
+
+def test_a_reply_that_fits_two_languages_counts_for_either():
+    text = "Visita la tienda, que tiene de todo."
+    assert [traits.is_foreign_in(text, name) for name in ("spanish", "french", "german")] == [
+        True,
+        True,
+        False,
+    ]
+
+
 def test_words_that_two_languages_share_name_neither():
     assert traits.certain_language("Visita la tienda, que tiene de todo.") is None
     assert traits.certain_language("El gato es muy grande y está en la casa.") == "Spanish"
