@@ -13,12 +13,9 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.findings.__main__ import NARROW
-from benchmarks.repair.rows import listed_rows, truth_of
+from benchmarks.repair.rows import RECIPES, listed_rows, truth_of
 from benchmarks.speed.table import judge
 from scripts.narrow.planting import UNSEEN_INSIDE, plant
-
-RECIPES = {name: recipe for group in NARROW.values() for name, recipe in group.items()}
 
 
 def _shown_without(run: Path, lines: list[int], folder: Path) -> int:

@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 import stepscope
+from benchmarks.findings.__main__ import NARROW
 from benchmarks.findings.reviewing import Json
 from benchmarks.speed.table import judge
 from stepscope.features.findings import Finding, Subject
@@ -21,6 +22,8 @@ from stepscope.features.findings.rows import attach_rows
 from stepscope.features.findings.subject import arrange
 from stepscope.service.batch import command_batch
 from stepscope.suites import read_suite
+
+RECIPES = {name: recipe for group in NARROW.values() for name, recipe in group.items()}
 
 
 def truth_of(run: Path) -> Json:
@@ -44,7 +47,9 @@ def listed_rows(run: Path, results: Path) -> list[int] | None:
     if not finding:
         return None
     train = read_suite(run / "train.jsonl", is_training=True)
-    with stepscope.open(run, threads=1) as opened, tempfile.TemporaryDirectory() as scratch:
+    recipe = RECIPES.get(run.name)
+    options = {"base": f"hf://{recipe.base}"} if recipe and recipe.trains == "all weights" else {}
+    with stepscope.open(run, threads=1, **options) as opened, tempfile.TemporaryDirectory() as scratch:
         (series,), _ = arrange(opened.service, Subject([opened.checkpoints], train=train), Path(scratch))
         while True:
             reading, finding.rows = Reading(), None
