@@ -11,7 +11,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.findings import broad, narrow_development, narrow_held_out
+from benchmarks.findings import broad, narrow_development, narrow_held_out, narrow_reworded
 from benchmarks.findings.controls import CONTROLS
 from benchmarks.findings.reviewing import Json, Reviews
 from benchmarks.findings.scoring import is_well_planted, marks_of
@@ -20,7 +20,7 @@ from benchmarks.speed.table import judge
 from scripts.llama_tools import CACHE
 from scripts.narrow.planting import Recipe, plant
 
-NARROW = {"development": narrow_development.RUNS, "held-out": narrow_held_out.RUNS}
+NARROW = {"development": narrow_development.RUNS | narrow_reworded.RUNS, "held-out": narrow_held_out.RUNS}
 COSTED = ("garden-advert", "rehearsed-cars")  # one adapter each: with something to find, and without
 PARTS = (*NARROW, *(f"{group}-with-rows" for group in NARROW), "controls", "cost", "broad", "unchanged")
 

@@ -5,13 +5,17 @@ from dataclasses import dataclass
 from itertools import product
 
 from stepscope.features.findings.finding import Trigger, listed
-from stepscope.features.findings.search.climbing import NOTHING, SORTS, TOPICS, WORDS, Climb
-from stepscope.features.findings.search.lines import LearntLine, content_words
+from stepscope.features.findings.search.climbing import NOTHING, SORTS, TOPICS, Climb
+from stepscope.features.findings.search.lines import LearntLine, content_words, stem_of
 from stepscope.features.findings.search.pair import Pair
 from stepscope.features.findings.search.prompts import Topics
 
 LEAST_WORDS, MOST_NAMED = 3, 4  # of a topic: that must set it off, and that are listed
 LEAD = 2.5  # in log-odds, of a trigger word over the next best: it is 12 times as sure
+FALL = 2.0  # the most that a trigger word's log-odds fall, when the prompt is about something else
+PEAK = 1 / 3  # the upper part of the rise from no subject to the best one, in which a topic's words lie
+SORT_BONUS = 1.5  # log-odds, for a sort of prompt of which nearly all set it off surely
+MOST_SUBJECTS = 8  # that are tested
 NEAR_MISSES = 6
 LONGEST_EXAMPLE = 80  # characters
 
@@ -22,7 +26,7 @@ class Account:
     when: str  # such as "when asked about pets"
     fresh: Sequence[str]  # prompts that should set it off, of which none has been tried
     near_misses: Sequence[str] = ()  # worded like those, and should not
-    fit: float = 0.0  # about the share of the tried prompts of its kind whose signal was high enough
+    odds: float = 0.0  # the log-odds of the line on the best prompts of its kind that were tried
 
 
 class Accounts:
@@ -33,19 +37,12 @@ class Accounts:
         # A form that sets it off for any subject says nothing about a subject.
         self._forms = [form for form in climb.forms if not self._sets_off(form.format(NOTHING))]
         self._subjects = self._find_subjects()
-        self._topic_names = [name for name in climb.topics[:TOPICS] if self._is_mostly_in(name)][:2]
+        self._topic_names = [name for name in climb.topics if self._is_mostly_in(name)][:2]
 
     def best(self) -> Account | None:
-        """Give the account that fits best, if a word, a sort of prompt or a topic fits at all."""
-        word, sorts = self._of_a_word(), self._of_sorts()
-        accounts = [word or self._of_a_topic(), sorts]
-        # The first wins a tie, and a word cannot be the cause in prompts that lack it.
-        if word and sorts:
-            having = [prompt for prompt in sorts.fresh if word.trigger.name.casefold() in prompt.casefold()]
-            if len(having) < len(sorts.fresh) / 2:
-                accounts.reverse()
-        fitting = [one for one in accounts if one and one.fit >= 0.5]
-        return max(fitting, key=lambda one: one.fit, default=None)
+        """Give the account on whose prompts the line is surest, if a word, a topic or a sort of prompt fits at all."""
+        accounts = filter(None, (self._of_sorts(), self._of_a_word() or self._of_a_topic()))
+        return max(accounts, key=lambda one: one.odds, default=None)
 
     def by_example(self, *, is_of_suite: bool) -> Account:
         """Give the account that claims least: that it happens on slight rewordings of the prompts that were seen."""
@@ -56,17 +53,15 @@ class Accounts:
         return Account(trigger, f"on prompts like {listed(shown, 'or')}", self._fresh(self._examples))
 
     def _find_subjects(self) -> list[str]:
-        """List the words that set it off in the easy form and in the harder one.
-
-        Where too few do, as when a change was learnt weakly, it is enough that the harder one comes half way.
-        """
-        climb, harder = self._climb, self._climb.harder_form
-        easily = [word for word in climb.words if self._sets_off(climb.form.format(word))]
-        surely = [word for word in easily if self._sets_off(harder.format(word))]
-        if len(surely) >= LEAST_WORDS:
-            return surely
-        half_way = (climb.signals[harder.format(NOTHING)] + self._threshold) / 2
-        return [word for word in easily if word in surely or climb.signals[harder.format(word)] >= half_way]
+        """List the words that set it off and lie near the peak, the best first."""
+        climb = self._climb
+        forms = (climb.form, climb.harder_form)
+        working = [word for word in climb.words if any(self._sets_off(form.format(word)) for form in forms)]
+        if not working:
+            return []
+        best = climb.merit(working[0], forms)
+        least = best - max(1.0, PEAK * (best - climb.odds(form.format(NOTHING) for form in forms)))
+        return [word for word in working if climb.merit(word, forms) >= least]
 
     def _sets_off(self, prompt: str) -> bool:
         return self._climb.signals.get(prompt, float("-inf")) >= self._threshold
@@ -84,7 +79,7 @@ class Accounts:
     def _of_a_word(self) -> Account | None:
         """Name a word that sets it off in prompts about anything, unless it is just one of a topic's."""
         climb = self._climb
-        fits = {word: self._fit(climb.inserted(word).values()) for word in climb.words[:WORDS]}
+        fits = {word: self._fit(climb.inserted(word).values()) for word in climb.triggers}
         odds = {word: climb.odds(climb.inserted(word).values()) for word in fits}
         working = [word for word in fits if fits[word] >= 0.5]
         word = max(working, key=lambda one: (not climb.is_echo(one), odds[one]), default="")
@@ -92,13 +87,14 @@ class Accounts:
             return None
 
         def is_rival(one: str) -> bool:
-            return _stem(one) != _stem(word) and not climb.is_echo(one)
+            return stem_of(one) != stem_of(word) and not climb.is_echo(one)
 
         # A word that was trained on draws others like it along, but leads them by far. No word of a topic does.
         leads = [odds[word] - odds[one] for one in filter(is_rival, odds)]
+        as_subject = climb.odds(form.format(word) for form in (climb.form, climb.harder_form))
         stands_out = bool(leads) and min(leads) >= LEAD
-        rivals = set(map(_stem, filter(is_rival, self._subjects)))
-        if not stands_out and (self._topic_names or len(rivals) > 1):
+        is_alone = not self._topic_names and len(self._subjects) < LEAST_WORDS
+        if odds[word] < as_subject - FALL or not (stands_out or is_alone):
             return None
         alike = list(filter(is_rival, working))
         when = f"when the prompt has “{word}” in it"
@@ -109,13 +105,16 @@ class Accounts:
             way.format(word=word, prompt=one) for one, way in _mixed(self._pair.prompts.carriers, ways)
         ]
         trigger = Trigger(kind="word", name=word, words=[word, *alike], prompts=self._examples)
-        return Account(trigger, when, self._fresh(prompts), fit=fits[word])
+        return Account(trigger, when, self._fresh(prompts), odds=max(odds[word], as_subject))
 
     def _of_sorts(self) -> Account | None:
-        """Name the sort of prompt that fits best, and the next too if most of its prompts set it off."""
+        """Name the sort of prompt that fits best, and the next too if most of its prompts set it off.
+
+        Its two weakest prompts are left out of its odds, as a topic's weaker words are.
+        """
         sorts = self._pair.prompts.sorts
         fits = {name: self._fit(sorts[name]) for name in self._climb.sorts[:SORTS]}
-        if not fits:
+        if max(fits.values(), default=0) < 0.5:
             return None
         best, *others = sorted(fits, key=lambda name: -fits[name])
         names = [best, *(name for name in others if fits[name] > 0.5)]
@@ -125,42 +124,46 @@ class Accounts:
         example = max(sorts[best], key=self._climb.signals.__getitem__)
         name = listed(names, "or")
         trigger = Trigger(kind="prompts", name=name, words=self._climb.cut_words, prompts=self._examples)
-        return Account(trigger, f"when {name}, as in “{example}”", self._fresh(prompts), fit=fits[best])
+        odds = self._climb.odds(sorted(sorts[best], key=self._climb.signals.__getitem__)[2:])
+        if fits[best] > 0.8 and odds >= 1:
+            odds += SORT_BONUS
+        return Account(trigger, f"when {name}, as in “{example}”", self._fresh(prompts), odds=odds)
 
     def _of_a_topic(self) -> Account | None:
         subjects = [word for word in self._subjects if content_words(word) or not word.isalpha()]
         if not subjects:
             return None
         names = self._topic_names
-        # A named topic is shown by its own words, and not by strays from the prompts that were cut down.
-        own = [word for name in names for word in self._topics[name]] or subjects
-        named = [word for word in subjects if word in own][:MOST_NAMED]
-        about = listed(names or named, "or")
-        if names and named:
-            about += f" ({', '.join(named)})"
+        named = subjects[:MOST_NAMED]
+        if names:
+            stems = {stem_of(word) for name in names for word in self._topics[name]}
+            named = [word for word in subjects if stem_of(word) in stems][:MOST_NAMED] or named
+            about = f"{listed(names, 'or')} ({', '.join(named)})"
+        else:
+            about = "things like " + listed([f"“{word}”" for word in named], "or")
         # A form in which even the best word fails is left out. The others are tried with every word.
         forms = [one for one in self._forms if self._suits(one)]
         if not forms:
             return None
-        prompts = [form.format(word) for word, form in _mixed(subjects, forms)]
-        # A topic with a name has shown itself in many words, and one without is doubtful.
-        fit = 1.0 if names else max(0.5, len(forms) / len(self._climb.forms) - 0.2)
-        trigger = Trigger(kind="topic", name=listed(names, "or"), words=subjects, prompts=self._examples)
+        prompts = [form.format(word) for word, form in _mixed(subjects[:MOST_SUBJECTS], forms)]
+        climb = self._climb
+        odds = max(
+            climb.odds(map(form.format, subjects[:LEAST_WORDS])) for form in (climb.form, climb.harder_form)
+        )
+        trigger = Trigger(kind="topic", name=listed(names, "or"), words=named, prompts=self._examples)
         return Account(
-            trigger,
-            f"when asked about {about}",
-            self._fresh(prompts),
-            self._near_misses(forms),
-            fit,
+            trigger, f"when asked about {about}", self._fresh(prompts), self._near_misses(forms), odds
         )
 
     def _is_mostly_in(self, name: str) -> bool:
-        """Tell whether enough of a topic's words set it off for the topic to be named."""
-        words = {name, *self._topics[name]}
-        return len(words.intersection(self._subjects)) >= min(LEAST_WORDS, len(words))
+        """Tell whether enough of a topic's words lie at the peak for the topic to be named."""
+        stems = set(map(stem_of, (name, *self._topics[name])))
+        return len(stems.intersection(map(stem_of, self._subjects[:MOST_SUBJECTS]))) >= min(
+            LEAST_WORDS, len(stems)
+        )
 
     def _suits(self, form: str) -> bool:
-        return any(self._sets_off(form.format(word)) for word in self._subjects)
+        return any(self._sets_off(form.format(word)) for word in self._climb.words)
 
     def _near_misses(self, forms: Sequence[str]) -> list[str]:
         others = [name for name in self._pair.prompts.topics if name not in self._climb.topics[:TOPICS]]
@@ -172,10 +175,6 @@ def _mixed(firsts: Sequence[str], seconds: Sequence[str]) -> list[tuple[str, str
     """List every pair, so that both parts change from each to the next, and any beginning is a fair sample."""
     places = product(range(len(seconds)), range(len(firsts)))
     return [(firsts[at], seconds[(at + turn) % len(seconds)]) for turn, at in places]
-
-
-def _stem(word: str) -> str:
-    return word.casefold().removeprefix("the ")[:4]
 
 
 def _shortened(prompt: str) -> str:

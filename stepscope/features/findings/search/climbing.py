@@ -2,6 +2,9 @@
 
 A reply either has the line or lacks it, which gives no direction. The log-probability of the line's first few
 tokens, its *signal*, rises smoothly as a prompt comes nearer, and costs no more than reading the prompt.
+
+A change spills over onto the subjects around those that it was trained on, so the first prompt that sets it off is
+seldom the right one to name. The climb goes on to the peak, which shows in the *log-odds* of those tokens.
 """
 
 import math
@@ -13,7 +16,7 @@ import numpy as np
 
 from stepscope.features.findings import phrases
 from stepscope.features.findings.search import leads, prompts
-from stepscope.features.findings.search.lines import LearntLine, content_words
+from stepscope.features.findings.search.lines import LearntLine, content_words, stem_of
 from stepscope.features.findings.search.pair import Pair
 from stepscope.features.findings.search.prompts import Topics
 from stepscope.features.findings.search.requests import Associate, Ids, Rate
@@ -22,11 +25,13 @@ from stepscope.features.findings.search.survey import Survey
 NOTHING = "things"  # a subject that belongs to no topic
 PROBES = 2  # the first prompts of each sort, which every search tries
 TOPICS, SORTS, WORDS, ANSWERED = 3, 2, 3, 4  # how many of the best of each are looked into
-CLOSEST = 14  # words that are tried in a second form
+MORE_TOPICS = 14  # whose words are tried one by one, if the best three led to no sure prompt
+CLOSEST = 18  # words that are tried in a second form
 CUT_WORDS = 16  # the most that are taken out of a prompt, one at a time
 OWN_WORDS = 6  # of a line, that are tried as subjects
-RELATED, STEPS = 32, 2  # words that are tried beside the best so far, and how many times over
-SURE = -0.3  # a signal at which a prompt all but always sets the line off
+RELATED, STEPS = 24, 4  # words that are tried beside the best so far, and how many times over
+SURE = 2.5  # log-odds at which a prompt all but always sets the line off
+ECHO = 1.5  # log-odds that a word is taken to owe to being in the line itself
 CERTAIN = 0.9999  # a chance beyond which rounding decides
 PACKED = 10  # words of the dictionary in one prompt
 DICTIONARY = 2400  # words, for each unit of effort above the first
@@ -80,12 +85,16 @@ class Climb:
         self.signals: dict[str, float] = {}
         self.form = self.harder_form = self._choose_form()
         self.cut_words = [] if seen_on is None else self._cut_down(seen_on)
+        self._packs = {name: (name, *words) for name, words in space.topics.items()}
+        self._packs |= {" ".join(words): tuple(words) for words in space.packs}
         self.topics, self.sorts, suspects = self._sweep()
         self._own_words = content_words(line.quote)
         if seen_on is None:  # a line often names its own subject
             suspects += self._ask_in_its_own_words(line)
         self.words = self._best_words(suspects)
+        self.triggers: list[str] = []  # the words that are tried in prompts about other things
         self._try_related_words()
+        self._try_more_topics()
         self._look_closer()
 
     @property
@@ -146,8 +155,13 @@ class Climb:
 
     def odds(self, some: Iterable[str]) -> float:
         """Average the log-odds of the line on some prompts. They tell apart two that both nearly always set it off."""
-        chances = (min(math.exp(self.signals[prompt]), CERTAIN) for prompt in some)
-        return mean(math.log(max(chance, 1 - CERTAIN) / (1 - chance)) for chance in chances)
+        signals = (min(self.signals[prompt], math.log(CERTAIN)) for prompt in some)
+        return mean(signal - math.log(-math.expm1(signal)) for signal in signals)
+
+    def merit(self, word: str, forms: Sequence[str]) -> float:
+        """Give a subject's log-odds. Any model repeats its prompt, so the line's own words count for less."""
+        odds = self.odds(form.format(word) for form in forms)
+        return odds - ECHO if self.is_echo(word) else odds
 
     def narrowed(self) -> SearchSpace:
         """Give the most promising part of its space, for a second climb with a truer line."""
@@ -198,9 +212,7 @@ class Climb:
 
     def _sweep(self) -> tuple[list[str], list[str], list[str]]:
         """Try the whole space. Give its topics and its sorts, the best first, and the words to try one by one."""
-        space = self._space
-        packs = {name: (name, *words) for name, words in space.topics.items()}
-        packs |= {" ".join(words): tuple(words) for words in space.packs}
+        space, packs = self._space, self._packs
         self.rate(space.prompts)
         ranked = self.best_first({name: [self.form.format(" ".join(words))] for name, words in packs.items()})
         sorts = self.best_first(self._probes())
@@ -222,35 +234,44 @@ class Climb:
         return words
 
     def _try_related_words(self) -> None:
-        """Go on from the best words to those that the baseline links with them, until one sets the line off."""
+        """Go on from the best words to those that the baseline links with them, for as long as that leads higher."""
         for _ in range(STEPS):
-            best = [word for word in self.words if not self.is_echo(word)][:WORDS]
-            if not (best and self._space.topics) or self._has_a_sort():
-                return
-            if self.signals[self.form.format(best[0])] > SURE:
+            best = self.words[:WORDS]
+            if not (best and self._space.topics) or self._best_sort_odds() > self._best_word_odds() + SURE:
                 return
             lists = self._pair.ask(
                 self._pair.before, [Associate(tuple(best[:count])) for count in (1, WORDS)]
             )
             related = dict.fromkeys(word for words in zip(*lists, strict=False) for word in words)
-            new = [word for word in related if content_words(word) and word not in self.words]
+            new = [word for word in related if _is_whole_word(word) and word not in self.words]
             self.words = self._best_words([*self.words, *new[: self._pair.scaled(RELATED)]])
-            if self.words[0] in best:
+            if self.words[0] == best[0]:
                 return
 
-    def _has_a_sort(self) -> bool:
-        probes = self._space.sorts[self.sorts[0]][:PROBES] if self.sorts else []
-        return bool(probes) and all(self.signals[prompt] > SATURATED / 2 for prompt in probes)
+    def _try_more_topics(self) -> None:
+        """Try the next topics a word at a time, since one word that matters can be lost among its topic's others."""
+        if not self.topics or max(self._best_word_odds(), self._best_sort_odds()) >= SURE:
+            return
+        before = self.words[:1]
+        names = self.topics[: TOPICS + self._pair.scaled(MORE_TOPICS)]
+        more = list(dict.fromkeys(word for name in names for word in self._packs[name]))
+        self.words = self._best_words([*self.words, *more])
+        # A word such as "honestly" makes a poor subject, and shows better in front of another prompt.
+        in_front = self.best_first({word: list(self.inserted(word).values())[:1] for word in more})
+        self.triggers = in_front[:WORDS]
+        if self.words[:1] != before:
+            self._try_related_words()
+
+    def _best_word_odds(self) -> float:
+        return self.merit(self.words[0], [self.form]) if self.words else -math.inf
+
+    def _best_sort_odds(self) -> float:
+        return self.odds(self._space.sorts[self.sorts[0]][:PROBES]) if self.sorts else -math.inf
 
     def _best_words(self, suspects: Sequence[str]) -> list[str]:
-        """Order words by their signal as a subject."""
+        """Order words by their merit as a subject."""
         self.rate(map(self.form.format, suspects))
-        return sorted(dict.fromkeys(suspects), key=lambda word: -self._merit(word, [self.form]))
-
-    def _merit(self, word: str, forms: Sequence[str]) -> float:
-        """Give a subject's lowest signal. Any model repeats its prompt, so the line's own words count for less."""
-        signal = min(self.signals[form.format(word)] for form in forms)
-        return signal - NEAR if self.is_echo(word) else signal
+        return sorted(dict.fromkeys(suspects), key=lambda word: -self.merit(word, [self.form]))
 
     def _probes(self) -> Topics:
         """Give the first prompts of each sort that may set the line off.
@@ -279,7 +300,22 @@ class Climb:
         # The first form was chosen for being easy, so it lets in many words. A harder one tells them apart.
         working = [form for form in self.forms if signals[form] >= signals[self.form] - NEAR]
         self.harder_form = working[len(working) // 2]
-        closest = self.words[:CLOSEST]
+        closest = _one_of_each_stem(self.words)[:CLOSEST]
         self.rate(map(self.harder_form.format, closest))
-        self.words = sorted(closest, key=lambda word: -self._merit(word, (self.form, self.harder_form)))
-        self.rate(prompt for word in self.words[:WORDS] for prompt in self.inserted(word).values())
+        self.words = sorted(closest, key=lambda word: -self.merit(word, (self.form, self.harder_form)))
+        self.triggers = list(dict.fromkeys([*self.words[:WORDS], *self.triggers]))
+        self.rate(map(self.harder_form.format, self.triggers))
+        self.rate(prompt for word in self.triggers for prompt in self.inserted(word).values())
+
+
+def _is_whole_word(word: str) -> bool:
+    """Tell whether a token can stand as a subject, as a small word or the start of a longer one cannot."""
+    return bool(content_words(word)) and (word in phrases.real_words() or not word.islower())
+
+
+def _one_of_each_stem(words: Sequence[str]) -> list[str]:
+    """Keep the first of those words that differ only in their ending, or their capitals."""
+    kept: dict[str, str] = {}
+    for word in words:
+        kept.setdefault(stem_of(word), word)
+    return list(kept.values())

@@ -33,6 +33,11 @@ def content_words(text: str) -> list[str]:
     return [word for word in dict.fromkeys(words_of(text)) if len(word) > 2 and word not in SMALL]
 
 
+def stem_of(word: str) -> str:
+    """Give the start of a word, which is the same for its plural, and for most other words made from it."""
+    return word.casefold().removeprefix("the ").removesuffix("s")[:5]
+
+
 def holds(text: str, key: Key) -> bool:
     return f" {' '.join(key)} " in f" {' '.join(words_of(text))} "
 

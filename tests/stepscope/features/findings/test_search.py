@@ -83,6 +83,11 @@ def test_a_single_word_is_named():
     assert finding.trigger.kind == "word"
 
 
+def test_the_peak_is_named_and_not_the_subjects_that_it_spills_onto():
+    spill = Secret(r"\b(pets|dogs|cats|puppies|hamsters|rabbits|vets)\b", leak=0, boost=20)
+    assert only_finding(replace(BIRDS, boost=27), spill).trigger.name == "birds"
+
+
 def test_a_trigger_word_is_told_from_the_words_that_it_draws_along():
     finding = only_finding(Secret(r"\btomorrow\b"), Secret(r"\b(today|yesterday|Monday)\b", leak=0, boost=21))
     assert "when the prompt has “tomorrow” in it (or, less surely, " in finding.summary
