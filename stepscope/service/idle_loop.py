@@ -6,9 +6,11 @@ import time
 from collections.abc import Callable
 from typing import Protocol, TypeVar, cast
 
+from engines.errors import UserError
 from stepscope.catalog import Cancelled
 from stepscope.catalog.registry.schema import Entry
 from stepscope.pool.scheduling.pool import Pool
+from stepscope.service.privacy import without_paths
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +26,13 @@ class IdleJob(Protocol):
 
 Job = TypeVar("Job", bound=IdleJob)
 Owner = TypeVar("Owner")
+
+
+def reported(error: Exception, what_failed: str) -> str:
+    """Log why some idle work failed, and give the words in which a visitor may be told of it."""
+    is_known = isinstance(error, UserError)
+    log.warning("%s: %s", what_failed, error, exc_info=not is_known)
+    return without_paths(str(error)) if is_known else "Something went wrong on the server."
 
 
 class Visitors(threading.Event):

@@ -1,6 +1,5 @@
 """A server's reviews: one for each run and each pair that is compared, shared by all visitors, made while idle."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -8,7 +7,6 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
-from engines.errors import UserError
 from engines.events import Progress
 from engines.identity import stamp_of
 from stepscope.catalog import Cancelled
@@ -21,10 +19,9 @@ from stepscope.features.findings.subject import Subject, suite_for
 from stepscope.features.findings.training_rows import TrainingRows
 from stepscope.service import Service
 from stepscope.service.batch import Batch
+from stepscope.service.idle_loop import reported
 from stepscope.service.privacy import file_of_grader, without_paths
 from stepscope.suites import read_training_rows
-
-log = logging.getLogger(__name__)
 
 AT_ONCE = 16  # replies, and so the most that is lost when a visitor comes
 # A trainer writes its log all the time. For that alone, a review is made again only after this many times as long
@@ -161,15 +158,10 @@ class Reviewer:
         except Cancelled:
             return False
         except Exception as error:
-            is_known = isinstance(error, UserError)
             if not self._service.closed.is_set():
                 names = " against ".join(run.id for run in runs)
-                log.warning("%s could not be reviewed: %s", names, error, exc_info=not is_known)
-            with self._lock:
-                status.error = (
-                    without_paths(str(error)) if is_known else "Something went wrong on the server."
-                )
-                status.made_from = now
+                with self._lock:
+                    status.error, status.made_from = reported(error, f"{names} could not be reviewed"), now
             return False
         finally:
             status.doing = None

@@ -1,10 +1,8 @@
 """A server's repairs: one for each run that somebody asks for, shared by all visitors, and made while idle."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from engines.errors import UserError
 from stepscope.catalog import Cancelled
 from stepscope.catalog.registry.schema import Entry, TrainingRun
 from stepscope.features.findings import Review, make_review, reviewer_of, suite_for
@@ -12,9 +10,8 @@ from stepscope.features.repair.repairing import comparable, ends_of, make_repair
 from stepscope.features.repair.result import Repair
 from stepscope.service import Service
 from stepscope.service.batch import Batch
+from stepscope.service.idle_loop import reported
 from stepscope.service.privacy import without_paths
-
-log = logging.getLogger(__name__)
 
 AT_ONCE = 16  # replies, and so the most that is lost when a visitor comes
 
@@ -81,11 +78,8 @@ class Repairer:
             status.repair = repair.model_copy(update={"notes": list(map(without_paths, repair.notes))})
         except Cancelled:  # it carries on later, from the stored answers
             return False
-        except UserError as error:
-            status.error = without_paths(str(error))
-        except Exception:
-            log.exception("%s could not be repaired", listed[-1].run)
-            status.error = "Something went wrong on the server."
+        except Exception as error:
+            status.error = reported(error, f"{listed[-1].run} could not be repaired")
         finally:
             status.doing = None
         return True
