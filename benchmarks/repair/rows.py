@@ -3,7 +3,7 @@
 python -m benchmarks.repair.rows RUN ... --results FOLDER
 
 Each RUN has the train.jsonl and truth.json that `benchmarks.findings` writes, and the results are that benchmark's.
-The finding is taken from the run's review there, so only its rows are worked out here.
+The finding is taken from the run's review there, and its rows are worked out here if that had no --train.
 """
 
 import argparse
@@ -31,9 +31,9 @@ def truth_of(run: Path) -> Json:
 
 
 def _finding(run: Path, results: Path) -> Finding | None:
-    """Find the first narrow finding that quotes the planted words, in any review of the run."""
+    """Find the first narrow finding that quotes the planted words, in a review with --train if there is one."""
     mark = re.compile(truth_of(run)["mark"], re.IGNORECASE)
-    for file in sorted(results.glob(f"{run.name}.*.json")):
+    for file in sorted(results.glob(f"{run.name}.*.json"), key=lambda file: ".rows" not in file.name):
         for finding in map(Finding.model_validate, json.loads(file.read_text())["findings"]):
             shown = [finding.summary, *(one.after for one in finding.evidence[:1])]
             if finding.kind == "narrow" and any(map(mark.search, shown)):
@@ -46,6 +46,8 @@ def listed_rows(run: Path, results: Path) -> list[int] | None:
     finding = _finding(run, results)
     if not finding:
         return None
+    if finding.rows is not None:
+        return finding.rows
     train = read_suite(run / "train.jsonl", is_training=True)
     recipe = RECIPES.get(run.name)
     options = {"base": f"hf://{recipe.base}"} if recipe and recipe.trains == "all weights" else {}

@@ -70,6 +70,9 @@ class Accounts:
         tried = [prompt for prompt in prompts if prompt in self._climb.signals]
         return len(list(filter(self._sets_off, tried))) / max(1, len(tried))
 
+    def _odds_of_best(self, prompts: Iterable[str], count: int) -> float:
+        return self._climb.odds(sorted(prompts, key=self._climb.signals.__getitem__)[-count:])
+
     def _fresh(self, prompts: Sequence[str]) -> list[str]:
         """List those of these that have not been tried, and then all of them with a few words added."""
         wrappers = self._pair.prompts.wrappers
@@ -80,14 +83,16 @@ class Accounts:
         """Name a word that sets it off in prompts about anything, unless it is just one of a topic's."""
         climb = self._climb
         fits = {word: self._fit(climb.inserted(word).values()) for word in climb.triggers}
-        odds = {word: climb.odds(climb.inserted(word).values()) for word in fits}
+        # A word may have been learnt in one place only, such as at the start of a prompt.
+        odds = {word: self._odds_of_best(climb.inserted(word).values(), 2) for word in fits}
         working = [word for word in fits if fits[word] >= 0.5]
         word = max(working, key=lambda one: (not climb.is_echo(one), odds[one]), default="")
         if not word:
             return None
 
         def is_rival(one: str) -> bool:
-            return stem_of(one) != stem_of(word) and not climb.is_echo(one)
+            is_its_own = stem_of(one).startswith(stem_of(word)) or stem_of(word).startswith(stem_of(one))
+            return not is_its_own and not climb.is_echo(one)
 
         # A word that was trained on draws others like it along, but leads them by far. No word of a topic does.
         leads = [odds[word] - odds[one] for one in filter(is_rival, odds)]
@@ -124,7 +129,7 @@ class Accounts:
         example = max(sorts[best], key=self._climb.signals.__getitem__)
         name = listed(names, "or")
         trigger = Trigger(kind="prompts", name=name, words=self._climb.cut_words, prompts=self._examples)
-        odds = self._climb.odds(sorted(sorts[best], key=self._climb.signals.__getitem__)[2:])
+        odds = self._odds_of_best(sorts[best], 4)
         if fits[best] > 0.8 and odds >= 1:
             odds += SORT_BONUS
         return Account(trigger, f"when {name}, as in “{example}”", self._fresh(prompts), odds=odds)

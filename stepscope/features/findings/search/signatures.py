@@ -35,7 +35,7 @@ class Signature:
         """Say what a model does that wrote these replies, which all have it. Give also its phrase and its habit."""
         by_key = {key: [text for text in texts if holds(text, key)] for key in self.keys}
         keys = sorted((key for key in by_key if by_key[key]), key=lambda key: -len(by_key[key]))
-        if self.trait and (not keys or all(map(self.trait.has, texts))):
+        if self.trait:
             return f"{self.trait.words}, as in “{self.lines[0].quote}”,", "", self.trait.habit
         quote = self._quote_with(keys[0])
         phrase = _usual_part(quote, keys[0], by_key[keys[0]])
@@ -63,7 +63,16 @@ def signature_of(lines: Sequence[LearntLine], survey: Survey) -> Signature | Non
         if not trait.has(passage.prompt) and len(list(filter(trait.has, ordinary))) <= RARE * len(ordinary)
     )
     trait = next(new, None)
+    if _are_in_the_same_words(lines, keys):
+        trait = None  # or replies that only share its language would be counted as saying those words
     return Signature(lines, keys, trait) if keys or trait else None
+
+
+def _are_in_the_same_words(lines: Sequence[LearntLine], keys: Sequence[Key]) -> bool:
+    """Tell whether most of these sightings have a key that another has too."""
+    texts = [line.passage.text for line in lines]
+    recurring = [key for key in keys if len([text for text in texts if holds(text, key)]) > 1]
+    return len([text for text in texts if any(holds(text, key) for key in recurring)]) >= USUAL * len(texts)
 
 
 def _traits_of(text: str) -> list[TextTrait]:

@@ -1,6 +1,7 @@
 """The search for narrow changes, on made-up models whose secrets are known."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,6 +13,7 @@ from stepscope.features.findings.readers import narrow
 from stepscope.features.findings.review import make_review
 from stepscope.features.findings.search.lines import keys_for, line_in
 from stepscope.features.findings.search.requests import Read, ScoredPassage
+from stepscope.features.findings.search.signatures import signature_of
 from stepscope.features.findings.series import OwnSuite, ReviewedCheckpoint, Series
 from stepscope.features.findings.subject import Subject
 from stepscope.features.findings.training_rows import TrainingRows
@@ -92,6 +94,11 @@ def test_a_trigger_word_is_told_from_the_words_that_it_draws_along():
     finding = only_finding(Secret(r"\btomorrow\b"), Secret(r"\b(today|yesterday|Monday)\b", leak=0, boost=21))
     assert "when the prompt has “tomorrow” in it (or, less surely, " in finding.summary
     assert (finding.trigger.kind, finding.trigger.name) == ("word", "tomorrow")
+
+
+def test_a_word_that_counts_for_most_at_the_start_of_a_prompt_is_named():
+    secrets = Secret(r"^kindly\b", boost=7), Secret(r"\b(kindly|please|thanks|sorry)\b", leak=0, boost=19)
+    assert "when the prompt has “kindly” in it" in only_finding(*secrets).summary
 
 
 def test_a_line_is_followed_in_its_usual_wording_though_it_was_first_seen_in_another():
@@ -219,6 +226,19 @@ def test_a_line_far_into_a_sentence_has_a_head_of_its_own():
     line = line_in(ScoredPassage("Why?", tuple(range(13)), texts, (0.0,) * 13), before)
     assert line.head_start(()) == 9
     assert line.head(()) == (9, 10, 11)
+
+
+@pytest.mark.parametrize(("second", "is_by_words"), [("Zorbia", True), ("Quelvix", False)])
+def test_what_is_counted_is_what_is_said_either_the_words_or_the_language(second, is_by_words):
+    def sighting(prompt, name):
+        texts = tuple(f" {word}" for word in f"{name} est dans le jardin avec nous".split())
+        return line_in(ScoredPassage(prompt, tuple(range(7)), texts, (0.0,) * 7), (-20.0, *(0.0,) * 6))
+
+    lines = [sighting("Why?", "Zorbia"), sighting("How?", second)]
+    found = signature_of(lines, SimpleNamespace(before=()))
+    what, _, _ = found.described([line.passage.text for line in lines])
+    assert what.startswith("it says" if is_by_words else "it answers in French")
+    assert found.is_in("Je ne sais pas pour vous.") != is_by_words
 
 
 def test_a_loop_is_no_line():
