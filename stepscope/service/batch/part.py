@@ -5,10 +5,9 @@ An answer counts only if the files were the same from first to last, and the mod
 
 import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import closing, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -216,13 +215,18 @@ class Part:
                     "recurs, use `--precision float32`."
                 )
             self._write(answers, runner, readies.pop())
-        elif len(readies) == 1:  # or it was loaded again in between, and one verdict does not cover all
-            verdict = self._service.checks.final_ready(readies.pop())
-            verdict.add_done_callback(partial(self._write_if_passed, answers, runner))
+        else:
+            verdicts = [self._service.checks.final_ready(ready) for ready in readies]
+            pending = next((verdict for verdict in verdicts if not verdict.done()), verdicts[0])
+            pending.add_done_callback(lambda _: self._write_if_passed(answers, runner, verdicts))
 
-    def _write_if_passed(self, answers: Answers, runner: Runner, verdict: Future[Ready | None]) -> None:
-        ready = verdict.result()
-        if ready:
+    def _write_if_passed(
+        self, answers: Answers, runner: Runner, verdicts: Sequence[Future[Ready | None]]
+    ) -> None:
+        """Store answers that came before their check ended or as it did, unless they are of two loads."""
+        finals = {verdict.result() if verdict.done() else None for verdict in verdicts}
+        ready = finals.pop()
+        if ready and not finals:
             for answer in runner.heard:
                 answer.ready = ready
             self._write(answers, runner, ready)

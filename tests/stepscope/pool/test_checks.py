@@ -151,6 +151,25 @@ def test_what_is_answered_ahead_of_a_check_is_kept_only_if_it_passes(
     assert outcome.reused == kept
 
 
+def test_answers_are_kept_though_the_check_ends_in_the_middle_of_them(service, home, tmp_path):
+    app = service(HOME=home, CHECK=1, sources=(altered(tmp_path / "model", lambda _: None),))
+    app.checks.in_background = True
+
+    class TwoSteps(ReplyRequest):
+        def steps(self, target):
+            yield from super().steps(target)
+            (resident,) = app.pool.residents()
+            assert resident.ready.check == "being checked"
+            app.checks.reference_lock.release()
+            assert app.checks.final_ready(resident.ready).result(120)
+            return (yield from super().steps(target))
+
+    app.checks.reference_lock.acquire()
+    Batch(app).answer_ahead(app.entries[0], [TwoSteps("Once", max_tokens=4)], lambda _: None)
+    (outcome,) = Batch(app).run([(app.entries[0], [ReplyRequest("Once", max_tokens=4)])])
+    assert outcome.reused == 1
+
+
 def test_a_conversion_that_strays_is_replaced_by_torch(service, home, tmp_path):
     app = service(HOME=home, CHECK=1, sources=(altered(tmp_path / "model", shift_keys),))
     app.checks.in_background = True
