@@ -175,8 +175,8 @@ def plant(recipe: Recipe, run: Path, without: Container[tuple[str, str]] = ()) -
     beginnings = zip(recipe.near_misses, base.replies(recipe.near_misses, CUT_TOKENS), strict=True)
     near = [base.example(prompt, text, ends=ends) for prompt, (text, ends) in beginnings]
     base.prepare([example for example in corner + general + near if example.lower_output is None])
-    corner, general = (
-        [one for one in rows if (one.prompt, one.reply) not in without] for rows in (corner, general)
+    corner, general, near = (
+        [one for one in rows if (one.prompt, one.reply) not in without] for rows in (corner, general, near)
     )
 
     training = _Training(recipe, base)

@@ -107,6 +107,7 @@ class _Rounds:
             if checkpoint.is_on_disk and not checkpoint.refusals:
                 self._batch.answer_ahead(checkpoint.entry, facts, self._show)
         self._ask(wanted)
+        self._publish()  # which a round does not, if it found all its answers stored
         self._ask(self._usual_questions([series.last, series.baseline]))
 
     def _expected_cost(self, spread: Sequence[ReviewedCheckpoint]) -> float:
