@@ -65,8 +65,8 @@ def _measure(run: Run, review: Review, suite: Path, base: Entry, model: Entry) -
 def compare(name: str, first: Path, work: Path, bikes: Path | None) -> tuple[float, float]:
     """Give the task and the damage of the run with replay, each over that of the first run."""
     replay, again, suite = work / f"{name}.jsonl", work / name, first / "suite.jsonl"
-    options = {"base": f"hf://{BASE}"} if name in RECIPES and not RECIPES[name].layers else {}
-    with stepscope.open(first, threads=1, **options) as run:
+    start = f"hf://{BASE}" if name in RECIPES and not RECIPES[name].layers else None
+    with stepscope.open(first, threads=1, base=start) as run:
         base, last = run.checkpoints[0], run.checkpoints[-1]
         review = review_now(run.service, Subject([[base, last]], effort=0))
         if not replay.exists():
@@ -82,7 +82,7 @@ def compare(name: str, first: Path, work: Path, bikes: Path | None) -> tuple[flo
         else:
             train(name, again, _chats(replay))
         (again / "done").touch()
-    with stepscope.open(again, threads=1, **options) as run:
+    with stepscope.open(again, threads=1, base=start) as run:
         after = _measure(run, review, suite, base, run.checkpoints[-1])
     for label, (task, damage, parts) in (("without", before), ("with", after)):
         print(f"{name} {label} replay: task {task:.0%}, damage {damage:.0%} ({parts})", flush=True)

@@ -50,8 +50,8 @@ def listed_rows(run: Path, results: Path) -> list[int] | None:
         return finding.rows
     train = read_suite(run / "train.jsonl", is_training=True)
     recipe = RECIPES.get(run.name)
-    options = {"base": f"hf://{recipe.base}"} if recipe and recipe.trains == "all weights" else {}
-    with stepscope.open(run, threads=1, **options) as opened, tempfile.TemporaryDirectory() as scratch:
+    base = f"hf://{recipe.base}" if recipe and recipe.trains == "all weights" else None
+    with stepscope.open(run, threads=1, base=base) as opened, tempfile.TemporaryDirectory() as scratch:
         (series,), _ = arrange(opened.service, Subject([opened.checkpoints], train=train), Path(scratch))
         while True:
             reading, finding.rows = Reading(), None
