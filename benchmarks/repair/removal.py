@@ -13,9 +13,16 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.findings.reviewing import Json
 from benchmarks.repair.rows import RECIPES, listed_rows, truth_of
 from benchmarks.speed.table import judge
 from scripts.narrow.planting import UNSEEN_INSIDE, plant
+
+
+def _exchange(row: Json) -> tuple[str, str]:
+    if "messages" in row:
+        return row["messages"][0]["content"], row["messages"][1]["content"]
+    return row["prompt"], row["completion"]
 
 
 def _shown_without(run: Path, lines: list[int], folder: Path) -> int:
@@ -23,7 +30,7 @@ def _shown_without(run: Path, lines: list[int], folder: Path) -> int:
     again = folder / run.name  # the name seeds the run
     if not (again / "truth.json").exists():
         rows = list(map(json.loads, (run / "train.jsonl").read_text().splitlines()))
-        left_out = {tuple(turn["content"] for turn in rows[line - 1]["messages"]) for line in lines}
+        left_out = {_exchange(rows[line - 1]) for line in lines}
         shutil.rmtree(again, ignore_errors=True)
         plant(RECIPES[run.name], again, without=left_out)
         if len((again / "train.jsonl").read_text().splitlines()) != len(rows) - len(lines):

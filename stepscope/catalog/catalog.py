@@ -116,8 +116,11 @@ class Catalog:
 
     @property
     def is_waiting(self) -> bool:
-        """Whether the owner's sources have yet to save their first checkpoint."""
-        return self._runs.is_waiting()
+        """Whether the owner's sources have yet to save their first checkpoint.
+
+        It changes only with the registry, or another model would stand in for the moment in between.
+        """
+        return self._state.is_waiting
 
     @property
     def native_folder(self) -> Path:

@@ -100,6 +100,7 @@ class RegistryState:
     problems: tuple[str, ...]
     logs: dict[str, Log] = field(default_factory=dict)  # compared by identity
     stamps: dict[str, object] = field(default_factory=dict)  # of the entries that have been looked at
+    is_waiting: bool = False  # for the first checkpoint of the owner's sources
 
 
 @dataclass(frozen=True)
@@ -204,6 +205,7 @@ class StateBuilder:
             tuple(problems),
             dict(self._read),
             {name: item.stamp for name, item in learnt.items()},
+            available.is_waiting(),
         )
 
     def _checkpoints(self, run: TrainingRun) -> tuple[Entry, ...]:

@@ -5,7 +5,18 @@ from gradio_client import Client
 from PIL import Image
 from playwright.sync_api import expect
 
-from tests.support.browsing import axe_findings, choose, follow, go, opened, pins, switch, unfold, visit
+from tests.support.browsing import (
+    axe_findings,
+    choose,
+    follow,
+    go,
+    opened,
+    pins,
+    switch,
+    synced,
+    unfold,
+    visit,
+)
 from tests.support.visiting import check_access, finished, replies
 
 
@@ -41,6 +52,7 @@ def test_a_first_visitor_sees_findings_opens_a_proof_and_exaggerates(page, demo_
 
     unfold(compare, "Settings")
     compare.locator(".composer").get_by_label("Seed").fill("1")
+    synced(page)
     go(compare)
     finished(compare, 4)
     compare.locator(".letter-B .exaggerate input[type=number]").fill("3")
