@@ -78,3 +78,13 @@ def test_a_long_runs_states_are_not_all_parsed(service, tmp_path, monkeypatch):
     last = json.loads((tmp_path / "out/checkpoint-300/trainer_state.json").read_text())["log_history"][-1]
     assert (entries[-1].step, entries[-1].loss) == (last["step"], last["loss"])
     assert not [file for file in parsed if file.is_relative_to(tmp_path)]
+
+
+def test_it_is_still_waiting_between_finding_the_first_checkpoint_and_listing_it(service, tmp_path):
+    (tmp_path / "out").mkdir()
+    app = service(sources=(str(tmp_path / "out"),), wait=True)
+    save(tmp_path / "out", 30)
+    until(lambda: app.catalog._runs.search_local() or app.catalog._runs.given())
+    assert app.catalog.is_waiting
+    with pytest.raises(UserError, match="No checkpoint has been saved yet"):
+        app.entry(None)
