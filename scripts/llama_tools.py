@@ -70,12 +70,7 @@ def converted(repo: str, kind: str = "q8_0", folder: Callable[[], Path] | None =
 
 
 def native_server() -> Path:
-    """Build llama-server for this machine once, which takes about ten minutes on two cores.
-
-    The variable LLAMA_SERVER names one to use in its place.
-    """
-    if "LLAMA_SERVER" in os.environ:
-        return Path(os.environ["LLAMA_SERVER"])
+    """Build llama-server for this machine once, which takes about ten minutes on two cores."""
     build = CACHE / "build"
     program = build / "bin" / "llama-server"
     with _lock("build"):

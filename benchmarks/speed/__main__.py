@@ -2,8 +2,7 @@
 
 python -m benchmarks.speed [--only decode ...] [--model gpt2] [--rounds 5]
 
-Run it on a quiet Linux machine. The first run builds llama-server, which needs cmake and a compiler, unless
-LLAMA_SERVER names one.
+Run it on a quiet Linux machine. The first run builds llama-server, which needs cmake and a compiler.
 """
 
 import argparse
