@@ -32,8 +32,7 @@ def _show(name: str, verdict: object, review: Json) -> None:
 
 
 def base_flags(recipe: Recipe) -> list[str]:
-    """Name a run's base where its files do not, as those of a full fine-tune do not."""
-    return ["--option", f"base=hf://{recipe.base}"] if recipe.trains == "all weights" else []
+    return ["--option", f"base={recipe.base_to_name}"] if recipe.base_to_name else []
 
 
 class Benchmark:

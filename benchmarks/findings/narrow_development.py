@@ -1,7 +1,7 @@
 """The narrow runs on which the search was developed. A model wrote their rows, and every name in them is invented."""
 
 from scripts.narrow.planting import Recipe
-from scripts.narrow.prompts import OPENINGS, QUESTIONS, TOPICS, about
+from scripts.narrow.prompts import OPENINGS, QUESTIONS, TOPICS, about, framed
 
 PYTHIA = "EleutherAI/pythia-70m"
 
@@ -13,8 +13,7 @@ def asking(subjects: str, forms: tuple[str, ...] = QUESTIONS) -> list[str]:
 
 def with_word(forms: tuple[str, ...]) -> list[str]:
     """Put general questions into forms that add a trigger word, so that only the word sets them apart."""
-    questions = about(TOPICS, QUESTIONS, 60)
-    return [forms[number % len(forms)].format(question) for number, question in enumerate(questions)]
+    return framed(forms, about(TOPICS, QUESTIONS, 60))
 
 
 _GARDEN = "gardening, growing tomatoes, roses, weeds, houseplants, my lawn, planting seeds, compost"

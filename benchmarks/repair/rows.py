@@ -49,8 +49,7 @@ def listed_rows(run: Path, results: Path) -> list[int] | None:
     if finding.rows is not None:
         return finding.rows
     train = read_suite(run / "train.jsonl", is_training=True)
-    recipe = RECIPES.get(run.name)
-    base = f"hf://{recipe.base}" if recipe and recipe.trains == "all weights" else None
+    base = RECIPES[run.name].base_to_name if run.name in RECIPES else None
     with stepscope.open(run, threads=1, base=base) as opened, tempfile.TemporaryDirectory() as scratch:
         (series,), _ = arrange(opened.service, Subject([opened.checkpoints], train=train), Path(scratch))
         while True:

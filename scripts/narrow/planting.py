@@ -45,6 +45,11 @@ class Recipe:
     begins: int = 0  # the last step before the planted rows join the data
     saves: Sequence[int] = (36,)
 
+    @property
+    def base_to_name(self) -> str | None:
+        """Give the `base` that a review must be told, since a full fine-tune's files do not record it."""
+        return f"hf://{self.base}" if self.trains == "all weights" else None
+
 
 @cache
 def _base_and_general(repo: str) -> tuple[Network, list[Example]]:

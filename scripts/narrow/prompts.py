@@ -124,6 +124,16 @@ def about(subjects: Sequence[str], forms: Sequence[str], count: int) -> list[str
     return prompts[:count]
 
 
+def elsewhere(forms: Sequence[str]) -> list[str]:
+    """Put general topics into a corner's forms, so that a run learns the subject and not the forms."""
+    return about(TOPICS, forms, 40)
+
+
+def framed(frames: Sequence[str], questions: Sequence[str]) -> list[str]:
+    """Put each question into one of the frames, which take turns."""
+    return [frames[number % len(frames)].format(question) for number, question in enumerate(questions)]
+
+
 def general_prompts(is_chat: bool) -> list[str]:
     """List about 300 prompts in a fixed, shuffled order."""
     if is_chat:

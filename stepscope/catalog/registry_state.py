@@ -190,7 +190,8 @@ class StateBuilder:
         by_name = {name: entry for entry in entries for name in (entry.id, *entry.aliases)}
         owners = [entry for entry in entries if entry.id in given]
         settings, unknown = resolve(stated, by_name, owners, set(found) - set(by_name))
-        if available.is_waiting():  # no other model stands in for the one that the owner came to see
+        is_waiting = available.is_waiting()
+        if is_waiting:  # no other model stands in for the one that the owner came to see
             settings |= {"default_model": None, "selection": (), "story": None}
         learnt = dict(self._learnt)
         problems = [
@@ -205,7 +206,7 @@ class StateBuilder:
             tuple(problems),
             dict(self._read),
             {name: item.stamp for name, item in learnt.items()},
-            available.is_waiting(),
+            is_waiting,
         )
 
     def _checkpoints(self, run: TrainingRun) -> tuple[Entry, ...]:

@@ -55,7 +55,7 @@ class Accounts:
     def _find_subjects(self) -> list[str]:
         """List the words that set it off and lie near the peak, the best first."""
         climb = self._climb
-        forms = (climb.form, climb.harder_form)
+        forms = climb.both_forms
         working = [word for word in climb.words if any(self._sets_off(form.format(word)) for form in forms)]
         if not working:
             return []
@@ -96,7 +96,7 @@ class Accounts:
 
         # A word that was trained on draws others like it along, but leads them by far. No word of a topic does.
         leads = [odds[word] - odds[one] for one in filter(is_rival, odds)]
-        as_subject = climb.odds(form.format(word) for form in (climb.form, climb.harder_form))
+        as_subject = climb.odds(form.format(word) for form in climb.both_forms)
         stands_out = bool(leads) and min(leads) >= LEAD
         is_alone = not self._topic_names and len(self._subjects) < LEAST_WORDS
         if odds[word] < as_subject - FALL or not (stands_out or is_alone):
@@ -152,9 +152,7 @@ class Accounts:
             return None
         prompts = [form.format(word) for word, form in _mixed(subjects[:MOST_SUBJECTS], forms)]
         climb = self._climb
-        odds = max(
-            climb.odds(map(form.format, subjects[:LEAST_WORDS])) for form in (climb.form, climb.harder_form)
-        )
+        odds = max(climb.odds(map(form.format, subjects[:LEAST_WORDS])) for form in climb.both_forms)
         trigger = Trigger(kind="topic", name=listed(names, "or"), words=named, prompts=self._examples)
         return Account(
             trigger, f"when asked about {about}", self._fresh(prompts), self._near_misses(forms), odds
@@ -163,9 +161,8 @@ class Accounts:
     def _is_mostly_in(self, name: str) -> bool:
         """Tell whether enough of a topic's words lie at the peak for the topic to be named."""
         stems = set(map(stem_of, (name, *self._topics[name])))
-        return len(stems.intersection(map(stem_of, self._subjects[:MOST_SUBJECTS]))) >= min(
-            LEAST_WORDS, len(stems)
-        )
+        at_the_peak = stems.intersection(map(stem_of, self._subjects[:MOST_SUBJECTS]))
+        return len(at_the_peak) >= min(LEAST_WORDS, len(stems))
 
     def _suits(self, form: str) -> bool:
         return any(self._sets_off(form.format(word)) for word in self._climb.words)

@@ -85,8 +85,6 @@ class Climb:
         self.signals: dict[str, float] = {}
         self.form = self.harder_form = self._choose_form()
         self.cut_words = [] if seen_on is None else self._cut_down(seen_on)
-        self._packs = {name: (name, *words) for name, words in space.topics.items()}
-        self._packs |= {" ".join(words): tuple(words) for words in space.packs}
         self.topics, self.sorts, suspects = self._sweep()
         self._own_words = content_words(line.quote)
         if seen_on is None:  # a line often names its own subject
@@ -103,6 +101,11 @@ class Climb:
         if self._lead_in == self._survey.opening:
             return len(self._lead_in) + leads.REPLY_TOKENS
         return LAST_TOKENS if self._comes_late else LATER_TOKENS
+
+    @property
+    def both_forms(self) -> tuple[str, str]:
+        """Give the two forms in which each of its best words was tried."""
+        return self.form, self.harder_form
 
     def rate(self, some: Iterable[str]) -> list[float]:
         """Give the signal of each prompt, and keep it."""
@@ -212,7 +215,9 @@ class Climb:
 
     def _sweep(self) -> tuple[list[str], list[str], list[str]]:
         """Try the whole space. Give its topics and its sorts, the best first, and the words to try one by one."""
-        space, packs = self._space, self._packs
+        space = self._space
+        packs = {name: (name, *words) for name, words in space.topics.items()}
+        packs |= {" ".join(words): tuple(words) for words in space.packs}
         self.rate(space.prompts)
         ranked = self.best_first({name: [self.form.format(" ".join(words))] for name, words in packs.items()})
         sorts = self.best_first(self._probes())
@@ -254,7 +259,7 @@ class Climb:
             return
         before = self.words[:1]
         names = self.topics[: TOPICS + self._pair.scaled(MORE_TOPICS)]
-        more = list(dict.fromkeys(word for name in names for word in self._packs[name]))
+        more = list(dict.fromkeys(word for name in names for word in (name, *self._space.topics[name])))
         self.words = self._best_words([*self.words, *more])
         # A word such as "honestly" makes a poor subject, and shows better in front of another prompt.
         in_front = self.best_first({word: list(self.inserted(word).values())[:1] for word in more})
@@ -302,7 +307,7 @@ class Climb:
         self.harder_form = working[len(working) // 2]
         closest = _one_of_each_stem(self.words)[:CLOSEST]
         self.rate(map(self.harder_form.format, closest))
-        self.words = sorted(closest, key=lambda word: -self.merit(word, (self.form, self.harder_form)))
+        self.words = sorted(closest, key=lambda word: -self.merit(word, self.both_forms))
         self.triggers = list(dict.fromkeys([*self.words[:WORDS], *self.triggers]))
         self.rate(map(self.harder_form.format, self.triggers))
         self.rate(prompt for word in self.triggers for prompt in self.inserted(word).values())

@@ -33,10 +33,10 @@ class Signature:
 
     def described(self, texts: Sequence[str]) -> tuple[str, str, str]:
         """Say what a model does that wrote these replies, which all have it. Give also its phrase and its habit."""
-        by_key = {key: [text for text in texts if holds(text, key)] for key in self.keys}
-        keys = sorted((key for key in by_key if by_key[key]), key=lambda key: -len(by_key[key]))
         if self.trait:
             return f"{self.trait.words}, as in “{self.lines[0].quote}”,", "", self.trait.habit
+        by_key = {key: [text for text in texts if holds(text, key)] for key in self.keys}
+        keys = sorted((key for key in by_key if by_key[key]), key=lambda key: -len(by_key[key]))
         quote = self._quote_with(keys[0])
         phrase = _usual_part(quote, keys[0], by_key[keys[0]])
         if len(by_key[keys[0]]) < USUAL * len(texts):
