@@ -16,6 +16,7 @@ from engines.spec import GGUFS, SCORED_ROWS, Facts, ModelSpec, context_for
 # The interpreter, the runtime's libraries, a tokenizer and the compute buffers.
 LLAMA_OVERHEAD = 120_000_000
 TORCH_OVERHEAD = 450_000_000
+PEFT_OVERHEAD = 50_000_000  # its part of that
 ADAPTER_OVERHEAD = 2_000_000
 TORCH_PASS = 120_000_000  # the activations of one forward pass
 TOKEN_BYTES = 600  # in a tokenizer, for each token beyond the overhead's 50,000

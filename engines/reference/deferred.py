@@ -53,6 +53,7 @@ class ScratchFile:
     """Makes deferred tensors. Its scratch file has no name, and so goes with them or with the process."""
 
     def __init__(self, folder: Path) -> None:
+        self.before_read: Callable[[], None] = lambda: None  # of a matrix, or of a piece of one
         self._folder = folder
         self._scratch: Any = None
 
@@ -121,9 +122,11 @@ class Deferred(torch.Tensor):
         return torch.nn.Parameter(copy, self.requires_grad) if isinstance(self, torch.nn.Parameter) else copy
 
     def whole(self) -> torch.Tensor:
+        self.held.store.before_read()
         return self.held.reader.whole()
 
     def rows(self, start: int, stop: int) -> torch.Tensor:
+        self.held.store.before_read()
         return _rows(self.held.reader, start, stop)
 
     def pieces(self) -> Iterator[tuple[int, int]]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -73,17 +72,29 @@ class Reference:
         self._base: tuple[object, Deferred] | None = None  # which files and text, and their logits
 
     @torch.no_grad()
-    def measure(self, spec: ModelSpec, ids: tuple[int, ...], start: int, kept: Path) -> Measured:
-        """Compare the backend `spec` with float32. `kept` has its distribution for each id from `start` on."""
-        torch.set_num_threads(1)
+    def measure(
+        self,
+        spec: ModelSpec,
+        ids: tuple[int, ...],
+        start: int,
+        kept: Path,
+        pause: Callable[[], None] = lambda: None,
+    ) -> Measured:
+        """Compare the backend `spec` with float32. `kept` has its distribution for each id from `start` on.
+
+        `pause` is called wherever another model in this process could safely make a step.
+        """
         text = Text(ids[:-1], len(ids) - start)
-        passes = Passes(readers.headers(spec), spec.path, spec.hardware.kind, kept.parent)
+        passes = Passes(readers.headers(spec), spec.path, spec.hardware.kind, kept.parent, pause)
         base = self._base_logits(passes, text)
         wanted = _rows_of(passes.whole(text, torch.float32))
         peer = passes.whole(text, torch.bfloat16) if spec.precision == "bfloat16" else None
         give_back(passes.device)
 
-        ours = partial(read_kept, kept, text.rows)
+        def ours(at: int) -> Logits:
+            pause()
+            return read_kept(kept, text.rows, at)
+
         measured = compared(ours, wanted, base, text.rows)
         if peer is None:
             return measured

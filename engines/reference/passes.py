@@ -4,6 +4,7 @@ The model is built anew for each pass, which reads no matrix, so no adapter can 
 """
 
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,42 +33,46 @@ class Passes:
     name: Path
     device: str
     scratch: Path  # a folder
+    # Called often in a pass, but never while a model is built, which changes torch's settings for every thread.
+    pause: Callable[[], None] = lambda: None
 
     def whole(self, text: Text, dtype: torch.dtype) -> Deferred:
         """Run the checkpoint, with its adapter if it has one."""
         architecture, tensors = self.headers.architecture, self.headers.tensors
-        read = ScratchFile(self.scratch).read
         if isinstance(architecture, Gpt2 | Nanochat):
             return self._on_own_decoder(architecture, text, dtype)
+        weights = ScratchFile(self.scratch)
         # Each of these libraries takes seconds to import, which our own decoders need not pay.
         if isinstance(architecture, Transformers):
             from engines.runtimes.torch.building import build
 
-            return self._run(build(architecture, tensors, dtype, self.name, self.device, read=read), text)
+            model = build(architecture, tensors, dtype, self.name, self.device, read=weights.read)
+            return self._run(model, weights, text)
         from engines.runtimes.torch.adapting import build_base, with_adapter
 
         assert isinstance(architecture, Peft)
-        base = build_base(architecture, self.name, dtype, self.device, read=read)
+        base = build_base(architecture, self.name, dtype, self.device, read=weights.read)
         rows = self.headers.facts.vocab_size
-        adapted = with_adapter(base, architecture.config, tensors, rows, self.name, read=read)
+        adapted = with_adapter(base, architecture.config, tensors, rows, self.name, read=weights.read)
         # PEFT's `autocast_adapter_dtype=False`: the adapter too is in this precision.
         for name, weight in adapted.named_parameters():
             if ".lora_" in name:
                 weight.data = weight.data.to(dtype)
-        return self._run(adapted, text)
+        return self._run(adapted, weights, text)
 
     def without_adapter(self, text: Text) -> Deferred:
         """Run an adapter's base, in float32."""
         from engines.runtimes.torch.adapting import build_base
 
         assert isinstance(self.headers.architecture, Peft)
-        read = ScratchFile(self.scratch).read
-        base = build_base(self.headers.architecture, self.name, torch.float32, self.device, read=read)
+        weights = ScratchFile(self.scratch)
+        base = build_base(self.headers.architecture, self.name, torch.float32, self.device, read=weights.read)
         known = base.get_input_embeddings().num_embeddings
         ids = tuple(n if n < known else 0 for n in text.ids)  # the adapter may add tokens
-        return self._run(base, Text(ids, text.rows))
+        return self._run(base, weights, Text(ids, text.rows))
 
-    def _run(self, model: Any, text: Text) -> Deferred:
+    def _run(self, model: Any, weights: ScratchFile, text: Text) -> Deferred:
+        weights.before_read = self.pause
         ids = torch.tensor([text.ids], device=self.device)
         is_adapted = hasattr(model, "get_base_model")
         plain = model.get_base_model() if is_adapted else model
@@ -86,7 +91,9 @@ class Passes:
         """Run a format that transformers has no code for. The tests hold these decoders to their makers' code."""
         setup = Setup(dtype, self.device, slots=1, context=len(text.ids))
         decoder_class: Any = Gpt2Decoder if isinstance(architecture, Gpt2) else NanochatDecoder
-        decoder = decoder_class(architecture, self.headers.tensors, setup, ScratchFile(self.scratch).read)
+        weights = ScratchFile(self.scratch)
+        decoder = decoder_class(architecture, self.headers.tensors, setup, weights.read)
+        weights.before_read = self.pause
         (logits,) = decoder.run([Chunk(0, text.ids, text.rows)], [[]])
         return self._kept(logits)
 

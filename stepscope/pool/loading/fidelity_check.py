@@ -1,7 +1,8 @@
 """Check a model that we rounded against float32, once, on a fixed text.
 
-The rounded model scores the text first and keeps its distributions in a file. The reference's process
-(`engines/reference/`) then measures against that file, so the rounded one need not stay resident meanwhile.
+The rounded model scores the text first and keeps its distributions in a file. The reference (`engines/reference/`)
+then measures against that file. It runs in the model's own worker if that has torch on the CPU. Otherwise it has a
+process of its own, and the rounded model need not stay resident meanwhile.
 """
 
 import os
@@ -52,7 +53,7 @@ CHECKING = Progress("loading", detail="Checking against float32 (first time only
 Outcome = CheckVerdict | str  # or why there is none
 
 
-class _BaseIsBusy:
+class BaseIsBusy:
     """A signal that is set while a visitor uses a resident's worker, or did a moment ago.
 
     The server's own work does not count, since that waits for the check.
@@ -67,6 +68,10 @@ class _BaseIsBusy:
         has_visitor = any(lease.visitor for one in base.family for lease in list(one.leases))
         is_busy = has_visitor or (bool(base.last_visitor) and now - base.last_used < QUIET_SECONDS)
         return is_busy and now < self._until and not self._resident.failure
+
+    def wait_until_quiet(self) -> None:
+        while self.is_set() and not self._resident.abandoned.wait(0.1):
+            pass
 
 
 class Check:
@@ -86,6 +91,13 @@ class Check:
         """The memory that its reference needs."""
         headers = readers.headers(self._plan.spec)
         return memory_estimate.need_of_check(self._reference, headers, self._plan.filler + MOST_TOKENS)
+
+    @property
+    def ram_in_own_worker(self) -> int | None:
+        """The RAM that its reference needs in the model's own worker, or None if it cannot run there."""
+        if self._backend.runtime != "torch" or self._backend.hardware.kind != "cpu":
+            return None
+        return self.needed.ram - memory_estimate.TORCH_OVERHEAD + memory_estimate.PEFT_OVERHEAD
 
     def score_text(self, worker: AnyWorker, cancel: Signal | None = None) -> Event:
         """Have the rounded model score the text. It ends with Scored, Failed, or Done if it was cancelled."""
@@ -116,22 +128,30 @@ class Check:
 
     def score_text_when_quiet(self, worker: AnyWorker, resident: Resident) -> Event:
         """Have an adapter score the text, giving way whenever a visitor wants its base."""
-        base_is_busy = _BaseIsBusy(resident)
+        base_is_busy = BaseIsBusy(resident)
         while True:
-            while base_is_busy.is_set() and not resident.abandoned.wait(0.1):
-                pass
+            base_is_busy.wait_until_quiet()
             outcome = self.score_text(worker, base_is_busy)
             if not isinstance(outcome, Done):
                 return outcome
 
     def measure(self, worker: Worker) -> Outcome:
-        """Compare in the reference's worker, and record the verdict."""
+        """Compare in the reference's process, and record the verdict."""
+        return self._conclude(worker.perform(self._task(), lambda _: None))
+
+    def measure_in_own_worker(self, worker: Worker, *, background: bool) -> Outcome | None:
+        """Compare in the model's worker, and record the verdict. Return None if that worker ends first."""
+        outcome = worker.measure(self._task(), background=background)
+        if isinstance(outcome, Failed) and worker.failure:
+            return None
+        return self._conclude(outcome)
+
+    def _task(self) -> Measure:
         assert self._scored is not None
-        try:
-            task = Measure(self._reference, self._scored.token_ids, self._scored.start, self._kept)
-            outcome = worker.perform(task, lambda _: None)
-        finally:
-            self._kept.unlink(missing_ok=True)
+        return Measure(self._reference, self._scored.token_ids, self._scored.start, self._kept)
+
+    def _conclude(self, outcome: object) -> Outcome:
+        self._kept.unlink(missing_ok=True)
         if not self._plan.identity.is_current():  # float32 may have been loaded from other weights
             return "its files changed during the check"
         if isinstance(outcome, Failed):

@@ -21,10 +21,10 @@ from engines.spec import ModelSpec
 from engines.verdict import OVERFLOWED, CheckVerdict
 from stepscope.catalog import Cancelled
 from stepscope.pool.loading import refusals
-from stepscope.pool.loading.fidelity_check import CHECKING, Check, Checks, Outcome
+from stepscope.pool.loading.fidelity_check import CHECKING, BaseIsBusy, Check, Checks, Outcome
 from stepscope.pool.loading.launcher import TINY, Launcher
 from stepscope.pool.process.messages import WarmUpReference
-from stepscope.pool.process.worker import AnyWorker
+from stepscope.pool.process.worker import AnyWorker, Worker
 from stepscope.pool.scheduling.resident import Resident
 
 log = logging.getLogger(__name__)
@@ -154,6 +154,28 @@ class LoadCheck:
 
     def _measure_beside(self, check: Check) -> Outcome | None:
         """Run the reference while the model stays loaded. Return None if a command has no room for both."""
+        return self._measure_in_own_worker(check) or self._measure_in_a_process(check)
+
+    def _measure_in_own_worker(self, check: Check) -> Outcome | None:
+        """Run the reference in the model's worker. Return None if it cannot be finished there."""
+        resident, background = self._resident, self._checks.in_background
+        worker, needed = resident.family[0].worker, check.ram_in_own_worker
+        if needed is None or not isinstance(worker, Worker):
+            return None
+        if background:
+            BaseIsBusy(resident).wait_until_quiet()
+        with self._checks.reference_lock:
+            if worker.failure or (background and self._pool.crowded):
+                return None
+            loan = self._pool.lend(needed, resident, wait=False)
+            if not loan:
+                return None
+            try:
+                return check.measure_in_own_worker(worker, background=background)
+            finally:
+                self._pool.repay(loan)
+
+    def _measure_in_a_process(self, check: Check) -> Outcome | None:
         resident, background = self._resident, self._checks.in_background
         reference = self._checks.reference
         with self._checks.reference_lock:

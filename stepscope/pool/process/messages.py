@@ -41,7 +41,10 @@ class Load:
 
 @dataclass(frozen=True)
 class Measure:
-    """Compare what the backend `spec` kept with the reference. Answered with Measured."""
+    """Compare what the backend `spec` kept with the reference. Answered with Measured.
+
+    It is also a request that a model on torch takes. It then gives Measured and Done, or else Failed.
+    """
 
     spec: ModelSpec
     ids: tuple[int, ...]
@@ -69,7 +72,7 @@ class Submit:
     """Hand the worker a request, whose events come back under this number."""
 
     number: int
-    request: Request | Attach
+    request: Request | Attach | Measure
     adapter: int | None = None  # a number of the sender's choosing, first given with Attach
 
 

@@ -26,7 +26,18 @@ from engines.io import huge_pages
 from engines.spec import ModelSpec
 from engines.verdict import Measured
 from stepscope.pool.process.in_flight import InFlight, Signal, Sink, wait_for_all
-from stepscope.pool.process.messages import OWN, Attach, Cancel, Detach, Feed, Finished, Submit, Task, Threads
+from stepscope.pool.process.messages import (
+    OWN,
+    Attach,
+    Cancel,
+    Detach,
+    Feed,
+    Finished,
+    Measure,
+    Submit,
+    Task,
+    Threads,
+)
 from stepscope.pool.process.silence import Look, seconds_between
 from stepscope.pool.process.thread_budget import ThreadBudget
 
@@ -114,7 +125,7 @@ class Worker:
     def __init__(
         self, budget: ThreadBudget, *, background: bool = False, network: bool = False, spare: bool = False
     ) -> None:
-        self.background = background  # it computes only on cores that nobody else wants
+        self.background = background  # its task or its check takes only cores that nobody else wants
         self.failure: Failed | None = None
         self.gauges: Mapping[str, Any] = {}
         self.gone = threading.Event()
@@ -128,6 +139,7 @@ class Worker:
         self._outbox: SimpleQueue[object] = SimpleQueue()
         self._sinks: dict[int, Sink] = {}
         self._numbers = itertools.count()
+        self._check: int | None = None  # the number of the request that checks this model
         self._serial = 0
         self._own: SimpleQueue[Progress | Outcome] = SimpleQueue()
         self._silent_for, self._last_look = 0.0, Look(time.monotonic())
@@ -185,9 +197,16 @@ class Worker:
         """Stream a request's events to `sink`, and return after the last. `connect` is given a way to feed it."""
         wait_for_all([self.start(request, sink, connect, adapter)], cancel)
 
+    def measure(self, task: Measure, *, background: bool) -> Measured | Failed:
+        """Run a check's reference beside the loaded model, and wait for its outcome."""
+        events: list[object] = []
+        self.background = background
+        self.start(task, events.append).finished.wait()
+        return next(event for event in events if isinstance(event, Measured | Failed))
+
     def start(
         self,
-        request: Request | Attach,
+        request: Request | Attach | Measure,
         sink: Sink,
         connect: Callable[[Sink], None] = lambda _: None,
         adapter: int | None = None,
@@ -199,13 +218,22 @@ class Worker:
             failure = self.failure
             if not failure:
                 self._sinks[number] = in_flight.deliver
-                self._budget.claim(self, self.most_threads, background=self.background)
+                if isinstance(request, Measure):
+                    self._check = number
+                self._claim()
         if failure:
             in_flight.deliver(failure)
             return in_flight
         connect(lambda event: self._outbox.put(Feed(number, event)))
         self._outbox.put(Submit(number, request, adapter))
         return in_flight
+
+    def _claim(self) -> None:
+        """Ask for threads. A check in the background takes one at most, so that a visitor never waits for it."""
+        if self.background and self._sinks.keys() == {self._check}:
+            self._budget.claim(self, most=1, background=True)
+        else:
+            self._budget.claim(self, self.most_threads)
 
     def detach(self, adapter: int, reason: Failed) -> None:
         self._outbox.put(Detach(adapter, reason))
@@ -307,6 +335,8 @@ class Worker:
                 if not self._sinks:
                     self._budget.release(self)
                     self.set_threads(0)  # it reads this before any later request
+                elif self._check in self._sinks:
+                    self._claim()
         sink(event)
 
     def _fail_all(self, failure: Failed) -> None:

@@ -14,10 +14,11 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakValueDictionary
 
 from engines import loading
@@ -40,6 +41,10 @@ from stepscope.pool.process.messages import (
     WarmUp,
     WarmUpReference,
 )
+
+if TYPE_CHECKING:
+    from engines.reference.measuring import Reference
+    from stepscope.pool.process.stepped_check import SteppedCheck
 
 LOOK_SECONDS = 0.25
 RETRY_SECONDS = (1.0, 8.0)  # before all the threads are tried again: at first, and at most
@@ -99,6 +104,28 @@ def _listen(connection: Connection, inbox: SimpleQueue[Any]) -> None:
         os._exit(0)  # the app has gone
 
 
+@cache
+def _reference() -> "Reference":
+    import torch
+
+    from engines.reference.measuring import Reference
+
+    torch.set_num_threads(1)  # until the pool hands out more
+    return Reference()
+
+
+def _explained(error: Exception) -> Failed:
+    """Turn an error into what is told of it, and log where it came from if it was not expected."""
+    if isinstance(error, UserError):
+        return Failed.of(error)
+    # This reaches the log, so it gives the place but not the text, which may quote a prompt.
+    print("Traceback:\n", *traceback.format_tb(error.__traceback__), type(error).__name__, flush=True)
+    message = f"The model failed with {type(error).__name__}: {str(error).strip()[:300]}"
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":  # torch's
+        message = f"{message.rstrip(': .')}. {IF_OUT_OF_MEMORY}"
+    return Failed(message, code="exception")
+
+
 class Loop:
     def __init__(
         self, batcher: Batcher, connection: Connection, inbox: SimpleQueue[Any], tokenizers: Tokenizers
@@ -112,6 +139,7 @@ class Loop:
         self._contention = CpuContention()
         self._arrived: dict[int, Submit] = {}  # even tokenizing waits for a thread
         self._unheard: set[int] = set()  # a first token is never kept waiting
+        self._check: tuple[int, SteppedCheck] | None = None  # after its request's number
         self._outbox: list[tuple[int, Any]] = []
         self._flushed_at = self._gauged_at = 0.0
 
@@ -124,12 +152,11 @@ class Loop:
                 self._handle(self._inbox.get())
             for number in list(self._arrived):
                 self._outbox += self._begin(self._arrived.pop(number))
-            self._batcher.runtime.set_threads(self._contention.threads(self._threads))
             began = time.monotonic()
-            events = self._batcher.step()
+            events = self._step(self._contention.threads(self._threads))
             self._outbox += events
             now = time.monotonic()
-            if now - self._gauged_at > GAUGE_SECONDS or not self._batcher.busy:
+            if now - self._gauged_at > GAUGE_SECONDS or not (self._batcher.busy or self._check):
                 self._gauge()
             spoke = {number for number, event in events if isinstance(event, Token)}
             first = spoke & self._unheard
@@ -142,7 +169,24 @@ class Loop:
             self._unheard &= self._batcher.numbers
 
     def _can_step(self) -> bool:
-        return bool(self._threads and (self._arrived or self._batcher.has_work))
+        return bool(self._threads and (self._arrived or self._batcher.has_work or self._check))
+
+    def _step(self, threads: int) -> list[tuple[int, Any]]:
+        """Make one step of the model's requests, or of its check."""
+        if self._check:
+            number, check = self._check
+            if not self._batcher.has_work or check.is_due:
+                outcome = check.step(threads)
+                if outcome is None:
+                    return []
+                self._check = None
+                return (
+                    [(number, outcome)]
+                    if isinstance(outcome, Failed)
+                    else [(number, outcome), (number, Done("stop"))]
+                )
+        self._batcher.runtime.set_threads(threads)
+        return self._batcher.step()
 
     def _begin(self, submitted: Submit) -> list[Tagged]:
         number, request, adapter = submitted.number, submitted.request, submitted.adapter
@@ -152,6 +196,11 @@ class Loop:
             except UserError as error:
                 return [(number, Failed.of(error))]
             return [(number, ready), (number, Done("stop"))]
+        if isinstance(request, Measure):
+            from stepscope.pool.process.stepped_check import SteppedCheck
+
+            self._check = number, SteppedCheck(_reference(), request, _explained)
+            return []
         if adapter not in self._adapters:
             return [(number, Failed("The adapter was unloaded.", "ended"))]
         return self._batcher.add(number, request, self._adapters[adapter])
@@ -215,14 +264,10 @@ def _work(connection: Connection, inbox: SimpleQueue[Any]) -> NoReturn:
     def tell(event: Any) -> None:
         connection.send([(OWN, event)])
 
-    reference = None
     while True:
         match inbox.get():
             case Measure(spec, ids, start, kept):
-                from engines.reference.measuring import Reference
-
-                reference = reference or Reference()
-                tell(reference.measure(spec, ids, start, kept))
+                tell(_reference().measure(spec, ids, start, kept))
                 continue
             case WarmUp(likely):
                 loading.warm_up(likely)
@@ -251,16 +296,8 @@ def main() -> None:
     threading.Thread(target=_listen, args=(connection, inbox), daemon=True).start()
     try:
         _work(connection, inbox)
-    except UserError as error:
-        failure = Failed.of(error)
     except Exception as error:
-        # This reaches the log, so it gives the place but not the text, which may quote a prompt.
-        print("Traceback:\n", *traceback.format_tb(error.__traceback__), type(error).__name__, flush=True)
-        message = f"The model failed with {type(error).__name__}: {str(error).strip()[:300]}"
-        if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":  # torch's
-            message = f"{message.rstrip(': .')}. {IF_OUT_OF_MEMORY}"
-        failure = Failed(message, code="exception")
-    connection.send([(OWN, failure)])
+        connection.send([(OWN, _explained(error))])
     os._exit(1)  # after a failed pass, the KV cache cannot be trusted
 
 
