@@ -86,7 +86,8 @@ def _estimates(run: Path, precision: Any, checkpoints: int, cache: Path) -> tupl
     plans = [PrecisionPlan(spec, cache) for spec in (base, adapter)]
     backends = [plan.choose()[0] for plan in plans]
     whole, each = (memory_estimate.estimate(backend, readers.inspect(backend)) for backend in backends)
-    return whole + checkpoints * each, Check(plans[1], backends[1]).needed.ram
+    check = Check(plans[1], backends[1])
+    return whole + checkpoints * each, check.ram_in_own_worker or check.needed.ram
 
 
 def measure(shape: str, folder: Path, checkpoints: int, checks: int, precision: str | None) -> None:
@@ -127,6 +128,13 @@ def measure(shape: str, folder: Path, checkpoints: int, checks: int, precision: 
     if allowance is not None:
         judge("peak in GB", [watch.physical / 1e9], most=round((TIMES * weights + allowance) / 1e9, 2))
     peaks = sorted(watch.workers.values(), reverse=True)
+    if "torch" in ways:  # the check ran in the model's own worker
+        judge(
+            f"the model's worker, {peaks[0] / 1e6:.0f} MB, against its estimate",
+            [peaks[0] / sum(estimates)],
+            most=1,
+        )
+        return
     for name, peak, estimate in zip(("model", "check"), peaks, estimates, strict=False):
         judge(f"the {name}'s worker, {peak / 1e6:.0f} MB, against its estimate", [peak / estimate], most=1)
 

@@ -16,6 +16,7 @@ from engines.reference.deferred import Deferred, ScratchFile
 from engines.runtimes.base import Chunk
 from engines.runtimes.torch.decoders.gpt2 import Gpt2Decoder
 from engines.runtimes.torch.decoders.nanochat import NanochatDecoder
+from engines.runtimes.torch.memory import give_back
 from engines.runtimes.torch.model import Setup
 
 
@@ -72,6 +73,7 @@ class Passes:
         return self._run(base, weights, Text(ids, text.rows))
 
     def _run(self, model: Any, weights: ScratchFile, text: Text) -> Deferred:
+        give_back(self.device)  # what building it has freed, and the pass before
         weights.before_read = self.pause
         ids = torch.tensor([text.ids], device=self.device)
         is_adapted = hasattr(model, "get_base_model")

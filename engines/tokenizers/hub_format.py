@@ -103,6 +103,9 @@ class HubTokenizer(Tokenizer):
         own, size = self._backend.model, self._backend.get_vocab_size(with_added_tokens=False)
         if size < SHARED_FROM:
             return
+        if isinstance(own, models.BPE):  # transformers says "" for none
+            own.continuing_subword_prefix = own.continuing_subword_prefix or None
+            own.end_of_word_suffix = own.end_of_word_suffix or None
         for other in _large:
             is_as_large = other._backend.get_vocab_size(with_added_tokens=False) == size
             if is_as_large and other._backend.model.__getstate__() == own.__getstate__():

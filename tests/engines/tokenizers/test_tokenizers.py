@@ -218,8 +218,12 @@ def test_an_equal_vocabulary_is_shared_and_nothing_else_is(hub_model, tmp_path, 
     saved["model"]["vocab"] |= {"a": 65, "b": 64}
     (swapped / "tokenizer.json").write_text(json.dumps(saved))
 
-    first, second, third = map(load_tokenizer, (folder, with_a_token, swapped))
+    # A base of a family that only transformers can tell, beside an adapter's copy, which names no family.
+    by_transformers = shutil.copytree(folder, tmp_path / "c", ignore=ignored)
+    (by_transformers / "config.json").write_text(json.dumps({"model_type": "gptj"}))
+
+    first, second, third, fourth = map(load_tokenizer, (folder, with_a_token, swapped, by_transformers))
     assert second.encode("a<pad>", special=True) == [64, 50257]
     assert (first.size, third.encode("a")) == (50257, [65])
     first._backend.model.unk_token = "marked"
-    assert [one._backend.model.unk_token for one in (second, third)] == ["marked", None]
+    assert [one._backend.model.unk_token for one in (second, third, fourth)] == ["marked", None, "marked"]
