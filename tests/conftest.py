@@ -1,3 +1,4 @@
+import functools
 import gc
 import importlib
 import os
@@ -5,6 +6,7 @@ import sys
 from collections import Counter
 from contextlib import ExitStack
 
+import httpx._transports.default
 import pytest
 from hypothesis import settings
 
@@ -25,6 +27,8 @@ settings.load_profile("seeded")
 # As PEFT imports it, bitsandbytes asks the Hub for a kernel on some CPUs. Workers are offline, and so is this.
 os.environ["LOCAL_KERNELS"] = f"kernels-community/quantization-bitsandbytes={os.devnull}"
 gc.set_threshold(100_000)  # with torch and Gradio imported, each full collection takes half a second
+# httpx would read every certificate again for each client, which is for each of gradio_client's calls.
+httpx._transports.default.create_ssl_context = functools.cache(httpx._transports.default.create_ssl_context)
 
 
 def pytest_collectstart():
@@ -40,6 +44,10 @@ def pytest_collection_modifyitems(items):
     # The slow files go first, so that no core waits for another at the end. The browser's stay together to share it.
     slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
     items.sort(key=lambda item: (not is_in_browser(item), -slow[item.path], item.path))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # all that has been imported stays, so collections need not walk it
 
 
 def is_in_browser(item):

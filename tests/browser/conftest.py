@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from scripts import launching
 from scripts.chromium import launch_chromium
-from tests.support.browsing import script_first
+from tests.support.browsing import heard, script_first
 
 # A page lives for a few seconds here, too short to repay optimising its scripts or collecting their garbage. In one
 # process, what was compiled for one test serves the next.
@@ -17,6 +17,12 @@ THRIFTY = (
     "--js-flags=--no-turbofan --no-maglev --single-threaded --min-semi-space-size=64",
     "--renderer-process-limit=1",
 )
+# A request to any other host fails at once, and is heard of as that. Hearing of all requests would be costly.
+LOOPBACK_ONLY = (
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+)
+is_ours = re.compile(r"https?://(127\.0\.0\.1|localhost)[:/]|data:|blob:|file:").match
 # Each server's storage is emptied at a visitor's first page there. Going there to do so would cost a load.
 FORGET_EARLIER_VISITORS = """(visitor) => {
   if (location.protocol !== "http:") return;
@@ -33,7 +39,7 @@ def browser():
     """For this folder only, since Playwright keeps an event loop running in this thread."""
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
-        yield launch_chromium(playwright, *THRIFTY)
+        yield launch_chromium(playwright, *THRIFTY, *LOOPBACK_ONLY)
 
 
 @pytest.fixture(scope="package")
@@ -64,30 +70,19 @@ def reused_ports():
 @pytest.fixture
 def page(context):
     """A new visitor. An uncaught error in the page fails the test, and so does a request to another host."""
-    page, errors = context.pages[0] if context.pages else context.new_page(), []
-    is_ours = re.compile(r"https?://(127\.0\.0\.1|localhost)[:/]|data:|blob:|file:").match
-
-    def on_request(request):
-        if not is_ours(request.url):
-            errors.append(request.url)
-
-    def on_error(error):
-        errors.append(error.stack)
-
-    page.on("request", on_request)
-    page.on("pageerror", on_error)
+    page = context.pages[0] if context.pages else context.new_page()
     page.set_viewport_size({"width": 1440, "height": 900})
     with script_first(page, f"({FORGET_EARLIER_VISITORS})('{next(visitors)}')"):
-        yield page
-        page.remove_listener("request", on_request)
-        page.remove_listener("pageerror", on_error)
+        with heard(page, "requestfailed") as failed, heard(page, "pageerror") as errors:
+            yield page
         if not page.is_closed():
             page.unroute_all()
             page.goto("about:blank")
     context.set_offline(False)
     context.clear_cookies()
     context.clear_permissions()
-    assert not errors
+    assert [error.stack for error in errors] == []
+    assert [request.url for request in failed if not is_ours(request.url)] == []
 
 
 @pytest.fixture

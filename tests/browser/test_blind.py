@@ -5,7 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from tests.stepscope.features.blind.test_rounds import TELLING
-from tests.support.browsing import synced, visit
+from tests.support.browsing import heard, synced, visit
 from tests.support.visiting import MARKUP, check_access, press
 
 
@@ -19,15 +19,15 @@ def test_a_round_is_played_by_keyboard_and_nothing_names_the_players_before_the_
     expect(view.get_by_role("button", name="Play again")).to_be_focused()
     check_access(page, "blind")
 
-    heard = []
-    page.on("response", lambda response: "exchange" in response.url and heard.append(response))
     page.set_viewport_size({"width": 360, "height": 640})
-    view.get_by_label("Your words").fill(MARKUP)
-    view.locator(".go").dblclick()
-    expect(votes.first).to_be_enabled()
-    with page.expect_response(lambda response: "exchange" in response.url):
-        synced(page)  # one more answer comes, to a page that now waits for its vote
-    assert heard and not any(re.search(r"demo-\d|Toy", response.text()) for response in heard)
+    with heard(page, "response") as responses:
+        view.get_by_label("Your words").fill(MARKUP)
+        view.locator(".go").dblclick()
+        expect(votes.first).to_be_enabled()
+        with page.expect_response(lambda response: "exchange" in response.url):
+            synced(page)  # one more answer comes, to a page that now waits for its vote
+    answers = [response.text() for response in responses if "exchange" in response.url]
+    assert answers and not any(re.search(r"demo-\d|Toy", answer) for answer in answers)
     for words in view.locator(".side .words").all():
         assert words.evaluate("(box) => box.scrollHeight <= box.clientHeight")
         assert words.bounding_box()["y"] < votes.first.bounding_box()["y"]

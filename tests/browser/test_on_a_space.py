@@ -2,9 +2,8 @@
 
 import http.client
 import socket
-import threading
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -13,6 +12,7 @@ from playwright.sync_api import expect
 
 from scripts.launching import App, free_port
 from tests.support.browsing import go, opened
+from tests.support.local_server import LocalServer
 from tests.support.visiting import finished, shared_link
 
 SIGNATURE = "a.secret-signature"
@@ -26,10 +26,8 @@ def serving(handle):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with LocalServer(Handler) as server:
+        yield server.url
 
 
 def test_on_zero_gpu_it_reports_its_start_and_a_private_page_needs_no_cookie(page, tmp_path):

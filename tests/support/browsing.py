@@ -24,6 +24,21 @@ def script_first(page, source):
         session.detach()
 
 
+@contextmanager
+def heard(page, event):
+    """A list of the page's events of one kind. The tests share a tab, so a listener must not be left on it."""
+    events = []
+
+    def note(one):
+        events.append(one)
+
+    page.on(event, note)
+    try:
+        yield events
+    finally:
+        page.remove_listener(event, note)
+
+
 def opened(page, tab):
     """The tab's element, once it can be used."""
     view = page.locator(f"#tab-{tab}")

@@ -26,7 +26,7 @@ WITH_TORCH = (
     "engines.runtimes.torch.lora",
     "engines.runtimes.torch.transformers_model",
 )
-SERVER = ("stepscope.cli", "stepscope.server")
+SERVER = ("stepscope.cli", "stepscope.server", "tests.support.warm_server")
 PR_SET_PDEATHSIG = 1
 MOST_BYTES = 1 << 17  # of a request to fork
 

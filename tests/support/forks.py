@@ -7,8 +7,9 @@ from scripts.launching import ROOT, spawn_server
 from stepscope.pool.process.worker import environment, spawn
 from tests.support import forking
 
-# The starts of the variables that a server does not read as it imports. Importing torch sets the last two.
-READ_AFTER_IMPORTS = ("STEPSCOPE_", "PYTEST_", "TORCHINDUCTOR_", "KMP_")
+# The starts of the variables that a server does not read as it imports. It never asks the Hub through Gradio's
+# libraries, which do read HF_. Importing torch sets the last two.
+READ_AFTER_IMPORTS = ("STEPSCOPE_", "MODELS_DIR", "HF_", "PYTEST_", "TORCHINDUCTOR_", "KMP_")
 
 
 def _read_at_import(variables):

@@ -9,11 +9,13 @@ import hashlib
 import json
 import re
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from urllib.parse import parse_qs, quote, unquote, urlsplit
+
+from tests.support.local_server import LocalServer
 
 LFS_SUFFIXES = (".gguf", ".safetensors", ".bin", ".pt", ".pth", ".pkl")
 
@@ -72,13 +74,13 @@ class HubStandin:
         self._faults = []
         self._lock = threading.Lock()
         self._closing = threading.Event()
+        self._serving = ExitStack()
 
     def __enter__(self):
-        self._servers = [ThreadingHTTPServer(("127.0.0.1", 0), _Handler) for _ in range(2)]
+        self._servers = [self._serving.enter_context(LocalServer(_Handler)) for _ in range(2)]
         for server in self._servers:
             server.hub = self
-            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        self.url, self.cdn_url = (f"http://127.0.0.1:{server.server_port}" for server in self._servers)
+        self.url, self.cdn_url = (server.url for server in self._servers)
         return self
 
     def __exit__(self, *_):
@@ -86,9 +88,7 @@ class HubStandin:
 
     def close(self):
         self._closing.set()
-        for server in self._servers:
-            server.shutdown()
-            server.server_close()
+        self._serving.close()
 
     def add(self, repo, files, revision="main", gated=False):
         """Make a commit of a folder, one file, or {name: bytes, text or path}, and return its hash."""

@@ -2,34 +2,26 @@
 
 import json
 import select
-import threading
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from tests.support.local_server import LocalServer
 
 
 def chunk(text, reason=None):
     return {"choices": [{"delta": {"content": text}, "finish_reason": reason}]}
 
 
-class ModelStandin(ThreadingHTTPServer):
+class ModelStandin(LocalServer):
     """`events` are sent as they are. With `endless`, the reply then goes on until its client leaves."""
 
     def __init__(self, events=(), *, models=("only",), endless=False):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(_Handler)
         self.events, self.models, self.endless = list(events), models, endless
         self.asleep = 0  # requests still to answer with 503
         self.refusals = []  # a status and a body for each of the next POSTs
         self.requests = []  # each POST's path, headers and body
         self.talking = set()
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
 class _Handler(BaseHTTPRequestHandler):

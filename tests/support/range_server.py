@@ -7,9 +7,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any, Protocol
+
+from tests.support.local_server import LocalServer
 
 STEP = 1 << 18  # bytes sent at a time
 
@@ -57,16 +59,15 @@ class RangeServer:
         self._lock = threading.Lock()
 
     def __enter__(self) -> "RangeServer":
-        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server = _Server(_Handler)
         self._server.owner = self
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
-        self.url = f"http://127.0.0.1:{self._server.server_port}/{next(iter(self.files))}"
+        self._server.__enter__()
+        self.url = f"{self._server.url}/{next(iter(self.files))}"
         return self
 
     def __exit__(self, *_: object) -> None:
         self.closing.set()
-        self._server.shutdown()
-        self._server.server_close()
+        self._server.__exit__()
 
     def pace(self, count: int) -> None:
         with self._lock:
@@ -77,7 +78,7 @@ class RangeServer:
         time.sleep(max(0, due - time.monotonic()))
 
 
-class _Server(ThreadingHTTPServer):
+class _Server(LocalServer):
     request_queue_size = 64
     owner: RangeServer
 

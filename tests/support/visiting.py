@@ -4,7 +4,7 @@ import httpx
 from playwright.sync_api import expect
 
 from scripts.page_client import PageClient
-from tests.support.browsing import axe_findings, synced, tab_to, unfold
+from tests.support.browsing import axe_findings, heard, synced, tab_to, unfold
 
 
 def finished(view, turns):
@@ -49,15 +49,12 @@ def saved_page(page, view, path):
 
 def open_offline(page, path):
     """Open a report, and check that it asks for nothing and that its own script is allowed to run."""
-    asked, complaints = [], []
-    page.on("request", lambda request: asked.append(request.url))
-    page.on("console", lambda message: complaints.append(message.text))
     page.goto("about:blank")
     page.context.set_offline(True)
-    asked.clear()
-    complaints.clear()
-    page.goto(path.as_uri())
-    assert (asked, complaints) == ([path.as_uri()], [])
+    with heard(page, "request") as asked, heard(page, "console") as complaints:
+        page.goto(path.as_uri())
+    assert [request.url for request in asked] == [path.as_uri()]
+    assert [message.text for message in complaints] == []
 
 
 def stayed_text(page):
