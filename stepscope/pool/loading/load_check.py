@@ -164,7 +164,8 @@ class LoadCheck:
             return None
         if background:
             BaseIsBusy(resident).wait_until_quiet()
-        with self._checks.reference_lock:
+        # No other adapter scores its text meanwhile, since each of the two holds a text's logits.
+        with self._checks.reference_lock, self._checks.scoring_lock:
             if worker.failure or (background and self._pool.crowded):
                 return None
             loan = self._pool.lend(needed, resident, wait=False)
