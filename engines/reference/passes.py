@@ -4,6 +4,7 @@ The model is built anew for each pass, which reads no matrix, so no adapter can 
 """
 
 import inspect
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,8 @@ from engines.runtimes.torch.decoders.gpt2 import Gpt2Decoder
 from engines.runtimes.torch.decoders.nanochat import NanochatDecoder
 from engines.runtimes.torch.memory import give_back
 from engines.runtimes.torch.model import Setup
+
+READS_PER_TRIM = 32  # without which the holes that pieces leave in the heap grow to 200 MB in a pass
 
 
 @dataclass(frozen=True)
@@ -72,9 +75,19 @@ class Passes:
         ids = tuple(n if n < known else 0 for n in text.ids)  # the adapter may add tokens
         return self._run(base, weights, Text(ids, text.rows))
 
+    def _begin(self, weights: ScratchFile) -> None:
+        """Have the pass that follows pause between its reads, and now and then return the memory that they took."""
+        reads = itertools.count()
+
+        def before_read() -> None:
+            if self.device == "cpu" and next(reads) % READS_PER_TRIM == 0:
+                give_back(self.device)
+            self.pause()
+
+        weights.before_read = before_read
+
     def _run(self, model: Any, weights: ScratchFile, text: Text) -> Deferred:
-        give_back(self.device)  # what building it has freed, and the pass before
-        weights.before_read = self.pause
+        self._begin(weights)
         ids = torch.tensor([text.ids], device=self.device)
         is_adapted = hasattr(model, "get_base_model")
         plain = model.get_base_model() if is_adapted else model
@@ -95,7 +108,7 @@ class Passes:
         decoder_class: Any = Gpt2Decoder if isinstance(architecture, Gpt2) else NanochatDecoder
         weights = ScratchFile(self.scratch)
         decoder = decoder_class(architecture, self.headers.tensors, setup, weights.read)
-        weights.before_read = self.pause
+        self._begin(weights)
         (logits,) = decoder.run([Chunk(0, text.ids, text.rows)], [[]])
         return self._kept(logits)
 

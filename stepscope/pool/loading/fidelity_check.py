@@ -170,7 +170,8 @@ class Checks:
         self.reference = reference
         self.in_background = False  # a server's first reply does not wait for it; a command's does
         self.reference_lock = threading.Lock()
-        self.scoring_lock = threading.Lock()  # adapters score one at a time, and so take one batch slot
+        # A server's checks use a model's worker one at a time, and so take one batch slot and one text's logits.
+        self.own_worker_lock = threading.Lock()
         self._lock = threading.Lock()
         self._pending: dict[str, Future[Outcome]] = {}
         self._verdicts: dict[str, Future[Ready | None]] = {}

@@ -164,8 +164,7 @@ class LoadCheck:
             return None
         if background:
             BaseIsBusy(resident).wait_until_quiet()
-        # No other adapter scores its text meanwhile, since each of the two holds a text's logits.
-        with self._checks.reference_lock, self._checks.scoring_lock:
+        with self._checks.reference_lock:
             if worker.failure or (background and self._pool.crowded):
                 return None
             loan = self._pool.lend(needed, resident, wait=False)
@@ -213,17 +212,25 @@ class LoadCheck:
 
     def _verify(self, backend: ModelSpec, check: Check, worker: AnyWorker) -> Outcome:
         """Make the part of a check that a server makes while the model answers."""
-        if backend.shares_base:
-            with self._checks.scoring_lock:
-                scored = check.score_text_when_quiet(worker, self._resident)
-            if isinstance(scored, Failed):
-                if scored.cause == "overflow":
-                    self._plan.record(backend, OVERFLOWED)
-                    return OVERFLOWED
-                if scored.cause == "ended":
-                    return "it was unloaded before its turn"
-                return scored.message.rstrip(".")
-        return self._measure_beside(check) or CROWDED
+        outcome = None
+        if backend.shares_base or check.ram_in_own_worker is not None:
+            with self._checks.own_worker_lock:
+                if backend.shares_base:
+                    outcome = self._score_adapter(backend, check, worker)
+                outcome = outcome or self._measure_in_own_worker(check)
+        return outcome or self._measure_in_a_process(check) or CROWDED
+
+    def _score_adapter(self, backend: ModelSpec, check: Check, worker: AnyWorker) -> Outcome | None:
+        """Have an adapter score the text. Return None if it did, and otherwise the check's outcome."""
+        scored = check.score_text_when_quiet(worker, self._resident)
+        if not isinstance(scored, Failed):
+            return None
+        if scored.cause == "overflow":
+            self._plan.record(backend, OVERFLOWED)
+            return OVERFLOWED
+        if scored.cause == "ended":
+            return "it was unloaded before its turn"
+        return scored.message.rstrip(".")
 
     def _check_while_serving(
         self, verify: Callable[[], Outcome] | None, outcome: Future[Outcome], worker: AnyWorker, ready: Ready
