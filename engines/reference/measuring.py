@@ -69,6 +69,7 @@ class Reference:
     """Measures one model after another. A base is run once for all of its adapters."""
 
     def __init__(self) -> None:
+        torch.set_num_threads(1)  # until the pool hands out more
         self._base: tuple[object, Deferred] | None = None  # which files and text, and their logits
 
     @torch.no_grad()

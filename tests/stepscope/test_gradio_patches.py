@@ -22,6 +22,20 @@ def test_the_queue_still_sleeps_by_the_two_attributes_that_we_set():
 
 
 @pytest.mark.long
+def test_a_call_wakes_a_queue_that_would_otherwise_sleep_on(monkeypatch):
+    monkeypatch.setattr(gradio_patches, "QUEUE_SECONDS", 3600)
+    monkeypatch.setattr(gr.queueing, "asyncio", gr.queueing.asyncio)  # so that it is put back
+    with gr.Blocks() as blocks:
+        gr.Button().click(lambda: "awake", outputs=gr.Textbox(), api_name="ask")
+    gradio_patches._wake_for_calls(blocks._queue)
+    try:
+        _, url, _ = blocks.launch(prevent_thread_lock=True, quiet=True)
+        assert Client(url, verbose=False).submit(api_name="/ask").result(60) == "awake"
+    finally:
+        blocks.close(verbose=False)
+
+
+@pytest.mark.long
 def test_our_import_of_gradio_opens_no_components_stub():
     script = (
         "import sys; sys.addaudithook(lambda event, given: event == 'open' and print(given[0])); "

@@ -14,7 +14,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import SimpleQueue
@@ -44,7 +44,7 @@ from stepscope.pool.process.messages import (
 
 if TYPE_CHECKING:
     from engines.reference.measuring import Reference
-    from stepscope.pool.process.stepped_check import SteppedCheck
+    from engines.reference.stepped_check import SteppedCheck
 
 LOOK_SECONDS = 0.25
 RETRY_SECONDS = (1.0, 8.0)  # before all the threads are tried again: at first, and at most
@@ -106,11 +106,8 @@ def _listen(connection: Connection, inbox: SimpleQueue[Any]) -> None:
 
 @cache
 def _reference() -> "Reference":
-    import torch
-
     from engines.reference.measuring import Reference
 
-    torch.set_num_threads(1)  # until the pool hands out more
     return Reference()
 
 
@@ -197,9 +194,10 @@ class Loop:
                 return [(number, Failed.of(error))]
             return [(number, ready), (number, Done("stop"))]
         if isinstance(request, Measure):
-            from stepscope.pool.process.stepped_check import SteppedCheck
+            from engines.reference.stepped_check import SteppedCheck
 
-            self._check = number, SteppedCheck(_reference(), request, _explained)
+            measure = partial(_reference().measure, request.spec, request.ids, request.start, request.kept)
+            self._check = number, SteppedCheck(measure, _explained)
             return []
         if adapter not in self._adapters:
             return [(number, Failed("The adapter was unloaded.", "ended"))]

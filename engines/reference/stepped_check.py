@@ -8,12 +8,14 @@ from queue import SimpleQueue
 import torch
 
 from engines.events import Failed
-from engines.reference.measuring import Reference
 from engines.verdict import Measured
-from stepscope.pool.process.messages import Measure
 
 STEP_SECONDS = 0.04
 SHARE = 0.2  # of the worker's time, while it also has requests
+
+Measurement = Callable[
+    [Callable[[], None]], Measured
+]  # which is given a function to call wherever it can pause
 
 
 class SteppedCheck:
@@ -23,11 +25,11 @@ class SteppedCheck:
     process. `explain` turns an error into the check's outcome, and the model goes on.
     """
 
-    def __init__(self, reference: Reference, task: Measure, explain: Callable[[Exception], Failed]) -> None:
+    def __init__(self, measure: Measurement, explain: Callable[[Exception], Failed]) -> None:
         self._turns: SimpleQueue[int] = SimpleQueue()  # the threads for each
         self._outcomes: SimpleQueue[Measured | Failed | None] = SimpleQueue()
         self._turn_ends = self._due_at = 0.0
-        threading.Thread(target=self._run, args=(reference, task, explain), daemon=True).start()
+        threading.Thread(target=self._run, args=(measure, explain), daemon=True).start()
 
     @property
     def is_due(self) -> bool:
@@ -42,11 +44,11 @@ class SteppedCheck:
         self._due_at = began + (time.monotonic() - began) / SHARE
         return outcome
 
-    def _run(self, reference: Reference, task: Measure, explain: Callable[[Exception], Failed]) -> None:
+    def _run(self, measure: Measurement, explain: Callable[[Exception], Failed]) -> None:
         self._wait_for_turn()
         outcome: Measured | Failed
         try:
-            outcome = reference.measure(task.spec, task.ids, task.start, task.kept, self._pause)
+            outcome = measure(self._pause)
         except Exception as error:
             outcome = explain(error)
         self._outcomes.put(outcome)
