@@ -62,6 +62,10 @@ class Passes:
         for name, weight in adapted.named_parameters():
             if ".lora_" in name:
                 weight.data = weight.data.to(dtype)
+        # PEFT has copied the adapter into memory, where it would stay beside the logits.
+        for name, layer in adapted.named_modules():
+            if ".lora_" in name and isinstance(layer, torch.nn.Linear):
+                layer.weight = torch.nn.Parameter(weights.put(layer.weight), requires_grad=False)
         return self._run(adapted, weights, text)
 
     def without_adapter(self, text: Text) -> Deferred:
