@@ -1,5 +1,6 @@
 """Run a check's reference in the worker of the model that it checks, so that torch is in memory only once."""
 
+import gc
 import threading
 import time
 from collections.abc import Callable
@@ -51,6 +52,7 @@ class SteppedCheck:
             outcome = measure(self._pause)
         except Exception as error:
             outcome = explain(error)
+        gc.collect()  # the models that it built refer to themselves, and a worker seldom collects
         self._outcomes.put(outcome)
 
     def _pause(self) -> None:

@@ -1,5 +1,6 @@
 """A check that takes turns with the model that it checks."""
 
+import gc
 import itertools
 from dataclasses import replace
 from functools import partial
@@ -48,6 +49,17 @@ def test_a_check_and_replies_that_take_turns_change_nothing_in_each_other(scored
         if steps % 10 == 0 and steps < 60:  # within its passes; the later steps only compare logits
             assert reply() == alone
     assert steps > 60 and outcome == measured_alone
+
+
+def test_a_check_leaves_none_of_its_models_behind(scored):
+    def models():
+        return len([one for one in gc.get_objects() if type(one).__name__ == "LlamaForCausalLM"])
+
+    _, _, measure = scored
+    gc.collect()
+    before, check = models(), SteppedCheck(measure, Failed.of)
+    until(lambda: check.step(torch.get_num_threads()))
+    assert models() == before
 
 
 def test_an_error_in_a_check_is_its_outcome(scored, tmp_path):
