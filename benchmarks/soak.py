@@ -80,7 +80,10 @@ def page_client(url: str, number: int) -> Prompter:
         failure = re.search(r'role="alert">(.*?)<', html)
         if failure:
             raise Refused(unescape(failure[1]))
-        return unescape(re.findall(r"(?s)went in:\n</b>(.*?)</pre>", html)[0]), tab.replies[0]
+        prompt = re.search(r"(?s)went in:\n</b>(.*?)</pre>", html)
+        if not prompt or not tab.replies:
+            raise RuntimeError(f"the pane has neither a reply nor an error, and the page says: {tab.words}")
+        return unescape(prompt[1]), tab.replies[0]
 
     return ask
 
