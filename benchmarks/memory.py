@@ -79,15 +79,18 @@ def _wait_for_checks(app: App, count: int) -> list[dict[str, Any]]:
         time.sleep(3)
 
 
-def _estimates(run: Path, precision: Any, checkpoints: int, cache: Path) -> tuple[int, int]:
-    """Return what the pool counted on: for the base's worker with all its adapters, and for their check."""
+def _estimates(run: Path, precision: Any, checkpoints: int, cache: Path) -> list[int]:
+    """Return what the pool counted on: for the base's worker with its adapters, and for any process that checks."""
     base = ModelSpec(run.parent / "base", precision)
     adapter = replace(base, path=run / "checkpoint-100", base=base.path)
     plans = [PrecisionPlan(spec, cache) for spec in (base, adapter)]
     backends = [plan.choose()[0] for plan in plans]
     whole, each = (memory_estimate.estimate(backend, readers.inspect(backend)) for backend in backends)
     check = Check(plans[1], backends[1])
-    return whole + checkpoints * each, check.ram_in_own_worker or check.needed.ram
+    model = whole + checkpoints * each
+    if check.ram_in_own_worker is None:
+        return [model, check.needed.ram]
+    return [model + check.ram_in_own_worker]
 
 
 def measure(shape: str, folder: Path, checkpoints: int, checks: int, precision: str | None) -> None:
@@ -128,13 +131,6 @@ def measure(shape: str, folder: Path, checkpoints: int, checks: int, precision: 
     if allowance is not None:
         judge("peak in GB", [watch.physical / 1e9], most=round((TIMES * weights + allowance) / 1e9, 2))
     peaks = sorted(watch.workers.values(), reverse=True)
-    if "torch" in ways:  # the check ran in the model's own worker
-        judge(
-            f"the model's worker, {peaks[0] / 1e6:.0f} MB, against its estimate",
-            [peaks[0] / sum(estimates)],
-            most=1,
-        )
-        return
     for name, peak, estimate in zip(("model", "check"), peaks, estimates, strict=False):
         judge(f"the {name}'s worker, {peak / 1e6:.0f} MB, against its estimate", [peak / estimate], most=1)
 

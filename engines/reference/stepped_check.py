@@ -14,9 +14,8 @@ from engines.verdict import Measured
 STEP_SECONDS = 0.04
 SHARE = 0.2  # of the worker's time, while it also has requests
 
-Measurement = Callable[
-    [Callable[[], None]], Measured
-]  # which is given a function to call wherever it can pause
+# It is given a function to call wherever it can pause.
+Measurement = Callable[[Callable[[], None]], Measured]
 
 
 class SteppedCheck:

@@ -5,7 +5,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -59,15 +59,15 @@ class RangeServer:
         self._lock = threading.Lock()
 
     def __enter__(self) -> "RangeServer":
-        self._server = _Server(_Handler)
-        self._server.owner = self
-        self._server.__enter__()
-        self.url = f"{self._server.url}/{next(iter(self.files))}"
+        self._serving = ExitStack()
+        server = self._serving.enter_context(_Server(_Handler))
+        server.owner = self
+        self.url = f"{server.url}/{next(iter(self.files))}"
         return self
 
     def __exit__(self, *_: object) -> None:
         self.closing.set()
-        self._server.__exit__()
+        self._serving.close()
 
     def pace(self, count: int) -> None:
         with self._lock:

@@ -229,7 +229,7 @@ class Worker:
         return in_flight
 
     def _claim(self) -> None:
-        """Ask for threads. A check in the background takes one at most, so that a visitor never waits for it."""
+        """Ask for threads. A check in the background takes one at most, and leaves the rest for other models."""
         if self.background and self._sinks.keys() == {self._check}:
             self._budget.claim(self, most=1, background=True)
         else:

@@ -172,18 +172,19 @@ class Loop:
         """Make one step of the model's requests, or of its check."""
         if self._check:
             number, check = self._check
-            if not self._batcher.has_work or check.is_due:
-                outcome = check.step(threads)
-                if outcome is None:
-                    return []
-                self._check = None
-                return (
-                    [(number, outcome)]
-                    if isinstance(outcome, Failed)
-                    else [(number, outcome), (number, Done("stop"))]
-                )
+            if check.is_due or not self._batcher.has_work:
+                return self._step_check(number, check, threads)
         self._batcher.runtime.set_threads(threads)
         return self._batcher.step()
+
+    def _step_check(self, number: int, check: "SteppedCheck", threads: int) -> list[tuple[int, Any]]:
+        outcome = check.step(threads)
+        if outcome is None:
+            return []
+        self._check = None
+        if isinstance(outcome, Failed):
+            return [(number, outcome)]
+        return [(number, outcome), (number, Done("stop"))]
 
     def _begin(self, submitted: Submit) -> list[Tagged]:
         number, request, adapter = submitted.number, submitted.request, submitted.adapter
