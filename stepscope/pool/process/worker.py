@@ -177,9 +177,9 @@ class Worker:
         with self._lock:
             if self.failure:
                 return self.failure
-            self._outbox.put(task)
             self.suspend(True)
             self._budget.claim(self, most=1, background=self.background)
+            self._outbox.put(task)  # last, since its outcome undoes those two, and can come at once
         while True:
             event = self._own.get()
             if not isinstance(event, Progress):

@@ -4,12 +4,16 @@ import os
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from engines.errors import Busy
 from scripts.launching import ROOT
+from stepscope.pool.process.messages import Finished, WarmUp
+from stepscope.pool.process.thread_budget import ThreadBudget
+from stepscope.pool.process.worker import Worker
 from tests.support.helpers import DEMO, ask, ask_endlessly, until
 
 pytestmark = [pytest.mark.slow, pytest.mark.spawned_workers]
@@ -141,3 +145,22 @@ def test_a_spare_that_is_put_to_work_no_longer_gives_way(service):
     assert spare.background
     assert app.supervisor.start_worker(0, warm=True) is spare
     assert spare.background is False
+
+
+def test_a_task_that_ends_before_its_sender_runs_again_leaves_no_claim_on_a_core(monkeypatch):
+    budget = ThreadBudget(2)
+    worker = Worker(budget)
+    outbox = worker._outbox
+
+    def put_and_lose_the_core(task):
+        outbox.put(task)
+        until(lambda: not worker._own.empty())
+
+    try:
+        with monkeypatch.context() as patch:
+            patch.setattr(worker, "_outbox", SimpleNamespace(put=put_and_lose_the_core, get=outbox.get))
+            assert worker.perform(WarmUp(None), lambda _: None) == Finished()
+        assert budget.held(worker) == 0  # with a claim left over, the next task would never be resumed
+        assert worker.perform(WarmUp(None), lambda _: None) == Finished()
+    finally:
+        worker.stop()
