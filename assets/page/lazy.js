@@ -44,6 +44,7 @@ export function buildTabsWhenOpened(AppTree, config) {
   const components = new Map(config.components.map((component) => [component.id, component]));
   const aside = setTabsAside(config, components);
   const targets = config.dependencies.flatMap((dependency) => dependency.targets);
+  const fields = new Set(config.dependencies.flatMap((dependency) => dependency.inputs));
   /** @type {Map<number, any>} the nodes that have been built, by id */
   const nodes = new Map();
   /** @type {Map<number, {write: unknown, read: () => Promise<unknown>}>} those that are on the page */
@@ -55,21 +56,48 @@ export function buildTabsWhenOpened(AppTree, config) {
   }
 
   /**
+   * Make the nodes of a tab that was set aside.
+   * @param {any} app Gradio's tree
+   * @param {LayoutNode} layout
+   */
+  function build(app, layout) {
+    const { root } = app;
+    app.postprocess(app.traverse(layout, (/** @type {LayoutNode} */ node) => app.create_node(node, components, false, app.reactive_formatter)));
+    const { children } = app.root; // where that step leaves its result
+    app.root = root;
+    index(root);
+    nodes.get(layout.id).children = children;
+    index(nodes.get(layout.id));
+  }
+
+  /**
+   * Copy the value of each field within a node into that field's own node.
+   * @param {number} id
+   */
+  async function keepValues(id) {
+    for (const { id: field } of descendants(nodes.get(id))) {
+      const shown = fields.has(field) && /** @type {any} */ (await mounted.get(field)?.read());
+      if (shown) nodes.get(field).props.props.value = shown.value;
+    }
+  }
+
+  /**
    * @this {any}
    * @param {number} id of a tab that is being opened, or of an accordion
    */
-  tree.render_previously_invisible_children = function (id) {
+  tree.render_previously_invisible_children = async function (id) {
     const layout = aside.get(id);
-    if (!layout) return reveal.call(this, id);
     aside.delete(id);
-    const { root } = this;
-    this.postprocess(this.traverse(layout, (/** @type {LayoutNode} */ node) => this.create_node(node, components, false, this.reactive_formatter)));
-    const { children } = this.root; // where that step leaves its result
-    this.root = root;
-    index(root);
-    nodes.get(id).children = children;
-    index(nodes.get(id));
-    return reveal.call(this, id);
+    if (layout) build(this, layout);
+    if (!nodes.size) index(this.root);
+    // A frame after it shows them, Gradio gives the fields their nodes' values again, which would undo an edit.
+    const keep = () => keepValues(id);
+    addEventListener("input", keep);
+    try {
+      await reveal.call(this, id);
+    } finally {
+      removeEventListener("input", keep);
+    }
   };
 
   // Each event reads all of a panel's fields, and Gradio would search its whole tree for every one.

@@ -18,7 +18,7 @@ interface Mounted {
 /** What lazy.js uses of the configuration that Gradio puts in the page. */
 interface GradioConfig {
   components: GradioComponent[];
-  dependencies: { targets: [number, string][] }[];
+  dependencies: { inputs: number[]; targets: [number, string][] }[];
   page: Record<string, { layout: LayoutNode; components: number[] }>;
 }
 

@@ -105,6 +105,27 @@ def test_a_reload_keeps_what_was_being_typed_even_if_the_server_never_heard_it(p
         expect(switch(page, tab).get_by_label(label, exact=True)).to_have_value(f"Half a thought in {tab}")
 
 
+def test_what_is_entered_in_the_first_frame_of_a_fold_is_kept(page, site):
+    view = visit(page, site)
+    page.evaluate(
+        """() => {
+          const [real, held] = [requestAnimationFrame, []];
+          window.requestAnimationFrame = (draw) => held.push(draw);
+          window.releaseFrames = () => {
+            window.requestAnimationFrame = real;
+            for (const draw of held) real(draw);
+          };
+        }"""
+    )
+    unfold(view, "Settings")
+    length, seed = view.locator(".composer .max_tokens [type=number]"), view.get_by_label("Seed").first
+    length.fill("24")
+    seed.fill("77")
+    page.evaluate("releaseFrames()")
+    synced(page)
+    assert (length.input_value(), seed.input_value()) == ("24", "77")
+
+
 def test_share_copies_the_prompt_that_is_in_the_box(page, site):
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     view = visit(page, site, model=["demo-30", "demo-100"], prompt="The old words")
