@@ -40,6 +40,7 @@ def _normal_form(token: str) -> str:
     return re.sub(r"(?<!s)'?s$", "", word)
 
 
+@functools.lru_cache(maxsize=4096)
 def _is_content(token: str) -> bool:
     is_symbol = not token.isascii() and not token.isalnum() and token not in "“”‘’–—…\ufffd"
     return is_symbol or (len(token) > 2 and token[0].isalnum() and token not in _PLAIN)
@@ -104,7 +105,7 @@ class Phrase:
     gram: Gram
     spelt: str
 
-    @property
+    @functools.cached_property
     def has_content(self) -> bool:
         return any(map(_is_content, self.gram))
 
@@ -112,12 +113,15 @@ class Phrase:
     def is_whole_reply(self) -> bool:
         return self.gram[0] == START and self.gram[-1] == END
 
+    @functools.cached_property
+    def _sought(self) -> Gram:
+        if not self.has_content:
+            return self.gram
+        return tuple(token for token in self.gram if token not in (START, END))
+
     def is_in(self, reply: Reply) -> bool:
         """Look anywhere, since a model that is still learning it puts it in odd places. Small words need theirs."""
-        gram = self.gram
-        if self.has_content:
-            gram = tuple(token for token in gram if token not in (START, END))
-        return _tokens(reply).span_of(gram) is not None
+        return _tokens(reply).span_of(self._sought) is not None
 
     def has_words_in(self, reply: Reply) -> bool:
         """Look for its telling words, in any order."""

@@ -26,6 +26,10 @@ class Reply:
     written: batch.WrittenReply
     is_right: bool = False  # of a fact
 
+    def __hash__(self) -> int:
+        """Hash only what tells most replies apart, since the readers look replies up all the time."""
+        return hash((self.question.prompt, self.written.text))
+
     @property
     def text(self) -> str:
         """Give the reply without its thought, unless it never got past that."""
@@ -87,8 +91,7 @@ class Question(batch.BatchRequest[Reply]):
         reply = Reply(self, written)
         if not self.answers:
             return reply
-        verdict = grading.grade(reply.text, self.answers, self.prompt, runs_on=entry.kind == "completer")
-        return Reply(self, written, is_right=verdict == "right")
+        return Reply(self, written, _is_right(reply.text, self.answers, self.prompt, entry.kind))
 
     @property
     def _request(self) -> batch.ReplyRequest:
@@ -121,6 +124,11 @@ class Question(batch.BatchRequest[Reply]):
     def load(self, stored: str, entry: Entry) -> Reply | None:
         written = self._request.load(stored, entry)
         return self.reply(written, entry) if written else None
+
+
+@functools.lru_cache(maxsize=4096)  # the checkpoints of a run mostly give a fact in the same words
+def _is_right(reply: str, answers: tuple[str, ...], prompt: str, kind: str | None) -> bool:
+    return grading.grade(reply, answers, prompt, runs_on=kind == "completer") == "right"
 
 
 @functools.cache

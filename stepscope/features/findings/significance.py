@@ -28,7 +28,11 @@ def sign_test(marks: Sequence[int]) -> float:
 @functools.lru_cache(maxsize=4096)
 def _binomial_tail(rises: int, falls: int) -> float:
     changed = rises + falls
-    return float(sum(math.comb(changed, count) for count in range(rises, changed + 1)) / 2**changed)
+    ways, total = 1, 1  # to have exactly so many falls, and at most so many, starting from none
+    for count in range(1, falls + 1):
+        ways = ways * (changed - count + 1) // count
+        total += ways
+    return float(total / 2**changed)
 
 
 def fewest_pairs(chance: float) -> int:

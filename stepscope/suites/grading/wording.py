@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from typing import Literal
 
@@ -69,7 +70,8 @@ def is_unspaced(character: str) -> bool:
 
 def length_in_words(text: str) -> float:
     """Count a text's words. Two characters count as a word where there are no spaces."""
-    return len(text.split()) + sum(map(is_unspaced, text)) / 2
+    unspaced = 0 if text.isascii() else sum(map(is_unspaced, text))
+    return len(text.split()) + unspaced / 2
 
 
 def matches(reply: str, expected: str, *, runs_on: bool) -> bool:
@@ -122,12 +124,14 @@ def words(text: str) -> list[Word]:
     for pattern, replacement in _REWRITES[1:]:
         text = re.sub(pattern, replacement, text)
     text = re.sub(r"[.!。]+(?=\s|$)|。", END, text)
-    text = "".join(f" {character} " if is_unspaced(character) else character for character in text)
+    if not text.isascii():
+        text = "".join(f" {character} " if is_unspaced(character) else character for character in text)
     found = [_word(token) for token in _TOKEN.findall(text) if token.lower() not in _FILLERS]
     pairs = pairwise([_word(END), *found])
     return _with_digits([word for before, word in pairs if word.text != END or before.text != END])
 
 
+@lru_cache(maxsize=4096)
 def _word(token: str) -> Word:
     text, is_capital = token.casefold(), token[0].isupper()
     if re.fullmatch(r"-?[\d.:/]*\d", text):
