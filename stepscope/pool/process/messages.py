@@ -96,6 +96,11 @@ class Cancel:
 
 
 @dataclass(frozen=True)
+class Blocked:
+    """All of the worker's requests wait for another worker, as the two sides of an exaggerated reply do."""
+
+
+@dataclass(frozen=True)
 class Threads:
     """Compute with this many threads, or pause at 0. The worker sends it back once it holds."""
 

@@ -63,6 +63,15 @@ class ThreadBudget:
                     member.suspend(False)
                 self._rebalance()
 
+    def end_turn(self, member: Member) -> None:
+        """End a member's turn early, if it has nothing to compute and another is waiting for a core."""
+        with self._lock:
+            claim = self._claims.get(member)
+            is_awaited = any(not (one.held or one.background) for one in self._claims.values())
+            if claim and claim.held and claim.shrinking_to is None and is_awaited:
+                self._send_to_the_back(claim, time.monotonic())
+                self._rebalance()
+
     def confirm(self, member: Member, count: int) -> None:
         with self._lock:
             claim = self._claims.get(member)
@@ -135,8 +144,11 @@ class ThreadBudget:
         wanted = waiting - unused_cores
         for claim in sorted(running, key=lambda claim: claim.since)[: max(wanted, 0)]:
             if claim.shrinking_to is None and now - claim.since >= TURN_SECONDS:
-                self._claims[claim.member] = self._claims.pop(claim.member)  # to the back of the queue
-                self._shrink(claim, 0, now)
+                self._send_to_the_back(claim, now)
+
+    def _send_to_the_back(self, claim: _Claim, now: float) -> None:
+        self._claims[claim.member] = self._claims.pop(claim.member)
+        self._shrink(claim, 0, now)
 
     def _hand_out(self, shares: dict[Member, int], now: float) -> None:
         for claim in self._claims.values():

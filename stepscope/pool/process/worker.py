@@ -29,6 +29,7 @@ from stepscope.pool.process.in_flight import InFlight, Signal, Sink, wait_for_al
 from stepscope.pool.process.messages import (
     OWN,
     Attach,
+    Blocked,
     Cancel,
     Detach,
     Feed,
@@ -312,10 +313,12 @@ class Worker:
         except Exception:  # its requests must still be ended
             log.exception("A worker's message could not be handled")
 
-    def _handle_own(self, event: Threads | Gauges | Progress | Outcome) -> None:
+    def _handle_own(self, event: Threads | Blocked | Gauges | Progress | Outcome) -> None:
         if isinstance(event, Threads):
             if event.serial == self._serial:
                 self._budget.confirm(self, event.count)
+        elif isinstance(event, Blocked):
+            self._budget.end_turn(self)
         elif isinstance(event, Gauges):
             self.gauges = event.values
         elif isinstance(event, Failed):

@@ -29,6 +29,7 @@ from engines.readers.vocabulary import Tokenizers
 from stepscope.pool.process.messages import (
     OWN,
     Attach,
+    Blocked,
     Cancel,
     Detach,
     Feed,
@@ -152,6 +153,8 @@ class Loop:
             began = time.monotonic()
             events = self._step(self._contention.threads(self._threads))
             self._outbox += events
+            if self._batcher.busy and not (self._batcher.has_work or self._check):
+                self._outbox.append((OWN, Blocked()))
             now = time.monotonic()
             if now - self._gauged_at > GAUGE_SECONDS or not (self._batcher.busy or self._check):
                 self._gauge()

@@ -8,7 +8,7 @@ from stepscope.pool.process import thread_budget
 from stepscope.pool.process.thread_budget import ThreadBudget
 from stepscope.pool.process.worker_main import CpuContention
 from stepscope.pool.scheduling import cgroups
-from tests.support.helpers import until
+from tests.support.helpers import ask, until
 
 
 class Member:
@@ -80,6 +80,28 @@ def test_more_workers_than_cores_all_advance():
         member.leave()
 
 
+def test_a_blocked_worker_ends_its_turn_early_only_for_one_that_waits(monkeypatch):
+    monkeypatch.setattr(thread_budget, "TURN_SECONDS", 3600)
+    owner, (blocked, check, other) = crowd(1, 3)
+    owner.claim(blocked)
+    owner.claim(check, background=True)
+    owner.end_turn(blocked)
+    assert blocked.asked is None
+
+    owner.claim(other)
+    owner.end_turn(blocked)
+    blocked.end_step()
+    assert (blocked.threads, check.threads, other.threads) == (0, 0, 1)
+
+
+def test_two_workers_write_an_exaggerated_reply_on_one_core_without_waiting_out_their_turns(
+    service, monkeypatch
+):
+    monkeypatch.setattr(thread_budget, "TURN_SECONDS", 3600)
+    (answer,) = ask(service(threads=1), "demo-3000", exaggerate=1, since="demo-30").wait()
+    assert len(answer.token_ids) == 12
+
+
 def test_background_work_gets_only_idle_cores_until_promoted():
     owner, (visitor, check) = crowd(2, 2)
     owner.claim(visitor)
@@ -117,6 +139,8 @@ def test_the_cores_are_never_oversubscribed(seed, monkeypatch):
             member.leave()
         elif move < 0.32:
             time.sleep(0.001)
+        elif move < 0.4:
+            owner.end_turn(member)
         else:
             member.end_step()
     for member in members:
