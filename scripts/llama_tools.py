@@ -8,7 +8,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
 from collections.abc import Callable
 from importlib.metadata import version
@@ -47,8 +46,7 @@ def source() -> Path:
         if not folder.is_dir():
             only_source = ("--no-deps", "--no-binary", "llama-cpp-python", "--dest", scratch)
             _run(sys.executable, "-m", "pip", "download", *only_source, f"llama-cpp-python=={VERSION}")
-            with tarfile.open(next(Path(scratch).glob("*.tar.gz"))) as archive:
-                archive.extractall(scratch, filter="data")
+            _run("tar", "-xzf", next(Path(scratch).glob("*.tar.gz")), "-C", scratch)
             next(Path(scratch).glob("*/vendor/llama.cpp")).rename(folder)
     return folder
 

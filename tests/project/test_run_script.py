@@ -98,6 +98,25 @@ def test_the_builds_suit_both_the_driver_and_the_card(tmp_path, driver, capabili
 
 
 @pytest.mark.parametrize(
+    ("systems_build", "named", "chosen"),
+    [
+        ("true", "", "/usr/bin/true"),
+        ("false", "", "./python"),  # it cannot make a venv, as on Debian without python3-venv
+        ("python3.999", "", "./python"),
+        ("true", "./python", "./python"),
+    ],
+)
+def test_the_systems_build_of_python_is_taken_if_it_serves_and_none_was_named(
+    tmp_path, systems_build, named, chosen
+):
+    (tmp_path / "python").write_text(f"#!/bin/sh\necho {systems_build}\n")
+    (tmp_path / "python").chmod(0o755)
+    command = ["bash", "-c", f"source {ROOT}/run; quickest_build ./python"]
+    env = {"PATH": os.environ["PATH"], "PYTHON": named}
+    assert subprocess.check_output(command, cwd=tmp_path, env=env, text=True).strip() == chosen
+
+
+@pytest.mark.parametrize(
     ("system", "machine", "words"),
     [("Darwin", "x86_64", "Intel Mac"), ("MINGW64_NT", "x86_64", "WSL"), ("Linux", "armv7l", "armv7l")],
 )
