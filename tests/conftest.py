@@ -17,6 +17,7 @@ from stepscope.service import Service, Settings
 from tests.engines.experts.small import DESIGN
 from tests.support import forking, generated_moe
 from tests.support.forks import Forks
+from tests.support.scheduling import lengthen_time_slices
 
 pytest_plugins = ["tests.support.lora_run", "tests.support.servers"]
 
@@ -26,6 +27,7 @@ settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=
 settings.load_profile("seeded")
 # As PEFT imports it, bitsandbytes asks the Hub for a kernel on some CPUs. Workers are offline, and so is this.
 os.environ["LOCAL_KERNELS"] = f"kernels-community/quantization-bitsandbytes={os.devnull}"
+lengthen_time_slices()
 gc.set_threshold(100_000)  # with torch and Gradio imported, each full collection takes half a second
 # httpx would read every certificate again for each client, which is for each of gradio_client's calls.
 httpx._transports.default.create_ssl_context = functools.cache(httpx._transports.default.create_ssl_context)

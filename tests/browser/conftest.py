@@ -14,7 +14,8 @@ from tests.support.browsing import heard, script_first
 # A page lives for a few seconds here, too short to repay optimising its scripts or collecting their garbage. In one
 # process, what was compiled for one test serves the next.
 THRIFTY = (
-    "--js-flags=--no-turbofan --no-maglev --single-threaded --min-semi-space-size=64",
+    "--js-flags=--no-turbofan --no-maglev --single-threaded --min-semi-space-size=64 --initial-old-space-size=512"
+    " --no-memory-reducer --no-incremental-marking --no-flush-bytecode --no-enable-lazy-source-positions",
     "--renderer-process-limit=1",
 )
 # A request to any other host fails at once, and is heard of as that. Hearing of all requests would be costly.

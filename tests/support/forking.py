@@ -18,13 +18,21 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-PLAIN = ("stepscope.pool.process.worker_main", "engines.convert.writing", "engines.runtimes.llama.runtime")
+PLAIN = (
+    "stepscope.pool.process.worker_main",
+    "engines.convert.writing",
+    "engines.runtimes.llama.runtime",
+    "charset_normalizer",
+    "filelock",
+)
 WITH_TORCH = (
     *PLAIN,
     "peft.tuners.lora.bnb",  # which PEFT imports, and bitsandbytes with it, as it adds its first layer
     "engines.reference.measuring",
     "engines.runtimes.torch.lora",
     "engines.runtimes.torch.transformers_model",
+    "transformers.models.gpt2.modeling_gpt2",
+    "transformers.models.llama.modeling_llama",
 )
 SERVER = ("stepscope.cli", "stepscope.server", "tests.support.warm_server")
 PR_SET_PDEATHSIG = 1

@@ -1,4 +1,6 @@
 import json
+import signal
+from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
@@ -9,6 +11,27 @@ from tests.engines.experts.small import DESIGN
 from tests.support import generated_moe
 from tests.support.model_standin import ModelStandin, chunk
 from tests.support.odd_checkpoints import MARKUP, copy_of, with_few_merges, writing_markup
+
+_running = {}  # the shared servers, by their fixtures' names
+
+
+@contextmanager
+def _shared(name, app):
+    with app:
+        _running[name] = app
+        try:
+            yield app
+        finally:
+            _running.pop(name).process.send_signal(signal.SIGCONT)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def unused_servers_paused(request):
+    """Pause each shared server while a file's tests do not use it. Even an idle one takes over 1% of a core."""
+    tests = (item for item in request.session.items if item.path == request.path)
+    used = {name for test in tests for name in test.fixturenames}
+    for name, app in _running.items():
+        app.process.send_signal(signal.SIGCONT if name in used else signal.SIGSTOP)
 
 
 @pytest.fixture(scope="session")
@@ -46,14 +69,14 @@ def lab_registry(tmp_path_factory):
 @pytest.fixture(scope="session")
 def lab_app(isolated_home, lab_registry):
     env = {"STEPSCOPE_HOME": lab_registry.parent / "home", "HF_HUB_OFFLINE": 1}
-    with App("--registry", lab_registry, "--max-resident", 1, env=env) as app:
+    with _shared("lab_app", App("--registry", lab_registry, "--max-resident", 1, env=env)) as app:
         yield app
 
 
 @pytest.fixture(scope="session")
 def demo_app(isolated_home, tmp_path_factory):
     """One real server on the shipped registry, for every test that leaves it as it found it."""
-    with App(env={"STEPSCOPE_HOME": tmp_path_factory.mktemp("demo-home")}) as app:
+    with _shared("demo_app", App(env={"STEPSCOPE_HOME": tmp_path_factory.mktemp("demo-home")})) as app:
         yield app
 
 
@@ -72,8 +95,7 @@ def site(isolated_home, tmp_path_factory):
         runs = [registry["runs"][0], {"id": "others", "checkpoints": [*mixtures, endless]}]
         shown = {"version": 1, "selection": registry["selection"], "max_resident": 8, "runs": runs}
         (folder / "registry.yaml").write_text(json.dumps(shown, default=str))
-        with App(
-            "--registry", folder / "registry.yaml", "--threads", 1, env={"STEPSCOPE_HOME": folder}
-        ) as app:
+        app = App("--registry", folder / "registry.yaml", "--threads", 1, env={"STEPSCOPE_HOME": folder})
+        with _shared("site", app):
             app.far = far
             yield app

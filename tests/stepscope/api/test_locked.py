@@ -40,7 +40,7 @@ version: 1
 runs:
   - id: all
     checkpoints:
-      - {{id: endless, source: "{far.url}", remote: openai, kind: chat, api_key_env: FAR}}
+      - {{id: endless, source: "{far.url}", remote: openai, kind: chat, api_key_env: STEPSCOPE_FAR}}
       - {{id: fetched, source: "hf://owner/toy"}}
       - {{id: absent, source: "hf://owner/absent"}}
       - {json.dumps(slow_entry("slow"))}
@@ -58,7 +58,7 @@ runs:
             "STEPSCOPE_HOME": folder,
             "MODELS_DIR": folder / "models",
             "HF_ENDPOINT": hub.url,
-            "FAR": FAR_KEY,
+            "STEPSCOPE_FAR": FAR_KEY,
         }
         env |= {"STEPSCOPE_MAX_PER_VISITOR": 4, "STEPSCOPE_ALLOWED_HOSTS": "proxy.example"}
         with App("--registry", folder / "registry.yaml", "--model-path", checkpoint, env=env) as app:

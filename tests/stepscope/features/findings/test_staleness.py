@@ -96,7 +96,8 @@ def test_a_checkpoint_that_is_deleted_during_its_review_is_said_to_be(keep, serv
     assert habit(found).startswith("By step 16 ")
 
 
-def test_a_server_never_serves_a_stale_review_as_finished(keep, service, tmp_path):
+def test_a_server_never_serves_a_stale_review_as_finished(keep, service, tmp_path, monkeypatch):
+    monkeypatch.setattr("stepscope.features.findings.idle_job.LONGEST_PAUSE", 1.0)
     out, grader, suite = keep(8, 16), tmp_path / "grade.py", tmp_path / "suite.txt"
     suite.write_text("".join(f"Question {number}\n" for number in range(12)))
     grader.write_text("def signs(reply):\n    return 'Ride' in reply\n")
