@@ -189,6 +189,12 @@ def rotate(out: Path, end: float) -> None:
             time.sleep(5)
 
 
+def wait_for_first_save(app: App) -> None:
+    """Wait until the run is listed. Until then the page says that it is waiting, and shows no button to press."""
+    while not any(model["id"].startswith("out") for model in httpx.get(f"{app.url}/models").json()):
+        time.sleep(0.1)
+
+
 def reviewed(app: App, record: Record) -> None:
     """Check the rotating run's review.
 
@@ -275,11 +281,13 @@ def main() -> None:
                 threading.Thread(target=visit, args=(ask, n, record, end), daemon=True)
                 for n, ask in enumerate(askers)
             ]
-            visits.append(threading.Thread(target=rotate, args=(out, end), daemon=True))
+            trainer = threading.Thread(target=rotate, args=(out, end), daemon=True)
+            trainer.start()
+            wait_for_first_save(app)
             for thread in visits:
                 thread.start()
             watch(app, record, end)
-            for thread in visits:
+            for thread in (*visits, trainer):
                 thread.join(max(0, end + HANG_SECONDS - time.monotonic()))
             record.faults += ["a request hung" for thread in visits if thread.is_alive()]
             time.sleep(10)  # a page that has gone is given time to come back
