@@ -6,6 +6,7 @@ The measurement itself is in `fidelity_check.py`.
 
 import logging
 import threading
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
@@ -25,6 +26,7 @@ from stepscope.pool.loading.fidelity_check import CHECKING, BaseIsBusy, Check, C
 from stepscope.pool.loading.launcher import TINY, Launcher
 from stepscope.pool.process.messages import WarmUpReference
 from stepscope.pool.process.worker import AnyWorker, Worker
+from stepscope.pool.scheduling.pool import Pool
 from stepscope.pool.scheduling.resident import Resident
 
 log = logging.getLogger(__name__)
@@ -248,37 +250,43 @@ class LoadCheck:
                 outcome.set_result(verify())
             expectation = stack.pop_all()
 
+        # On a busy server a model may be loaded many times before its check gets a turn. So no thread waits for
+        # the outcome, and a load that has been evicted meanwhile is not kept in memory for it.
+        pool, weak_resident = self._pool, weakref.ref(self._resident)
+
         def conclude(done: Future[Outcome]) -> None:
             with expectation:
-                found = done.result()
+                found, resident = done.result(), weak_resident()
                 failure = found.failure if isinstance(found, CheckVerdict) else None
                 if not failure:
                     checked = _labelled(ready, found)
-                    self._pool.publish(self._resident, checked)
+                    if resident:
+                        pool.publish(resident, checked)
                     final_ready.set_result(checked)
-                elif not self._resident.abandoned.is_set():
-                    log.warning("%s failed its check: %s.", self._resident.entry.id, failure)
-                    self._pool.retire(self._resident)
-                    threading.Thread(target=self._load_again, name="reload", daemon=True).start()
+                elif resident and not resident.abandoned.is_set():
+                    log.warning("%s failed its check: %s.", resident.entry.id, failure)
+                    pool.retire(resident)
+                    threading.Thread(
+                        target=_load_again, args=(pool, resident), name="reload", daemon=True
+                    ).start()
 
-        # No thread waits: on a busy server a model may be loaded many times before its check gets a turn.
         outcome.add_done_callback(conclude)
-
-    def _load_again(self) -> None:
-        """Load the model on its next backend, so that its pane says why without waiting for a prompt."""
-        resident = self._resident
-        with suppress(UserError, Cancelled):
-            (lease,) = self._pool.acquire([(resident.key, resident.entry)], blind=resident.is_hidden)
-            try:
-                self._pool.wait(lease, lambda _: None, threading.Event())
-            finally:
-                self._pool.release(lease)
 
     def _on_overflow(self, backend: ModelSpec) -> str:
         """Retire a model whose reply overflowed, and return what its visitor is told."""
         self._plan.record(backend, OVERFLOWED)
         self._pool.retire(self._resident)
         return "The model's numbers overflowed float16. Try again, and it will run in a wider precision."
+
+
+def _load_again(pool: Pool, resident: Resident) -> None:
+    """Load a model on its next backend, so that its pane says why without waiting for a prompt."""
+    with suppress(UserError, Cancelled):
+        (lease,) = pool.acquire([(resident.key, resident.entry)], blind=resident.is_hidden)
+        try:
+            pool.wait(lease, lambda _: None, threading.Event())
+        finally:
+            pool.release(lease)
 
 
 def _together(check: Check, residents: list[Resident]) -> Need:

@@ -1,7 +1,9 @@
 """The check against float32, and the ways down from a failed one."""
 
+import gc
 import shutil
 import threading
+import weakref
 from collections import namedtuple
 
 import pytest
@@ -106,18 +108,25 @@ def test_scores_from_before_a_failed_check_are_never_kept_or_reused(service, hom
     assert not again.pool.residents()
 
 
-def test_loads_that_wait_for_one_check_hold_no_thread_and_all_get_its_verdict(service, home):
+def test_loads_that_wait_for_one_check_hold_no_thread_or_memory_and_all_get_its_verdict(service, home):
     def loads():
         return {thread for thread in threading.enumerate() if thread.name == "load"}
 
+    def still_held():
+        gc.collect()
+        return len(loaded)
+
     app, others, answers = service(HOME=home, CHECK=1), loads(), []
+    loaded = weakref.WeakSet()
     app.checks.in_background = True
     with app.checks.reference_lock:
         for _ in range(4):
             answers += ask(app, "demo-3000", max_tokens=2).wait()
             until(lambda: not any(resident.leases for resident in app.pool.residents()))
+            loaded.update(app.pool.residents())
             assert app.unload("demo-3000", "")
         until(lambda: len(loads() - others) == 1, 10)
+        until(lambda: still_held() == 1, 10)  # the first, whose thread makes the check
     assert [app.checks.final_ready(answer.ready).result(120).check for answer in answers] == ["checked"] * 4
 
 
