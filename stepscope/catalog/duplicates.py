@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -93,8 +93,14 @@ class Duplicates:
             marks.append(identity.weights())
         return marks
 
-    def hash_lookalikes(self, specs: Iterable[ModelSpec], stopped: Callable[[], bool]) -> None:
-        """Hash the weights of checkpoints whose samples agree. It is slow, and so for a background thread."""
+    def hash_lookalikes(self, specs: Collection[ModelSpec], stopped: Callable[[], bool]) -> None:
+        """Hash the weights of checkpoints whose samples agree. It is slow, and so for a background thread.
+
+        `specs` are all that are on this machine. Any others, such as those a trainer has deleted, are forgotten.
+        """
+        present = set(specs)
+        self._samples = {spec: known for spec, known in list(self._samples.items()) if spec in present}
+        self._hashed = {spec: known for spec, known in list(self._hashed.items()) if spec in present}
         alike: defaultdict[str, list[ModelSpec]] = defaultdict(list)
         for spec in specs:
             sample = "" if stopped() or spec.init or spec.strength else self._sample(spec)
@@ -107,7 +113,8 @@ class Duplicates:
                         self._hash(spec)
 
     def _hash(self, spec: ModelSpec) -> None:
-        if spec in self._hashed and self._hashed[spec].is_current():
+        known = self._hashed.get(spec)
+        if known and known.is_current():
             return
         with suppress(UserError):  # being overwritten, or damaged: loading it will say so
             identity = Identity(spec, self._folder)
@@ -116,11 +123,13 @@ class Duplicates:
 
     def _sample(self, spec: ModelSpec) -> str:
         stamp = local_files.model_stamp(spec.path)
-        if self._samples.get(spec, (None,))[0] != stamp:
-            self._samples[spec] = stamp, ""
+        sampled_at, sample = self._samples.get(spec, (None, ""))
+        if sampled_at != stamp:
+            sample = ""
             with suppress(UserError, OSError):
-                self._samples[spec] = stamp, _sample(spec)
-        return self._samples[spec][1]
+                sample = _sample(spec)
+            self._samples[spec] = stamp, sample
+        return sample
 
 
 def _sample(spec: ModelSpec) -> str:

@@ -137,6 +137,17 @@ def test_identical_weights_are_flagged_whatever_else_differs(catalog, tmp_path):
     assert not any(map(opened.duplicates, entries(opened)))
 
 
+def test_nothing_is_kept_of_a_duplicate_that_was_deleted(catalog, tmp_path):
+    opened = catalog(write(tmp_path / "out", model(1, under="step-1/") | model(1, under="step-2/")))
+    opened.find_duplicates()
+    assert opened.duplicates(opened.get("out-2")) == ("out-1",)
+    shutil.rmtree(tmp_path / "out/step-1")
+    opened.refresh()
+    opened.find_duplicates()
+    remembered = {*opened._duplicates._samples, *opened._duplicates._hashed}
+    assert {spec.path.name for spec in remembered} == {"step-2"}
+
+
 def test_identical_branches_are_flagged_before_any_download(catalog, hub):
     for branch, seed in {"step1": 1, "step2": 2, "step3": 2, "main": 4}.items():
         hub.add("a/m", model(seed), revision=branch)
