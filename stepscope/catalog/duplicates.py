@@ -16,6 +16,7 @@ from engines.spec import ModelSpec
 from stepscope.catalog import checkpoint_files, local_files
 from stepscope.catalog.download.hub import Listings
 from stepscope.catalog.facts import PASSED_ON
+from stepscope.catalog.forgetting import keep_only
 from stepscope.catalog.registry.schema import Entry
 from stepscope.catalog.sources import Hub, Source, Url, parse_source
 
@@ -98,9 +99,7 @@ class Duplicates:
 
         `specs` are all that are on this machine. Any others, such as those a trainer has deleted, are forgotten.
         """
-        present = set(specs)
-        self._samples = {spec: known for spec, known in list(self._samples.items()) if spec in present}
-        self._hashed = {spec: known for spec, known in list(self._hashed.items()) if spec in present}
+        keep_only(specs, self._samples, self._hashed)
         alike: defaultdict[str, list[ModelSpec]] = defaultdict(list)
         for spec in specs:
             sample = "" if stopped() or spec.init or spec.strength else self._sample(spec)

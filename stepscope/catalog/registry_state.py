@@ -18,6 +18,7 @@ from stepscope.catalog.discovery.logs import Logs
 from stepscope.catalog.download.fetching import Fetched, Fetcher
 from stepscope.catalog.errors import quoted, suggestion
 from stepscope.catalog.facts import HeaderCache, enriched, fields_of, spec_for
+from stepscope.catalog.forgetting import keep_only
 from stepscope.catalog.registry.schema import Entry, Registry, TrainingRun
 from stepscope.catalog.sources import parse_source
 from stepscope.curves import Log, LogError
@@ -183,8 +184,8 @@ class StateBuilder:
         found, runs, given = available.names(), available.runs(), available.given()
         plain = {entry.id: entry for run in runs for entry in run.checkpoints}
         sources = {stage.log for run in runs for stage in run.stages if stage.log}
-        _keep_only(plain, self._learnt, self._made)
-        _keep_only(sources, self._read, self._unread)
+        keep_only(plain, self._learnt, self._made)
+        keep_only(sources, self._read, self._unread)
         runs = [run.model_copy(update={"checkpoints": self._checkpoints(run)}) for run in runs]
         entries = [entry for run in runs for entry in run.checkpoints]
         by_name = {name: entry for entry in entries for name in (entry.id, *entry.aliases)}
@@ -222,9 +223,3 @@ class StateBuilder:
 def _recorded(entry: Entry, path: Path) -> dict[str, Any]:
     """Return what its trainer recorded of its prompts. A run's start has the run's, whatever made it."""
     return {} if entry.before_training else swift_args.recorded_in(path)
-
-
-def _keep_only(keys: Collection[str], *memories: dict[str, Any]) -> None:
-    for memory in memories:
-        for key in set(memory).difference(keys):
-            memory.pop(key, None)

@@ -22,6 +22,7 @@ from stepscope.catalog.discovery.grouping import LOG_FOLDERS, Group, is_log_name
 from stepscope.catalog.download.fetching import Fetcher, url_transfer
 from stepscope.catalog.download.transfer import download
 from stepscope.catalog.errors import Missing, Offline
+from stepscope.catalog.forgetting import keep_only
 from stepscope.catalog.naming import natural, stem
 from stepscope.catalog.sources import Hub, Url, parse_source
 from stepscope.curves import MAX_BYTES, Log, LogError, LogSeries, choose_log, locate, may_be_log, read_log
@@ -71,8 +72,7 @@ class Logs:
         A Trainer run's is a new file at every checkpoint.
         """
         used, self._used = self._used, set()
-        for source in set(self._readings) - used:
-            self._readings.pop(source, None)
+        keep_only(used, self._readings)
 
     def _read(self, source: str, path: Path) -> Log:
         self._used.add(source)
